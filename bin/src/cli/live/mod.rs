@@ -1,0 +1,14 @@
+//! The commands that hold a link open, and the one that controls them.
+
+use clap::Subcommand;
+
+use super::{Failure, Status};
+
+#[derive(Subcommand)]
+pub(super) enum Command {}
+
+impl Command {
+    pub(super) fn run(self) -> Result<Status, Failure> {
+        match self {}
+    }
+}

@@ -1,0 +1,52 @@
+//! The command line. Results go to standard output; progress and errors to standard error.
+
+mod lab;
+mod live;
+mod scenarios;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use status::{Failure, Status};
+
+/// A RoCEv2 device in userspace that misbehaves on request.
+#[derive(Parser)]
+#[command(name = "rockfall", bin_name = "rockfall", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Scenarios(scenarios::Command),
+    #[command(flatten)]
+    Live(live::Command),
+    #[command(flatten)]
+    Lab(lab::Command),
+    /// What rockfall runs on its peer.
+    #[command(subcommand, hide = true)]
+    Guest(rockfall_guest::Command),
+}
+
+impl Command {
+    fn run(self) -> Result<ExitCode, Failure> {
+        match self {
+            Self::Scenarios(command) => command.run().map(Status::code),
+            Self::Live(command) => command.run().map(Status::code),
+            Self::Lab(command) => command.run().map(Status::code),
+            Self::Guest(command) => Ok(command.run()),
+        }
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    Arguments::parse()
+        .command
+        .run()
+        .unwrap_or_else(Failure::report)
+}

@@ -1,0 +1,59 @@
+//! Exit statuses, and the errors that end a command.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// How a command ended. Scripts rely on the numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    AsExpected,
+    NotAsExpected,
+    BadInput,
+    /// Could not tell, or could not run here.
+    CannotTell,
+    /// A status that another convention fixes, such as a child's or `git bisect`'s.
+    Other(u8),
+}
+
+impl Status {
+    pub(super) fn code(self) -> ExitCode {
+        ExitCode::from(match self {
+            Self::AsExpected => 0,
+            Self::NotAsExpected => 1,
+            Self::BadInput => 2,
+            Self::CannotTell => 3,
+            Self::Other(code) => code,
+        })
+    }
+}
+
+/// An error that ends a command. Its message names the cause and the remedy.
+#[derive(Debug)]
+pub(super) struct Failure {
+    status: Status,
+    message: String,
+}
+
+impl Failure {
+    pub(super) fn new(status: Status, cause: impl Display) -> Self {
+        let message = cause.to_string();
+        Self { status, message }
+    }
+
+    pub(super) fn bad_input(cause: impl Display) -> Self {
+        Self::new(Status::BadInput, cause)
+    }
+
+    pub(super) fn cannot_run(cause: impl Display) -> Self {
+        Self::new(Status::CannotTell, cause)
+    }
+
+    pub(super) fn report(self) -> ExitCode {
+        // An annotated snippet brings its own heading.
+        let message = self.message.trim_start_matches("error: ");
+        // With standard error closed there is nobody left to tell.
+        let _ = writeln!(std::io::stderr(), "error: {message}");
+        self.status.code()
+    }
+}

@@ -1,0 +1,5 @@
+//! The `rockfall` command.
+
+fn main() -> std::process::ExitCode {
+    rockfall::cli::main()
+}

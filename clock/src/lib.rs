@@ -1,0 +1,3 @@
+//! The instant and the hierarchical timer wheel of rockfall.
+
+#![forbid(unsafe_code)]

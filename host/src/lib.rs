@@ -1,0 +1,1 @@
+//! Links, the driver thread, captures and the control socket of rockfall.

@@ -1,0 +1,3 @@
+//! Evidence of a rockfall run: its record and what the kernel logged.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,3 @@
+//! Real kernels for rockfall to talk to, in QEMU guests.
+
+#![forbid(unsafe_code)]

@@ -1,0 +1,6 @@
+//! Scenario files, services, the simulator and the runner of rockfall.
+
+#![forbid(unsafe_code)]
+
+pub mod file;
+pub mod runner;

@@ -1,0 +1,1 @@
+//! Boots guests, at most two at once.

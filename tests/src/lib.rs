@@ -1,0 +1,10 @@
+//! End-to-end and interop tests of rockfall.
+
+#![forbid(unsafe_code)]
+
+pub mod command;
+pub mod guest;
+pub mod netns;
+pub mod rig;
+pub mod tshark;
+pub mod verbs_peer;

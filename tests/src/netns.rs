@@ -1,0 +1,1 @@
+//! Network namespaces that a test makes for itself.

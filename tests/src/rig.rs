@@ -1,0 +1,1 @@
+//! A guest and a device on one link.

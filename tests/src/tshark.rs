@@ -1,0 +1,1 @@
+//! Decodes captures with tshark, an independent judge of our bytes.

@@ -1,0 +1,1 @@
+//! Verbs and CM calls made on rxe in a guest.

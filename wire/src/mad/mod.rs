@@ -1,0 +1,1 @@
+//! MADs, RMPP and the CM messages.
