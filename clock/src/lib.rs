@@ -1,3 +1,9 @@
 //! The instant and the hierarchical timer wheel of rockfall.
 
 #![forbid(unsafe_code)]
+
+mod instant;
+mod wheel;
+
+pub use instant::{Instant, earliest};
+pub use wheel::{TimerId, Wheel};
