@@ -1,0 +1,143 @@
+//! Numbers that name things, each its own type so that none is taken for another.
+
+use std::fmt;
+use std::ops::{Add, AddAssign, Sub};
+
+const MASK_24: u32 = 0x00ff_ffff;
+
+/// A packet sequence number. It wraps at 24 bits, so it has no total order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Psn(u32);
+
+impl Psn {
+    /// Half the sequence space: the furthest that two PSNs can be apart and still be ordered.
+    pub const HALF: u32 = 1 << 23;
+
+    /// Takes the low 24 bits.
+    pub const fn new(value: u32) -> Self {
+        Self(value & MASK_24)
+    }
+
+    /// The number.
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+
+    /// The one that follows.
+    pub const fn next(self) -> Self {
+        Self::new(self.0 + 1)
+    }
+
+    /// How many steps forward lead from `earlier` to this one.
+    pub const fn since(self, earlier: Self) -> u32 {
+        self.0.wrapping_sub(earlier.0) & MASK_24
+    }
+
+    /// Whether this lies in the half of the sequence space behind `other`.
+    pub const fn is_before(self, other: Self) -> bool {
+        self.since(other) >= Self::HALF
+    }
+
+    /// Whether this lies in the half of the sequence space ahead of `other`.
+    pub const fn is_after(self, other: Self) -> bool {
+        self.0 != other.0 && !self.is_before(other)
+    }
+}
+
+impl Add<u32> for Psn {
+    type Output = Self;
+
+    fn add(self, steps: u32) -> Self {
+        Self::new(self.0.wrapping_add(steps))
+    }
+}
+
+impl AddAssign<u32> for Psn {
+    fn add_assign(&mut self, steps: u32) {
+        *self = *self + steps;
+    }
+}
+
+impl Sub<u32> for Psn {
+    type Output = Self;
+
+    fn sub(self, steps: u32) -> Self {
+        Self::new(self.0.wrapping_sub(steps))
+    }
+}
+
+impl fmt::Display for Psn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A queue pair number, of 24 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Qpn(u32);
+
+impl Qpn {
+    /// The general services QP, which carries every MAD.
+    pub const GSI: Self = Self(1);
+    /// The destination of a multicast packet.
+    pub const MULTICAST: Self = Self(MASK_24);
+
+    /// Takes the low 24 bits.
+    pub const fn new(value: u32) -> Self {
+        Self(value & MASK_24)
+    }
+
+    /// The number.
+    pub const fn get(self) -> u32 {
+        self.0
+    }
+}
+
+impl fmt::Display for Qpn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The key under which a region's owner reaches it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Lkey(pub u32);
+
+/// The key under which a peer reaches a region or a window.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rkey(pub u32);
+
+/// The key that admits a datagram to a UD QP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Qkey(pub u32);
+
+impl Qkey {
+    /// The key of [`Qpn::GSI`].
+    pub const GSI: Self = Self(0x8001_0000);
+}
+
+/// A communication id: one end's name for a CM connection.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CommId(pub u32);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn psn_order_holds_across_the_wrap() {
+        let last = Psn::new(MASK_24);
+        assert_eq!(last.next(), Psn::new(0));
+        assert_eq!(Psn::new(0) - 1, last);
+        assert_eq!((last + 5).since(last), 5);
+        assert!(last.is_before(last + 5) && (last + 5).is_after(last));
+        assert!(!last.is_before(last) && !last.is_after(last));
+    }
+
+    #[test]
+    fn half_the_space_away_is_behind() {
+        let psn = Psn::new(7);
+        assert!((psn + (Psn::HALF - 1)).is_after(psn));
+        assert!((psn + Psn::HALF).is_before(psn));
+    }
+}

@@ -1,0 +1,295 @@
+//! The BTH opcode: its service, operation and place in a message, and so which headers follow.
+//!
+//! One table lists RC. UC and UD are the rows of it that those services allow.
+
+use std::fmt;
+
+/// The transport service that an opcode belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Service {
+    /// Reliable connection.
+    Rc,
+    /// Unreliable connection.
+    Uc,
+    /// Unreliable datagram.
+    Ud,
+    /// Congestion notification.
+    Cnp,
+}
+
+/// What a packet asks for, or answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Operation {
+    /// SEND.
+    Send,
+    /// RDMA WRITE.
+    Write,
+    /// The request of an RDMA READ.
+    Read,
+    /// The data of an RDMA READ, or the answer to a FLUSH or an ATOMIC WRITE.
+    ReadResponse,
+    /// An ACK, a NAK or an RNR NAK.
+    Acknowledge,
+    /// The answer to a compare-and-swap or a fetch-and-add.
+    AtomicAcknowledge,
+    /// Compare and swap.
+    CompareSwap,
+    /// Fetch and add.
+    FetchAdd,
+    /// FLUSH.
+    Flush,
+    /// ATOMIC WRITE.
+    AtomicWrite,
+    /// Congestion notification.
+    Cnp,
+}
+
+/// A packet's place in its message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Position {
+    /// The first of several.
+    First,
+    /// Neither first nor last.
+    Middle,
+    /// The last of several.
+    Last,
+    /// The whole message.
+    Only,
+}
+
+impl Position {
+    /// The place of a packet that starts its message, ends it, does both or does neither.
+    pub const fn of(starts: bool, ends: bool) -> Self {
+        match (starts, ends) {
+            (true, true) => Self::Only,
+            (true, false) => Self::First,
+            (false, true) => Self::Last,
+            (false, false) => Self::Middle,
+        }
+    }
+
+    /// First or Only.
+    pub const fn starts(self) -> bool {
+        matches!(self, Self::First | Self::Only)
+    }
+
+    /// Last or Only.
+    pub const fn ends(self) -> bool {
+        matches!(self, Self::Last | Self::Only)
+    }
+}
+
+/// What the last packet of a message may carry beside the data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extra {
+    /// Nothing.
+    None,
+    /// Immediate data.
+    Immediate,
+    /// A key to invalidate.
+    Invalidate,
+}
+
+type Row = (Operation, Position, Extra);
+
+/// The row for the low five bits of an RC opcode.
+const fn row(low: u8) -> Option<Row> {
+    use Operation::*;
+    use Position::*;
+    let (operation, position) = match low {
+        0x00 => (Send, First),
+        0x01 => (Send, Middle),
+        0x02 | 0x03 | 0x16 => (Send, Last),
+        0x04 | 0x05 | 0x17 => (Send, Only),
+        0x06 => (Write, First),
+        0x07 => (Write, Middle),
+        0x08 | 0x09 => (Write, Last),
+        0x0a | 0x0b => (Write, Only),
+        0x0c => (Read, Only),
+        0x0d => (ReadResponse, First),
+        0x0e => (ReadResponse, Middle),
+        0x0f => (ReadResponse, Last),
+        0x10 => (ReadResponse, Only),
+        0x11 => (Acknowledge, Only),
+        0x12 => (AtomicAcknowledge, Only),
+        0x13 => (CompareSwap, Only),
+        0x14 => (FetchAdd, Only),
+        0x1c => (Flush, Only),
+        0x1d => (AtomicWrite, Only),
+        _ => return None,
+    };
+    let extra = match low {
+        0x03 | 0x05 | 0x09 | 0x0b => Extra::Immediate,
+        0x16 | 0x17 => Extra::Invalidate,
+        _ => Extra::None,
+    };
+    Some((operation, position, extra))
+}
+
+/// An opcode that RoCEv2 defines for RC, UC or UD, or the CNP.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Opcode {
+    byte: u8,
+    service: Service,
+    operation: Operation,
+    position: Position,
+    extra: Extra,
+}
+
+impl Opcode {
+    /// An RC ACK or NAK.
+    pub const ACKNOWLEDGE: Self = Self::from_byte(0x11).unwrap();
+    /// An RC ATOMIC ACK.
+    pub const ATOMIC_ACKNOWLEDGE: Self = Self::from_byte(0x12).unwrap();
+    /// A UD SEND, as every MAD is.
+    pub const UD_SEND: Self = Self::from_byte(0x64).unwrap();
+    /// A congestion notification.
+    pub const CNP: Self = Self::from_byte(0x81).unwrap();
+
+    /// The opcode of that number, if there is one.
+    pub const fn from_byte(byte: u8) -> Option<Self> {
+        let (service, row) = match byte {
+            0x00..=0x1f => (Service::Rc, row(byte)),
+            0x20..=0x2b => (Service::Uc, row(byte - 0x20)),
+            0x64..=0x65 => (Service::Ud, row(byte - 0x60)),
+            0x81 => (
+                Service::Cnp,
+                Some((Operation::Cnp, Position::Only, Extra::None)),
+            ),
+            _ => return None,
+        };
+        let Some((operation, position, extra)) = row else {
+            return None;
+        };
+        Some(Self {
+            byte,
+            service,
+            operation,
+            position,
+            extra,
+        })
+    }
+
+    /// The opcode with those properties, if the service has one.
+    pub fn find(
+        service: Service,
+        operation: Operation,
+        position: Position,
+        extra: Extra,
+    ) -> Option<Self> {
+        let base = match service {
+            Service::Rc => 0x00,
+            Service::Uc => 0x20,
+            Service::Ud => 0x60,
+            Service::Cnp => 0x80,
+        };
+        (base..base + 0x20)
+            .filter_map(Self::from_byte)
+            .find(|it| (it.operation, it.position, it.extra) == (operation, position, extra))
+    }
+
+    /// The number.
+    pub const fn byte(self) -> u8 {
+        self.byte
+    }
+
+    /// The service.
+    pub const fn service(self) -> Service {
+        self.service
+    }
+
+    /// The operation.
+    pub const fn operation(self) -> Operation {
+        self.operation
+    }
+
+    /// The packet's place in its message.
+    pub const fn position(self) -> Position {
+        self.position
+    }
+
+    /// What it carries beside the data.
+    pub const fn extra(self) -> Extra {
+        self.extra
+    }
+
+    /// Whether a responder sends it, in answer to a request.
+    pub const fn is_response(self) -> bool {
+        use Operation::*;
+        matches!(
+            self.operation,
+            ReadResponse | Acknowledge | AtomicAcknowledge
+        )
+    }
+
+    /// Whether a requester sends it. A CNP is neither a request nor a response.
+    pub const fn is_request(self) -> bool {
+        !self.is_response() && !matches!(self.operation, Operation::Cnp)
+    }
+
+    pub(crate) const fn has_deth(self) -> bool {
+        matches!(self.service, Service::Ud)
+    }
+
+    pub(crate) const fn has_feth(self) -> bool {
+        matches!(self.operation, Operation::Flush)
+    }
+
+    pub(crate) const fn has_reth(self) -> bool {
+        use Operation::*;
+        matches!(self.operation, Write | Read | Flush | AtomicWrite) && self.position.starts()
+    }
+
+    pub(crate) const fn has_atomic_eth(self) -> bool {
+        matches!(self.operation, Operation::CompareSwap | Operation::FetchAdd)
+    }
+
+    pub(crate) const fn has_aeth(self) -> bool {
+        self.is_response() && !matches!(self.position, Position::Middle)
+    }
+
+    pub(crate) const fn has_atomic_ack(self) -> bool {
+        matches!(self.operation, Operation::AtomicAcknowledge)
+    }
+}
+
+impl fmt::Debug for Opcode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{:?}{:?}{:?}",
+            self.service, self.operation, self.position
+        )?;
+        match self.extra {
+            Extra::None => Ok(()),
+            extra => write!(f, "With{extra:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_opcode_is_found_by_its_properties() {
+        let all: Vec<_> = (0..=255).filter_map(Opcode::from_byte).collect();
+        let count = |service| all.iter().filter(|it| it.service == service).count();
+        assert_eq!(
+            [Service::Rc, Service::Uc, Service::Ud, Service::Cnp].map(count),
+            [25, 12, 2, 1]
+        );
+        for it in all {
+            let found = Opcode::find(it.service, it.operation, it.position, it.extra);
+            assert_eq!(found, Some(it));
+        }
+    }
+
+    #[test]
+    fn a_service_lacks_what_it_cannot_do() {
+        let only =
+            |service, operation| Opcode::find(service, operation, Position::Only, Extra::None);
+        assert_eq!(only(Service::Uc, Operation::Read), None);
+        assert_eq!(only(Service::Ud, Operation::Write), None);
+    }
+}

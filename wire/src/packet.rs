@@ -1,0 +1,140 @@
+//! A whole RoCEv2 packet, read from a frame or written into one.
+
+use std::convert::Infallible;
+
+use etherparse::{Ipv4Header, UdpHeader};
+
+use crate::ip::Datagram;
+use crate::layout::pad_for;
+use crate::{Envelope, Frame, Headers, Malformed, Qpn, ROCE_PORT, Service, icrc};
+
+/// A RoCEv2 packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packet<'a> {
+    /// Ethernet, IP and UDP.
+    pub envelope: Envelope,
+    /// The BTH and what follows it.
+    pub headers: Headers,
+    /// The data, without its padding.
+    pub payload: &'a [u8],
+}
+
+impl<'a> Packet<'a> {
+    /// Reads a frame that should be RoCEv2. [`icrc::is_good`] checks its ICRC.
+    pub fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
+        match Frame::parse(frame)? {
+            Frame::Roce(packet) => Ok(packet),
+            _ => Err(Malformed::NotRoce),
+        }
+    }
+
+    /// Reads a UDP datagram. One for another port is `None`.
+    pub(crate) fn read(datagram: &Datagram<'a>) -> Result<Option<Self>, Malformed> {
+        let (udp, rest) = UdpHeader::from_slice(datagram.body).map_err(|_| Malformed::Truncated)?;
+        if udp.destination_port != ROCE_PORT {
+            return Ok(None);
+        }
+        let has_options =
+            datagram.envelope.source.is_ipv4() && datagram.header.len() > Ipv4Header::MIN_LEN;
+        if has_options || !datagram.checksum_is_good() {
+            return Err(Malformed::IpHeader);
+        }
+        if usize::from(udp.length) != datagram.body.len() {
+            return Err(Malformed::UdpLength);
+        }
+        let (transport, _) = rest
+            .split_last_chunk::<{ icrc::LEN }>()
+            .ok_or(Malformed::Truncated)?;
+        let (headers, payload) = Headers::read(transport)?;
+        let envelope = Envelope {
+            source_port: udp.source_port,
+            udp_checksum: udp.checksum,
+            ..datagram.envelope
+        };
+        Ok(Some(Self {
+            envelope,
+            headers,
+            payload,
+        }))
+    }
+
+    /// Whether this is a datagram for QP 1, so that its payload should be a MAD.
+    pub fn is_mad(&self) -> bool {
+        let bth = &self.headers.bth;
+        bth.dest_qp == Qpn::GSI && bth.opcode.service() == Service::Ud
+    }
+
+    /// The 40 bytes that a UD receive begins with: the IPv6 header, or zeros and the IPv4 header.
+    pub fn grh(&self) -> [u8; 40] {
+        self.envelope
+            .grh(udp_payload_len(&self.headers, self.payload.len()))
+    }
+
+    /// The length of the frame that holds such a packet.
+    pub fn frame_len(envelope: &Envelope, headers: &Headers, payload_len: usize) -> usize {
+        envelope.wire_len() + udp_payload_len(headers, payload_len)
+    }
+
+    /// Writes a packet whose payload `fill` copies into place.
+    ///
+    /// # Panics
+    /// If `frame` is not [`frame_len`](Self::frame_len) long.
+    pub fn write_with<E>(
+        envelope: &Envelope,
+        headers: &Headers,
+        payload_len: usize,
+        frame: &mut [u8],
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        assert_eq!(frame.len(), Self::frame_len(envelope, headers, payload_len));
+        let (front, rest) = frame.split_at_mut(envelope.wire_len());
+        envelope.write(rest.len(), front);
+        let (front, rest) = rest.split_at_mut(headers.wire_len());
+        headers.write(payload_len, front);
+        let (payload, trailer) = rest.split_at_mut(payload_len);
+        fill(payload)?;
+        trailer.fill(0);
+        icrc::seal_datagram(&mut frame[envelope.ethernet.wire_len()..]);
+        Ok(())
+    }
+
+    /// The frame, with its ICRC.
+    pub fn to_vec(&self) -> Vec<u8> {
+        let (envelope, headers, len) = (&self.envelope, &self.headers, self.payload.len());
+        let mut frame = vec![0; Self::frame_len(envelope, headers, len)];
+        let Ok(()) = Self::write_with::<Infallible>(envelope, headers, len, &mut frame, |out| {
+            out.copy_from_slice(self.payload);
+            Ok(())
+        });
+        frame
+    }
+
+    /// Changes a packet where it lies, and makes its checksums right again.
+    ///
+    /// A change to the headers that would change their length is not made, and gives
+    /// [`Malformed::Truncated`].
+    pub fn edit(
+        frame: &mut [u8],
+        change: impl FnOnce(&mut Envelope, &mut Headers, &mut [u8]),
+    ) -> Result<(), Malformed> {
+        let Packet {
+            mut envelope,
+            mut headers,
+            payload,
+        } = Packet::parse(frame)?;
+        let payload_len = payload.len();
+        let lengths = (envelope.wire_len(), headers.wire_len());
+        let payload = &mut frame[lengths.0 + lengths.1..][..payload_len];
+        change(&mut envelope, &mut headers, payload);
+        if lengths != (envelope.wire_len(), headers.wire_len()) {
+            return Err(Malformed::Truncated);
+        }
+        envelope.udp_checksum = 0;
+        let frame = &mut frame[..Self::frame_len(&envelope, &headers, payload_len)];
+        Self::write_with(&envelope, &headers, payload_len, frame, |_| Ok(()))
+    }
+}
+
+fn udp_payload_len(headers: &Headers, payload_len: usize) -> usize {
+    headers.wire_len() + payload_len + pad_for(payload_len) + icrc::LEN
+}
