@@ -1,1 +1,174 @@
-//! Runs the `rockfall` command.
+//! Runs the `rockfall` command, to its end or in the background.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// How long a test waits for anything. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(600);
+
+/// The command's executable, which Cargo has just built for these tests.
+pub fn executable() -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    let profile_folder = test.ancestors().nth(2).unwrap();
+    profile_folder.join("rockfall-under-test")
+}
+
+/// The command with those arguments, not yet started.
+pub fn rockfall(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+    let mut command = Command::new(executable());
+    command.args(arguments).stdin(Stdio::null());
+    command
+}
+
+/// Runs the command to its end.
+pub fn run(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Finished {
+    Running::start(&mut rockfall(arguments)).wait()
+}
+
+/// What a program did.
+#[derive(Debug, Default)]
+pub struct Finished {
+    /// Its exit status, or `None` if a signal ended it.
+    pub code: Option<i32>,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+impl Finished {
+    /// Asserts the exit status, showing the output if it is another.
+    #[track_caller]
+    pub fn exited(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}", self.transcript());
+        self
+    }
+
+    /// Asserts that standard output or standard error has the text.
+    #[track_caller]
+    pub fn said(self, text: &str) -> Self {
+        assert!(self.has(text), "no {text:?} in{}", self.transcript());
+        self
+    }
+
+    /// Standard output as JSON.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}{}", self.transcript()))
+    }
+
+    fn has(&self, text: &str) -> bool {
+        self.stdout.contains(text) || self.stderr.contains(text)
+    }
+
+    fn transcript(&self) -> String {
+        format!("\n--- stdout\n{}--- stderr\n{}", self.stdout, self.stderr)
+    }
+}
+
+enum Line {
+    Stdout(String),
+    Stderr(String),
+}
+
+/// A program in the background. Dropping it kills the program.
+pub struct Running {
+    child: Child,
+    lines: Receiver<Line>,
+    so_far: Finished,
+}
+
+impl Running {
+    /// Starts any program, collecting its output.
+    #[track_caller]
+    pub fn start(command: &mut Command) -> Self {
+        let spawned = command
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+        let (sender, lines) = channel();
+        forward(child.stdout.take().unwrap(), Line::Stdout, sender.clone());
+        forward(child.stderr.take().unwrap(), Line::Stderr, sender);
+        let so_far = Finished::default();
+        Self {
+            child,
+            lines,
+            so_far,
+        }
+    }
+
+    /// The process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Waits until the program has printed the text, on either stream.
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.so_far.has(text) {
+            let more = self.collect_line(deadline);
+            assert!(more, "ended with no {text:?}{}", self.so_far.transcript());
+        }
+    }
+
+    /// Sends the program a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+    }
+
+    /// Ends the program as Ctrl-C does, and waits for it.
+    #[track_caller]
+    pub fn interrupt(self) -> Finished {
+        self.signal(Signal::SIGINT);
+        self.wait()
+    }
+
+    /// Waits for the program's end.
+    #[track_caller]
+    pub fn wait(mut self) -> Finished {
+        let deadline = Instant::now() + PATIENCE;
+        while self.collect_line(deadline) {}
+        self.so_far.code = self.child.wait().unwrap().code();
+        std::mem::take(&mut self.so_far)
+    }
+
+    /// Returns false once both streams have ended.
+    #[track_caller]
+    fn collect_line(&mut self, deadline: Instant) -> bool {
+        let left = deadline.saturating_duration_since(Instant::now());
+        match self.lines.recv_timeout(left) {
+            Ok(Line::Stdout(line)) => self.so_far.stdout += &line,
+            Ok(Line::Stderr(line)) => self.so_far.stderr += &line,
+            Err(RecvTimeoutError::Disconnected) => return false,
+            Err(RecvTimeoutError::Timeout) => panic!("timed out{}", self.so_far.transcript()),
+        }
+        true
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // Both fail harmlessly if it has ended.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn forward(stream: impl Read + Send + 'static, kind: fn(String) -> Line, to: Sender<Line>) {
+    std::thread::spawn(move || {
+        for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
+            // Reading goes on with nobody listening, so that the program never blocks.
+            let _ = to.send(kind(format!("{}\n", String::from_utf8_lossy(&line))));
+        }
+    });
+}

@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# The one entry script: installs the system packages that are missing, builds, and goes.
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+
+# What `rockfall run` needs to build, to boot a guest, and to run stock programs in it.
+lab_packages=(
+    gcc libc6-dev qemu-system-x86 busybox-static kmod xz-utils iproute2
+    ibverbs-providers ibverbs-utils rdmacm-utils
+)
+test_packages=(
+    iputils-ping libibumad-dev libibverbs-dev librdmacm-dev perftest
+    python3-pytest python3-venv shellcheck tshark
+)
+
+usage() {
+    cat <<'TEXT'
+usage: ./x run SCENARIO [OPTION]...   play a scenario, as `rockfall run` does
+       ./x test [--all]               check formatting, lint, and run the tests; --all adds the slow ones
+       ./x COMMAND...                 any other rockfall command, such as `list`
+TEXT
+}
+
+cannot_run() {
+    printf 'error: %s\n' "$1" >&2
+    exit 3
+}
+
+install_missing() {
+    if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+        echo "note: this is not Debian or Ubuntu; install your system's equivalents of: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package in "$@"; do
+        if [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) != installed* ]]; then
+            missing+=("$package")
+        fi
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing missing packages: ${missing[*]}" >&2
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || cannot_run "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+        cannot_run "could not install: ${missing[*]}"
+}
+
+need_cargo() {
+    PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    command -v cargo >/dev/null || cannot_run "cargo is missing; install Rust from https://rustup.rs"
+}
+
+rockfall() {
+    need_cargo
+    exec cargo run --release --locked --manifest-path "$root/Cargo.toml" --bin rockfall -- "$@"
+}
+
+lint_python() {
+    local tools=target/python-tools
+    if [[ ! -x $tools/bin/mypy ]]; then
+        echo "Installing ruff and mypy into $tools" >&2
+        /usr/bin/python3 -m venv "$tools"
+        "$tools/bin/pip" install --quiet ruff mypy pytest
+    fi
+    "$tools/bin/ruff" format --check --no-cache examples
+    "$tools/bin/ruff" check --no-cache examples
+    "$tools/bin/mypy" --strict --cache-dir "$tools/cache" examples
+}
+
+lint() {
+    cargo fmt --all --check
+    cargo clippy --locked --workspace --all-targets -- -D warnings
+    cargo clippy --locked --package rockfall --no-default-features -- -D warnings
+    RUSTDOCFLAGS="-D warnings" cargo doc --locked --workspace --no-deps
+    find . -name target -prune -o -name '*.sh' -print0 | xargs -0 shellcheck x .ci/run
+    lint_python
+}
+
+run_tests() {
+    local slow=()
+    case "$*" in
+    "") ;;
+    --all) slow=(--include-ignored) ;;
+    *) usage >&2 && exit 2 ;;
+    esac
+    cd "$root"
+    install_missing "${lab_packages[@]}" "${test_packages[@]}"
+    need_cargo
+    lint
+    cargo test --locked --workspace --no-fail-fast -- "${slow[@]}"
+}
+
+case ${1-} in
+"") usage >&2 && exit 2 ;;
+-h | --help) usage ;;
+test) run_tests "${@:2}" ;;
+run | lab)
+    install_missing "${lab_packages[@]}"
+    rockfall "$@"
+    ;;
+*) rockfall "$@" ;;
+esac
