@@ -1,0 +1,148 @@
+//! Frames of our own making: they come back as they went, and no damage to them panics.
+
+use std::net::IpAddr;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rockfall_wire::*;
+
+fn envelope(ipv6: bool, vlan: Option<Vlan>) -> Envelope {
+    let (local, remote) = match ipv6 {
+        true => ("2001:db8::1", "2001:db8::2"),
+        false => ("192.0.2.1", "192.0.2.2"),
+    };
+    let path = Path::new(local.parse().unwrap(), remote.parse().unwrap());
+    let ethernet = Ethernet {
+        source: Mac::local_for(path.local),
+        destination: Mac::local_for(path.remote),
+        vlan,
+    };
+    Envelope::new(ethernet, &path, 0xc123)
+}
+
+/// An RC SEND of five bytes on IPv4. Its BTH starts at [`BTH`].
+fn send() -> Vec<u8> {
+    let opcode = Opcode::from_byte(0x04).unwrap();
+    let packet = Packet {
+        envelope: envelope(false, None),
+        headers: Headers::new(Bth::new(opcode, Qpn::new(17), Psn::new(9))),
+        payload: b"hello",
+    };
+    packet.to_vec()
+}
+
+const BTH: usize = 14 + 20 + 8;
+
+/// A valid frame of any opcode, with random bits in all of its other transport header fields.
+fn any_frame() -> impl Strategy<Value = Vec<u8>> {
+    let opcodes: Vec<_> = (0..=255).filter_map(Opcode::from_byte).collect();
+    let parts = (
+        prop::sample::select(opcodes),
+        any::<(bool, Option<u16>, [u8; 32], [u8; 8])>(),
+        prop::collection::vec(any::<u8>(), 0..70),
+    );
+    parts.prop_map(|(opcode, (ipv6, vlan, bits, more), payload)| {
+        let packet = Packet {
+            envelope: envelope(ipv6, vlan.map(Vlan)),
+            headers: Headers::new(Bth::new(opcode, Qpn::GSI, Psn::new(0))),
+            payload: &payload,
+        };
+        let mut frame = packet.to_vec();
+        let headers = &mut frame[packet.envelope.wire_len()..][..packet.headers.wire_len()];
+        headers[1] |= more[0] & 0xc0;
+        for (byte, bits) in headers[2..].iter_mut().zip(bits.iter().chain(&more)) {
+            *byte = *bits;
+        }
+        assert!(icrc::seal(&mut frame));
+        frame
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_bit_of_every_header_survives(frame in any_frame()) {
+        prop_assert_eq!(Packet::parse(&frame).unwrap().to_vec(), frame);
+    }
+
+    #[test]
+    fn a_cut_frame_is_truncated(frame in any_frame(), cut in any::<prop::sample::Index>()) {
+        let cut = &frame[..cut.index(frame.len())];
+        prop_assert_eq!(Frame::parse(cut), Err(Malformed::Truncated));
+        prop_assert!(!icrc::is_good(cut));
+    }
+
+    #[test]
+    fn a_damaged_frame_that_parses_can_be_edited(
+        mut frame in any_frame(),
+        damage in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+    ) {
+        for (at, byte) in damage {
+            *at.get_mut(&mut frame) = byte;
+        }
+        let parses = Packet::parse(&frame).is_ok();
+        let edited = Packet::edit(&mut frame, |_, headers, _| headers.bth.psn += 1);
+        prop_assert_eq!(edited.is_ok(), parses);
+        prop_assert!(!parses || icrc::is_good(&frame));
+    }
+}
+
+#[test]
+fn each_mistake_has_its_reason() {
+    let with = |at: usize, byte: u8| {
+        let mut frame = send();
+        frame[at] = byte;
+        Packet::parse(&frame).unwrap_err()
+    };
+    assert_eq!(with(14 + 8, 3), Malformed::IpHeader);
+    assert_eq!(with(BTH - 3, 8), Malformed::UdpLength);
+    assert_eq!(with(BTH - 5, 0), Malformed::NotRoce);
+    assert_eq!(with(BTH, 0x15), Malformed::UnknownOpcode);
+    assert_eq!(with(BTH + 1, 0x31), Malformed::TransportVersion);
+    // A compare-and-swap, with no room for its header.
+    assert_eq!(with(BTH, 0x13), Malformed::Truncated);
+}
+
+#[test]
+fn the_icrc_covers_all_but_what_the_network_may_change() {
+    let variant = [15, 22, 24, 25, 40, 41, BTH + 4];
+    for at in 14..send().len() {
+        let mut frame = send();
+        frame[at] ^= 0x01;
+        assert_eq!(icrc::is_good(&frame), variant.contains(&at), "byte {at}");
+    }
+}
+
+#[test]
+fn the_links_padding_is_not_payload() {
+    let frame = [send(), vec![0xee; 6]].concat();
+    assert_eq!(Packet::parse(&frame).unwrap().payload, b"hello");
+    assert!(icrc::is_good(&frame));
+}
+
+#[test]
+fn resolutions_come_back_as_they_went() {
+    for ipv6 in [false, true] {
+        for kind in [ResolutionKind::Request, ResolutionKind::Reply] {
+            let envelope = envelope(ipv6, Some(Vlan(7)));
+            let message = Resolution {
+                kind,
+                sender: envelope.source,
+                sender_mac: envelope.ethernet.source,
+                target: envelope.destination,
+            };
+            let frame = message.frame(None, Some(Vlan(7))).unwrap();
+            let expected = match message.sender {
+                IpAddr::V4(_) => Frame::Arp(message),
+                IpAddr::V6(_) => Frame::Ndp(message),
+            };
+            assert_eq!(Frame::parse(&frame), Ok(expected));
+        }
+    }
+}
