@@ -1,0 +1,91 @@
+//! The header of the reliable multi-packet protocol, which follows the common header in the
+//! classes for which [`Class::has_rmpp`](super::Class::has_rmpp) holds.
+
+use super::field::values;
+use super::{Field, Mad};
+
+/// The only version of the protocol.
+pub const SUPPORTED_VERSION: u8 = 1;
+/// The bytes of a segment after the RMPP header. Payload lengths count the class's own header.
+pub const PAYLOAD_LEN: usize = 220;
+/// The [`RESPONSE_TIME`] that gives no time.
+pub const NO_RESPONSE_TIME: u8 = 0x1f;
+
+/// The version of the protocol.
+pub const VERSION: Field<u8> = Field::new(24, 0, 8);
+/// What the packet is.
+pub const TYPE: Field<Type> = Field::new(25, 0, 8);
+/// The sender's response time, as a timeout code.
+pub const RESPONSE_TIME: Field<u8> = Field::new(26, 0, 5);
+/// Set on a transfer's last segment.
+pub const LAST: Field<bool> = Field::new(26, 5, 1);
+/// Set on a transfer's first segment.
+pub const FIRST: Field<bool> = Field::new(26, 6, 1);
+/// Clear on a MAD that is no part of a transfer, whose other RMPP fields then mean nothing.
+pub const ACTIVE: Field<bool> = Field::new(26, 7, 1);
+/// The reason for a STOP or an ABORT.
+pub const STATUS: Field<Status> = Field::new(27, 0, 8);
+/// In DATA, the segment's number, from 1. In an ACK, the last one received in order.
+pub const SEGMENT: Field<u32> = Field::new(28, 0, 32);
+/// In first DATA, the payload of the whole transfer, or 0. In last DATA, that of the segment.
+pub const PAYLOAD_LENGTH: Field<u32> = Field::new(32, 0, 32);
+/// In an ACK, the last segment that may be sent.
+pub const NEW_WINDOW_LAST: Field<u32> = Field::new(32, 0, 32);
+
+/// The type of an RMPP packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Type(pub u8);
+
+impl Type {
+    /// A segment.
+    pub const DATA: Self = Self(1);
+    /// Acknowledges segments and opens the window.
+    pub const ACK: Self = Self(2);
+    /// The receiver has no room for the transfer.
+    pub const STOP: Self = Self(3);
+    /// Either end gives the transfer up.
+    pub const ABORT: Self = Self(4);
+
+    /// The type of `mad`, if it is part of a transfer.
+    pub fn of(mad: &Mad) -> Option<Self> {
+        (mad.class().has_rmpp() && mad.get(ACTIVE)).then(|| mad.get(TYPE))
+    }
+}
+
+/// Why a transfer ended early.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub u8);
+
+impl Status {
+    /// No error: the status of DATA and of an ACK.
+    pub const NORMAL: Self = Self(0);
+    /// The status of a STOP.
+    pub const RESOURCES_EXHAUSTED: Self = Self(1);
+    /// The transfer took too long.
+    pub const TOTAL_TIME_TOO_LONG: Self = Self(118);
+    /// The last segment and the payload length disagree.
+    pub const BAD_LENGTH: Self = Self(119);
+    /// The first flag and the segment number disagree.
+    pub const BAD_SEGMENT: Self = Self(120);
+    /// The type is unknown.
+    pub const BAD_TYPE: Self = Self(121);
+    /// An ACK's window ends before the segment it acknowledges.
+    pub const WINDOW_TOO_SMALL: Self = Self(122);
+    /// An ACK names a segment that cannot have been sent.
+    pub const SEGMENT_TOO_BIG: Self = Self(123);
+    /// The status does not suit the type.
+    pub const ILLEGAL_STATUS: Self = Self(124);
+    /// The version is unknown.
+    pub const UNSUPPORTED_VERSION: Self = Self(125);
+    /// The sender ran out of retries.
+    pub const TOO_MANY_RETRIES: Self = Self(126);
+    /// Any other reason.
+    pub const UNSPECIFIED: Self = Self(127);
+
+    /// Whether an ABORT may carry this status.
+    pub fn suits_abort(self) -> bool {
+        (Self::TOTAL_TIME_TOO_LONG.0..=Self::UNSPECIFIED.0).contains(&self.0)
+    }
+}
+
+values!(wraps: Type, Status);
