@@ -7,6 +7,8 @@ use std::ops::Range;
 pub struct Batch {
     /// Only grows, so that a frame's room need not be zeroed first.
     bytes: Vec<u8>,
+    /// How many of the bytes have been handed out.
+    used: usize,
     frames: Vec<Range<usize>>,
     capacity: usize,
 }
@@ -16,6 +18,7 @@ impl Batch {
     pub fn new(capacity: usize) -> Self {
         Self {
             bytes: Vec::new(),
+            used: 0,
             frames: Vec::with_capacity(capacity),
             capacity,
         }
@@ -38,12 +41,13 @@ impl Batch {
 
     /// Adds a frame of that length and returns it, holding old bytes, for the caller to fill.
     pub fn reserve(&mut self, len: usize) -> &mut [u8] {
-        let start = self.frames.last().map_or(0, |last| last.end);
-        if self.bytes.len() < start + len {
-            self.bytes.resize(start + len, 0);
+        let range = self.used..self.used + len;
+        if self.bytes.len() < range.end {
+            self.bytes.resize(range.end, 0);
         }
-        self.frames.push(start..start + len);
-        &mut self.bytes[start..start + len]
+        self.used = range.end;
+        self.frames.push(range.clone());
+        &mut self.bytes[range]
     }
 
     /// Adds a copy of a frame.
@@ -51,9 +55,33 @@ impl Batch {
         self.reserve(frame.len()).copy_from_slice(frame);
     }
 
+    /// Adds a copy of a frame before the one at `index`.
+    ///
+    /// # Panics
+    /// If `index` is beyond the length.
+    pub fn insert(&mut self, index: usize, frame: &[u8]) {
+        self.push(frame);
+        self.frames[index..].rotate_right(1);
+    }
+
+    /// Takes out the frame at `index`.
+    ///
+    /// # Panics
+    /// If there is none.
+    pub fn remove(&mut self, index: usize) {
+        let removed = self.frames.remove(index);
+        if self.frames.is_empty() {
+            self.used = 0;
+        } else if removed.end == self.used {
+            self.used = removed.start;
+        }
+    }
+
     /// Takes the last frame back.
     pub fn pop(&mut self) {
-        self.frames.pop();
+        if let Some(last) = self.len().checked_sub(1) {
+            self.remove(last);
+        }
     }
 
     /// The frame at `index`.
@@ -74,5 +102,25 @@ impl Batch {
     /// Forgets the frames and keeps the buffer.
     pub fn clear(&mut self) {
         self.frames.clear();
+        self.used = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_keep_their_bytes_as_others_come_and_go() {
+        let mut batch = Batch::new(4);
+        batch.push(b"one");
+        batch.push(b"three");
+        batch.insert(1, b"two");
+        batch.pop();
+        batch.push(b"fourth");
+        batch.remove(0);
+        batch.push(b"fifth");
+        let frames: Vec<_> = batch.iter().collect();
+        assert_eq!(frames, [&b"two"[..], b"fourth", b"fifth"]);
     }
 }
