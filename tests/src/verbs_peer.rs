@@ -1,1 +1,172 @@
-//! Verbs and CM calls made on rxe in a guest.
+//! Verbs, rdma_cm and umad calls made on rxe in a guest.
+//!
+//! A [`VerbsPeer`] dereferences to [`Client`], which has one method for each call. What is added
+//! here are the common sequences, which panic where a test could only fail.
+//!
+//! ```ignore
+//! let mut peer = VerbsPeer::start(&guest);
+//! let end = peer.endpoint(QpType::Rc, 4096);
+//! peer.set_up_qp(end.qp, QpSetup::new(rockfall_ip, rockfall_qpn))?;
+//! peer.fill_mr(end.mr, 0, 3000, 7)?;
+//! let send = SendWr::new(1, SendOp::Send { imm: None }, &[end.mr.sge(0, 3000)]);
+//! peer.post_send(end.qp, send)?;
+//! assert_eq!(peer.completion(end.cq).status, WcStatus::Success);
+//! assert_eq!(received_by_rockfall, pattern(7, 3000));
+//! ```
+
+use std::net::SocketAddr;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+pub use rockfall_guest::workload::peer::Client;
+pub use rockfall_guest::workload::rdma::*;
+
+/// How long to wait for something that must happen.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A running `rockfall guest verbs-peer`. Dropping it ends the process, and so all its objects.
+pub struct VerbsPeer(Client);
+
+/// A QP with a domain, a CQ and a region of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Endpoint {
+    /// The domain of the others.
+    pub pd: Pd,
+    /// 1,024 entries, for both queues.
+    pub cq: Cq,
+    /// Zeroed, and open to remote writes, reads and atomics.
+    pub mr: Mr,
+    /// Made with [`QpInit::new`].
+    pub qp: Qp,
+}
+
+impl VerbsPeer {
+    /// An endpoint with `length` bytes of memory, whose QP is in RESET.
+    #[track_caller]
+    pub fn endpoint(&mut self, qp_type: QpType, length: usize) -> Endpoint {
+        let (pd, cq, mr) = self.resources(length);
+        let qp = self.create_qp(QpInit::new(qp_type, pd, cq)).unwrap();
+        Endpoint { pd, cq, mr, qp }
+    }
+
+    /// An endpoint whose QP belongs to `id`, which is resolved or came with a connect request.
+    #[track_caller]
+    pub fn cm_endpoint(&mut self, id: CmId, qp_type: QpType, length: usize) -> Endpoint {
+        let (pd, cq, mr) = self.resources(length);
+        let qp = self.cm_create_qp(id, QpInit::new(qp_type, pd, cq)).unwrap();
+        Endpoint { pd, cq, mr, qp }
+    }
+
+    #[track_caller]
+    fn resources(&mut self, length: usize) -> (Pd, Cq, Mr) {
+        let pd = self.alloc_pd().unwrap();
+        let cq = self.create_cq(1024).unwrap();
+        let mr = self.reg_mr(pd, length, Access::READ_WRITE_ATOMIC).unwrap();
+        (pd, cq, mr)
+    }
+
+    /// Posts one send request.
+    pub fn post_send(&mut self, qp: Qp, request: SendWr) -> Result<()> {
+        self.post_sends(qp, vec![request])
+    }
+
+    /// Posts one receive request.
+    pub fn post_recv(&mut self, qp: Qp, request: RecvWr) -> Result<()> {
+        self.post_recvs(qp, vec![request])
+    }
+
+    /// Waits for the next `count` completions.
+    #[track_caller]
+    pub fn completions(&mut self, cq: Cq, count: usize) -> Vec<Wc> {
+        let completions = self.poll_cq(cq, count, PATIENCE).unwrap();
+        assert_eq!(completions.len(), count, "too few: {completions:?}");
+        completions
+    }
+
+    /// Waits for the next completion.
+    #[track_caller]
+    pub fn completion(&mut self, cq: Cq) -> Wc {
+        self.completions(cq, 1)[0]
+    }
+
+    /// Waits for the next asynchronous event of this kind, passing over others.
+    #[track_caller]
+    pub fn async_event(&mut self, kind: AsyncEventType) -> AsyncEvent {
+        let mut others = Vec::new();
+        while let Some(event) = self.get_async_event(PATIENCE).unwrap() {
+            if event.kind == kind {
+                return event;
+            }
+            others.push(event);
+        }
+        panic!("no {kind} came, only {others:?}");
+    }
+
+    /// Whether the region holds [`pattern`]`(seed, length)` at `offset`.
+    #[track_caller]
+    pub fn holds_pattern(&mut self, mr: Mr, offset: usize, length: usize, seed: u64) -> bool {
+        self.digest_mr(mr, offset, length).unwrap() == digest(&pattern(seed, length))
+    }
+
+    /// One of rxe's counters. They are the port's, and only ever grow.
+    #[track_caller]
+    pub fn counter(&mut self, name: &str) -> u64 {
+        let counters = self.counters().unwrap();
+        let Some(&value) = counters.get(name) else {
+            panic!("no counter {name} in {counters:?}");
+        };
+        value
+    }
+
+    /// A new id that listens on `address`.
+    #[track_caller]
+    pub fn listener(&mut self, port_space: PortSpace, address: impl Into<SocketAddr>) -> CmId {
+        let id = self.cm_create_id(port_space).unwrap();
+        self.cm_bind(id, address.into()).unwrap();
+        self.cm_listen(id, 1024).unwrap();
+        id
+    }
+
+    /// A new id with its route to `to` resolved, ready for a QP and `cm_connect`.
+    #[track_caller]
+    pub fn resolved(&mut self, port_space: PortSpace, to: impl Into<SocketAddr>) -> CmId {
+        let id = self.cm_create_id(port_space).unwrap();
+        self.cm_resolve(id, to.into()).unwrap();
+        id
+    }
+
+    /// Waits for the next CM event, which must be of this kind.
+    ///
+    /// `TimewaitExit` comes whenever the kernel pleases, so it is passed over unless it is wanted.
+    #[track_caller]
+    pub fn cm_event(&mut self, kind: CmEventType) -> CmEvent {
+        loop {
+            match self.cm_get_event(PATIENCE).unwrap() {
+                Some(event) if event.kind == kind => return event,
+                Some(event) if event.kind == CmEventType::TimewaitExit => {}
+                other => panic!("expected {kind}, got {other:?}"),
+            }
+        }
+    }
+
+    /// Waits for the agent's next message.
+    #[track_caller]
+    pub fn mad(&mut self, agent: MadAgent) -> MadReceived {
+        let received = self.mad_recv(agent, PATIENCE).unwrap();
+        received.expect("no MAD came")
+    }
+}
+
+impl Deref for VerbsPeer {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.0
+    }
+}
+
+impl DerefMut for VerbsPeer {
+    fn deref_mut(&mut self) -> &mut Client {
+        &mut self.0
+    }
+}

@@ -1,0 +1,217 @@
+//! rdma_cm's calls. Each id's `context` holds its handle, so that an event can name it.
+
+use std::ffi::c_int;
+use std::net::{IpAddr, SocketAddr};
+use std::ptr;
+use std::time::Duration;
+
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+
+use super::error::done;
+use super::{
+    AsyncEventType, CmEventType, CmId, CmOption, ConnParam, Ece, Error, PortSpace, Qp, QpState,
+    Result, Session, sys,
+};
+
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
+
+impl Session {
+    pub(crate) fn cm_create_id(&mut self, port_space: PortSpace) -> Result<CmId> {
+        let mut id = ptr::null_mut();
+        // SAFETY: the channel is open, and the id is taken over only once it exists.
+        unsafe {
+            let status = (self.cm.rdma_create_id)(self.cm_channel, &mut id, 0, port_space.code());
+            done("rdma_create_id", status)?;
+            Ok(self.adopt(id))
+        }
+    }
+
+    /// # Safety
+    /// The id is alive and in no table.
+    pub(super) unsafe fn adopt(&mut self, id: *mut sys::rdma_cm_id) -> CmId {
+        let handle = self.ids.insert(id);
+        // SAFETY: the id is alive, and `context` is its user's to set.
+        unsafe { (*id).context = handle };
+        CmId(handle)
+    }
+
+    /// Makes a call that reports as librdmacm does, on an id that is in its table.
+    fn on_id(
+        &self,
+        id: CmId,
+        name: &str,
+        call: impl FnOnce(*mut sys::rdma_cm_id) -> c_int,
+    ) -> Result<()> {
+        done(name, call(*self.ids.get(id.0)?))
+    }
+
+    pub(crate) fn cm_destroy_id(&mut self, id: CmId) -> Result<()> {
+        // SAFETY: the id is alive, and its events were acknowledged as they came.
+        self.on_id(id, "rdma_destroy_id", |id| unsafe {
+            (self.cm.rdma_destroy_id)(id)
+        })?;
+        self.cm_events.retain(|event| event.id != id);
+        self.ids.remove(id.0).map(drop)
+    }
+
+    pub(crate) fn cm_set_option(&mut self, id: CmId, option: CmOption) -> Result<()> {
+        let (name, value) = match option {
+            CmOption::Tos(tos) => (sys::RDMA_OPTION_ID_TOS, tos),
+            CmOption::AckTimeout(code) => (sys::RDMA_OPTION_ID_ACK_TIMEOUT, code),
+        };
+        // SAFETY: the id is alive, and the value is one byte.
+        self.on_id(id, "rdma_set_option", |id| unsafe {
+            (self.cm.rdma_set_option)(id, sys::RDMA_OPTION_ID, name, &value, 1)
+        })
+    }
+
+    pub(crate) fn cm_bind(&mut self, id: CmId, address: SocketAddr) -> Result<()> {
+        let address = SockaddrStorage::from(address);
+        // SAFETY: the id and the address are alive.
+        self.on_id(id, "rdma_bind_addr", |id| unsafe {
+            (self.cm.rdma_bind_addr)(id, address.as_ptr())
+        })
+    }
+
+    pub(crate) fn cm_listen(&mut self, id: CmId, backlog: u16) -> Result<()> {
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_listen", |id| unsafe {
+            (self.cm.rdma_listen)(id, backlog.into())
+        })
+    }
+
+    pub(crate) fn cm_resolve(&mut self, id: CmId, to: SocketAddr) -> Result<()> {
+        let address = SockaddrStorage::from(to);
+        let milliseconds = RESOLVE_TIMEOUT.as_millis() as c_int;
+        // SAFETY: the id and the address are alive.
+        self.on_id(id, "rdma_resolve_addr", |id| unsafe {
+            (self.cm.rdma_resolve_addr)(id, ptr::null(), address.as_ptr(), milliseconds)
+        })?;
+        self.cm_expect(id, CmEventType::AddrResolved, 2 * RESOLVE_TIMEOUT)?;
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_resolve_route", |id| unsafe {
+            (self.cm.rdma_resolve_route)(id, milliseconds)
+        })?;
+        self.cm_expect(id, CmEventType::RouteResolved, 2 * RESOLVE_TIMEOUT)
+            .map(drop)
+    }
+
+    pub(crate) fn cm_move_qp(&mut self, id: CmId, qp: Qp, state: QpState) -> Result<()> {
+        let (mut attr, mut mask) = (sys::ibv_qp_attr::default(), 0);
+        attr.qp_state = state.code();
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_init_qp_attr", |id| unsafe {
+            (self.cm.rdma_init_qp_attr)(id, &mut attr, &mut mask)
+        })?;
+        self.modify_raw_qp(qp, attr, mask)
+    }
+
+    pub(crate) fn cm_connect(&mut self, id: CmId, param: ConnParam) -> Result<()> {
+        let raw = self.conn_param(id, &param)?;
+        // SAFETY: the id is alive and has a device, and `param` outlives the call.
+        self.on_id(id, "rdma_connect", |id| unsafe {
+            (self.cm.rdma_connect)(id, &raw)
+        })
+    }
+
+    pub(crate) fn cm_accept(&mut self, id: CmId, param: ConnParam) -> Result<()> {
+        let raw = self.conn_param(id, &param)?;
+        // SAFETY: the id is alive and has a device, and `param` outlives the call.
+        self.on_id(id, "rdma_accept", |id| unsafe {
+            (self.cm.rdma_accept)(id, &raw)
+        })
+    }
+
+    fn conn_param(&self, id: CmId, param: &ConnParam) -> Result<sys::rdma_conn_param> {
+        // SAFETY: the id is in its table.
+        if unsafe { (**self.ids.get(id.0)?).verbs }.is_null() {
+            // librdmacm would follow the null pointer.
+            return Err(Error::other("the id has no device yet; resolve it first"));
+        }
+        Ok(sys::rdma_conn_param {
+            private_data: param.private_data.as_ptr(),
+            private_data_len: length_of(&param.private_data)?,
+            responder_resources: param.responder_resources,
+            initiator_depth: param.initiator_depth,
+            flow_control: param.flow_control.into(),
+            retry_count: param.retry_count,
+            rnr_retry_count: param.rnr_retry_count,
+            srq: param.srq.into(),
+            qp_num: param.qp_num,
+        })
+    }
+
+    pub(crate) fn cm_reject(&mut self, id: CmId, private_data: Vec<u8>) -> Result<()> {
+        let length = length_of(&private_data)?;
+        // SAFETY: the id is alive, and the data is that long.
+        self.on_id(id, "rdma_reject", |id| unsafe {
+            (self.cm.rdma_reject)(id, private_data.as_ptr(), length)
+        })
+    }
+
+    pub(crate) fn cm_establish(&mut self, id: CmId) -> Result<()> {
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_establish", |id| unsafe {
+            (self.cm.rdma_establish)(id)
+        })
+    }
+
+    pub(crate) fn cm_notify_established(&mut self, id: CmId) -> Result<()> {
+        let event = AsyncEventType::CommEst.code();
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_notify", |id| unsafe {
+            (self.cm.rdma_notify)(id, event)
+        })
+    }
+
+    pub(crate) fn cm_disconnect(&mut self, id: CmId) -> Result<()> {
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_disconnect", |id| unsafe {
+            (self.cm.rdma_disconnect)(id)
+        })
+    }
+
+    pub(crate) fn cm_set_local_ece(&mut self, id: CmId, ece: Ece) -> Result<()> {
+        let mut ece = sys::ibv_ece {
+            vendor_id: ece.vendor_id,
+            options: ece.options,
+            comp_mask: 0,
+        };
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_set_local_ece", |id| unsafe {
+            (self.cm.rdma_set_local_ece)(id, &mut ece)
+        })
+    }
+
+    pub(crate) fn cm_get_remote_ece(&mut self, id: CmId) -> Result<Ece> {
+        let mut ece = sys::ibv_ece::default();
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_get_remote_ece", |id| unsafe {
+            (self.cm.rdma_get_remote_ece)(id, &mut ece)
+        })?;
+        Ok(Ece {
+            vendor_id: ece.vendor_id,
+            options: ece.options,
+        })
+    }
+
+    pub(crate) fn cm_join_multicast(&mut self, id: CmId, group: IpAddr) -> Result<()> {
+        let group = SockaddrStorage::from(SocketAddr::new(group, 0));
+        // SAFETY: the id and the address are alive.
+        self.on_id(id, "rdma_join_multicast", |id| unsafe {
+            (self.cm.rdma_join_multicast)(id, group.as_ptr(), 0)
+        })
+    }
+
+    pub(crate) fn cm_leave_multicast(&mut self, id: CmId, group: IpAddr) -> Result<()> {
+        let group = SockaddrStorage::from(SocketAddr::new(group, 0));
+        // SAFETY: the id and the address are alive.
+        self.on_id(id, "rdma_leave_multicast", |id| unsafe {
+            (self.cm.rdma_leave_multicast)(id, group.as_ptr())
+        })
+    }
+}
+
+fn length_of(private_data: &[u8]) -> Result<u8> {
+    u8::try_from(private_data.len()).map_err(|_| Error::other("private data ends at 255 bytes"))
+}

@@ -1,0 +1,144 @@
+//! Takes rdma_cm's events. Each is copied and acknowledged at once, so no destroy waits for one.
+
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+use std::ptr;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+
+use super::error::done;
+use super::{
+    CmEvent, CmEventType, CmId, ConnParam, Error, PortSpace, Result, Session, UdParam, readable,
+    sys,
+};
+
+impl Session {
+    /// librdmacm discards some events and then reads again, which must not block.
+    pub(super) fn unblock_cm_channel(&self) -> Result<()> {
+        // SAFETY: the channel is open.
+        let channel = unsafe { BorrowedFd::borrow_raw((*self.cm_channel).fd) };
+        let changed = fcntl(channel, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
+        changed
+            .map(drop)
+            .map_err(|errno| Error::call("fcntl", errno))
+    }
+
+    pub(crate) fn cm_get_event(&mut self, timeout: Duration) -> Result<Option<CmEvent>> {
+        match self.cm_events.pop_front() {
+            Some(event) => Ok(Some(event)),
+            None => self.read_cm_event(timeout),
+        }
+    }
+
+    /// Takes the next new event of `id`, which must be of this kind. Other ids' events stay queued.
+    pub(crate) fn cm_expect(
+        &mut self,
+        id: CmId,
+        kind: CmEventType,
+        timeout: Duration,
+    ) -> Result<CmEvent> {
+        let start = Instant::now();
+        while let Some(event) = self.read_cm_event(timeout.saturating_sub(start.elapsed()))? {
+            if event.id != id {
+                self.cm_events.push_back(event);
+            } else if event.kind == kind {
+                return Ok(event);
+            } else {
+                let (got, status) = (event.kind, event.status);
+                return Err(Error::other(format!(
+                    "expected {kind}, got {got} with status {status}"
+                )));
+            }
+        }
+        Err(Error::other(format!("no {kind} in {timeout:?}")))
+    }
+
+    fn read_cm_event(&mut self, timeout: Duration) -> Result<Option<CmEvent>> {
+        let start = Instant::now();
+        let mut raw = ptr::null_mut();
+        // SAFETY: the channel is open, and an event is read only between its get and its ack.
+        unsafe {
+            while let Err(error) = done(
+                "rdma_get_cm_event",
+                (self.cm.rdma_get_cm_event)(self.cm_channel, &mut raw),
+            ) {
+                if error.errno() != Some(Errno::EAGAIN) {
+                    return Err(error);
+                }
+                if !readable(
+                    (*self.cm_channel).fd,
+                    timeout.saturating_sub(start.elapsed()),
+                )? {
+                    return Ok(None);
+                }
+            }
+            let event = self.copy_event(&*raw);
+            (self.cm.rdma_ack_cm_event)(raw);
+            Ok(Some(event))
+        }
+    }
+
+    /// # Safety
+    /// The event is librdmacm's, is not yet acknowledged, and has not been copied before.
+    unsafe fn copy_event(&mut self, raw: &sys::rdma_cm_event) -> CmEvent {
+        let kind = CmEventType::from(raw.event);
+        // SAFETY: such an event keeps its ids and its private data alive. librdmacm zeroes the
+        // whole union, and both of its members start with the private data.
+        unsafe {
+            let is_request = kind == CmEventType::ConnectRequest;
+            let id = match is_request {
+                true => self.adopt(raw.id),
+                false => CmId((*raw.id).context),
+            };
+            let addresses = &(*raw.id).route.addr;
+            let has_destination = PortSpace::from((*raw.id).ps) == PortSpace::Udp
+                && matches!(kind, CmEventType::Established | CmEventType::MulticastJoin);
+            CmEvent {
+                kind,
+                status: raw.status,
+                id,
+                listen_id: is_request.then(|| CmId((*raw.listen_id).context)),
+                param: conn_param(&raw.param.conn),
+                ud: has_destination.then(|| UdParam {
+                    ah_attr: self.ah_attr_from(&raw.param.ud.ah_attr),
+                    qp_num: raw.param.ud.qp_num,
+                    qkey: raw.param.ud.qkey,
+                }),
+                local: socket_address(&addresses.src_storage),
+                peer: socket_address(&addresses.dst_storage),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// The private data is null, or as long as it says.
+unsafe fn conn_param(raw: &sys::rdma_conn_param) -> ConnParam {
+    let private_data = match raw.private_data.is_null() {
+        true => &[],
+        // SAFETY: the caller's promise.
+        false => unsafe {
+            std::slice::from_raw_parts(raw.private_data, raw.private_data_len.into())
+        },
+    };
+    ConnParam {
+        private_data: private_data.to_vec(),
+        responder_resources: raw.responder_resources,
+        initiator_depth: raw.initiator_depth,
+        flow_control: raw.flow_control != 0,
+        retry_count: raw.retry_count,
+        rnr_retry_count: raw.rnr_retry_count,
+        srq: raw.srq != 0,
+        qp_num: raw.qp_num,
+    }
+}
+
+fn socket_address(storage: &libc::sockaddr_storage) -> Option<SocketAddr> {
+    // SAFETY: the storage is large enough for an address of any family.
+    let address = unsafe { SockaddrStorage::from_raw(ptr::from_ref(storage).cast(), None) }?;
+    let v4 = address.as_sockaddr_in().map(|&address| address.into());
+    v4.or_else(|| address.as_sockaddr_in6().map(|&address| address.into()))
+}

@@ -1,0 +1,72 @@
+//! Why a call failed, and the three ways in which the C libraries say so.
+
+use std::ffi::c_int;
+use std::fmt::Display;
+use std::io;
+
+use nix::errno::Errno;
+use serde::{Deserialize, Serialize};
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Error {
+    /// The library or the kernel refused.
+    #[error("{call}: {}", Errno::from_raw(*errno))]
+    Refused {
+        /// The C function.
+        call: String,
+        /// Its error number.
+        errno: i32,
+    },
+    /// The call was never made, or its answer was lost.
+    #[error("{0}")]
+    Other(String),
+}
+
+impl Error {
+    /// The error number, if the library or the kernel refused.
+    pub fn errno(&self) -> Option<Errno> {
+        match self {
+            Self::Refused { errno, .. } => Some(Errno::from_raw(*errno)),
+            Self::Other(_) => None,
+        }
+    }
+
+    pub(crate) fn call(call: &str, errno: Errno) -> Self {
+        Self::Refused {
+            call: call.to_owned(),
+            errno: errno as i32,
+        }
+    }
+
+    pub(crate) fn io(call: &str, error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(errno) => Self::call(call, Errno::from_raw(errno)),
+            None => Self::other(format!("{call}: {error}")),
+        }
+    }
+
+    pub(crate) fn other(message: impl Display) -> Self {
+        Self::Other(message.to_string())
+    }
+}
+
+/// For a call that returns an object, or null with `errno` set.
+pub(super) fn created<T>(call: &str, object: *mut T) -> Result<*mut T> {
+    match object.is_null() {
+        true => Err(Error::call(call, Errno::last())),
+        false => Ok(object),
+    }
+}
+
+/// For a call that returns 0, an error number of either sign, or -1 with `errno` set.
+pub(super) fn done(call: &str, status: c_int) -> Result<()> {
+    match status {
+        0 => Ok(()),
+        -1 => Err(Error::call(call, Errno::last())),
+        errno => Err(Error::call(call, Errno::from_raw(errno.abs()))),
+    }
+}

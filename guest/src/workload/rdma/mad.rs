@@ -1,0 +1,105 @@
+//! MAD agents on the umad device. Each has a file of its own, so it reads only its own messages.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::port::{address_of, gid_of};
+use super::{
+    Error, MadAgent, MadReceived, MadRegistration, MadSend, Result, Session, readable, sys,
+};
+
+const GSI_QPN: u32 = 1;
+const GSI_QKEY: u32 = 0x8001_0000;
+const MAD_SIZE: usize = 256;
+const HEADER_SIZE: usize = size_of::<sys::ib_user_mad_hdr>();
+
+pub(super) struct Agent {
+    file: File,
+    id: u32,
+}
+
+impl Session {
+    pub(crate) fn mad_register(&mut self, registration: MadRegistration) -> Result<MadAgent> {
+        let path = self.port.umad_device()?;
+        let file = File::options().read(true).write(true).open(&path);
+        let file = file.map_err(|error| Error::io(&format!("open {}", path.display()), error))?;
+        let mut request = sys::ib_user_mad_reg_req2 {
+            qpn: GSI_QPN,
+            mgmt_class: registration.class,
+            mgmt_class_version: registration.class_version,
+            oui: registration.oui,
+            rmpp_version: registration.rmpp.into(),
+            ..Default::default()
+        };
+        for method in registration.methods {
+            let word = request.method_mask.get_mut(usize::from(method / 64));
+            *word.ok_or_else(|| Error::other("a request's method ends at 0x7f"))? |=
+                1 << (method % 64);
+        }
+        // SAFETY: the file is open, and the request is the structure that this ioctl takes.
+        unsafe { sys::ioctl::register_agent2(file.as_raw_fd(), &mut request) }
+            .map_err(|errno| Error::call("register the MAD agent", errno))?;
+        let id = request.id;
+        Ok(MadAgent(self.agents.insert(Agent { file, id })))
+    }
+
+    pub(crate) fn mad_unregister(&mut self, agent: MadAgent) -> Result<()> {
+        let agent = self.agents.remove(agent.0)?;
+        // SAFETY: the file is open, and this ioctl takes an agent's number.
+        unsafe { sys::ioctl::unregister_agent(agent.file.as_raw_fd(), &agent.id) }
+            .map(drop)
+            .map_err(|errno| Error::call("unregister the MAD agent", errno))
+    }
+
+    pub(crate) fn mad_send(&mut self, agent: MadAgent, mad: MadSend) -> Result<()> {
+        let agent = self.agents.get_mut(agent.0)?;
+        let header = sys::ib_user_mad_hdr {
+            id: agent.id,
+            timeout_ms: mad.timeout.as_millis().try_into().unwrap_or(u32::MAX),
+            retries: mad.retries,
+            qpn: GSI_QPN.to_be(),
+            qkey: GSI_QKEY.to_be(),
+            grh_present: 1,
+            gid_index: self.port.index_towards(mad.to)?,
+            hop_limit: 64,
+            gid: gid_of(mad.to),
+            ..Default::default()
+        };
+        let written = agent
+            .file
+            .write_all(&[header.as_bytes(), &mad.bytes].concat());
+        written.map_err(|error| Error::io("send the MAD", error))
+    }
+
+    pub(crate) fn mad_recv(
+        &mut self,
+        agent: MadAgent,
+        timeout: Duration,
+    ) -> Result<Option<MadReceived>> {
+        let file = &mut self.agents.get_mut(agent.0)?.file;
+        if !readable(file.as_raw_fd(), timeout)? {
+            return Ok(None);
+        }
+        let mut buffer = vec![0; HEADER_SIZE + MAD_SIZE];
+        let length = loop {
+            match file.read(&mut buffer) {
+                // A longer message stays queued.
+                Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
+                    buffer.resize(2 * buffer.len(), 0)
+                }
+                length => break length.map_err(|error| Error::io("receive a MAD", error))?,
+            }
+        };
+        let (header, bytes) = sys::ib_user_mad_hdr::read_from_prefix(&buffer[..length])
+            .map_err(|_| Error::other("the umad device gave less than a header"))?;
+        Ok(Some(MadReceived {
+            status: header.status,
+            from: address_of(header.gid),
+            bytes: bytes.to_vec(),
+        }))
+    }
+}

@@ -1,0 +1,152 @@
+//! Protection domains, memory regions and memory windows.
+
+use memmap2::MmapMut;
+use nix::errno::Errno;
+
+use super::error::{created, done};
+use super::{
+    Access, Error, Mr, Mw, MwBind, MwType, Pd, Qp, Result, SendFlags, Session, Sge, digest,
+    pattern, sys,
+};
+
+pub(super) struct Region {
+    mr: *mut sys::ibv_mr,
+    memory: MmapMut,
+}
+
+impl Region {
+    fn contains(&self, sge: &Sge) -> bool {
+        let offset = sge.addr.checked_sub(self.memory.as_ptr() as u64);
+        let end = offset.and_then(|offset| offset.checked_add(sge.length.into()));
+        end.is_some_and(|end| end <= self.memory.len() as u64)
+    }
+}
+
+impl Session {
+    pub(crate) fn alloc_pd(&mut self) -> Result<Pd> {
+        // SAFETY: the context is open.
+        let pd = unsafe { (self.verbs.ibv_alloc_pd)(self.context) };
+        Ok(Pd(self.pds.insert(created("ibv_alloc_pd", pd)?)))
+    }
+
+    pub(crate) fn dealloc_pd(&mut self, pd: Pd) -> Result<()> {
+        // SAFETY: the PD is in its table.
+        let status = unsafe { (self.verbs.ibv_dealloc_pd)(*self.pds.get(pd.0)?) };
+        done("ibv_dealloc_pd", status)?;
+        self.pds.remove(pd.0).map(drop)
+    }
+
+    pub(crate) fn reg_mr(&mut self, pd: Pd, length: usize, access: Access) -> Result<Mr> {
+        let pd = *self.pds.get(pd.0)?;
+        let mut memory = MmapMut::map_anon(length).map_err(|error| Error::io("mmap", error))?;
+        let start = memory.as_mut_ptr();
+        // SAFETY: the PD is in its table, and the memory stays mapped until `dereg_mr`.
+        let (mr, lkey, rkey) = unsafe {
+            let mr = (self.verbs.ibv_reg_mr)(pd, start.cast(), length, access.bits());
+            let mr = created("ibv_reg_mr", mr)?;
+            (mr, (*mr).lkey, (*mr).rkey)
+        };
+        Ok(Mr {
+            handle: self.mrs.insert(Region { mr, memory }),
+            addr: start as u64,
+            length,
+            lkey,
+            rkey,
+        })
+    }
+
+    pub(crate) fn dereg_mr(&mut self, mr: Mr) -> Result<()> {
+        // SAFETY: the region is in its table.
+        let status = unsafe { (self.verbs.ibv_dereg_mr)(self.mrs.get(mr.handle)?.mr) };
+        done("ibv_dereg_mr", status)?;
+        self.mrs.remove(mr.handle).map(drop)
+    }
+
+    fn bytes(&mut self, mr: Mr, offset: usize, length: usize) -> Result<&mut [u8]> {
+        let memory = &mut self.mrs.get_mut(mr.handle)?.memory;
+        let size = memory.len();
+        let bytes = memory.get_mut(offset..offset.saturating_add(length));
+        bytes.ok_or_else(|| {
+            Error::other(format!(
+                "{length} bytes at {offset} are outside a region of {size}"
+            ))
+        })
+    }
+
+    pub(crate) fn write_mr(&mut self, mr: Mr, offset: usize, bytes: Vec<u8>) -> Result<()> {
+        self.bytes(mr, offset, bytes.len())?.copy_from_slice(&bytes);
+        Ok(())
+    }
+
+    pub(crate) fn read_mr(&mut self, mr: Mr, offset: usize, length: usize) -> Result<Vec<u8>> {
+        Ok(self.bytes(mr, offset, length)?.to_vec())
+    }
+
+    pub(crate) fn fill_mr(
+        &mut self,
+        mr: Mr,
+        offset: usize,
+        length: usize,
+        seed: u64,
+    ) -> Result<()> {
+        pattern::fill(seed, self.bytes(mr, offset, length)?);
+        Ok(())
+    }
+
+    pub(crate) fn digest_mr(&mut self, mr: Mr, offset: usize, length: usize) -> Result<u32> {
+        Ok(digest(self.bytes(mr, offset, length)?))
+    }
+
+    /// Whether this process itself may read what the entry names.
+    pub(super) fn is_mapped(&self, sge: &Sge) -> bool {
+        self.mrs.position(|region| region.contains(sge)).is_some()
+    }
+
+    pub(crate) fn alloc_mw(&mut self, pd: Pd, mw_type: MwType) -> Result<Mw> {
+        let alloc_mw = self.context().ops.alloc_mw;
+        let alloc_mw = alloc_mw.ok_or_else(|| Error::call("ibv_alloc_mw", Errno::EOPNOTSUPP))?;
+        // SAFETY: the PD is in its table, and the window is read only once it exists.
+        let (mw, rkey) = unsafe {
+            let mw = created(
+                "ibv_alloc_mw",
+                alloc_mw(*self.pds.get(pd.0)?, mw_type as u32),
+            )?;
+            (mw, (*mw).rkey)
+        };
+        let handle = self.mws.insert(mw);
+        Ok(Mw { handle, rkey })
+    }
+
+    pub(crate) fn bind_mw(&mut self, qp: Qp, mw: Mw, wr_id: u64, bind: MwBind) -> Result<u32> {
+        let (qp, mw) = (self.qps.get(qp.handle)?.raw, *self.mws.get(mw.handle)?);
+        let mut request = sys::ibv_mw_bind {
+            wr_id,
+            send_flags: SendFlags::SIGNALED.bits(),
+            bind_info: self.bind_info(bind)?,
+        };
+        // SAFETY: the QP, the window and the region are in their tables.
+        unsafe {
+            done(
+                "ibv_bind_mw",
+                (self.context().ops.bind_mw)(qp, mw, &mut request),
+            )?;
+            Ok((*mw).rkey)
+        }
+    }
+
+    pub(super) fn bind_info(&self, bind: MwBind) -> Result<sys::ibv_mw_bind_info> {
+        Ok(sys::ibv_mw_bind_info {
+            mr: self.mrs.get(bind.mr.handle)?.mr,
+            addr: bind.mr.addr.wrapping_add(bind.offset),
+            length: bind.length,
+            mw_access_flags: bind.access.bits(),
+        })
+    }
+
+    pub(crate) fn dealloc_mw(&mut self, mw: Mw) -> Result<()> {
+        // SAFETY: the window is in its table.
+        let status = unsafe { (self.context().ops.dealloc_mw)(*self.mws.get(mw.handle)?) };
+        done("ibv_dealloc_mw", status)?;
+        self.mws.remove(mw.handle).map(drop)
+    }
+}

@@ -1,0 +1,134 @@
+//! A safe face for libibverbs, librdmacm and the umad device, shared by all workloads.
+//!
+//! A `Session` keeps every C object in a table and gives out handles. A pointer in a table is
+//! valid: it enters when the library creates the object, and leaves when the library has destroyed
+//! it. The library itself refuses to destroy an object that another still uses. Whatever is left
+//! goes with the process.
+
+#![allow(unsafe_code)]
+
+mod cm;
+mod cm_events;
+mod completions;
+mod error;
+mod mad;
+mod memory;
+mod pattern;
+mod port;
+mod qp;
+mod rxe_ring;
+mod sys;
+mod table;
+mod values;
+mod work;
+
+use std::collections::VecDeque;
+use std::ffi::{CStr, c_int};
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+pub use error::{Error, Result};
+pub use pattern::{digest, pattern};
+pub(super) use port::Port;
+pub use values::*;
+
+use error::created;
+use table::Table;
+
+/// One process's use of one RDMA port.
+pub(super) struct Session {
+    port: Port,
+    verbs: sys::Verbs,
+    cm: sys::Cm,
+    context: *mut sys::ibv_context,
+    cm_channel: *mut sys::rdma_event_channel,
+    /// Events that came while another was awaited.
+    cm_events: VecDeque<CmEvent>,
+    pds: Table<*mut sys::ibv_pd>,
+    mrs: Table<memory::Region>,
+    mws: Table<*mut sys::ibv_mw>,
+    cqs: Table<*mut sys::ibv_cq>,
+    srqs: Table<*mut sys::ibv_srq>,
+    qps: Table<qp::QueuePair>,
+    ahs: Table<*mut sys::ibv_ah>,
+    ids: Table<*mut sys::rdma_cm_id>,
+    agents: Table<mad::Agent>,
+}
+
+impl Session {
+    pub(super) fn open(port: Port) -> Result<Self> {
+        let missing = |error| {
+            Error::other(format!(
+                "{error}; install libibverbs and librdmacm, from rdma-core 31 or later"
+            ))
+        };
+        let verbs = sys::Verbs::load().map_err(missing)?;
+        let cm = sys::Cm::load().map_err(missing)?;
+        let context = context_of(&verbs, &cm, &port.device)?;
+        // SAFETY: the call has no arguments.
+        let cm_channel = unsafe { (cm.rdma_create_event_channel)() };
+        let cm_channel = created("rdma_create_event_channel", cm_channel)?;
+        let session = Self {
+            port,
+            verbs,
+            cm,
+            context,
+            cm_channel,
+            cm_events: VecDeque::new(),
+            pds: Table::new("PD"),
+            mrs: Table::new("MR"),
+            mws: Table::new("MW"),
+            cqs: Table::new("CQ"),
+            srqs: Table::new("SRQ"),
+            qps: Table::new("QP"),
+            ahs: Table::new("AH"),
+            ids: Table::new("CM id"),
+            agents: Table::new("MAD agent"),
+        };
+        session.unblock_cm_channel()?;
+        Ok(session)
+    }
+
+    fn context(&self) -> &sys::ibv_context {
+        // SAFETY: librdmacm keeps the context open while its list of devices is not freed.
+        unsafe { &*self.context }
+    }
+}
+
+/// librdmacm's own context for the device: only objects made in it can serve a CM id.
+fn context_of(verbs: &sys::Verbs, cm: &sys::Cm, device: &str) -> Result<*mut sys::ibv_context> {
+    let mut count = 0;
+    // SAFETY: the call returns null or `count` open contexts, each with a named device.
+    let found = unsafe {
+        let list = (cm.rdma_get_devices)(&mut count);
+        let contexts = match list.is_null() {
+            true => &[],
+            false => std::slice::from_raw_parts(list, count as usize),
+        };
+        contexts.iter().copied().find(|&context| {
+            let name = CStr::from_ptr((verbs.ibv_get_device_name)((*context).device));
+            name.to_bytes() == device.as_bytes()
+        })
+    };
+    found.ok_or_else(|| {
+        Error::other(format!(
+            "librdmacm cannot open {device}; load rdma_ucm and install ibverbs-providers"
+        ))
+    })
+}
+
+/// Waits until `fd`, which the caller keeps open, can be read. Returns whether it can.
+fn readable(fd: c_int, timeout: Duration) -> Result<bool> {
+    // SAFETY: the descriptor is open for the length of this call.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
+    let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);
+    loop {
+        match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], timeout) {
+            Err(Errno::EINTR) => {}
+            ready => return Ok(ready.map_err(|errno| Error::call("poll", errno))? > 0),
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! MAD agents on QP 1, and the messages they exchange.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A registered umad agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MadAgent(pub(crate) usize);
+
+/// What an agent registers for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MadRegistration {
+    /// The management class.
+    pub class: u8,
+    /// Its version.
+    pub class_version: u8,
+    /// The vendor, for classes 0x30 to 0x4f.
+    pub oui: u32,
+    /// The methods of the requests it takes. Responses to its own requests need none.
+    pub methods: Vec<u8>,
+    /// Whether the kernel segments and reassembles its messages.
+    pub rmpp: bool,
+}
+
+/// A message to send.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MadSend {
+    /// Whose QP 1 it goes to.
+    pub to: IpAddr,
+    /// From the common MAD header on. With the RMPP header's active flag set it may be of any
+    /// length. The kernel replaces the upper half of a request's transaction id.
+    pub bytes: Vec<u8>,
+    /// How long to wait for the response; zero expects none.
+    pub timeout: Duration,
+    /// How often to send it again.
+    pub retries: u32,
+}
+
+/// A message that arrived, or one of our own that failed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MadReceived {
+    /// 0, or `ETIMEDOUT` with the header of the request that got no answer.
+    pub status: u32,
+    /// The other side.
+    pub from: IpAddr,
+    /// From the common MAD header on; an RMPP transfer is whole, with one set of headers.
+    pub bytes: Vec<u8>,
+}

@@ -1,0 +1,176 @@
+//! Handles of verbs objects, and the events that name them. No handle is ever reused.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Remote, Sge, c_enum};
+
+/// A protection domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pd(pub(crate) usize);
+
+/// A completion queue, with a completion channel of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cq(pub(crate) usize);
+
+/// A shared receive queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Srq(pub(crate) usize);
+
+/// An address handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ah(pub(crate) usize);
+
+/// A queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Qp {
+    pub(crate) handle: usize,
+    /// Its number on the wire.
+    pub qpn: u32,
+}
+
+/// A memory region, and the page-aligned memory under it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mr {
+    pub(crate) handle: usize,
+    /// The address of its first byte.
+    pub addr: u64,
+    /// Its size in bytes.
+    pub length: usize,
+    /// The key for local access.
+    pub lkey: u32,
+    /// The key for remote access.
+    pub rkey: u32,
+}
+
+impl Mr {
+    /// A scatter entry. It is not checked, so that a test can make a bad one.
+    pub fn sge(&self, offset: u64, length: u32) -> Sge {
+        Sge {
+            addr: self.addr.wrapping_add(offset),
+            length,
+            lkey: self.lkey,
+        }
+    }
+
+    /// How another QP names the byte at `offset`.
+    pub fn remote(&self, offset: u64) -> Remote {
+        Remote {
+            addr: self.addr.wrapping_add(offset),
+            rkey: self.rkey,
+        }
+    }
+}
+
+/// A memory window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mw {
+    pub(crate) handle: usize,
+    /// The key it was allocated with. Each bind changes the low byte.
+    pub rkey: u32,
+}
+
+/// How a memory window is bound.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum MwType {
+    /// By `bind_mw`.
+    One = 1,
+    /// By a work request.
+    Two = 2,
+}
+
+/// What a memory window is bound to.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct MwBind {
+    /// The region, which needs [`Access::MW_BIND`].
+    pub mr: Mr,
+    /// Where in the region the window starts.
+    pub offset: u64,
+    /// The window's size.
+    pub length: u64,
+    /// What the window allows.
+    pub access: Access,
+}
+
+/// `ibv_access_flags`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access(u32);
+
+bitflags::bitflags! {
+    impl Access: u32 {
+        /// Receives, READ responses and atomic results may land here.
+        const LOCAL_WRITE = 1;
+        /// RDMA WRITE and ATOMIC WRITE.
+        const REMOTE_WRITE = 1 << 1;
+        /// RDMA READ.
+        const REMOTE_READ = 1 << 2;
+        /// Compare-swap and fetch-add.
+        const REMOTE_ATOMIC = 1 << 3;
+        /// Windows may be bound to the region.
+        const MW_BIND = 1 << 4;
+        /// Remote addresses count from the start of the window.
+        const ZERO_BASED = 1 << 5;
+        /// FLUSH for global visibility. Linux 6.2 and later.
+        const FLUSH_GLOBAL = 1 << 8;
+        /// FLUSH for persistence. rxe grants it only on persistent memory.
+        const FLUSH_PERSISTENT = 1 << 9;
+    }
+}
+
+impl Access {
+    /// Local write, and remote write, read and atomics: what every kernel knows.
+    pub const READ_WRITE_ATOMIC: Self = Self(0xf);
+}
+
+/// `ibv_srq_attr`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SrqAttr {
+    /// How many receives it holds.
+    pub max_wr: u32,
+    /// Scatter entries in each.
+    pub max_sge: u32,
+    /// The level below which it raises an event; 0 is disarmed.
+    pub srq_limit: u32,
+}
+
+c_enum! {
+    /// `ibv_event_type`.
+    AsyncEventType, "IBV_EVENT_" {
+        CqErr = 0,
+        QpFatal = 1,
+        QpReqErr = 2,
+        QpAccessErr = 3,
+        CommEst = 4,
+        SqDrained = 5,
+        PathMig = 6,
+        PathMigErr = 7,
+        DeviceFatal = 8,
+        PortActive = 9,
+        PortErr = 10,
+        SrqErr = 14,
+        SrqLimitReached = 15,
+        QpLastWqeReached = 16,
+        GidChange = 18,
+    }
+}
+
+/// What an asynchronous event is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Element {
+    /// A completion queue.
+    Cq(Cq),
+    /// A queue pair.
+    Qp(Qp),
+    /// A shared receive queue.
+    Srq(Srq),
+    /// The port or the whole device.
+    Device,
+}
+
+/// An asynchronous event, already acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AsyncEvent {
+    /// What happened.
+    pub kind: AsyncEventType,
+    /// What it happened to.
+    pub element: Element,
+}

@@ -1,0 +1,192 @@
+//! Work requests and their completions. Immediate data is in host order.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Ah, Mw, MwBind, c_enum};
+
+/// `ibv_sge`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(C)]
+pub struct Sge {
+    /// The first byte.
+    pub addr: u64,
+    /// How many bytes.
+    pub length: u32,
+    /// The region's local key.
+    pub lkey: u32,
+}
+
+/// A place in the other side's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    /// Its virtual address.
+    pub addr: u64,
+    /// The key of its region or window.
+    pub rkey: u32,
+}
+
+/// `ibv_send_flags`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SendFlags(u32);
+
+bitflags::bitflags! {
+    impl SendFlags: u32 {
+        /// Waits for earlier READs and atomics.
+        const FENCE = 1;
+        /// Completes even when it succeeds.
+        const SIGNALED = 1 << 1;
+        /// Wakes a receiver that waits for solicited events.
+        const SOLICITED = 1 << 2;
+        /// Copies the data when it is posted.
+        const INLINE = 1 << 3;
+    }
+}
+
+/// What a send request does.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are libibverbs'")]
+pub enum SendOp {
+    /// SEND on a connected QP.
+    Send { imm: Option<u32> },
+    /// SEND with invalidate.
+    SendWithInv { rkey: u32 },
+    /// SEND on a UD QP.
+    SendTo {
+        ah: Ah,
+        qpn: u32,
+        qkey: u32,
+        imm: Option<u32>,
+    },
+    /// RDMA WRITE.
+    Write { remote: Remote, imm: Option<u32> },
+    /// RDMA READ.
+    Read { remote: Remote },
+    /// Compare and swap.
+    CompareSwap {
+        remote: Remote,
+        compare: u64,
+        swap: u64,
+    },
+    /// Fetch and add.
+    FetchAdd { remote: Remote, add: u64 },
+    /// ATOMIC WRITE, with no scatter list. Only on rxe, from Linux 6.2.
+    AtomicWrite { remote: Remote, value: [u8; 8] },
+    /// FLUSH, with no scatter list. Only on rxe, from Linux 6.2.
+    Flush {
+        remote: Remote,
+        length: u32,
+        /// The FETH's placement type: 1 is global visibility, 2 persistence.
+        placement: u8,
+        /// Whether it covers the whole region, not only the range.
+        whole_region: bool,
+    },
+    /// Invalidates a local key.
+    LocalInv { rkey: u32 },
+    /// Binds a type 2 window, whose key becomes `rkey`.
+    BindMw { mw: Mw, rkey: u32, bind: MwBind },
+}
+
+/// `ibv_send_wr`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SendWr {
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// What to do.
+    pub op: SendOp,
+    /// The local memory.
+    pub sg_list: Vec<Sge>,
+    /// How to do it.
+    pub flags: SendFlags,
+}
+
+impl SendWr {
+    /// A signalled request.
+    pub fn new(wr_id: u64, op: SendOp, sg_list: &[Sge]) -> Self {
+        Self {
+            wr_id,
+            op,
+            sg_list: sg_list.to_vec(),
+            flags: SendFlags::SIGNALED,
+        }
+    }
+
+    /// The same request with exactly these flags.
+    pub fn with_flags(self, flags: SendFlags) -> Self {
+        Self { flags, ..self }
+    }
+}
+
+/// `ibv_recv_wr`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecvWr {
+    /// Comes back in the completion.
+    pub wr_id: u64,
+    /// Where the message goes. On UD, the first 40 bytes take the GRH.
+    pub sg_list: Vec<Sge>,
+}
+
+impl RecvWr {
+    /// A request for one message.
+    pub fn new(wr_id: u64, sg_list: &[Sge]) -> Self {
+        Self {
+            wr_id,
+            sg_list: sg_list.to_vec(),
+        }
+    }
+}
+
+c_enum! {
+    /// `ibv_wc_status`.
+    WcStatus, "IBV_WC_" {
+        Success = 0,
+        LocLenErr = 1,
+        LocQpOpErr = 2,
+        LocProtErr = 4,
+        WrFlushErr = 5,
+        MwBindErr = 6,
+        BadRespErr = 7,
+        LocAccessErr = 8,
+        RemInvReqErr = 9,
+        RemAccessErr = 10,
+        RemOpErr = 11,
+        RetryExcErr = 12,
+        RnrRetryExcErr = 13,
+        RemAbortErr = 16,
+        FatalErr = 19,
+        RespTimeoutErr = 20,
+        GeneralErr = 21,
+    }
+}
+
+c_enum! {
+    /// `ibv_wc_opcode`.
+    WcOpcode, "IBV_WC_" {
+        Send = 0,
+        RdmaWrite = 1,
+        RdmaRead = 2,
+        CompSwap = 3,
+        FetchAdd = 4,
+        BindMw = 5,
+        LocalInv = 6,
+        Flush = 8,
+        AtomicWrite = 9,
+        Recv = 128,
+        RecvRdmaWithImm = 129,
+    }
+}
+
+/// `ibv_wc`. After a failure only `wr_id`, `status` and `qp_num` mean anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the fields are libibverbs'")]
+pub struct Wc {
+    pub wr_id: u64,
+    pub status: WcStatus,
+    pub opcode: WcOpcode,
+    pub byte_len: u32,
+    pub imm: Option<u32>,
+    pub invalidated_rkey: Option<u32>,
+    pub qp_num: u32,
+    pub src_qp: u32,
+    /// Whether the buffer starts with a GRH.
+    pub grh: bool,
+}

@@ -1,0 +1,149 @@
+//! Posts work requests.
+//!
+//! A request may be wrong in any way that the device can judge. It is refused here only where the
+//! provider, which runs in this process, would follow a bad pointer.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use super::error::done;
+use super::{
+    Error, Qp, QpType, RecvWr, Remote, Result, SendFlags, SendOp, SendWr, Session, Sge, Srq, sys,
+};
+
+impl Session {
+    pub(crate) fn post_sends(&mut self, qp: Qp, requests: Vec<SendWr>) -> Result<()> {
+        requests
+            .iter()
+            .try_for_each(|request| self.post_send(qp, request))
+    }
+
+    pub(crate) fn post_send(&mut self, qp: Qp, request: &SendWr) -> Result<()> {
+        let qp = self.qps.get(qp.handle)?;
+        if (qp.qp_type == QpType::Ud) != matches!(request.op, SendOp::SendTo { .. }) {
+            return Err(Error::other(
+                "SendTo is for UD QPs, and they take nothing else",
+            ));
+        }
+        let inline = request.flags.contains(SendFlags::INLINE);
+        if inline && !request.sg_list.iter().all(|sge| self.is_mapped(sge)) {
+            return Err(Error::other("inline data must lie in a region"));
+        }
+        let Some(mut wr) = self.send_wr(request)? else {
+            return self.post_to_ring(qp, request);
+        };
+        // SAFETY: all that the request points to is in a table, or was checked above.
+        let status =
+            unsafe { (self.context().ops.post_send)(qp.raw, &mut wr, &mut ptr::null_mut()) };
+        done("ibv_post_send", status)
+    }
+
+    /// `None` for an operation that `ibv_post_send` does not know.
+    fn send_wr(&self, request: &SendWr) -> Result<Option<sys::ibv_send_wr>> {
+        let mut wr = sys::ibv_send_wr {
+            wr_id: request.wr_id,
+            sg_list: request.sg_list.as_ptr(),
+            num_sge: count(&request.sg_list),
+            send_flags: request.flags.bits(),
+            ..Default::default()
+        };
+        (wr.opcode, wr.imm_data) = match request.op {
+            SendOp::Send { imm } => send(imm),
+            SendOp::SendWithInv { rkey } => (sys::IBV_WR_SEND_WITH_INV, rkey),
+            SendOp::SendTo { ah, qpn, qkey, imm } => {
+                wr.wr.ud = sys::wr_ud {
+                    ah: *self.ahs.get(ah.0)?,
+                    remote_qpn: qpn,
+                    remote_qkey: qkey,
+                };
+                send(imm)
+            }
+            SendOp::Write { remote, imm } => {
+                wr.wr.rdma = rdma(remote);
+                imm.map_or((sys::IBV_WR_RDMA_WRITE, 0), |imm| {
+                    (sys::IBV_WR_RDMA_WRITE_WITH_IMM, imm.to_be())
+                })
+            }
+            SendOp::Read { remote } => {
+                wr.wr.rdma = rdma(remote);
+                (sys::IBV_WR_RDMA_READ, 0)
+            }
+            SendOp::CompareSwap {
+                remote,
+                compare,
+                swap,
+            } => {
+                wr.wr.atomic = atomic(remote, compare, swap);
+                (sys::IBV_WR_ATOMIC_CMP_AND_SWP, 0)
+            }
+            SendOp::FetchAdd { remote, add } => {
+                wr.wr.atomic = atomic(remote, add, 0);
+                (sys::IBV_WR_ATOMIC_FETCH_AND_ADD, 0)
+            }
+            SendOp::LocalInv { rkey } => (sys::IBV_WR_LOCAL_INV, rkey),
+            SendOp::BindMw { mw, rkey, bind } => {
+                wr.bind_mw = sys::wr_bind_mw {
+                    mw: *self.mws.get(mw.handle)?,
+                    rkey,
+                    bind_info: self.bind_info(bind)?,
+                };
+                (sys::IBV_WR_BIND_MW, 0)
+            }
+            SendOp::AtomicWrite { .. } | SendOp::Flush { .. } => return Ok(None),
+        };
+        Ok(Some(wr))
+    }
+
+    pub(crate) fn post_recvs(&mut self, qp: Qp, requests: Vec<RecvWr>) -> Result<()> {
+        let (qp, post) = (self.qps.get(qp.handle)?.raw, self.context().ops.post_recv);
+        requests.iter().try_for_each(|request| {
+            // SAFETY: the QP is in its table, and the scatter list outlives the call.
+            let status = unsafe { post(qp, &mut recv_wr(request), &mut ptr::null_mut()) };
+            done("ibv_post_recv", status)
+        })
+    }
+
+    pub(crate) fn post_srq_recvs(&mut self, srq: Srq, requests: Vec<RecvWr>) -> Result<()> {
+        let (srq, post) = (*self.srqs.get(srq.0)?, self.context().ops.post_srq_recv);
+        requests.iter().try_for_each(|request| {
+            // SAFETY: the SRQ is in its table, and the scatter list outlives the call.
+            let status = unsafe { post(srq, &mut recv_wr(request), &mut ptr::null_mut()) };
+            done("ibv_post_srq_recv", status)
+        })
+    }
+}
+
+fn send(imm: Option<u32>) -> (u32, u32) {
+    imm.map_or((sys::IBV_WR_SEND, 0), |imm| {
+        (sys::IBV_WR_SEND_WITH_IMM, imm.to_be())
+    })
+}
+
+fn rdma(remote: Remote) -> sys::wr_rdma {
+    sys::wr_rdma {
+        remote_addr: remote.addr,
+        rkey: remote.rkey,
+    }
+}
+
+fn atomic(remote: Remote, compare_add: u64, swap: u64) -> sys::wr_atomic {
+    sys::wr_atomic {
+        remote_addr: remote.addr,
+        compare_add,
+        swap,
+        rkey: remote.rkey,
+    }
+}
+
+fn recv_wr(request: &RecvWr) -> sys::ibv_recv_wr {
+    sys::ibv_recv_wr {
+        wr_id: request.wr_id,
+        next: ptr::null_mut(),
+        sg_list: request.sg_list.as_ptr(),
+        num_sge: count(&request.sg_list),
+    }
+}
+
+fn count(sg_list: &[Sge]) -> c_int {
+    c_int::try_from(sg_list.len()).unwrap_or(c_int::MAX)
+}
