@@ -1,0 +1,132 @@
+//! Work completions. Discriminants are libibverbs' numbers.
+
+use std::fmt;
+
+use rockfall_wire::{Qpn, Rkey};
+
+/// How a work request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WcStatus {
+    /// It was done.
+    Success = 0,
+    /// A receive's buffer was too short or not writable, or a local invalidation failed.
+    LocalQpOperation = 2,
+    /// A scatter or gather entry is outside its region, or has a wrong key.
+    LocalProtection = 4,
+    /// The QP entered the error state before the request was done.
+    Flushed = 5,
+    /// A memory window could not be bound.
+    MwBind = 6,
+    /// The peer's response does not fit the request.
+    BadResponse = 7,
+    /// The responder found the request malformed or not enabled on its QP.
+    RemoteInvalidRequest = 9,
+    /// The responder refused the key, the range or the kind of access.
+    RemoteAccess = 10,
+    /// The responder could not carry out a valid request.
+    RemoteOperation = 11,
+    /// No acknowledgement came, retries included.
+    RetryExceeded = 12,
+    /// The responder had no receive posted, retries included.
+    RnrRetryExceeded = 13,
+}
+
+impl WcStatus {
+    /// The value of `enum ibv_wc_status`.
+    pub fn code(self) -> u8 {
+        self as u8
+    }
+}
+
+impl fmt::Display for WcStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Success => "success",
+            Self::LocalQpOperation => "local QP operation error",
+            Self::LocalProtection => "local protection error",
+            Self::Flushed => "work request flushed",
+            Self::MwBind => "memory window bind error",
+            Self::BadResponse => "bad response",
+            Self::RemoteInvalidRequest => "remote invalid request",
+            Self::RemoteAccess => "remote access error",
+            Self::RemoteOperation => "remote operation error",
+            Self::RetryExceeded => "transport retries exceeded",
+            Self::RnrRetryExceeded => "RNR retries exceeded",
+        })
+    }
+}
+
+/// What a completed work request was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WcOpcode {
+    /// A SEND of any kind.
+    Send = 0,
+    /// An RDMA WRITE, with or without immediate data.
+    RdmaWrite = 1,
+    /// An RDMA READ.
+    RdmaRead = 2,
+    /// A compare and swap.
+    CompareSwap = 3,
+    /// A fetch and add.
+    FetchAdd = 4,
+    /// The binding of a memory window.
+    BindMw = 5,
+    /// A local invalidation.
+    LocalInvalidate = 6,
+    /// A FLUSH.
+    Flush = 8,
+    /// An ATOMIC WRITE.
+    AtomicWrite = 9,
+    /// A receive that a SEND consumed, or that failed.
+    Recv = 128,
+    /// A receive that an RDMA WRITE with immediate data consumed.
+    RecvRdmaWithImm = 129,
+}
+
+/// One entry of a completion queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Wc {
+    /// The caller's tag from the work request.
+    pub wr_id: u64,
+    /// How it ended.
+    pub status: WcStatus,
+    /// What it was. Unlike libibverbs', this is valid after a failure too.
+    pub opcode: WcOpcode,
+    /// The QP that did the work.
+    pub qpn: Qpn,
+    /// The message's length, or 0 after a failure. A UD receive counts its GRH.
+    pub byte_len: u32,
+    /// The immediate data received.
+    pub imm: Option<u32>,
+    /// The key that the received SEND invalidated.
+    pub invalidated: Option<Rkey>,
+    /// The sender of a received datagram.
+    pub src_qp: Option<Qpn>,
+}
+
+impl Wc {
+    pub(crate) fn new(qpn: Qpn, wr_id: u64, opcode: WcOpcode, status: WcStatus) -> Self {
+        Self {
+            wr_id,
+            status,
+            opcode,
+            qpn,
+            byte_len: 0,
+            imm: None,
+            invalidated: None,
+            src_qp: None,
+        }
+    }
+}
+
+/// Which completion an armed CQ reports. Arming again can widen this, and never narrows it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Notify {
+    /// The next solicited receive, or failure.
+    Solicited,
+    /// The next completion of any kind.
+    Next,
+}

@@ -1,0 +1,172 @@
+//! From a key to the memory that it opens.
+//!
+//! A key is a 24-bit index and an 8-bit tag. Regions have the lower half of the indices and windows
+//! the upper. Keys are looked up for every packet, so revoking one takes effect at once.
+
+use std::ops::Range;
+
+use rockfall_wire::{Lkey, Qpn, Rkey};
+use rustc_hash::FxHashMap;
+
+use super::region::Region;
+use super::window::Window;
+use super::{Access, MemoryFault, Pd};
+use crate::table::{Table, Users};
+use crate::{Limits, Object, Remote, Sge};
+
+const FIRST_WINDOW: u32 = 1 << 23;
+const LAST_WINDOW: u32 = (1 << 24) - 1;
+
+pub(crate) fn join(index: u32, tag: u8) -> u32 {
+    index << 8 | u32::from(tag)
+}
+
+pub(crate) fn index(key: u32) -> u32 {
+    key >> 8
+}
+
+/// The key, the range or the kind of access is wrong, or the memory is gone.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Denied;
+
+impl From<MemoryFault> for Denied {
+    fn from(_: MemoryFault) -> Self {
+        Self
+    }
+}
+
+pub(super) fn allow(allowed: bool) -> Result<(), Denied> {
+    allowed.then_some(()).ok_or(Denied)
+}
+
+/// The QP on whose behalf a key is used.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Accessor {
+    pub(crate) qpn: Qpn,
+    pub(crate) pd: Pd,
+}
+
+pub(crate) struct Keys {
+    pub(crate) regions: Table<Region>,
+    pub(crate) windows: Table<Window>,
+    /// The type 2 windows bound through each QP that has any.
+    pub(super) bound: FxHashMap<Qpn, Users>,
+}
+
+impl Keys {
+    pub(crate) fn new(limits: &Limits) -> Self {
+        Self {
+            regions: Table::new(Object::Mr, 1..=FIRST_WINDOW - 1, limits.max_mr),
+            windows: Table::new(Object::Mw, FIRST_WINDOW..=LAST_WINDOW, limits.max_mw),
+            bound: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.regions.clear();
+        self.windows.clear();
+        self.bound.clear();
+    }
+
+    /// The region that `length` bytes at `remote` lie in, and their address in it.
+    pub(crate) fn open(
+        &mut self,
+        by: Accessor,
+        remote: Remote,
+        length: u32,
+        access: Access,
+    ) -> Result<(&mut Region, u64), Denied> {
+        let Remote { addr, rkey } = remote;
+        if index(rkey.0) >= FIRST_WINDOW {
+            let binding = self.window(rkey)?.binding(by, access)?;
+            let addr = binding.translate(addr, length.into())?;
+            let region = self.regions.get_mut(binding.region).map_err(|_| Denied)?;
+            return Ok((region, addr));
+        }
+        let region = self.local(by.pd, Lkey(rkey.0), access)?;
+        region.extent.offset_of(addr, length.into()).ok_or(Denied)?;
+        Ok((region, addr))
+    }
+
+    /// Checks a key and a kind of access, with no range.
+    pub(crate) fn permits(
+        &mut self,
+        by: Accessor,
+        rkey: Rkey,
+        access: Access,
+    ) -> Result<(), Denied> {
+        if index(rkey.0) >= FIRST_WINDOW {
+            self.window(rkey)?.binding(by, access).map(drop)
+        } else {
+            self.local(by.pd, Lkey(rkey.0), access).map(drop)
+        }
+    }
+
+    /// Fills `into` from a gather list, starting `offset` bytes in.
+    pub(crate) fn gather<'a>(
+        &mut self,
+        pd: Pd,
+        sges: impl IntoIterator<Item = &'a Sge>,
+        offset: u32,
+        into: &mut [u8],
+    ) -> Result<(), Denied> {
+        for_each_piece(sges, offset, into.len(), |lkey, addr, piece| {
+            let region = self.local(pd, lkey, Access::empty())?;
+            Ok(region.read(addr, &mut into[piece])?)
+        })
+    }
+
+    /// Stores `from` in a scatter list, starting `offset` bytes in.
+    pub(crate) fn scatter<'a>(
+        &mut self,
+        pd: Pd,
+        sges: impl IntoIterator<Item = &'a Sge>,
+        offset: u32,
+        from: &[u8],
+    ) -> Result<(), Denied> {
+        for_each_piece(sges, offset, from.len(), |lkey, addr, piece| {
+            let region = self.local(pd, lkey, Access::LOCAL_WRITE)?;
+            Ok(region.write(addr, &from[piece])?)
+        })
+    }
+
+    pub(super) fn local(
+        &mut self,
+        pd: Pd,
+        lkey: Lkey,
+        access: Access,
+    ) -> Result<&mut Region, Denied> {
+        let region = self.regions.get_mut(index(lkey.0)).map_err(|_| Denied)?;
+        allow(region.key == lkey.0 && region.pd == pd && region.access.contains(access))?;
+        Ok(region)
+    }
+
+    pub(super) fn window(&self, rkey: Rkey) -> Result<&Window, Denied> {
+        let window = self.windows.get(index(rkey.0)).map_err(|_| Denied)?;
+        allow(window.rkey == rkey)?;
+        Ok(window)
+    }
+}
+
+/// Cuts `len` bytes, from `offset` in the list, at the list's boundaries.
+fn for_each_piece<'a>(
+    sges: impl IntoIterator<Item = &'a Sge>,
+    mut offset: u32,
+    len: usize,
+    mut visit: impl FnMut(Lkey, u64, Range<usize>) -> Result<(), Denied>,
+) -> Result<(), Denied> {
+    let mut sges = sges.into_iter();
+    let mut done = 0;
+    while done < len {
+        let sge = sges.next().ok_or(Denied)?;
+        if offset >= sge.length {
+            offset -= sge.length;
+            continue;
+        }
+        let end = len.min(done + (sge.length - offset) as usize);
+        let addr = sge.addr.checked_add(offset.into()).ok_or(Denied)?;
+        visit(sge.lkey, addr, done..end)?;
+        (done, offset) = (end, 0);
+    }
+    Ok(())
+}

@@ -1,0 +1,51 @@
+//! Small packets that wait for the link apart from any QP: CNPs, and the acknowledgements that a
+//! QP owed when it was reset or destroyed.
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+
+use rockfall_wire::{Headers, PacketSink, Path};
+
+/// Beyond this many, more are lost, as they might be on the link.
+const CAPACITY: usize = 4096;
+
+pub(crate) struct Notice {
+    pub(crate) path: Path,
+    pub(crate) source_port: u16,
+    pub(crate) headers: Headers,
+    /// The payload is this many zero bytes.
+    pub(crate) zeros: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Outbox(VecDeque<Notice>);
+
+impl Outbox {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Returns whether there was room.
+    pub(crate) fn push(&mut self, notice: Notice) -> bool {
+        let has_room = self.0.len() < CAPACITY;
+        if has_room {
+            self.0.push_back(notice);
+        }
+        has_room
+    }
+
+    /// Returns how many packets it sent.
+    pub(crate) fn transmit(&mut self, sink: &mut impl PacketSink) -> u64 {
+        let mut sent = 0;
+        while sink.has_room()
+            && let Some(it) = self.0.pop_front()
+        {
+            let Ok(()) = sink.send(&it.path, it.source_port, &it.headers, it.zeros, |payload| {
+                payload.fill(0);
+                Ok::<_, Infallible>(())
+            });
+            sent += 1;
+        }
+        sent
+    }
+}

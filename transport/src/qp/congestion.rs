@@ -1,0 +1,113 @@
+//! Congestion control: a CNP for a marked packet, and a slower sender for a CNP.
+//!
+//! The reaction is simpler than DCQCN's, so that a test can predict it. Each CNP halves the rate,
+//! from a nominal 10 Gb/s down to about 10 Mb/s, and each quiet 5 ms doubles it again.
+
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_wire::{Ecn, Headers, Packet, Path};
+
+use super::settings::Settings;
+use crate::outbox::Notice;
+use crate::resources::Resources;
+
+/// The least time between two CNPs from one QP, and between two cuts of one QP's rate.
+const CNP_INTERVAL: Duration = Duration::from_micros(50);
+
+/// DSCP 48, which is where NICs put CNPs so that they pass the queue that they report.
+const CNP_TRAFFIC_CLASS: u8 = Ecn::Ect0.within(48 << 2);
+
+const NOMINAL_BITS_PER_NANOSECOND: u64 = 10;
+const MOST_HALVINGS: u32 = 10;
+const RECOVERY: Duration = Duration::from_millis(5);
+
+/// How late a timer may be without the sender losing rate by it.
+const SLACK: Duration = Duration::from_micros(100);
+
+/// The notification point.
+#[derive(Default)]
+pub(super) struct Notifier {
+    quiet_until: Instant,
+}
+
+impl Notifier {
+    /// Answers a packet that is marked Congestion Experienced.
+    pub(super) fn notify(
+        &mut self,
+        now: Instant,
+        marked: &Packet<'_>,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) {
+        shared.counters.np_ecn_marked_roce_packets += 1;
+        let sender = marked.headers.deth.map(|deth| deth.src_qp);
+        let Some(sender) = sender.or(qp.attr.dest_qpn) else {
+            return;
+        };
+        if now < self.quiet_until || marked.envelope.destination.is_multicast() {
+            return;
+        }
+        self.quiet_until = now + CNP_INTERVAL;
+        let queued = shared.outbox.push(Notice {
+            path: Path {
+                traffic_class: CNP_TRAFFIC_CLASS,
+                ..marked.envelope.return_path()
+            },
+            source_port: 0,
+            headers: Headers::cnp(sender),
+            zeros: Headers::CNP_PAYLOAD_LEN,
+        });
+        shared.counters.np_cnp_sent += u64::from(queued);
+    }
+}
+
+/// The reaction point. It spaces requests and READ responses, and costs nothing at the full rate.
+#[derive(Default)]
+pub(super) struct Pacer {
+    /// How many times the rate stood halved after the last cut, and when that was.
+    cut: Option<(u32, Instant)>,
+    /// When all that has been sent would have left at the reduced rate.
+    clear_at: Instant,
+    holding: bool,
+}
+
+impl Pacer {
+    pub(super) fn slow_down(&mut self, now: Instant) {
+        if self.cut.is_none_or(|(_, at)| now - at >= CNP_INTERVAL) {
+            self.cut = Some(((self.halvings(now) + 1).min(MOST_HALVINGS), now));
+            self.clear_at = self.clear_at.max(now);
+        }
+    }
+
+    /// Accounts for a packet with that much payload.
+    pub(super) fn charge(&mut self, now: Instant, bytes: u32) {
+        let halvings = self.halvings(now);
+        if halvings == 0 || bytes == 0 {
+            return;
+        }
+        let nanos = ((u64::from(bytes) * 8) << halvings) / NOMINAL_BITS_PER_NANOSECOND;
+        let idle = (now - self.clear_at).saturating_sub(SLACK);
+        self.clear_at += idle + Duration::from_nanos(nanos);
+        self.holding = self.clear_at > now;
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        self.holding &= self.clear_at > now;
+    }
+
+    pub(super) fn is_holding(&self) -> bool {
+        self.holding
+    }
+
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.holding.then_some(self.clear_at)
+    }
+
+    fn halvings(&self, now: Instant) -> u32 {
+        self.cut.map_or(0, |(halvings, at)| {
+            let recovered = (now - at).as_nanos() / RECOVERY.as_nanos();
+            halvings.saturating_sub(recovered.try_into().unwrap_or(u32::MAX))
+        })
+    }
+}

@@ -1,0 +1,230 @@
+//! A queue pair: what may reach it, which of its halves gets it, and whose turn it is to send.
+//!
+//! The requester and the responder know nothing of each other, or of the QP's state machine. Either
+//! reports a fatal error as [`Broken`], and the QP then flushes both.
+
+pub(crate) mod attr;
+mod congestion;
+mod post;
+mod requester;
+mod responder;
+pub(crate) mod seq;
+mod settings;
+mod state;
+mod transition;
+
+use std::collections::VecDeque;
+
+use rockfall_clock::{Instant, TimerId, earliest};
+use rockfall_wire::{Ecn, Packet, PacketSink, Qpn, Service};
+
+use self::congestion::{Notifier, Pacer};
+use self::requester::Requester;
+use self::responder::Responder;
+use self::settings::Settings;
+use crate::resources::Resources;
+use crate::table::Users;
+use crate::{Config, DropReason, Event, QpInit, QpState};
+
+/// The most packets that each half of a QP sends before the next QP has its turn.
+const TURN: usize = 16;
+
+/// The QP cannot go on. The work request at fault, if there is one, has had its completion.
+#[derive(Clone, Copy, Debug)]
+struct Broken;
+
+/// Why a packet had less than its usual effect.
+#[derive(Clone, Copy, Debug)]
+enum Halt {
+    Dropped(DropReason),
+    Broken,
+}
+
+impl From<DropReason> for Halt {
+    fn from(reason: DropReason) -> Self {
+        Self::Dropped(reason)
+    }
+}
+
+impl From<Broken> for Halt {
+    fn from(_: Broken) -> Self {
+        Self::Broken
+    }
+}
+
+pub(crate) struct Qp {
+    settings: Settings,
+    requester: Requester,
+    responder: Responder,
+    pacer: Pacer,
+    notifier: Notifier,
+    pub(crate) groups: Users,
+    /// Its entry on the wheel, which is never later than its first deadline.
+    timer: Option<(TimerId, Instant)>,
+    /// Whether it is in the port's list of turns.
+    queued: bool,
+    established: bool,
+}
+
+impl Qp {
+    pub(crate) fn new(qpn: Qpn, init: QpInit, config: &Config) -> Self {
+        Self {
+            settings: Settings::new(qpn, init, config),
+            requester: Requester::default(),
+            responder: Responder::new(&init.cap),
+            pacer: Pacer::default(),
+            notifier: Notifier::default(),
+            groups: Users::default(),
+            timer: None,
+            queued: false,
+            established: false,
+        }
+    }
+
+    pub(crate) fn init(&self) -> &QpInit {
+        &self.settings.init
+    }
+
+    pub(crate) fn handle_packet(
+        &mut self,
+        now: Instant,
+        packet: &Packet<'_>,
+        shared: &mut Resources,
+    ) -> Result<(), DropReason> {
+        self.admit(packet)?;
+        shared.counters.rcvd_pkts += 1;
+        let opcode = packet.headers.bth.opcode;
+        if opcode.service() == Service::Cnp {
+            shared.counters.rp_cnp_handled += 1;
+            self.pacer.slow_down(now);
+            return Ok(());
+        }
+        if packet.envelope.ecn() == Ecn::Ce {
+            self.notifier.notify(now, packet, &self.settings, shared);
+        }
+        let outcome = if opcode.is_request() {
+            self.report_establishment(shared);
+            self.responder
+                .handle_request(packet, &self.settings, shared)
+        } else {
+            self.requester
+                .handle_response(now, packet, &self.settings, shared)
+        };
+        match outcome {
+            Ok(()) => {}
+            Err(Halt::Dropped(reason)) => return Err(reason),
+            Err(Halt::Broken) => self.fail(shared),
+        }
+        Ok(())
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant, shared: &mut Resources) {
+        self.timer = None;
+        self.pacer.handle_timeout(now);
+        if let Err(Broken) = self.requester.handle_timeout(now, &self.settings, shared) {
+            self.fail(shared);
+        }
+    }
+
+    /// Sends a few replies, and then a few requests.
+    pub(crate) fn take_turn(
+        &mut self,
+        now: Instant,
+        sink: &mut impl PacketSink,
+        shared: &mut Resources,
+    ) {
+        self.queued = false;
+        for _ in 0..TURN {
+            if !sink.has_room() || !self.can_reply() {
+                break;
+            }
+            match self.responder.transmit(sink, &self.settings, shared) {
+                Ok(bytes) => self.pacer.charge(now, bytes),
+                Err(Broken) => self.fail(shared),
+            }
+        }
+        for _ in 0..TURN {
+            if !sink.has_room() || !self.can_request() {
+                break;
+            }
+            match self.requester.transmit(now, sink, &self.settings, shared) {
+                Ok(bytes) => self.pacer.charge(now, bytes),
+                Err(Broken) => self.fail_sending(shared),
+            }
+        }
+    }
+
+    /// Asks for a turn and a timer if it needs them. Call it after anything that changes the QP.
+    pub(crate) fn schedule(&mut self, ready: &mut VecDeque<Qpn>, shared: &mut Resources) {
+        if !self.queued && (self.can_reply() || self.can_request()) {
+            self.queued = true;
+            ready.push_back(self.settings.qpn);
+        }
+        // A deadline that has moved later leaves the wheel alone, which is all that an ACK does.
+        if let Some(deadline) = earliest([self.requester.deadline(), self.pacer.deadline()])
+            && self.timer.is_none_or(|(_, armed)| deadline < armed)
+        {
+            self.cancel_timer(shared);
+            self.timer = Some((shared.timers.insert(deadline, self.settings.qpn), deadline));
+        }
+    }
+
+    pub(crate) fn outstanding(&self) -> Option<String> {
+        self.requester.outstanding(&self.settings)
+    }
+
+    fn can_reply(&self) -> bool {
+        self.responder.can_transmit(self.pacer.is_holding())
+    }
+
+    fn can_request(&self) -> bool {
+        !self.pacer.is_holding() && self.requester.can_transmit(&self.settings)
+    }
+
+    fn cancel_timer(&mut self, shared: &mut Resources) {
+        if let Some((id, _)) = self.timer.take() {
+            shared.timers.cancel(id);
+        }
+    }
+
+    fn admit(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
+        let Packet {
+            envelope, headers, ..
+        } = packet;
+        let (qp, opcode) = (&self.settings, headers.bth.opcode);
+        let in_state = match qp.state {
+            QpState::Reset | QpState::Init | QpState::Error => false,
+            QpState::Rtr => !opcode.is_response(),
+            QpState::Rts | QpState::Sqd | QpState::Sqe => true,
+        };
+        let addresses = (envelope.destination, envelope.source);
+        if ![qp.service(), Service::Cnp].contains(&opcode.service()) {
+            Err(DropReason::WrongService)
+        } else if !in_state {
+            Err(DropReason::WrongState)
+        } else if qp
+            .attr
+            .path
+            .is_some_and(|path| (path.local, path.remote) != addresses)
+        {
+            Err(DropReason::WrongAddress)
+        } else if !headers.bth.in_default_partition() {
+            Err(DropReason::BadPkey)
+        } else if headers
+            .deth
+            .is_some_and(|deth| Some(deth.qkey) != qp.attr.qkey)
+        {
+            Err(DropReason::BadQkey)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn report_establishment(&mut self, shared: &mut Resources) {
+        let qp = &self.settings;
+        if qp.state == QpState::Rtr && qp.service() != Service::Ud && !self.established {
+            self.established = true;
+            shared.events.push_back(Event::CommEstablished(qp.qpn));
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The sending half of a QP: from posted work to request packets.
+//!
+//! Every WQE gets its PSNs as it is posted, and a packet is a function of its WQE and its PSN. To
+//! retransmit is to set `next` back. Always `unacked <= next <= sent <= posted`, and
+//! `cursor <= begun`.
+
+mod completer;
+mod request;
+mod retry;
+
+use rockfall_clock::Instant;
+use rockfall_wire::{PacketSink, Psn, Service};
+
+use self::retry::{Retries, Wait};
+use super::Broken;
+use super::seq::{HALF_SPACE, Seq, packets};
+use super::settings::Settings;
+use crate::queue::send::{SendQueue, SendWqe};
+use crate::resources::Resources;
+use crate::{Operation, QpState, SendFlags, SendWr, WcStatus};
+
+/// How far requests may run ahead of acknowledgements, in PSNs. It is rxe's figure.
+const WINDOW: u64 = 128;
+
+#[derive(Default)]
+pub(super) struct Requester {
+    queue: SendQueue,
+    /// The oldest PSN that is not acknowledged.
+    unacked: Seq,
+    /// The PSN to send next.
+    next: Seq,
+    /// One past the highest PSN ever sent.
+    sent: Seq,
+    /// One past the last PSN of the last WQE.
+    posted: Seq,
+    /// One past the last PSN since the rewind that the responder is bound to answer.
+    asked: Seq,
+    /// The index of the WQE to work on next.
+    cursor: usize,
+    /// How many WQEs, from the oldest, have been worked on.
+    begun: usize,
+    /// How many of those count against the read depth.
+    reads: u8,
+    retries: Retries,
+    wait: Wait,
+    draining: bool,
+}
+
+/// Why the WQE at the cursor cannot go.
+#[derive(Clone, Copy)]
+enum Obstacle {
+    NoWork,
+    Failed,
+    Rnr,
+    Window,
+    Drain,
+    Fence,
+    ReadDepth,
+}
+
+impl Requester {
+    pub(super) fn start_at(&mut self, psn: Psn) {
+        self.restart(Seq::starting_at(psn));
+    }
+
+    pub(super) fn next_psn(&self) -> Psn {
+        self.sent.psn()
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.queue.wqes.len()
+    }
+
+    pub(super) fn post(&mut self, wr: &SendWr<'_>, length: u32, qp: &Settings) {
+        let first = self.posted;
+        self.posted += match qp.service() {
+            _ if wr.operation.is_local() => 0,
+            Service::Ud => 1,
+            _ => packets(length, qp.mtu()),
+        };
+        self.queue.push(wr, length, first, self.posted);
+    }
+
+    pub(super) fn can_transmit(&self, qp: &Settings) -> bool {
+        self.obstacle(qp).is_none()
+    }
+
+    /// Sends one packet or does one local operation, and returns the size of any payload. Call it
+    /// only while [`Requester::can_transmit`].
+    pub(super) fn transmit(
+        &mut self,
+        now: Instant,
+        sink: &mut impl PacketSink,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<u32, Broken> {
+        let wqe = self.queue.wqes[self.cursor];
+        if self.cursor == self.begun {
+            self.begun += 1;
+            self.reads += u8::from(wqe.operation.awaits_response());
+        }
+        let (keys, by) = (&mut shared.keys, qp.accessor());
+        let outcome = match wqe.operation {
+            Operation::BindMw(bind) => keys.bind(by, &bind).map(|()| 0).or(Err(WcStatus::MwBind)),
+            Operation::LocalInvalidate(rkey) => keys
+                .invalidate(by, rkey)
+                .map(|()| 0)
+                .or(Err(WcStatus::LocalQpOperation)),
+            _ => self.send_request(now, &wqe, sink, qp, shared),
+        };
+        self.queue.wqes[self.cursor].failure = outcome.err();
+        if !qp.is_reliable() {
+            self.unacked = self.next;
+        }
+        self.retire(qp, shared)?;
+        Ok(outcome.unwrap_or(0))
+    }
+
+    /// What the queue is waiting for, if it holds anything.
+    pub(super) fn outstanding(&self, qp: &Settings) -> Option<String> {
+        let oldest = self.queue.wqes.front()?.operation.name();
+        let psn = self.unacked.psn();
+        let awaited = match self.obstacle(qp) {
+            None => "its turn on the link".to_owned(),
+            Some(Obstacle::Rnr) => "the peer to post a receive".to_owned(),
+            Some(Obstacle::Drain) if self.begun == 0 => "the QP to leave SQD".to_owned(),
+            Some(Obstacle::ReadDepth) if self.begun == 0 => "a read depth above 0".to_owned(),
+            _ if qp.ack_timeout().is_none() => format!("an answer to PSN {psn}, with no timeout"),
+            _ => format!("an answer to PSN {psn}"),
+        };
+        Some(match self.len() - 1 {
+            0 => format!("one {oldest} waits for {awaited}"),
+            more => format!("one {oldest}, with {more} more behind it, waits for {awaited}"),
+        })
+    }
+
+    fn obstacle(&self, qp: &Settings) -> Option<Obstacle> {
+        let Some(wqe) = self.queue.wqes.get(self.cursor) else {
+            return Some(Obstacle::NoWork);
+        };
+        let is_read = wqe.operation.awaits_response();
+        let too_far = is_read && wqe.end - self.unacked > HALF_SPACE;
+        if wqe.failure.is_some() {
+            Some(Obstacle::Failed)
+        } else if matches!(self.wait, Wait::Rnr(_)) {
+            Some(Obstacle::Rnr)
+        } else if self.next - self.unacked >= WINDOW || too_far {
+            Some(Obstacle::Window)
+        } else if self.cursor < self.begun {
+            None
+        } else if qp.state != QpState::Rts {
+            Some(Obstacle::Drain)
+        } else if self.is_fenced(wqe) {
+            Some(Obstacle::Fence)
+        } else if is_read && self.reads >= qp.read_depth() {
+            Some(Obstacle::ReadDepth)
+        } else {
+            None
+        }
+    }
+
+    fn is_fenced(&self, wqe: &SendWqe) -> bool {
+        match wqe.operation {
+            Operation::LocalInvalidate(_) => self.begun > 0,
+            _ => wqe.flags.contains(SendFlags::FENCE) && self.reads > 0,
+        }
+    }
+
+    /// Moves the cursor past the WQEs that have nothing to send from `next` on.
+    fn advance_cursor(&mut self) {
+        let begun = self.queue.wqes.range(self.cursor..self.begun);
+        self.cursor += begun
+            .take_while(|wqe| wqe.end <= self.next && wqe.failure.is_none())
+            .count();
+    }
+
+    /// Starts afresh, with nothing queued.
+    fn restart(&mut self, seq: Seq) {
+        *self = Self {
+            unacked: seq,
+            next: seq,
+            sent: seq,
+            posted: seq,
+            asked: seq,
+            ..Self::default()
+        };
+    }
+}

@@ -1,0 +1,136 @@
+//! Going back: after a timeout, a gap or an RNR NAK, until the retries are spent.
+//!
+//! The timeout runs only while the responder owes an answer, so a sender that waits for the link or
+//! for its pacer never times out by that alone.
+
+use rockfall_clock::Instant;
+use rockfall_wire::RnrTimer;
+
+use super::Requester;
+use crate::WcStatus;
+use crate::qp::Broken;
+use crate::qp::settings::Settings;
+use crate::resources::Resources;
+
+const RNR_RETRY_FOR_EVER: u8 = 7;
+
+/// What has been spent since the last progress.
+#[derive(Default)]
+pub(super) struct Retries {
+    transport: u8,
+    rnr: u8,
+    /// A retransmission is under way. Further signs of the same gap come from the old round.
+    recovering: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) enum Wait {
+    #[default]
+    Nothing,
+    Answer(Instant),
+    Rnr(Instant),
+}
+
+impl Requester {
+    pub(in crate::qp) fn deadline(&self) -> Option<Instant> {
+        match self.wait {
+            Wait::Nothing => None,
+            Wait::Answer(deadline) | Wait::Rnr(deadline) => Some(deadline),
+        }
+    }
+
+    pub(in crate::qp) fn handle_timeout(
+        &mut self,
+        now: Instant,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Broken> {
+        match self.wait {
+            Wait::Answer(deadline) if deadline <= now => return self.retry(qp, shared),
+            Wait::Rnr(deadline) if deadline <= now => self.wait = Wait::Nothing,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Notes that the packet just sent must be answered.
+    pub(super) fn expect_answer(&mut self, now: Instant, qp: &Settings) {
+        self.asked = self.next;
+        if matches!(self.wait, Wait::Nothing) {
+            self.restart_timeout(now, qp);
+        }
+    }
+
+    /// Notes that `unacked` has moved.
+    pub(super) fn note_progress(&mut self, now: Instant, qp: &Settings) {
+        self.retries = Retries::default();
+        self.restart_timeout(now, qp);
+    }
+
+    /// Notes a response that is of no use. While the responder is still busy with the old round, it
+    /// cannot have come to the new one.
+    pub(super) fn note_stray_response(&mut self, now: Instant, qp: &Settings) {
+        if matches!(self.wait, Wait::Answer(_)) {
+            self.restart_timeout(now, qp);
+        }
+    }
+
+    /// A response shows that the packet at `unacked`, or the response to it, was lost.
+    pub(super) fn handle_gap(
+        &mut self,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Broken> {
+        if self.retries.recovering {
+            return Ok(());
+        }
+        self.retry(qp, shared)
+    }
+
+    pub(super) fn handle_rnr(
+        &mut self,
+        now: Instant,
+        delay: RnrTimer,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Broken> {
+        if matches!(self.wait, Wait::Rnr(_)) {
+            return Ok(());
+        }
+        let allowed = qp.attr.rnr_retry.unwrap_or(0);
+        if allowed != RNR_RETRY_FOR_EVER {
+            if self.retries.rnr >= allowed {
+                shared.counters.retry_rnr_exceeded_err += 1;
+                return Err(self.fail_oldest(WcStatus::RnrRetryExceeded, qp, shared));
+            }
+            self.retries.rnr += 1;
+        }
+        // The packet did arrive, so losses during a long wait for a receive do not add up.
+        self.retries.transport = 0;
+        self.rewind();
+        self.wait = Wait::Rnr(now + delay.duration());
+        Ok(())
+    }
+
+    fn retry(&mut self, qp: &Settings, shared: &mut Resources) -> Result<(), Broken> {
+        if self.retries.transport >= qp.attr.retry_cnt.unwrap_or(0) {
+            shared.counters.retry_exceeded_err += 1;
+            return Err(self.fail_oldest(WcStatus::RetryExceeded, qp, shared));
+        }
+        self.retries.transport += 1;
+        shared.counters.completer_retry_err += 1;
+        self.rewind();
+        Ok(())
+    }
+
+    fn rewind(&mut self) {
+        (self.next, self.asked, self.cursor) = (self.unacked, self.unacked, 0);
+        self.retries.recovering = true;
+        self.wait = Wait::Nothing;
+    }
+
+    fn restart_timeout(&mut self, now: Instant, qp: &Settings) {
+        let timeout = qp.ack_timeout().filter(|_| self.asked > self.unacked);
+        self.wait = timeout.map_or(Wait::Nothing, |timeout| Wait::Answer(now + timeout));
+    }
+}

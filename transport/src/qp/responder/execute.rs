@@ -1,0 +1,261 @@
+//! Checks and carries out the request at the expected PSN. The checks come in rxe's order, so that
+//! a request with two faults gets the same NAK from both.
+
+use rockfall_wire::{AtomicEth, Headers, Operation, Packet, Position, Reth};
+
+use super::replies::Answer;
+use super::{Refusal, Responder};
+use crate::qp::seq::packets;
+use crate::qp::settings::Settings;
+use crate::resources::Resources;
+use crate::{Access, GRH_LEN, MAX_MESSAGE_LEN, Remote, WcOpcode};
+
+/// How far a message of several packets has come.
+#[derive(Clone, Copy)]
+pub(super) enum Message {
+    Send { received: u32 },
+    Write { reth: Reth, written: u32 },
+}
+
+impl Responder {
+    pub(super) fn execute(
+        &mut self,
+        packet: &Packet<'_>,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Refusal> {
+        let bth = &packet.headers.bth;
+        let position = bth.opcode.position();
+        let reth = packet.headers.reth.unwrap_or_default();
+        ensure(position.starts() == self.message.is_none(), Refusal::Order)?;
+        let message = match (bth.opcode.operation(), self.message) {
+            (Operation::Send, None) => self.send(packet, 0, qp, shared),
+            (Operation::Send, Some(Message::Send { received })) => {
+                self.send(packet, received, qp, shared)
+            }
+            (Operation::Write, None) => self.write(packet, reth, 0, qp, shared),
+            (Operation::Write, Some(Message::Write { reth, written })) => {
+                self.write(packet, reth, written, qp, shared)
+            }
+            (_, Some(_)) => Err(Refusal::Order),
+            (_, None) => return self.answer(packet, qp, shared),
+        }?;
+        self.message = (!position.ends()).then_some(message);
+        self.last_data = self.expected;
+        self.expected += 1;
+        if position.ends() {
+            self.replies.count_message();
+        }
+        if bth.ack_req && qp.is_reliable() {
+            self.replies.acknowledge(self.last_data, qp.imitates_mlx5());
+        }
+        Ok(())
+    }
+
+    fn send(
+        &mut self,
+        packet: &Packet<'_>,
+        mut received: u32,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<Message, Refusal> {
+        let Packet {
+            headers, payload, ..
+        } = packet;
+        let room = self.receives.hold(qp, shared)?;
+        check_payload(packet, qp)?;
+        if headers.deth.is_some() {
+            ensure(GRH_LEN + payload.len() as u32 <= room, Refusal::Length)?;
+            self.receives.store(0, &packet.grh(), shared)?;
+            received = GRH_LEN;
+        }
+        ensure(payload.len() as u32 <= room - received, Refusal::BadReceive)?;
+        self.receives.store(received, payload, shared)?;
+        received += payload.len() as u32;
+        if let Some(rkey) = headers.invalidate {
+            shared
+                .keys
+                .invalidate(qp.accessor(), rkey)
+                .or(Err(Refusal::BadInvalidate))?;
+        }
+        if headers.bth.opcode.position().ends() {
+            self.receives
+                .complete(WcOpcode::Recv, received, headers, qp, shared)?;
+        }
+        Ok(Message::Send { received })
+    }
+
+    fn write(
+        &mut self,
+        packet: &Packet<'_>,
+        reth: Reth,
+        written: u32,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<Message, Refusal> {
+        let Packet {
+            headers, payload, ..
+        } = packet;
+        ensure(qp.allows(Access::REMOTE_WRITE), Refusal::Invalid)?;
+        if headers.immediate.is_some() {
+            self.receives.hold(qp, shared)?;
+        }
+        check_payload(packet, qp)?;
+        ensure(reth.len <= MAX_MESSAGE_LEN, Refusal::Length)?;
+        let (len, left) = (payload.len() as u32, reth.len - written);
+        let ends = headers.bth.opcode.position().ends();
+        // An empty WRITE need not have a key or an address.
+        let target = (reth.len > 0)
+            .then(|| {
+                shared
+                    .keys
+                    .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_WRITE)
+            })
+            .transpose()?;
+        ensure(if ends { len == left } else { len < left }, Refusal::Length)?;
+        match target {
+            Some((region, addr)) if ends => {
+                region.write_tail(addr + u64::from(written), payload)?
+            }
+            Some((region, addr)) => region.write(addr + u64::from(written), payload)?,
+            None => {}
+        }
+        if headers.immediate.is_some() {
+            self.receives
+                .complete(WcOpcode::RecvRdmaWithImm, reth.len, headers, qp, shared)?;
+        }
+        let written = written + len;
+        Ok(Message::Write { reth, written })
+    }
+
+    /// Executes a request that has a response of its own.
+    fn answer(
+        &mut self,
+        packet: &Packet<'_>,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Refusal> {
+        let headers = &packet.headers;
+        let operation = headers.bth.opcode.operation();
+        let has_depth = qp.attr.max_dest_rd_atomic.is_some_and(|depth| depth > 0);
+        ensure(has_depth || operation == Operation::Flush, Refusal::Invalid)?;
+        let reth = headers.reth.unwrap_or_default();
+        ensure(reth.len <= MAX_MESSAGE_LEN, Refusal::Length)?;
+        let answer = match (operation, headers.atomic_eth) {
+            (Operation::Read, _) => read(reth, qp, shared),
+            (Operation::AtomicWrite, _) => atomic_write(reth, packet.payload, qp, shared),
+            (Operation::Flush, _) => flush(headers, reth, qp, shared),
+            (_, Some(operands)) => atomic(operation, operands, qp, shared),
+            (_, None) => Err(Refusal::Invalid),
+        }?;
+        let first = self.expected;
+        self.expected += match answer {
+            Answer::Read(reth) => packets(reth.len, qp.mtu()),
+            _ => 1,
+        };
+        self.replies.count_message();
+        self.replies.answer(first..self.expected, operation, answer);
+        Ok(())
+    }
+}
+
+fn read(reth: Reth, qp: &Settings, shared: &mut Resources) -> Result<Answer, Refusal> {
+    ensure(qp.allows(Access::REMOTE_READ), Refusal::Invalid)?;
+    if reth.len > 0 {
+        shared
+            .keys
+            .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_READ)?;
+    }
+    Ok(Answer::Read(reth))
+}
+
+fn atomic(
+    operation: Operation,
+    operands: AtomicEth,
+    qp: &Settings,
+    shared: &mut Resources,
+) -> Result<Answer, Refusal> {
+    let AtomicEth {
+        addr,
+        rkey,
+        swap_add,
+        compare,
+    } = operands;
+    ensure(qp.allows(Access::REMOTE_ATOMIC), Refusal::Invalid)?;
+    let (region, addr) = shared.keys.open(
+        qp.accessor(),
+        Remote { addr, rkey },
+        8,
+        Access::REMOTE_ATOMIC,
+    )?;
+    ensure(addr.is_multiple_of(8), Refusal::Invalid)?;
+    let mut bytes = [0; 8];
+    region.read(addr, &mut bytes)?;
+    let original = u64::from_ne_bytes(bytes);
+    let new = match operation {
+        Operation::FetchAdd => Some(original.wrapping_add(swap_add)),
+        _ => (original == compare).then_some(swap_add),
+    };
+    if let Some(new) = new {
+        region.write(addr, &new.to_ne_bytes())?;
+    }
+    Ok(Answer::Atomic(original))
+}
+
+fn atomic_write(
+    reth: Reth,
+    payload: &[u8],
+    qp: &Settings,
+    shared: &mut Resources,
+) -> Result<Answer, Refusal> {
+    ensure(qp.allows(Access::REMOTE_WRITE), Refusal::Invalid)?;
+    let (region, addr) =
+        shared
+            .keys
+            .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_WRITE)?;
+    ensure(reth.len == 8 && payload.len() == 8, Refusal::Length)?;
+    ensure(addr.is_multiple_of(8), Refusal::Invalid)?;
+    region.write(addr, payload)?;
+    Ok(Answer::Done)
+}
+
+/// Earlier WRITEs are in memory already, so there is only the permission to check.
+fn flush(
+    headers: &Headers,
+    reth: Reth,
+    qp: &Settings,
+    shared: &mut Resources,
+) -> Result<Answer, Refusal> {
+    let feth = headers.feth.unwrap_or_default();
+    let access = Access::of_placement(feth.placement());
+    ensure(qp.allows(access), Refusal::Invalid)?;
+    let (keys, by) = (&mut shared.keys, qp.accessor());
+    match feth.selectivity() {
+        0 => keys.open(by, remote(reth), reth.len, access).map(drop)?,
+        1 => keys.permits(by, reth.rkey, access)?,
+        _ => return Err(Refusal::Invalid),
+    }
+    Ok(Answer::Done)
+}
+
+/// Every packet but the last of a message is full.
+fn check_payload(packet: &Packet<'_>, qp: &Settings) -> Result<(), Refusal> {
+    let mtu = qp.mtu().bytes();
+    let least = match packet.headers.bth.opcode.position() {
+        Position::First | Position::Middle => mtu,
+        Position::Last => 1,
+        Position::Only => 0,
+    };
+    ensure(
+        (least..=mtu).contains(&packet.payload.len()),
+        Refusal::Length,
+    )
+}
+
+pub(super) fn remote(Reth { addr, rkey, .. }: Reth) -> Remote {
+    Remote { addr, rkey }
+}
+
+fn ensure(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
+    holds.then_some(()).ok_or(otherwise)
+}

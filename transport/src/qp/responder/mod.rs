@@ -1,0 +1,211 @@
+//! The receiving half of a QP: the order of requests, and what each service does about a bad one.
+//!
+//! A request is executed as it arrives, exactly once, and its reply is queued. Only a READ is put
+//! off: its memory is read as each response leaves, which is why a later WRITE needs a fence.
+
+mod execute;
+mod receives;
+mod replies;
+mod transmit;
+
+use rockfall_wire::{NakCode, Operation, Packet, Psn, Service, Syndrome};
+
+use self::execute::Message;
+use self::receives::Receives;
+use self::replies::Replies;
+use super::seq::Seq;
+use super::settings::Settings;
+use super::{Broken, Halt};
+use crate::memory::keys::Denied;
+use crate::resources::Resources;
+use crate::{DropReason, MemoryFault, QpCap, WcStatus};
+
+pub(super) struct Responder {
+    pub(super) receives: Receives,
+    replies: Replies,
+    expected: Seq,
+    /// The last packet of a SEND or WRITE that was executed. rxe takes an ACK of any other PSN as
+    /// the end of its READ or atomic, without the data.
+    last_data: Seq,
+    /// The message that has begun and not ended.
+    message: Option<Message>,
+    /// `expected` has had a NAK, so what follows it is dropped in silence.
+    nak_sent: bool,
+}
+
+/// Why a request that came in its turn was not executed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Refusal {
+    NoReceive,
+    /// It does not follow from the packet before it.
+    Order,
+    /// The QP does not allow the operation, or an atomic is not aligned.
+    Invalid,
+    Length,
+    Access,
+    /// The receive is too short, or its memory cannot be written.
+    BadReceive,
+    /// The data was stored, but the key cannot be invalidated.
+    BadInvalidate,
+    CqOverrun,
+}
+
+impl Responder {
+    pub(super) fn new(cap: &QpCap) -> Self {
+        Self {
+            receives: Receives::new(cap),
+            replies: Replies::default(),
+            expected: Seq::default(),
+            last_data: Seq::default(),
+            message: None,
+            nak_sent: false,
+        }
+    }
+
+    pub(super) fn start_at(&mut self, psn: Psn) {
+        self.expected = Seq::starting_at(psn);
+        self.last_data = self.expected.previous();
+    }
+
+    pub(super) fn expected_psn(&self) -> Psn {
+        self.expected.psn()
+    }
+
+    pub(super) fn handle_request(
+        &mut self,
+        packet: &Packet<'_>,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Halt> {
+        match qp.service() {
+            Service::Rc => self.handle_reliable(packet, qp, shared),
+            _ => self.handle_unreliable(packet, qp, shared),
+        }
+    }
+
+    pub(super) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
+        self.message = None;
+        self.receives.flush(qp, shared);
+    }
+
+    fn handle_reliable(
+        &mut self,
+        packet: &Packet<'_>,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Halt> {
+        if self.replies.is_full() {
+            return Err(DropReason::Backlog.into());
+        }
+        let seq = self.expected.nearest(packet.headers.bth.psn);
+        if seq < self.expected {
+            shared.counters.duplicate_request += 1;
+            return Ok(self.handle_duplicate(seq, packet, qp)?);
+        }
+        if seq > self.expected {
+            if !self.nak_sent {
+                shared.counters.out_of_seq_request += 1;
+                self.nak(Syndrome::Nak(NakCode::PsnSequence));
+            }
+            return Err(DropReason::OutOfSequence.into());
+        }
+        self.nak_sent = false;
+        let outcome = self.execute(packet, qp, shared);
+        Ok(outcome.or_else(|refusal| self.refuse(refusal, qp, shared))?)
+    }
+
+    fn handle_duplicate(
+        &mut self,
+        seq: Seq,
+        packet: &Packet<'_>,
+        qp: &Settings,
+    ) -> Result<(), DropReason> {
+        match packet.headers.bth.opcode.operation() {
+            Operation::Send | Operation::Write => self.replies.acknowledge_again(self.last_data),
+            _ => self.replies.replay(seq, &packet.headers, qp.mtu())?,
+        }
+        Ok(())
+    }
+
+    /// Tells the requester why the packet at `expected` was not executed.
+    fn refuse(
+        &mut self,
+        refusal: Refusal,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Broken> {
+        let (syndrome, status) = match refusal {
+            Refusal::NoReceive => {
+                shared.counters.send_rnr_err += 1;
+                self.nak(Syndrome::Rnr(qp.attr.min_rnr_timer.unwrap_or_default()));
+                return Ok(());
+            }
+            Refusal::CqOverrun => return Err(Broken),
+            Refusal::Order | Refusal::Invalid | Refusal::Length => (
+                Syndrome::Nak(NakCode::InvalidRequest),
+                WcStatus::RemoteInvalidRequest,
+            ),
+            Refusal::Access => (Syndrome::Nak(NakCode::RemoteAccess), WcStatus::RemoteAccess),
+            Refusal::BadReceive => (
+                Syndrome::Nak(NakCode::RemoteOperational),
+                WcStatus::LocalQpOperation,
+            ),
+            // As on rxe, the sender hears that its data arrived, and only the receiver of the error.
+            Refusal::BadInvalidate => (Syndrome::ACK, WcStatus::RemoteInvalidRequest),
+        };
+        self.nak(syndrome);
+        self.receives.fail(status, qp, shared);
+        Err(Broken)
+    }
+
+    fn nak(&mut self, syndrome: Syndrome) {
+        self.nak_sent = true;
+        self.replies.nak(self.expected, syndrome);
+    }
+
+    /// UC and UD: a message with anything wrong is lost, and its receive serves the next.
+    fn handle_unreliable(
+        &mut self,
+        packet: &Packet<'_>,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Halt> {
+        let bth = &packet.headers.bth;
+        if bth.opcode.position().starts() || bth.psn != self.expected.psn() {
+            self.message = None;
+            self.expected = Seq::starting_at(bth.psn);
+        }
+        let Err(refusal) = self.execute(packet, qp, shared) else {
+            return Ok(());
+        };
+        self.message = None;
+        let (reason, status) = match refusal {
+            Refusal::NoReceive => (DropReason::NoReceive, None),
+            Refusal::Order => (DropReason::OutOfSequence, None),
+            Refusal::Invalid => (DropReason::AccessDenied, None),
+            Refusal::Length => (DropReason::BadLength, Some(WcStatus::RemoteInvalidRequest)),
+            Refusal::Access => (DropReason::AccessDenied, Some(WcStatus::RemoteAccess)),
+            Refusal::BadReceive | Refusal::BadInvalidate | Refusal::CqOverrun => {
+                self.receives.fail(WcStatus::LocalQpOperation, qp, shared);
+                return Err(Halt::Broken);
+            }
+        };
+        // A receive cannot go back to an SRQ.
+        if let Some(status) = status.filter(|_| qp.init.srq.is_some()) {
+            self.receives.fail(status, qp, shared);
+        }
+        Err(reason.into())
+    }
+}
+
+impl From<Denied> for Refusal {
+    fn from(_: Denied) -> Self {
+        Self::Access
+    }
+}
+
+impl From<MemoryFault> for Refusal {
+    fn from(_: MemoryFault) -> Self {
+        Self::Access
+    }
+}

@@ -1,0 +1,107 @@
+//! A QP's receives, from its own queue or an SRQ, and the one that a message is filling.
+
+use rockfall_wire::Headers;
+
+use super::Refusal;
+use crate::qp::settings::Settings;
+use crate::queue::recv::{RecvQueue, RecvWqe};
+use crate::resources::Resources;
+use crate::{Error, Event, Pd, QpCap, Sge, Wc, WcOpcode, WcStatus};
+
+pub(in crate::qp) struct Receives {
+    queue: RecvQueue,
+    /// Taken from its queue and not yet completed, with the domain that its keys belong to.
+    held: Option<(RecvWqe, Pd)>,
+    held_sges: Vec<Sge>,
+}
+
+impl Receives {
+    pub(super) fn new(cap: &QpCap) -> Self {
+        Self {
+            queue: RecvQueue::new(cap.max_recv_wr, cap.max_recv_sge),
+            held: None,
+            held_sges: Vec::new(),
+        }
+    }
+
+    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+        if self.len() >= self.queue.max_wr {
+            return Err(Error::QueueFull(self.queue.max_wr));
+        }
+        self.queue.push(wr_id, sges)
+    }
+
+    /// How many are posted to the QP itself and not completed.
+    pub(super) fn len(&self) -> u32 {
+        self.queue.len() + u32::from(self.held.is_some())
+    }
+
+    /// Takes a receive unless one is held already, and returns its length.
+    pub(super) fn hold(&mut self, qp: &Settings, shared: &mut Resources) -> Result<u32, Refusal> {
+        if self.held.is_none() {
+            let sges = &mut self.held_sges;
+            self.held = match qp.init.srq.and_then(|srq| shared.srqs.get_mut(srq.0).ok()) {
+                Some(srq) => srq.pop(sges, &mut shared.events).zip(Some(srq.pd)),
+                None => self.queue.pop(sges).zip(Some(qp.init.pd)),
+            };
+        }
+        self.held
+            .map(|(wqe, _)| wqe.length)
+            .ok_or(Refusal::NoReceive)
+    }
+
+    pub(super) fn store(
+        &self,
+        offset: u32,
+        bytes: &[u8],
+        shared: &mut Resources,
+    ) -> Result<(), Refusal> {
+        let (_, pd) = self.held.ok_or(Refusal::NoReceive)?;
+        shared
+            .keys
+            .scatter(pd, &self.held_sges, offset, bytes)
+            .or(Err(Refusal::BadReceive))
+    }
+
+    /// Completes the receive that is held, given the headers of the message's last packet.
+    pub(super) fn complete(
+        &mut self,
+        opcode: WcOpcode,
+        byte_len: u32,
+        last: &Headers,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<(), Refusal> {
+        let (wqe, _) = self.held.take().ok_or(Refusal::NoReceive)?;
+        let wc = Wc {
+            byte_len,
+            imm: last.immediate,
+            invalidated: last.invalidate,
+            src_qp: last.deth.map(|deth| deth.src_qp),
+            ..Wc::new(qp.qpn, wqe.wr_id, opcode, WcStatus::Success)
+        };
+        shared.counters.rdma_recvs += 1;
+        shared
+            .complete(qp.init.recv_cq, wc, last.bth.solicited)
+            .or(Err(Refusal::CqOverrun))
+    }
+
+    /// Ends the receive that is held, if one is.
+    pub(super) fn fail(&mut self, status: WcStatus, qp: &Settings, shared: &mut Resources) {
+        if let Some((wqe, _)) = self.held.take() {
+            let wc = Wc::new(qp.qpn, wqe.wr_id, WcOpcode::Recv, status);
+            shared.complete_or_lose(qp.init.recv_cq, wc);
+        }
+    }
+
+    pub(super) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
+        self.fail(WcStatus::Flushed, qp, shared);
+        if qp.init.srq.is_some() {
+            shared.events.push_back(Event::LastWqeReached(qp.qpn));
+            return;
+        }
+        while self.hold(qp, shared).is_ok() {
+            self.fail(WcStatus::Flushed, qp, shared);
+        }
+    }
+}

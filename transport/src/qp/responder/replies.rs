@@ -1,0 +1,155 @@
+//! The replies that an RC responder owes, in the order that they must leave, and the saved results
+//! from which it answers duplicates.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use rockfall_wire::{Headers, Mtu, Operation, Reth, Syndrome};
+
+use crate::qp::seq::{Seq, packets};
+use crate::{DropReason, MAX_RD_ATOMIC};
+
+/// With this many replies waiting for the link, requests are dropped unseen. A requester that keeps
+/// to its read depth never gets there, since ACKs merge from half as many on.
+const BACKLOG: usize = 8 * MAX_RD_ATOMIC as usize;
+
+/// What a reply says.
+#[derive(Clone, Copy)]
+pub(super) enum Answer {
+    Acknowledge(Syndrome),
+    Read(Reth),
+    /// What the memory held before.
+    Atomic(u64),
+    /// A FLUSH or an ATOMIC WRITE is done.
+    Done,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reply {
+    pub(super) answer: Answer,
+    pub(super) msn: u32,
+    /// The PSN of its first packet.
+    pub(super) first: Seq,
+    /// The PSN of the packet to send next. Only a READ has more than one.
+    pub(super) next: Seq,
+}
+
+impl Reply {
+    fn is_acknowledge(&self) -> bool {
+        matches!(self.answer, Answer::Acknowledge(_))
+    }
+}
+
+struct Saved {
+    psns: Range<Seq>,
+    operation: Operation,
+    answer: Answer,
+}
+
+#[derive(Default)]
+pub(super) struct Replies {
+    pub(super) waiting: VecDeque<Reply>,
+    /// As many as the deepest requester can have outstanding, whatever this QP agreed to: rxe does
+    /// not hold its peer to the agreed depth either.
+    saved: VecDeque<Saved>,
+    msn: u32,
+}
+
+impl Replies {
+    pub(super) fn is_full(&self) -> bool {
+        self.waiting.len() >= BACKLOG
+    }
+
+    pub(super) fn count_message(&mut self) {
+        self.msn = (self.msn + 1) & 0x00ff_ffff;
+    }
+
+    /// If `merge`, an ACK that has not left yet gives way to this one.
+    pub(super) fn acknowledge(&mut self, seq: Seq, merge: bool) {
+        if merge || self.waiting.len() >= BACKLOG / 2 {
+            self.waiting
+                .pop_back_if(|last| matches!(last.answer, Answer::Acknowledge(Syndrome::ACK)));
+        }
+        self.push(seq, Answer::Acknowledge(Syndrome::ACK));
+    }
+
+    /// Acknowledges a duplicate, unless a reply that is waiting says as much.
+    pub(super) fn acknowledge_again(&mut self, seq: Seq) {
+        if self.waiting.back().is_none_or(|last| last.next < seq) {
+            self.push(seq, Answer::Acknowledge(Syndrome::ACK));
+        }
+    }
+
+    pub(super) fn nak(&mut self, seq: Seq, syndrome: Syndrome) {
+        self.push(seq, Answer::Acknowledge(syndrome));
+    }
+
+    /// Queues the response to a new request, and saves it.
+    pub(super) fn answer(&mut self, psns: Range<Seq>, operation: Operation, answer: Answer) {
+        self.push(psns.start, answer);
+        if self.saved.len() == usize::from(MAX_RD_ATOMIC) {
+            self.saved.pop_front();
+        }
+        self.saved.push_back(Saved {
+            psns,
+            operation,
+            answer,
+        });
+    }
+
+    /// Queues the response to a duplicate, ahead of later replies: the requester would discard those.
+    pub(super) fn replay(
+        &mut self,
+        seq: Seq,
+        request: &Headers,
+        mtu: Mtu,
+    ) -> Result<(), DropReason> {
+        let saved = self.saved.iter().rfind(|saved| saved.psns.contains(&seq));
+        let saved = saved.ok_or(DropReason::StaleDuplicate)?;
+        let answer = saved
+            .answer_to(seq, request, mtu)
+            .ok_or(DropReason::StaleDuplicate)?;
+        let reply = self.reply(seq, answer);
+        let is_same = |it: &&mut Reply| !it.is_acknowledge() && saved.psns.contains(&it.first);
+        match self.waiting.iter_mut().find(is_same) {
+            Some(same) if same.next <= seq => {}
+            Some(same) => *same = reply,
+            None => {
+                let earlier = self.waiting.iter().take_while(|it| it.next < seq).count();
+                self.waiting.insert(earlier, reply);
+            }
+        }
+        Ok(())
+    }
+
+    fn push(&mut self, seq: Seq, answer: Answer) {
+        self.waiting.push_back(self.reply(seq, answer));
+    }
+
+    fn reply(&self, seq: Seq, answer: Answer) -> Reply {
+        Reply {
+            answer,
+            msn: self.msn,
+            first: seq,
+            next: seq,
+        }
+    }
+}
+
+impl Saved {
+    /// A duplicate READ may ask for any part of the original, and for nothing else.
+    fn answer_to(&self, seq: Seq, request: &Headers, mtu: Mtu) -> Option<Answer> {
+        if request.bth.opcode.operation() != self.operation {
+            return None;
+        }
+        let (Answer::Read(whole), Some(part)) = (self.answer, request.reth) else {
+            return Some(self.answer);
+        };
+        let end = part
+            .addr
+            .checked_sub(whole.addr)?
+            .checked_add(part.len.into())?;
+        let is_part = part.rkey == whole.rkey && end <= whole.len.into();
+        (is_part && seq + packets(part.len, mtu) <= self.psns.end).then_some(Answer::Read(part))
+    }
+}

@@ -1,0 +1,145 @@
+//! Turns the replies that are owed into packets.
+
+use rockfall_wire::{
+    Aeth, Extra, Headers, NakCode, Opcode, Operation, PacketSink, Position, Service, Syndrome,
+};
+
+use super::Responder;
+use super::execute::remote;
+use super::replies::{Answer, Reply};
+use crate::Access;
+use crate::memory::keys::Denied;
+use crate::outbox::Notice;
+use crate::qp::Broken;
+use crate::qp::seq::Segment;
+use crate::qp::settings::{Peer, Settings};
+use crate::resources::Resources;
+
+impl Responder {
+    /// While `paced`, READ responses wait, and so does all that is behind them.
+    pub(in crate::qp) fn can_transmit(&self, paced: bool) -> bool {
+        let next = self.replies.waiting.front();
+        next.is_some_and(|reply| !(paced && matches!(reply.answer, Answer::Read(_))))
+    }
+
+    /// Sends one packet, and returns the size of its payload.
+    pub(in crate::qp) fn transmit(
+        &mut self,
+        sink: &mut impl PacketSink,
+        qp: &Settings,
+        shared: &mut Resources,
+    ) -> Result<u32, Broken> {
+        let mut reply = self.replies.waiting.pop_front().ok_or(Broken)?;
+        let peer = qp.peer().ok_or(Broken)?;
+        let (length, source) = match reply.answer {
+            Answer::Read(reth) if reth.len > 0 => (reth.len, Some(remote(reth))),
+            _ => (0, None),
+        };
+        let segment = Segment::of(length, qp.mtu(), reply.next - reply.first);
+        let headers = self
+            .headers(&reply, segment.is_last, &peer, qp)
+            .ok_or(Broken)?;
+        let fill = |payload: &mut [u8]| -> Result<(), Denied> {
+            let Some(source) = source else { return Ok(()) };
+            let (region, addr) =
+                shared
+                    .keys
+                    .open(qp.accessor(), source, length, Access::REMOTE_READ)?;
+            Ok(region.read(addr + u64::from(segment.offset), payload)?)
+        };
+        if sink
+            .send(
+                &peer.path,
+                peer.source_port,
+                &headers,
+                segment.len as usize,
+                fill,
+            )
+            .is_err()
+        {
+            // The key was revoked after the READ had been accepted.
+            self.replies.waiting.clear();
+            self.replies
+                .nak(reply.next, Syndrome::Nak(NakCode::RemoteAccess));
+            return Err(Broken);
+        }
+        shared.counters.sent_pkts += 1;
+        if !segment.is_last {
+            reply.next += 1;
+            self.replies.waiting.push_front(reply);
+        }
+        Ok(segment.len)
+    }
+
+    /// Reads no more memory: the owner has stopped the QP, and may reuse its buffers.
+    pub(in crate::qp) fn abandon_reads(&mut self) {
+        self.replies
+            .waiting
+            .retain(|reply| !matches!(reply.answer, Answer::Read(_)));
+    }
+
+    /// Leaves what is owed with the port. A program that destroys its QP on its last completion
+    /// must not cost the peer the ACK, which a NIC would have sent by then.
+    pub(in crate::qp) fn hand_over_replies(&mut self, qp: &Settings, shared: &mut Resources) {
+        self.abandon_reads();
+        let Some(peer) = qp.peer() else { return };
+        while let Some(reply) = self.replies.waiting.pop_front()
+            && let Some(headers) = self.headers(&reply, true, &peer, qp)
+        {
+            shared.outbox.push(Notice {
+                path: peer.path,
+                source_port: peer.source_port,
+                headers,
+                zeros: 0,
+            });
+        }
+    }
+
+    fn headers(&self, reply: &Reply, is_last: bool, peer: &Peer, qp: &Settings) -> Option<Headers> {
+        let position = Position::of(reply.next == reply.first, is_last);
+        let (operation, syndrome, atomic_ack) = match reply.answer {
+            Answer::Acknowledge(syndrome) => (Operation::Acknowledge, syndrome, None),
+            Answer::Read(_) | Answer::Done => (Operation::ReadResponse, Syndrome::ACK, None),
+            Answer::Atomic(original) => {
+                (Operation::AtomicAcknowledge, Syndrome::ACK, Some(original))
+            }
+        };
+        // An SRQ's receives belong to no one QP, so hardware reports no credits for it.
+        let syndrome = match syndrome {
+            Syndrome::ACK if qp.imitates_mlx5() && qp.init.srq.is_none() => Syndrome::Ack {
+                credits: credit_code(self.receives.len()),
+            },
+            other => other,
+        };
+        let opcode = Opcode::find(Service::Rc, operation, position, Extra::None)?;
+        Some(Headers {
+            aeth: Some(Aeth {
+                syndrome,
+                msn: reply.msn,
+            }),
+            atomic_ack,
+            ..Headers::new(peer.bth(opcode, reply.next))
+        })
+    }
+}
+
+/// Codes stand for 0, 1, 2, 3, 4, 6, 8, 12 and so on up to 32,768. The count is rounded down.
+fn credit_code(receives: u32) -> u8 {
+    let receives = receives.min(1 << 15);
+    match receives.checked_ilog2() {
+        None | Some(0) => receives as u8,
+        Some(log) => (2 * log + ((receives >> (log - 1)) & 1)) as u8,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::credit_code;
+
+    #[test]
+    fn credits_round_down_to_a_code() {
+        let receives = [0, 1, 2, 3, 4, 5, 6, 7, 8, 12, 500, 32_767, 32_768, 1 << 20];
+        let codes = [0, 1, 2, 3, 4, 4, 5, 5, 6, 7, 17, 29, 30, 30];
+        assert_eq!(receives.map(credit_code), codes);
+    }
+}

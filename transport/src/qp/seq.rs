@@ -1,0 +1,89 @@
+//! PSNs that do not wrap. One message can span half of the 24-bit space, so order is decided once,
+//! where a PSN comes in, and everything else compares plain numbers.
+
+use std::ops::{Add, AddAssign, Sub};
+
+use rockfall_wire::{Mtu, Psn};
+
+const SPACE: u64 = 1 << 24;
+
+/// The most PSNs that may be unacknowledged. Beyond it, old and new could not be told apart.
+pub(crate) const HALF_SPACE: u64 = SPACE / 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Seq(u64);
+
+impl Seq {
+    /// Starts one lap in, so that every PSN behind it has a number too.
+    pub(crate) fn starting_at(psn: Psn) -> Self {
+        Self(SPACE + u64::from(psn.get()))
+    }
+
+    pub(crate) fn psn(self) -> Psn {
+        Psn::new((self.0 % SPACE) as u32)
+    }
+
+    /// The number of `psn`: less than half the space ahead of this one, or at most half behind.
+    pub(crate) fn nearest(self, psn: Psn) -> Self {
+        let ahead = u64::from(psn.get()).wrapping_sub(self.0) % SPACE;
+        Self(self.0 + ahead - if ahead < HALF_SPACE { 0 } else { SPACE })
+    }
+
+    pub(crate) fn previous(self) -> Self {
+        Self(self.0 - 1)
+    }
+}
+
+impl Default for Seq {
+    fn default() -> Self {
+        Self(SPACE)
+    }
+}
+
+impl Add<u64> for Seq {
+    type Output = Self;
+
+    fn add(self, packets: u64) -> Self {
+        Self(self.0 + packets)
+    }
+}
+
+impl AddAssign<u64> for Seq {
+    fn add_assign(&mut self, packets: u64) {
+        self.0 += packets;
+    }
+}
+
+impl Sub for Seq {
+    type Output = u64;
+
+    fn sub(self, earlier: Self) -> u64 {
+        self.0 - earlier.0
+    }
+}
+
+/// How many packets a message takes. An empty one takes one.
+pub(crate) fn packets(length: u32, mtu: Mtu) -> u64 {
+    u64::from(length).div_ceil(mtu.bytes() as u64).max(1)
+}
+
+/// The part of a message that one packet carries.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Segment {
+    pub(crate) offset: u32,
+    pub(crate) len: u32,
+    pub(crate) is_last: bool,
+}
+
+impl Segment {
+    /// Packet `index`, from 0, of a message that has that many.
+    pub(crate) fn of(length: u32, mtu: Mtu, index: u64) -> Self {
+        let mtu = mtu.bytes() as u32;
+        let offset = index as u32 * mtu;
+        Self {
+            offset,
+            len: (length - offset).min(mtu),
+            is_last: length - offset <= mtu,
+        }
+    }
+}

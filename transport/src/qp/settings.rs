@@ -1,0 +1,110 @@
+//! What both halves of a QP read and neither changes: its identity, state and attributes.
+
+use std::time::Duration;
+
+use rockfall_wire::{Bth, Ecn, Mtu, Opcode, Path, Qpn, Service};
+
+use super::seq::Seq;
+use crate::memory::keys::Accessor;
+use crate::{Access, Config, Profile, QpAttr, QpInit, QpState, QpType};
+
+/// rxe counts its timeout in jiffies. A peer in software can seldom answer sooner anyway.
+const SHORTEST_ACK_TIMEOUT: Duration = Duration::from_millis(4);
+
+pub(super) struct Settings {
+    pub(super) qpn: Qpn,
+    pub(super) init: QpInit,
+    pub(super) state: QpState,
+    /// All that has been set since RESET. The state machine sees to it that what a state needs is.
+    pub(super) attr: QpAttr,
+    port_mtu: Mtu,
+    profile: Profile,
+}
+
+impl Settings {
+    pub(super) fn new(qpn: Qpn, init: QpInit, config: &Config) -> Self {
+        Self {
+            qpn,
+            init,
+            state: QpState::Reset,
+            attr: QpAttr::default(),
+            port_mtu: config.mtu,
+            profile: config.profile,
+        }
+    }
+
+    pub(super) fn service(&self) -> Service {
+        match self.init.qp_type {
+            QpType::Rc => Service::Rc,
+            QpType::Uc => Service::Uc,
+            QpType::Ud => Service::Ud,
+        }
+    }
+
+    pub(super) fn is_reliable(&self) -> bool {
+        self.init.qp_type == QpType::Rc
+    }
+
+    pub(super) fn imitates_mlx5(&self) -> bool {
+        self.profile == Profile::Mlx5
+    }
+
+    pub(super) fn accessor(&self) -> Accessor {
+        Accessor {
+            qpn: self.qpn,
+            pd: self.init.pd,
+        }
+    }
+
+    pub(super) fn mtu(&self) -> Mtu {
+        self.attr.path_mtu.unwrap_or(self.port_mtu)
+    }
+
+    pub(super) fn allows(&self, access: Access) -> bool {
+        self.attr.access.unwrap_or_default().contains(access)
+    }
+
+    pub(super) fn read_depth(&self) -> u8 {
+        self.attr.max_rd_atomic.unwrap_or(0)
+    }
+
+    /// `None` is for ever.
+    pub(super) fn ack_timeout(&self) -> Option<Duration> {
+        Some(self.attr.timeout?.duration()?.max(SHORTEST_ACK_TIMEOUT))
+    }
+
+    /// The other end of a connected QP.
+    pub(super) fn peer(&self) -> Option<Peer> {
+        Some(self.peer_at(self.attr.path?, self.attr.dest_qpn?))
+    }
+
+    pub(super) fn peer_at(&self, mut path: Path, qpn: Qpn) -> Peer {
+        if self.imitates_mlx5() {
+            path.traffic_class = Ecn::Ect0.within(path.traffic_class);
+        }
+        Peer {
+            path,
+            qpn,
+            source_port: rockfall_wire::source_port(self.qpn),
+            mig_req: self.imitates_mlx5(),
+        }
+    }
+}
+
+/// Where a packet goes, with the profile's habits applied.
+#[derive(Clone, Copy)]
+pub(super) struct Peer {
+    pub(super) path: Path,
+    pub(super) qpn: Qpn,
+    pub(super) source_port: u16,
+    mig_req: bool,
+}
+
+impl Peer {
+    pub(super) fn bth(&self, opcode: Opcode, seq: Seq) -> Bth {
+        Bth {
+            mig_req: self.mig_req,
+            ..Bth::new(opcode, self.qpn, seq.psn())
+        }
+    }
+}

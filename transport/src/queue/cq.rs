@@ -1,0 +1,61 @@
+//! A completion queue, with its notification and its overrun.
+
+use std::collections::VecDeque;
+
+use crate::table::Users;
+use crate::{Event, Notify, Wc, WcStatus};
+
+/// A completion queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Cq(pub(crate) u32);
+
+/// The CQ was full, and the completion is lost.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Overrun;
+
+pub(crate) struct CompletionQueue {
+    handle: Cq,
+    pub(crate) entries: VecDeque<Wc>,
+    pub(crate) depth: u32,
+    pub(crate) armed: Option<Notify>,
+    pub(crate) qps: Users,
+    overrun: bool,
+}
+
+impl CompletionQueue {
+    pub(crate) fn new(handle: Cq, depth: u32) -> Self {
+        Self {
+            handle,
+            entries: VecDeque::new(),
+            depth,
+            armed: None,
+            qps: Users::default(),
+            overrun: false,
+        }
+    }
+
+    pub(crate) fn push(
+        &mut self,
+        wc: Wc,
+        solicited: bool,
+        events: &mut VecDeque<Event>,
+    ) -> Result<(), Overrun> {
+        if self.entries.len() >= self.depth as usize {
+            if !std::mem::replace(&mut self.overrun, true) {
+                events.push_back(Event::CqError(self.handle));
+            }
+            return Err(Overrun);
+        }
+        self.overrun = false;
+        self.entries.push_back(wc);
+        let urgent = solicited || wc.status != WcStatus::Success;
+        if self
+            .armed
+            .take_if(|armed| *armed == Notify::Next || urgent)
+            .is_some()
+        {
+            events.push_back(Event::Completion(self.handle));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Posted sends. A WQE stays here until it completes, since a retransmission is built from it.
+
+use std::collections::VecDeque;
+
+use crate::memory::keys::{Denied, Keys};
+use crate::qp::seq::Seq;
+use crate::{Data, Destination, Operation, Pd, SendFlags, SendWr, Sge, WcStatus};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SendWqe {
+    pub(crate) wr_id: u64,
+    pub(crate) operation: Operation,
+    pub(crate) flags: SendFlags,
+    pub(crate) destination: Option<Destination>,
+    pub(crate) length: u32,
+    /// Its first PSN.
+    pub(crate) first: Seq,
+    /// One past its last PSN. Equal to `first` if it sends nothing.
+    pub(crate) end: Seq,
+    /// A local failure, which is reported once all earlier WQEs have completed.
+    pub(crate) failure: Option<WcStatus>,
+    data: Stored,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stored {
+    Sges(Span),
+    Inline(Span),
+}
+
+#[derive(Default)]
+pub(crate) struct SendQueue {
+    pub(crate) wqes: VecDeque<SendWqe>,
+    sges: Lists<Sge>,
+    inline: Lists<u8>,
+}
+
+impl SendQueue {
+    pub(crate) fn push(&mut self, wr: &SendWr<'_>, length: u32, first: Seq, end: Seq) {
+        let data = match wr.data {
+            Data::Sges(sges) => Stored::Sges(self.sges.push(sges)),
+            Data::Inline(bytes) => Stored::Inline(self.inline.push(bytes)),
+        };
+        self.wqes.push_back(SendWqe {
+            wr_id: wr.wr_id,
+            operation: wr.operation,
+            flags: wr.flags,
+            destination: wr.destination,
+            length,
+            first,
+            end,
+            failure: None,
+            data,
+        });
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<SendWqe> {
+        let wqe = self.wqes.pop_front()?;
+        match wqe.data {
+            Stored::Sges(span) => self.sges.pop(span),
+            Stored::Inline(span) => self.inline.pop(span),
+        }
+        Some(wqe)
+    }
+
+    /// Copies out part of a WQE's data.
+    pub(crate) fn gather(
+        &self,
+        wqe: &SendWqe,
+        keys: &mut Keys,
+        pd: Pd,
+        offset: u32,
+        into: &mut [u8],
+    ) -> Result<(), Denied> {
+        match wqe.data {
+            Stored::Sges(span) => keys.gather(pd, self.sges.get(span), offset, into),
+            Stored::Inline(span) => {
+                let bytes = self.inline.get(span).skip(offset as usize);
+                into.iter_mut()
+                    .zip(bytes)
+                    .for_each(|(to, from)| *to = *from);
+                Ok(())
+            }
+        }
+    }
+
+    /// Stores part of the response to a WQE.
+    pub(crate) fn scatter(
+        &self,
+        wqe: &SendWqe,
+        keys: &mut Keys,
+        pd: Pd,
+        offset: u32,
+        from: &[u8],
+    ) -> Result<(), Denied> {
+        match wqe.data {
+            Stored::Sges(span) => keys.scatter(pd, self.sges.get(span), offset, from),
+            Stored::Inline(_) => Err(Denied),
+        }
+    }
+}
+
+/// Lists of any length, end to end in one ring, which leave in the order that they came.
+struct Lists<T> {
+    items: VecDeque<T>,
+    /// How many items have left.
+    base: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    start: u64,
+    len: usize,
+}
+
+impl<T> Default for Lists<T> {
+    fn default() -> Self {
+        Self {
+            items: VecDeque::new(),
+            base: 0,
+        }
+    }
+}
+
+impl<T: Copy> Lists<T> {
+    fn push(&mut self, list: &[T]) -> Span {
+        let start = self.base + self.items.len() as u64;
+        self.items.extend(list);
+        Span {
+            start,
+            len: list.len(),
+        }
+    }
+
+    fn get(&self, span: Span) -> impl Iterator<Item = &T> {
+        let start = (span.start - self.base) as usize;
+        self.items.range(start..start + span.len)
+    }
+
+    fn pop(&mut self, oldest: Span) {
+        self.items.drain(..oldest.len);
+        self.base += oldest.len as u64;
+    }
+}

@@ -1,0 +1,69 @@
+//! All that QPs share. It is apart from the QPs so that one of them can be borrowed beside it.
+
+use std::collections::VecDeque;
+
+use rockfall_clock::Wheel;
+use rockfall_wire::Qpn;
+
+use crate::memory::keys::Keys;
+use crate::outbox::Outbox;
+use crate::queue::cq::{CompletionQueue, Overrun};
+use crate::queue::srq::SharedQueue;
+use crate::table::{Table, Users};
+use crate::{Config, Counters, Cq, Event, Object, Wc};
+
+pub(crate) struct Resources {
+    pub(crate) config: Config,
+    pub(crate) pds: Table<Users>,
+    pub(crate) keys: Keys,
+    pub(crate) cqs: Table<CompletionQueue>,
+    pub(crate) srqs: Table<SharedQueue>,
+    /// At most one entry for each QP.
+    pub(crate) timers: Wheel<Qpn>,
+    pub(crate) events: VecDeque<Event>,
+    pub(crate) outbox: Outbox,
+    pub(crate) counters: Counters,
+}
+
+impl Resources {
+    pub(crate) fn new(config: Config) -> Self {
+        let limits = &config.limits;
+        Self {
+            pds: Table::new(Object::Pd, 1..=u32::MAX, limits.max_pd),
+            keys: Keys::new(limits),
+            cqs: Table::new(Object::Cq, 1..=u32::MAX, limits.max_cq),
+            srqs: Table::new(Object::Srq, 1..=u32::MAX, limits.max_srq),
+            timers: Wheel::new(),
+            events: VecDeque::new(),
+            outbox: Outbox::default(),
+            counters: Counters::default(),
+            config,
+        }
+    }
+
+    /// Drops all but the counters. Numbers are not used again.
+    pub(crate) fn clear(&mut self) {
+        self.pds.clear();
+        self.keys.clear();
+        self.cqs.clear();
+        self.srqs.clear();
+        self.timers = Wheel::new();
+        self.events.clear();
+        self.outbox = Outbox::default();
+    }
+
+    pub(crate) fn live_objects(&self) -> usize {
+        let keys = self.keys.regions.len() + self.keys.windows.len();
+        self.pds.len() + keys + self.cqs.len() + self.srqs.len() + self.timers.len()
+    }
+
+    pub(crate) fn complete(&mut self, cq: Cq, wc: Wc, solicited: bool) -> Result<(), Overrun> {
+        let cq = self.cqs.get_mut(cq.0).map_err(|_| Overrun)?;
+        cq.push(wc, solicited, &mut self.events)
+    }
+
+    /// Completes work whose QP has nothing more to do about an overrun than the CQ's event does.
+    pub(crate) fn complete_or_lose(&mut self, cq: Cq, wc: Wc) {
+        self.complete(cq, wc, false).ok();
+    }
+}
