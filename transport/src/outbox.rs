@@ -1,5 +1,5 @@
 //! Small packets that wait for the link apart from any QP: CNPs, and the acknowledgements that a
-//! QP owed when it was reset or destroyed.
+//! QP owed when it failed, was reset or was destroyed.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;

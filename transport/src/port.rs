@@ -102,7 +102,7 @@ impl Transport {
 
     /// Builds packets until `sink` is full or none can be sent yet. QPs take turns.
     pub fn poll_transmit(&mut self, now: Instant, sink: &mut impl PacketSink) {
-        self.resources.counters.sent_pkts += self.resources.outbox.transmit(sink);
+        self.poll_owed(sink);
         while sink.has_room()
             && let Some(qpn) = self.ready.pop_front()
         {
@@ -111,6 +111,12 @@ impl Transport {
                 qp.schedule(&mut self.ready, &mut self.resources);
             }
         }
+    }
+
+    /// Sends only CNPs, and the ACKs and NAKs still owed by QPs that have stopped. Call it before
+    /// QP 1 has its turn, so that a DREQ cannot overtake the ACK of the last message.
+    pub fn poll_owed(&mut self, sink: &mut impl PacketSink) {
+        self.resources.counters.sent_pkts += self.resources.outbox.transmit(sink);
     }
 
     /// Takes the oldest event.

@@ -33,6 +33,7 @@ impl Qp {
 
     /// Discards all work without completing it.
     pub(crate) fn reset(&mut self, shared: &mut Resources) {
+        self.responder.abandon_reads();
         self.responder.hand_over_replies(&self.settings, shared);
         self.cancel_timer(shared);
         self.requester = Requester::default();
@@ -61,6 +62,7 @@ impl Qp {
 
     /// Enters the error state. Replies that are owed, the NAK among them, still go out.
     pub(super) fn fail(&mut self, shared: &mut Resources) {
+        self.responder.hand_over_replies(&self.settings, shared);
         if self.settings.state != QpState::Error {
             self.settings.state = QpState::Error;
             self.requester.flush(&self.settings, shared);

@@ -35,6 +35,10 @@ pub(super) struct Reply {
 }
 
 impl Reply {
+    pub(super) fn is_read(&self) -> bool {
+        matches!(self.answer, Answer::Read(_))
+    }
+
     fn is_acknowledge(&self) -> bool {
         matches!(self.answer, Answer::Acknowledge(_))
     }

@@ -19,7 +19,7 @@ impl Responder {
     /// While `paced`, READ responses wait, and so does all that is behind them.
     pub(in crate::qp) fn can_transmit(&self, paced: bool) -> bool {
         let next = self.replies.waiting.front();
-        next.is_some_and(|reply| !(paced && matches!(reply.answer, Answer::Read(_))))
+        next.is_some_and(|reply| !(paced && reply.is_read()))
     }
 
     /// Sends one packet, and returns the size of its payload.
@@ -73,17 +73,14 @@ impl Responder {
 
     /// Reads no more memory: the owner has stopped the QP, and may reuse its buffers.
     pub(in crate::qp) fn abandon_reads(&mut self) {
-        self.replies
-            .waiting
-            .retain(|reply| !matches!(reply.answer, Answer::Read(_)));
+        self.replies.waiting.retain(|reply| !reply.is_read());
     }
 
-    /// Leaves what is owed with the port. A program that destroys its QP on its last completion
-    /// must not cost the peer the ACK, which a NIC would have sent by then.
+    /// Leaves what is owed with the port, up to the first READ. A program that stops its QP on its
+    /// last completion must not cost the peer the ACK, which a NIC would have sent by then.
     pub(in crate::qp) fn hand_over_replies(&mut self, qp: &Settings, shared: &mut Resources) {
-        self.abandon_reads();
         let Some(peer) = qp.peer() else { return };
-        while let Some(reply) = self.replies.waiting.pop_front()
+        while let Some(reply) = self.replies.waiting.pop_front_if(|it| !it.is_read())
             && let Some(headers) = self.headers(&reply, true, &peer, qp)
         {
             shared.outbox.push(Notice {
