@@ -1,3 +1,43 @@
 //! Rules that make RoCEv2 traffic misbehave, free of I/O.
+//!
+//! [`Faults`] is a stage between a port and its link, or between two links. It knows nothing of
+//! either end but what the wire tells it, and answers a packet by writing the reply itself.
+//!
+//! ```
+//! use rockfall_clock::Instant;
+//! use rockfall_fault::{Config, Direction, Faults};
+//!
+//! let mut faults = Faults::new(Config::default());
+//! faults.add(Instant::ZERO, "delay any by=5ms name=slow".parse()?)?;
+//!
+//! let verdict = faults.handle_frame(Instant::ZERO, Direction::In, &mut [0; 60]);
+//! assert!(verdict.is_taken());
+//!
+//! faults.handle_timeout(Instant::from_nanos(5_000_000));
+//! assert_eq!(faults.poll_injected().map(|late| late.frame.len()), Some(60));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 #![forbid(unsafe_code)]
+
+mod abilities;
+mod config;
+mod direction;
+mod engine;
+mod field;
+mod flow;
+mod kind;
+mod recent;
+mod report;
+mod rule;
+
+pub use abilities::{Abilities, Ability};
+pub use config::{Config, Limits, Role};
+pub use direction::{Direction, Side};
+pub use engine::{Faults, LinkCommand};
+pub use field::Field;
+pub use flow::{Observed, Tracker};
+pub use report::{
+    Counters, Effect, Event, FaultError, Injected, LinkState, RuleName, RuleStatus, Verdict,
+};
+pub use rule::{Action, Match, Matcher, Rule, RuleBuilder, RuleError};

@@ -1,0 +1,54 @@
+//! Changes to a packet where it lies: `corrupt`, `ecn` and `set`.
+
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+use rockfall_wire::{Ecn, Packet, icrc};
+
+use crate::Observed;
+use crate::kind::Kind;
+use crate::rule::behaviour::Edit;
+
+/// Whether the packet has what the edit would change.
+pub(super) fn fits(edit: &Edit, seen: &Observed<'_>) -> bool {
+    let payload_len = seen.packet.map_or(0, |packet| packet.payload.len());
+    match edit {
+        Edit::Corrupt {
+            offset: None,
+            hidden: false,
+        }
+        | Edit::Ecn => true,
+        Edit::Corrupt { offset, .. } => offset.unwrap_or(0) < payload_len,
+        Edit::Set(changes) => changes.iter().all(|(field, _)| field.read(seen).is_some()),
+    }
+}
+
+/// Makes the change. An ICRC that was wrong stays wrong, so that no edit hides earlier damage.
+pub(super) fn apply(edit: &Edit, kind: Kind, frame: &mut [u8], random: &mut ChaCha8Rng) {
+    let Ok(packet) = Packet::parse(frame) else {
+        return;
+    };
+    let end = Packet::frame_len(&packet.envelope, &packet.headers, packet.payload.len());
+    let trailer = end - icrc::LEN..end;
+    let mut original = [0; icrc::LEN];
+    original.copy_from_slice(&frame[trailer.clone()]);
+    let spoil = !icrc::is_good(frame) || matches!(edit, Edit::Corrupt { hidden: false, .. });
+
+    let edited = Packet::edit(frame, |envelope, headers, payload| match edit {
+        Edit::Corrupt { .. } if payload.is_empty() => {}
+        Edit::Corrupt { offset, .. } => {
+            let at = offset.unwrap_or_else(|| random.random_range(0..payload.len()));
+            payload[at] ^= 1 << random.random_range(0..8);
+        }
+        Edit::Ecn => envelope.traffic_class = Ecn::Ce.within(envelope.traffic_class),
+        Edit::Set(changes) => {
+            for &(field, value) in changes {
+                field.write(value, kind, (envelope, headers, payload));
+            }
+        }
+    });
+    if edited.is_ok() && spoil {
+        // The payload may be empty, or its damage undone: then the ICRC itself takes the blow.
+        original[0] ^= u8::from(frame[trailer.clone()] == original);
+        frame[trailer].copy_from_slice(&original);
+    }
+}

@@ -1,0 +1,257 @@
+//! A rule in force: its counts, its clock, and what it has kept.
+
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::ChaCha8Rng;
+use rockfall_clock::{Instant, TimerId};
+
+use super::gate::{Gate, Purpose, random_stream};
+use super::history::History;
+use super::kept::{Kept, Lane, Ticket};
+use super::outbox::{Outbox, Timer};
+use crate::flow::ConnectionId;
+use crate::rule::matcher::Way;
+use crate::rule::value::Rate;
+use crate::{Config, Direction, Event, Injected, Observed, Role, Rule, RuleName, RuleStatus};
+
+/// The FCS, the preamble and the gap that go with every Ethernet frame.
+const LINE_OVERHEAD: u64 = 24;
+
+/// Rises with each rule added, so the rules in force are sorted by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct RuleId(pub(super) u64);
+
+#[derive(Debug)]
+pub(super) struct Installed {
+    pub(super) id: RuleId,
+    pub(super) name: RuleName,
+    pub(super) rule: Rule,
+    pub(super) matches: u64,
+    pub(super) hits: u64,
+    pub(super) kept: Kept,
+    pub(super) history: History,
+    pub(super) random: ChaCha8Rng,
+    /// The direction that it leaves alone although its filter does not say so.
+    ignores: Option<Direction>,
+    added: Instant,
+    gate: Gate,
+    tick: Option<(TimerId, Instant)>,
+    is_finished: bool,
+    overflow: u64,
+    /// For `throttle`: when the line is next free, in each direction.
+    line_free: [Instant; 2],
+}
+
+impl Installed {
+    pub(super) fn new(
+        id: RuleId,
+        name: RuleName,
+        rule: Rule,
+        now: Instant,
+        config: &Config,
+    ) -> Self {
+        let stream = |purpose| random_stream(config.seed, &name, purpose);
+        let answers_only_the_peer = config.role == Role::Device
+            && rule.action().writes_a_reply()
+            && (rule.filter.as_ref()).is_some_and(|filter| filter.way == Way::Unstated);
+        Self {
+            id,
+            matches: 0,
+            hits: 0,
+            kept: Kept::new(id, name.clone()),
+            history: History::default(),
+            random: stream(Purpose::Acting),
+            ignores: answers_only_the_peer.then_some(Direction::Out),
+            added: now,
+            gate: Gate::new(stream(Purpose::Firing), config.limits.flows),
+            tick: None,
+            is_finished: false,
+            overflow: 0,
+            line_free: [now; 2],
+            name,
+            rule,
+        }
+    }
+
+    pub(super) fn status(&self, now: Instant) -> RuleStatus<'_> {
+        RuleStatus {
+            name: &self.name,
+            rule: &self.rule,
+            matches: self.matches,
+            hits: self.hits,
+            held: self.kept.len() as u64,
+            overflow: self.overflow,
+            spent: self.is_spent(now),
+        }
+    }
+
+    pub(super) fn picks(&self, seen: &Observed<'_>) -> bool {
+        self.ignores != Some(seen.direction)
+            && (self.rule.filter.as_ref()).is_some_and(|filter| filter.matches(seen))
+    }
+
+    pub(super) fn is_spent(&self, now: Instant) -> bool {
+        let schedule = &self.rule.schedule;
+        self.is_finished
+            || self.gate.is_spent(schedule)
+            || schedule
+                .until
+                .is_some_and(|until| now >= self.added + until)
+    }
+
+    pub(super) fn is_armed(&self, now: Instant) -> bool {
+        now >= self.added + self.rule.schedule.after && !self.is_spent(now)
+    }
+
+    /// Offers a match that the action can apply to, and says whether the rule fires.
+    pub(super) fn offer(&mut self, connection: Option<ConnectionId>, outbox: &mut Outbox) -> bool {
+        let fires = self.gate.admit(&self.rule.schedule, connection);
+        if fires {
+            self.hits += 1;
+            outbox.report(Event::Fired {
+                rule: self.name.clone(),
+                hits: self.hits,
+            });
+        }
+        fires
+    }
+
+    /// Sets the first tick of a rule that fires by the clock.
+    pub(super) fn start_clock(&mut self, outbox: &mut Outbox) {
+        self.tick_at(self.added + self.rule.schedule.after, outbox);
+    }
+
+    /// Sets the next tick, on the same beat but never in the past; or stops the clock.
+    pub(super) fn wind_clock(&mut self, now: Instant, outbox: &mut Outbox) {
+        let due = self.tick.take().map_or(now, |(_, due)| due);
+        let next = self.rule.schedule.period.map(|period| match due + period {
+            next if next > now => next,
+            _ => now + period,
+        });
+        match next.filter(|&next| !self.is_spent(next)) {
+            Some(next) => self.tick_at(next, outbox),
+            None => self.is_finished = true,
+        }
+    }
+
+    fn tick_at(&mut self, due: Instant, outbox: &mut Outbox) {
+        self.tick = Some((outbox.timers.insert(due, Timer::Tick(self.id)), due));
+    }
+
+    /// Lets go of every frame, and never fires again.
+    pub(super) fn finish(&mut self, outbox: &mut Outbox) {
+        self.is_finished = true;
+        self.history = History::default();
+        self.kept.release_all(outbox);
+        if let Some((timer, _)) = self.tick.take() {
+            outbox.timers.cancel(timer);
+        }
+    }
+
+    pub(super) fn keep(
+        &mut self,
+        seen: &Observed<'_>,
+        until: Option<Instant>,
+        outbox: &mut Outbox,
+    ) -> Option<Ticket> {
+        let ticket = self.kept.keep(seen, until, outbox);
+        if ticket.is_none() {
+            self.count_overflow(outbox);
+        }
+        ticket
+    }
+
+    fn count_overflow(&mut self, outbox: &mut Outbox) {
+        self.overflow += 1;
+        if self.overflow == 1 {
+            let rule = self.name.clone();
+            outbox.report(Event::Overflow { rule });
+        }
+    }
+
+    /// Keeps a frame for a time that is evenly spread over `by`, give or take `jitter`.
+    pub(super) fn delay(
+        &mut self,
+        now: Instant,
+        seen: &Observed<'_>,
+        by: Duration,
+        jitter: Duration,
+        outbox: &mut Outbox,
+    ) {
+        let time = by - jitter + (jitter * 2).mul_f64(self.random.random());
+        self.keep(seen, Some(now + time), outbox);
+    }
+
+    pub(super) fn duplicate(
+        &mut self,
+        now: Instant,
+        seen: &Observed<'_>,
+        copies: usize,
+        by: Duration,
+        outbox: &mut Outbox,
+    ) {
+        for _ in 0..copies {
+            if by.is_zero() {
+                self.send_copy(seen.direction, seen.frame.to_vec(), outbox);
+            } else if self.keep(seen, Some(now + by), outbox).is_some() {
+                outbox.counters.written += 1;
+            }
+        }
+    }
+
+    pub(super) fn replay(&mut self, seen: &Observed<'_>, last: usize, outbox: &mut Outbox) {
+        let earlier: Vec<_> = self
+            .history
+            .before(seen)
+            .take(last)
+            .map(Vec::from)
+            .collect();
+        for frame in earlier.into_iter().rev() {
+            self.send_copy(seen.direction, frame, outbox);
+        }
+    }
+
+    pub(super) fn reorder(
+        &mut self,
+        seen: &Observed<'_>,
+        behind: u64,
+        until: Instant,
+        outbox: &mut Outbox,
+    ) {
+        if let Some(ticket) = self.keep(seen, Some(until), outbox) {
+            self.kept.wait_behind(Lane::of(seen), ticket, behind);
+        }
+    }
+
+    /// Keeps a frame until its last bit would have crossed a line of that rate.
+    pub(super) fn throttle(
+        &mut self,
+        now: Instant,
+        seen: &Observed<'_>,
+        rate: Rate,
+        outbox: &mut Outbox,
+    ) {
+        let line = seen.direction as usize;
+        let bits = (seen.frame.len() as u64 + LINE_OVERHEAD) * 8;
+        let departure = self.line_free[line].max(now) + rate.time_for(bits);
+        if self.keep(seen, Some(departure), outbox).is_some() {
+            self.line_free[line] = departure;
+        }
+    }
+
+    /// Sends a copy of a frame at once, if there is room for it.
+    fn send_copy(&mut self, direction: Direction, frame: Vec<u8>, outbox: &mut Outbox) {
+        if outbox.reserve(&frame) {
+            outbox.counters.written += 1;
+            let rule = self.name.clone();
+            outbox.push_reserved(Injected {
+                direction,
+                rule,
+                frame,
+            });
+        } else {
+            self.count_overflow(outbox);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! All that waits for the owner or for the clock, under one memory limit.
+
+use std::collections::VecDeque;
+
+use rockfall_clock::Wheel;
+
+use super::installed::RuleId;
+use super::kept::Ticket;
+use super::links::SpellId;
+use crate::{Counters, Effect, Event, Injected};
+
+/// What a frame costs beyond its bytes: its place in a queue, and its timer.
+const FRAME_OVERHEAD: usize = 128;
+const MOST_EVENTS: usize = 4096;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Timer {
+    /// A rule with no MATCH is due.
+    Tick(RuleId),
+    /// A kept frame's time is up.
+    Release(RuleId, Ticket),
+    /// A link fault ends, or begins again.
+    Turn(SpellId),
+    /// The last pause frame is about to run out.
+    Refresh(SpellId),
+}
+
+#[derive(Debug)]
+pub(super) struct Outbox {
+    pub(super) timers: Wheel<Timer>,
+    pub(super) effects: VecDeque<Effect>,
+    pub(super) events: VecDeque<Event>,
+    pub(super) counters: Counters,
+    frames: VecDeque<Injected>,
+    limit: u64,
+}
+
+impl Outbox {
+    pub(super) fn new(held_bytes: usize) -> Self {
+        Self {
+            timers: Wheel::new(),
+            effects: VecDeque::new(),
+            events: VecDeque::new(),
+            counters: Counters::default(),
+            frames: VecDeque::new(),
+            limit: held_bytes as u64,
+        }
+    }
+
+    /// Sets memory aside for a frame, or counts the frame as lost.
+    pub(super) fn reserve(&mut self, frame: &[u8]) -> bool {
+        let fits = self.counters.held_bytes + cost(frame) <= self.limit;
+        match fits {
+            true => self.counters.held_bytes += cost(frame),
+            false => self.counters.overflow += 1,
+        }
+        fits
+    }
+
+    /// Queues a frame for which memory was [reserved](Self::reserve).
+    pub(super) fn push_reserved(&mut self, frame: Injected) {
+        self.frames.push_back(frame);
+    }
+
+    /// Queues a small frame that a rule made. Held frames must not crowd out a reply or the end of
+    /// a pause, so the limit does not apply: the owner polls these after every call.
+    pub(super) fn write(&mut self, frame: Injected) {
+        self.counters.held_bytes += cost(&frame.frame);
+        self.counters.written += 1;
+        self.frames.push_back(frame);
+    }
+
+    pub(super) fn pop_frame(&mut self) -> Option<Injected> {
+        let next = self.frames.pop_front()?;
+        self.counters.held_bytes -= cost(&next.frame);
+        Some(next)
+    }
+
+    pub(super) fn report(&mut self, event: Event) {
+        if self.events.len() == MOST_EVENTS {
+            self.events.pop_front();
+            self.counters.events_lost += 1;
+        }
+        self.events.push_back(event);
+    }
+}
+
+fn cost(frame: &[u8]) -> u64 {
+    (frame.len() + FRAME_OVERHEAD) as u64
+}

@@ -1,0 +1,181 @@
+//! Follows the CM: which messages belong together, and which QPs they join.
+
+use std::net::IpAddr;
+
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{self, Kind, rep, req, sidr_req};
+use rockfall_wire::{CommId, Envelope, Guid, Psn, Qpn};
+
+use super::observed::{ConnectionId, Place};
+use crate::Direction;
+use crate::recent::Recent;
+
+/// What one end said of itself in its REQ or REP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct End {
+    pub(crate) id: CommId,
+    pub(crate) qpn: Qpn,
+    pub(crate) guid: Guid,
+    /// The first PSN that it expects.
+    pub(super) psn: Psn,
+}
+
+impl End {
+    fn of(kind: Kind, mad: &Mad) -> Option<Self> {
+        let (qpn, guid, psn) = match kind {
+            Kind::Req => (req::LOCAL_QPN, req::LOCAL_CA_GUID, req::STARTING_PSN),
+            Kind::Rep => (rep::LOCAL_QPN, rep::LOCAL_CA_GUID, rep::STARTING_PSN),
+            _ => return None,
+        };
+        Some(Self {
+            id: mad.get(cm::LOCAL_COMM_ID),
+            qpn: mad.get(qpn),
+            guid: mad.get(guid),
+            psn: mad.get(psn),
+        })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Connection {
+    /// The first message seen, which is the REQ unless the tracker came late, went this way.
+    pub(crate) envelope: Envelope,
+    pub(crate) direction: Direction,
+    pub(crate) active: Option<End>,
+    passive: Option<End>,
+    pub(super) service_port: Option<u16>,
+    tid: u64,
+    is_closed: bool,
+    /// For each end, how often it has sent each kind of message.
+    rounds: [[u32; Kind::ALL.len()]; 2],
+}
+
+impl Connection {
+    /// The active and the passive end, from the REP until either end gives up.
+    pub(crate) fn open_ends(&self) -> Option<(End, End)> {
+        self.active.zip(self.passive).filter(|_| !self.is_closed)
+    }
+
+    fn count(&mut self, sender: IpAddr, kind: Kind) -> u32 {
+        let end = usize::from(sender != self.envelope.source);
+        let round = &mut self.rounds[end][kind as usize - Kind::Req as usize];
+        *round = round.saturating_add(1);
+        *round
+    }
+}
+
+/// A communication id, with the host that chose it and that host's peer.
+type Name = (IpAddr, IpAddr, CommId);
+
+#[derive(Debug)]
+pub(crate) struct Connections {
+    names: Recent<Name, ConnectionId>,
+    records: Recent<ConnectionId, Connection>,
+    last_id: u64,
+}
+
+impl Connections {
+    pub(super) fn new(limit: usize) -> Self {
+        Self {
+            names: Recent::new(limit.saturating_mul(2)),
+            records: Recent::new(limit),
+            last_id: 0,
+        }
+    }
+
+    pub(super) fn new_id(&mut self) -> ConnectionId {
+        self.last_id += 1;
+        ConnectionId(self.last_id)
+    }
+
+    pub(crate) fn get(&self, id: ConnectionId) -> Option<&Connection> {
+        self.records.peek(&id)
+    }
+
+    /// Those that have both ends and are not closed, oldest first.
+    pub(crate) fn open(&self) -> Vec<ConnectionId> {
+        let open = self
+            .records
+            .iter()
+            .filter(|(_, record)| record.open_ends().is_some());
+        let mut ids: Vec<_> = open.map(|(&id, _)| id).collect();
+        ids.sort_unstable();
+        ids
+    }
+
+    pub(crate) fn close(&mut self, id: ConnectionId) {
+        if let Some(record) = self.records.get_mut(&id) {
+            record.is_closed = true;
+        }
+    }
+
+    /// Places a message. Also says whether it is the REP that joins two QPs.
+    pub(super) fn observe(
+        &mut self,
+        direction: Direction,
+        envelope: &Envelope,
+        kind: Kind,
+        mad: &Mad,
+    ) -> (Place, bool) {
+        let (own, other) = names(envelope, kind, mad);
+        let known = [other, own]
+            .into_iter()
+            .flatten()
+            .find_map(|name| self.find(name, kind, mad));
+        let id = known.unwrap_or_else(|| self.new_id());
+        for name in [own, other].into_iter().flatten() {
+            self.names.insert(name, id);
+        }
+        let record = self.records.get_or_insert_with(id, || Connection {
+            envelope: *envelope,
+            direction,
+            active: End::of(kind, mad).filter(|_| kind == Kind::Req),
+            passive: None,
+            service_port: match kind {
+                Kind::Req => mad.get(req::SERVICE_ID).port(),
+                Kind::SidrReq => mad.get(sidr_req::SERVICE_ID).port(),
+                _ => None,
+            },
+            tid: mad.tid(),
+            is_closed: false,
+            rounds: Default::default(),
+        });
+        let joins = kind == Kind::Rep && record.passive != End::of(kind, mad);
+        if joins {
+            record.passive = End::of(kind, mad);
+        }
+        // A REQ that is sent again after its REJ was lost may yet be accepted.
+        record.is_closed = !joins && (record.is_closed || matches!(kind, Kind::Rej | Kind::Drep));
+        let place = Place {
+            connection: Some(id),
+            service_port: record.service_port,
+            sender: Some(Qpn::GSI),
+            number: None,
+            round: Some(record.count(envelope.source, kind)),
+        };
+        (place, joins)
+    }
+
+    fn find(&mut self, name: Name, kind: Kind, mad: &Mad) -> Option<ConnectionId> {
+        let id = *self.names.peek(&name)?;
+        let record = self.records.peek(&id)?;
+        // A host that has rebooted may open a new connection under an old id.
+        let is_new = matches!(kind, Kind::Req | Kind::SidrReq)
+            && (record.tid, record.active) != (mad.tid(), End::of(kind, mad));
+        (!is_new).then_some(id)
+    }
+}
+
+/// The sender's and the receiver's names for the connection, as far as the message gives them.
+fn names(envelope: &Envelope, kind: Kind, mad: &Mad) -> (Option<Name>, Option<Name>) {
+    let (local, remote) = (mad.get(cm::LOCAL_COMM_ID), mad.get(cm::REMOTE_COMM_ID));
+    let own = |id| (envelope.source, envelope.destination, id);
+    let other = |id| (envelope.destination, envelope.source, id);
+    // A REJ or an MRA has 0 for an id that was never chosen, or is not yet known.
+    let given = |id: CommId| Some(id).filter(|id| id.0 != 0);
+    match kind {
+        Kind::Req | Kind::SidrReq => (Some(own(local)), None),
+        Kind::SidrRep => (None, Some(other(local))),
+        _ => (given(local).map(own), given(remote).map(other)),
+    }
+}

@@ -1,0 +1,232 @@
+//! Follows flows from their packets alone.
+//!
+//! An RC packet names only the QP that it is for. The tracker learns which two QPs are a pair from
+//! the CM's REQ and REP or, when they were set up some other way, from the first answer whose PSN
+//! only one unpaired flow has sent. It never guesses between two.
+
+mod connection;
+mod observed;
+mod rounds;
+mod sequence;
+
+use std::collections::VecDeque;
+
+use rockfall_wire::mad::cm;
+use rockfall_wire::{Packet, Psn, Qpn, Service};
+
+use self::connection::Connections;
+pub(crate) use self::connection::{Connection, End};
+pub use self::observed::Observed;
+pub(crate) use self::observed::{ConnectionId, FlowKey, Place};
+use self::sequence::{Position, Sequence};
+use crate::kind::{Kind, Kinds};
+use crate::recent::Recent;
+use crate::{Direction, Limits};
+
+/// How many flows may wait for their first answer. It bounds the search for a pair.
+const MOST_UNPAIRED: usize = 4096;
+
+#[derive(Debug)]
+struct Flow {
+    connection: ConnectionId,
+    service_port: Option<u16>,
+    sender: Option<Qpn>,
+    /// `None` while the sender has only answered.
+    requests: Option<Sequence>,
+    datagrams: u64,
+}
+
+impl Flow {
+    fn new(connection: ConnectionId) -> Self {
+        Self {
+            connection,
+            service_port: None,
+            sender: None,
+            requests: None,
+            datagrams: 0,
+        }
+    }
+
+    fn place(&self, sender: Option<Qpn>, position: Position) -> Place {
+        Place {
+            connection: Some(self.connection),
+            service_port: self.service_port,
+            sender,
+            number: position.map(|(index, _)| index + 1),
+            round: position.map(|(_, round)| round),
+        }
+    }
+
+    /// The sequence that a request belongs to; `None` if its QP number has passed to a new flow.
+    fn sequence_for(&mut self, psn: Psn) -> Option<&mut Sequence> {
+        let sequence = self.requests.get_or_insert_with(|| Sequence::new(psn));
+        if !sequence.is_near(psn) {
+            if !sequence.is_unused() {
+                return None;
+            }
+            // An application may use the CM and yet choose its own PSNs.
+            *sequence = Sequence::new(psn);
+        }
+        Some(sequence)
+    }
+}
+
+/// Gives each frame its connection, its number in its flow and its round.
+///
+/// Show it every frame once, in both directions and in order.
+#[derive(Debug)]
+pub struct Tracker {
+    flows: Recent<FlowKey, Flow>,
+    unpaired: VecDeque<FlowKey>,
+    pub(crate) connections: Connections,
+}
+
+impl Default for Tracker {
+    fn default() -> Self {
+        Self::new(Limits::default().flows)
+    }
+}
+
+impl Tracker {
+    /// A tracker that is sure to remember the `limit` connections most recently seen.
+    pub fn new(limit: usize) -> Self {
+        Self {
+            flows: Recent::new(limit.saturating_mul(2)),
+            unpaired: VecDeque::new(),
+            connections: Connections::new(limit),
+        }
+    }
+
+    /// Learns from a frame, and says what it is.
+    pub fn observe<'a>(&mut self, direction: Direction, frame: &'a [u8]) -> Observed<'a> {
+        let mut seen = Observed::new(direction, frame, Place::default());
+        if let Some(packet) = &seen.packet {
+            seen.place = match seen.kind {
+                Kind::Ud => self.datagram(packet),
+                kind if Kinds::RC_RESPONSE.contains(kind) => self.response(packet),
+                kind if Kinds::CONNECTED.contains(kind) => self.request(packet),
+                kind if Kinds::CM.contains(kind) => self.message(&seen).unwrap_or_default(),
+                _ => Place::default(),
+            };
+        }
+        seen
+    }
+
+    /// The requests of a flow, provided that it still belongs to that connection.
+    pub(crate) fn sequence(&self, key: FlowKey, connection: ConnectionId) -> Option<&Sequence> {
+        let flow = self.flows.peek(&key)?;
+        flow.requests
+            .as_ref()
+            .filter(|_| flow.connection == connection)
+    }
+
+    fn flow(&mut self, key: FlowKey) -> &mut Flow {
+        (self.flows).get_or_insert_with(key, || Flow::new(self.connections.new_id()))
+    }
+
+    fn datagram(&mut self, packet: &Packet<'_>) -> Place {
+        let flow = self.flow(FlowKey::of(packet));
+        flow.datagrams += 1;
+        let sender = packet.headers.deth.map(|deth| deth.src_qp);
+        flow.place(sender, Some((flow.datagrams - 1, 1)))
+    }
+
+    fn request(&mut self, packet: &Packet<'_>) -> Place {
+        let (key, bth) = (FlowKey::of(packet), &packet.headers.bth);
+        let flow = self.flow(key);
+        let Some(sequence) = flow.sequence_for(bth.psn) else {
+            self.flows.remove(&key);
+            return self.request(packet);
+        };
+        let is_first = sequence.is_unused();
+        let position = sequence.request(&packet.headers);
+        let place = flow.place(flow.sender, position);
+        if is_first && place.sender.is_none() && bth.opcode.service() == Service::Rc {
+            self.await_pair(key);
+        }
+        place
+    }
+
+    fn await_pair(&mut self, key: FlowKey) {
+        self.unpaired.retain(|&waiting| waiting != key);
+        if self.unpaired.len() == MOST_UNPAIRED {
+            self.unpaired.pop_front();
+        }
+        self.unpaired.push_back(key);
+    }
+
+    fn response(&mut self, packet: &Packet<'_>) -> Place {
+        let place = self.paired_response(packet).or_else(|| {
+            self.pair(FlowKey::of(packet), packet.headers.bth.psn)?;
+            self.paired_response(packet)
+        });
+        place.unwrap_or_default()
+    }
+
+    fn paired_response(&mut self, packet: &Packet<'_>) -> Option<Place> {
+        let key = FlowKey::of(packet);
+        let responder = self.flows.get_mut(&key)?.sender?;
+        let flow = self.flows.get_mut(&key.back_to(responder))?;
+        let sequence = flow.requests.as_mut()?;
+        if flow.sender != Some(key.qpn) || !sequence.is_near(packet.headers.bth.psn) {
+            return None;
+        }
+        let position = sequence.response(&packet.headers);
+        Some(flow.place(Some(responder), position))
+    }
+
+    /// Pairs the flow of an answer with the only one that can have asked for it.
+    fn pair(&mut self, answers: FlowKey, psn: Psn) -> Option<()> {
+        let mut candidates = self.unpaired.iter().filter(|&&key| {
+            let flow = (key == answers.back_to(key.qpn)).then(|| self.flows.peek(&key));
+            flow.flatten().is_some_and(|flow| {
+                flow.sender.is_none() && flow.requests.as_ref().is_some_and(|s| s.has_sent(psn))
+            })
+        });
+        let (Some(&requests), None) = (candidates.next(), candidates.next()) else {
+            return None;
+        };
+        self.unpaired
+            .retain(|&key| key != requests && key != answers);
+        let asker = self.flows.get_mut(&requests)?;
+        asker.sender = Some(answers.qpn);
+        let connection = asker.connection;
+        let answerer = self.flow(answers);
+        answerer.sender = Some(requests.qpn);
+        answerer.connection = connection;
+        answerer.service_port = None;
+        Some(())
+    }
+
+    fn message(&mut self, seen: &Observed<'_>) -> Option<Place> {
+        let (mad, envelope) = (seen.mad()?, &seen.packet?.envelope);
+        let kind = cm::Kind::of(&mad)?;
+        let (place, joins) = (self.connections).observe(seen.direction, envelope, kind, &mad);
+        if joins {
+            self.join(place.connection?);
+        }
+        Some(place)
+    }
+
+    /// Starts both flows of a connection whose REP has just been seen.
+    fn join(&mut self, id: ConnectionId) -> Option<()> {
+        let connection = self.connections.get(id)?;
+        let (active, passive) = connection.open_ends()?;
+        let forward = FlowKey {
+            from: connection.envelope.source,
+            to: connection.envelope.destination,
+            qpn: passive.qpn,
+        };
+        let backward = forward.back_to(active.qpn);
+        for (key, sender, receiver) in [(forward, active, passive), (backward, passive, active)] {
+            let flow = Flow {
+                service_port: connection.service_port,
+                sender: Some(sender.qpn),
+                requests: Some(Sequence::new(receiver.psn)),
+                ..Flow::new(id)
+            };
+            self.flows.insert(key, flow);
+        }
+        Some(())
+    }
+}

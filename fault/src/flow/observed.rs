@@ -1,0 +1,110 @@
+//! A frame, sorted and placed in its flow.
+
+use std::net::IpAddr;
+
+use rockfall_wire::mad::Mad;
+use rockfall_wire::{Frame, Packet, Qpn};
+
+use crate::Direction;
+use crate::kind::Kind;
+
+/// Names a connection: both directions of a QP pair, with its CM messages. It is never reused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ConnectionId(pub(crate) u64);
+
+/// All that one host sends to one QP.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct FlowKey {
+    pub(super) from: IpAddr,
+    pub(super) to: IpAddr,
+    pub(super) qpn: Qpn,
+}
+
+impl FlowKey {
+    pub(crate) fn of(packet: &Packet<'_>) -> Self {
+        Self {
+            from: packet.envelope.source,
+            to: packet.envelope.destination,
+            qpn: packet.headers.bth.dest_qp,
+        }
+    }
+
+    /// The flow that goes the other way, to `sender`.
+    pub(crate) fn back_to(self, sender: Qpn) -> Self {
+        Self {
+            from: self.to,
+            to: self.from,
+            qpn: sender,
+        }
+    }
+}
+
+/// What only the history of a flow can tell about a packet.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Place {
+    pub(crate) connection: Option<ConnectionId>,
+    pub(crate) service_port: Option<u16>,
+    /// The QP that sent it, which RC and UC packets do not say.
+    pub(crate) sender: Option<Qpn>,
+    /// The key `packet`.
+    pub(crate) number: Option<u64>,
+    pub(crate) round: Option<u32>,
+}
+
+/// A frame as a [`Tracker`](crate::Tracker) understood it, for a [`Matcher`](crate::Matcher) or a
+/// [`Field`](crate::Field) to read.
+#[derive(Debug, Clone, Copy)]
+pub struct Observed<'a> {
+    pub(crate) direction: Direction,
+    pub(crate) frame: &'a [u8],
+    pub(crate) kind: Kind,
+    pub(crate) addresses: Option<(IpAddr, IpAddr)>,
+    pub(crate) packet: Option<Packet<'a>>,
+    pub(crate) place: Place,
+}
+
+impl<'a> Observed<'a> {
+    pub(crate) fn new(direction: Direction, frame: &'a [u8], place: Place) -> Self {
+        let parsed = Frame::parse(frame).unwrap_or(Frame::Other(None));
+        Self {
+            direction,
+            frame,
+            kind: Kind::of(&parsed),
+            addresses: parsed.addresses(),
+            packet: match parsed {
+                Frame::Roce(packet) => Some(packet),
+                _ => None,
+            },
+            place,
+        }
+    }
+
+    /// The RoCEv2 packet, if the frame holds one.
+    pub fn packet(&self) -> Option<&Packet<'a>> {
+        self.packet.as_ref()
+    }
+
+    /// Its number in its flow, from 1: the key `packet` of a rule.
+    pub fn number(&self) -> Option<u64> {
+        self.place.number
+    }
+
+    /// Which transmission of the packet this is, from 1: the key `round` of a rule.
+    pub fn round(&self) -> Option<u32> {
+        self.place.round
+    }
+
+    /// The QP that sent it, once that is known.
+    pub fn sender(&self) -> Option<Qpn> {
+        self.place.sender
+    }
+
+    pub(crate) fn flow(&self) -> Option<FlowKey> {
+        self.packet.as_ref().map(FlowKey::of)
+    }
+
+    pub(crate) fn mad(&self) -> Option<Mad> {
+        let packet = self.packet.as_ref().filter(|packet| packet.is_mad())?;
+        Mad::parse(packet.payload).ok()
+    }
+}

@@ -1,0 +1,97 @@
+//! The PSNs of one requester, and what its responder has said of them.
+//!
+//! PSNs wrap, so they are unrolled into indices that count from the flow's first and never do.
+
+use rockfall_wire::{Headers, Mtu, Operation, Psn, Service, Syndrome};
+
+use super::rounds::Rounds;
+
+/// A PSN this far outside the live part of a flow belongs to a new flow on the same QP number.
+const SLACK: u64 = 1 << 16;
+
+/// A packet's index, if it is not from before the flow was first seen, and its round.
+pub(super) type Position = Option<(u64, u32)>;
+
+#[derive(Debug)]
+pub(crate) struct Sequence {
+    first: Psn,
+    requests: Rounds,
+    answers: Rounds,
+    naks: Rounds,
+    /// The most PSNs that the latest request takes beyond its own: a READ takes one a response.
+    span: u64,
+    /// How many packets the responder has acknowledged.
+    pub(crate) acknowledged: u64,
+    /// The responder's latest message sequence number.
+    pub(crate) msn: u32,
+}
+
+impl Sequence {
+    pub(super) fn new(first: Psn) -> Self {
+        Self {
+            first,
+            requests: Rounds::default(),
+            answers: Rounds::default(),
+            naks: Rounds::default(),
+            span: 0,
+            acknowledged: 0,
+            msn: 0,
+        }
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        self.requests.sent() == 0
+    }
+
+    /// The index with this PSN that is nearest to the live end of the flow.
+    fn unroll(&self, psn: Psn) -> i64 {
+        let sent = self.requests.sent();
+        let next = self.first + sent as u32;
+        match psn.is_before(next) {
+            true => sent as i64 - i64::from(next.since(psn)),
+            false => sent as i64 + i64::from(psn.since(next)),
+        }
+    }
+
+    /// Whether the PSN can be part of this flow.
+    pub(super) fn is_near(&self, psn: Psn) -> bool {
+        let lowest = self.acknowledged as i64 - SLACK as i64;
+        let highest = self.requests.sent() + self.span + SLACK;
+        (lowest..=highest as i64).contains(&self.unroll(psn))
+    }
+
+    /// Whether a request that was seen asks for an answer with this PSN.
+    pub(super) fn has_sent(&self, psn: Psn) -> bool {
+        (0..(self.requests.sent() + self.span) as i64).contains(&self.unroll(psn))
+    }
+
+    pub(super) fn request(&mut self, headers: &Headers) -> Position {
+        let index = u64::try_from(self.unroll(headers.bth.psn)).ok()?;
+        let opcode = headers.bth.opcode;
+        if index >= self.requests.sent() {
+            let read = headers
+                .reth
+                .filter(|_| opcode.operation() == Operation::Read);
+            self.span = read.map_or(0, |reth| u64::from(reth.len) / Mtu::Mtu256.bytes() as u64);
+        }
+        if opcode.service() == Service::Uc {
+            self.acknowledged = self.acknowledged.max(index);
+        }
+        Some((index, self.requests.count(index)))
+    }
+
+    pub(super) fn response(&mut self, headers: &Headers) -> Position {
+        let index = u64::try_from(self.unroll(headers.bth.psn)).ok()?;
+        let (acknowledged, rounds) = match headers.aeth.map(|aeth| aeth.syndrome) {
+            None | Some(Syndrome::Ack { .. }) => (index + 1, &mut self.answers),
+            Some(_) => (index, &mut self.naks),
+        };
+        let round = rounds.count(index);
+        if acknowledged >= self.acknowledged {
+            self.acknowledged = acknowledged;
+            self.msn = headers.aeth.map_or(self.msn, |aeth| aeth.msn);
+        }
+        self.requests.reach(acknowledged);
+        Some((index, round))
+    }
+}

@@ -1,0 +1,146 @@
+//! The kinds of frame that rules tell apart. Every frame is of exactly one kind, and a MATCH is a
+//! set of them, so whether an action can apply to a MATCH is an intersection.
+
+use rockfall_wire::mad::{Mad, cm, rmpp};
+use rockfall_wire::{Frame, Operation, Packet, Service, Syndrome};
+
+/// What a frame is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    /// Not RoCE, or too damaged to tell.
+    Other,
+    Arp,
+    Ndp,
+    Cnp,
+    Uc,
+    /// A datagram for any QP but QP 1.
+    Ud,
+    /// A MAD that is neither CM nor RMPP.
+    Mad,
+    RmppData,
+    RmppAck,
+    RmppStop,
+    RmppAbort,
+    CmReq,
+    CmMra,
+    CmRej,
+    CmRep,
+    CmRtu,
+    CmDreq,
+    CmDrep,
+    CmSidrReq,
+    CmSidrRep,
+    CmLap,
+    CmApr,
+    RcSend,
+    RcWrite,
+    RcRead,
+    RcAtomic,
+    RcFlush,
+    RcReadResponse,
+    RcAck,
+    RcNak,
+    RcRnr,
+}
+
+impl Kind {
+    pub(crate) fn of(frame: &Frame<'_>) -> Self {
+        match frame {
+            Frame::Roce(packet) => match packet.headers.bth.opcode.service() {
+                Service::Rc => Self::of_rc(packet),
+                Service::Uc => Self::Uc,
+                Service::Ud if packet.is_mad() => {
+                    Mad::parse(packet.payload).map_or(Self::Mad, |mad| Self::of_mad(&mad))
+                }
+                Service::Ud => Self::Ud,
+                Service::Cnp => Self::Cnp,
+            },
+            Frame::Arp(_) => Self::Arp,
+            Frame::Ndp(_) => Self::Ndp,
+            Frame::Echo(_) | Frame::Other(_) => Self::Other,
+        }
+    }
+
+    fn of_rc(packet: &Packet<'_>) -> Self {
+        match packet.headers.bth.opcode.operation() {
+            Operation::Send => Self::RcSend,
+            Operation::Write => Self::RcWrite,
+            Operation::Read => Self::RcRead,
+            Operation::CompareSwap | Operation::FetchAdd | Operation::AtomicWrite => Self::RcAtomic,
+            Operation::Flush => Self::RcFlush,
+            Operation::ReadResponse => Self::RcReadResponse,
+            Operation::Acknowledge | Operation::AtomicAcknowledge => {
+                match packet.headers.aeth.unwrap_or_default().syndrome {
+                    Syndrome::Ack { .. } => Self::RcAck,
+                    Syndrome::Rnr(_) => Self::RcRnr,
+                    Syndrome::Nak(_) | Syndrome::Reserved(_) => Self::RcNak,
+                }
+            }
+            Operation::Cnp => Self::Cnp,
+        }
+    }
+
+    fn of_mad(mad: &Mad) -> Self {
+        match (cm::Kind::of(mad), rmpp::Type::of(mad)) {
+            (Some(cm::Kind::Req), _) => Self::CmReq,
+            (Some(cm::Kind::Mra), _) => Self::CmMra,
+            (Some(cm::Kind::Rej), _) => Self::CmRej,
+            (Some(cm::Kind::Rep), _) => Self::CmRep,
+            (Some(cm::Kind::Rtu), _) => Self::CmRtu,
+            (Some(cm::Kind::Dreq), _) => Self::CmDreq,
+            (Some(cm::Kind::Drep), _) => Self::CmDrep,
+            (Some(cm::Kind::SidrReq), _) => Self::CmSidrReq,
+            (Some(cm::Kind::SidrRep), _) => Self::CmSidrRep,
+            (Some(cm::Kind::Lap), _) => Self::CmLap,
+            (Some(cm::Kind::Apr), _) => Self::CmApr,
+            (None, Some(rmpp::Type::DATA)) => Self::RmppData,
+            (None, Some(rmpp::Type::ACK)) => Self::RmppAck,
+            (None, Some(rmpp::Type::STOP)) => Self::RmppStop,
+            (None, Some(rmpp::Type::ABORT)) => Self::RmppAbort,
+            (None, _) => Self::Mad,
+        }
+    }
+}
+
+/// A set of [`Kind`]s.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Kinds(u32);
+
+impl Kinds {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const ANY: Self = Self::span(Kind::Other, Kind::RcRnr);
+    pub(crate) const ROCE: Self = Self::span(Kind::Cnp, Kind::RcRnr);
+    pub(crate) const MAD: Self = Self::span(Kind::Mad, Kind::CmApr);
+    pub(crate) const RMPP: Self = Self::span(Kind::RmppData, Kind::RmppAbort);
+    pub(crate) const CM: Self = Self::span(Kind::CmReq, Kind::CmApr);
+    pub(crate) const RC: Self = Self::span(Kind::RcSend, Kind::RcRnr);
+    pub(crate) const RC_REQUEST: Self = Self::span(Kind::RcSend, Kind::RcFlush);
+    pub(crate) const RC_RESPONSE: Self = Self::span(Kind::RcReadResponse, Kind::RcRnr);
+    /// What travels between two connected QPs.
+    pub(crate) const CONNECTED: Self = Self::RC.with(Self::of(&[Kind::Uc]));
+    /// What travels between applications' QPs.
+    pub(crate) const DATA: Self = Self::CONNECTED.with(Self::of(&[Kind::Ud]));
+
+    const fn span(first: Kind, last: Kind) -> Self {
+        Self((2 << last as u32) - (1 << first as u32))
+    }
+
+    pub(crate) const fn of(kinds: &[Kind]) -> Self {
+        match kinds {
+            [] => Self::NONE,
+            [first, rest @ ..] => Self::span(*first, *first).with(Self::of(rest)),
+        }
+    }
+
+    pub(crate) const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub(crate) const fn within(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+
+    pub(crate) fn contains(self, kind: Kind) -> bool {
+        self.0 & (1 << kind as u32) != 0
+    }
+}

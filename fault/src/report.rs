@@ -1,0 +1,228 @@
+//! What [`Faults`](crate::Faults) tells its owner.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::{Ability, Direction, Rule, Side};
+
+/// The name of a rule in force. It is cheap to clone.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RuleName(Arc<str>);
+
+impl RuleName {
+    pub(crate) fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    /// This name, after those of the rules that touched a frame before it.
+    pub(crate) fn after(&self, earlier: Option<Self>) -> Self {
+        earlier.map_or_else(
+            || self.clone(),
+            |earlier| Self::new(&format!("{earlier}, {self}")),
+        )
+    }
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Deref for RuleName {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for RuleName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// What became of a frame. If several rules touched it, their names are joined by `, `.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use]
+pub enum Verdict {
+    /// Deliver it as it is.
+    Pass,
+    /// Deliver it; it was changed in place.
+    Altered(RuleName),
+    /// Do not deliver it: it was dropped, answered, or kept for later.
+    Taken(RuleName),
+}
+
+impl Verdict {
+    /// The rule that touched the frame: its comment in a capture.
+    pub fn rule(&self) -> Option<&str> {
+        match self {
+            Self::Pass => None,
+            Self::Altered(rule) | Self::Taken(rule) => Some(rule),
+        }
+    }
+
+    /// Whether the frame goes no further.
+    pub fn is_taken(&self) -> bool {
+        matches!(self, Self::Taken(_))
+    }
+}
+
+/// A frame that a rule wrote or let go. It is delivered without meeting the rules again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Injected {
+    /// The way it travels.
+    pub direction: Direction,
+    /// The rule it comes from.
+    pub rule: RuleName,
+    /// The whole Ethernet frame.
+    pub frame: Vec<u8>,
+}
+
+/// Something that is not a frame, for the owner to do. Link effects come only on a change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// Take the carrier away.
+    CarrierDown(Side),
+    /// Give the carrier back.
+    CarrierUp(Side),
+    /// Stop taking frames from this side.
+    Stall(Side),
+    /// Take frames again.
+    Resume(Side),
+    /// Forget every QP and connection, and tell no peer.
+    Reboot {
+        /// Whether QP numbers start again from the first.
+        same_qpns: bool,
+    },
+}
+
+/// Something that happened, for whoever is watching.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Event {
+    /// A rule fired.
+    Fired {
+        /// Its name.
+        rule: RuleName,
+        /// How often it has fired, this time included.
+        hits: u64,
+    },
+    /// A rule lost a frame to the memory limit, for the first time.
+    Overflow {
+        /// Its name.
+        rule: RuleName,
+    },
+}
+
+/// A rule in force, with its counts.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub struct RuleStatus<'a> {
+    /// The name it goes by.
+    pub name: &'a str,
+    /// The rule as it was added.
+    pub rule: &'a Rule,
+    /// Frames that reached it and matched, whether it fired or not; or ticks of its clock.
+    pub matches: u64,
+    /// Times it fired.
+    pub hits: u64,
+    /// Frames that it is keeping now.
+    pub held: u64,
+    /// Frames that it lost to the memory limit.
+    pub overflow: u64,
+    /// Whether it will never fire again.
+    pub spent: bool,
+}
+
+/// What is wrong with one side's link.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LinkState {
+    /// The carrier is away.
+    pub down: bool,
+    /// No frames are being taken.
+    pub stalled: bool,
+    /// Pause frames are being sent.
+    pub paused: bool,
+}
+
+/// Totals over all rules, removed ones included.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Frames that rules dropped, or swallowed and answered.
+    pub dropped: u64,
+    /// Frames that rules changed.
+    pub altered: u64,
+    /// Frames that rules wrote, copies included.
+    pub written: u64,
+    /// Frames being kept now.
+    pub held: u64,
+    /// What kept frames count against the memory limit now.
+    pub held_bytes: u64,
+    /// Frames lost to the memory limit.
+    pub overflow: u64,
+    /// Frames lost because a carrier was away or the device was rebooting.
+    pub link_dropped: u64,
+    /// Events lost because nobody polled for them.
+    pub events_lost: u64,
+}
+
+impl Counters {
+    /// Each counter with its name.
+    pub fn pairs(&self) -> [(&'static str, u64); 8] {
+        [
+            ("fault_dropped", self.dropped),
+            ("fault_altered", self.altered),
+            ("fault_written", self.written),
+            ("fault_held", self.held),
+            ("fault_held_bytes", self.held_bytes),
+            ("fault_overflow", self.overflow),
+            ("fault_link_dropped", self.link_dropped),
+            ("fault_events_lost", self.events_lost),
+        ]
+    }
+}
+
+/// Why a change was refused. The rules in force stay as they were.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FaultError {
+    /// The owner cannot perform an effect that is needed.
+    #[error("`{what}` is refused, as rockfall cannot {ability} here: {reason}")]
+    Unable {
+        /// The rule or command.
+        what: String,
+        /// What it needs.
+        ability: Ability,
+        /// Why the owner lacks that.
+        reason: String,
+    },
+    /// A `fail` rule, which no owner can apply.
+    #[error("`{0}` is refused: no program's verbs pass through rockfall here, only packets")]
+    NoVerbs(String),
+    /// Side b was named where there is only one link.
+    #[error("`{0}` is refused: only a proxy has a side b; leave `side` out")]
+    NoSideB(String),
+    /// The name was given to another rule.
+    #[error("there is already a rule named `{0}`; remove it, or choose another name")]
+    NameTaken(String),
+    /// No rule has the name.
+    #[error("there is no rule named {name:?}; {remedy}")]
+    NoSuchRule {
+        /// The name asked for.
+        name: String,
+        /// The nearest name, or how to find one.
+        remedy: String,
+    },
+    /// `release` on a rule that never keeps a frame or a link.
+    #[error("`{0}` keeps nothing that could be released; remove it instead")]
+    NothingToRelease(String),
+    /// The limit on rules was reached.
+    #[error("{0} rules are in force, which is the limit; remove some")]
+    TooManyRules(usize),
+    /// A length was given to `link up` or `link resume`.
+    #[error("only `down` and `stall` last for a time; leave the time out")]
+    EndHasNoLength,
+}

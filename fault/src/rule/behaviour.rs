@@ -1,0 +1,267 @@
+//! An action together with the values of its own keys.
+
+use std::time::Duration;
+
+use rockfall_wire::{RnrTimer, Syndrome};
+
+use super::coded::{self, TimeCode};
+use super::error::RuleError;
+use super::keys::Keys;
+use super::matcher::narrow;
+use super::schedule::SHORTEST_PERIOD;
+use super::value::{self, Rate};
+use super::{Action, verb};
+use crate::Side;
+use crate::field::{Field, NAK_SYNDROME, Unit};
+use crate::kind::Kinds;
+
+/// The most frames that one firing may write.
+pub(crate) const MOST_COPIES: usize = 1024;
+const CONSUMER_DEFINED: u16 = 28;
+/// What Linux puts in its own MRAs: about 69 s.
+const USUAL_SERVICE_TIMEOUT: u8 = 24;
+/// What the stock programs ask for: 0.64 ms.
+const USUAL_RNR_TIMER: u8 = 12;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Behaviour {
+    Drop,
+    Delay { by: Duration, jitter: Duration },
+    Duplicate { copies: usize, by: Duration },
+    Reorder { behind: u64, within: Duration },
+    Hold,
+    Throttle(Rate),
+    Edit(Edit),
+    Link(LinkFault),
+    Reject { reason: u16 },
+    Mra { service_timeout: u8 },
+    Disconnect,
+    Nak(Syndrome),
+    Cnp,
+    Replay { last: usize },
+    Reboot(Reboot),
+    Fail,
+}
+
+/// A change to a packet that then goes on.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Edit {
+    Corrupt { offset: Option<usize>, hidden: bool },
+    Ecn,
+    Set(Vec<(Field, u64)>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct LinkFault {
+    pub(crate) sides: &'static [Side],
+    pub(crate) condition: Condition,
+    /// How long each spell lasts; until the rule is released if `None`.
+    pub(crate) length: Option<Duration>,
+    pub(crate) repeat: Option<Repeat>,
+}
+
+impl LinkFault {
+    pub(crate) fn once(condition: Condition, side: Side, length: Option<Duration>) -> Self {
+        Self {
+            sides: match side {
+                Side::A => &[Side::A],
+                Side::B => &[Side::B],
+            },
+            condition,
+            length,
+            repeat: None,
+        }
+    }
+}
+
+/// What can be wrong with a link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Down,
+    Stalled,
+    Paused(Pause),
+    /// The carrier is up, but the device is rebooting.
+    Silent,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Pause {
+    /// A bit for each PFC priority; `None` pauses the whole link.
+    pub(crate) priorities: Option<u8>,
+    pub(crate) speed: Rate,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Repeat {
+    pub(crate) gap: Duration,
+    pub(crate) cycles: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Reboot {
+    pub(crate) same_qpns: bool,
+    pub(crate) silence: Option<Duration>,
+}
+
+impl Behaviour {
+    /// Whether it can keep a frame or a link, and so be released.
+    pub(crate) fn can_keep(&self) -> bool {
+        match self {
+            Self::Delay { .. } | Self::Reorder { .. } | Self::Hold | Self::Throttle(_) => true,
+            Self::Duplicate { by, .. } => !by.is_zero(),
+            Self::Link(_) => true,
+            Self::Reboot(reboot) => reboot.silence.is_some(),
+            _ => false,
+        }
+    }
+
+    /// Takes the keys of `action`. `set` narrows `kinds` to the packets that have its fields.
+    pub(super) fn take(
+        action: Action,
+        keys: &mut Keys,
+        kinds: &mut Kinds,
+        notes: &mut Vec<String>,
+    ) -> Result<Self, RuleError> {
+        let copies = value::number(1..=MOST_COPIES);
+        Ok(match action {
+            Action::Drop => Self::Drop,
+            Action::Delay => take_delay(keys)?,
+            Action::Duplicate => Self::Duplicate {
+                copies: keys.take("copies", copies)?.unwrap_or(1),
+                by: keys.take("by", value::time)?.unwrap_or_default(),
+            },
+            Action::Reorder => Self::Reorder {
+                behind: keys.take("behind", value::times)?.unwrap_or(1),
+                within: (keys.take("within", value::length)?).unwrap_or(Duration::from_millis(10)),
+            },
+            Action::Hold => Self::Hold,
+            Action::Throttle => Self::Throttle(keys.require("rate", "10Mb/s", value::rate)?),
+            Action::Corrupt => Self::Edit(take_corrupt(keys)?),
+            Action::Ecn => Self::Edit(Edit::Ecn),
+            Action::Set => Self::Edit(take_set(keys, kinds, notes)?),
+            Action::LinkDown => take_link(keys, Condition::Down)?,
+            Action::Stall => take_link(keys, Condition::Stalled)?,
+            Action::Pause => take_pause(keys)?,
+            Action::Flap => take_flap(keys)?,
+            Action::Reject => Self::Reject {
+                reason: (keys.take("reason", coded::reason)?).unwrap_or(CONSUMER_DEFINED),
+            },
+            Action::Mra => Self::Mra {
+                service_timeout: (TimeCode::Exponent.take(keys, "service-timeout", notes)?)
+                    .unwrap_or(USUAL_SERVICE_TIMEOUT),
+            },
+            Action::Disconnect => Self::Disconnect,
+            Action::Rnr => Self::Nak(Syndrome::Rnr(RnrTimer::from_code(
+                (TimeCode::Rnr.take(keys, "timer", notes)?).unwrap_or(USUAL_RNR_TIMER),
+            ))),
+            Action::Nak => Self::Nak(Syndrome::from_byte(
+                NAK_SYNDROME | keys.take("code", coded::nak)?.unwrap_or(0),
+            )),
+            Action::Cnp => Self::Cnp,
+            Action::Replay => Self::Replay {
+                last: keys.take("last", copies)?.unwrap_or(1),
+            },
+            Action::Reboot => Self::Reboot(take_reboot(keys)?),
+            Action::Fail => {
+                keys.require("errno", "ENOMEM", verb::errno)?;
+                Self::Fail
+            }
+        })
+    }
+}
+
+fn take_delay(keys: &mut Keys) -> Result<Behaviour, RuleError> {
+    let by = keys.require("by", "5ms", value::length)?;
+    let jitter = keys.take("jitter", value::time)?.unwrap_or_default();
+    if jitter > by {
+        let problem = "`jitter` cannot exceed `by`: a frame would leave before it came";
+        return Err(keys.blame_value("jitter", problem));
+    }
+    Ok(Behaviour::Delay { by, jitter })
+}
+
+fn take_corrupt(keys: &mut Keys) -> Result<Edit, RuleError> {
+    const ICRCS: [(&str, bool); 2] = [("wrong", false), ("right", true)];
+    let hidden = keys.take("icrc", value::word("a state of the ICRC", &ICRCS))?;
+    Ok(Edit::Corrupt {
+        hidden: hidden.unwrap_or(false),
+        offset: keys.take("offset", value::number(0..=4095))?,
+    })
+}
+
+fn take_set(
+    keys: &mut Keys,
+    kinds: &mut Kinds,
+    notes: &mut Vec<String>,
+) -> Result<Edit, RuleError> {
+    let mut changes = Vec::new();
+    for field in Field::all() {
+        let key = field.name();
+        let value = match field.unit() {
+            Unit::Time(code) => code.take(keys, key, notes)?.map(u64::from),
+            _ => keys.take(key, |text| field.parse_value(text))?,
+        };
+        if let Some(value) = value {
+            *kinds = narrow(*kinds, field.kinds(), key).map_err(|p| keys.blame_key(key, p))?;
+            changes.push((field, value));
+        }
+    }
+    if changes.is_empty() {
+        let fields = Field::all().filter(|field| field.kinds().within(*kinds) != Kinds::NONE);
+        let names: Vec<_> = fields.map(Field::name).collect();
+        let problem = format!("`set` needs FIELD=VALUE, with one of: {}", names.join(", "));
+        return Err(keys.missing(&names, problem));
+    }
+    Ok(Edit::Set(changes))
+}
+
+fn take_sides(keys: &mut Keys) -> Result<&'static [Side], RuleError> {
+    const SIDES: [(&str, &[Side]); 3] = [
+        ("a", &[Side::A]),
+        ("b", &[Side::B]),
+        ("both", &[Side::A, Side::B]),
+    ];
+    let sides = keys.take("side", value::word("a side", &SIDES))?;
+    Ok(sides.unwrap_or(&[Side::A]))
+}
+
+fn take_link(keys: &mut Keys, condition: Condition) -> Result<Behaviour, RuleError> {
+    Ok(Behaviour::Link(LinkFault {
+        condition,
+        length: keys.take("for", value::length)?,
+        sides: take_sides(keys)?,
+        repeat: None,
+    }))
+}
+
+fn take_pause(keys: &mut Keys) -> Result<Behaviour, RuleError> {
+    let priorities = keys.take("priority", value::range(0..=7))?;
+    let pause = Pause {
+        priorities: priorities.map(|range| range.map(|priority| 1 << priority).sum()),
+        speed: (keys.take("speed", value::rate)?).unwrap_or(Rate(100_000_000_000)),
+    };
+    take_link(keys, Condition::Paused(pause))
+}
+
+fn take_flap(keys: &mut Keys) -> Result<Behaviour, RuleError> {
+    let down = keys.require("down", "5s", value::length)?;
+    let gap = keys.require("up", "10s", value::length)?;
+    if down + gap < SHORTEST_PERIOD {
+        return Err(keys.blame_value("up", "`down` and `up` must add up to 1ms or more"));
+    }
+    let cycles = keys.take("cycles", value::times)?;
+    Ok(Behaviour::Link(LinkFault {
+        condition: Condition::Down,
+        length: Some(down),
+        repeat: Some(Repeat { gap, cycles }),
+        sides: take_sides(keys)?,
+    }))
+}
+
+fn take_reboot(keys: &mut Keys) -> Result<Reboot, RuleError> {
+    const QPNS: [(&str, bool); 2] = [("same", true), ("new", false)];
+    Ok(Reboot {
+        same_qpns: (keys.take("qpns", value::word("a choice of QPNs", &QPNS))?).unwrap_or(true),
+        silence: keys.take("for", value::length)?,
+    })
+}

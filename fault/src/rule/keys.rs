@@ -1,0 +1,208 @@
+//! The keys of a rule, whichever way it was spelt.
+//!
+//! Each part of the parser takes the keys it knows. The order of taking is the canonical order of
+//! the rule's text, and the keys asked for are the valid ones, so neither is listed a second time.
+
+use std::ops::Range;
+
+use super::error::{Problem, RuleError, nearest};
+
+pub(super) const ACTION: &str = "action";
+pub(super) const MATCH: &str = "match";
+
+#[derive(Debug)]
+struct Pair {
+    key: String,
+    value: String,
+    key_span: Range<usize>,
+    value_span: Range<usize>,
+    taken: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Keys {
+    pairs: Vec<Pair>,
+    asked: Vec<&'static str>,
+    words: Vec<String>,
+}
+
+impl Keys {
+    /// Splits a line. Words without `=` fill the `leading` keys, and must come first.
+    pub(super) fn from_line(line: &str, leading: &[&str]) -> Result<Self, RuleError> {
+        let mut keys = Self::default();
+        let mut leading = leading.iter();
+        for word in line.split_whitespace() {
+            let start = word.as_ptr().addr() - line.as_ptr().addr();
+            let end = start + word.len();
+            if let Some((key, value)) = word.split_once('=') {
+                leading = [].iter();
+                keys.push(key, value, start..start + key.len(), end - value.len()..end)?;
+            } else if let Some(key) = leading.next() {
+                keys.push(key, word, start..end, start..end)?;
+            } else {
+                return Err(RuleError {
+                    problem: format!("expected key=value, with no spaces, but found `{word}`")
+                        .into(),
+                    key: word.to_owned(),
+                    in_value: false,
+                    span: start..end,
+                });
+            }
+        }
+        Ok(keys)
+    }
+
+    pub(super) fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, RuleError> {
+        let mut keys = Self::default();
+        for (key, value) in pairs {
+            keys.push(key.as_ref(), value.as_ref(), 0..0, 0..0)?;
+        }
+        Ok(keys)
+    }
+
+    fn push(
+        &mut self,
+        key: &str,
+        value: &str,
+        key_span: Range<usize>,
+        value_span: Range<usize>,
+    ) -> Result<(), RuleError> {
+        let pair = Pair {
+            key: key.to_owned(),
+            value: value.to_owned(),
+            key_span,
+            value_span,
+            taken: false,
+        };
+        if self.has(key) {
+            return Err(pair.blame_key(format!("`{key}` is given twice; keep one").into()));
+        }
+        self.pairs.push(pair);
+        Ok(())
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.text(key).is_some()
+    }
+
+    /// The value of `key` as it was written.
+    pub(super) fn text(&self, key: &str) -> Option<&str> {
+        self.find(key).map(|pair| pair.value.as_str())
+    }
+
+    fn find(&self, key: &str) -> Option<&Pair> {
+        self.pairs.iter().find(|pair| pair.key == key)
+    }
+
+    /// Makes `key` valid, and parses its value if it was given.
+    pub(super) fn take<T>(
+        &mut self,
+        key: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, Problem>,
+    ) -> Result<Option<T>, RuleError> {
+        self.asked.push(key);
+        let Some(pair) = self.pairs.iter_mut().find(|pair| pair.key == key) else {
+            return Ok(None);
+        };
+        pair.taken = true;
+        if pair.value.is_empty() {
+            return Err(pair.blame_key(format!("`{key}` has no value").into()));
+        }
+        let value = parse(&pair.value).map_err(|problem| pair.blame_value(problem))?;
+        let text: String = pair.value.split_whitespace().collect();
+        self.words.push(match key {
+            ACTION | MATCH => text,
+            _ => format!("{key}={text}"),
+        });
+        Ok(Some(value))
+    }
+
+    /// Like [`take`](Self::take), for a key that must be given. `example` is a valid value.
+    pub(super) fn require<T>(
+        &mut self,
+        key: &'static str,
+        example: &str,
+        parse: impl FnOnce(&str) -> Result<T, Problem>,
+    ) -> Result<T, RuleError> {
+        self.take(key, parse)?.ok_or_else(|| {
+            let remedy = match key {
+                ACTION | MATCH => format!("such as `{example}`"),
+                _ => format!("as in `{key}={example}`"),
+            };
+            self.missing(&[key], format!("`{key}` is missing; give one, {remedy}"))
+        })
+    }
+
+    /// The error for a rule that has none of `wanted`: a misspelling of one, if there is any.
+    pub(super) fn missing(&self, wanted: &[&'static str], message: String) -> RuleError {
+        let misspelt = self
+            .left_over()
+            .find(|pair| nearest(&pair.key, wanted.iter().copied()).is_some());
+        match misspelt {
+            Some(pair) => pair.blame_key(Problem::unknown("a key here", &pair.key, wanted)),
+            None => self.blame_value(ACTION, message),
+        }
+    }
+
+    fn left_over(&self) -> impl Iterator<Item = &Pair> {
+        self.pairs.iter().filter(|pair| !pair.taken)
+    }
+
+    /// An error that points at `key`.
+    pub(super) fn blame_key(&self, key: &str, problem: impl Into<Problem>) -> RuleError {
+        match self.find(key) {
+            Some(pair) => pair.blame_key(problem.into()),
+            None => self.blame_absent(key, problem.into()),
+        }
+    }
+
+    /// An error that points at the value of `key`.
+    pub(super) fn blame_value(&self, key: &str, problem: impl Into<Problem>) -> RuleError {
+        match self.find(key) {
+            Some(pair) => pair.blame_value(problem.into()),
+            None => self.blame_absent(key, problem.into()),
+        }
+    }
+
+    fn blame_absent(&self, key: &str, problem: Problem) -> RuleError {
+        RuleError {
+            problem,
+            key: key.to_owned(),
+            in_value: false,
+            span: self.pairs.first().map_or(0..0, |p| p.key_span.clone()),
+        }
+    }
+
+    /// The canonical text, provided that every key was taken. `subject` names what they belong to.
+    pub(super) fn finish(mut self, subject: &str) -> Result<String, RuleError> {
+        self.asked.retain(|&key| key != ACTION && key != MATCH);
+        match self.left_over().next() {
+            Some(pair) => {
+                let what = format!("a key of {subject}");
+                Err(pair.blame_key(Problem::unknown(&what, &pair.key, &self.asked)))
+            }
+            None => Ok(self.words.join(" ")),
+        }
+    }
+}
+
+impl Pair {
+    fn blame_key(&self, problem: Problem) -> RuleError {
+        RuleError {
+            problem,
+            key: self.key.clone(),
+            in_value: false,
+            span: self.key_span.clone(),
+        }
+    }
+
+    fn blame_value(&self, problem: Problem) -> RuleError {
+        RuleError {
+            in_value: true,
+            span: self.value_span.clone(),
+            ..self.blame_key(problem)
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! A MATCH with its narrowing keys.
+//!
+//! A key that only some kinds of frame have narrows the kinds too, and one that leaves none is
+//! refused: a matcher that parses can match something.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use super::error::{Problem, RuleError};
+use super::keys::{Keys, MATCH};
+use super::{pattern, value};
+use crate::Direction;
+use crate::flow::Observed;
+use crate::kind::Kinds;
+
+const LARGEST_PAYLOAD: u64 = 4096;
+
+/// Picks out frames: the `MATCH [key=value]...` part of a rule, usable alone.
+///
+/// ```
+/// let fourth: rockfall_fault::Matcher = "rc.write round=1..2 packet=4".parse()?;
+/// assert_eq!(fourth.to_string(), "rc.write packet=4 round=1..2");
+/// # Ok::<(), rockfall_fault::RuleError>(())
+/// ```
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Matcher {
+    filter: Filter,
+    text: String,
+}
+
+impl Matcher {
+    /// Reads the key `match` and the narrowing keys.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, RuleError> {
+        Self::from_keys(Keys::from_pairs(pairs)?)
+    }
+
+    fn from_keys(mut keys: Keys) -> Result<Self, RuleError> {
+        let kinds = keys.require(MATCH, "rc.send", pattern::kinds)?;
+        let filter = Filter::take(&mut keys, kinds)?;
+        let text = keys.finish("a match")?;
+        Ok(Self { filter, text })
+    }
+
+    /// Whether the frame is one that this picks out.
+    pub fn matches(&self, frame: &Observed<'_>) -> bool {
+        self.filter.matches(frame)
+    }
+}
+
+impl FromStr for Matcher {
+    type Err = RuleError;
+
+    fn from_str(line: &str) -> Result<Self, RuleError> {
+        Self::from_keys(Keys::from_line(line, &[MATCH])?)
+    }
+}
+
+impl fmt::Display for Matcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// The `dir` key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Way {
+    Unstated,
+    Both,
+    Only(Direction),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Filter {
+    pub(crate) kinds: Kinds,
+    pub(crate) way: Way,
+    from: Option<IpAddr>,
+    to: Option<IpAddr>,
+    /// Only the ranges that were given, so that a plain rule costs no comparisons.
+    ranges: Vec<(Measure, RangeInclusive<u64>)>,
+}
+
+/// A number that a frame may have.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Measure {
+    ServicePort,
+    DestQp,
+    Packet,
+    Round,
+    Size,
+}
+
+impl Measure {
+    fn of(self, frame: &Observed<'_>) -> Option<u64> {
+        let packet = frame.packet.as_ref()?;
+        match self {
+            Self::ServicePort => frame.place.service_port.map(u64::from),
+            Self::DestQp => Some(packet.headers.bth.dest_qp.get().into()),
+            Self::Packet => frame.place.number,
+            Self::Round => frame.place.round.map(u64::from),
+            Self::Size => Some(packet.payload.len() as u64),
+        }
+    }
+
+    /// The kinds of frame that have it.
+    fn kinds(self) -> Kinds {
+        match self {
+            Self::ServicePort => Kinds::CONNECTED.with(Kinds::CM),
+            Self::DestQp | Self::Size => Kinds::ROCE,
+            Self::Packet => Kinds::DATA,
+            Self::Round => Kinds::DATA.with(Kinds::CM),
+        }
+    }
+}
+
+impl Filter {
+    /// Every narrowing key.
+    pub(super) const KEYS: [&str; 9] = [
+        "dir",
+        "from",
+        "to",
+        "service-port",
+        "dest-qp",
+        "packet",
+        "round",
+        "min-size",
+        "max-size",
+    ];
+
+    pub(super) fn take(keys: &mut Keys, kinds: Kinds) -> Result<Self, RuleError> {
+        const WAYS: [(&str, Way); 3] = [
+            ("in", Way::Only(Direction::In)),
+            ("out", Way::Only(Direction::Out)),
+            ("both", Way::Both),
+        ];
+        let mut filter = Self {
+            kinds,
+            way: (keys.take("dir", value::word("a direction", &WAYS))?).unwrap_or(Way::Unstated),
+            from: keys.take("from", value::address)?,
+            to: keys.take("to", value::address)?,
+            ranges: Vec::new(),
+        };
+        if let (Some(from), Some(to)) = (filter.from, filter.to)
+            && from.is_ipv4() != to.is_ipv4()
+        {
+            return Err(keys.blame_value("to", "`from` and `to` must both be IPv4, or both IPv6"));
+        }
+        filter.take_ranges(keys)?;
+        Ok(filter)
+    }
+
+    fn take_ranges(&mut self, keys: &mut Keys) -> Result<(), RuleError> {
+        for (key, measure, bounds) in [
+            ("service-port", Measure::ServicePort, 0..=0xffff),
+            ("dest-qp", Measure::DestQp, 0..=0xff_ffff),
+            ("packet", Measure::Packet, 1..=u64::MAX),
+            ("round", Measure::Round, 1..=u32::MAX.into()),
+        ] {
+            self.take_range(keys, key, measure, value::range(bounds))?;
+        }
+        let size = value::number(0..=LARGEST_PAYLOAD);
+        let mut least = 0;
+        self.take_range(keys, "min-size", Measure::Size, |text| {
+            least = size(text)?;
+            Ok(least..=u64::MAX)
+        })?;
+        self.take_range(keys, "max-size", Measure::Size, |text| match size(text)? {
+            most if most < least => Err("`max-size` is below `min-size`, so no packet fits".into()),
+            most => Ok(0..=most),
+        })
+    }
+
+    fn take_range(
+        &mut self,
+        keys: &mut Keys,
+        key: &'static str,
+        measure: Measure,
+        parse: impl FnOnce(&str) -> Result<RangeInclusive<u64>, Problem>,
+    ) -> Result<(), RuleError> {
+        if let Some(range) = keys.take(key, parse)? {
+            self.kinds = narrow(self.kinds, measure.kinds(), key)
+                .map_err(|problem| keys.blame_key(key, problem))?;
+            self.ranges.push((measure, range));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn matches(&self, frame: &Observed<'_>) -> bool {
+        let within = |(measure, range): &(Measure, RangeInclusive<u64>)| {
+            measure.of(frame).is_some_and(|n| range.contains(&n))
+        };
+        self.kinds.contains(frame.kind)
+            && self.way != Way::Only(frame.direction.reverse())
+            && (self.from.is_none() || self.from == frame.addresses.map(|(from, _)| from))
+            && (self.to.is_none() || self.to == frame.addresses.map(|(_, to)| to))
+            && self.ranges.iter().all(within)
+    }
+}
+
+/// What is left of `kinds` for `word`, which applies only to `allowed`.
+pub(super) fn narrow(kinds: Kinds, allowed: Kinds, word: &str) -> Result<Kinds, Problem> {
+    match kinds.within(allowed) {
+        Kinds::NONE => Err(format!(
+            "`{word}` cannot apply to what this rule matches; it applies to {}",
+            pattern::describe(allowed)
+        )
+        .into()),
+        left => Ok(left),
+    }
+}

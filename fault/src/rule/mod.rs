@@ -1,0 +1,151 @@
+//! The rule model, and its three spellings.
+//!
+//! A line, a table and the builder all become [`Keys`] and pass through one parser, so each accepts
+//! and refuses the same rules. A [`Rule`] that exists is valid, and its text parses back to it.
+
+mod action;
+pub(crate) mod behaviour;
+mod builder;
+pub(crate) mod coded;
+pub(crate) mod error;
+mod keys;
+pub(crate) mod matcher;
+mod pattern;
+pub(crate) mod schedule;
+#[cfg(test)]
+mod tests;
+pub(crate) mod value;
+mod verb;
+
+use std::fmt;
+use std::str::FromStr;
+
+pub use self::action::Action;
+use self::behaviour::Behaviour;
+pub use self::builder::RuleBuilder;
+pub use self::error::RuleError;
+use self::keys::{ACTION, Keys, MATCH};
+pub use self::matcher::Matcher;
+use self::matcher::{Filter, narrow};
+pub use self::pattern::Match;
+use self::schedule::Schedule;
+use crate::kind::Kinds;
+
+/// One way to misbehave: `ACTION [MATCH] [key=value]...`
+///
+/// ```
+/// # use rockfall_fault::{Action, Match, Rule};
+/// let line: Rule = "drop cm.rep count=2".parse()?;
+/// let table = Rule::from_pairs([("action", "drop"), ("count", "2"), ("match", "cm.rep")])?;
+/// let built = Rule::builder(Action::Drop).matching(Match::CmRep).count(2).build()?;
+/// assert_eq!(line, table);
+/// assert_eq!(line, built);
+/// assert_eq!(line.name(), "drop-cm.rep-count=2");
+/// # Ok::<(), rockfall_fault::RuleError>(())
+/// ```
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rule {
+    text: String,
+    name: String,
+    notes: Vec<String>,
+    action: Action,
+    pub(crate) is_named: bool,
+    pub(crate) behaviour: Behaviour,
+    /// `None` if no frame sets the rule off.
+    pub(crate) filter: Option<Filter>,
+    pub(crate) schedule: Schedule,
+}
+
+// Probabilities are checked to be numbers, so equality is reflexive.
+impl Eq for Rule {}
+
+impl Rule {
+    /// Starts a rule in Rust.
+    pub fn builder(action: Action) -> RuleBuilder {
+        RuleBuilder::new(action)
+    }
+
+    /// Reads a rule from the keys of a table: `action`, `match`, and those that a line has.
+    pub fn from_pairs<K: AsRef<str>, V: AsRef<str>>(
+        pairs: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, RuleError> {
+        Self::from_keys(Keys::from_pairs(pairs)?)
+    }
+
+    /// The `name` key, or else the rule's text with `-` for each space.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What the rule does.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// What the author should be told: the code that each duration was rounded to.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+
+    fn from_keys(mut keys: Keys) -> Result<Self, RuleError> {
+        let action = keys.require(ACTION, "drop", Action::parse)?;
+        let matched = take_match(&mut keys, action)?;
+        let mut kinds = matched.unwrap_or(Kinds::NONE);
+        let mut notes = Vec::new();
+        let behaviour = Behaviour::take(action, &mut keys, &mut kinds, &mut notes)?;
+        let filter = (matched.map(|_| Filter::take(&mut keys, kinds))).transpose()?;
+        let schedule = if filter.is_some() || action == Action::Fail {
+            Schedule::take_for_matches(&mut keys, action)?
+        } else {
+            Schedule::take_for_clock(&mut keys, action)?
+        };
+        if schedule.per_connection {
+            let kinds = filter.as_ref().map_or(Kinds::NONE, |filter| filter.kinds);
+            narrow(kinds, Kinds::DATA.with(Kinds::CM), "per=connection")
+                .map_err(|problem| keys.blame_value("per", problem))?;
+        }
+        let name = keys.take("name", value::name)?;
+        let text = keys.finish(&format!("`{action}`"))?;
+        Ok(Self {
+            is_named: name.is_some(),
+            name: name.unwrap_or_else(|| text.replace(' ', "-")),
+            text,
+            notes,
+            action,
+            behaviour,
+            filter,
+            schedule,
+        })
+    }
+}
+
+/// The frames that set the rule off, if any do.
+fn take_match(keys: &mut Keys, action: Action) -> Result<Option<Kinds>, RuleError> {
+    if action == Action::Fail {
+        keys.require(MATCH, "verb.create-qp", verb::verb)?;
+        return Ok(None);
+    }
+    let kinds = keys.take(MATCH, |text| {
+        narrow(
+            pattern::kinds(text)?,
+            action.applies_to(),
+            &action.to_string(),
+        )
+    })?;
+    Ok(kinds.or(action.default_match()))
+}
+
+impl FromStr for Rule {
+    type Err = RuleError;
+
+    fn from_str(line: &str) -> Result<Self, RuleError> {
+        Self::from_keys(Keys::from_line(line, &[ACTION, MATCH])?)
+    }
+}
+
+/// The rule as a line, with its keys in a fixed order.
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.text)
+    }
+}

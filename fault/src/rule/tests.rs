@@ -1,0 +1,1 @@
+//! Rules that parse, and mistakes that do not.

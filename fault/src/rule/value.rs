@@ -1,0 +1,163 @@
+//! Parsers for the values of keys.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::error::Problem;
+
+/// Longer than any run, and short enough that no sum of times overflows.
+const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
+/// One of the words of `table`. `what` completes "... is not".
+pub(crate) fn word<T: Copy>(
+    what: &str,
+    table: &[(&'static str, T)],
+) -> impl Fn(&str) -> Result<T, Problem> {
+    move |text| match table.iter().find(|(word, _)| *word == text) {
+        Some(&(_, value)) => Ok(value),
+        None => {
+            let words: Vec<_> = table.iter().map(|&(word, _)| word).collect();
+            Err(Problem::unknown(what, text, &words))
+        }
+    }
+}
+
+/// The word of `table` for `value`.
+pub(super) fn spelling<T: PartialEq>(table: &[(&'static str, T)], value: &T) -> &'static str {
+    let found = table.iter().find(|(_, candidate)| candidate == value);
+    found.map_or("", |&(word, _)| word)
+}
+
+/// A decimal or `0x` number within `bounds`.
+pub(crate) fn number<T>(bounds: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, Problem>
+where
+    T: TryFrom<u64> + PartialOrd + std::fmt::Display,
+{
+    move |text| {
+        let parsed = match text.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        let value = parsed.ok().and_then(|value| T::try_from(value).ok());
+        value.filter(|value| bounds.contains(value)).ok_or_else(|| {
+            let (low, high) = (bounds.start(), bounds.end());
+            format!("`{text}` is not a whole number from {low} to {high}").into()
+        })
+    }
+}
+
+/// How many times: at least once.
+pub(super) fn times(text: &str) -> Result<u64, Problem> {
+    number(1..=u64::MAX)(text)
+        .map_err(|_| format!("`{text}` is not a whole number of 1 or more").into())
+}
+
+/// `N`, `N..M`, `N..` or `..M`, both ends included.
+pub(super) fn range(
+    bounds: RangeInclusive<u64>,
+) -> impl Fn(&str) -> Result<RangeInclusive<u64>, Problem> {
+    move |text| {
+        let end = |text: &str, open: u64| match text {
+            "" => Ok(open),
+            _ => number(bounds.clone())(text),
+        };
+        let (low, high) = text.split_once("..").unwrap_or((text, text));
+        let range = end(low, *bounds.start())?..=end(high, *bounds.end())?;
+        if range.is_empty() {
+            return Err(format!("`{text}` is empty; put the lower end first").into());
+        }
+        Ok(range)
+    }
+}
+
+/// A duration, which may be zero.
+pub(super) fn time(text: &str) -> Result<Duration, Problem> {
+    match humantime::parse_duration(text) {
+        Ok(time) if time <= LONGEST_TIME => Ok(time),
+        Ok(_) => Err(format!("`{text}` is too long; the limit is 365 days").into()),
+        Err(_) if text.parse::<f64>().is_ok_and(f64::is_sign_positive) => {
+            Err(format!("`{text}` has no unit; write `{text}s`, `{text}ms` or `{text}us`").into())
+        }
+        Err(_) => Err(format!("`{text}` is not a duration such as 250us, 5ms or 2s").into()),
+    }
+}
+
+/// A duration above zero.
+pub(super) fn length(text: &str) -> Result<Duration, Problem> {
+    match time(text)? {
+        Duration::ZERO => Err(format!("`{text}` is no time at all; give more than zero").into()),
+        time => Ok(time),
+    }
+}
+
+/// A percentage, as a probability.
+pub(super) fn percentage(text: &str) -> Result<f64, Problem> {
+    match text.strip_suffix('%').map(str::parse::<f64>) {
+        Some(Ok(percent)) if (0.0..=100.0).contains(&percent) => Ok(percent / 100.0),
+        Some(Ok(_)) => Err(format!("`{text}` is not between 0% and 100%").into()),
+        _ => Err(format!("`{text}` is not a percentage such as 5% or 0.1%").into()),
+    }
+}
+
+/// A mean length of 1 or more, which need not be whole.
+pub(super) fn mean(text: &str) -> Result<f64, Problem> {
+    match text.parse::<f64>() {
+        Ok(mean) if mean.is_finite() && mean >= 1.0 => Ok(mean),
+        _ => Err(format!("`{text}` is not a number of packets, 1 or more").into()),
+    }
+}
+
+/// Bits a second.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Rate(pub(crate) u64);
+
+impl Rate {
+    /// How long `bits` take at this rate.
+    pub(crate) fn time_for(self, bits: u64) -> Duration {
+        Duration::from_nanos(bits.saturating_mul(1_000_000_000).div_ceil(self.0))
+    }
+}
+
+/// `10Mb/s`, `10Mbps` or tc's `10mbit`.
+pub(super) fn rate(text: &str) -> Result<Rate, Problem> {
+    const PREFIXES: [([char; 2], f64); 3] =
+        [(['k', 'K'], 1e3), (['m', 'M'], 1e6), (['g', 'G'], 1e9)];
+    let bits = ["b/s", "bit/s", "bit", "bps"]
+        .iter()
+        .find_map(|unit| text.strip_suffix(unit))
+        .and_then(|amount| {
+            let (digits, scale) = PREFIXES
+                .iter()
+                .find_map(|&(prefix, scale)| Some((amount.strip_suffix(prefix)?, scale)))
+                .unwrap_or((amount, 1.0));
+            Some(digits.parse::<f64>().ok()? * scale)
+        });
+    match bits {
+        Some(bits) if (1e3..=1e13).contains(&bits) => Ok(Rate(bits as u64)),
+        Some(_) => Err(format!("`{text}` is not between 1kb/s and 10000Gb/s").into()),
+        None => Err(format!("`{text}` is not a rate in bits, such as 10Mb/s or 25Gb/s").into()),
+    }
+}
+
+pub(super) fn address(text: &str) -> Result<IpAddr, Problem> {
+    text.parse()
+        .map_err(|_| format!("`{text}` is not an IPv4 or IPv6 address").into())
+}
+
+/// A rule's name: safe to type in a shell and to print anywhere.
+pub(super) fn name(text: &str) -> Result<String, Problem> {
+    const LONGEST_NAME: usize = 200;
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:%=+/".contains(c);
+    if text == "ready" {
+        Err("`ready` is taken by `ctl wait ready`; choose another name".into())
+    } else if text.len() > LONGEST_NAME || text.starts_with('-') || !text.chars().all(is_plain) {
+        Err(format!(
+            "`{text}` cannot be a name; use up to {LONGEST_NAME} letters, digits and -_.:%=+/, \
+             with no `-` in front"
+        )
+        .into())
+    } else {
+        Ok(text.to_owned())
+    }
+}
