@@ -1,3 +1,52 @@
 //! MAD agents, RMPP and the InfiniBand connection manager, free of I/O.
+//!
+//! [`Gsi`] is all of a port's QP 1. Its owner drives it, in any order:
+//!
+//! - in: [`handle_packet`](Gsi::handle_packet), [`handle_timeout`](Gsi::handle_timeout), and calls
+//!   such as [`connect`](Gsi::connect);
+//! - out: [`poll_event`](Gsi::poll_event), then [`poll_transmit`](Gsi::poll_transmit) and
+//!   [`next_deadline`](Gsi::next_deadline). Events come first because the RTU that is waiting to
+//!   go out tells the peer that our QP is ready.
+//!
+//! It knows no QP. Calls take a QP's number, and an [`Agreement`] holds all that is needed to move
+//! that QP to RTR and RTS.
+//!
+//! | Side | Call | Events | Then |
+//! |---|---|---|---|
+//! | Active | [`connect`](Gsi::connect) | [`Reply`](Event::Reply), [`Established`](Event::Established) | [`disconnect`](Gsi::disconnect) |
+//! | Passive | [`listen`](Gsi::listen) | [`Request`](Event::Request) | [`accept`](Gsi::accept), [`reject`](Gsi::reject) or [`mra`](Gsi::mra) |
+//! | Datagram client | [`resolve`](Gsi::resolve) | [`Resolved`](Event::Resolved) | |
+//! | Datagram server | [`listen`](Gsi::listen) | [`Lookup`](Event::Lookup) | [`answer`](Gsi::answer) or [`reject`](Gsi::reject) |
+//! | Agent | [`register`](Gsi::register) | [`MadRequest`](Event::MadRequest) | [`send`](Gsi::send) |
+//!
+//! A communication id is freed by the event that [ends](Event::ends) it, or by the owner's
+//! [`reject`](Gsi::reject), [`answer`](Gsi::answer) or [`destroy`](Gsi::destroy). Its number is not
+//! used again before 2^32 others have been, so a late call fails and harms no other connection.
 
 #![forbid(unsafe_code)]
+
+mod agent;
+mod config;
+mod connection;
+mod counters;
+mod error;
+mod event;
+mod gsi;
+mod port;
+mod service;
+mod sidr;
+mod tracker;
+
+pub use agent::{AgentId, MadFailure, Message, Registration};
+pub use config::{Config, Limits, Timing};
+pub use connection::{Agreement, ConnParam, Connect, QpType, Reply, Request};
+pub use error::Error;
+pub use event::{DisconnectCause, Event};
+pub use gsi::Gsi;
+pub use port::Address;
+pub use rockfall_wire::CommId;
+pub use rockfall_wire::mad::cm::{
+    CmTimeout, Ece, IpHeader, PortSpace, RejectReason, ServiceId, SidrStatus,
+};
+pub use sidr::{Answer, Lookup, Resolve};
+pub use tracker::Retry;

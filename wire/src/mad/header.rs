@@ -85,6 +85,8 @@ impl Method {
     pub const SET: Self = Self(0x02);
     /// Carries a message that has no response.
     pub const SEND: Self = Self(0x03);
+    /// Reports an event unasked.
+    pub const TRAP: Self = Self(0x05);
     /// Answers a trap.
     pub const TRAP_REPRESS: Self = Self(0x07);
     /// Answers a Get or a Set.

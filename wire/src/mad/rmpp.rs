@@ -2,7 +2,7 @@
 //! classes for which [`Class::has_rmpp`](super::Class::has_rmpp) holds.
 
 use super::field::values;
-use super::{Field, Mad};
+use super::{Area, Field, Mad};
 
 /// The only version of the protocol.
 pub const SUPPORTED_VERSION: u8 = 1;
@@ -11,6 +11,8 @@ pub const PAYLOAD_LEN: usize = 220;
 /// The [`RESPONSE_TIME`] that gives no time.
 pub const NO_RESPONSE_TIME: u8 = 0x1f;
 
+/// The whole header, which is all zeros in a MAD that is no part of a transfer.
+pub const HEADER: Area = Area::new(24, 12);
 /// The version of the protocol.
 pub const VERSION: Field<u8> = Field::new(24, 0, 8);
 /// What the packet is.

@@ -1,0 +1,237 @@
+//! MAD agents: requests go to the agent of their class and method, and responses to whoever asked.
+//!
+//! Each message that an agent sends ends in exactly one event, unless the agent leaves first.
+
+mod message;
+mod receiver;
+mod registry;
+mod sender;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::IpAddr;
+
+use rockfall_clock::Instant;
+use rockfall_wire::mad::{Mad, Method, Status, header, rmpp};
+
+pub use message::Message;
+use receiver::Receivers;
+pub use registry::{AgentId, Registration};
+use registry::{Protocol, Registry};
+use sender::Sender;
+
+use crate::port::Port;
+use crate::{Address, Error, Event, Gsi};
+
+/// Why a message was not delivered, or not answered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MadFailure {
+    /// Every try went unanswered.
+    TimedOut,
+    /// The peer ended the transfer, with a STOP if the status is
+    /// [`RESOURCES_EXHAUSTED`](rmpp::Status::RESOURCES_EXHAUSTED) and otherwise with an ABORT.
+    Refused(rmpp::Status),
+    /// We ended the transfer: the peer broke the protocol, or its response met a limit.
+    Aborted(rmpp::Status),
+}
+
+impl fmt::Display for MadFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TimedOut => write!(f, "timed out"),
+            Self::Refused(status) => write!(f, "was ended by the peer, RMPP status {}", status.0),
+            Self::Aborted(status) => write!(f, "was ended by us, RMPP status {}", status.0),
+        }
+    }
+}
+
+/// One half of a transaction with a peer: its request, or its response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Transaction {
+    tid: u64,
+    peer: IpAddr,
+    protocol: Protocol,
+    is_response: bool,
+}
+
+impl Transaction {
+    fn of(peer: Address, mad: &Mad) -> Self {
+        Self {
+            tid: mad.tid(),
+            peer: peer.path.remote,
+            protocol: Protocol::of(mad),
+            is_response: mad.method().is_response(),
+        }
+    }
+
+    /// The half that travels the other way. An ACK, too, looks as if it belonged to that.
+    fn reversed(self) -> Self {
+        Self {
+            is_response: !self.is_response,
+            ..self
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Agents {
+    registry: Registry,
+    senders: BTreeMap<Transaction, Sender>,
+    /// The senders that have a segment to send and the window for it.
+    ready: BTreeSet<Transaction>,
+    receivers: Receivers,
+}
+
+impl Gsi {
+    /// Adds an agent. Requests for its methods come as [`Event::MadRequest`].
+    pub fn register(&mut self, registration: &Registration) -> Result<AgentId, Error> {
+        let agent = AgentId(self.port.next_agent());
+        self.agents.registry.add(agent, registration)?;
+        Ok(agent)
+    }
+
+    /// Removes an agent, and returns at once. Its open transfers are aborted without waiting for
+    /// the peer or the link, and its events that nobody has taken are dropped.
+    pub fn unregister(&mut self, agent: AgentId) {
+        self.agents.registry.remove(agent);
+        self.agents.drop_senders(&mut self.port, agent);
+        self.agents.drop_receivers(&mut self.port, agent);
+        self.port
+            .events
+            .retain(|event| event.agent() != Some(agent));
+    }
+}
+
+impl Agents {
+    pub(crate) fn objects(&self) -> usize {
+        self.registry.len() + self.senders.len() + self.receivers.len()
+    }
+
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = String> {
+        let senders = self
+            .senders
+            .iter()
+            .map(|(key, sender)| (key, sender.describe()));
+        senders
+            .chain(self.receivers.outstanding())
+            .map(|(Transaction { tid, peer, .. }, state)| {
+                format!("MAD transaction {tid:#x} with {peer} {state}")
+            })
+    }
+
+    pub(crate) fn handle_mad(&mut self, port: &mut Port, now: Instant, from: Address, mad: &Mad) {
+        let key = Transaction::of(from, mad);
+        match rmpp::Type::of(mad) {
+            Some(kind) => self.handle_rmpp(port, now, from, kind, mad),
+            None => {
+                if let Some(agent) = self.recipient(port, from, mad) {
+                    self.deliver(port, agent, from, key, Message::of(mad));
+                }
+            }
+        }
+    }
+
+    fn handle_rmpp(
+        &mut self,
+        port: &mut Port,
+        now: Instant,
+        from: Address,
+        kind: rmpp::Type,
+        mad: &Mad,
+    ) {
+        let key = Transaction::of(from, mad);
+        let handled = match kind {
+            // These two are never answered, so that no two ends abort each other for ever.
+            rmpp::Type::STOP | rmpp::Type::ABORT => {
+                if !self.end_transfers(port, key, MadFailure::Refused(mad.get(rmpp::STATUS))) {
+                    port.counters.mad_drop_unmatched += 1;
+                }
+                return;
+            }
+            _ if !self.concerns_an_agent(key, mad) => return turn_away(port, from, mad),
+            _ if mad.get(rmpp::VERSION) != rmpp::SUPPORTED_VERSION => {
+                Err(rmpp::Status::UNSUPPORTED_VERSION)
+            }
+            _ if mad.get(rmpp::STATUS) != rmpp::Status::NORMAL => Err(rmpp::Status::ILLEGAL_STATUS),
+            rmpp::Type::DATA => self.handle_data(port, now, from, mad),
+            rmpp::Type::ACK => self.handle_ack(port, now, from, mad),
+            _ => Err(rmpp::Status::BAD_TYPE),
+        };
+        if let Err(status) = handled {
+            match status {
+                rmpp::Status::RESOURCES_EXHAUSTED => port.counters.rmpp_refused_limit += 1,
+                _ => port.counters.rmpp_violations += 1,
+            }
+            port.react(from, message::refusal(mad, status));
+            self.end_transfers(port, key, MadFailure::Aborted(status));
+        }
+    }
+
+    fn concerns_an_agent(&self, key: Transaction, mad: &Mad) -> bool {
+        self.senders.contains_key(&key.reversed())
+            || self.receivers.contains(key)
+            || self.registry.server_of(mad).is_some()
+    }
+
+    /// Ends what a packet of `key` can be about: our receiving that half, and our sending the other.
+    /// Returns whether there was either.
+    fn end_transfers(&mut self, port: &mut Port, key: Transaction, failure: MadFailure) -> bool {
+        self.receivers.abandon(port, key) | self.fail(port, key.reversed(), failure)
+    }
+
+    /// The agent that a new message is for. If there is none, the message has been dealt with.
+    fn recipient(&self, port: &mut Port, from: Address, mad: &Mad) -> Option<AgentId> {
+        let key = Transaction::of(from, mad);
+        let agent = if key.is_response {
+            self.senders.get(&key.reversed()).and_then(Sender::asker)
+        } else {
+            self.registry.server_of(mad)
+        };
+        if agent.is_none() {
+            turn_away(port, from, mad);
+        } else if !key.is_response && !port.takes_events() {
+            port.counters.mad_drop_limit += 1;
+            return None;
+        }
+        agent
+    }
+
+    fn deliver(
+        &mut self,
+        port: &mut Port,
+        agent: AgentId,
+        from: Address,
+        key: Transaction,
+        message: Message,
+    ) {
+        if !key.is_response {
+            port.report(Event::MadRequest {
+                agent,
+                from,
+                message,
+            });
+        } else if self.remove_sender(port, key.reversed()).is_some() {
+            port.report(Event::MadResponse { agent, message });
+        }
+    }
+}
+
+/// Counts a MAD that is for nobody. A Get or a Set is told so, lest its sender wait in vain.
+fn turn_away(port: &mut Port, from: Address, mad: &Mad) {
+    let opens_a_message = rmpp::Type::of(mad).is_none_or(|kind| kind == rmpp::Type::DATA);
+    if mad.method().is_response() || !opens_a_message {
+        port.counters.mad_drop_unmatched += 1;
+        return;
+    }
+    port.counters.mad_drop_no_agent += 1;
+    if let Method::GET | Method::SET = mad.method() {
+        let mut answer = mad
+            .clone()
+            .with(header::METHOD, Method::GET_RESP)
+            .with(header::STATUS, Status::UNSUPPORTED_METHOD_ATTRIBUTE);
+        if mad.class().has_rmpp() {
+            answer.area_mut(rmpp::HEADER).fill(0);
+        }
+        port.react(from, answer);
+    }
+}

@@ -1,0 +1,251 @@
+//! RMPP transfers on their way in: the window, reassembly, and the limits on both.
+//!
+//! Memory follows the segments that have really come, never the length that a peer announces.
+//! A finished transfer is remembered for a while, in case its last ACK is lost.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_wire::mad::{MAD_LEN, Mad, rmpp};
+
+use super::message::{ack, class_header_len, headers_of, refusal};
+use super::{AgentId, Agents, MadFailure, Message, Transaction};
+use crate::port::{Port, Waiter};
+use crate::{Address, Retry};
+
+// All three are Linux's.
+const WINDOW: u32 = 64;
+const TOTAL_TIME: Duration = Duration::from_secs(40);
+const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+struct Receiver {
+    agent: AgentId,
+    from: Address,
+    /// The first segment's headers, and the data of the segments up to `received`.
+    message: Message,
+    /// Segments beyond a gap, all within the window.
+    early: BTreeMap<u32, Mad>,
+    received: u32,
+    acked: u32,
+    window_last: u32,
+}
+
+impl Receiver {
+    fn bytes(&self) -> usize {
+        self.message.data.len() + self.early.len() * MAD_LEN
+    }
+
+    /// Takes a segment within the window. Returns whether the message is now whole.
+    fn take(&mut self, number: u32, mad: &Mad) -> Result<bool, rmpp::Status> {
+        if number > self.received {
+            self.early.insert(number, mad.clone());
+        }
+        while let Some(next) = self.early.remove(&(self.received + 1)) {
+            self.received += 1;
+            let data = next.area(self.message.headers.class().data());
+            if next.get(rmpp::LAST) {
+                let len =
+                    (next.get(rmpp::PAYLOAD_LENGTH) as usize).checked_sub(class_header_len(&next));
+                let data = len
+                    .and_then(|len| data.get(..len))
+                    .ok_or(rmpp::Status::BAD_LENGTH)?;
+                self.message.data.extend_from_slice(data);
+                return self.check_length(true).map(|()| true);
+            }
+            self.message.data.extend_from_slice(data);
+        }
+        self.check_length(false).map(|()| false)
+    }
+
+    fn check_length(&self, whole: bool) -> Result<(), rmpp::Status> {
+        let so_far = self.message.data.len()
+            + self.received as usize * class_header_len(&self.message.headers);
+        match self.message.headers.get(rmpp::PAYLOAD_LENGTH) as usize {
+            0 => Ok(()),
+            announced if so_far == announced || (so_far < announced && !whole) => Ok(()),
+            _ => Err(rmpp::Status::BAD_LENGTH),
+        }
+    }
+
+    fn ack(&mut self) -> Mad {
+        self.acked = self.received;
+        ack(&self.message.headers, self.received, self.window_last)
+    }
+}
+
+#[derive(Debug)]
+struct Finished {
+    agent: AgentId,
+    last_ack: Mad,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Receivers {
+    open: BTreeMap<Transaction, Receiver>,
+    finished: BTreeMap<Transaction, Finished>,
+    /// What `open` holds.
+    bytes: usize,
+}
+
+impl Receivers {
+    pub(super) fn len(&self) -> usize {
+        self.open.len() + self.finished.len()
+    }
+
+    pub(super) fn contains(&self, key: Transaction) -> bool {
+        self.open.contains_key(&key) || self.finished.contains_key(&key)
+    }
+
+    pub(super) fn outstanding(&self) -> impl Iterator<Item = (&Transaction, String)> {
+        self.open
+            .iter()
+            .map(|(key, receiver)| (key, format!("waits for segment {}", receiver.received + 1)))
+    }
+
+    /// Drops an open transfer. Returns whether there was one.
+    pub(super) fn abandon(&mut self, port: &mut Port, key: Transaction) -> bool {
+        self.close(port, key).is_some()
+    }
+
+    fn close(&mut self, port: &mut Port, key: Transaction) -> Option<Receiver> {
+        let receiver = self.open.remove(&key)?;
+        self.bytes -= receiver.bytes();
+        port.tracker.stop(Waiter::Receiver(key));
+        Some(receiver)
+    }
+}
+
+impl Agents {
+    pub(super) fn handle_data(
+        &mut self,
+        port: &mut Port,
+        now: Instant,
+        from: Address,
+        mad: &Mad,
+    ) -> Result<(), rmpp::Status> {
+        let (key, number) = (Transaction::of(from, mad), mad.get(rmpp::SEGMENT));
+        if number == 0 || mad.get(rmpp::FIRST) != (number == 1) {
+            return Err(rmpp::Status::BAD_SEGMENT);
+        }
+        if let Some(finished) = self.receivers.finished.get(&key) {
+            port.react(from, finished.last_ack.clone());
+            return Ok(());
+        }
+        if number == 1 && !self.receivers.open.contains_key(&key) {
+            let Some(agent) = self.recipient(port, from, mad) else {
+                return Ok(());
+            };
+            self.open_receiver(port, now, agent, from, mad)?;
+        }
+        let Receivers { open, bytes, .. } = &mut self.receivers;
+        let Some(receiver) = open
+            .get_mut(&key)
+            .filter(|receiver| number <= receiver.window_last)
+        else {
+            port.counters.mad_drop_unmatched += 1;
+            return Ok(());
+        };
+        let before = receiver.bytes();
+        let whole = receiver.take(number, mad);
+        *bytes = *bytes - before + receiver.bytes();
+        if *bytes > port.config.limits.rmpp_bytes {
+            return Err(rmpp::Status::RESOURCES_EXHAUSTED);
+        }
+        if whole? {
+            self.finish_receiver(port, now, key);
+        } else if receiver.received == receiver.window_last {
+            receiver.window_last = receiver.window_last.saturating_add(WINDOW);
+            port.react(from, receiver.ack());
+        } else if number <= receiver.acked {
+            port.react(from, receiver.ack());
+        }
+        Ok(())
+    }
+
+    fn open_receiver(
+        &mut self,
+        port: &mut Port,
+        now: Instant,
+        agent: AgentId,
+        from: Address,
+        first: &Mad,
+    ) -> Result<(), rmpp::Status> {
+        let limits = port.config.limits;
+        let key = Transaction::of(from, first);
+        let full_segments = first.get(rmpp::PAYLOAD_LENGTH) as usize / rmpp::PAYLOAD_LEN;
+        let can_never_fit = full_segments * first.class().data().size() > limits.rmpp_bytes;
+        if can_never_fit || self.receivers.open.len() >= limits.rmpp_transfers {
+            return Err(rmpp::Status::RESOURCES_EXHAUSTED);
+        }
+        if key.is_response {
+            self.await_rest(port, key.reversed());
+        }
+        let receiver = Receiver {
+            agent,
+            from,
+            message: Message {
+                headers: Box::new(headers_of(first)),
+                data: Vec::new(),
+            },
+            early: BTreeMap::new(),
+            received: 0,
+            acked: 0,
+            window_last: 1,
+        };
+        self.receivers.open.insert(key, receiver);
+        port.tracker
+            .start(now, Waiter::Receiver(key), Retry::once(TOTAL_TIME));
+        Ok(())
+    }
+
+    fn finish_receiver(&mut self, port: &mut Port, now: Instant, key: Transaction) {
+        let Some(mut receiver) = self.receivers.close(port, key) else {
+            return;
+        };
+        let (agent, last_ack) = (receiver.agent, receiver.ack());
+        port.send(receiver.from, last_ack.clone());
+        if self.receivers.finished.len() < port.config.limits.rmpp_transfers {
+            self.receivers
+                .finished
+                .insert(key, Finished { agent, last_ack });
+            port.tracker
+                .start(now, Waiter::Receiver(key), Retry::once(REMEMBERED_FOR));
+        }
+        self.deliver(port, agent, receiver.from, key, receiver.message);
+    }
+
+    pub(crate) fn receiver_expired(&mut self, port: &mut Port, key: Transaction) {
+        self.receivers.finished.remove(&key);
+        if let Some(Receiver { from, message, .. }) = self.receivers.close(port, key) {
+            port.counters.rmpp_timeouts += 1;
+            port.react(
+                from,
+                refusal(&message.headers, rmpp::Status::TOTAL_TIME_TOO_LONG),
+            );
+            if key.is_response {
+                self.fail(port, key.reversed(), MadFailure::TimedOut);
+            }
+        }
+    }
+
+    pub(super) fn drop_receivers(&mut self, port: &mut Port, agent: AgentId) {
+        let Receivers {
+            open,
+            finished,
+            bytes,
+        } = &mut self.receivers;
+        for (key, receiver) in open.extract_if(.., |_, receiver| receiver.agent == agent) {
+            *bytes -= receiver.bytes();
+            port.tracker.stop(Waiter::Receiver(key));
+            port.react(
+                receiver.from,
+                refusal(&receiver.message.headers, rmpp::Status::UNSPECIFIED),
+            );
+        }
+        for (key, _) in finished.extract_if(.., |_, finished| finished.agent == agent) {
+            port.tracker.stop(Waiter::Receiver(key));
+        }
+    }
+}

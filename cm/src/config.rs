@@ -1,0 +1,87 @@
+//! What QP 1 needs to know of its port, and the limits on what peers can make it hold.
+
+use rockfall_wire::mad::cm::CmTimeout;
+use rockfall_wire::{Guid, Mtu};
+
+use crate::error::at_most;
+use crate::{Error, Retry};
+
+/// The settings of a [`Gsi`](crate::Gsi).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Config {
+    /// The node GUID, by which peers recognise a stale connection. No two ports may share one.
+    pub guid: Guid,
+    /// The port's MTU. A REQ for a larger one is rejected.
+    pub mtu: Mtu,
+    /// With the GUID, decides communication ids, transaction ids and starting PSNs.
+    pub seed: u64,
+    /// The most that is held at once.
+    pub limits: Limits,
+}
+
+/// The most that is held at once. What would exceed a limit is refused and counted, and whatever is
+/// already there goes on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Communication ids in any state, timewait and SIDR included.
+    pub connections: usize,
+    /// Those that a peer's request made, until they are established or answered.
+    pub handshakes: usize,
+    /// MADs being sent or waiting for a response, over all agents.
+    pub transactions: usize,
+    /// RMPP transfers that are partly received.
+    pub rmpp_transfers: usize,
+    /// The bytes that those hold between them, and so the longest message.
+    pub rmpp_bytes: usize,
+    /// MADs that wait for the link. Refusals and repeated answers may use only half of them.
+    pub queued_mads: usize,
+    /// Events that the owner has not taken, beyond which peers can start nothing new.
+    pub queued_events: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 65_536,
+            handshakes: 32_768,
+            transactions: 65_536,
+            rmpp_transfers: 1024,
+            rmpp_bytes: 64 << 20,
+            queued_mads: 131_072,
+            queued_events: 65_536,
+        }
+    }
+}
+
+/// How patient the CM is with one request. The default is Linux 6.12's: 16 tries in 74 s.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// How long we give the peer to answer.
+    pub response_timeout: CmTimeout,
+    /// How long the peer is told to give us, before it repeats a REP or a DREQ.
+    pub own_response_timeout: CmTimeout,
+    /// How long a packet may be on its way. We wait for two of these on top of the timeout.
+    pub packet_lifetime: CmTimeout,
+    /// How often either side repeats a message, up to 15.
+    pub retries: u8,
+}
+
+impl Default for Timing {
+    fn default() -> Self {
+        Self {
+            response_timeout: CmTimeout::from_code(20),
+            own_response_timeout: CmTimeout::from_code(20),
+            packet_lifetime: CmTimeout::from_code(16),
+            retries: 15,
+        }
+    }
+}
+
+impl Timing {
+    pub(crate) fn retry(self) -> Result<Retry, Error> {
+        Ok(Retry {
+            timeout: self.response_timeout.duration() + 2 * self.packet_lifetime.duration(),
+            retries: at_most("CM retries", self.retries, 15)?.into(),
+        })
+    }
+}

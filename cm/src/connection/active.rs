@@ -1,0 +1,77 @@
+//! The side that sends the REQ.
+
+use rockfall_clock::Instant;
+use rockfall_wire::CommId;
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{Kind, RejectReason};
+
+use super::messages::{REP, build_req};
+use super::state::{Connection, Remote, State};
+use super::{Agreement, Connect, Reply};
+use crate::port::Waiter;
+use crate::service::Refusal;
+use crate::{Address, Error, Event, Gsi};
+
+impl Gsi {
+    /// Sends a REQ. [`Event::Reply`] and [`Event::Established`] follow, or else
+    /// [`Event::Rejected`] or [`Event::Unreachable`].
+    pub fn connect(&mut self, now: Instant, connect: &Connect) -> Result<CommId, Error> {
+        let (retry, id) = (connect.timing.retry()?, self.new_id()?);
+        let req = build_req(&mut self.port, id, connect)?;
+        let state = State::ReqSent {
+            req: req.clone(),
+            manual_rtu: connect.manual_rtu,
+            delayed: false,
+        };
+        let mut connection = Connection::new(id, connect.path, &req, retry, state);
+        connection.qpn = connect.param.qpn;
+        self.connections.insert(connection);
+        self.port.send(connect.path, req);
+        self.port.tracker.start(now, Waiter::Connection(id), retry);
+        Ok(id)
+    }
+
+    pub(crate) fn handle_rep(&mut self, now: Instant, from: Address, rep: &Mad) {
+        let Some(connection) = self.connections.addressed(from, rep) else {
+            return self.refuse(from, rep, Refusal::Invalid(RejectReason::INVALID_COMM_ID));
+        };
+        let State::ReqSent {
+            ref req,
+            manual_rtu,
+            ..
+        } = connection.state
+        else {
+            let answer = match connection.state {
+                State::Established => Some(connection.message(Kind::Rtu)),
+                _ => connection.mra(),
+            };
+            return self.repeat_answer(from, answer);
+        };
+        let (id, remote) = (connection.id, Remote::of(&REP, rep));
+        let agreement = Agreement::of_active(connection.path, req, rep);
+        if self
+            .connections
+            .with_remote_id(remote.guid, remote.id)
+            .is_some()
+        {
+            self.port.counters.cm_unexpected += 1;
+        } else if let Some(stale) = self.connections.with_remote_qp(remote) {
+            // Our REQ goes on, and can succeed once the old connection is gone.
+            self.refuse(from, rep, Refusal::Stale);
+            self.end_stale(now, stale);
+        } else {
+            self.port.tracker.stop(Waiter::Connection(id));
+            self.connections.pair(id, remote);
+            self.connections
+                .enter(id, State::RepReceived { promised: None });
+            self.port.report(Event::Reply(Reply {
+                id,
+                peer: REP.read(rep),
+                agreement,
+            }));
+            if !manual_rtu {
+                self.finish_handshake(id);
+            }
+        }
+    }
+}

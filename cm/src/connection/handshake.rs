@@ -1,0 +1,105 @@
+//! What both sides do between the REQ and the RTU, and the refusal of alternate paths.
+
+use rockfall_clock::Instant;
+use rockfall_wire::CommId;
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{AprStatus, CmTimeout, Kind, Subject, apr, mra};
+
+use super::state::{Connection, State};
+use crate::port::Waiter;
+use crate::{Address, Error, Event, Gsi};
+
+impl Gsi {
+    /// Sends an MRA: our answer to the REQ or the REP may take `service_timeout`.
+    ///
+    /// Without this call, a peer that repeats itself is asked for 65 s, as rdma_cm would ask.
+    pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<(), Error> {
+        let connection = self.connections.owned(id)?;
+        if let State::ReqReceived { promised, .. } | State::RepReceived { promised } =
+            &mut connection.state
+        {
+            *promised = Some(service_timeout);
+        }
+        let mra = connection
+            .mra()
+            .ok_or(connection.cannot("send an MRA for"))?;
+        self.port.send(connection.path, mra);
+        Ok(())
+    }
+
+    /// Finishes the handshake. The active side sends the RTU that it held back. The passive side
+    /// stops waiting for one, which is right once data has arrived. [`Event::Established`] follows,
+    /// unless it has come already.
+    pub fn establish(&mut self, id: CommId) -> Result<(), Error> {
+        let connection = self.connections.owned(id)?;
+        match connection.state {
+            State::RepSent { .. } | State::RepReceived { .. } => self.finish_handshake(id),
+            State::Established => {}
+            _ => return Err(connection.cannot("establish")),
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish_handshake(&mut self, id: CommId) {
+        if let Some(connection) = self.connections.get(id)
+            && matches!(connection.state, State::RepReceived { .. })
+        {
+            self.port
+                .send(connection.path, connection.message(Kind::Rtu));
+        }
+        self.port.tracker.stop(Waiter::Connection(id));
+        self.connections.enter(id, State::Established);
+        self.port.report(Event::Established { id });
+    }
+
+    /// Counts a message that came before, and answers it as before.
+    pub(super) fn repeat_answer(&mut self, to: Address, answer: Option<Mad>) {
+        self.port.counters.cm_duplicates += 1;
+        if let Some(answer) = answer {
+            self.port.react(to, answer);
+        }
+    }
+
+    pub(crate) fn handle_mra(&mut self, now: Instant, from: Address, mad: &Mad) {
+        let connection = self.connections.addressed(from, mad);
+        let waiting = connection.and_then(|connection| {
+            match (&mut connection.state, mad.get(mra::SUBJECT)) {
+                (State::ReqSent { delayed, .. }, Subject::REQ)
+                | (State::RepSent { delayed, .. }, Subject::REP) => Some((
+                    connection.id,
+                    connection.round_trip,
+                    std::mem::replace(delayed, true),
+                )),
+                _ => None,
+            }
+        });
+        match waiting {
+            Some((id, round_trip, false)) => {
+                let service_timeout = mad.get(mra::SERVICE_TIMEOUT);
+                let timeout = service_timeout.duration() + round_trip;
+                self.port
+                    .tracker
+                    .prolong(now, Waiter::Connection(id), timeout);
+                self.port.report(Event::Delayed {
+                    id,
+                    service_timeout,
+                });
+            }
+            // Only the first MRA counts, or a peer could keep us waiting for ever.
+            Some(_) => self.port.counters.cm_duplicates += 1,
+            None => self.port.counters.cm_unexpected += 1,
+        }
+    }
+
+    pub(crate) fn handle_lap(&mut self, from: Address, lap: &Mad) {
+        let status = match self.connections.addressed(from, lap) {
+            Some(Connection {
+                state: State::Established,
+                ..
+            }) => AprStatus::UNSUPPORTED,
+            _ => AprStatus::INVALID_COMM_ID,
+        };
+        self.port
+            .react(from, Kind::Apr.reply_to(lap).with(apr::STATUS, status));
+    }
+}

@@ -1,0 +1,113 @@
+//! The side that receives the REQ.
+
+use rockfall_clock::Instant;
+use rockfall_wire::CommId;
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{Kind, RejectReason, rej, req};
+
+use super::messages::{REQ, build_rep, check_req};
+use super::state::{Connection, Remote, State};
+use super::{Agreement, ConnParam, Request};
+use crate::port::Waiter;
+use crate::service::{Admitted, Refusal};
+use crate::{Address, Error, Event, Gsi, Retry};
+
+impl Gsi {
+    /// Answers an [`Event::Request`] with a REP, whose read depths are cut to what the peer can
+    /// match. Move the QP to RTS before the next transmit. [`Event::Established`] follows, or else
+    /// [`Event::Rejected`], [`Event::Unreachable`] or [`Event::Disconnected`].
+    pub fn accept(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        param: &ConnParam,
+    ) -> Result<Agreement, Error> {
+        let connection = self.connections.owned(id)?;
+        let State::ReqReceived { req, .. } = &connection.state else {
+            return Err(connection.cannot("accept"));
+        };
+        let rep = build_rep(&mut self.port, id, req, param)?;
+        let agreement = Agreement::of_passive(connection.path, req, &rep);
+        connection.qpn = param.qpn;
+        self.port.send(connection.path, rep.clone());
+        self.port
+            .tracker
+            .start(now, Waiter::Connection(id), connection.retry);
+        self.connections.enter(
+            id,
+            State::RepSent {
+                rep,
+                delayed: false,
+            },
+        );
+        Ok(agreement)
+    }
+
+    pub(crate) fn handle_req(&mut self, now: Instant, from: Address, req: &Mad) {
+        let remote = Remote::of(&REQ, req);
+        if let Some(connection) = self.connections.with_remote_id(remote.guid, remote.id) {
+            let answer = match &connection.state {
+                State::RepSent { rep, .. } => Some(rep.clone()),
+                State::TimeWait => Some(
+                    Kind::Rej
+                        .reply_to(req)
+                        .with(rej::REASON, RejectReason::STALE_CONNECTION),
+                ),
+                _ => connection.mra(),
+            };
+            self.repeat_answer(from, answer);
+        } else if let Some(stale) = self.connections.with_remote_qp(remote) {
+            self.refuse(from, req, Refusal::Stale);
+            self.end_stale(now, stale);
+        } else if let Err(refusal) = self.open(from, req, remote) {
+            self.refuse(from, req, refusal);
+        }
+    }
+
+    fn open(&mut self, from: Address, req: &Mad, remote: Remote) -> Result<(), Refusal> {
+        let (qp_type, path) =
+            check_req(req, from.path, self.port.config.mtu).map_err(Refusal::Invalid)?;
+        let service = req.get(req::SERVICE_ID);
+        let Admitted {
+            id,
+            ip,
+            private_data,
+        } = self.admit(service, req.area(req::PRIVATE_DATA))?;
+        let retry = Retry {
+            timeout: req.get(req::LOCAL_CM_RESPONSE_TIMEOUT).duration(),
+            retries: req.get(req::MAX_CM_RETRIES).into(),
+        };
+        let state = State::ReqReceived {
+            req: req.clone(),
+            promised: None,
+        };
+        self.connections
+            .insert(Connection::new(id, path, req, retry, state));
+        self.connections.pair(id, remote);
+        let peer = ConnParam {
+            private_data,
+            ..REQ.read(req)
+        };
+        self.port.report(Event::Request(Request {
+            id,
+            service,
+            path,
+            ip,
+            qp_type,
+            peer,
+        }));
+        Ok(())
+    }
+
+    pub(crate) fn handle_rtu(&mut self, from: Address, rtu: &Mad) {
+        match self.connections.addressed(from, rtu) {
+            Some(&mut Connection {
+                id,
+                state: State::RepSent { .. },
+                ..
+            }) => self.finish_handshake(id),
+            Some(_) => self.port.counters.cm_duplicates += 1,
+            None => self.port.counters.cm_unexpected += 1,
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One connection, and the messages that follow from its state.
+
+use std::time::Duration;
+
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{
+    CmTimeout, Kind, LOCAL_COMM_ID, REMOTE_COMM_ID, RejectReason, Subject, mra, rej, req,
+};
+use rockfall_wire::{CommId, Guid, Path, Qpn};
+
+use super::messages::EndFields;
+use crate::{Error, Retry};
+
+/// What rdma_cm promises when a message is repeated before the application has answered: 65 s.
+const SERVICE_TIMEOUT: CmTimeout = CmTimeout::from_code(24);
+
+#[derive(Debug)]
+pub(super) enum State {
+    /// `delayed` is set by the peer's MRA.
+    ReqSent {
+        req: Mad,
+        manual_rtu: bool,
+        delayed: bool,
+    },
+    /// `promised` is the time in our MRA.
+    ReqReceived {
+        req: Mad,
+        promised: Option<CmTimeout>,
+    },
+    RepSent {
+        rep: Mad,
+        delayed: bool,
+    },
+    RepReceived {
+        promised: Option<CmTimeout>,
+    },
+    Established,
+    DreqSent {
+        dreq: Mad,
+    },
+    TimeWait,
+}
+
+impl State {
+    /// Whether a peer began this connection and has not finished it.
+    pub(super) fn is_handshake(&self) -> bool {
+        matches!(self, Self::ReqReceived { .. } | Self::RepSent { .. })
+    }
+
+    /// Whether our QP may have sent or received data.
+    pub(super) fn is_past_rep(&self) -> bool {
+        !matches!(self, Self::ReqSent { .. } | Self::ReqReceived { .. })
+    }
+
+    /// The message that is repeated until it is answered.
+    pub(super) fn unanswered(&self) -> Option<&Mad> {
+        match self {
+            Self::ReqSent { req: mad, .. }
+            | Self::RepSent { rep: mad, .. }
+            | Self::DreqSent { dreq: mad } => Some(mad),
+            _ => None,
+        }
+    }
+
+    /// The peer's message that our owner has yet to answer.
+    fn subject(&self) -> Subject {
+        match self {
+            Self::ReqReceived { .. } => Subject::REQ,
+            Self::RepReceived { .. } => Subject::REP,
+            _ => Subject::OTHER,
+        }
+    }
+
+    pub(super) fn describe(&self) -> &'static str {
+        match self {
+            Self::ReqSent { .. } => "waits for a REP",
+            Self::ReqReceived { .. } => "waits for the application to accept it",
+            Self::RepSent { .. } => "waits for an RTU",
+            Self::RepReceived { .. } => "waits for the application to establish it",
+            Self::Established => "is established",
+            Self::DreqSent { .. } => "waits for a DREP",
+            Self::TimeWait => "is in timewait",
+        }
+    }
+}
+
+/// The other end, as its REQ or REP names it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Remote {
+    pub(super) guid: Guid,
+    pub(super) id: CommId,
+    pub(super) qpn: Qpn,
+}
+
+impl Remote {
+    pub(super) fn of(fields: &EndFields, mad: &Mad) -> Self {
+        Self {
+            guid: mad.get(fields.guid),
+            id: mad.get(LOCAL_COMM_ID),
+            qpn: mad.get(fields.qpn),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub(super) id: CommId,
+    pub(super) state: State,
+    pub(super) path: Path,
+    /// Our QP, once the owner has named it.
+    pub(super) qpn: Qpn,
+    /// All zeros, as on the wire, until the REP has come.
+    pub(super) remote: Remote,
+    pub(super) retry: Retry,
+    /// The round trip that the REQ's ACK timeout stands for.
+    pub(super) round_trip: Duration,
+    /// Set once the owner has had its last event, or wants no more.
+    pub(super) abandoned: bool,
+    /// Set if our DREQ is due to a stale connection.
+    pub(super) stale: bool,
+    /// The REQ's, which the whole handshake repeats.
+    tid: u64,
+}
+
+impl Connection {
+    pub(super) fn new(id: CommId, path: Path, req: &Mad, retry: Retry, state: State) -> Self {
+        Self {
+            id,
+            state,
+            path,
+            qpn: Qpn::default(),
+            remote: Remote::default(),
+            retry,
+            round_trip: CmTimeout::from_code(req.get(req::PRIMARY.ack_timeout).code()).duration(),
+            abandoned: false,
+            stale: false,
+            tid: req.tid(),
+        }
+    }
+
+    pub(super) fn message(&self, kind: Kind) -> Mad {
+        kind.message(self.tid)
+            .with(LOCAL_COMM_ID, self.id)
+            .with(REMOTE_COMM_ID, self.remote.id)
+    }
+
+    /// The MRA for the message that the owner has yet to answer, if there is one.
+    pub(super) fn mra(&self) -> Option<Mad> {
+        let (State::ReqReceived { promised, .. } | State::RepReceived { promised }) = self.state
+        else {
+            return None;
+        };
+        let mad = self
+            .message(Kind::Mra)
+            .with(mra::SUBJECT, self.state.subject());
+        Some(mad.with(mra::SERVICE_TIMEOUT, promised.unwrap_or(SERVICE_TIMEOUT)))
+    }
+
+    pub(super) fn rej(&self, reason: RejectReason, own_guid: Guid) -> Mad {
+        let mad = self
+            .message(Kind::Rej)
+            .with(rej::SUBJECT, self.state.subject())
+            .with(rej::REASON, reason);
+        match reason {
+            // We may not know the peer's id, so it finds the connection by our GUID and id.
+            RejectReason::TIMEOUT => mad
+                .with(rej::TIMEOUT_CA_GUID, own_guid)
+                .with(rej::INFO_LENGTH, size_of::<Guid>() as u8),
+            _ => mad,
+        }
+    }
+
+    pub(super) fn cannot(&self, call: &'static str) -> Error {
+        Error::WrongState {
+            id: self.id,
+            call,
+            state: self.state.describe(),
+        }
+    }
+}

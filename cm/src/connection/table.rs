@@ -1,0 +1,127 @@
+//! The connections, and the ways to find one.
+//!
+//! A peer's id finds its connection to the end of timewait, so that a late REQ starts nothing. A
+//! peer's QP is free for another connection as soon as either side disconnects.
+
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{LOCAL_COMM_ID, REMOTE_COMM_ID};
+use rockfall_wire::{CommId, Guid, Qpn};
+use rustc_hash::FxHashMap;
+
+use super::state::{Connection, Remote, State};
+use crate::{Address, Error};
+
+#[derive(Debug, Default)]
+pub(crate) struct Connections {
+    by_id: FxHashMap<CommId, Connection>,
+    by_remote_id: FxHashMap<(Guid, CommId), CommId>,
+    by_remote_qp: FxHashMap<(Guid, Qpn), CommId>,
+    handshakes: usize,
+}
+
+impl Connections {
+    pub(crate) fn len(&self) -> usize {
+        self.by_id.len()
+    }
+
+    pub(crate) fn handshakes(&self) -> usize {
+        self.handshakes
+    }
+
+    pub(crate) fn contains(&self, id: CommId) -> bool {
+        self.by_id.contains_key(&id)
+    }
+
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = String> {
+        let at_rest = |state: &State| matches!(state, State::Established | State::TimeWait);
+        self.by_id
+            .values()
+            .filter(move |connection| !at_rest(&connection.state))
+            .map(
+                |Connection {
+                     id, path, state, ..
+                 }| {
+                    format!(
+                        "connection {:#010x} with {} {}",
+                        id.0,
+                        path.remote,
+                        state.describe()
+                    )
+                },
+            )
+    }
+
+    pub(super) fn get(&self, id: CommId) -> Option<&Connection> {
+        self.by_id.get(&id)
+    }
+
+    /// For changing fields. [`Self::enter`] changes the state.
+    pub(super) fn get_mut(&mut self, id: CommId) -> Option<&mut Connection> {
+        self.by_id.get_mut(&id)
+    }
+
+    /// The connection that a call names.
+    pub(super) fn owned(&mut self, id: CommId) -> Result<&mut Connection, Error> {
+        self.get_mut(id)
+            .filter(|connection| !connection.abandoned)
+            .ok_or(Error::UnknownId(id))
+    }
+
+    /// The connection that a message is for. Until the REP has come, any sender's id will do.
+    pub(super) fn addressed(&mut self, from: Address, mad: &Mad) -> Option<&mut Connection> {
+        self.get_mut(mad.get(REMOTE_COMM_ID)).filter(|connection| {
+            let unpaired = matches!(connection.state, State::ReqSent { .. });
+            connection.path.remote == from.path.remote
+                && (unpaired || connection.remote.id == mad.get(LOCAL_COMM_ID))
+        })
+    }
+
+    pub(super) fn with_remote_id(&self, guid: Guid, id: CommId) -> Option<&Connection> {
+        self.get(*self.by_remote_id.get(&(guid, id))?)
+    }
+
+    pub(super) fn with_remote_qp(&self, remote: Remote) -> Option<CommId> {
+        self.by_remote_qp.get(&(remote.guid, remote.qpn)).copied()
+    }
+
+    pub(super) fn insert(&mut self, connection: Connection) {
+        self.handshakes += usize::from(connection.state.is_handshake());
+        self.by_id.insert(connection.id, connection);
+    }
+
+    /// Records the other end, whose id and QP no other connection has.
+    pub(super) fn pair(&mut self, id: CommId, remote: Remote) {
+        if let Some(connection) = self.by_id.get_mut(&id) {
+            connection.remote = remote;
+            self.by_remote_id.insert((remote.guid, remote.id), id);
+            self.by_remote_qp.insert((remote.guid, remote.qpn), id);
+        }
+    }
+
+    pub(super) fn enter(&mut self, id: CommId, state: State) {
+        let Some(connection) = self.by_id.get_mut(&id) else {
+            return;
+        };
+        if matches!(state, State::DreqSent { .. } | State::TimeWait) {
+            let Remote { guid, qpn, .. } = connection.remote;
+            unlink(&mut self.by_remote_qp, (guid, qpn), id);
+        }
+        self.handshakes += usize::from(state.is_handshake());
+        self.handshakes -= usize::from(connection.state.is_handshake());
+        connection.state = state;
+    }
+
+    pub(super) fn remove(&mut self, id: CommId) {
+        self.enter(id, State::TimeWait);
+        if let Some(Connection { remote, .. }) = self.by_id.remove(&id) {
+            unlink(&mut self.by_remote_id, (remote.guid, remote.id), id);
+        }
+    }
+}
+
+/// Removes an entry, unless it has passed to another connection.
+fn unlink<K: Eq + std::hash::Hash>(index: &mut FxHashMap<K, CommId>, key: K, id: CommId) {
+    if index.get(&key) == Some(&id) {
+        index.remove(&key);
+    }
+}

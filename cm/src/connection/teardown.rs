@@ -1,0 +1,242 @@
+//! Every way that a connection ends: REJ, DREQ, a timeout, a stale QP, or the owner's leaving.
+
+use rockfall_clock::Instant;
+use rockfall_wire::CommId;
+use rockfall_wire::mad::cm::{Kind, LOCAL_COMM_ID, RejectReason, dreq, rej};
+use rockfall_wire::mad::{Mad, header};
+
+use super::state::{Connection, State};
+use crate::port::Waiter;
+use crate::tracker::Expiry;
+use crate::{Address, DisconnectCause, Error, Event, Gsi, Retry};
+
+impl Gsi {
+    /// Gives up a connection that is not yet established, or says no to an [`Event::Lookup`]. The
+    /// id ends with no further event. A REJ holds 148 bytes of private data; a SIDR REP holds 136,
+    /// and no reason.
+    pub fn reject(
+        &mut self,
+        now: Instant,
+        id: CommId,
+        reason: RejectReason,
+        private_data: &[u8],
+    ) -> Result<(), Error> {
+        if self.lookups.contains(id) {
+            return self.reject_lookup(id, private_data);
+        }
+        let connection = self.connections.owned(id)?;
+        if let State::Established | State::DreqSent { .. } | State::TimeWait = connection.state {
+            return Err(connection.cannot("reject"));
+        }
+        let rej = connection.rej(reason, self.port.config.guid);
+        self.port.send(
+            connection.path,
+            rej.with_area(rej::PRIVATE_DATA, private_data)?,
+        );
+        self.close(now, id, None);
+        Ok(())
+    }
+
+    /// Sends a DREQ, at any time after the REP. [`Event::Disconnected`] follows, unless it has come
+    /// already.
+    pub fn disconnect(&mut self, now: Instant, id: CommId) -> Result<(), Error> {
+        let connection = self.connections.owned(id)?;
+        if !connection.state.is_past_rep() {
+            return Err(connection.cannot("disconnect"));
+        }
+        self.send_dreq(now, id);
+        Ok(())
+    }
+
+    /// Leaves an id in whatever state it is, and returns at once. The peer gets a REJ or a DREQ,
+    /// and the owner no new event. An id that has ended is left alone.
+    pub fn destroy(&mut self, now: Instant, id: CommId) {
+        let Ok(connection) = self.connections.owned(id) else {
+            return self.destroy_lookup(id);
+        };
+        connection.abandoned = true;
+        match connection.state {
+            State::ReqSent { .. } => self.give_up(now, id, RejectReason::TIMEOUT, None),
+            State::Established => self.send_dreq(now, id),
+            State::DreqSent { .. } | State::TimeWait => {}
+            _ => self.give_up(now, id, RejectReason::CONSUMER, None),
+        }
+    }
+
+    fn send_dreq(&mut self, now: Instant, id: CommId) {
+        let Some(connection) = self.connections.get(id) else {
+            return;
+        };
+        if let State::RepSent { .. } | State::RepReceived { .. } | State::Established =
+            connection.state
+        {
+            let dreq = connection
+                .message(Kind::Dreq)
+                .with(header::TID, self.port.next_tid())
+                .with(dreq::REMOTE_QPN, connection.remote.qpn);
+            self.port.send(connection.path, dreq.clone());
+            self.port
+                .tracker
+                .start(now, Waiter::Connection(id), connection.retry);
+            self.connections.enter(id, State::DreqSent { dreq });
+        }
+    }
+
+    /// Ends a connection whose peer has used the same QP for another.
+    pub(super) fn end_stale(&mut self, now: Instant, id: CommId) {
+        let Some(connection) = self.connections.get_mut(id) else {
+            return;
+        };
+        if connection.state.is_past_rep() {
+            connection.stale = true;
+            self.send_dreq(now, id);
+        } else {
+            let reason = RejectReason::STALE_CONNECTION;
+            let private_data = Vec::new();
+            self.give_up(
+                now,
+                id,
+                reason,
+                Some(Event::Rejected {
+                    id,
+                    reason,
+                    private_data,
+                }),
+            );
+        }
+    }
+
+    fn give_up(&mut self, now: Instant, id: CommId, reason: RejectReason, event: Option<Event>) {
+        if let Some(connection) = self.connections.get(id) {
+            self.port.send(
+                connection.path,
+                connection.rej(reason, self.port.config.guid),
+            );
+            self.close(now, id, event);
+        }
+    }
+
+    /// Tells the owner, and frees the id: at once, or after timewait if a QP may have used it.
+    fn close(&mut self, now: Instant, id: CommId, event: Option<Event>) {
+        let Some(connection) = self.connections.get_mut(id) else {
+            return;
+        };
+        let event = event.filter(|_| !connection.abandoned);
+        connection.abandoned = event.as_ref().is_none_or(Event::ends);
+        self.port.events.extend(event);
+        let waiter = Waiter::Connection(id);
+        match connection.state {
+            State::ReqSent { .. } | State::ReqReceived { .. } | State::TimeWait => {
+                self.port.tracker.stop(waiter);
+                self.connections.remove(id);
+            }
+            _ => {
+                self.port
+                    .tracker
+                    .start(now, waiter, Retry::once(connection.round_trip));
+                self.connections.enter(id, State::TimeWait);
+            }
+        }
+    }
+
+    fn disconnected(&mut self, now: Instant, id: CommId, cause: DisconnectCause) {
+        let stale = self
+            .connections
+            .get(id)
+            .is_some_and(|connection| connection.stale);
+        let cause = if stale { DisconnectCause::Stale } else { cause };
+        self.close(now, id, Some(Event::Disconnected { id, cause }));
+    }
+
+    pub(crate) fn handle_rej(&mut self, now: Instant, from: Address, rej: &Mad) {
+        let reason = rej.get(rej::REASON);
+        let connection = match self.connections.addressed(from, rej) {
+            Some(connection) => Some(&*connection),
+            None if reason == RejectReason::TIMEOUT => self
+                .connections
+                .with_remote_id(rej.get(rej::TIMEOUT_CA_GUID), rej.get(LOCAL_COMM_ID))
+                .filter(|connection| connection.path.remote == from.path.remote),
+            None => None,
+        };
+        match connection.map(|connection| (connection.id, &connection.state)) {
+            None => self.port.counters.cm_unexpected += 1,
+            Some((_, State::TimeWait)) => self.port.counters.cm_duplicates += 1,
+            Some((id, State::DreqSent { .. })) => {
+                self.disconnected(now, id, DisconnectCause::Confirmed)
+            }
+            Some((id, _)) => {
+                let private_data = rej.area(rej::PRIVATE_DATA).to_vec();
+                self.close(
+                    now,
+                    id,
+                    Some(Event::Rejected {
+                        id,
+                        reason,
+                        private_data,
+                    }),
+                );
+            }
+        }
+    }
+
+    pub(crate) fn handle_dreq(&mut self, now: Instant, from: Address, dreq: &Mad) {
+        let drep = Kind::Drep.reply_to(dreq);
+        let Some(connection) = self.connections.addressed(from, dreq) else {
+            // Most likely our DREP was lost and timewait is over.
+            return self.repeat_answer(from, Some(drep));
+        };
+        let cause = match connection.state {
+            // A DREQ that overtook its REP will come again.
+            ref state if !state.is_past_rep() || connection.qpn != dreq.get(dreq::REMOTE_QPN) => {
+                self.port.counters.cm_unexpected += 1;
+                return;
+            }
+            State::TimeWait => return self.repeat_answer(from, Some(drep)),
+            State::DreqSent { .. } => DisconnectCause::Confirmed,
+            _ => DisconnectCause::Peer,
+        };
+        let id = connection.id;
+        self.port.send(from, drep);
+        self.disconnected(now, id, cause);
+    }
+
+    pub(crate) fn handle_drep(&mut self, now: Instant, from: Address, drep: &Mad) {
+        match self.connections.addressed(from, drep) {
+            Some(&mut Connection {
+                id,
+                state: State::DreqSent { .. },
+                ..
+            }) => {
+                self.disconnected(now, id, DisconnectCause::Confirmed);
+            }
+            Some(Connection {
+                state: State::TimeWait,
+                ..
+            }) => self.port.counters.cm_duplicates += 1,
+            _ => self.port.counters.cm_unexpected += 1,
+        }
+    }
+
+    pub(crate) fn connection_expired(&mut self, now: Instant, id: CommId, expiry: Expiry) {
+        let Some(connection) = self.connections.get(id) else {
+            return;
+        };
+        let Some(unanswered) = connection.state.unanswered() else {
+            return self.close(now, id, Some(Event::TimewaitExit { id }));
+        };
+        if expiry == Expiry::Repeat {
+            self.port.counters.cm_retries += 1;
+            return self.port.send(connection.path, unanswered.clone());
+        }
+        self.port.counters.cm_timeouts += 1;
+        match connection.state {
+            State::DreqSent { .. } => self.disconnected(now, id, DisconnectCause::TimedOut),
+            _ => self.give_up(
+                now,
+                id,
+                RejectReason::TIMEOUT,
+                Some(Event::Unreachable { id }),
+            ),
+        }
+    }
+}

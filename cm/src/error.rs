@@ -1,0 +1,92 @@
+//! Why a call was refused. A refused call changes nothing and sends nothing.
+
+use rockfall_wire::CommId;
+use rockfall_wire::mad::cm::ServiceId;
+use rockfall_wire::mad::{Class, Method, TooLong};
+
+use crate::service::Named;
+
+/// Why a call was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The id has ended, or never existed.
+    #[error("connection {:#010x} has ended, or never existed", .0.0)]
+    UnknownId(CommId),
+    /// The call does not suit the id's state.
+    #[error("cannot {call} connection {:#010x}, which {state}", id.0)]
+    WrongState {
+        /// The connection.
+        id: CommId,
+        /// What was asked.
+        call: &'static str,
+        /// What the connection is doing.
+        state: &'static str,
+    },
+    /// The service has a listener already.
+    #[error("{} has a listener already; choose another", Named(*.0))]
+    ServiceInUse(ServiceId),
+    /// Private data, or the data of a class without RMPP, does not fit.
+    #[error(transparent)]
+    TooLong(#[from] TooLong),
+    /// A number does not fit its field.
+    #[error("{name} is {value}, but can be {max} at most")]
+    OutOfRange {
+        /// What the number is.
+        name: &'static str,
+        /// The number.
+        value: u32,
+        /// The largest that is allowed.
+        max: u32,
+    },
+    /// The path joins an IPv4 address to an IPv6 address.
+    #[error("a path needs two IPv4 addresses or two IPv6 addresses")]
+    MixedFamilies,
+    /// One of the [`Limits`](crate::Limits) is reached.
+    #[error("the limit `{name}` of {limit} is reached; wait for some to end, or raise it")]
+    Limit {
+        /// The field of `Limits`.
+        name: &'static str,
+        /// Its value.
+        limit: usize,
+    },
+    /// The agent was unregistered.
+    #[error("that MAD agent is no longer registered")]
+    UnknownAgent,
+    /// The class is the CM's, or belongs to QP 0.
+    #[error("class {:#04x} is not open to agents; vendors have 0x09 to 0x0f and 0x30 to 0x4f", .0.0)]
+    ReservedClass(Class),
+    /// Another agent serves the method.
+    #[error("another agent of this class serves method {:#04x}; unregister it first", .0.0)]
+    MethodInUse(Method),
+    /// The method is a response, where a request is needed.
+    #[error("method {:#04x} is a response, but this call needs a request's method", .0.0)]
+    NotARequest(Method),
+    /// The message is not of the agent's class, version and vendor.
+    #[error("the message is not of the class, version and vendor that its agent registered")]
+    ForeignClass,
+    /// A response to this transaction is still on its way.
+    #[error("a response to transaction {0:#x} is still being sent")]
+    TransactionInUse(u64),
+}
+
+/// Checks that `value` fits its field.
+pub(crate) fn at_most<T: Copy + Into<u32>>(
+    name: &'static str,
+    value: T,
+    max: u32,
+) -> Result<T, Error> {
+    match value.into() {
+        value if value > max => Err(Error::OutOfRange { name, value, max }),
+        _ => Ok(value),
+    }
+}
+
+/// Checks that one more fits under a limit.
+pub(crate) fn room_under(name: &'static str, limit: usize, used: usize) -> Result<(), Error> {
+    if used < limit {
+        Ok(())
+    } else {
+        Err(Error::Limit { name, limit })
+    }
+}

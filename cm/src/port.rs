@@ -1,0 +1,126 @@
+//! What the CM and the agents share: the tracker, the queues that lead out, and fresh numbers.
+
+use std::collections::VecDeque;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{Rng, SeedableRng};
+use rockfall_wire::mad::Mad;
+use rockfall_wire::{CommId, Path, Psn, Qpn};
+
+use crate::agent::Transaction;
+use crate::counters::Counters;
+use crate::tracker::Tracker;
+use crate::{Config, Event};
+
+/// Where a MAD came from, or goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// The way to the peer.
+    pub path: Path,
+    /// The peer's QP. A request may come from any UD QP, and is answered there.
+    pub qpn: Qpn,
+}
+
+impl From<Path> for Address {
+    /// QP 1 at the end of the path.
+    fn from(path: Path) -> Self {
+        Self {
+            path,
+            qpn: Qpn::GSI,
+        }
+    }
+}
+
+/// The owner of a timer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Waiter {
+    Connection(CommId),
+    Lookup(CommId),
+    Sender(Transaction),
+    Receiver(Transaction),
+}
+
+#[derive(Debug)]
+pub(crate) struct Port {
+    pub(crate) config: Config,
+    pub(crate) counters: Counters,
+    pub(crate) tracker: Tracker<Waiter>,
+    pub(crate) outbox: VecDeque<(Address, Mad)>,
+    pub(crate) events: VecDeque<Event>,
+    random: ChaCha8Rng,
+    last_id: u32,
+    last_tid: u64,
+    last_agent: u64,
+}
+
+impl Port {
+    pub(crate) fn new(config: Config) -> Self {
+        let mut random = ChaCha8Rng::seed_from_u64(config.seed);
+        random.set_stream(config.guid.0);
+        Self {
+            config,
+            counters: Counters::default(),
+            tracker: Tracker::new(),
+            outbox: VecDeque::new(),
+            events: VecDeque::new(),
+            last_id: random.next_u32(),
+            last_tid: random.next_u64(),
+            last_agent: 0,
+            random,
+        }
+    }
+
+    /// Drops all that is pending. Numbers go on, so that no peer takes a new id for an old one.
+    pub(crate) fn forget(&mut self) {
+        self.tracker = Tracker::new();
+        self.outbox.clear();
+        self.events.clear();
+    }
+
+    /// Queues a MAD that moves an exchange on. A full queue loses it, as the network might.
+    pub(crate) fn send(&mut self, to: impl Into<Address>, mad: Mad) {
+        self.enqueue(to.into(), mad, self.config.limits.queued_mads);
+    }
+
+    /// Queues a MAD that a peer can provoke at will, leaving room for those of [`Self::send`].
+    pub(crate) fn react(&mut self, to: impl Into<Address>, mad: Mad) {
+        self.enqueue(to.into(), mad, self.config.limits.queued_mads / 2);
+    }
+
+    fn enqueue(&mut self, to: Address, mad: Mad, limit: usize) {
+        if self.outbox.len() < limit {
+            self.outbox.push_back((to, mad));
+        } else {
+            self.counters.mad_drop_queue_full += 1;
+        }
+    }
+
+    pub(crate) fn report(&mut self, event: Event) {
+        self.events.push_back(event);
+    }
+
+    /// Whether the owner keeps up well enough for a peer to start something new.
+    pub(crate) fn takes_events(&self) -> bool {
+        self.events.len() < self.config.limits.queued_events
+    }
+
+    pub(crate) fn next_id(&mut self) -> CommId {
+        // On the wire, zero stands for an id that is not known yet.
+        self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+        CommId(self.last_id)
+    }
+
+    pub(crate) fn next_tid(&mut self) -> u64 {
+        self.last_tid = self.last_tid.wrapping_add(1);
+        self.last_tid
+    }
+
+    pub(crate) fn next_agent(&mut self) -> u64 {
+        self.last_agent += 1;
+        self.last_agent
+    }
+
+    pub(crate) fn random_psn(&mut self) -> Psn {
+        Psn::new(self.random.next_u32())
+    }
+}

@@ -1,0 +1,192 @@
+//! What REQ and SIDR REQ have in common: listeners, rdma_cm's IP addressing, and who gets an id.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use rockfall_wire::mad::cm::{
+    IpHeader, Kind, PortSpace, RejectReason, ServiceId, SidrStatus, rej, sidr_rep, sidr_req,
+};
+use rockfall_wire::mad::{Area, Mad, TooLong};
+use rockfall_wire::{CommId, Path};
+
+use crate::error::room_under;
+use crate::{Address, Error, Gsi};
+
+/// Why the CM itself turns a peer down.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Refusal {
+    NoListener,
+    Limit,
+    Stale,
+    ClassVersion,
+    Invalid(RejectReason),
+}
+
+impl Refusal {
+    fn reason(self) -> RejectReason {
+        match self {
+            Self::NoListener => RejectReason::INVALID_SERVICE_ID,
+            Self::Limit => RejectReason::NO_RESOURCES,
+            Self::Stale => RejectReason::STALE_CONNECTION,
+            Self::ClassVersion => RejectReason::INVALID_CLASS_VERSION,
+            Self::Invalid(reason) => reason,
+        }
+    }
+
+    fn sidr_status(self) -> SidrStatus {
+        match self {
+            Self::NoListener => SidrStatus::UNSUPPORTED,
+            Self::Limit => SidrStatus::NO_QP,
+            Self::ClassVersion => SidrStatus::UNSUPPORTED_VERSION,
+            Self::Stale | Self::Invalid(_) => SidrStatus::REJECTED,
+        }
+    }
+}
+
+impl Gsi {
+    /// Takes requests for `service`, on any of the port's addresses: REQs as
+    /// [`Event::Request`](crate::Event::Request), SIDR REQs as [`Event::Lookup`](crate::Event::Lookup).
+    pub fn listen(&mut self, service: ServiceId) -> Result<(), Error> {
+        self.listeners
+            .insert(service)
+            .then_some(())
+            .ok_or(Error::ServiceInUse(service))
+    }
+
+    /// Refuses requests for `service` from now on. Those already reported still want an answer.
+    pub fn stop_listening(&mut self, service: ServiceId) {
+        self.listeners.remove(&service);
+    }
+
+    pub(crate) fn ids(&self) -> usize {
+        self.connections.len() + self.lookups.len()
+    }
+
+    /// An id that nothing uses.
+    pub(crate) fn new_id(&mut self) -> Result<CommId, Error> {
+        room_under(
+            "connections",
+            self.port.config.limits.connections,
+            self.ids(),
+        )?;
+        loop {
+            let id = self.port.next_id();
+            if !self.connections.contains(id) && !self.lookups.contains(id) {
+                return Ok(id);
+            }
+        }
+    }
+
+    /// Decides on a peer's request for `service`, and takes its private data apart.
+    pub(crate) fn admit(
+        &mut self,
+        service: ServiceId,
+        private_data: &[u8],
+    ) -> Result<Admitted, Refusal> {
+        if !self.listeners.contains(&service) {
+            return Err(Refusal::NoListener);
+        }
+        let (ip, private_data) = match (service.space(), IpHeader::parse(private_data)) {
+            (Some(_), Some((ip, rest))) => (Some(ip), rest),
+            // In the IB port space, a socket of family AF_IB sends no header.
+            (None | Some(PortSpace::IB), _) => (None, private_data),
+            (Some(_), None) => return Err(Refusal::Invalid(RejectReason::CONSUMER)),
+        };
+        let handshakes = self.connections.handshakes() + self.lookups.handshakes();
+        if handshakes >= self.port.config.limits.handshakes || !self.port.takes_events() {
+            return Err(Refusal::Limit);
+        }
+        let id = self.new_id().map_err(|_| Refusal::Limit)?;
+        Ok(Admitted {
+            id,
+            ip,
+            private_data: private_data.to_vec(),
+        })
+    }
+
+    /// Turns down a REQ, a REP or a SIDR REQ, and keeps nothing of it.
+    pub(crate) fn refuse(&mut self, from: Address, mad: &Mad, refusal: Refusal) {
+        let counters = &mut self.port.counters;
+        *match refusal {
+            Refusal::NoListener => &mut counters.cm_refused_no_listener,
+            Refusal::Limit => &mut counters.cm_refused_limit,
+            Refusal::Stale => &mut counters.cm_refused_stale,
+            Refusal::ClassVersion | Refusal::Invalid(_) => &mut counters.cm_refused_invalid,
+        } += 1;
+        let answer = match Kind::of(mad) {
+            Some(Kind::SidrReq) => sidr_reply(mad, refusal.sidr_status()),
+            kind => Kind::Rej
+                .reply_to(mad)
+                .with(rej::SUBJECT, kind.unwrap_or(Kind::Req).subject())
+                .with(rej::REASON, refusal.reason()),
+        };
+        self.port.react(from, answer);
+    }
+}
+
+/// A request that has a listener and is within the limits.
+pub(crate) struct Admitted {
+    pub(crate) id: CommId,
+    pub(crate) ip: Option<IpHeader>,
+    pub(crate) private_data: Vec<u8>,
+}
+
+/// The SIDR REP that answers `request`.
+pub(crate) fn sidr_reply(request: &Mad, status: SidrStatus) -> Mad {
+    Kind::SidrRep
+        .reply_to(request)
+        .with(sidr_rep::STATUS, status)
+        .with(sidr_rep::SERVICE_ID, request.get(sidr_req::SERVICE_ID))
+}
+
+/// What a request of ours asks for, and from where.
+pub(crate) struct Call {
+    pub(crate) id: CommId,
+    pub(crate) path: Path,
+    pub(crate) service: ServiceId,
+    pub(crate) source_port: Option<u16>,
+}
+
+impl Call {
+    /// Fills `area` with rdma_cm's header, if the service has a port, and then with `data`.
+    pub(crate) fn with_private_data(
+        &self,
+        mad: Mad,
+        area: Area,
+        data: &[u8],
+    ) -> Result<Mad, Error> {
+        let Path { local, remote, .. } = self.path;
+        if local.is_ipv4() != remote.is_ipv4() {
+            return Err(Error::MixedFamilies);
+        }
+        if self.service.port().is_none() {
+            return Ok(mad.with_area(area, data)?);
+        }
+        let ephemeral_port = 0xc000 | self.id.0 as u16;
+        let source = SocketAddr::new(local, self.source_port.unwrap_or(ephemeral_port));
+        let header = IpHeader {
+            source,
+            destination: remote,
+        }
+        .to_bytes();
+        let too_long = TooLong {
+            len: data.len(),
+            room: area.size() - IpHeader::LEN,
+        };
+        Ok(mad
+            .with_area(area, &[&header, data].concat())
+            .map_err(|_| too_long)?)
+    }
+}
+
+/// A service as a person would name it.
+pub(crate) struct Named(pub(crate) ServiceId);
+
+impl fmt::Display for Named {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.port() {
+            Some(port) => write!(f, "port {port}"),
+            None => write!(f, "service {:#x}", self.0.0),
+        }
+    }
+}

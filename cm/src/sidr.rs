@@ -1,0 +1,299 @@
+//! Service id resolution: one question and one answer, which name the UD QP behind a service.
+
+use std::net::IpAddr;
+
+use rockfall_clock::Instant;
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{
+    Ece, IpHeader, Kind, LOCAL_COMM_ID, ServiceId, SidrStatus, sidr_rep, sidr_req,
+};
+use rockfall_wire::{Bth, CommId, Path, Qkey, Qpn};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::connection::with_ece;
+use crate::port::Waiter;
+use crate::service::{Admitted, Call, Named, sidr_reply};
+use crate::tracker::Expiry;
+use crate::{Address, Error, Event, Gsi, Timing};
+
+/// A SIDR REQ to send.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resolve {
+    /// The way to the peer.
+    pub path: Path,
+    /// The service asked for.
+    pub service: ServiceId,
+    /// Our port in rdma_cm's header. `None` picks one.
+    pub source_port: Option<u16>,
+    /// Up to 180 bytes, or 216 for a service that is not one of rdma_cm's.
+    pub private_data: Vec<u8>,
+    /// How long and how often to ask.
+    pub timing: Timing,
+}
+
+impl Resolve {
+    /// A request with no private data and Linux's timing.
+    pub fn new(path: Path, service: ServiceId) -> Self {
+        Self {
+            path,
+            service,
+            source_port: None,
+            private_data: Vec::new(),
+            timing: Timing::default(),
+        }
+    }
+}
+
+/// A SIDR REQ that came.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lookup {
+    /// Names it until it is answered.
+    pub id: CommId,
+    /// The service asked for.
+    pub service: ServiceId,
+    /// The way back to the peer.
+    pub path: Path,
+    /// rdma_cm's addresses, if the service is one of its.
+    pub ip: Option<IpHeader>,
+    /// What follows those.
+    pub private_data: Vec<u8>,
+}
+
+/// The QP that serves a service.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    /// Its number.
+    pub qpn: Qpn,
+    /// Its Q_Key.
+    pub qkey: Qkey,
+    /// A vendor's options.
+    pub ece: Ece,
+    /// Up to 136 bytes.
+    pub private_data: Vec<u8>,
+}
+
+impl Answer {
+    /// The Q_Key of every QP in rdma_cm's UDP port space. Linux takes no other answer there.
+    pub const RDMA_UDP_QKEY: Qkey = Qkey(0x0123_4567);
+
+    /// An answer for rdma_cm's UDP port space, with no private data.
+    pub fn new(qpn: Qpn) -> Self {
+        Self {
+            qpn,
+            qkey: Self::RDMA_UDP_QKEY,
+            ece: Ece::default(),
+            private_data: Vec::new(),
+        }
+    }
+}
+
+/// A SIDR REQ without its answer, and who is at the other end.
+#[derive(Debug)]
+struct Open {
+    peer: Address,
+    request: Mad,
+}
+
+impl Open {
+    /// What a repetition of the request has in common with it.
+    fn origin(&self) -> (IpAddr, CommId) {
+        (self.peer.path.remote, self.request.get(LOCAL_COMM_ID))
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Lookups {
+    sent: FxHashMap<CommId, Open>,
+    received: FxHashMap<CommId, Open>,
+    /// The origins of `received`.
+    origins: FxHashSet<(IpAddr, CommId)>,
+}
+
+impl Lookups {
+    pub(crate) fn len(&self) -> usize {
+        self.sent.len() + self.received.len()
+    }
+
+    pub(crate) fn handshakes(&self) -> usize {
+        self.origins.len()
+    }
+
+    pub(crate) fn contains(&self, id: CommId) -> bool {
+        self.sent.contains_key(&id) || self.received.contains_key(&id)
+    }
+
+    pub(crate) fn outstanding(&self) -> impl Iterator<Item = String> {
+        let sent = self.sent.iter().map(|open| (open, "a SIDR REP"));
+        let received = self
+            .received
+            .iter()
+            .map(|open| (open, "the application's answer"));
+        sent.chain(received).map(|((id, open), awaited)| {
+            let (peer, service) = (
+                open.peer.path.remote,
+                Named(open.request.get(sidr_req::SERVICE_ID)),
+            );
+            format!(
+                "lookup {:#010x} of {service} with {peer} waits for {awaited}",
+                id.0
+            )
+        })
+    }
+}
+
+impl Gsi {
+    /// Asks which QP serves a service. [`Event::Resolved`], [`Event::Unresolved`] or
+    /// [`Event::Unreachable`] follows.
+    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId, Error> {
+        let &Resolve {
+            path,
+            service,
+            source_port,
+            timing,
+            ..
+        } = resolve;
+        let (retry, id) = (timing.retry()?, self.new_id()?);
+        let request = Kind::SidrReq
+            .message(self.port.next_tid())
+            .with(LOCAL_COMM_ID, id)
+            .with(sidr_req::PKEY, Bth::DEFAULT_PKEY)
+            .with(sidr_req::SERVICE_ID, service);
+        let call = Call {
+            id,
+            path,
+            service,
+            source_port,
+        };
+        let request =
+            call.with_private_data(request, sidr_req::PRIVATE_DATA, &resolve.private_data)?;
+        self.port.send(path, request.clone());
+        self.port.tracker.start(now, Waiter::Lookup(id), retry);
+        self.lookups.sent.insert(
+            id,
+            Open {
+                peer: path.into(),
+                request,
+            },
+        );
+        Ok(id)
+    }
+
+    /// Answers an [`Event::Lookup`], which ends its id. If the answer is lost, the peer's next try
+    /// is a new lookup.
+    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<(), Error> {
+        self.end_lookup(id, |request| {
+            let reply = sidr_reply(request, SidrStatus::SUCCESS)
+                .with(sidr_rep::QPN, answer.qpn)
+                .with(sidr_rep::QKEY, answer.qkey)
+                .with_area(sidr_rep::PRIVATE_DATA, &answer.private_data)?;
+            with_ece(reply, answer.ece)
+        })
+    }
+
+    pub(crate) fn reject_lookup(&mut self, id: CommId, private_data: &[u8]) -> Result<(), Error> {
+        self.end_lookup(id, |request| {
+            let reply = sidr_reply(request, SidrStatus::REJECTED);
+            Ok(reply.with_area(sidr_rep::PRIVATE_DATA, private_data)?)
+        })
+    }
+
+    fn end_lookup(
+        &mut self,
+        id: CommId,
+        reply: impl FnOnce(&Mad) -> Result<Mad, Error>,
+    ) -> Result<(), Error> {
+        let Some(open) = self.lookups.received.get(&id) else {
+            let (call, state) = ("answer", "is not a peer's SIDR REQ");
+            let exists = self.lookups.contains(id) || self.connections.contains(id);
+            return Err(if exists {
+                Error::WrongState { id, call, state }
+            } else {
+                Error::UnknownId(id)
+            });
+        };
+        self.port.send(open.peer, reply(&open.request)?);
+        self.lookups.origins.remove(&open.origin());
+        self.lookups.received.remove(&id);
+        Ok(())
+    }
+
+    pub(crate) fn destroy_lookup(&mut self, id: CommId) {
+        if self.reject_lookup(id, &[]).is_err() {
+            self.lookups.sent.remove(&id);
+            self.port.tracker.stop(Waiter::Lookup(id));
+        }
+    }
+
+    pub(crate) fn handle_sidr_req(&mut self, from: Address, request: &Mad) {
+        let open = Open {
+            peer: from,
+            request: request.clone(),
+        };
+        if self.lookups.origins.contains(&open.origin()) {
+            self.port.counters.cm_duplicates += 1;
+            return;
+        }
+        let service = request.get(sidr_req::SERVICE_ID);
+        match self.admit(service, request.area(sidr_req::PRIVATE_DATA)) {
+            Ok(Admitted {
+                id,
+                ip,
+                private_data,
+            }) => {
+                self.lookups.origins.insert(open.origin());
+                self.lookups.received.insert(id, open);
+                self.port.report(Event::Lookup(Lookup {
+                    id,
+                    service,
+                    path: from.path,
+                    ip,
+                    private_data,
+                }));
+            }
+            Err(refusal) => self.refuse(from, request, refusal),
+        }
+    }
+
+    pub(crate) fn handle_sidr_rep(&mut self, from: Address, reply: &Mad) {
+        let id = reply.get(LOCAL_COMM_ID);
+        let path = self.lookups.sent.get(&id).map(|open| open.peer.path);
+        let Some(path) = path.filter(|path| path.remote == from.path.remote) else {
+            self.port.counters.cm_unexpected += 1;
+            return;
+        };
+        self.lookups.sent.remove(&id);
+        self.port.tracker.stop(Waiter::Lookup(id));
+        let private_data = reply.area(sidr_rep::PRIVATE_DATA).to_vec();
+        self.port.report(match reply.get(sidr_rep::STATUS) {
+            SidrStatus::SUCCESS => {
+                let (qpn, qkey) = (reply.get(sidr_rep::QPN), reply.get(sidr_rep::QKEY));
+                let answer = Answer {
+                    qpn,
+                    qkey,
+                    ece: Ece::of(reply),
+                    private_data,
+                };
+                Event::Resolved { id, path, answer }
+            }
+            status => Event::Unresolved {
+                id,
+                status,
+                private_data,
+            },
+        });
+    }
+
+    pub(crate) fn lookup_expired(&mut self, id: CommId, expiry: Expiry) {
+        match (expiry, self.lookups.sent.get(&id)) {
+            (Expiry::Repeat, Some(open)) => {
+                self.port.counters.cm_retries += 1;
+                self.port.send(open.peer, open.request.clone());
+            }
+            _ => {
+                self.port.counters.cm_timeouts += 1;
+                self.lookups.sent.remove(&id);
+                self.port.report(Event::Unreachable { id });
+            }
+        }
+    }
+}
