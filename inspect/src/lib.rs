@@ -1,3 +1,5 @@
 //! Evidence of a rockfall run: its record and what the kernel logged.
 
 #![forbid(unsafe_code)]
+
+pub mod kernel_log;

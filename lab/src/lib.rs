@@ -1,3 +1,37 @@
-//! Real kernels for rockfall to talk to, in QEMU guests.
+//! Real kernels for rockfall to talk to: in QEMU guests, or on a machine reached through a shell.
+//!
+//! A [`Guest`] and a [`Remote`] both dereference to a [`Peer`], which runs processes there and
+//! follows the kernel's log. Every wait has a timeout, and its error shows the end of that log.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use rockfall_lab::{Cache, Guest, GuestOptions, Kernel, KernelSpec, Link};
+//!
+//! let mut progress = |step| eprintln!("{step}");
+//! let kernel = Kernel::obtain(&KernelSpec::default(), None, &Cache::user()?, &mut progress)?;
+//! let options = GuestOptions::new(kernel, Link::Relayed("link.sock".into()));
+//! let guest = Guest::boot(&options, &mut progress)?;
+//! print!("{}", guest.run("ibv_devinfo", Duration::from_secs(60))?.stdout);
+//! # Ok::<(), rockfall_lab::Error>(())
+//! ```
 
 #![forbid(unsafe_code)]
+
+mod cache;
+mod error;
+mod guest;
+mod kernel;
+mod peer;
+mod progress;
+mod remote;
+mod tools;
+
+pub use cache::Cache;
+pub use error::{Error, Result};
+pub use guest::{Accel, Address, Guest, GuestOptions, Link, parse_memory};
+pub use kernel::{Build, DebianKernel, Kernel, KernelSpec};
+pub use nix::sys::signal::Signal;
+pub use peer::{Call, Calls, Command, Console, Output, Peer, Port, Process, Task, Trace};
+pub use progress::Progress;
+pub use remote::{Remote, RemoteOptions};
+pub use rockfall_guest::agent::protocol::Exit;

@@ -1,1 +1,127 @@
 //! Boots guests, at most two at once.
+//!
+//! ```no_run
+//! use rockfall_tests::guest::{self, Link, PATIENCE};
+//!
+//! let guest = guest::boot(&guest::options("debian-6.1", Link::Relayed("link".into())));
+//! assert!(guest.run("ibv_devices", PATIENCE).unwrap().stdout.contains("rxe0"));
+//! ```
+
+use std::fs::File;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use rockfall_lab::{Accel, Cache, Kernel};
+pub use rockfall_lab::{Command, Exit, Guest, GuestOptions, Link, Peer, Process, Signal};
+
+/// The kernels that interop tests run on.
+pub const KERNELS: [&str; 3] = ["debian-5.10", "debian-6.1", "debian-6.12"];
+
+/// How long a test waits for something in a guest. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(180);
+
+const SLOTS: usize = 2;
+
+/// A kernel from the user's cache, fetched if need be.
+pub fn kernel(name: &str) -> Kernel {
+    let cache = Cache::user().unwrap();
+    Kernel::obtain(&name.parse().unwrap(), None, &cache, &mut drop).unwrap()
+}
+
+/// An emulated guest at 192.0.2.2 and 2001:db8::2. Change its fields, then [`boot`] it.
+pub fn options(kernel_name: &str, link: Link) -> GuestOptions {
+    let mut options = GuestOptions::new(kernel(kernel_name), link);
+    options.accel = Accel::Tcg;
+    options.rockfall = Some(beside_the_tests("rockfall-under-test"));
+    options
+}
+
+/// Boots a guest, once there is room for one. A test that needs two calls [`boot_pair`].
+pub fn boot(options: &GuestOptions) -> TestGuest {
+    let [slot] = slots();
+    TestGuest::boot(options, slot)
+}
+
+/// Boots two guests side by side. [`GuestOptions::second`] gives the second its addresses.
+pub fn boot_pair(first: &GuestOptions, second: &GuestOptions) -> [TestGuest; 2] {
+    let [first_slot, second_slot] = slots();
+    thread::scope(|scope| {
+        let second = scope.spawn(|| TestGuest::boot(second, second_slot));
+        [TestGuest::boot(first, first_slot), second.join().unwrap()]
+    })
+}
+
+/// A guest that shows the end of its console if the test fails.
+pub struct TestGuest {
+    guest: Guest,
+    _slot: Slot,
+}
+
+impl TestGuest {
+    fn boot(options: &GuestOptions, _slot: Slot) -> Self {
+        let guest = Guest::boot(options, &mut drop).unwrap();
+        Self { guest, _slot }
+    }
+
+    /// Runs a shell line that must succeed, and returns its standard output.
+    #[track_caller]
+    pub fn sh(&self, line: &str) -> String {
+        self.run(line, PATIENCE).unwrap().stdout
+    }
+
+    /// Asserts that the kernel has reported no trouble.
+    #[track_caller]
+    pub fn assert_no_findings(&self) {
+        assert_eq!(self.console().findings(), []);
+    }
+}
+
+impl Deref for TestGuest {
+    type Target = Guest;
+
+    fn deref(&self) -> &Guest {
+        &self.guest
+    }
+}
+
+impl Drop for TestGuest {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let console = self.console().text();
+            let lines: Vec<_> = console.lines().collect();
+            let end = lines[lines.len().saturating_sub(60)..].join("\n");
+            eprintln!("the console of {} ends:\n{end}", self.build().release);
+        }
+    }
+}
+
+/// The right to run one guest.
+pub struct Slot {
+    _lock: File,
+}
+
+/// Waits for room for `N` guests. A test holds these while a command of its own boots them:
+/// `let _room = guest::slots::<1>();`. They are file locks, so they hold across test processes.
+pub fn slots<const N: usize>() -> [Slot; N] {
+    const { assert!(N <= SLOTS) };
+    let open = |name: &str| File::create(beside_the_tests(name)).unwrap();
+    // One test gathers at a time, so that two which each want both cannot get one each.
+    let queue = open(".guest-queue");
+    queue.lock().unwrap();
+    std::array::from_fn(|_| {
+        loop {
+            let mut files = (0..SLOTS).map(|slot| open(&format!(".guest-slot-{slot}")));
+            match files.find(|file| file.try_lock().is_ok()) {
+                Some(_lock) => break Slot { _lock },
+                None => thread::sleep(Duration::from_millis(50)),
+            }
+        }
+    })
+}
+
+fn beside_the_tests(name: &str) -> PathBuf {
+    let test = std::env::current_exe().unwrap();
+    test.ancestors().nth(2).unwrap().join(name)
+}

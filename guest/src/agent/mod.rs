@@ -1,14 +1,38 @@
-//! The agent commands.
+//! The lab's hands: the agent on the peer, and the tether that keeps QEMU from outliving us.
+
+mod channel;
+mod kernel_log;
+mod process;
+pub mod protocol;
+mod server;
+mod tether;
+mod threads;
+mod undo;
 
 use std::process::ExitCode;
 
 /// The agent commands.
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Serves the lab on standard input and output.
+    Agent,
+    /// Runs a program until standard input closes.
+    Tether(tether::Tether),
+}
 
 impl Command {
     /// Runs the command to its end.
     pub fn run(self) -> ExitCode {
-        match self {}
+        let outcome = match self {
+            Self::Agent => server::serve(),
+            Self::Tether(tether) => tether.run(),
+        };
+        match outcome {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                eprintln!("rockfall: {error}");
+                ExitCode::FAILURE
+            }
+        }
     }
 }

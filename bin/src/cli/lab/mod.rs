@@ -1,6 +1,10 @@
 //! The commands that manage kernels and guests.
 
+mod args;
+
 use clap::Subcommand;
+
+pub(super) use args::LabArgs;
 
 use super::{Failure, Status};
 

@@ -1,0 +1,43 @@
+//! The agent's sending side, which many threads share.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::protocol::{self, GREETING, Report};
+
+#[derive(Clone)]
+pub(super) struct Channel(Arc<Mutex<File>>);
+
+impl Channel {
+    /// Greets the lab on standard output, past the line buffer that would split our messages.
+    pub(super) fn open() -> io::Result<Self> {
+        let mut output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        output.write_all(format!("\n{GREETING}\n").as_bytes())?;
+        Ok(Self(Arc::new(Mutex::new(output))))
+    }
+
+    pub(super) fn send(&self, report: &Report, data: &[u8]) {
+        if let Ok(message) = protocol::encode(report, data) {
+            // If the lab has gone, the reading side sees that too and ends the agent.
+            let _ = lock(&self.0).write_all(&message);
+        }
+    }
+
+    pub(super) fn reply(&self, id: u64, outcome: io::Result<Vec<u8>>) {
+        let refuse = |reason| self.send(&Report::Reply(id, Err(reason)), &[]);
+        match outcome {
+            Ok(data) if data.len() > protocol::MAX_PART => {
+                refuse(format!("the answer is over {} bytes", protocol::MAX_PART));
+            }
+            Ok(data) => self.send(&Report::Reply(id, Ok(())), &data),
+            Err(error) => refuse(error.to_string()),
+        }
+    }
+}
+
+/// The agent must still clean up after one of its threads has panicked.
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,216 @@
+//! The processes that the agent starts.
+//!
+//! Each leads a session, so a signal reaches what a shell started for it. Its exit is reported
+//! after all that it wrote, and without waiting for children that still hold its output open.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::{env, thread};
+
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::pty::{Winsize, openpty};
+use nix::sys::signal::{Signal, killpg};
+use nix::unistd::{Pid, setsid};
+
+use super::channel::{Channel, lock};
+use super::protocol::{Exit, Program, Report};
+
+/// A pipe's default capacity.
+const CHUNK: usize = 64 << 10;
+/// Enough chunks for the largest pipe, and few enough that a noisy child cannot delay an exit.
+const DRAIN_ROUNDS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Processes(Arc<Mutex<BTreeMap<u64, Arc<Running>>>>);
+
+struct Running {
+    group: Pid,
+    input: Mutex<Option<File>>,
+}
+
+struct Output {
+    file: File,
+    report: Report,
+}
+
+impl Processes {
+    pub(super) fn spawn(&self, id: u64, program: &Program, channel: &Channel) -> io::Result<u32> {
+        let (ended, ending) = io::pipe()?;
+        let (mut child, input, outputs) = start(id, program)?;
+        let pid = child.id();
+        let running = Running {
+            group: Pid::from_raw(pid as i32),
+            input: Mutex::new(Some(input)),
+        };
+        lock(&self.0).insert(id, Arc::new(running));
+
+        let waiter = thread::Builder::new().spawn(move || {
+            let status = child.wait();
+            drop(ending);
+            status
+        })?;
+        let (table, channel) = (Arc::clone(&self.0), channel.clone());
+        thread::Builder::new().spawn(move || {
+            let mut outputs = outputs;
+            while forward(&mut outputs, Some(&ended), PollTimeout::NONE, &channel) {}
+            for _ in 0..DRAIN_ROUNDS {
+                if !forward(&mut outputs, None, PollTimeout::ZERO, &channel) {
+                    break;
+                }
+            }
+            if let Ok(Ok(status)) = waiter.join() {
+                let killed = || Exit::Signal(status.signal().unwrap_or_default());
+                let exit = status.code().map_or_else(killed, Exit::Code);
+                channel.send(&Report::Exited(id, exit), &[]);
+            }
+            while !outputs.is_empty() && forward(&mut outputs, None, PollTimeout::NONE, &channel) {}
+            lock(&table).remove(&id);
+        })?;
+        Ok(pid)
+    }
+
+    pub(super) fn input(&self, id: u64, data: &[u8]) -> io::Result<()> {
+        let running = lock(&self.0).get(&id).cloned();
+        let mut input = running.as_ref().map(|running| lock(&running.input));
+        match input.as_deref_mut() {
+            Some(input) if data.is_empty() => *input = None,
+            Some(Some(file)) => file.write_all(data)?,
+            None if data.is_empty() => {}
+            _ => return Err(io::ErrorKind::BrokenPipe.into()),
+        }
+        Ok(())
+    }
+
+    /// A process that has already ended is no error: the caller cannot avoid that race.
+    pub(super) fn signal(&self, id: u64, signal: i32) -> io::Result<()> {
+        let signal = Signal::try_from(signal)?;
+        match lock(&self.0).get(&id).map(|it| killpg(it.group, signal)) {
+            None | Some(Ok(()) | Err(Errno::ESRCH)) => Ok(()),
+            Some(Err(error)) => Err(error.into()),
+        }
+    }
+
+    pub(super) fn kill_all(&self) {
+        for running in lock(&self.0).values() {
+            let _ = killpg(running.group, Signal::SIGKILL);
+        }
+    }
+}
+
+/// Starts the program, and returns it with its input and its outputs.
+fn start(id: u64, program: &Program) -> io::Result<(Child, File, Vec<Output>)> {
+    let mut command = command(program)?;
+    let output = |fd: OwnedFd, report| Output {
+        file: fd.into(),
+        report,
+    };
+    if let Some(size) = program.terminal {
+        let master = attach_terminal(&mut command, size)?;
+        let outputs = vec![output(master.try_clone()?, Report::Stdout(id))];
+        return Ok((command.spawn()?, master.into(), outputs));
+    }
+    let ((stdin, input), (out, stdout), (err, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+    let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn()?;
+    let outputs = vec![
+        output(out.into(), Report::Stdout(id)),
+        output(err.into(), Report::Stderr(id)),
+    ];
+    Ok((child, OwnedFd::from(input).into(), outputs))
+}
+
+#[allow(unsafe_code)]
+fn command(program: &Program) -> io::Result<Command> {
+    let (name, arguments) = program
+        .argv
+        .split_first()
+        .ok_or_else(|| io::Error::other("the command is empty"))?;
+    let mut command = Command::new(name);
+    command.args(arguments);
+    command.env("PATH", search_path()?).envs(&program.env);
+    if let Some(dir) = &program.dir {
+        command.current_dir(dir);
+    }
+    let on_terminal = program.terminal.is_some();
+    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    // `TIOCSCTTY` takes an integer, so no memory is involved.
+    unsafe {
+        command.pre_exec(move || {
+            setsid()?;
+            if on_terminal {
+                Errno::result(libc::ioctl(0, libc::TIOCSCTTY, 0))?;
+            }
+            Ok(())
+        });
+    }
+    Ok(command)
+}
+
+/// `PATH` with our own folder first, so that `rockfall` in a command means this binary.
+fn search_path() -> io::Result<OsString> {
+    let ours = env::args_os().next().unwrap_or_default();
+    let ours = Path::new(&ours).parent().filter(|dir| dir.is_absolute());
+    let inherited = env::var_os("PATH").unwrap_or_default();
+    let folders = (ours.map(Path::to_owned).into_iter())
+        .chain(env::split_paths(&inherited))
+        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+    env::join_paths(folders).map_err(io::Error::other)
+}
+
+fn attach_terminal(command: &mut Command, (rows, columns): (u16, u16)) -> io::Result<OwnedFd> {
+    let size = Winsize {
+        ws_row: rows,
+        ws_col: columns,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    let pty = openpty(&size, None)?;
+    for fd in [&pty.master, &pty.slave] {
+        fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    let slave = || pty.slave.try_clone().map(Stdio::from);
+    command.stdin(slave()?).stdout(slave()?).stderr(slave()?);
+    Ok(pty.master)
+}
+
+/// Sends a chunk from each output that has one, and forgets those that closed.
+/// Returns false once `ended` closes or nothing comes within the timeout.
+fn forward(
+    outputs: &mut Vec<Output>,
+    ended: Option<&io::PipeReader>,
+    timeout: PollTimeout,
+    channel: &Channel,
+) -> bool {
+    let files = outputs.iter().map(|output| output.file.as_fd());
+    let mut fds: Vec<_> = (files.chain(ended.map(AsFd::as_fd)))
+        .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
+        .collect();
+    match poll(&mut fds, timeout) {
+        Err(Errno::EINTR) => return true,
+        Ok(0) | Err(_) => return false,
+        Ok(_) => {}
+    }
+    let ready: Vec<bool> = fds.iter().map(|fd| fd.any() != Some(false)).collect();
+    let mut ready = ready.into_iter();
+    let mut chunk = [0; CHUNK];
+    outputs.retain_mut(|output| {
+        if ready.next() != Some(true) {
+            return true;
+        }
+        // A terminal reports its end as an error.
+        let len = output.file.read(&mut chunk).unwrap_or(0);
+        if len > 0 {
+            channel.send(&output.report, &chunk[..len]);
+        }
+        len > 0
+    });
+    ready.next() != Some(true)
+}

@@ -1,0 +1,190 @@
+//! What the lab and its agent say to each other, over any byte stream.
+//!
+//! The agent writes [`GREETING`] once, so that a login banner before it does no harm. After that
+//! each message is two big-endian 32-bit lengths, a JSON header and raw bytes. Both ends are one
+//! binary, so there are no versions.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The line after which the agent's messages begin.
+pub const GREETING: &str = "rockfall agent ready";
+
+/// The most bytes in a message's header, and in its data.
+pub const MAX_PART: usize = 16 << 20;
+
+/// A request, with the number that its reply will carry.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Call {
+    /// Unique on this channel. A spawned process goes by the id of its call.
+    pub id: u64,
+    /// What to do.
+    pub request: Request,
+}
+
+/// What the lab can ask for. Each request gets one [`Report::Reply`].
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Starts a program in a session of its own. The reply's data is its pid, as JSON.
+    Spawn(Program),
+    /// Writes the message's data to a process's standard input, or closes it if there is none.
+    Input(u64),
+    /// Sends a signal to a process's group.
+    Signal(u64, i32),
+    /// Lists threads. The reply's data is a JSON list of [`Thread`].
+    Threads(Selection),
+    /// The reply's data is this file's content.
+    Read(String),
+    /// The reply's data is what this pipe-like file holds now, up to the limit of a reply.
+    Drain(String),
+    /// Adds the message's data to the end of this file.
+    Append(String),
+    /// Writes the message's data to this file.
+    Write(String),
+    /// Like `Write`, and the old content goes back when the agent ends.
+    Set(String),
+    /// Runs this shell command when the agent ends.
+    Defer(String),
+    /// Starts sending the kernel's new messages as [`Report::Log`].
+    FollowLog,
+}
+
+/// A program to start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Program {
+    /// The program and its arguments.
+    pub argv: Vec<String>,
+    /// Additions to the agent's environment.
+    pub env: BTreeMap<String, String>,
+    /// The working folder, if not the agent's.
+    pub dir: Option<String>,
+    /// The rows and columns of a terminal to run on, in place of pipes.
+    pub terminal: Option<(u16, u16)>,
+}
+
+/// Which threads to list.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Selection {
+    /// Those in the session that this pid leads.
+    Session(u32),
+    /// Those in uninterruptible sleep, the kernel's own included.
+    Blocked,
+}
+
+/// A thread, as `/proc` shows it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Thread {
+    /// Its process.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+    /// Its `comm`.
+    pub name: String,
+    /// The letter that `ps` shows.
+    pub state: char,
+    /// The text of its `stack` file.
+    pub stack: String,
+}
+
+/// What the agent sends.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The outcome of the call with this id.
+    Reply(u64, Result<(), String>),
+    /// The message's data came from this process's standard output.
+    Stdout(u64),
+    /// The message's data came from this process's standard error.
+    Stderr(u64),
+    /// This process ended. All that it wrote has been sent.
+    Exited(u64, Exit),
+    /// The message's data is lines of the kernel's log.
+    Log,
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exit {
+    /// It exited with this status.
+    Code(i32),
+    /// This signal killed it.
+    Signal(i32),
+}
+
+impl Exit {
+    /// Whether it exited with status 0.
+    pub fn success(self) -> bool {
+        self == Self::Code(0)
+    }
+
+    /// The status that a shell would give.
+    pub fn shell_status(self) -> i32 {
+        match self {
+            Self::Code(code) => code,
+            Self::Signal(signal) => 128 + signal,
+        }
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit status {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+        }
+    }
+}
+
+/// One message as it goes on the channel.
+pub fn encode(header: &impl Serialize, data: &[u8]) -> io::Result<Vec<u8>> {
+    let header = serde_json::to_vec(header)?;
+    let mut message = Vec::with_capacity(8 + header.len() + data.len());
+    for part in [&header[..], data] {
+        message.write_all(&(checked(part.len())? as u32).to_be_bytes())?;
+    }
+    message.write_all(&header)?;
+    message.write_all(data)?;
+    Ok(message)
+}
+
+/// Reads the next message's header and data.
+pub fn receive<T: DeserializeOwned>(channel: &mut impl Read) -> io::Result<(T, Vec<u8>)> {
+    let mut lengths = [[0; 4]; 2];
+    channel.read_exact(lengths.as_flattened_mut())?;
+    let [header_len, data_len] = lengths.map(|len| u32::from_be_bytes(len) as usize);
+    let mut header = vec![0; checked(header_len)?];
+    let mut data = vec![0; checked(data_len)?];
+    channel.read_exact(&mut header)?;
+    channel.read_exact(&mut data)?;
+    Ok((serde_json::from_slice(&header)?, data))
+}
+
+fn checked(len: usize) -> io::Result<usize> {
+    if len > MAX_PART {
+        let message = format!("{len} bytes is over the agent's limit of {MAX_PART}");
+        return Err(io::Error::new(io::ErrorKind::InvalidData, message));
+    }
+    Ok(len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn data_need_not_be_text() {
+        let message = encode(&Report::Stdout(7), b"\xff\n\0").unwrap();
+        let (report, data) = receive(&mut &message[..]).unwrap();
+        assert!(matches!(report, Report::Stdout(7)));
+        assert_eq!(data, b"\xff\n\0");
+    }
+
+    #[test]
+    fn stray_text_is_refused_before_anything_is_allocated() {
+        let error = receive::<Report>(&mut &b"Connection closed"[..]).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::InvalidData);
+    }
+}

@@ -1,0 +1,64 @@
+//! The lines that open a report.
+
+use std::sync::LazyLock;
+
+use regex::RegexSet;
+
+use super::FindingKind::{self, *};
+
+/// The first match decides, so the general `BUG:` and `WARNING:` come last.
+const HEADLINES: [(FindingKind, &str); 17] = [
+    (HungTask, r"^INFO: task .+ blocked for more than [0-9]+ sec"),
+    (RcuStall, r"INFO: rcu_[a-z_]+ (self-)?detected .*stall"),
+    (SoftLockup, r"BUG: soft lockup"),
+    (HardLockup, r"Watchdog detected hard LOCKUP"),
+    (Panic, r"^Kernel panic - not syncing"),
+    (Kasan, r"^BUG: KASAN:"),
+    (ListCorruption, r"^list_(add|del) (corruption|double add)"),
+    (CmDestroyIdWaitTimeout, r"cm_destroy_id_wait_timeout: "),
+    (
+        Lockdep,
+        r"^WARNING: (possible .+ detected|inconsistent lock state|.+ lock order detected)",
+    ),
+    (
+        Lockdep,
+        r"^WARNING: (bad unlock balance|held lock freed|suspicious RCU usage|lock held when)",
+    ),
+    (
+        Lockdep,
+        r"^WARNING: .+ still has locks held|^\[ BUG: Invalid wait context|^INFO: trying to register non-static key",
+    ),
+    (
+        Oops,
+        r"^BUG: (kernel NULL pointer|unable to handle|.*stack guard page)|^kernel BUG at ",
+    ),
+    // The kernel numbers its deaths: `general protection fault: 0000 [#1] SMP`.
+    (Oops, r": [0-9a-f]{4} \[#[0-9]+\]"),
+    (Warning, r"^WARNING: (CPU: [0-9]+ PID: |at |.+, CPU#[0-9]+)"),
+    (Warning, r"^BUG: "),
+    (Warning, r"^UBSAN: "),
+    (Warning, r"^refcount_t: "),
+];
+
+static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+    RegexSet::new(HEADLINES.map(|(_, pattern)| pattern)).expect("the patterns are valid")
+});
+
+/// The kind of report that `message` opens, if it opens one.
+pub(super) fn kind(message: &str) -> Option<FindingKind> {
+    let first = PATTERNS.matches(message).into_iter().next()?;
+    Some(HEADLINES[first].0)
+}
+
+/// Whether a headline of kind `next` only goes on with a report that has no stack yet.
+///
+/// A page fault says `BUG:` and then `Oops:`; a list check and a refcount check print their message
+/// and then use `WARN` or `BUG` to get a stack.
+pub(super) fn continues(kind: FindingKind, title: &str, next: FindingKind) -> bool {
+    match kind {
+        Oops => next == Oops,
+        ListCorruption => matches!(next, Oops | Warning),
+        Warning => next == Warning && title.starts_with("refcount_t: "),
+        _ => false,
+    }
+}

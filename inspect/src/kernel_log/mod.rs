@@ -1,0 +1,20 @@
+//! Finds the kernel's reports of trouble in its log.
+//!
+//! A report is a headline and the stack that follows it. The reader takes a line at a time and a
+//! finding is usable as soon as its headline is in, because a dying kernel may never finish it.
+
+mod finding;
+mod frame;
+mod headline;
+mod reader;
+
+pub use finding::{Finding, FindingKind};
+pub use frame::{stack_frames, symbol_is};
+pub use reader::Reader;
+
+/// Every finding in a whole log.
+pub fn findings(log: &str) -> Vec<Finding> {
+    let mut reader = Reader::default();
+    log.lines().for_each(|line| reader.push(line));
+    reader.findings().to_vec()
+}

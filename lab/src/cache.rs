@@ -1,0 +1,190 @@
+//! The folder where kernels are kept between runs.
+//!
+//! An entry is made under another name, by whoever holds its lock, and renamed when it is whole.
+//! So an entry that exists is complete and never changes, and reading one takes no lock.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use crate::error::Context;
+use crate::{Error, Progress, Result};
+
+/// The folder where kernels are kept between runs. Any number of processes may share it.
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+}
+
+impl Cache {
+    /// `$ROCKFALL_CACHE`, or else `rockfall` in `$XDG_CACHE_HOME` or `~/.cache`.
+    pub fn user() -> Result<Self> {
+        let setting = |name| env::var_os(name).filter(|it| !it.is_empty());
+        let folder = |name| setting(name).map(PathBuf::from);
+        let root = folder("ROCKFALL_CACHE")
+            .or_else(|| Some(folder("XDG_CACHE_HOME")?.join("rockfall")))
+            .or_else(|| Some(env::home_dir()?.join(".cache/rockfall")));
+        let homeless = "there is no home folder to keep kernels in; set ROCKFALL_CACHE";
+        Self::at(root.ok_or_else(|| Error::Start(homeless.into()))?)
+    }
+
+    /// A cache in this folder, which is made when it is first needed.
+    pub fn at(root: impl AsRef<Path>) -> Result<Self> {
+        let root = std::path::absolute(&root).context("find", root)?;
+        Ok(Self { root })
+    }
+
+    /// Its folder.
+    pub fn path(&self) -> &Path {
+        &self.root
+    }
+
+    /// The names of its entries, sorted.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.kernels()).into_iter().flatten().flatten();
+        let mut names: Vec<_> = entries
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| !name.starts_with('.'))
+            .collect();
+        names.sort();
+        names
+    }
+
+    pub(crate) fn entry(&self, name: &str) -> PathBuf {
+        self.kernels().join(name)
+    }
+
+    /// The entry's folder. If there is none yet, `fill` is given an empty one to make it in.
+    pub(crate) fn get_or_fill(
+        &self,
+        name: &str,
+        progress: &mut dyn FnMut(Progress),
+        fill: impl FnOnce(&Path, &mut dyn FnMut(Progress)) -> Result<()>,
+    ) -> Result<PathBuf> {
+        let entry = self.entry(name);
+        if entry.exists() {
+            return Ok(entry);
+        }
+        let _lock = self.lock(name, progress)?;
+        if entry.exists() {
+            return Ok(entry);
+        }
+        let prefix = format!(".{name}.partial-");
+        self.remove_leftovers(&prefix);
+        // A fresh name, since a killed run's download may still be writing to the last one.
+        let partial = tempfile::Builder::new()
+            .prefix(&prefix)
+            .tempdir_in(self.kernels())
+            .context("write in", self.kernels())?;
+        let folder = partial.path().join("entry");
+        fs::create_dir(&folder).context("make", &folder)?;
+        fill(&folder, progress)?;
+        flush(&folder).context("write", &folder)?;
+        fs::rename(&folder, &entry).context("make", &entry)?;
+        Ok(entry)
+    }
+
+    /// Whether KVM has opened here and then failed to run a guest, since this machine booted.
+    pub(crate) fn kvm_failed(&self) -> bool {
+        fs::read(self.kvm_note()).is_ok_and(|noted| noted == boot_id())
+    }
+
+    pub(crate) fn note_kvm_failure(&self) {
+        // Forgetting costs only the time of another try.
+        let _ = fs::create_dir_all(&self.root).and_then(|()| fs::write(self.kvm_note(), boot_id()));
+    }
+
+    fn kvm_note(&self) -> PathBuf {
+        self.root.join("kvm-failed")
+    }
+
+    fn kernels(&self) -> PathBuf {
+        self.root.join("kernels")
+    }
+
+    fn lock(&self, name: &str, progress: &mut dyn FnMut(Progress)) -> Result<File> {
+        fs::create_dir_all(self.kernels()).context("make the kernel cache", self.kernels())?;
+        let path = self.kernels().join(format!(".{name}.lock"));
+        let file = File::create(&path).context("write", &path)?;
+        match file.try_lock() {
+            Ok(()) => Ok(()),
+            Err(TryLockError::WouldBlock) => {
+                progress(Progress::WaitingForCache(name.to_owned()));
+                file.lock()
+            }
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+        .context("lock", &path)?;
+        Ok(file)
+    }
+
+    fn remove_leftovers(&self, prefix: &str) {
+        for entry in fs::read_dir(self.kernels()).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(prefix) {
+                let _ = fs::remove_dir_all(entry.path());
+            }
+        }
+    }
+}
+
+/// Otherwise a power cut could leave an entry that has its name and not its content.
+fn flush(folder: &Path) -> io::Result<()> {
+    Ok(nix::unistd::syncfs(File::open(folder)?)?)
+}
+
+fn boot_id() -> Vec<u8> {
+    fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    fn write(folder: &Path, _: &mut dyn FnMut(Progress)) -> Result<()> {
+        fs::write(folder.join("file"), "whole").context("write", folder)
+    }
+
+    #[test]
+    fn a_second_lab_waits_for_the_first_and_uses_its_work() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = Cache::at(root.path()).unwrap();
+        let (waiting, waits) = mpsc::channel();
+        let second = || {
+            let progress = &mut |step| waiting.send(step).unwrap();
+            let entry = cache.get_or_fill("k", progress, |_, _| panic!("filled twice"));
+            fs::read_to_string(entry.unwrap().join("file")).unwrap()
+        };
+        thread::scope(|scope| {
+            let mut other = None;
+            let first = cache.get_or_fill("k", &mut drop, |folder, progress| {
+                other = Some(scope.spawn(second));
+                assert_eq!(waits.recv(), Ok(Progress::WaitingForCache("k".into())));
+                assert_eq!(cache.names(), [""; 0]);
+                write(folder, progress)
+            });
+            first.unwrap();
+            assert_eq!(other.unwrap().join().unwrap(), "whole");
+        });
+    }
+
+    #[test]
+    fn a_failed_or_killed_fill_leaves_nothing_in_the_way() {
+        let root = tempfile::tempdir().unwrap();
+        let cache = Cache::at(root.path()).unwrap();
+        let failed = cache.get_or_fill("k", &mut drop, |folder, progress| {
+            write(folder, progress)?;
+            fs::write("/dev/full", "more").context("write", folder)
+        });
+        assert!(matches!(failed, Err(Error::DiskFull(_))));
+        assert_eq!(cache.names(), [""; 0]);
+
+        let killed = cache.entry(".k.partial-abc");
+        fs::create_dir(&killed).unwrap();
+        cache.get_or_fill("k", &mut drop, write).unwrap();
+        assert_eq!(cache.names(), ["k"]);
+        assert!(!killed.exists());
+    }
+}

@@ -1,0 +1,122 @@
+//! What can go wrong in the lab. Each message names the cause and, where there is one, the remedy.
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// The lab's result.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why the lab could not do something.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The caller's options make no sense. This is the only error that is bad usage.
+    #[error("{0}")]
+    BadInput(String),
+    /// This machine lacks a program.
+    #[error("{program} is not installed; install it (Debian and Ubuntu: `apt install {package}`)")]
+    MissingProgram {
+        /// The program.
+        program: &'static str,
+        /// The Debian package that has it.
+        package: &'static str,
+    },
+    /// The kernel could not be found, fetched or unpacked.
+    #[error("cannot get kernel {kernel}: {reason}")]
+    NoKernel {
+        /// The kernel, as the user named it.
+        kernel: String,
+        /// The cause and the remedy.
+        reason: String,
+    },
+    /// The kernel is sound but cannot do what was asked: a reason to skip a scenario.
+    #[error("kernel {kernel} lacks {feature}; {remedy}")]
+    KernelLacks {
+        /// The kernel's release.
+        kernel: String,
+        /// What is missing.
+        feature: String,
+        /// How to get it.
+        remedy: String,
+    },
+    /// A disk is full.
+    #[error(
+        "the disk that holds {} is full; free some space, or move the kernel cache with \
+         ROCKFALL_CACHE and temporary files with TMPDIR",
+        .0.display()
+    )]
+    DiskFull(PathBuf),
+    /// A wait ran out.
+    #[error("waited {after:.0?} for {what}{console}")]
+    Timeout {
+        /// What did not happen.
+        what: String,
+        /// How long we waited.
+        after: Duration,
+        /// The end of the console, under a heading.
+        console: String,
+    },
+    /// The peer stopped, or the channel to it closed.
+    #[error("the peer went away while we waited for {what}{console}")]
+    Gone {
+        /// What we were waiting for.
+        what: String,
+        /// The end of the console, under a heading.
+        console: String,
+    },
+    /// The guest did not come up, or the remote machine could not be reached.
+    #[error("{0}")]
+    Start(String),
+    /// The peer is alive, and something failed there.
+    #[error("on the peer, {0}")]
+    Failed(String),
+    /// An operation on this machine failed.
+    #[error("cannot {action} {}: {source}", path.display())]
+    Io {
+        /// What we tried.
+        action: &'static str,
+        /// On what.
+        path: PathBuf,
+        /// The system's answer.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    pub(crate) fn no_kernel(kernel: impl Display, reason: impl Display) -> Self {
+        Self::NoKernel {
+            kernel: kernel.to_string(),
+            reason: reason.to_string(),
+        }
+    }
+}
+
+/// The same as `Display`, so that an `unwrap` shows the console line by line.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{self}")
+    }
+}
+
+/// Says which file an I/O error was about.
+pub(crate) trait Context<T> {
+    fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn context(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|source| {
+            let path = path.as_ref().to_owned();
+            match source.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull(path),
+                _ => Error::Io {
+                    action,
+                    path,
+                    source,
+                },
+            }
+        })
+    }
+}

@@ -1,0 +1,131 @@
+//! A guest's initramfs: busybox, our init, its settings, and the modules to load.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use super::{GuestOptions, needs};
+use crate::error::Context;
+use crate::tools::{self, BUSYBOX, RDMA, Tool};
+use crate::{Error, Result};
+
+const INIT: &str = include_str!("init.sh");
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// The largest message that 9p's virtio transport takes.
+const P9_OPTIONS: &str = "trans=virtio,version=9p2000.L,msize=512000";
+
+const FOLDER: u32 = 0o040_755;
+const PROGRAM: u32 = 0o100_755;
+
+pub(super) fn build(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8>> {
+    let mut archive = Archive::default();
+    for folder in ["bin", "modules", "host", "changes", "root"] {
+        archive.add(folder, FOLDER, &[]);
+    }
+    archive.add("init", PROGRAM, INIT.as_bytes());
+    archive.add("settings", PROGRAM, &settings(options, rockfall)?);
+    archive.add("bin/busybox", PROGRAM, &busybox()?);
+    let files = needs::module_files(&options.kernel, &options.modules)?;
+    for (index, file) in files.iter().enumerate() {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        let name = name.split('.').next().unwrap_or_default();
+        archive.add(
+            &format!("modules/{index:03}-{name}.ko"),
+            PROGRAM,
+            &module(file)?,
+        );
+    }
+    archive.add("TRAILER!!!", 0, &[]);
+    Ok(archive.bytes)
+}
+
+/// Shell assignments, for `init.sh`.
+fn settings(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8>> {
+    let addresses = options
+        .addresses
+        .iter()
+        .map(|(ip, len)| format!("{ip}/{len} "));
+    let shared = (options.shared.as_ref()).map(|it| it.canonicalize().context("share", it));
+    let mut path = OsString::from(SYSTEM_PATH);
+    if let Some(ours) = env::var_os("PATH") {
+        path.extend([":".into(), ours]);
+    }
+    let settings: [(&str, OsString); 10] = [
+        ("release", (&options.kernel.build().release).into()),
+        (
+            "modules",
+            options
+                .kernel
+                .module_folder()
+                .unwrap_or(Path::new(""))
+                .into(),
+        ),
+        ("p9", P9_OPTIONS.into()),
+        ("shared", shared.transpose()?.unwrap_or_default().into()),
+        ("mtu", options.mtu.to_string().into()),
+        ("addresses", addresses.collect::<String>().into()),
+        ("rdma", RDMA.find()?.into()),
+        ("rockfall", rockfall.into()),
+        ("folder", env::current_dir().unwrap_or("/".into()).into()),
+        ("path", path),
+    ];
+    let lines = settings.map(|(name, value)| assignment(name, value.as_bytes()));
+    Ok(lines.concat())
+}
+
+fn assignment(name: &str, value: &[u8]) -> Vec<u8> {
+    let pieces: Vec<_> = value.split(|&byte| byte == b'\'').collect();
+    [name.as_bytes(), b"='", &pieces.join(&br"'\''"[..]), b"'\n"].concat()
+}
+
+/// The initramfs has no libraries, so a busybox that names a dynamic loader is of no use.
+fn busybox() -> Result<Vec<u8>> {
+    let path = BUSYBOX.find()?;
+    let program = fs::read(&path).context("read", &path)?;
+    let headers = &program[..program.len().min(4096)];
+    match headers.windows(4).any(|bytes| bytes == b"/ld-") {
+        true => Err(Error::MissingProgram {
+            program: "a statically linked busybox",
+            package: "busybox-static",
+        }),
+        false => Ok(program),
+    }
+}
+
+/// Decompressed here, since the guest's CPU may be emulated.
+fn module(file: &Path) -> Result<Vec<u8>> {
+    let bytes = fs::read(file).context("read", file)?;
+    let Some(tool) = Tool::decompressor(&bytes) else {
+        return Ok(bytes);
+    };
+    let mut command = tool.command()?;
+    command
+        .arg("-dc")
+        .stdin(File::open(file).context("read", file)?);
+    tools::run(&mut command, Path::new(""), |complaint| {
+        Error::Start(format!("{} is damaged:{complaint}", file.display()))
+    })
+}
+
+/// A cpio archive in the "newc" format. The kernel's own initramfs supplies `/dev/console`.
+#[derive(Default)]
+struct Archive {
+    bytes: Vec<u8>,
+}
+
+impl Archive {
+    fn add(&mut self, name: &str, mode: u32, content: &[u8]) {
+        let (mode, links, size, name_size) = (mode as usize, 1, content.len(), name.len() + 1);
+        let fields = [0, mode, 0, 0, links, 0, size, 0, 0, 0, 0, name_size, 0];
+        let fields = fields.map(|field| format!("{field:08x}")).concat();
+        self.append(format!("070701{fields}{name}\0").as_bytes());
+        self.append(content);
+    }
+
+    fn append(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.bytes.resize(self.bytes.len().next_multiple_of(4), 0);
+    }
+}

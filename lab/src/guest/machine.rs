@@ -1,0 +1,115 @@
+//! A running QEMU, which cannot outlive us.
+//!
+//! QEMU is the child of `rockfall guest tether`, which kills it when our end of a pipe closes.
+//! The two have a process group of their own, so Ctrl-C leaves us a guest to take evidence from.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, poll};
+
+use super::scratch::Scratch;
+use crate::error::Context;
+use crate::tools::QEMU;
+use crate::{Console, Error, Result};
+
+/// How often a wait for QEMU looks whether it has ended.
+const GLANCE_MS: u16 = 50;
+/// How long QEMU's last words may take to arrive.
+const LAST_WORDS: Duration = Duration::from_secs(5);
+
+pub(super) struct Machine {
+    tether: Child,
+    /// The serial port.
+    pub(super) console: Console,
+    /// QEMU's standard error.
+    pub(super) complaints: Console,
+    pub(super) scratch: Scratch,
+}
+
+impl Machine {
+    pub(super) fn start(
+        rockfall: &Path,
+        netns: Option<&Path>,
+        arguments: Vec<OsString>,
+        scratch: Scratch,
+    ) -> Result<Self> {
+        let mut command = Command::new(rockfall);
+        command
+            .args(["guest", "tether", "--scratch"])
+            .arg(scratch.path());
+        if let Some(netns) = netns {
+            command.arg("--netns").arg(netns);
+        }
+        command.arg(QEMU.find()?).args(arguments).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let mut tether = command.spawn().context("run", rockfall)?;
+        Ok(Self {
+            console: tether
+                .stdout
+                .take()
+                .map(Console::follow)
+                .unwrap_or_default(),
+            complaints: tether
+                .stderr
+                .take()
+                .map(Console::follow)
+                .unwrap_or_default(),
+            tether,
+            scratch,
+        })
+    }
+
+    /// Waits for QEMU to connect.
+    pub(super) fn accept(&self, listener: &UnixListener, timeout: Duration) -> Result<UnixStream> {
+        let start = Instant::now();
+        while start.elapsed() < timeout {
+            let mut waiting = [PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
+            if poll(&mut waiting, GLANCE_MS) == Ok(1) {
+                let (stream, _) = listener
+                    .accept()
+                    .context("accept in", self.scratch.path())?;
+                return Ok(stream);
+            }
+            if self.console.is_closed() {
+                return Err(self.ended());
+            }
+        }
+        Err(self.console.timeout("QEMU to start", timeout))
+    }
+
+    /// The error for a QEMU that ended before its guest was ready.
+    pub(super) fn ended(&self) -> Error {
+        self.complaints.wait_until_closed(LAST_WORDS);
+        let mut message = match self.console.is_empty() {
+            true => "QEMU ended before the guest said anything".to_owned(),
+            false => format!("the guest stopped while booting{}", self.console.excerpt()),
+        };
+        if !self.complaints.is_empty() {
+            message += &format!("\nQEMU said:\n{}", self.complaints.last_lines());
+        }
+        if self
+            .complaints
+            .text()
+            .contains("Parameter 'type' does not accept value 'stream'")
+        {
+            message += "\nthe lab needs QEMU 7.2 or later";
+        }
+        Error::Start(message)
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // This closes the pipe first.
+        let _ = self.tether.wait();
+    }
+}

@@ -1,0 +1,107 @@
+//! A real kernel under QEMU, with rxe on its only NIC and the host's files as its own.
+
+mod boot;
+mod initramfs;
+mod machine;
+mod needs;
+mod options;
+mod qemu;
+mod relay;
+mod scratch;
+
+use std::env;
+use std::fs::File;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use boot::Boot;
+use machine::Machine;
+pub use options::{Accel, Address, GuestOptions, Link, parse_memory};
+use relay::Relay;
+
+use crate::error::Context;
+use crate::tools::QEMU;
+use crate::{Error, Peer, Progress, Result};
+
+/// A running guest. Dropping it pulls its plug, and so does the end of this process.
+pub struct Guest {
+    peer: Peer,
+    accel: Accel,
+    qmp: PathBuf,
+    gdb: Option<PathBuf>,
+    _machine: Machine,
+    _relay: Option<Relay>,
+}
+
+impl Guest {
+    /// Boots a guest, and returns once `rxe0` is there and the agent answers.
+    pub fn boot(options: &GuestOptions, progress: &mut dyn FnMut(Progress)) -> Result<Self> {
+        options.check()?;
+        QEMU.find()?;
+        let rockfall = rockfall_binary(options.rockfall.as_deref())?;
+        let boot = Boot {
+            options,
+            rockfall: &rockfall,
+            initramfs: &initramfs::build(options, &rockfall)?,
+        };
+        let attempt = |accel, progress: &mut dyn FnMut(Progress)| {
+            progress(Progress::Booting(
+                options.kernel.build().release.clone(),
+                accel,
+            ));
+            boot.attempt(accel)
+        };
+        let cache = options.kernel.cache();
+        match (options.accel, open_kvm()) {
+            (Accel::Kvm, Err(error)) => Err(error),
+            (Accel::Kvm, Ok(())) => attempt(Accel::Kvm, progress),
+            (Accel::Auto, Ok(())) if !cache.kvm_failed() => match attempt(Accel::Kvm, progress) {
+                Err(Error::Start(_)) => {
+                    progress(Progress::KvmFailed);
+                    attempt(Accel::Tcg, progress).inspect(|_| cache.note_kvm_failure())
+                }
+                outcome => outcome,
+            },
+            (Accel::Auto | Accel::Tcg, _) => attempt(Accel::Tcg, progress),
+        }
+    }
+
+    /// How its CPU is run: never [`Accel::Auto`].
+    pub fn accel(&self) -> Accel {
+        self.accel
+    }
+
+    /// The socket of its QEMU's monitor, for one client at a time. The NIC's name there is `nic`.
+    pub fn qmp(&self) -> &Path {
+        &self.qmp
+    }
+
+    /// The socket for gdb's `target remote`, if one was asked for.
+    pub fn gdb(&self) -> Option<&Path> {
+        self.gdb.as_deref()
+    }
+}
+
+impl Deref for Guest {
+    type Target = Peer;
+
+    fn deref(&self) -> &Peer {
+        &self.peer
+    }
+}
+
+/// The program that is the agent: the given one, or else this one.
+pub(crate) fn rockfall_binary(given: Option<&Path>) -> Result<PathBuf> {
+    let path = given.map_or_else(env::current_exe, |path| Ok(path.to_owned()));
+    let path = path.context("find", "rockfall's own program")?;
+    path.canonicalize().context("find", path)
+}
+
+fn open_kvm() -> Result<()> {
+    match File::options().read(true).write(true).open("/dev/kvm") {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Error::Start(format!(
+            "cannot open /dev/kvm: {error}; join the group `kvm`, or give --accel tcg"
+        ))),
+    }
+}

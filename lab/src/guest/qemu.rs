@@ -1,0 +1,106 @@
+//! QEMU's command line.
+//!
+//! The machine has only what is listed here. Its one NIC is on the link, every socket is a Unix
+//! socket, and the host's files are read-only but for the shared folder.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use super::scratch::Scratch;
+use super::{Accel, GuestOptions, Link};
+
+/// `panic=-1` with `-no-reboot` makes a panic end QEMU. The rest makes an emulated guest quicker,
+/// or keeps a busy host from upsetting it.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=6 printk.time=1 panic=-1 nokaslr \
+    mitigations=off cryptomgr.notests no_timer_check tsc=reliable net.ifnames=0";
+/// Five-level paging and `rep movsb` are slow to emulate.
+const EMULATED_CPU: &str = "max,la57=off,erms=off";
+
+pub(super) fn arguments(options: &GuestOptions, accel: Accel, scratch: &Scratch) -> Vec<OsString> {
+    let mut line = Line::default();
+    line.machine(options, accel);
+    line.add("-kernel", options.kernel.boot_image());
+    line.add("-initrd", scratch.initramfs());
+    line.add("-append", format!("{KERNEL_ARGUMENTS} {}", options.append));
+    line.add("-serial", "stdio");
+    line.add_ending("-chardev", "socket,id=agent,path=", scratch.agent());
+    line.add("-device", "virtio-serial-pci,max_ports=2");
+    line.add("-device", "virtserialport,chardev=agent");
+    line.export("host", "readonly=on,", "/");
+    if let Some(shared) = &options.shared {
+        line.export("shared", "", shared);
+    }
+    line.nic(options, scratch);
+    for (index, path) in options.qmp.iter().chain([&scratch.qmp()]).enumerate() {
+        line.listen(&format!("qmp{index}"), path);
+        line.add("-mon", format!("chardev=qmp{index},mode=control"));
+    }
+    if options.gdb {
+        line.listen("gdb", scratch.gdb());
+        line.add("-gdb", "chardev:gdb");
+    }
+    line.0
+}
+
+#[derive(Default)]
+struct Line(Vec<OsString>);
+
+impl Line {
+    fn machine(&mut self, options: &GuestOptions, accel: Accel) {
+        self.0
+            .extend(["-nodefaults", "-no-user-config", "-no-reboot"].map(OsString::from));
+        self.add("-display", "none");
+        self.add("-machine", "q35,sata=off,smbus=off,usb=off");
+        self.add("-accel", accel.to_string());
+        self.add(
+            "-cpu",
+            if accel == Accel::Kvm {
+                "host"
+            } else {
+                EMULATED_CPU
+            },
+        );
+        self.add("-smp", options.cpus.to_string());
+        self.add("-m", format!("{}M", options.memory_mib));
+    }
+
+    fn export(&mut self, tag: &str, access: &str, folder: impl AsRef<OsStr>) {
+        let start = format!("local,id={tag},security_model=none,multidevs=remap,{access}path=");
+        self.add_ending("-fsdev", &start, folder);
+        self.add(
+            "-device",
+            format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"),
+        );
+    }
+
+    fn nic(&mut self, options: &GuestOptions, scratch: &Scratch) {
+        const STREAM: &str = "stream,id=link,server=off,addr.type=unix,addr.path=";
+        const TAP: &str = "tap,id=link,script=no,downscript=no,vnet_hdr=off,ifname=";
+        match &options.link {
+            Link::Stream(path) => self.add_ending("-netdev", STREAM, path),
+            Link::Relayed(_) => self.add_ending("-netdev", STREAM, scratch.relay()),
+            Link::Tap { name, .. } => self.add_ending("-netdev", TAP, name),
+        }
+        let mac = options.mac.map(|byte| format!("{byte:02x}")).join(":");
+        // Without a speed, the kernel logs a line for each query of the RDMA port.
+        let nic =
+            format!("virtio-net-pci,id=nic,netdev=link,mac={mac},romfile=,speed=10000,duplex=full");
+        self.add("-device", nic);
+    }
+
+    fn listen(&mut self, id: &str, path: impl AsRef<OsStr>) {
+        let start = format!("socket,id={id},server=on,wait=off,path=");
+        self.add_ending("-chardev", &start, path);
+    }
+
+    fn add(&mut self, option: &str, value: impl AsRef<OsStr>) {
+        self.0.extend([option.into(), value.as_ref().into()]);
+    }
+
+    /// Adds a list of properties that ends in the user's text, where a comma must be doubled.
+    fn add_ending(&mut self, option: &str, start: &str, text: impl AsRef<OsStr>) {
+        let pieces: Vec<_> = text.as_ref().as_bytes().split(|&it| it == b',').collect();
+        let value = [start.as_bytes(), &pieces.join(&b",,"[..])].concat();
+        self.add(option, OsString::from_vec(value));
+    }
+}

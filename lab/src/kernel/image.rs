@@ -1,0 +1,130 @@
+//! The header of a `bzImage`, as the x86 boot protocol lays it out.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use crate::error::Context;
+use crate::tools::{self, Tool};
+use crate::{Error, Result};
+
+const SETUP_SECTORS: usize = 0x1f1;
+const SYSTEM_PARAGRAPHS: usize = 0x1f4;
+const MAGIC: usize = 0x202;
+const VERSION_POINTER: usize = 0x20e;
+const PAYLOAD_OFFSET: usize = 0x248;
+const PAYLOAD_LENGTH: usize = 0x24c;
+const SECTOR: usize = 512;
+/// The set-up code, which holds the version, is shorter than this.
+const MAX_SETUP: u64 = 1 << 17;
+
+/// What an image says of itself.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Header {
+    /// As `uname -r`.
+    pub(super) release: String,
+    /// As `uname -v`.
+    pub(super) version: String,
+    /// The compressed `vmlinux`.
+    payload: Range<usize>,
+    /// The least that the file's length can be.
+    length: usize,
+}
+
+impl Header {
+    /// The error is a reason that follows the kernel's name.
+    pub(super) fn read(image: &Path) -> std::result::Result<Self, String> {
+        let name = image.display();
+        let mut setup = Vec::new();
+        let length = File::open(image)
+            .and_then(|file| {
+                (&file)
+                    .take(MAX_SETUP)
+                    .read_to_end(&mut setup)
+                    .and(file.metadata())
+            })
+            .map_err(|error| format!("cannot read {name}: {error}"))?
+            .len();
+        match Self::parse(&setup) {
+            None => Err(format!(
+                "{name} is not an x86 bzImage; a build leaves one in arch/x86/boot"
+            )),
+            Some(header) if length < header.length as u64 => {
+                Err(format!("{name} is cut short; copy or build it again"))
+            }
+            Some(header) => Ok(header),
+        }
+    }
+
+    fn parse(setup: &[u8]) -> Option<Self> {
+        let number = |at: usize, len: usize| {
+            let bytes = setup.get(at..at + len)?.iter().rev();
+            Some(bytes.fold(0, |number, &byte| number << 8 | usize::from(byte)))
+        };
+        setup.get(MAGIC..)?.strip_prefix(b"HdrS")?;
+        let text = setup.get(SECTOR + number(VERSION_POINTER, 2)?..)?;
+        let text = str::from_utf8(text.split(|&byte| byte == 0).next()?).ok()?;
+        let (release, rest) = text.split_once(' ')?;
+        // The release becomes a folder's name.
+        if text.contains(char::is_control) || release.contains('/') || release.starts_with('.') {
+            return None;
+        }
+        let system = (number(SETUP_SECTORS, 1)? + 1) * SECTOR;
+        let payload = system + number(PAYLOAD_OFFSET, 4)?;
+        Some(Self {
+            release: release.to_owned(),
+            version: rest[rest.find('#').unwrap_or(0)..].to_owned(),
+            payload: payload..payload + number(PAYLOAD_LENGTH, 4)?,
+            length: system + number(SYSTEM_PARAGRAPHS, 4)?.saturating_sub(1) * 16,
+        })
+    }
+
+    /// Writes the uncompressed kernel, if we can. Decompressing is a third of an emulated boot.
+    pub(super) fn extract(&self, image: &Path, vmlinux: &Path) -> Result<()> {
+        let bytes = fs::read(image).context("read", image)?;
+        let payload = bytes.get(self.payload.clone()).unwrap_or_default();
+        let Some(Ok(mut command)) = Tool::decompressor(payload).map(Tool::command) else {
+            return Ok(());
+        };
+        // The uncompressed size follows the stream. Only gzip counts that as its own.
+        let trailer = if payload[0] == 0x1f { 0 } else { 4 };
+        let packed = vmlinux.with_extension("packed");
+        fs::write(&packed, &payload[..payload.len() - trailer]).context("write", &packed)?;
+        command.arg("-dc");
+        command.stdin(File::open(&packed).context("read", &packed)?);
+        command.stdout(File::create(vmlinux).context("write", vmlinux)?);
+        tools::run(&mut command, vmlinux, |complaint| {
+            Error::no_kernel(&self.release, format!("its image is damaged:{complaint}"))
+        })?;
+        fs::remove_file(&packed).context("remove", &packed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn setup(version: &str) -> Vec<u8> {
+        let mut setup = vec![0; 0x400];
+        setup[MAGIC..][..4].copy_from_slice(b"HdrS");
+        setup[VERSION_POINTER + 1] = 2;
+        setup.extend(version.bytes().chain([0]));
+        setup
+    }
+
+    #[test]
+    fn the_version_is_as_uname_gives_it() {
+        let header = Header::parse(&setup("6.1.0-rc1+ (me@box) #7 SMP today")).unwrap();
+        assert_eq!(header.release, "6.1.0-rc1+");
+        assert_eq!(header.version, "#7 SMP today");
+    }
+
+    #[test]
+    fn a_short_or_strange_header_is_refused() {
+        let whole = setup("6.1.0 (me@box) #7");
+        assert!((0..0x405).all(|len| Header::parse(&whole[..len]).is_none()));
+        assert_eq!(Header::parse(&setup("../../etc #1")), None);
+        assert_eq!(Header::parse(&setup("6.1 #1\x1b[2J")), None);
+    }
+}

@@ -1,0 +1,227 @@
+//! Kernels that a guest can boot, from wherever the user has them.
+
+mod debian;
+mod image;
+mod modules;
+mod package;
+mod spec;
+mod tree;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{env, fmt, fs};
+
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use image::Header;
+pub(crate) use modules::Modules;
+pub use spec::{DebianKernel, KernelSpec};
+
+use crate::error::Context;
+use crate::{Cache, Error, Progress, Result};
+
+/// Which build of a kernel this is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Build {
+    /// What the user called it: a value of `--kernel`, or `remote`.
+    pub name: String,
+    /// As `uname -r`: `6.1.0-37-amd64`.
+    pub release: String,
+    /// As `uname -v`: the build's number and date, and Debian's version of the package.
+    pub version: String,
+}
+
+impl fmt::Display for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Linux {} {}", self.release, self.version)
+    }
+}
+
+/// A kernel that is ready to boot. Clones are cheap.
+#[derive(Clone)]
+pub struct Kernel(Arc<Inner>);
+
+struct Inner {
+    build: Build,
+    files: Files,
+    modules: Option<Modules>,
+    cache: Cache,
+}
+
+/// Where a kernel's parts are.
+#[derive(Default)]
+struct Files {
+    image: PathBuf,
+    plain_image: Option<PathBuf>,
+    modules: Option<PathBuf>,
+    /// The cache entry that holds them.
+    entry: Option<PathBuf>,
+    /// The links that stand for a build tree's modules.
+    _links: Option<TempDir>,
+}
+
+impl Kernel {
+    /// Finds the kernel, fetching or unpacking it into the cache if it is not there yet.
+    /// `modules` replaces its own modules; an image has none but those.
+    pub fn obtain(
+        spec: &KernelSpec,
+        modules: Option<&Path>,
+        cache: &Cache,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self> {
+        let mut files = match spec {
+            KernelSpec::Debian(kernel) => Files::of_debian(*kernel, cache, progress)?,
+            KernelSpec::Package(file) => Files::of_package(file, cache, progress)?,
+            KernelSpec::Host => Files::of_host()?,
+            KernelSpec::Tree(tree) => Files::of_tree(tree)?,
+            KernelSpec::Image(image) => Files::of_image(image.clone()),
+        };
+        files.modules = modules.map(Path::to_owned).or(files.modules);
+        Self::open(spec.to_string(), files, cache)
+    }
+
+    /// Each entry of the cache: its name, and its kernel or what is wrong with it.
+    pub fn cached(cache: &Cache) -> Vec<(String, Result<Self>)> {
+        let open = |name: String| {
+            let files = Files::of_entry(cache.entry(&name));
+            (name.clone(), Self::open(name, files, cache))
+        };
+        cache.names().into_iter().map(open).collect()
+    }
+
+    fn open(name: String, files: Files, cache: &Cache) -> Result<Self> {
+        let unusable = |reason: String| match &files.entry {
+            Some(entry) => {
+                let reason = format!("{reason}\nto get it afresh, remove {}", entry.display());
+                Error::no_kernel(&name, reason)
+            }
+            None => Error::no_kernel(&name, reason),
+        };
+        let header = Header::read(&files.image).map_err(unusable)?;
+        let modules = (files.modules.as_deref()).map(|it| Modules::open(it, &header.release));
+        let modules = modules.transpose().map_err(unusable)?;
+        let build = Build {
+            name,
+            release: header.release,
+            version: header.version,
+        };
+        Ok(Self(Arc::new(Inner {
+            build,
+            files,
+            modules,
+            cache: cache.clone(),
+        })))
+    }
+
+    /// Which build it is.
+    pub fn build(&self) -> &Build {
+        &self.0.build
+    }
+
+    /// Its `bzImage`.
+    pub fn image(&self) -> &Path {
+        &self.0.files.image
+    }
+
+    /// The folder of its modules, unless it is a bare image.
+    pub fn module_folder(&self) -> Option<&Path> {
+        self.modules().map(Modules::folder)
+    }
+
+    /// The image that boots soonest.
+    pub(crate) fn boot_image(&self) -> &Path {
+        self.0.files.plain_image.as_deref().unwrap_or(self.image())
+    }
+
+    pub(crate) fn modules(&self) -> Option<&Modules> {
+        self.0.modules.as_ref()
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.0.cache
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel").field(self.build()).finish()
+    }
+}
+
+impl Files {
+    fn of_image(image: PathBuf) -> Self {
+        Self {
+            image,
+            ..Self::default()
+        }
+    }
+
+    fn of_entry(entry: PathBuf) -> Self {
+        Self {
+            plain_image: Some(entry.join(package::PLAIN_IMAGE)).filter(|it| it.exists()),
+            modules: Some(entry.clone()),
+            entry: Some(entry.clone()),
+            ..Self::of_image(entry.join(package::IMAGE))
+        }
+    }
+
+    fn of_debian(
+        kernel: DebianKernel,
+        cache: &Cache,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self> {
+        let entry = cache.get_or_fill(kernel.name, progress, |entry, progress| {
+            let downloads = tempfile::tempdir_in(entry).context("write in", entry)?;
+            let file = debian::download(kernel, downloads.path(), progress)?;
+            package::unpack(kernel.name, &file, entry, progress)
+        });
+        entry.map(Self::of_entry)
+    }
+
+    fn of_package(file: &Path, cache: &Cache, progress: &mut dyn FnMut(Progress)) -> Result<Self> {
+        let kernel = file.display().to_string();
+        let name = package::entry_name(file).map_err(|error| Error::no_kernel(&kernel, error))?;
+        let entry = cache.get_or_fill(&name, progress, |entry, progress| {
+            package::unpack(&kernel, file, entry, progress)
+        });
+        entry.map(Self::of_entry)
+    }
+
+    fn of_host() -> Result<Self> {
+        const RELEASE: &str = "/proc/sys/kernel/osrelease";
+        let release = fs::read_to_string(RELEASE).context("read", RELEASE)?;
+        let release = release.trim();
+        let modules = Path::new("/lib/modules").join(release);
+        let places = [
+            format!("/boot/vmlinuz-{release}").into(),
+            modules.join("vmlinuz"),
+        ];
+        let image = places.into_iter().find(|it| it.exists()).ok_or_else(|| {
+            let reason = format!(
+                "there is no /boot/vmlinuz-{release}, as in a container; give --kernel {}",
+                KernelSpec::default()
+            );
+            Error::no_kernel("host", reason)
+        })?;
+        Ok(Self {
+            modules: Some(modules),
+            ..Self::of_image(image)
+        })
+    }
+
+    fn of_tree(tree: &Path) -> Result<Self> {
+        let image = tree.join(tree::IMAGE);
+        let unbuilt =
+            |reason| Error::no_kernel(tree.display(), format!("{reason}; run `make` there"));
+        let header = Header::read(&image).map_err(unbuilt)?;
+        let links =
+            TempDir::with_prefix("rockfall-modules-").context("write in", env::temp_dir())?;
+        tree::link_modules(tree, &header.release, links.path())?;
+        Ok(Self {
+            modules: Some(links.path().to_owned()),
+            _links: Some(links),
+            ..Self::of_image(image)
+        })
+    }
+}

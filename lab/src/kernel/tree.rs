@@ -1,0 +1,41 @@
+//! Boots what `make` left in a build tree, with no `modules_install` and no change to the tree.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Component, Path};
+
+use super::modules;
+use crate::error::Context;
+use crate::{Error, Result};
+
+pub(super) const IMAGE: &str = "arch/x86/boot/bzImage";
+
+/// Makes `root/lib/modules/RELEASE` of links into the tree, and indexes it.
+pub(super) fn link_modules(tree: &Path, release: &str, root: &Path) -> Result<()> {
+    let tree = tree.canonicalize().context("find", tree)?;
+    let folder = root.join("lib/modules").join(release);
+    fs::create_dir_all(&folder).context("make", &folder)?;
+    for name in ["modules.builtin", "modules.builtin.modinfo"] {
+        symlink(tree.join(name), folder.join(name)).context("write in", &folder)?;
+    }
+    // A kernel with everything built in has no such list.
+    let order = fs::read_to_string(tree.join("modules.order")).unwrap_or_default();
+    for line in order.lines() {
+        // Linux 6.2 and later list objects in place of modules.
+        let name = Path::new(line).with_extension("ko");
+        let is_inside = name
+            .components()
+            .all(|it| matches!(it, Component::Normal(_)));
+        let (module, link) = (tree.join(&name), folder.join("kernel").join(&name));
+        if !is_inside || !module.is_file() {
+            let reason = format!("{name:?} is not built; run `make modules` in the tree");
+            return Err(Error::no_kernel(tree.display(), reason));
+        }
+        if !link.exists() {
+            let parent = link.parent().unwrap_or(&folder);
+            (fs::create_dir_all(parent).and_then(|()| symlink(module, &link)))
+                .context("write in", &folder)?;
+        }
+    }
+    modules::index(root, release)
+}

@@ -1,0 +1,254 @@
+//! Our end of the agent's protocol, over any byte stream.
+//!
+//! One thread reads the channel and one writes it, so a peer that has locked up can block neither
+//! a caller nor the arrival of other processes' output.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use rockfall_guest::agent::protocol::{self, Call, Exit, GREETING, Report, Request};
+
+use super::Console;
+use crate::{Error, Result};
+
+/// Generous, because an emulated guest on a busy machine is slow and not broken.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long the console may take to end after the channel has.
+const CONSOLE_LAG: Duration = Duration::from_secs(10);
+/// What is kept of each output of each process, until the caller takes it.
+const MAX_OUTPUT: usize = 64 << 20;
+const MAX_BANNER_LINE: u64 = 4096;
+
+/// Where the kernel's log comes from.
+pub(crate) enum LogSource {
+    /// A serial port, which somebody else reads into this console and closes.
+    Serial(Console),
+    /// The agent, once it is asked to follow the log.
+    Agent,
+}
+
+#[derive(Clone)]
+pub(crate) struct Connection {
+    shared: Arc<Shared>,
+    timeout: Duration,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+    console: Console,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    outbox: Option<mpsc::Sender<Vec<u8>>>,
+    /// The latest line before the agent's messages, the last of which is its greeting.
+    banner: Vec<u8>,
+    closed: bool,
+    last_id: u64,
+    /// A slot for each call that somebody is waiting on.
+    replies: BTreeMap<u64, Option<std::result::Result<Vec<u8>, String>>>,
+    pub(super) processes: BTreeMap<u64, Record>,
+}
+
+/// What has arrived from one process.
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) stdout: Vec<u8>,
+    pub(super) stderr: Vec<u8>,
+    pub(super) exit: Option<Exit>,
+}
+
+impl Connection {
+    /// Starts listening for the agent's greeting.
+    pub(crate) fn open(
+        input: impl Read + Send + 'static,
+        mut output: impl Write + Send + 'static,
+        log: LogSource,
+    ) -> Self {
+        let console = match &log {
+            LogSource::Serial(console) => console.clone(),
+            LogSource::Agent => Console::default(),
+        };
+        let (outbox, messages) = mpsc::channel::<Vec<u8>>();
+        thread::spawn(move || messages.iter().try_for_each(|it| output.write_all(&it)));
+        let shared = Arc::new(Shared {
+            state: Mutex::new(State {
+                outbox: Some(outbox),
+                ..State::default()
+            }),
+            changed: Condvar::new(),
+            console,
+        });
+        let reader = Arc::clone(&shared);
+        thread::spawn(move || {
+            if let Err(error) = reader.read(BufReader::new(input))
+                && error.kind() == io::ErrorKind::InvalidData
+            {
+                let note = format!("rockfall: the agent's channel is garbled: {error}\n");
+                reader.console.push(note.as_bytes());
+            }
+            reader.update(|state| state.outbox = None);
+            match log {
+                LogSource::Serial(console) => console.wait_until_closed(CONSOLE_LAG),
+                LogSource::Agent => reader.console.close(),
+            }
+            reader.update(|state| state.closed = true);
+        });
+        let timeout = CALL_TIMEOUT;
+        Self { shared, timeout }
+    }
+
+    pub(super) fn with_timeout(&self, timeout: Duration) -> Self {
+        let shared = Arc::clone(&self.shared);
+        Self { shared, timeout }
+    }
+
+    pub(crate) fn wait_for_greeting(&self, timeout: Duration) -> Result<()> {
+        self.wait_for_line(GREETING, timeout)
+    }
+
+    /// Waits for a line that comes before the agent's messages, and after which the peer waits.
+    pub(crate) fn wait_for_line(&self, line: &str, timeout: Duration) -> Result<()> {
+        let said = |state: &mut State| (state.banner.trim_ascii() == line.as_bytes()).then_some(());
+        self.wait("the agent to start", timeout, said)
+    }
+
+    /// Queues bytes. If the channel has closed, the next wait says so.
+    pub(crate) fn send_raw(&self, bytes: Vec<u8>) {
+        let _ = self
+            .state()
+            .outbox
+            .as_ref()
+            .map(|outbox| outbox.send(bytes));
+    }
+
+    /// Closes our side once all that is queued has gone, which ends the agent.
+    pub(crate) fn close(&self) {
+        self.state().outbox = None;
+    }
+
+    pub(crate) fn read(&self, path: &str) -> Result<String> {
+        let content = self.call(Request::Read(path.into()), &[], &format!("reading {path}"))?;
+        Ok(String::from_utf8_lossy(&content).into_owned())
+    }
+
+    pub(super) fn console(&self) -> &Console {
+        &self.shared.console
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        !self.state().closed
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        self.shared.state()
+    }
+
+    pub(super) fn new_id(&self) -> u64 {
+        let mut state = self.state();
+        state.last_id += 1;
+        state.last_id
+    }
+
+    /// Makes a request and waits for its reply. `what` reads as "reading /etc/hosts".
+    pub(crate) fn call(&self, request: Request, data: &[u8], what: &str) -> Result<Vec<u8>> {
+        self.call_as(self.new_id(), request, data, what)
+    }
+
+    pub(super) fn call_as(
+        &self,
+        id: u64,
+        request: Request,
+        data: &[u8],
+        what: &str,
+    ) -> Result<Vec<u8>> {
+        let failed = |reason| Error::Failed(format!("{what} failed: {reason}"));
+        let message = protocol::encode(&Call { id, request }, data);
+        let message = message.map_err(|error| failed(error.to_string()))?;
+        self.state().replies.insert(id, None);
+        self.send_raw(message);
+        let answer = format!("the agent's answer to {what}");
+        let reply = self.wait(&answer, self.timeout, |state| {
+            state.replies.get_mut(&id)?.take()
+        });
+        self.state().replies.remove(&id);
+        reply?.map_err(failed)
+    }
+
+    /// Waits until `ready` gives a value, the peer goes or the time is up.
+    pub(super) fn wait<T>(
+        &self,
+        what: &str,
+        timeout: Duration,
+        mut ready: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T> {
+        let mut value = None;
+        let waited = (self.shared.changed).wait_timeout_while(self.state(), timeout, |state| {
+            value = ready(state);
+            value.is_none() && !state.closed
+        });
+        let closed = waited.unwrap_or_else(PoisonError::into_inner).0.closed;
+        value.ok_or_else(|| match closed {
+            true => self.console().gone(what),
+            false => self.console().timeout(what, timeout),
+        })
+    }
+}
+
+impl Shared {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state());
+        self.changed.notify_all();
+    }
+
+    fn read(&self, mut input: impl BufRead) -> io::Result<()> {
+        let mut line = Vec::new();
+        while line.trim_ascii() != GREETING.as_bytes() {
+            line.clear();
+            let mut limited = input.by_ref().take(MAX_BANNER_LINE);
+            if limited.read_until(b'\n', &mut line)? == 0 {
+                return Ok(());
+            }
+            self.update(|state| state.banner.clone_from(&line));
+        }
+        loop {
+            match protocol::receive(&mut input)? {
+                (Report::Log, lines) => self.console.push(&lines),
+                (report, data) => self.update(|state| state.file(report, data).unwrap_or(())),
+            }
+        }
+    }
+}
+
+impl State {
+    /// `None` if nobody waits for the report any more.
+    fn file(&mut self, report: Report, data: Vec<u8>) -> Option<()> {
+        match report {
+            Report::Reply(id, outcome) => {
+                *self.replies.get_mut(&id)? = Some(outcome.map(|()| data));
+            }
+            Report::Stdout(id) => append(&mut self.processes.get_mut(&id)?.stdout, &data),
+            Report::Stderr(id) => append(&mut self.processes.get_mut(&id)?.stderr, &data),
+            Report::Exited(id, exit) => self.processes.get_mut(&id)?.exit = Some(exit),
+            Report::Log => {}
+        }
+        Some(())
+    }
+}
+
+/// Past the limit, the older half of the output gives way to a note.
+fn append(output: &mut Vec<u8>, data: &[u8]) {
+    if output.len() + data.len() > MAX_OUTPUT {
+        let note = b"rockfall: earlier output left out\n";
+        output.splice(..output.len() / 2, note.iter().copied());
+    }
+    output.extend_from_slice(data);
+}

@@ -1,0 +1,248 @@
+//! The kernel's log, kept on our side so that it survives the peer.
+//!
+//! Control characters are replaced on the way in, so the text is safe to print.
+
+use std::collections::VecDeque;
+use std::io::{self, Read, Write};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use rockfall_inspect::kernel_log::{Finding, Reader};
+
+use crate::{Error, Result};
+
+/// Past this, only the last lines are kept. Findings are still read from every line.
+const MAX_TEXT: usize = 32 << 20;
+const MAX_LINE: usize = 4096;
+const TAIL_LINES: usize = 40;
+
+/// A peer's kernel log. Clones share it.
+#[derive(Clone, Default)]
+pub struct Console(Arc<(Mutex<Log>, Condvar)>);
+
+#[derive(Default)]
+struct Log {
+    text: String,
+    left_out: usize,
+    tail: VecDeque<String>,
+    partial: Vec<u8>,
+    reader: Reader,
+    closed: bool,
+}
+
+impl Console {
+    /// The whole log, up to 32 MiB; of a longer one, that much and its last lines.
+    pub fn text(&self) -> String {
+        let log = self.log();
+        let mut text = log.text.clone();
+        let kept = log.left_out.min(log.tail.len());
+        if log.left_out > kept {
+            text += &format!("rockfall: {} lines left out\n", log.left_out - kept);
+        }
+        text.extend(log.tail.range(log.tail.len() - kept..).map(String::as_str));
+        text
+    }
+
+    /// The whole lines after the first `offset` bytes, for following the log as it grows.
+    pub fn text_from(&self, offset: usize) -> String {
+        self.log().text.get(offset..).unwrap_or_default().to_owned()
+    }
+
+    /// The kernel's reports so far. The last may still gain frames.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.log().reader.findings().to_vec()
+    }
+
+    /// Waits until the log holds `text`.
+    pub fn wait_for(&self, text: &str, timeout: Duration) -> Result<()> {
+        let what = format!("`{text}` on the console");
+        self.wait(&what, timeout, |log| log.text.contains(text).then_some(()))
+    }
+
+    /// Waits for a finding that `wanted` accepts.
+    pub fn wait_for_finding(
+        &self,
+        wanted: impl Fn(&Finding) -> bool,
+        timeout: Duration,
+    ) -> Result<Finding> {
+        self.wait("a kernel finding", timeout, |log| {
+            log.reader.findings().iter().find(|it| wanted(it)).cloned()
+        })
+    }
+
+    /// A console that a thread fills from `source`, and closes at its end.
+    pub(crate) fn follow(mut source: impl Read + Send + 'static) -> Self {
+        let console = Self::default();
+        let mut feed = Feed(console.clone());
+        thread::spawn(move || {
+            let _ = io::copy(&mut source, &mut feed);
+            feed.0.close();
+        });
+        console
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.log().text.is_empty()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.log().closed
+    }
+
+    pub(crate) fn push(&self, bytes: &[u8]) {
+        let mut log = self.log();
+        // A serial port's bytes come one at a time, and only a whole line is worth waking for.
+        let mut has_grown = false;
+        for &byte in bytes.iter().filter(|&&byte| byte != b'\r') {
+            if byte != b'\n' {
+                log.partial.push(byte);
+            }
+            if byte == b'\n' || log.partial.len() == MAX_LINE {
+                log.end_line();
+                has_grown = true;
+            }
+        }
+        if has_grown {
+            self.0.1.notify_all();
+        }
+    }
+
+    /// No more will come.
+    pub(crate) fn close(&self) {
+        let mut log = self.log();
+        if !log.partial.is_empty() {
+            log.end_line();
+        }
+        log.closed = true;
+        self.0.1.notify_all();
+    }
+
+    pub(crate) fn wait_until_closed(&self, timeout: Duration) {
+        let _ = self.wait("", timeout, |_| None::<()>);
+    }
+
+    /// The last lines under a heading, to end an error message with.
+    pub(crate) fn excerpt(&self) -> String {
+        match self.is_empty() {
+            true => "; the console is empty".to_owned(),
+            false => format!("\nthe console ends:\n{}", self.last_lines()),
+        }
+    }
+
+    /// The last lines, indented.
+    pub(crate) fn last_lines(&self) -> String {
+        let lines: String = self.log().tail.iter().map(|it| format!("  {it}")).collect();
+        lines.trim_end().to_owned()
+    }
+
+    pub(crate) fn timeout(&self, what: &str, after: Duration) -> Error {
+        Error::Timeout {
+            what: what.to_owned(),
+            after,
+            console: self.excerpt(),
+        }
+    }
+
+    pub(crate) fn gone(&self, what: &str) -> Error {
+        Error::Gone {
+            what: what.to_owned(),
+            console: self.excerpt(),
+        }
+    }
+
+    fn wait<T>(
+        &self,
+        what: &str,
+        timeout: Duration,
+        seen: impl Fn(&Log) -> Option<T>,
+    ) -> Result<T> {
+        let pending = |log: &mut Log| !log.closed && seen(log).is_none();
+        let waited = self.0.1.wait_timeout_while(self.log(), timeout, pending);
+        let (log, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (found, closed) = (seen(&log), log.closed);
+        drop(log);
+        found.ok_or_else(|| match closed {
+            true => self.gone(what),
+            false => self.timeout(what, timeout),
+        })
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+struct Feed(Console);
+
+impl Write for Feed {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.push(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Log {
+    fn end_line(&mut self) {
+        let line = printable(&String::from_utf8_lossy(&self.partial)) + "\n";
+        self.partial.clear();
+        self.reader.push(&line);
+        match self.text.len() < MAX_TEXT {
+            true => self.text += &line,
+            false => self.left_out += 1,
+        }
+        if self.tail.len() == TAIL_LINES {
+            self.tail.pop_front();
+        }
+        self.tail.push_back(line);
+    }
+}
+
+/// `text` without anything that a terminal would act on.
+pub(crate) fn printable(text: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() && c != '\t' && c != '\n';
+    text.replace('\r', "").replace(is_unsafe, "\u{fffd}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_joined_and_made_safe() {
+        let console = Console::default();
+        console.push(b"one\r\nt");
+        console.push(b"wo \x1b[2J\r\nlast");
+        assert_eq!(console.text_from(4), "two \u{fffd}[2J\n");
+        console.close();
+        assert_eq!(console.text(), "one\ntwo \u{fffd}[2J\nlast\n");
+    }
+
+    #[test]
+    fn a_flood_keeps_its_start_and_its_end() {
+        let console = Console::default();
+        console.log().text = "x".repeat(MAX_TEXT - 1) + "\n";
+        console.push("noise\n".repeat(100).as_bytes());
+        console.push(b"Kernel panic - not syncing: at last\n");
+        let end = console.text().split_off(MAX_TEXT);
+        assert!(end.starts_with("rockfall: 61 lines left out\nnoise\n"));
+        assert!(end.ends_with("at last\n"));
+        assert_eq!(console.findings().len(), 1);
+    }
+
+    #[test]
+    fn a_wait_that_fails_shows_the_console() {
+        let console = Console::default();
+        console.push(b"last words\n");
+        let error = console.wait_for("never", Duration::ZERO).unwrap_err();
+        assert!(matches!(error, Error::Timeout { .. }));
+        assert!(error.to_string().ends_with("  last words"));
+        console.close();
+        let error = console.wait_for("never", Duration::MAX).unwrap_err();
+        assert!(matches!(error, Error::Gone { .. }));
+    }
+}

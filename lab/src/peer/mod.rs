@@ -1,0 +1,159 @@
+//! A machine with a real kernel and our agent on it, however it is reached.
+
+mod command;
+mod connection;
+mod console;
+mod port;
+mod process;
+mod trace;
+
+use std::time::Duration;
+
+use rockfall_guest::agent::protocol::{Request, Selection};
+
+pub use command::Command;
+pub(crate) use connection::{Connection, LogSource};
+pub use console::Console;
+pub(crate) use console::printable;
+pub use port::Port;
+pub use process::{Output, Process, Task};
+pub use trace::{Call, Calls, Trace};
+
+use crate::{Build, Error, Result};
+
+const MODPROBE_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Runs processes on a guest or a remote machine. Clones share the machine and do not keep it.
+#[derive(Clone)]
+pub struct Peer {
+    connection: Connection,
+    build: Build,
+    port: Port,
+}
+
+impl Peer {
+    pub(crate) fn new(connection: Connection, build: Build, port: Port) -> Self {
+        Self {
+            connection,
+            build,
+            port,
+        }
+    }
+
+    /// The same peer, for a caller that will wait only this long for each of the agent's answers.
+    /// Processes started through it inherit the limit. The default is two minutes.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        let connection = self.connection.with_timeout(timeout);
+        Self::new(connection, self.build.clone(), self.port.clone())
+    }
+
+    /// The kernel that it runs.
+    pub fn build(&self) -> &Build {
+        &self.build
+    }
+
+    /// Its end of the link.
+    pub fn port(&self) -> &Port {
+        &self.port
+    }
+
+    /// The kernel's log. It stays readable after the peer has died.
+    pub fn console(&self) -> &Console {
+        self.connection.console()
+    }
+
+    /// False once the guest has stopped (a panic stops it) or the channel has closed. When this
+    /// turns false, the console is complete.
+    pub fn is_alive(&self) -> bool {
+        self.connection.is_open()
+    }
+
+    /// Starts a process: a shell line, a list of arguments or a [`Command`]. `rockfall` on its
+    /// `PATH` is our own binary. The process outlives the handle.
+    pub fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
+        Process::spawn(&self.connection, command.into())
+    }
+
+    /// Runs a process with no input to its end, whatever its status.
+    pub fn output(&self, command: impl Into<Command>, timeout: Duration) -> Result<Output> {
+        self.spawn(command)?.finish(timeout)
+    }
+
+    /// Like [`Peer::output`], but any status other than 0 is an error that shows the output.
+    pub fn run(&self, command: impl Into<Command>, timeout: Duration) -> Result<Output> {
+        let command = command.into();
+        let name = command.to_string();
+        let output = self.output(command, timeout)?;
+        if output.exit.success() {
+            return Ok(output);
+        }
+        Err(Error::Failed(format!("`{name}` ended with {output}")))
+    }
+
+    /// A file's text, up to 16 MiB. This is much quicker than running `cat`.
+    pub fn read(&self, path: &str) -> Result<String> {
+        self.connection.read(path)
+    }
+
+    /// Writes a file.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        let what = format!("writing {path}");
+        (self.call(Request::Write(path.into()), content.as_ref(), &what)).map(drop)
+    }
+
+    /// Changes a setting, given as a sysctl name or an absolute path, until we let go of the peer.
+    pub fn set(&self, setting: &str, value: &str) -> Result<()> {
+        let path = match setting.starts_with('/') {
+            true => setting.to_owned(),
+            false => format!("/proc/sys/{}", setting.replace('.', "/")),
+        };
+        let what = format!("setting {setting} to {value}");
+        (self.call(Request::Set(path), value.as_bytes(), &what)).map(drop)
+    }
+
+    /// Has a remote machine run this shell line when we let go of it or are cut off, newest first.
+    pub fn defer(&self, line: &str) -> Result<()> {
+        let what = format!("deferring `{line}`");
+        (self.call(Request::Defer(line.into()), &[], &what)).map(drop)
+    }
+
+    /// Loads a module if it is not loaded yet, until we let go of the peer.
+    pub fn load_module(&self, module: &str) -> Result<()> {
+        let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+        if module.is_empty() || module.starts_with('-') || !module.chars().all(is_name) {
+            return Err(Error::BadInput(format!(
+                "{module:?} is not a module's name"
+            )));
+        }
+        let loaded = format!("{} ", module.replace('-', "_"));
+        let modules = self.read("/proc/modules").unwrap_or_default();
+        if modules.lines().any(|line| line.starts_with(&loaded)) {
+            return Ok(());
+        }
+        let modprobe = self.output(["modprobe", module], MODPROBE_TIMEOUT)?;
+        if !modprobe.exit.success() {
+            let remedy = format!("modprobe ended with {modprobe}");
+            return Err(self.lacks(&format!("the module {module}"), &remedy));
+        }
+        self.defer(&format!(
+            "! grep -q '^{loaded}' /proc/modules || modprobe -r {module}"
+        ))
+    }
+
+    /// Every thread in uninterruptible sleep, the kernel's own included, with its stack.
+    pub fn blocked_tasks(&self) -> Result<Vec<Task>> {
+        process::tasks(&self.connection, Selection::Blocked)
+    }
+
+    fn lacks(&self, feature: &str, remedy: &str) -> Error {
+        Error::KernelLacks {
+            kernel: self.build.release.clone(),
+            feature: feature.into(),
+            remedy: remedy.into(),
+        }
+    }
+
+    fn call(&self, request: Request, data: &[u8], what: &str) -> Result<Vec<u8>> {
+        self.connection.call(request, data, what)
+    }
+}

@@ -1,0 +1,90 @@
+//! The peer's RDMA port, as sysfs shows it.
+
+use std::net::IpAddr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::{Command, Connection, Peer, Process, printable};
+use crate::{Error, Result};
+
+const DEVICES: &str = "/sys/class/infiniband";
+/// sysfs does not announce a change of state.
+const GLANCE: Duration = Duration::from_millis(50);
+
+/// The peer's end of the link.
+#[derive(Clone, Debug)]
+pub struct Port {
+    /// The RDMA device: `rxe0` in a guest.
+    pub device: String,
+    /// The port's number on that device: 1 in a guest.
+    pub number: u32,
+    /// Its network interface: `eth0` in a guest.
+    pub interface: String,
+    /// The interface's addresses, IPv4 first.
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Port {
+    /// The port whose GID table has `address`.
+    pub(crate) fn find(
+        connection: &Connection,
+        address: IpAddr,
+        device: Option<&str>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let search = format!(
+            "cd {DEVICES} && grep -lsx {} */ports/*/gids/*",
+            gid(address)
+        );
+        let found = Process::spawn(connection, Command::shell(&search))?.finish(timeout)?;
+        for path in printable(&found.stdout).lines() {
+            if let [name, _, number, _, index] = path.split('/').collect::<Vec<_>>()[..]
+                && device.is_none_or(|device| device == name)
+                && let Ok(number) = number.parse()
+            {
+                let interface = format!("{DEVICES}/{name}/ports/{number}/gid_attrs/ndevs/{index}");
+                return Ok(Self {
+                    device: name.to_owned(),
+                    number,
+                    interface: printable(connection.read(&interface)?.trim()),
+                    addresses: vec![address],
+                });
+            }
+        }
+        let named = device.map(|it| format!(" called {it}")).unwrap_or_default();
+        Err(Error::Failed(format!(
+            "no RDMA device{named} has the address {address}; see `rdma link` and `ip address` there"
+        )))
+    }
+}
+
+impl Peer {
+    /// Whether its RDMA port is in the state `ACTIVE`.
+    pub fn port_is_active(&self) -> Result<bool> {
+        let Port { device, number, .. } = self.port();
+        let state = self.read(&format!("{DEVICES}/{device}/ports/{number}/state"))?;
+        Ok(state.trim_end().ends_with(": ACTIVE"))
+    }
+
+    /// Waits until its RDMA port is active, or until it is not.
+    pub fn wait_for_port(&self, active: bool, timeout: Duration) -> Result<()> {
+        let start = Instant::now();
+        while self.port_is_active()? != active {
+            if start.elapsed() > timeout {
+                let change = if active { "come up" } else { "go down" };
+                let what = format!("the port of {} to {change}", self.port().device);
+                return Err(self.console().timeout(&what, timeout));
+            }
+            thread::sleep(GLANCE);
+        }
+        Ok(())
+    }
+}
+
+fn gid(address: IpAddr) -> String {
+    let address = match address {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    };
+    address.segments().map(|it| format!("{it:04x}")).join(":")
+}

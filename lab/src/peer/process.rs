@@ -1,0 +1,249 @@
+//! A process on the peer. Its output streams to us as it is written.
+
+use std::fmt;
+use std::mem;
+use std::time::Duration;
+
+use rockfall_guest::agent::protocol::{Exit, Request, Selection, Thread};
+use rockfall_inspect::kernel_log::{stack_frames, symbol_is};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Command;
+use super::connection::{Connection, Record};
+use super::console::printable;
+use crate::{Error, Result, Signal};
+
+const INPUT_CHUNK: usize = 1 << 20;
+/// How much of a process's output an error shows.
+const EXCERPT_LINES: usize = 20;
+
+/// A process on the peer.
+pub struct Process {
+    connection: Connection,
+    id: u64,
+    pid: u32,
+    name: String,
+}
+
+/// What a finished process left.
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// How it ended.
+    pub exit: Exit,
+    /// Its standard output.
+    pub stdout: String,
+    /// Its standard error.
+    pub stderr: String,
+}
+
+/// A thread on the peer, at one moment.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Task {
+    /// Its process.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+    /// Its `comm`.
+    pub name: String,
+    /// The letter that `ps` shows: `D` is uninterruptible sleep.
+    pub state: char,
+    /// The functions on its kernel stack, innermost first.
+    pub frames: Vec<String>,
+    /// The same stack as the kernel prints it, with offsets and modules.
+    pub stack: String,
+}
+
+impl Task {
+    /// Whether `function` is on its kernel stack.
+    pub fn is_in(&self, function: &str) -> bool {
+        self.frames.iter().any(|frame| symbol_is(frame, function))
+    }
+}
+
+impl Process {
+    pub(super) fn spawn(connection: &Connection, command: Command) -> Result<Self> {
+        let mut process = Self {
+            connection: connection.clone(),
+            id: connection.new_id(),
+            pid: 0,
+            name: command.to_string(),
+        };
+        (connection.state().processes).insert(process.id, Record::default());
+        let what = format!("starting `{command}`");
+        let request = Request::Spawn(command.program);
+        process.pid = decode(&connection.call_as(process.id, request, &[], &what)?)?;
+        Ok(process)
+    }
+
+    /// Its pid on the peer.
+    pub fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    /// Signals it and its children. It is no error if they have ended.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        let what = format!("sending {signal} to `{}`", self.name);
+        let request = Request::Signal(self.id, signal as i32);
+        self.connection.call(request, &[], &what).map(drop)
+    }
+
+    /// Writes to its standard input, and returns once the pipe has taken it all.
+    pub fn write(&self, data: impl AsRef<[u8]>) -> Result<()> {
+        (data.as_ref().chunks(INPUT_CHUNK)).try_for_each(|chunk| self.input(chunk))
+    }
+
+    /// Closes its standard input.
+    pub fn close_input(&self) -> Result<()> {
+        self.input(&[])
+    }
+
+    /// How it ended, if it has. This and the two below ask nothing of the peer.
+    pub fn exit(&self) -> Option<Exit> {
+        self.record(|record| record.exit)
+    }
+
+    /// Its standard output so far, less what was taken. The last 32 MiB or more are kept.
+    pub fn stdout(&self) -> String {
+        self.record(|record| String::from_utf8_lossy(&record.stdout).into_owned())
+    }
+
+    /// Its standard error so far, likewise.
+    pub fn stderr(&self) -> String {
+        self.record(|record| String::from_utf8_lossy(&record.stderr).into_owned())
+    }
+
+    /// Waits for it to end. All its output has arrived by then.
+    pub fn wait(&self, timeout: Duration) -> Result<Exit> {
+        self.wait_until("end", timeout, |record| record.exit)
+    }
+
+    /// Closes its input, waits for it to end, and returns all that it left.
+    pub fn finish(&self, timeout: Duration) -> Result<Output> {
+        if self.exit().is_none() {
+            self.close_input()?;
+        }
+        Ok(Output {
+            exit: self.wait(timeout)?,
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        })
+    }
+
+    /// Waits until either output holds `text`. It is an error if the process ends first.
+    ///
+    /// A C program holds its output back unless it has a [`Command::terminal`].
+    pub fn wait_for_output(&self, text: &str, timeout: Duration) -> Result<()> {
+        let holds = |output: &[u8]| String::from_utf8_lossy(output).contains(text);
+        self.wait_until(&format!("print `{text}`"), timeout, |record| {
+            (holds(&record.stdout) || holds(&record.stderr)).then_some(())
+        })
+    }
+
+    /// Takes the next line of its standard output, without the line end.
+    pub fn read_line(&self, timeout: Duration) -> Result<String> {
+        self.wait_until("print a line", timeout, |record| {
+            let end = record.stdout.iter().position(|&byte| byte == b'\n')?;
+            let line: Vec<u8> = record.stdout.drain(..=end).collect();
+            let line = String::from_utf8_lossy(&line);
+            Some(line.trim_end_matches(['\r', '\n']).to_owned())
+        })
+    }
+
+    /// Waits for more output, and takes it: standard output, then standard error. Both are empty
+    /// only when the process has ended.
+    pub fn take_output(&self, timeout: Duration) -> Result<(Vec<u8>, Vec<u8>)> {
+        self.wait_until("print", timeout, |record| {
+            let is_idle = record.stdout.is_empty() && record.stderr.is_empty();
+            (!is_idle || record.exit.is_some())
+                .then(|| (mem::take(&mut record.stdout), mem::take(&mut record.stderr)))
+        })
+    }
+
+    /// The state and kernel stack of each of its threads, and of its children's.
+    /// The list is empty once they have all gone.
+    pub fn tasks(&self) -> Result<Vec<Task>> {
+        tasks(&self.connection, Selection::Session(self.pid))
+    }
+
+    fn input(&self, data: &[u8]) -> Result<()> {
+        let what = format!("writing to `{}`", self.name);
+        (self.connection.call(Request::Input(self.id), data, &what)).map(drop)
+    }
+
+    fn record<T>(&self, look: impl FnOnce(&mut Record) -> T) -> T {
+        let mut state = self.connection.state();
+        look(state.processes.entry(self.id).or_default())
+    }
+
+    /// `verb` completes "waited for the process to".
+    fn wait_until<T>(
+        &self,
+        verb: &str,
+        timeout: Duration,
+        mut ready: impl FnMut(&mut Record) -> Option<T>,
+    ) -> Result<T> {
+        let name = &self.name;
+        let waited = (self.connection).wait(&format!("`{name}` to {verb}"), timeout, |state| {
+            let record = state.processes.get_mut(&self.id)?;
+            ready(record).map(Ok).or(record.exit.map(Err))
+        });
+        let printed = || excerpt(&self.stdout(), &self.stderr());
+        match waited {
+            Ok(Ok(value)) => Ok(value),
+            Ok(Err(exit)) => Err(Error::Failed(format!(
+                "`{name}` did not {verb}: it ended with {exit}{}",
+                printed()
+            ))),
+            Err(mut error) => {
+                if let Error::Timeout { console, .. } | Error::Gone { console, .. } = &mut error {
+                    console.push_str(&printed());
+                }
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.connection.state().processes.remove(&self.id);
+    }
+}
+
+/// The exit, and the end of the output.
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.exit, excerpt(&self.stdout, &self.stderr))
+    }
+}
+
+fn excerpt(stdout: &str, stderr: &str) -> String {
+    let mut text = String::new();
+    for (name, output) in [("output", stdout), ("error output", stderr)] {
+        let lines: Vec<_> = output.lines().rev().take(EXCERPT_LINES).collect();
+        if !lines.is_empty() {
+            text += &format!("\nits {name} ends:");
+            text.extend(lines.iter().rev().map(|line| format!("\n  {line:.500}")));
+        }
+    }
+    printable(&text)
+}
+
+pub(super) fn tasks(connection: &Connection, selection: Selection) -> Result<Vec<Task>> {
+    let reply = connection.call(Request::Threads(selection), &[], "listing tasks")?;
+    let task = |thread: Thread| Task {
+        pid: thread.pid,
+        tid: thread.tid,
+        name: printable(&thread.name),
+        state: thread.state,
+        frames: stack_frames(&thread.stack),
+        stack: printable(&thread.stack),
+    };
+    Ok(decode::<Vec<_>>(&reply)?.into_iter().map(task).collect())
+}
+
+fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T> {
+    serde_json::from_slice(reply)
+        .map_err(|error| Error::Failed(format!("the agent's answer made no sense: {error}")))
+}

@@ -1,0 +1,95 @@
+//! The programs that the lab needs on this machine.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::error::Context;
+use crate::peer::printable;
+use crate::{Error, Result};
+
+/// How much of a program's complaint an error shows.
+const COMPLAINT_LINES: usize = 10;
+
+/// A program, and the Debian package that has it.
+#[derive(Clone, Copy)]
+pub(crate) struct Tool(&'static str, &'static str);
+
+pub(crate) const APT_CACHE: Tool = Tool("apt-cache", "apt");
+pub(crate) const APT_GET: Tool = Tool("apt-get", "apt");
+pub(crate) const BSDTAR: Tool = Tool("bsdtar", "libarchive-tools");
+pub(crate) const BUSYBOX: Tool = Tool("busybox", "busybox-static");
+pub(crate) const DEPMOD: Tool = Tool("depmod", "kmod");
+pub(crate) const DPKG_DEB: Tool = Tool("dpkg-deb", "dpkg");
+pub(crate) const GZIP: Tool = Tool("gzip", "gzip");
+pub(crate) const QEMU: Tool = Tool("qemu-system-x86_64", "qemu-system-x86");
+pub(crate) const RDMA: Tool = Tool("rdma", "iproute2");
+pub(crate) const XZ: Tool = Tool("xz", "xz-utils");
+pub(crate) const ZSTD: Tool = Tool("zstd", "zstd");
+
+impl Tool {
+    /// An ordinary user's `PATH` often lacks the `sbin` folders.
+    pub(crate) fn find(self) -> Result<PathBuf> {
+        let path = env::var_os("PATH").unwrap_or_default();
+        env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+            .map(|folder| folder.join(self.0))
+            .find(|program| program.is_file())
+            .ok_or_else(|| self.missing())
+    }
+
+    pub(crate) fn missing(self) -> Error {
+        let Self(program, package) = self;
+        Error::MissingProgram { program, package }
+    }
+
+    /// A command whose messages are in English, since we read some.
+    pub(crate) fn command(self) -> Result<Command> {
+        let mut command = Command::new(self.find()?);
+        command.env("LC_ALL", "C").stdin(Stdio::null());
+        Ok(command)
+    }
+
+    /// The program that undoes the compression of data that starts like this.
+    pub(crate) fn decompressor(data: &[u8]) -> Option<Self> {
+        match data {
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Some(XZ),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Some(ZSTD),
+            [0x1f, 0x8b, ..] => Some(GZIP),
+            _ => None,
+        }
+    }
+}
+
+/// Runs a program that may write under `folder`, and returns its output. `failed` turns its
+/// complaint into an error, unless the cause was a full disk.
+pub(crate) fn run(
+    command: &mut Command,
+    folder: &Path,
+    failed: impl FnOnce(String) -> Error,
+) -> Result<Vec<u8>> {
+    let output = command.output().context("run", command.get_program())?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let complaint = printable(&String::from_utf8_lossy(&output.stderr));
+    if is_full(folder)
+        || complaint.contains("No space left")
+        || complaint.contains("quota exceeded")
+    {
+        return Err(Error::DiskFull(folder.to_owned()));
+    }
+    let lines: Vec<_> = complaint.lines().rev().take(COMPLAINT_LINES).collect();
+    let mut text: String = lines.iter().rev().map(|it| format!("\n  {it}")).collect();
+    if text.is_empty() {
+        text = format!("\n  {}", output.status);
+    }
+    Err(failed(text))
+}
+
+/// apt blames a full disk on signatures and hash sums.
+fn is_full(folder: &Path) -> bool {
+    nix::sys::statvfs::statvfs(folder)
+        .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
+}
