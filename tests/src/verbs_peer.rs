@@ -3,7 +3,9 @@
 //! A [`VerbsPeer`] dereferences to [`Client`], which has one method for each call. What is added
 //! here are the common sequences, which panic where a test could only fail.
 //!
-//! ```ignore
+//! ```no_run
+//! # use rockfall_tests::verbs_peer::*;
+//! # fn test(guest: rockfall_lab::Peer, rockfall_ip: std::net::IpAddr, rockfall_qpn: u32) -> Result<()> {
 //! let mut peer = VerbsPeer::start(&guest);
 //! let end = peer.endpoint(QpType::Rc, 4096);
 //! peer.set_up_qp(end.qp, QpSetup::new(rockfall_ip, rockfall_qpn))?;
@@ -11,15 +13,17 @@
 //! let send = SendWr::new(1, SendOp::Send { imm: None }, &[end.mr.sge(0, 3000)]);
 //! peer.post_send(end.qp, send)?;
 //! assert_eq!(peer.completion(end.cq).status, WcStatus::Success);
-//! assert_eq!(received_by_rockfall, pattern(7, 3000));
+//! # Ok(()) }
 //! ```
 
 use std::net::SocketAddr;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
+use rockfall_guest::workload::peer::Channel;
 pub use rockfall_guest::workload::peer::Client;
 pub use rockfall_guest::workload::rdma::*;
+use rockfall_lab::{Peer, Process};
 
 /// How long to wait for something that must happen.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -41,6 +45,13 @@ pub struct Endpoint {
 }
 
 impl VerbsPeer {
+    /// Starts one on the guest's rxe device.
+    #[track_caller]
+    pub fn start(guest: &Peer) -> Self {
+        let process = guest.spawn(["rockfall", "guest", "verbs-peer"]).unwrap();
+        Self(Client::new(Pipes(process)))
+    }
+
     /// An endpoint with `length` bytes of memory, whose QP is in RESET.
     #[track_caller]
     pub fn endpoint(&mut self, qp_type: QpType, length: usize) -> Endpoint {
@@ -154,6 +165,23 @@ impl VerbsPeer {
     pub fn mad(&mut self, agent: MadAgent) -> MadReceived {
         let received = self.mad_recv(agent, PATIENCE).unwrap();
         received.expect("no MAD came")
+    }
+}
+
+struct Pipes(Process);
+
+impl Channel for Pipes {
+    fn exchange(&mut self, request: &str) -> Result<String, String> {
+        let sent = self.0.write(format!("{request}\n"));
+        let reply = sent.and_then(|()| self.0.read_line(PATIENCE + crate::guest::PATIENCE));
+        reply.map_err(|error| error.to_string())
+    }
+}
+
+impl Drop for Pipes {
+    fn drop(&mut self) {
+        // The guest may be gone already.
+        let _ = self.0.close_input();
     }
 }
 
