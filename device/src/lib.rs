@@ -1,3 +1,28 @@
 //! One RoCEv2 port with its transport, CM and faults, free of I/O.
+//!
+//! A [`Device`] is always correct. A [`Node`] puts it behind rules that make it misbehave, and runs
+//! [`App`]s on it. The simulator and every real link drive a node in the same way.
 
 #![forbid(unsafe_code)]
+
+mod app;
+mod config;
+mod connections;
+mod device;
+mod drops;
+mod event;
+mod network;
+mod node;
+mod witness;
+
+pub use app::{App, AppError, AppId, Interest, Outcome, Status};
+pub use config::{Config, ConfigError};
+pub use connections::Error;
+pub use device::Device;
+pub use event::Event;
+pub use ipnet::IpNet;
+pub use node::{Node, NodeEvent};
+pub use rockfall_cm as cm;
+pub use rockfall_transport as verbs;
+pub use rockfall_transport::Profile;
+pub use witness::{Fate, Sighting, Witness};

@@ -1,0 +1,182 @@
+//! Programs that live inside a device, such as a service. Like the device they do no I/O.
+
+use rockfall_clock::Instant;
+
+use crate::{Device, Event};
+
+/// Why an app cannot start or go on.
+pub type AppError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Names an app within its [`Node`](crate::Node).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AppId(pub(crate) usize);
+
+/// How far an app has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    /// It goes on. A service never ends by itself.
+    #[default]
+    Running,
+    /// It did all that it was asked to.
+    Ok,
+    /// It gave up, for this reason.
+    Failed(String),
+}
+
+/// An app's outcome, and what it has counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    /// How far it has come.
+    pub outcome: Outcome,
+    /// Its counts, by name.
+    pub counts: Vec<(&'static str, u64)>,
+}
+
+/// A user of the verbs and the CM that is driven by the device's events.
+///
+/// An error from any call ends the app, with [`Outcome::Failed`]. An app that has ended is not
+/// called again, except for its counts.
+pub trait App: Send {
+    /// Listens or connects. It is called once.
+    fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError>;
+
+    /// Is offered each event until an app takes it. An event about the whole port goes to all.
+    fn handle_event(
+        &mut self,
+        now: Instant,
+        device: &mut Device,
+        event: &Event,
+    ) -> Result<Interest, AppError>;
+
+    /// When [`App::handle_timeout`] is next due.
+    fn next_deadline(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Is called once the deadline has passed.
+    fn handle_timeout(&mut self, _now: Instant, _device: &mut Device) -> Result<(), AppError> {
+        Ok(())
+    }
+
+    /// Whether it has done all that it was asked to.
+    fn is_finished(&self) -> bool {
+        false
+    }
+
+    /// Releases what it holds. It is called once, when the app has finished or failed.
+    fn stop(&mut self, _now: Instant, _device: &mut Device) {}
+
+    /// What it has counted, by name.
+    fn counts(&self) -> Vec<(&'static str, u64)> {
+        Vec::new()
+    }
+
+    /// What it waits for, in words, if it cannot finish until that comes.
+    fn waiting_for(&self) -> Option<String> {
+        None
+    }
+}
+
+/// Whether an event was about something of the app's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interest {
+    /// It was, and no other app need see it.
+    Mine,
+    /// It was not.
+    NotMine,
+}
+
+/// The apps of one device, in the order in which they started.
+#[derive(Default)]
+pub(crate) struct Apps {
+    slots: Vec<Slot>,
+    ended: Vec<AppId>,
+}
+
+struct Slot {
+    app: Box<dyn App>,
+    outcome: Outcome,
+}
+
+impl Apps {
+    pub(crate) fn start(
+        &mut self,
+        now: Instant,
+        device: &mut Device,
+        mut app: Box<dyn App>,
+    ) -> Result<AppId, AppError> {
+        app.start(now, device)
+            .inspect_err(|_| app.stop(now, device))?;
+        let outcome = Outcome::Running;
+        self.slots.push(Slot { app, outcome });
+        let id = AppId(self.slots.len() - 1);
+        self.call(id, now, device, |_, _| Ok(()));
+        Ok(id)
+    }
+
+    pub(crate) fn offer(&mut self, now: Instant, device: &mut Device, event: &Event) -> Interest {
+        for id in (0..self.slots.len()).map(AppId) {
+            let interest = self.call(id, now, device, |app, device| {
+                app.handle_event(now, device, event)
+            });
+            if interest == Some(Interest::Mine) && !event.is_about_the_port() {
+                return Interest::Mine;
+            }
+        }
+        Interest::NotMine
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant, device: &mut Device) {
+        for id in (0..self.slots.len()).map(AppId) {
+            let deadline = self.slots[id.0].app.next_deadline();
+            if deadline.is_some_and(|deadline| deadline <= now) {
+                self.call(id, now, device, |app, device| {
+                    app.handle_timeout(now, device)
+                });
+            }
+        }
+    }
+
+    /// Calls an app if it is running, and ends it if it then has finished or failed.
+    fn call<T>(
+        &mut self,
+        id: AppId,
+        now: Instant,
+        device: &mut Device,
+        call: impl FnOnce(&mut dyn App, &mut Device) -> Result<T, AppError>,
+    ) -> Option<T> {
+        let Slot { app, outcome } = &mut self.slots[id.0];
+        if *outcome != Outcome::Running {
+            return None;
+        }
+        let result = call(app.as_mut(), device);
+        *outcome = match &result {
+            Err(error) => Outcome::Failed(error.to_string()),
+            Ok(_) if app.is_finished() => Outcome::Ok,
+            Ok(_) => return result.ok(),
+        };
+        app.stop(now, device);
+        self.ended.push(id);
+        result.ok()
+    }
+
+    pub(crate) fn running(&self) -> impl Iterator<Item = &dyn App> {
+        let running = self
+            .slots
+            .iter()
+            .filter(|slot| slot.outcome == Outcome::Running);
+        running.map(|slot| slot.app.as_ref())
+    }
+
+    pub(crate) fn status(&self, id: AppId) -> Status {
+        let status = |slot: &Slot| Status {
+            outcome: slot.outcome.clone(),
+            counts: slot.app.counts(),
+        };
+        self.slots.get(id.0).map(status).unwrap_or_default()
+    }
+
+    pub(crate) fn poll_ended(&mut self) -> Option<AppId> {
+        (!self.ended.is_empty()).then(|| self.ended.remove(0))
+    }
+}

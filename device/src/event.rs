@@ -1,0 +1,61 @@
+//! What a device reports.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+/// Events that may wait for the owner. Past that, the oldest are lost.
+const MAX_EVENTS: usize = 65_536;
+
+/// Something that happened at the port.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A completion notification, or an asynchronous event of the verbs.
+    Verbs(rockfall_transport::Event),
+    /// An event of the CM or of a MAD agent. Any QP tied to the connection has been moved.
+    Cm(rockfall_cm::Event),
+    /// The carrier went away.
+    PortDown,
+    /// The carrier came back.
+    PortUp,
+    /// The device forgot everything: no handle from before is valid.
+    Rebooted,
+}
+
+impl Event {
+    pub(crate) fn is_about_the_port(&self) -> bool {
+        matches!(self, Self::PortDown | Self::PortUp | Self::Rebooted)
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Verbs(event) => event.fmt(f),
+            Self::Cm(event) => event.fmt(f),
+            Self::PortDown => f.write_str("the port is down"),
+            Self::PortUp => f.write_str("the port is up"),
+            Self::Rebooted => f.write_str("the device rebooted"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Backlog {
+    events: VecDeque<Event>,
+    pub(crate) lost: u64,
+}
+
+impl Backlog {
+    pub(crate) fn push(&mut self, event: Event) {
+        if self.events.len() == MAX_EVENTS {
+            self.events.pop_front();
+            self.lost += 1;
+        }
+        self.events.push_back(event);
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+}

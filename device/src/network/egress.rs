@@ -1,0 +1,88 @@
+//! Puts the protocol code's packets into frames, straight in the link's batch.
+
+use std::net::IpAddr;
+
+use rockfall_clock::Instant;
+use rockfall_wire::{Batch, Envelope, Headers, Mac, Packet, PacketSink, Path};
+
+use super::Network;
+
+struct Egress<'a> {
+    now: Instant,
+    network: &'a mut Network,
+    batch: &'a mut Batch,
+    /// Packets that wait for a neighbour take no room in the batch, so they are counted here.
+    held: usize,
+}
+
+/// How many packets one round may hand to the neighbour table.
+const MAX_HELD: usize = 64;
+
+impl Network {
+    pub(crate) fn egress<'a>(
+        &'a mut self,
+        now: Instant,
+        batch: &'a mut Batch,
+    ) -> impl PacketSink + 'a {
+        Egress {
+            now,
+            network: self,
+            batch,
+            held: 0,
+        }
+    }
+
+    /// Where a frame for `remote` goes, or else the neighbour whose address is not yet known.
+    fn mac_for(&mut self, now: Instant, remote: IpAddr) -> Result<Mac, IpAddr> {
+        if remote.is_multicast() {
+            return Ok(Mac::of_group(remote));
+        }
+        if self.config.has_address(remote) {
+            return Ok(self.mac);
+        }
+        let next_hop = self.config.next_hop(remote);
+        if !self.config.resolve_neighbours {
+            return Ok(Mac::local_for(next_hop));
+        }
+        self.neighbours.lookup(now, next_hop).ok_or(next_hop)
+    }
+}
+
+impl PacketSink for Egress<'_> {
+    fn has_room(&self) -> bool {
+        self.batch.has_room() && self.held < MAX_HELD
+    }
+
+    fn send<E>(
+        &mut self,
+        path: &Path,
+        source_port: u16,
+        headers: &Headers,
+        payload_len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let network = &mut *self.network;
+        let mac = network.mac_for(self.now, path.remote);
+        network.ip_id = network.ip_id.wrapping_add(1);
+        let envelope = Envelope {
+            ip_id: network.ip_id,
+            ..Envelope::new(
+                network.ethernet_to(mac.unwrap_or_default()),
+                path,
+                source_port,
+            )
+        };
+        let frame = self
+            .batch
+            .reserve(Packet::frame_len(&envelope, headers, payload_len));
+        let written = Packet::write_with(&envelope, headers, payload_len, frame, fill);
+        if let (Ok(()), Err(next_hop)) = (&written, mac) {
+            network.neighbours.hold(self.now, next_hop, frame);
+            self.held += 1;
+        }
+        if written.is_err() || mac.is_err() {
+            self.batch.pop();
+        }
+        written
+    }
+}

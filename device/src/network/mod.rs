@@ -1,0 +1,181 @@
+//! The port's Ethernet and IP: which frames are ours, ARP, NDP and ping, and where a packet goes.
+
+mod egress;
+mod neighbours;
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use rockfall_clock::Instant;
+use rockfall_wire::{
+    Batch, Echo, Ethernet, Frame, Mac, Malformed, Packet, Resolution, ResolutionKind, Vlan, icrc,
+};
+
+use crate::Config;
+use crate::config::is_unicast;
+use crate::drops::DropReason;
+use neighbours::Neighbours;
+
+/// Answers to ARP, NDP and ping that may wait for room on the link. Later ones are lost.
+const MAX_ANSWERS: usize = 1024;
+
+pub(crate) struct Network {
+    pub(crate) config: Config,
+    pub(crate) mac: Mac,
+    neighbours: Neighbours,
+    /// Finished frames, which leave before any new packet: answers, and what waited for one.
+    ready: VecDeque<Vec<u8>>,
+    answers_lost: u64,
+    ip_id: u16,
+}
+
+impl Network {
+    pub(crate) fn new(config: Config, mac: Mac) -> Self {
+        Self {
+            config,
+            mac,
+            neighbours: Neighbours::default(),
+            ready: VecDeque::new(),
+            answers_lost: 0,
+            ip_id: 0,
+        }
+    }
+
+    /// Deals with a frame, and returns it if it is a sound packet for one of our addresses or for
+    /// a multicast group.
+    pub(crate) fn receive<'a>(
+        &mut self,
+        now: Instant,
+        frame: &'a [u8],
+    ) -> Result<Option<Packet<'a>>, DropReason> {
+        let ethernet = Ethernet::parse(frame)?;
+        let to_us = ethernet.destination == self.mac || ethernet.destination.is_multicast();
+        if !to_us || ethernet.source.is_multicast() {
+            return Err(DropReason::WrongAddress);
+        }
+        if ethernet.vlan.map_or(0, Vlan::id) != self.config.vlan.unwrap_or(0) {
+            return Err(DropReason::WrongVlan);
+        }
+        match Frame::parse(frame)? {
+            Frame::Roce(packet) => return self.admit(now, frame, packet).map(Some),
+            Frame::Arp(message) | Frame::Ndp(message) => self.resolve(now, message),
+            Frame::Echo(echo) => self.answer_ping(ethernet.source, &echo),
+            Frame::Other(_) => return Err(Malformed::NotRoce.into()),
+        }
+        Ok(None)
+    }
+
+    fn admit<'a>(
+        &mut self,
+        now: Instant,
+        frame: &[u8],
+        packet: Packet<'a>,
+    ) -> Result<Packet<'a>, DropReason> {
+        let envelope = &packet.envelope;
+        let to_us =
+            self.config.has_address(envelope.destination) || envelope.destination.is_multicast();
+        if !to_us || !is_unicast(envelope.source) {
+            return Err(DropReason::WrongAddress);
+        }
+        if !icrc::is_good(frame) {
+            return Err(DropReason::BadIcrc);
+        }
+        // A routed packet need not have come through our gateway.
+        if self.config.next_hop(envelope.source) == envelope.source {
+            self.learn(now, envelope.source, envelope.ethernet.source);
+        }
+        Ok(packet)
+    }
+
+    fn resolve(&mut self, now: Instant, message: Resolution) {
+        let to_us = self.config.has_address(message.target);
+        if to_us || self.neighbours.is_of_interest(message.sender) {
+            self.learn(now, message.sender, message.sender_mac);
+        }
+        if to_us && message.kind == ResolutionKind::Request {
+            let reply = Resolution {
+                kind: ResolutionKind::Reply,
+                sender: message.target,
+                sender_mac: self.mac,
+                target: message.sender,
+            };
+            self.answer(reply.frame(Some(message.sender_mac), self.vlan()));
+        }
+    }
+
+    fn answer_ping(&mut self, from: Mac, echo: &Echo<'_>) {
+        if self.config.has_address(echo.destination) {
+            self.answer(echo.reply(self.ethernet_to(from)));
+        }
+    }
+
+    fn answer(&mut self, frame: Option<Vec<u8>>) {
+        if self.ready.len() < MAX_ANSWERS {
+            self.ready.extend(frame);
+        } else {
+            self.answers_lost += 1;
+        }
+    }
+
+    fn learn(&mut self, now: Instant, ip: IpAddr, mac: Mac) {
+        if is_unicast(ip) && !mac.is_multicast() && !self.config.has_address(ip) {
+            self.ready.extend(self.neighbours.learn(now, ip, mac));
+        }
+    }
+
+    fn vlan(&self) -> Option<Vlan> {
+        self.config.vlan.map(Vlan)
+    }
+
+    fn ethernet_to(&self, destination: Mac) -> Ethernet {
+        Ethernet {
+            source: self.mac,
+            destination,
+            vlan: self.vlan(),
+        }
+    }
+
+    /// Sends the port's own frames: questions, answers, and packets whose next hop is now known.
+    pub(crate) fn poll_transmit(&mut self, batch: &mut Batch) {
+        while batch.has_room()
+            && let Some(frame) = self.ready.pop_front().or_else(|| self.next_question())
+        {
+            batch.push(&frame);
+        }
+    }
+
+    fn next_question(&mut self) -> Option<Vec<u8>> {
+        let target = self.neighbours.poll_question()?;
+        let question = Resolution {
+            kind: ResolutionKind::Request,
+            sender: self.config.source_for(target)?,
+            sender_mac: self.mac,
+            target,
+        };
+        question.frame(None, self.vlan())
+    }
+
+    pub(crate) fn wants_transmit(&self) -> bool {
+        !self.ready.is_empty() || self.neighbours.has_questions()
+    }
+
+    pub(crate) fn handle_timeout(&mut self, now: Instant) {
+        self.neighbours.handle_timeout(now);
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.neighbours.next_deadline()
+    }
+
+    /// Forgets the neighbours, and every frame that had not left.
+    pub(crate) fn reboot(&mut self) {
+        self.answers_lost = self.send_errors();
+        self.neighbours = Neighbours::default();
+        self.ready.clear();
+    }
+
+    /// Frames that could not be sent.
+    pub(crate) fn send_errors(&self) -> u64 {
+        self.neighbours.lost + self.answers_lost
+    }
+}

@@ -1,0 +1,196 @@
+//! The neighbour table: which Ethernet address an IP address is at, and the frames that wait to know.
+//!
+//! An address is learnt from any valid frame that its owner sends us. One that has been quiet for
+//! long is asked for again, and meanwhile still used. Only an unanswered question has a timer.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use rockfall_clock::{Instant, TimerId, Wheel};
+use rockfall_wire::Mac;
+use rustc_hash::FxHashMap;
+
+/// Past this many, the one learnt first is forgotten, and asked for again when it is needed.
+const MAX_KNOWN: usize = 4096;
+/// The frames that may wait for an answer, for all addresses together.
+const MAX_WAITING: usize = 1024;
+const QUESTIONS: u8 = 3;
+const QUESTION_INTERVAL: Duration = Duration::from_secs(1);
+const TRUSTED_FOR: Duration = Duration::from_secs(30);
+
+struct Known {
+    mac: Mac,
+    ask_again_at: Instant,
+}
+
+struct Unknown {
+    frames: Vec<Vec<u8>>,
+    questions: u8,
+    timer: TimerId,
+}
+
+#[derive(Default)]
+pub(super) struct Neighbours {
+    known: FxHashMap<IpAddr, Known>,
+    oldest_first: VecDeque<IpAddr>,
+    unknown: FxHashMap<IpAddr, Unknown>,
+    waiting: usize,
+    timers: Wheel<IpAddr>,
+    questions: VecDeque<IpAddr>,
+    /// Frames lost because nobody answered, or too many waited.
+    pub(super) lost: u64,
+}
+
+impl Neighbours {
+    pub(super) fn lookup(&mut self, now: Instant, ip: IpAddr) -> Option<Mac> {
+        let known = self.known.get_mut(&ip)?;
+        if known.ask_again_at <= now {
+            known.ask_again_at = now + QUESTION_INTERVAL;
+            self.questions.push_back(ip);
+        }
+        Some(known.mac)
+    }
+
+    /// Whether the address is in the table, or being asked for.
+    pub(super) fn is_of_interest(&self, ip: IpAddr) -> bool {
+        self.known.contains_key(&ip) || self.unknown.contains_key(&ip)
+    }
+
+    /// Keeps a frame until its next hop is known, and asks for that.
+    pub(super) fn hold(&mut self, now: Instant, ip: IpAddr, frame: &[u8]) {
+        if self.waiting == MAX_WAITING {
+            self.lost += 1;
+            return;
+        }
+        let unknown = self.unknown.entry(ip).or_insert_with(|| {
+            self.questions.push_back(ip);
+            Unknown {
+                frames: Vec::new(),
+                questions: 1,
+                timer: self.timers.insert(now + QUESTION_INTERVAL, ip),
+            }
+        });
+        unknown.frames.push(frame.to_vec());
+        self.waiting += 1;
+    }
+
+    /// Records where an address is, and returns the frames that waited for it, now addressed.
+    pub(super) fn learn(&mut self, now: Instant, ip: IpAddr, mac: Mac) -> Vec<Vec<u8>> {
+        let ask_again_at = now + TRUSTED_FOR;
+        if self.known.insert(ip, Known { mac, ask_again_at }).is_some() {
+            return Vec::new();
+        }
+        self.oldest_first.push_back(ip);
+        if self.oldest_first.len() > MAX_KNOWN
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            self.known.remove(&oldest);
+        }
+        let mut frames = self.stop_waiting(ip);
+        for frame in &mut frames {
+            frame[..mac.0.len()].copy_from_slice(&mac.0);
+        }
+        frames
+    }
+
+    fn stop_waiting(&mut self, ip: IpAddr) -> Vec<Vec<u8>> {
+        let Some(unknown) = self.unknown.remove(&ip) else {
+            return Vec::new();
+        };
+        self.timers.cancel(unknown.timer);
+        self.waiting -= unknown.frames.len();
+        unknown.frames
+    }
+
+    pub(super) fn handle_timeout(&mut self, now: Instant) {
+        while let Some(ip) = self.timers.expire(now) {
+            match self.unknown.get_mut(&ip) {
+                Some(unknown) if unknown.questions < QUESTIONS => {
+                    unknown.questions += 1;
+                    unknown.timer = self.timers.insert(now + QUESTION_INTERVAL, ip);
+                    self.questions.push_back(ip);
+                }
+                _ => self.lost += self.stop_waiting(ip).len() as u64,
+            }
+        }
+    }
+
+    /// The next address to ask the link for.
+    pub(super) fn poll_question(&mut self) -> Option<IpAddr> {
+        self.questions.pop_front()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next_deadline()
+    }
+
+    pub(super) fn has_questions(&self) -> bool {
+        !self.questions.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    const MAC: Mac = Mac([2, 0, 0, 0, 0, 7]);
+
+    fn ip(number: usize) -> IpAddr {
+        Ipv4Addr::from_bits(number as u32).into()
+    }
+
+    #[test]
+    fn waiting_frames_go_out_addressed_and_in_order() {
+        let mut table = Neighbours::default();
+        table.hold(Instant::ZERO, ip(1), &[0, 0, 0, 0, 0, 0, 1]);
+        table.hold(Instant::ZERO, ip(1), &[0, 0, 0, 0, 0, 0, 2]);
+        assert_eq!(
+            [table.poll_question(), table.poll_question()],
+            [Some(ip(1)), None]
+        );
+        let frames = table.learn(Instant::ZERO, ip(1), MAC);
+        assert_eq!(frames, [[2, 0, 0, 0, 0, 7, 1], [2, 0, 0, 0, 0, 7, 2]]);
+        assert_eq!(table.next_deadline(), None);
+    }
+
+    #[test]
+    fn silence_loses_the_frames_after_three_questions() {
+        let mut table = Neighbours::default();
+        for _ in 0..=MAX_WAITING {
+            table.hold(Instant::ZERO, ip(1), &[0; 14]);
+        }
+        assert_eq!(table.lost, 1);
+        while let Some(deadline) = table.next_deadline() {
+            table.handle_timeout(deadline);
+        }
+        assert_eq!(table.questions.len(), 3);
+        assert_eq!((table.lost, table.waiting), (MAX_WAITING as u64 + 1, 0));
+    }
+
+    #[test]
+    fn a_quiet_neighbour_is_asked_for_while_still_in_use() {
+        let mut table = Neighbours::default();
+        table.learn(Instant::ZERO, ip(1), MAC);
+        for now in [
+            Instant::ZERO,
+            Instant::ZERO + TRUSTED_FOR,
+            Instant::ZERO + TRUSTED_FOR,
+        ] {
+            assert_eq!(table.lookup(now, ip(1)), Some(MAC));
+        }
+        assert_eq!(table.questions, [ip(1)]);
+    }
+
+    #[test]
+    fn a_full_table_forgets_its_oldest() {
+        let mut table = Neighbours::default();
+        for number in 0..=MAX_KNOWN {
+            table.learn(Instant::ZERO, ip(number), MAC);
+        }
+        assert_eq!(table.known.len(), MAX_KNOWN);
+        assert!(!table.is_of_interest(ip(0)) && table.is_of_interest(ip(1)));
+    }
+}

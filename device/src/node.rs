@@ -1,0 +1,290 @@
+//! A device with its apps, behind its rules: all that a driver or the simulator runs.
+
+use std::collections::VecDeque;
+
+use rockfall_clock::{Instant, earliest};
+use rockfall_fault::{Direction, Effect, Faults, Injected};
+use rockfall_wire::Batch;
+
+use crate::app::Apps;
+use crate::device::Route;
+use crate::event::Backlog;
+use crate::{App, AppError, AppId, Device, Event, Fate, Interest, Sighting, Status, Witness};
+
+/// What rules wrote may wait for the link up to this many frames. Later ones are lost.
+const MAX_INJECTED: usize = 65_536;
+
+/// Something that a node's owner may want to show.
+#[derive(Clone, Debug)]
+pub enum NodeEvent {
+    /// From the device. Completion notifications are left out.
+    Device(Event),
+    /// From the rules.
+    Fault(rockfall_fault::Event),
+    /// An app finished or failed.
+    AppEnded(AppId),
+}
+
+/// A [`Device`], its [`App`]s, and the [`Faults`] between it and the link.
+///
+/// Its owner repeats these steps:
+///
+/// 1. [`Node::handle_frame`] for each frame that has come;
+/// 2. [`Node::handle_timeout`], once [`Node::next_deadline`] has passed;
+/// 3. [`Node::poll_transmit`], and again while [`Node::wants_transmit`] holds and the link has room;
+/// 4. [`Node::poll_effect`] until it is empty, once the frames of step 3 are sent.
+///
+/// Steps 3 and 4 also follow any change to the device or the rules.
+pub struct Node {
+    device: Device,
+    faults: Faults,
+    apps: Apps,
+    /// What rules wrote for the peer while no batch was at hand.
+    injected: VecDeque<Injected>,
+    /// Frames for the device that have met the rules. They wait until no batch is being filled.
+    inbound: VecDeque<Vec<u8>>,
+    effects: VecDeque<Effect>,
+    events: Backlog,
+    unclaimed: Option<Backlog>,
+    injected_lost: u64,
+}
+
+impl Node {
+    /// Puts a device behind rules.
+    pub fn new(device: Device, faults: Faults) -> Self {
+        Self {
+            device,
+            faults,
+            apps: Apps::default(),
+            injected: VecDeque::new(),
+            inbound: VecDeque::new(),
+            effects: VecDeque::new(),
+            events: Backlog::default(),
+            unclaimed: None,
+            injected_lost: 0,
+        }
+    }
+
+    /// The device.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// The device, to call its verbs and its CM.
+    pub fn device_mut(&mut self) -> &mut Device {
+        &mut self.device
+    }
+
+    /// The rules.
+    pub fn faults(&self) -> &Faults {
+        &self.faults
+    }
+
+    /// The rules, to change.
+    pub fn faults_mut(&mut self) -> &mut Faults {
+        &mut self.faults
+    }
+
+    /// Starts an app.
+    pub fn start(&mut self, now: Instant, app: Box<dyn App>) -> Result<AppId, AppError> {
+        self.apps.start(now, &mut self.device, app)
+    }
+
+    /// How an app is doing.
+    pub fn status(&self, app: AppId) -> Status {
+        self.apps.status(app)
+    }
+
+    /// Takes a frame from the link. A rule may change it in place.
+    pub fn handle_frame(&mut self, now: Instant, frame: &mut [u8], witness: &mut impl Witness) {
+        // What was released or changed since the last call comes first.
+        self.settle(now, witness);
+        if self.admit(now, Direction::In, frame, witness) {
+            self.device.handle_frame(now, frame);
+        }
+        self.settle(now, witness);
+    }
+
+    /// Fires the timers that are due.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.faults.handle_timeout(now);
+        self.take_effects(now);
+        self.device.handle_timeout(now);
+        self.run_apps(now);
+        self.apps.handle_timeout(now, &mut self.device);
+        self.run_apps(now);
+    }
+
+    /// When [`Node::handle_timeout`] is next due.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        let own = [self.device.next_deadline(), self.faults.next_deadline()];
+        earliest(
+            own.into_iter()
+                .chain(self.apps.running().map(App::next_deadline)),
+        )
+    }
+
+    /// Adds frames for the link to `batch`. Copies that a rule makes can take it past full.
+    pub fn poll_transmit(&mut self, now: Instant, batch: &mut Batch, witness: &mut impl Witness) {
+        self.settle(now, witness);
+        while batch.has_room()
+            && let Some(injected) = self.injected.pop_front()
+        {
+            batch.push(&injected.frame);
+            self.route(batch, batch.len() - 1);
+        }
+        let mut index = batch.len();
+        self.device.poll_transmit(now, batch);
+        while let Some(frame) = batch.get_mut(index) {
+            if self.admit(now, Direction::Out, frame, witness) {
+                index = self.route(batch, index);
+            } else {
+                batch.remove(index);
+            }
+            self.take_injected(now, witness);
+            while let Some(injected) = self.injected.pop_front() {
+                batch.insert(index, &injected.frame);
+                index = self.route(batch, index);
+            }
+        }
+        self.settle(now, witness);
+    }
+
+    /// Whether [`Node::poll_transmit`] has more to give at once.
+    pub fn wants_transmit(&self) -> bool {
+        !self.injected.is_empty() || self.device.wants_transmit()
+    }
+
+    /// The next thing to do to the link. It is never a reboot, which the node does itself.
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        self.effects.pop_front()
+    }
+
+    /// The next thing that happened. Nobody need ask.
+    pub fn poll_event(&mut self) -> Option<NodeEvent> {
+        (self.faults.poll_event().map(NodeEvent::Fault))
+            .or_else(|| self.events.pop().map(NodeEvent::Device))
+            .or_else(|| self.apps.poll_ended().map(NodeEvent::AppEnded))
+    }
+
+    /// Keeps the events that no app takes, for an owner that calls the device itself.
+    pub fn keep_unclaimed(&mut self) {
+        self.unclaimed.get_or_insert_default();
+    }
+
+    /// The oldest of the events that [`Node::keep_unclaimed`] asked for.
+    pub fn poll_unclaimed(&mut self) -> Option<Event> {
+        self.unclaimed.as_mut()?.pop()
+    }
+
+    /// Every counter of the device and the rules, by name.
+    pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        let mut counters = self.device.counters();
+        counters.extend(self.faults.counters().pairs());
+        counters.push(("fault_unsent", self.injected_lost));
+        let unclaimed_lost = self.unclaimed.as_ref().map_or(0, |events| events.lost);
+        counters.push(("events_lost", self.events.lost + unclaimed_lost));
+        counters
+    }
+
+    /// The work that is begun and not finished, in words.
+    pub fn outstanding(&self) -> Vec<String> {
+        let apps = self.apps.running().filter_map(App::waiting_for);
+        apps.chain(self.device.outstanding()).collect()
+    }
+
+    /// Shows a frame to the rules and to the witness, and says whether it goes on.
+    fn admit(
+        &mut self,
+        time: Instant,
+        direction: Direction,
+        frame: &mut [u8],
+        witness: &mut impl Witness,
+    ) -> bool {
+        let verdict = self.faults.handle_frame(time, direction, frame);
+        let fate = Fate::from(&verdict);
+        witness.see(&Sighting {
+            time,
+            direction,
+            frame,
+            fate,
+        });
+        !verdict.is_taken()
+    }
+
+    /// Loops the frame at `index` back if it is for this port, and gives the index of the next.
+    fn route(&mut self, batch: &mut Batch, index: usize) -> usize {
+        let frame = batch.get(index).unwrap_or_default();
+        let route = self.device.route(frame);
+        if route != Route::Link {
+            self.inbound.push_back(frame.to_vec());
+        }
+        if route == Route::Loopback {
+            batch.remove(index);
+            return index;
+        }
+        index + 1
+    }
+
+    fn take_injected(&mut self, time: Instant, witness: &mut impl Witness) {
+        while let Some(injected) = self.faults.poll_injected() {
+            let (direction, frame) = (injected.direction, &injected.frame[..]);
+            let fate = Fate::Injected(&injected.rule);
+            witness.see(&Sighting {
+                time,
+                direction,
+                frame,
+                fate,
+            });
+            match direction {
+                Direction::In => self.inbound.push_back(injected.frame),
+                Direction::Out if self.injected.len() < MAX_INJECTED => {
+                    self.injected.push_back(injected);
+                }
+                Direction::Out => self.injected_lost += 1,
+            }
+        }
+    }
+
+    /// Carries out what the rules ask for, and lets the apps react.
+    fn settle(&mut self, now: Instant, witness: &mut impl Witness) {
+        self.take_effects(now);
+        self.take_injected(now, witness);
+        self.run_apps(now);
+        while let Some(frame) = self.inbound.pop_front() {
+            self.device.handle_frame(now, &frame);
+            self.run_apps(now);
+        }
+    }
+
+    fn take_effects(&mut self, now: Instant) {
+        while let Some(effect) = self.faults.poll_effect() {
+            match effect {
+                Effect::Reboot { same_qpns } => {
+                    self.device.reboot(same_qpns);
+                    self.run_apps(now);
+                    continue;
+                }
+                Effect::CarrierDown(_) => self.device.set_carrier(false),
+                Effect::CarrierUp(_) => self.device.set_carrier(true),
+                Effect::Stall(_) | Effect::Resume(_) => {}
+            }
+            self.effects.push_back(effect);
+        }
+    }
+
+    fn run_apps(&mut self, now: Instant) {
+        while let Some(event) = self.device.poll_event(now) {
+            let interest = self.apps.offer(now, &mut self.device, &event);
+            if !matches!(
+                event,
+                Event::Verbs(rockfall_transport::Event::Completion(_))
+            ) {
+                self.events.push(event.clone());
+            }
+            if let (Interest::NotMine, Some(unclaimed)) = (interest, &mut self.unclaimed) {
+                unclaimed.push(event);
+            }
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Lets the owner see every frame, without the device doing any I/O.
+
+use rockfall_clock::Instant;
+use rockfall_fault::{Direction, RuleName, Verdict};
+
+/// What the fault layer did with a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate<'a> {
+    /// No rule touched it.
+    Passed,
+    /// The rule changed it, and it went on as shown.
+    Altered(&'a RuleName),
+    /// The rule dropped, held or answered it.
+    Taken(&'a RuleName),
+    /// The rule wrote it, or let it go after holding it.
+    Injected(&'a RuleName),
+}
+
+impl<'a> From<&'a Verdict> for Fate<'a> {
+    fn from(verdict: &'a Verdict) -> Self {
+        match verdict {
+            Verdict::Pass => Self::Passed,
+            Verdict::Altered(rule) => Self::Altered(rule),
+            Verdict::Taken(rule) => Self::Taken(rule),
+        }
+    }
+}
+
+impl<'a> Fate<'a> {
+    /// The rule that touched the frame.
+    pub fn rule(self) -> Option<&'a RuleName> {
+        match self {
+            Self::Passed => None,
+            Self::Altered(rule) | Self::Taken(rule) | Self::Injected(rule) => Some(rule),
+        }
+    }
+}
+
+/// A frame as it met the fault layer.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting<'a> {
+    /// When.
+    pub time: Instant,
+    /// Which way it was going.
+    pub direction: Direction,
+    /// Its bytes.
+    pub frame: &'a [u8],
+    /// What became of it.
+    pub fate: Fate<'a>,
+}
+
+/// Is shown every frame, in order: a capture, or a scenario's checks.
+pub trait Witness {
+    /// Takes note of one frame.
+    fn see(&mut self, sighting: &Sighting<'_>);
+}
+
+/// Nobody is watching.
+impl Witness for () {
+    fn see(&mut self, _: &Sighting<'_>) {}
+}
+
+impl<W: Witness> Witness for Option<W> {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        if let Some(witness) = self {
+            witness.see(sighting);
+        }
+    }
+}
+
+impl<W: Witness + ?Sized> Witness for Box<W> {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        (**self).see(sighting);
+    }
+}
+
+impl<A: Witness, B: Witness> Witness for (A, B) {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        self.0.see(sighting);
+        self.1.see(sighting);
+    }
+}
+
+impl<W: Witness + ?Sized> Witness for &mut W {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        (**self).see(sighting);
+    }
+}
