@@ -1,0 +1,130 @@
+//! Atomics, ATOMIC WRITE and FLUSH.
+
+use crate::pair::WcStatus::*;
+use crate::pair::*;
+
+#[test]
+fn atomics_return_what_the_memory_held() {
+    let mut pair = Pair::new(QpType::Rc);
+    let remote = pair.b.mr.remote(8);
+    pair.b.fill(8, &u64::MAX.to_ne_bytes());
+    pair.a.post(1, Operation::FetchAdd { remote, add: 6 }, 0, 8);
+    pair.a.post(
+        2,
+        Operation::CompareSwap {
+            remote,
+            compare: 4,
+            swap: 70,
+        },
+        8,
+        8,
+    );
+    pair.a.post(
+        3,
+        Operation::CompareSwap {
+            remote,
+            compare: 5,
+            swap: 80,
+        },
+        16,
+        8,
+    );
+    pair.run();
+    assert_eq!(
+        [0, 8, 16].map(|offset| pair.a.word(offset)),
+        [u64::MAX, 5, 5]
+    );
+    assert_eq!(pair.b.word(8), 80);
+}
+
+#[test]
+fn a_duplicate_atomic_is_answered_from_its_saved_result() {
+    let mut pair = Pair::new(QpType::Rc);
+    let remote = pair.b.mr.remote(0);
+    pair.lose(4, |sent| sent.kind() == Kind::AtomicAcknowledge);
+    for index in 0..3 {
+        pair.a
+            .post(index, Operation::FetchAdd { remote, add: 10 }, index * 8, 8);
+    }
+    pair.run();
+    assert_eq!([0, 8, 16].map(|offset| pair.a.word(offset)), [0, 10, 20]);
+    assert_eq!(pair.b.word(0), 30);
+    assert!(pair.b.counters().duplicate_request >= 4);
+}
+
+#[test]
+fn a_duplicate_atomic_write_is_not_stored_again() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.lose(1, |sent| sent.kind() == Kind::ReadResponse);
+    pair.a.post(
+        1,
+        Operation::AtomicWrite(pair.b.mr.remote(8), *b"8 bytes!"),
+        0,
+        0,
+    );
+    pair.run_for(TIMEOUT / 2);
+    assert_eq!(pair.b.bytes(8, 8), b"8 bytes!");
+    pair.b.fill(8, b"changed.");
+    pair.run();
+    let wc = pair.a.completion();
+    assert_eq!(
+        (wc.status, wc.opcode, wc.byte_len),
+        (Success, WcOpcode::AtomicWrite, 8)
+    );
+    assert_eq!(pair.b.bytes(8, 8), b"changed.");
+}
+
+#[test]
+fn a_misaligned_atomic_is_an_invalid_request() {
+    let remote = Pair::new(QpType::Rc).b.mr.remote(4);
+    for (operation, length) in [
+        (Operation::FetchAdd { remote, add: 1 }, 8),
+        (Operation::AtomicWrite(remote, [1; 8]), 0),
+    ] {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.a.post(1, operation, 0, length);
+        pair.run();
+        assert_eq!(pair.a.outcomes(), [(1, RemoteInvalidRequest)]);
+        assert_eq!(pair.b.bytes(0, 16), [0; 16]);
+    }
+}
+
+#[test]
+fn a_flush_is_checked_for_its_range_and_its_placement() {
+    let (global, persistent) = (Access::FLUSH_GLOBAL, Access::FLUSH_PERSISTENT);
+    let end = MEMORY as u64;
+    for (offset, scope, placement, allowed, status) in [
+        (end - 64, FlushScope::Range(64), global, global, Success),
+        (
+            end - 63,
+            FlushScope::Range(64),
+            global,
+            global,
+            RemoteAccess,
+        ),
+        (end + 1, FlushScope::Region, global, global, Success),
+        (
+            0,
+            FlushScope::Region,
+            persistent,
+            global,
+            RemoteInvalidRequest,
+        ),
+        (0, FlushScope::Region, persistent, persistent, RemoteAccess),
+    ] {
+        let mut pair = Pair::rc_with(|it| it.access = allowed);
+        let remote = pair.b.mr.remote(offset);
+        pair.a.post(
+            1,
+            Operation::Flush {
+                remote,
+                scope,
+                placement,
+            },
+            0,
+            0,
+        );
+        pair.run();
+        assert_eq!(pair.a.outcomes(), [(1, status)], "{scope:?} at {offset}");
+    }
+}

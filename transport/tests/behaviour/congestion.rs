@@ -1,0 +1,109 @@
+//! CNPs, from the mark to the slower sender.
+
+use std::time::Duration;
+
+use crate::pair::*;
+use crate::unreliable::to_b;
+
+fn mark_what_a_sends(pair: &mut Pair) {
+    pair.alter(|envelope, _| {
+        if envelope.source == A {
+            envelope.traffic_class = Ecn::Ce.within(envelope.traffic_class);
+        }
+    });
+}
+
+/// Gives `b` that many CNPs, far enough apart that each counts.
+fn slow_b(pair: &mut Pair, cnps: u32) {
+    for _ in 0..cnps {
+        pair.run_for(Duration::from_micros(50));
+        pair.inject(Headers::cnp(pair.b.qpn), &[0; 16]);
+    }
+}
+
+/// The time between the last two packets of a message that `b` sends now.
+fn spacing(pair: &mut Pair) -> Duration {
+    pair.b
+        .post(1, Operation::Write(pair.a.mr.remote(0)), 0, 32 * 1024);
+    while pair.b.completions().is_empty() {
+        assert!(pair.step(pair.now + TIMEOUT));
+    }
+    let [before, last] = pair.b.sent.last_chunk().unwrap();
+    last.at - before.at
+}
+
+#[test]
+fn a_burst_of_marks_gets_one_cnp() {
+    let mut pair = Pair::new(QpType::Rc);
+    mark_what_a_sends(&mut pair);
+    pair.a
+        .post(1, Operation::Write(pair.b.mr.remote(0)), 0, 5000);
+    pair.run();
+    let cnp = pair.b.sent[0];
+    assert_eq!(cnp.headers, Headers::cnp(pair.a.qpn));
+    assert_eq!(
+        (
+            cnp.len,
+            cnp.envelope.source_port,
+            cnp.envelope.traffic_class
+        ),
+        (16, 0, 0xc2)
+    );
+    let counters = pair.b.counters();
+    assert_eq!(
+        (counters.np_ecn_marked_roce_packets, counters.np_cnp_sent),
+        (5, 1)
+    );
+    assert_eq!(pair.a.counters().rp_cnp_handled, 1);
+}
+
+#[test]
+fn a_marked_datagram_gets_a_cnp_for_its_source_qp() {
+    let mut pair = Pair::new(QpType::Ud);
+    mark_what_a_sends(&mut pair);
+    pair.a
+        .post_wr(SendWr::inline(1, Operation::Send, b"x").to(to_b(&pair)));
+    pair.run();
+    assert_eq!(pair.a.counters().rp_cnp_handled, 1);
+}
+
+#[test]
+fn each_cnp_halves_the_rate_and_quiet_restores_it() {
+    let mut pair = Pair::new(QpType::Rc);
+    // 1,024 bytes take 819.2 ns at 10 Gb/s.
+    let halved = |times: u32| Duration::from_nanos((8192 << times) / 10);
+    assert_eq!(spacing(&mut pair), Duration::ZERO);
+    slow_b(&mut pair, 4);
+    assert_eq!(spacing(&mut pair), halved(4));
+    slow_b(&mut pair, 1);
+    assert_eq!(spacing(&mut pair), halved(5));
+    pair.run_for(Duration::from_millis(5));
+    assert_eq!(spacing(&mut pair), halved(4));
+    pair.run_for(Duration::from_millis(20));
+    assert_eq!(spacing(&mut pair), Duration::ZERO);
+}
+
+#[test]
+fn read_responses_slow_down_too() {
+    let mut pair = Pair::new(QpType::Rc);
+    slow_b(&mut pair, 6);
+    pair.a
+        .post(1, Operation::Read(pair.b.mr.remote(0)), 0, 4096);
+    pair.run();
+    assert_eq!(
+        pair.b.sent[3].at - pair.b.sent[2].at,
+        Duration::from_nanos(52_428)
+    );
+}
+
+#[test]
+fn a_sender_at_its_slowest_finishes_without_a_retry() {
+    let mut pair = Pair::rc_with(|it| (it.retry_cnt, it.timeout) = (0, AckTimeout::from_code(10)));
+    mark_what_a_sends(&mut pair);
+    pair.a
+        .post(1, Operation::Write(pair.b.mr.remote(0)), 0, MEMORY as u32);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, WcStatus::Success)]);
+    let [before, last] = pair.a.sent.last_chunk().unwrap();
+    assert_eq!(last.at - before.at, Duration::from_nanos(838_860));
+}

@@ -1,0 +1,267 @@
+//! Work that fails, and packets that are dropped.
+
+use rockfall_wire::{Aeth, Lkey};
+
+use crate::pair::WcStatus::*;
+use crate::pair::*;
+
+type Aimed = fn(Remote) -> Operation;
+const OPERATIONS: [(Aimed, Access); 3] = [
+    (Operation::Write, Access::REMOTE_WRITE),
+    (Operation::Read, Access::REMOTE_READ),
+    (
+        |remote| Operation::FetchAdd { remote, add: 1 },
+        Access::REMOTE_ATOMIC,
+    ),
+];
+
+/// Posts `operation` between two good SENDs, and checks that it alone has the blame.
+#[track_caller]
+fn assert_refused(mut pair: Pair, operation: Operation, status: WcStatus) {
+    pair.b.receive(9, 0, 8);
+    pair.b.receive(10, 0, 8);
+    pair.a.post(1, Operation::Send, 0, 8);
+    pair.a
+        .post_wr(SendWr::new(2, operation, &[pair.a.mr.sge(0, 8)]).flags(SendFlags::empty()));
+    pair.a.post(3, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!(
+        pair.a.outcomes(),
+        [(1, Success), (2, status), (3, Flushed)],
+        "{operation:?}"
+    );
+    assert_eq!(pair.b.outcomes(), [(9, Success), (10, Flushed)]);
+    assert_eq!(
+        [pair.a.status().state, pair.b.status().state],
+        [QpState::Error; 2]
+    );
+}
+
+#[test]
+fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
+    for (operation, right) in OPERATIONS {
+        let wrongs: [&dyn Fn(&mut End) -> Remote; 7] = [
+            &|b| Remote {
+                rkey: Rkey(b.mr.rkey().0 ^ 1),
+                ..b.mr.remote(0)
+            },
+            &|b| Remote {
+                rkey: Rkey(b.mr.rkey().0 + 0x100),
+                ..b.mr.remote(0)
+            },
+            &|b| b.mr.remote(MEMORY as u64 - 7),
+            &|b| b.mr.remote(8_u64.wrapping_neg()),
+            &|b| Remote {
+                addr: u64::MAX - 7,
+                ..b.mr.remote(0)
+            },
+            &|b| {
+                b.verbs
+                    .reg_mr(b.pd, vec![0; 8], ALL_ACCESS - right)
+                    .unwrap()
+                    .remote(0)
+            },
+            &|b| {
+                let pd = b.verbs.alloc_pd().unwrap();
+                b.verbs
+                    .reg_mr(pd, vec![0; 8], ALL_ACCESS)
+                    .unwrap()
+                    .remote(0)
+            },
+        ];
+        for wrong in wrongs {
+            let mut pair = Pair::new(QpType::Rc);
+            let remote = wrong(&mut pair.b);
+            assert_refused(pair, operation(remote), RemoteAccess);
+        }
+    }
+}
+
+#[test]
+fn what_the_qp_does_not_allow_is_an_invalid_request() {
+    for (operation, right) in OPERATIONS {
+        let pair = Pair::rc_with(|it| it.access -= right);
+        let remote = pair.b.mr.remote(0);
+        assert_refused(pair, operation(remote), RemoteInvalidRequest);
+    }
+    let pair = Pair::rc_with(|it| it.max_dest_rd_atomic = 0);
+    let read = Operation::Read(pair.b.mr.remote(0));
+    assert_refused(pair, read, RemoteInvalidRequest);
+}
+
+#[test]
+fn a_write_that_would_overrun_stores_none_of_its_packets() {
+    let mut pair = Pair::new(QpType::Rc);
+    let offset = MEMORY as u64 - 2999;
+    pair.a.fill(0, &[1; 3000]);
+    pair.a
+        .post(1, Operation::Write(pair.b.mr.remote(offset)), 0, 3000);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, RemoteAccess)]);
+    assert_eq!(pair.b.bytes(offset, 2999), [0; 2999]);
+}
+
+#[test]
+fn a_short_receive_fails_at_both_ends() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a.fill(0, &[1; 2000]);
+    pair.b.receive(1, 0, 1999);
+    pair.b.receive(2, 4000, 4000);
+    pair.a.post(1, Operation::Send, 0, 2000);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, RemoteOperation)]);
+    assert_eq!(pair.b.outcomes(), [(1, LocalQpOperation), (2, Flushed)]);
+    assert_eq!(pair.b.bytes(1999, 1), [0]);
+}
+
+#[test]
+fn a_local_error_waits_for_the_work_before_it() {
+    let mut pair = Pair::new(QpType::Rc);
+    let write = Operation::Write(pair.b.mr.remote(0));
+    pair.lose(1, |_| true);
+    pair.a.post(1, write, 0, 8);
+    pair.a.post_wr(SendWr::new(
+        2,
+        write,
+        &[Sge {
+            lkey: Lkey(7),
+            ..pair.a.mr.sge(0, 8)
+        }],
+    ));
+    pair.a.post(3, write, 0, 8);
+    pair.run();
+    assert_eq!(
+        pair.a.outcomes(),
+        [(1, Success), (2, LocalProtection), (3, Flushed)]
+    );
+    assert_eq!(pair.a.psns(), [0, 0]);
+}
+
+#[test]
+fn a_read_needs_memory_that_it_may_write() {
+    let mut pair = Pair::new(QpType::Rc);
+    let mr = pair
+        .a
+        .verbs
+        .reg_mr(pair.a.pd, vec![0; 8], Access::empty())
+        .unwrap();
+    pair.a.post_wr(SendWr::new(
+        1,
+        Operation::Read(pair.b.mr.remote(0)),
+        &[mr.sge(0, 8)],
+    ));
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, LocalProtection)]);
+}
+
+#[test]
+fn deregistering_stops_a_read_that_was_accepted() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a
+        .post(1, Operation::Read(pair.b.mr.remote(0)), 0, 5000);
+    pair.step(pair.now + LATENCY);
+    pair.b.verbs.dereg_mr(pair.b.mr).unwrap();
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, RemoteAccess)]);
+}
+
+#[test]
+fn a_malformed_message_is_an_invalid_request() {
+    let messages: [&[(u8, usize)]; 9] = [
+        &[(0x01, 1024)],
+        &[(0x08, 8)],
+        &[(0x00, 1020)],
+        &[(0x04, 1028)],
+        &[(0x00, 1024), (0x00, 1024)],
+        &[(0x00, 1024), (0x08, 8)],
+        &[(0x00, 1024), (0x02, 0)],
+        &[(0x06, 1024), (0x08, 8)],
+        &[(0x06, 1024), (0x07, 1024)],
+    ];
+    for message in messages {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.b.receive(1, 0, 8192);
+        let Remote { addr, rkey } = pair.b.mr.remote(0);
+        let reth = Some(Reth {
+            addr,
+            rkey,
+            len: 2048,
+        });
+        for (psn, &(opcode, len)) in (0..).zip(message) {
+            pair.inject(
+                Headers {
+                    reth,
+                    ..pair.headers(opcode, psn)
+                },
+                &vec![0; len],
+            );
+        }
+        pair.run();
+        let naks: Vec<_> = pair
+            .b
+            .sent
+            .iter()
+            .map(|sent| (sent.psn() as usize, sent.syndrome()))
+            .collect();
+        let nak = Some(Syndrome::Nak(NakCode::InvalidRequest));
+        assert_eq!(naks, [(message.len() - 1, nak)], "{message:?}");
+    }
+}
+
+#[test]
+fn a_response_that_does_not_fit_is_a_bad_response() {
+    for (opcode, len) in [(0x10, 12), (0x10, 4), (0x12, 0)] {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.lose(1, |_| true);
+        pair.b.post(1, Operation::Read(pair.a.mr.remote(0)), 0, 8);
+        pair.run_for(LATENCY);
+        pair.inject(pair.headers(opcode, 0), &vec![1; len]);
+        assert_eq!(pair.b.outcomes(), [(1, BadResponse)]);
+        assert_eq!(pair.b.bytes(0, 16), [0; 16]);
+    }
+}
+
+#[test]
+fn a_response_to_nothing_that_was_sent_is_dropped() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.b.post(1, Operation::Send, 0, 8);
+    for syndrome in [Syndrome::ACK, Syndrome::Nak(NakCode::RemoteAccess)] {
+        pair.inject(
+            Headers::acknowledge(pair.b.qpn, Psn::new(0), Aeth { syndrome, msn: 0 }),
+            &[],
+        );
+    }
+    assert_eq!(pair.b.outcomes(), []);
+    assert_eq!(pair.b.counters().dropped(DropReason::UnexpectedResponse), 2);
+}
+
+#[test]
+fn a_stray_packet_is_counted_by_its_reason() {
+    type Change = fn(&mut Envelope, &mut Headers);
+    let strays: [(Change, &str); 5] = [
+        (|_, it| it.bth.dest_qp = Qpn::new(0x777), "drop_unknown_qp"),
+        (
+            |_, it| it.bth.dest_qp = Qpn::MULTICAST,
+            "drop_no_multicast_group",
+        ),
+        (
+            |_, it| it.bth.opcode = Opcode::from_byte(0x24).unwrap(),
+            "drop_wrong_service",
+        ),
+        (|_, it| it.bth.pkey = 0x8001, "drop_bad_pkey"),
+        (|it, _| it.source = [192, 0, 2, 9].into(), "drop_wrong_peer"),
+    ];
+    for (change, name) in strays {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.alter(change);
+        pair.a.post(1, Operation::Send, 0, 8);
+        pair.run_for(2 * LATENCY);
+        let counted: Vec<_> = pair
+            .b
+            .counters()
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .collect();
+        assert_eq!(counted, [(name, 1)]);
+    }
+}

@@ -1,0 +1,114 @@
+//! Messages of 2 GiB, through memory that is computed and not stored.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rockfall_wire::PacketSink;
+
+use crate::pair::*;
+
+/// Each packet's worth of it begins with its own offset. It counts the bytes written in order.
+#[derive(Clone, Default)]
+struct Stamped(Arc<AtomicU64>);
+
+impl Memory for Stamped {
+    fn size(&self) -> u64 {
+        MAX_MESSAGE_LEN.into()
+    }
+
+    fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), MemoryFault> {
+        into[..8].copy_from_slice(&offset.to_le_bytes());
+        Ok(())
+    }
+
+    fn write(&mut self, offset: u64, from: &[u8]) -> Result<(), MemoryFault> {
+        assert_eq!(from[..8], offset.to_le_bytes());
+        assert_eq!(
+            self.0.fetch_add(from.len() as u64, Ordering::Relaxed),
+            offset
+        );
+        Ok(())
+    }
+
+    fn write_tail(&mut self, offset: u64, from: &[u8]) -> Result<(), MemoryFault> {
+        self.write(offset, from)
+    }
+}
+
+/// Hands packets straight to the other end, to spare an unoptimised build the framing.
+struct Direct<'a>(&'a mut Transport, [u8; 4096]);
+
+impl PacketSink for Direct<'_> {
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn send<E>(
+        &mut self,
+        path: &Path,
+        source_port: u16,
+        headers: &Headers,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (envelope, headers, payload) =
+            (envelope(path, source_port), *headers, &mut self.1[..len]);
+        fill(payload)?;
+        self.0.handle_packet(
+            Instant::ZERO,
+            &Packet {
+                envelope,
+                headers,
+                payload,
+            },
+        );
+        Ok(())
+    }
+}
+
+fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> Operation) {
+    let Pair { mut a, mut b, .. } = Pair::rc_with(|it| it.path_mtu = mtu);
+    let memory = Stamped::default();
+    let local = a.verbs.reg_mr(a.pd, memory.clone(), ALL_ACCESS).unwrap();
+    let remote = b.verbs.reg_mr(b.pd, memory.clone(), ALL_ACCESS).unwrap();
+    b.verbs
+        .post_recv(b.qpn, 1, &[remote.sge(0, MAX_MESSAGE_LEN)])
+        .unwrap();
+    // With work on either side of it, the longest READ spans more than half of the PSNs.
+    a.post(1, Operation::Write(b.mr.remote(0)), 0, 8);
+    a.post_wr(SendWr::new(
+        2,
+        operation(remote.remote(0)),
+        &[local.sge(0, MAX_MESSAGE_LEN)],
+    ));
+    a.post(3, Operation::Write(b.mr.remote(0)), 0, 8);
+    while a.verbs.wants_transmit() {
+        a.verbs
+            .poll_transmit(Instant::ZERO, &mut Direct(&mut b.verbs, [0; 4096]));
+        b.verbs
+            .poll_transmit(Instant::ZERO, &mut Direct(&mut a.verbs, [0; 4096]));
+    }
+    let done: Vec<_> = a
+        .completions()
+        .iter()
+        .map(|wc| (wc.status, wc.byte_len))
+        .collect();
+    assert_eq!(
+        done,
+        [8, MAX_MESSAGE_LEN, 8].map(|len| (WcStatus::Success, len))
+    );
+    assert_eq!(memory.0.load(Ordering::Relaxed), u64::from(MAX_MESSAGE_LEN));
+}
+
+#[test]
+fn each_operation_moves_two_gib() {
+    for operation in [|_| Operation::Send, Operation::Write, Operation::Read] {
+        move_two_gib(Mtu::Mtu4096, operation);
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_read_may_span_half_of_the_psns() {
+    move_two_gib(Mtu::Mtu256, Operation::Read);
+}

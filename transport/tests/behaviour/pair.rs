@@ -1,0 +1,383 @@
+//! Two transports, each with a QP, and a link between them that a test can watch and disturb.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+pub(crate) use rockfall_clock::Instant;
+pub(crate) use rockfall_transport::*;
+pub(crate) use rockfall_wire::Operation as Kind;
+pub(crate) use rockfall_wire::{
+    AckTimeout, Ecn, Envelope, Headers, Mtu, NakCode, Opcode, Packet, Path, Position, Psn, Qkey,
+    Qpn, Reth, Rkey, RnrTimer, Syndrome,
+};
+use rockfall_wire::{Ethernet, Mac, PacketSink};
+
+pub(crate) const A: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+pub(crate) const B: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
+pub(crate) const QKEY: Qkey = Qkey(0x1234);
+pub(crate) const LATENCY: Duration = Duration::from_micros(5);
+/// The timeout of [`Connection::new`].
+pub(crate) const TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
+pub(crate) const MEMORY: usize = 1 << 20;
+pub(crate) const ALL_ACCESS: Access = Access::READ_WRITE
+    .union(Access::MW_BIND)
+    .union(Access::FLUSH_GLOBAL);
+
+/// Bytes in which a shift or a mix-up shows.
+pub(crate) fn pattern(seed: u64, length: usize) -> Vec<u8> {
+    let byte = |index: u64| ((seed << 32 | index).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as u8;
+    (0..length as u64).map(byte).collect()
+}
+
+pub(crate) fn envelope(path: &Path, source_port: u16) -> Envelope {
+    let ethernet = Ethernet {
+        source: Mac::local_for(path.local),
+        destination: Mac::local_for(path.remote),
+        vlan: None,
+    };
+    Envelope::new(ethernet, path, source_port)
+}
+
+/// Takes packets as frames, up to a number.
+pub(crate) struct Frames(pub(crate) Vec<Vec<u8>>, pub(crate) usize);
+
+impl PacketSink for Frames {
+    fn has_room(&self) -> bool {
+        self.0.len() < self.1
+    }
+
+    fn send<E>(
+        &mut self,
+        path: &Path,
+        source_port: u16,
+        headers: &Headers,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        assert!(self.has_room());
+        let envelope = envelope(path, source_port);
+        let mut frame = vec![0xee; Packet::frame_len(&envelope, headers, len)];
+        Packet::write_with(&envelope, headers, len, &mut frame, fill)?;
+        self.0.push(frame);
+        Ok(())
+    }
+}
+
+/// A packet as it was sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sent {
+    pub(crate) at: Instant,
+    pub(crate) envelope: Envelope,
+    pub(crate) headers: Headers,
+    pub(crate) len: usize,
+}
+
+impl Sent {
+    pub(crate) fn kind(&self) -> Kind {
+        self.headers.bth.opcode.operation()
+    }
+
+    pub(crate) fn psn(&self) -> u32 {
+        self.headers.bth.psn.get()
+    }
+
+    pub(crate) fn syndrome(&self) -> Option<Syndrome> {
+        Some(self.headers.aeth?.syndrome)
+    }
+}
+
+pub(crate) struct End {
+    pub(crate) verbs: Transport,
+    pub(crate) pd: Pd,
+    pub(crate) cq: Cq,
+    pub(crate) mr: Mr,
+    pub(crate) qpn: Qpn,
+    pub(crate) sent: Vec<Sent>,
+}
+
+impl End {
+    /// An end whose QP is in RESET.
+    pub(crate) fn new(qp_type: QpType, config: Config) -> Self {
+        let mut verbs = Transport::new(config);
+        let pd = verbs.alloc_pd().unwrap();
+        let cq = verbs.create_cq(4096).unwrap();
+        let mr = verbs.reg_mr(pd, vec![0; MEMORY], ALL_ACCESS).unwrap();
+        let qpn = verbs.create_qp(QpInit::new(qp_type, pd, cq)).unwrap();
+        let sent = Vec::new();
+        Self {
+            verbs,
+            pd,
+            cq,
+            mr,
+            qpn,
+            sent,
+        }
+    }
+
+    /// Replaces the QP with a new one, in RESET.
+    pub(crate) fn recreate_qp(&mut self, change: impl FnOnce(&mut QpInit)) {
+        let mut init = self.status().init;
+        change(&mut init);
+        self.verbs.destroy_qp(self.qpn).unwrap();
+        self.qpn = self.verbs.create_qp(init).unwrap();
+    }
+
+    pub(crate) fn fill(&mut self, offset: u64, bytes: &[u8]) {
+        self.verbs.write_mr(self.mr, offset, bytes).unwrap();
+    }
+
+    pub(crate) fn bytes(&self, offset: u64, length: usize) -> Vec<u8> {
+        let mut bytes = vec![0; length];
+        self.verbs.read_mr(self.mr, offset, &mut bytes).unwrap();
+        bytes
+    }
+
+    pub(crate) fn word(&self, offset: u64) -> u64 {
+        u64::from_ne_bytes(self.bytes(offset, 8).try_into().unwrap())
+    }
+
+    #[track_caller]
+    pub(crate) fn post_wr(&mut self, wr: SendWr<'_>) {
+        self.verbs.post_send(self.qpn, &wr).unwrap();
+    }
+
+    /// Posts a signalled request on a part of the end's region.
+    #[track_caller]
+    pub(crate) fn post(&mut self, wr_id: u64, operation: Operation, offset: u64, length: u32) {
+        self.post_wr(SendWr::new(
+            wr_id,
+            operation,
+            &[self.mr.sge(offset, length)],
+        ));
+    }
+
+    #[track_caller]
+    pub(crate) fn receive(&mut self, wr_id: u64, offset: u64, length: u32) {
+        let sges = [self.mr.sge(offset, length)];
+        self.verbs.post_recv(self.qpn, wr_id, &sges).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn move_to(&mut self, state: QpState) {
+        self.verbs.modify_qp(self.qpn, &state.into()).unwrap();
+    }
+
+    pub(crate) fn status(&self) -> QpStatus {
+        self.verbs.query_qp(self.qpn).unwrap()
+    }
+
+    pub(crate) fn completions(&mut self) -> Vec<Wc> {
+        std::iter::from_fn(|| self.verbs.poll_cq(self.cq).unwrap()).collect()
+    }
+
+    /// The one completion that there must be.
+    #[track_caller]
+    pub(crate) fn completion(&mut self) -> Wc {
+        let all = self.completions();
+        assert_eq!(all.len(), 1, "{all:?}");
+        all[0]
+    }
+
+    pub(crate) fn outcomes(&mut self) -> Vec<(u64, WcStatus)> {
+        self.completions()
+            .iter()
+            .map(|wc| (wc.wr_id, wc.status))
+            .collect()
+    }
+
+    pub(crate) fn events(&mut self) -> Vec<Event> {
+        std::iter::from_fn(|| self.verbs.poll_event()).collect()
+    }
+
+    pub(crate) fn counters(&self) -> &Counters {
+        self.verbs.counters()
+    }
+
+    pub(crate) fn psns(&self) -> Vec<u32> {
+        self.sent.iter().map(Sent::psn).collect()
+    }
+
+    pub(crate) fn tear_down(&mut self) {
+        self.verbs.destroy_qp(self.qpn).unwrap();
+        self.verbs.dereg_mr(self.mr).unwrap();
+        self.verbs.destroy_cq(self.cq).unwrap();
+        self.verbs.dealloc_pd(self.pd).unwrap();
+    }
+}
+
+/// Decides how long each copy of a frame takes, and may change the frame. No copy is a loss.
+type Link = Box<dyn FnMut(&Sent, &mut [u8]) -> Vec<Duration>>;
+
+pub(crate) struct Pair {
+    pub(crate) a: End,
+    pub(crate) b: End,
+    pub(crate) now: Instant,
+    pub(crate) link: Link,
+    /// By time of arrival, and then in order of sending.
+    in_flight: BTreeMap<(Instant, usize), Vec<u8>>,
+    copies: usize,
+}
+
+impl Pair {
+    /// A pair whose QPs are in RESET.
+    pub(crate) fn unconnected(qp_type: QpType, profile: Profile) -> Self {
+        let config = |first_qpn| Config {
+            profile,
+            mtu: Mtu::Mtu4096,
+            first_qpn: Qpn::new(first_qpn),
+            ..Config::default()
+        };
+        Self {
+            a: End::new(qp_type, config(0x100)),
+            b: End::new(qp_type, config(0x200)),
+            now: Instant::ZERO,
+            link: Box::new(|_, _| vec![LATENCY]),
+            in_flight: BTreeMap::new(),
+            copies: 0,
+        }
+    }
+
+    /// A pair in RTS, with a path MTU of 1,024.
+    pub(crate) fn new(qp_type: QpType) -> Self {
+        Self::unconnected(qp_type, Profile::Rxe).connect(|_| {})
+    }
+
+    pub(crate) fn rc_with(change: impl Fn(&mut Connection)) -> Self {
+        Self::unconnected(QpType::Rc, Profile::Rxe).connect(change)
+    }
+
+    /// Takes both QPs to RTS. `change` is applied to each one's connection.
+    pub(crate) fn connect(mut self, change: impl Fn(&mut Connection)) -> Self {
+        let (a, b) = (self.a.qpn, self.b.qpn);
+        for (end, path, peer) in [
+            (&mut self.a, Path::new(A, B), b),
+            (&mut self.b, Path::new(B, A), a),
+        ] {
+            let mut connection = Connection::new(path, Mtu::Mtu1024, peer);
+            change(&mut connection);
+            match end.status().init.qp_type {
+                QpType::Ud => end.verbs.activate_ud_qp(end.qpn, QKEY).unwrap(),
+                _ => end.verbs.connect_qp(end.qpn, &connection).unwrap(),
+            }
+        }
+        self
+    }
+
+    /// Loses the first `times` packets that are `doomed`.
+    pub(crate) fn lose(&mut self, mut times: usize, doomed: impl Fn(&Sent) -> bool + 'static) {
+        self.link = Box::new(move |sent, _| {
+            if times == 0 || !doomed(sent) {
+                return vec![LATENCY];
+            }
+            times -= 1;
+            Vec::new()
+        });
+    }
+
+    /// Changes every packet on its way.
+    pub(crate) fn alter(&mut self, change: impl Fn(&mut Envelope, &mut Headers) + 'static) {
+        self.link = Box::new(move |_, frame| {
+            Packet::edit(frame, |envelope, headers, _| change(envelope, headers)).unwrap();
+            vec![LATENCY]
+        });
+    }
+
+    /// Gives `b` a packet that seems to come from `a`.
+    pub(crate) fn inject(&mut self, headers: Headers, payload: &[u8]) {
+        let envelope = envelope(&Path::new(A, B), 0xc000);
+        let frame = Packet {
+            envelope,
+            headers,
+            payload,
+        }
+        .to_vec();
+        self.b
+            .verbs
+            .handle_packet(self.now, &Packet::parse(&frame).unwrap());
+    }
+
+    /// The headers of a packet for `b`, by the opcode's number.
+    pub(crate) fn headers(&self, opcode: u8, psn: u32) -> Headers {
+        let opcode = Opcode::from_byte(opcode).unwrap();
+        Headers::new(rockfall_wire::Bth::new(opcode, self.b.qpn, Psn::new(psn)))
+    }
+
+    /// Runs until nothing is pending.
+    #[track_caller]
+    pub(crate) fn run(&mut self) {
+        let limit = self.now + Duration::from_secs(600);
+        while self.step(limit) {}
+        assert_eq!(self.next_event(), None, "the pair never comes to rest");
+    }
+
+    pub(crate) fn run_for(&mut self, duration: Duration) {
+        let limit = self.now + duration;
+        while self.step(limit) {}
+        self.now = limit;
+    }
+
+    /// Sends what can be sent, and takes in all that is due next. Returns whether anything was.
+    pub(crate) fn step(&mut self, limit: Instant) -> bool {
+        self.transmit();
+        let Some(next) = self.next_event().filter(|next| *next <= limit) else {
+            return false;
+        };
+        self.now = self.now.max(next);
+        while let Some(entry) = self
+            .in_flight
+            .first_entry()
+            .filter(|entry| entry.key().0 <= self.now)
+        {
+            let frame = entry.remove();
+            let packet = Packet::parse(&frame).unwrap();
+            let end = if packet.envelope.destination == A {
+                &mut self.a
+            } else {
+                &mut self.b
+            };
+            end.verbs.handle_packet(self.now, &packet);
+        }
+        self.a.verbs.handle_timeout(self.now);
+        self.b.verbs.handle_timeout(self.now);
+        true
+    }
+
+    fn next_event(&self) -> Option<Instant> {
+        let arrival = self.in_flight.keys().next().map(|key| key.0);
+        rockfall_clock::earliest([
+            arrival,
+            self.a.verbs.next_deadline(),
+            self.b.verbs.next_deadline(),
+        ])
+    }
+
+    fn transmit(&mut self) {
+        for end in [&mut self.a, &mut self.b] {
+            while end.verbs.wants_transmit() {
+                // A small batch, so that every test also stops and resumes in mid-message.
+                let mut frames = Frames(Vec::new(), 7);
+                end.verbs.poll_transmit(self.now, &mut frames);
+                for mut frame in frames.0 {
+                    let Packet {
+                        envelope,
+                        headers,
+                        payload,
+                    } = Packet::parse(&frame).unwrap();
+                    let sent = Sent {
+                        at: self.now,
+                        envelope,
+                        headers,
+                        len: payload.len(),
+                    };
+                    end.sent.push(sent);
+                    for delay in (self.link)(&sent, &mut frame) {
+                        self.copies += 1;
+                        self.in_flight
+                            .insert((self.now + delay, self.copies), frame.clone());
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The habits of rxe and of mlx5, as we send them and as we accept them.
+
+use crate::pair::*;
+
+/// Three SENDs into 13 receives.
+fn exchange(profile: Profile) -> Pair {
+    let mut pair =
+        Pair::unconnected(QpType::Rc, profile).connect(|it| it.path.traffic_class = 26 << 2);
+    (0..13).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
+    (0..3).for_each(|wr_id| pair.a.post(wr_id, Operation::Send, 0, 8));
+    pair.run();
+    assert_eq!(pair.a.completions().len(), 3);
+    pair
+}
+
+fn acks(pair: &Pair) -> Vec<(u32, u8, u32)> {
+    let ack = |sent: &Sent| {
+        (
+            sent.psn(),
+            sent.syndrome().unwrap().byte(),
+            sent.headers.aeth.unwrap().msn,
+        )
+    };
+    pair.b.sent.iter().map(ack).collect()
+}
+
+fn assert_marks(pair: &Pair, mig_req: bool, ecn: Ecn) {
+    for sent in pair.a.sent.iter().chain(&pair.b.sent) {
+        assert_eq!(
+            (sent.headers.bth.mig_req, sent.envelope.traffic_class),
+            (mig_req, ecn.within(26 << 2))
+        );
+    }
+}
+
+#[test]
+fn as_rxe_each_request_has_its_ack_with_no_credits() {
+    let pair = exchange(Profile::Rxe);
+    assert_eq!(acks(&pair), [(0, 0x1f, 1), (1, 0x1f, 2), (2, 0x1f, 3)]);
+    assert_marks(&pair, false, Ecn::NotEct);
+}
+
+#[test]
+fn as_mlx5_acks_are_coalesced_and_count_the_receives() {
+    let pair = exchange(Profile::Mlx5);
+    // Ten receives are left, and code 6 stands for eight.
+    assert_eq!(acks(&pair), [(2, 6, 3)]);
+    assert_marks(&pair, true, Ecn::Ect0);
+}
+
+#[test]
+fn zero_credits_do_not_stop_the_sender() {
+    let mut pair = Pair::unconnected(QpType::Rc, Profile::Mlx5).connect(|_| {});
+    for wr_id in 0..2 {
+        pair.b.receive(wr_id, 0, 8);
+        pair.a.post(wr_id, Operation::Send, 0, 8);
+        pair.run_for(2 * LATENCY);
+        assert_eq!(pair.a.outcomes(), [(wr_id, WcStatus::Success)]);
+    }
+    assert_eq!(acks(&pair), [(0, 0, 1), (1, 0, 2)]);
+}
+
+#[test]
+fn ack_req_is_answered_in_mid_message_and_ignored_on_uc() {
+    for (qp_type, acked) in [(QpType::Rc, &[0, 1, 2][..]), (QpType::Uc, &[])] {
+        let mut pair = Pair::new(qp_type);
+        pair.alter(|envelope, headers| {
+            (headers.bth.ack_req, headers.bth.mig_req) = (true, true);
+            envelope.source_port ^= headers.bth.psn.get() as u16;
+        });
+        pair.b.receive(1, 0, 3000);
+        pair.a.post(1, Operation::Send, 0, 3000);
+        pair.run();
+        assert_eq!(pair.b.psns(), acked);
+        assert_eq!(
+            [pair.a.outcomes(), pair.b.outcomes()],
+            [[(1, WcStatus::Success)]; 2]
+        );
+    }
+}

@@ -1,0 +1,231 @@
+//! RC mends a loss, or gives up, at the right moment.
+
+use std::time::Duration;
+
+use crate::pair::WcStatus::*;
+use crate::pair::*;
+
+const SEQUENCE_NAK: Option<Syndrome> = Some(Syndrome::Nak(NakCode::PsnSequence));
+
+#[test]
+fn a_gap_gets_one_nak_and_the_sender_goes_back_to_it() {
+    let mut pair = Pair::new(QpType::Rc);
+    let data = pattern(1, 5000);
+    pair.a.fill(0, &data);
+    pair.lose(1, |sent| sent.psn() == 2);
+    pair.a
+        .post(1, Operation::Write(pair.b.mr.remote(0)), 0, 5000);
+    pair.run_for(4 * LATENCY);
+    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    assert_eq!(pair.a.psns(), [0, 1, 2, 3, 4, 2, 3, 4]);
+    assert_eq!(
+        (pair.b.psns(), pair.b.sent[0].syndrome()),
+        (vec![2, 4], SEQUENCE_NAK)
+    );
+    assert_eq!(pair.b.bytes(0, 5000), data);
+    assert_eq!(
+        (
+            pair.b.counters().out_of_seq_request,
+            pair.a.counters().rcvd_seq_err
+        ),
+        (1, 1)
+    );
+}
+
+#[test]
+fn a_lost_ack_costs_a_timeout_and_delivers_nothing_twice() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.lose(1, |sent| sent.kind() == Kind::Acknowledge);
+    pair.b.receive(1, 0, 8);
+    pair.b.receive(2, 0, 8);
+    pair.a.post(1, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!(pair.a.sent[1].at - pair.a.sent[0].at, TIMEOUT);
+    assert_eq!(
+        (pair.a.outcomes(), pair.b.outcomes()),
+        (vec![(1, Success)], vec![(1, Success)])
+    );
+    assert_eq!(pair.b.counters().duplicate_request, 1);
+}
+
+#[test]
+fn a_later_ack_makes_up_for_a_lost_one() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.lose(1, |sent| sent.kind() == Kind::Acknowledge);
+    pair.a.post(1, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+    pair.a.post(2, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+    assert_eq!(pair.a.psns(), [0, 1]);
+}
+
+#[test]
+fn a_read_resumes_where_it_broke_off() {
+    let mut pair = Pair::new(QpType::Rc);
+    let data = pattern(2, 5000);
+    pair.b.fill(0, &data);
+    pair.lose(1, |sent| sent.psn() == 2);
+    pair.a
+        .post(1, Operation::Read(pair.b.mr.remote(0)), 0, 5000);
+    pair.run_for(4 * LATENCY);
+    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    assert_eq!(pair.a.bytes(0, 5000), data);
+    let again = pair.a.sent[1].headers.reth.unwrap();
+    assert_eq!((again.addr - pair.b.mr.addr(), again.len), (2048, 2952));
+    assert_eq!(
+        pair.b.sent[5].headers.bth.opcode.position(),
+        Position::First
+    );
+}
+
+#[test]
+fn an_ack_never_stands_in_for_a_lost_read_response() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.b.fill(0, b"the data");
+    pair.lose(1, |sent| sent.kind() == Kind::ReadResponse);
+    pair.a.post(1, Operation::Read(pair.b.mr.remote(0)), 0, 8);
+    pair.a.post(2, Operation::Write(pair.b.mr.remote(64)), 0, 8);
+    pair.run_for(2 * LATENCY);
+    assert_eq!(pair.a.outcomes(), []);
+    pair.run_for(2 * LATENCY);
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+    assert_eq!(pair.a.bytes(0, 8), b"the data");
+}
+
+#[test]
+fn the_retry_count_is_exact_and_seven_is_not_for_ever() {
+    for retries in [0, 1, 7] {
+        for (losses, outcomes) in [
+            (retries, [Success, Success]),
+            (retries + 1, [RetryExceeded, Flushed]),
+        ] {
+            let mut pair = Pair::rc_with(|it| it.retry_cnt = retries as u8);
+            pair.lose(2 * losses, |_| true);
+            pair.a.post(0, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+            pair.a.post(1, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+            pair.run();
+            assert_eq!(pair.a.outcomes(), [(0, outcomes[0]), (1, outcomes[1])]);
+            assert_eq!(pair.a.sent.len(), 2 * (retries + 1));
+        }
+    }
+}
+
+#[test]
+fn progress_restores_the_retries() {
+    let mut pair = Pair::rc_with(|it| it.retry_cnt = 1);
+    for wr_id in 0..3 {
+        pair.lose(1, |_| true);
+        pair.a
+            .post(wr_id, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+        pair.run();
+        assert_eq!(pair.a.outcomes(), [(wr_id, Success)]);
+    }
+}
+
+#[test]
+fn with_no_timeout_a_loss_is_a_stall_that_can_be_put_in_words() {
+    let mut pair = Pair::rc_with(|it| it.timeout = AckTimeout::from_code(0));
+    pair.lose(2, |_| true);
+    pair.a.post(1, Operation::Send, 0, 8);
+    pair.a.post(2, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!(
+        pair.a.verbs.outstanding(),
+        [
+            "QP 0x100: one SEND, with 1 more behind it, waits for an answer to PSN 0, with no timeout"
+        ]
+    );
+}
+
+#[test]
+fn a_sender_that_the_link_holds_up_does_not_time_out() {
+    let mut pair = Pair::rc_with(|it| it.retry_cnt = 0);
+    pair.a.post(1, Operation::Send, 0, 50_000);
+    pair.a
+        .verbs
+        .poll_transmit(pair.now, &mut Frames(Vec::new(), 10));
+    assert_eq!(pair.a.verbs.next_deadline(), None);
+}
+
+#[test]
+fn an_rnr_nak_is_retried_after_its_delay_for_ever() {
+    let mut pair =
+        Pair::rc_with(|it| (it.retry_cnt, it.min_rnr_timer) = (0, RnrTimer::from_code(14)));
+    let round = Duration::from_micros(1280) + 2 * LATENCY;
+    pair.a.post(1, Operation::Send, 0, 2000);
+    pair.run_for(100 * round - LATENCY);
+    assert_eq!(pair.a.sent[2].at - pair.a.sent[0].at, round);
+    assert_eq!(
+        (
+            pair.b.counters().send_rnr_err,
+            pair.a.counters().rcvd_rnr_err
+        ),
+        (100, 100)
+    );
+    assert_eq!(
+        pair.b.sent.len(),
+        100,
+        "what follows an RNR NAK gets no NAK of its own"
+    );
+    pair.b.receive(1, 0, 2000);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+}
+
+#[test]
+fn rnr_retries_run_out() {
+    let mut pair = Pair::rc_with(|it| it.rnr_retry = 2);
+    pair.a.post(1, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+    pair.a.post(2, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, RnrRetryExceeded)]);
+    assert_eq!(pair.a.psns(), [0, 1, 1, 1]);
+    assert_eq!(pair.b.status().state, QpState::Rts);
+}
+
+#[test]
+fn a_write_with_immediate_needs_its_receive_only_at_the_end() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a
+        .post(1, Operation::WriteWithImm(pair.b.mr.remote(0), 5), 0, 3000);
+    pair.run_for(2 * LATENCY);
+    pair.b.receive(1, 0, 0);
+    pair.run();
+    assert_eq!(pair.a.psns(), [0, 1, 2, 2]);
+    assert_eq!(pair.b.completion().byte_len, 3000);
+}
+
+#[test]
+fn a_duplicate_read_may_ask_for_nothing_new() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a
+        .post(1, Operation::Read(pair.b.mr.remote(100)), 0, 2000);
+    pair.run();
+    let original = pair.a.sent[0].headers;
+    let Reth { addr, rkey, len } = original.reth.unwrap();
+    for (addr, len) in [
+        (addr - 1, len),
+        (addr + 1, len),
+        (addr, len + 1),
+        (u64::MAX, len),
+    ] {
+        let reth = Some(Reth { addr, rkey, len });
+        pair.inject(Headers { reth, ..original }, &[]);
+    }
+    assert_eq!(pair.b.counters().dropped(DropReason::StaleDuplicate), 4);
+    assert!(!pair.b.verbs.wants_transmit());
+}
+
+#[test]
+fn a_flood_of_reads_on_a_stalled_link_meets_a_limit() {
+    let mut pair = Pair::new(QpType::Rc);
+    for psn in 0..1100 {
+        pair.inject(pair.headers(0x0c, psn), &[]);
+    }
+    assert_eq!(pair.b.counters().dropped(DropReason::Backlog), 1100 - 1024);
+    pair.run();
+    assert_eq!(
+        (pair.b.sent.len(), pair.b.status().state),
+        (1024, QpState::Rts)
+    );
+}

@@ -1,0 +1,182 @@
+//! Verbs that are refused say why, and change nothing.
+
+use crate::pair::*;
+use crate::unreliable::to_b;
+
+#[track_caller]
+fn assert_says<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
+    let message = result.unwrap_err().to_string();
+    assert!(message.contains(words), "{message:?} lacks {words:?}");
+}
+
+#[test]
+fn a_state_change_needs_its_edge_and_its_attributes() {
+    let End { mut verbs, qpn, .. } = End::new(QpType::Rc, Config::default());
+    let connection = Connection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
+    assert_says(
+        verbs.modify_qp(qpn, &connection.rts(QpType::Rc)),
+        "cannot go from RESET to RTS",
+    );
+    assert_says(
+        verbs.modify_qp(qpn, &QpState::Init.into()),
+        "needs the attribute access",
+    );
+    assert_says(
+        verbs.activate_ud_qp(qpn, QKEY),
+        "needs the attribute access",
+    );
+    verbs.modify_qp(qpn, &QpAttr::init(ALL_ACCESS)).unwrap();
+    let mut early = connection.rtr(QpType::Rc);
+    early.sq_psn = Some(Psn::new(1));
+    assert_says(verbs.modify_qp(qpn, &early), "sq_psn cannot be set");
+    assert_eq!(verbs.query_qp(qpn).unwrap().attr.path, None);
+}
+
+#[test]
+fn a_connection_is_made_whole_or_not_at_all() {
+    type Change = fn(&mut Connection);
+    let mistakes: [(Change, &str); 5] = [
+        (
+            |it| it.retry_cnt = 8,
+            "retry_cnt is 8, and must be from 0 to 7",
+        ),
+        (|it| it.max_rd_atomic = 129, "max_rd_atomic is 129"),
+        (
+            |it| it.path_mtu = Mtu::Mtu2048,
+            "path_mtu is 2048, and must be from 256 to 1024",
+        ),
+        (
+            |it| it.path.remote = "2001:db8::1".parse().unwrap(),
+            "mixes IPv4 and IPv6",
+        ),
+        (
+            |it| it.path.remote = [239, 1, 1, 1].into(),
+            "use a UD queue pair",
+        ),
+    ];
+    for (mistake, words) in mistakes {
+        let mut end = End::new(QpType::Rc, Config::default());
+        let mut connection = Connection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
+        mistake(&mut connection);
+        assert_says(end.verbs.connect_qp(end.qpn, &connection), words);
+        assert_eq!(end.status().state, QpState::Reset);
+    }
+}
+
+#[test]
+fn work_is_checked_as_it_is_posted() {
+    let pair = Pair::new(QpType::Rc);
+    let (to, mr) = (to_b(&pair), pair.a.mr);
+    let remote = mr.remote(0);
+    let (short, many, huge) = (
+        [mr.sge(0, 4)],
+        [mr.sge(0, 1); 5],
+        [mr.sge(0, 1 << 31), mr.sge(0, 1)],
+    );
+    for (qp_type, wr, words) in [
+        (
+            QpType::Uc,
+            SendWr::new(1, Operation::Read(remote), &short),
+            "UC has no RDMA READ",
+        ),
+        (
+            QpType::Ud,
+            SendWr::new(1, Operation::Write(remote), &short).to(to),
+            "UD has no RDMA WRITE",
+        ),
+        (
+            QpType::Ud,
+            SendWr::new(1, Operation::Send, &short),
+            "needs a destination",
+        ),
+        (
+            QpType::Rc,
+            SendWr::new(1, Operation::Send, &short).to(to),
+            "give no destination",
+        ),
+        (
+            QpType::Rc,
+            SendWr::new(1, Operation::Send, &many),
+            "SGEs is 5",
+        ),
+        (
+            QpType::Rc,
+            SendWr::new(1, Operation::Send, &huge),
+            "length is 2147483649",
+        ),
+        (
+            QpType::Rc,
+            SendWr::inline(1, Operation::Send, &[0; 257]),
+            "inline length is 257",
+        ),
+        (
+            QpType::Rc,
+            SendWr::inline(1, Operation::Read(remote), &[0]),
+            "only a SEND or a WRITE",
+        ),
+        (
+            QpType::Rc,
+            SendWr::new(1, Operation::FetchAdd { remote, add: 1 }, &short),
+            "exactly 8 bytes",
+        ),
+        (
+            QpType::Rc,
+            SendWr::new(1, Operation::AtomicWrite(remote, [0; 8]), &short),
+            "takes no data",
+        ),
+    ] {
+        let mut end = Pair::new(qp_type).a;
+        assert_says(end.verbs.post_send(end.qpn, &wr), words);
+        assert_eq!(end.status().outstanding_sends, 0);
+    }
+}
+
+#[test]
+fn work_needs_the_right_state_and_room() {
+    let send = SendWr::new(1, Operation::Send, &[]);
+    let mut end = End::new(QpType::Rc, Config::default());
+    assert_says(end.verbs.post_send(end.qpn, &send), "move it to RTS");
+    assert_says(end.verbs.post_recv(end.qpn, 1, &[]), "move it to INIT");
+
+    let mut end = Pair::rc_with(|it| it.max_rd_atomic = 0).a;
+    let read = SendWr::new(1, Operation::Read(end.mr.remote(0)), &[]);
+    assert_says(end.verbs.post_send(end.qpn, &read), "max_rd_atomic is 0");
+    for _ in 0..256 {
+        end.post_wr(send);
+        end.receive(1, 0, 0);
+    }
+    assert_eq!(
+        end.verbs.post_send(end.qpn, &send),
+        Err(Error::QueueFull(256))
+    );
+    assert_eq!(
+        end.verbs.post_recv(end.qpn, 1, &[]),
+        Err(Error::QueueFull(256))
+    );
+}
+
+#[test]
+fn objects_have_limits_and_outlive_their_users() {
+    let mut config = Config::default();
+    config.limits.max_qp = 1;
+    let mut end = End::new(QpType::Rc, config);
+    assert_says(end.verbs.create_qp(end.status().init), "max_qp = 1");
+    assert_says(end.verbs.destroy_cq(end.cq), "destroy its QPs first");
+    assert_says(end.verbs.dealloc_pd(end.pd), "still in use");
+    assert_says(
+        end.verbs.reg_mr(end.pd, vec![0], Access::REMOTE_WRITE),
+        "needs LOCAL_WRITE",
+    );
+    assert_says(
+        end.verbs
+            .reg_mr_iova(end.pd, vec![0; 2], u64::MAX, ALL_ACCESS),
+        "wrap around",
+    );
+    assert_says(
+        end.verbs.write_mr(end.mr, u64::MAX, &[0]),
+        "the end of the range",
+    );
+    end.tear_down();
+    assert_says(end.verbs.query_qp(end.qpn), "no such queue pair");
+    assert_eq!(end.verbs.live_objects(), 0);
+}

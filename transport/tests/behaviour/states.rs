@@ -1,0 +1,166 @@
+//! The QP state machine, teardown and reboot.
+
+use rockfall_wire::Lkey;
+
+use crate::pair::WcStatus::*;
+use crate::pair::*;
+
+#[test]
+fn a_qp_takes_packets_from_rtr_on_and_reports_the_first() {
+    let mut pair = Pair::unconnected(QpType::Rc, Profile::Rxe);
+    let (qpn, connection) = (
+        pair.b.qpn,
+        Connection::new(Path::new(B, A), Mtu::Mtu1024, pair.a.qpn),
+    );
+    pair.b
+        .verbs
+        .modify_qp(qpn, &QpAttr::init(ALL_ACCESS))
+        .unwrap();
+    pair.b.receive(1, 0, 8);
+    pair.b.receive(2, 0, 8);
+    pair.inject(pair.headers(0x04, 0), b"data");
+    assert_eq!(pair.b.counters().dropped(DropReason::WrongState), 1);
+    pair.b
+        .verbs
+        .modify_qp(qpn, &connection.rtr(QpType::Rc))
+        .unwrap();
+    pair.inject(pair.headers(0x04, 0), b"data");
+    pair.inject(pair.headers(0x04, 1), b"data");
+    assert_eq!(pair.b.outcomes(), [(1, Success), (2, Success)]);
+    assert_eq!(pair.b.events(), [Event::CommEstablished(qpn)]);
+    assert_eq!(pair.b.status().attr.rq_psn, Some(Psn::new(2)));
+}
+
+#[test]
+fn sqd_finishes_what_was_begun_and_holds_the_rest() {
+    let mut pair = Pair::new(QpType::Rc);
+    let write = Operation::Write(pair.b.mr.remote(0));
+    pair.lose(1, |sent| sent.psn() == 299);
+    pair.a.post(1, write, 0, 300 * 1024);
+    pair.a.post(2, write, 0, 8);
+    pair.run_for(LATENCY);
+    pair.a.move_to(QpState::Sqd);
+    pair.a.post(3, write, 0, 8);
+    assert!(pair.a.status().sq_draining && pair.a.events().is_empty());
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    assert_eq!(pair.a.events(), [Event::SqDrained(pair.a.qpn)]);
+    assert!(pair.a.verbs.outstanding()[0].ends_with("waits for the QP to leave SQD"));
+    pair.a.move_to(QpState::Rts);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(2, Success), (3, Success)]);
+}
+
+#[test]
+fn the_error_state_flushes_all_work_and_all_that_follows() {
+    let mut end = Pair::new(QpType::Rc).a;
+    end.post_wr(SendWr::inline(1, Operation::Send, b"x").flags(SendFlags::empty()));
+    end.receive(2, 0, 8);
+    end.move_to(QpState::Error);
+    end.post(3, Operation::Send, 0, 8);
+    end.receive(4, 0, 8);
+    assert_eq!(end.outcomes(), [1, 2, 3, 4].map(|wr_id| (wr_id, Flushed)));
+}
+
+#[test]
+fn reset_discards_work_and_the_qp_serves_again() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a.post(1, Operation::Send, 0, 8);
+    pair.run_for(4 * LATENCY);
+    pair.b.receive(1, 0, 8);
+    pair.a.move_to(QpState::Reset);
+    pair.b.move_to(QpState::Reset);
+    let mut pair = pair.connect(|it| (it.sq_psn, it.rq_psn) = (Psn::new(500), Psn::new(500)));
+    pair.b.receive(2, 0, 8);
+    pair.a.post(2, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!([pair.a.outcomes(), pair.b.outcomes()], [[(2, Success)]; 2]);
+}
+
+#[test]
+fn a_qp_that_is_stopped_on_its_last_completion_still_acknowledges() {
+    let stops: [fn(&mut End); 3] = [
+        |b| b.move_to(QpState::Error),
+        |b| b.move_to(QpState::Reset),
+        End::tear_down,
+    ];
+    for stop in stops {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.b.receive(1, 0, 8);
+        pair.a.post(1, Operation::Send, 0, 8);
+        pair.step(pair.now + LATENCY);
+        assert_eq!(pair.b.outcomes(), [(1, Success)]);
+        stop(&mut pair.b);
+        let mut owed = Frames(Vec::new(), 8);
+        pair.b.verbs.poll_owed(&mut owed);
+        pair.a
+            .verbs
+            .handle_packet(pair.now, &Packet::parse(&owed.0[0]).unwrap());
+        assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    }
+}
+
+#[test]
+fn a_qp_that_is_stopped_reads_no_more_memory() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a.post(1, Operation::Read(pair.b.mr.remote(0)), 0, 8);
+    pair.step(pair.now + LATENCY);
+    pair.b.move_to(QpState::Error);
+    pair.run();
+    assert!(pair.b.sent.is_empty());
+    assert_eq!(pair.a.outcomes(), [(1, RetryExceeded)]);
+}
+
+#[test]
+fn as_mlx5_a_send_error_on_uc_leads_to_sqe_and_back() {
+    let mut pair = Pair::unconnected(QpType::Uc, Profile::Mlx5).connect(|_| {});
+    let sges = [
+        pair.a.mr.sge(0, 1024),
+        Sge {
+            lkey: Lkey(7),
+            ..pair.a.mr.sge(0, 8)
+        },
+    ];
+    pair.a.receive(9, 0, 8);
+    pair.b.receive(9, 0, 2000);
+    pair.a.post_wr(SendWr::new(1, Operation::Send, &sges));
+    pair.a.post(2, Operation::Send, 0, 8);
+    pair.b.post(1, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!(
+        pair.a.outcomes(),
+        [(1, LocalProtection), (2, Flushed), (9, Success)]
+    );
+    assert_eq!(pair.a.status().state, QpState::Sqe);
+    pair.a.move_to(QpState::Rts);
+    pair.a.post(3, Operation::Send, 0, 8);
+    pair.run();
+    assert_eq!(pair.b.outcomes(), [(1, Success), (9, Success)]);
+}
+
+#[test]
+fn a_reboot_forgets_everything_in_silence() {
+    for (numbering, next_qpn) in [(Numbering::Restart, 0x100), (Numbering::Continue, 0x101)] {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.a.post(1, Operation::Send, 0, 8);
+        pair.run_for(LATENCY);
+        let End {
+            verbs, pd: old_pd, ..
+        } = &mut pair.a;
+        verbs.reboot(numbering);
+        assert_eq!(
+            (
+                verbs.live_objects(),
+                verbs.next_deadline(),
+                verbs.wants_transmit()
+            ),
+            (0, None, false)
+        );
+        let (pd, cq) = (verbs.alloc_pd().unwrap(), verbs.create_cq(1).unwrap());
+        assert_eq!(verbs.dealloc_pd(*old_pd), Err(Error::NoSuch(Object::Pd)));
+        assert_eq!(
+            verbs.create_qp(QpInit::new(QpType::Rc, pd, cq)),
+            Ok(Qpn::new(next_qpn))
+        );
+    }
+}

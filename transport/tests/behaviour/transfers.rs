@@ -1,0 +1,232 @@
+//! SEND, WRITE and READ on a link that loses nothing.
+
+use crate::pair::WcStatus::Success;
+use crate::pair::*;
+
+#[test]
+fn every_operation_moves_every_size_at_every_mtu() {
+    for mtu in Mtu::ALL {
+        let size = mtu.bytes();
+        for length in [0, 1, size - 1, size, size + 1, 2 * size, 3 * size + 5] {
+            let mut pair = Pair::rc_with(|it| it.path_mtu = mtu);
+            let (data, len) = (pattern(1, length), length as u32);
+            let remote = pair.b.mr.remote(0x10001);
+            pair.a.fill(3, &data);
+            pair.b.receive(9, 0, len);
+            pair.a.post(1, Operation::Send, 3, len);
+            pair.a.post(2, Operation::Write(remote), 3, len);
+            pair.a.post(3, Operation::Read(remote), 0x20000, len);
+            pair.run();
+
+            let done: Vec<_> = pair
+                .a
+                .completions()
+                .iter()
+                .map(|wc| (wc.status, wc.opcode, wc.byte_len))
+                .collect();
+            let opcodes = [WcOpcode::Send, WcOpcode::RdmaWrite, WcOpcode::RdmaRead];
+            assert_eq!(done, opcodes.map(|opcode| (Success, opcode, len)));
+            assert_eq!(pair.b.completion().byte_len, len);
+            assert_eq!(pair.b.bytes(0, length), data);
+            assert_eq!(
+                pair.b.bytes(0x10000, length + 2),
+                [&[0], &data[..], &[0]].concat()
+            );
+            assert_eq!(pair.a.bytes(0x20000, length), data);
+            assert_eq!(pair.a.sent.len(), 2 * length.div_ceil(size).max(1) + 1);
+        }
+    }
+}
+
+#[test]
+fn immediate_data_arrives_with_the_last_packet() {
+    for length in [0, 10, 3000] {
+        let mut pair = Pair::new(QpType::Rc);
+        pair.b.receive(1, 0, 4096);
+        pair.b.receive(2, 0, 0);
+        pair.a
+            .post(1, Operation::SendWithImm(0x0102_0304), 0, length);
+        pair.a.post(
+            2,
+            Operation::WriteWithImm(pair.b.mr.remote(0), 7),
+            0,
+            length,
+        );
+        pair.run();
+        let got: Vec<_> = pair
+            .b
+            .completions()
+            .iter()
+            .map(|wc| (wc.opcode, wc.imm, wc.byte_len))
+            .collect();
+        assert_eq!(
+            got,
+            [
+                (WcOpcode::Recv, Some(0x0102_0304), length),
+                (WcOpcode::RecvRdmaWithImm, Some(7), length)
+            ]
+        );
+    }
+}
+
+#[test]
+fn lists_are_cut_at_their_own_boundaries_and_not_the_packets() {
+    let mut pair = Pair::new(QpType::Rc);
+    let data = pattern(2, 3000);
+    pair.a.fill(9000, &data[..1]);
+    pair.a.fill(0, &data[1..1500]);
+    pair.a.fill(5000, &data[1500..]);
+    let (from, to) = (pair.a.mr, pair.b.mr);
+    let gather = [
+        from.sge(9000, 1),
+        from.sge(0, 1499),
+        from.sge(77, 0),
+        from.sge(5000, 1500),
+    ];
+    let scatter = [to.sge(0, 0), to.sge(4000, 2047), to.sge(0, 2000)];
+    pair.b.verbs.post_recv(pair.b.qpn, 1, &scatter).unwrap();
+    pair.a.post_wr(SendWr::new(1, Operation::Send, &gather));
+    let back = [from.sge(30_000, 1025), from.sge(20_000, 1022)];
+    pair.a
+        .post_wr(SendWr::new(2, Operation::Read(to.remote(4000)), &back));
+    pair.run();
+    assert_eq!(
+        [pair.b.bytes(4000, 2047), pair.b.bytes(0, 953)].concat(),
+        data
+    );
+    assert_eq!(
+        [pair.a.bytes(30_000, 1025), pair.a.bytes(20_000, 1022)].concat(),
+        data[..2047]
+    );
+}
+
+#[test]
+fn inline_data_is_kept_for_a_retransmission() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.lose(1, |sent| sent.kind() == Kind::Write && sent.psn() == 1);
+    for index in 0..3 {
+        let write = Operation::Write(pair.b.mr.remote(index * 200));
+        pair.a
+            .post_wr(SendWr::inline(index, write, &pattern(index, 200)));
+    }
+    pair.run();
+    assert_eq!(
+        pair.b.bytes(0, 600),
+        [0, 1, 2].map(|seed| pattern(seed, 200)).concat()
+    );
+}
+
+#[test]
+fn an_empty_write_or_read_needs_no_key() {
+    let mut pair = Pair::new(QpType::Rc);
+    let nowhere = Remote {
+        addr: 1,
+        rkey: Rkey(0),
+    };
+    pair.a.post(1, Operation::Write(nowhere), 0, 0);
+    pair.a.post(2, Operation::Read(nowhere), 0, 0);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+}
+
+#[test]
+fn an_unsignalled_send_completes_in_silence_unless_the_qp_signals_all() {
+    for (sq_sig_all, expected) in [
+        (false, &[(2, Success)][..]),
+        (true, &[(1, Success), (2, Success)]),
+    ] {
+        let mut pair = Pair::unconnected(QpType::Rc, Profile::Rxe);
+        pair.a.recreate_qp(|init| init.sq_sig_all = sq_sig_all);
+        let mut pair = pair.connect(|_| {});
+        let write = Operation::Write(pair.b.mr.remote(0));
+        pair.a
+            .post_wr(SendWr::inline(1, write, b"x").flags(SendFlags::empty()));
+        pair.a.post(2, write, 0, 1);
+        pair.run();
+        assert_eq!(pair.a.outcomes(), expected);
+    }
+}
+
+#[test]
+fn a_fence_holds_a_write_until_the_read_is_in() {
+    let mut pair = Pair::new(QpType::Rc);
+    let data = pattern(3, 5000);
+    pair.b.fill(0, &data);
+    pair.a
+        .post(1, Operation::Read(pair.b.mr.remote(0)), 0, 5000);
+    let sges = [pair.a.mr.sge(0, 5000)];
+    let copy = SendWr::new(2, Operation::Write(pair.b.mr.remote(8000)), &sges);
+    pair.a.post_wr(copy.flags(SendFlags::FENCE));
+    pair.run();
+    assert_eq!(pair.b.bytes(8000, 5000), data);
+}
+
+#[test]
+fn no_more_reads_are_outstanding_than_the_depth() {
+    let mut pair = Pair::rc_with(|it| it.max_rd_atomic = 3);
+    for wr_id in 0..7 {
+        pair.a
+            .post(wr_id, Operation::Read(pair.b.mr.remote(0)), 0, 2000);
+    }
+    pair.run();
+    let rounds: Vec<_> = pair
+        .a
+        .sent
+        .chunk_by(|a, b| a.at == b.at)
+        .map(<[_]>::len)
+        .collect();
+    assert_eq!(rounds, [3, 3, 1]);
+    assert_eq!(pair.a.completions().len(), 7);
+}
+
+#[test]
+fn a_long_message_keeps_to_the_window_and_asks_for_acks_on_the_way() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a
+        .post(1, Operation::Write(pair.b.mr.remote(0)), 0, 200 * 1024);
+    pair.run();
+    assert_eq!(
+        pair.a
+            .sent
+            .iter()
+            .filter(|sent| sent.at == Instant::ZERO)
+            .count(),
+        128
+    );
+    assert_eq!(pair.b.psns(), [63, 127, 191, 199]);
+    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+}
+
+#[test]
+fn psns_wrap_within_a_message() {
+    let mut pair =
+        Pair::rc_with(|it| (it.sq_psn, it.rq_psn) = (Psn::new(0xff_fffe), Psn::new(0xff_fffe)));
+    let data = pattern(4, 4000);
+    pair.b.fill(0, &data);
+    pair.lose(1, |sent| sent.psn() == 0xff_ffff);
+    pair.a
+        .post(1, Operation::Read(pair.b.mr.remote(0)), 0, 4000);
+    pair.a
+        .post(2, Operation::Write(pair.b.mr.remote(8000)), 0, 1);
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+    assert_eq!(pair.a.bytes(0, 4000), data);
+    assert_eq!(pair.a.psns(), [0xff_fffe, 2, 0xff_ffff, 2]);
+}
+
+#[test]
+fn qps_take_turns_on_the_link() {
+    let mut end = Pair::new(QpType::Rc).a;
+    let other = end.verbs.create_qp(end.status().init).unwrap();
+    let connection = Connection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(0x999));
+    end.verbs.connect_qp(other, &connection).unwrap();
+    end.post(1, Operation::Send, 0, 100_000);
+    end.verbs
+        .post_send(other, &SendWr::inline(2, Operation::Send, b"x"))
+        .unwrap();
+    let mut frames = Frames(Vec::new(), 20);
+    end.verbs.poll_transmit(Instant::ZERO, &mut frames);
+    let is_other =
+        |frame: &Vec<u8>| Packet::parse(frame).unwrap().headers.bth.dest_qp.get() == 0x999;
+    assert_eq!(frames.0.iter().position(is_other), Some(16));
+}

@@ -1,0 +1,163 @@
+//! UC, UD and multicast.
+
+use std::net::IpAddr;
+
+use crate::pair::WcStatus::*;
+use crate::pair::*;
+
+fn send_datagram(pair: &mut Pair, to: Destination, operation: Operation, length: u32) {
+    pair.a
+        .post_wr(SendWr::new(1, operation, &[pair.a.mr.sge(0, length)]).to(to));
+    pair.run();
+    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+}
+
+pub(crate) fn to_b(pair: &Pair) -> Destination {
+    Destination {
+        path: Path::new(A, B),
+        qpn: pair.b.qpn,
+        qkey: QKEY,
+    }
+}
+
+#[test]
+fn uc_sends_and_writes_without_acknowledgement() {
+    let mut pair = Pair::new(QpType::Uc);
+    let data = pattern(1, 200_000);
+    pair.a.fill(0, &data);
+    pair.b.receive(1, 0, 3000);
+    pair.b.receive(2, 0, 0);
+    pair.a.post(1, Operation::Send, 0, 3000);
+    pair.a.post(
+        2,
+        Operation::WriteWithImm(pair.b.mr.remote(4000), 3),
+        0,
+        200_000,
+    );
+    pair.run();
+    assert_eq!(
+        [pair.a.outcomes(), pair.b.outcomes()],
+        [[(1, Success), (2, Success)]; 2]
+    );
+    assert_eq!(pair.b.bytes(0, 3000), data[..3000]);
+    assert_eq!(pair.b.bytes(4000, 200_000), data);
+    assert!(pair.b.sent.is_empty() && pair.a.sent.iter().all(|sent| !sent.headers.bth.ack_req));
+}
+
+#[test]
+fn uc_loses_the_whole_message_and_keeps_the_receive() {
+    for lost in 0..3 {
+        let mut pair = Pair::new(QpType::Uc);
+        pair.lose(1, move |sent| sent.psn() == lost);
+        pair.a.fill(0, &pattern(2, 5500));
+        pair.b.receive(1, 0, 3000);
+        pair.b.receive(2, 4000, 3000);
+        pair.a.post(1, Operation::Send, 0, 3000);
+        pair.a.post(2, Operation::Send, 3000, 2500);
+        pair.run();
+        let wc = pair.b.completion();
+        assert_eq!((wc.wr_id, wc.byte_len), (1, 2500));
+        assert_eq!(pair.b.bytes(0, 2500), pair.a.bytes(3000, 2500));
+    }
+}
+
+#[test]
+fn uc_drops_a_bad_write_or_an_unawaited_send_and_goes_on() {
+    let mut pair = Pair::new(QpType::Uc);
+    pair.a.fill(0, b"still up");
+    pair.a
+        .post(1, Operation::Write(pair.b.mr.remote(MEMORY as u64)), 0, 8);
+    pair.a.post(2, Operation::Send, 0, 8);
+    pair.a.post(3, Operation::Write(pair.b.mr.remote(0)), 0, 8);
+    pair.run();
+    let drops =
+        [DropReason::AccessDenied, DropReason::NoReceive].map(|why| pair.b.counters().dropped(why));
+    assert_eq!(drops, [1, 1]);
+    assert_eq!(pair.b.bytes(0, 8), b"still up");
+}
+
+#[test]
+fn a_datagram_arrives_behind_its_ip_header() {
+    let mut pair = Pair::new(QpType::Ud);
+    let (to, data) = (to_b(&pair), pattern(3, 4096));
+    pair.a.fill(0, &data);
+    pair.b.receive(1, 0, 4136);
+    send_datagram(&mut pair, to, Operation::SendWithImm(6), 4096);
+    let wc = pair.b.completion();
+    assert_eq!(
+        (wc.byte_len, wc.imm, wc.src_qp),
+        (4136, Some(6), Some(pair.a.qpn))
+    );
+    assert_eq!(pair.b.bytes(32, 8), [192, 0, 2, 1, 192, 0, 2, 2]);
+    assert_eq!(pair.b.bytes(40, 4096), data);
+}
+
+#[test]
+fn a_datagram_that_cannot_be_taken_is_dropped_and_the_receive_stays() {
+    let mut pair = Pair::new(QpType::Ud);
+    let to = to_b(&pair);
+    send_datagram(&mut pair, to, Operation::Send, 8);
+    pair.b.receive(1, 0, 48);
+    send_datagram(
+        &mut pair,
+        Destination {
+            qkey: Qkey(1),
+            ..to
+        },
+        Operation::Send,
+        8,
+    );
+    send_datagram(&mut pair, to, Operation::Send, 9);
+    send_datagram(&mut pair, to, Operation::Send, 8);
+    let reasons = [
+        DropReason::NoReceive,
+        DropReason::BadQkey,
+        DropReason::BadLength,
+    ];
+    assert_eq!(reasons.map(|why| pair.b.counters().dropped(why)), [1; 3]);
+    assert_eq!(pair.b.outcomes(), [(1, Success)]);
+}
+
+#[test]
+fn a_datagram_above_the_mtu_succeeds_unsent() {
+    let mut pair = Pair::new(QpType::Ud);
+    let to = to_b(&pair);
+    send_datagram(&mut pair, to, Operation::Send, 4097);
+    assert!(pair.a.sent.is_empty());
+    assert_eq!(pair.a.counters().dropped(DropReason::BadLength), 1);
+}
+
+#[test]
+fn each_attached_qp_gets_a_copy_of_a_multicast() {
+    let mut pair = Pair::new(QpType::Ud);
+    let group = IpAddr::from([239, 1, 2, 3]);
+    let to = Destination {
+        path: Path::new(A, group),
+        qpn: Qpn::MULTICAST,
+        qkey: QKEY,
+    };
+    let first = pair.b.qpn;
+    let second = pair.b.verbs.create_qp(pair.b.status().init).unwrap();
+    pair.b.verbs.activate_ud_qp(second, QKEY).unwrap();
+    for qpn in [first, second, first] {
+        pair.b.verbs.attach_mcast(qpn, group).unwrap();
+        pair.b
+            .verbs
+            .post_recv(qpn, 1, &[pair.b.mr.sge(0, 100)])
+            .unwrap();
+    }
+    let receivers = |pair: &mut Pair| -> Vec<Qpn> {
+        send_datagram(pair, to, Operation::Send, 8);
+        pair.b.completions().iter().map(|wc| wc.qpn).collect()
+    };
+    assert_eq!(receivers(&mut pair), [first, second]);
+    assert!(matches!(
+        pair.b.verbs.destroy_qp(second),
+        Err(Error::Busy { .. })
+    ));
+    pair.b.verbs.detach_mcast(second, group).unwrap();
+    assert_eq!(receivers(&mut pair), [first]);
+    pair.b.verbs.detach_mcast(first, group).unwrap();
+    assert_eq!(receivers(&mut pair), []);
+    assert!(!pair.b.verbs.has_joined(group));
+}
