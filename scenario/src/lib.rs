@@ -4,4 +4,5 @@
 
 pub mod file;
 pub mod runner;
+pub mod services;
 pub mod sim;

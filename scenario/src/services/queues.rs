@@ -1,0 +1,168 @@
+//! The verbs objects that an app works with, made together and destroyed together.
+
+use std::net::SocketAddr;
+
+use rockfall_clock::Instant;
+use rockfall_device::cm::{self, DisconnectCause, RejectReason};
+use rockfall_device::verbs::{
+    Access, Cq, Error, Mr, Notify, Pd, QpAttr, QpCap, QpInit, QpType, Srq, SrqAttr, Wc, WcStatus,
+};
+use rockfall_device::{AppError, Device};
+use rockfall_wire::{CommId, Qpn};
+
+/// A protection domain with one CQ, which raises an event whenever it has completions.
+pub(super) struct Queues {
+    pd: Pd,
+    pub(super) cq: Cq,
+    regions: Vec<Mr>,
+    srq: Option<Srq>,
+}
+
+/// A CQ takes memory only as it fills, so it may as well never overflow.
+const CQ_DEPTH: u32 = 1 << 20;
+
+impl Queues {
+    pub(super) fn new(device: &mut Device) -> Result<Self, Error> {
+        let verbs = device.verbs();
+        let depth = CQ_DEPTH.min(verbs.config().limits.max_cqe);
+        let pd = verbs.alloc_pd()?;
+        let cq = verbs
+            .create_cq(depth)
+            .inspect_err(|_| _ = verbs.dealloc_pd(pd))?;
+        verbs.req_notify_cq(cq, Notify::Next)?;
+        let (regions, srq) = (Vec::new(), None);
+        Ok(Self {
+            pd,
+            cq,
+            regions,
+            srq,
+        })
+    }
+
+    /// Registers zeroed memory that the peer may read and write.
+    pub(super) fn register(&mut self, device: &mut Device, len: usize) -> Result<Mr, Error> {
+        let region = device
+            .verbs()
+            .reg_mr(self.pd, vec![0; len], Access::READ_WRITE)?;
+        self.regions.push(region);
+        Ok(region)
+    }
+
+    /// Makes the queue that every QP from now on takes its receives from.
+    pub(super) fn share_receives(
+        &mut self,
+        device: &mut Device,
+        max_wr: u32,
+    ) -> Result<Srq, Error> {
+        let attr = SrqAttr {
+            max_wr,
+            max_sge: 1,
+            limit: 0,
+        };
+        Ok(*self.srq.insert(device.verbs().create_srq(self.pd, attr)?))
+    }
+
+    /// Makes a QP in INIT. It is the caller's to destroy.
+    pub(super) fn create_qp(
+        &self,
+        device: &mut Device,
+        qp_type: QpType,
+        depth: u32,
+    ) -> Result<Qpn, Error> {
+        let mut init = QpInit::new(qp_type, self.pd, self.cq);
+        init.srq = self.srq;
+        init.cap = QpCap {
+            max_send_wr: depth,
+            ..init.cap
+        };
+        let qpn = device.verbs().create_qp(init)?;
+        device
+            .verbs()
+            .modify_qp(qpn, &QpAttr::init(Access::READ_WRITE))?;
+        Ok(qpn)
+    }
+
+    /// Takes a completion. When there is none, the next will raise an event.
+    pub(super) fn poll(&self, device: &mut Device) -> Result<Option<Wc>, Error> {
+        let completion = device.verbs().poll_cq(self.cq)?;
+        if completion.is_none() {
+            device.verbs().req_notify_cq(self.cq, Notify::Next)?;
+        }
+        Ok(completion)
+    }
+
+    /// Destroys everything, once the QPs are gone. What a reboot took is gone already.
+    pub(super) fn destroy(self, device: &mut Device) {
+        let verbs = device.verbs();
+        let _ = self.srq.map(|srq| verbs.destroy_srq(srq));
+        for region in self.regions {
+            let _ = verbs.dereg_mr(region);
+        }
+        let _ = verbs.destroy_cq(self.cq);
+        let _ = verbs.dealloc_pd(self.pd);
+    }
+}
+
+/// Begins to connect a QP, or else destroys it.
+pub(super) fn dial(
+    now: Instant,
+    device: &mut Device,
+    peer: SocketAddr,
+    qpn: Qpn,
+) -> Result<CommId, AppError> {
+    let request = device.request_to(peer, qpn);
+    let id = request.and_then(|request| device.connect(now, &request));
+    Ok(id.inspect_err(|_| _ = device.verbs().destroy_qp(qpn))?)
+}
+
+/// Ends a connection in any state, and destroys its QP.
+pub(super) fn hang_up(now: Instant, device: &mut Device, id: CommId, qpn: Qpn) {
+    device.destroy_id(now, id);
+    // A reboot may have taken it already.
+    let _ = device.verbs().destroy_qp(qpn);
+}
+
+/// Says no to a request that there is no room for.
+pub(super) fn refuse(now: Instant, device: &mut Device, id: CommId) {
+    // The peer may have given the request up already.
+    let _ = device
+        .gsi()
+        .reject(now, id, RejectReason::NO_RESOURCES, &[]);
+}
+
+/// Whether the connection carries no more data after this event.
+pub(super) fn closes(event: &cm::Event) -> bool {
+    event.ends() || matches!(event, cm::Event::Disconnected { .. })
+}
+
+/// Why a client's connection closed, if the client did not ask for that.
+pub(super) fn closing_error(event: &cm::Event) -> Option<AppError> {
+    use DisconnectCause::{Peer, Stale};
+    let text = match event {
+        cm::Event::Rejected { reason, .. } => format!("the connection was rejected with {reason}"),
+        cm::Event::Unreachable { .. } => "the peer never answered the connection request".into(),
+        cm::Event::Disconnected {
+            cause: cause @ (Peer | Stale),
+            ..
+        } => {
+            format!("the connection ended early, {cause}")
+        }
+        _ => return None,
+    };
+    Some(text.into())
+}
+
+/// Turns a failed completion into an error.
+pub(super) fn succeeded(completion: &Wc) -> Result<(), AppError> {
+    let Wc { opcode, status, .. } = completion;
+    match status {
+        WcStatus::Success => Ok(()),
+        _ => Err(format!(
+            "{opcode:?} completed with status {}: {status}",
+            status.code()
+        )
+        .into()),
+    }
+}
+
+pub(super) const REBOOTED: &str = "the device rebooted, and forgot the connection";

@@ -1,0 +1,98 @@
+//! Begins RMPP transfers and finishes none, so that the peer's agent is left holding them.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_device::{App, AppError, Device, Event, Interest};
+use rockfall_wire::mad::{Class, Mad, Method, header, rmpp};
+
+use super::{Kind, Options, Role, ServiceError};
+
+pub(super) const KIND: Kind = Kind {
+    name: "rmpp-flood",
+    role: Role::Client,
+    about: "sends the first segment of many RMPP transfers, and no more of them",
+    default_port: 0,
+    options: &["count", "interval"],
+    counts: &["transfers"],
+    build,
+};
+
+/// The first vendor class that has RMPP, with OpenFabrics' OUI.
+const CLASS: Class = Class(0x30);
+const OUI: u32 = 0x00_14_05;
+const SEGMENTS_PROMISED: u32 = 100;
+
+fn build(peer: SocketAddr, options: &Options<'_>) -> Result<Box<dyn App>, ServiceError> {
+    Ok(Box::new(Flood {
+        peer: peer.ip(),
+        count: options.number("count", 1..=100_000)?.unwrap_or(1500),
+        // A kernel has 512 receives on QP 1, and drops what finds none.
+        interval: options
+            .duration("interval")?
+            .unwrap_or(Duration::from_millis(2)),
+        sent: 0,
+        next: Instant::ZERO,
+    }))
+}
+
+struct Flood {
+    peer: IpAddr,
+    count: u64,
+    interval: Duration,
+    sent: u64,
+    next: Instant,
+}
+
+fn first_segment(tid: u64) -> Mad {
+    Mad::new(CLASS, 1, Method::SEND, 0, tid)
+        .with(header::OUI, OUI)
+        .with(rmpp::VERSION, rmpp::SUPPORTED_VERSION)
+        .with(rmpp::TYPE, rmpp::Type::DATA)
+        .with(rmpp::RESPONSE_TIME, rmpp::NO_RESPONSE_TIME)
+        .with(rmpp::ACTIVE, true)
+        .with(rmpp::FIRST, true)
+        .with(rmpp::SEGMENT, 1)
+        .with(
+            rmpp::PAYLOAD_LENGTH,
+            SEGMENTS_PROMISED * rmpp::PAYLOAD_LEN as u32,
+        )
+}
+
+impl App for Flood {
+    fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
+        self.handle_timeout(now, device)
+    }
+
+    fn handle_event(
+        &mut self,
+        _: Instant,
+        _: &mut Device,
+        _: &Event,
+    ) -> Result<Interest, AppError> {
+        Ok(Interest::NotMine)
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        Some(self.next)
+    }
+
+    fn handle_timeout(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
+        let path = device.path_to(self.peer)?;
+        // The time keeps a later flood's transactions apart from this one's.
+        let tid = now.as_nanos() / 1_000_000 * (1 << 20) + self.sent;
+        device.gsi().send_raw(path, first_segment(tid))?;
+        self.sent += 1;
+        self.next = now + self.interval;
+        Ok(())
+    }
+
+    fn is_finished(&self) -> bool {
+        self.sent == self.count
+    }
+
+    fn counts(&self) -> Vec<(&'static str, u64)> {
+        KIND.name_counts(&[self.sent])
+    }
+}

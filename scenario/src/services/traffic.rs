@@ -1,0 +1,284 @@
+//! Opens connections, and sends, writes or reads on each.
+//!
+//! It ends when every connection has. The first error is then its outcome, so that one failure
+//! does not hide what becomes of the others.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rockfall_clock::{Instant, Wheel};
+use rockfall_device::cm;
+use rockfall_device::verbs::{self, Mr, Operation, QpType, Remote, SendWr, Wc};
+use rockfall_device::{App, AppError, Device, Event, Interest};
+use rockfall_wire::{CommId, Qpn};
+
+use super::queues::{Queues, REBOOTED, closes, closing_error, dial, hang_up, succeeded};
+use super::{Kind, Options, Role, ServiceError, accept};
+
+pub(super) const KIND: Kind = Kind {
+    name: "traffic",
+    role: Role::Client,
+    about: "opens connections, and sends, writes or reads on each",
+    default_port: accept::PORT,
+    options: &[
+        "connections",
+        "op",
+        "count",
+        "size",
+        "depth",
+        "interval",
+        "then",
+    ],
+    counts: &["connections", "messages", "bytes", "errors"],
+    build,
+};
+
+/// Makes a request from the region that the peer's REP offers.
+type Op = fn(Remote) -> Operation;
+
+fn build(peer: SocketAddr, options: &Options<'_>) -> Result<Box<dyn App>, ServiceError> {
+    let send: Op = |_| Operation::Send;
+    let ops = [
+        ("send", send),
+        ("write", Operation::Write),
+        ("read", Operation::Read),
+    ];
+    let endings = [("disconnect", false), ("stay", true)];
+    let plan = Plan {
+        peer,
+        connections: options.number("connections", 1..=65_536)?.unwrap_or(1),
+        op: options.choice("op", &ops)?.unwrap_or(send),
+        count: options.number("count", 0..=u64::MAX)?.unwrap_or(10),
+        size: options.number("size", 0..=accept::MAX_SIZE)?.unwrap_or(64),
+        depth: options.number("depth", 1..=4096)?.unwrap_or(1),
+        interval: options.duration("interval")?.unwrap_or_default(),
+        stay: options.choice("then", &endings)?.unwrap_or(false),
+    };
+    Ok(Box::new(Traffic {
+        plan,
+        memory: None,
+        flows: BTreeMap::new(),
+        rests: Wheel::new(),
+        first_error: None,
+        counts: Counts::default(),
+    }))
+}
+
+struct Plan {
+    peer: SocketAddr,
+    connections: u32,
+    op: Op,
+    count: u64,
+    size: u32,
+    depth: u32,
+    interval: Duration,
+    stay: bool,
+}
+
+struct Traffic {
+    plan: Plan,
+    memory: Option<(Queues, Mr)>,
+    flows: BTreeMap<CommId, Flow>,
+    /// Each is a request that waits out the interval.
+    rests: Wheel<CommId>,
+    first_error: Option<AppError>,
+    counts: Counts,
+}
+
+struct Flow {
+    qpn: Qpn,
+    operation: Operation,
+    posted: u64,
+    completed: u64,
+}
+
+#[derive(Default)]
+struct Counts {
+    connections: u64,
+    messages: u64,
+    bytes: u64,
+    errors: u64,
+}
+
+impl Traffic {
+    /// Posts the connection's next request, if it has one.
+    fn post(&mut self, device: &mut Device, id: CommId) -> Result<(), AppError> {
+        if let (Some(flow), Some((_, region))) = (self.flows.get_mut(&id), &self.memory)
+            && flow.posted < self.plan.count
+        {
+            flow.posted += 1;
+            let buffer = [region.sge(0, self.plan.size)];
+            let request = SendWr::new(id.0.into(), flow.operation, &buffer);
+            device.verbs().post_send(flow.qpn, &request)?;
+        }
+        Ok(())
+    }
+
+    fn leave(&self, now: Instant, device: &mut Device, id: CommId) -> Result<(), AppError> {
+        if !self.plan.stay {
+            device.disconnect(now, id)?;
+        }
+        Ok(())
+    }
+
+    fn complete(&mut self, now: Instant, device: &mut Device, wc: &Wc) -> Result<(), AppError> {
+        let id = CommId(wc.wr_id as u32);
+        let Some(flow) = self.flows.get_mut(&id) else {
+            return Ok(());
+        };
+        succeeded(wc)?;
+        flow.completed += 1;
+        self.counts.messages += 1;
+        self.counts.bytes += u64::from(self.plan.size);
+        if flow.completed == self.plan.count {
+            return self.leave(now, device, id);
+        }
+        if self.plan.interval.is_zero() {
+            return self.post(device, id);
+        }
+        self.rests.insert(now + self.plan.interval, id);
+        Ok(())
+    }
+
+    fn follow(
+        &mut self,
+        now: Instant,
+        device: &mut Device,
+        id: CommId,
+        event: &cm::Event,
+    ) -> Result<(), AppError> {
+        match (event, self.flows.get_mut(&id)) {
+            (cm::Event::Reply(reply), Some(flow)) => {
+                let region = accept::offered_region(&reply.peer.private_data);
+                flow.operation = region.map_or(flow.operation, self.plan.op);
+            }
+            (cm::Event::Established { .. }, _) => {
+                self.counts.connections += 1;
+                if self.plan.count == 0 {
+                    return self.leave(now, device, id);
+                }
+                (0..self.plan.depth).try_for_each(|_| self.post(device, id))?;
+            }
+            (_, Some(flow)) if closes(event) => {
+                let done = flow.completed == self.plan.count && !event.ends();
+                closing_error(event).filter(|_| !done).map_or(Ok(()), Err)?;
+                self.close(now, device, id);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, now: Instant, device: &mut Device, id: CommId) {
+        if let Some(flow) = self.flows.remove(&id) {
+            hang_up(now, device, id, flow.qpn);
+        }
+    }
+
+    /// Ends a connection whose step failed, and fails the app if that was the last one open.
+    fn account(
+        &mut self,
+        now: Instant,
+        device: &mut Device,
+        id: CommId,
+        step: Result<(), AppError>,
+    ) -> Result<(), AppError> {
+        if let Err(error) = step {
+            self.counts.errors += 1;
+            self.first_error.get_or_insert(error);
+            self.close(now, device, id);
+        }
+        self.first_error
+            .take_if(|_| self.flows.is_empty())
+            .map_or(Ok(()), Err)
+    }
+
+    fn drain(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
+        while let Some((queues, _)) = &self.memory
+            && let Some(completion) = queues.poll(device)?
+        {
+            let step = self.complete(now, device, &completion);
+            self.account(now, device, CommId(completion.wr_id as u32), step)?;
+        }
+        Ok(())
+    }
+}
+
+impl App for Traffic {
+    fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
+        device.path_to(self.plan.peer.ip())?;
+        let mut queues = Queues::new(device)?;
+        let region = queues.register(device, self.plan.size.max(1) as usize)?;
+        let (queues, _) = self.memory.insert((queues, region));
+        for _ in 0..self.plan.connections {
+            let qpn = queues.create_qp(device, QpType::Rc, self.plan.depth)?;
+            let id = dial(now, device, self.plan.peer, qpn)?;
+            let flow = Flow {
+                qpn,
+                operation: Operation::Send,
+                posted: 0,
+                completed: 0,
+            };
+            self.flows.insert(id, flow);
+        }
+        Ok(())
+    }
+
+    fn handle_event(
+        &mut self,
+        now: Instant,
+        device: &mut Device,
+        event: &Event,
+    ) -> Result<Interest, AppError> {
+        match (event, &self.memory) {
+            (Event::Cm(event), _) => {
+                let Some(id) = event.id().filter(|id| self.flows.contains_key(id)) else {
+                    return Ok(Interest::NotMine);
+                };
+                let step = self.follow(now, device, id, event);
+                self.account(now, device, id, step)?;
+            }
+            (Event::Verbs(verbs::Event::Completion(cq)), Some((queues, _))) if *cq == queues.cq => {
+                self.drain(now, device)?;
+            }
+            (Event::Rebooted, _) => {
+                self.flows.clear();
+                self.memory = None;
+                return Err(REBOOTED.into());
+            }
+            _ => return Ok(Interest::NotMine),
+        }
+        Ok(Interest::Mine)
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.rests.next_deadline()
+    }
+
+    fn handle_timeout(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
+        while let Some(id) = self.rests.expire(now) {
+            let step = self.post(device, id);
+            self.account(now, device, id, step)?;
+        }
+        Ok(())
+    }
+
+    fn is_finished(&self) -> bool {
+        self.flows.is_empty()
+    }
+
+    fn stop(&mut self, now: Instant, device: &mut Device) {
+        for (id, flow) in std::mem::take(&mut self.flows) {
+            hang_up(now, device, id, flow.qpn);
+        }
+        if let Some((queues, _)) = self.memory.take() {
+            queues.destroy(device);
+        }
+    }
+
+    fn counts(&self) -> Vec<(&'static str, u64)> {
+        let it = &self.counts;
+        KIND.name_counts(&[it.connections, it.messages, it.bytes, it.errors])
+    }
+}
