@@ -1,1 +1,27 @@
-//! Links, the driver thread, captures and the control socket of rockfall.
+//! Where rockfall meets the operating system: links, the driver thread, captures and control.
+//!
+//! Open a [`Cable`], build a [`Node`](rockfall_device::Node) with what the cable says of itself, and
+//! give both to a [`Driver`]. Two cables make a [`Proxy`]. Other threads reach either through a
+//! [`Handle`], and other processes through the [`control`] socket.
+
+mod capture;
+mod carrier;
+pub mod control;
+mod driver;
+mod engine;
+mod error;
+mod event;
+mod link;
+mod proxy;
+mod stats;
+mod sys;
+
+pub use capture::Capture;
+pub use carrier::CarrierSpec;
+pub use driver::{Driver, DriverOptions, Handle};
+pub use engine::Engine;
+pub use error::Error;
+pub use event::{Event, LinkChange, Notice, Subscription};
+pub use link::{Cable, LinkOptions, LinkSpec};
+pub use proxy::Proxy;
+pub use stats::{LinkStatus, LinkTraffic, Losses};

@@ -24,6 +24,11 @@ impl Batch {
         }
     }
 
+    /// Makes it full at that many frames from now on.
+    pub fn set_capacity(&mut self, capacity: usize) {
+        self.capacity = capacity;
+    }
+
     /// How many frames it holds.
     pub fn len(&self) -> usize {
         self.frames.len()

@@ -1,0 +1,119 @@
+//! Taking a peer's carrier away, and giving it back.
+//!
+//! Losing the carrier is not the same as losing packets: it flushes the peer's neighbour entries
+//! and takes its RDMA port down. So where we can tell that a peer would not notice, we refuse.
+
+mod command;
+mod qmp;
+mod worker;
+
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+
+use qmp::Qmp;
+pub(crate) use worker::Worker;
+
+use crate::error::{Error, Result};
+use crate::link::LinkSpec;
+use crate::sys::interface::Interface;
+use crate::sys::options;
+
+const REMEDY: &str = "give --qmp for a guest, or --link-down-cmd and --link-up-cmd";
+
+/// How to reach the peer's carrier.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CarrierSpec {
+    /// By the link's own means, which only `tap:` and `raw:` have.
+    #[default]
+    Own,
+    /// Through the QMP socket of the peer's QEMU. It need not exist until it is first used.
+    Qmp(PathBuf),
+    /// By shell commands, each of which must exit 0 within a minute.
+    Commands {
+        /// Takes the carrier away.
+        down: String,
+        /// Gives it back.
+        up: String,
+    },
+}
+
+pub(crate) enum Carrier {
+    Tap(Interface, OwnedFd),
+    Interface(Interface),
+    Qmp(Qmp),
+    Commands { down: String, up: String },
+}
+
+impl Carrier {
+    /// The way to the carrier of `link`, or why there is none.
+    pub(crate) fn choose(
+        spec: &CarrierSpec,
+        link: &LinkSpec,
+        interface: Option<Interface>,
+        tap: Option<OwnedFd>,
+    ) -> Result<Self, String> {
+        let carrier = match (spec.clone(), link, interface, tap) {
+            (CarrierSpec::Qmp(path), ..) => Self::Qmp(Qmp {
+                path,
+                link: link.clone(),
+            }),
+            (CarrierSpec::Commands { down, up }, ..) => Self::Commands { down, up },
+            (_, LinkSpec::Tap(_), Some(interface), Some(tap)) => Self::Tap(interface, tap),
+            (_, LinkSpec::Raw(_), Some(interface), _) => Self::Interface(interface),
+            _ => return Err(format!("{link} has no carrier of its own; {REMEDY}")),
+        };
+        carrier.obstacle().map_or(Ok(carrier), Err)
+    }
+
+    /// Why taking the carrier away now would not do what it says.
+    fn obstacle(&self) -> Option<String> {
+        let (Self::Tap(interface, _) | Self::Interface(interface)) = self else {
+            return None;
+        };
+        let state = interface.state().ok()?;
+        let has_routes = interface.addresses.iter().any(|address| match address {
+            IpAddr::V4(_) => true,
+            IpAddr::V6(address) => !address.is_unicast_link_local(),
+        });
+        let why = match self {
+            _ if state.has_master => {
+                "is a port of a bridge or bond, so the peer would keep its carrier"
+            }
+            Self::Tap(..) => return None,
+            _ if !["", "veth"].contains(&state.kind.as_str()) => {
+                "is a virtual interface, so the peer would keep its carrier"
+            }
+            _ if has_routes => "has IP addresses, whose routes would be lost if it went down",
+            _ if !interface.may_change() => "cannot be taken down without CAP_NET_ADMIN",
+            _ => return None,
+        };
+        Some(format!("{} {why}; {REMEDY}", interface.name))
+    }
+
+    /// Blocks until it is done.
+    fn set(&self, up: bool) -> Result<()> {
+        // A TAP is often put in its bridge only after we have made it.
+        if let Some(why) = self.obstacle().filter(|_| !up) {
+            return Err(Error::cannot("take the carrier away", why));
+        }
+        match self {
+            Self::Tap(interface, tap) => options::set_tap_carrier(tap, up).map_err(|cause| {
+                Error::cannot(format_args!("set the carrier of {}", interface.name), cause)
+            }),
+            Self::Interface(interface) => interface.set_up(up),
+            Self::Qmp(qmp) => qmp.set_link(up),
+            Self::Commands { up: script, .. } if up => command::run(script),
+            Self::Commands { down, .. } => command::run(down),
+        }
+    }
+
+    /// Gives the carrier back, unless the peer has gone.
+    fn restore(&self) -> Result<()> {
+        self.set(true).or_else(|error| match self {
+            Self::Qmp(qmp) if qmp.is_gone() => Ok(()),
+            _ => Err(error),
+        })
+    }
+}

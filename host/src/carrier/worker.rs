@@ -1,0 +1,72 @@
+//! The thread that changes a carrier, since a monitor or a switch may take seconds to answer.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use crossbeam::channel::{self, Receiver, Sender};
+
+use super::Carrier;
+use crate::error::{Error, Result};
+
+/// How many changes may wait. To skip one instead would be another fault than the one asked for.
+const QUEUED_CHANGES: usize = 64;
+
+/// Makes the changes to one carrier in order, and leaves it up.
+pub(crate) struct Worker {
+    changes: Sender<bool>,
+    unmade: Receiver<bool>,
+    thread: JoinHandle<Result<()>>,
+}
+
+impl Worker {
+    /// `done` hears of each change: whether it was to up, and how it went.
+    pub(crate) fn start(
+        carrier: Arc<Carrier>,
+        done: impl Fn(bool, Result<()>) + Send + 'static,
+    ) -> Result<Self> {
+        let (changes, unmade) = channel::bounded(QUEUED_CHANGES);
+        let queue = unmade.clone();
+        let work = move || {
+            let mut may_be_down = false;
+            for up in queue {
+                let result = if up {
+                    carrier.restore()
+                } else {
+                    carrier.set(false)
+                };
+                // A command that failed may have done half of its work.
+                may_be_down = !up || result.is_err();
+                done(up, result);
+            }
+            if may_be_down {
+                carrier.restore()
+            } else {
+                Ok(())
+            }
+        };
+        let thread = std::thread::Builder::new()
+            .name("carrier".into())
+            .spawn(work);
+        let thread = thread.map_err(|cause| Error::cannot("start a thread", cause))?;
+        Ok(Self {
+            changes,
+            unmade,
+            thread,
+        })
+    }
+
+    pub(crate) fn request(&self, up: bool) -> Result<()> {
+        self.changes.try_send(up).map_err(|_| {
+            Error::System(format!(
+                "the carrier is {QUEUED_CHANGES} changes behind the rules; let it flap more slowly"
+            ))
+        })
+    }
+
+    /// Abandons the changes that have not begun, and gives the carrier back.
+    pub(crate) fn finish(self) -> Result<()> {
+        self.unmade.try_iter().for_each(drop);
+        drop(self.changes);
+        self.thread.join().unwrap_or(Err(Error::Stopped))
+    }
+}

@@ -1,0 +1,150 @@
+//! The other end of the control socket.
+
+use std::io::{self, BufReader};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::directory;
+use super::protocol::{Greeting, PROTOCOL, Refusal, Request, read_line, write_line};
+
+/// Far more than the statistics of the most rules that can be in force.
+const REPLY_BYTES: usize = 64 << 20;
+
+/// Why a client got no result.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ClientError {
+    /// No instance is listening, so far.
+    #[error("no rockfall is listening {place} {}; start `serve`, `connect` or `proxy` as this user, or give its --socket", .path.display())]
+    NotRunning {
+        /// `at` a socket, or `in` a folder.
+        place: &'static str,
+        /// Where it was looked for.
+        path: PathBuf,
+    },
+    /// More than one instance is running.
+    #[error("several instances are running; choose one with --socket: {}", list(.0))]
+    Several(Vec<PathBuf>),
+    /// The instance said no.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The conversation broke down.
+    #[error("{0}")]
+    Broken(String),
+}
+
+fn list(paths: &[PathBuf]) -> String {
+    Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", ")
+}
+
+/// A connection to a running instance.
+pub struct Client {
+    path: PathBuf,
+    stream: BufReader<UnixStream>,
+}
+
+impl Client {
+    /// Connects to the socket at `path`, or to this user's only instance, and reads its greeting.
+    pub fn connect(
+        path: Option<&Path>,
+        timeout: Duration,
+    ) -> Result<(Self, Greeting), ClientError> {
+        let path = path.map_or_else(find, |path| Ok(path.to_owned()))?;
+        let stream = match UnixStream::connect(&path) {
+            Ok(stream) => BufReader::new(stream),
+            Err(cause) if is_absent(&cause) => {
+                return Err(ClientError::NotRunning { place: "at", path });
+            }
+            Err(cause) => return Err(broken(&path, cause)),
+        };
+        let mut client = Self { path, stream };
+        client.set_timeout(Some(timeout))?;
+        let greeting: Greeting = client.read_result()?;
+        client.set_timeout(None)?;
+        if greeting.protocol != PROTOCOL {
+            let Greeting {
+                protocol, rockfall, ..
+            } = greeting;
+            let cause =
+                format!("it speaks protocol {protocol}, not {PROTOCOL}; use rockfall {rockfall}");
+            return Err(broken(&client.path, cause));
+        }
+        Ok((client, greeting))
+    }
+
+    /// Sends a request, and waits for its result.
+    pub fn request<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T, ClientError> {
+        let sent = write_line(self.stream.get_ref(), request);
+        // A server that hangs up on a request says why first.
+        self.read_result().map_err(|error| match (sent, error) {
+            (Err(cause), ClientError::Broken(_)) => broken(&self.path, cause),
+            (_, error) => error,
+        })
+    }
+
+    /// The next line, which after [`Request::Events`] is an event. `None` once the instance ends.
+    pub fn next_line(&mut self) -> Result<Option<Value>, ClientError> {
+        let line =
+            read_line(&mut self.stream, REPLY_BYTES).map_err(|cause| match cause.kind() {
+                io::ErrorKind::WouldBlock => broken(&self.path, "it does not answer"),
+                io::ErrorKind::ConnectionReset => broken(&self.path, "it has ended"),
+                _ => broken(&self.path, cause),
+            })?;
+        let value = line.map(|line| serde_json::from_slice(&line)).transpose();
+        value.map_err(|_| self.stranger())
+    }
+
+    fn read_result<T: DeserializeOwned>(&mut self) -> Result<T, ClientError> {
+        let line = self
+            .next_line()?
+            .ok_or_else(|| broken(&self.path, "it has ended"))?;
+        if line.get("ok") == Some(&Value::Bool(false)) {
+            return Err(serde_json::from_value::<Refusal>(line)
+                .map_err(|_| self.stranger())?
+                .into());
+        }
+        serde_json::from_value(line).map_err(|_| self.stranger())
+    }
+
+    fn set_timeout(&self, timeout: Option<Duration>) -> Result<(), ClientError> {
+        self.stream
+            .get_ref()
+            .set_read_timeout(timeout)
+            .map_err(|cause| broken(&self.path, cause))
+    }
+
+    fn stranger(&self) -> ClientError {
+        broken(
+            &self.path,
+            "what it says is not rockfall's control protocol",
+        )
+    }
+}
+
+fn find() -> Result<PathBuf, ClientError> {
+    let mut sockets =
+        directory::running().map_err(|error| ClientError::Broken(error.to_string()))?;
+    match sockets.len() {
+        0 => Err(ClientError::NotRunning {
+            place: "in",
+            path: directory::folder(),
+        }),
+        1 => Ok(sockets.remove(0)),
+        _ => Err(ClientError::Several(sockets)),
+    }
+}
+
+fn is_absent(cause: &io::Error) -> bool {
+    matches!(
+        cause.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused
+    )
+}
+
+fn broken(path: &Path, cause: impl std::fmt::Display) -> ClientError {
+    ClientError::Broken(format!("cannot talk to {}: {cause}", path.display()))
+}

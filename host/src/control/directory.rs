@@ -1,0 +1,115 @@
+//! The private folder in which each running instance is found, as `PID.sock`.
+
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::unistd::{Pid, geteuid};
+
+use crate::error::{Error, Result};
+use crate::sys::listener::is_abandoned;
+
+pub(super) fn folder() -> PathBuf {
+    let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+    // `su` and `sudo -E` leave the variable pointing at another user's folder.
+    let is_ours =
+        |path: &PathBuf| fs::metadata(path).is_ok_and(|folder| folder.uid() == geteuid().as_raw());
+    match runtime.filter(|path| path.is_absolute()).filter(is_ours) {
+        Some(runtime) => runtime.join("rockfall"),
+        None => PathBuf::from(format!("/tmp/rockfall-{}", geteuid())),
+    }
+}
+
+/// In `/tmp`, another user could have made the folder first.
+fn check_private(folder: &Path) -> Result<()> {
+    let cause = match fs::symlink_metadata(folder) {
+        Ok(it) if it.is_dir() && it.uid() == geteuid().as_raw() && it.mode() & 0o077 == 0 => {
+            return Ok(());
+        }
+        Ok(_) => "it is not a folder that only you can use; remove it, or give --socket".to_owned(),
+        Err(cause) => format!("{cause}; give --socket"),
+    };
+    Err(Error::cannot(
+        format_args!("use {}", folder.display()),
+        cause,
+    ))
+}
+
+fn entries(folder: &Path) -> Vec<(Pid, PathBuf)> {
+    let entry = |path: PathBuf| {
+        let pid = path
+            .file_name()?
+            .to_str()?
+            .strip_suffix(".sock")?
+            .parse()
+            .ok()?;
+        (pid > 0).then(|| (Pid::from_raw(pid), path))
+    };
+    let listing = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut entries: Vec<_> = listing.filter_map(|file| entry(file.path())).collect();
+    entries.sort();
+    entries
+}
+
+/// This process's place, in a folder that has been made and swept.
+pub(super) fn own_path() -> Result<PathBuf> {
+    let folder = folder();
+    if let Err(cause) = DirBuilder::new().mode(0o700).create(&folder)
+        && cause.kind() != ErrorKind::AlreadyExists
+    {
+        let action = format!("create {}", folder.display());
+        return Err(Error::cannot(
+            action,
+            format_args!("{cause}; give --socket"),
+        ));
+    }
+    check_private(&folder)?;
+    for (pid, path) in entries(&folder) {
+        // A live process may be between `bind` and `listen`, and a dead pid live in a container.
+        let is_dead = pid == Pid::this() || kill(pid, None) == Err(Errno::ESRCH);
+        if is_dead && is_abandoned(&path) {
+            // Another instance may be sweeping too.
+            let _ = fs::remove_file(path);
+        }
+    }
+    Ok(folder.join(format!("{}.sock", Pid::this())))
+}
+
+/// The sockets of this user's running instances.
+pub(super) fn running() -> Result<Vec<PathBuf>> {
+    let folder = folder();
+    if !folder.exists() {
+        return Ok(Vec::new());
+    }
+    check_private(&folder)?;
+    let paths = entries(&folder)
+        .into_iter()
+        .map(|(_, path)| fs::read_link(&path).unwrap_or(path));
+    let mut sockets: Vec<_> = paths.filter(|path| !is_abandoned(path)).collect();
+    // A killed instance's signpost leads to whichever one has since taken its path.
+    sockets.sort();
+    sockets.dedup();
+    Ok(sockets)
+}
+
+/// A link from this process's place to a socket that is elsewhere.
+pub(super) struct Signpost(PathBuf);
+
+impl Signpost {
+    pub(super) fn to(socket: &Path) -> Result<Self> {
+        let path = own_path()?;
+        let link = std::path::absolute(socket).and_then(|socket| symlink(socket, &path));
+        link.map_err(|cause| Error::cannot(format_args!("create {}", path.display()), cause))?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Signpost {
+    fn drop(&mut self) {
+        // One that stays behind is swept by a later instance.
+        let _ = fs::remove_file(&self.0);
+    }
+}

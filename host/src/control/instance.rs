@@ -1,0 +1,213 @@
+//! Carries out requests on a running driver.
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rockfall_clock::Instant;
+use rockfall_device::{AppId, Node, Outcome};
+use rockfall_fault::{FaultError, LinkCommand, Rule, Side};
+
+use super::protocol::{ErrorKind, Greeting, LinkAction, PROTOCOL, Refusal};
+use super::report::{Added, AppReport, Counts, RuleReport, Rules, Stats};
+use crate::driver::Handle;
+use crate::engine::Engine;
+use crate::event::Event;
+
+/// How soon a wait notices that its rule or its client has gone.
+pub(super) const RECHECK: Duration = Duration::from_millis(200);
+
+type ReadApp<E> = Box<dyn Fn(&E) -> AppReport + Send>;
+
+/// A running command, as its control socket presents it.
+pub struct Instance<E: Engine> {
+    command: String,
+    pub(super) handle: Handle<E>,
+    apps: Mutex<Vec<ReadApp<E>>>,
+}
+
+impl Instance<Node> {
+    /// Has the counts of an app reported, under this name.
+    pub fn track(&self, name: String, app: AppId) {
+        self.apps
+            .lock()
+            .push(Box::new(move |node| app_report(node, &name, app)));
+    }
+}
+
+impl<E: Engine> Instance<E> {
+    /// `command` is the word that started it, such as `serve`.
+    pub fn new(command: &str, handle: Handle<E>) -> Self {
+        Self {
+            command: command.to_owned(),
+            handle,
+            apps: Mutex::default(),
+        }
+    }
+
+    /// Every counter. This works after the driver has stopped, too.
+    pub fn stats(&self) -> Stats {
+        let links = self.handle.traffic();
+        self.handle.call(|engine, now| {
+            let rules = RuleReport::all(engine.faults());
+            let never_fired = engine.faults().never_fired().map(str::to_owned).collect();
+            let apps = self.apps.lock().iter().map(|read| read(engine)).collect();
+            let counters = counts(engine.counters());
+            Stats {
+                time: now.since_start().as_secs_f64(),
+                links,
+                apps,
+                rules,
+                never_fired,
+                counters,
+            }
+        })
+    }
+
+    pub(super) fn greeting(&self) -> Greeting {
+        Greeting {
+            protocol: PROTOCOL,
+            rockfall: env!("CARGO_PKG_VERSION").to_owned(),
+            command: self.command.clone(),
+            pid: std::process::id(),
+        }
+    }
+
+    pub(super) fn list(&self) -> Rules {
+        Rules {
+            rules: self
+                .handle
+                .call(|engine, _| RuleReport::all(engine.faults())),
+        }
+    }
+
+    pub(super) fn add(&self, line: &str) -> Result<Added, Refusal> {
+        let rule = line
+            .parse::<Rule>()
+            .map_err(|error| ErrorKind::Refused.because(error))?;
+        let notes = rule.notes().to_vec();
+        let name = self.change(|engine, now| engine.faults_mut().add(now, rule))?;
+        Ok(Added {
+            name: name.to_string(),
+            notes,
+        })
+    }
+
+    /// Returns the rule with its last counts.
+    pub(super) fn remove(&self, name: &str) -> Result<Rules, Refusal> {
+        self.change(|engine, now| {
+            let rules = vec![RuleReport::named(engine.faults(), name)?];
+            engine.faults_mut().remove(now, name)?;
+            Ok(Rules { rules })
+        })
+    }
+
+    /// Returns the rule as it was just before.
+    pub(super) fn release(&self, name: &str) -> Result<Rules, Refusal> {
+        self.change(|engine, now| {
+            let rules = vec![RuleReport::named(engine.faults(), name)?];
+            engine.faults_mut().release(now, name)?;
+            Ok(Rules { rules })
+        })
+    }
+
+    /// Returns the rules with their last counts.
+    pub(super) fn clear(&self) -> Result<Rules, Refusal> {
+        self.change(|engine, now| {
+            let rules = RuleReport::all(engine.faults());
+            engine.faults_mut().clear(now);
+            Ok(Rules { rules })
+        })
+    }
+
+    pub(super) fn link(
+        &self,
+        action: LinkAction,
+        side: Side,
+        length: Option<Duration>,
+    ) -> Result<(), Refusal> {
+        let command = match action {
+            LinkAction::Down => LinkCommand::Down,
+            LinkAction::Up => LinkCommand::Up,
+            LinkAction::Stall => LinkCommand::Stall,
+            LinkAction::Resume => LinkCommand::Resume,
+        };
+        self.change(|engine, now| engine.faults_mut().link_for(now, command, side, length))
+    }
+
+    /// Waits until the rule has fired `goal` times and its effects are in force.
+    pub(super) fn wait(
+        &self,
+        name: &str,
+        goal: u64,
+        timeout: Duration,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Rules, Refusal> {
+        let deadline = self.handle.now() + timeout;
+        // Waking for this one event, rather than after every turn, costs the data path nothing.
+        let awaited = Event::Fired {
+            rule: name.to_owned(),
+            hits: goal,
+        };
+        let alarm = self.handle.subscribe(move |event| *event == awaited);
+        loop {
+            let running = self.handle.check();
+            let rule = self
+                .handle
+                .call(|engine, _| RuleReport::named(engine.faults(), name))?;
+            if rule.hits >= goal {
+                return match self.handle.settle() {
+                    Ok(()) | Err(crate::Error::Stopped) => Ok(Rules { rules: vec![rule] }),
+                    Err(failure) => Err(failure.into()),
+                };
+            }
+            let so_far = format!(
+                "`{name}` has fired {} of {goal} times, on {} matches",
+                rule.hits, rule.matches
+            );
+            running.map_err(|why| ErrorKind::Failed.because(format!("{why}; {so_far}")))?;
+            if rule.spent {
+                return Err(
+                    ErrorKind::Unmet.because(format!("{so_far}, and will never fire again"))
+                );
+            }
+            let left = deadline - self.handle.now();
+            if left.is_zero() || !is_wanted() {
+                let timeout = humantime::format_duration(timeout);
+                return Err(ErrorKind::Unmet.because(format!("after {timeout}, {so_far}")));
+            }
+            // Whatever ends this sleep, the next round finds out.
+            let _ = alarm.next(left.min(RECHECK));
+        }
+    }
+
+    /// Makes a change, and waits until it is in force.
+    fn change<T>(
+        &self,
+        make: impl FnOnce(&mut E, Instant) -> Result<T, FaultError>,
+    ) -> Result<T, Refusal> {
+        self.handle.check()?;
+        let result = self.handle.call(make)?;
+        self.handle.settle()?;
+        Ok(result)
+    }
+}
+
+fn counts(pairs: Vec<(&'static str, u64)>) -> Counts {
+    pairs
+        .into_iter()
+        .map(|(name, count)| (name.to_owned(), count))
+        .collect()
+}
+
+fn app_report(node: &Node, name: &str, app: AppId) -> AppReport {
+    let status = node.status(app);
+    let failure = match status.outcome {
+        Outcome::Failed(why) => Some(why),
+        Outcome::Running | Outcome::Ok => None,
+    };
+    AppReport {
+        name: name.to_owned(),
+        counts: counts(status.counts),
+        failure,
+    }
+}

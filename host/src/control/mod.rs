@@ -1,0 +1,18 @@
+//! The control socket: JSON lines by which another process changes and watches a running driver.
+//!
+//! Each client has a thread, which locks the engine only to make a change or to copy counters, and
+//! never while it reads or writes. So no client can hold up the data path.
+
+mod client;
+mod directory;
+mod instance;
+mod protocol;
+mod report;
+mod server;
+mod session;
+
+pub use client::{Client, ClientError};
+pub use instance::Instance;
+pub use protocol::{ErrorKind, Greeting, LinkAction, PROTOCOL, Refusal, Request, SideName};
+pub use report::{Added, AppReport, Counts, RuleReport, Rules, Stats};
+pub use server::Server;

@@ -1,0 +1,211 @@
+//! The lines that cross the control socket. `docs/control.md` promises them.
+
+use std::io::{self, BufRead, Read, Write};
+use std::time::Duration;
+
+use rockfall_fault::{FaultError, Side};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+
+/// The version of the protocol. It changes only if an existing client would break.
+pub const PROTOCOL: u32 = 1;
+
+/// The first line from the server.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Greeting {
+    /// The server's [`PROTOCOL`].
+    pub protocol: u32,
+    /// The version of rockfall.
+    pub rockfall: String,
+    /// The command that is running, such as `serve`.
+    pub command: String,
+    /// Its process id.
+    pub pid: u32,
+}
+
+/// A line from a client. An unknown key is refused, so that a misspelt one cannot pass unnoticed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Request {
+    /// Appends a rule.
+    Add {
+        /// The rule, as a line.
+        rule: String,
+    },
+    /// Removes a rule.
+    Remove {
+        /// Its name.
+        name: String,
+    },
+    /// Lets go of what a rule keeps.
+    Release {
+        /// Its name.
+        name: String,
+    },
+    /// Asks for the rules in force.
+    List {},
+    /// Removes every rule and restores the links.
+    Clear {},
+    /// Asks for every counter.
+    Stats {},
+    /// Turns the connection into a stream of events.
+    Events {},
+    /// Changes a link.
+    Link {
+        /// How.
+        action: LinkAction,
+        /// Which.
+        #[serde(default)]
+        side: SideName,
+        /// For how long, if not until further notice.
+        #[serde(default, rename = "for", with = "duration_text")]
+        length: Option<Duration>,
+    },
+    /// Waits for a rule to have fired.
+    Wait {
+        /// Its name.
+        name: String,
+        /// How many times since it was added; by default once.
+        hits: Option<u64>,
+        /// When to give up; by default never.
+        #[serde(default, with = "duration_text")]
+        timeout: Option<Duration>,
+    },
+}
+
+/// What to do to a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LinkAction {
+    /// Take the carrier away.
+    Down,
+    /// Give it back.
+    Up,
+    /// Stop taking frames.
+    Stall,
+    /// Take frames again.
+    Resume,
+}
+
+/// A link, as a request names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SideName {
+    /// The first, or only, link.
+    #[default]
+    A,
+    /// A proxy's second link.
+    B,
+}
+
+impl From<SideName> for Side {
+    fn from(side: SideName) -> Self {
+        match side {
+            SideName::A => Self::A,
+            SideName::B => Self::B,
+        }
+    }
+}
+
+/// Why a request was not carried out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    /// For a program.
+    #[serde(rename = "error")]
+    pub kind: ErrorKind,
+    /// For a person: the cause and the remedy.
+    pub message: String,
+}
+
+/// The kinds of [`Refusal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ErrorKind {
+    /// The line is not a request.
+    BadRequest,
+    /// The request cannot apply, and nothing was changed.
+    Refused,
+    /// A wait ran out of time, or its rule will never fire again.
+    Unmet,
+    /// rockfall could not do it, or has stopped.
+    #[serde(other)]
+    Failed,
+}
+
+impl ErrorKind {
+    pub(super) fn because(self, message: impl ToString) -> Refusal {
+        Refusal {
+            kind: self,
+            message: message.to_string(),
+        }
+    }
+}
+
+impl From<FaultError> for Refusal {
+    fn from(error: FaultError) -> Self {
+        ErrorKind::Refused.because(error)
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        ErrorKind::Failed.because(error)
+    }
+}
+
+/// The answer to a request: `ok`, beside the keys of the result or of the refusal.
+#[derive(Serialize)]
+pub(super) struct Reply<T> {
+    pub(super) ok: bool,
+    #[serde(flatten)]
+    pub(super) body: T,
+}
+
+pub(super) fn write_line(mut stream: impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
+}
+
+/// The next line, or `None` at the end. A line longer than `limit` is [`io::ErrorKind::InvalidData`].
+pub(super) fn read_line(stream: &mut impl BufRead, limit: usize) -> io::Result<Option<Vec<u8>>> {
+    let mut line = Vec::new();
+    match stream.take(limit as u64 + 1).read_until(b'\n', &mut line)? {
+        0 => Ok(None),
+        len if len > limit => Err(io::ErrorKind::InvalidData.into()),
+        _ => Ok(Some(line)),
+    }
+}
+
+/// A duration with its unit, as in a rule: `"1.5s"`.
+mod duration_text {
+    use std::time::Duration;
+
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(
+        duration: &Option<Duration>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        duration
+            .map(|duration| humantime::format_duration(duration).to_string())
+            .serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Duration>, D::Error> {
+        let parse = |text: String| {
+            let wrong = |_| {
+                D::Error::custom(format!(
+                    "{text:?} is not a time with a unit, such as \"500ms\""
+                ))
+            };
+            humantime::parse_duration(&text).map_err(wrong)
+        };
+        Option::deserialize(from)?.map(parse).transpose()
+    }
+}

@@ -1,0 +1,144 @@
+//! Accepts control clients, gives each a thread, and sees them all off at the end.
+
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread::{JoinHandle, Scope};
+use std::time::Duration;
+
+use crossbeam::channel::{self, Sender};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+use super::directory::{self, Signpost};
+use super::instance::Instance;
+use super::protocol::ErrorKind;
+use super::session;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::sys::listener::Listener;
+
+const MAX_CLIENTS: usize = 64;
+/// How long a client has to read its last lines once the server stops.
+const GRACE: Duration = Duration::from_secs(2);
+/// The pause after a failed `accept`, which would otherwise spin while descriptors are short.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// A control socket that only its owner can open. Bind it early, so that a bad path is found before
+/// any link is touched; clients wait for their greeting until [`serve`](Self::serve).
+pub struct Server {
+    listener: Arc<Listener>,
+    _signpost: Option<Signpost>,
+    /// Closing the stream tells the thread to end.
+    serving: Option<(UnixStream, JoinHandle<()>)>,
+}
+
+impl Server {
+    /// Listens at `path`, or in the user's runtime folder. Either way, a [`Client`](super::Client)
+    /// that is given no path can find it.
+    pub fn bind(path: Option<&Path>) -> Result<Self> {
+        let (listener, signpost) = match path {
+            // The path may have been given just because there is no runtime folder to use.
+            Some(path) => (Listener::bind(path)?, Signpost::to(path).ok()),
+            None => (Listener::bind(&directory::own_path()?)?, None),
+        };
+        Ok(Self {
+            listener: Arc::new(listener),
+            _signpost: signpost,
+            serving: None,
+        })
+    }
+
+    /// Where it listens.
+    pub fn path(&self) -> &Path {
+        self.listener.path()
+    }
+
+    /// Serves clients until dropped. Stop the driver first, so that they hear its last events.
+    pub fn serve<E: Engine>(mut self, instance: Arc<Instance<E>>) -> Result<Self> {
+        let failed = |cause| Error::cannot("serve the control socket", cause);
+        let (stop, stopped) = UnixStream::pair().map_err(failed)?;
+        let listener = self.listener.clone();
+        let work = move || std::thread::scope(|scope| run(scope, &listener, &stopped, &instance));
+        let thread = std::thread::Builder::new()
+            .name("control".into())
+            .spawn(work)
+            .map_err(failed)?;
+        self.serving = Some((stop, thread));
+        Ok(self)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.serving.take() {
+            drop(stop);
+            // A panic there has been printed already.
+            let _ = thread.join();
+        }
+    }
+}
+
+fn run<'a, E: Engine>(
+    scope: &'a Scope<'a, '_>,
+    listener: &Listener,
+    stopped: &UnixStream,
+    instance: &'a Instance<E>,
+) {
+    let (presence, all_gone) = channel::bounded::<()>(0);
+    let mut clients: Vec<Weak<UnixStream>> = Vec::new();
+    while let Some(stream) = next_client(listener, stopped) {
+        clients.retain(|client| client.strong_count() > 0);
+        if clients.len() < MAX_CLIENTS {
+            clients.push(start_session(scope, instance, stream, presence.clone()));
+        } else {
+            let why = format!("{MAX_CLIENTS} control clients are connected, which is the limit");
+            // The first line on a new socket cannot block.
+            let _ = session::refuse(&stream, ErrorKind::Failed.because(why));
+        }
+    }
+    drop(presence);
+    let shut = |how| {
+        clients
+            .iter()
+            .filter_map(Weak::upgrade)
+            .for_each(|client| _ = client.shutdown(how))
+    };
+    shut(Shutdown::Read);
+    let _ = all_gone.recv_timeout(GRACE);
+    shut(Shutdown::Both);
+}
+
+fn next_client(listener: &Listener, stopped: &UnixStream) -> Option<UnixStream> {
+    loop {
+        let mut fds =
+            [stopped.as_fd(), listener.socket.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+        if poll(&mut fds, PollTimeout::NONE).is_ok() && fds[0].any() == Some(true) {
+            return None;
+        }
+        match listener.socket.accept() {
+            Ok((stream, _)) => return Some(stream),
+            Err(_) => std::thread::sleep(ACCEPT_RETRY),
+        }
+    }
+}
+
+fn start_session<'a, E: Engine>(
+    scope: &'a Scope<'a, '_>,
+    instance: &'a Instance<E>,
+    stream: UnixStream,
+    presence: Sender<()>,
+) -> Weak<UnixStream> {
+    let stream = Arc::new(stream);
+    let client = Arc::downgrade(&stream);
+    let work = move || {
+        let _ = session::serve(instance, &stream);
+        drop(presence);
+    };
+    // Without a thread the stream is closed, which is all that the client can be told.
+    let _ = std::thread::Builder::new()
+        .name("control-client".into())
+        .spawn_scoped(scope, work);
+    client
+}

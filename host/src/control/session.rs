@@ -1,0 +1,102 @@
+//! One client's conversation: a greeting, then a reply to each request.
+
+use std::io::{self, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use serde::Serialize;
+
+use super::instance::{Instance, RECHECK};
+use super::protocol::{ErrorKind, Refusal, Reply, Request, read_line, write_line};
+use crate::engine::Engine;
+
+const REQUEST_BYTES: usize = 64 << 10;
+
+/// Serves a client until it leaves. An error means only that it has.
+pub(super) fn serve<E: Engine>(instance: &Instance<E>, stream: &UnixStream) -> io::Result<()> {
+    write_line(stream, &instance.greeting())?;
+    let mut requests = BufReader::new(stream);
+    loop {
+        let line = match read_line(&mut requests, REQUEST_BYTES) {
+            Ok(None) => return Ok(()),
+            Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
+            Ok(Some(line)) => line,
+            Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+                let why = format!("a request is one line of at most {REQUEST_BYTES} bytes");
+                return refuse(stream, ErrorKind::BadRequest.because(why));
+            }
+            Err(cause) => return Err(cause),
+        };
+        match serde_json::from_slice(&line) {
+            Ok(request) => answer(instance, stream, request)?,
+            Err(cause) => {
+                let why = format!(r#"{cause}; a request looks like {{"command": "list"}}"#);
+                refuse(stream, ErrorKind::BadRequest.because(why))?;
+            }
+        }
+    }
+}
+
+fn answer<E: Engine>(
+    instance: &Instance<E>,
+    stream: &UnixStream,
+    request: Request,
+) -> io::Result<()> {
+    match request {
+        Request::Add { rule } => reply(stream, instance.add(&rule)),
+        Request::Remove { name } => reply(stream, instance.remove(&name)),
+        Request::Release { name } => reply(stream, instance.release(&name)),
+        Request::List {} => reply(stream, Ok(instance.list())),
+        Request::Clear {} => reply(stream, instance.clear()),
+        Request::Stats {} => reply(stream, Ok(instance.stats())),
+        Request::Events {} => stream_events(instance, stream),
+        Request::Link {
+            action,
+            side,
+            length,
+        } => reply(stream, instance.link(action, side.into(), length)),
+        Request::Wait {
+            name,
+            hits,
+            timeout,
+        } => {
+            let (hits, timeout) = (hits.unwrap_or(1), timeout.unwrap_or(Duration::MAX));
+            reply(
+                stream,
+                instance.wait(&name, hits, timeout, || is_listening(stream)),
+            )
+        }
+    }
+}
+
+fn reply(stream: &UnixStream, result: Result<impl Serialize, Refusal>) -> io::Result<()> {
+    match result {
+        Ok(body) => write_line(stream, &Reply { ok: true, body }),
+        Err(refusal) => refuse(stream, refusal),
+    }
+}
+
+pub(super) fn refuse(stream: &UnixStream, body: Refusal) -> io::Result<()> {
+    write_line(stream, &Reply { ok: false, body })
+}
+
+fn stream_events<E: Engine>(instance: &Instance<E>, stream: &UnixStream) -> io::Result<()> {
+    let subscription = instance.handle.subscribe(|_| true);
+    reply(stream, Ok(()))?;
+    while let Ok(notice) = subscription.next(RECHECK) {
+        match notice {
+            Some(notice) => write_line(stream, &notice)?,
+            None if is_listening(stream) => {}
+            None => break,
+        }
+    }
+    Err(io::ErrorKind::UnexpectedEof.into())
+}
+
+/// A client that has only shut its writing side, as `socat` does, is still listening.
+fn is_listening(stream: &UnixStream) -> bool {
+    let mut hang_up = [PollFd::new(stream.as_fd(), PollFlags::empty())];
+    poll(&mut hang_up, PollTimeout::ZERO) != Ok(1)
+}

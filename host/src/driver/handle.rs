@@ -1,0 +1,137 @@
+//! How other threads work on a running engine, and wait for it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_device::Node;
+
+use super::shared::{Shared, State};
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::event::{Event, Subscription};
+use crate::stats::LinkStatus;
+
+/// A way to a driver's engine, from any thread.
+///
+/// A closure runs on the caller's thread with the engine locked. No frame moves meanwhile, so keep
+/// it short, and do not use a handle inside it.
+pub struct Handle<E: Engine = Node> {
+    shared: Arc<Shared<E>>,
+    /// The count of changes when `wait_for_change` last returned.
+    seen: AtomicU64,
+}
+
+impl<E: Engine> Handle<E> {
+    pub(super) fn new(shared: Arc<Shared<E>>) -> Self {
+        Self {
+            shared,
+            seen: AtomicU64::new(0),
+        }
+    }
+
+    /// The engine's time.
+    pub fn now(&self) -> Instant {
+        self.shared.now()
+    }
+
+    /// Works on the engine. After the driver has stopped, it is still there to be read.
+    pub fn call<T>(&self, work: impl FnOnce(&mut E, Instant) -> T) -> T {
+        let mut state = self.shared.state.lock();
+        let result = work(&mut state.engine, self.now());
+        state.ask_for_turn();
+        drop(state);
+        self.shared.wake();
+        result
+    }
+
+    /// Tries `look` now and whenever something has happened, until it gives a value.
+    /// `None` means that the time ran out.
+    pub fn wait<T>(
+        &self,
+        timeout: Duration,
+        mut look: impl FnMut(&mut E, Instant) -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.wait_on_state(timeout, |state| {
+            let found = look(&mut state.engine, self.now());
+            self.shared.wake();
+            found
+        })
+    }
+
+    /// Waits until a frame has moved, a timer has fired or a link has changed since this last
+    /// returned on this handle, or until the time runs out.
+    pub fn wait_for_change(&self, timeout: Duration) -> Result<()> {
+        let is_new = |changes| self.seen.swap(changes, Ordering::Relaxed) != changes;
+        self.wait_on_state(timeout, |state| is_new(state.changes).then_some(()))?;
+        self.check()
+    }
+
+    /// Waits until what earlier calls did to the links is in force.
+    pub fn settle(&self) -> Result<()> {
+        let turn = self.shared.state.lock().ask_for_turn();
+        self.shared.wake();
+        let mut goal = None;
+        let settled = self.wait_on_state(Duration::MAX, |state| {
+            // Counting up to a goal, a link that flaps without a pause cannot keep us for ever.
+            if goal.is_none() && state.turns >= turn {
+                goal = Some(state.carriers_asked);
+            }
+            let is_met = goal?
+                .iter()
+                .zip(state.carriers_made)
+                .all(|(&goal, made)| made >= goal);
+            (is_met && state.failure.is_none()).then_some(())
+        });
+        settled.map(drop)
+    }
+
+    fn wait_on_state<T>(
+        &self,
+        timeout: Duration,
+        mut look: impl FnMut(&mut State<E>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let deadline = self.now() + timeout;
+        let mut state = self.shared.state.lock();
+        loop {
+            if let Some(found) = look(&mut state) {
+                return Ok(Some(found));
+            }
+            state.check()?;
+            let left = deadline - self.now();
+            if left.is_zero() {
+                return Ok(None);
+            }
+            self.shared.changed.wait_for(&mut state, left);
+        }
+    }
+
+    /// Listens for the events that `wants`, which runs on the driver's thread, says yes to.
+    pub fn subscribe(&self, wants: impl Fn(&Event) -> bool + Send + 'static) -> Subscription {
+        self.shared.state.lock().audience.join(Box::new(wants))
+    }
+
+    /// The state and the counters of each link, side a first.
+    pub fn traffic(&self) -> Vec<LinkStatus> {
+        let cables = self.shared.cables.read();
+        self.shared.state.lock().links(&cables)
+    }
+
+    /// Whether the driver is running. If not, the error says why.
+    pub fn check(&self) -> Result<()> {
+        self.shared.state.lock().check()
+    }
+
+    /// Asks the driver to stop, and returns at once.
+    pub fn request_stop(&self) {
+        self.shared.state.lock().stopping = true;
+        self.shared.wake();
+    }
+}
+
+impl<E: Engine> Clone for Handle<E> {
+    fn clone(&self) -> Self {
+        Self::new(self.shared.clone())
+    }
+}

@@ -1,0 +1,108 @@
+//! The thread that runs an engine on real links.
+//!
+//! Other threads take the engine's lock to work on it, but only this one moves frames, so nothing
+//! can reorder them. It holds that lock for a turn and never while it sleeps.
+
+mod handle;
+mod shared;
+mod turn;
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use rockfall_device::{Node, Witness};
+use rockfall_fault::Faults;
+
+pub use handle::Handle;
+use shared::Shared;
+use turn::Pump;
+
+use crate::capture::Capture;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::link::Cable;
+use crate::proxy::Proxy;
+
+/// Who is shown the frames.
+#[derive(Default)]
+pub struct DriverOptions {
+    /// A capture, which the driver closes when it stops.
+    pub capture: Option<Capture>,
+    /// Anyone else. It is called on the driver's thread, with the engine locked.
+    pub witness: Option<Box<dyn Witness + Send>>,
+}
+
+/// A running engine. Dropping it is [`stop`](Self::stop), but hides a failure.
+///
+/// The engine's [`Instant::ZERO`](rockfall_clock::Instant::ZERO) is the moment of the start.
+pub struct Driver<E: Engine = Node> {
+    handle: Handle<E>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Driver<Node> {
+    /// Runs a device on a link. Its rules should have the [`Cable::abilities`].
+    pub fn start(node: Node, cable: Cable, options: DriverOptions) -> Result<Self> {
+        Self::spawn(node, vec![cable], options)
+    }
+}
+
+impl Driver<Proxy> {
+    /// Forwards between two links. The rules should have the [`Proxy::abilities`].
+    pub fn proxy(faults: Faults, cables: [Cable; 2], options: DriverOptions) -> Result<Self> {
+        Self::spawn(Proxy::new(faults), cables.into(), options)
+    }
+}
+
+impl<E: Engine> Driver<E> {
+    fn spawn(engine: E, cables: Vec<Cable>, options: DriverOptions) -> Result<Self> {
+        let shared = Arc::new(Shared::new(engine, cables)?);
+        let pump = Pump::new(shared.clone(), options)?;
+        let thread = std::thread::Builder::new()
+            .name("driver".into())
+            .spawn(|| pump.run());
+        let thread = thread.map_err(|cause| Error::cannot("start a thread", cause))?;
+        Ok(Self {
+            handle: Handle::new(shared),
+            thread: Some(thread),
+        })
+    }
+
+    /// A handle for another thread. It does not keep the driver running.
+    pub fn handle(&self) -> Handle<E> {
+        self.handle.clone()
+    }
+
+    /// Sends what is ready, gives the carriers back, and closes the capture and the links.
+    /// The error is the first failure of the whole run.
+    pub fn stop(mut self) -> Result<()> {
+        self.halt()
+    }
+
+    fn halt(&mut self) -> Result<()> {
+        self.handle.request_stop();
+        if let Some(thread) = self.thread.take() {
+            // The thread records its own panic as a failure.
+            let _ = thread.join();
+        }
+        match self.handle.check() {
+            Err(Error::Stopped) => Ok(()),
+            other => other,
+        }
+    }
+}
+
+impl<E: Engine> Deref for Driver<E> {
+    type Target = Handle<E>;
+
+    fn deref(&self) -> &Handle<E> {
+        &self.handle
+    }
+}
+
+impl<E: Engine> Drop for Driver<E> {
+    fn drop(&mut self) {
+        let _ = self.halt();
+    }
+}

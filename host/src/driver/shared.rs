@@ -1,0 +1,121 @@
+//! What the driver's thread shares with the others. Lock `cables` before `state`.
+
+use nix::sys::eventfd::{EfdFlags, EventFd};
+// Unlike the standard library's, these locks are fair in the end: a busy driver starves no caller.
+use parking_lot::{Condvar, Mutex, RwLock};
+use rockfall_clock::Instant;
+use rockfall_fault::Side;
+
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::event::Audience;
+use crate::link::Cable;
+use crate::stats::LinkStatus;
+
+pub(super) const SIDES: [Side; 2] = [Side::A, Side::B];
+
+pub(super) struct Shared<E> {
+    /// Empty once the driver has stopped. The driver sleeps with this locked for reading.
+    pub(super) cables: RwLock<Vec<Cable>>,
+    pub(super) state: Mutex<State<E>>,
+    /// Signalled when anything in `state` may have changed.
+    pub(super) changed: Condvar,
+    pub(super) alarm: EventFd,
+    started: std::time::Instant,
+}
+
+pub(super) struct State<E> {
+    pub(super) engine: E,
+    pub(super) audience: Audience,
+    /// How many times something has happened that no caller did.
+    pub(super) changes: u64,
+    /// How many turns the driver has finished.
+    pub(super) turns: u64,
+    /// Whether waiters must hear of the next turn, even if nothing happens in it.
+    pub(super) turn_is_awaited: bool,
+    /// How many changes of carrier have been asked for, and how many of them made, on each side.
+    pub(super) carriers_asked: [u64; 2],
+    pub(super) carriers_made: [u64; 2],
+    pub(super) stopping: bool,
+    pub(super) failure: Option<Error>,
+    /// The links as they were at the end, once it has come.
+    pub(super) last_links: Option<Vec<LinkStatus>>,
+}
+
+impl<E: Engine> Shared<E> {
+    pub(super) fn new(engine: E, cables: Vec<Cable>) -> Result<Self> {
+        let alarm = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let state = State {
+            engine,
+            audience: Audience::default(),
+            changes: 0,
+            turns: 0,
+            turn_is_awaited: false,
+            carriers_asked: [0; 2],
+            carriers_made: [0; 2],
+            stopping: false,
+            failure: None,
+            last_links: None,
+        };
+        Ok(Self {
+            cables: RwLock::new(cables),
+            state: Mutex::new(state),
+            changed: Condvar::new(),
+            alarm: alarm.map_err(|cause| Error::cannot("create an eventfd", cause))?,
+            started: std::time::Instant::now(),
+        })
+    }
+
+    /// Read this with `state` locked, or the engine could see time go back.
+    pub(super) fn now(&self) -> Instant {
+        Instant::ZERO + self.started.elapsed()
+    }
+
+    /// Makes the driver take a turn.
+    pub(super) fn wake(&self) {
+        // It fails only if the count is full, and then the driver will wake anyway.
+        let _ = self.alarm.write(1);
+    }
+}
+
+impl<E: Engine> State<E> {
+    /// Has the next turn announced, and returns its number.
+    pub(super) fn ask_for_turn(&mut self) -> u64 {
+        self.turn_is_awaited = true;
+        self.turns + 1
+    }
+
+    /// Keeps the first failure, which stops the driver.
+    pub(super) fn record(&mut self, result: Result<()>) {
+        if let Err(error) = result {
+            self.failure.get_or_insert(error);
+            self.stopping = true;
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match &self.failure {
+            Some(failure) => Err(failure.clone()),
+            None if self.last_links.is_some() => Err(Error::Stopped),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn links(&self, cables: &[Cable]) -> Vec<LinkStatus> {
+        let status = |(cable, side): (&Cable, Side)| {
+            let state = self.engine.faults().link_state(side);
+            LinkStatus {
+                side: side.to_string(),
+                link: cable.spec().to_string(),
+                connected: cable.is_connected(),
+                down: state.down,
+                stalled: state.stalled,
+                paused: state.paused,
+                traffic: cable.traffic(),
+            }
+        };
+        self.last_links
+            .clone()
+            .unwrap_or_else(|| cables.iter().zip(SIDES).map(status).collect())
+    }
+}

@@ -1,0 +1,285 @@
+//! The driver's loop: receive, fire timers, transmit, apply effects, and sleep in `ppoll`.
+
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, ppoll};
+use rockfall_clock::{Instant, earliest};
+use rockfall_device::Witness;
+use rockfall_fault::{Effect, Side};
+use rockfall_wire::Batch;
+
+use super::DriverOptions;
+use super::shared::{SIDES, Shared, State};
+use crate::capture::Capture;
+use crate::carrier::Worker;
+use crate::engine::Engine;
+use crate::error::{Error, Result};
+use crate::event::{Event, LinkChange};
+use crate::link::Cable;
+
+/// How many frames a device may send before it must look at what has come in.
+const FRAMES_PER_TURN: usize = 64;
+/// How long a captured frame may stay off the disk, and a listener unaware that it lost events.
+const CHORE_INTERVAL: Duration = Duration::from_millis(100);
+/// The kernel's default of 50 us is five times the shortest RNR delay.
+const TIMER_SLACK_NANOS: libc::c_ulong = 1000;
+
+/// What only the driver's thread touches. Each list has an entry for each link.
+pub(super) struct Pump<E> {
+    shared: Arc<Shared<E>>,
+    witnesses: (Option<Capture>, Option<Box<dyn Witness + Send>>),
+    batches: Vec<Batch>,
+    carriers: Vec<Option<Worker>>,
+    ready: [PollFlags; 2],
+    connected: Vec<bool>,
+    chores_due: Option<Instant>,
+    /// Whether anything has happened in this turn.
+    eventful: bool,
+}
+
+impl<E: Engine> Pump<E> {
+    pub(super) fn new(shared: Arc<Shared<E>>, mut options: DriverOptions) -> Result<Self> {
+        if let Some(capture) = &mut options.capture {
+            capture.set_epoch(SystemTime::now() - shared.now().since_start());
+        }
+        let cables = shared.cables.read();
+        let worker = |(cable, side)| carrier_worker(&shared, cable, side).transpose();
+        Ok(Self {
+            carriers: cables
+                .iter()
+                .zip(SIDES)
+                .map(worker)
+                .collect::<Result<_>>()?,
+            batches: cables.iter().map(|_| Batch::new(FRAMES_PER_TURN)).collect(),
+            connected: cables.iter().map(Cable::is_connected).collect(),
+            witnesses: (options.capture, options.witness),
+            ready: [PollFlags::empty(); 2],
+            chores_due: None,
+            eventful: false,
+            shared: shared.clone(),
+        })
+    }
+
+    pub(super) fn run(mut self) {
+        // Without it, timers are merely less exact.
+        let _ = nix::sys::prctl::set_timerslack(TIMER_SLACK_NANOS);
+        let shared = self.shared.clone();
+        // Even after a bug, the peer gets its carrier back and the user a capture of the cause.
+        let ended = catch_unwind(AssertUnwindSafe(|| self.take_turns(&shared)));
+        let bug = || {
+            Err(Error::System(
+                "the driver panicked, which is a bug in rockfall".into(),
+            ))
+        };
+        shared.state.lock().record(ended.unwrap_or_else(|_| bug()));
+        self.close();
+    }
+
+    fn take_turns(&mut self, shared: &Shared<E>) -> Result<()> {
+        loop {
+            let mut cables = shared.cables.write();
+            let mut state = shared.state.lock();
+            self.turn(&mut cables, &mut state)?;
+            if state.stopping {
+                return Ok(());
+            }
+            let deadline = self.deadline(&cables, &state.engine);
+            drop((state, cables));
+            self.sleep(deadline)?;
+        }
+    }
+
+    fn turn(&mut self, cables: &mut [Cable], state: &mut State<E>) -> Result<()> {
+        self.receive(cables, &mut state.engine)?;
+        let now = self.shared.now();
+        self.transmit(now, cables, &mut state.engine)?;
+        while let Some(effect) = state.engine.poll_effect() {
+            self.apply(now, effect, cables, state)?;
+        }
+        self.tell(now, cables, state);
+        self.do_chores(now, state)?;
+        let eventful = std::mem::take(&mut self.eventful);
+        state.turns += 1;
+        state.changes += u64::from(eventful);
+        if std::mem::take(&mut state.turn_is_awaited) || eventful {
+            self.shared.changed.notify_all();
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, cables: &mut [Cable], engine: &mut E) -> Result<()> {
+        let now = self.shared.now();
+        for ((cable, side), ready) in cables.iter_mut().zip(SIDES).zip(self.ready) {
+            // A caller may have begun a stall since the last turn.
+            cable.set_stalled(engine.faults().link_state(side).stalled);
+            if ready.is_empty() && !cable.has_buffered_frames() {
+                continue;
+            }
+            cable.receive(ready, &mut |frame| {
+                self.eventful = true;
+                engine.handle_frame(now, side, frame, &mut self.batches, &mut self.witnesses);
+                match engine.faults().link_state(side).stalled {
+                    true => ControlFlow::Break(()),
+                    false => ControlFlow::Continue(()),
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    fn transmit(&mut self, now: Instant, cables: &mut [Cable], engine: &mut E) -> Result<()> {
+        self.eventful |= engine
+            .next_deadline()
+            .is_some_and(|deadline| deadline <= now);
+        engine.advance(now, &mut self.batches, &mut self.witnesses);
+        for (cable, batch) in cables.iter_mut().zip(&mut self.batches) {
+            self.eventful |= !batch.is_empty();
+            cable.send(batch)?;
+            batch.clear();
+            // A device builds its packets on demand, so it can wait for a link that is full.
+            batch.set_capacity(if cable.is_full() { 0 } else { FRAMES_PER_TURN });
+        }
+        Ok(())
+    }
+
+    fn apply(
+        &mut self,
+        now: Instant,
+        effect: Effect,
+        cables: &mut [Cable],
+        state: &mut State<E>,
+    ) -> Result<()> {
+        self.eventful = true;
+        match effect {
+            Effect::CarrierDown(side) | Effect::CarrierUp(side) => {
+                let worker = self.carriers.get(side as usize).and_then(Option::as_ref);
+                let worker = worker.ok_or_else(|| beyond_abilities(effect))?;
+                worker.request(effect == Effect::CarrierUp(side))?;
+                state.carriers_asked[side as usize] += 1;
+            }
+            Effect::Stall(side) | Effect::Resume(side) => {
+                let stalled = effect == Effect::Stall(side);
+                let cable = cables
+                    .get_mut(side as usize)
+                    .filter(|cable| cable.can_stall());
+                cable
+                    .ok_or_else(|| beyond_abilities(effect))?
+                    .set_stalled(stalled);
+                let change = if stalled {
+                    LinkChange::Stalled
+                } else {
+                    LinkChange::Resumed
+                };
+                state.audience.tell(now, &Event::link(side, change));
+            }
+            Effect::Reboot { .. } => return Err(beyond_abilities(effect)),
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, now: Instant, cables: &[Cable], state: &mut State<E>) {
+        while let Some(event) = state.engine.poll_event() {
+            self.eventful = true;
+            state.audience.tell(now, &event);
+        }
+        for ((cable, side), was) in cables.iter().zip(SIDES).zip(&mut self.connected) {
+            if std::mem::replace(was, cable.is_connected()) != *was {
+                self.eventful = true;
+                let change = if *was {
+                    LinkChange::Connected
+                } else {
+                    LinkChange::Disconnected
+                };
+                state.audience.tell(now, &Event::link(side, change));
+            }
+        }
+    }
+
+    fn do_chores(&mut self, now: Instant, state: &mut State<E>) -> Result<()> {
+        let capture = &mut self.witnesses.0;
+        let is_due = self.chores_due.take_if(|due| *due <= now).is_some();
+        if let Some(capture) = capture.as_mut().filter(|_| is_due) {
+            capture.flush();
+        }
+        if state.audience.tend(now) || capture.as_ref().is_some_and(Capture::has_unwritten) {
+            self.chores_due.get_or_insert(now + CHORE_INTERVAL);
+        }
+        capture.as_ref().map_or(Ok(()), Capture::check)
+    }
+
+    fn deadline(&self, cables: &[Cable], engine: &E) -> Option<Instant> {
+        let can_send = engine.wants_transmit() && !cables.iter().any(Cable::is_full);
+        let has_work = can_send || cables.iter().any(Cable::has_buffered_frames);
+        earliest([
+            has_work.then_some(Instant::ZERO),
+            engine.next_deadline(),
+            self.chores_due,
+        ])
+    }
+
+    fn sleep(&mut self, deadline: Option<Instant>) -> Result<()> {
+        let cables = self.shared.cables.read();
+        let alarm = (self.shared.alarm.as_fd(), PollFlags::POLLIN);
+        let link = |index: usize| cables.get(index).map_or(alarm, Cable::interest);
+        let mut fds = [alarm, link(0), link(1)].map(|(fd, events)| PollFd::new(fd, events));
+        let timeout = deadline.map(|deadline| (deadline - self.shared.now()).into());
+        match ppoll(&mut fds[..=cables.len()], timeout, None) {
+            Ok(_) | Err(Errno::EINTR) => {}
+            Err(cause) => return Err(Error::cannot("wait for the link", cause)),
+        }
+        let [woken, a, b] = fds.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
+        if !woken.is_empty() {
+            // Only the reset matters, not the count.
+            let _ = self.shared.alarm.read();
+        }
+        self.ready = [a, b];
+        Ok(())
+    }
+
+    fn close(self) {
+        let workers = self.carriers.into_iter().flatten();
+        let mut results: Vec<_> = workers.map(Worker::finish).collect();
+        results.extend(self.witnesses.0.map(Capture::finish));
+        let mut cables = self.shared.cables.write();
+        let mut state = self.shared.state.lock();
+        results.into_iter().for_each(|result| state.record(result));
+        state.last_links = Some(state.links(&cables));
+        cables.clear();
+        state.audience.close();
+        self.shared.changed.notify_all();
+    }
+}
+
+/// A failed change stops the driver: to go on dropping frames would be another kind of fault.
+fn carrier_worker<E: Engine>(
+    shared: &Arc<Shared<E>>,
+    cable: &Cable,
+    side: Side,
+) -> Option<Result<Worker>> {
+    let shared = shared.clone();
+    Some(Worker::start(cable.carrier()?, move |up, result| {
+        let mut state = shared.state.lock();
+        if result.is_ok() {
+            let change = if up { LinkChange::Up } else { LinkChange::Down };
+            state
+                .audience
+                .tell(shared.now(), &Event::link(side, change));
+        }
+        state.record(result);
+        state.carriers_made[side as usize] += 1;
+        state.changes += 1;
+        shared.changed.notify_all();
+        shared.wake();
+    }))
+}
+
+fn beyond_abilities(effect: Effect) -> Error {
+    Error::System(format!(
+        "the rules were allowed {effect:?}, which this link cannot do"
+    ))
+}

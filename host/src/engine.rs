@@ -1,0 +1,99 @@
+//! What a driver runs: a device with its rules, or a proxy.
+
+use rockfall_clock::Instant;
+use rockfall_device::{Node, NodeEvent, Witness};
+use rockfall_fault::{Effect, Faults, Side};
+use rockfall_wire::Batch;
+
+use crate::event::Event;
+
+/// Protocol code that a [`Driver`](crate::Driver) feeds with frames and time.
+///
+/// `out` holds a batch for each link, side a first.
+pub trait Engine: Send + 'static {
+    /// The rules.
+    fn faults(&self) -> &Faults;
+
+    /// The rules, to change.
+    fn faults_mut(&mut self) -> &mut Faults;
+
+    /// Every counter, with its name.
+    fn counters(&self) -> Vec<(&'static str, u64)>;
+
+    /// Takes a frame from the link on side `from`.
+    fn handle_frame(
+        &mut self,
+        now: Instant,
+        from: Side,
+        frame: &mut [u8],
+        out: &mut [Batch],
+        witness: &mut impl Witness,
+    );
+
+    /// Fires the timers that are due, and sends what there is room for.
+    fn advance(&mut self, now: Instant, out: &mut [Batch], witness: &mut impl Witness);
+
+    /// Whether it had more to send than there was room for.
+    fn wants_transmit(&self) -> bool;
+
+    /// When its next timer is due.
+    fn next_deadline(&self) -> Option<Instant>;
+
+    /// The next thing to do to a link.
+    fn poll_effect(&mut self) -> Option<Effect>;
+
+    /// The next thing to tell.
+    fn poll_event(&mut self) -> Option<Event>;
+}
+
+impl Engine for Node {
+    fn faults(&self) -> &Faults {
+        self.faults()
+    }
+
+    fn faults_mut(&mut self) -> &mut Faults {
+        self.faults_mut()
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        self.counters()
+    }
+
+    fn handle_frame(
+        &mut self,
+        now: Instant,
+        _: Side,
+        frame: &mut [u8],
+        _: &mut [Batch],
+        witness: &mut impl Witness,
+    ) {
+        self.handle_frame(now, frame, witness);
+    }
+
+    fn advance(&mut self, now: Instant, out: &mut [Batch], witness: &mut impl Witness) {
+        self.handle_timeout(now);
+        self.poll_transmit(now, &mut out[0], witness);
+    }
+
+    fn wants_transmit(&self) -> bool {
+        self.wants_transmit()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.next_deadline()
+    }
+
+    fn poll_effect(&mut self) -> Option<Effect> {
+        self.poll_effect()
+    }
+
+    fn poll_event(&mut self) -> Option<Event> {
+        Some(match self.poll_event()? {
+            NodeEvent::Fault(event) => event.into(),
+            NodeEvent::Device(event) => Event::Device {
+                message: event.to_string(),
+            },
+            NodeEvent::AppEnded(_) => Event::AppEnded,
+        })
+    }
+}

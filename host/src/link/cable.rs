@@ -1,0 +1,272 @@
+//! An open link, with the way to its carrier and a bounded queue for when it is full.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use nix::poll::PollFlags;
+use rockfall_fault::{Abilities, Ability, Side};
+use rockfall_wire::Batch;
+
+use super::{Deliver, Link, LinkSpec, qemu::Qemu, raw::Raw, tap::Tap, udp::Udp};
+use crate::carrier::{Carrier, CarrierSpec};
+use crate::error::{Error, Result};
+use crate::stats::LinkTraffic;
+use crate::sys::datagrams::BATCH;
+use crate::sys::interface::Interface;
+
+const DEFAULT_MTU: u32 = 1500;
+/// Loopback's 65,536 is of no use to RoCE, whose largest packet fits in this.
+const LARGEST_MTU: u32 = 9000;
+/// What may wait for a link that is full. Beyond it, frames are lost as overload.
+const BACKLOG_BYTES: usize = 16 << 20;
+/// What a waiting frame costs besides its bytes.
+const FRAME_OVERHEAD: usize = 64;
+
+/// How to open a link.
+#[derive(Clone, Debug, Default)]
+pub struct LinkOptions {
+    /// The Ethernet MTU. By default the interface's, or else 1500.
+    pub mtu: Option<u32>,
+    /// The device's address. The `udp` link needs it.
+    pub address: Option<IpAddr>,
+    /// How to take the peer's carrier away.
+    pub carrier: CarrierSpec,
+}
+
+/// An open link. Dropping it leaves the machine's interfaces as they were.
+pub struct Cable {
+    spec: LinkSpec,
+    link: Box<dyn Link>,
+    /// Why not, if there is no way to it.
+    carrier: Result<Arc<Carrier>, String>,
+    mtu: u32,
+    backlog: VecDeque<Vec<u8>>,
+    backlog_bytes: usize,
+    traffic: LinkTraffic,
+}
+
+impl Cable {
+    /// Opens the link. A `qemu:` link listens from now on, so QEMU may be started.
+    pub fn open(spec: &LinkSpec, options: &LinkOptions) -> Result<Self> {
+        if let (LinkSpec::Tap(_) | LinkSpec::Raw(_), Some(address)) = (spec, options.address) {
+            check_unused(address)?;
+        }
+        let mut tap_fd = None;
+        let (link, interface): (Box<dyn Link>, _) = match spec {
+            LinkSpec::Qemu(path) => (Box::new(Qemu::listen(path)?), None),
+            LinkSpec::Tap(name) => {
+                let tap = Tap::open(name, options.mtu.unwrap_or(DEFAULT_MTU))?;
+                tap_fd = Some(tap.duplicate()?);
+                (Box::new(tap), Interface::named(name)?)
+            }
+            LinkSpec::Raw(name) => (Box::new(Raw::open(name)?), Interface::named(name)?),
+            LinkSpec::Udp => {
+                let address = options.address.ok_or_else(|| {
+                    let why = "the udp link is an endpoint, and carries only RoCE";
+                    Error::Refused(format!("{why}; a proxy needs tap:, raw: or qemu: links"))
+                })?;
+                let interface = match address.is_loopback() {
+                    true => Interface::named("lo")?,
+                    false => Interface::holding(address)?,
+                };
+                (Box::new(Udp::bind(address)?), interface)
+            }
+        };
+        Ok(Self {
+            mtu: choose_mtu(options.mtu, interface.as_ref())?,
+            carrier: Carrier::choose(&options.carrier, spec, interface, tap_fd).map(Into::into),
+            spec: spec.clone(),
+            link,
+            backlog: VecDeque::new(),
+            backlog_bytes: 0,
+            traffic: LinkTraffic::default(),
+        })
+    }
+
+    /// Which link this is.
+    pub fn spec(&self) -> &LinkSpec {
+        &self.spec
+    }
+
+    /// The Ethernet MTU for a device on this link.
+    pub fn mtu(&self) -> u32 {
+        self.mtu
+    }
+
+    /// Whether a device here must find its neighbours. On `udp` the machine's own stack does.
+    pub fn resolves_neighbours(&self) -> bool {
+        self.spec != LinkSpec::Udp
+    }
+
+    /// What the rules of a device on this link can do, and why they cannot do the rest.
+    pub fn abilities(&self) -> Abilities {
+        self.describe(Side::A, Abilities::default().allow(Ability::Reboot))
+    }
+
+    /// Adds to `abilities` what this link can do as `side`, and why it cannot do the rest.
+    pub(crate) fn describe(&self, side: Side, abilities: Abilities) -> Abilities {
+        let spec = &self.spec;
+        let stall = match self.can_stall() {
+            true => Ok(()),
+            false => Err(format!(
+                "not reading from {spec} would only drop packets, and hold none in the peer; \
+                 use a qemu: link, or `pause` for a real NIC"
+            )),
+        };
+        let pause = match spec {
+            LinkSpec::Udp => Err("the udp link cannot send Ethernet frames; use raw:".to_owned()),
+            _ => Ok(()),
+        };
+        let carrier = self.carrier.as_ref().map(drop).map_err(String::clone);
+        [
+            (Ability::Carrier(side), carrier),
+            (Ability::Stall(side), stall),
+            (Ability::Pause(side), pause),
+        ]
+        .into_iter()
+        .fold(abilities, |abilities, (ability, can)| match can {
+            Ok(()) => abilities.allow(ability),
+            Err(why) => abilities.refuse(ability, why),
+        })
+    }
+
+    pub(crate) fn carrier(&self) -> Option<Arc<Carrier>> {
+        self.carrier.clone().ok()
+    }
+
+    pub(crate) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
+        let (fd, events) = self.link.interest();
+        match self.is_full() {
+            true => (fd, events | PollFlags::POLLOUT),
+            false => (fd, events),
+        }
+    }
+
+    pub(crate) fn has_buffered_frames(&self) -> bool {
+        self.link.has_buffered_frames()
+    }
+
+    /// Whether frames are waiting for the link, so that a sender that can wait should.
+    pub(crate) fn is_full(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.link.is_connected()
+    }
+
+    pub(crate) fn can_stall(&self) -> bool {
+        matches!(self.spec, LinkSpec::Qemu(_))
+    }
+
+    pub(crate) fn set_stalled(&mut self, stalled: bool) {
+        self.link.set_stalled(stalled);
+    }
+
+    pub(crate) fn receive(&mut self, ready: PollFlags, deliver: Deliver) -> Result<()> {
+        let mut counted = |frame: &mut [u8]| {
+            self.traffic.frames_in += 1;
+            self.traffic.bytes_in += frame.len() as u64;
+            deliver(frame)
+        };
+        self.link
+            .receive(ready, &mut counted)
+            .map_err(|cause| self.failure(cause))
+    }
+
+    /// Sends what was waiting and then `batch`. What the link will not take yet waits its turn.
+    pub(crate) fn send(&mut self, batch: &Batch) -> Result<()> {
+        let waiting = self.backlog.iter().map(Vec::as_slice);
+        let taken = offer(&mut *self.link, waiting.chain(batch.iter()));
+        let taken = taken.map_err(|cause| self.failure(cause))?;
+        let from_backlog = taken.min(self.backlog.len());
+        for frame in self.backlog.drain(..from_backlog) {
+            self.backlog_bytes -= frame.len() + FRAME_OVERHEAD;
+        }
+        for (index, frame) in batch.iter().enumerate() {
+            self.traffic.frames_out += 1;
+            self.traffic.bytes_out += frame.len() as u64;
+            if from_backlog + index >= taken {
+                self.keep(frame);
+            }
+        }
+        Ok(())
+    }
+
+    fn keep(&mut self, frame: &[u8]) {
+        let bytes = self.backlog_bytes + frame.len() + FRAME_OVERHEAD;
+        if bytes > BACKLOG_BYTES {
+            self.traffic.lost.overload += 1;
+        } else {
+            self.backlog_bytes = bytes;
+            self.backlog.push_back(frame.to_vec());
+        }
+    }
+
+    pub(crate) fn traffic(&self) -> LinkTraffic {
+        let mut lost = self.link.losses();
+        lost.overload += self.traffic.lost.overload;
+        LinkTraffic {
+            lost,
+            ..self.traffic
+        }
+    }
+
+    fn failure(&self, cause: std::io::Error) -> Error {
+        Error::System(format!("the link {} failed: {cause}", self.spec))
+    }
+}
+
+/// Gives `link` frames until it is full, and says how many it took.
+fn offer<'a>(
+    link: &mut dyn Link,
+    mut frames: impl Iterator<Item = &'a [u8]>,
+) -> std::io::Result<usize> {
+    let mut total = 0;
+    loop {
+        let mut run: [&[u8]; BATCH] = [&[]; BATCH];
+        let len = run
+            .iter_mut()
+            .zip(&mut frames)
+            .map(|(slot, frame)| *slot = frame)
+            .count();
+        let mut rest = &run[..len];
+        if rest.is_empty() {
+            return link.flush().map(|()| total);
+        }
+        while !rest.is_empty() {
+            let taken = link.send(rest)?;
+            if taken == 0 {
+                return Ok(total);
+            }
+            total += taken;
+            rest = &rest[taken..];
+        }
+    }
+}
+
+/// The machine would answer for an address of its own too, and refuse each packet with ICMP.
+fn check_unused(address: IpAddr) -> Result<()> {
+    Interface::holding(address)?.map_or(Ok(()), |Interface { name, .. }| {
+        Err(Error::Refused(format!(
+            "{address} is this machine's own address on {name}, and rockfall is a host of its \
+             own on the link; give --ip an unused address, or use `--link udp`"
+        )))
+    })
+}
+
+fn choose_mtu(wanted: Option<u32>, interface: Option<&Interface>) -> Result<u32> {
+    let Some(interface) = interface else {
+        return Ok(wanted.unwrap_or(DEFAULT_MTU));
+    };
+    let (name, limit) = (&interface.name, interface.state()?.mtu);
+    match wanted {
+        Some(mtu) if mtu > limit => Err(Error::System(format!(
+            "{name} has an MTU of {limit}, less than the {mtu} asked for; \
+             lower --mtu, or run `ip link set {name} mtu {mtu}`"
+        ))),
+        _ => Ok(wanted.unwrap_or(limit.min(LARGEST_MTU))),
+    }
+}

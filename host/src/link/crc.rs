@@ -1,0 +1,54 @@
+//! How an ICRC changes with the header fields that a UDP socket hides or overrides.
+//!
+//! A CRC is linear: changing four bytes changes it by those bytes times a power of x. So a field
+//! can be changed without reading the payload and without mending an ICRC that a rule made wrong;
+//! and a field that was hidden can be solved for. Polynomials are bit-reflected, as in the CRC.
+
+const POLYNOMIAL: u32 = 0xedb8_8320;
+const ONE: u32 = 1 << 31;
+const X: u32 = ONE >> 1;
+const X_INVERSE: u32 = (ONE ^ POLYNOMIAL) << 1 | 1;
+
+/// Entry k moves a change by 2^k bytes.
+const FORWARDS: [u32; 17] = byte_powers(X);
+const BACKWARDS: [u32; 17] = byte_powers(X_INVERSE);
+
+const fn multiply(mut a: u32, mut b: u32) -> u32 {
+    let mut product = 0;
+    while a != 0 {
+        product ^= b * (a >> 31);
+        b = (b >> 1) ^ (POLYNOMIAL * (b & 1));
+        a <<= 1;
+    }
+    product
+}
+
+const fn byte_powers(bit: u32) -> [u32; 17] {
+    let (mut table, mut power, mut k) = ([0; 17], bit, 0);
+    while k < 3 + table.len() {
+        if k >= 3 {
+            table[k - 3] = power;
+        }
+        power = multiply(power, power);
+        k += 1;
+    }
+    table
+}
+
+fn shift(value: u32, bytes: usize, powers: &[u32]) -> u32 {
+    let set = powers
+        .iter()
+        .enumerate()
+        .filter(|(k, _)| bytes >> k & 1 == 1);
+    set.fold(value, |value, (_, &power)| multiply(value, power))
+}
+
+/// The change in the ICRC when `change` is XORed in, starting `distance` bytes before it.
+pub(super) fn effect(change: [u8; 4], distance: usize) -> u32 {
+    shift(u32::from_le_bytes(change), distance, &FORWARDS)
+}
+
+/// The change, starting `distance` bytes before the ICRC, that has this effect on it.
+pub(super) fn cause(effect: u32, distance: usize) -> [u8; 4] {
+    shift(effect, distance, &BACKWARDS).to_le_bytes()
+}

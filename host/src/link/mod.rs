@@ -1,0 +1,98 @@
+//! The four ways to move Ethernet frames to and from a peer.
+//!
+//! A link never blocks, keeps frames in order, and counts each frame that it loses. It takes and
+//! gives single, finished frames in runs, so merging a run for segmentation offload is its own affair.
+
+mod cable;
+mod crc;
+mod offload;
+mod qemu;
+mod raw;
+mod spec;
+mod tap;
+mod udp;
+
+use std::io;
+use std::ops::ControlFlow;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use nix::errno::Errno;
+use nix::poll::PollFlags;
+
+pub use cable::{Cable, LinkOptions};
+pub use spec::LinkSpec;
+
+use crate::error::{Error, Result};
+use crate::stats::Losses;
+use crate::sys::interface::Interface;
+use crate::sys::options;
+
+/// Takes a received frame. `Break` asks a link that can stall to keep back the frames behind it.
+pub(crate) type Deliver<'a> = &'a mut dyn FnMut(&mut [u8]) -> ControlFlow<()>;
+
+/// An error from any of these calls means that the link is of no more use.
+pub(crate) trait Link: Send + Sync {
+    /// What to wait for before calling `receive`, or `send` again.
+    fn interest(&self) -> (BorrowedFd<'_>, PollFlags);
+
+    /// Whether `receive` has frames to give although its descriptor may have none.
+    fn has_buffered_frames(&self) -> bool {
+        false
+    }
+
+    /// Delivers a bounded number of the frames that are waiting. `ready` is what the wait found.
+    fn receive(&mut self, ready: PollFlags, deliver: Deliver) -> io::Result<()>;
+
+    /// Sends, or loses and counts, the first few frames, and says how many. 0 means it is full.
+    fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize>;
+
+    /// Goes on writing frames that it has taken and begun.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn losses(&self) -> Losses;
+
+    /// False while a link that knows its peer has none.
+    fn is_connected(&self) -> bool {
+        true
+    }
+
+    /// Stops or resumes taking frames. Rules that need this are refused on a link that cannot.
+    fn set_stalled(&mut self, _stalled: bool) {}
+}
+
+impl Losses {
+    /// Turns the result of `sendmmsg` into that of [`Link::send`].
+    fn account(&mut self, sent: Result<usize, Errno>) -> io::Result<usize> {
+        let reason = match sent {
+            Ok(count) => return Ok(count),
+            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(0),
+            Err(Errno::ENXIO) => return Err(interface_gone()),
+            Err(Errno::ENOBUFS | Errno::ENOMEM) => &mut self.overload,
+            Err(Errno::EMSGSIZE) => &mut self.too_big,
+            Err(Errno::EINVAL) => &mut self.malformed,
+            Err(_) => &mut self.no_peer,
+        };
+        *reason += 1;
+        Ok(1)
+    }
+
+    fn with_overflows_of(self, socket: impl AsFd) -> Self {
+        let overload = self.overload + u64::from(options::overflows(socket).unwrap_or(0));
+        Self { overload, ..self }
+    }
+}
+
+fn interface_gone() -> io::Error {
+    io::Error::other("the interface was deleted")
+}
+
+pub(crate) fn interface(name: &str) -> Result<Interface> {
+    Interface::named(name)?.ok_or_else(|| {
+        let names = Interface::names().join(", ");
+        Error::System(format!(
+            "there is no interface {name}; this network namespace has {names}"
+        ))
+    })
+}

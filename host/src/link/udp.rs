@@ -1,0 +1,353 @@
+//! The `udp` link: the machine's own stack carries the packets, on UDP port 4791.
+//!
+//! The device deals in whole frames, so headers are taken off going out and made up coming in.
+//! The ICRC covers two fields that a socket does not pass on. Going out, the source port is 4791
+//! and the IPv4 ID is 0, and the ICRC is adjusted to match. Coming in, the ID is solved for from the
+//! ICRC, which leaves 16 of its bits as a check.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use etherparse::{
+    EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv6Header, NetSlice,
+    SlicedPacket, TransportSlice, UdpHeader,
+};
+use libc::{IPPROTO_IP, IPPROTO_IPV6, c_int};
+use nix::poll::PollFlags;
+use rockfall_wire::{Gid, Mac, Path, ROCE_PORT, icrc};
+
+use super::{Deliver, Link, Losses, crc};
+use crate::error::{Error, Result};
+use crate::sys::datagrams::{self, Ancillary, Arrival, BATCH, Inbox, Outgoing};
+use crate::sys::options;
+
+const HEADROOM: usize = Ethernet2Header::LEN + Ipv6Header::LEN + UdpHeader::LEN;
+/// Where the ID is in an IPv4 header. The flags follow it.
+const IP_ID: usize = 4;
+/// ID 0 and Don't Fragment: what an unconnected socket with `IP_PMTUDISC_DO` sends.
+const SENT_ID_AND_FLAGS: [u8; 4] = [0, 0, 0x40, 0];
+
+const V4_OPTIONS: &[(c_int, c_int, c_int)] = &[
+    (IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO),
+    (IPPROTO_IP, libc::IP_RECVTOS, 1),
+    (IPPROTO_IP, libc::IP_RECVTTL, 1),
+    (libc::SOL_SOCKET, libc::SO_NO_CHECK, 1),
+];
+const V6_OPTIONS: &[(c_int, c_int, c_int)] = &[
+    (
+        IPPROTO_IPV6,
+        libc::IPV6_MTU_DISCOVER,
+        libc::IPV6_PMTUDISC_DO,
+    ),
+    (IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1),
+    (IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT, 1),
+    // RoCE leaves the checksum zero, which IPv6 otherwise forbids.
+    (libc::IPPROTO_UDP, libc::UDP_NO_CHECK6_RX, 1),
+];
+
+pub(super) struct Udp {
+    socket: UdpSocket,
+    address: IpAddr,
+    inbox: Inbox,
+    losses: Losses,
+}
+
+impl Udp {
+    pub(super) fn bind(address: IpAddr) -> Result<Self> {
+        let failed = |cause| bind_error(address, cause);
+        let socket = UdpSocket::bind((address, ROCE_PORT)).map_err(failed)?;
+        for &(level, name, value) in if address.is_ipv4() {
+            V4_OPTIONS
+        } else {
+            V6_OPTIONS
+        } {
+            options::set_int(&socket, level, name, value).map_err(failed)?;
+        }
+        options::grow_buffers(&socket).map_err(failed)?;
+        Ok(Self {
+            socket,
+            address,
+            inbox: Inbox::new(HEADROOM),
+            losses: Losses::default(),
+        })
+    }
+}
+
+fn bind_error(address: IpAddr, cause: io::Error) -> Error {
+    let cause = match cause.kind() {
+        ErrorKind::AddrNotAvailable => "this machine has no such address; with `--link udp`, \
+             give --ip one that `ip address` shows, or one in 127.0.0.0/8"
+            .into(),
+        ErrorKind::AddrInUse => "another rockfall has it, or rdma_rxe, which holds that port on \
+             every address; use another address or network namespace, or a raw: link"
+            .into(),
+        _ => cause.to_string(),
+    };
+    Error::cannot(
+        format_args!("bind UDP {}", SocketAddr::new(address, ROCE_PORT)),
+        cause,
+    )
+}
+
+/// The datagram that carries a RoCE frame. Nothing else can cross this link.
+fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
+    let packet = SlicedPacket::from_ethernet(frame).ok()?;
+    let TransportSlice::Udp(udp) = packet.transport? else {
+        return None;
+    };
+    let (body, &stored) = udp.payload().split_last_chunk()?;
+    let [a, b] = (udp.source_port() ^ ROCE_PORT).to_be_bytes();
+    let from_udp = UdpHeader::LEN + body.len();
+    let mut icrc = u32::from_le_bytes(stored) ^ crc::effect([a, b, 0, 0], from_udp);
+    let (to, ancillary): (IpAddr, _) = match packet.net? {
+        NetSlice::Ipv4(ip) => {
+            let (ip, header) = (ip.header(), ip.header().slice());
+            let change = std::array::from_fn(|i| header[IP_ID + i] ^ SENT_ID_AND_FLAGS[i]);
+            icrc ^= crc::effect(change, header.len() - IP_ID + from_udp);
+            let ancillary = Ancillary::EMPTY
+                .with_int(IPPROTO_IP, libc::IP_TOS, header[1].into())
+                .with_int(IPPROTO_IP, libc::IP_TTL, ip.ttl().max(1).into());
+            (ip.destination_addr().into(), ancillary)
+        }
+        NetSlice::Ipv6(ip) => {
+            let ip = ip.header();
+            let ancillary = Ancillary::EMPTY
+                .with_int(IPPROTO_IPV6, libc::IPV6_TCLASS, ip.traffic_class().into())
+                .with_int(IPPROTO_IPV6, libc::IPV6_HOPLIMIT, ip.hop_limit().into());
+            (ip.destination_addr().into(), ancillary)
+        }
+        NetSlice::Arp(_) => return None,
+    };
+    Some(Outgoing {
+        head: &[],
+        body,
+        trailer: Some(icrc.to_le_bytes()),
+        to: Some(SocketAddr::new(to, ROCE_PORT).into()),
+        ancillary,
+    })
+}
+
+/// The way that a datagram came, with `local` as its receiver, and its source port.
+fn origin(arrival: &Arrival, local: IpAddr) -> Option<(Path, u16)> {
+    let value = |level, kind| match *arrival.ancillary.find(level, kind)? {
+        [byte] => Some(byte),
+        [a, b, c, d] => Some(c_int::from_ne_bytes([a, b, c, d]) as u8),
+        _ => None,
+    };
+    let (level, class, hops) = match local {
+        IpAddr::V4(_) => (IPPROTO_IP, libc::IP_TOS, libc::IP_TTL),
+        IpAddr::V6(_) => (IPPROTO_IPV6, libc::IPV6_TCLASS, libc::IPV6_HOPLIMIT),
+    };
+    let sender = arrival.sender()?;
+    let path = Path {
+        traffic_class: value(level, class)?,
+        hop_limit: value(level, hops)?,
+        ..Path::new(local, sender.ip())
+    };
+    Some((path, sender.port()))
+}
+
+/// Makes a frame of the datagram that follows [`HEADROOM`] in `buffer`.
+fn reframe<'a>(buffer: &'a mut [u8], path: &Path, source_port: u16) -> Option<&'a mut [u8]> {
+    let length = u16::try_from(UdpHeader::LEN + buffer.len() - HEADROOM).ok()?;
+    let udp = UdpHeader {
+        source_port,
+        destination_port: ROCE_PORT,
+        length,
+        checksum: 0,
+    };
+    let mut start = HEADROOM;
+    let mut prepend = |header: &[u8]| {
+        start -= header.len();
+        buffer[start..][..header.len()].copy_from_slice(header);
+    };
+    prepend(&udp.to_bytes());
+    let ipv4 = ipv4_header(path, length);
+    match &ipv4 {
+        Some(header) => prepend(&header.to_bytes()),
+        None => prepend(&ipv6_header(path, length).to_bytes()),
+    }
+    let ethernet = Ethernet2Header {
+        source: Mac::local_for(path.remote).0,
+        destination: Mac::local_for(path.local).0,
+        ether_type: if ipv4.is_some() {
+            EtherType::IPV4
+        } else {
+            EtherType::IPV6
+        },
+    };
+    prepend(&ethernet.to_bytes());
+    let frame = &mut buffer[start..];
+    if let Some(mut header) = ipv4 {
+        header.identification = solve_ip_id(frame).unwrap_or(0);
+        header.header_checksum = header.calc_header_checksum();
+        frame[Ethernet2Header::LEN..][..Ipv4Header::MIN_LEN].copy_from_slice(&header.to_bytes());
+    }
+    Some(frame)
+}
+
+fn ipv4_header(path: &Path, udp_len: u16) -> Option<Ipv4Header> {
+    let (IpAddr::V4(source), IpAddr::V4(destination)) = (path.remote, path.local) else {
+        return None;
+    };
+    let (source, destination) = (source.octets(), destination.octets());
+    Some(Ipv4Header {
+        dscp: IpDscp::try_new(path.traffic_class >> 2).ok()?,
+        ecn: IpEcn::try_new(path.traffic_class & 0x3).ok()?,
+        dont_fragment: true,
+        ..Ipv4Header::new(udp_len, path.hop_limit, IpNumber::UDP, source, destination).ok()?
+    })
+}
+
+fn ipv6_header(path: &Path, udp_len: u16) -> Ipv6Header {
+    Ipv6Header {
+        traffic_class: path.traffic_class,
+        payload_length: udp_len,
+        next_header: IpNumber::UDP,
+        hop_limit: path.hop_limit,
+        source: Gid::from(path.remote).0,
+        destination: Gid::from(path.local).0,
+        ..Ipv6Header::default()
+    }
+}
+
+/// The ID that makes right the ICRC of a frame whose ID is 0, if there is one.
+fn solve_ip_id(frame: &mut [u8]) -> Option<u16> {
+    let stored = *frame.last_chunk()?;
+    icrc::seal(frame);
+    let computed = std::mem::replace(frame.last_chunk_mut()?, stored);
+    let distance = frame.len() - icrc::LEN - Ethernet2Header::LEN - IP_ID;
+    match crc::cause(
+        u32::from_le_bytes(stored) ^ u32::from_le_bytes(computed),
+        distance,
+    ) {
+        [high, low, 0, 0] => Some(u16::from_be_bytes([high, low])),
+        _ => None,
+    }
+}
+
+impl Link for Udp {
+    fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
+        (self.socket.as_fd(), PollFlags::POLLIN)
+    }
+
+    fn receive(&mut self, _: PollFlags, deliver: Deliver) -> io::Result<()> {
+        for (buffer, arrival) in self.inbox.receive(&self.socket)? {
+            let origin = origin(arrival, self.address);
+            match origin.and_then(|(path, port)| reframe(buffer, &path, port)) {
+                Some(frame) => _ = deliver(frame),
+                None => self.losses.malformed += 1,
+            }
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize> {
+        let mut batch = [Outgoing::EMPTY; BATCH];
+        let datagrams = frames.iter().map_while(|frame| unframe(frame));
+        let count = batch
+            .iter_mut()
+            .zip(datagrams)
+            .map(|(slot, datagram)| *slot = datagram)
+            .count();
+        if count == 0 {
+            self.losses.malformed += 1;
+            return Ok(1);
+        }
+        self.losses
+            .account(datagrams::send(&self.socket, &batch[..count]))
+    }
+
+    fn losses(&self) -> Losses {
+        self.losses.with_overflows_of(&self.socket)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rockfall_wire::{Envelope, Ethernet, Headers, Packet, Qpn};
+
+    use super::*;
+
+    fn frame(path: &Path, ip_id: u16, source_port: u16, payload: &[u8]) -> Vec<u8> {
+        let [source, destination] = [path.local, path.remote].map(Mac::local_for);
+        let ethernet = Ethernet {
+            source,
+            destination,
+            vlan: None,
+        };
+        let envelope = Envelope {
+            ip_id,
+            ..Envelope::new(ethernet, path, source_port)
+        };
+        Packet {
+            envelope,
+            headers: Headers::mad(Default::default()),
+            payload,
+        }
+        .to_vec()
+    }
+
+    fn paths() -> [(Path, Path); 2] {
+        [["192.0.2.2", "192.0.2.1"], ["2001:db8::2", "2001:db8::1"]].map(|addresses| {
+            let [from, to] = addresses.map(|text| text.parse().unwrap());
+            let path = |local, remote| Path {
+                traffic_class: 0x6a,
+                ..Path::new(local, remote)
+            };
+            (path(from, to), path(to, from))
+        })
+    }
+
+    fn received(payload: &[u8], path: &Path, source_port: u16) -> Vec<u8> {
+        let mut buffer = [&[0; HEADROOM], payload].concat();
+        reframe(&mut buffer, path, source_port).unwrap().to_vec()
+    }
+
+    #[test]
+    fn a_received_frame_is_rebuilt_with_its_hidden_id() {
+        for (there, back) in paths() {
+            for (ip_id, len) in [(0, 0), (1, 256), (0xbeef, 4096), (0xffff, 1021)] {
+                let sent = frame(&there, ip_id, 0xc123, &vec![7; len]);
+                let payload = &sent[Packet::parse(&sent).unwrap().envelope.wire_len()..];
+                assert_eq!(received(payload, &back, 0xc123), sent);
+
+                let mut damaged = payload.to_vec();
+                damaged[13] ^= 1;
+                assert!(!icrc::is_good(&received(&damaged, &back, 0xc123)));
+            }
+        }
+    }
+
+    #[test]
+    fn a_sent_icrc_fits_what_the_socket_sends_unless_it_was_wrong() {
+        for (there, _) in paths() {
+            let on_wire = frame(&there, 0, ROCE_PORT, &[7; 300]);
+            let mut sent = frame(
+                &there,
+                0x1234,
+                rockfall_wire::source_port(Qpn::GSI),
+                &[7; 300],
+            );
+            assert_eq!(
+                unframe(&sent).unwrap().trailer.as_ref(),
+                on_wire.last_chunk()
+            );
+            *sent.last_mut().unwrap() ^= 1;
+            assert_ne!(
+                unframe(&sent).unwrap().trailer.as_ref(),
+                on_wire.last_chunk()
+            );
+        }
+    }
+
+    #[test]
+    fn a_runt_is_passed_on_for_the_device_to_count() {
+        for (_, back) in paths() {
+            for len in 0..20 {
+                assert!(Packet::parse(&received(&vec![0x64; len], &back, 1)).is_err());
+            }
+        }
+    }
+}

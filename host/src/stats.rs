@@ -1,0 +1,54 @@
+//! What the links count. Nothing here is the doing of a rule.
+
+use serde::{Deserialize, Serialize};
+
+/// Frames that a link lost, by reason.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Losses {
+    /// A queue was full, ours or the kernel's.
+    pub overload: u64,
+    /// The frame was larger than the interface's MTU.
+    pub too_big: u64,
+    /// No guest was connected, the interface was down, or there was no route.
+    pub no_peer: u64,
+    /// The link could not make sense of it.
+    pub malformed: u64,
+}
+
+/// What has crossed a link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LinkTraffic {
+    /// Frames taken from the link.
+    pub frames_in: u64,
+    /// Their bytes.
+    pub bytes_in: u64,
+    /// Frames given to the link, those that it lost included.
+    pub frames_out: u64,
+    /// Their bytes.
+    pub bytes_out: u64,
+    /// Frames lost, in either direction.
+    pub lost: Losses,
+}
+
+/// One link of a running driver.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LinkStatus {
+    /// `a`, or `b` for a proxy's second link.
+    pub side: String,
+    /// The link, as the user wrote it.
+    pub link: String,
+    /// False while a `qemu:` link has no guest.
+    pub connected: bool,
+    /// The carrier is away.
+    pub down: bool,
+    /// No frames are being taken.
+    pub stalled: bool,
+    /// Pause frames are being sent.
+    pub paused: bool,
+    /// Its counters.
+    #[serde(flatten)]
+    pub traffic: LinkTraffic,
+}

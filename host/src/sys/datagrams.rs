@@ -1,0 +1,271 @@
+//! `sendmmsg` and `recvmmsg`, with an address and control messages for each datagram.
+//!
+//! `nix` shares one set of control messages among a batch, which rules out a traffic class or a
+//! segment size for each datagram. Nothing here allocates after [`Inbox::new`].
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
+
+use libc::{c_int, iovec, mmsghdr};
+use nix::errno::Errno;
+use nix::sys::socket::{SockaddrLike, SockaddrStorage};
+
+/// The most datagrams in one system call.
+pub(crate) const BATCH: usize = 32;
+
+const WORD: usize = size_of::<usize>();
+const CONTROL_HEADER: usize = size_of::<libc::cmsghdr>();
+
+/// The control messages of one datagram, in the kernel's layout.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub(crate) struct Ancillary {
+    bytes: [u8; 128],
+    len: usize,
+}
+
+impl Ancillary {
+    pub(crate) const EMPTY: Self = Self {
+        bytes: [0; 128],
+        len: 0,
+    };
+
+    pub(crate) fn with_int(mut self, level: c_int, kind: c_int, value: c_int) -> Self {
+        let len = CONTROL_HEADER + size_of::<c_int>();
+        let message = &mut self.bytes[self.len..][..len];
+        message[..WORD].copy_from_slice(&len.to_ne_bytes());
+        for (field, int) in message[WORD..]
+            .chunks_exact_mut(4)
+            .zip([level, kind, value])
+        {
+            field.copy_from_slice(&int.to_ne_bytes());
+        }
+        self.len += len.next_multiple_of(WORD);
+        self
+    }
+
+    pub(crate) fn find(&self, level: c_int, kind: c_int) -> Option<&[u8]> {
+        let mut rest = self.bytes.get(..self.len)?;
+        loop {
+            let message = rest.get(..usize::from_ne_bytes(*rest.first_chunk()?))?;
+            let (header, data) = message.split_at_checked(CONTROL_HEADER)?;
+            if header[WORD..][..4] == level.to_ne_bytes()
+                && header[WORD + 4..] == kind.to_ne_bytes()
+            {
+                return Some(data);
+            }
+            rest = rest.get(message.len().next_multiple_of(WORD)..)?;
+        }
+    }
+}
+
+/// One datagram to send: `head`, `body` and `trailer`, joined by the kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    pub(crate) head: &'a [u8],
+    pub(crate) body: &'a [u8],
+    pub(crate) trailer: Option<[u8; 4]>,
+    pub(crate) to: Option<SockaddrStorage>,
+    pub(crate) ancillary: Ancillary,
+}
+
+impl Outgoing<'_> {
+    pub(crate) const EMPTY: Self = Self {
+        head: &[],
+        body: &[],
+        trailer: None,
+        to: None,
+        ancillary: Ancillary::EMPTY,
+    };
+
+    fn parts(&self) -> [iovec; 3] {
+        let trailer = self.trailer.as_ref().map_or(&[][..], |bytes| bytes);
+        [self.head, self.body, trailer].map(|part| iovec {
+            iov_base: part.as_ptr().cast_mut().cast(),
+            iov_len: part.len(),
+        })
+    }
+}
+
+const NO_PART: iovec = iovec {
+    iov_base: std::ptr::null_mut(),
+    iov_len: 0,
+};
+
+fn blank_headers() -> [mmsghdr; BATCH] {
+    // SAFETY: `mmsghdr` is integers and raw pointers, for which zero is valid.
+    unsafe { std::mem::zeroed() }
+}
+
+/// Sends a prefix of `datagrams` and says how long it was. An error belongs to the first one.
+pub(crate) fn send(socket: impl AsFd, datagrams: &[Outgoing]) -> Result<usize, Errno> {
+    let mut parts = [[NO_PART; 3]; BATCH];
+    let mut headers = blank_headers();
+    for ((datagram, parts), header) in datagrams.iter().zip(&mut parts).zip(&mut headers) {
+        *parts = datagram.parts();
+        let header = &mut header.msg_hdr;
+        header.msg_iov = parts.as_mut_ptr();
+        header.msg_iovlen = parts.len() as _;
+        header.msg_control = datagram.ancillary.bytes.as_ptr().cast_mut().cast();
+        header.msg_controllen = datagram.ancillary.len as _;
+        if let Some(address) = &datagram.to {
+            header.msg_name = address.as_ptr().cast_mut().cast();
+            header.msg_namelen = address.len();
+        }
+    }
+    let (fd, count) = (socket.as_fd().as_raw_fd(), datagrams.len().min(BATCH) as _);
+    // SAFETY: the first `count` headers point into `parts` and `datagrams`, which outlive the call.
+    // The kernel writes only to `headers`.
+    let sent = unsafe { libc::sendmmsg(fd, headers.as_mut_ptr(), count, libc::MSG_DONTWAIT as _) };
+    Errno::result(sent).map(|sent| sent as usize)
+}
+
+/// What the kernel says about one received datagram.
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival {
+    pub(crate) len: usize,
+    pub(crate) truncated: bool,
+    pub(crate) ancillary: Ancillary,
+    sender: libc::sockaddr_storage,
+    sender_len: libc::socklen_t,
+}
+
+impl Arrival {
+    pub(crate) fn sender(&self) -> Option<SocketAddr> {
+        let pointer = (&raw const self.sender).cast();
+        // SAFETY: `sender` is initialised, and `from_raw` checks the length against its size.
+        let address = unsafe { SockaddrStorage::from_raw(pointer, Some(self.sender_len)) }?;
+        let v4 = address.as_sockaddr_in().map(|&v4| v4.into());
+        v4.or_else(|| address.as_sockaddr_in6().map(|&v6| v6.into()))
+    }
+}
+
+/// Buffers for one batch, each with room in front for headers that the kernel took off.
+pub(crate) struct Inbox {
+    buffers: Vec<u8>,
+    headroom: usize,
+    arrivals: Vec<Arrival>,
+}
+
+impl Inbox {
+    /// Enough for a whole offloaded run of segments. Pages that stay untouched cost nothing.
+    const SLOT: usize = 68 << 10;
+
+    pub(crate) fn new(headroom: usize) -> Self {
+        let arrival = Arrival {
+            len: 0,
+            truncated: false,
+            ancillary: Ancillary::EMPTY,
+            // SAFETY: `sockaddr_storage` is integers, for which zero is valid.
+            sender: unsafe { std::mem::zeroed() },
+            sender_len: 0,
+        };
+        Self {
+            buffers: vec![0; BATCH * Self::SLOT],
+            headroom,
+            arrivals: vec![arrival; BATCH],
+        }
+    }
+
+    /// Takes what is waiting, without blocking. Each buffer is the headroom and then the datagram.
+    pub(crate) fn receive(
+        &mut self,
+        socket: impl AsFd,
+    ) -> io::Result<impl Iterator<Item = (&mut [u8], &Arrival)>> {
+        let count = match self.fill(socket) {
+            Err(Errno::EAGAIN | Errno::EINTR) => 0,
+            result => result?,
+        };
+        let headroom = self.headroom;
+        let slots = self
+            .buffers
+            .chunks_exact_mut(Self::SLOT)
+            .zip(&self.arrivals[..count]);
+        Ok(slots.map(move |(slot, arrival)| (&mut slot[..headroom + arrival.len], arrival)))
+    }
+
+    fn fill(&mut self, socket: impl AsFd) -> Result<usize, Errno> {
+        let mut parts = [NO_PART; BATCH];
+        let mut headers = blank_headers();
+        let slots = self
+            .buffers
+            .chunks_exact_mut(Self::SLOT)
+            .zip(&mut self.arrivals);
+        for (((slot, arrival), part), header) in slots.zip(&mut parts).zip(&mut headers) {
+            let room = &mut slot[self.headroom..];
+            *part = iovec {
+                iov_len: room.len(),
+                iov_base: room.as_mut_ptr().cast(),
+            };
+            let header = &mut header.msg_hdr;
+            header.msg_iov = part;
+            header.msg_iovlen = 1;
+            header.msg_name = (&raw mut arrival.sender).cast();
+            header.msg_namelen = size_of::<libc::sockaddr_storage>() as _;
+            header.msg_controllen = arrival.ancillary.bytes.len() as _;
+            header.msg_control = arrival.ancillary.bytes.as_mut_ptr().cast();
+        }
+        let (fd, flags) = (socket.as_fd().as_raw_fd(), libc::MSG_DONTWAIT as _);
+        // SAFETY: every header points at memory of the stated size in `self` or `parts`, which
+        // nothing else uses during the call.
+        let count = unsafe {
+            libc::recvmmsg(
+                fd,
+                headers.as_mut_ptr(),
+                BATCH as _,
+                flags,
+                std::ptr::null_mut(),
+            )
+        };
+        let count = Errno::result(count)? as usize;
+        for (arrival, header) in self.arrivals.iter_mut().zip(&headers[..count]) {
+            arrival.len = header.msg_len as usize;
+            arrival.truncated = header.msg_hdr.msg_flags & libc::MSG_TRUNC != 0;
+            arrival.sender_len = header.msg_hdr.msg_namelen;
+            arrival.ancillary.len = header.msg_hdr.msg_controllen as _;
+        }
+        Ok(count)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::*;
+    use crate::sys::options;
+
+    #[test]
+    fn each_datagram_of_a_batch_has_its_own_hop_limit() {
+        let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let address = socket.local_addr().unwrap();
+        options::set_int(&socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1).unwrap();
+        let datagrams = [7, 9].map(|ttl| Outgoing {
+            head: b"a",
+            body: b"bc",
+            trailer: Some(*b"defg"),
+            to: Some(address.into()),
+            ancillary: Ancillary::EMPTY
+                .with_int(libc::IPPROTO_IP, libc::IP_TOS, 2)
+                .with_int(libc::IPPROTO_IP, libc::IP_TTL, ttl),
+        });
+        assert_eq!(send(&socket, &datagrams), Ok(2));
+
+        let mut inbox = Inbox::new(3);
+        let mut hop_limits = Vec::new();
+        while hop_limits.len() < 2 {
+            socket.peek(&mut []).unwrap();
+            for (buffer, arrival) in inbox.receive(&socket).unwrap() {
+                assert_eq!(&buffer[3..], b"abcdefg");
+                assert_eq!(arrival.sender(), Some(address));
+                let ttl = arrival
+                    .ancillary
+                    .find(libc::IPPROTO_IP, libc::IP_TTL)
+                    .unwrap();
+                hop_limits.push(c_int::from_ne_bytes(ttl.try_into().unwrap()));
+            }
+        }
+        assert_eq!(hop_limits, [7, 9]);
+    }
+}
