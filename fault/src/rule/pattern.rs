@@ -130,6 +130,11 @@ pub(super) fn kinds(text: &str) -> Result<Kinds, Problem> {
     value::word("a match", &MATCHES)(text).map(|(_, kinds)| kinds)
 }
 
+#[cfg(test)]
+pub(super) fn words() -> impl Iterator<Item = &'static str> {
+    MATCHES.into_iter().map(|(word, _)| word)
+}
+
 /// The fewest matches that lie within `kinds`, for telling the user what would do.
 pub(super) fn describe(kinds: Kinds) -> String {
     let mut covered = Kinds::NONE;

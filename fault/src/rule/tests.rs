@@ -1,1 +1,156 @@
-//! Rules that parse, and mistakes that do not.
+//! Rules that parse, mistakes that do not, and the reference page's agreement with both.
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::Field;
+
+const REFERENCE: &str = include_str!("../../../docs/rules.md");
+
+/// The lines of the page's blocks in that language, each with its comment.
+fn examples(language: &str) -> Vec<(&'static str, &'static str)> {
+    let blocks = REFERENCE.split("```").skip(1).step_by(2);
+    let bodies = blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+    let lines = bodies.flat_map(str::lines);
+    lines
+        .map(|line| line.split_once(" # ").unwrap_or((line, "")))
+        .collect()
+}
+
+fn parse(line: &str) -> Rule {
+    line.parse()
+        .unwrap_or_else(|error| panic!("{line}: {error}"))
+}
+
+#[test]
+fn every_example_parses_and_its_text_parses_back() {
+    for (line, _) in examples("rule") {
+        let rule = parse(line);
+        assert_eq!(parse(&rule.to_string()), rule);
+    }
+}
+
+#[test]
+fn every_action_has_an_example() {
+    let shown: Vec<_> = examples("rule")
+        .iter()
+        .map(|(line, _)| parse(line).action())
+        .collect();
+    for action in Action::all() {
+        assert!(shown.contains(&action), "{action}");
+    }
+}
+
+#[test]
+fn every_match_and_field_is_in_the_reference() {
+    for word in Field::all().map(Field::name).chain(pattern::words()) {
+        assert!(REFERENCE.contains(&format!("`{word}`")), "{word}");
+    }
+}
+
+#[test]
+fn the_reference_quotes_refusals_exactly() {
+    let refused = examples("refused");
+    assert!(refused.len() >= 3);
+    for (line, message) in refused {
+        assert_eq!(line.parse::<Rule>().unwrap_err().to_string(), message);
+    }
+}
+
+#[test]
+fn a_mistake_is_pointed_at_and_explained() {
+    for (line, culprit, words) in [
+        ("", "", "`action` is missing"),
+        ("dorp rc", "dorp", "did you mean `drop`"),
+        ("drop req", "req", "did you mean `cm.req`"),
+        ("drop rc uc", "uc", "expected key=value"),
+        ("drop count=1 rc", "rc", "expected key=value"),
+        ("drop rc count=1 count=2", "count", "twice"),
+        ("drop rc count=0", "0", "1 or more"),
+        ("drop rc count=", "count", "no value"),
+        ("drop rc chance=0.5", "0.5", "not a percentage"),
+        ("drop rc chance=NaN%", "NaN%", "not between"),
+        ("drop rc for=1s", "for", "not a key of `drop`"),
+        ("drop rc packet=0", "0", "from 1"),
+        ("drop rc round=3..2", "3..2", "empty"),
+        ("drop rc after=5s until=2s", "2s", "later than `after`"),
+        ("drop rc min-size=9 max-size=8", "8", "no packet fits"),
+        ("drop rc from=192.0.2.1 to=::1", "::1", "both be IPv4"),
+        ("drop rc burst=8", "burst", "chance=2%"),
+        ("drop rc chance=90% burst=2", "90%", "raise `burst`"),
+        ("drop rc name=a;b", "a;b", "cannot be a name"),
+        ("drop arp dest-qp=1", "dest-qp", "cannot apply"),
+        ("drop arp per=connection", "connection", "cannot apply"),
+        ("drop verb.create-qp", "verb.create-qp", "only `fail`"),
+        ("delay rc", "delay", "`by` is missing"),
+        ("delay rc by=1ms jitter=2ms", "2ms", "cannot exceed"),
+        ("delay rc by=9999years", "9999years", "too long"),
+        ("throttle rate=10MB/s", "10MB/s", "rate in bits"),
+        ("rnr rc.read", "rc.read", "applies to rc.send, rc.write"),
+        ("rnr timer=12", "12", "`code:12`"),
+        ("rnr timer=5s", "5s", "longest code"),
+        ("mra service-timeout=code:32", "code:32", "0 to 31"),
+        ("set cm.rep", "set", "rnr-retry-count"),
+        ("set cm.req retry-count=8", "8", "0 to 7"),
+        ("set cm.req retry-cuont=1", "retry-cuont", "`retry-count`"),
+        ("stall skip=3", "skip", "needs a match"),
+        ("stall count=3", "count", "every=10s"),
+        ("flap down=1us up=1us", "1us", "1ms or more"),
+    ] {
+        let error = line.parse::<Rule>().expect_err(line);
+        assert!(error.to_string().contains(words), "{line}: {error}");
+        assert_eq!(&line[error.span()], culprit, "{line}");
+    }
+}
+
+#[test]
+fn a_message_keeps_control_characters_off_the_terminal() {
+    let error = "drop \x1b[2J".parse::<Rule>().unwrap_err();
+    assert!(error.to_string().starts_with("`\\u{1b}[2J`"), "{error}");
+}
+
+#[test]
+fn a_rounded_time_reports_its_code() {
+    assert_eq!(
+        parse("rnr timer=600ms").notes(),
+        ["timer=600ms is code 0 (655.36ms)"]
+    );
+    assert_eq!(
+        parse("mra service-timeout=1m").notes(),
+        ["service-timeout=1m is code 24 (68.72s)"]
+    );
+    assert!(parse("rnr timer=code:0").notes().is_empty());
+}
+
+#[test]
+fn the_order_of_keys_does_not_change_the_name() {
+    assert_eq!(
+        parse("drop  rc count=2 dir=in").name(),
+        parse("drop rc dir=in count=2").name()
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_damaged_example_is_refused_in_bounds_or_parses_back(
+        (line, _) in prop::sample::select(examples("rule")),
+        at: prop::sample::Index,
+        cut in 0..4usize,
+        insert in prop::sample::select(vec!["", " ", "=", "..", "é", "-", "0", "99999999999999999999", "%", "e9"]),
+    ) {
+        let mut line = line.trim().to_owned();
+        let start = at.index(line.len());
+        line.replace_range(start..line.len().min(start + cut), insert);
+        match line.parse::<Rule>() {
+            Ok(rule) => prop_assert_eq!(parse(&rule.to_string()), rule),
+            Err(error) => prop_assert!(line.get(error.span()).is_some()),
+        }
+    }
+}

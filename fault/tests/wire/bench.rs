@@ -1,0 +1,139 @@
+//! Drives the rules as an owner does, in virtual time.
+
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_fault::{Abilities, Ability, Config, Effect, Faults, Injected, Side, Verdict};
+
+use crate::frames::{Frame, PAIR, Pair};
+
+pub(crate) struct Bench {
+    pub(crate) faults: Faults,
+    pub(crate) now: Instant,
+}
+
+/// An owner that can do everything.
+pub(crate) fn able() -> Config {
+    let each = |side| {
+        [
+            Ability::Carrier(side),
+            Ability::Stall(side),
+            Ability::Pause(side),
+        ]
+    };
+    let all = [each(Side::A), each(Side::B)].concat().into_iter();
+    Config {
+        abilities: all.fold(
+            Abilities::default().allow(Ability::Reboot),
+            Abilities::allow,
+        ),
+        ..Config::default()
+    }
+}
+
+pub(crate) const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+impl Bench {
+    pub(crate) fn with(config: Config, rules: &[&str]) -> Self {
+        let mut bench = Self {
+            faults: Faults::new(config),
+            now: Instant::ZERO,
+        };
+        rules.iter().for_each(|rule| bench.add(rule));
+        bench
+    }
+
+    pub(crate) fn new(rules: &[&str]) -> Self {
+        Self::with(able(), rules)
+    }
+
+    /// With [`PAIR`] connected before the rules come.
+    pub(crate) fn connected(rules: &[&str]) -> Self {
+        let mut bench = Self::new(&[]);
+        bench.connect(PAIR);
+        rules.iter().for_each(|rule| bench.add(rule));
+        bench
+    }
+
+    pub(crate) fn add(&mut self, rule: &str) {
+        self.faults.add(self.now, rule.parse().unwrap()).unwrap();
+    }
+
+    pub(crate) fn connect(&mut self, pair: Pair) {
+        for frame in [pair.req(), pair.rep(), pair.rtu()] {
+            assert!(self.passes(frame));
+        }
+    }
+
+    pub(crate) fn verdict(&mut self, frame: &mut Frame) -> Verdict {
+        self.faults.handle_frame(self.now, frame.0, &mut frame.1)
+    }
+
+    /// All that reaches either end when this frame is sent.
+    pub(crate) fn send(&mut self, mut frame: Frame) -> Vec<Frame> {
+        let delivered = (!self.verdict(&mut frame).is_taken()).then_some(frame);
+        delivered.into_iter().chain(self.injected()).collect()
+    }
+
+    /// Whether the frame arrives as it is, and nothing else does.
+    pub(crate) fn passes(&mut self, frame: Frame) -> bool {
+        self.send(frame.clone()) == [frame]
+    }
+
+    /// Which of these SENDs of [`PAIR`] do not pass.
+    pub(crate) fn stopped(&mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        (numbers.into_iter().filter(|&n| !self.passes(PAIR.send(n)))).collect()
+    }
+
+    pub(crate) fn injected(&mut self) -> Vec<Frame> {
+        let injected = std::iter::from_fn(|| self.faults.poll_injected());
+        injected
+            .map(
+                |Injected {
+                     direction, frame, ..
+                 }| Frame(direction, frame),
+            )
+            .collect()
+    }
+
+    pub(crate) fn effects(&mut self) -> Vec<Effect> {
+        std::iter::from_fn(|| self.faults.poll_effect()).collect()
+    }
+
+    /// Lets time pass, and collects what `take` finds at each deadline, with the time.
+    pub(crate) fn watch<T>(
+        &mut self,
+        time: Duration,
+        take: fn(&mut Self) -> Vec<T>,
+    ) -> Vec<(Duration, T)> {
+        let (end, mut found) = (self.now + time, Vec::new());
+        loop {
+            let now = self.now.since_start();
+            found.extend(take(self).into_iter().map(|it| (now, it)));
+            match self
+                .faults
+                .next_deadline()
+                .filter(|&deadline| deadline <= end)
+            {
+                Some(deadline) => self.now = self.now.max(deadline),
+                None if self.now < end => self.now = end,
+                None => return found,
+            }
+            self.faults.handle_timeout(self.now);
+        }
+    }
+
+    pub(crate) fn wait(&mut self, time: Duration) -> Vec<(Duration, Frame)> {
+        self.watch(time, Self::injected)
+    }
+
+    /// The matches and hits of each rule.
+    pub(crate) fn counts(&self) -> Vec<(u64, u64)> {
+        self.faults
+            .rules()
+            .map(|rule| (rule.matches, rule.hits))
+            .collect()
+    }
+}

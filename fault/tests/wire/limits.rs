@@ -1,0 +1,215 @@
+//! Refusals, memory limits and hostile frames.
+
+use proptest::prelude::*;
+use rockfall_fault::{
+    Abilities, Ability, Config, Direction, Event, Limits, LinkCommand, Role, Side,
+};
+use rockfall_wire::Syndrome;
+use rockfall_wire::mad::cm::Kind;
+
+use crate::bench::{Bench, able, ms};
+use crate::frames::{Frame, PAIR, Pair, READ, RESPONSE_LAST, SEND_FIRST};
+
+fn limited(change: fn(&mut Limits), rules: &[&str]) -> Bench {
+    let mut config = able();
+    change(&mut config.limits);
+    Bench::with(config, rules)
+}
+
+#[test]
+fn a_refused_change_leaves_the_rules_as_they_were() {
+    let config = Config {
+        abilities: Abilities::default().refuse(Ability::Carrier(Side::A), "give --qmp"),
+        ..Config::default()
+    };
+    let mut bench = Bench::with(config, &["drop rc name=lossy"]);
+    let (faults, now) = (&mut bench.faults, bench.now);
+    let mut add = |rule: &str| faults.add(now, rule.parse().unwrap()).unwrap_err();
+    for (error, words) in [
+        (
+            add("link-down"),
+            "cannot take the carrier from side a here: give --qmp",
+        ),
+        (add("flap down=1s up=1s"), "give --qmp"),
+        (add("stall"), "cannot stall"),
+        (add("pause side=b"), "only a proxy"),
+        (add("reboot"), "cannot reboot"),
+        (add("fail verb.create-qp errno=ENOMEM"), "only packets"),
+        (add("hold name=lossy"), "already a rule"),
+        (
+            faults.link(now, LinkCommand::Down, Side::A).unwrap_err(),
+            "give --qmp",
+        ),
+        (
+            faults.remove(now, "losy").unwrap_err(),
+            "did you mean `lossy`",
+        ),
+        (faults.release(now, "lossy").unwrap_err(), "keeps nothing"),
+    ] {
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    assert!(faults.rules().map(|rule| rule.name).eq(["lossy"]));
+    assert_eq!(bench.effects(), []);
+    assert_eq!(bench.stopped([1]), [1]);
+}
+
+#[test]
+fn the_same_text_may_be_added_again_up_to_the_limit() {
+    let mut bench = limited(|limits| limits.rules = 2, &["drop uc", "drop uc"]);
+    assert!(
+        bench
+            .faults
+            .add(bench.now, "drop uc".parse().unwrap())
+            .is_err()
+    );
+    assert!(
+        bench
+            .faults
+            .rules()
+            .map(|rule| rule.name)
+            .eq(["drop-uc", "drop-uc-2"])
+    );
+}
+
+#[test]
+fn a_rule_that_never_fired_is_remembered_after_its_removal() {
+    let mut bench = Bench::new(&["drop uc", "drop rc"]);
+    bench.stopped([1]);
+    bench.faults.clear(bench.now);
+    bench.add("drop ud");
+    assert!(bench.faults.never_fired().eq(["drop-uc", "drop-ud"]));
+}
+
+#[test]
+fn frames_beyond_the_memory_limit_are_lost_counted_and_reported_once() {
+    let mut bench = limited(
+        |limits| limits.held_bytes = 3 * (1000 + 128),
+        &["hold any name=dam"],
+    );
+    let frames: Vec<_> = (0..5)
+        .map(|n| Frame(Direction::In, vec![n; 1000]))
+        .collect();
+    frames
+        .iter()
+        .for_each(|frame| assert_eq!(bench.send(frame.clone()), []));
+    let (dam, counters) = (bench.faults.rule("dam").unwrap(), bench.faults.counters());
+    assert_eq!(
+        (dam.held, dam.overflow, counters.held, counters.overflow),
+        (3, 2, 3, 2)
+    );
+    let events = std::iter::from_fn(|| bench.faults.poll_event());
+    assert_eq!(
+        events
+            .filter(|it| matches!(it, Event::Overflow { .. }))
+            .count(),
+        1
+    );
+
+    bench.faults.release(bench.now, "dam").unwrap();
+    assert_eq!(bench.injected(), frames[..3]);
+    assert_eq!(bench.faults.counters().held_bytes, 0);
+}
+
+#[test]
+fn a_full_store_limits_copies_but_not_replies() {
+    let mut bench = limited(
+        |limits| limits.held_bytes = 0,
+        &["duplicate rc copies=9", "reject"],
+    );
+    assert!(bench.passes(PAIR.send(1)));
+    assert_eq!(bench.faults.counters().overflow, 9);
+    assert_eq!(Kind::of(&bench.send(PAIR.req())[0].mad()), Some(Kind::Rej));
+}
+
+#[test]
+fn a_flood_of_connections_does_not_push_out_a_busy_one() {
+    let mut bench = limited(
+        |limits| limits.flows = 4,
+        &["drop rc packet=100 service-port=7000"],
+    );
+    bench.connect(PAIR);
+    for n in 1..=100 {
+        bench.connect(Pair::new(n));
+        assert_eq!(bench.passes(PAIR.send(n)), n != 100);
+    }
+}
+
+#[test]
+fn events_that_nobody_polls_are_counted_and_let_go() {
+    let mut bench = Bench::new(&["drop rc"]);
+    bench.stopped(1..=4100);
+    assert_eq!(bench.faults.counters().events_lost, 4);
+}
+
+const EVERY_ACTION: [&str; 18] = [
+    "corrupt",
+    "ecn",
+    "set psn=0",
+    "set cm local-qpn=1",
+    "drop",
+    "delay by=1ms jitter=1ms",
+    "duplicate",
+    "reorder",
+    "hold",
+    "throttle rate=1Mb/s",
+    "pause any for=1ms",
+    "reject cm",
+    "mra cm",
+    "disconnect roce",
+    "rnr rc",
+    "nak",
+    "cnp",
+    "replay last=3",
+];
+
+fn damaged_frame() -> impl Strategy<Value = Frame> {
+    let mut sound = vec![
+        PAIR.req(),
+        PAIR.rep(),
+        PAIR.message(Direction::In, Kind::Drep),
+    ];
+    for n in 1..4 {
+        sound.extend([
+            PAIR.send(n),
+            PAIR.ack(n),
+            PAIR.answer(Syndrome::from_byte(0x60), n, 0),
+        ]);
+        sound.extend([READ, SEND_FIRST].map(|opcode| PAIR.request(opcode, n, &[])));
+        sound.push(PAIR.response(RESPONSE_LAST, n));
+    }
+    let damage = prop::collection::vec((42..110usize, any::<u8>()), 0..2);
+    (prop::sample::select(sound), damage, 0..4000usize).prop_map(|(mut frame, damage, length)| {
+        for (at, byte) in damage {
+            frame.1.get_mut(at).into_iter().for_each(|old| *old = byte);
+        }
+        frame.1.truncate(length);
+        frame
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 200,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn no_traffic_panics_and_clear_leaves_nothing_behind(
+        seed: u64,
+        frames in prop::collection::vec(damaged_frame(), 0..150),
+    ) {
+        let mut bench = Bench::with(Config { seed, role: Role::Proxy, ..able() }, &[]);
+        EVERY_ACTION.iter().for_each(|rule| bench.add(&format!("{rule} chance=10%")));
+        for frame in frames {
+            bench.send(frame);
+            bench.wait(ms(1) / 4);
+        }
+        bench.faults.clear(bench.now);
+        bench.injected();
+        prop_assert_eq!(bench.wait(ms(1000)), []);
+        let counters = bench.faults.counters();
+        prop_assert_eq!((counters.held, counters.held_bytes, bench.faults.next_deadline()), (0, 0, None));
+    }
+}

@@ -1,0 +1,159 @@
+//! Carriers, stalls, pauses and reboots.
+
+use std::time::Duration;
+
+use rockfall_fault::Effect::{CarrierDown, CarrierUp, Reboot, Resume, Stall};
+use rockfall_fault::Side::{A, B};
+use rockfall_fault::{Config, Direction, LinkCommand, LinkState, Role};
+
+use crate::bench::{Bench, able, ms};
+use crate::frames::PAIR;
+
+#[test]
+fn link_down_swallows_its_trigger_and_all_else_until_it_ends() {
+    let mut bench = Bench::new(&["link-down cm.rtu for=30ms"]);
+    assert!(bench.passes(PAIR.req()) && bench.passes(PAIR.rep()));
+    for frame in [PAIR.rtu(), PAIR.send(1), PAIR.rep()] {
+        assert_eq!(bench.send(frame), []);
+    }
+    let effects = bench.watch(ms(100), Bench::effects);
+    assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(30), CarrierUp(A))]);
+    assert!(bench.passes(PAIR.rtu()), "it fires once");
+    assert_eq!(bench.faults.counters().link_dropped, 2);
+}
+
+#[test]
+fn a_frame_released_while_the_carrier_is_away_is_lost() {
+    let mut bench = Bench::new(&["delay rc by=5ms", "link-down after=1ms for=9ms"]);
+    bench.stopped([1]);
+    assert_eq!(bench.wait(ms(100)), []);
+    assert_eq!(bench.faults.counters().link_dropped, 1);
+}
+
+#[test]
+fn flap_runs_its_cycles_and_ends_up() {
+    let mut bench = Bench::new(&["flap down=5ms up=10ms cycles=2 after=1ms"]);
+    let expected = [
+        (1, CarrierDown(A)),
+        (6, CarrierUp(A)),
+        (16, CarrierDown(A)),
+        (21, CarrierUp(A)),
+    ];
+    assert_eq!(
+        bench.watch(ms(1000), Bench::effects),
+        expected.map(|(at, it)| (ms(at), it))
+    );
+    assert_eq!(bench.faults.next_deadline(), None);
+}
+
+#[test]
+fn stall_is_for_the_owner_and_drops_nothing() {
+    let mut bench = Bench::new(&["stall"]);
+    assert_eq!(bench.effects(), [Stall(A)]);
+    assert!(bench.passes(PAIR.send(1)) && bench.passes(PAIR.ack(1)));
+    bench.faults.release(bench.now, "stall").unwrap();
+    assert_eq!(bench.effects(), [Resume(A)]);
+}
+
+#[test]
+fn the_clock_repeats_a_fault_every_period() {
+    let mut bench = Bench::new(&["stall after=2ms every=10ms for=1ms count=2"]);
+    let expected = [
+        (2, Stall(A)),
+        (3, Resume(A)),
+        (12, Stall(A)),
+        (13, Resume(A)),
+    ];
+    assert_eq!(
+        bench.watch(ms(1000), Bench::effects),
+        expected.map(|(at, it)| (ms(at), it))
+    );
+}
+
+#[test]
+fn overlapping_faults_keep_the_link_down_until_the_last_ends() {
+    let mut bench = Bench::new(&["link-down for=10ms", "link-down after=5ms for=10ms"]);
+    let effects = bench.watch(ms(100), Bench::effects);
+    assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(15), CarrierUp(A))]);
+}
+
+#[test]
+fn commands_undo_rules_and_clear_undoes_everything() {
+    let proxy = Config {
+        role: Role::Proxy,
+        ..able()
+    };
+    let mut bench = Bench::with(proxy, &["flap down=1s up=1s side=both"]);
+    bench.faults.link(bench.now, LinkCommand::Up, A).unwrap();
+    bench.faults.link(bench.now, LinkCommand::Stall, A).unwrap();
+    assert_eq!(
+        bench.effects(),
+        [CarrierDown(A), CarrierDown(B), CarrierUp(A), Stall(A)]
+    );
+    bench.faults.clear(bench.now);
+    let effects = bench.watch(ms(9000), Bench::effects);
+    assert_eq!(effects, [(ms(0), Resume(A)), (ms(0), CarrierUp(B))]);
+}
+
+#[test]
+fn a_later_command_replaces_the_length_of_an_earlier() {
+    let mut bench = Bench::new(&[]);
+    for length in [None, Some(ms(7))] {
+        (bench
+            .faults
+            .link_for(bench.now, LinkCommand::Down, A, length))
+        .unwrap();
+    }
+    let effects = bench.watch(ms(100), Bench::effects);
+    assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(7), CarrierUp(A))]);
+}
+
+#[test]
+fn pause_is_renewed_before_it_runs_out_and_then_ended() {
+    let mut bench = Bench::new(&["pause speed=1Gb/s for=100ms"]);
+    let frames = bench.wait(ms(1000));
+    let lasts = Duration::from_nanos(0xffff * 512);
+    assert!(frames.windows(2).all(|pair| pair[1].0 - pair[0].0 < lasts));
+    let ((end, last), renewals) = frames.split_last().unwrap();
+    for (_, frame) in renewals {
+        assert_eq!(
+            (frame.0, &frame.1[..6]),
+            (Direction::Out, &[1, 0x80, 0xc2, 0, 0, 1][..])
+        );
+        assert_eq!(frame.1[12..18], [0x88, 0x08, 0, 1, 0xff, 0xff]);
+    }
+    assert_eq!((*end, &last.1[14..18]), (ms(100), &[0, 1, 0, 0][..]));
+}
+
+#[test]
+fn pfc_pauses_only_its_priorities() {
+    let frame = Bench::new(&["pause priority=1..2"]).injected().remove(0);
+    assert_eq!(
+        frame.1[14..26],
+        [1, 1, 0, 0b110, 0, 0, 0xff, 0xff, 0xff, 0xff, 0, 0]
+    );
+}
+
+#[test]
+fn reboot_is_silent_for_its_length_with_the_carrier_up() {
+    let mut bench = Bench::connected(&["reboot rc.send skip=1 qpns=new for=2ms"]);
+    assert_eq!(bench.stopped(1..=3), [2, 3]);
+    assert_eq!(bench.faults.link_state(A), LinkState::default());
+    let effects = bench.watch(ms(2), Bench::effects);
+    assert_eq!(effects, [(ms(0), Reboot { same_qpns: false })]);
+    assert!(bench.passes(PAIR.send(2)));
+}
+
+#[test]
+fn a_control_only_counts() {
+    let control = Config {
+        count_only: true,
+        ..able()
+    };
+    let mut bench = Bench::with(control, &["drop rc", "reboot rc", "link-down", "pause"]);
+    bench.faults.link(bench.now, LinkCommand::Down, A).unwrap();
+    bench.faults.reboot(bench.now, true).unwrap();
+    assert_eq!(bench.stopped(1..=2), []);
+    assert_eq!(bench.watch(ms(100), Bench::effects), []);
+    assert_eq!(bench.counts(), [(2, 0), (2, 0), (1, 0), (1, 0)]);
+}

@@ -1,0 +1,11 @@
+//! What rules do to frames, seen from both ends of the wire.
+
+mod bench;
+mod flows;
+mod frames;
+mod limits;
+mod links;
+mod misbehaviour;
+mod naks;
+mod network;
+mod schedule;

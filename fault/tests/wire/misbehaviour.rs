@@ -1,0 +1,197 @@
+//! Replies that rules write, and fields that they change.
+
+use rockfall_fault::Direction::{In, Out};
+use rockfall_fault::{Config, Field, Role, Tracker};
+use rockfall_wire::mad::cm::{self, Kind, RejectReason, Subject, dreq, mra, rej, req};
+use rockfall_wire::mad::{Class, Mad, Method, rmpp};
+use rockfall_wire::{Headers, NakCode, RnrTimer, Syndrome, icrc};
+
+use crate::bench::{Bench, able, ms};
+use crate::frames::{DEVICE, Frame, PAIR, PEER, PEER_GUID, Pair, WRITE_ONLY};
+
+#[track_caller]
+fn only(frames: Vec<Frame>) -> Frame {
+    let [frame] = frames.try_into().unwrap();
+    assert!(icrc::is_good(&frame.1));
+    frame
+}
+
+#[test]
+fn reject_answers_a_req_in_the_receivers_name() {
+    let reply = only(Bench::new(&["reject reason=invalid-service-id"]).send(PAIR.req()));
+    let (envelope, mad) = (reply.packet().envelope, reply.mad());
+    assert_eq!(
+        (reply.0, envelope.source, envelope.destination),
+        (Out, DEVICE, PEER)
+    );
+    assert_eq!((Kind::of(&mad), mad.tid()), (Some(Kind::Rej), 7));
+    assert_eq!(mad.get(cm::REMOTE_COMM_ID), PAIR.peer_id);
+    assert_eq!(
+        (mad.get(rej::SUBJECT), mad.get(rej::REASON)),
+        (Subject::REQ, RejectReason(8))
+    );
+}
+
+#[test]
+fn a_rep_rejected_for_a_timeout_carries_the_guid() {
+    let mut bench = Bench::new(&["reject cm.rep dir=out reason=timeout"]);
+    assert!(bench.passes(PAIR.req()));
+    let mad = only(bench.send(PAIR.rep())).mad();
+    assert_eq!(
+        (mad.get(rej::SUBJECT), mad.get(rej::TIMEOUT_CA_GUID)),
+        (Subject::REP, PEER_GUID)
+    );
+}
+
+#[test]
+fn a_device_answers_only_its_peer_and_a_proxy_answers_both() {
+    for (role, answered) in [(Role::Device, false), (Role::Proxy, true)] {
+        let mut bench = Bench::with(Config { role, ..able() }, &["mra cm.rep"]);
+        assert_eq!(!bench.passes(PAIR.rep()), answered);
+    }
+}
+
+#[test]
+fn mra_answers_with_its_timeout() {
+    let mad = only(Bench::new(&["mra service-timeout=code:26"]).send(PAIR.req())).mad();
+    assert_eq!(
+        (Kind::of(&mad), mad.get(mra::SUBJECT)),
+        (Some(Kind::Mra), Subject::REQ)
+    );
+    assert_eq!(mad.get(mra::SERVICE_TIMEOUT).code(), 26);
+    assert_eq!(mad.get(cm::REMOTE_COMM_ID), PAIR.peer_id);
+}
+
+#[test]
+fn disconnect_tells_both_ends_and_swallows_their_replies() {
+    let mut bench = Bench::connected(&["disconnect rc.send"]);
+    let requests = bench.send(PAIR.send(1));
+    let told = requests.iter().map(|frame| {
+        let mad = frame.mad();
+        assert_eq!(Kind::of(&mad), Some(Kind::Dreq));
+        let to = frame.packet().envelope.destination;
+        (
+            frame.0,
+            to,
+            mad.get(cm::REMOTE_COMM_ID),
+            mad.get(dreq::REMOTE_QPN),
+        )
+    });
+    assert!(told.eq([
+        (In, DEVICE, PAIR.device_id, PAIR.device_qp),
+        (Out, PEER, PAIR.peer_id, PAIR.peer_qp)
+    ]));
+    for request in requests {
+        let reply = Frame::of_mad(request.0.reverse(), &Kind::Drep.reply_to(&request.mad()));
+        assert_eq!(bench.send(reply), []);
+    }
+    assert!(
+        bench.passes(PAIR.message(In, Kind::Drep)),
+        "the ends' own DREPs go through"
+    );
+    assert!(bench.passes(PAIR.send(2)), "a connection ends once");
+}
+
+#[test]
+fn disconnect_by_the_clock_ends_every_open_connection() {
+    let mut bench = Bench::new(&["disconnect every=5ms"]);
+    (0..3).for_each(|n| bench.connect(Pair::new(n)));
+    assert!(bench.passes(Pair::new(1).message(Out, Kind::Drep)));
+    let told = bench
+        .wait(ms(20))
+        .into_iter()
+        .filter(|(_, frame)| frame.0 == Out);
+    let told: Vec<_> = told
+        .map(|(at, frame)| (at, frame.mad().get(dreq::REMOTE_QPN)))
+        .collect();
+    assert_eq!(told, [0, 2].map(|n| (ms(5), Pair::new(n).peer_qp)));
+    assert_eq!(bench.counts(), [(5, 1)]);
+}
+
+#[test]
+fn cnp_goes_to_the_sender_and_the_packet_goes_on() {
+    let [packet, notice] = Bench::connected(&["cnp rc"])
+        .send(PAIR.send(1))
+        .try_into()
+        .unwrap();
+    assert_eq!(packet, PAIR.send(1));
+    assert_eq!(
+        (notice.0, notice.packet().headers),
+        (Out, Headers::cnp(PAIR.peer_qp))
+    );
+    assert_eq!(notice.packet().payload, [0; 16]);
+}
+
+#[test]
+fn replay_sends_the_flows_earlier_requests_again() {
+    let mut bench = Bench::connected(&["replay rc.send last=2 packet=1..4 skip=2"]);
+    assert_eq!(bench.stopped(1..=3), []);
+    assert!(bench.passes(Pair::new(1).send(1)));
+    assert_eq!(bench.send(PAIR.send(4)), [4, 2, 3].map(|n| PAIR.send(n)));
+}
+
+#[test]
+fn set_changes_its_fields_and_nothing_else() {
+    let mut bench = Bench::new(&["set cm.req retry-count=2 mtu=512 ack-timeout=67ms"]);
+    let mut expected = PAIR
+        .req()
+        .mad()
+        .with(req::RETRY_COUNT, 2)
+        .with(req::PATH_MTU, 2);
+    expected.set(req::PRIMARY.ack_timeout.raw(), 14);
+    assert_eq!(only(bench.send(PAIR.req())), Frame::of_mad(In, &expected));
+}
+
+#[test]
+fn set_leaves_a_packet_that_lacks_the_field() {
+    let mut bench = Bench::connected(&["set rc immediate=1"]);
+    assert!(bench.passes(PAIR.send(1)));
+    assert_eq!(bench.counts(), [(1, 0)]);
+}
+
+#[test]
+fn every_field_can_be_set_and_read_back() {
+    let segment = |kind| {
+        let mad = Mad::new(Class(0x30), 1, Method::SEND, 0, 0);
+        Frame::of_mad(In, &mad.with(rmpp::ACTIVE, true).with(rmpp::TYPE, kind))
+    };
+    let mut frames = vec![
+        PAIR.request(WRITE_ONLY + 1, 1, &[]),
+        PAIR.ack(1),
+        PAIR.answer(Syndrome::Nak(NakCode::PsnSequence), 1, 0),
+        PAIR.answer(Syndrome::Rnr(RnrTimer::from_code(0)), 1, 0),
+        segment(rmpp::Type::ACK),
+        segment(rmpp::Type::ABORT),
+    ];
+    frames.extend(Kind::ALL.map(|kind| PAIR.message(In, kind)));
+    let read = |field: Field, it: &Frame| field.read(&Tracker::default().observe(it.0, &it.1));
+    for field in Field::all() {
+        let (text, value) = match field.name() {
+            "mtu" => ("2048", 2048),
+            name if ["timeout", "timer", "delay"]
+                .iter()
+                .any(|it| name.ends_with(it)) =>
+            {
+                ("code:9", 9)
+            }
+            "src-qp" => ("2", 2),
+            _ => ("1", 1),
+        };
+        let mut bench = Bench::new(&[&format!("set {field}={text}")]);
+        let homes: Vec<_> = frames
+            .iter()
+            .filter(|it| read(field, it).is_some())
+            .collect();
+        assert!(
+            homes.iter().any(|it| read(field, it) != Some(value)),
+            "{field}"
+        );
+        for frame in homes {
+            assert_eq!(
+                read(field, &only(bench.send(frame.clone()))),
+                Some(value),
+                "{field}"
+            );
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! A NAK that a rule writes never acknowledges what the responder has not.
+
+use rockfall_wire::{NakCode, RnrTimer, Syndrome};
+
+use crate::bench::Bench;
+use crate::frames::{
+    PAIR, READ, RESPONSE_FIRST, RESPONSE_LAST, SEND_FIRST, SEND_LAST, SEND_MIDDLE, WRITE_ONLY,
+};
+
+const RNR: Syndrome = Syndrome::Rnr(RnrTimer::from_code(12));
+
+#[test]
+fn later_packets_are_swallowed_until_the_refused_one_comes_again() {
+    let mut bench = Bench::connected(&["rnr timer=655ms count=2"]);
+    let nak = PAIR.answer(Syndrome::Rnr(RnrTimer::from_code(0)), 1, 0);
+    for _ in 0..2 {
+        assert_eq!(bench.send(PAIR.send(1)), std::slice::from_ref(&nak));
+        assert_eq!(bench.send(PAIR.send(2)), []);
+    }
+    assert_eq!(bench.stopped(1..=3), []);
+    assert_eq!(bench.counts(), [(5, 2)]);
+}
+
+#[test]
+fn the_nak_waits_for_the_responder_to_acknowledge_all_before() {
+    let mut bench = Bench::connected(&["rnr packet=3 round=1"]);
+    assert_eq!(bench.stopped(1..=2), []);
+    assert_eq!(bench.send(PAIR.send(3)), []);
+    assert!(bench.passes(PAIR.ack(1)));
+    // Packet 2 was lost beyond us, and the requester goes back.
+    assert_eq!(bench.stopped(2..=4), [3, 4]);
+    assert_eq!(
+        bench.send(PAIR.ack(2)),
+        [PAIR.ack(2), PAIR.answer(RNR, 3, 2)]
+    );
+    assert_eq!(bench.stopped(3..=4), []);
+}
+
+#[test]
+fn a_responder_that_was_asked_for_no_ack_is_asked_again() {
+    let mut bench = Bench::connected(&["nak rc.send packet=2 round=1"]);
+    assert!(bench.passes(PAIR.request(SEND_FIRST, 1, &[1; 256])));
+    let [reminder] = bench
+        .send(PAIR.request(SEND_MIDDLE, 2, &[2; 256]))
+        .try_into()
+        .unwrap();
+    let packet = reminder.packet();
+    assert_eq!(
+        (packet.headers.bth.psn, packet.headers.bth.ack_req),
+        (PAIR.psn(1), true)
+    );
+    assert_eq!(packet.payload, [1; 256]);
+    let nak = PAIR.answer(Syndrome::Nak(NakCode::PsnSequence), 2, 1);
+    assert_eq!(bench.send(PAIR.ack(1)), [PAIR.ack(1), nak]);
+}
+
+#[test]
+fn a_read_counts_as_acknowledged_only_with_its_last_response() {
+    let mut bench = Bench::connected(&["nak rc.read code=invalid-request skip=1"]);
+    assert!(bench.passes(PAIR.request(READ, 1, &[])));
+    assert_eq!(bench.send(PAIR.request(READ, 3, &[])), []);
+    assert!(bench.passes(PAIR.response(RESPONSE_FIRST, 1)));
+    let nak = PAIR.answer(Syndrome::Nak(NakCode::InvalidRequest), 3, 0);
+    assert_eq!(bench.send(PAIR.response(RESPONSE_LAST, 2))[1..], [nak]);
+}
+
+#[test]
+fn rnr_answers_only_a_packet_that_needs_a_receive() {
+    let mut bench = Bench::connected(&["rnr rc packet=2.."]);
+    for (number, opcode) in (1..).zip([SEND_FIRST, SEND_MIDDLE, SEND_LAST, WRITE_ONLY]) {
+        assert!(bench.passes(PAIR.request(opcode, number, &[])));
+    }
+    assert!(bench.passes(PAIR.ack(4)));
+    let with_immediate = PAIR.request(WRITE_ONLY + 1, 5, &[]);
+    assert_eq!(bench.send(with_immediate), [PAIR.answer(RNR, 5, 4)]);
+}
+
+#[test]
+fn a_duplicate_that_was_acknowledged_is_never_refused() {
+    let mut bench = Bench::connected(&["rnr round=2"]);
+    assert!(bench.passes(PAIR.send(1)) && bench.passes(PAIR.ack(1)));
+    assert_eq!(bench.stopped(1..=2), []);
+}
+
+#[test]
+fn a_late_ack_of_the_refused_packet_ends_the_refusal() {
+    let mut bench = Bench::connected(&["rnr round=2"]);
+    assert_eq!(bench.stopped([1, 1]), [1]);
+    assert!(bench.passes(PAIR.ack(1)));
+    assert!(bench.passes(PAIR.send(2)));
+}
+
+#[test]
+fn without_the_cm_the_first_nak_follows_the_first_response() {
+    let mut bench = Bench::new(&["rnr count=1"]);
+    assert!(bench.passes(PAIR.send(1)) && bench.passes(PAIR.ack(1)));
+    assert_eq!(bench.send(PAIR.send(2)), [PAIR.answer(RNR, 2, 1)]);
+}
+
+#[test]
+fn a_fatal_nak_does_not_outlive_its_connection_or_its_rule() {
+    let mut bench = Bench::connected(&["nak code=remote-access count=1"]);
+    assert_eq!(bench.stopped(1..=2), [1, 2]);
+    let mut again = PAIR;
+    (again.peer_id.0, again.device_id.0) = (1, 2);
+    bench.connect(again);
+    assert!(bench.passes(PAIR.send(2)));
+
+    bench.add("nak name=second");
+    assert_eq!(bench.stopped([3]), [3]);
+    bench.faults.remove(bench.now, "second").unwrap();
+    assert!(bench.passes(PAIR.send(4)));
+}

@@ -1,0 +1,137 @@
+//! When a rule fires, and what chance comes to over a long run.
+
+use rockfall_fault::{Config, Direction, Event};
+
+use crate::bench::{Bench, able, ms};
+use crate::frames::{Frame, PAIR, Pair};
+
+/// For each of so many frames, whether it is taken.
+fn losses(seed: u64, rules: &[&str], frames: usize) -> Vec<bool> {
+    let mut bench = Bench::with(Config { seed, ..able() }, rules);
+    let mut frame = Frame(Direction::In, Vec::new());
+    (0..frames)
+        .map(|_| bench.verdict(&mut frame).is_taken())
+        .collect()
+}
+
+fn share(losses: &[bool]) -> f64 {
+    losses.iter().filter(|&&lost| lost).count() as f64 / losses.len() as f64
+}
+
+fn mean_burst(losses: &[bool]) -> f64 {
+    let bursts = losses.split(|&lost| !lost).filter(|run| !run.is_empty());
+    share(losses) * losses.len() as f64 / bursts.count() as f64
+}
+
+#[track_caller]
+fn assert_near(what: &str, measured: f64, expected: f64) {
+    println!("{what}: {measured:.4}, for {expected:.4}");
+    assert!(
+        (measured / expected - 1.0).abs() < 0.05,
+        "{what}: {measured}, not {expected}"
+    );
+}
+
+#[test]
+fn skip_every_and_count_apply_in_that_order() {
+    let mut bench = Bench::new(&["drop rc skip=2 every=3 count=2"]);
+    assert_eq!(bench.stopped(1..=20), [5, 8]);
+    assert_eq!(bench.counts(), [(20, 2)]);
+    let events: Vec<_> = std::iter::from_fn(|| bench.faults.poll_event()).collect();
+    assert!(matches!(
+        events[..],
+        [Event::Fired { hits: 1, .. }, Event::Fired { hits: 2, .. }]
+    ));
+}
+
+#[test]
+fn the_window_counts_from_the_rules_installation() {
+    let mut bench = Bench::new(&[]);
+    bench.wait(ms(100));
+    bench.add("drop rc after=2ms until=5ms skip=1");
+    let lost = (0..8).filter(|&n| {
+        let passed = bench.passes(PAIR.send(n + 1));
+        bench.wait(ms(1));
+        !passed
+    });
+    assert!(lost.eq([3, 4]));
+}
+
+#[test]
+fn the_first_rule_to_fire_takes_the_packet_until_it_is_spent() {
+    let mut bench = Bench::new(&["drop rc count=2", "hold rc count=1"]);
+    assert_eq!(bench.stopped(1..=5), [1, 2, 3]);
+    assert_eq!(bench.counts(), [(5, 2), (3, 1)]);
+}
+
+#[test]
+fn each_connection_can_have_its_own_count() {
+    let mut bench = Bench::new(&["drop cm.req count=2 per=connection"]);
+    let passed = [0, 1, 0, 0, 1, 1].map(|n| bench.passes(Pair::new(n).req()));
+    assert_eq!(passed, [false, false, false, true, false, true]);
+}
+
+#[test]
+fn chance_comes_true_over_a_long_run() {
+    let lost = losses(1, &["drop any chance=5%"], 400_000);
+    assert_near("loss", share(&lost), 0.05);
+    assert_near("burst", mean_burst(&lost), 1.0 / 0.95);
+    assert_eq!(share(&losses(1, &["drop any chance=0%"], 1000)), 0.0);
+    assert_eq!(share(&losses(1, &["drop any chance=100%"], 1000)), 1.0);
+}
+
+#[test]
+fn bursts_have_their_share_and_length_over_a_long_run() {
+    let lost = losses(1, &["drop any chance=10% burst=8"], 1_000_000);
+    assert_near("loss", share(&lost), 0.10);
+    assert_near("burst", mean_burst(&lost), 8.0);
+}
+
+#[test]
+fn each_state_has_its_own_loss() {
+    let lost = losses(
+        1,
+        &["drop any chance=20% burst=5 bad-loss=50% good-loss=5%"],
+        400_000,
+    );
+    assert_near("loss", share(&lost), 0.2 * 0.5 + 0.8 * 0.05);
+}
+
+#[test]
+fn choices_follow_the_seed_and_the_name() {
+    let choices = |seed, name| losses(seed, &[&format!("drop any chance=50% name={name}")], 200);
+    assert_eq!(choices(1, "a"), choices(1, "a"));
+    assert_ne!(choices(1, "a"), choices(2, "a"));
+    assert_ne!(choices(1, "a"), choices(1, "b"));
+}
+
+#[test]
+fn adding_a_rule_changes_no_other_rules_choices() {
+    const RULE: &str = "drop rc.send chance=20% burst=3 name=it";
+    // Which of its own matches the rule takes.
+    let choices = |rules: &[&str]| {
+        let (mut bench, mut chosen) = (Bench::connected(rules), Vec::new());
+        for n in 1.. {
+            let _ = bench.verdict(&mut PAIR.ack(n));
+            let verdict = bench.verdict(&mut PAIR.send(n));
+            let matches = bench.faults.rule("it").unwrap().matches;
+            if verdict.rule().is_some_and(|names| names.ends_with("it")) {
+                chosen.push(matches);
+            }
+            if matches == 2000 {
+                break;
+            }
+        }
+        chosen
+    };
+    let alone = choices(&[RULE]);
+    assert!(alone.len() > 200);
+    for other in [
+        "drop rc.ack chance=50%",
+        "corrupt chance=50%",
+        "delay rc by=2ms jitter=1ms chance=30%",
+    ] {
+        assert_eq!(choices(&[other, RULE]), alone, "{other}");
+        assert_eq!(choices(&[RULE, other]), alone, "{other}");
+    }
+}
