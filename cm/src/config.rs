@@ -81,7 +81,7 @@ impl Timing {
     pub(crate) fn retry(self) -> Result<Retry, Error> {
         Ok(Retry {
             timeout: self.response_timeout.duration() + 2 * self.packet_lifetime.duration(),
-            retries: at_most("CM retries", self.retries, 15)?.into(),
+            retries: at_most("the CM retry count", self.retries, 15)?.into(),
         })
     }
 }

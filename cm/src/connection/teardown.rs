@@ -11,9 +11,8 @@ use crate::tracker::Expiry;
 use crate::{Address, DisconnectCause, Error, Event, Gsi, Retry};
 
 impl Gsi {
-    /// Gives up a connection that is not yet established, or says no to an [`Event::Lookup`]. The
-    /// id ends with no further event. A REJ holds 148 bytes of private data; a SIDR REP holds 136,
-    /// and no reason.
+    /// Says no to a REQ, a REP or a SIDR REQ, or takes back our own REP. The id ends with no further
+    /// event. A REJ holds 148 bytes of private data; a SIDR REP holds 136, and no reason.
     pub fn reject(
         &mut self,
         now: Instant,
@@ -25,9 +24,11 @@ impl Gsi {
             return self.reject_lookup(id, private_data);
         }
         let connection = self.connections.owned(id)?;
-        if let State::Established | State::DreqSent { .. } | State::TimeWait = connection.state {
+        let (State::ReqReceived { .. } | State::RepSent { .. } | State::RepReceived { .. }) =
+            connection.state
+        else {
             return Err(connection.cannot("reject"));
-        }
+        };
         let rej = connection.rej(reason, self.port.config.guid);
         self.port.send(
             connection.path,

@@ -1,0 +1,182 @@
+//! Agents, and transactions of single MADs.
+
+use std::time::Duration;
+
+use rockfall_cm::*;
+use rockfall_wire::mad::{Class, Mad, Method, Status, TooLong, header};
+use rockfall_wire::{Deth, Headers, Psn, Qkey, Qpn};
+
+use crate::pair::*;
+
+fn get(pair: &mut Pair, agent: AgentId) -> u64 {
+    let (path, message) = (
+        pair.client.path,
+        vendor().message(Method::GET, 0x99, pattern(10)),
+    );
+    pair.client
+        .request(pair.now, agent, path, message, Retry::default())
+        .unwrap()
+}
+
+#[test]
+fn a_response_ends_its_request_and_only_once() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.agents();
+    let tid = get(&mut pair, client);
+    pair.exchange();
+    let (from, request) = next_event!(pair.server, Event::MadRequest { agent, from, message } if agent == server => (from, message));
+    assert_eq!(
+        (request.tid(), &request.data),
+        (tid, &padded(&pattern(10), 216))
+    );
+    let response = request.response(pattern(216));
+    for _ in 0..2 {
+        pair.server
+            .send(pair.now, server, from, response.clone(), Retry::default())
+            .unwrap();
+        assert_eq!(
+            pair.server.events(),
+            [Event::MadSent { agent: server, tid }]
+        );
+    }
+    pair.assert_ends_clean(1);
+    assert_eq!(
+        pair.client.events(),
+        [Event::MadResponse {
+            agent: client,
+            message: response
+        }]
+    );
+    assert_eq!(pair.client.counter("mad_drop_unmatched"), 1);
+}
+
+#[test]
+fn an_unanswered_request_is_repeated_and_then_fails() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    let tid = get(&mut pair, agent);
+    pair.assert_ends_clean(1);
+    assert_eq!(
+        (pair.log.len(), pair.now.since_start()),
+        (4, Duration::from_secs(8))
+    );
+    assert_eq!(
+        pair.client.events(),
+        [Event::MadFailed {
+            agent,
+            tid,
+            failure: MadFailure::TimedOut
+        }]
+    );
+}
+
+#[test]
+fn only_a_get_or_a_set_for_nobody_is_answered() {
+    let mut pair = Pair::new();
+    pair.agents();
+    let served = *vendor().message(Method::GET, 0x99, Vec::new()).headers;
+    for unserved in [
+        served.clone().with(header::METHOD, Method::SET),
+        served.clone().with(header::OUI, 1),
+        served.clone().with(header::CLASS_VERSION, 2),
+        served.clone().with(header::CLASS, Class(0x04)),
+        Mad::new(Class::CM, 2, Method::GET, 1, 5),
+    ] {
+        let expected = unserved
+            .clone()
+            .with(header::METHOD, Method::GET_RESP)
+            .with(header::STATUS, Status(0x0c));
+        assert_eq!(pair.server.answer_to(&unserved), expected);
+    }
+    pair.server
+        .receive(pair.now, &served.with(header::METHOD, Method::TRAP));
+    assert_eq!((pair.server.sent(), pair.server.events()), (vec![], vec![]));
+    assert_eq!(pair.server.counter("mad_drop_no_agent"), 6);
+}
+
+#[test]
+fn the_answer_goes_to_the_qp_that_asked() {
+    let Pair {
+        now, mut server, ..
+    } = Pair::new();
+    let headers = Headers {
+        deth: Some(Deth::new(Qkey::GSI, Qpn::new(77))),
+        ..Headers::mad(Psn::new(0))
+    };
+    let get = Mad::new(Class(0x04), 1, Method::GET, 1, 5);
+    server.receive_packet(now, server.path.remote, headers, get.as_bytes());
+    let mut sink = Sink::default();
+    server.poll_transmit(now, &mut sink);
+    assert_eq!(sink.0[0].0.bth.dest_qp, Qpn::new(77));
+}
+
+#[test]
+fn what_is_no_mad_for_qp_1_is_dropped_and_counted() {
+    let Pair {
+        now, mut server, ..
+    } = Pair::new();
+    let (from, good) = (server.path.remote, Headers::mad(Psn::new(0)));
+    let get = Mad::new(Class(0x04), 1, Method::GET, 1, 5);
+    let mut other_partition = good;
+    other_partition.bth.pkey = 0x8001;
+    for headers in [
+        other_partition,
+        Headers {
+            deth: Some(Deth::new(Qkey(1), Qpn::GSI)),
+            ..good
+        },
+    ] {
+        server.receive_packet(now, from, headers, get.as_bytes());
+    }
+    server.receive_packet(now, from, good, &get.as_bytes()[..255]);
+    server.receive(now, &get.clone().with(header::BASE_VERSION, 2));
+    server.receive(now, &get.with(header::CLASS, Class(0x81)));
+    assert_eq!(
+        ["mad_drop_bad_key", "mad_drop_malformed"].map(|name| server.counter(name)),
+        [2, 3]
+    );
+    assert_eq!(server.sent(), []);
+}
+
+#[test]
+fn a_method_has_one_agent_and_an_agent_one_class() {
+    let Pair {
+        now, mut server, ..
+    } = Pair::new();
+    let (path, retry) = (server.path, Retry::default());
+    let first = server.register(&vendor()).unwrap();
+    assert_eq!(
+        server.register(&vendor()),
+        Err(Error::MethodInUse(Method::GET))
+    );
+    let cm = Registration {
+        class: Class::CM,
+        ..vendor()
+    };
+    assert_eq!(server.register(&cm), Err(Error::ReservedClass(Class::CM)));
+
+    let plain = Registration {
+        class: Class(0x09),
+        ..vendor()
+    };
+    let agent = server.register(&plain).unwrap();
+    let long = plain.message(Method::SEND, 1, pattern(233));
+    assert_eq!(
+        server.send(now, first, path, long.clone(), retry),
+        Err(Error::ForeignClass)
+    );
+    assert_eq!(
+        server.send(now, agent, path, long.clone(), retry),
+        Err(TooLong {
+            len: 233,
+            room: 232
+        }
+        .into())
+    );
+    server.unregister(first);
+    assert_eq!(
+        server.send(now, first, path, long, retry),
+        Err(Error::UnknownAgent)
+    );
+    assert_ne!(server.register(&vendor()).unwrap(), first);
+}

@@ -1,0 +1,376 @@
+//! From the REQ to the RTU.
+
+use std::time::Duration;
+
+use rockfall_cm::*;
+use rockfall_wire::mad::cm::Kind::*;
+use rockfall_wire::mad::cm::{
+    AprStatus, Kind, LOCAL_COMM_ID, REMOTE_COMM_ID, TransportType, apr, mra, rej, req,
+};
+use rockfall_wire::mad::{TooLong, header};
+use rockfall_wire::{AckTimeout, Gid, Mtu, Path, Psn};
+
+use crate::pair::*;
+
+#[test]
+fn both_ends_agree_on_their_qps() {
+    let mut pair = Pair::new();
+    let ece = Ece {
+        vendor_id: 0x15b3,
+        options: 7,
+    };
+    let mut connect = Connect {
+        mtu: Some(Mtu::Mtu512),
+        ack_timeout: AckTimeout::from_code(14),
+        retry_count: 3,
+        source_port: Some(4000),
+        qp_type: QpType::Uc,
+        ..pair.proposal()
+    };
+    connect.path.traffic_class = 0x68;
+    connect.param = ConnParam {
+        starting_psn: Some(Psn::new(100)),
+        responder_resources: 4,
+        initiator_depth: 8,
+        rnr_retry_count: 1,
+        ece,
+        private_data: pattern(56),
+        ..connect.param
+    };
+    pair.client.connect(pair.now, &connect).unwrap();
+    pair.exchange();
+    let request = next_event!(pair.server, Event::Request(request) => request);
+    assert_eq!(
+        (&request.peer, request.qp_type),
+        (&connect.param, QpType::Uc)
+    );
+    assert_eq!(request.ip.unwrap().source.to_string(), "192.0.2.1:4000");
+
+    let param = ConnParam {
+        starting_psn: Some(Psn::new(200)),
+        responder_resources: 6,
+        rnr_retry_count: 2,
+        ece,
+        private_data: pattern(196),
+        ..ConnParam::new(SERVER_QP)
+    };
+    let server = pair.server.accept(pair.now, request.id, &param).unwrap();
+    pair.exchange();
+    let reply = next_event!(pair.client, Event::Reply(reply) => reply);
+    assert_eq!(
+        reply.peer,
+        ConnParam {
+            initiator_depth: 4,
+            ..param
+        }
+    );
+    let client = Agreement {
+        qpn: CLIENT_QP,
+        path: connect.path,
+        path_mtu: Mtu::Mtu512,
+        dest_qpn: SERVER_QP,
+        rq_psn: Psn::new(100),
+        sq_psn: Psn::new(200),
+        max_dest_rd_atomic: 4,
+        max_rd_atomic: 6,
+        timeout: connect.ack_timeout,
+        retry_cnt: 3,
+        rnr_retry: 2,
+    };
+    let mirrored = Agreement {
+        qpn: SERVER_QP,
+        path: Path {
+            traffic_class: 0x68,
+            ..pair.server.path
+        },
+        dest_qpn: CLIENT_QP,
+        rq_psn: client.sq_psn,
+        sq_psn: client.rq_psn,
+        max_dest_rd_atomic: 6,
+        max_rd_atomic: 4,
+        rnr_retry: 1,
+        ..client
+    };
+    assert_eq!((reply.agreement, server), (client, mirrored));
+    assert_eq!(pair.kinds(), [Req, Rep, Rtu]);
+    assert_eq!(pair.client.timers() + pair.server.timers(), 0);
+}
+
+#[test]
+fn a_service_without_a_port_has_all_the_private_data() {
+    let mut pair = Pair::new();
+    let mut connect = Connect {
+        service: ServiceId(0x1000_0000_0000_0042),
+        ..pair.proposal()
+    };
+    connect.param.private_data = pattern(92);
+    pair.server.listen(connect.service).unwrap();
+    pair.client.connect(pair.now, &connect).unwrap();
+    pair.exchange();
+    next_event!(pair.server, Event::Request(Request { ip: None, peer, .. }) if peer.private_data == pattern(92));
+}
+
+#[test]
+fn an_unanswered_req_is_sent_16_times_in_74_seconds() {
+    let mut pair = Pair::new();
+    pair.lose_if(|_| true);
+    let id = pair.connect();
+    pair.run_for(73_727);
+    assert_eq!(
+        (pair.kinds(), pair.client.events()),
+        (vec![Req; 16], vec![])
+    );
+    pair.run_for(1);
+    assert_eq!(pair.client.events(), [Event::Unreachable { id }]);
+    assert_eq!(pair.kinds(), [Rej]);
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn any_one_message_of_the_handshake_may_be_lost() {
+    for (lost, expected) in [
+        (Req, &[Req, Req, Rep, Rtu][..]),
+        (Rep, &[Req, Rep, Rep, Rtu]),
+        (Rtu, &[Req, Rep, Rtu, Rep, Rtu]),
+    ] {
+        let mut pair = Pair::new();
+        pair.lose(lost, 1);
+        let client = pair.connect();
+        pair.run_for(if lost == Req { 4608 } else { 0 });
+        let server = next_event!(pair.server, Event::Request(request) => request.id);
+        pair.accept(server);
+        pair.settle();
+        assert_eq!(pair.kinds(), expected);
+        assert_eq!(
+            pair.client.events()[1..],
+            [Event::Established { id: client }]
+        );
+        assert_eq!(pair.server.events(), [Event::Established { id: server }]);
+    }
+}
+
+#[test]
+fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
+    let mut pair = Pair::new();
+    let timing = Timing {
+        own_response_timeout: CmTimeout::from_code(14),
+        retries: 2,
+        ..Timing::default()
+    };
+    let (client, server) = pair.requested(&Connect {
+        timing,
+        ..pair.proposal()
+    });
+    pair.lose(Rtu, usize::MAX);
+    pair.accept(server);
+    pair.run_for(3 * 64 - 1);
+    assert_eq!(pair.server.events(), []);
+    pair.run_for(1);
+    assert_eq!(pair.server.events(), [Event::Unreachable { id: server }]);
+    assert_eq!(pair.kinds(), [Req, Rep, Rtu, Rep, Rtu, Rep, Rtu, Rej]);
+    let last = pair.client.events().pop().unwrap();
+    assert!(
+        matches!(last, Event::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == client)
+    );
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn data_before_the_rtu_establishes_once() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.requested(&Connect {
+        manual_rtu: true,
+        ..pair.proposal()
+    });
+    pair.accept(server);
+    pair.server.establish(server).unwrap();
+    assert_eq!(pair.server.timers(), 0);
+    pair.client.establish(client).unwrap();
+    pair.exchange();
+    pair.server.establish(server).unwrap();
+    assert_eq!(pair.server.events(), [Event::Established { id: server }]);
+    assert_eq!(pair.kinds(), [Req, Rep, Rtu]);
+}
+
+#[test]
+fn an_mra_holds_back_the_req_and_then_the_rep() {
+    let mut pair = Pair::new();
+    let service_timeout = CmTimeout::from_code(26);
+    let (client, server) = pair.requested(&Connect {
+        manual_rtu: true,
+        ..pair.proposal()
+    });
+    pair.server.mra(server, service_timeout).unwrap();
+    pair.run_for(262_000);
+    assert_eq!(
+        pair.client.events(),
+        [Event::Delayed {
+            id: client,
+            service_timeout
+        }]
+    );
+    pair.accept(server);
+    pair.client.mra(client, service_timeout).unwrap();
+    pair.run_for(262_000);
+    assert_eq!(
+        pair.server.events(),
+        [Event::Delayed {
+            id: server,
+            service_timeout
+        }]
+    );
+    pair.client.establish(client).unwrap();
+    pair.exchange();
+    assert_eq!(pair.server.events(), [Event::Established { id: server }]);
+    assert_eq!(pair.kinds(), [Req, Mra, Rep, Mra, Rtu]);
+}
+
+#[test]
+fn an_application_that_never_answers_draws_mras_but_the_peer_still_gives_up() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.requested(&pair.proposal());
+    assert!(
+        pair.server.outstanding()[0]
+            .ends_with("with 192.0.2.1 waits for the application to accept it")
+    );
+    pair.settle();
+    assert_eq!(pair.log[2].get(mra::SERVICE_TIMEOUT).code(), 24);
+    assert_eq!(
+        pair.now.since_start(),
+        Duration::from_millis(4608 + 15 * (65_536 + 512))
+    );
+    assert_eq!(
+        pair.client.events()[1..],
+        [Event::Unreachable { id: client }]
+    );
+    next_event!(pair.server, Event::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == server);
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
+    let mut pair = Pair::new();
+    let good = pair.a_req(1);
+    let req = || good.clone();
+    for (bad, reason) in [
+        (req().with(req::SERVICE_ID, ServiceId(9)), 8),
+        (req().with(req::TRANSPORT_TYPE, TransportType(2)), 9),
+        (req().with(req::EXTENDED_TRANSPORT_TYPE, 1), 9),
+        (req().with(req::PRIMARY.remote_gid, Gid([1; 16])), 12),
+        (req().with(req::PRIMARY.local_gid, Gid([1; 16])), 12),
+        (req().with(req::PATH_MTU, 0), 26),
+        (req().with(req::PATH_MTU, Mtu::Mtu2048.code()), 26),
+        (req().with_area(req::PRIVATE_DATA, &[]).unwrap(), 28),
+        (req().with(header::CLASS_VERSION, 1), 31),
+    ] {
+        let answer = pair.server.answer_to(&bad);
+        assert_eq!(
+            (Kind::of(&answer), answer.get(rej::REASON)),
+            (Some(Rej), RejectReason(reason))
+        );
+        assert_eq!(answer.get(REMOTE_COMM_ID), good.get(LOCAL_COMM_ID));
+    }
+    assert_eq!(pair.server.counter("cm_refused_no_listener"), 1);
+    assert_eq!(pair.server.counter("cm_refused_invalid"), 8);
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn a_lap_is_refused_and_the_connection_goes_on() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.established();
+    let lap = Lap
+        .message(5)
+        .with(LOCAL_COMM_ID, client)
+        .with(REMOTE_COMM_ID, server);
+    let apr = pair.server.answer_to(&lap);
+    assert_eq!(
+        apr,
+        Apr.reply_to(&lap).with(apr::STATUS, AprStatus::UNSUPPORTED)
+    );
+    let stray = pair.server.answer_to(&lap.with(LOCAL_COMM_ID, CommId(1)));
+    assert_eq!(stray.get(apr::STATUS), AprStatus::INVALID_COMM_ID);
+    assert_eq!(pair.server.events(), []);
+    pair.server.disconnect(pair.now, server).unwrap();
+    assert_eq!(Kind::of(&pair.server.sent_one()), Some(Dreq));
+}
+
+#[test]
+fn a_refused_call_names_its_cause_and_changes_nothing() {
+    let mut pair = Pair::new();
+    type Change = fn(&mut Connect);
+    let cases: [(Change, &str); 7] = [
+        (
+            |c| c.param.private_data = pattern(57),
+            "57 bytes of data do not fit in this message, which has room for 56",
+        ),
+        (
+            |c| c.retry_count = 8,
+            "the retry count is 8, but can be 7 at most",
+        ),
+        (
+            |c| c.param.rnr_retry_count = 8,
+            "the RNR retry count is 8, but can be 7 at most",
+        ),
+        (
+            |c| c.timing.retries = 16,
+            "the CM retry count is 16, but can be 15 at most",
+        ),
+        (
+            |c| c.mtu = Some(Mtu::Mtu2048),
+            "the path MTU is 2048, but can be 1024 at most",
+        ),
+        (
+            |c| c.param.ece.vendor_id = 1 << 24,
+            "the ECE vendor id is 16777216, but can be 16777215 at most",
+        ),
+        (
+            |c| c.path.remote = "2001:db8::1".parse().unwrap(),
+            "a path needs two IPv4 addresses or two IPv6 addresses",
+        ),
+    ];
+    for (change, message) in cases {
+        let mut connect = pair.proposal();
+        change(&mut connect);
+        assert_eq!(
+            pair.client
+                .connect(pair.now, &connect)
+                .unwrap_err()
+                .to_string(),
+            message
+        );
+    }
+    assert_eq!((pair.client.objects(), pair.client.sent()), (0, vec![]));
+    assert_eq!(
+        pair.server.listen(SERVICE),
+        Err(Error::ServiceInUse(SERVICE))
+    );
+
+    let (_, id) = pair.requested(&pair.proposal());
+    let param = ConnParam {
+        private_data: pattern(197),
+        ..ConnParam::new(SERVER_QP)
+    };
+    assert_eq!(
+        pair.server.accept(pair.now, id, &param),
+        Err(TooLong {
+            len: 197,
+            room: 196
+        }
+        .into())
+    );
+    assert!(matches!(
+        pair.server.disconnect(pair.now, id),
+        Err(Error::WrongState { .. })
+    ));
+    assert!(matches!(
+        pair.server.establish(id),
+        Err(Error::WrongState { .. })
+    ));
+    pair.accept(id);
+    assert_eq!(pair.server.events(), [Event::Established { id }]);
+    assert!(matches!(
+        pair.server.mra(id, CmTimeout::from_code(20)),
+        Err(Error::WrongState { .. })
+    ));
+}

@@ -1,0 +1,201 @@
+//! Floods meet their limits, are counted, and leave what is already there alone.
+
+use rockfall_cm::*;
+use rockfall_wire::mad::cm::{Kind, rej};
+use rockfall_wire::mad::rmpp::{self, Status, Type};
+use rockfall_wire::mad::{Method, header};
+
+use crate::pair::*;
+use crate::rmpp::start;
+
+const STOPPED: MadFailure = MadFailure::Refused(Status::RESOURCES_EXHAUSTED);
+
+/// Hands the server REQs from `count` new QPs.
+fn flood(pair: &mut Pair, count: u32) {
+    for qpn in 1000..1000 + count {
+        let req = pair.a_req(qpn);
+        pair.server.receive(pair.now, &req);
+    }
+}
+
+#[test]
+fn a_flood_of_reqs_is_refused_beyond_each_limit() {
+    let ten: [fn(&mut Limits); 3] = [
+        |l| l.handshakes = 10,
+        |l| l.connections = 11,
+        |l| l.queued_events = 10,
+    ];
+    for set_limit in ten {
+        let mut pair = Pair::new();
+        let (client, server) = pair.established();
+        set_limit(pair.server.limits_mut());
+        flood(&mut pair, 1000);
+        let refusals = pair.server.sent();
+        assert!(
+            refusals
+                .iter()
+                .all(|rej| rej.get(rej::REASON) == RejectReason::NO_RESOURCES)
+        );
+        assert_eq!(
+            (refusals.len(), pair.server.counter("cm_refused_limit")),
+            (990, 990)
+        );
+
+        pair.client.disconnect(pair.now, client).unwrap();
+        pair.settle();
+        next_event!(
+            pair.client,
+            Event::Disconnected {
+                cause: DisconnectCause::Confirmed,
+                ..
+            }
+        );
+        let events = pair.server.events();
+        assert_eq!((events.len(), events[10].id()), (12, Some(server)));
+        for request in &events[..10] {
+            pair.server.destroy(pair.now, request.id().unwrap());
+        }
+        pair.assert_ends_clean(0);
+        pair.client.events();
+        pair.established();
+    }
+}
+
+#[test]
+fn lookups_count_as_handshakes_and_established_connections_do_not() {
+    let mut pair = Pair::new();
+    pair.server.limits_mut().handshakes = 1;
+    pair.established();
+    for _ in 0..2 {
+        pair.resolve();
+    }
+    pair.exchange();
+    next_event!(pair.server, Event::Lookup(_));
+    next_event!(
+        pair.client,
+        Event::Unresolved {
+            status: SidrStatus::NO_QP,
+            ..
+        }
+    );
+}
+
+#[test]
+fn refusals_on_a_stalled_link_leave_room_for_a_dreq() {
+    let mut pair = Pair::new();
+    let (_, server) = pair.established();
+    *pair.server.limits_mut() = Limits {
+        handshakes: 0,
+        queued_mads: 20,
+        ..Limits::default()
+    };
+    flood(&mut pair, 100);
+    pair.server.disconnect(pair.now, server).unwrap();
+    let sent = pair.server.sent();
+    assert_eq!((sent.len(), Kind::of(&sent[10])), (11, Some(Kind::Dreq)));
+    assert_eq!(pair.server.counter("mad_drop_queue_full"), 90);
+}
+
+#[test]
+fn our_own_calls_are_refused_at_the_limits() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    *pair.client.limits_mut() = Limits {
+        connections: 1,
+        transactions: 1,
+        ..Limits::default()
+    };
+    pair.established();
+    start(&mut pair, agent, 1000);
+    let connect = pair.proposal();
+    assert_eq!(
+        pair.client.connect(pair.now, &connect),
+        Err(Error::Limit {
+            name: "connections",
+            limit: 1
+        })
+    );
+    let message = vendor().message(Method::SEND, 1, Vec::new());
+    let refused = pair
+        .client
+        .send(pair.now, agent, connect.path, message, Retry::default());
+    assert_eq!(
+        refused,
+        Err(Error::Limit {
+            name: "transactions",
+            limit: 1
+        })
+    );
+}
+
+#[test]
+fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    pair.server.limits_mut().rmpp_transfers = 10;
+    let tid = start(&mut pair, agent, 1000);
+    let first = pair.client.sent_one();
+    let ack = pair.server.answer_to(&first);
+    let answers: Vec<_> = (1..1000)
+        .map(|n| Type::of(&pair.server.answer_to(&first.clone().with(header::TID, n))))
+        .collect();
+    assert_eq!(
+        answers,
+        [vec![Some(Type::ACK); 9], vec![Some(Type::STOP); 990]].concat()
+    );
+    assert_eq!(pair.server.counter("rmpp_refused_limit"), 990);
+
+    pair.client.receive(pair.now, &ack);
+    pair.assert_ends_clean(1);
+    assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+    assert_eq!(pair.server.counter("rmpp_timeouts"), 9);
+}
+
+#[test]
+fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    pair.server.limits_mut().rmpp_bytes = 1000;
+    for (len, fits) in [
+        (1000, true),
+        (1001, false),
+        (1_000_000, false),
+        (1000, true),
+    ] {
+        let tid = start(&mut pair, agent, len);
+        pair.exchange();
+        let expected = if fits {
+            Event::MadSent { agent, tid }
+        } else {
+            Event::MadFailed {
+                agent,
+                tid,
+                failure: STOPPED,
+            }
+        };
+        assert_eq!(pair.client.events(), [expected]);
+    }
+    assert!(
+        pair.log.len() < 30,
+        "a length that can never fit is stopped at its first segment"
+    );
+}
+
+#[test]
+fn a_transfer_of_unannounced_length_is_stopped_at_the_limit() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    pair.server.limits_mut().rmpp_bytes = 1000;
+    let tid = start(&mut pair, agent, 1_000_000);
+    let first = pair.client.sent_one().with(rmpp::PAYLOAD_LENGTH, 0);
+    pair.server.receive(pair.now, &first);
+    pair.assert_ends_clean(1);
+    assert_eq!(
+        pair.client.events(),
+        [Event::MadFailed {
+            agent,
+            tid,
+            failure: STOPPED
+        }]
+    );
+}

@@ -1,0 +1,326 @@
+//! Two ends and the wire between them. Time jumps to the next deadline.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use rockfall_clock::{Instant, earliest};
+use rockfall_cm::*;
+use rockfall_wire::mad::cm::Kind;
+use rockfall_wire::mad::{Class, Mad, Method};
+use rockfall_wire::{Envelope, Ethernet, Guid, Headers, Mac, Packet, PacketSink, Path, Psn, Qpn};
+
+pub(crate) const SERVICE: ServiceId = ServiceId::new(PortSpace::TCP, 7471);
+pub(crate) const CLIENT_QP: Qpn = Qpn::new(17);
+pub(crate) const SERVER_QP: Qpn = Qpn::new(34);
+
+/// Takes the next event, which must match, and gives the names that the pattern binds.
+macro_rules! next_event {
+    ($end:expr, $pattern:pat $(if $guard:expr)? $(=> $value:expr)?) => {
+        match $end.poll_event() {
+            Some($pattern) $(if $guard)? => { $($value)? }
+            other => panic!("expected {}, got {other:?}", stringify!($pattern $(if $guard)?)),
+        }
+    };
+}
+pub(crate) use next_event;
+
+#[derive(Default)]
+pub(crate) struct Sink(pub(crate) Vec<(Headers, Mad)>);
+
+impl PacketSink for Sink {
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    fn send<E>(
+        &mut self,
+        _: &Path,
+        _: u16,
+        headers: &Headers,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut payload = vec![0; len];
+        fill(&mut payload)?;
+        self.0.push((*headers, Mad::parse(&payload).unwrap()));
+        Ok(())
+    }
+}
+
+pub(crate) struct End {
+    gsi: Gsi,
+    /// To the other end.
+    pub(crate) path: Path,
+}
+
+impl End {
+    fn new(host: u8, other: u8) -> Self {
+        let ip = |host| IpAddr::from(Ipv4Addr::new(192, 0, 2, host));
+        let gsi = Gsi::new(Config {
+            guid: Guid(host.into()),
+            ..Config::default()
+        });
+        Self {
+            gsi,
+            path: Path::new(ip(host), ip(other)),
+        }
+    }
+
+    pub(crate) fn receive_packet(
+        &mut self,
+        now: Instant,
+        source: IpAddr,
+        headers: Headers,
+        payload: &[u8],
+    ) {
+        let ethernet = Ethernet {
+            source: Mac::default(),
+            destination: Mac::default(),
+            vlan: None,
+        };
+        let envelope = Envelope::new(ethernet, &Path::new(source, self.path.local), 0);
+        self.gsi.handle_packet(
+            now,
+            &Packet {
+                envelope,
+                headers,
+                payload,
+            },
+        );
+    }
+
+    pub(crate) fn receive(&mut self, now: Instant, mad: &Mad) {
+        self.receive_packet(
+            now,
+            self.path.remote,
+            Headers::mad(Psn::new(0)),
+            mad.as_bytes(),
+        );
+    }
+
+    /// Takes all that this end wants to send.
+    pub(crate) fn sent(&mut self) -> Vec<Mad> {
+        let mut sink = Sink::default();
+        let wanted = self.wants_transmit();
+        self.poll_transmit(Instant::ZERO, &mut sink);
+        assert_eq!((wanted, self.wants_transmit()), (!sink.0.is_empty(), false));
+        sink.0.into_iter().map(|(_, mad)| mad).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn sent_one(&mut self) -> Mad {
+        let [mad] = self.sent().try_into().unwrap();
+        mad
+    }
+
+    /// The one MAD with which this end answers `mad`.
+    #[track_caller]
+    pub(crate) fn answer_to(&mut self, mad: &Mad) -> Mad {
+        self.receive(Instant::ZERO, mad);
+        self.sent_one()
+    }
+
+    pub(crate) fn events(&mut self) -> Vec<Event> {
+        std::iter::from_fn(|| self.poll_event()).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn counter(&self, name: &str) -> u64 {
+        self.counters()
+            .into_iter()
+            .find(|&(known, _)| known == name)
+            .unwrap()
+            .1
+    }
+}
+
+impl Deref for End {
+    type Target = Gsi;
+
+    fn deref(&self) -> &Gsi {
+        &self.gsi
+    }
+}
+
+impl DerefMut for End {
+    fn deref_mut(&mut self) -> &mut Gsi {
+        &mut self.gsi
+    }
+}
+
+pub(crate) struct Pair {
+    pub(crate) now: Instant,
+    pub(crate) client: End,
+    /// Listens on [`SERVICE`].
+    pub(crate) server: End,
+    /// All that either end has sent, lost or not.
+    pub(crate) log: Vec<Mad>,
+    loses: Box<dyn FnMut(&Mad) -> bool>,
+}
+
+impl Pair {
+    pub(crate) fn new() -> Self {
+        let mut server = End::new(2, 1);
+        server.listen(SERVICE).unwrap();
+        Self {
+            now: Instant::ZERO,
+            client: End::new(1, 2),
+            server,
+            log: Vec::new(),
+            loses: Box::new(|_| false),
+        }
+    }
+
+    pub(crate) fn lose_if(&mut self, loses: impl FnMut(&Mad) -> bool + 'static) {
+        self.loses = Box::new(loses);
+    }
+
+    /// Loses the next `count` messages of a kind.
+    pub(crate) fn lose(&mut self, kind: Kind, mut count: usize) {
+        self.lose_if(move |mad| {
+            let lost = Kind::of(mad) == Some(kind) && count > 0;
+            count -= usize::from(lost);
+            lost
+        });
+    }
+
+    /// Carries MADs until neither end has any, in no time.
+    pub(crate) fn exchange(&mut self) {
+        while self.client.wants_transmit() || self.server.wants_transmit() {
+            let crossing = [self.client.sent(), self.server.sent()];
+            for (mads, receiver) in crossing
+                .into_iter()
+                .zip([&mut self.server, &mut self.client])
+            {
+                for mad in mads {
+                    if !(self.loses)(&mad) {
+                        receiver.receive(self.now, &mad);
+                    }
+                    self.log.push(mad);
+                }
+            }
+        }
+    }
+
+    fn run_until(&mut self, end: Option<Instant>) {
+        self.exchange();
+        while let Some(next) = earliest([self.client.next_deadline(), self.server.next_deadline()])
+            && end.is_none_or(|end| next <= end)
+        {
+            self.now = self.now.max(next);
+            self.client.handle_timeout(self.now);
+            self.server.handle_timeout(self.now);
+            self.exchange();
+        }
+    }
+
+    pub(crate) fn run_for(&mut self, millis: u64) {
+        let end = self.now + Duration::from_millis(millis);
+        self.run_until(Some(end));
+        self.now = end;
+    }
+
+    /// Runs until no timer is left.
+    pub(crate) fn settle(&mut self) {
+        self.run_until(None);
+    }
+
+    /// Settles, and checks that nothing is left but the listener and `agents` agents on each end.
+    #[track_caller]
+    pub(crate) fn assert_ends_clean(&mut self, agents: usize) {
+        self.settle();
+        for (end, listeners) in [(&self.client, 0), (&self.server, 1)] {
+            assert_eq!(end.outstanding(), [""; 0]);
+            assert_eq!((end.objects(), end.timers()), (listeners + agents, 0));
+        }
+    }
+
+    /// The kinds of the CM messages sent since the last call.
+    pub(crate) fn kinds(&mut self) -> Vec<Kind> {
+        self.log
+            .drain(..)
+            .filter_map(|mad| Kind::of(&mad))
+            .collect()
+    }
+
+    pub(crate) fn proposal(&self) -> Connect {
+        Connect::new(self.client.path, SERVICE, CLIENT_QP)
+    }
+
+    pub(crate) fn connect(&mut self) -> CommId {
+        let connect = self.proposal();
+        self.client.connect(self.now, &connect).unwrap()
+    }
+
+    pub(crate) fn resolve(&mut self) -> CommId {
+        let resolve = Resolve::new(self.client.path, SERVICE);
+        self.client.resolve(self.now, &resolve).unwrap()
+    }
+
+    /// A REQ that the client has built and forgotten.
+    pub(crate) fn a_req(&mut self, qpn: u32) -> Mad {
+        let connect = Connect::new(self.client.path, SERVICE, Qpn::new(qpn));
+        let id = self.client.connect(self.now, &connect).unwrap();
+        let req = self.client.sent_one();
+        self.client.destroy(self.now, id);
+        self.client.sent();
+        req
+    }
+
+    /// Connects as far as the server's event. Returns the client's id and the server's.
+    #[track_caller]
+    pub(crate) fn requested(&mut self, connect: &Connect) -> (CommId, CommId) {
+        let client = self.client.connect(self.now, connect).unwrap();
+        self.exchange();
+        (
+            client,
+            next_event!(self.server, Event::Request(request) => request.id),
+        )
+    }
+
+    pub(crate) fn accept(&mut self, id: CommId) {
+        self.server
+            .accept(self.now, id, &ConnParam::new(SERVER_QP))
+            .unwrap();
+        self.exchange();
+    }
+
+    /// Connects, and takes the events and the log of that.
+    #[track_caller]
+    pub(crate) fn established(&mut self) -> (CommId, CommId) {
+        let (client, server) = self.requested(&self.proposal());
+        self.accept(server);
+        next_event!(self.client, Event::Reply(_));
+        assert_eq!(self.client.events(), [Event::Established { id: client }]);
+        assert_eq!(self.server.events(), [Event::Established { id: server }]);
+        self.log.clear();
+        (client, server)
+    }
+
+    /// Registers [`vendor`] on the client and on the server.
+    pub(crate) fn agents(&mut self) -> (AgentId, AgentId) {
+        let [client, server] =
+            [&mut self.client, &mut self.server].map(|end| end.register(&vendor()).unwrap());
+        (client, server)
+    }
+}
+
+/// A vendor class that has RMPP, with 216 bytes of data in a segment.
+pub(crate) fn vendor() -> Registration {
+    Registration {
+        class: Class(0x30),
+        class_version: 1,
+        oui: 0x00_1405,
+        methods: vec![Method::GET, Method::SEND],
+    }
+}
+
+pub(crate) fn pattern(len: usize) -> Vec<u8> {
+    (0..len).map(|index| (index % 251) as u8).collect()
+}
+
+/// `data`, padded with zeros to the size of its field.
+pub(crate) fn padded(data: &[u8], size: usize) -> Vec<u8> {
+    [data, &vec![0; size - data.len()]].concat()
+}

@@ -1,0 +1,287 @@
+//! What holds however the network treats the MADs, and whatever the applications do.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rockfall_clock::{Instant, earliest};
+use rockfall_cm::*;
+use rockfall_wire::Qpn;
+use rockfall_wire::mad::{MAD_LEN, Mad, Method};
+
+use crate::pair::*;
+
+/// The chance of each mishap, for each MAD.
+#[derive(Clone, Copy, Debug, Default)]
+struct Weather {
+    loss: f64,
+    duplication: f64,
+    /// A delay of up to 6 s, which is more than any timeout but an MRA's.
+    delay: f64,
+    /// One byte of the first 80 is changed.
+    damage: f64,
+}
+
+/// What an end's application has begun or been told of, and not yet seen the end of.
+#[derive(Default)]
+struct Open {
+    ids: Vec<CommId>,
+    tids: Vec<u64>,
+}
+
+struct World {
+    now: Instant,
+    ends: [End; 2],
+    agents: [AgentId; 2],
+    open: [Open; 2],
+    weather: Weather,
+    random: ChaCha8Rng,
+    /// By arrival and then by order of sending: the receiver, and the MAD.
+    in_flight: BTreeMap<(Instant, usize), (usize, Mad)>,
+    log: Vec<Mad>,
+    established: usize,
+    responses: usize,
+}
+
+impl World {
+    fn new(seed: u64, weather: Weather) -> Self {
+        let mut pair = Pair::new();
+        pair.client.listen(SERVICE).unwrap();
+        Self {
+            now: Instant::ZERO,
+            agents: pair.agents().into(),
+            ends: [pair.client, pair.server],
+            open: Default::default(),
+            weather,
+            random: ChaCha8Rng::seed_from_u64(seed),
+            in_flight: BTreeMap::new(),
+            log: Vec::new(),
+            established: 0,
+            responses: 0,
+        }
+    }
+
+    /// Few enough QPs that some connections turn out stale.
+    fn some_qp(&mut self) -> Qpn {
+        Qpn::new(self.random.random_range(16..32))
+    }
+
+    /// One application makes one call. Many do not suit their id's state, and are refused.
+    fn act(&mut self) {
+        let (side, qpn) = (self.random.random_range(0..2), self.some_qp());
+        let (now, end, open) = (self.now, &mut self.ends[side], &mut self.open[side]);
+        let (path, random) = (end.path, &mut self.random);
+        let id = open
+            .ids
+            .get(random.random_range(0..=open.ids.len()))
+            .copied()
+            .unwrap_or_default();
+        let mut ended = false;
+        match random.random_range(0..12) {
+            0..3 => {
+                let connect = Connect {
+                    manual_rtu: random.random_bool(0.3),
+                    ..Connect::new(path, SERVICE, qpn)
+                };
+                open.ids.push(end.connect(now, &connect).unwrap());
+            }
+            3 => open
+                .ids
+                .push(end.resolve(now, &Resolve::new(path, SERVICE)).unwrap()),
+            4 | 5 => {
+                let get = vendor().message(Method::GET, 1, pattern(random.random_range(217..2000)));
+                open.tids.push(
+                    end.request(now, self.agents[side], path, get, Retry::default())
+                        .unwrap(),
+                );
+            }
+            6 => _ = end.accept(now, id, &ConnParam::new(qpn)),
+            7 => _ = end.mra(id, CmTimeout::from_code(22)),
+            8 => _ = end.establish(id),
+            9 => _ = end.disconnect(now, id),
+            10 => ended = end.reject(now, id, RejectReason::CONSUMER, &[]).is_ok(),
+            _ => {
+                end.destroy(now, id);
+                ended = true;
+            }
+        }
+        open.ids.retain(|&other| !ended || other != id);
+    }
+
+    fn take(&mut self, side: usize, event: Event) {
+        let (qpn, prompt) = (self.some_qp(), self.random.random_bool(0.8));
+        let (now, end, open) = (self.now, &mut self.ends[side], &mut self.open[side]);
+        let intact = |message: &Message| {
+            self.weather.damage > 0.0 || message.data == pattern(message.data.len())
+        };
+        if let Event::Request(Request { id, .. }) | Event::Lookup(Lookup { id, .. }) = event {
+            open.ids.push(id);
+        }
+        if let Some(id) = event.id() {
+            assert!(open.ids.contains(&id), "an event after the last: {event}");
+            open.ids.retain(|&other| !event.ends() || other != id);
+        }
+        match event {
+            Event::Request(request) if prompt => {
+                _ = end.accept(now, request.id, &ConnParam::new(qpn)).unwrap()
+            }
+            Event::Lookup(lookup) if prompt => {
+                end.answer(lookup.id, &Answer::new(qpn)).unwrap();
+                open.ids.pop();
+            }
+            Event::Established { .. } => self.established += 1,
+            Event::MadRequest {
+                agent,
+                from,
+                message,
+            } => {
+                assert!(intact(&message));
+                let response = message.response(pattern(message.data.len() * 10));
+                open.tids
+                    .extend(end.send(now, agent, from, response, Retry::default()));
+            }
+            Event::MadResponse { message, .. } => {
+                assert!(intact(&message));
+                self.responses += 1;
+                open.end_transaction(message.tid());
+            }
+            Event::MadSent { tid, .. } | Event::MadFailed { tid, .. } => open.end_transaction(tid),
+            _ => {}
+        }
+    }
+
+    fn launch(&mut self, to: usize, mad: &Mad) {
+        let Weather {
+            loss,
+            delay,
+            damage,
+            ..
+        } = self.weather;
+        let mut bytes: [u8; MAD_LEN] = *mad.as_bytes();
+        if self.random.random_bool(damage) {
+            bytes[self.random.random_range(1..80)] =
+                self.random.random::<u8>() >> self.random.random_range(0..8);
+        }
+        let millis = if self.random.random_bool(delay) {
+            self.random.random_range(1..6000)
+        } else {
+            1
+        };
+        let mad = Mad::parse(&bytes).unwrap();
+        self.log.push(mad.clone());
+        if !self.random.random_bool(loss) {
+            self.in_flight.insert(
+                (self.now + Duration::from_millis(millis), self.log.len()),
+                (to, mad),
+            );
+        }
+    }
+
+    fn run_until(&mut self, end: Instant) {
+        loop {
+            for side in 0..2 {
+                while let Some(event) = self.ends[side].poll_event() {
+                    self.take(side, event);
+                }
+                for mad in self.ends[side].sent() {
+                    self.launch(1 - side, &mad);
+                    if self.random.random_bool(self.weather.duplication) {
+                        self.launch(1 - side, &mad);
+                    }
+                }
+            }
+            let arrival = self.in_flight.first_key_value().map(|(&(at, _), _)| at);
+            let next = earliest([
+                arrival,
+                self.ends[0].next_deadline(),
+                self.ends[1].next_deadline(),
+            ]);
+            let Some(next) = next.filter(|&next| next <= end) else {
+                self.now = end;
+                return;
+            };
+            self.now = self.now.max(next);
+            if arrival == Some(next) {
+                let (_, (to, mad)) = self.in_flight.pop_first().unwrap();
+                self.ends[to].receive(self.now, &mad);
+            } else {
+                self.ends
+                    .iter_mut()
+                    .for_each(|end| end.handle_timeout(self.now));
+            }
+        }
+    }
+
+    /// Runs the applications, has them leave, and checks that nothing remains.
+    fn live(mut self) -> Self {
+        for _ in 0..60 {
+            self.act();
+            let pause = Duration::from_millis(self.random.random_range(0..2000));
+            self.run_until(self.now + pause);
+        }
+        // A late REQ can open a connection while the others are being closed.
+        while {
+            for (end, open) in self.ends.iter_mut().zip(&mut self.open) {
+                open.ids.drain(..).for_each(|id| end.destroy(self.now, id));
+            }
+            self.run_until(self.now + Duration::from_secs(7 * 24 * 3600));
+            self.open.iter().any(|open| !open.ids.is_empty())
+        } {}
+        for ((end, open), agent) in self.ends.iter_mut().zip(&self.open).zip(self.agents) {
+            assert_eq!(open.tids, [], "each message ends in an event");
+            assert_eq!(
+                (end.objects(), end.timers(), end.outstanding()),
+                (2, 0, vec![])
+            );
+            end.stop_listening(SERVICE);
+            end.unregister(agent);
+            assert_eq!((end.objects(), end.next_deadline()), (0, None));
+        }
+        self
+    }
+}
+
+impl Open {
+    fn end_transaction(&mut self, tid: u64) {
+        let position = self.tids.iter().position(|&open| open == tid);
+        self.tids
+            .remove(position.expect("a message ends only once"));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 100,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn everything_ends_once_and_leaves_nothing_behind(
+        seed: u64, loss in 0.0..0.4, duplication in 0.0..0.3, delay in 0.0..0.3,
+    ) {
+        World::new(seed, Weather { loss, duplication, delay, damage: 0.0 }).live();
+    }
+
+    #[test]
+    fn damaged_mads_neither_panic_nor_leak(seed: u64, damage in 0.01..0.5) {
+        World::new(seed, Weather { damage, duplication: 0.3, ..Weather::default() }).live();
+    }
+}
+
+#[test]
+fn a_seed_decides_every_byte_of_a_run_in_which_work_gets_done() {
+    let weather = Weather {
+        loss: 0.1,
+        duplication: 0.1,
+        delay: 0.1,
+        damage: 0.0,
+    };
+    let [first, second] = [(); 2].map(|()| World::new(1, weather).live());
+    assert_eq!(first.log, second.log);
+    assert!(first.established >= 5 && first.responses >= 5);
+}

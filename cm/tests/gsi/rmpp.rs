@@ -1,0 +1,308 @@
+//! Transfers of many segments.
+
+use std::time::Duration;
+
+use rockfall_cm::*;
+use rockfall_wire::mad::rmpp::{self, Status, Type};
+use rockfall_wire::mad::{Class, Mad, Method, header};
+
+use crate::pair::*;
+
+/// Starts a transfer from the client that needs no response.
+pub(crate) fn start(pair: &mut Pair, agent: AgentId, len: usize) -> u64 {
+    let (path, mut message) = (
+        pair.client.path,
+        vendor().message(Method::SEND, 1, pattern(len)),
+    );
+    message.headers.set(rmpp::ACTIVE, true);
+    pair.client
+        .send(pair.now, agent, path, message, Retry::default())
+        .unwrap()
+}
+
+fn verdict(mad: &Mad) -> (Option<Type>, Status) {
+    (Type::of(mad), mad.get(rmpp::STATUS))
+}
+
+fn is_segment(mad: &Mad, number: u32) -> bool {
+    Type::of(mad) == Some(Type::DATA) && mad.get(rmpp::SEGMENT) == number
+}
+
+#[test]
+fn every_length_around_a_segment_and_a_window_arrives_whole() {
+    for len in [
+        0,
+        1,
+        215,
+        216,
+        217,
+        432,
+        65 * 216 - 1,
+        65 * 216,
+        65 * 216 + 1,
+        100_000,
+    ] {
+        let mut pair = Pair::new();
+        let (agent, _) = pair.agents();
+        let tid = start(&mut pair, agent, len);
+        pair.exchange();
+        assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+        next_event!(pair.server, Event::MadRequest { message, .. } if message.data == pattern(len));
+        let segments = len.div_ceil(216).max(1);
+        assert_eq!(
+            pair.log.len(),
+            segments + 1 + (segments - 1).div_ceil(64),
+            "one ACK a window"
+        );
+        pair.assert_ends_clean(1);
+    }
+}
+
+#[test]
+fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
+    let mut pair = Pair::new();
+    let administration = Registration {
+        class: Class(0x03),
+        class_version: 2,
+        ..vendor()
+    };
+    let [client, server] =
+        [&mut pair.client, &mut pair.server].map(|end| end.register(&administration).unwrap());
+    let (path, mut request) = (
+        pair.client.path,
+        administration.message(Method::GET, 1, pattern(1000)),
+    );
+    request.headers.area_mut(Class(0x03).headers())[36..].fill(7);
+    pair.client
+        .request(pair.now, client, path, request, Retry::default())
+        .unwrap();
+    pair.exchange();
+    assert_eq!(pair.log[0].get(rmpp::PAYLOAD_LENGTH), 1000 + 5 * 20);
+    let (from, request) =
+        next_event!(pair.server, Event::MadRequest { from, message, .. } => (from, message));
+    assert_eq!(
+        (&request.headers.as_bytes()[36..56], &request.data),
+        (&[7; 20][..], &pattern(1000))
+    );
+    let response = request.response(pattern(30_000));
+    pair.server
+        .send(pair.now, server, from, response.clone(), Retry::default())
+        .unwrap();
+    let again = pair
+        .server
+        .send(pair.now, server, from, response, Retry::default());
+    assert_eq!(again, Err(Error::TransactionInUse(request.tid())));
+    pair.assert_ends_clean(1);
+    next_event!(pair.client, Event::MadResponse { message, .. } if message.data == pattern(30_000));
+    next_event!(pair.server, Event::MadSent { .. });
+}
+
+#[test]
+fn any_one_packet_may_be_lost() {
+    const PACKETS: usize = 70 + 3;
+    for lost in 1..=PACKETS {
+        let mut pair = Pair::new();
+        let (agent, _) = pair.agents();
+        let mut seen = 0;
+        pair.lose_if(move |_| {
+            seen += 1;
+            seen == lost
+        });
+        let tid = start(&mut pair, agent, 70 * 216);
+        pair.assert_ends_clean(1);
+        assert_eq!(pair.client.counter("mad_retries"), 1, "packet {lost}");
+        assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+        next_event!(pair.server, Event::MadRequest { message, .. } if message.data == pattern(70 * 216));
+        assert_eq!(pair.server.events(), []);
+    }
+}
+
+#[test]
+fn a_sender_keeps_to_the_window_and_probes_a_closed_one() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    start(&mut pair, agent, 10 * 216);
+    let ack = pair.server.answer_to(&pair.client.sent_one());
+    let numbers = |mads: Vec<Mad>| {
+        mads.iter()
+            .map(|mad| mad.get(rmpp::SEGMENT))
+            .collect::<Vec<_>>()
+    };
+    pair.client
+        .receive(pair.now, &ack.clone().with(rmpp::NEW_WINDOW_LAST, 4));
+    assert_eq!(numbers(pair.client.sent()), [2, 3, 4]);
+    pair.client.receive(
+        pair.now,
+        &ack.with(rmpp::SEGMENT, 4).with(rmpp::NEW_WINDOW_LAST, 4),
+    );
+    assert_eq!(pair.client.sent(), []);
+    pair.client
+        .handle_timeout(pair.now + Duration::from_secs(2));
+    assert_eq!(numbers(pair.client.sent()), [4]);
+}
+
+#[test]
+fn a_sender_that_runs_out_of_tries_aborts() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    pair.lose_if(|mad| is_segment(mad, 2));
+    let tid = start(&mut pair, agent, 1000);
+    pair.run_for(8000);
+    assert_eq!(
+        pair.client.events(),
+        [Event::MadFailed {
+            agent,
+            tid,
+            failure: MadFailure::TimedOut
+        }]
+    );
+    assert_eq!(
+        verdict(pair.log.last().unwrap()),
+        (Some(Type::ABORT), Status::TOO_MANY_RETRIES)
+    );
+    assert_eq!(pair.server.timers(), 0);
+}
+
+#[test]
+fn a_response_that_stops_halfway_fails_its_request_after_40_seconds() {
+    let mut pair = Pair::new();
+    let (agent, server) = pair.agents();
+    let (path, get) = (
+        pair.client.path,
+        vendor().message(Method::GET, 1, Vec::new()),
+    );
+    let tid = pair
+        .client
+        .request(pair.now, agent, path, get, Retry::default())
+        .unwrap();
+    pair.exchange();
+    let (from, request) =
+        next_event!(pair.server, Event::MadRequest { from, message, .. } => (from, message));
+    pair.lose_if(|mad| is_segment(mad, 2));
+    let patient = Retry::once(Duration::from_secs(100));
+    pair.server
+        .send(
+            pair.now,
+            server,
+            from,
+            request.response(pattern(1000)),
+            patient,
+        )
+        .unwrap();
+    pair.run_for(39_999);
+    assert_eq!(
+        (pair.client.events(), pair.server.events()),
+        (vec![], vec![])
+    );
+    pair.run_for(1);
+    assert_eq!(
+        pair.client.events(),
+        [Event::MadFailed {
+            agent,
+            tid,
+            failure: MadFailure::TimedOut
+        }]
+    );
+    next_event!(
+        pair.server,
+        Event::MadFailed {
+            failure: MadFailure::Refused(Status::TOTAL_TIME_TOO_LONG),
+            ..
+        }
+    );
+    pair.assert_ends_clean(1);
+}
+
+#[test]
+fn a_bad_segment_is_aborted_with_its_status() {
+    let mut pair = Pair::new();
+    let (agent, _) = pair.agents();
+    start(&mut pair, agent, 1000);
+    let good = pair.client.sent_one();
+    let first = || good.clone();
+    for (bad, status) in [
+        (first().with(rmpp::VERSION, 2), Status::UNSUPPORTED_VERSION),
+        (first().with(rmpp::TYPE, Type(9)), Status::BAD_TYPE),
+        (
+            first().with(rmpp::STATUS, Status(1)),
+            Status::ILLEGAL_STATUS,
+        ),
+        (first().with(rmpp::FIRST, false), Status::BAD_SEGMENT),
+        (first().with(rmpp::SEGMENT, 2), Status::BAD_SEGMENT),
+        (first().with(rmpp::PAYLOAD_LENGTH, 100), Status::BAD_LENGTH),
+        (first().with(rmpp::LAST, true), Status::BAD_LENGTH),
+        (
+            first().with(rmpp::LAST, true).with(rmpp::PAYLOAD_LENGTH, 3),
+            Status::BAD_LENGTH,
+        ),
+    ] {
+        let answer = pair.server.answer_to(&bad);
+        assert_eq!(
+            (verdict(&answer), answer.get(header::METHOD)),
+            ((Some(Type::ABORT), status), Method(0x83))
+        );
+        assert_eq!((pair.server.timers(), pair.server.events()), (0, vec![]));
+    }
+    assert_eq!(pair.server.counter("rmpp_violations"), 8);
+}
+
+#[test]
+fn a_bad_ack_is_aborted_with_its_status() {
+    for (acked, last, status) in [
+        (1, 0, Status::WINDOW_TOO_SMALL),
+        (2, 9, Status::SEGMENT_TOO_BIG),
+    ] {
+        let mut pair = Pair::new();
+        let (agent, _) = pair.agents();
+        let tid = start(&mut pair, agent, 1000);
+        let ack = pair.server.answer_to(&pair.client.sent_one());
+        pair.client.receive(
+            pair.now,
+            &ack.with(rmpp::SEGMENT, acked)
+                .with(rmpp::NEW_WINDOW_LAST, last),
+        );
+        pair.exchange();
+        assert_eq!(verdict(&pair.log[0]), (Some(Type::ABORT), status));
+        assert_eq!(
+            pair.client.events(),
+            [Event::MadFailed {
+                agent,
+                tid,
+                failure: MadFailure::Aborted(status)
+            }]
+        );
+        assert_eq!(pair.client.timers() + pair.server.timers(), 0);
+    }
+}
+
+#[test]
+fn an_agent_leaves_at_once_with_transfers_open_and_the_link_stalled() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.agents();
+    pair.lose_if(|mad| is_segment(mad, 2));
+    for _ in 0..500 {
+        start(&mut pair, client, 1000);
+    }
+    pair.exchange();
+    let (path, message) = (
+        pair.server.path,
+        vendor().message(Method::SEND, 1, pattern(1000)),
+    );
+    pair.server
+        .send(pair.now, server, path, message, Retry::default())
+        .unwrap();
+    assert_eq!(pair.server.outstanding().len(), 501);
+    pair.server.unregister(server);
+    assert_eq!((pair.server.objects(), pair.server.timers()), (1, 0));
+    pair.exchange();
+    for _ in 0..500 {
+        next_event!(
+            pair.client,
+            Event::MadFailed {
+                failure: MadFailure::Refused(Status::UNSPECIFIED),
+                ..
+            }
+        );
+    }
+    assert_eq!((pair.client.timers(), pair.server.events()), (0, vec![]));
+}

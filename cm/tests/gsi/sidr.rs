@@ -1,0 +1,107 @@
+//! Service id resolution.
+
+use rockfall_cm::*;
+use rockfall_wire::mad::cm::Kind::*;
+
+use crate::pair::*;
+
+fn asked(pair: &mut Pair) -> (CommId, CommId) {
+    let client = pair.resolve();
+    pair.exchange();
+    (
+        client,
+        next_event!(pair.server, Event::Lookup(lookup) => lookup.id),
+    )
+}
+
+#[test]
+fn a_lookup_is_answered_with_a_qp() {
+    let mut pair = Pair::new();
+    let path = pair.client.path;
+    let resolve = Resolve {
+        private_data: pattern(180),
+        ..Resolve::new(path, SERVICE)
+    };
+    let id = pair.client.resolve(pair.now, &resolve).unwrap();
+    pair.run_for(10_000);
+    let [Event::Lookup(lookup)] = &pair.server.events()[..] else {
+        panic!("three tries must make one lookup");
+    };
+    assert_eq!(
+        (lookup.ip.unwrap().destination, &lookup.private_data),
+        (path.remote, &pattern(180))
+    );
+    let ece = Ece {
+        vendor_id: 0xaa_bbcc,
+        options: 1,
+    };
+    let answer = Answer {
+        private_data: pattern(136),
+        ece,
+        ..Answer::new(SERVER_QP)
+    };
+    pair.server.answer(lookup.id, &answer).unwrap();
+    pair.assert_ends_clean(0);
+    assert_eq!(pair.client.events(), [Event::Resolved { id, path, answer }]);
+    assert_eq!(pair.kinds(), [SidrReq, SidrReq, SidrReq, SidrRep]);
+}
+
+#[test]
+fn a_lookup_fails_with_the_status_that_says_why() {
+    let mut pair = Pair::new();
+    let unresolved = |id, status, data| Event::Unresolved {
+        id,
+        status,
+        private_data: padded(data, 136),
+    };
+    let (client, server) = asked(&mut pair);
+    pair.server
+        .reject(pair.now, server, RejectReason::CONSUMER, b"no")
+        .unwrap();
+    pair.exchange();
+    assert_eq!(
+        pair.client.events(),
+        [unresolved(client, SidrStatus::REJECTED, b"no")]
+    );
+
+    let (client, server) = asked(&mut pair);
+    pair.server.destroy(pair.now, server);
+    pair.exchange();
+    assert_eq!(
+        pair.client.events(),
+        [unresolved(client, SidrStatus::REJECTED, b"")]
+    );
+
+    let elsewhere = Resolve::new(pair.client.path, ServiceId::new(PortSpace::UDP, 1));
+    let client = pair.client.resolve(pair.now, &elsewhere).unwrap();
+    pair.assert_ends_clean(0);
+    assert_eq!(
+        pair.client.events(),
+        [unresolved(client, SidrStatus::UNSUPPORTED, b"")]
+    );
+}
+
+#[test]
+fn an_unanswered_lookup_is_given_up() {
+    let mut pair = Pair::new();
+    pair.lose_if(|_| true);
+    let id = pair.resolve();
+    pair.assert_ends_clean(0);
+    assert_eq!(
+        (pair.kinds(), pair.client.events()),
+        (vec![SidrReq; 16], vec![Event::Unreachable { id }])
+    );
+}
+
+#[test]
+fn an_answer_to_a_destroyed_lookup_is_dropped() {
+    let mut pair = Pair::new();
+    let (client, server) = asked(&mut pair);
+    pair.client.destroy(pair.now, client);
+    pair.server.answer(server, &Answer::new(SERVER_QP)).unwrap();
+    pair.assert_ends_clean(0);
+    assert_eq!(
+        (pair.client.events(), pair.client.counter("cm_unexpected")),
+        (vec![], 1)
+    );
+}

@@ -1,0 +1,255 @@
+//! The ways that a connection ends.
+
+use rockfall_cm::DisconnectCause::*;
+use rockfall_cm::*;
+use rockfall_wire::mad::cm::Kind::*;
+use rockfall_wire::mad::cm::{Kind, LOCAL_COMM_ID, REMOTE_COMM_ID, dreq, rej};
+use rockfall_wire::{Headers, Psn, Qpn};
+
+use crate::pair::*;
+
+fn ending(id: CommId, cause: DisconnectCause) -> [Event; 2] {
+    [
+        Event::Disconnected { id, cause },
+        Event::TimewaitExit { id },
+    ]
+}
+
+#[test]
+fn a_disconnect_is_followed_by_timewait() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.established();
+    pair.client.disconnect(pair.now, client).unwrap();
+    pair.run_for(511);
+    pair.server.disconnect(pair.now, server).unwrap();
+    assert_eq!(pair.client.events(), ending(client, Confirmed)[..1]);
+    pair.run_for(1);
+    assert_eq!(pair.client.events(), [Event::TimewaitExit { id: client }]);
+    assert_eq!(pair.server.events(), ending(server, Peer));
+    assert_eq!(pair.kinds(), [Dreq, Drep]);
+    assert_eq!(
+        pair.client.disconnect(pair.now, client),
+        Err(Error::UnknownId(client))
+    );
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn crossing_dreqs_end_each_side_once() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.established();
+    pair.client.disconnect(pair.now, client).unwrap();
+    pair.server.disconnect(pair.now, server).unwrap();
+    pair.assert_ends_clean(0);
+    assert_eq!(pair.kinds(), [Dreq, Dreq, Drep, Drep]);
+    assert_eq!(pair.client.events(), ending(client, Confirmed));
+    assert_eq!(pair.server.events(), ending(server, Confirmed));
+}
+
+#[test]
+fn a_dreq_is_answered_even_after_timewait_and_given_up_in_the_end() {
+    for (lost, tries, cause) in [(1, 2, Confirmed), (16, 16, TimedOut)] {
+        let mut pair = Pair::new();
+        let (client, server) = pair.established();
+        pair.lose(Drep, lost);
+        pair.client.disconnect(pair.now, client).unwrap();
+        pair.assert_ends_clean(0);
+        assert_eq!(pair.kinds(), [Dreq, Drep].repeat(tries));
+        assert_eq!(pair.client.events(), ending(client, cause));
+        assert_eq!(pair.server.events(), ending(server, Peer));
+    }
+}
+
+#[test]
+fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.established();
+    let dreq = Dreq
+        .message(1)
+        .with(LOCAL_COMM_ID, client)
+        .with(REMOTE_COMM_ID, server);
+    pair.server
+        .receive(pair.now, &dreq.clone().with(dreq::REMOTE_QPN, Qpn::new(99)));
+    let dreq = dreq.with(dreq::REMOTE_QPN, SERVER_QP);
+    let stranger = "192.0.2.99".parse().unwrap();
+    pair.server.receive_packet(
+        pair.now,
+        stranger,
+        Headers::mad(Psn::new(0)),
+        dreq.as_bytes(),
+    );
+    assert_eq!(pair.server.events(), []);
+    pair.server.receive(pair.now, &dreq);
+    assert_eq!(pair.server.events(), ending(server, Peer)[..1]);
+}
+
+#[test]
+fn a_rej_carries_its_reason_and_private_data_either_way() {
+    let mut pair = Pair::new();
+    let rejected = |id, reason| Event::Rejected {
+        id,
+        reason: RejectReason(reason),
+        private_data: pattern(148),
+    };
+    let connect = Connect {
+        manual_rtu: true,
+        ..pair.proposal()
+    };
+    let (client, server) = pair.requested(&connect);
+    pair.server
+        .reject(pair.now, server, RejectReason(28), &pattern(148))
+        .unwrap();
+    pair.exchange();
+    assert_eq!(pair.client.events(), [rejected(client, 28)]);
+
+    let (client, server) = pair.requested(&connect);
+    pair.accept(server);
+    pair.client
+        .reject(pair.now, client, RejectReason(27), &pattern(148))
+        .unwrap();
+    pair.assert_ends_clean(0);
+    assert_eq!(pair.server.events(), [rejected(server, 27)]);
+    assert!(matches!(pair.client.events()[..], [Event::Reply(_)]));
+}
+
+#[test]
+fn a_rep_may_be_answered_with_a_dreq() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.requested(&Connect {
+        manual_rtu: true,
+        ..pair.proposal()
+    });
+    pair.accept(server);
+    pair.client.disconnect(pair.now, client).unwrap();
+    pair.assert_ends_clean(0);
+    assert_eq!(pair.server.events(), ending(server, Peer));
+}
+
+#[test]
+fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
+    for (steps, destroys_client, farewell) in [
+        (0, true, Rej),
+        (0, false, Rej),
+        (1, true, Rej),
+        (1, false, Rej),
+        (2, true, Dreq),
+        (2, false, Dreq),
+    ] {
+        let mut pair = Pair::new();
+        let (client, server) = pair.requested(&Connect {
+            manual_rtu: true,
+            ..pair.proposal()
+        });
+        if steps >= 1 {
+            pair.accept(server);
+        }
+        if steps >= 2 {
+            pair.client.establish(client).unwrap();
+            pair.exchange();
+        }
+        let _ = (pair.client.events(), pair.server.events(), pair.kinds());
+        match destroys_client {
+            true => pair.client.destroy(pair.now, client),
+            false => pair.server.destroy(pair.now, server),
+        }
+        pair.assert_ends_clean(0);
+        assert_eq!(pair.kinds()[0], farewell);
+        let mut events = [pair.client.events(), pair.server.events()];
+        events.rotate_left(usize::from(!destroys_client));
+        assert_eq!(events[0], []);
+        assert!(events[1].last().unwrap().ends());
+    }
+}
+
+#[test]
+fn a_rep_for_an_abandoned_id_is_rejected() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.requested(&pair.proposal());
+    pair.lose(Rej, 1);
+    pair.client.destroy(pair.now, client);
+    pair.exchange();
+    pair.accept(server);
+    next_event!(
+        pair.server,
+        Event::Rejected {
+            reason: RejectReason::INVALID_COMM_ID,
+            ..
+        }
+    );
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn a_late_req_starts_nothing_until_timewait_is_over() {
+    let mut pair = Pair::new();
+    let (client, server) = pair.requested(&pair.proposal());
+    let req = pair.log[0].clone();
+    pair.accept(server);
+    pair.server.receive(pair.now, &req);
+    assert_eq!(pair.server.sent(), []);
+    pair.client.disconnect(pair.now, client).unwrap();
+    pair.exchange();
+    let answer = pair.server.answer_to(&req);
+    assert_eq!(
+        (Kind::of(&answer), answer.get(rej::REASON)),
+        (Some(Rej), RejectReason::STALE_CONNECTION)
+    );
+    assert_eq!(pair.server.counter("cm_duplicates"), 2);
+    pair.assert_ends_clean(0);
+}
+
+#[test]
+fn a_rebooted_clients_req_ends_its_stale_connection() {
+    let mut pair = Pair::new();
+    let (_, old) = pair.established();
+    pair.client.reboot();
+    pair.connect();
+    pair.assert_ends_clean(0);
+    assert_eq!(pair.kinds(), [Req, Rej, Dreq, Drep]);
+    next_event!(
+        pair.client,
+        Event::Rejected {
+            reason: RejectReason::STALE_CONNECTION,
+            ..
+        }
+    );
+    assert_eq!(pair.server.events(), ending(old, Stale));
+    pair.established();
+}
+
+#[test]
+fn a_rebooted_servers_rep_ends_its_stale_connection() {
+    let mut pair = Pair::new();
+    let (old, _) = pair.established();
+    pair.server.reboot();
+    pair.server.listen(SERVICE).unwrap();
+    let (new, server) = pair.requested(&Connect::new(pair.client.path, SERVICE, Qpn::new(18)));
+    pair.accept(server);
+    next_event!(
+        pair.server,
+        Event::Rejected {
+            reason: RejectReason::STALE_CONNECTION,
+            ..
+        }
+    );
+    pair.run_for(4608);
+    assert_eq!(pair.client.events(), ending(old, Stale));
+    let server = next_event!(pair.server, Event::Request(request) => request.id);
+    pair.accept(server);
+    assert_eq!(pair.client.events()[1..], [Event::Established { id: new }]);
+}
+
+#[test]
+fn a_qp_can_connect_again_while_its_last_connection_is_in_timewait() {
+    let mut pair = Pair::new();
+    let (client, _) = pair.established();
+    pair.client.disconnect(pair.now, client).unwrap();
+    pair.exchange();
+    let _ = (pair.client.events(), pair.server.events());
+    pair.established();
+    pair.settle();
+    // The old id's leaving must not hide the new one from the check for stale connections.
+    let req = pair.a_req(CLIENT_QP.get());
+    pair.server.receive(pair.now, &req);
+    assert_eq!(pair.server.counter("cm_refused_stale"), 1);
+}
