@@ -1,1 +1,117 @@
-//! Network namespaces that a test makes for itself.
+//! A network namespace of a test's own, which leads nowhere and needs no root.
+
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::command::{Finished, Running, executable};
+
+/// A namespace with only its loopback interface, and a folder in which its programs run.
+///
+/// They find the command under test as `rockfall`, and `rockfall ctl` sees no instance but theirs.
+pub struct Namespace {
+    /// Keeps the namespace alive until its standard input closes, however the test ends.
+    holder: Child,
+    folder: TempDir,
+}
+
+impl Namespace {
+    /// Makes one.
+    #[track_caller]
+    pub fn create() -> Self {
+        let mut unshare = Command::new("unshare");
+        unshare.args(unless_root(&["--user", "--map-root-user"]));
+        unshare.args(["--net", "sh", "-c", "echo; exec cat"]);
+        let mut holder = unshare
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let entered = holder.stdout.as_mut().unwrap().read_exact(&mut [0]);
+        entered.expect("this test needs root, or unprivileged user namespaces");
+        let namespace = Self {
+            holder,
+            folder: tempfile::tempdir().unwrap(),
+        };
+        std::fs::create_dir(namespace.path("bin")).unwrap();
+        std::os::unix::fs::symlink(executable(), namespace.path("bin/rockfall")).unwrap();
+        namespace.ok("ip link set lo up");
+        namespace
+    }
+
+    /// A path in its folder.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Starts one command, given as a shell would read it.
+    #[track_caller]
+    pub fn spawn(&self, line: &str) -> Running {
+        Running::start(&mut self.shell(&format!("exec {line}")))
+    }
+
+    /// Starts `rockfall` with these arguments, and waits until it is ready.
+    #[track_caller]
+    pub fn start(&self, arguments: &str) -> Running {
+        let mut running = self.spawn(&format!("rockfall {arguments}"));
+        running.wait_for("ready: ");
+        running
+    }
+
+    /// Runs a shell script to its end, or to its first failure.
+    #[track_caller]
+    pub fn run(&self, script: &str) -> Finished {
+        Running::start(&mut self.shell(script)).wait()
+    }
+
+    /// Runs a shell script that must succeed.
+    #[track_caller]
+    pub fn ok(&self, script: &str) -> Finished {
+        self.run(script).exited(0)
+    }
+
+    /// The reply to a `rockfall ctl` that must succeed.
+    #[track_caller]
+    pub fn ctl(&self, arguments: &str) -> Value {
+        self.ok(&format!("rockfall ctl --json {arguments}")).json()
+    }
+
+    fn shell(&self, script: &str) -> Command {
+        let mut nsenter = Command::new("nsenter");
+        nsenter.arg(format!("--target={}", self.holder.id()));
+        nsenter.args(unless_root(&["--user", "--preserve-credentials"]));
+        nsenter.args(["--net", "sh", "-ec", script]);
+        let (ours, inherited) = (self.path("bin"), std::env::var("PATH").unwrap());
+        nsenter.env(
+            "PATH",
+            format!("{}:{inherited}:/usr/sbin:/sbin", ours.display()),
+        );
+        nsenter.env("XDG_RUNTIME_DIR", self.folder.path());
+        nsenter.current_dir(&self.folder).stdin(Stdio::null());
+        nsenter
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // Waiting closes its standard input first.
+        let _ = self.holder.wait();
+    }
+}
+
+fn unless_root<'a>(arguments: &'a [&'a str]) -> &'a [&'a str] {
+    if nix::unistd::geteuid().is_root() {
+        &[]
+    } else {
+        arguments
+    }
+}
+
+/// The full path of one of the repository's examples, quoted for a shell.
+pub fn example(name: &str) -> String {
+    let path = format!("{}/../examples/{name}", env!("CARGO_MANIFEST_DIR"));
+    format!("'{}'", path.replace('\'', r"'\''"))
+}

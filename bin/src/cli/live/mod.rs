@@ -1,14 +1,43 @@
 //! The commands that hold a link open, and the one that controls them.
 
+mod ctl;
+mod endpoint;
+mod options;
+mod output;
+mod proxy;
+mod session;
+mod signals;
+
 use clap::Subcommand;
 
 use super::{Failure, Status};
 
 #[derive(Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    /// Offer services to a real peer, until interrupted.
+    Serve(endpoint::Serve),
+    /// Run a client against a real peer.
+    Connect(endpoint::Connect),
+    /// Apply rules to the traffic between two real peers, until interrupted.
+    Proxy(proxy::Arguments),
+    /// Change or watch a running `serve`, `connect` or `proxy`.
+    Ctl(ctl::Arguments),
+}
 
 impl Command {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        match self {}
+        match self {
+            Self::Serve(serve) => serve.run(),
+            Self::Connect(connect) => connect.run(),
+            Self::Proxy(proxy) => proxy.run(),
+            Self::Ctl(ctl) => ctl.run(),
+        }
+    }
+}
+
+fn host_failure(error: rockfall_host::Error) -> Failure {
+    match error {
+        rockfall_host::Error::Refused(_) => Failure::bad_input(error),
+        _ => Failure::cannot_run(error),
     }
 }

@@ -1,0 +1,245 @@
+//! `ctl`: one request to a running instance.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::{Args, Subcommand, ValueEnum};
+use rockfall_host::Notice;
+use rockfall_host::control::{
+    Added, Client, ClientError, ErrorKind, LinkAction, Request, Rules, SideName, Stats,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::options::parse_rule;
+use super::output::{self, note};
+use super::{Failure, Status};
+
+/// How long an instance that is listening may take to say who it is.
+const GREETING_TIMEOUT: Duration = Duration::from_secs(30);
+/// How often `wait` looks for an instance that has not started yet.
+const KNOCK_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Args)]
+pub(in crate::cli) struct Arguments {
+    /// The instance's control socket [default: that of the only one running]
+    #[arg(long, value_name = "PATH", global = true)]
+    socket: Option<PathBuf>,
+    /// Print the instance's reply, which is JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Append a rule, and print its name.
+    Add {
+        /// The rule, quoted or not: drop rc.ack chance=5%
+        #[arg(value_name = "RULE", required = true)]
+        words: Vec<String>,
+    },
+    /// Remove a rule.
+    Remove { name: String },
+    /// Let go of what a rule holds.
+    Release { name: String },
+    /// Show the rules in force, with their counts.
+    List,
+    /// Remove every rule, and restore the links.
+    Clear,
+    /// Show every counter.
+    Stats,
+    /// Print what happens, until the instance ends.
+    Events,
+    /// Take a link's carrier away, stall it, or undo either.
+    Link {
+        action: Action,
+        /// Which of a proxy's links
+        #[arg(long, value_enum, default_value_t = Side::A)]
+        side: Side,
+        /// Undo `down` or `stall` after this long, such as 5s
+        #[arg(long = "for", value_name = "D", value_parser = humantime::parse_duration)]
+        length: Option<Duration>,
+    },
+    /// Wait for an instance to be ready, or for a rule to fire.
+    Wait {
+        /// `ready`, or the name of a rule
+        #[arg(value_name = "ready|NAME")]
+        name: String,
+        /// How many times the rule must have fired since it was added [default: 1]
+        #[arg(long, value_name = "N")]
+        hits: Option<u64>,
+        /// Exit 1 after this long
+        #[arg(long, value_name = "D", default_value = "60s", value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Action {
+    Down,
+    Up,
+    Stall,
+    Resume,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Side {
+    A,
+    B,
+}
+
+impl Arguments {
+    pub(super) fn run(self) -> Result<Status, Failure> {
+        let quiet = |_: Value| Vec::new();
+        match &self.command {
+            Command::Add { words } => self.add(words.join(" ")),
+            Command::Remove { name } => self.ask(Request::Remove { name: name.clone() }, retired),
+            Command::Release { name } => self.ask(Request::Release { name: name.clone() }, quiet),
+            Command::List => self.ask(Request::List {}, |list: Rules| output::rules(&list.rules)),
+            Command::Clear => self.ask(Request::Clear {}, retired),
+            Command::Stats => self.ask(Request::Stats {}, |stats: Stats| output::summary(&stats)),
+            Command::Events => self.events(),
+            &Command::Link {
+                action,
+                side,
+                length,
+            } => self.ask(
+                Request::Link {
+                    action: action.into(),
+                    side: side.into(),
+                    length,
+                },
+                quiet,
+            ),
+            Command::Wait {
+                name,
+                hits: Some(_),
+                ..
+            } if name == "ready" => Err(Failure::bad_input(
+                "`wait ready` waits for no rule; leave --hits out",
+            )),
+            Command::Wait { name, timeout, .. } if name == "ready" => self.wait_ready(*timeout),
+            Command::Wait {
+                name,
+                hits,
+                timeout,
+            } => self.ask(
+                Request::Wait {
+                    name: name.clone(),
+                    hits: *hits,
+                    timeout: Some(*timeout),
+                },
+                quiet,
+            ),
+        }?;
+        Ok(Status::AsExpected)
+    }
+
+    fn connect(&self) -> Result<Client, Failure> {
+        let connected = Client::connect(self.socket.as_deref(), GREETING_TIMEOUT);
+        connected.map(|(client, _)| client).map_err(failure)
+    }
+
+    fn ask<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        text: impl FnOnce(T) -> Vec<String>,
+    ) -> Result<(), Failure> {
+        let reply: Value = self.connect()?.request(&request).map_err(failure)?;
+        let unknown = |cause| Failure::cannot_run(format!("cannot read the reply: {cause}"));
+        let result = T::deserialize(&reply).map_err(unknown)?;
+        output::report(self.json, &reply, || text(result)).map(drop)
+    }
+
+    fn add(&self, rule: String) -> Result<(), Failure> {
+        // The instance would refuse it too, but without pointing at the place.
+        parse_rule(&rule)?;
+        self.ask(Request::Add { rule }, |added: Added| {
+            added
+                .notes
+                .iter()
+                .for_each(|text| note(format_args!("note: {text}")));
+            vec![added.name]
+        })
+    }
+
+    fn events(&self) -> Result<(), Failure> {
+        let mut client = self.connect()?;
+        client
+            .request::<Value>(&Request::Events {})
+            .map_err(failure)?;
+        note("listening for events");
+        while let Some(line) = client.next_line().map_err(failure)? {
+            // A newer instance may have kinds of event that this program has no words for.
+            let words = || {
+                serde_json::from_value::<Notice>(line.clone()).map(|notice| output::notice(&notice))
+            };
+            if !output::report(self.json, &line, || {
+                vec![words().unwrap_or_else(|_| line.to_string())]
+            })? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn wait_ready(&self, timeout: Duration) -> Result<(), Failure> {
+        let started = Instant::now();
+        loop {
+            let left = timeout.saturating_sub(started.elapsed());
+            match Client::connect(self.socket.as_deref(), left.max(KNOCK_INTERVAL)) {
+                Ok((_, greeting)) => {
+                    return output::report(self.json, &greeting, Vec::new).map(drop);
+                }
+                Err(error) if started.elapsed() >= timeout => {
+                    return Err(Failure::new(Status::NotAsExpected, error));
+                }
+                Err(ClientError::NotRunning { .. }) => std::thread::sleep(KNOCK_INTERVAL),
+                Err(error) => return Err(failure(error)),
+            }
+        }
+    }
+}
+
+/// A rule that never fired must not be taken for a fault that was survived.
+fn retired(list: Rules) -> Vec<String> {
+    for rule in list.rules.iter().filter(|rule| rule.hits == 0) {
+        note(format_args!("warning: rule {} never fired", rule.name));
+    }
+    Vec::new()
+}
+
+fn failure(error: ClientError) -> Failure {
+    let status = match &error {
+        ClientError::Refused(refusal) => match refusal.kind {
+            ErrorKind::BadRequest | ErrorKind::Refused => Status::BadInput,
+            ErrorKind::Unmet => Status::NotAsExpected,
+            ErrorKind::Failed => Status::CannotTell,
+        },
+        ClientError::Several(_) => Status::BadInput,
+        _ => Status::CannotTell,
+    };
+    Failure::new(status, output::printable(&error.to_string()))
+}
+
+impl From<Action> for LinkAction {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Down => Self::Down,
+            Action::Up => Self::Up,
+            Action::Stall => Self::Stall,
+            Action::Resume => Self::Resume,
+        }
+    }
+}
+
+impl From<Side> for SideName {
+    fn from(side: Side) -> Self {
+        match side {
+            Side::A => Self::A,
+            Side::B => Self::B,
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! `serve` and `connect`: a device on a link, as a real peer's partner.
+
+use std::net::{IpAddr, SocketAddr};
+
+use clap::Args;
+use rockfall_clock::Instant;
+use rockfall_device::{App, Node};
+use rockfall_fault::Role;
+use rockfall_host::{Driver, Event, LinkChange};
+use rockfall_scenario::services;
+
+use super::options::{FaultOptions, Port};
+use super::output::note;
+use super::session::{Preparation, Session};
+use super::{Failure, Status};
+
+#[derive(Args)]
+pub(in crate::cli) struct Serve {
+    /// rping, to answer `rping -c`; or accept, to take any connection; repeat it for more
+    #[arg(long = "service", value_name = "NAME[:PORT]", required = true)]
+    services: Vec<String>,
+    #[command(flatten)]
+    port: Port,
+    #[command(flatten)]
+    faults: FaultOptions,
+}
+
+impl Serve {
+    pub(super) fn run(self) -> Result<Status, Failure> {
+        let services = self
+            .services
+            .iter()
+            .map(|name| Ok((name.clone(), service(name)?)));
+        let session = launch(
+            "serve",
+            &self.port,
+            &self.faults,
+            services.collect::<Result<_, Failure>>()?,
+        )?;
+        session.announce(format_args!(
+            "serving {} at {}",
+            self.services.join(", "),
+            self.port.place()
+        ));
+        session.follow(|event| *event == Event::AppEnded);
+        session.finish()
+    }
+}
+
+fn service(text: &str) -> Result<Box<dyn App>, Failure> {
+    let (name, port) = text
+        .split_once(':')
+        .map_or((text, None), |(name, port)| (name, Some(port)));
+    let wrong = |_| {
+        Failure::bad_input(format!(
+            "{text:?} has no port after its colon; give one from 0 to 65535"
+        ))
+    };
+    let port = port.map(str::parse).transpose().map_err(wrong)?;
+    services::service(name, port, &[]).map_err(Failure::bad_input)
+}
+
+#[derive(Args)]
+pub(in crate::cli) struct Connect {
+    /// The client: rping, for a peer that runs `rping -s`; traffic; or rmpp-flood
+    name: String,
+    /// The peer's address; with a port, put an IPv6 address in brackets
+    #[arg(value_name = "PEER[:PORT]", value_parser = peer)]
+    peer: (IpAddr, Option<u16>),
+    /// How many pings or messages to send [default for rping: 10]
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// The size of each
+    #[arg(long, value_name = "BYTES")]
+    size: Option<u32>,
+    #[command(flatten)]
+    port: Port,
+    #[command(flatten)]
+    faults: FaultOptions,
+}
+
+fn peer(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
+    let with_port = text
+        .parse()
+        .map(|peer: SocketAddr| (peer.ip(), Some(peer.port())));
+    let peer = with_port.or_else(|_| text.parse().map(|address| (address, None)));
+    peer.map_err(|_| "expected an address, such as 192.0.2.2, 192.0.2.2:7174 or [2001:db8::2]:7174")
+}
+
+impl Connect {
+    pub(super) fn run(self) -> Result<Status, Failure> {
+        let client = self.client()?;
+        let session = launch("connect", &self.port, &self.faults, Vec::new())?;
+        session.announce(format_args!(
+            "{} to {} from {}",
+            self.name,
+            self.peer.0,
+            self.port.place()
+        ));
+        let mut has_ended = false;
+        if wait_for_guest(&session) {
+            let app = session
+                .driver
+                .call(|node, now| node.start(now, client))
+                .map_err(Failure::bad_input)?;
+            session.instance.track(self.name.clone(), app);
+            has_ended = session.follow(|event| *event == Event::AppEnded);
+        }
+        match session.finish()? {
+            Status::AsExpected if !has_ended => Err(Failure::cannot_run(
+                "interrupted before --count was reached",
+            )),
+            status => Ok(status),
+        }
+    }
+
+    fn client(&self) -> Result<Box<dyn App>, Failure> {
+        let given = [("count", self.count), ("size", self.size.map(u64::from))];
+        let option = |(key, value): (&str, Option<u64>)| Some((key.to_owned(), value?.to_string()));
+        let options: Vec<_> = given.into_iter().filter_map(option).collect();
+        let (address, port) = self.peer;
+        services::client(&self.name, port, &options, address).map_err(Failure::bad_input)
+    }
+}
+
+/// A client would spend its retries on a `qemu:` link that has no guest yet.
+fn wait_for_guest(session: &Session<Node>) -> bool {
+    if session.driver.traffic().iter().all(|link| link.connected) {
+        return true;
+    }
+    note("waiting for QEMU to connect");
+    session.follow(|event| {
+        matches!(
+            event,
+            Event::Link {
+                change: LinkChange::Connected,
+                ..
+            }
+        )
+    })
+}
+
+/// The services listen before the first frame is read.
+fn launch<'a>(
+    command: &str,
+    port: &Port,
+    options: &'a FaultOptions,
+    services: Vec<(String, Box<dyn App>)>,
+) -> Result<Session<'a, Node>, Failure> {
+    let [carrier] = options.carriers()?;
+    let preparation = Preparation::new(options)?;
+    let (device, cable) = port.open(carrier, preparation.seed)?;
+    let mut node = Node::new(device, preparation.faults(Role::Device, cable.abilities())?);
+    let mut started = Vec::new();
+    for (name, service) in services {
+        let refused = |cause| Failure::bad_input(format!("cannot start {name}: {cause}"));
+        let app = node.start(Instant::ZERO, service).map_err(refused)?;
+        started.push((name, app));
+    }
+    preparation.launch(
+        command,
+        |options| Driver::start(node, cable, options),
+        |instance| {
+            started
+                .into_iter()
+                .for_each(|(name, app)| instance.track(name, app))
+        },
+    )
+}

@@ -1,0 +1,145 @@
+//! Reports and events, as text for a person.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, Write};
+
+use rockfall_host::control::{AppReport, RuleReport, Stats};
+use rockfall_host::{LinkStatus, Notice};
+use serde::Serialize;
+
+use super::Failure;
+
+/// A line of progress or of warning.
+pub(super) fn note(text: impl Display) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// Prints a result, as one line of JSON or as lines of text. False if the reader has left.
+pub(super) fn report(
+    json: bool,
+    value: &impl Serialize,
+    text: impl FnOnce() -> Vec<String>,
+) -> Result<bool, Failure> {
+    let lines = match json {
+        true => vec![serde_json::to_string(value).map_err(Failure::cannot_run)?],
+        false => text().iter().map(|line| printable(line)).collect(),
+    };
+    let mut out = std::io::stdout().lock();
+    match lines.iter().try_for_each(|line| writeln!(out, "{line}")) {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(cause) => Err(Failure::cannot_run(format!(
+            "cannot write the result: {cause}"
+        ))),
+    }
+}
+
+/// A peer's bytes may be in a message, and must not reach a terminal as commands.
+pub(super) fn printable(text: &str) -> String {
+    let escape = |c: char| {
+        if c.is_control() {
+            c.escape_default().to_string()
+        } else {
+            c.into()
+        }
+    };
+    text.chars().map(escape).collect()
+}
+
+pub(super) fn notice(notice: &Notice) -> String {
+    format!("{:11.6}  {}", notice.time, notice.event)
+}
+
+/// The apps, the links and the rules, and then the counters that are not zero.
+pub(super) fn summary(stats: &Stats) -> Vec<String> {
+    let mut lines: Vec<_> = stats.apps.iter().map(app).collect();
+    lines.extend(stats.links.iter().map(link));
+    if !stats.rules.is_empty() {
+        lines.push(String::new());
+        lines.extend(rules(&stats.rules));
+    }
+    let counters: Vec<_> = stats
+        .counters
+        .iter()
+        .filter(|&(_, &count)| count > 0)
+        .collect();
+    if !counters.is_empty() {
+        lines.push(String::new());
+        lines.extend(
+            counters
+                .iter()
+                .map(|(name, count)| format!("{count:>9}  {name}")),
+        );
+    }
+    lines
+}
+
+fn app(app: &AppReport) -> String {
+    let counts = Vec::from_iter(
+        app.counts
+            .iter()
+            .map(|(name, count)| format!("{name}={count}")),
+    );
+    format!("{}: {}", app.name, counts.join(" "))
+}
+
+fn link(link: &LinkStatus) -> String {
+    let LinkStatus {
+        side,
+        link: name,
+        traffic,
+        ..
+    } = link;
+    let mut parts = vec![format!(
+        "{} frames in, {} out",
+        traffic.frames_in, traffic.frames_out
+    )];
+    let lost = traffic.lost;
+    let losses = [
+        (lost.overload, "to overload"),
+        (lost.too_big, "as too big"),
+        (lost.no_peer, "with no peer"),
+        (lost.malformed, "as malformed"),
+    ];
+    parts.extend(
+        losses
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, why)| format!("{count} lost {why}")),
+    );
+    let states = [
+        (link.down, "down"),
+        (link.stalled, "stalled"),
+        (link.paused, "paused"),
+        (!link.connected, "no guest"),
+    ];
+    parts.extend(
+        states
+            .iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, state)| (*state).to_owned()),
+    );
+    format!("link {side} ({name}): {}", parts.join(", "))
+}
+
+/// A table, with a heading.
+pub(super) fn rules(rules: &[RuleReport]) -> Vec<String> {
+    let width = rules
+        .iter()
+        .map(|rule| rule.name.len())
+        .max()
+        .unwrap_or(0)
+        .max("NAME".len());
+    let row = |[hits, matches, held, name, rule]: [&dyn Display; 5]| {
+        format!("{hits:>9} {matches:>9} {held:>6}  {name:width$}  {rule}")
+    };
+    let rows = rules.iter().map(|rule| {
+        let text = format!("{}{}", rule.rule, if rule.spent { "  (spent)" } else { "" });
+        row([&rule.hits, &rule.matches, &rule.held, &rule.name, &text])
+    });
+    [row([&"HITS", &"MATCHES", &"HELD", &"NAME", &"RULE"])]
+        .into_iter()
+        .chain(rows)
+        .collect()
+}

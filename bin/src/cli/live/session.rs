@@ -1,0 +1,191 @@
+//! The life that `serve`, `connect` and `proxy` have in common, from the flags to the last report.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_fault::{Abilities, Faults, Role, Rule};
+use rockfall_host::control::{Instance, Server, Stats};
+use rockfall_host::{Capture, Driver, DriverOptions, Engine, Event, Subscription};
+use serde::Serialize;
+
+use super::options::{FaultOptions, parse_rule};
+use super::output::{self, note};
+use super::signals::Interrupts;
+use super::{Failure, Status, host_failure};
+
+/// All that can be checked and claimed before a link is touched.
+pub(super) struct Preparation<'a> {
+    options: &'a FaultOptions,
+    pub(super) seed: u64,
+    rules: Vec<Rule>,
+    interrupts: Interrupts,
+    server: Server,
+}
+
+impl<'a> Preparation<'a> {
+    pub(super) fn new(options: &'a FaultOptions) -> Result<Self, Failure> {
+        // A peer takes a restart with the same PSNs and ids for a duplicate of the last run.
+        let new_seed = || u64::from(RandomState::new().hash_one(()) as u32);
+        Ok(Self {
+            options,
+            seed: options.seed.unwrap_or_else(new_seed),
+            rules: options
+                .rules
+                .iter()
+                .map(|line| parse_rule(line))
+                .collect::<Result<_, _>>()?,
+            interrupts: Interrupts::catch()?,
+            server: Server::bind(options.socket.as_deref()).map_err(host_failure)?,
+        })
+    }
+
+    /// The rules of the command line, in force from the driver's start.
+    pub(super) fn faults(&self, role: Role, abilities: Abilities) -> Result<Faults, Failure> {
+        let mut faults = Faults::new(rockfall_fault::Config {
+            seed: self.seed,
+            abilities,
+            role,
+            ..Default::default()
+        });
+        for rule in &self.rules {
+            let name = faults
+                .add(Instant::ZERO, rule.clone())
+                .map_err(Failure::bad_input)?;
+            rule.notes()
+                .iter()
+                .for_each(|text| note(format_args!("note: {name}: {text}")));
+        }
+        Ok(faults)
+    }
+
+    /// Starts the driver. `before_clients` runs before the control socket answers anyone.
+    pub(super) fn launch<E: Engine>(
+        self,
+        command: &str,
+        start: impl FnOnce(DriverOptions) -> Result<Driver<E>, rockfall_host::Error>,
+        before_clients: impl FnOnce(&Instance<E>),
+    ) -> Result<Session<'a, E>, Failure> {
+        let capture = self
+            .options
+            .pcap
+            .as_deref()
+            .map(Capture::create)
+            .transpose()
+            .map_err(host_failure)?;
+        let driver = start(DriverOptions {
+            capture,
+            witness: None,
+        })
+        .map_err(host_failure)?;
+        let news = driver.subscribe(|event| {
+            matches!(
+                event,
+                Event::Link { .. } | Event::Overflow { .. } | Event::AppEnded
+            )
+        });
+        let handle = driver.handle();
+        self.interrupts.on_first(move || handle.request_stop());
+        let instance = Arc::new(Instance::new(command, driver.handle()));
+        before_clients(&instance);
+        let server = self.server.serve(instance.clone()).map_err(host_failure)?;
+        Ok(Session {
+            options: self.options,
+            seed: self.seed,
+            driver,
+            instance,
+            news,
+            server,
+        })
+    }
+}
+
+/// A running command. The driver is dropped first, so that control clients hear of its end.
+pub(super) struct Session<'a, E: Engine> {
+    options: &'a FaultOptions,
+    seed: u64,
+    pub(super) driver: Driver<E>,
+    pub(super) instance: Arc<Instance<E>>,
+    news: Subscription,
+    server: Server,
+}
+
+#[derive(Serialize)]
+struct Report {
+    seed: u64,
+    #[serde(flatten)]
+    stats: Stats,
+}
+
+impl<E: Engine> Session<'_, E> {
+    pub(super) fn announce(&self, doing: impl std::fmt::Display) {
+        let (seed, socket) = (self.seed, self.server.path().display());
+        note(format_args!(
+            "ready: {doing} (seed {seed}, control socket {socket})"
+        ));
+    }
+
+    /// Logs what happens until an event that `ends` the wait. False if the driver stopped first.
+    pub(super) fn follow(&self, ends: impl Fn(&Event) -> bool) -> bool {
+        while let Ok(Some(notice)) = self.news.next(Duration::MAX) {
+            if notice.event != Event::AppEnded {
+                note(output::notice(&notice));
+            }
+            if ends(&notice.event) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Stops and reports. A failure of the machine's is reported after the counts up to it.
+    pub(super) fn finish(self) -> Result<Status, Failure> {
+        let stopped = self.driver.stop();
+        drop(self.server);
+        let report = Report {
+            seed: self.seed,
+            stats: self.instance.stats(),
+        };
+        output::report(self.options.json, &report, || {
+            output::summary(&report.stats)
+        })?;
+        let status = judge(&report.stats, self.options.require_hits);
+        stopped.map(|()| status).map_err(Failure::cannot_run)
+    }
+}
+
+/// Says what must not be taken for a pass.
+fn judge(stats: &Stats, require_hits: bool) -> Status {
+    let mut status = Status::AsExpected;
+    for link in stats
+        .links
+        .iter()
+        .filter(|link| link.traffic.lost.overload > 0)
+    {
+        let (lost, link) = (link.traffic.lost.overload, &link.link);
+        note(format_args!(
+            "warning: {link} lost {lost} frames to overload, which no rule asked for"
+        ));
+    }
+    for rule in stats.rules.iter().filter(|rule| rule.overflow > 0) {
+        let (lost, name) = (rule.overflow, &rule.name);
+        note(format_args!(
+            "warning: rule {name} lost {lost} frames to the memory limit"
+        ));
+    }
+    for name in &stats.never_fired {
+        let level = if require_hits { "error" } else { "warning" };
+        note(format_args!("{level}: rule {name} never fired"));
+    }
+    if require_hits && !stats.never_fired.is_empty() {
+        status = Status::NotAsExpected;
+    }
+    for app in &stats.apps {
+        if let Some(why) = &app.failure {
+            note(format_args!("error: {} failed: {why}", app.name));
+            status = Status::NotAsExpected;
+        }
+    }
+    status
+}
