@@ -3,3 +3,4 @@
 #![forbid(unsafe_code)]
 
 pub mod kernel_log;
+pub mod record;

@@ -31,7 +31,9 @@ pub use error::{Error, Result};
 pub use guest::{Accel, Address, Guest, GuestOptions, Link, parse_memory};
 pub use kernel::{Build, DebianKernel, Kernel, KernelSpec};
 pub use nix::sys::signal::Signal;
-pub use peer::{Call, Calls, Command, Console, Output, Peer, Port, Process, Task, Trace};
+pub use peer::{
+    Call, Calls, Command, Console, Count, Counting, Output, Peer, Port, Process, Task, Trace,
+};
 pub use progress::Progress;
 pub use remote::{Remote, RemoteOptions};
 pub use rockfall_guest::agent::protocol::Exit;

@@ -49,6 +49,10 @@ impl Failure {
         Self::new(Status::CannotTell, cause)
     }
 
+    pub(super) fn with_status(self, status: Status) -> Self {
+        Self { status, ..self }
+    }
+
     pub(super) fn report(self) -> ExitCode {
         // An annotated snippet brings its own heading.
         let message = self.message.trim_start_matches("error: ");

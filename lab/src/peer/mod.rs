@@ -3,6 +3,7 @@
 mod command;
 mod connection;
 mod console;
+mod count;
 mod port;
 mod process;
 mod trace;
@@ -15,6 +16,7 @@ pub use command::Command;
 pub(crate) use connection::{Connection, LogSource};
 pub use console::Console;
 pub(crate) use console::printable;
+pub use count::{Count, Counting};
 pub use port::Port;
 pub use process::{Output, Process, Task};
 pub use trace::{Call, Calls, Trace};

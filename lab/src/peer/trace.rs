@@ -135,6 +135,16 @@ impl Trace {
         let text = self.peer.call(request, &[], "reading the trace")?;
         Ok(Calls::parse(&String::from_utf8_lossy(&text)))
     }
+
+    /// Stops, takes the last calls, and leaves the tracer free for another trace.
+    pub fn finish(self) -> Result<Calls> {
+        let write = |name, value| self.peer.write(&format!("{TRACEFS}/{name}"), value);
+        write("tracing_on", "0")?;
+        let calls = self.take()?;
+        write("current_tracer", "nop")?;
+        write("set_ftrace_filter", "\n")?;
+        Ok(calls)
+    }
 }
 
 impl Calls {

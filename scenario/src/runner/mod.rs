@@ -1,1 +1,168 @@
-//! Plays a scenario.
+//! Playing a scenario, in the simulator or against real kernels, and judging what was seen.
+//!
+//! The player knows a stage (rockfall's side) and peers (the kernels). Both add to the evidence,
+//! and waits, checks and the verdict are judged on the evidence alone.
+
+mod evidence;
+mod folder;
+mod judge;
+mod kernel_log;
+mod live;
+mod peers;
+mod place;
+mod play;
+mod prepare;
+mod process;
+mod simulated;
+mod stage;
+mod tally;
+mod trace;
+mod verdict;
+mod words;
+
+use std::fmt::Display;
+use std::sync::atomic::AtomicBool;
+use std::time::{Instant, SystemTime};
+
+use rockfall_fault::Rule;
+use rockfall_inspect::record::{self, Record, Verdict};
+
+pub use folder::{Folder, FolderError};
+pub use place::{Guests, Machine, Place};
+
+use crate::file::{Mistake, Scenario, Settings, Source};
+use evidence::seconds;
+use place::Session;
+
+/// One run of one scenario.
+pub struct Run<'a> {
+    /// The scenario.
+    pub source: &'a Source,
+    /// What the command line changes about it.
+    pub settings: &'a Settings,
+    /// Where it runs.
+    pub place: &'a Place,
+    /// The verdict that is wanted, if not the scenario's own.
+    pub expected: Option<Verdict>,
+    /// Where the evidence goes.
+    pub folder: &'a Folder,
+    /// Setting this ends the run early, with the evidence that it has.
+    pub interrupted: &'a AtomicBool,
+}
+
+/// What a run is doing, for whoever waits for it.
+#[derive(Clone, Copy, Debug)]
+pub enum Progress<'a> {
+    /// Something is being set up before the story.
+    Preparing(&'a str),
+    /// A rule of the file is now in force.
+    Rule(&'a Rule),
+    /// A step has begun.
+    Began(&'a str),
+    /// What the step that waits has seen so far.
+    Waiting(&'a str),
+    /// A step has ended.
+    Ended(&'a record::Step),
+    /// A kernel reported something, this many seconds after the first step.
+    Finding(f64, &'a str),
+}
+
+/// Why a run has no record. All else that goes wrong is in its verdict.
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    /// The scenario cannot be read.
+    #[error(transparent)]
+    Mistake(#[from] Mistake),
+    /// The record cannot be written.
+    #[error(transparent)]
+    Folder(#[from] FolderError),
+}
+
+/// Why a story stopped before its end.
+#[derive(Debug, thiserror::Error)]
+enum Halt {
+    #[error("{0}")]
+    Step(String),
+    /// This place cannot run the scenario.
+    #[error("{0}")]
+    Unfit(String),
+    #[error("the peer stopped, or the way to it closed")]
+    PeerGone,
+    #[error("the run was interrupted")]
+    Interrupted,
+}
+
+impl Run<'_> {
+    /// Plays the scenario, and fills the folder.
+    pub fn play(&self, progress: &mut dyn FnMut(Progress)) -> Result<Record, RunError> {
+        let began = Instant::now();
+        let scenario = Scenario::read(self.source, self.settings)?;
+        let mut record = self.blank_record(&scenario);
+        self.folder.write_scenario(&scenario.as_run)?;
+        self.folder.write_result(&record)?;
+        let session = Session {
+            run: self,
+            record: &mut record,
+            progress,
+        };
+        if let Err(halt) = session.hold(&scenario) {
+            let verdict = if matches!(halt, Halt::Unfit(_)) {
+                Verdict::Skipped
+            } else {
+                Verdict::Inconclusive
+            };
+            (record.verdict, record.reason) = (verdict, halt.to_string());
+        }
+        record.seconds = seconds(began.elapsed());
+        self.folder.write_result(&record)?;
+        Ok(record)
+    }
+
+    /// What the folder says if rockfall is killed outright.
+    fn blank_record(&self, scenario: &Scenario) -> Record {
+        let usual = if self.settings.control {
+            Verdict::Healthy
+        } else {
+            scenario.verdict
+        };
+        Record {
+            version: record::VERSION,
+            rockfall: env!("CARGO_PKG_VERSION").into(),
+            scenario: scenario.name.clone(),
+            title: scenario.title.clone(),
+            verdict: Verdict::Inconclusive,
+            reason: "the run did not finish".into(),
+            expected: self.expected.unwrap_or(usual),
+            no_faults: self.settings.control,
+            seed: scenario.seed,
+            params: scenario.params.clone(),
+            on: self.place.to_string(),
+            folder: self.folder.path().display().to_string(),
+            started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            ..Record::default()
+        }
+    }
+}
+
+impl Halt {
+    fn step(cause: impl Display) -> Self {
+        Self::Step(cause.to_string())
+    }
+
+    /// Says which step it was.
+    fn within(self, step: &str) -> Self {
+        match self {
+            Self::Step(cause) => Self::Step(format!("{step}: {cause}")),
+            other => other,
+        }
+    }
+}
+
+impl From<rockfall_lab::Error> for Halt {
+    fn from(error: rockfall_lab::Error) -> Self {
+        match error {
+            rockfall_lab::Error::KernelLacks { .. } => Self::Unfit(error.to_string()),
+            _ => Self::step(error),
+        }
+    }
+}

@@ -1,14 +1,54 @@
 //! The commands that play and print scenarios.
 
+mod arguments;
+mod junit;
+mod library;
+mod plan;
+mod progress;
+mod report;
+mod run;
+mod table;
+mod text;
+
+use std::path::PathBuf;
+
 use clap::Subcommand;
 
 use super::{Failure, Status};
 
 #[derive(Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    /// Play scenarios, and say whether each bug showed
+    Run(Box<arguments::Arguments>),
+    /// List the bundled scenarios
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a bundled scenario, to read or to copy and change
+    Show {
+        /// A name from `rockfall list`
+        name: String,
+    },
+    /// Look for mistakes in scenario files, without running them
+    Check {
+        /// The files
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
 
 impl Command {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        match self {}
+        match self {
+            Self::Run(arguments) => run::run(&arguments),
+            Self::List { json } => library::list(json),
+            Self::Show { name } => library::show(&name),
+            Self::Check { files, json } => library::check(&files, json),
+        }
     }
 }

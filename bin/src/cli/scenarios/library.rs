@@ -1,0 +1,131 @@
+//! `list`, `show` and `check`.
+
+use std::path::{Path, PathBuf};
+
+use rockfall_scenario::file::{Bundled, LIBRARY, Mistake, Scenario, Settings, Source};
+use serde_json::json;
+
+use super::text::{columns, print, print_json, printable};
+use super::{Failure, Status};
+
+pub(super) fn list(json: bool) -> Result<Status, Failure> {
+    let read = |bundled: &Bundled| {
+        Ok((
+            bundled.shelf,
+            Scenario::read(&bundled.source(), &Settings::default())?,
+        ))
+    };
+    let scenarios: Result<Vec<_>, Mistake> = LIBRARY.iter().map(read).collect();
+    let scenarios = scenarios.map_err(Failure::cannot_run)?;
+    if json {
+        print_json(
+            &scenarios
+                .iter()
+                .map(|(_, scenario)| describe(scenario))
+                .collect::<Vec<_>>(),
+        )?;
+        return Ok(Status::AsExpected);
+    }
+    let mut rows = vec![
+        ["NAME", "ON", "TAKES", "FIDELITY", "WHAT IT SHOWS"]
+            .map(String::from)
+            .to_vec(),
+    ];
+    for shelf in scenarios.chunk_by(|(a, _), (b, _)| a == b) {
+        if rows.len() > 1 {
+            rows.push(Vec::new());
+        }
+        rows.extend(shelf.iter().map(|(_, scenario)| row(scenario)));
+    }
+    print(&columns(&rows))?;
+    Ok(Status::AsExpected)
+}
+
+fn row(scenario: &Scenario) -> Vec<String> {
+    let takes = scenario
+        .takes
+        .map(|takes| humantime::format_duration(takes).to_string());
+    let on = if scenario.peers == 2 {
+        "2 vms"
+    } else {
+        place(scenario)
+    };
+    let cells = [
+        &scenario.name,
+        on,
+        takes.as_deref().unwrap_or("-"),
+        scenario.fidelity.unwrap_or("-"),
+        &scenario.title,
+    ];
+    cells.map(String::from).to_vec()
+}
+
+fn place(scenario: &Scenario) -> &'static str {
+    if scenario.peers == 0 { "sim" } else { "vm" }
+}
+
+fn describe(scenario: &Scenario) -> serde_json::Value {
+    json!({
+        "name": scenario.name,
+        "title": scenario.title,
+        "about": scenario.about,
+        "on": place(scenario),
+        "guests": scenario.peers,
+        "seconds": scenario.takes.map(|takes| takes.as_secs_f64()),
+        "fidelity": scenario.fidelity,
+        "risk": scenario.risk,
+        "verdict": scenario.verdict,
+        "params": scenario.params,
+    })
+}
+
+pub(super) fn show(name: &str) -> Result<Status, Failure> {
+    print(Source::bundled(name).map_err(Failure::bad_input)?.text())?;
+    Ok(Status::AsExpected)
+}
+
+pub(super) fn check(files: &[PathBuf], json: bool) -> Result<Status, Failure> {
+    let (mut sound, mut mistakes) = (Vec::new(), Vec::new());
+    for file in files {
+        match read_both_ways(file) {
+            Ok(scenario) => sound.push((file, scenario)),
+            Err(mistake) => mistakes.push(mistake.to_string()),
+        }
+    }
+    if json {
+        print_json(
+            &sound
+                .iter()
+                .map(|(_, scenario)| describe(scenario))
+                .collect::<Vec<_>>(),
+        )?;
+    } else {
+        let line = |(file, scenario): &(&PathBuf, Scenario)| {
+            format!(
+                "{}: no mistakes; runs on {}, and expects {}\n",
+                file.display(),
+                place(scenario),
+                scenario.verdict
+            )
+        };
+        print(&printable(&sound.iter().map(line).collect::<String>()))?;
+    }
+    match mistakes.is_empty() {
+        true => Ok(Status::AsExpected),
+        false => Err(Failure::bad_input(mistakes.join("\n\n"))),
+    }
+}
+
+/// The control has parameters of its own, and so can have mistakes of its own.
+fn read_both_ways(file: &Path) -> Result<Scenario, Mistake> {
+    let source = Source::find(file)?;
+    let scenario = Scenario::read(&source, &Settings::default())?;
+    Scenario::read(
+        &source,
+        &Settings {
+            control: true,
+            ..Settings::default()
+        },
+    )?;
+    Ok(scenario)
+}

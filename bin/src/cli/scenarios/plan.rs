@@ -1,0 +1,200 @@
+//! From the arguments to the list of runs. All that can be refused is refused here, before any run.
+
+use std::io::IsTerminal;
+
+use rockfall_host::{CarrierSpec, LinkSpec};
+use rockfall_scenario::file::{Scenario, Settings, Source, parse_rule};
+use rockfall_scenario::runner::{Guests, Machine, Place};
+
+use super::Failure;
+use super::arguments::{Arguments, On, RemoteArgs};
+use super::progress::Narrator;
+use super::text::printable;
+
+/// One scenario in one place: a cell of the table, which `--repeat` runs several times.
+pub(super) struct Cell {
+    pub(super) source: Source,
+    pub(super) settings: Settings,
+    /// The seed of its first run.
+    pub(super) seed: u64,
+    pub(super) title: String,
+    pub(super) place: Place,
+    /// The scenario as the user named it.
+    pub(super) row: String,
+    /// The place as the user named it: a kernel, a link or `sim`.
+    pub(super) column: String,
+}
+
+pub(super) fn plan(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec<Cell>, Failure> {
+    let scenarios = read_scenarios(arguments)?;
+    let wants_kernel = scenarios.iter().any(|(.., scenario)| scenario.peers > 0);
+    check_flags_apply(arguments, wants_kernel)?;
+    let simulator = [("sim".to_owned(), Place::Simulator)];
+    let real = match &arguments.on {
+        Some(On::Link(link)) => vec![(
+            link.to_string(),
+            Place::Machine(machine(link, &arguments.remote)?),
+        )],
+        Some(On::Sim) => simulator.to_vec(),
+        None if !wants_kernel => Vec::new(),
+        Some(On::Vm) | None => guests(arguments, narrator)?,
+    };
+    let mut cells = Vec::new();
+    for ((source, settings, scenario), named) in scenarios.into_iter().zip(&arguments.scenarios) {
+        if matches!(arguments.on, Some(On::Link(_)))
+            && !arguments.remote.yes
+            && !settings.control
+            && scenario.peers == 1
+        {
+            confirm(&scenario)?;
+        }
+        let places = if arguments.on.is_none() && scenario.peers == 0 {
+            &simulator[..]
+        } else {
+            &real
+        };
+        cells.extend(places.iter().cloned().map(|(column, place)| Cell {
+            source: source.clone(),
+            settings: settings.clone(),
+            seed: scenario.seed,
+            title: scenario.title.clone(),
+            place,
+            row: named.display().to_string(),
+            column,
+        }));
+    }
+    Ok(cells)
+}
+
+/// Each `--set` goes to the scenarios that have the parameter, and one of them must.
+fn read_scenarios(arguments: &Arguments) -> Result<Vec<(Source, Settings, Scenario)>, Failure> {
+    let faults = arguments
+        .fault
+        .iter()
+        .map(|line| parse_rule(line, "--fault"));
+    let common = Settings {
+        params: Vec::new(),
+        seed: arguments.seed,
+        faults: faults
+            .collect::<Result<_, _>>()
+            .map_err(Failure::bad_input)?,
+        control: arguments.no_faults,
+    };
+    let sources = arguments.scenarios.iter().map(|name| {
+        let source = Source::find(name)?;
+        let known = Scenario::read(&source, &common)?.params;
+        Ok((source, known))
+    });
+    let sources: Vec<_> = sources
+        .collect::<Result<_, rockfall_scenario::file::Mistake>>()
+        .map_err(Failure::bad_input)?;
+    let is_unknown = |key: &String| sources.iter().all(|(_, known)| !known.contains_key(key));
+    let read = sources.iter().map(|(source, known)| {
+        let params = arguments
+            .set
+            .iter()
+            .filter(|(key, _)| known.contains_key(key) || is_unknown(key));
+        let settings = Settings {
+            params: params.cloned().collect(),
+            ..common.clone()
+        };
+        let scenario = Scenario::read(source, &settings).map_err(Failure::bad_input)?;
+        Ok((source.clone(), settings, scenario))
+    });
+    read.collect()
+}
+
+/// A flag that would be ignored is a misunderstanding, such as of which kernel was tested.
+fn check_flags_apply(arguments: &Arguments, wants_kernel: bool) -> Result<(), Failure> {
+    let on_link = matches!(arguments.on, Some(On::Link(_)));
+    let boots = matches!(arguments.on, Some(On::Vm)) || (arguments.on.is_none() && wants_kernel);
+    if !on_link
+        && arguments.remote
+            != (RemoteArgs {
+                yes: arguments.remote.yes,
+                ..RemoteArgs::default()
+            })
+    {
+        return Err(Failure::bad_input(
+            "--ip, --peer-* and --link-*-cmd describe a peer that is not ours; name the link to it, such as --on raw:eth1",
+        ));
+    }
+    if !boots && (!arguments.lab.kernels.is_empty() || arguments.lab.modules.is_some()) {
+        return Err(Failure::bad_input(
+            "--kernel and --modules are for guests, and this run boots none",
+        ));
+    }
+    Ok(())
+}
+
+fn guests(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec<(String, Place)>, Failure> {
+    let lab = &arguments.lab;
+    let place = |spec: &rockfall_lab::KernelSpec| {
+        let kernel = match lab.obtain(spec, &mut |step| narrator.preparing(&step.to_string())) {
+            Err(lacks @ rockfall_lab::Error::KernelLacks { .. }) => Err(lacks.to_string()),
+            obtained => Ok(obtained?),
+        };
+        let guests = Guests {
+            kernel,
+            cpus: lab.cpus,
+            memory_mib: lab.memory,
+            append: lab.append.clone(),
+            accel: lab.accel.unwrap_or_default(),
+            gdb: lab.gdb,
+        };
+        Ok((spec.to_string(), Place::Guests(guests)))
+    };
+    lab.kernel_specs().iter().map(place).collect()
+}
+
+fn machine(link: &LinkSpec, remote: &RemoteArgs) -> Result<Machine, Failure> {
+    let (Some(address), Some(peer), Some(shell)) =
+        (remote.ip, remote.peer_ip, remote.peer_shell.clone())
+    else {
+        return Err(Failure::bad_input(format!(
+            "--on {link} needs --ip ADDR/LEN, --peer-ip ADDR and --peer-shell CMD"
+        )));
+    };
+    if !address.contains(&peer) || address.addr() == peer {
+        return Err(Failure::bad_input(format!(
+            "--peer-ip must be another address in the network of --ip, {}",
+            address.trunc()
+        )));
+    }
+    let carrier = match (remote.link_down_cmd.clone(), remote.link_up_cmd.clone()) {
+        (Some(down), Some(up)) => CarrierSpec::Commands { down, up },
+        _ => CarrierSpec::Own,
+    };
+    Ok(Machine {
+        link: link.clone(),
+        carrier,
+        address,
+        peer,
+        shell,
+        device: remote.peer_device.clone(),
+    })
+}
+
+fn confirm(scenario: &Scenario) -> Result<(), Failure> {
+    let Some(risk) = scenario.risk else {
+        return Ok(());
+    };
+    let warning = printable(&format!(
+        "{} may {risk} the peer, and rockfall will not reboot it",
+        scenario.name
+    ));
+    if std::io::stdin().is_terminal() {
+        eprint!("{warning}. Go on? [y/N] ");
+        let answer = std::io::stdin()
+            .lines()
+            .next()
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        if ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            return Ok(());
+        }
+    }
+    Err(Failure::bad_input(format!(
+        "{warning}; nothing was run. Give --yes to accept that"
+    )))
+}

@@ -1,0 +1,132 @@
+//! Telling the story on standard error as it is played.
+//!
+//! A step gets its line when it ends. Until then a terminal shows it beside a spinner, and a log
+//! gets a line now and then.
+
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use rockfall_inspect::record;
+use rockfall_scenario::runner::Progress;
+
+use super::text::printable;
+
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+const SPINNER_INTERVAL: Duration = Duration::from_millis(120);
+
+pub(super) struct Narrator {
+    /// Whether each step gets a line. With many runs, they would bury the verdicts.
+    pub(super) tells_steps: bool,
+    spinner: Option<ProgressBar>,
+    step: String,
+    last_shown: Instant,
+}
+
+impl Narrator {
+    pub(super) fn new() -> Self {
+        Self {
+            tells_steps: true,
+            spinner: None,
+            step: String::new(),
+            last_shown: Instant::now(),
+        }
+    }
+
+    pub(super) fn heading(&mut self, text: &str) {
+        self.line(text);
+    }
+
+    pub(super) fn preparing(&mut self, text: &str) {
+        self.line(&format!("{:9}{text}", ""));
+        self.spin("");
+    }
+
+    pub(super) fn tell(&mut self, progress: Progress) {
+        match progress {
+            Progress::Preparing(text) => self.preparing(text),
+            Progress::Began(text) => {
+                self.step = text.to_owned();
+                self.spin(text);
+            }
+            Progress::Waiting(seen) => self.waiting(seen),
+            Progress::Finding(at, title) => self.timed(at, &format!("kernel: {title}")),
+            Progress::Rule(rule) => {
+                self.timed(0.0, &format!("rule: {rule}"));
+                rule.notes()
+                    .iter()
+                    .for_each(|note| self.timed(0.0, &format!("note: {note}")));
+            }
+            Progress::Ended(step) => self.timed(step.at + step.seconds, &outcome(step)),
+        }
+    }
+
+    /// Takes the spinner away, so that a result can be printed.
+    pub(super) fn pause(&mut self) {
+        if let Some(spinner) = self.spinner.take() {
+            spinner.finish_and_clear();
+        }
+    }
+
+    fn waiting(&mut self, seen: &str) {
+        let interval = if self.spinner.is_some() {
+            SPINNER_INTERVAL
+        } else {
+            LOG_INTERVAL
+        };
+        if self.last_shown.elapsed() >= interval {
+            let text = format!("{}: {seen}", self.step);
+            match self.spinner {
+                Some(_) => self.spin(&text),
+                None => self.line(&format!("{:>7}  {text}", "...")),
+            }
+            self.last_shown = Instant::now();
+        }
+    }
+
+    fn timed(&mut self, at: f64, text: &str) {
+        if self.tells_steps {
+            self.line(&format!("{at:5.1} s  {text}"));
+        }
+    }
+
+    fn spin(&mut self, text: &str) {
+        if std::io::stderr().is_terminal() {
+            self.spinner
+                .get_or_insert_with(spinner)
+                .set_message(printable(text).replace('\n', " "));
+        }
+    }
+
+    fn line(&mut self, text: &str) {
+        // With standard error closed there is nobody left to tell.
+        let write = || drop(writeln!(std::io::stderr(), "{}", printable(text)));
+        self.spinner
+            .as_ref()
+            .map_or_else(write, |spinner| spinner.suspend(write));
+        self.last_shown = Instant::now();
+    }
+}
+
+impl Drop for Narrator {
+    fn drop(&mut self) {
+        self.pause();
+    }
+}
+
+fn spinner() -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner:>7}  {wide_msg}")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    let spinner = ProgressBar::new_spinner().with_style(style);
+    spinner.enable_steady_tick(SPINNER_INTERVAL);
+    spinner
+}
+
+/// A bare count only repeats what the step waited for.
+fn outcome(step: &record::Step) -> String {
+    match step.seen.as_deref().and_then(|seen| seen.lines().next()) {
+        Some(seen) if !step.ok => format!("{}: FAILED: {seen}", step.text),
+        Some(seen) if seen.parse::<u64>().is_err() => format!("{}: {seen}", step.text),
+        _ => step.text.clone(),
+    }
+}

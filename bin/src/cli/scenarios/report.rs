@@ -1,0 +1,165 @@
+//! The result of one run, for people: the evidence that matters, the checks, and last the verdict.
+
+use console::{Color, style};
+use rockfall_inspect::record::{CheckKind, Finding, Process, Record, Verdict};
+
+use super::text::{columns, printable, seconds};
+
+/// A stack's outer frames are the same in every hang, and `result.json` has them all.
+const FRAMES_SHOWN: usize = 16;
+const LINES_SHOWN: usize = 8;
+const FINDINGS_SHOWN: usize = 3;
+
+/// The evidence and the checks, as paragraphs.
+pub(super) fn details(record: &Record) -> String {
+    let mut parts: Vec<String> = record.processes.iter().filter_map(hang).collect();
+    parts.extend(findings(record));
+    if !record.stall.is_empty() {
+        parts.push(format!(
+            "The simulator stalled. Nothing is pending, and this is outstanding:\n{}",
+            indent(&record.stall)
+        ));
+    }
+    if matches!(record.verdict, Verdict::Inconclusive | Verdict::Failed) {
+        parts.extend(record.processes.iter().filter_map(last_words));
+        parts.extend(
+            record
+                .apps
+                .iter()
+                .filter_map(|app| Some(format!("{} failed: {}\n", app.name, app.error.as_ref()?))),
+        );
+    }
+    parts.push(checks(record));
+    parts.retain(|part| !part.is_empty());
+    printable(
+        &parts
+            .iter()
+            .map(|part| format!("\n{part}"))
+            .collect::<String>(),
+    )
+}
+
+/// The verdict, where it was reached, and why.
+pub(super) fn verdict(record: &Record) -> String {
+    let colour = match record.verdict {
+        verdict if verdict == record.expected => Color::Green,
+        Verdict::Inconclusive | Verdict::Skipped => Color::Yellow,
+        _ => Color::Red,
+    };
+    let place = match &record.kernel {
+        Some(kernel) => format!(" on Linux {}", kernel.release),
+        None if record.on == "sim" => " in the simulator".into(),
+        None => String::new(),
+    };
+    let surprise = if colour == Color::Red {
+        format!(" (expected {})", record.expected)
+    } else {
+        String::new()
+    };
+    let rest = printable(&format!("{place}{surprise}: {}", record.reason));
+    format!("{}{rest}\n", style(record.verdict).bold().fg(colour))
+}
+
+fn hang(process: &Process) -> Option<String> {
+    let hang = process.hang.as_ref()?;
+    let (name, task) = (&process.name, &hang.task);
+    let end = match (hang.recovered_at, process.ended_at) {
+        (_, Some(at)) => format!("It recovered, and ended at {at:.1} s."),
+        (Some(at), None) => format!("It recovered at {at:.1} s."),
+        (None, None) => "It was still there at the end.".into(),
+    };
+    Some(format!(
+        "{name} ({}) was stuck for {}, in state {}:\n{}{end}\n",
+        task.name,
+        seconds(hang.seconds),
+        task.state,
+        stack(&task.frames)
+    ))
+}
+
+/// Each finding once. One that nothing describes comes first, since it decides the verdict.
+fn findings(record: &Record) -> Vec<String> {
+    let mut distinct: Vec<&Finding> = Vec::new();
+    for finding in &record.findings {
+        if !distinct
+            .iter()
+            .any(|known| known.kind == finding.kind && known.described == finding.described)
+        {
+            distinct.push(finding);
+        }
+    }
+    distinct.sort_by_key(|finding| finding.described);
+    // The stack of a hang says all that the kernel's complaints about it would.
+    let has_hang = record
+        .processes
+        .iter()
+        .any(|process| process.hang.is_some());
+    distinct.retain(|finding| {
+        !(has_hang
+            && finding.described
+            && ["hung-task", "cm-destroy-id-wait-timeout"].contains(&finding.kind.as_str()))
+    });
+    let show = |finding: &&Finding| {
+        let who = if finding.peer == 2 {
+            "The kernel of peer2"
+        } else {
+            "The kernel"
+        };
+        let workqueue = finding
+            .workqueue
+            .as_ref()
+            .map(|work| format!("    Workqueue: {work}\n"))
+            .unwrap_or_default();
+        format!(
+            "{who} reported, at {:.1} s: {}\n{workqueue}{}",
+            finding.at,
+            finding.title,
+            stack(&finding.frames)
+        )
+    };
+    distinct.iter().take(FINDINGS_SHOWN).map(show).collect()
+}
+
+fn last_words(process: &Process) -> Option<String> {
+    let lines = &process.output[process.output.len().saturating_sub(LINES_SHOWN)..];
+    (!lines.is_empty()).then(|| format!("The last that {} wrote:\n{}", process.name, indent(lines)))
+}
+
+/// With them goes each rule that never fired: a fault that did not happen must not look like a pass.
+fn checks(record: &Record) -> String {
+    let rows = record.checks.iter().map(|check| {
+        let is_demand = matches!(check.kind, CheckKind::Require | CheckKind::Expect);
+        let answer = match (is_demand, check.holds) {
+            (true, true) => "holds",
+            (true, false) => "BROKEN",
+            (false, true) => "seen",
+            (false, false) => "not seen",
+        };
+        vec![
+            check.kind.to_string(),
+            answer.to_owned(),
+            format!("{} ({})", check.wanted, check.seen),
+        ]
+    });
+    let idle = record
+        .rules
+        .iter()
+        .filter(|rule| rule.hits == 0 && !record.no_faults);
+    let idle = idle.map(|rule| {
+        vec![
+            "rule".into(),
+            "never fired".into(),
+            format!("{} ({} matches)", rule.rule, rule.matches),
+        ]
+    });
+    columns(&rows.chain(idle).collect::<Vec<_>>())
+}
+
+fn stack(frames: &[String]) -> String {
+    let more = (frames.len() > FRAMES_SHOWN).then_some("    ...\n");
+    indent(&frames[..frames.len().min(FRAMES_SHOWN)]) + more.unwrap_or_default()
+}
+
+fn indent(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("    {line}\n")).collect()
+}

@@ -1,0 +1,243 @@
+//! `run`: playing each scenario in each place, and turning the verdicts into an exit status.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rockfall_inspect::record::{Record, Verdict};
+use rockfall_scenario::file::Settings;
+use rockfall_scenario::runner::{Folder, FolderError, Run, RunError};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use super::arguments::Arguments;
+use super::plan::{Cell, plan};
+use super::progress::Narrator;
+use super::table::{Entry, table};
+use super::text::{print, print_json, printable};
+use super::{Failure, Status, junit, report};
+
+/// Tells `git bisect run` that this commit says nothing.
+const BISECT_SKIP: Status = Status::Other(125);
+
+pub(super) fn run(arguments: &Arguments) -> Result<Status, Failure> {
+    let records = run_all(arguments);
+    match arguments.bisect {
+        // Any other status would have git blame a commit for a kernel that did not build.
+        true => records
+            .map(|records| bisect_status(&records))
+            .map_err(|failure| failure.with_status(BISECT_SKIP)),
+        false => records.map(|records| status(&records)),
+    }
+}
+
+fn run_all(arguments: &Arguments) -> Result<Vec<Record>, Failure> {
+    let mut narrator = Narrator::new();
+    let cells = plan(arguments, &mut narrator)?;
+    let is_single = cells.len() == 1 && arguments.repeat == 1;
+    narrator.tells_steps = is_single;
+    let folder = match &arguments.out {
+        Some(path) => Folder::claim(path),
+        None if cells
+            .iter()
+            .all(|cell| cell.source.name() == cells[0].source.name()) =>
+        {
+            Folder::fresh(cells[0].source.name())
+        }
+        None => Folder::fresh("several"),
+    };
+    let mut series = Series {
+        arguments,
+        is_single,
+        folder: folder?,
+        interrupted: catch_signals()?,
+        narrator,
+        entries: Vec::new(),
+    };
+    write_junit(arguments, &[])?;
+    let played = cells.iter().try_for_each(|cell| series.repeat(cell));
+    series.narrator.pause();
+    series.sum_up()?;
+    played.map(|()| {
+        series
+            .entries
+            .into_iter()
+            .map(|entry| entry.record)
+            .collect()
+    })
+}
+
+/// The runs of one command.
+struct Series<'a> {
+    arguments: &'a Arguments,
+    is_single: bool,
+    folder: Folder,
+    interrupted: Arc<AtomicBool>,
+    narrator: Narrator,
+    entries: Vec<Entry>,
+}
+
+impl Series<'_> {
+    fn repeat(&mut self, cell: &Cell) -> Result<(), Failure> {
+        for round in 0..self.arguments.repeat {
+            if self.interrupted.load(Ordering::Relaxed) {
+                return Err(Failure::cannot_run(
+                    "interrupted before every run was played",
+                ));
+            }
+            let record = self.play(cell, round)?;
+            let verdict = record.verdict;
+            self.entries.push(Entry {
+                row: cell.row.clone(),
+                column: cell.column.clone(),
+                record,
+            });
+            if verdict == Verdict::Skipped
+                || (self.arguments.bisect && verdict == Verdict::Reproduced)
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn play(&mut self, cell: &Cell, round: u32) -> Result<Record, Failure> {
+        let (name, repeat) = (cell.source.name(), self.arguments.repeat);
+        let control = if cell.settings.control {
+            " (the control)"
+        } else {
+            ""
+        };
+        let (mut subfolder, mut label) = (
+            format!(
+                "{name}-{}",
+                cell.column
+                    .rsplit('/')
+                    .find(|part| !part.is_empty())
+                    .unwrap_or_default()
+            ),
+            format!("{name} on {}", cell.column),
+        );
+        if repeat > 1 {
+            subfolder += &format!("-{:01$}", round + 1, repeat.to_string().len());
+            label += &format!(", run {} of {repeat}", round + 1);
+        }
+        self.narrator.heading(&if self.is_single {
+            format!("{name}{control}: {}", cell.title)
+        } else {
+            format!("{label}{control}")
+        });
+        let subfolder = (!self.is_single)
+            .then(|| self.folder.within(&subfolder))
+            .transpose()?;
+        let run = Run {
+            source: &cell.source,
+            settings: &Settings {
+                seed: Some(cell.seed.wrapping_add(round.into())),
+                ..cell.settings.clone()
+            },
+            place: &cell.place,
+            expected: self.arguments.expect,
+            folder: subfolder.as_ref().unwrap_or(&self.folder),
+            interrupted: &self.interrupted,
+        };
+        let record = run.play(&mut |progress| self.narrator.tell(progress))?;
+        self.narrator.pause();
+        if !self.is_single && !self.arguments.json {
+            print(&format!(
+                "{}: {}",
+                printable(&label),
+                report::verdict(&record)
+            ))?;
+        }
+        Ok(record)
+    }
+
+    fn sum_up(&self) -> Result<(), Failure> {
+        write_junit(self.arguments, &self.entries)?;
+        let evidence = printable(&format!("evidence: {}\n", self.folder.path().display()));
+        match (&self.entries[..], self.is_single, self.arguments.json) {
+            ([], ..) => Ok(()),
+            ([only], true, true) => print_json(&only.record),
+            ([only], true, false) => print(&format!(
+                "{}\n{}{evidence}",
+                report::details(&only.record),
+                report::verdict(&only.record)
+            )),
+            (all, _, true) => {
+                print_json(&all.iter().map(|entry| &entry.record).collect::<Vec<_>>())
+            }
+            (all, _, false) => print(&format!("\n{}\n{evidence}", table(all))),
+        }
+    }
+}
+
+/// Called before the runs too, so that a path that cannot be written costs none of them.
+fn write_junit(arguments: &Arguments, entries: &[Entry]) -> Result<(), Failure> {
+    let Some(path) = &arguments.junit else {
+        return Ok(());
+    };
+    let written = std::fs::write(path, junit::junit(entries));
+    written
+        .map_err(|error| Failure::cannot_run(format!("cannot write {}: {error}", path.display())))
+}
+
+/// The first signal ends the run in good order. A second Ctrl-C ends the process at once.
+fn catch_signals() -> Result<Arc<AtomicBool>, Failure> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))
+        .map_err(Failure::cannot_run)?;
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))
+            .map_err(Failure::cannot_run)?;
+    }
+    Ok(interrupted)
+}
+
+fn status(records: &[Record]) -> Status {
+    let mut surprises = records
+        .iter()
+        .filter(|record| record.verdict != record.expected)
+        .peekable();
+    if surprises.peek().is_none() {
+        Status::AsExpected
+    } else if surprises
+        .all(|record| matches!(record.verdict, Verdict::Inconclusive | Verdict::Skipped))
+    {
+        Status::CannotTell
+    } else {
+        Status::NotAsExpected
+    }
+}
+
+fn bisect_status(records: &[Record]) -> Status {
+    if records
+        .iter()
+        .any(|record| record.verdict == Verdict::Reproduced)
+    {
+        Status::NotAsExpected
+    } else if records
+        .iter()
+        .all(|record| record.verdict == Verdict::Healthy)
+    {
+        Status::AsExpected
+    } else {
+        BISECT_SKIP
+    }
+}
+
+impl From<FolderError> for Failure {
+    fn from(error: FolderError) -> Self {
+        match error {
+            FolderError::Taken(_) => Self::bad_input(error),
+            FolderError::Unwritable(_) => Self::cannot_run(error),
+        }
+    }
+}
+
+impl From<RunError> for Failure {
+    fn from(error: RunError) -> Self {
+        match error {
+            RunError::Mistake(mistake) => Self::bad_input(mistake),
+            RunError::Folder(error) => error.into(),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Putting text on a terminal. What came from a file or a peer must stay text there.
+
+use std::io::{ErrorKind, Write};
+use std::time::Duration;
+
+use rockfall_scenario::file::show_duration;
+
+use super::Failure;
+
+/// Writes to standard output. A reader that has gone, as `head` does, is no failure.
+pub(super) fn print(text: &str) -> Result<(), Failure> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Failure::cannot_run(format!(
+            "cannot write to standard output: {error}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
+    print(&(serde_json::to_string_pretty(value).map_err(Failure::cannot_run)? + "\n"))
+}
+
+/// `text` without anything that a terminal would act on.
+pub(super) fn printable(text: &str) -> String {
+    text.replace(
+        |c: char| c.is_control() && c != '\n' && c != '\t',
+        "\u{fffd}",
+    )
+}
+
+pub(super) fn seconds(seconds: f64) -> String {
+    show_duration(Duration::try_from_secs_f64(seconds).unwrap_or_default())
+}
+
+/// Rows with their columns lined up.
+pub(super) fn columns(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+    };
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .enumerate()
+            .map(|(column, cell)| format!("{cell:0$}  ", width(column).unwrap_or(0)));
+        printable(cells.collect::<String>().trim_end()) + "\n"
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,39 @@
+//! Lists the files under `library/`, so that bundling a scenario is only adding its file.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+/// The shelves of the library, in the order in which `list` shows them.
+const SHELVES: [&str; 3] = ["reports", "field", "sim"];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=library");
+    let mut code = String::from("&[\n");
+    for shelf in SHELVES {
+        for name in names(&Path::new("library").join(shelf))? {
+            let path = format!("/library/{shelf}/{name}.toml");
+            let text = format!("include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), {path:?}))");
+            writeln!(
+                code,
+                "Bundled {{ shelf: {shelf:?}, name: {name:?}, text: {text} }},"
+            )?;
+        }
+    }
+    code.push(']');
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("library.rs"), code)?;
+    Ok(())
+}
+
+fn names(shelf: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    if shelf.is_dir() {
+        for entry in fs::read_dir(shelf)? {
+            let file = entry?.file_name();
+            let name = file.to_str().and_then(|file| file.strip_suffix(".toml"));
+            names.extend(name.map(str::to_owned));
+        }
+    }
+    names.sort();
+    Ok(names)
+}

@@ -1,0 +1,444 @@
+//! Reading a condition: its subject, and the claims about it.
+
+use std::time::Duration;
+
+use regex::Regex;
+use rockfall_device::{Device, Node};
+use rockfall_fault::Faults;
+use rockfall_inspect::kernel_log::FindingKind;
+
+use super::Mistake;
+use super::bounds::Bounds;
+use super::condition::{
+    AppClaim, Claim, Happening, HappeningId, Moments, ProcessClaim, Statistic, TraceClaim, What,
+};
+use super::reader::{Item, Table};
+use super::rule::{read_field, read_matcher};
+use super::story::{Story, Works};
+use crate::sim::Sim;
+
+const MOMENTS: &[&str] = &["count", "since", "until", "first", "gap"];
+const APP: &[&str] = &["outcome", "error", "counts"];
+
+/// Each subject, the keys that go with it, and those it shares with others that happen at moments.
+const SUBJECTS: [(&str, &[&str], &[&str]); 11] = [
+    (
+        "process",
+        &[
+            "running",
+            "exit",
+            "took",
+            "blocked_in",
+            "at_least",
+            "output",
+            "value",
+            "cm_event",
+            "status",
+            "completion",
+        ],
+        MOMENTS,
+    ),
+    ("client", APP, &[]),
+    ("service", APP, &[]),
+    ("fault", &["matches", "hits"], &[]),
+    ("packets", &["fields"], MOMENTS),
+    ("sequence", &[], &[]),
+    ("counter", &["value"], &[]),
+    ("kernel", &["frames"], MOMENTS),
+    ("log", &[], MOMENTS),
+    ("trace", &["calls", "under", "median", "p90", "max"], &[]),
+    ("stalled", &[], &[]),
+];
+
+/// Keys of a process's condition that mean nothing without one of some others.
+const QUALIFIERS: [(&[&str], &[&str]); 4] = [
+    (&["at_least"], &["blocked_in"]),
+    (&["value"], &["output"]),
+    (&["status"], &["cm_event"]),
+    (MOMENTS, LINES),
+];
+const LINES: &[&str] = &["output", "cm_event", "completion"];
+
+/// librdmacm's events, without `RDMA_CM_EVENT_`.
+const CM_EVENTS: [&str; 16] = [
+    "ADDR_RESOLVED",
+    "ADDR_ERROR",
+    "ROUTE_RESOLVED",
+    "ROUTE_ERROR",
+    "CONNECT_REQUEST",
+    "CONNECT_RESPONSE",
+    "CONNECT_ERROR",
+    "UNREACHABLE",
+    "REJECTED",
+    "ESTABLISHED",
+    "DISCONNECTED",
+    "DEVICE_REMOVAL",
+    "MULTICAST_JOIN",
+    "MULTICAST_ERROR",
+    "ADDR_CHANGE",
+    "TIMEWAIT_EXIT",
+];
+
+/// Reads one condition.
+pub(super) struct ConditionReader<'r, 'a> {
+    pub(super) story: &'r mut Story,
+    pub(super) table: &'r Table<'a>,
+    /// A wait ends when a count has reached a bare number; a check wants exactly that number.
+    pub(super) is_wait: bool,
+}
+
+impl ConditionReader<'_, '_> {
+    pub(super) fn read(mut self) -> Result<Vec<Claim>, Mistake> {
+        let table = self.table;
+        let common: &[&str] = if self.is_wait { &[] } else { &["say", "only"] };
+        let subjects = SUBJECTS.map(|(subject, ..)| subject);
+        table.allow(&[
+            &subjects,
+            &SUBJECTS.map(|(_, keys, _)| keys).concat(),
+            MOMENTS,
+            common,
+        ])?;
+        let found = SUBJECTS
+            .iter()
+            .find_map(|(subject, keys, moments)| Some((table.get(subject)?, *keys, *moments)));
+        let Some((subject, keys, moments)) = found else {
+            return Err(table
+                .mistake("this condition has no subject")
+                .help(format!("add one of: {}", subjects.join(", "))));
+        };
+        table.allow_with(subject.key, &[keys, moments, common])?;
+        let claims = self.claims(subject)?;
+        if claims.is_empty() {
+            let mistake = subject.mistake(format!(
+                "this condition says nothing about the {}",
+                subject.key
+            ));
+            return Err(mistake.help(format!("add one of: {}", keys.join(", "))));
+        }
+        self.story.claims.extend(claims.iter().cloned());
+        Ok(claims)
+    }
+
+    fn claims(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
+        match subject.key {
+            "process" => self.process(subject),
+            "client" | "service" => self.app(subject),
+            "fault" => self.fault(subject),
+            "trace" => self.trace(subject),
+            "packets" => {
+                let packets = packets(subject, self.table.get("fields"))?;
+                Ok(vec![self.happens(packets)?])
+            }
+            "sequence" => Ok(vec![self.sequence(subject)?]),
+            "counter" => Ok(vec![self.counter(subject)?]),
+            "kernel" => Ok(vec![self.finding(subject)?]),
+            "log" => {
+                self.story.restrict(Works::OnKernel, subject);
+                let words = format!("kernel log lines with /{}/", subject.text()?);
+                Ok(vec![self.happens(Happening {
+                    words,
+                    what: What::Log(subject.regex()?),
+                })?])
+            }
+            _ => {
+                self.story.restrict(Works::InSimulator, subject);
+                Ok(vec![Claim::Stalled(subject.flag()?)])
+            }
+        }
+    }
+
+    fn count(&self, item: &Item) -> Result<Bounds<u64>, Mistake> {
+        if self.is_wait && !item.text()?.contains("..") {
+            return Ok(Bounds::at_least(item.quantity()?));
+        }
+        item.bounds()
+    }
+
+    fn process(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
+        let table = self.table;
+        let name = subject.one_of("process", &self.story.processes)?;
+        for (qualifiers, needed) in QUALIFIERS {
+            let lone = qualifiers.iter().find_map(|key| table.get(key));
+            if let Some(lone) = lone.filter(|_| needed.iter().all(|key| table.get(key).is_none())) {
+                return Err(lone.at_key(Mistake::new(format!(
+                    "`{}` needs `{}`",
+                    lone.key,
+                    needed.join("` or `")
+                ))));
+            }
+        }
+        let mut claims = Vec::new();
+        for item in table.items() {
+            let claim = match item.key {
+                "running" => ProcessClaim::Running(item.flag()?),
+                "exit" if item.text()? == "killed" => ProcessClaim::Killed,
+                "exit" => ProcessClaim::Exit(
+                    item.bounds()
+                        .map_err(|mistake| mistake.help("give a status, a range, or \"killed\""))?,
+                ),
+                "took" => ProcessClaim::Took(item.times()?),
+                "blocked_in" => ProcessClaim::Blocked {
+                    functions: not_empty(item, table.each("blocked_in", Item::function)?)?,
+                    at_least: table
+                        .read("at_least", Item::duration)?
+                        .unwrap_or(Duration::from_secs(1)),
+                },
+                key if LINES.contains(&key) => {
+                    let lines = self.lines(&name, item)?;
+                    claims.push(self.happens(lines)?);
+                    continue;
+                }
+                _ => continue,
+            };
+            claims.push(Claim::Process(name.clone(), claim));
+        }
+        Ok(claims)
+    }
+
+    /// Lines of a process's output, by a pattern of the user's or by one for what workloads print.
+    fn lines(&self, process: &str, item: &Item) -> Result<Happening, Mistake> {
+        let known = |pattern: String| Regex::new(&pattern).map_err(|error| item.mistake(error));
+        let mut value = None;
+        let (words, pattern) = match item.key {
+            "cm_event" => {
+                let event = item.one_of("CM event", CM_EVENTS)?;
+                let status = self.table.read("status", read_status)?;
+                let words = status
+                    .map(|status| format!(" with status {status}"))
+                    .unwrap_or_default();
+                let pattern = status
+                    .map(|status| format!("(.* )?status={status}( |$)"))
+                    .unwrap_or_default();
+                (
+                    format!("{event} events{words} in {process}"),
+                    known(format!("^cm-event event={event}( |$){pattern}"))?,
+                )
+            }
+            "completion" => {
+                let status = item.number_within(0, 255)?;
+                (
+                    format!("completions with status {status} in {process}"),
+                    known(format!("^completion status={status}( |$)"))?,
+                )
+            }
+            _ => {
+                let pattern = item.regex()?;
+                value = self.table.read("value", Item::bounds)?;
+                if value.is_some() && pattern.captures_len() < 2 {
+                    return Err(item
+                        .mistake("`value` needs a group to read the number from")
+                        .help(r"for example: 'took (\d+) ms'"));
+                }
+                let range = value
+                    .map(|value| format!(" and a value of {value}"))
+                    .unwrap_or_default();
+                (
+                    format!("lines from {process} with /{}/{range}", item.text()?),
+                    pattern,
+                )
+            }
+        };
+        Ok(Happening {
+            words,
+            what: What::Output {
+                process: process.to_owned(),
+                pattern,
+                value,
+            },
+        })
+    }
+
+    fn app(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
+        let name = subject.one_of(subject.key, self.story.apps.keys())?;
+        let mut claims = Vec::new();
+        claims.extend(
+            self.table
+                .read("outcome", |item| {
+                    item.one_of("outcome", ["running", "ok", "failed"])
+                })?
+                .map(AppClaim::Outcome),
+        );
+        claims.extend(self.table.read("error", Item::regex)?.map(AppClaim::Error));
+        if let Some(counts) = self.table.read("counts", Item::table)? {
+            let known = self.story.apps[&name];
+            for item in counts.items() {
+                if !known.contains(&item.key) {
+                    return Err(item.unknown_key("count", known));
+                }
+                claims.push(AppClaim::Count(item.key.to_owned(), self.count(item)?));
+            }
+        }
+        Ok(claims
+            .into_iter()
+            .map(|claim| Claim::App(name.clone(), claim))
+            .collect())
+    }
+
+    fn fault(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
+        let name = subject.one_of("fault", &self.story.rules)?;
+        let matches = self.table.read("matches", |item| {
+            Ok(Claim::Matches(name.clone(), self.count(item)?))
+        })?;
+        let hits = self.table.read("hits", |item| {
+            Ok(Claim::Hits(name.clone(), self.count(item)?))
+        })?;
+        Ok(matches.into_iter().chain(hits).collect())
+    }
+
+    fn trace(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
+        let name = subject.one_of("trace", self.story.traces.keys())?;
+        let timed = self.story.traces[&name];
+        if self.is_wait {
+            return Err(subject
+                .mistake("a trace is read when it ends, so a step cannot wait on it")
+                .help("use it in a check"));
+        }
+        let under = self.table.read("under", Item::function)?;
+        let count = self.table.read("calls", Item::bounds)?;
+        if let Some(item) = self.table.get("under").filter(|_| timed) {
+            return Err(item
+                .mistake("a trace with `for` times calls, and has no stacks")
+                .help("add a trace without `for`"));
+        }
+        let mut claims = Vec::new();
+        if under.is_some() || count.is_some() {
+            claims.push(TraceClaim::Calls {
+                under,
+                count: count.unwrap_or(Bounds::at_least(1)),
+            });
+        }
+        for (key, statistic) in [
+            ("median", Statistic::Median),
+            ("p90", Statistic::P90),
+            ("max", Statistic::Max),
+        ] {
+            let Some(item) = self.table.get(key) else {
+                continue;
+            };
+            if !timed {
+                return Err(item
+                    .mistake("this trace only counts calls")
+                    .help("give its step a `for`, to time them"));
+            }
+            claims.push(TraceClaim::Cost(statistic, item.times()?));
+        }
+        Ok(claims
+            .into_iter()
+            .map(|claim| Claim::Trace(name.clone(), claim))
+            .collect())
+    }
+
+    fn sequence(&mut self, subject: &Item) -> Result<Claim, Mistake> {
+        let mut sequence = Vec::new();
+        for element in not_empty(subject, subject.list())? {
+            let (packets, after) = if element.is_table() {
+                let table = element.table()?;
+                table.allow(&[&["packets", "fields", "after"]])?;
+                if let Some(after) = table.get("after").filter(|_| sequence.is_empty()) {
+                    return Err(after.mistake("the first of a sequence comes after nothing"));
+                }
+                (
+                    packets(table.need("packets", "\"cm.req\"")?, table.get("fields"))?,
+                    table.read("after", Item::times)?,
+                )
+            } else {
+                (packets(&element, None)?, None)
+            };
+            sequence.push((self.note(packets), after));
+        }
+        Ok(Claim::Sequence(sequence))
+    }
+
+    fn counter(&mut self, subject: &Item) -> Result<Claim, Mistake> {
+        let name = subject.name()?;
+        if name.starts_with("peer.") {
+            self.story.restrict(Works::OnKernel, subject);
+        } else {
+            subject.one_of("counter", counter_names())?;
+            if !name.starts_with("fault_") {
+                self.story.restrict(Works::AsEndpoint, subject);
+            }
+        }
+        Ok(Claim::Counter(
+            name,
+            self.count(self.table.need("value", "\"1..\"")?)?,
+        ))
+    }
+
+    fn finding(&mut self, subject: &Item) -> Result<Claim, Mistake> {
+        self.story.restrict(Works::OnKernel, subject);
+        let known = FindingKind::ALL.map(|kind| (kind.name(), kind));
+        let kinds = not_empty(
+            subject,
+            self.table.each("kernel", |item| item.choice(&known))?,
+        )?;
+        let frames = self.table.each("frames", Item::function)?;
+        let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
+        let within = if frames.is_empty() {
+            String::new()
+        } else {
+            format!(" in {}", frames.join(", "))
+        };
+        let words = format!("{} reports{within}", names.join(" or "));
+        self.happens(Happening {
+            words,
+            what: What::Finding { kinds, frames },
+        })
+    }
+
+    fn note(&mut self, happening: Happening) -> HappeningId {
+        self.story.happenings.push(happening);
+        self.story.happenings.len() - 1
+    }
+
+    fn happens(&mut self, happening: Happening) -> Result<Claim, Mistake> {
+        let mark = |item: &Item| item.one_of("mark", &self.story.marks);
+        let moments = Moments {
+            count: self
+                .table
+                .read("count", |item| self.count(item))?
+                .unwrap_or(Bounds::at_least(1)),
+            since: self.table.read("since", mark)?,
+            until: self.table.read("until", mark)?,
+            first: self.table.read("first", Item::times)?,
+            gap: self.table.read("gap", Item::times)?,
+        };
+        Ok(Claim::Happens(self.note(happening), moments))
+    }
+}
+
+fn packets(matcher: &Item, fields: Option<&Item>) -> Result<Happening, Mistake> {
+    let mut words = format!("packets {}", matcher.text()?);
+    let matcher = Box::new(read_matcher(matcher)?);
+    let table = fields.map(Item::table).transpose()?;
+    let mut fields = Vec::new();
+    for item in table.iter().flat_map(Table::items) {
+        fields.push((read_field(item)?, item.bounds()?));
+        words += &format!(" {}={}", item.key, item.text()?);
+    }
+    Ok(Happening {
+        words,
+        what: What::Packet { matcher, fields },
+    })
+}
+
+fn counter_names() -> Vec<&'static str> {
+    let Ok(device) = Device::new(Sim::config(0, 0)) else {
+        return Vec::new();
+    };
+    let counters = Node::new(device, Faults::new(rockfall_fault::Config::default())).counters();
+    counters.into_iter().map(|(name, _)| name).collect()
+}
+
+fn read_status(item: &Item) -> Result<i32, Mistake> {
+    item.text()?
+        .parse()
+        .map_err(|_| item.mistake("a status is a whole number, such as -110"))
+}
+
+fn not_empty<T>(item: &Item, list: Vec<T>) -> Result<Vec<T>, Mistake> {
+    if list.is_empty() {
+        return Err(item.mistake(format!("`{}` is an empty list", item.key)));
+    }
+    Ok(list)
+}

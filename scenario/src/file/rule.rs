@@ -1,0 +1,52 @@
+//! Rules and packet matches in a scenario, with their mistakes placed in the file.
+
+use rockfall_fault::{Field, Matcher, Rule, RuleError};
+
+use super::Mistake;
+use super::reader::{Item, Table};
+
+/// Reads a rule from the command line. `origin` names the flag that gave it.
+pub fn parse_rule(line: &str, origin: &str) -> Result<Rule, Mistake> {
+    let placed = |error: RuleError| Mistake::new(&error).at(error.span()).within(origin, line);
+    line.parse().map_err(placed)
+}
+
+/// A `[[fault]]`: the keys of a rule, or its line.
+pub(super) fn read_rule_table(table: &Table) -> Result<Rule, Mistake> {
+    if let Some(line) = table.get("rule") {
+        table.allow_with("rule", &[])?;
+        return read_rule_line(line);
+    }
+    let pairs = table
+        .items()
+        .iter()
+        .map(|item| Ok((item.key, item.text()?)));
+    let pairs: Vec<_> = pairs.collect::<Result<_, Mistake>>()?;
+    Rule::from_pairs(pairs).map_err(|error| match table.get(error.key()) {
+        Some(item) if error.in_value() => item.mistake(&error),
+        Some(item) => item.at_key(Mistake::new(&error)),
+        None => table.mistake(&error),
+    })
+}
+
+pub(super) fn read_rule_line(item: &Item) -> Result<Rule, Mistake> {
+    read_line(item)
+}
+
+pub(super) fn read_matcher(item: &Item) -> Result<Matcher, Mistake> {
+    read_line(item)
+}
+
+/// The field that an item's key names.
+pub(super) fn read_field(item: &Item) -> Result<Field, Mistake> {
+    let field = Field::all().find(|field| field.name() == item.key);
+    field.ok_or_else(|| item.unknown_key("field", Field::all().map(Field::name)))
+}
+
+fn read_line<T: std::str::FromStr<Err = RuleError>>(item: &Item) -> Result<T, Mistake> {
+    let line = item.text()?;
+    line.parse().map_err(|error: RuleError| {
+        let word = line.get(error.span()).unwrap_or_default();
+        item.at_word((Mistake::new(&error), word))
+    })
+}

@@ -1,0 +1,126 @@
+//! Finding a scenario's text, and decoding it as editors on any system may have saved it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::{LIBRARY, Mistake};
+
+/// No scenario is anywhere near this long; a capture given by mistake may be.
+const LARGEST_FILE: u64 = 1 << 20;
+
+/// The text of a scenario, with line feeds for line ends.
+#[derive(Clone, Debug)]
+pub struct Source {
+    name: String,
+    origin: String,
+    text: String,
+    folder: PathBuf,
+}
+
+impl Source {
+    /// The bundled scenario of that name, or else the file at that path.
+    pub fn find(name_or_path: &Path) -> Result<Self, Mistake> {
+        let name = name_or_path.to_string_lossy();
+        let looks_like_path = name.contains(['/', '.']) || name_or_path.exists();
+        if looks_like_path && !LIBRARY.iter().any(|bundled| bundled.name == name) {
+            Self::open(name_or_path)
+        } else {
+            Self::bundled(&name)
+        }
+    }
+
+    /// The bundled scenario of that name.
+    pub fn bundled(name: &str) -> Result<Self, Mistake> {
+        let found = LIBRARY.iter().find(|bundled| bundled.name == name);
+        found.map(|bundled| bundled.source()).ok_or_else(|| {
+            Mistake::unknown("scenario", name, LIBRARY.iter().map(|bundled| bundled.name))
+                .or_help("`rockfall list` shows the bundled ones")
+        })
+    }
+
+    fn open(path: &Path) -> Result<Self, Mistake> {
+        let origin = path.display().to_string();
+        let cannot_read =
+            |why: &dyn std::fmt::Display| Mistake::new(format!("cannot read {origin}: {why}"));
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .map_err(|error| cannot_read(&error))?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            return Err(cannot_read(&"it is over 1 MiB, so it is no scenario"));
+        }
+        let text = decode(&bytes)
+            .map_err(|why| cannot_read(&why).help("a scenario is a TOML file: save it as UTF-8"))?;
+        let absolute = std::path::absolute(path).map_err(|error| cannot_read(&error))?;
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        Ok(Self {
+            folder: absolute.parent().unwrap_or(&absolute).to_owned(),
+            origin,
+            ..Self::from_text(&name, &text)
+        })
+    }
+
+    /// A scenario that is in no file.
+    pub fn from_text(name: &str, text: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            origin: format!("{name}.toml"),
+            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n"),
+            folder: std::env::current_dir().unwrap_or_default(),
+        }
+    }
+
+    /// The scenario's name: that of its file, without the extension.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The file, as messages name it.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The text.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub(super) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The line, from 1, that holds a byte.
+    pub(super) fn line_of(&self, offset: usize) -> usize {
+        let before = self.text.bytes().take(offset);
+        before.filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let text = match bytes {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return Err("it is UTF-32".into()),
+        // TOML starts with ASCII, which shows the byte order where there is no mark.
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => {
+            decode_utf16(bytes, u16::from_le_bytes)?
+        }
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => {
+            decode_utf16(bytes, u16::from_be_bytes)?
+        }
+        _ if bytes.contains(&0) => return Err("it is not text".into()),
+        _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| {
+            let lines = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n');
+            format!("line {} is not UTF-8", lines.count())
+        })?,
+    };
+    Ok(text)
+}
+
+fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
+    let (pairs, rest) = bytes.as_chunks();
+    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    match (text, rest) {
+        (Ok(text), []) => Ok(text),
+        _ => Err("it starts as UTF-16, but is damaged".into()),
+    }
+}

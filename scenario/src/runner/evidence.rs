@@ -1,0 +1,288 @@
+//! All that a run has seen so far. Conditions are judged on this alone.
+//!
+//! Every time here counts from the start of rockfall's device, as the capture's times do.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use rockfall_device::{Outcome, Status};
+use rockfall_fault::Faults;
+use rockfall_inspect::kernel_log::Finding;
+use rockfall_inspect::record;
+use rockfall_lab::{Exit, Task};
+
+use crate::file::condition::{Happening, HappeningId, What};
+
+/// The most moments kept of one happening. A run that has more ends as inconclusive.
+pub(super) const MOST_MOMENTS: usize = 4_000_000;
+
+/// A process that makes slow progress is on a CPU now and then. A hang outlasts such a moment.
+const LONGEST_ABSENCE: Duration = Duration::from_millis(1500);
+
+/// When something happened. In the simulator many things happen at one time, but still in order.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Moment {
+    pub(super) at: Duration,
+    pub(super) serial: u64,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    pub(super) now: Duration,
+    /// When the first step began.
+    pub(super) origin: Moment,
+    pub(super) marks: BTreeMap<String, Moment>,
+    last_serial: u64,
+    /// For each happening, when it happened, in order.
+    moments: Vec<Vec<Moment>>,
+    pub(super) overflowed: bool,
+    pub(super) processes: BTreeMap<String, Process>,
+    pub(super) apps: BTreeMap<String, record::App>,
+    /// Every rule there has been, in the order they were added.
+    pub(super) rules: Vec<record::Rule>,
+    /// The matches and hits of earlier rules of each name.
+    earlier_counts: BTreeMap<String, (u64, u64)>,
+    pub(super) counters: BTreeMap<String, u64>,
+    pub(super) findings: Vec<Reported>,
+    pub(super) traces: BTreeMap<String, record::Trace>,
+    pub(super) blocked_tasks: Vec<Task>,
+    /// What the simulator had outstanding when it stalled.
+    pub(super) stall: Option<Vec<String>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Process {
+    pub(super) started: Duration,
+    pub(super) ended: Option<(Duration, Exit)>,
+    pub(super) last_lines: VecDeque<String>,
+    /// One for each list of functions that a condition looks for.
+    pub(super) hangs: BTreeMap<Vec<String>, Hangs>,
+}
+
+/// A finding, and who reported it when.
+#[derive(Debug)]
+pub(super) struct Reported {
+    pub(super) peer: usize,
+    pub(super) moment: Moment,
+    pub(super) finding: Finding,
+}
+
+/// A stretch of time in which a process was seen asleep in some functions.
+#[derive(Clone, Debug)]
+pub(super) struct Hang {
+    pub(super) since: Duration,
+    pub(super) last_seen: Duration,
+    pub(super) task: Task,
+    /// When it was first seen elsewhere after `last_seen`.
+    pub(super) left: Option<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Hangs {
+    current: Option<Hang>,
+    longest_over: Option<Hang>,
+}
+
+impl Evidence {
+    pub(super) fn new(happenings: usize) -> Self {
+        Self {
+            moments: vec![Vec::new(); happenings],
+            ..Self::default()
+        }
+    }
+
+    /// A moment that comes after all that is known so far.
+    pub(super) fn moment(&mut self, at: Duration) -> Moment {
+        self.last_serial += 1;
+        Moment {
+            at,
+            serial: self.last_serial,
+        }
+    }
+
+    pub(super) fn note(&mut self, id: HappeningId, moment: Moment) {
+        match &mut self.moments[id] {
+            moments if moments.len() < MOST_MOMENTS => moments.push(moment),
+            _ => self.overflowed = true,
+        }
+    }
+
+    pub(super) fn moments(&self, id: HappeningId) -> &[Moment] {
+        &self.moments[id]
+    }
+
+    /// Goes through the findings afresh, since the newest may have gained frames.
+    pub(super) fn note_findings(&mut self, happenings: &[Happening]) {
+        for (moments, happening) in self.moments.iter_mut().zip(happenings) {
+            if matches!(happening.what, What::Finding { .. }) {
+                let described = self
+                    .findings
+                    .iter()
+                    .filter(|it| describes(happening, &it.finding));
+                *moments = described.map(|it| it.moment).collect();
+            }
+        }
+    }
+
+    /// Takes the latest counts of the rules in force. A rule that was removed keeps its last.
+    pub(super) fn note_rules(&mut self, faults: &Faults) {
+        for status in faults.rules() {
+            let known = self.rules.iter().position(|rule| rule.name == status.name);
+            let index = known.unwrap_or_else(|| {
+                let (name, rule) = (status.name.to_owned(), status.rule.to_string());
+                self.rules.push(record::Rule {
+                    name,
+                    rule,
+                    matches: 0,
+                    hits: 0,
+                });
+                self.rules.len() - 1
+            });
+            let (matches, hits) = self
+                .earlier_counts
+                .get(status.name)
+                .copied()
+                .unwrap_or_default();
+            self.rules[index].matches = matches + status.matches;
+            self.rules[index].hits = hits + status.hits;
+        }
+    }
+
+    /// Has a rule that was removed count on from where it was, should it be added again.
+    pub(super) fn retire_rules(&mut self, faults: &Faults) {
+        for rule in &self.rules {
+            if faults.rules().all(|status| status.name != rule.name) {
+                self.earlier_counts
+                    .insert(rule.name.clone(), (rule.matches, rule.hits));
+            }
+        }
+    }
+
+    pub(super) fn note_counters(
+        &mut self,
+        counters: impl IntoIterator<Item = (&'static str, u64)>,
+    ) {
+        for (name, value) in counters {
+            match self.counters.get_mut(name) {
+                Some(known) => *known = value,
+                None => drop(self.counters.insert(name.to_owned(), value)),
+            }
+        }
+    }
+
+    pub(super) fn note_app(&mut self, name: &str, status: Status) {
+        let (outcome, error) = match status.outcome {
+            Outcome::Running => ("running", None),
+            Outcome::Ok => ("ok", None),
+            Outcome::Failed(error) => ("failed", Some(error)),
+        };
+        let counts = status
+            .counts
+            .into_iter()
+            .map(|(name, count)| (name.to_owned(), count));
+        let app = record::App {
+            name: name.to_owned(),
+            outcome: outcome.into(),
+            error,
+            counts: counts.collect(),
+        };
+        self.apps.insert(name.to_owned(), app);
+    }
+
+    /// Seconds since the first step, as the record has them.
+    pub(super) fn seconds(&self, at: Duration) -> f64 {
+        seconds(at.saturating_sub(self.origin.at))
+    }
+}
+
+/// To the microsecond: more digits would only be noise in the record.
+pub(super) fn seconds(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1e6
+}
+
+pub(super) fn describes(happening: &Happening, finding: &Finding) -> bool {
+    let What::Finding { kinds, frames } = &happening.what else {
+        return false;
+    };
+    kinds.contains(&finding.kind) && frames.iter().all(|frame| finding.mentions(frame))
+}
+
+impl Hang {
+    pub(super) fn length(&self) -> Duration {
+        self.last_seen - self.since
+    }
+}
+
+impl Hangs {
+    /// Takes one look at a process: the thread that is asleep in the functions, if one is.
+    pub(super) fn sample(&mut self, now: Duration, task: Option<&Task>) {
+        match (&mut self.current, task) {
+            (Some(hang), Some(task)) => {
+                (hang.last_seen, hang.task, hang.left) = (now, task.clone(), None)
+            }
+            (None, Some(task)) => {
+                self.current = Some(Hang {
+                    since: now,
+                    last_seen: now,
+                    task: task.clone(),
+                    left: None,
+                })
+            }
+            (Some(hang), None) => {
+                if now - *hang.left.get_or_insert(now) >= LONGEST_ABSENCE {
+                    self.longest_over = self.longest().cloned();
+                    self.current = None;
+                }
+            }
+            (None, None) => {}
+        }
+    }
+
+    pub(super) fn longest(&self) -> Option<&Hang> {
+        self.longest_over
+            .iter()
+            .chain(&self.current)
+            .max_by_key(|hang| hang.length())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One sample a second; `#` is asleep in the function.
+    fn longest(samples: &str) -> Option<(u64, Option<u64>)> {
+        let task = Task {
+            pid: 1,
+            tid: 1,
+            name: "app".into(),
+            state: 'D',
+            frames: Vec::new(),
+            stack: String::new(),
+        };
+        let mut hangs = Hangs::default();
+        for (second, sample) in (0..).zip(samples.chars()) {
+            hangs.sample(
+                Duration::from_secs(second),
+                (sample == '#').then_some(&task),
+            );
+        }
+        hangs.longest().map(|hang| {
+            (
+                hang.length().as_secs(),
+                hang.left.map(|left| left.as_secs()),
+            )
+        })
+    }
+
+    #[test]
+    fn a_hang_outlasts_a_moment_on_the_cpu() {
+        assert_eq!(longest("###.###"), Some((6, None)));
+    }
+
+    #[test]
+    fn separate_hangs_are_not_added_up() {
+        assert_eq!(longest("####...##..."), Some((3, Some(4))));
+        assert_eq!(longest("...."), None);
+    }
+}

@@ -1,0 +1,106 @@
+//! The folders that hold runs. None is ever written over.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, iter};
+
+use rockfall_inspect::record::Record;
+
+/// Why evidence cannot be kept.
+#[derive(Debug, thiserror::Error)]
+pub enum FolderError {
+    /// The folder that the user named has something in it.
+    #[error("{} exists and is not an empty folder; rockfall never writes over a run, so name another", .0.display())]
+    Taken(PathBuf),
+    /// The system refused.
+    #[error("{0}")]
+    Unwritable(String),
+}
+
+/// A folder that held nothing when it became ours.
+#[derive(Debug)]
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// The folder at that path, which must be empty or missing.
+    pub fn claim(path: &Path) -> Result<Self, FolderError> {
+        match fs::read_dir(path).map(|mut entries| entries.next()) {
+            Ok(None) => {}
+            Err(_) if !path.exists() => {
+                fs::create_dir_all(path).map_err(|error| cannot_write(path, &error))?
+            }
+            _ => return Err(FolderError::Taken(path.to_owned())),
+        }
+        Ok(Self(path.to_owned()))
+    }
+
+    /// A new folder under `runs`, named after `name` and the time in UTC.
+    pub fn fresh(name: &str) -> Result<Self, FolderError> {
+        let runs = Path::new("runs");
+        fs::create_dir_all(runs).map_err(|error| cannot_write(runs, &error))?;
+        let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        Self(runs.to_owned()).within(&format!(
+            "{name}-{}",
+            time.replace(['-', ':', 'Z'], "").replace('T', "-")
+        ))
+    }
+
+    /// A new folder in this one, with a number added to its name if that is taken.
+    pub fn within(&self, name: &str) -> Result<Self, FolderError> {
+        let is_plain = |c: char| c.is_alphanumeric() || "-_.+".contains(c);
+        let name: String = name
+            .chars()
+            .map(|c| if is_plain(c) { c } else { '_' })
+            .collect();
+        let mut suffixes =
+            iter::once(String::new()).chain((2..).map(|number: u64| format!(".{number}")));
+        loop {
+            let path = self
+                .0
+                .join(name.clone() + &suffixes.next().unwrap_or_default());
+            match fs::create_dir(&path) {
+                Ok(()) => return Ok(Self(path)),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(cannot_write(&path, &error)),
+            }
+        }
+    }
+
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Fails if another run has claimed the same empty folder and begun first.
+    pub(super) fn write_scenario(&self, text: &str) -> Result<(), FolderError> {
+        let path = self.0.join("scenario.toml");
+        let written = fs::File::create_new(&path)
+            .and_then(|mut file| io::Write::write_all(&mut file, text.as_bytes()));
+        written.map_err(|error| match error.kind() {
+            ErrorKind::AlreadyExists => FolderError::Taken(self.0.clone()),
+            _ => cannot_write(&path, &error),
+        })
+    }
+
+    /// Replaces `result.json` in one step, so that it is whole however the run ends.
+    pub(super) fn write_result(&self, record: &Record) -> Result<(), FolderError> {
+        let (draft, path) = (self.0.join(".result.json"), self.0.join("result.json"));
+        let json = serde_json::to_string_pretty(record).map_err(io::Error::other);
+        let written = json
+            .and_then(|json| fs::write(&draft, json + "\n"))
+            .and_then(|()| fs::rename(&draft, &path));
+        written.map_err(|error| cannot_write(&path, &error))
+    }
+}
+
+pub(super) fn cannot_write(path: &Path, error: &io::Error) -> FolderError {
+    let cause = match error.kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "the disk is full".to_owned(),
+        _ => error.to_string(),
+    };
+    FolderError::Unwritable(format!(
+        "cannot write {}: {cause}; --out puts the evidence elsewhere",
+        path.display()
+    ))
+}

@@ -1,0 +1,307 @@
+//! Judging claims on the evidence.
+
+use std::time::Duration;
+
+use rockfall_inspect::record;
+use rockfall_lab::{Exit, Signal};
+
+use super::evidence::{Evidence, Moment, Process};
+use crate::file::bounds::{Bounds, show_duration};
+use crate::file::condition::{
+    AppClaim, Claim, Happening, HappeningId, Moments, ProcessClaim, Statistic, TraceClaim, What,
+};
+
+/// What the evidence says of a claim.
+#[derive(Debug)]
+pub(super) struct Judgement {
+    pub(super) holds: bool,
+    /// Whether no amount of waiting can change `holds`.
+    pub(super) settled: bool,
+    /// What is there, in words.
+    pub(super) seen: String,
+}
+
+pub(super) struct Judge<'a> {
+    pub(super) evidence: &'a Evidence,
+    pub(super) happenings: &'a [Happening],
+}
+
+impl Judgement {
+    fn new(holds: bool, settled: bool, seen: impl Into<String>) -> Self {
+        Self {
+            holds,
+            settled,
+            seen: seen.into(),
+        }
+    }
+
+    /// Of a count that can only grow, and has stopped growing if `is_final`.
+    fn of_count(count: u64, bounds: &Bounds<u64>, is_final: bool) -> Self {
+        let holds = bounds.contains(count);
+        let settled = is_final || bounds.is_passed_by(count) || (holds && bounds.most.is_none());
+        Self::new(holds, settled, count.to_string())
+    }
+
+    fn and(self, other: Self) -> Self {
+        let refuted = |it: &Self| it.settled && !it.holds;
+        Self {
+            holds: self.holds && other.holds,
+            settled: (self.settled && other.settled) || refuted(&self) || refuted(&other),
+            seen: if self.seen == other.seen {
+                self.seen
+            } else {
+                format!("{}, {}", self.seen, other.seen)
+            },
+        }
+    }
+}
+
+impl Judge<'_> {
+    /// Of claims that must all hold. `None` if there are none.
+    pub(super) fn all<'c>(&self, claims: impl IntoIterator<Item = &'c Claim>) -> Option<Judgement> {
+        claims
+            .into_iter()
+            .map(|claim| self.one(claim))
+            .reduce(Judgement::and)
+    }
+
+    pub(super) fn one(&self, claim: &Claim) -> Judgement {
+        let evidence = self.evidence;
+        let missing = |seen| Judgement::new(false, false, seen);
+        let rule = |name: &str| evidence.rules.iter().find(|rule| rule.name == name);
+        match claim {
+            Claim::Process(name, claim) => match evidence.processes.get(name) {
+                Some(process) => judge_process(process, claim, evidence.now),
+                None => missing("never started"),
+            },
+            Claim::App(name, claim) => evidence
+                .apps
+                .get(name)
+                .map_or_else(|| missing("never started"), |app| judge_app(app, claim)),
+            Claim::Matches(name, bounds) => {
+                Judgement::of_count(rule(name).map_or(0, |rule| rule.matches), bounds, false)
+            }
+            Claim::Hits(name, bounds) => {
+                Judgement::of_count(rule(name).map_or(0, |rule| rule.hits), bounds, false)
+            }
+            Claim::Happens(id, moments) => self.happens(*id, moments),
+            Claim::Sequence(sequence) => self.sequence(sequence),
+            Claim::Counter(name, bounds) => Judgement::of_count(
+                evidence.counters.get(name).copied().unwrap_or(0),
+                bounds,
+                false,
+            ),
+            Claim::Trace(name, claim) => evidence
+                .traces
+                .get(name)
+                .map_or_else(|| missing("not traced"), |trace| judge_trace(trace, claim)),
+            Claim::Stalled(wanted) => {
+                let stalled = evidence.stall.is_some();
+                Judgement::new(
+                    stalled == *wanted,
+                    stalled,
+                    if stalled { "stalled" } else { "no stall" },
+                )
+            }
+        }
+    }
+
+    fn between(&self, id: HappeningId, since: Moment, until: Option<Moment>) -> &[Moment] {
+        let moments = self.evidence.moments(id);
+        let moments = &moments[moments.partition_point(|it| it.serial < since.serial)..];
+        &moments[..moments.partition_point(|it| until.is_none_or(|until| it.serial < until.serial))]
+    }
+
+    fn happens(&self, id: HappeningId, wanted: &Moments) -> Judgement {
+        let mark = |name: &String| self.evidence.marks.get(name).copied();
+        let since = match &wanted.since {
+            Some(name) => match mark(name) {
+                Some(at) => at,
+                None => {
+                    return Judgement::new(false, false, format!("the story did not reach {name}"));
+                }
+            },
+            None => self.evidence.origin,
+        };
+        // In a loop, `until` may still be from the round before.
+        let until = wanted
+            .until
+            .as_ref()
+            .and_then(mark)
+            .filter(|until| until.serial >= since.serial);
+        let moments = self.between(id, since, until);
+        let is_final = until.is_some() || self.source_has_ended(id);
+        let mut judgement = Judgement::of_count(moments.len() as u64, &wanted.count, is_final);
+        if let (Some(bounds), Some(&first)) = (&wanted.first, moments.first()) {
+            let first = first.at.saturating_sub(since.at);
+            judgement = judgement.and(Judgement::new(
+                bounds.contains(first),
+                true,
+                format!("the first after {}", show_duration(first)),
+            ));
+        }
+        if let Some(bounds) = &wanted.gap {
+            judgement = judgement.and(judge_gaps(moments, bounds));
+        }
+        judgement
+    }
+
+    fn source_has_ended(&self, id: HappeningId) -> bool {
+        let What::Output { process, .. } = &self.happenings[id].what else {
+            return false;
+        };
+        self.evidence
+            .processes
+            .get(process)
+            .is_some_and(|process| process.ended.is_some())
+    }
+
+    /// Keeps, for each element in turn, every moment at which it can end a matching start of the
+    /// sequence. Taking only the earliest would miss a later one that fits the next range.
+    fn sequence(&self, sequence: &[(HappeningId, Option<Bounds<Duration>>)]) -> Judgement {
+        let mut ends: Vec<Moment> = Vec::new();
+        for (index, (id, after)) in sequence.iter().enumerate() {
+            let least = after.and_then(|after| after.least).unwrap_or_default();
+            let follows = |it: &Moment| {
+                let earlier = &ends[..ends
+                    .partition_point(|end| end.serial < it.serial && end.at + least <= it.at)];
+                earlier
+                    .last()
+                    .is_some_and(|end| after.is_none_or(|after| after.contains(it.at - end.at)))
+            };
+            let moments = self
+                .between(*id, self.evidence.origin, None)
+                .iter()
+                .copied();
+            ends = moments.filter(|at| index == 0 || follows(at)).collect();
+            if ends.is_empty() {
+                return Judgement::new(false, false, format!("{index} of the {}", sequence.len()));
+            }
+        }
+        Judgement::new(true, true, "in that order")
+    }
+}
+
+fn judge_gaps(moments: &[Moment], bounds: &Bounds<Duration>) -> Judgement {
+    let gaps = moments
+        .windows(2)
+        .map(|pair| pair[1].at.saturating_sub(pair[0].at));
+    let (Some(least), Some(most)) = (gaps.clone().min(), gaps.max()) else {
+        return Judgement::new(false, false, "too few for a gap");
+    };
+    let seen = match [least, most].map(show_duration) {
+        [least, most] if least == most => format!("{least} apart"),
+        [least, most] => format!("{least} to {most} apart"),
+    };
+    Judgement::new(bounds.contains(least) && bounds.contains(most), true, seen)
+}
+
+fn judge_process(process: &Process, claim: &ProcessClaim, now: Duration) -> Judgement {
+    let exit = process.ended.map(|(_, exit)| exit);
+    let ended = exit.is_some();
+    let state = |holds| {
+        Judgement::new(
+            holds,
+            ended,
+            exit.map_or_else(|| "still running".to_owned(), show_exit),
+        )
+    };
+    match claim {
+        ProcessClaim::Running(running) => state(*running != ended),
+        ProcessClaim::Killed => state(matches!(exit, Some(Exit::Signal(_)))),
+        ProcessClaim::Exit(bounds) => state(
+            matches!(exit, Some(Exit::Code(code)) if bounds.contains(code.unsigned_abs().into())),
+        ),
+        ProcessClaim::Took(bounds) => {
+            let took = process
+                .ended
+                .map_or(now, |(at, _)| at)
+                .saturating_sub(process.started);
+            // One that still runs has taken at least this long, and may take any longer.
+            let holds = bounds.contains(took) && (ended || bounds.most.is_none());
+            let seen = format!(
+                "{}{}",
+                show_duration(took),
+                if ended { "" } else { " and still running" }
+            );
+            Judgement::new(holds, ended || holds || bounds.is_passed_by(took), seen)
+        }
+        ProcessClaim::Blocked {
+            functions,
+            at_least,
+        } => {
+            let Some(hang) = process
+                .hangs
+                .get(functions)
+                .and_then(|hangs| hangs.longest())
+            else {
+                return Judgement::new(false, ended, "never seen there");
+            };
+            let holds = hang.length() >= *at_least;
+            let seen = match hang.length() {
+                Duration::ZERO => "there for a moment".to_owned(),
+                length => format!("there for {}", show_duration(length)),
+            };
+            Judgement::new(holds, holds || ended, seen)
+        }
+    }
+}
+
+fn judge_app(app: &record::App, claim: &AppClaim) -> Judgement {
+    let ended = app.outcome != "running";
+    let state = match &app.error {
+        Some(error) => format!("{}: {error}", app.outcome),
+        None => app.outcome.clone(),
+    };
+    match claim {
+        AppClaim::Outcome(outcome) => Judgement::new(*outcome == app.outcome, ended, state),
+        AppClaim::Error(pattern) => Judgement::new(
+            app.error
+                .as_ref()
+                .is_some_and(|error| pattern.is_match(error)),
+            ended,
+            state,
+        ),
+        AppClaim::Count(name, bounds) => {
+            Judgement::of_count(app.counts.get(name).copied().unwrap_or(0), bounds, ended)
+        }
+    }
+}
+
+fn judge_trace(trace: &record::Trace, claim: &TraceClaim) -> Judgement {
+    match claim {
+        TraceClaim::Calls { under: None, count } => Judgement::of_count(trace.calls, count, true),
+        TraceClaim::Calls {
+            under: Some(caller),
+            count,
+        } => {
+            let calls = trace.under.get(caller).copied().unwrap_or(0);
+            Judgement::new(
+                count.contains(calls),
+                true,
+                format!("{calls} of {}", trace.calls),
+            )
+        }
+        TraceClaim::Cost(statistic, bounds) => {
+            let seconds = match statistic {
+                Statistic::Median => trace.median,
+                Statistic::P90 => trace.p90,
+                Statistic::Max => trace.max,
+            };
+            match seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()) {
+                Some(cost) => Judgement::new(bounds.contains(cost), true, show_duration(cost)),
+                None => Judgement::new(false, true, "no calls"),
+            }
+        }
+    }
+}
+
+pub(super) fn show_exit(exit: Exit) -> String {
+    match exit {
+        Exit::Code(code) => format!("exited with {code}"),
+        Exit::Signal(number) => match Signal::try_from(number) {
+            Ok(signal) => format!("was killed by {signal}"),
+            Err(_) => format!("was killed by signal {number}"),
+        },
+    }
+}

@@ -1,0 +1,119 @@
+//! A run in the simulator: rockfall with the rules, and a faultless second device as its peer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_device::{AppId, Device, Node};
+use rockfall_fault::Faults;
+use rockfall_host::Capture;
+
+use super::Halt;
+use super::evidence::Evidence;
+use super::stage::{Change, Stage, faults_for};
+use super::tally::Tally;
+use crate::file::Scenario;
+use crate::file::apps::AppSpec;
+use crate::file::model::{lab_addresses, lab_ipv4};
+use crate::sim::{Progress, Sim};
+
+const ROCKFALL: usize = 0;
+const PEER: usize = 1;
+
+pub(super) struct Simulated {
+    sim: Sim,
+    witnesses: (Capture, Tally),
+    /// Each app's device, and its id there.
+    apps: BTreeMap<String, (usize, AppId)>,
+    /// Whether the simulator has found nothing to do since the last change.
+    idle: bool,
+}
+
+impl Simulated {
+    pub(super) fn new(scenario: &Scenario, control: bool, capture: Capture) -> Result<Self, Halt> {
+        let mut sim = Sim::new();
+        let rules = faults_for(scenario, Sim::abilities(), control)?;
+        for (index, faults) in [
+            (ROCKFALL, rules),
+            (PEER, Faults::new(rockfall_fault::Config::default())),
+        ] {
+            let mut config = Sim::config(index, scenario.seed);
+            config.addresses = lab_addresses(host(index));
+            sim.add(Node::new(Device::new(config).map_err(Halt::step)?, faults));
+        }
+        let witnesses = (capture, Tally::new(&scenario.happenings));
+        Ok(Self {
+            sim,
+            witnesses,
+            apps: BTreeMap::new(),
+            idle: false,
+        })
+    }
+
+    /// Closes the capture.
+    pub(super) fn finish(self) -> Result<(), Halt> {
+        self.witnesses.0.finish().map_err(Halt::step)
+    }
+}
+
+/// The last part of a device's address.
+fn host(index: usize) -> u8 {
+    if index == ROCKFALL { 1 } else { 2 }
+}
+
+impl Stage for Simulated {
+    fn now(&self) -> Duration {
+        self.sim.now().since_start()
+    }
+
+    /// Stops once at the moment when the simulator falls idle, so that a stall has its true time.
+    fn pass(&mut self, deadline: Duration) {
+        let deadline = Instant::ZERO + deadline;
+        if self.idle {
+            self.sim.run_until(deadline, &mut self.witnesses);
+        } else {
+            self.idle = self.sim.step(deadline, &mut self.witnesses) == Progress::Idle;
+        }
+    }
+
+    fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Halt> {
+        self.witnesses.1.hand_over(evidence);
+        evidence.note_rules(self.sim.node(ROCKFALL).faults());
+        for (name, &(index, id)) in &self.apps {
+            evidence.note_app(name, self.sim.node(index).status(id));
+        }
+        Ok(())
+    }
+
+    fn read_counters(&mut self, evidence: &mut Evidence) {
+        evidence.note_counters(self.sim.node(ROCKFALL).counters());
+    }
+
+    fn stall(&self) -> Option<Vec<String>> {
+        self.idle.then(|| self.sim.stall()).flatten()
+    }
+
+    fn start(&mut self, spec: &AppSpec) -> Result<(), Halt> {
+        let (index, other) = if spec.at_peer {
+            (PEER, ROCKFALL)
+        } else {
+            (ROCKFALL, PEER)
+        };
+        let app = spec.build(lab_ipv4(host(other))).map_err(Halt::step)?;
+        let now = self.sim.now();
+        let id = self
+            .sim
+            .node_mut(index)
+            .start(now, app)
+            .map_err(Halt::step)?;
+        self.apps.insert(spec.name.clone(), (index, id));
+        self.idle = false;
+        Ok(())
+    }
+
+    fn change(&mut self, change: Change, evidence: &mut Evidence) -> Result<(), Halt> {
+        let now = self.sim.now();
+        self.idle = false;
+        change.apply(self.sim.node_mut(ROCKFALL).faults_mut(), now, evidence)
+    }
+}

@@ -1,0 +1,106 @@
+//! rockfall's own side of a run: its clock, its rules and its apps, simulated or on real links.
+
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_fault::{Abilities, Config, FaultError, Faults, LinkCommand, Role, Rule, Side};
+
+use super::Halt;
+use super::evidence::Evidence;
+use crate::file::Scenario;
+use crate::file::apps::AppSpec;
+use crate::file::step::Action;
+
+pub(super) trait Stage {
+    /// The time since the device started.
+    fn now(&self) -> Duration;
+
+    /// Lets time pass until something may have changed, but not beyond `deadline`.
+    fn pass(&mut self, deadline: Duration);
+
+    /// Brings the evidence about rules, apps and packets up to date.
+    fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Halt>;
+
+    /// Likewise the counters, which cost too much to read when nothing asks about them.
+    fn read_counters(&mut self, evidence: &mut Evidence);
+
+    /// What is outstanding, if nothing is pending that could finish it. Only a simulator can know.
+    fn stall(&self) -> Option<Vec<String>> {
+        None
+    }
+
+    fn start(&mut self, app: &AppSpec) -> Result<(), Halt>;
+
+    /// Returns once the change is in force.
+    fn change(&mut self, change: Change, evidence: &mut Evidence) -> Result<(), Halt>;
+}
+
+/// What a step can do to the faults.
+#[derive(Clone, Copy)]
+pub(super) enum Change<'a> {
+    Add(&'a Rule),
+    Remove(&'a str),
+    Release(&'a str),
+    Clear,
+    Link(LinkCommand, Side),
+    Reboot { same_qpns: bool },
+}
+
+impl Change<'_> {
+    /// Makes the change, and keeps the counts of the rules that it removes.
+    pub(super) fn apply(
+        self,
+        faults: &mut Faults,
+        now: Instant,
+        evidence: &mut Evidence,
+    ) -> Result<(), Halt> {
+        evidence.note_rules(faults);
+        self.make(faults, now).map_err(Halt::step)?;
+        evidence.retire_rules(faults);
+        Ok(())
+    }
+
+    fn make(self, faults: &mut Faults, now: Instant) -> Result<(), FaultError> {
+        match self {
+            Self::Add(rule) => faults.add(now, rule.clone()).map(drop),
+            Self::Remove(name) => faults.remove(now, name),
+            Self::Release(name) => faults.release(now, name),
+            Self::Link(command, side) => faults.link(now, command, side),
+            Self::Reboot { same_qpns } => faults.reboot(now, same_qpns),
+            Self::Clear => {
+                faults.clear(now);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The fault layer for a run, unless the story needs something that these links cannot do.
+pub(super) fn faults_for(
+    scenario: &Scenario,
+    abilities: Abilities,
+    control: bool,
+) -> Result<Faults, Halt> {
+    let role = if scenario.peers == 2 {
+        Role::Proxy
+    } else {
+        Role::Device
+    };
+    let config = Config {
+        seed: scenario.seed,
+        abilities,
+        role,
+        count_only: control,
+        ..Config::default()
+    };
+    let steps = scenario.actions().filter_map(|action| match action {
+        Action::Add(rule) => Some(Change::Add(rule)),
+        Action::Link(command, side) if !control => Some(Change::Link(*command, *side)),
+        _ => None,
+    });
+    for change in scenario.faults.iter().map(Change::Add).chain(steps) {
+        let tried = change.make(&mut Faults::new(config.clone()), Instant::ZERO);
+        tried.map_err(|error| Halt::Unfit(error.to_string()))?;
+    }
+    Ok(Faults::new(config))
+}

@@ -1,0 +1,99 @@
+//! Picks out the packets that the conditions ask about, as they pass.
+//!
+//! It sees what crosses the first peer's link: all that the peer sent, whatever a rule then did with
+//! it, and all that the peer was sent. So a delayed packet counts once, and a written one counts.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rockfall_device::{Fate, Sighting, Witness};
+use rockfall_fault::{Direction, Observed, Tracker};
+
+use super::evidence::{Evidence, MOST_MOMENTS};
+use crate::file::condition::{Happening, HappeningId, What};
+
+/// Clones share what was seen, so that one can be the driver's witness and another the runner's.
+#[derive(Clone)]
+pub(super) struct Tally(Arc<Mutex<State>>);
+
+struct State {
+    wanted: Vec<(HappeningId, What)>,
+    tracker: Tracker,
+    frames: u64,
+    seen: Vec<Seen>,
+}
+
+struct Seen {
+    frame: u64,
+    at: Duration,
+    id: HappeningId,
+}
+
+impl Tally {
+    pub(super) fn new(happenings: &[Happening]) -> Self {
+        let all = happenings
+            .iter()
+            .map(|happening| happening.what.clone())
+            .enumerate();
+        let wanted = all
+            .filter(|(_, what)| matches!(what, What::Packet { .. }))
+            .collect();
+        Self(Arc::new(Mutex::new(State {
+            wanted,
+            tracker: Tracker::default(),
+            frames: 0,
+            seen: Vec::new(),
+        })))
+    }
+
+    /// Moves what was seen into the evidence.
+    pub(super) fn hand_over(&self, evidence: &mut Evidence) {
+        let seen = std::mem::take(&mut self.state().seen);
+        evidence.overflowed |= seen.len() >= MOST_MOMENTS;
+        for of_one_frame in seen.chunk_by(|a, b| a.frame == b.frame) {
+            let moment = evidence.moment(of_one_frame[0].at);
+            of_one_frame
+                .iter()
+                .for_each(|seen| evidence.note(seen.id, moment));
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Witness for Tally {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        let state = &mut *self.state();
+        let off_the_link = matches!(
+            (sighting.direction, sighting.fate),
+            (Direction::In, Fate::Injected(_)) | (Direction::Out, Fate::Taken(_))
+        );
+        if off_the_link || state.wanted.is_empty() || state.seen.len() >= MOST_MOMENTS {
+            return;
+        }
+        state.frames += 1;
+        let (frame, at) = (state.frames, sighting.time.since_start());
+        let observed = state.tracker.observe(sighting.direction, sighting.frame);
+        let found = state
+            .wanted
+            .iter()
+            .filter(|(_, what)| describes(what, &observed));
+        state
+            .seen
+            .extend(found.map(|&(id, _)| Seen { frame, at, id }));
+    }
+}
+
+fn describes(what: &What, frame: &Observed<'_>) -> bool {
+    let What::Packet { matcher, fields } = what else {
+        return false;
+    };
+    matcher.matches(frame)
+        && fields.iter().all(|(field, bounds)| {
+            field
+                .read(frame)
+                .is_some_and(|value| bounds.contains(value))
+        })
+}

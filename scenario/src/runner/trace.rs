@@ -1,0 +1,54 @@
+//! The calls of one kernel function, timed for a while or counted to the end.
+
+use std::time::Duration;
+
+use rockfall_inspect::record;
+use rockfall_lab::{Counting, Peer};
+
+use super::Halt;
+
+pub(super) struct Trace {
+    record: record::Trace,
+    probe: Probe,
+}
+
+enum Probe {
+    Timing(rockfall_lab::Trace),
+    Counting(Counting),
+}
+
+impl Trace {
+    /// The keys of `record.under` are the callers to look for.
+    pub(super) fn start(peer: &Peer, record: record::Trace, timed: bool) -> Result<Self, Halt> {
+        let probe = match timed {
+            true => Probe::Timing(peer.trace(&[&record.function])?),
+            false => Probe::Counting(
+                peer.count_calls(&record.function, record.under.keys().cloned().collect())?,
+            ),
+        };
+        Ok(Self { record, probe })
+    }
+
+    pub(super) fn end(self) -> Result<record::Trace, Halt> {
+        let Self { mut record, probe } = self;
+        match probe {
+            Probe::Timing(trace) => {
+                let calls = trace.finish()?;
+                let percentile = |percent| {
+                    calls
+                        .percentile(&record.function, percent)
+                        .as_ref()
+                        .map(Duration::as_secs_f64)
+                };
+                [record.median, record.p90, record.max] = [50, 90, 100].map(percentile);
+                // What was lost is entries and exits.
+                record.calls = calls.calls.len() as u64 + calls.lost / 2;
+            }
+            Probe::Counting(counting) => {
+                let count = counting.finish()?;
+                (record.calls, record.under) = (count.calls, count.under.into_iter().collect());
+            }
+        }
+        Ok(record)
+    }
+}

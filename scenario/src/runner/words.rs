@@ -1,0 +1,160 @@
+//! Steps and claims in plain words, for those that bring no `say` of their own.
+
+use rockfall_fault::{LinkCommand, Side};
+
+use crate::file::Scenario;
+use crate::file::bounds::show_duration;
+use crate::file::condition::{
+    AppClaim, Claim, Happening, Moments, ProcessClaim, Statistic, TraceClaim,
+};
+use crate::file::step::{Action, Command, Step};
+
+/// A longer command is cut short in the progress; the scenario has all of it.
+const LONGEST_COMMAND: usize = 72;
+
+pub(super) fn step(step: &Step, scenario: &Scenario) -> String {
+    if let Some(say) = &step.say {
+        return say.clone();
+    }
+    match &step.action {
+        Action::Run(run) => format!("run{}", command(run)),
+        Action::Start(start) => format!("start {}{}", start.name, command(start)),
+        Action::StartApp(app) => format!("start {}: {app}", app.name),
+        Action::Wait { claims: wanted, .. } => {
+            format!("wait until {}", claims(wanted, &scenario.happenings))
+        }
+        Action::Watch(_) => "watch for the symptoms".into(),
+        Action::Sleep(length) => format!("let {} pass", show_duration(*length)),
+        Action::Kill { process, signal } => format!("send {signal} to {process}"),
+        Action::Link(command, side) => link(*command, *side, scenario.peers),
+        Action::Reboot { .. } => "reboot rockfall in silence".into(),
+        Action::Add(rule) => format!("add the rule {rule}"),
+        Action::Remove(name) => format!("remove the rule {name}"),
+        Action::Release(name) => format!("release what {name} holds"),
+        Action::Clear => "clear every fault".into(),
+        Action::Trace {
+            function,
+            length: None,
+            ..
+        } => format!("count the calls of {function}"),
+        Action::Trace {
+            function,
+            length: Some(length),
+            ..
+        } => format!("time {function} for {}", show_duration(*length)),
+        Action::Repeat(times, steps) => format!("repeat {} steps {times} times", steps.len()),
+    }
+}
+
+fn command(command: &Command) -> String {
+    let words = command
+        .shown
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
+    let cut = if words.chars().count() > LONGEST_COMMAND {
+        " ..."
+    } else {
+        ""
+    };
+    let place = if command.peer == 0 { "" } else { " on peer2" };
+    format!("{place}: {words:.LONGEST_COMMAND$}{cut}")
+}
+
+fn link(command: LinkCommand, side: Side, peers: usize) -> String {
+    let link = match (peers, side) {
+        (2, Side::A) => "the peer's link",
+        (2, Side::B) => "peer2's link",
+        _ => "the link",
+    };
+    match command {
+        LinkCommand::Down => format!("take {link} down"),
+        LinkCommand::Up => format!("bring {link} up"),
+        LinkCommand::Stall => format!("stop reading from {link}"),
+        LinkCommand::Resume => format!("read from {link} again"),
+    }
+}
+
+pub(super) fn claims(claims: &[Claim], happenings: &[Happening]) -> String {
+    let each: Vec<String> = claims.iter().map(|one| claim(one, happenings)).collect();
+    each.join(", and ")
+}
+
+fn claim(claim: &Claim, happenings: &[Happening]) -> String {
+    match claim {
+        Claim::Process(name, claim) => format!("{name} {}", process(claim)),
+        Claim::App(name, AppClaim::Outcome(outcome)) if outcome == "failed" => {
+            format!("{name} has failed")
+        }
+        Claim::App(name, AppClaim::Outcome(outcome)) => format!("{name} is {outcome}"),
+        Claim::App(name, AppClaim::Error(pattern)) => format!("{name} says /{pattern}/"),
+        Claim::App(name, AppClaim::Count(count, bounds)) => format!("{name} has {bounds} {count}"),
+        Claim::Matches(name, bounds) => format!("{name} has {bounds} matches"),
+        Claim::Hits(name, bounds) => format!("{name} has {bounds} hits"),
+        Claim::Happens(id, moments) => happens(&happenings[*id], moments),
+        Claim::Sequence(sequence) => {
+            let each = sequence.iter().map(|(id, after)| {
+                let packets = happenings[*id].words.trim_start_matches("packets ");
+                after.map_or_else(
+                    || packets.to_owned(),
+                    |after| format!("{packets} after {after}"),
+                )
+            });
+            format!("the wire has {}", each.collect::<Vec<_>>().join(", then "))
+        }
+        Claim::Counter(name, bounds) => format!("counter {name} is {bounds}"),
+        Claim::Trace(name, claim) => format!("trace {name} has {}", trace(claim)),
+        Claim::Stalled(true) => "the simulator stalls".into(),
+        Claim::Stalled(false) => "the simulator does not stall".into(),
+    }
+}
+
+fn process(claim: &ProcessClaim) -> String {
+    match claim {
+        ProcessClaim::Running(true) => "is running".into(),
+        ProcessClaim::Running(false) => "has ended".into(),
+        ProcessClaim::Exit(status) => format!("exits with {status}"),
+        ProcessClaim::Killed => "is ended by a signal".into(),
+        ProcessClaim::Took(time) => format!("takes {time}"),
+        ProcessClaim::Blocked {
+            functions,
+            at_least,
+        } => format!(
+            "is blocked in {} for {}",
+            functions.join(" and "),
+            show_duration(*at_least)
+        ),
+    }
+}
+
+fn happens(happening: &Happening, moments: &Moments) -> String {
+    let count = match (moments.count.least, moments.count.most) {
+        (_, Some(0)) => "no ".to_owned(),
+        (Some(1), None) => String::new(),
+        _ => format!("{} ", moments.count),
+    };
+    let mut text = format!("there are {count}{}", happening.words);
+    text.extend(moments.since.iter().map(|mark| format!(" since {mark}")));
+    text.extend(moments.until.iter().map(|mark| format!(" until {mark}")));
+    text.extend(
+        moments
+            .first
+            .iter()
+            .map(|first| format!(", the first after {first}")),
+    );
+    text.extend(moments.gap.iter().map(|gap| format!(", {gap} apart")));
+    text
+}
+
+fn trace(claim: &TraceClaim) -> String {
+    match claim {
+        TraceClaim::Calls { under: None, count } => format!("{count} calls"),
+        TraceClaim::Calls {
+            under: Some(caller),
+            count,
+        } => format!("{count} calls under {caller}"),
+        TraceClaim::Cost(Statistic::Median, time) => format!("a median of {time}"),
+        TraceClaim::Cost(Statistic::P90, time) => format!("a 90th percentile of {time}"),
+        TraceClaim::Cost(Statistic::Max, time) => format!("a longest call of {time}"),
+    }
+}

@@ -1,0 +1,250 @@
+//! The runner against real kernels.
+
+use std::os::unix::fs::PermissionsExt;
+
+use rockfall_tests::command::{Finished, Running, rockfall};
+use rockfall_tests::guest;
+
+use crate::{Desk, assert_checks_hold_as_they_say};
+
+impl Desk {
+    /// Runs a scenario that boots `N` guests at a time.
+    pub(crate) fn boot<const N: usize>(&self, line: &str) -> Finished {
+        let _room = guest::slots::<N>();
+        self.run(&format!("run {line} --accel tcg"))
+    }
+}
+
+#[test]
+fn cm_destroy_hang_is_reproduced_and_recovers() {
+    let desk = Desk::new();
+    desk.boot::<1>("cm-destroy-hang --out run")
+        .exited(0)
+        .said("cm_destroy_id+")
+        .said("ucma_close+")
+        .said("It recovered");
+    let result = desk.result("run");
+    assert_eq!(result["verdict"], "reproduced");
+    assert!(
+        result["kernel"]["release"]
+            .as_str()
+            .unwrap()
+            .starts_with("6.1.")
+    );
+    let app = &result["processes"][0];
+    assert_eq!(
+        (&app["hang"]["task"]["state"], &app["signal"]),
+        (&"D".into(), &9.into())
+    );
+    assert!(
+        result["blocked_tasks"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|task| task["name"] == "ucmatose")
+    );
+    assert!(desk.text("run/kernel.log").contains("rxe"));
+    assert!(desk.read("run/capture.pcapng").len() > 1000 * 322);
+}
+
+#[test]
+fn the_control_of_cm_destroy_hang_kills_a_live_process_and_is_healthy() {
+    let result = Desk::new()
+        .boot::<1>("cm-destroy-hang --no-faults --json")
+        .exited(0)
+        .json();
+    assert_eq!(result["verdict"], "healthy");
+    let app = &result["processes"][0];
+    assert!(app["signal"] == 9 && app["hang"].is_null(), "{app}");
+}
+
+#[test]
+fn cm_destroy_hang_with_a_broken_workload_is_inconclusive() {
+    let desk = Desk::new();
+    desk.write(
+        "broken.toml",
+        desk.run("show cm-destroy-hang")
+            .stdout
+            .replace("ucmatose -s", "ucmatose --broken -s"),
+    );
+    desk.boot::<1>("broken.toml --expect healthy")
+        .exited(3)
+        .said("inconclusive")
+        .said("app exited with 1")
+        .said("The last that app wrote");
+}
+
+#[test]
+fn conditions_on_a_real_kernel() {
+    let desk = Desk::with_story(
+        r#"
+services = ["rping"]
+params = { words = "two  words; $(false)" }
+peer = { programs = ["rping"], modules = ["rds"], sysctl = { net.core.somaxconn = 1234 } }
+step = [
+    { trace = "connects", function = "ib_send_cm_req" },
+    { peer = "test $(cat /proc/sys/net/core/somaxconn) = 1234 && test -d /sys/module/rds" },
+    { start = "mine", peer = "${here}/mine.sh ${words} ${shared}/out" },
+    { start = "ping", peer = "rping -c -a ${rockfall.ip} -v" },
+    { wait = { process = "ping", output = "ping data", count = 3 }, while = "ping" },
+    { trace = "sends", function = "rxe_post_send", for = "2s" },
+    { trace = "again", function = "rxe_post_send", for = "1s" },
+    { kill = "ping", signal = "TERM" },
+    { wait = { process = "ping", running = false } },
+    { start = "refused", peer = "rockfall guest connect ${rockfall.ip} --port 1" },
+    { wait = { process = "refused", running = false } },
+    { peer = "echo '<3>a line of 7 words' > /dev/kmsg" },
+    { wait = { process = "mine", running = false } },
+]
+note = [
+    { say = "yes: exit", process = "mine", exit = 3, took = "1s.." },
+    { say = "no: exit", process = "mine", exit = "0..2" },
+    { say = "no: took", process = "mine", took = "..900ms" },
+    { say = "yes: value", process = "mine", output = 'took (\d+)', value = "40..50", count = 1 },
+    { say = "no: value", process = "mine", output = 'took (\d+)', value = "43.." },
+    { say = "yes: killed", process = "ping", exit = "killed" },
+    { say = "yes: CM event", process = "refused", cm_event = "REJECTED", status = 8 },
+    { say = "no: CM event", process = "refused", cm_event = "REJECTED", status = 80 },
+    { say = "yes: log", log = 'line of \d words', count = 1 },
+    { say = "yes: counter", counter = "peer.sent_pkts", value = "6.." },
+    { say = "yes: calls", trace = "connects", calls = 2 },
+    { say = "yes: under", trace = "connects", under = "ucma_write", calls = 2 },
+    { say = "no: under", trace = "connects", under = "cma_work_handler" },
+    { say = "yes: cost", trace = "sends", calls = "1..", median = "100ns..1s" },
+    { say = "no: cost", trace = "again", max = "..10ns" },
+    { say = "no: finding", kernel = "warning" },
+]
+"#,
+    );
+    desk.write(
+        "mine.sh",
+        "#!/bin/sh\necho \"$1\" > \"$2\"; sleep 2; printf 'it took 42'; exit 3\n",
+    );
+    std::fs::set_permissions(desk.path("mine.sh"), PermissionsExt::from_mode(0o755)).unwrap();
+    assert_checks_hold_as_they_say(
+        &desk
+            .boot::<1>("story.toml --json --out run")
+            .exited(0)
+            .json(),
+    );
+    assert_eq!(desk.text("run/shared/out"), "two  words; $(false)\n");
+}
+
+#[test]
+fn a_panic_fails_a_scenario_that_does_not_describe_it() {
+    let desk = Desk::with_story("step = [{ peer = 'echo c > /proc/sysrq-trigger' }]");
+    desk.boot::<1>("story.toml --out run")
+        .exited(1)
+        .said("failed")
+        .said("sysrq_handle_crash");
+    assert!(desk.text("run/kernel.log").contains("Kernel panic"));
+}
+
+#[test]
+fn a_missing_qemu_exits_3_with_the_remedy() {
+    guest::kernel("debian-6.1");
+    let desk = Desk::new();
+    let mut command = rockfall(["run", "cm-destroy-hang"]);
+    Running::start(
+        command
+            .env("PATH", "/nonexistent")
+            .current_dir(desk.path("")),
+    )
+    .wait()
+    .exited(3)
+    .said("apt install");
+}
+
+#[test]
+#[ignore = "slow"]
+fn several_kernels_make_a_table_and_an_unfit_one_is_skipped() {
+    let desk = Desk::with_story(
+        "peer.kernel = '6.1..'
+step = [{ start = 'crash', peer = 'echo c > /proc/sysrq-trigger' }, { sleep = '1m' }]
+symptom = [{ kernel = 'panic', frames = 'sysrq_handle_crash' }]",
+    );
+    let run = desk
+        .boot::<1>("story.toml --kernel debian-5.10 --kernel debian-6.12 --repeat 2 --out all")
+        .exited(3);
+    let table: Vec<&str> = run
+        .stdout
+        .split("SCENARIO")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .take(10)
+        .collect();
+    assert_eq!(
+        table.join(" "),
+        "EXPECTED debian-5.10 debian-6.12 story.toml reproduced skipped reproduced 2 of 2"
+    );
+    assert!(
+        desk.result("all/story-debian-6.12-2")["kernel"]["build"]
+            .as_str()
+            .unwrap()
+            .contains("6.12.")
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_peer_that_lacks_something_skips_the_scenario_and_says_what() {
+    for (body, lacks) in [
+        (
+            "peer.programs = ['no-such-program']\nstep = [{ peer = 'true' }]",
+            "no-such-program",
+        ),
+        (
+            "peer.modules = ['no_such_module']\nstep = [{ peer = 'true' }]",
+            "no_such_module",
+        ),
+        (
+            "step = [{ peer = 'true' }, { trace = 't', function = 'no_such_function' }]",
+            "no_such_function",
+        ),
+    ] {
+        let result = Desk::with_story(body)
+            .boot::<1>("story.toml --json")
+            .exited(3)
+            .json();
+        assert!(
+            result["verdict"] == "skipped" && result["reason"].as_str().unwrap().contains(lacks),
+            "{result}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn two_guests_have_rockfall_in_the_path() {
+    let desk = Desk::with_story(
+        r#"
+fault = [{ rule = "drop rc.write count=2 name=lose" }]
+step = [
+    { start = "server", peer2 = "rping -s -d -a ${peer2.ip} -C 5" },
+    { wait = { process = "server", output = "rdma_listen" } },
+    { peer = "rping -c -V -a ${peer2.ip} -C 5" },
+    { link = "down", side = "b" },
+    { peer = "grep ACTIVE /sys/class/infiniband/${peer.device}/ports/1/state" },
+]
+expect = [{ fault = "lose", hits = 2 }, { sequence = ["cm.req dir=in", "cm.rep dir=out", "rc.write"] }]
+"#,
+    );
+    desk.boot::<2>("story.toml --out run")
+        .exited(0)
+        .said("healthy");
+    assert!(desk.text("run/kernel2.log").contains("rxe"));
+}
+
+#[test]
+#[ignore = "slow"]
+fn an_interrupted_guest_run_keeps_its_evidence() {
+    let desk = Desk::new();
+    let _room = guest::slots::<1>();
+    let mut run = desk.start("run cm-destroy-hang --accel tcg --out run", &[]);
+    run.wait_for("SIGKILL");
+    run.interrupt().exited(3).said("interrupted");
+    assert!(desk.result("run")["rules"][0]["hits"].as_u64().unwrap() >= 1000);
+    assert!(desk.text("run/kernel.log").contains("rxe"));
+    assert!(desk.read("run/capture.pcapng").len() > 1000 * 322);
+}

@@ -1,0 +1,1 @@
+//! A guest stands in for a machine that is not ours.

@@ -1,0 +1,55 @@
+//! Several runs from one command.
+
+use crate::Desk;
+
+fn row(table: &str, name: &str) -> String {
+    let row = table.lines().rfind(|row| row.starts_with(name)).unwrap();
+    row.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn repeats_take_the_next_seeds_and_are_counted_in_a_table() {
+    let desk = Desk::new();
+    let run = desk
+        .run("run lost-reply lossy-link --repeat 3 --seed 5 --set pings=30 --set lost=3 --out all")
+        .exited(0);
+    assert_eq!(
+        row(&run.stdout, "lost-reply"),
+        "lost-reply reproduced reproduced 3 of 3"
+    );
+    assert_eq!(
+        row(&run.stdout, "lossy-link"),
+        "lossy-link healthy healthy 3 of 3"
+    );
+    let last = desk.result("all/lossy-link-sim-3");
+    assert_eq!(
+        (&last["seed"], &last["params"]["pings"]),
+        (&7.into(), &"30".into())
+    );
+    assert_eq!(desk.result("all/lost-reply-sim-1")["rules"][0]["hits"], 3);
+}
+
+#[test]
+fn junit_tells_failures_errors_and_skips_apart() {
+    let desk = Desk::with_story("step = [{ wait = { packets = 'cm' } }]");
+    desk.run("run lossy-link lost-reply story.toml cm-destroy-hang --on sim --expect healthy --junit out.xml").exited(1);
+    let xml = desk.text("out.xml");
+    assert!(
+        xml.contains(r#"tests="4" failures="1" errors="1""#) && xml.contains(r#"skipped="1""#),
+        "{xml}"
+    );
+    let cases: Vec<&str> = xml.split("<testcase ").skip(1).collect();
+    let elements = cases.iter().map(|case| {
+        case.lines()
+            .nth(1)
+            .unwrap()
+            .trim()
+            .split([' ', '>'])
+            .next()
+            .unwrap()
+    });
+    assert_eq!(
+        elements.collect::<Vec<_>>(),
+        ["<system-out", "<failure", "<error", "<skipped"]
+    );
+}

@@ -1,0 +1,253 @@
+//! One run in the simulator: its verdict, its exit status and its folder.
+
+use std::process::Command;
+
+use rockfall_tests::command::{Running, executable};
+
+use crate::Desk;
+
+const PING: &str = r#"
+services = ["rping"]
+[[step]]
+client = "rping"
+start = "client"
+at = "peer"
+options = { count = 3 }
+[[step]]
+wait = { client = "client", outcome = "ok" }
+"#;
+
+#[test]
+fn every_simulated_scenario_and_its_control_end_as_expected() {
+    let desk = Desk::new();
+    let listed = desk.run("list --json").json();
+    let simulated = listed
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["on"] == "sim");
+    let names: Vec<&str> = simulated.map(|it| it["name"].as_str().unwrap()).collect();
+    assert!(names.contains(&"lost-reply"));
+    desk.start("run", &names)
+        .wait()
+        .exited(0)
+        .said("reproduced");
+    let controls = desk
+        .start("run --no-faults --json", &names)
+        .wait()
+        .exited(0)
+        .json();
+    for control in controls.as_array().unwrap() {
+        assert_eq!(control["verdict"], "healthy");
+        assert!(
+            control["rules"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .all(|rule| rule["hits"] == 0)
+        );
+    }
+}
+
+#[test]
+fn it_needs_no_program_no_privilege_and_no_network() {
+    let desk = Desk::new();
+    let mut isolated = Command::new("unshare");
+    isolated
+        .args(["--user", "--net", "env", "PATH=/nonexistent"])
+        .arg(executable());
+    isolated
+        .args(["run", "lost-reply", "--on", "sim"])
+        .current_dir(desk.path(""));
+    Running::start(&mut isolated)
+        .wait()
+        .exited(0)
+        .said("reproduced in the simulator");
+}
+
+#[test]
+fn one_seed_gives_one_capture_and_the_folder_plays_it_again() {
+    let desk = Desk::new();
+    let capture = |line: &str, out: &str| {
+        desk.run(&format!("run {line} --out {out}")).exited(0);
+        desk.read(&format!("{out}/capture.pcapng"))
+    };
+    let first = capture("lossy-link --set pings=30 --seed 7", "a");
+    assert!(first.len() > 30 * 2 * 3000);
+    assert!(first == capture("lossy-link --set pings=30 --seed 7", "b"));
+    assert!(first == capture("a/scenario.toml", "c"));
+    assert!(first != capture("lossy-link --set pings=30 --seed 8", "d"));
+}
+
+#[test]
+fn a_stall_is_reported_with_what_is_outstanding() {
+    let desk = Desk::new();
+    desk.run("run no-ack-timeout --out wanted")
+        .exited(0)
+        .said("The simulator stalled")
+        .said("QP ");
+    assert!(
+        !desk.result("wanted")["stall"]
+            .as_array()
+            .unwrap()
+            .is_empty()
+    );
+
+    let desk = Desk::with_story(PING);
+    let faults = [
+        "--fault",
+        "set cm.req ack-timeout=code:0",
+        "--fault",
+        "drop rc.send dir=out count=1",
+    ];
+    desk.start("run story.toml", &faults)
+        .wait()
+        .exited(1)
+        .said("failed")
+        .said("stalled");
+}
+
+#[test]
+fn each_kind_of_check_leads_to_its_own_verdict() {
+    const SEEN: &str = "{ packets = 'cm.req' }";
+    const UNSEEN: &str = "{ packets = 'cm.rej' }";
+    for (checks, flags, verdict, status) in [
+        (format!("symptom = [{SEEN}]"), "", "reproduced", 0),
+        (
+            format!("symptom = [{SEEN}]"),
+            " --expect healthy",
+            "reproduced",
+            1,
+        ),
+        (
+            format!("symptom = [{SEEN}]"),
+            " --no-faults",
+            "reproduced",
+            1,
+        ),
+        (format!("symptom = [{SEEN}]"), " --bisect", "reproduced", 1),
+        (format!("symptom = [{UNSEEN}]"), "", "healthy", 1),
+        (
+            format!("symptom = [{UNSEEN}]"),
+            " --expect healthy",
+            "healthy",
+            0,
+        ),
+        (format!("symptom = [{UNSEEN}]"), " --bisect", "healthy", 0),
+        (
+            format!("symptom = [{SEEN}, {UNSEEN}]"),
+            "",
+            "inconclusive",
+            3,
+        ),
+        (
+            format!("symptom = [{UNSEEN}]\nrequire = [{UNSEEN}]"),
+            " --expect healthy",
+            "inconclusive",
+            3,
+        ),
+        (
+            format!("symptom = [{SEEN}]\nrequire = [{UNSEEN}]"),
+            " --bisect",
+            "inconclusive",
+            125,
+        ),
+        (
+            format!("symptom = [{SEEN}]\nexpect = [{UNSEEN}]"),
+            "",
+            "failed",
+            1,
+        ),
+        (
+            format!("symptom = [{SEEN}]\nexpect = [{UNSEEN}]"),
+            " --bisect",
+            "failed",
+            125,
+        ),
+        (
+            format!("note = [{UNSEEN}]\nexpect = [{SEEN}]"),
+            "",
+            "healthy",
+            0,
+        ),
+    ] {
+        let desk = Desk::with_story(&format!("{checks}{PING}"));
+        let printed = desk
+            .run(&format!("run story.toml --json --out run{flags}"))
+            .exited(status)
+            .json();
+        assert_eq!(printed["verdict"], verdict, "{checks}{flags}");
+        assert_eq!(printed, desk.result("run"));
+    }
+}
+
+#[test]
+fn bisect_skips_a_commit_whose_kernel_is_missing() {
+    Desk::new()
+        .run("run cm-destroy-hang --bisect --kernel ./not-built")
+        .exited(125)
+        .said("not-built");
+}
+
+#[test]
+fn a_step_that_times_out_is_inconclusive_and_gives_its_line() {
+    let desk = Desk::with_story(PING);
+    let run = desk
+        .start("run story.toml --fault", &["drop cm.req"])
+        .wait();
+    run.exited(3)
+        .said("inconclusive")
+        .said("line 10")
+        .said("timed out after 60 s");
+}
+
+#[test]
+fn a_rule_that_never_fired_is_reported() {
+    let run = Desk::with_story(PING)
+        .start("run story.toml --fault", &["drop rc.atomic"])
+        .wait();
+    run.exited(0).said("never fired  drop rc.atomic");
+}
+
+#[test]
+fn a_scenario_for_a_kernel_is_skipped_and_never_passed() {
+    let desk = Desk::new();
+    desk.run("run cm-destroy-hang --on sim --expect healthy")
+        .exited(3)
+        .said("skipped")
+        .said("real kernel");
+}
+
+#[test]
+fn out_never_overwrites() {
+    let desk = Desk::new();
+    desk.run("run lost-reply --out run").exited(0);
+    let before = desk.read("run/result.json");
+    desk.run("run lossy-link --out run")
+        .exited(2)
+        .said("never writes over");
+    desk.run("run lossy-link --out run/result.json").exited(2);
+    assert_eq!(desk.read("run/result.json"), before);
+
+    desk.run("run lost-reply")
+        .exited(0)
+        .said("evidence: runs/lost-reply-");
+    desk.run("run lost-reply").exited(0);
+    assert_eq!(std::fs::read_dir(desk.path("runs")).unwrap().count(), 2);
+}
+
+#[test]
+fn an_interrupted_run_keeps_its_evidence() {
+    let endless = PING
+        .replace("count = 3", "count = 1000000000")
+        .replace("outcome = \"ok\"", "counts = { pings = 2 }");
+    let desk = Desk::with_story(&format!("{endless}[[step]]\nsleep = '1h'"));
+    let mut run = desk.start("run story.toml --out run", &[]);
+    run.wait_for("2 or more pings");
+    assert_eq!(desk.result("run")["reason"], "the run did not finish");
+    run.interrupt().exited(3).said("interrupted");
+    let result = desk.result("run");
+    assert_eq!(result["verdict"], "inconclusive");
+    assert!(result["apps"][0]["counts"]["pings"].as_u64().unwrap() >= 2);
+    assert!(desk.read("run/capture.pcapng").len() > 2000);
+}
