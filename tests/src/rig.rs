@@ -1,1 +1,153 @@
-//! A guest and a device on one link.
+//! A real kernel joined to a device that runs in the test's own process.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Path, PathBuf};
+
+use rockfall_clock::Instant;
+use rockfall_device::{Config, Device, Event, IpNet, Node};
+use rockfall_fault::{Faults, RuleName};
+use rockfall_host::{Cable, Capture, CarrierSpec, Driver, DriverOptions, LinkOptions, LinkSpec};
+use tempfile::TempDir;
+
+use crate::guest::{self, GuestOptions, Link, PATIENCE, TestGuest};
+
+/// The device's IPv4 address.
+pub const OUR_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+/// The guest's.
+pub const PEER_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
+/// The device's IPv6 address.
+pub const OUR_IP6: IpAddr = IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1));
+/// The guest's.
+pub const PEER_IP6: IpAddr = IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 2));
+
+/// A device on a `qemu:` link to a guest. Its rules can do every link fault.
+pub struct Rig {
+    /// The device's driver. It is dropped first, so that it can still give the carrier back.
+    pub driver: Driver,
+    /// The guest.
+    pub guest: TestGuest,
+    folder: TempDir,
+}
+
+impl Rig {
+    /// Boots a kernel with the default settings on both ends.
+    pub fn boot(kernel: &str) -> Self {
+        Self::boot_with(kernel, |_, _| ())
+    }
+
+    /// Boots a kernel after changing the settings. The guest takes the device's MTU.
+    pub fn boot_with(kernel: &str, change: impl FnOnce(&mut Config, &mut GuestOptions)) -> Self {
+        let folder = TempDir::new().unwrap();
+        let (link, qmp) = (folder.path().join("link"), folder.path().join("qmp"));
+        let mut config = Config::new(IpNet::new_assert(OUR_IP, 24));
+        config.addresses.push(IpNet::new_assert(OUR_IP6, 64));
+        let mut options = guest::options(kernel, Link::Stream(link.clone()));
+        options.qmp.push(qmp.clone());
+        change(&mut config, &mut options);
+        options.mtu = config.mtu as u32;
+
+        let link_options = LinkOptions {
+            mtu: Some(options.mtu),
+            address: Some(OUR_IP),
+            carrier: CarrierSpec::Qmp(qmp),
+        };
+        let cable = Cable::open(&LinkSpec::Qemu(link), &link_options).unwrap();
+        let faults = Faults::new(rockfall_fault::Config {
+            seed: config.seed,
+            abilities: cable.abilities(),
+            ..Default::default()
+        });
+        let mut node = Node::new(Device::new(config).unwrap(), faults);
+        node.keep_unclaimed();
+        let capture = Capture::create(&capture_in(folder.path())).unwrap();
+        let driver_options = DriverOptions {
+            capture: Some(capture),
+            witness: None,
+        };
+        Self {
+            driver: Driver::start(node, cable, driver_options).unwrap(),
+            guest: guest::boot(&options),
+            folder,
+        }
+    }
+
+    /// Works on the device.
+    pub fn device<T>(&self, work: impl FnOnce(&mut Device, Instant) -> T) -> T {
+        self.driver.call(|node, now| work(node.device_mut(), now))
+    }
+
+    /// Tries `look` whenever something has happened, until it gives a value.
+    #[track_caller]
+    pub fn wait<T>(&self, what: &str, look: impl FnMut(&mut Node, Instant) -> Option<T>) -> T {
+        let Some(found) = self.driver.wait(PATIENCE, look).unwrap() else {
+            let outstanding = self.driver.call(|node, _| node.outstanding());
+            panic!("timed out waiting for {what}; outstanding: {outstanding:#?}");
+        };
+        found
+    }
+
+    /// Waits for an event that no app took and that `pick` wants. Those before it are discarded.
+    #[track_caller]
+    pub fn event<T>(&self, what: &str, mut pick: impl FnMut(Event) -> Option<T>) -> T {
+        self.wait(what, |node, _| {
+            std::iter::from_fn(|| node.poll_unclaimed()).find_map(&mut pick)
+        })
+    }
+
+    /// Puts a rule in force.
+    #[track_caller]
+    pub fn add_rule(&self, rule: &str) -> RuleName {
+        let rule = rule.parse().unwrap();
+        let added = self
+            .driver
+            .call(|node, now| node.faults_mut().add(now, rule));
+        self.driver.settle().unwrap();
+        added.unwrap()
+    }
+
+    /// How often a rule has fired.
+    #[track_caller]
+    pub fn hits(&self, name: &str) -> u64 {
+        let hits = self
+            .driver
+            .call(|node, _| node.faults().rule(name).map(|rule| rule.hits));
+        hits.unwrap()
+    }
+
+    /// Removes every rule, and waits until the link is restored.
+    #[track_caller]
+    pub fn clear_rules(&self) {
+        self.driver.call(|node, now| node.faults_mut().clear(now));
+        self.driver.settle().unwrap();
+    }
+
+    /// One of the device's counters.
+    #[track_caller]
+    pub fn counter(&self, name: &str) -> u64 {
+        let counters = self.driver.call(|node, _| node.counters());
+        let counter = counters.iter().find(|(it, _)| *it == name);
+        counter.unwrap_or_else(|| panic!("no counter {name}")).1
+    }
+
+    /// Stops both ends, checks that the kernel reported nothing, and gives the capture.
+    #[track_caller]
+    pub fn finish(self) -> Recording {
+        self.driver.stop().unwrap();
+        self.guest.assert_no_findings();
+        Recording(self.folder)
+    }
+}
+
+/// A finished capture, which is deleted when this is dropped.
+pub struct Recording(TempDir);
+
+impl Recording {
+    /// The pcapng file.
+    pub fn path(&self) -> PathBuf {
+        capture_in(self.0.path())
+    }
+}
+
+fn capture_in(folder: &Path) -> PathBuf {
+    folder.join("capture.pcapng")
+}
