@@ -40,10 +40,10 @@ pub struct Config {
 #[non_exhaustive]
 pub enum ConfigError {
     /// There is no address.
-    #[error("a device needs an address, such as 192.0.2.2/24")]
+    #[error("a device needs an address, such as 192.0.2.1/24")]
     NoAddress,
     /// An address that cannot be a port's.
-    #[error("{0} is not the address of one host; give one such as 192.0.2.2/24")]
+    #[error("{0} is not the address of one host; give one such as 192.0.2.1/24")]
     NotUnicast(IpAddr),
     /// A gateway that cannot be reached.
     #[error("the gateway {0} is not another host in one of the device's subnets")]

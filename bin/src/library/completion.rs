@@ -1,0 +1,93 @@
+//! Completion queues.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rockfall_device::verbs::{Cq, Wc, WcOpcode, WcStatus};
+use rockfall_wire::Qpn;
+
+use super::device::{Inside, Tie};
+use super::error::Lift;
+use super::{Device, Result};
+
+/// Where work requests report their end. It lasts as long as any QP that uses it.
+pub struct CompletionQueue(pub(super) Arc<OwnedCq>);
+
+pub(super) struct OwnedCq {
+    pub(super) tie: Tie,
+    pub(super) cq: Cq,
+}
+
+/// The end of a work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Completion {
+    /// The id that it was posted with.
+    pub id: u64,
+    /// How it ended.
+    pub status: WcStatus,
+    /// What it was.
+    pub opcode: WcOpcode,
+    /// The QP that did it.
+    pub qpn: u32,
+    /// The length of the message. That of a datagram includes its 40-byte GRH.
+    pub len: u32,
+    /// The immediate data that was received.
+    pub immediate: Option<u32>,
+    /// The QP that a received datagram is from.
+    pub source_qpn: Option<u32>,
+}
+
+impl Device {
+    /// Makes a completion queue. Completions beyond its depth are lost, as on hardware.
+    pub fn create_cq(&self, depth: u32) -> Result<CompletionQueue> {
+        let (cq, tie) = self.create(|device, _| device.verbs().create_cq(depth).lift())?;
+        Ok(CompletionQueue(Arc::new(OwnedCq { tie, cq })))
+    }
+}
+
+impl CompletionQueue {
+    /// Takes the oldest completion, if there is one. In a simulator this lets no time pass.
+    pub fn poll(&self) -> Result<Option<Completion>> {
+        self.0.tie.call(|inside| self.take(inside))
+    }
+
+    /// Waits for a completion.
+    pub fn wait(&self, timeout: Duration) -> Result<Completion> {
+        self.0
+            .tie
+            .wait("completion", timeout, |inside| self.take(inside))
+    }
+
+    fn take(&self, inside: Inside<'_>) -> Result<Option<Completion>> {
+        Ok(inside
+            .device
+            .verbs()
+            .poll_cq(self.0.cq)
+            .lift()?
+            .map(Completion::new))
+    }
+}
+
+impl Completion {
+    fn new(wc: Wc) -> Self {
+        Self {
+            id: wc.wr_id,
+            status: wc.status,
+            opcode: wc.opcode,
+            qpn: wc.qpn.get(),
+            len: wc.byte_len,
+            immediate: wc.imm,
+            source_qpn: wc.src_qp.map(Qpn::get),
+        }
+    }
+}
+
+impl Drop for OwnedCq {
+    fn drop(&mut self) {
+        // This fails only if a reboot has taken it already.
+        let _ = self
+            .tie
+            .call(|it| it.device.verbs().destroy_cq(self.cq).lift());
+    }
+}

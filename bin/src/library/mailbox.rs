@@ -1,0 +1,114 @@
+//! Sorts the device's events as they happen, so that none is lost while the program is busy.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use rockfall_clock::Instant;
+use rockfall_device::cm::{self, CommId, Request};
+use rockfall_device::verbs::Pd;
+use rockfall_device::{App, AppError, Device, Event, Interest};
+
+use super::place::lock;
+use super::{Error, ErrorKind};
+
+/// It is locked only while the node is.
+pub(super) struct Mail {
+    /// The one protection domain.
+    pub(super) pd: Pd,
+    /// How often the device has rebooted. A handle from an earlier life names nothing.
+    pub(super) life: u64,
+    /// The requests that nobody has taken, by port.
+    pub(super) listeners: BTreeMap<u16, VecDeque<Request>>,
+    pub(super) connections: BTreeMap<CommId, Story>,
+}
+
+/// What has become of a connection.
+#[derive(Default)]
+pub(super) struct Story {
+    pub(super) established: bool,
+    /// How it ended, as the error of one who still waits for it to be established.
+    pub(super) end: Option<Error>,
+    pub(super) private_data: Vec<u8>,
+}
+
+pub(super) struct Mailbox(pub(super) Arc<Mutex<Mail>>);
+
+impl Mail {
+    pub(super) fn new(pd: Pd) -> Self {
+        Self {
+            pd,
+            life: 0,
+            listeners: BTreeMap::new(),
+            connections: BTreeMap::new(),
+        }
+    }
+
+    fn sort(&mut self, event: &cm::Event) {
+        if let cm::Event::Request(request) = event
+            && let Some(queue) = request
+                .service
+                .port()
+                .and_then(|it| self.listeners.get_mut(&it))
+        {
+            queue.push_back(request.clone());
+        } else if let Some(story) = event.id().and_then(|id| self.connections.get_mut(&id)) {
+            story.follow(event);
+        } else if let cm::Event::Rejected { id, .. } = event {
+            for queue in self.listeners.values_mut() {
+                queue.retain(|request| request.id != *id);
+            }
+        }
+    }
+
+    fn start_again(&mut self, device: &mut Device) -> Result<(), AppError> {
+        self.life += 1;
+        self.pd = device.verbs().alloc_pd()?;
+        self.connections.clear();
+        for (&port, requests) in &mut self.listeners {
+            requests.clear();
+            device.listen(port)?;
+        }
+        Ok(())
+    }
+}
+
+impl Story {
+    fn follow(&mut self, event: &cm::Event) {
+        let mut end = |kind| _ = self.end.get_or_insert(Error::new(kind, event));
+        match event {
+            cm::Event::Reply(reply) => self.private_data.clone_from(&reply.peer.private_data),
+            cm::Event::Established { .. } => self.established = true,
+            cm::Event::Rejected {
+                reason,
+                private_data,
+                ..
+            } => {
+                end(ErrorKind::Rejected(reason.0));
+                self.private_data.clone_from(private_data);
+            }
+            cm::Event::Unreachable { .. } => end(ErrorKind::Unreachable),
+            cm::Event::Disconnected { .. } => end(ErrorKind::Disconnected),
+            _ => {}
+        }
+    }
+}
+
+impl App for Mailbox {
+    fn start(&mut self, _: Instant, _: &mut Device) -> Result<(), AppError> {
+        Ok(())
+    }
+
+    fn handle_event(
+        &mut self,
+        _: Instant,
+        device: &mut Device,
+        event: &Event,
+    ) -> Result<Interest, AppError> {
+        match event {
+            Event::Cm(event) => lock(&self.0).sort(event),
+            Event::Rebooted => lock(&self.0).start_again(device)?,
+            _ => {}
+        }
+        Ok(Interest::Mine)
+    }
+}

@@ -1,0 +1,117 @@
+//! Registered memory. The device owns the bytes, so no request can outlive its buffer.
+
+use std::ops::{Bound, Range, RangeBounds};
+
+use rockfall_device::verbs::{Access, Mr, Remote, Sge};
+use rockfall_wire::Rkey;
+
+use super::device::Tie;
+use super::error::Lift;
+use super::{Device, Error, Result};
+
+/// Bytes that work requests and peers can reach. Dropping it revokes its keys at once.
+pub struct MemoryRegion {
+    tie: Tie,
+    mr: Mr,
+}
+
+/// A part of a [`MemoryRegion`], for a work request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slice(pub(super) Sge);
+
+/// A place in a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemoteAddr {
+    /// The address.
+    pub addr: u64,
+    /// The key of the region that holds it.
+    pub rkey: u32,
+}
+
+impl RemoteAddr {
+    pub(super) fn inner(self) -> Remote {
+        Remote {
+            addr: self.addr,
+            rkey: Rkey(self.rkey),
+        }
+    }
+}
+
+impl Device {
+    /// Registers bytes, which the region then owns.
+    pub fn register(&self, bytes: Vec<u8>, access: Access) -> Result<MemoryRegion> {
+        let (mr, tie) =
+            self.create(|device, mail| device.verbs().reg_mr(mail.pd, bytes, access).lift())?;
+        Ok(MemoryRegion { tie, mr })
+    }
+}
+
+impl MemoryRegion {
+    /// Names a part of it, or all of it with `..`.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice> {
+        let range = self.resolve(range)?;
+        let length = u32::try_from(range.len());
+        let length = length.map_err(|_| Error::refused("a slice must be shorter than 4 GiB"))?;
+        Ok(Slice(self.mr.sge(range.start as u64, length)))
+    }
+
+    /// Names the byte at `offset` for a peer.
+    pub fn remote_addr(&self, offset: usize) -> RemoteAddr {
+        let Remote { addr, rkey } = self.mr.remote(offset as u64);
+        RemoteAddr { addr, rkey: rkey.0 }
+    }
+
+    /// Copies bytes out.
+    pub fn read(&self, range: impl RangeBounds<usize>) -> Result<Vec<u8>> {
+        let range = self.resolve(range)?;
+        let (offset, mut bytes) = (range.start as u64, vec![0; range.len()]);
+        self.tie.call(|it| {
+            it.device
+                .verbs()
+                .read_mr(self.mr, offset, &mut bytes)
+                .lift()
+        })?;
+        Ok(bytes)
+    }
+
+    /// Copies bytes in.
+    pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.tie.call(|it| {
+            it.device
+                .verbs()
+                .write_mr(self.mr, offset as u64, bytes)
+                .lift()
+        })
+    }
+
+    fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
+        let length = self.mr.length() as usize;
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => length,
+        };
+        let outside = || {
+            Error::refused(format!(
+                "{start}..{end} is not within the region's {length} bytes"
+            ))
+        };
+        (start <= end && end <= length)
+            .then_some(start..end)
+            .ok_or_else(outside)
+    }
+}
+
+impl Drop for MemoryRegion {
+    fn drop(&mut self) {
+        // This fails only if a reboot has taken it already.
+        let _ = self
+            .tie
+            .call(|it| it.device.verbs().dereg_mr(self.mr).lift());
+    }
+}

@@ -1,0 +1,133 @@
+//! Queue pairs.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use rockfall_device::verbs::{self, Access, QpAttr, QpCap, QpInit, QpState, QpType};
+use rockfall_wire::{Psn, Qkey, Qpn};
+
+use super::completion::OwnedCq;
+use super::device::Tie;
+use super::error::Lift;
+use super::{CompletionQueue, ConnectOptions, Device, Error, Result, Slice, Work};
+
+/// A send queue and a receive queue. It lasts as long as its [`Connection`](crate::Connection).
+pub struct QueuePair(pub(super) Arc<OwnedQp>);
+
+pub(super) struct OwnedQp {
+    pub(super) tie: Tie,
+    pub(super) qpn: Qpn,
+    _cq: Arc<OwnedCq>,
+}
+
+/// What two QPs tell each other when they connect without the CM, as the stock pingpongs do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    /// The port's address.
+    pub ip: IpAddr,
+    /// The QP's number.
+    pub qpn: u32,
+    /// The first PSN that the QP sends.
+    pub psn: u32,
+}
+
+impl Device {
+    /// Makes a QP in INIT, whose two queues hold `depth` requests each and complete on `cq`.
+    pub fn create_qp(&self, kind: QpType, cq: &CompletionQueue, depth: u32) -> Result<QueuePair> {
+        let ((), tie) = self.create(|_, _| Ok(()))?;
+        tie.check_same(&cq.0.tie, "completion queue")?;
+        let qpn = tie.call(|it| {
+            let verbs = it.device.verbs();
+            let sges = verbs.config().limits.max_sge;
+            let mut init = QpInit::new(kind, it.mail.pd, cq.0.cq);
+            init.cap = QpCap {
+                max_send_wr: depth,
+                max_recv_wr: depth,
+                max_send_sge: sges,
+                max_recv_sge: sges,
+                max_inline_data: 0,
+            };
+            let qpn = verbs.create_qp(init).lift()?;
+            verbs.modify_qp(qpn, &first_step(kind)).lift().map(|()| qpn)
+        })?;
+        let _cq = cq.0.clone();
+        Ok(QueuePair(Arc::new(OwnedQp { tie, qpn, _cq })))
+    }
+}
+
+/// The QP allows a peer everything, so that each region's own access decides.
+fn first_step(kind: QpType) -> QpAttr {
+    if kind != QpType::Ud {
+        return QpAttr::init(Access::READ_WRITE | Access::FLUSH_GLOBAL);
+    }
+    let mut attr = QpAttr::from(QpState::Init);
+    attr.qkey = Some(Qkey(0));
+    attr
+}
+
+pub(super) fn checked_qpn(number: u32) -> Result<Qpn> {
+    let qpn = Some(Qpn::new(number)).filter(|qpn| qpn.get() == number);
+    qpn.ok_or_else(|| Error::refused(format!("{number:#x} is no QP number: those have 24 bits")))
+}
+
+impl QueuePair {
+    /// Its number.
+    pub fn qpn(&self) -> u32 {
+        self.0.qpn.get()
+    }
+
+    /// Its state.
+    pub fn state(&self) -> Result<QpState> {
+        self.0
+            .tie
+            .call(|it| Ok(it.device.verbs().query_qp(self.0.qpn).lift()?.state))
+    }
+
+    /// Posts a receive. Its completion will have this `id`.
+    pub fn post_recv(&self, id: u64, into: &[Slice]) -> Result<()> {
+        let sges: Vec<_> = into.iter().map(|slice| slice.0).collect();
+        self.0
+            .tie
+            .call(|it| it.device.verbs().post_recv(self.0.qpn, id, &sges).lift())
+    }
+
+    /// Posts to the send queue. Its completion will have this `id`.
+    pub fn post_send(&self, id: u64, work: &Work) -> Result<()> {
+        self.0.tie.call(|it| {
+            let request = work.request(id, it.device)?;
+            it.device.verbs().post_send(self.0.qpn, &request).lift()
+        })
+    }
+
+    /// Takes an RC or UC QP to RTS without the CM, to send from `psn` on, at the port's path MTU.
+    pub fn pair(&self, psn: u32, peer: Endpoint, options: &ConnectOptions) -> Result<()> {
+        self.0.tie.call(|it| {
+            let path = it.device.path_to(peer.ip).lift()?;
+            let mut connection =
+                verbs::Connection::new(path, it.device.mtu(), checked_qpn(peer.qpn)?);
+            connection.sq_psn = Psn::new(psn);
+            connection.rq_psn = Psn::new(peer.psn);
+            options.apply_to(&mut connection);
+            it.device.verbs().connect_qp(self.0.qpn, &connection).lift()
+        })
+    }
+
+    /// Takes a UD QP to RTS. It receives the datagrams that carry this Q_Key.
+    pub fn activate(&self, qkey: u32) -> Result<()> {
+        self.0.tie.call(|it| {
+            it.device
+                .verbs()
+                .activate_ud_qp(self.0.qpn, Qkey(qkey))
+                .lift()
+        })
+    }
+}
+
+impl Drop for OwnedQp {
+    fn drop(&mut self) {
+        // This fails only if a reboot has taken it already.
+        let _ = self
+            .tie
+            .call(|it| it.device.verbs().destroy_qp(self.qpn).lift());
+    }
+}

@@ -1,0 +1,120 @@
+//! Devices in virtual time.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_device::Node;
+use rockfall_host::Capture;
+use rockfall_scenario::sim::{Progress, Sim};
+
+use super::error::Lift;
+use super::place::{Place, lock};
+use super::{Device, Error, ErrorKind, Options, Result};
+
+/// Any number of devices on one switch. It needs no network, no root and no thread.
+///
+/// Time passes only while a call waits, and then jumps to whatever is due next. So one thread can
+/// play every end, a minute of retries takes no time, and the same calls give the same frames.
+#[derive(Default)]
+pub struct Simulator(Arc<Mutex<World>>);
+
+#[derive(Default)]
+pub(super) struct World {
+    sim: Sim,
+    capture: Option<Capture>,
+}
+
+impl Simulator {
+    /// A switch with nothing plugged in.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Plugs a new device in.
+    pub fn add_device(&self, options: &Options) -> Result<Device> {
+        let (node, mail) = Device::assemble(options.config()?, Sim::abilities())?;
+        let mut world = lock(&self.0);
+        let mac = node.device().mac();
+        if let Some(twin) = world.sim.nodes().find(|other| other.device().mac() == mac) {
+            let ip = twin.device().address();
+            return Err(Error::refused(format!(
+                "the simulator has a device at {ip}; choose an address that ends differently"
+            )));
+        }
+        if let Some(path) = &options.pcap {
+            if world.sim.nodes().len() > 0 {
+                return Err(Error::refused(
+                    "only a simulator's first device can have a capture",
+                ));
+            }
+            world.capture = Some(Capture::create(path).lift()?);
+        }
+        let index = world.sim.add(node);
+        let world = self.0.clone();
+        Ok(Device::at(Place::Simulated { world, index }, mail))
+    }
+
+    /// The virtual time since it was made.
+    pub fn elapsed(&self) -> Duration {
+        lock(&self.0).sim.now().since_start()
+    }
+
+    /// Lets that much virtual time pass.
+    pub fn advance(&self, time: Duration) {
+        lock(&self.0).advance(time);
+    }
+}
+
+impl World {
+    pub(super) fn call<T>(
+        &mut self,
+        index: usize,
+        work: impl FnOnce(&mut Node, Instant) -> T,
+    ) -> T {
+        let now = self.sim.now();
+        work(self.sim.node_mut(index), now)
+    }
+
+    pub(super) fn advance(&mut self, time: Duration) {
+        self.sim.run_until(self.sim.now() + time, &mut self.capture);
+    }
+
+    pub(super) fn wait<T>(
+        &mut self,
+        index: usize,
+        timeout: Duration,
+        mut look: impl FnMut(&mut Node, Instant) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let deadline = self.sim.now() + timeout;
+        let mut progress = Progress::Moved;
+        loop {
+            let found = self.call(index, &mut look);
+            if found.is_some() || progress == Progress::Deadline {
+                return Ok(found);
+            }
+            if progress == Progress::Idle {
+                return self.idle_until(deadline).map(|()| None);
+            }
+            progress = self.sim.step(deadline, &mut self.capture);
+        }
+    }
+
+    fn idle_until(&mut self, deadline: Instant) -> Result<()> {
+        if let Some(work) = self.sim.stall() {
+            let message = format!("nothing is pending, and yet: {}", work.join("; "));
+            return Err(Error::new(ErrorKind::Stalled, message));
+        }
+        // A wait without end would leave no time for anything after it.
+        if deadline < Instant::ZERO + Duration::MAX {
+            self.sim.run_until(deadline, &mut self.capture);
+        }
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, index: usize) -> Result<()> {
+        self.advance(Duration::ZERO);
+        let capture = self.capture.take_if(|_| index == 0);
+        capture.map_or(Ok(()), Capture::finish).lift()
+    }
+}
