@@ -40,7 +40,9 @@ class Control:
 
     def request(self, command: str, **arguments: object) -> dict[str, Any]:
         """Returns once the change is in force."""
-        print(json.dumps({"command": command, **arguments}), file=self._lines, flush=True)
+        print(
+            json.dumps({"command": command, **arguments}), file=self._lines, flush=True
+        )
         reply: dict[str, Any] = json.loads(self._lines.readline())
         if not reply["ok"]:
             raise Refused(reply["message"])
@@ -87,13 +89,17 @@ def start_client() -> Iterator[Callable[[], Client]]:
             client.terminate()
 
 
-def test_a_lost_packet_is_sent_again(rockfall: Control, start_client: Callable[[], Client]) -> None:
+def test_a_lost_packet_is_sent_again(
+    rockfall: Control, start_client: Callable[[], Client]
+) -> None:
     rockfall.request("add", rule="drop rc.send dir=in skip=5 count=1")
     assert start_client().wait(PATIENCE_SECONDS) == 0
     assert rockfall.pings() == PINGS
 
 
-def test_a_reject_reaches_the_user(rockfall: Control, start_client: Callable[[], Client]) -> None:
+def test_a_reject_reaches_the_user(
+    rockfall: Control, start_client: Callable[[], Client]
+) -> None:
     rockfall.request("add", rule="reject cm.req reason=28")
     client = start_client()
     _, errors = client.communicate(timeout=PATIENCE_SECONDS)
@@ -101,7 +107,9 @@ def test_a_reject_reaches_the_user(rockfall: Control, start_client: Callable[[],
     assert "reject" in errors
 
 
-def test_a_slow_accept_is_waited_for(rockfall: Control, start_client: Callable[[], Client]) -> None:
+def test_a_slow_accept_is_waited_for(
+    rockfall: Control, start_client: Callable[[], Client]
+) -> None:
     rockfall.request("add", rule="hold cm.rep name=slow")
     client = start_client()
     rockfall.request("wait", name="slow")

@@ -1,0 +1,159 @@
+//! The documented lines, and clients that do not keep to them.
+
+use std::io::{BufRead, BufReader, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+
+use rockfall_tests::command::PATIENCE;
+use rockfall_tests::netns::Namespace;
+use serde_json::{Value, json};
+
+use crate::{ping, server};
+
+struct Client(BufReader<UnixStream>);
+
+impl Client {
+    fn knock(net: &Namespace) -> (Self, Value) {
+        let stream = UnixStream::connect(net.path("control")).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        let mut client = Self(BufReader::new(stream));
+        let greeting = client.read().unwrap();
+        (client, greeting)
+    }
+
+    fn connect(net: &Namespace) -> Self {
+        let (client, greeting) = Self::knock(net);
+        assert_eq!(greeting["protocol"], 1);
+        client
+    }
+
+    fn send(&mut self, bytes: &[u8]) {
+        self.0.get_mut().write_all(bytes).unwrap();
+    }
+
+    fn read(&mut self) -> Option<Value> {
+        Some((&mut self.0).lines().next()?.unwrap().parse().unwrap())
+    }
+
+    fn ask(&mut self, line: impl AsRef<[u8]>) -> Value {
+        self.send(&[line.as_ref(), b"\n"].concat());
+        self.read().unwrap()
+    }
+}
+
+const MANUAL: &str = include_str!("../../../docs/control.md");
+
+#[test]
+fn the_conversation_in_the_manual_is_real() {
+    let (net, server) = server("");
+    let (mut client, mut last) = Client::knock(&net);
+    assert_eq!(
+        std::mem::replace(&mut last["pid"], 4242.into()),
+        server.id()
+    );
+    let mut replies = 0;
+    for line in MANUAL.lines() {
+        if let Some(request) = line.strip_prefix("> ") {
+            last = client.ask(request);
+        } else if let Some(reply) = line.strip_prefix("< ") {
+            assert_eq!(last, reply.parse::<Value>().unwrap());
+            replies += 1;
+        }
+    }
+    assert_eq!(replies, 3);
+
+    let stats = client.ask(r#"{"command":"stats"}"#);
+    let objects = [
+        &stats,
+        &stats["links"][0],
+        &stats["apps"][0],
+        &stats["rules"][0],
+    ];
+    for key in objects
+        .iter()
+        .flat_map(|object| object.as_object().unwrap().keys())
+    {
+        assert!(
+            key == "ok" || MANUAL.contains(&format!("`{key}`")),
+            "{key} is not documented"
+        );
+    }
+}
+
+#[test]
+fn a_garbled_line_is_refused_and_the_next_one_served() {
+    let (net, _server) = server("");
+    let mut client = Client::connect(&net);
+    for line in [
+        &b"list"[..],
+        b"\xff\0\xfe",
+        b"{}",
+        br#"{"command":"lsit"}"#,
+        br#"{"command":"clear","name":"x"}"#,
+        br#"{"command":"link","action":"down","for":5}"#,
+        br#"{"command":"wait","name":"x","timeout":"5"}"#,
+        br#"{"command":"wait","name":"x","hits":-1}"#,
+        &[b'['; 60_000],
+    ] {
+        assert_eq!(client.ask(line)["error"], "bad-request");
+    }
+    assert_eq!(
+        client.ask(r#"{"command":"add","rule":"mra rc.ack"}"#)["error"],
+        "refused"
+    );
+    assert_eq!(
+        client.ask(r#"{"command":"list"}"#),
+        json!({"ok": true, "rules": []})
+    );
+
+    client.send(&[b' '; (64 << 10) + 1]);
+    assert_eq!(client.read().unwrap()["error"], "bad-request");
+    assert_eq!(client.read(), None);
+}
+
+#[test]
+fn slow_and_silent_clients_hold_up_neither_traffic_nor_the_end() {
+    const PINGS: u64 = 1500;
+    let (net, server) = server("--fault 'delay rc by=1us name=each'");
+    let _silent = Client::connect(&net);
+    let mut halfway = Client::connect(&net);
+    halfway.send(br#"{"command":"#);
+    let mut deaf = Client::connect(&net);
+    deaf.send(&b"{\"command\":\"stats\"}\n".repeat(2000));
+    let mut patient = Client::connect(&net);
+    patient.send(b"{\"command\":\"wait\",\"name\":\"each\",\"hits\":1000000000}\n");
+    let [mut late, _asleep] = [(); 2].map(|()| {
+        let mut client = Client::connect(&net);
+        assert_eq!(client.ask(r#"{"command":"events"}"#), json!({"ok": true}));
+        client
+    });
+
+    ping(&net, PINGS);
+
+    let mut events = std::iter::from_fn(|| late.read());
+    assert_ne!(
+        events.find(|event| event["event"] == "lost").unwrap()["count"],
+        0
+    );
+    server.interrupt().exited(0);
+    assert_eq!(patient.read().unwrap()["error"], "failed");
+}
+
+#[test]
+fn a_client_that_has_finished_writing_still_gets_its_reply() {
+    let (net, _server) = server("--fault 'drop cnp name=never'");
+    let mut client = Client::connect(&net);
+    client.send(br#"{"command":"wait","name":"never","timeout":"500ms"}"#);
+    client.0.get_ref().shutdown(Shutdown::Write).unwrap();
+    assert_eq!(client.read().unwrap()["error"], "unmet");
+}
+
+#[test]
+fn one_client_too_many_is_told_why() {
+    let (net, _server) = server("");
+    let _crowd = Vec::from_iter((0..64).map(|_| Client::connect(&net)));
+    net.run("rockfall ctl --socket control list")
+        .exited(3)
+        .said("64 control clients");
+    ping(&net, 1);
+}

@@ -1,0 +1,96 @@
+//! The carrier really goes, really comes back, and a failure to reach it is never passed over.
+
+use rockfall_tests::netns::Namespace;
+
+use crate::VETH;
+
+const SERVE: &str = "serve --service rping --ip 192.0.2.1/24";
+const COMMANDS: &str =
+    "--link qemu:link --link-down-cmd 'echo down >> log' --link-up-cmd 'echo up >> log'";
+
+fn has_carrier(net: &Namespace, interface: &str) -> bool {
+    net.ok(&format!("ip link show {interface}"))
+        .stdout
+        .contains("LOWER_UP")
+}
+
+#[test]
+fn the_peer_of_a_tap_or_a_veth_loses_its_carrier() {
+    for (link, peer) in [("tap:rock0", "rock0"), ("raw:near", "far")] {
+        let net = Namespace::create();
+        net.ok(VETH);
+        let _server = net.start(&format!("{SERVE} --link {link}"));
+        net.ok(&format!("ip address add 192.0.2.2/24 dev {peer}"));
+        for (request, expected) in [
+            ("link down", false),
+            ("link up", true),
+            ("add link-down", false),
+            ("clear", true),
+        ] {
+            net.ctl(request);
+            assert_eq!(has_carrier(&net, peer), expected, "{link}, after {request}");
+            assert_eq!(net.ctl("stats")["links"][0]["down"], !expected);
+        }
+        net.ok("ping -c 1 -w 300 192.0.2.1");
+    }
+}
+
+#[test]
+fn the_carrier_is_given_back_at_the_end() {
+    let net = Namespace::create();
+    net.ok(VETH);
+    let server = net.start(&format!(
+        "{SERVE} --link raw:near --fault 'link-down name=cut'"
+    ));
+    net.ctl("wait cut");
+    assert!(!has_carrier(&net, "far"));
+    server.interrupt().exited(0);
+    assert!(has_carrier(&net, "far"));
+}
+
+#[test]
+fn the_users_commands_are_run_in_order() {
+    let net = Namespace::create();
+    let mut server = net.start(&format!("{SERVE} {COMMANDS}"));
+    net.ctl("link down --for 10ms");
+    server.wait_for("link a up");
+    net.ctl("add flap down=5ms up=5ms cycles=2 name=flap");
+    net.ctl("remove flap");
+    assert_eq!(
+        net.ok("rockfall ctl link down; tail -1 log").stdout,
+        "down\n"
+    );
+    server.interrupt().exited(0);
+    let log = net.ok("cat log").stdout;
+    assert!(
+        [3, 4]
+            .map(|cycles| "down\nup\n".repeat(cycles))
+            .contains(&log),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_carrier_that_cannot_be_reached_ends_the_command() {
+    for (flags, reason) in [
+        (
+            "--link qemu:link --link-down-cmd 'exit 7' --link-up-cmd true",
+            "exit status: 7",
+        ),
+        ("--link qemu:link --qmp absent", "start QEMU with `-qmp"),
+        ("--link tap:rock0", "rock0 is a port of a bridge"),
+    ] {
+        let net = Namespace::create();
+        let server = net.start(&format!("{SERVE} {flags}"));
+        net.ok("ip link add switch type bridge; ip link set rock0 master switch || true");
+        net.run("rockfall ctl link down").exited(3).said(reason);
+        server.wait().exited(3).said(reason);
+    }
+}
+
+#[test]
+fn a_flap_that_outruns_its_commands_ends_the_command() {
+    let flags = "--fault 'flap down=1ms up=1ms cycles=10000' --link-down-cmd 'sleep 0.2' --link-up-cmd true";
+    let ended = Namespace::create().run(&format!("rockfall {SERVE} --link qemu:link {flags}"));
+    ended.exited(3).said("flap more slowly");
+}

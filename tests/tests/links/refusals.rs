@@ -1,0 +1,170 @@
+//! What the user is told when a link cannot be opened, or cannot do a fault.
+
+use rockfall_tests::netns::Namespace;
+
+use crate::VETH;
+
+const SERVE: &str = "rockfall serve --service rping";
+const IP: &str = "--ip 192.0.2.1/24";
+
+#[test]
+fn a_missing_permission_is_named_with_its_remedy() {
+    let net = Namespace::create();
+    net.ok(VETH);
+    for (capabilities, flags, status, words) in [
+        (
+            "-all",
+            "--link tap:rock0",
+            3,
+            ["CAP_NET_ADMIN", "ip tuntap add rock0"],
+        ),
+        ("-all", "--link raw:near", 3, ["CAP_NET_RAW", "setcap"]),
+        (
+            "-net_admin",
+            "--link raw:near --fault link-down",
+            2,
+            ["CAP_NET_ADMIN", "--link-down-cmd"],
+        ),
+    ] {
+        let script =
+            format!("setpriv --inh-caps=-all --bounding-set={capabilities} {SERVE} {IP} {flags}");
+        net.run(&script)
+            .exited(status)
+            .said(words[0])
+            .said(words[1]);
+    }
+}
+
+#[test]
+fn a_tap_that_the_user_owns_needs_no_permission() {
+    let net = Namespace::create();
+    net.ok("ip tuntap add mine mode tap user 0; ip link set mine up");
+    let mut server = net.spawn(&format!(
+        "setpriv --inh-caps=-all --bounding-set=-all {SERVE} {IP} --link tap:mine"
+    ));
+    server.wait_for("ready: ");
+    net.ok("ip address add 192.0.2.2/24 dev mine; ping -c 1 -w 300 192.0.2.1");
+    server.interrupt().exited(0);
+    net.ok("ip link show mine").said(",UP");
+}
+
+#[test]
+fn a_fault_that_the_link_cannot_do_is_refused_at_the_start() {
+    let net = Namespace::create();
+    net.ok(VETH);
+    net.ok("ip link add switch type bridge; ip link set far master switch");
+    net.ok("ip address add 198.51.100.1/24 dev near");
+    for (flags, reason) in [
+        ("--link tap:rock0 --fault stall", "would only drop packets"),
+        ("--link raw:near --fault stall", "would only drop packets"),
+        ("--link qemu:link --fault link-down", "give --qmp"),
+        ("--link raw:near --fault link-down", "routes would be lost"),
+        (
+            "--link raw:far --fault 'flap down=1s up=1s'",
+            "port of a bridge",
+        ),
+        ("--link raw:switch --fault link-down", "virtual interface"),
+    ] {
+        net.run(&format!("{SERVE} {IP} {flags}"))
+            .exited(2)
+            .said(reason);
+    }
+    net.run("ip link show rock0").exited(1);
+}
+
+#[test]
+fn a_mistake_in_the_flags_is_explained() {
+    let net = Namespace::create();
+    net.ok(VETH);
+    net.ok("ip address add 198.51.100.1/24 dev far; echo notes > file");
+    let _holder = net.start("serve --service rping --link udp --ip 127.0.0.9/8");
+    for (flags, status, words) in [
+        (
+            "--link eth0 --ip 192.0.2.1/24",
+            2,
+            "write tap:NAME, raw:IFACE",
+        ),
+        ("--link udp --ip 127.0.0.1", 2, "prefix length"),
+        ("--link udp --ip 127.0.0.1/8 --vlan 5", 2, "cannot tag"),
+        ("--link udp --ip 127.0.0.1/8 --mtu 100", 2, "MTU is 100"),
+        ("--link udp --ip 127.0.0.1/8 --service pring", 2, "rping"),
+        (
+            "--link udp --ip 127.0.0.1/8 --service rping",
+            2,
+            "cannot start rping",
+        ),
+        (
+            "--link udp --ip 127.0.0.1/8 --service accept:x",
+            2,
+            "no port",
+        ),
+        (
+            "--link udp --ip 127.0.0.1/8 --fault 'drop cm.rpe'",
+            2,
+            "^^^^^^",
+        ),
+        (
+            "--link udp --ip 127.0.0.1/8 --socket file",
+            2,
+            "is not a socket",
+        ),
+        (
+            "--link udp --ip 127.0.0.1/8 --qmp a --qmp b",
+            2,
+            "at most once",
+        ),
+        (
+            "--link udp --ip 127.0.0.1/8 --pcap /dev/full",
+            3,
+            "the disk is full",
+        ),
+        ("--link udp --ip 127.0.0.9/8", 3, "another rockfall has it"),
+        ("--link udp --ip 192.0.2.1/24", 3, "no such address"),
+        (
+            "--link raw:nera --ip 192.0.2.1/24",
+            3,
+            "there is no interface nera",
+        ),
+        (
+            "--link raw:lo --ip 192.0.2.1/24",
+            2,
+            "not an Ethernet interface",
+        ),
+        (
+            "--link raw:near --ip 192.0.2.1/24 --mtu 4200",
+            3,
+            "ip link set near mtu 4200",
+        ),
+        (
+            "--link raw:far --ip 198.51.100.1/24",
+            2,
+            "this machine's own address",
+        ),
+        (
+            "--link tap:near --ip 192.0.2.1/24",
+            3,
+            "use `--link raw:near`",
+        ),
+        (
+            "--link qemu:missing/link --ip 192.0.2.1/24",
+            2,
+            "folder does not exist",
+        ),
+    ] {
+        net.run(&format!("{SERVE} {flags}"))
+            .exited(status)
+            .said(words);
+    }
+    assert_eq!(net.ok("cat file").stdout, "notes\n");
+}
+
+#[test]
+fn an_interface_that_is_deleted_ends_the_command() {
+    for (link, name) in [("tap:rock0", "rock0"), ("raw:near", "near")] {
+        let net = Namespace::create();
+        net.ok(VETH);
+        let server = net.start(&format!("serve --service rping {IP} --link {link}"));
+        net.ok(&format!("ip link delete {name}"));
+        server.wait().exited(3).said("the interface was deleted");
+    }
+}

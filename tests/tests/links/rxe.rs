@@ -1,0 +1,174 @@
+//! Stock rping on a real kernel, as client and as server, over each link.
+//!
+//! The guest's NIC is a socket. For the other links a proxy with no rules stands in for the cable
+//! between that socket and an interface of the namespace, so that one boot serves them all.
+
+use rockfall_tests::command::Running;
+use rockfall_tests::guest::{self, Link, PATIENCE, TestGuest};
+use rockfall_tests::netns::Namespace;
+use rockfall_tests::tshark;
+
+use crate::VETH;
+
+const PINGS: usize = 10;
+/// Three packets at the path MTU of 1024.
+const SIZE: usize = 3000;
+
+/// How rockfall is attached, and what the guest's address is there.
+struct Route {
+    link: &'static str,
+    ours: &'static str,
+    theirs: &'static str,
+    vlan: Option<u16>,
+}
+
+impl Route {
+    fn v4(link: &'static str) -> Self {
+        Self {
+            link,
+            ours: "192.0.2.1",
+            theirs: "192.0.2.2",
+            vlan: None,
+        }
+    }
+
+    fn v6(link: &'static str) -> Self {
+        Self {
+            link,
+            ours: "2001:db8::1",
+            theirs: "2001:db8::2",
+            vlan: None,
+        }
+    }
+
+    fn tagged(link: &'static str) -> Self {
+        Self {
+            link,
+            ours: "198.51.100.1",
+            theirs: "198.51.100.2",
+            vlan: Some(5),
+        }
+    }
+
+    fn flags(&self) -> String {
+        let Self { link, ours, .. } = self;
+        let prefix = if ours.contains(':') { 64 } else { 24 };
+        let vlan = self.vlan.map_or(String::new(), |id| format!("--vlan {id}"));
+        format!("--link {link} --ip {ours}/{prefix} {vlan} --json")
+    }
+}
+
+struct Bench {
+    guest: TestGuest,
+    net: Namespace,
+}
+
+impl Bench {
+    fn boot(kernel: &str) -> Self {
+        let net = Namespace::create();
+        let guest = guest::boot(&guest::options(kernel, Link::Relayed(net.path("nic"))));
+        guest.sh("modprobe 8021q && ip link add link eth0 name eth0.5 type vlan id 5");
+        guest.sh("ip address add 198.51.100.2/24 dev eth0.5 && ip link set eth0.5 up");
+        Self { guest, net }
+    }
+
+    fn cable_to(&self, link: &str) -> Running {
+        let mut proxy = self
+            .net
+            .start(&format!("proxy --link qemu:nic --link {link}"));
+        proxy.wait_for("link a connected");
+        proxy
+    }
+
+    /// Pings both ways, with every payload compared by rping and by rockfall.
+    fn ping(&self, route: &Route) {
+        eprintln!("{}", route.flags());
+        self.guest.sh("ip neighbour flush all");
+        self.ping_rockfall(route);
+        self.ping_guest(route);
+    }
+
+    fn ping_rockfall(&self, route: &Route) {
+        let server = self.net.start(&format!(
+            "serve --service rping --pcap run.pcapng {}",
+            route.flags()
+        ));
+        self.guest.sh(&format!("ping -c 1 -w 120 {}", route.ours));
+        let output = self.guest.sh(&format!(
+            "rping -c -V -v -a {} -C {PINGS} -S {SIZE}",
+            route.ours
+        ));
+        assert_eq!(output.matches("ping data: rdma-ping-").count(), PINGS);
+        let report = server.interrupt().exited(0).json();
+        assert_eq!(report["apps"][0]["counts"]["pings"], PINGS);
+        if let Some(id) = route.vlan {
+            let tags = tshark::fields(&self.net.path("run.pcapng"), "infiniband", ["vlan.id"]);
+            assert!(tags.len() > PINGS && tags.iter().all(|[tag]| *tag == id.to_string()));
+        }
+    }
+
+    fn ping_guest(&self, route: &Route) {
+        let server = self
+            .guest
+            .spawn(format!("rping -s -a {} -S {SIZE}", route.theirs).as_str())
+            .unwrap();
+        self.guest
+            .sh("until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done");
+        let client = format!(
+            "rockfall connect rping {} --count {PINGS} --size {SIZE}",
+            route.theirs
+        );
+        let report = self.net.ok(&format!("{client} {}", route.flags())).json();
+        assert_eq!(report["apps"][0]["counts"]["pings"], PINGS);
+        server.wait(PATIENCE).unwrap();
+    }
+
+    fn over_qemu(&self) {
+        [Route::v4, Route::v6, Route::tagged]
+            .iter()
+            .for_each(|route| self.ping(&route("qemu:nic")));
+    }
+
+    fn over_raw(&self) {
+        self.net.ok(VETH);
+        let _cable = self.cable_to("raw:far");
+        [Route::v4, Route::v6, Route::tagged]
+            .iter()
+            .for_each(|route| self.ping(&route("raw:near")));
+    }
+
+    fn over_tap(&self) {
+        self.net
+            .ok("ip tuntap add rock0 mode tap; ip link set rock0 up");
+        let _cable = self.cable_to("raw:rock0");
+        self.ping(&Route::v4("tap:rock0"));
+    }
+
+    fn over_udp(&self) {
+        let _cable = self.cable_to("tap:guest0");
+        self.net.ok("ip address add 192.0.2.1/24 dev guest0; ip address add 2001:db8::1/64 dev guest0 nodad");
+        [Route::v4, Route::v6]
+            .iter()
+            .for_each(|route| self.ping(&route("udp")));
+    }
+}
+
+fn rping_passes_over_every_link(kernel: &str) {
+    let bench = Bench::boot(kernel);
+    bench.over_qemu();
+    bench.over_raw();
+    bench.over_tap();
+    bench.over_udp();
+    bench.guest.assert_no_findings();
+}
+
+#[test]
+fn rping_passes_over_every_link_on_6_12() {
+    rping_passes_over_every_link("debian-6.12");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rping_passes_over_every_link_on_6_1() {
+    rping_passes_over_every_link("debian-6.1");
+}

@@ -1,0 +1,128 @@
+//! What the proxy does with frames, whoever its peers are.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{Rng, RngExt, SeedableRng};
+use rockfall_tests::command::{PATIENCE, Running};
+use rockfall_tests::netns::Namespace;
+
+/// A proxy, and the sockets of two guests that it has accepted.
+fn between_sockets(net: &Namespace) -> (Running, [UnixStream; 2]) {
+    let mut proxy = net.start("proxy --link qemu:a --link qemu:b --json");
+    let guests = ["a", "b"].map(|side| {
+        let guest = UnixStream::connect(net.path(side)).unwrap();
+        guest.set_read_timeout(Some(PATIENCE)).unwrap();
+        proxy.wait_for(&format!("link {side} connected"));
+        guest
+    });
+    (proxy, guests)
+}
+
+fn framed(frame: &[u8]) -> Vec<u8> {
+    [&(frame.len() as u32).to_be_bytes(), frame].concat()
+}
+
+#[test]
+fn any_frame_is_forwarded_untouched_and_in_order() {
+    let net = Namespace::create();
+    let (_proxy, [a, b]) = between_sockets(&net);
+    let mut random = ChaCha8Rng::seed_from_u64(1);
+    for (mut from, mut to) in [(&a, &b), (&b, &a)] {
+        let mut sent = Vec::new();
+        for _ in 0..500 {
+            let mut frame = vec![0; random.random_range(0..9000)];
+            random.fill_bytes(&mut frame);
+            sent.extend(framed(&frame));
+        }
+        from.write_all(&sent).unwrap();
+        let mut received = vec![0; sent.len()];
+        to.read_exact(&mut received).unwrap();
+        assert!(received == sent);
+    }
+}
+
+#[test]
+fn overload_is_counted_apart_from_what_rules_drop() {
+    const SENT: u64 = 3000;
+    const DROPPED: u64 = 10;
+    let net = Namespace::create();
+    let (mut proxy, [mut a, mut b]) = between_sockets(&net);
+    net.ctl(&format!("add drop any count={DROPPED}"));
+    let frame = framed(&[0; 8000]);
+    a.write_all(&frame.repeat(SENT as usize)).unwrap();
+    drop(a);
+    proxy.wait_for("link a disconnected");
+
+    let stats = net.ctl("stats");
+    assert_eq!(stats["counters"]["fault_dropped"], DROPPED);
+    let overload = stats["links"][1]["lost"]["overload"].as_u64().unwrap();
+    assert!(overload > 0);
+    let mut rest = vec![0; (SENT - DROPPED - overload) as usize * frame.len()];
+    b.read_exact(&mut rest).unwrap();
+    proxy
+        .interrupt()
+        .exited(0)
+        .said(&format!("lost {overload} frames to overload"));
+    assert_eq!(b.read(&mut rest).unwrap(), 0);
+}
+
+#[test]
+fn rules_reach_a_tagged_connection_between_two_cables() {
+    let net = Namespace::create();
+    net.ok(
+        "ip link add left type veth peer name server; ip link add right type veth peer name client",
+    );
+    let rules = "--fault 'drop cm.rep count=1' --fault 'rnr rc.send from=192.0.2.2 timer=1ms skip=2 count=3'";
+    let proxy = net.start(&format!(
+        "proxy --link raw:left --link raw:right --require-hits --json {rules}"
+    ));
+    let _server = net.start("serve --service rping --link raw:server --ip 192.0.2.1/24 --vlan 9");
+    let client =
+        "rockfall connect rping 192.0.2.1 --count 10 --link raw:client --ip 192.0.2.2/24 --vlan 9";
+    net.ok(client).said("pings=10");
+    let report = proxy.interrupt().exited(0).json();
+    assert_eq!(
+        [&report["rules"][0]["hits"], &report["rules"][1]["hits"]],
+        [1, 3]
+    );
+}
+
+#[test]
+fn each_side_has_its_own_carrier() {
+    let net = Namespace::create();
+    let commands =
+        ["a", "b"].map(|side| format!("--link-down-cmd 'echo {side} >> log' --link-up-cmd true"));
+    let _proxy = net.start(&format!(
+        "proxy --link qemu:a --link qemu:b {}",
+        commands.join(" ")
+    ));
+    let script = "rockfall ctl link down --side b; rockfall ctl link down --side a; cat log";
+    assert_eq!(net.ok(script).stdout, "b\na\n");
+}
+
+#[test]
+fn what_a_proxy_cannot_do_is_refused() {
+    let net = Namespace::create();
+    for (flags, reason) in [
+        ("--link qemu:a", "two different links"),
+        ("--link tap:a --link raw:a", "two different links"),
+        (
+            "--link qemu:a --link udp",
+            "a proxy needs tap:, raw: or qemu:",
+        ),
+        (
+            "--link qemu:a --link qemu:b --fault reboot",
+            "no device of its own",
+        ),
+        (
+            "--link qemu:a --link tap:b --fault 'stall side=b'",
+            "would only drop packets",
+        ),
+    ] {
+        net.run(&format!("rockfall proxy {flags}"))
+            .exited(2)
+            .said(reason);
+    }
+}
