@@ -1,13 +1,37 @@
 //! Workloads that stock programs lack, on libibverbs, librdmacm and the kernel's own interfaces.
 
+mod accept;
+mod connect;
+mod cues;
+mod endpoint;
 pub mod peer;
 pub mod rdma;
+mod rds;
+mod report;
+mod storm;
+mod teardown;
+mod umad;
 
 use std::process::ExitCode;
+
+/// The port of rockfall's `accept` service, and of the workloads that meet it.
+const DEFAULT_PORT: u16 = 7471;
 
 /// The workload commands.
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Connect, send some traffic, and print each event and completion
+    Connect(connect::Connect),
+    /// Accept every connection, keep receives posted, and print each event and completion
+    Accept(accept::Accept),
+    /// Start many connects that have no QP, and hold them
+    ConnectStorm(storm::Storm),
+    /// Register a MAD agent with RMPP, and unregister it on SIGTERM
+    UmadAgent(umad::UmadAgent),
+    /// On SIGUSR1 post sends, then destroy the CQ and the QP, timing each call
+    Teardown(teardown::Teardown),
+    /// Exchange numbered RDS messages, and check that each arrives once and in order
+    Rds(rds::Rds),
     /// Make the verbs, rdma_cm and umad calls that JSON lines on standard input ask for
     VerbsPeer(peer::VerbsPeer),
 }
@@ -16,6 +40,12 @@ impl Command {
     /// Runs the command to its end.
     pub fn run(self) -> ExitCode {
         let result = match self {
+            Self::Connect(connect) => connect.run(),
+            Self::Accept(accept) => accept.run(),
+            Self::ConnectStorm(storm) => storm.run(),
+            Self::UmadAgent(agent) => agent.run(),
+            Self::Teardown(teardown) => teardown.run(),
+            Self::Rds(rds) => rds.run(),
             Self::VerbsPeer(peer) => peer.run(),
         };
         match result {

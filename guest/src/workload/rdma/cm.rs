@@ -14,6 +14,7 @@ use super::{
 };
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
+const RESOLVE_TIMEOUT_MS: c_int = RESOLVE_TIMEOUT.as_millis() as c_int;
 
 impl Session {
     pub(crate) fn cm_create_id(&mut self, port_space: PortSpace) -> Result<CmId> {
@@ -81,19 +82,26 @@ impl Session {
     }
 
     pub(crate) fn cm_resolve(&mut self, id: CmId, to: SocketAddr) -> Result<()> {
-        let address = SockaddrStorage::from(to);
-        let milliseconds = RESOLVE_TIMEOUT.as_millis() as c_int;
-        // SAFETY: the id and the address are alive.
-        self.on_id(id, "rdma_resolve_addr", |id| unsafe {
-            (self.cm.rdma_resolve_addr)(id, ptr::null(), address.as_ptr(), milliseconds)
-        })?;
+        self.cm_resolve_addr(id, to)?;
         self.cm_expect(id, CmEventType::AddrResolved, 2 * RESOLVE_TIMEOUT)?;
-        // SAFETY: the id is alive.
-        self.on_id(id, "rdma_resolve_route", |id| unsafe {
-            (self.cm.rdma_resolve_route)(id, milliseconds)
-        })?;
+        self.cm_resolve_route(id)?;
         self.cm_expect(id, CmEventType::RouteResolved, 2 * RESOLVE_TIMEOUT)
             .map(drop)
+    }
+
+    pub(crate) fn cm_resolve_addr(&mut self, id: CmId, to: SocketAddr) -> Result<()> {
+        let address = SockaddrStorage::from(to);
+        // SAFETY: the id and the address are alive.
+        self.on_id(id, "rdma_resolve_addr", |id| unsafe {
+            (self.cm.rdma_resolve_addr)(id, ptr::null(), address.as_ptr(), RESOLVE_TIMEOUT_MS)
+        })
+    }
+
+    pub(crate) fn cm_resolve_route(&mut self, id: CmId) -> Result<()> {
+        // SAFETY: the id is alive.
+        self.on_id(id, "rdma_resolve_route", |id| unsafe {
+            (self.cm.rdma_resolve_route)(id, RESOLVE_TIMEOUT_MS)
+        })
     }
 
     pub(crate) fn cm_move_qp(&mut self, id: CmId, qp: Qp, state: QpState) -> Result<()> {

@@ -8,7 +8,7 @@ use super::error::{created, done};
 use super::{AsyncEvent, Cq, Element, Result, Session, Srq, Wc, readable, sys};
 
 /// Spinning would take the CPU from rxe in a guest that has only one.
-const POLL_INTERVAL: Duration = Duration::from_millis(1);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 impl Session {
     pub(crate) fn create_cq(&mut self, entries: u32) -> Result<Cq> {
@@ -54,7 +54,7 @@ impl Session {
             match unsafe { (self.context().ops.poll_cq)(cq, 1, &mut wc) } {
                 0 if start.elapsed() >= timeout => break,
                 0 => std::thread::sleep(POLL_INTERVAL),
-                1 => completions.push(completion(&wc)),
+                1 => completions.push(completion(&wc, self.is_rxe)),
                 failure => done("ibv_poll_cq", failure)?,
             }
         }
@@ -119,7 +119,13 @@ impl Session {
     }
 }
 
-fn completion(wc: &sys::ibv_wc) -> Wc {
+fn completion(wc: &sys::ibv_wc, is_rxe: bool) -> Wc {
+    // rxe hands over the kernel's own flag, which is not the bit that libibverbs declares.
+    const IB_WC_WITH_INVALIDATE: u32 = 1 << 2;
+    let with_invalidate = match is_rxe {
+        true => sys::IBV_WC_WITH_INV | IB_WC_WITH_INVALIDATE,
+        false => sys::IBV_WC_WITH_INV,
+    };
     let has = |flag| wc.wc_flags & flag != 0;
     Wc {
         wr_id: wc.wr_id,
@@ -127,7 +133,7 @@ fn completion(wc: &sys::ibv_wc) -> Wc {
         opcode: wc.opcode.into(),
         byte_len: wc.byte_len,
         imm: has(sys::IBV_WC_WITH_IMM).then_some(u32::from_be(wc.imm_data)),
-        invalidated_rkey: has(sys::IBV_WC_WITH_INV).then_some(wc.imm_data),
+        invalidated_rkey: has(with_invalidate).then_some(wc.imm_data),
         qp_num: wc.qp_num,
         src_qp: wc.src_qp,
         grh: has(sys::IBV_WC_GRH),

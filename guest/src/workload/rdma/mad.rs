@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::port::{address_of, gid_of};
 use super::{
-    Error, MadAgent, MadReceived, MadRegistration, MadSend, Result, Session, readable, sys,
+    Error, MadAgent, MadReceived, MadRegistration, MadSend, Port, Result, Session, readable, sys,
 };
 
 const GSI_QPN: u32 = 1;
@@ -17,14 +17,37 @@ const GSI_QKEY: u32 = 0x8001_0000;
 const MAD_SIZE: usize = 256;
 const HEADER_SIZE: usize = size_of::<sys::ib_user_mad_hdr>();
 
-pub(super) struct Agent {
+pub(crate) struct Agent {
     file: File,
     id: u32,
 }
 
 impl Session {
     pub(crate) fn mad_register(&mut self, registration: MadRegistration) -> Result<MadAgent> {
-        let path = self.port.umad_device()?;
+        let agent = Agent::register(&self.port, registration)?;
+        Ok(MadAgent(self.agents.insert(agent)))
+    }
+
+    pub(crate) fn mad_unregister(&mut self, agent: MadAgent) -> Result<()> {
+        self.agents.remove(agent.0)?.unregister()
+    }
+
+    pub(crate) fn mad_send(&mut self, agent: MadAgent, mad: MadSend) -> Result<()> {
+        self.agents.get_mut(agent.0)?.send(&self.port, &mad)
+    }
+
+    pub(crate) fn mad_recv(
+        &mut self,
+        agent: MadAgent,
+        timeout: Duration,
+    ) -> Result<Option<MadReceived>> {
+        self.agents.get_mut(agent.0)?.receive(timeout)
+    }
+}
+
+impl Agent {
+    pub(crate) fn register(port: &Port, registration: MadRegistration) -> Result<Self> {
+        let path = port.umad_device()?;
         let file = File::options().read(true).write(true).open(&path);
         let file = file.map_err(|error| Error::io(&format!("open {}", path.display()), error))?;
         let mut request = sys::ib_user_mad_reg_req2 {
@@ -44,43 +67,37 @@ impl Session {
         unsafe { sys::ioctl::register_agent2(file.as_raw_fd(), &mut request) }
             .map_err(|errno| Error::call("register the MAD agent", errno))?;
         let id = request.id;
-        Ok(MadAgent(self.agents.insert(Agent { file, id })))
+        Ok(Self { file, id })
     }
 
-    pub(crate) fn mad_unregister(&mut self, agent: MadAgent) -> Result<()> {
-        let agent = self.agents.remove(agent.0)?;
+    pub(crate) fn unregister(self) -> Result<()> {
         // SAFETY: the file is open, and this ioctl takes an agent's number.
-        unsafe { sys::ioctl::unregister_agent(agent.file.as_raw_fd(), &agent.id) }
+        unsafe { sys::ioctl::unregister_agent(self.file.as_raw_fd(), &self.id) }
             .map(drop)
             .map_err(|errno| Error::call("unregister the MAD agent", errno))
     }
 
-    pub(crate) fn mad_send(&mut self, agent: MadAgent, mad: MadSend) -> Result<()> {
-        let agent = self.agents.get_mut(agent.0)?;
+    fn send(&mut self, port: &Port, mad: &MadSend) -> Result<()> {
         let header = sys::ib_user_mad_hdr {
-            id: agent.id,
+            id: self.id,
             timeout_ms: mad.timeout.as_millis().try_into().unwrap_or(u32::MAX),
             retries: mad.retries,
             qpn: GSI_QPN.to_be(),
             qkey: GSI_QKEY.to_be(),
             grh_present: 1,
-            gid_index: self.port.index_towards(mad.to)?,
+            gid_index: port.index_towards(mad.to)?,
             hop_limit: 64,
             gid: gid_of(mad.to),
             ..Default::default()
         };
-        let written = agent
+        let written = self
             .file
             .write_all(&[header.as_bytes(), &mad.bytes].concat());
         written.map_err(|error| Error::io("send the MAD", error))
     }
 
-    pub(crate) fn mad_recv(
-        &mut self,
-        agent: MadAgent,
-        timeout: Duration,
-    ) -> Result<Option<MadReceived>> {
-        let file = &mut self.agents.get_mut(agent.0)?.file;
+    pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Option<MadReceived>> {
+        let file = &mut self.file;
         if !readable(file.as_raw_fd(), timeout)? {
             return Ok(None);
         }

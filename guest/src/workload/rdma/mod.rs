@@ -30,9 +30,11 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+pub(super) use completions::POLL_INTERVAL;
 pub use error::{Error, Result};
+pub(super) use mad::Agent;
 pub use pattern::{digest, pattern};
-pub(super) use port::Port;
+pub(super) use port::{Port, source_towards};
 pub use values::*;
 
 use error::created;
@@ -41,6 +43,7 @@ use table::Table;
 /// One process's use of one RDMA port.
 pub(super) struct Session {
     port: Port,
+    is_rxe: bool,
     verbs: sys::Verbs,
     cm: sys::Cm,
     context: *mut sys::ibv_context,
@@ -72,6 +75,7 @@ impl Session {
         let cm_channel = unsafe { (cm.rdma_create_event_channel)() };
         let cm_channel = created("rdma_create_event_channel", cm_channel)?;
         let session = Self {
+            is_rxe: port.is_rxe(),
             port,
             verbs,
             cm,
@@ -121,7 +125,7 @@ fn context_of(verbs: &sys::Verbs, cm: &sys::Cm, device: &str) -> Result<*mut sys
 }
 
 /// Waits until `fd`, which the caller keeps open, can be read. Returns whether it can.
-fn readable(fd: c_int, timeout: Duration) -> Result<bool> {
+pub(super) fn readable(fd: c_int, timeout: Duration) -> Result<bool> {
     // SAFETY: the descriptor is open for the length of this call.
     let fd = unsafe { BorrowedFd::borrow_raw(fd) };
     let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);

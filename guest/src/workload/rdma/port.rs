@@ -30,6 +30,17 @@ impl Port {
         })
     }
 
+    /// The port that routing picks for `address`, which may be one of this machine's own.
+    pub(crate) fn towards(address: IpAddr) -> Result<Self> {
+        let source = source_towards(address)?;
+        let port = Self::all().find(|port| port.index_of(source).is_ok());
+        port.ok_or_else(|| {
+            Error::other(format!(
+                "{address} is reached from {source}, which no RoCEv2 port has; see `rdma link`"
+            ))
+        })
+    }
+
     fn all() -> impl Iterator<Item = Self> {
         names_in(Path::new(DEVICES)).into_iter().flat_map(|device| {
             let numbers = names_in(&Path::new(DEVICES).join(&device).join("ports"));
@@ -130,7 +141,7 @@ impl Port {
 }
 
 /// The local address that routing picks for `dest`. Nothing is sent.
-fn source_towards(dest: IpAddr) -> Result<IpAddr> {
+pub(crate) fn source_towards(dest: IpAddr) -> Result<IpAddr> {
     let socket = socket_for(dest)?;
     let local = socket
         .connect((dest, 4791))

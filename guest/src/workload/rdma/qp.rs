@@ -38,7 +38,7 @@ impl Session {
     fn create_qp_for(&mut self, owner: Option<CmId>, init: QpInit) -> Result<Qp> {
         let pd = *self.pds.get(init.pd.0)?;
         let mut attr = self.init_attr(&init)?;
-        let cmd_fd = self.port.is_rxe().then_some(self.context().cmd_fd);
+        let cmd_fd = self.is_rxe.then_some(self.context().cmd_fd);
         let before = cmd_fd.and_then(Mappings::of);
         // SAFETY: the PD, the id and all that `attr` points to are in their tables.
         let raw = unsafe {

@@ -35,7 +35,13 @@ impl Session {
         // SAFETY: all that the request points to is in a table, or was checked above.
         let status =
             unsafe { (self.context().ops.post_send)(qp.raw, &mut wr, &mut ptr::null_mut()) };
-        done("ibv_post_send", status)
+        done("ibv_post_send", status)?;
+        if let SendOp::BindMw { mw, rkey, .. } = request.op {
+            // SAFETY: the window is in its table. Its next bind names it by this key, and keeping
+            // a type 2 window's key current is left to the caller.
+            unsafe { (**self.mws.get(mw.handle)?).rkey = rkey };
+        }
+        Ok(())
     }
 
     /// `None` for an operation that `ibv_post_send` does not know.

@@ -27,7 +27,8 @@ pub struct MadRegistration {
 /// A message to send.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MadSend {
-    /// Whose QP 1 it goes to.
+    /// Whose QP 1 it goes to. Linux matches a response or an RMPP ACK to its request by the GIDs
+    /// in the GRH, which an IPv4 packet lacks: use IPv6 where one is awaited.
     pub to: IpAddr,
     /// From the common MAD header on. With the RMPP header's active flag set it may be of any
     /// length. The kernel replaces the upper half of a request's transaction id.

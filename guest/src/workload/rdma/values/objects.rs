@@ -109,7 +109,7 @@ bitflags::bitflags! {
         const MW_BIND = 1 << 4;
         /// Remote addresses count from the start of the window.
         const ZERO_BASED = 1 << 5;
-        /// FLUSH for global visibility. Linux 6.2 and later.
+        /// FLUSH for global visibility. Linux 6.2 and later. The QP must allow it too.
         const FLUSH_GLOBAL = 1 << 8;
         /// FLUSH for persistence. rxe grants it only on persistent memory.
         const FLUSH_PERSISTENT = 1 << 9;

@@ -1,0 +1,116 @@
+//! `guest accept`: the passive side of any number of RC connections.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::time::Duration;
+
+use super::cues::Cues;
+use super::endpoint::{Endpoint, Terms};
+use super::rdma::{
+    CmEvent, CmEventType, CmId, Error, POLL_INTERVAL, Pd, Port, PortSpace, Result, Session,
+};
+use super::{DEFAULT_PORT, report};
+
+const BACKLOG: u16 = 1024;
+
+/// The arguments of `guest accept`.
+#[derive(clap::Args)]
+pub struct Accept {
+    /// The port to listen on
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// The RDMA device [default: the first]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// The size of each connection's region, and so of the largest message
+    #[arg(long, default_value_t = 65_536, value_name = "BYTES")]
+    size: u32,
+    /// Reject requests while this many connections are open
+    #[arg(long, default_value_t = 256, value_name = "N")]
+    max_connections: usize,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+struct Server {
+    options: Accept,
+    session: Session,
+    pd: Pd,
+    connections: BTreeMap<CmId, Endpoint>,
+}
+
+impl Accept {
+    pub(super) fn run(self) -> Result<()> {
+        let mut cues = Cues::listen()?;
+        let mut session = Session::open(Port::named(self.device.as_deref())?)?;
+        let listener = session.cm_create_id(PortSpace::Tcp)?;
+        let any = SocketAddr::from((Ipv6Addr::UNSPECIFIED, self.port));
+        session.cm_bind(listener, any)?;
+        session.cm_listen(listener, BACKLOG)?;
+        let mut server = Server {
+            pd: session.alloc_pd()?,
+            options: self,
+            session,
+            connections: BTreeMap::new(),
+        };
+        report::line(format_args!("listening port={}", any.port()));
+        while !cues.told_to_end() {
+            server.serve()?;
+        }
+        Ok(())
+    }
+}
+
+impl Server {
+    fn serve(&mut self) -> Result<()> {
+        let event = self.session.cm_get_event(POLL_INTERVAL)?;
+        for endpoint in self.connections.values() {
+            while let Some(wc) = endpoint.poll(&mut self.session)? {
+                report::completion(&wc, None);
+            }
+        }
+        while let Some(event) = self.session.get_async_event(Duration::ZERO)? {
+            report::async_event(&event);
+        }
+        event.map_or(Ok(()), |event| self.handle(&event))
+    }
+
+    fn handle(&mut self, event: &CmEvent) -> Result<()> {
+        report::cm_event(event);
+        match event.kind {
+            CmEventType::ConnectRequest => self.answer(event.id),
+            CmEventType::Disconnected
+            | CmEventType::Rejected
+            | CmEventType::Unreachable
+            | CmEventType::ConnectError => self.close(event.id),
+            CmEventType::DeviceRemoval => Err(Error::other("the device was removed")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The other side may have given up already, so a refusal ends only this connection.
+    fn answer(&mut self, id: CmId) -> Result<()> {
+        let Self {
+            options, session, ..
+        } = self;
+        if self.connections.len() >= options.max_connections {
+            let _ = report::timed("rdma_reject", || session.cm_reject(id, Vec::new()));
+            return self.close(id);
+        }
+        let accepted = report::timed("rdma_accept", || {
+            let endpoint = Endpoint::new(session, self.pd, id, options.size, 1)?;
+            let param = options.terms.param(&endpoint);
+            self.connections.insert(id, endpoint);
+            session.cm_accept(id, param)
+        });
+        accepted.or_else(|_| self.close(id))
+    }
+
+    /// Destroying the id also sends the DREP, if one is owed.
+    fn close(&mut self, id: CmId) -> Result<()> {
+        if let Some(endpoint) = self.connections.remove(&id) {
+            endpoint.destroy(&mut self.session)?;
+        }
+        self.session.cm_destroy_id(id)
+    }
+}

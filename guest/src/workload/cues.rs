@@ -1,0 +1,51 @@
+//! The signals by which a scenario tells a workload to go on (SIGUSR1) or to end (SIGTERM, SIGINT).
+
+use std::time::Duration;
+
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use super::rdma::{Error, Result};
+
+/// How long a workload waits for anything else before it looks for a cue.
+pub(super) const GLANCE: Duration = Duration::from_millis(20);
+
+/// The cues that have come. They never interrupt a call, so a blocked call stays as it is.
+pub(super) struct Cues {
+    signals: SignalFd,
+    go: bool,
+    end: bool,
+}
+
+impl Cues {
+    pub(super) fn listen() -> Result<Self> {
+        let set = SigSet::from_iter([Signal::SIGUSR1, Signal::SIGTERM, Signal::SIGINT]);
+        let signals = set
+            .thread_block()
+            .and_then(|()| SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK))
+            .map_err(|errno| Error::call("signalfd", errno))?;
+        Ok(Self {
+            signals,
+            go: false,
+            end: false,
+        })
+    }
+
+    pub(super) fn told_to_end(&mut self) -> bool {
+        while let Ok(Some(signal)) = self.signals.read_signal() {
+            match signal.ssi_signo == Signal::SIGUSR1 as u32 {
+                true => self.go = true,
+                false => self.end = true,
+            }
+        }
+        self.end
+    }
+
+    /// Waits for either cue, and returns whether it was the one to go on.
+    pub(super) fn wait_to_go(&mut self) -> bool {
+        while !self.told_to_end() && !self.go {
+            std::thread::sleep(GLANCE);
+        }
+        self.go
+    }
+}

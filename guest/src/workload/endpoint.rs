@@ -1,0 +1,123 @@
+//! One end of an RC connection, as rockfall's `accept` service expects and offers it.
+
+use std::time::Duration;
+
+use super::rdma::{
+    Access, CmId, ConnParam, Cq, Mr, Pd, Qp, QpInit, QpType, RecvWr, Remote, Result, Session, Wc,
+    WcStatus,
+};
+
+const RECEIVES: u32 = 16;
+/// The id of every receive request. Send requests count up from 1.
+const RECEIVE: u64 = 0;
+
+/// A QP with a CQ and a region of its own. Every request uses the start of that region.
+pub(super) struct Endpoint {
+    pub(super) cq: Cq,
+    pub(super) mr: Mr,
+    pub(super) qp: Qp,
+}
+
+impl Endpoint {
+    /// Gives `id` a QP with room for `sends` requests, and posts its receives.
+    pub(super) fn new(
+        session: &mut Session,
+        pd: Pd,
+        id: CmId,
+        size: u32,
+        sends: u32,
+    ) -> Result<Self> {
+        let cq = session.create_cq(sends + RECEIVES)?;
+        let mr = session.reg_mr(pd, size.max(1) as usize, Access::READ_WRITE_ATOMIC)?;
+        let qp = session.cm_create_qp(id, small_qp(QpType::Rc, pd, cq, sends))?;
+        let endpoint = Self { cq, mr, qp };
+        (0..RECEIVES).try_for_each(|_| endpoint.post_receive(session))?;
+        Ok(endpoint)
+    }
+
+    fn post_receive(&self, session: &mut Session) -> Result<()> {
+        let whole = self.mr.sge(0, self.mr.length as u32);
+        session.post_recvs(self.qp, vec![RecvWr::new(RECEIVE, &[whole])])
+    }
+
+    /// Takes a completion if there is one, and replaces the receive that it used up.
+    pub(super) fn poll(&self, session: &mut Session) -> Result<Option<Wc>> {
+        let wc = session.poll_cq(self.cq, 1, Duration::ZERO)?.pop();
+        if wc.is_some_and(|wc| wc.wr_id == RECEIVE && wc.status == WcStatus::Success) {
+            self.post_receive(session)?;
+        }
+        Ok(wc)
+    }
+
+    pub(super) fn destroy(self, session: &mut Session) -> Result<()> {
+        session.destroy_qp(self.qp)?;
+        session.destroy_cq(self.cq)?;
+        session.dereg_mr(self.mr)
+    }
+}
+
+/// A QP whose requests have one scatter entry and no inline data, which keeps long queues small.
+pub(super) fn small_qp(qp_type: QpType, pd: Pd, cq: Cq, sends: u32) -> QpInit {
+    QpInit {
+        max_send_wr: sends,
+        max_recv_wr: RECEIVES,
+        max_send_sge: 1,
+        max_recv_sge: 1,
+        max_inline_data: 0,
+        ..QpInit::new(qp_type, pd, cq)
+    }
+}
+
+/// What either side asks for in its REQ or REP.
+#[derive(clap::Args)]
+pub(super) struct Terms {
+    /// How often the other side retries after an RNR NAK; 7 is for ever
+    #[arg(long, default_value_t = 7, value_name = "N", value_parser = clap::value_parser!(u8).range(..=7))]
+    rnr_retry_count: u8,
+    /// How many READs may be outstanding in each direction
+    #[arg(long, default_value_t = 16, value_name = "N")]
+    read_depth: u8,
+}
+
+impl Terms {
+    /// These terms, with private data that offers the endpoint's region.
+    pub(super) fn param(&self, endpoint: &Endpoint) -> ConnParam {
+        ConnParam {
+            private_data: offer(endpoint.mr.remote(0)),
+            responder_resources: self.read_depth,
+            initiator_depth: self.read_depth,
+            rnr_retry_count: self.rnr_retry_count,
+            ..ConnParam::default()
+        }
+    }
+}
+
+fn offer(region: Remote) -> Vec<u8> {
+    [&region.addr.to_be_bytes()[..], &region.rkey.to_be_bytes()].concat()
+}
+
+/// The region that the other side's private data offers.
+pub(super) fn offered(private_data: &[u8]) -> Option<Remote> {
+    let (addr, rest) = private_data.split_first_chunk()?;
+    Some(Remote {
+        addr: u64::from_be_bytes(*addr),
+        rkey: u32::from_be_bytes(*rest.first_chunk()?),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_offer_is_the_address_then_the_key_in_network_order() {
+        let region = Remote {
+            addr: 0x0102_0304_0506_0708,
+            rkey: 0x090a_0b0c,
+        };
+        let bytes = offer(region);
+        assert_eq!(bytes, (1..=12).collect::<Vec<u8>>());
+        assert_eq!(offered(&[&bytes[..], &[0; 184]].concat()), Some(region));
+        assert_eq!(offered(&bytes[..11]), None);
+    }
+}

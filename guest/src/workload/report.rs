@@ -1,0 +1,102 @@
+//! The lines that workloads print: a word, then `key=value` pairs. Scenarios' checks read them.
+
+use std::fmt::{self, Display};
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use super::rdma::{AsyncEvent, CmEvent, Result, Wc, WcStatus};
+
+/// Prints one line. A reader that has gone is no reason to stop.
+pub(super) fn line(text: impl Display) {
+    let _ = io::stdout().write_all(format!("{text}\n").as_bytes());
+}
+
+pub(super) fn cm_event(event: &CmEvent) {
+    line(format_args!(
+        "cm-event event={} status={} id={}",
+        event.kind, event.status, event.id.0
+    ));
+}
+
+pub(super) fn async_event(event: &AsyncEvent) {
+    line(format_args!("async-event event={}", event.kind));
+}
+
+/// `took` is the time since a send request was posted.
+pub(super) fn completion(wc: &Wc, took: Option<Duration>) {
+    line(Completion { wc, took });
+}
+
+/// Makes a call that may block, and prints how it ended and how long it took.
+pub(super) fn timed<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    line(format_args!("calling name={name}"));
+    let start = Instant::now();
+    let result = call();
+    let ms = start.elapsed().as_millis();
+    let outcome = match result.as_ref().map_err(|error| error.errno()) {
+        Ok(_) => "ok".to_owned(),
+        Err(Some(errno)) => format!("{errno:?}"),
+        Err(None) => "error".to_owned(),
+    };
+    line(format_args!(
+        "returned name={name} result={outcome} ms={ms}"
+    ));
+    result
+}
+
+struct Completion<'a> {
+    wc: &'a Wc,
+    took: Option<Duration>,
+}
+
+impl Display for Completion<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Wc { status, opcode, .. } = self.wc;
+        write!(f, "completion status={} name={status}", status.code())?;
+        if *status == WcStatus::Success {
+            write!(f, " op={opcode} bytes={}", self.wc.byte_len)?;
+        }
+        match self.took {
+            Some(took) => write!(f, " request={} ms={}", self.wc.wr_id, took.as_millis()),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::rdma::WcOpcode;
+    use super::*;
+
+    fn printed(status: WcStatus, opcode: WcOpcode, took: Option<Duration>) -> String {
+        let wc = &Wc {
+            wr_id: 3,
+            status,
+            opcode,
+            byte_len: 64,
+            imm: None,
+            invalidated_rkey: None,
+            qp_num: 17,
+            src_qp: 0,
+            grh: false,
+        };
+        Completion { wc, took }.to_string()
+    }
+
+    #[test]
+    fn a_completion_shows_only_the_fields_that_mean_something() {
+        let took = Some(Duration::from_millis(655));
+        assert_eq!(
+            printed(WcStatus::Success, WcOpcode::RdmaRead, took),
+            "completion status=0 name=SUCCESS op=RDMA_READ bytes=64 request=3 ms=655"
+        );
+        assert_eq!(
+            printed(WcStatus::RetryExcErr, WcOpcode::Send, took),
+            "completion status=12 name=RETRY_EXC_ERR request=3 ms=655"
+        );
+        assert_eq!(
+            printed(WcStatus::Success, WcOpcode::Recv, None),
+            "completion status=0 name=SUCCESS op=RECV bytes=64"
+        );
+    }
+}

@@ -1,0 +1,113 @@
+//! `guest connect-storm`: many connects with no QP behind them, so that only the CM bears the load.
+
+use std::net::IpAddr;
+
+use nix::errno::Errno;
+
+use super::cues::{Cues, GLANCE};
+use super::rdma::{CmEvent, CmEventType, ConnParam, Error, Port, PortSpace, Result, Session};
+use super::{DEFAULT_PORT, report};
+
+/// How many ids may be resolving their address or route at once.
+const WINDOW: u32 = 64;
+/// Far above the numbers that rxe gives real QPs.
+const FIRST_QPN: u32 = 0x80_0000;
+
+/// The arguments of `guest connect-storm`.
+#[derive(clap::Args)]
+pub struct Storm {
+    /// The other side's address
+    address: IpAddr,
+    /// Its port
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    port: u16,
+    /// How many connects to start; each takes a local port
+    #[arg(long, default_value_t = 1000, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    count: u16,
+}
+
+#[derive(Default)]
+struct Tally {
+    created: u32,
+    started: u32,
+    established: u32,
+    ended: u32,
+}
+
+impl Storm {
+    pub(super) fn run(self) -> Result<()> {
+        let mut cues = Cues::listen()?;
+        let mut session = Session::open(Port::towards(self.address)?)?;
+        let (count, mut tally) = (u32::from(self.count), Tally::default());
+        while tally.ended < count && !cues.told_to_end() {
+            while tally.created < count.min(tally.started + WINDOW) {
+                let id = session.cm_create_id(PortSpace::Tcp)?;
+                let to = (self.address, self.port).into();
+                session.cm_resolve_addr(id, to).map_err(out_of_ports)?;
+                tally.created += 1;
+            }
+            if let Some(event) = session.cm_get_event(GLANCE)? {
+                self.handle(&mut session, &event, &mut tally)?;
+            }
+        }
+        report::line(format_args!(
+            "done started={} established={} ended={}",
+            tally.started, tally.established, tally.ended
+        ));
+        Ok(())
+    }
+
+    fn handle(&self, session: &mut Session, event: &CmEvent, tally: &mut Tally) -> Result<()> {
+        match event.kind {
+            CmEventType::AddrResolved => session.cm_resolve_route(event.id),
+            CmEventType::RouteResolved => self.connect(session, event, tally),
+            CmEventType::ConnectResponse => {
+                tally.established += u32::from(session.cm_establish(event.id).is_ok());
+                Ok(())
+            }
+            CmEventType::AddrError | CmEventType::RouteError | CmEventType::DeviceRemoval => {
+                report::cm_event(event);
+                Err(Error::other(format!("cannot go on after {}", event.kind)))
+            }
+            CmEventType::Rejected
+            | CmEventType::Unreachable
+            | CmEventType::ConnectError
+            | CmEventType::Disconnected => {
+                report::cm_event(event);
+                tally.ended += 1;
+                session.cm_destroy_id(event.id)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn connect(&self, session: &mut Session, event: &CmEvent, tally: &mut Tally) -> Result<()> {
+        // The local port is unique on this machine, so two storms never claim one QP number.
+        let local_port = event.local.map_or(0, |local| local.port());
+        let param = ConnParam {
+            qp_num: FIRST_QPN + u32::from(local_port),
+            ..ConnParam::default()
+        };
+        session.cm_connect(event.id, param).map_err(|error| {
+            Error::other(format!(
+                "{error}, after {} connects; each takes one of the device's address handles \
+                 (max_ah in `ibv_devinfo -v`)",
+                tally.started
+            ))
+        })?;
+        tally.started += 1;
+        if tally.started == u32::from(self.count) {
+            report::line(format_args!("started count={}", tally.started));
+        }
+        Ok(())
+    }
+}
+
+fn out_of_ports(error: Error) -> Error {
+    match error.errno() {
+        Some(Errno::EADDRNOTAVAIL) => Error::other(format!(
+            "{error}; each connect takes a local port, so widen net.ipv4.ip_local_port_range"
+        )),
+        _ => error,
+    }
+}

@@ -1,0 +1,109 @@
+//! The peer's rdma_cm and umad calls, from one of its ids or agents to another.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use rockfall_tests::verbs_peer::*;
+
+const CONSUMER_REJECT: i32 = 28;
+
+pub(crate) fn check(peer: &mut VerbsPeer, address: IpAddr, ipv6: IpAddr) {
+    let listener = peer.listener(PortSpace::Tcp, (address, 18_000));
+    connects_and_disconnects(peer, address);
+    carries_ece_and_rejects(peer, address);
+    peer.cm_destroy_id(listener).unwrap();
+    resolves_a_datagram_service(peer, address);
+    transfers_by_rmpp(peer, ipv6);
+}
+
+fn saying(text: &[u8]) -> ConnParam {
+    ConnParam {
+        private_data: text.to_vec(),
+        ..ConnParam::default()
+    }
+}
+
+fn connects_and_disconnects(peer: &mut VerbsPeer, address: IpAddr) {
+    let active = peer.resolved(PortSpace::Tcp, (address, 18_000));
+    peer.cm_endpoint(active, QpType::Rc, 64);
+    peer.cm_connect(active, saying(b"hello")).unwrap();
+    let request = peer.cm_event(CmEventType::ConnectRequest);
+    assert!(request.param.private_data.starts_with(b"hello"));
+    assert_eq!(request.local, Some((address, 18_000).into()));
+    peer.cm_endpoint(request.id, QpType::Rc, 64);
+    peer.cm_accept(request.id, saying(b"welcome")).unwrap();
+    let reply = peer.cm_event(CmEventType::Established);
+    assert_eq!(reply.id, active);
+    assert!(reply.param.private_data.starts_with(b"welcome"));
+    assert_eq!(peer.cm_event(CmEventType::Established).id, request.id);
+    peer.cm_disconnect(active).unwrap();
+    assert_eq!(peer.cm_event(CmEventType::Disconnected).id, request.id);
+    peer.cm_disconnect(request.id).unwrap();
+    assert_eq!(peer.cm_event(CmEventType::Disconnected).id, active);
+}
+
+fn carries_ece_and_rejects(peer: &mut VerbsPeer, address: IpAddr) {
+    let active = peer.resolved(PortSpace::Tcp, (address, 18_000));
+    let ece = Ece {
+        vendor_id: 0x15b3,
+        options: 0x55,
+    };
+    peer.cm_set_local_ece(active, ece).unwrap();
+    let param = ConnParam {
+        qp_num: 0x1234,
+        ..ConnParam::default()
+    };
+    peer.cm_connect(active, param).unwrap();
+    let request = peer.cm_event(CmEventType::ConnectRequest);
+    assert_eq!(request.param.qp_num, 0x1234);
+    assert_eq!(peer.cm_get_remote_ece(request.id).unwrap(), ece);
+    peer.cm_reject(request.id, b"no".to_vec()).unwrap();
+    let rejected = peer.cm_event(CmEventType::Rejected);
+    assert_eq!((rejected.id, rejected.status), (active, CONSUMER_REJECT));
+    assert!(rejected.param.private_data.starts_with(b"no"));
+}
+
+fn resolves_a_datagram_service(peer: &mut VerbsPeer, address: IpAddr) {
+    peer.listener(PortSpace::Udp, (address, 18_001));
+    let active = peer.resolved(PortSpace::Udp, (address, 18_001));
+    peer.cm_endpoint(active, QpType::Ud, 64);
+    peer.cm_connect(active, ConnParam::default()).unwrap();
+    let request = peer.cm_event(CmEventType::ConnectRequest);
+    let service = peer.cm_endpoint(request.id, QpType::Ud, 64);
+    peer.cm_accept(request.id, ConnParam::default()).unwrap();
+    let found = peer.cm_event(CmEventType::Established).ud.unwrap();
+    assert_eq!(
+        (found.ah_attr.dest, found.qp_num),
+        (address, service.qp.qpn)
+    );
+}
+
+fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
+    const HEADERS: usize = 40;
+    let registration = |methods: &[u8]| MadRegistration {
+        class: 0x30,
+        class_version: 1,
+        oui: 0x00_1405,
+        methods: methods.to_vec(),
+        rmpp: true,
+    };
+    let receiver = peer.mad_register(registration(&[3])).unwrap();
+    let sender = peer.mad_register(registration(&[])).unwrap();
+    let mut bytes = vec![0; HEADERS];
+    bytes[..4].copy_from_slice(&[1, 0x30, 1, 3]);
+    bytes[24..27].copy_from_slice(&[1, 1, 1]);
+    bytes[37..].copy_from_slice(&[0x00, 0x14, 0x05]);
+    bytes.extend(pattern(4, 5000));
+    let mad = MadSend {
+        to: address,
+        bytes,
+        timeout: Duration::ZERO,
+        retries: 3,
+    };
+    peer.mad_send(sender, mad).unwrap();
+    let received = peer.mad(receiver);
+    assert_eq!((received.status, received.from), (0, address));
+    assert_eq!(received.bytes[HEADERS..], pattern(4, 5000));
+    peer.mad_unregister(receiver).unwrap();
+    peer.mad_unregister(sender).unwrap();
+}
