@@ -57,10 +57,7 @@ impl Capture {
             .map_err(failed)?;
         let (chunks, queue) = channel::bounded::<Vec<u8>>(QUEUED_CHUNKS);
         let write = move || queue.iter().try_for_each(|chunk| file.write_all(&chunk));
-        let thread = std::thread::Builder::new()
-            .name("capture".into())
-            .spawn(write)
-            .map_err(failed)?;
+        let thread = crate::sys::spawn("capture", write)?;
         Ok(Self {
             path: path.to_owned(),
             blocks,

@@ -18,7 +18,7 @@ mod sys;
 
 pub use capture::Capture;
 pub use carrier::CarrierSpec;
-pub use driver::{Driver, DriverOptions, Handle};
+pub use driver::{Driver, DriverOptions, Handle, Standby};
 pub use engine::Engine;
 pub use error::Error;
 pub use event::{Event, LinkChange, Notice, Subscription};

@@ -44,10 +44,7 @@ impl Worker {
                 Ok(())
             }
         };
-        let thread = std::thread::Builder::new()
-            .name("carrier".into())
-            .spawn(work);
-        let thread = thread.map_err(|cause| Error::cannot("start a thread", cause))?;
+        let thread = crate::sys::spawn("carrier", work)?;
         Ok(Self {
             changes,
             unmade,

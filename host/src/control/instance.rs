@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rockfall_clock::Instant;
-use rockfall_device::{AppId, Node, Outcome};
+use rockfall_device::{App, AppError, AppId, Node, Outcome};
 use rockfall_fault::{FaultError, LinkCommand, Rule, Side};
 
 use super::protocol::{ErrorKind, Greeting, LinkAction, PROTOCOL, Refusal};
@@ -26,6 +26,14 @@ pub struct Instance<E: Engine> {
 }
 
 impl Instance<Node> {
+    /// Starts an app, and [`track`](Self::track)s it.
+    pub fn start(&self, name: &str, app: Box<dyn App>) -> Result<(), AppError> {
+        self.handle.call(|node, now| {
+            node.start(now, app)
+                .map(|app| self.track(name.to_owned(), app))
+        })
+    }
+
     /// Has the counts of an app reported, under this name.
     pub fn track(&self, name: String, app: AppId) {
         self.apps

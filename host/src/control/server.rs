@@ -61,10 +61,7 @@ impl Server {
         let (stop, stopped) = UnixStream::pair().map_err(failed)?;
         let listener = self.listener.clone();
         let work = move || std::thread::scope(|scope| run(scope, &listener, &stopped, &instance));
-        let thread = std::thread::Builder::new()
-            .name("control".into())
-            .spawn(work)
-            .map_err(failed)?;
+        let thread = crate::sys::spawn("control", work)?;
         self.serving = Some((stop, thread));
         Ok(self)
     }

@@ -23,6 +23,7 @@ use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::link::Cable;
 use crate::proxy::Proxy;
+use crate::sys::spawn;
 
 /// Who is shown the frames.
 #[derive(Default)]
@@ -33,9 +34,47 @@ pub struct DriverOptions {
     pub witness: Option<Box<dyn Witness + Send>>,
 }
 
+/// A driver that has not begun, for an owner that must be listening before the first frame moves.
+pub struct Standby<E: Engine>(Arc<Shared<E>>);
+
+impl Standby<Node> {
+    /// As for [`Driver::start`].
+    pub fn device(node: Node, cable: Cable) -> Result<Self> {
+        Ok(Self(Arc::new(Shared::new(node, vec![cable])?)))
+    }
+}
+
+impl Standby<Proxy> {
+    /// As for [`Driver::proxy`].
+    pub fn proxy(faults: Faults, cables: [Cable; 2]) -> Result<Self> {
+        Ok(Self(Arc::new(Shared::new(
+            Proxy::new(faults),
+            cables.into(),
+        )?)))
+    }
+}
+
+impl<E: Engine> Standby<E> {
+    /// A handle, which goes on working after the start. Until then, nothing happens to wait for.
+    pub fn handle(&self) -> Handle<E> {
+        Handle::new(self.0.clone())
+    }
+
+    /// Starts the thread.
+    pub fn start(self, options: DriverOptions) -> Result<Driver<E>> {
+        let handle = self.handle();
+        let pump = Pump::new(self.0, options)?;
+        let thread = spawn("driver", || pump.run())?;
+        Ok(Driver {
+            handle,
+            thread: Some(thread),
+        })
+    }
+}
+
 /// A running engine. Dropping it is [`stop`](Self::stop), but hides a failure.
 ///
-/// The engine's [`Instant::ZERO`](rockfall_clock::Instant::ZERO) is the moment of the start.
+/// The engine's [`Instant::ZERO`](rockfall_clock::Instant::ZERO) is the moment it was handed over.
 pub struct Driver<E: Engine = Node> {
     handle: Handle<E>,
     thread: Option<JoinHandle<()>>,
@@ -44,31 +83,18 @@ pub struct Driver<E: Engine = Node> {
 impl Driver<Node> {
     /// Runs a device on a link. Its rules should have the [`Cable::abilities`].
     pub fn start(node: Node, cable: Cable, options: DriverOptions) -> Result<Self> {
-        Self::spawn(node, vec![cable], options)
+        Standby::device(node, cable)?.start(options)
     }
 }
 
 impl Driver<Proxy> {
     /// Forwards between two links. The rules should have the [`Proxy::abilities`].
     pub fn proxy(faults: Faults, cables: [Cable; 2], options: DriverOptions) -> Result<Self> {
-        Self::spawn(Proxy::new(faults), cables.into(), options)
+        Standby::proxy(faults, cables)?.start(options)
     }
 }
 
 impl<E: Engine> Driver<E> {
-    fn spawn(engine: E, cables: Vec<Cable>, options: DriverOptions) -> Result<Self> {
-        let shared = Arc::new(Shared::new(engine, cables)?);
-        let pump = Pump::new(shared.clone(), options)?;
-        let thread = std::thread::Builder::new()
-            .name("driver".into())
-            .spawn(|| pump.run());
-        let thread = thread.map_err(|cause| Error::cannot("start a thread", cause))?;
-        Ok(Self {
-            handle: Handle::new(shared),
-            thread: Some(thread),
-        })
-    }
-
     /// A handle for another thread. It does not keep the driver running.
     pub fn handle(&self) -> Handle<E> {
         self.handle.clone()

@@ -101,7 +101,11 @@ impl<E: Engine> Pump<E> {
         while let Some(effect) = state.engine.poll_effect() {
             self.apply(now, effect, cables, state)?;
         }
-        self.tell(now, cables, state);
+        while let Some(event) = state.engine.poll_event() {
+            self.eventful = true;
+            state.audience.tell(now, &event);
+        }
+        self.follow_guests(now, cables, state)?;
         self.do_chores(now, state)?;
         let eventful = std::mem::take(&mut self.eventful);
         state.turns += 1;
@@ -156,12 +160,8 @@ impl<E: Engine> Pump<E> {
     ) -> Result<()> {
         self.eventful = true;
         match effect {
-            Effect::CarrierDown(side) | Effect::CarrierUp(side) => {
-                let worker = self.carriers.get(side as usize).and_then(Option::as_ref);
-                let worker = worker.ok_or_else(|| beyond_abilities(effect))?;
-                worker.request(effect == Effect::CarrierUp(side))?;
-                state.carriers_asked[side as usize] += 1;
-            }
+            Effect::CarrierDown(side) => self.change_carrier(side, false, state)?,
+            Effect::CarrierUp(side) => self.change_carrier(side, true, state)?,
             Effect::Stall(side) | Effect::Resume(side) => {
                 let stalled = effect == Effect::Stall(side);
                 let cable = cables
@@ -182,22 +182,40 @@ impl<E: Engine> Pump<E> {
         Ok(())
     }
 
-    fn tell(&mut self, now: Instant, cables: &[Cable], state: &mut State<E>) {
-        while let Some(event) = state.engine.poll_event() {
+    fn change_carrier(&self, side: Side, up: bool, state: &mut State<E>) -> Result<()> {
+        let worker = self.carriers.get(side as usize).and_then(Option::as_ref);
+        worker
+            .ok_or_else(|| beyond_abilities(Effect::CarrierDown(side)))?
+            .request(up)?;
+        state.carriers_asked[side as usize] += 1;
+        Ok(())
+    }
+
+    fn follow_guests(
+        &mut self,
+        now: Instant,
+        cables: &[Cable],
+        state: &mut State<E>,
+    ) -> Result<()> {
+        for (cable, side) in cables.iter().zip(SIDES) {
+            let connected = cable.is_connected();
+            if std::mem::replace(&mut self.connected[side as usize], connected) == connected {
+                continue;
+            }
             self.eventful = true;
-            state.audience.tell(now, &event);
-        }
-        for ((cable, side), was) in cables.iter().zip(SIDES).zip(&mut self.connected) {
-            if std::mem::replace(was, cable.is_connected()) != *was {
-                self.eventful = true;
-                let change = if *was {
-                    LinkChange::Connected
-                } else {
-                    LinkChange::Disconnected
-                };
-                state.audience.tell(now, &Event::link(side, change));
+            let change = if connected {
+                LinkChange::Connected
+            } else {
+                LinkChange::Disconnected
+            };
+            state.audience.tell(now, &Event::link(side, change));
+            // A new QEMU starts with its carrier, and would otherwise only lose frames.
+            if connected && state.engine.faults().link_state(side).down && cable.carrier_is_qemus()
+            {
+                self.change_carrier(side, false, state)?;
             }
         }
+        Ok(())
     }
 
     fn do_chores(&mut self, now: Instant, state: &mut State<E>) -> Result<()> {

@@ -136,6 +136,10 @@ impl Cable {
         self.carrier.clone().ok()
     }
 
+    pub(crate) fn carrier_is_qemus(&self) -> bool {
+        matches!(self.carrier.as_deref(), Ok(Carrier::Qmp(_)))
+    }
+
     pub(crate) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
         let (fd, events) = self.link.interest();
         match self.is_full() {

@@ -4,7 +4,6 @@
 //! gives single, finished frames in runs, so merging a run for segmentation offload is its own affair.
 
 mod cable;
-mod crc;
 mod offload;
 mod qemu;
 mod raw;

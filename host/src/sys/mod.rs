@@ -6,3 +6,15 @@ pub(crate) mod interface;
 pub(crate) mod listener;
 #[allow(unsafe_code)]
 pub(crate) mod options;
+
+use std::thread::{Builder, JoinHandle};
+
+use crate::error::{Error, Result};
+
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let thread = Builder::new().name(name.to_owned()).spawn(work);
+    thread.map_err(|cause| Error::cannot(format_args!("start the {name} thread"), cause))
+}

@@ -94,3 +94,36 @@ fn a_flap_that_outruns_its_commands_ends_the_command() {
     let ended = Namespace::create().run(&format!("rockfall {SERVE} --link qemu:link {flags}"));
     ended.exited(3).said("flap more slowly");
 }
+
+#[test]
+fn a_signal_that_comes_twice_still_gives_the_carrier_back() {
+    let net = Namespace::create();
+    let up = "--link-up-cmd 'kill -TERM $PPID; echo up > log'";
+    let server = net.start(&format!(
+        "{SERVE} --link qemu:link --link-down-cmd true {up}"
+    ));
+    net.ctl("link down");
+    server.interrupt().exited(0);
+    assert_eq!(net.ok("cat log").stdout, "up\n");
+}
+
+#[test]
+fn a_qemu_that_starts_while_the_link_is_down_has_no_carrier_either() {
+    const QEMU: &str = "qemu-system-x86_64 -S -m 16 -nodefaults -display none \
+        -qmp unix:qmp,server=on,wait=off -device virtio-net-pci,netdev=n0 \
+        -netdev stream,id=n0,server=off,addr.type=unix,addr.path=link";
+    let net = Namespace::create();
+    let mut server = net.start(&format!("{SERVE} --link qemu:link --qmp qmp"));
+    let first = net.spawn(QEMU);
+    server.wait_for("link a connected");
+    net.ctl("link down");
+    drop(first);
+    server.wait_for("link a disconnected");
+
+    let mut events = net.spawn("rockfall ctl events");
+    events.wait_for("listening");
+    let second = net.spawn(QEMU);
+    events.wait_for("link a down");
+    drop(second);
+    server.interrupt().exited(0);
+}

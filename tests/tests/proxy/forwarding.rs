@@ -126,3 +126,35 @@ fn what_a_proxy_cannot_do_is_refused() {
             .said(reason);
     }
 }
+
+/// A veth leaves checksums and segmentation undone, so the proxy must finish them.
+#[test]
+fn tcp_crosses_between_two_stacks_that_offload() {
+    const BYTES: usize = 4_000_000;
+    let net = Namespace::create();
+    let mut holder = net.spawn("unshare --net sh -c 'echo inside; exec sleep 900'");
+    holder.wait_for("inside");
+    let there = format!("nsenter --target={} --net", holder.id());
+    net.ok(&format!(
+        "
+        ip link add left type veth peer name near
+        ip link add right type veth peer name far netns {}
+        ip address add 192.0.2.1/24 dev near; ip link set near up
+        {there} sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'
+        head -c {BYTES} /dev/urandom > sent",
+        holder.id()
+    ));
+    let proxy = net.start("proxy --link raw:left --link raw:right --json");
+
+    let receive = "s = socket.create_server((\"\", 9)); print(\"listening\", flush=True); \
+        open(\"got\", \"wb\").write(s.accept()[0].makefile(\"rb\").read())";
+    let send = "socket.create_connection((\"192.0.2.2\", 9)).sendfile(open(\"sent\", \"rb\"))";
+    let mut receiver = net.spawn(&format!("{there} python3 -c 'import socket; {receive}'"));
+    receiver.wait_for("listening");
+    net.ok(&format!("python3 -c 'import socket; {send}'"));
+    receiver.wait().exited(0);
+    net.ok("cmp sent got");
+    let report = proxy.interrupt().exited(0).json();
+    assert!(report["links"][1]["frames_out"].as_u64().unwrap() > BYTES as u64 / 1500);
+    assert_eq!(report["links"][0]["lost"]["malformed"], 0);
+}

@@ -3,16 +3,16 @@
 use std::net::{IpAddr, SocketAddr};
 
 use clap::Args;
-use rockfall_clock::Instant;
 use rockfall_device::{App, Node};
 use rockfall_fault::Role;
-use rockfall_host::{Driver, Event, LinkChange};
+use rockfall_host::control::Instance;
+use rockfall_host::{Event, LinkChange, Standby};
 use rockfall_scenario::services;
 
 use super::options::{FaultOptions, Port};
 use super::output::note;
 use super::session::{Preparation, Session};
-use super::{Failure, Status};
+use super::{Failure, Status, host_failure};
 
 #[derive(Args)]
 pub(in crate::cli) struct Serve {
@@ -27,16 +27,14 @@ pub(in crate::cli) struct Serve {
 
 impl Serve {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        let services = self
-            .services
-            .iter()
-            .map(|name| Ok((name.clone(), service(name)?)));
-        let session = launch(
-            "serve",
-            &self.port,
-            &self.faults,
-            services.collect::<Result<_, Failure>>()?,
-        )?;
+        let services = self.services.iter().map(|name| service(name));
+        let services = services.collect::<Result<Vec<_>, _>>()?;
+        let (preparation, standby) = prepare(&self.port, &self.faults)?;
+        let instance = Instance::new("serve", standby.handle());
+        for (name, service) in self.services.iter().zip(services) {
+            start(&instance, name, service)?;
+        }
+        let session = preparation.launch(standby, instance)?;
         session.announce(format_args!(
             "serving {} at {}",
             self.services.join(", "),
@@ -89,23 +87,20 @@ fn peer(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
 
 impl Connect {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        let client = self.client()?;
-        let session = launch("connect", &self.port, &self.faults, Vec::new())?;
-        session.announce(format_args!(
-            "{} to {} from {}",
-            self.name,
-            self.peer.0,
-            self.port.place()
-        ));
-        let mut has_ended = false;
-        if wait_for_guest(&session) {
-            let app = session
-                .driver
-                .call(|node, now| node.start(now, client))
-                .map_err(Failure::bad_input)?;
-            session.instance.track(self.name.clone(), app);
-            has_ended = session.follow(|event| *event == Event::AppEnded);
+        let mut client = Some(self.client()?);
+        let (preparation, standby) = prepare(&self.port, &self.faults)?;
+        let instance = Instance::new("connect", standby.handle());
+        // A client would spend its retries on a `qemu:` link that has no guest yet.
+        if let Some(client) = client.take_if(|_| standby.handle().traffic()[0].connected) {
+            start(&instance, &self.name, client)?;
         }
+        let session = preparation.launch(standby, instance)?;
+        let (name, peer, place) = (&self.name, self.peer.0, self.port.place());
+        session.announce(format_args!("{name} to {peer} from {place}"));
+        if let Some(client) = client.filter(|_| wait_for_guest(&session)) {
+            start(&session.instance, name, client)?;
+        }
+        let has_ended = session.follow(|event| *event == Event::AppEnded);
         match session.finish()? {
             Status::AsExpected if !has_ended => Err(Failure::cannot_run(
                 "interrupted before --count was reached",
@@ -123,11 +118,7 @@ impl Connect {
     }
 }
 
-/// A client would spend its retries on a `qemu:` link that has no guest yet.
 fn wait_for_guest(session: &Session<Node>) -> bool {
-    if session.driver.traffic().iter().all(|link| link.connected) {
-        return true;
-    }
     note("waiting for QEMU to connect");
     session.follow(|event| {
         matches!(
@@ -140,30 +131,19 @@ fn wait_for_guest(session: &Session<Node>) -> bool {
     })
 }
 
-/// The services listen before the first frame is read.
-fn launch<'a>(
-    command: &str,
+fn prepare<'a>(
     port: &Port,
     options: &'a FaultOptions,
-    services: Vec<(String, Box<dyn App>)>,
-) -> Result<Session<'a, Node>, Failure> {
+) -> Result<(Preparation<'a>, Standby<Node>), Failure> {
     let [carrier] = options.carriers()?;
     let preparation = Preparation::new(options)?;
     let (device, cable) = port.open(carrier, preparation.seed)?;
-    let mut node = Node::new(device, preparation.faults(Role::Device, cable.abilities())?);
-    let mut started = Vec::new();
-    for (name, service) in services {
-        let refused = |cause| Failure::bad_input(format!("cannot start {name}: {cause}"));
-        let app = node.start(Instant::ZERO, service).map_err(refused)?;
-        started.push((name, app));
-    }
-    preparation.launch(
-        command,
-        |options| Driver::start(node, cable, options),
-        |instance| {
-            started
-                .into_iter()
-                .for_each(|(name, app)| instance.track(name, app))
-        },
-    )
+    let node = Node::new(device, preparation.faults(Role::Device, cable.abilities())?);
+    let standby = Standby::device(node, cable).map_err(host_failure)?;
+    Ok((preparation, standby))
+}
+
+fn start(instance: &Instance<Node>, name: &str, app: Box<dyn App>) -> Result<(), Failure> {
+    let refused = |cause| Failure::bad_input(format!("cannot start {name}: {cause}"));
+    instance.start(name, app).map_err(refused)
 }

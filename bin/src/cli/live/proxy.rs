@@ -2,7 +2,8 @@
 
 use clap::Args;
 use rockfall_fault::Role;
-use rockfall_host::{Cable, Driver, LinkOptions, LinkSpec, Proxy};
+use rockfall_host::control::Instance;
+use rockfall_host::{Cable, LinkOptions, LinkSpec, Proxy, Standby};
 
 use super::options::FaultOptions;
 use super::output::note;
@@ -40,11 +41,9 @@ impl Arguments {
         let cables = [open(a, carrier_a)?, open(b, carrier_b)?];
         warn_of_mtu(&cables);
         let faults = preparation.faults(Role::Proxy, Proxy::abilities(&cables))?;
-        let session = preparation.launch(
-            "proxy",
-            |options| Driver::proxy(faults, cables, options),
-            |_| {},
-        )?;
+        let standby = Standby::proxy(faults, cables).map_err(host_failure)?;
+        let instance = Instance::new("proxy", standby.handle());
+        let session = preparation.launch(standby, instance)?;
         session.announce(format_args!(
             "forwarding between {a} (side a) and {b} (side b)"
         ));

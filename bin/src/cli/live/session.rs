@@ -7,7 +7,7 @@ use std::time::Duration;
 use rockfall_clock::Instant;
 use rockfall_fault::{Abilities, Faults, Role, Rule};
 use rockfall_host::control::{Instance, Server, Stats};
-use rockfall_host::{Capture, Driver, DriverOptions, Engine, Event, Subscription};
+use rockfall_host::{Capture, Driver, DriverOptions, Engine, Event, Standby, Subscription};
 use serde::Serialize;
 
 use super::options::{FaultOptions, parse_rule};
@@ -60,35 +60,22 @@ impl<'a> Preparation<'a> {
         Ok(faults)
     }
 
-    /// Starts the driver. `before_clients` runs before the control socket answers anyone.
+    /// Starts the driver, and lets control clients in.
     pub(super) fn launch<E: Engine>(
         self,
-        command: &str,
-        start: impl FnOnce(DriverOptions) -> Result<Driver<E>, rockfall_host::Error>,
-        before_clients: impl FnOnce(&Instance<E>),
+        standby: Standby<E>,
+        instance: Instance<E>,
     ) -> Result<Session<'a, E>, Failure> {
-        let capture = self
-            .options
-            .pcap
-            .as_deref()
-            .map(Capture::create)
-            .transpose()
-            .map_err(host_failure)?;
-        let driver = start(DriverOptions {
-            capture,
+        let capture = self.options.pcap.as_deref().map(Capture::create);
+        let options = DriverOptions {
+            capture: capture.transpose().map_err(host_failure)?,
             witness: None,
-        })
-        .map_err(host_failure)?;
-        let news = driver.subscribe(|event| {
-            matches!(
-                event,
-                Event::Link { .. } | Event::Overflow { .. } | Event::AppEnded
-            )
-        });
+        };
+        let news = standby.handle().subscribe(is_news);
+        let driver = standby.start(options).map_err(host_failure)?;
         let handle = driver.handle();
         self.interrupts.on_first(move || handle.request_stop());
-        let instance = Arc::new(Instance::new(command, driver.handle()));
-        before_clients(&instance);
+        let instance = Arc::new(instance);
         let server = self.server.serve(instance.clone()).map_err(host_failure)?;
         Ok(Session {
             options: self.options,
@@ -101,11 +88,19 @@ impl<'a> Preparation<'a> {
     }
 }
 
+/// What is rare enough to log. `ctl events` has the rest.
+fn is_news(event: &Event) -> bool {
+    matches!(
+        event,
+        Event::Link { .. } | Event::Overflow { .. } | Event::AppEnded
+    )
+}
+
 /// A running command. The driver is dropped first, so that control clients hear of its end.
 pub(super) struct Session<'a, E: Engine> {
     options: &'a FaultOptions,
     seed: u64,
-    pub(super) driver: Driver<E>,
+    driver: Driver<E>,
     pub(super) instance: Arc<Instance<E>>,
     news: Subscription,
     server: Server,

@@ -1,10 +1,15 @@
-//! Turns Ctrl-C and its kin into an orderly end. A second one ends the process at once.
+//! Turns Ctrl-C and its kin into an orderly end. Another, later on, ends the process at once.
+
+use std::time::{Duration, Instant};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::Failure;
+
+/// `timeout` signals both its child and the group, and that is still one request to stop.
+const ECHO: Duration = Duration::from_secs(2);
 
 /// Signals that are caught, and kept until somebody can act on them.
 pub(super) struct Interrupts(Signals);
@@ -23,7 +28,10 @@ impl Interrupts {
             let mut signals = self.0.forever();
             signals.next();
             stop();
-            signals.next().map(emulate_default_handler)
+            let first = Instant::now();
+            signals
+                .find(|_| first.elapsed() > ECHO)
+                .map(emulate_default_handler)
         });
     }
 }

@@ -1,97 +1,30 @@
-//! The `udp` link: the machine's own stack carries the packets, on UDP port 4791.
+//! Frames to datagrams, and back.
 //!
 //! The device deals in whole frames, so headers are taken off going out and made up coming in.
 //! The ICRC covers two fields that a socket does not pass on. Going out, the source port is 4791
 //! and the IPv4 ID is 0, and the ICRC is adjusted to match. Coming in, the ID is solved for from the
 //! ICRC, which leaves 16 of its bits as a check.
 
-use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::{IpAddr, SocketAddr};
 
 use etherparse::{
     EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv6Header, NetSlice,
     SlicedPacket, TransportSlice, UdpHeader,
 };
 use libc::{IPPROTO_IP, IPPROTO_IPV6, c_int};
-use nix::poll::PollFlags;
 use rockfall_wire::{Gid, Mac, Path, ROCE_PORT, icrc};
 
-use super::{Deliver, Link, Losses, crc};
-use crate::error::{Error, Result};
-use crate::sys::datagrams::{self, Ancillary, Arrival, BATCH, Inbox, Outgoing};
-use crate::sys::options;
+use super::crc;
+use crate::sys::datagrams::{Ancillary, Arrival, Outgoing};
 
-const HEADROOM: usize = Ethernet2Header::LEN + Ipv6Header::LEN + UdpHeader::LEN;
+pub(super) const HEADROOM: usize = Ethernet2Header::LEN + Ipv6Header::LEN + UdpHeader::LEN;
 /// Where the ID is in an IPv4 header. The flags follow it.
 const IP_ID: usize = 4;
 /// ID 0 and Don't Fragment: what an unconnected socket with `IP_PMTUDISC_DO` sends.
 const SENT_ID_AND_FLAGS: [u8; 4] = [0, 0, 0x40, 0];
 
-const V4_OPTIONS: &[(c_int, c_int, c_int)] = &[
-    (IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO),
-    (IPPROTO_IP, libc::IP_RECVTOS, 1),
-    (IPPROTO_IP, libc::IP_RECVTTL, 1),
-    (libc::SOL_SOCKET, libc::SO_NO_CHECK, 1),
-];
-const V6_OPTIONS: &[(c_int, c_int, c_int)] = &[
-    (
-        IPPROTO_IPV6,
-        libc::IPV6_MTU_DISCOVER,
-        libc::IPV6_PMTUDISC_DO,
-    ),
-    (IPPROTO_IPV6, libc::IPV6_RECVTCLASS, 1),
-    (IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT, 1),
-    // RoCE leaves the checksum zero, which IPv6 otherwise forbids.
-    (libc::IPPROTO_UDP, libc::UDP_NO_CHECK6_RX, 1),
-];
-
-pub(super) struct Udp {
-    socket: UdpSocket,
-    address: IpAddr,
-    inbox: Inbox,
-    losses: Losses,
-}
-
-impl Udp {
-    pub(super) fn bind(address: IpAddr) -> Result<Self> {
-        let failed = |cause| bind_error(address, cause);
-        let socket = UdpSocket::bind((address, ROCE_PORT)).map_err(failed)?;
-        for &(level, name, value) in if address.is_ipv4() {
-            V4_OPTIONS
-        } else {
-            V6_OPTIONS
-        } {
-            options::set_int(&socket, level, name, value).map_err(failed)?;
-        }
-        options::grow_buffers(&socket).map_err(failed)?;
-        Ok(Self {
-            socket,
-            address,
-            inbox: Inbox::new(HEADROOM),
-            losses: Losses::default(),
-        })
-    }
-}
-
-fn bind_error(address: IpAddr, cause: io::Error) -> Error {
-    let cause = match cause.kind() {
-        ErrorKind::AddrNotAvailable => "this machine has no such address; with `--link udp`, \
-             give --ip one that `ip address` shows, or one in 127.0.0.0/8"
-            .into(),
-        ErrorKind::AddrInUse => "another rockfall has it, or rdma_rxe, which holds that port on \
-             every address; use another address or network namespace, or a raw: link"
-            .into(),
-        _ => cause.to_string(),
-    };
-    Error::cannot(
-        format_args!("bind UDP {}", SocketAddr::new(address, ROCE_PORT)),
-        cause,
-    )
-}
-
 /// The datagram that carries a RoCE frame. Nothing else can cross this link.
-fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
+pub(super) fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
     let TransportSlice::Udp(udp) = packet.transport? else {
         return None;
@@ -129,7 +62,7 @@ fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
 }
 
 /// The way that a datagram came, with `local` as its receiver, and its source port.
-fn origin(arrival: &Arrival, local: IpAddr) -> Option<(Path, u16)> {
+pub(super) fn origin(arrival: &Arrival, local: IpAddr) -> Option<(Path, u16)> {
     let value = |level, kind| match *arrival.ancillary.find(level, kind)? {
         [byte] => Some(byte),
         [a, b, c, d] => Some(c_int::from_ne_bytes([a, b, c, d]) as u8),
@@ -149,7 +82,11 @@ fn origin(arrival: &Arrival, local: IpAddr) -> Option<(Path, u16)> {
 }
 
 /// Makes a frame of the datagram that follows [`HEADROOM`] in `buffer`.
-fn reframe<'a>(buffer: &'a mut [u8], path: &Path, source_port: u16) -> Option<&'a mut [u8]> {
+pub(super) fn reframe<'a>(
+    buffer: &'a mut [u8],
+    path: &Path,
+    source_port: u16,
+) -> Option<&'a mut [u8]> {
     let length = u16::try_from(UdpHeader::LEN + buffer.len() - HEADROOM).ok()?;
     let udp = UdpHeader {
         source_port,
@@ -224,43 +161,6 @@ fn solve_ip_id(frame: &mut [u8]) -> Option<u16> {
     ) {
         [high, low, 0, 0] => Some(u16::from_be_bytes([high, low])),
         _ => None,
-    }
-}
-
-impl Link for Udp {
-    fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
-        (self.socket.as_fd(), PollFlags::POLLIN)
-    }
-
-    fn receive(&mut self, _: PollFlags, deliver: Deliver) -> io::Result<()> {
-        for (buffer, arrival) in self.inbox.receive(&self.socket)? {
-            let origin = origin(arrival, self.address);
-            match origin.and_then(|(path, port)| reframe(buffer, &path, port)) {
-                Some(frame) => _ = deliver(frame),
-                None => self.losses.malformed += 1,
-            }
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize> {
-        let mut batch = [Outgoing::EMPTY; BATCH];
-        let datagrams = frames.iter().map_while(|frame| unframe(frame));
-        let count = batch
-            .iter_mut()
-            .zip(datagrams)
-            .map(|(slot, datagram)| *slot = datagram)
-            .count();
-        if count == 0 {
-            self.losses.malformed += 1;
-            return Ok(1);
-        }
-        self.losses
-            .account(datagrams::send(&self.socket, &batch[..count]))
-    }
-
-    fn losses(&self) -> Losses {
-        self.losses.with_overflows_of(&self.socket)
     }
 }
 
