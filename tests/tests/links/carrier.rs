@@ -127,3 +127,21 @@ fn a_qemu_that_starts_while_the_link_is_down_has_no_carrier_either() {
     drop(second);
     server.interrupt().exited(0);
 }
+
+#[test]
+fn of_a_guests_nics_the_one_on_our_tap_is_found() {
+    let net = Namespace::create();
+    let _qemu = net.spawn(
+        "qemu-system-x86_64 -S -m 16 -nodefaults -display none \
+         -qmp unix:qmp,server=on,wait=off \
+         -device e1000,netdev=n0 -netdev tap,id=n0,ifname=vm0,script=no,downscript=no \
+         -device e1000,netdev=n1 -netdev tap,id=n1,ifname=vm1,script=no,downscript=no",
+    );
+    net.ok("timeout 300 sh -c 'until ip link show vm1; do sleep 0.1; done'");
+    net.ok(VETH);
+    for (link, status, words) in [("vm1", 0, "link a down"), ("near", 3, "cannot tell which")] {
+        let server = net.start(&format!("{SERVE} --link raw:{link} --qmp qmp"));
+        net.run("rockfall ctl link down").exited(status);
+        server.interrupt().exited(status).said(words);
+    }
+}

@@ -15,11 +15,11 @@ use super::{Failure, Status};
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Offer services to a real peer, until interrupted.
-    Serve(endpoint::Serve),
+    Serve(Box<endpoint::Serve>),
     /// Run a client against a real peer.
-    Connect(endpoint::Connect),
+    Connect(Box<endpoint::Connect>),
     /// Apply rules to the traffic between two real peers, until interrupted.
-    Proxy(proxy::Arguments),
+    Proxy(Box<proxy::Arguments>),
     /// Change or watch a running `serve`, `connect` or `proxy`.
     Ctl(ctl::Arguments),
 }

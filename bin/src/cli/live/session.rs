@@ -7,7 +7,7 @@ use std::time::Duration;
 use rockfall_clock::Instant;
 use rockfall_fault::{Abilities, Faults, Role, Rule};
 use rockfall_host::control::{Instance, Server, Stats};
-use rockfall_host::{Capture, Driver, DriverOptions, Engine, Event, Standby, Subscription};
+use rockfall_host::{Capture, Driver, DriverOptions, Engine, Event, Notice, Standby, Subscription};
 use serde::Serialize;
 
 use super::options::{FaultOptions, parse_rule};
@@ -96,6 +96,12 @@ fn is_news(event: &Event) -> bool {
     )
 }
 
+fn log(notice: &Notice) {
+    if notice.event != Event::AppEnded {
+        note(output::notice(notice));
+    }
+}
+
 /// A running command. The driver is dropped first, so that control clients hear of its end.
 pub(super) struct Session<'a, E: Engine> {
     options: &'a FaultOptions,
@@ -124,9 +130,7 @@ impl<E: Engine> Session<'_, E> {
     /// Logs what happens until an event that `ends` the wait. False if the driver stopped first.
     pub(super) fn follow(&self, ends: impl Fn(&Event) -> bool) -> bool {
         while let Ok(Some(notice)) = self.news.next(Duration::MAX) {
-            if notice.event != Event::AppEnded {
-                note(output::notice(&notice));
-            }
+            log(&notice);
             if ends(&notice.event) {
                 return true;
             }
@@ -138,6 +142,9 @@ impl<E: Engine> Session<'_, E> {
     pub(super) fn finish(self) -> Result<Status, Failure> {
         let stopped = self.driver.stop();
         drop(self.server);
+        while let Ok(Some(notice)) = self.news.next(Duration::ZERO) {
+            log(&notice);
+        }
         let report = Report {
             seed: self.seed,
             stats: self.instance.stats(),
