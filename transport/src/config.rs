@@ -12,7 +12,8 @@ pub const MAX_RD_ATOMIC: u8 = 128;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Profile {
-    /// Linux's Soft-RoCE: no MigReq, no credits, one ACK for each AckReq, no ECT.
+    /// Linux's Soft-RoCE: no MigReq, no credits, one ACK for each AckReq, no ECT. The device
+    /// also gives a FLUSH the ICRC that rxe expects.
     #[default]
     Rxe,
     /// Mellanox hardware: MigReq, real credits, coalesced ACKs and ECT. A local send error takes a

@@ -2,6 +2,9 @@
 //!
 //! It is the Ethernet CRC-32, stored little-endian, over eight bytes of ones and then the packet
 //! from its IP header on, with ones in every field that a router or a switch may change.
+//!
+//! rxe departs from this for one opcode. It takes a FLUSH's transport headers for its payload too,
+//! so its ICRC covers them twice, and it drops a FLUSH whose ICRC does not. Both forms are good here.
 
 use std::ops::Range;
 
@@ -17,11 +20,28 @@ pub const LEN: usize = 4;
 /// Stands for the local route header of InfiniBand.
 const PREFIX_LEN: usize = 8;
 
+const FLUSH_OPCODE: u8 = 0x1c;
+
 /// Whether the frame is UDP to the RoCEv2 port and ends in the right ICRC.
 pub fn is_good(frame: &[u8]) -> bool {
-    locate(frame).is_some_and(|range| {
-        let (covered, stored) = frame[range.clone()].split_at(range.len() - LEN);
-        stored == compute(covered)
+    locate(frame).is_some_and(|range| matches(&frame[range], 0)) || covered_twice(frame) > 0
+}
+
+/// How many bytes the frame's ICRC covers a second time: 0 unless it is a FLUSH as rxe sends it.
+pub fn covered_twice(frame: &[u8]) -> usize {
+    locate(frame).map_or(0, |range| {
+        let repeated = repeated_by_rxe(&frame[range.clone()]);
+        let is_as_rxe = repeated > 0 && matches(&frame[range], repeated);
+        if is_as_rxe { repeated } else { 0 }
+    })
+}
+
+/// Gives a frame the ICRC that rxe expects, and returns how many bytes that covers twice.
+pub fn seal_as_rxe(frame: &mut [u8]) -> usize {
+    locate(frame).map_or(0, |range| {
+        let repeated = repeated_by_rxe(&frame[range.clone()]);
+        store(&mut frame[range], repeated);
+        repeated
     })
 }
 
@@ -47,8 +67,25 @@ fn locate(frame: &[u8]) -> Option<Range<usize>> {
 }
 
 pub(crate) fn seal_datagram(datagram: &mut [u8]) {
+    store(datagram, 0);
+}
+
+fn repeated_by_rxe(datagram: &[u8]) -> usize {
+    let transport = &datagram[ip_header_len(datagram) + UdpHeader::LEN..];
+    match transport[0] {
+        FLUSH_OPCODE => transport.len() - LEN,
+        _ => 0,
+    }
+}
+
+fn matches(datagram: &[u8], repeated: usize) -> bool {
+    let (covered, stored) = datagram.split_at(datagram.len() - LEN);
+    stored == compute(covered, repeated)
+}
+
+fn store(datagram: &mut [u8], repeated: usize) {
     let (covered, stored) = datagram.split_at_mut(datagram.len() - LEN);
-    stored.copy_from_slice(&compute(covered));
+    stored.copy_from_slice(&compute(covered, repeated));
 }
 
 fn ip_header_len(datagram: &[u8]) -> usize {
@@ -58,7 +95,8 @@ fn ip_header_len(datagram: &[u8]) -> usize {
     }
 }
 
-fn compute(covered: &[u8]) -> [u8; LEN] {
+/// The last `repeated` bytes are covered twice.
+fn compute(covered: &[u8], repeated: usize) -> [u8; LEN] {
     let ip_len = ip_header_len(covered);
     let (headers, rest) = covered.split_at(ip_len + UdpHeader::LEN + BTH_LEN);
     let mut buffer = [0xff; PREFIX_LEN + Ipv6Header::LEN + UdpHeader::LEN + BTH_LEN];
@@ -68,6 +106,9 @@ fn compute(covered: &[u8]) -> [u8; LEN] {
     let mut crc = crc32fast::Hasher::new();
     crc.update(masked);
     crc.update(rest);
+    if repeated > 0 {
+        crc.update(&covered[covered.len() - repeated..]);
+    }
     crc.finalize().to_le_bytes()
 }
 

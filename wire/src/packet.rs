@@ -123,6 +123,7 @@ impl<'a> Packet<'a> {
             payload,
         } = Packet::parse(frame)?;
         let payload_len = payload.len();
+        let is_as_rxe = icrc::covered_twice(frame) > 0;
         let lengths = (envelope.wire_len(), headers.wire_len());
         let payload = &mut frame[lengths.0 + lengths.1..][..payload_len];
         change(&mut envelope, &mut headers, payload);
@@ -131,7 +132,11 @@ impl<'a> Packet<'a> {
         }
         envelope.udp_checksum = 0;
         let frame = &mut frame[..Self::frame_len(&envelope, &headers, payload_len)];
-        Self::write_with(&envelope, &headers, payload_len, frame, |_| Ok(()))
+        Self::write_with(&envelope, &headers, payload_len, frame, |_| Ok(()))?;
+        if is_as_rxe {
+            icrc::seal_as_rxe(frame);
+        }
+        Ok(())
     }
 }
 

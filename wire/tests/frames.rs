@@ -120,6 +120,26 @@ fn the_icrc_covers_all_but_what_the_network_may_change() {
 }
 
 #[test]
+fn a_flush_may_have_either_icrc_and_keeps_it_through_an_edit() {
+    let opcode = Opcode::from_byte(0x1c).unwrap();
+    let packet = Packet {
+        envelope: envelope(false, None),
+        headers: Headers::new(Bth::new(opcode, Qpn::new(17), Psn::new(9))),
+        payload: &[],
+    };
+    let (standard, mut as_rxe) = (packet.to_vec(), packet.to_vec());
+    assert_eq!(icrc::seal_as_rxe(&mut as_rxe), 32);
+    for (mut frame, twice) in [(standard, 0), (as_rxe, 32)] {
+        Packet::edit(&mut frame, |_, headers, _| headers.bth.psn += 1).unwrap();
+        assert!(icrc::is_good(&frame));
+        assert_eq!(icrc::covered_twice(&frame), twice);
+        frame[BTH + 20] ^= 1;
+        assert!(!icrc::is_good(&frame));
+    }
+    assert_eq!(icrc::seal_as_rxe(&mut send()), 0);
+}
+
+#[test]
 fn the_links_padding_is_not_payload() {
     let frame = [send(), vec![0xee; 6]].concat();
     assert_eq!(Packet::parse(&frame).unwrap().payload, b"hello");

@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use rockfall_clock::Instant;
-use rockfall_wire::{Batch, Envelope, Headers, Mac, Packet, PacketSink, Path};
+use rockfall_wire::{Batch, Envelope, Headers, Mac, Operation, Packet, PacketSink, Path, icrc};
 
 use super::Network;
+use crate::Profile;
 
 struct Egress<'a> {
     now: Instant,
@@ -76,6 +77,10 @@ impl PacketSink for Egress<'_> {
             .batch
             .reserve(Packet::frame_len(&envelope, headers, payload_len));
         let written = Packet::write_with(&envelope, headers, payload_len, frame, fill);
+        let is_flush = headers.bth.opcode.operation() == Operation::Flush;
+        if is_flush && network.config.profile == Profile::Rxe {
+            icrc::seal_as_rxe(frame);
+        }
         if let (Ok(()), Err(next_hop)) = (&written, mac) {
             network.neighbours.hold(self.now, next_hop, frame);
             self.held += 1;

@@ -31,7 +31,7 @@ pub(super) fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
     };
     let (body, &stored) = udp.payload().split_last_chunk()?;
     let [a, b] = (udp.source_port() ^ ROCE_PORT).to_be_bytes();
-    let from_udp = UdpHeader::LEN + body.len();
+    let from_udp = UdpHeader::LEN + body.len() + icrc::covered_twice(frame);
     let mut icrc = u32::from_le_bytes(stored) ^ crc::effect([a, b, 0, 0], from_udp);
     let (to, ancillary): (IpAddr, _) = match packet.net? {
         NetSlice::Ipv4(ip) => {
@@ -117,7 +117,13 @@ pub(super) fn reframe<'a>(
     prepend(&ethernet.to_bytes());
     let frame = &mut buffer[start..];
     if let Some(mut header) = ipv4 {
-        header.identification = solve_ip_id(frame).unwrap_or(0);
+        let standard = |frame: &mut [u8]| {
+            icrc::seal(frame);
+            0
+        };
+        header.identification = solve_ip_id(frame, standard)
+            .or_else(|| solve_ip_id(frame, icrc::seal_as_rxe))
+            .unwrap_or(0);
         header.header_checksum = header.calc_header_checksum();
         frame[Ethernet2Header::LEN..][..Ipv4Header::MIN_LEN].copy_from_slice(&header.to_bytes());
     }
@@ -149,12 +155,13 @@ fn ipv6_header(path: &Path, udp_len: u16) -> Ipv6Header {
     }
 }
 
-/// The ID that makes right the ICRC of a frame whose ID is 0, if there is one.
-fn solve_ip_id(frame: &mut [u8]) -> Option<u16> {
+/// The ID that makes right the ICRC of a frame whose ID is 0, if there is one. `seal` gives a
+/// frame one form of ICRC, and returns how many bytes that covers twice.
+fn solve_ip_id(frame: &mut [u8], seal: fn(&mut [u8]) -> usize) -> Option<u16> {
     let stored = *frame.last_chunk()?;
-    icrc::seal(frame);
+    let repeated = seal(frame);
     let computed = std::mem::replace(frame.last_chunk_mut()?, stored);
-    let distance = frame.len() - icrc::LEN - Ethernet2Header::LEN - IP_ID;
+    let distance = frame.len() + repeated - icrc::LEN - Ethernet2Header::LEN - IP_ID;
     match crc::cause(
         u32::from_le_bytes(stored) ^ u32::from_le_bytes(computed),
         distance,
@@ -239,6 +246,23 @@ mod tests {
                 unframe(&sent).unwrap().trailer.as_ref(),
                 on_wire.last_chunk()
             );
+        }
+    }
+
+    #[test]
+    fn a_flush_keeps_the_icrc_that_rxe_gives_it() {
+        for (there, back) in paths() {
+            let flush = |ip_id, source_port| {
+                let mut frame = frame(&there, ip_id, source_port, &[7; 12]);
+                let bth = Packet::parse(&frame).unwrap().envelope.wire_len();
+                frame[bth] = 0x1c;
+                icrc::seal_as_rxe(&mut frame);
+                (frame, bth)
+            };
+            let (sent, bth) = flush(0x1234, 0xc123);
+            assert_eq!(received(&sent[bth..], &back, 0xc123), sent);
+            let trailer = unframe(&sent).unwrap().trailer;
+            assert_eq!(trailer.as_ref(), flush(0, ROCE_PORT).0.last_chunk());
         }
     }
 
