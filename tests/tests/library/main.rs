@@ -1,0 +1,68 @@
+//! The public library, in the simulator.
+
+mod connections;
+mod headers;
+mod verbs;
+
+use std::time::Duration;
+
+use rockfall::{
+    Access, CompletionQueue, ConnectOptions, Connection, Device, MemoryRegion, Options, QpType,
+    QueuePair, Simulator,
+};
+
+const PATIENCE: Duration = Duration::from_secs(600);
+const PORT: u16 = 7471;
+
+/// A device with one QP and 8 KiB of memory, each byte of which is `fill`.
+struct End {
+    device: Device,
+    cq: CompletionQueue,
+    qp: QueuePair,
+    memory: MemoryRegion,
+}
+
+impl End {
+    fn new(sim: &Simulator, options: &Options, kind: QpType, fill: u8) -> Self {
+        let device = sim.add_device(options).unwrap();
+        let cq = device.create_cq(64).unwrap();
+        let qp = device.create_qp(kind, &cq, 16).unwrap();
+        let memory = device
+            .register(vec![fill; 8192], Access::READ_WRITE)
+            .unwrap();
+        Self {
+            device,
+            cq,
+            qp,
+            memory,
+        }
+    }
+
+    fn dial(&self, peer: &End, options: &ConnectOptions) -> Connection {
+        self.qp
+            .connect((peer.device.ip(), PORT).into(), options)
+            .unwrap()
+    }
+
+    fn add_rule(&self, rule: &str) -> String {
+        self.device.add_rule(rule.parse().unwrap()).unwrap()
+    }
+}
+
+fn two_ends(kind: QpType) -> (Simulator, End, End) {
+    let sim = Simulator::new();
+    let a = End::new(&sim, &Options::new("192.0.2.1/24"), kind, b'a');
+    let b = End::new(&sim, &Options::new("192.0.2.2/24"), kind, b'b');
+    (sim, a, b)
+}
+
+fn connect(client: &End, server: &End, options: &ConnectOptions) -> [Connection; 2] {
+    let listener = server.device.listen(PORT).unwrap();
+    let active = client.dial(server, options);
+    let passive = listener.wait(PATIENCE).unwrap().accept(&server.qp, options);
+    let both = [active, passive.unwrap()];
+    for connection in &both {
+        connection.wait_established(PATIENCE).unwrap();
+    }
+    both
+}
