@@ -1,0 +1,129 @@
+//! Stock `rping` on real rxe against the command, in both roles, with and without loss.
+
+use std::path::PathBuf;
+
+use rockfall_tests::command::{Running, executable, rockfall};
+use rockfall_tests::guest::{self, Link, PATIENCE, TestGuest};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const LOSS: &str = "drop rc chance=2%";
+/// Each size with a number of pings that has some 300 packets or more, for the rule to choose from.
+const RUNS: [(u32, u64); 3] = [(64, 30), (3000, 20), (65_000, 2)];
+
+struct Bench {
+    guest: TestGuest,
+    folder: TempDir,
+}
+
+impl Bench {
+    fn boot(kernel: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        let link = Link::Relayed(folder.path().join("link"));
+        let guest = guest::boot(&guest::options(kernel, link));
+        Self { guest, folder }
+    }
+
+    fn link(&self) -> String {
+        format!("qemu:{}", self.folder.path().join("link").display())
+    }
+
+    fn start(&self, words: &str, seed: u32, fault: Option<&str>) -> Running {
+        let mut command = rockfall(words.split(' '));
+        command.args(["--json", "--ip", "192.0.2.1/24", "--link", &self.link()]);
+        command.args(["--seed", &seed.to_string(), "--socket"]);
+        command.arg(self.folder.path().join("control"));
+        command.args(
+            fault
+                .iter()
+                .flat_map(|rule| ["--require-hits", "--fault", rule]),
+        );
+        Running::start(&mut command)
+    }
+
+    /// Starts `rping -s`, and returns once it listens.
+    fn rping_server(&self, options: &str) -> guest::Process {
+        let server = self
+            .guest
+            .spawn(&*format!("exec rping -s -a 192.0.2.2 {options}"));
+        let listening = "until rdma resource show cm_id | grep -q 'state LISTEN'; do sleep 0.1; done";
+        self.guest.sh(listening);
+        server.unwrap()
+    }
+
+    fn guest_pings(&self, size: u32, count: u64, fault: Option<&str>) -> Value {
+        let mut serve = self.start("serve --service rping", size + 1, fault);
+        serve.wait_for("ready: ");
+        let pings = format!("rping -c -a 192.0.2.1 -V -v -S {size} -C {count}");
+        assert_eq!(
+            self.guest
+                .sh(&pings)
+                .matches("ping data: rdma-ping-")
+                .count() as u64,
+            count
+        );
+        serve.interrupt().exited(0).json()
+    }
+
+    fn rockfall_pings(&self, size: u32, count: u64, fault: Option<&str>) -> Value {
+        let server = self.rping_server(&format!("-v -S {size}"));
+        let words = format!("connect rping 192.0.2.2 --size {size} --count {count}");
+        let report = self.start(&words, size + 2, fault).wait().exited(0).json();
+        let served = server.finish(PATIENCE).unwrap().stdout;
+        assert_eq!(
+            served.matches("server ping data: rdma-ping-").count() as u64,
+            count
+        );
+        report
+    }
+}
+
+fn rping_passes(kernel: &str) {
+    let bench = Bench::boot(kernel);
+    type Role = fn(&Bench, u32, u64, Option<&str>) -> Value;
+    let roles: [(&str, Role); 2] = [
+        ("serve", Bench::guest_pings),
+        ("connect", Bench::rockfall_pings),
+    ];
+    for fault in [None, Some(LOSS)] {
+        for (size, count) in RUNS {
+            for (name, role) in roles {
+                let report = role(&bench, size, count, fault);
+                assert_eq!(report["apps"][0]["counts"]["pings"], count, "{report}");
+                let hits = report["rules"][0]["hits"].as_u64().unwrap_or(0);
+                assert_eq!(hits > 0, fault.is_some(), "{report}");
+                println!("{kernel} {name}: {count} pings of {size} bytes, {hits} drops");
+            }
+        }
+    }
+    bench.guest.assert_no_findings();
+}
+
+#[test]
+fn rping_passes_on_6_1() {
+    rping_passes("debian-6.1");
+}
+
+#[test]
+fn rping_passes_on_6_12() {
+    rping_passes("debian-6.12");
+}
+
+/// `cargo test --workspace` builds the examples of every package.
+fn example(name: &str) -> PathBuf {
+    let path = executable().with_file_name("examples").join(name);
+    assert!(path.exists(), "first run: cargo build --examples");
+    path
+}
+
+#[test]
+fn the_librarys_example_keeps_a_real_peer_waiting() {
+    let bench = Bench::boot("debian-6.12");
+    let server = bench.rping_server("");
+    let mut late_rtu = std::process::Command::new(example("late_rtu"));
+    late_rtu.args([&bench.link(), "192.0.2.1/24", "192.0.2.2:7174"]);
+    let finished = Running::start(&mut late_rtu).wait();
+    finished.exited(0).said("the peer repeated its REP after");
+    let complaints = server.finish(PATIENCE).unwrap().stderr;
+    assert!(complaints.contains("DISCONNECT EVENT"), "{complaints}");
+}
