@@ -10,8 +10,8 @@ lab_packages=(
     ibverbs-providers ibverbs-utils rdmacm-utils
 )
 test_packages=(
-    iputils-ping libibumad-dev libibverbs-dev librdmacm-dev perftest
-    python3-pytest python3-venv shellcheck tshark
+    iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev perftest
+    python3-pytest python3-venv rpm shellcheck tshark
 )
 
 usage() {

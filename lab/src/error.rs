@@ -66,6 +66,9 @@ pub enum Error {
         /// The end of the console, under a heading.
         console: String,
     },
+    /// The user asked to stop.
+    #[error("interrupted")]
+    Interrupted,
     /// The guest did not come up, or the remote machine could not be reached.
     #[error("{0}")]
     Start(String),

@@ -7,14 +7,18 @@
 //! assert!(guest.run("ibv_devices", PATIENCE).unwrap().stdout.contains("rxe0"));
 //! ```
 
+mod stand_in;
+
 use std::fs::File;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
 use rockfall_lab::{Accel, Cache, Kernel};
 pub use rockfall_lab::{Command, Exit, Guest, GuestOptions, Link, Peer, Process, Signal};
+pub use stand_in::StandIn;
+
+use crate::command::executable;
 
 /// The kernels that interop tests run on.
 pub const KERNELS: [&str; 3] = ["debian-5.10", "debian-6.1", "debian-6.12"];
@@ -34,7 +38,7 @@ pub fn kernel(name: &str) -> Kernel {
 pub fn options(kernel_name: &str, link: Link) -> GuestOptions {
     let mut options = GuestOptions::new(kernel(kernel_name), link);
     options.accel = Accel::Tcg;
-    options.rockfall = Some(beside_the_tests("rockfall-under-test"));
+    options.rockfall = Some(executable());
     options
 }
 
@@ -106,7 +110,7 @@ pub struct Slot {
 /// `let _room = guest::slots::<1>();`. They are file locks, so they hold across test processes.
 pub fn slots<const N: usize>() -> [Slot; N] {
     const { assert!(N <= SLOTS) };
-    let open = |name: &str| File::create(beside_the_tests(name)).unwrap();
+    let open = |name: &str| File::create(executable().with_file_name(name)).unwrap();
     // One test gathers at a time, so that two which each want both cannot get one each.
     let queue = open(".guest-queue");
     queue.lock().unwrap();
@@ -119,9 +123,4 @@ pub fn slots<const N: usize>() -> [Slot; N] {
             }
         }
     })
-}
-
-fn beside_the_tests(name: &str) -> PathBuf {
-    let test = std::env::current_exe().unwrap();
-    test.ancestors().nth(2).unwrap().join(name)
 }

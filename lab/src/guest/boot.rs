@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use super::machine::Machine;
@@ -75,6 +76,9 @@ impl Boot<'_> {
                 Err(Error::Timeout { .. }) => {}
                 Err(_) => return Err(self.why_it_stopped(machine)),
                 Ok(()) => return Ok(()),
+            }
+            if self.options.interrupted.load(Ordering::Relaxed) {
+                return Err(Error::Interrupted);
             }
             if accel == Accel::Kvm && kvm_is_stuck(machine, start) {
                 let said = machine.complaints.text();

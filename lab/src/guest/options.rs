@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::{Error, Kernel};
@@ -101,6 +103,8 @@ pub struct GuestOptions {
     pub rockfall: Option<PathBuf>,
     /// How long the boot may take: three minutes.
     pub boot_timeout: Duration,
+    /// Setting this, as on Ctrl-C, gives up the boot.
+    pub interrupted: Arc<AtomicBool>,
 }
 
 impl GuestOptions {
@@ -122,6 +126,7 @@ impl GuestOptions {
             gdb: false,
             rockfall: None,
             boot_timeout: Duration::from_secs(180),
+            interrupted: Arc::default(),
         }
     }
 
@@ -143,6 +148,8 @@ impl GuestOptions {
             format!("a guest needs {MIN_MEMORY_MIB}M of memory or more")
         } else if let Some(folder) = self.shared.as_ref().filter(|it| !it.is_dir()) {
             format!("cannot share {}: it is not a folder", folder.display())
+        } else if let Some(folder) = self.shared.as_ref().filter(|it| hides_our_files(it)) {
+            format!("cannot share {}: the guest needs its own", folder.display())
         } else if let Link::Stream(path) = &self.link
             && !path.exists()
         {
@@ -153,6 +160,11 @@ impl GuestOptions {
         };
         Err(Error::BadInput(mistake))
     }
+}
+
+fn hides_our_files(shared: &Path) -> bool {
+    let shared = shared.canonicalize().unwrap_or_default();
+    (["/run/rockfall", "/proc", "/sys", "/dev"].iter()).any(|it| Path::new(it).starts_with(&shared))
 }
 
 /// A size such as `512M`, `2G` or `2GiB`, in MiB.

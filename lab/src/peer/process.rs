@@ -76,6 +76,12 @@ impl Process {
         Ok(process)
     }
 
+    /// The same process, for a caller that will wait any time for it to take its input.
+    pub fn without_timeout(mut self) -> Self {
+        self.connection = self.connection.with_timeout(Duration::MAX);
+        self
+    }
+
     /// Its pid on the peer.
     pub fn pid(&self) -> u32 {
         self.pid

@@ -6,7 +6,7 @@ mod options;
 mod output;
 mod proxy;
 mod session;
-mod signals;
+pub(super) mod signals;
 
 use clap::Subcommand;
 

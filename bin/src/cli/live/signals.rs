@@ -12,10 +12,10 @@ use super::Failure;
 const ECHO: Duration = Duration::from_secs(2);
 
 /// Signals that are caught, and kept until somebody can act on them.
-pub(super) struct Interrupts(Signals);
+pub(in crate::cli) struct Interrupts(Signals);
 
 impl Interrupts {
-    pub(super) fn catch() -> Result<Self, Failure> {
+    pub(in crate::cli) fn catch() -> Result<Self, Failure> {
         let signals = [SIGINT, SIGTERM]
             .into_iter()
             .chain((!is_under_nohup()).then_some(SIGHUP));
@@ -23,7 +23,7 @@ impl Interrupts {
         caught.map_err(|cause| Failure::cannot_run(format!("cannot catch signals: {cause}")))
     }
 
-    pub(super) fn on_first(mut self, stop: impl FnOnce() + Send + 'static) {
+    pub(in crate::cli) fn on_first(mut self, stop: impl FnOnce() + Send + 'static) {
         std::thread::spawn(move || {
             let mut signals = self.0.forever();
             signals.next();

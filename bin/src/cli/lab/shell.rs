@@ -1,0 +1,165 @@
+//! `lab shell`: joins our standard streams to a program in a guest.
+
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{env, thread};
+
+use rockfall_lab::{Command, Console, Error, Exit, Guest, Process, Signal};
+
+use super::partner::Partner;
+use super::terminal::RawTerminal;
+use super::{Failure, LabArgs, Status, note};
+use crate::cli::live::signals::Interrupts;
+
+/// Ctrl-], as in telnet. Ctrl-C belongs to the guest, and a hung one does not answer it.
+const ESCAPE: u8 = 0x1d;
+/// How often the kernel's log is looked at.
+const GLANCE: Duration = Duration::from_millis(50);
+const PROMPT: &str = "command -v bash >/dev/null && exec bash; exec sh";
+
+#[derive(clap::Args)]
+pub(in crate::cli) struct Arguments {
+    /// Let the guest write to this folder, which has the same path there
+    #[arg(long, value_name = "DIR")]
+    share: Option<PathBuf>,
+    #[command(flatten)]
+    lab: LabArgs,
+    /// What to run in place of a shell
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+impl Arguments {
+    pub(super) fn run(self) -> Result<Status, Failure> {
+        let [spec] = &self.lab.kernel_specs()[..] else {
+            return Err(Failure::bad_input(
+                "a shell has one guest; give --kernel once",
+            ));
+        };
+        let kernel = self.lab.obtain(spec, &mut note)?;
+        let quit = Arc::new(AtomicBool::new(false));
+        let on_signal = Arc::clone(&quit);
+        Interrupts::catch()?.on_first(move || on_signal.store(true, Ordering::Relaxed));
+        let partner = Partner::start()?;
+        let mut options = partner.guest(kernel);
+        self.lab.apply(&mut options);
+        (options.shared, options.interrupted) = (self.share.clone(), Arc::clone(&quit));
+        let guest = Guest::boot(&options, &mut note)?;
+        note(&partner);
+        if let Some(socket) = guest.gdb() {
+            note(format_args!(
+                "to debug the kernel, tell gdb: target remote {}",
+                socket.display()
+            ));
+        }
+        let exit = self.attach(&guest, &quit)?;
+        drop(guest);
+        partner.stop()?;
+        Ok(Status::Other(exit.shell_status() as u8))
+    }
+
+    fn attach(&self, guest: &Guest, quit: &Arc<AtomicBool>) -> Result<Exit, Failure> {
+        let mut command = match self.command.is_empty() {
+            true => Command::new(["sh", "-c", PROMPT]),
+            false => Command::new(&self.command),
+        };
+        let terminal = RawTerminal::take();
+        if let Some(terminal) = &terminal {
+            note("Ctrl-] stops the guest\r");
+            let (rows, columns) = terminal.size();
+            let kind = env::var("TERM").unwrap_or_else(|_| "dumb".into());
+            command = command.terminal(rows, columns).env("TERM", &kind);
+        }
+        let mut log = Log::from_now(guest.console(), terminal.is_some());
+        let process = Arc::new(guest.spawn(command)?.without_timeout());
+        let (input, escape) = (
+            Arc::clone(&process),
+            terminal.as_ref().map(|_| Arc::clone(quit)),
+        );
+        thread::spawn(move || send_input(&input, escape.as_deref()));
+        show_output(&process, &mut log, quit)
+    }
+}
+
+/// Writing has a thread of its own, so that the escape key is seen while the guest is hung.
+fn send_input(process: &Process, escape: Option<&AtomicBool>) {
+    let (sender, chunks) = crossbeam::channel::bounded::<Vec<u8>>(64);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            // A program need not read all that it is given.
+            let _ = chunks.iter().try_for_each(|chunk| process.write(chunk));
+            let _ = process.close_input();
+        });
+        let (sender, mut chunk) = (sender, vec![0; 64 << 10]);
+        while let Ok(len @ 1..) = io::stdin().read(&mut chunk) {
+            let chunk = chunk[..len].to_vec();
+            match escape {
+                Some(quit) if chunk.contains(&ESCAPE) => {
+                    return quit.store(true, Ordering::Relaxed);
+                }
+                Some(_) => drop(sender.try_send(chunk)),
+                None => drop(sender.send(chunk)),
+            }
+        }
+    });
+}
+
+fn show_output(process: &Process, log: &mut Log, quit: &AtomicBool) -> Result<Exit, Failure> {
+    loop {
+        let taken = process.take_output(GLANCE);
+        log.show();
+        match taken {
+            Ok((out, err)) if out.is_empty() && err.is_empty() => return Ok(process.wait(GLANCE)?),
+            Ok((out, err)) => {
+                let _ = io::stderr().write_all(&err);
+                let mut stdout = io::stdout();
+                if stdout
+                    .write_all(&out)
+                    .and_then(|()| stdout.flush())
+                    .is_err()
+                {
+                    return Ok(Exit::Signal(Signal::SIGPIPE as i32));
+                }
+            }
+            Err(Error::Timeout { .. }) => {}
+            Err(_) => return Err(log.last_word()),
+        }
+        if quit.load(Ordering::Relaxed) {
+            return Err(Error::Interrupted.into());
+        }
+    }
+}
+
+/// Shows the kernel's messages on standard error as they come.
+struct Log<'a> {
+    console: &'a Console,
+    shown: usize,
+    line_end: &'static str,
+}
+
+impl<'a> Log<'a> {
+    fn from_now(console: &'a Console, is_raw: bool) -> Self {
+        let line_end = if is_raw { "\r\n" } else { "\n" };
+        Self {
+            console,
+            shown: console.text_from(0).len(),
+            line_end,
+        }
+    }
+
+    fn show(&mut self) {
+        let text = self.console.text_from(self.shown);
+        self.shown += text.len();
+        let _ = io::stderr().write_all(text.replace('\n', self.line_end).as_bytes());
+    }
+
+    fn last_word(&self) -> Failure {
+        Failure::cannot_run(match self.console.findings().last() {
+            Some(finding) => format!("the guest stopped after a {finding}"),
+            None => "the guest stopped".to_owned(),
+        })
+    }
+}

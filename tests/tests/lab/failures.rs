@@ -1,0 +1,167 @@
+//! Boots that fail, and labs that die. No QEMU may be left.
+
+use std::fs;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rockfall_lab::{Cache, Error, Guest, GuestOptions, Kernel, KernelSpec, Link};
+use rockfall_tests::command::{Running, rockfall};
+use rockfall_tests::guest;
+
+use crate::fixtures::{eventually, lone_guest, processes, qemus, sh};
+
+fn failed_boot(change: impl FnOnce(&mut GuestOptions)) -> Error {
+    let (mut options, folder) = lone_guest("debian-6.1");
+    // The path marks this test's QEMU.
+    options.qmp.push(folder.path().join("qmp"));
+    change(&mut options);
+    let _room = guest::slots::<1>();
+    let error = Guest::boot(&options, &mut drop)
+        .err()
+        .expect("the guest booted");
+    assert_eq!(qemus(folder.path()), [0; 0]);
+    error
+}
+
+#[test]
+fn a_missing_qemu_names_its_package() {
+    guest::kernel("debian-6.1");
+    let refused = Running::start(rockfall(["lab", "shell"]).env("PATH", "/nowhere")).wait();
+    refused
+        .exited(3)
+        .said("qemu-system-x86_64 is not installed")
+        .said("apt install qemu-system-x86");
+}
+
+#[test]
+fn a_guest_that_never_boots_times_out() {
+    let error = failed_boot(|options| {
+        options.append = "rdinit=/absent root=/dev/absent rootwait".into();
+        options.boot_timeout = Duration::from_secs(2);
+    });
+    assert!(matches!(error, Error::Timeout { .. }), "{error}");
+    assert!(error.to_string().contains("the console"), "{error}");
+}
+
+#[test]
+fn a_guest_that_dies_while_booting_shows_its_console() {
+    let error = failed_boot(|options| options.append = "rdinit=/absent".into()).to_string();
+    assert!(
+        error.starts_with("the guest stopped while booting"),
+        "{error}"
+    );
+    assert!(error.contains("Kernel panic - not syncing"), "{error}");
+}
+
+#[test]
+fn a_qemu_that_refuses_is_quoted() {
+    let error = failed_boot(|options| options.qmp.push("/nowhere/qmp".into())).to_string();
+    assert!(
+        error.contains("QEMU said:") && error.contains("/nowhere/qmp"),
+        "{error}"
+    );
+}
+
+#[test]
+fn options_that_cannot_work_are_bad_input() {
+    let changes: [fn(&mut GuestOptions); 5] = [
+        |options| options.cpus = 0,
+        |options| options.memory_mib = 255,
+        |options| options.shared = Some("/nowhere".into()),
+        |options| options.shared = Some("/".into()),
+        |options| options.link = Link::Stream("/nowhere".into()),
+    ];
+    for error in changes.map(failed_boot) {
+        assert!(matches!(error, Error::BadInput(_)), "{error}");
+    }
+}
+
+#[test]
+fn an_image_without_its_modules_says_what_it_lacks() {
+    let error = failed_boot(|options| {
+        let image = KernelSpec::Image(guest::kernel("debian-6.12").image().into());
+        options.kernel = Kernel::obtain(&image, None, &Cache::user().unwrap(), &mut drop).unwrap();
+    });
+    assert!(matches!(error, Error::KernelLacks { .. }), "{error}");
+    assert!(
+        error
+            .to_string()
+            .ends_with("CONFIG_9P_FS, or give its modules with --modules")
+    );
+}
+
+#[test]
+fn no_qemu_outlives_a_lab_that_is_interrupted_or_killed() {
+    guest::kernel("debian-6.1");
+    let _room = guest::slots::<1>();
+    for (signal, tether_too) in [
+        (Signal::SIGINT, false),
+        (Signal::SIGKILL, false),
+        (Signal::SIGKILL, true),
+    ] {
+        let temporary = tempfile::tempdir().unwrap();
+        let (folder, runtime) = (temporary.path(), tempfile::tempdir().unwrap());
+        let mut command = rockfall(["lab", "shell", "--accel", "tcg", "--", "sleep", "1000"]);
+        let lab = Running::start(
+            command
+                .env("TMPDIR", folder)
+                .env("XDG_RUNTIME_DIR", runtime.path()),
+        );
+        eventually("QEMU runs", || !qemus(folder).is_empty());
+        if tether_too {
+            // Stopped, the lab cannot do the tether's work for it.
+            lab.signal(Signal::SIGSTOP);
+            kill(
+                Pid::from_raw(processes("rockfall-under-test", folder)[0]),
+                signal,
+            )
+            .unwrap();
+        }
+        lab.signal(signal);
+        let finished = lab.wait();
+        eventually("QEMU has gone", || qemus(folder).is_empty());
+        if !tether_too {
+            eventually("its files have gone", || {
+                sh(folder, "find . -type f || echo").is_empty()
+            });
+        }
+        if signal == Signal::SIGINT {
+            finished.exited(3).said("error: interrupted");
+            assert_eq!(fs::read_dir(folder).unwrap().count(), 0);
+        }
+    }
+}
+
+/// The stand-in for QEMU does with KVM what the real one does where KVM opens and does not work.
+#[test]
+fn a_kvm_that_runs_nothing_is_noticed_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let entry = guest::kernel("debian-6.1").image().with_file_name("");
+    let script = format!(
+        r#"mkdir kernels; ln -s '{}' kernels/debian-6.1
+        cat >qemu-system-x86_64 <<END
+#!/bin/sh
+case "\$*" in *"-accel kvm"*) echo "KVM internal error. Suberror: 1" >&2; stop=-S ;; esac
+for word; do shift; case \$word in kvm) word=tcg ;; host) word=max ;; esac; set -- "\$@" "\$word"; done
+exec $(command -v qemu-system-x86_64) \$stop "\$@"
+END
+        chmod +x qemu-system-x86_64"#,
+        entry.display()
+    );
+    sh(folder.path(), &script);
+    let shell = |accel| {
+        let mut command = rockfall(["lab", "shell", "--accel", accel, "--", "true"]);
+        command.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+        command.env("ROCKFALL_CACHE", folder.path());
+        Running::start(command.env("XDG_RUNTIME_DIR", folder.path()))
+    };
+    let _room = guest::slots::<1>();
+    let refused = shell("kvm").wait().exited(3).said("give --accel tcg");
+    let opens = !refused.stderr.contains("cannot open /dev/kvm");
+    let first = shell("auto").wait().exited(0).said("(tcg)");
+    assert_eq!(first.stderr.contains("KVM does not run guests here"), opens);
+    let mut second = shell("auto");
+    second.wait_for("booting");
+    assert!(!second.interrupt().said("(tcg)").stderr.contains("(kvm)"));
+}

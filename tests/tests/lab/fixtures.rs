@@ -1,0 +1,158 @@
+//! Small kernel packages and mirrors made from the cached kernel, and a look at what still runs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rockfall_lab::{Kernel, Link};
+use rockfall_tests::command::{PATIENCE, Running};
+use rockfall_tests::guest::{self, GuestOptions};
+use tempfile::TempDir;
+
+const MODULES: &str = "virtio_pci virtio_console virtio_net 9p 9pnet_virtio overlay crc32_generic \
+                       rdma_rxe rdma_ucm";
+
+/// A guest whose link leads nowhere. Its sockets are in the folder.
+pub(crate) fn lone_guest(kernel: &str) -> (GuestOptions, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    (
+        guest::options(kernel, Link::Relayed(folder.path().join("link"))),
+        folder,
+    )
+}
+
+/// Runs a script in `folder` on this machine, and returns its output.
+#[track_caller]
+pub(crate) fn sh(folder: &Path, script: &str) -> String {
+    let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}");
+    let mut command = Command::new("sh");
+    command.args(["-ec", &script]).current_dir(folder);
+    Running::start(&mut command).wait().exited(0).stdout
+}
+
+/// A folder with `root/`, which holds what a package would of the smallest kernel that the lab boots.
+pub(crate) struct SmallKernel {
+    pub(crate) folder: TempDir,
+    pub(crate) kernel: Kernel,
+}
+
+impl SmallKernel {
+    pub(crate) fn new() -> Self {
+        let (folder, kernel) = (tempfile::tempdir().unwrap(), guest::kernel("debian-6.1"));
+        let (entry, release) = (
+            kernel.image().parent().unwrap().display(),
+            &kernel.build().release,
+        );
+        let script = format!(
+            r#"root=$PWD/root
+            mkdir -p root/boot
+            cd "{entry}"
+            cp bzImage "$root/boot/vmlinuz-{release}"
+            modprobe -C /dev/null -d . -S {release} --show-depends -a {MODULES} |
+                grep -o 'lib/modules/[^ ]*' | sort -u | xargs cp --parents -t "$root"
+            cp --parents -t "$root" lib/modules/{release}/modules.builtin*"#
+        );
+        sh(folder.path(), &script);
+        Self { folder, kernel }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub(crate) fn release(&self) -> &str {
+        &self.kernel.build().release
+    }
+
+    pub(crate) fn deb(&self) -> PathBuf {
+        let script = format!(
+            r"mkdir -m 755 root/DEBIAN
+            echo CONFIG_PVH=y >root/boot/config-{}
+            printf '%s\n' 'Package: linux-image-small' 'Version: 1' 'Architecture: amd64' \
+                'Maintainer: none' 'Description: small' >root/DEBIAN/control
+            dpkg-deb -Znone --root-owner-group -b root small.deb
+            rm -r root/DEBIAN root/boot/config-*",
+            self.release()
+        );
+        sh(self.path(), &script);
+        self.path().join("small.deb")
+    }
+
+    /// Laid out as Fedora's, with the image among the modules.
+    pub(crate) fn rpm(&self) -> PathBuf {
+        let script = format!(
+            r#"mv root/boot/vmlinuz-* root/lib/modules/{}/vmlinuz
+            printf '%s\n' 'Name: small' 'Version: 1' 'Release: 1' 'Summary: small' 'License: none' \
+                'AutoReqProv: no' %description %files /lib >small.spec
+            rpmbuild -bb --quiet --buildroot "$PWD/root" -D "_topdir $PWD" -D "_dbpath $PWD/db" \
+                -D '_binary_payload w1.zstdio' -D '_build_id_links none' small.spec
+            mv RPMS/*/*.rpm small.rpm"#,
+            self.release()
+        );
+        sh(self.path(), &script);
+        self.path().join("small.rpm")
+    }
+
+    /// Laid out as `make` leaves it.
+    pub(crate) fn tree(&self) -> PathBuf {
+        let script = r"mv root/lib/modules/*/kernel tree
+            sed 's|^kernel/||' root/lib/modules/*/modules.builtin >tree/modules.builtin
+            mkdir -p tree/arch/x86/boot
+            mv root/boot/vmlinuz-* tree/arch/x86/boot/bzImage
+            cd tree
+            find . -name '*.ko' | sed 's|^./||; s|ko$|o|' >modules.order";
+        sh(self.path(), script);
+        self.path().join("tree")
+    }
+
+    /// Makes an unsigned mirror that offers it as `debian-6.1`, and returns the settings that point
+    /// rockfall at that and at an empty cache.
+    pub(crate) fn mirror(&self) -> [(&'static str, String); 3] {
+        self.deb();
+        let script = r#"index=mirror/dists/bookworm/main/binary-amd64
+            mkdir -p $index
+            mv small.deb mirror
+            file="Version: 1\nArchitecture: amd64\nFilename: small.deb\nSize: $(wc -c <mirror/small.deb)"
+            file="$file\nSHA256: $(sha256sum <mirror/small.deb | cut -c -64)\n"
+            printf "Package: linux-image-amd64\nDepends: linux-image-small\n$file\n" >$index/Packages
+            printf "Package: linux-image-small\n$file" >>$index/Packages
+            echo 'Acquire::AllowInsecureRepositories "1"; APT::Get::AllowUnauthenticated "1";
+                APT::Sandbox::User "root";' >apt.conf"#;
+        sh(self.path(), script);
+        let folder = self.path().display();
+        [
+            ("ROCKFALL_DEBIAN_MIRROR", format!("copy:{folder}/mirror")),
+            ("ROCKFALL_CACHE", format!("{folder}/cache")),
+            ("APT_CONFIG", format!("{folder}/apt.conf")),
+        ]
+    }
+}
+
+/// The live processes whose program is `name` and whose arguments name a file in `folder`.
+pub(crate) fn processes(name: &str, folder: &Path) -> Vec<i32> {
+    let is_wanted = |pid: &i32| {
+        let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        let program = line.split('\0').next().unwrap();
+        program.ends_with(name) && line.contains(folder.to_str().unwrap())
+    };
+    let entries = fs::read_dir("/proc").unwrap().flatten();
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(is_wanted).collect()
+}
+
+pub(crate) fn qemus(folder: &Path) -> Vec<i32> {
+    processes("qemu-system-x86_64", folder)
+}
+
+/// For what gives no sign when it happens.
+#[track_caller]
+pub(crate) fn eventually(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,223 @@
+//! What a guest is and does. Boots are dear, so each test asks much of one.
+
+use std::io::{Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
+use std::{fs, io, thread};
+
+use rockfall_inspect::kernel_log::FindingKind;
+use rockfall_lab::Error;
+use rockfall_tests::guest::{self, Command, Exit, KERNELS, Link, PATIENCE, Signal, TestGuest};
+
+use crate::fixtures::{eventually, lone_guest, qemus};
+
+#[test]
+fn each_kernel_has_rxe_and_its_panic_is_read_from_the_console() {
+    for kernel in KERNELS {
+        let (options, _folder) = lone_guest(kernel);
+        let guest = guest::boot(&options);
+        let (build, series) = (guest.build(), kernel.strip_prefix("debian-").unwrap());
+        assert!(build.release.starts_with(&format!("{series}.")));
+        assert_eq!(
+            guest.sh("uname -rv"),
+            format!("{} {}\n", build.release, build.version)
+        );
+        assert!(guest.port_is_active().unwrap());
+        let gid = |index| guest.read(&format!("/sys/class/infiniband/rxe0/ports/1/gids/{index}"));
+        assert!(gid(1).unwrap().ends_with(":ffff:c000:0202\n"));
+        assert!(gid(2).unwrap().starts_with("2001:0db8:"));
+        guest.assert_no_findings();
+
+        let crash = guest.write("/proc/sysrq-trigger", "c");
+        assert!(matches!(crash, Err(Error::Gone { .. })), "{crash:?}");
+        assert!(!guest.is_alive());
+        let [panic] = &guest.console().findings()[..] else {
+            panic!("not one finding")
+        };
+        assert_eq!(panic.kind, FindingKind::Panic);
+        assert!(panic.title.ends_with("sysrq triggered crash"));
+        assert!(panic.mentions("sysrq_handle_crash") && panic.mentions("write_sysrq_trigger"));
+    }
+}
+
+#[test]
+fn a_guest_runs_programs_and_shows_where_they_hang() {
+    let (mut options, folder) = lone_guest("debian-6.1");
+    let shared = folder.path().join("it's, a $folder");
+    fs::create_dir(&shared).unwrap();
+    (options.shared, options.gdb, options.mtu) = (Some(shared.clone()), true, 4200);
+    let guest = guest::boot(&options);
+    assert!(guest.sh("ibv_devinfo").contains("active_mtu:\t\t4096"));
+
+    processes_report_their_output_and_their_end(&guest);
+    a_signal_reaches_a_shells_children(&guest);
+    only_the_shared_folder_reaches_the_host(&guest, &shared);
+    the_link_is_the_only_network(&guest, qemus(folder.path())[0]);
+    a_hung_task_has_a_stack_and_a_finding(&guest);
+    the_host_kernel_is_found(&guest, options.kernel.image());
+    a_guest_stopped_by_gdb_times_out(&guest);
+    drop(guest);
+    assert_eq!(qemus(folder.path()), [0; 0]);
+}
+
+fn processes_report_their_output_and_their_end(guest: &TestGuest) {
+    let output = guest
+        .output("echo out; echo err >&2; exit 3", PATIENCE)
+        .unwrap();
+    assert_eq!(
+        (output.exit, &*output.stdout, &*output.stderr),
+        (Exit::Code(3), "out\n", "err\n")
+    );
+    let error = guest
+        .run("no-such-program", PATIENCE)
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains("`no-such-program` failed: No such file"),
+        "{error}"
+    );
+    assert_eq!(
+        guest.run(["echo", "$HOME; '"], PATIENCE).unwrap().stdout,
+        "$HOME; '\n"
+    );
+    assert!(guest.sh("rockfall --version").starts_with("rockfall "));
+    assert_eq!(guest.sh("sleep 1000 & ulimit -l"), "unlimited\n");
+    let size = guest.run(Command::shell("stty size").terminal(11, 99), PATIENCE);
+    assert_eq!(size.unwrap().stdout, "11 99\r\n");
+
+    let text: String = (0..300_000).map(|line| format!("{line}\n")).collect();
+    let cat = guest.spawn("cat").unwrap();
+    cat.write(&text).unwrap();
+    assert!(cat.finish(PATIENCE).unwrap().stdout == text);
+}
+
+fn a_signal_reaches_a_shells_children(guest: &TestGuest) {
+    let shell = guest.spawn("sleep 1000 & wait").unwrap();
+    eventually("it sleeps", || {
+        shell
+            .tasks()
+            .unwrap()
+            .iter()
+            .any(|it| it.is_in("hrtimer_nanosleep"))
+    });
+    assert!(matches!(
+        shell.wait(Duration::ZERO),
+        Err(Error::Timeout { .. })
+    ));
+    shell.signal(Signal::SIGKILL).unwrap();
+    assert_eq!(shell.wait(PATIENCE).unwrap(), Exit::Signal(9));
+    eventually("its child has gone", || shell.tasks().unwrap().is_empty());
+}
+
+fn only_the_shared_folder_reaches_the_host(guest: &TestGuest, shared: &std::path::Path) {
+    for word in ["one", "two"] {
+        fs::write(shared.join("in"), word).unwrap();
+        guest.sh(r#"cd "$ROCKFALL_SHARED" && cat in >out && cat in >../outside"#);
+        assert_eq!(fs::read_to_string(shared.join("out")).unwrap(), word);
+    }
+    assert!(!shared.join("../outside").exists());
+}
+
+fn the_link_is_the_only_network(guest: &TestGuest, qemu: i32) {
+    assert_eq!(guest.sh("ls /sys/class/net"), "eth0\nlo\n");
+    assert_eq!(
+        guest.sh("ip route show default; ip -6 route show default"),
+        ""
+    );
+    let unix_sockets = fs::read_to_string("/proc/net/unix").unwrap();
+    let files = fs::read_dir(format!("/proc/{qemu}/fd")).unwrap().flatten();
+    let sockets: Vec<_> = (files.filter_map(|file| fs::read_link(file.path()).ok()))
+        .filter_map(|file| Some(file.to_str()?.strip_prefix("socket:[")?.replace(']', "")))
+        .collect();
+    assert!(!sockets.is_empty());
+    for inode in sockets {
+        assert!(unix_sockets.split_whitespace().any(|word| word == inode));
+    }
+}
+
+/// A write to a frozen file system sleeps uninterruptibly.
+fn a_hung_task_has_a_stack_and_a_finding(guest: &TestGuest) {
+    let absent = guest.load_module("no_such_module");
+    assert!(
+        matches!(absent, Err(Error::KernelLacks { .. })),
+        "{absent:?}"
+    );
+    guest.load_module("loop").unwrap();
+    guest.set("kernel.hung_task_timeout_secs", "1").unwrap();
+    guest.set("kernel.hung_task_warnings", "1").unwrap();
+    guest.sh(
+        "cd /dev/shm && mkdir disk && truncate -s 1M image && busybox mke2fs -F image && \
+         mount -t ext2 -o loop image disk && busybox fsfreeze --freeze disk",
+    );
+    let writer = guest.spawn("touch /dev/shm/disk/file").unwrap();
+    let is_ours = |it: &rockfall_inspect::kernel_log::Finding| it.mentions("mnt_want_write");
+    let finding = guest.console().wait_for_finding(is_ours, PATIENCE).unwrap();
+    assert_eq!(finding.kind, FindingKind::HungTask);
+    let blocked = guest.blocked_tasks().unwrap();
+    let task = blocked
+        .iter()
+        .find(|task| task.pid == writer.pid())
+        .unwrap();
+    assert!(
+        task.state == 'D' && task.is_in("mnt_want_write"),
+        "{task:?}"
+    );
+    guest.sh("busybox fsfreeze --unfreeze /dev/shm/disk");
+    assert!(writer.wait(PATIENCE).unwrap().success());
+}
+
+/// The machine that runs the tests may be a container, but a guest can be given a `/boot`.
+fn the_host_kernel_is_found(guest: &TestGuest, image: &std::path::Path) {
+    guest.sh("mount -t tmpfs boot /boot");
+    let fetch = "rockfall lab kernels --fetch host";
+    let refused = guest.output(fetch, PATIENCE).unwrap();
+    assert!(
+        refused.stderr.contains("there is no /boot/vmlinuz-6.1"),
+        "{refused}"
+    );
+    let installed = format!("/boot/vmlinuz-{}", guest.build().release);
+    guest
+        .run(["ln", "-s", image.to_str().unwrap(), &installed], PATIENCE)
+        .unwrap();
+    guest.sh(fetch);
+}
+
+/// A debugger stops the guest as it attaches.
+fn a_guest_stopped_by_gdb_times_out(guest: &TestGuest) {
+    let mut gdb = UnixStream::connect(guest.gdb().unwrap()).unwrap();
+    let mut stop_reason = [0; 2];
+    gdb.read_exact(&mut stop_reason).unwrap();
+    assert_eq!(&stop_reason, b"$T");
+    let error = guest
+        .with_timeout(Duration::from_millis(200))
+        .read("/proc/uptime")
+        .unwrap_err();
+    assert!(matches!(error, Error::Timeout { .. }));
+    assert!(error.to_string().contains("the console ends:\n"), "{error}");
+    gdb.write_all(b"+$c#63").unwrap();
+    guest.read("/proc/uptime").unwrap();
+}
+
+#[test]
+fn two_guests_on_one_wire_reach_each_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["a", "b"].map(|name| folder.path().join(name));
+    let listeners = paths
+        .each_ref()
+        .map(|path| UnixListener::bind(path).unwrap());
+    let [first, second] = paths.map(Link::Stream);
+    let options = guest::options("debian-6.1", first);
+    let [server, client] = guest::boot_pair(&options, &options.second(second));
+    let [a, b] = listeners.map(|listener| listener.accept().unwrap().0);
+    for (mut from, mut to) in [(a.try_clone().unwrap(), b.try_clone().unwrap()), (b, a)] {
+        thread::spawn(move || io::copy(&mut from, &mut to));
+    }
+
+    server.spawn("rping -s").unwrap();
+    eventually("rping listens", || {
+        server.sh("rdma resource show cm_id").contains("LISTEN")
+    });
+    client.sh("busybox ping -c 1 -W 60 192.0.2.2");
+    let pings = client.sh("rping -c -a 192.0.2.2 -C 3 -V -v");
+    assert_eq!(pings.matches("ping data").count(), 3);
+}

@@ -1,0 +1,193 @@
+//! Getting a kernel, in each of its forms, and all that can go wrong on the way.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use rockfall_lab::{Cache, Kernel, KernelSpec};
+use rockfall_tests::command::{Finished, Running, executable, rockfall};
+use rockfall_tests::guest;
+
+use crate::fixtures::{SmallKernel, lone_guest, sh};
+
+const FETCH: [&str; 4] = ["lab", "kernels", "--fetch", "debian-6.1"];
+
+fn obtain(path: &Path, modules: Option<&Path>, folder: &Path) -> rockfall_lab::Result<Kernel> {
+    let spec: KernelSpec = path.to_str().unwrap().parse()?;
+    Kernel::obtain(&spec, modules, &Cache::at(folder.join("cache"))?, &mut drop)
+}
+
+fn fetch(settings: &[(&str, String)]) -> Running {
+    Running::start(rockfall(FETCH).envs(settings.iter().cloned()))
+}
+
+fn cache_entries(small: &SmallKernel) -> String {
+    sh(small.path(), "ls -A cache/kernels | sed '/lock$/d'")
+}
+
+#[test]
+fn two_labs_that_want_one_kernel_download_it_once() {
+    let small = SmallKernel::new();
+    let settings = small.mirror();
+    let labs = [fetch(&settings), fetch(&settings)];
+    let labs = labs.map(|lab| lab.wait().exited(0).said(small.release()));
+    let downloaded = |lab: &&Finished| lab.stderr.contains("downloading linux-image-small");
+    assert_eq!(labs.iter().filter(downloaded).count(), 1);
+    assert_eq!(cache_entries(&small), "debian-6.1\n");
+
+    let list = || {
+        let mut command = rockfall(["lab", "kernels", "--json"]);
+        Running::start(command.envs(settings.clone()))
+            .wait()
+            .exited(0)
+            .json()["kernels"]
+            .take()
+    };
+    assert_eq!(list()[0]["state"], "absent");
+    assert_eq!(list()[1]["release"], small.release());
+    sh(
+        small.path(),
+        "truncate -s 1M cache/kernels/debian-6.1/bzImage",
+    );
+    assert_eq!(list()[1]["state"], "damaged");
+    fetch(&settings)
+        .wait()
+        .exited(3)
+        .said("is cut short")
+        .said("to get it afresh, remove ");
+}
+
+#[test]
+fn a_damaged_download_is_refused_and_not_kept() {
+    let small = SmallKernel::new();
+    let settings = small.mirror();
+    sh(
+        small.path(),
+        "echo rot | dd of=mirror/small.deb bs=1 seek=99999 conv=notrunc",
+    );
+    let refused = fetch(&settings).wait().exited(3);
+    refused.said("the download of linux-image-small is damaged; try again");
+    assert_eq!(cache_entries(&small), "");
+}
+
+#[test]
+fn a_mirror_that_is_absent_or_unsigned_is_refused() {
+    let small = SmallKernel::new();
+    let settings = small.mirror();
+    let [mirror, cache, _] = settings.clone();
+    fetch(&[mirror, cache])
+        .wait()
+        .exited(3)
+        .said("cannot read Debian's package lists");
+    sh(small.path(), "rm -r mirror");
+    fetch(&settings)
+        .wait()
+        .exited(3)
+        .said("set ROCKFALL_DEBIAN_MIRROR to another mirror");
+}
+
+/// The disk fills during the download, the unpacking, and the decompression.
+#[test]
+fn a_full_disk_is_named_as_the_cause() {
+    let small = SmallKernel::new();
+    let settings = small.mirror();
+    for size in ["1M", "20M", "50M"] {
+        let script = r#"mkdir -p cache; mount -t tmpfs -o size=$0 cache cache && exec "$@""#;
+        let mut command = Command::new("unshare");
+        command
+            .args(["-rm", "sh", "-c", script, size])
+            .arg(executable())
+            .args(FETCH);
+        command.envs(settings.clone()).current_dir(small.path());
+        Running::start(&mut command)
+            .wait()
+            .exited(3)
+            .said("is full; free some space");
+    }
+}
+
+#[test]
+fn an_rpm_is_unpacked_and_a_damaged_package_is_refused() {
+    let small = SmallKernel::new();
+    let (deb, rpm) = (small.deb(), small.rpm());
+    let kernel = obtain(&rpm, None, small.path()).unwrap();
+    assert_eq!(kernel.build().version, small.kernel.build().version);
+    let index = fs::read_to_string(kernel.module_folder().unwrap().join("modules.dep"));
+    assert!(index.unwrap().contains("rdma_rxe.ko: "));
+
+    sh(small.path(), "truncate -s 2M small.deb small.rpm");
+    for package in [deb, rpm] {
+        let error = obtain(&package, None, small.path())
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains("the package is damaged"), "{error}");
+    }
+}
+
+#[test]
+fn a_build_tree_boots_as_make_left_it() {
+    let small = SmallKernel::new();
+    let tree = small.tree();
+    let (mut options, _folder) = lone_guest("debian-6.1");
+    options.kernel = obtain(&tree, None, small.path()).unwrap();
+    let guest = guest::boot(&options);
+    assert!(guest.port_is_active().unwrap());
+    assert_eq!(guest.build().name, tree.to_str().unwrap());
+    guest.sh("rmmod rdma_ucm && modprobe rdma_ucm");
+
+    sh(&tree, "find . -name rdma_rxe.ko -delete");
+    let error = obtain(&tree, None, small.path()).unwrap_err().to_string();
+    assert!(
+        error.contains("rdma_rxe.ko\" is not built; run `make modules`"),
+        "{error}"
+    );
+}
+
+#[test]
+fn a_kernel_that_is_not_one_is_refused_with_the_remedy() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("text"), "no kernel").unwrap();
+    let image = guest::kernel("debian-6.1").image().display().to_string();
+    for (arguments, status, message) in [
+        (
+            &["debian-7"][..],
+            2,
+            "give debian-5.10, debian-6.1, debian-6.12, host",
+        ),
+        (&["./absent"], 3, "cannot read ./absent: No such file"),
+        (
+            &["absent.deb"],
+            3,
+            "cannot get kernel absent.deb: No such file",
+        ),
+        (&["text"], 3, "text is not an x86 bzImage"),
+        (&["."], 3, "run `make` there"),
+        (&[&image, "--modules", "."], 3, "`make modules_install`"),
+        (&["host", "--kernel", "host"], 2, "give --kernel once"),
+    ] {
+        let mut command = rockfall(["lab", "shell", "--kernel"].iter().chain(arguments));
+        Running::start(command.current_dir(folder.path()))
+            .wait()
+            .exited(status)
+            .said(message);
+    }
+}
+
+#[test]
+fn a_kernel_without_rxe_or_9p_is_refused_before_it_boots() {
+    let small = SmallKernel::new();
+    let image = small.kernel.image().to_str().unwrap();
+    for (module, message) in [
+        ("rdma_rxe", "lacks rxe; build it with CONFIG_RDMA_RXE"),
+        ("9p", "lacks 9p; build it with CONFIG_9P_FS"),
+    ] {
+        let release = small.release();
+        sh(
+            small.path(),
+            &format!("find root -name {module}.ko -delete; depmod -b root {release}"),
+        );
+        let mut command = rockfall(["lab", "shell", "--kernel", image, "--modules", "root"]);
+        let refused = Running::start(command.current_dir(small.path())).wait();
+        assert!(!refused.exited(3).said(message).stderr.contains("booting"));
+    }
+}

@@ -1,0 +1,8 @@
+//! The lab: kernels, guests and remote peers.
+
+mod failures;
+mod fixtures;
+mod guest;
+mod kernels;
+mod remote;
+mod shell;

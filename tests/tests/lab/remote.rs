@@ -1,0 +1,148 @@
+//! A machine that is not ours, with a guest standing in for it.
+
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use rockfall_inspect::kernel_log::FindingKind;
+use rockfall_lab::{Error, Remote, RemoteOptions};
+use rockfall_tests::command::executable;
+use rockfall_tests::guest::{self, PATIENCE, StandIn, TestGuest};
+
+use crate::fixtures::{eventually, lone_guest};
+
+const SETTING: &str = "/proc/sys/kernel/hung_task_timeout_secs";
+
+fn options(shell: &str, address: &str) -> RemoteOptions {
+    let mut options = RemoteOptions::new(shell, address.parse::<IpAddr>().unwrap());
+    options.rockfall = Some(executable());
+    options
+}
+
+fn refusal(options: &RemoteOptions) -> String {
+    Remote::connect(options, &mut drop)
+        .err()
+        .expect("it connected")
+        .to_string()
+}
+
+#[test]
+fn a_remote_machine_is_left_as_it_was_found() {
+    let (guest_options, _folder) = lone_guest("debian-6.1");
+    let guest = guest::boot(&guest_options);
+    guest.sh("mkdir /dev/shm/tmp");
+    the_vagrant_script_makes_rxe(&guest);
+    a_session_that_is_closed_restores_all_it_can(&guest);
+    a_session_that_is_cut_off_restores_too(&guest);
+
+    let ssh = StandIn::new(&guest);
+    let error = refusal(&options(&ssh.shell(), "192.0.2.99"));
+    assert!(
+        error.contains("no RDMA device has the address 192.0.2.99"),
+        "{error}"
+    );
+    let ssh = StandIn::new(&guest);
+    let error = refusal(&options(
+        &format!("{} setpriv --reuid 65534", ssh.shell()),
+        "192.0.2.2",
+    ));
+    assert!(error.contains("try adding sudo"), "{error}");
+}
+
+fn the_vagrant_script_makes_rxe(guest: &TestGuest) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lab/vagrant/rxe.sh");
+    let run = |address| {
+        guest
+            .output([script.to_str().unwrap(), address], PATIENCE)
+            .unwrap()
+    };
+    guest.sh("rdma link delete rxe0 && rmmod rdma_rxe rdma_ucm");
+    for _each_boot in 0..2 {
+        let output = run("192.0.2.2");
+        assert!(
+            output.exit.success() && output.stdout.contains("state ACTIVE"),
+            "{output}"
+        );
+    }
+    assert!(guest.sh("ls /dev/infiniband").contains("rdma_cm"));
+}
+
+/// Connects, and changes a setting, loads a module and starts a process.
+fn meddle(ssh: &StandIn, address: &str) -> Remote {
+    let shell = format!("{} env TMPDIR=/dev/shm/tmp", ssh.shell());
+    let remote = Remote::connect(&options(&shell, address), &mut drop).unwrap();
+    remote.set(SETTING, "77").unwrap();
+    remote.load_module("dummy").unwrap();
+    remote.spawn("sleep 4321").unwrap();
+    remote
+}
+
+fn traces(guest: &TestGuest) -> usize {
+    let traces = guest.sh(&format!(
+        "ls /dev/shm/tmp; grep -x 77 {SETTING}; grep ^dummy /proc/modules; grep -ls '432[1]' /proc/*/cmdline; :"
+    ));
+    traces.lines().count()
+}
+
+fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
+    let ssh = StandIn::new(guest);
+    let remote = meddle(&ssh, "192.0.2.2");
+    assert_eq!(traces(guest), 4);
+    let (port, build) = (remote.port(), remote.build());
+    assert_eq!(
+        (&*port.device, port.number, &*port.interface),
+        ("rxe0", 1, "eth0")
+    );
+    assert_eq!(build.to_string(), guest.build().to_string());
+    assert!(
+        remote
+            .run("command -v rockfall", PATIENCE)
+            .unwrap()
+            .stdout
+            .starts_with("/dev/shm/tmp/")
+    );
+
+    remote.write("/dev/kmsg", "BUG: only a test\n").unwrap();
+    let finding = remote
+        .console()
+        .wait_for_finding(|_| true, PATIENCE)
+        .unwrap();
+    assert_eq!(
+        (finding.kind, &*finding.title),
+        (FindingKind::Warning, "BUG: only a test")
+    );
+    let stays_up = remote.wait_for_port(false, Duration::ZERO);
+    assert!(matches!(stays_up, Err(Error::Timeout { .. })));
+    for (state, active) in [("down", false), ("up", true)] {
+        guest.sh(&format!("ip link set eth0 {state}"));
+        remote.wait_for_port(active, PATIENCE).unwrap();
+    }
+
+    remote.defer("exit 7").unwrap();
+    let error = remote.close().unwrap_err().to_string();
+    assert!(
+        error.contains("put back") && error.contains("`exit 7` ended"),
+        "{error}"
+    );
+    assert_eq!(traces(guest), 0);
+}
+
+fn a_session_that_is_cut_off_restores_too(guest: &TestGuest) {
+    let ssh = StandIn::new(guest);
+    let remote = meddle(&ssh, "2001:db8::2");
+    ssh.cut_off();
+    eventually("the machine is restored", || traces(guest) == 0);
+    assert!(matches!(remote.read(SETTING), Err(Error::Gone { .. })));
+}
+
+#[test]
+fn a_shell_that_fails_or_never_answers_is_quoted() {
+    let error = refusal(&options("echo no route >&2; false", "192.0.2.2"));
+    assert!(
+        error.contains("ended before rockfall ran") && error.ends_with("  no route"),
+        "{error}"
+    );
+    let mut silent = options("exec sleep 1000 #", "192.0.2.2");
+    silent.timeout = Duration::from_millis(100);
+    assert!(refusal(&silent).contains("did not answer in 100ms"));
+}

@@ -1,0 +1,75 @@
+//! `rockfall lab shell`.
+
+use std::fs;
+use std::io::{self, Write};
+use std::process::Command;
+
+use nix::unistd::geteuid;
+use rockfall_tests::command::{Running, executable, rockfall};
+use rockfall_tests::guest;
+
+use crate::fixtures::{SmallKernel, sh};
+
+#[test]
+fn an_ordinary_user_boots_a_deb_and_pings_rockfall() {
+    let small = SmallKernel::new();
+    let folder = small.path();
+    small.deb();
+    fs::copy(executable(), folder.join("rockfall")).unwrap();
+    sh(folder, "mkdir -m 777 out; chmod 777 .; echo typed >input");
+    let script = "cat >out/file; rping -c -a 192.0.2.1 -C 2 -V -v; echo hello >/dev/kmsg; exit 42";
+    let mut command = Command::new("setpriv");
+    if geteuid().is_root() {
+        command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
+    }
+    command.args("./rockfall lab shell --kernel small.deb --share out --accel tcg --".split(' '));
+    command.args(["sh", "-c", script]).current_dir(folder);
+    command
+        .env_clear()
+        .env("PATH", "/usr/bin:/bin")
+        .env("HOME", folder)
+        .env("TMPDIR", folder);
+    command.stdin(fs::File::open(folder.join("input")).unwrap());
+
+    let _room = guest::slots::<1>();
+    let finished = Running::start(&mut command)
+        .wait()
+        .exited(42)
+        .said("] hello\n");
+    assert_eq!(finished.stdout.matches("ping data").count(), 2);
+    assert_eq!(sh(folder, "cat out/file"), "typed\n");
+}
+
+/// `script` gives the command a terminal.
+#[test]
+fn a_prompt_takes_keys_while_ctl_changes_its_peer() {
+    guest::kernel("debian-6.1");
+    let folder = tempfile::tempdir().unwrap();
+    let line = format!(
+        "before=$(stty -g); '{}' lab shell --accel tcg; echo status $?; [ $before = $(stty -g) ]",
+        executable().display()
+    );
+    let (input, mut keys) = io::pipe().unwrap();
+    let mut command = Command::new("script");
+    command.args(["-qec", &line, "/dev/null"]).stdin(input);
+    command
+        .env("SHELL", "/bin/sh")
+        .env("XDG_RUNTIME_DIR", folder.path());
+    let _room = guest::slots::<1>();
+    let mut shell = Running::start(&mut command);
+    shell.wait_for("Ctrl-] stops the guest");
+
+    let mut ctl = rockfall(["ctl", "link", "down"]);
+    Running::start(ctl.env("XDG_RUNTIME_DIR", folder.path()))
+        .wait()
+        .exited(0);
+    let watch = "until rdma link | grep -q DOWN; do :; done; sh -c 'echo down $((6 * 7)); exec sleep 1000'\r";
+    keys.write_all(watch.as_bytes()).unwrap();
+    shell.wait_for("down 42");
+    keys.write_all(b"\x03").unwrap();
+    shell.wait_for("^C");
+    keys.write_all(b"echo ended with $?\r").unwrap();
+    shell.wait_for("ended with 130");
+    keys.write_all(b"\x1d").unwrap();
+    shell.wait().exited(0).said("status 3");
+}
