@@ -4,7 +4,7 @@
 //! NAK waits until that has acknowledged n-1. From the refusal until n comes again, later packets
 //! are swallowed, as a responder would discard them: the real one must not see the gap.
 
-use rockfall_wire::{Aeth, Envelope, Extra, Headers, Operation, Packet, Psn, Qpn, Syndrome};
+use rockfall_wire::{Aeth, Envelope, Extra, Headers, Operation, Packet, Psn, Qpn, Syndrome, icrc};
 
 use super::forge;
 use super::history::History;
@@ -66,7 +66,12 @@ pub(super) fn goes_unanswered(seen: &Observed<'_>) -> bool {
 
 /// If the packet before `seen` asked for no ACK, a duplicate of it that does.
 pub(super) fn reminder(seen: &Observed<'_>, unanswered: &History) -> Option<Vec<u8>> {
-    let mut earlier = Packet::parse(unanswered.before(seen).next()?).ok()?;
+    // Sealing a damaged packet anew would pass the damage off as data.
+    let earlier = unanswered
+        .before(seen)
+        .next()
+        .filter(|frame| icrc::is_good(frame))?;
+    let mut earlier = Packet::parse(earlier).ok()?;
     earlier.headers.bth.ack_req = true;
     earlier.envelope.udp_checksum = 0;
     (earlier.headers.bth.psn.next() == seen.packet?.headers.bth.psn).then(|| earlier.to_vec())

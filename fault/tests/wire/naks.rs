@@ -55,6 +55,13 @@ fn a_responder_that_was_asked_for_no_ack_is_asked_again() {
 }
 
 #[test]
+fn a_damaged_packet_is_not_made_whole_by_asking_again() {
+    let mut bench = Bench::connected(&["corrupt rc packet=1", "nak rc packet=2"]);
+    assert_eq!(bench.send(PAIR.request(SEND_FIRST, 1, &[1; 256])).len(), 1);
+    assert_eq!(bench.send(PAIR.request(SEND_MIDDLE, 2, &[2; 256])), []);
+}
+
+#[test]
 fn a_read_counts_as_acknowledged_only_with_its_last_response() {
     let mut bench = Bench::connected(&["nak rc.read code=invalid-request skip=1"]);
     assert!(bench.passes(PAIR.request(READ, 1, &[])));

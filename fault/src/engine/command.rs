@@ -1,0 +1,125 @@
+//! Link faults and reboots that are asked for directly, and whether the owner can perform them.
+
+use std::fmt;
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+
+use super::Faults;
+use super::act::Stage;
+use crate::rule::behaviour::{Condition, LinkFault};
+use crate::{Ability, Effect, FaultError, Role, RuleName, Side};
+
+/// A change to a link that is made directly, with no rule.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LinkCommand {
+    /// Take the carrier away.
+    Down,
+    /// Give it back, whoever took it.
+    Up,
+    /// Stop taking frames.
+    Stall,
+    /// Take frames again, whoever stalled or paused the link.
+    Resume,
+}
+
+impl fmt::Display for LinkCommand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Down => "down",
+            Self::Up => "up",
+            Self::Stall => "stall",
+            Self::Resume => "resume",
+        })
+    }
+}
+
+impl Faults {
+    /// Changes a link until further notice.
+    pub fn link(
+        &mut self,
+        now: Instant,
+        command: LinkCommand,
+        side: Side,
+    ) -> Result<(), FaultError> {
+        self.link_for(now, command, side, None)
+    }
+
+    /// Changes a link, and changes it back after `length` if that is given.
+    pub fn link_for(
+        &mut self,
+        now: Instant,
+        command: LinkCommand,
+        side: Side,
+        length: Option<Duration>,
+    ) -> Result<(), FaultError> {
+        let (condition, name) = match command {
+            LinkCommand::Down => (Condition::Down, "link-down"),
+            LinkCommand::Stall => (Condition::Stalled, "stall"),
+            _ if length.is_some() => return Err(FaultError::EndHasNoLength),
+            LinkCommand::Up | LinkCommand::Resume => return self.restore(command, side),
+        };
+        let fault = LinkFault::once(condition, side, length);
+        self.check_link(&fault, &format_args!("link {command}"))?;
+        if !self.config.count_only {
+            let Stage { links, outbox, .. } = &mut self.stage;
+            links.cast(now, (None, &RuleName::new(name)), fault, outbox);
+        }
+        Ok(())
+    }
+
+    /// Makes the device forget everything, in silence.
+    pub fn reboot(&mut self, now: Instant, same_qpns: bool) -> Result<(), FaultError> {
+        self.require(Ability::Reboot, &"reboot")?;
+        self.now = now;
+        if !self.config.count_only {
+            (self.stage.outbox.effects).push_back(Effect::Reboot { same_qpns });
+        }
+        Ok(())
+    }
+
+    fn restore(&mut self, command: LinkCommand, side: Side) -> Result<(), FaultError> {
+        let undoes = |condition| match condition {
+            Condition::Down => command == LinkCommand::Up,
+            Condition::Stalled | Condition::Paused(_) => command == LinkCommand::Resume,
+            Condition::Silent => false,
+        };
+        let Stage { links, outbox, .. } = &mut self.stage;
+        links.lift(
+            |spell| spell.side == side && undoes(spell.fault.condition),
+            outbox,
+        );
+        Ok(())
+    }
+
+    pub(super) fn check_link(
+        &self,
+        fault: &LinkFault,
+        what: &dyn fmt::Display,
+    ) -> Result<(), FaultError> {
+        fault
+            .sides
+            .iter()
+            .try_for_each(|&side| match fault.condition {
+                _ if side == Side::B && self.config.role == Role::Device => {
+                    Err(FaultError::NoSideB(what.to_string()))
+                }
+                Condition::Down => self.require(Ability::Carrier(side), what),
+                Condition::Stalled => self.require(Ability::Stall(side), what),
+                Condition::Paused(_) => self.require(Ability::Pause(side), what),
+                Condition::Silent => self.require(Ability::Reboot, what),
+            })
+    }
+
+    pub(super) fn require(
+        &self,
+        ability: Ability,
+        what: &dyn fmt::Display,
+    ) -> Result<(), FaultError> {
+        (self.config.abilities.check(ability)).map_err(|reason| FaultError::Unable {
+            what: what.to_string(),
+            ability,
+            reason: reason.to_owned(),
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Adding, finding and removing rules. A change that is refused changes nothing.
+
+use rockfall_clock::Instant;
+
+use super::Faults;
+use super::installed::{Installed, RuleId};
+use crate::rule::behaviour::Behaviour;
+use crate::rule::error::nearest;
+use crate::{Ability, FaultError, Rule, RuleName, RuleStatus};
+
+impl Faults {
+    /// Says whether the owner can do what the rule needs, without adding it.
+    pub fn check(&self, rule: &Rule) -> Result<(), FaultError> {
+        match &rule.behaviour {
+            Behaviour::Link(fault) => self.check_link(fault, rule),
+            Behaviour::Reboot(_) => self.require(Ability::Reboot, rule),
+            Behaviour::Fail => Err(FaultError::NoVerbs(rule.to_string())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts a rule in force after the others, and returns its name. An unnamed rule that repeats
+    /// another's text gets `-2`, `-3` and so on.
+    pub fn add(&mut self, now: Instant, rule: Rule) -> Result<RuleName, FaultError> {
+        self.check(&rule)?;
+        if self.rules.len() >= self.config.limits.rules {
+            return Err(FaultError::TooManyRules(self.rules.len()));
+        }
+        let name = self.free_name(&rule)?;
+        self.added += 1;
+        let mut rule = Installed::new(RuleId(self.added), name.clone(), rule, now, &self.config);
+        if rule.rule.filter.is_none() {
+            rule.start_clock(&mut self.stage.outbox);
+        }
+        self.rules.push(rule);
+        self.handle_timeout(now);
+        Ok(name)
+    }
+
+    /// Takes a rule away. Frames that it keeps are delivered, and its link fault ends.
+    pub fn remove(&mut self, now: Instant, name: &str) -> Result<(), FaultError> {
+        let rule = self.rules.remove(self.find(name)?);
+        self.now = now;
+        self.retire(rule);
+        Ok(())
+    }
+
+    /// Like [`remove`](Self::remove), but the rule stays in the list, spent, with its counts.
+    pub fn release(&mut self, now: Instant, name: &str) -> Result<(), FaultError> {
+        let index = self.find(name)?;
+        let rule = &mut self.rules[index];
+        if !rule.rule.behaviour.can_keep() {
+            return Err(FaultError::NothingToRelease(name.to_owned()));
+        }
+        self.now = now;
+        self.stage.finish(rule);
+        Ok(())
+    }
+
+    /// Removes every rule, and restores the links.
+    pub fn clear(&mut self, now: Instant) {
+        self.now = now;
+        self.stage.links.lift(|_| true, &mut self.stage.outbox);
+        for rule in std::mem::take(&mut self.rules) {
+            self.retire(rule);
+        }
+    }
+
+    /// The rules in force, in order.
+    pub fn rules(&self) -> impl Iterator<Item = RuleStatus<'_>> {
+        self.rules.iter().map(|rule| rule.status(self.now))
+    }
+
+    /// The rule in force that has this name.
+    pub fn rule(&self, name: &str) -> Result<RuleStatus<'_>, FaultError> {
+        Ok(self.rules[self.find(name)?].status(self.now))
+    }
+
+    /// The names of the rules that never fired, removed ones included.
+    pub fn never_fired(&self) -> impl Iterator<Item = &str> {
+        let in_force = self.rules.iter().filter(|rule| rule.hits == 0);
+        (self
+            .removed_unfired
+            .iter()
+            .chain(in_force.map(|rule| &rule.name)))
+        .map(RuleName::as_str)
+    }
+
+    fn retire(&mut self, mut rule: Installed) {
+        self.stage.finish(&mut rule);
+        if rule.hits == 0 {
+            if self.removed_unfired.len() >= self.config.limits.rules {
+                self.removed_unfired.pop_front();
+            }
+            self.removed_unfired.push_back(rule.name);
+        }
+    }
+
+    fn position(&self, name: &str) -> Option<usize> {
+        self.rules.iter().position(|rule| *rule.name == *name)
+    }
+
+    fn find(&self, name: &str) -> Result<usize, FaultError> {
+        self.position(name).ok_or_else(|| {
+            let names: Vec<_> = self.rules.iter().map(|rule| rule.name.as_str()).collect();
+            let remedy = match nearest(name, names.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None if names.is_empty() => "no rule is in force".to_owned(),
+                None => format!("the rules in force are: {}", names.join(", ")),
+            };
+            let name = name.to_owned();
+            FaultError::NoSuchRule { name, remedy }
+        })
+    }
+
+    fn free_name(&self, rule: &Rule) -> Result<RuleName, FaultError> {
+        let mut name = rule.name().to_owned();
+        let mut copy = 1;
+        while self.position(&name).is_some() {
+            if rule.is_named {
+                return Err(FaultError::NameTaken(name));
+            }
+            copy += 1;
+            name = format!("{}-{copy}", rule.name());
+        }
+        Ok(RuleName::new(&name))
+    }
+}
