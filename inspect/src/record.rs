@@ -182,10 +182,10 @@ pub struct Process {
     pub hang: Option<Hang>,
 }
 
-/// The longest time that a process was seen blocked where a condition looked for it.
+/// The longest time that a process was seen blocked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hang {
-    /// The functions that were looked for.
+    /// The functions that were looked for. None, if it was stuck somewhere else.
     pub functions: Vec<String>,
     /// When it was first seen there.
     pub at: f64,

@@ -3,6 +3,7 @@
 mod lab;
 mod live;
 mod scenarios;
+mod signals;
 mod status;
 
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ enum Command {
     #[command(flatten)]
     Scenarios(scenarios::Command),
     #[command(flatten)]
-    Live(live::Command),
+    Live(Box<live::Command>),
     #[command(flatten)]
     Lab(lab::Command),
     /// What rockfall runs on its peer.

@@ -17,8 +17,8 @@ struct Details {
     message: String,
     help: Option<String>,
     span: Option<Range<usize>>,
-    /// The name and the text of what `span` is in.
-    origin: Option<(String, String)>,
+    /// The text that `span` is in, and the name of its file if it has one.
+    origin: Option<(Option<String>, String)>,
 }
 
 impl Mistake {
@@ -68,8 +68,8 @@ impl Mistake {
     }
 
     /// Says which text the span is in.
-    pub(crate) fn within(mut self, name: &str, text: &str) -> Self {
-        self.0.origin = Some((name.to_owned(), text.to_owned()));
+    pub(crate) fn within(mut self, name: Option<&str>, text: &str) -> Self {
+        self.0.origin = Some((name.map(str::to_owned), text.to_owned()));
         self
     }
 
@@ -85,7 +85,7 @@ impl Display for Mistake {
         let mut group = Group::with_title(Level::ERROR.primary_title(&details.message));
         if let (Some((name, text)), Some(span)) = (&details.origin, &details.span) {
             let span = text.floor_char_boundary(span.start)..text.ceil_char_boundary(span.end);
-            let snippet = Snippet::source(text).path(name);
+            let snippet = Snippet::source(text).path(name.as_deref());
             group = group.element(snippet.annotation(AnnotationKind::Primary.span(span)));
         }
         if let Some(help) = &details.help {

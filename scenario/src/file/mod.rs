@@ -12,6 +12,7 @@ mod mistake;
 pub(crate) mod model;
 mod read;
 mod read_condition;
+mod read_process;
 mod reader;
 mod rule;
 mod source;

@@ -11,7 +11,7 @@ use rockfall_inspect::record::{CheckKind, Verdict};
 
 use super::apps::AppSpec;
 use super::bounds::{Bounds, KernelVersion};
-use super::condition::{Claim, Happening};
+use super::condition::{Claim, Happening, ProcessClaim};
 use super::step::{Action, Step};
 
 /// A scenario, ready to play.
@@ -51,6 +51,20 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// Each process that is looked for in some kernel functions, and for how long.
+    pub(crate) fn blocked_claims(&self) -> impl Iterator<Item = (&str, &[String], Duration)> {
+        self.claims.iter().filter_map(|claim| match claim {
+            Claim::Process(
+                name,
+                ProcessClaim::Blocked {
+                    functions,
+                    at_least,
+                },
+            ) => Some((name.as_str(), &functions[..], *at_least)),
+            _ => None,
+        })
+    }
+
     /// What every step does, those within a `repeat` included.
     pub(crate) fn actions(&self) -> impl Iterator<Item = &Action> {
         let steps = self.steps.iter().flat_map(|step| match &step.action {

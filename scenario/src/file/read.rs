@@ -44,7 +44,7 @@ impl Scenario {
         around: &Surroundings,
     ) -> Result<Self, Mistake> {
         read(source, settings, around)
-            .map_err(|mistake| mistake.within(source.origin(), source.text()))
+            .map_err(|mistake| mistake.within(Some(source.origin()), source.text()))
     }
 }
 

@@ -1,8 +1,5 @@
 //! Reading a condition: its subject, and the claims about it.
 
-use std::time::Duration;
-
-use regex::Regex;
 use rockfall_device::{Device, Node};
 use rockfall_fault::Faults;
 use rockfall_inspect::kernel_log::FindingKind;
@@ -10,14 +7,14 @@ use rockfall_inspect::kernel_log::FindingKind;
 use super::Mistake;
 use super::bounds::Bounds;
 use super::condition::{
-    AppClaim, Claim, Happening, HappeningId, Moments, ProcessClaim, Statistic, TraceClaim, What,
+    AppClaim, Claim, Happening, HappeningId, Moments, Statistic, TraceClaim, What,
 };
 use super::reader::{Item, Table};
 use super::rule::{read_field, read_matcher};
 use super::story::{Story, Works};
 use crate::sim::Sim;
 
-const MOMENTS: &[&str] = &["count", "since", "until", "first", "gap"];
+pub(super) const MOMENTS: &[&str] = &["count", "since", "until", "first", "gap"];
 const APP: &[&str] = &["outcome", "error", "counts"];
 
 /// Each subject, the keys that go with it, and those it shares with others that happen at moments.
@@ -48,35 +45,6 @@ const SUBJECTS: [(&str, &[&str], &[&str]); 11] = [
     ("log", &[], MOMENTS),
     ("trace", &["calls", "under", "median", "p90", "max"], &[]),
     ("stalled", &[], &[]),
-];
-
-/// Keys of a process's condition that mean nothing without one of some others.
-const QUALIFIERS: [(&[&str], &[&str]); 4] = [
-    (&["at_least"], &["blocked_in"]),
-    (&["value"], &["output"]),
-    (&["status"], &["cm_event"]),
-    (MOMENTS, LINES),
-];
-const LINES: &[&str] = &["output", "cm_event", "completion"];
-
-/// librdmacm's events, without `RDMA_CM_EVENT_`.
-const CM_EVENTS: [&str; 16] = [
-    "ADDR_RESOLVED",
-    "ADDR_ERROR",
-    "ROUTE_RESOLVED",
-    "ROUTE_ERROR",
-    "CONNECT_REQUEST",
-    "CONNECT_RESPONSE",
-    "CONNECT_ERROR",
-    "UNREACHABLE",
-    "REJECTED",
-    "ESTABLISHED",
-    "DISCONNECTED",
-    "DEVICE_REMOVAL",
-    "MULTICAST_JOIN",
-    "MULTICAST_ERROR",
-    "ADDR_CHANGE",
-    "TIMEWAIT_EXIT",
 ];
 
 /// Reads one condition.
@@ -152,100 +120,6 @@ impl ConditionReader<'_, '_> {
             return Ok(Bounds::at_least(item.quantity()?));
         }
         item.bounds()
-    }
-
-    fn process(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
-        let table = self.table;
-        let name = subject.one_of("process", &self.story.processes)?;
-        for (qualifiers, needed) in QUALIFIERS {
-            let lone = qualifiers.iter().find_map(|key| table.get(key));
-            if let Some(lone) = lone.filter(|_| needed.iter().all(|key| table.get(key).is_none())) {
-                return Err(lone.at_key(Mistake::new(format!(
-                    "`{}` needs `{}`",
-                    lone.key,
-                    needed.join("` or `")
-                ))));
-            }
-        }
-        let mut claims = Vec::new();
-        for item in table.items() {
-            let claim = match item.key {
-                "running" => ProcessClaim::Running(item.flag()?),
-                "exit" if item.text()? == "killed" => ProcessClaim::Killed,
-                "exit" => ProcessClaim::Exit(
-                    item.bounds()
-                        .map_err(|mistake| mistake.help("give a status, a range, or \"killed\""))?,
-                ),
-                "took" => ProcessClaim::Took(item.times()?),
-                "blocked_in" => ProcessClaim::Blocked {
-                    functions: not_empty(item, table.each("blocked_in", Item::function)?)?,
-                    at_least: table
-                        .read("at_least", Item::duration)?
-                        .unwrap_or(Duration::from_secs(1)),
-                },
-                key if LINES.contains(&key) => {
-                    let lines = self.lines(&name, item)?;
-                    claims.push(self.happens(lines)?);
-                    continue;
-                }
-                _ => continue,
-            };
-            claims.push(Claim::Process(name.clone(), claim));
-        }
-        Ok(claims)
-    }
-
-    /// Lines of a process's output, by a pattern of the user's or by one for what workloads print.
-    fn lines(&self, process: &str, item: &Item) -> Result<Happening, Mistake> {
-        let known = |pattern: String| Regex::new(&pattern).map_err(|error| item.mistake(error));
-        let mut value = None;
-        let (words, pattern) = match item.key {
-            "cm_event" => {
-                let event = item.one_of("CM event", CM_EVENTS)?;
-                let status = self.table.read("status", read_status)?;
-                let words = status
-                    .map(|status| format!(" with status {status}"))
-                    .unwrap_or_default();
-                let pattern = status
-                    .map(|status| format!("(.* )?status={status}( |$)"))
-                    .unwrap_or_default();
-                (
-                    format!("{event} events{words} in {process}"),
-                    known(format!("^cm-event event={event}( |$){pattern}"))?,
-                )
-            }
-            "completion" => {
-                let status = item.number_within(0, 255)?;
-                (
-                    format!("completions with status {status} in {process}"),
-                    known(format!("^completion status={status}( |$)"))?,
-                )
-            }
-            _ => {
-                let pattern = item.regex()?;
-                value = self.table.read("value", Item::bounds)?;
-                if value.is_some() && pattern.captures_len() < 2 {
-                    return Err(item
-                        .mistake("`value` needs a group to read the number from")
-                        .help(r"for example: 'took (\d+) ms'"));
-                }
-                let range = value
-                    .map(|value| format!(" and a value of {value}"))
-                    .unwrap_or_default();
-                (
-                    format!("lines from {process} with /{}/{range}", item.text()?),
-                    pattern,
-                )
-            }
-        };
-        Ok(Happening {
-            words,
-            what: What::Output {
-                process: process.to_owned(),
-                pattern,
-                value,
-            },
-        })
     }
 
     fn app(&mut self, subject: &Item) -> Result<Vec<Claim>, Mistake> {
@@ -391,7 +265,7 @@ impl ConditionReader<'_, '_> {
         self.story.happenings.len() - 1
     }
 
-    fn happens(&mut self, happening: Happening) -> Result<Claim, Mistake> {
+    pub(super) fn happens(&mut self, happening: Happening) -> Result<Claim, Mistake> {
         let mark = |item: &Item| item.one_of("mark", &self.story.marks);
         let moments = Moments {
             count: self
@@ -430,13 +304,7 @@ fn counter_names() -> Vec<&'static str> {
     counters.into_iter().map(|(name, _)| name).collect()
 }
 
-fn read_status(item: &Item) -> Result<i32, Mistake> {
-    item.text()?
-        .parse()
-        .map_err(|_| item.mistake("a status is a whole number, such as -110"))
-}
-
-fn not_empty<T>(item: &Item, list: Vec<T>) -> Result<Vec<T>, Mistake> {
+pub(super) fn not_empty<T>(item: &Item, list: Vec<T>) -> Result<Vec<T>, Mistake> {
     if list.is_empty() {
         return Err(item.mistake(format!("`{}` is an empty list", item.key)));
     }

@@ -5,9 +5,9 @@ use rockfall_fault::{Field, Matcher, Rule, RuleError};
 use super::Mistake;
 use super::reader::{Item, Table};
 
-/// Reads a rule from the command line. `origin` names the flag that gave it.
-pub fn parse_rule(line: &str, origin: &str) -> Result<Rule, Mistake> {
-    let placed = |error: RuleError| Mistake::new(&error).at(error.span()).within(origin, line);
+/// Reads a rule from the command line.
+pub fn parse_rule(line: &str) -> Result<Rule, Mistake> {
+    let placed = |error: RuleError| Mistake::new(&error).at(error.span()).within(None, line);
     line.parse().map_err(placed)
 }
 

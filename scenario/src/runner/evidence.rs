@@ -57,6 +57,10 @@ pub(super) struct Process {
     pub(super) last_lines: VecDeque<String>,
     /// One for each list of functions that a condition looks for.
     pub(super) hangs: BTreeMap<Vec<String>, Hangs>,
+    /// Its uninterruptible sleeps with one unchanging stack, wherever that is.
+    pub(super) stuck: Hangs,
+    /// Whether a look at its stack failed.
+    pub(super) went_unseen: bool,
 }
 
 /// A finding, and who reported it when.
@@ -236,6 +240,14 @@ impl Hangs {
             }
             (None, None) => {}
         }
+    }
+
+    /// Like [`Self::sample`], but a thread that has moved on does not lengthen the hang.
+    pub(super) fn sample_unmoved(&mut self, now: Duration, tasks: &[Task]) {
+        let known = self.current.as_ref().map(|hang| &hang.task.frames);
+        let is_stuck =
+            |task: &&Task| task.state == 'D' && known.is_none_or(|frames| *frames == task.frames);
+        self.sample(now, tasks.iter().find(is_stuck));
     }
 
     pub(super) fn longest(&self) -> Option<&Hang> {

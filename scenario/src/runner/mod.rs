@@ -13,6 +13,7 @@ mod place;
 mod play;
 mod prepare;
 mod process;
+mod session;
 mod simulated;
 mod stage;
 mod tally;
@@ -32,7 +33,7 @@ pub use place::{Guests, Machine, Place};
 
 use crate::file::{Mistake, Scenario, Settings, Source};
 use evidence::seconds;
-use place::Session;
+use session::Session;
 
 /// One run of one scenario.
 pub struct Run<'a> {
@@ -59,7 +60,7 @@ pub enum Progress<'a> {
     Rule(&'a Rule),
     /// A step has begun.
     Began(&'a str),
-    /// What the step that waits has seen so far.
+    /// The step goes on, and has seen this so far, which may be nothing.
     Waiting(&'a str),
     /// A step has ended.
     Ended(&'a record::Step),

@@ -15,7 +15,7 @@ use super::kernel_log::KernelLog;
 use super::process::Watched;
 use super::trace::Trace;
 use crate::file::Scenario;
-use crate::file::condition::{Claim, ProcessClaim, TraceClaim};
+use crate::file::condition::{Claim, TraceClaim};
 use crate::file::step::Command;
 
 /// Reading stacks and counters costs an emulated guest some of the time that is being measured.
@@ -110,7 +110,7 @@ impl<'s> Peers<'s> {
 
     fn sample(&self, evidence: &mut Evidence) {
         for (name, process) in &self.running {
-            let wanted = self.blocked_claims().filter(|(of, ..)| of == name);
+            let wanted = self.scenario.blocked_claims().filter(|(of, ..)| of == name);
             process.sample(
                 name,
                 wanted.map(|(_, functions, _)| functions).collect(),
@@ -121,19 +121,6 @@ impl<'s> Peers<'s> {
         if evidence.blocked_tasks.is_empty() && self.shows_hang(evidence) {
             self.note_blocked_tasks(evidence);
         }
-    }
-
-    fn blocked_claims(&self) -> impl Iterator<Item = (&'s str, &'s [String], Duration)> {
-        self.scenario.claims.iter().filter_map(|claim| match claim {
-            Claim::Process(
-                name,
-                ProcessClaim::Blocked {
-                    functions,
-                    at_least,
-                },
-            ) => Some((name.as_str(), &functions[..], *at_least)),
-            _ => None,
-        })
     }
 
     fn shows_hang(&self, evidence: &Evidence) -> bool {
@@ -149,7 +136,7 @@ impl<'s> Peers<'s> {
             longest(name, functions)
                 .is_some_and(|hang| hang.left.is_none() && hang.length() >= at_least)
         };
-        self.blocked_claims().any(is_blocked)
+        self.scenario.blocked_claims().any(is_blocked)
             || evidence
                 .findings
                 .iter()

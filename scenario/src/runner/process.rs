@@ -69,10 +69,8 @@ impl Watched {
         }
         if let Some(process) = evidence.processes.get_mut(name) {
             process.ended = Some((evidence.now, exit));
-            process
-                .hangs
-                .values_mut()
-                .for_each(|hangs| hangs.sample(evidence.now, None));
+            let all = process.hangs.values_mut().chain([&mut process.stuck]);
+            all.for_each(|hangs| hangs.sample(evidence.now, None));
         }
         false
     }
@@ -103,8 +101,10 @@ impl Watched {
             return;
         };
         let Ok(tasks) = self.process.tasks() else {
+            process.went_unseen = true;
             return;
         };
+        process.stuck.sample_unmoved(evidence.now, &tasks);
         for functions in wanted {
             let is_there = |task: &&Task| {
                 task.state != 'R' && functions.iter().all(|function| task.is_in(function))

@@ -2,16 +2,21 @@
 //!
 //! `healthy` is the strongest thing a run can say, so every doubt leads to another verdict.
 
+use std::time::Duration;
+
 use rockfall_inspect::kernel_log::FindingKind;
 use rockfall_inspect::record::{self, CheckKind, Record, Verdict};
 use rockfall_lab::{Exit, Task};
 
 use super::Halt;
-use super::evidence::{Evidence, MOST_MOMENTS, Process, Reported, describes, seconds};
+use super::evidence::{Evidence, Hang, MOST_MOMENTS, Process, Reported, describes, seconds};
 use super::judge::Judge;
 use super::words;
 use crate::file::Scenario;
-use crate::file::condition::{Claim, ProcessClaim};
+use crate::file::condition::Claim;
+
+/// A slow guest can sleep for seconds over a page of a program, and that is no hang.
+const SHORTEST_STRAY_HANG: Duration = Duration::from_secs(10);
 
 /// Fills in what was seen, and the verdict. `halt` is why the story stopped early, if it did.
 pub(super) fn conclude(
@@ -51,12 +56,6 @@ fn decide(
     if let Some(Halt::Unfit(why)) = halt {
         return (Verdict::Skipped, why);
     }
-    let reported = |finding: &record::Finding| {
-        (
-            Verdict::Failed,
-            format!("the kernel reported: {}", finding.title),
-        )
-    };
     if let Some(finding) = record.findings.iter().find(|finding| !finding.described) {
         return reported(finding);
     }
@@ -78,6 +77,11 @@ fn decide(
         Some(halt) => return (Verdict::Inconclusive, halt.to_string()),
         None => {}
     }
+    weigh_checks(record, evidence)
+}
+
+/// The verdict of a story that was played to its end.
+fn weigh_checks(record: &Record, evidence: &Evidence) -> (Verdict, String) {
     if evidence.overflowed {
         return (
             Verdict::Inconclusive,
@@ -112,9 +116,31 @@ fn decide(
             format!("only some symptoms were seen; this was not: {check}"),
         ),
         (false, _, Some(finding)) => reported(finding),
-        (false, None, None) => (Verdict::Healthy, "every check holds".into()),
-        (false, Some(_), None) => (Verdict::Healthy, "no symptom was seen".into()),
+        (false, symptom, None) => match doubt(record, evidence) {
+            Some(doubt) => (Verdict::Inconclusive, doubt),
+            None if symptom.is_some() => (Verdict::Healthy, "no symptom was seen".into()),
+            None => (Verdict::Healthy, "every check holds".into()),
+        },
     }
+}
+
+fn reported(finding: &record::Finding) -> (Verdict, String) {
+    (
+        Verdict::Failed,
+        format!("the kernel reported: {}", finding.title),
+    )
+}
+
+/// Why a hang may have been there and not been recognised.
+fn doubt(record: &Record, evidence: &Evidence) -> Option<String> {
+    record.processes.iter().find_map(|process| {
+        let name = &process.name;
+        match &process.hang {
+            Some(hang) if hang.functions.is_empty() => Some(format!("{name} was stuck, but not where the scenario looks; this kernel may have renamed or inlined that function")),
+            _ if evidence.processes[name].went_unseen => Some(format!("the stack of {name} could not always be read")),
+            _ => None,
+        }
+    })
 }
 
 /// Whether a wait, a requirement or an expectation can ask this of a run. In the control no rule fires.
@@ -182,20 +208,6 @@ fn process(
     scenario: &Scenario,
     evidence: &Evidence,
 ) -> record::Process {
-    let hangs = scenario.claims.iter().filter_map(|claim| match claim {
-        Claim::Process(
-            of,
-            ProcessClaim::Blocked {
-                functions,
-                at_least,
-            },
-        ) if of == name => {
-            let hang = process.hangs.get(functions)?.longest()?;
-            (hang.length() >= *at_least).then_some((functions, hang))
-        }
-        _ => None,
-    });
-    let hang = hangs.max_by_key(|(functions, hang)| (hang.length(), functions.len()));
     let (exit, signal) = match process.ended {
         Some((_, Exit::Code(code))) => (Some(code), None),
         Some((_, Exit::Signal(signal))) => (None, Some(signal)),
@@ -208,14 +220,38 @@ fn process(
         exit,
         signal,
         output: process.last_lines.iter().cloned().collect(),
-        hang: hang.map(|(functions, hang)| record::Hang {
-            functions: functions.clone(),
+        hang: hang(name, process, scenario).map(|(functions, hang)| record::Hang {
+            functions: functions.to_vec(),
             at: evidence.seconds(hang.since),
             seconds: seconds(hang.length()),
             task: task(&hang.task),
             recovered_at: hang.left.map(|left| evidence.seconds(left)),
         }),
     }
+}
+
+/// Its longest hang that a condition describes, with the functions; or else a long one anywhere else.
+fn hang<'a>(
+    name: &str,
+    process: &'a Process,
+    scenario: &'a Scenario,
+) -> Option<(&'a [String], &'a Hang)> {
+    let wanted = || scenario.blocked_claims().filter(|(of, ..)| *of == name);
+    let described = wanted().filter_map(|(_, functions, at_least)| {
+        let hang = process.hangs.get(functions)?.longest()?;
+        (hang.length() >= at_least).then_some((functions, hang))
+    });
+    let described = described.max_by_key(|(functions, hang)| (hang.length(), functions.len()));
+    described.or_else(|| {
+        let long = wanted()
+            .map(|(.., at_least)| at_least)
+            .fold(SHORTEST_STRAY_HANG, Duration::max);
+        let hang = process
+            .stuck
+            .longest()
+            .filter(|hang| hang.length() >= long)?;
+        Some((&[][..], hang))
+    })
 }
 
 fn task(task: &Task) -> record::Task {

@@ -3,7 +3,7 @@
 use rockfall_fault::{LinkCommand, Side};
 
 use crate::file::Scenario;
-use crate::file::bounds::show_duration;
+use crate::file::bounds::{Bounds, show_duration};
 use crate::file::condition::{
     AppClaim, Claim, Happening, Moments, ProcessClaim, Statistic, TraceClaim,
 };
@@ -89,8 +89,10 @@ fn claim(claim: &Claim, happenings: &[Happening]) -> String {
         Claim::App(name, AppClaim::Outcome(outcome)) => format!("{name} is {outcome}"),
         Claim::App(name, AppClaim::Error(pattern)) => format!("{name} says /{pattern}/"),
         Claim::App(name, AppClaim::Count(count, bounds)) => format!("{name} has {bounds} {count}"),
-        Claim::Matches(name, bounds) => format!("{name} has {bounds} matches"),
-        Claim::Hits(name, bounds) => format!("{name} has {bounds} hits"),
+        Claim::Matches(name, bounds) => {
+            format!("{name} has {}", counted(bounds, "match", "matches"))
+        }
+        Claim::Hits(name, bounds) => format!("{name} has {}", counted(bounds, "hit", "hits")),
         Claim::Happens(id, moments) => happens(&happenings[*id], moments),
         Claim::Sequence(sequence) => {
             let each = sequence.iter().map(|(id, after)| {
@@ -107,6 +109,13 @@ fn claim(claim: &Claim, happenings: &[Happening]) -> String {
         Claim::Stalled(true) => "the simulator stalls".into(),
         Claim::Stalled(false) => "the simulator does not stall".into(),
     }
+}
+
+fn counted(bounds: &Bounds<u64>, one: &str, many: &str) -> String {
+    format!(
+        "{bounds} {}",
+        if bounds.most == Some(1) { one } else { many }
+    )
 }
 
 fn process(claim: &ProcessClaim) -> String {

@@ -75,6 +75,27 @@ fn cm_destroy_hang_with_a_broken_workload_is_inconclusive() {
 }
 
 #[test]
+#[ignore = "slow"]
+fn a_hang_under_another_name_is_not_health() {
+    let desk = Desk::new();
+    let text = desk
+        .run("show cm-destroy-hang")
+        .stdout
+        .replace("blocked_in = \"cm_destroy_id\"", "blocked_in = \"renamed\"");
+    desk.write(
+        "renamed.toml",
+        text.replace("watch = \"1m\"", "watch = \"40s\"")
+            .split("[[note]]")
+            .next()
+            .unwrap(),
+    );
+    desk.boot::<1>("renamed.toml --expect healthy")
+        .exited(3)
+        .said("not where the scenario looks")
+        .said("cm_destroy_id+");
+}
+
+#[test]
 fn conditions_on_a_real_kernel() {
     let desk = Desk::with_story(
         r#"

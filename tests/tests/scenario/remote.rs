@@ -1,1 +1,129 @@
 //! A guest stands in for a machine that is not ours.
+
+use rockfall_tests::command::Finished;
+use rockfall_tests::guest::{self, Link, StandIn, TestGuest};
+
+use crate::Desk;
+
+const ADDRESSES: &str = "--ip 192.0.2.1/24 --peer-ip 192.0.2.2";
+
+/// Takes the carrier away or gives it back, as a user's command for a switch port would.
+const SWITCH: &str = r#"
+import json, socket, sys
+with socket.socket(socket.AF_UNIX) as qmp:
+    qmp.connect(sys.argv[1])
+    replies = (line for line in qmp.makefile() if '"return"' in line)
+    link = {"name": "nic", "up": sys.argv[2] == "up"}
+    for command, arguments in [("qmp_capabilities", {}), ("set_link", link)]:
+        qmp.sendall(json.dumps({"execute": command, "arguments": arguments}).encode())
+        next(replies)
+"#;
+
+struct Machine {
+    desk: Desk,
+    guest: TestGuest,
+}
+
+impl Machine {
+    fn boot(desk: Desk) -> Self {
+        desk.write("switch.py", SWITCH);
+        let guest = guest::boot(&guest::options(
+            "debian-6.1",
+            Link::Relayed(desk.path("link")),
+        ));
+        Self { desk, guest }
+    }
+
+    fn run(&self, line: &str, more: &[&str]) -> Finished {
+        let ssh = StandIn::new(&self.guest);
+        let (line, shell) = (
+            format!("run {line} --on qemu:link {ADDRESSES}"),
+            ssh.shell(),
+        );
+        self.desk
+            .start(&line, &[&["--peer-shell", &shell], more].concat())
+            .wait()
+    }
+
+    fn run_with_switch(&self, line: &str) -> Finished {
+        let [down, up] = ["down", "up"]
+            .map(|state| format!("python3 switch.py '{}' {state}", self.guest.qmp().display()));
+        self.run(line, &["--link-down-cmd", &down, "--link-up-cmd", &up])
+    }
+}
+
+#[test]
+fn a_risky_scenario_needs_consent_before_the_peer_is_touched() {
+    let desk = Desk::new();
+    let line = format!("run cm-destroy-hang --on qemu:link {ADDRESSES} --peer-shell");
+    desk.start(&line, &["touch reached;"])
+        .wait()
+        .exited(2)
+        .said("may hang the peer")
+        .said("--yes");
+    assert!(!desk.path("reached").exists());
+    desk.start(&line, &["echo no route >&2; false", "--yes"])
+        .wait()
+        .exited(3)
+        .said("no route");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_machine_is_played_against_and_left_as_it_was() {
+    let machine = Machine::boot(Desk::with_story(
+        r#"
+services = ["rping"]
+peer.sysctl = { net.core.somaxconn = 1234 }
+step = [
+    { peer = "grep 1234 /proc/sys/net/core/somaxconn && ibv_devinfo -d ${peer.device}" },
+    { start = "idler", peer = "sleep 4321" },
+    { trace = "connects", function = "ib_send_cm_req" },
+    { peer = "rping -c -V -C 3 -a ${rockfall.ip}" },
+    { peer = "echo '<3>seen from afar' > /dev/kmsg" },
+    { link = "down", timeout = "10s" },
+]
+expect = [{ service = "rping", counts = { pings = 3 } }, { log = "from afar" }, { trace = "connects", calls = 1 }]
+"#,
+    ));
+    let state = || {
+        machine.guest.sh("cat /proc/sys/net/core/somaxconn; ls /sys/kernel/tracing/instances; grep -ls '^sleep' /proc/*/comm || true")
+    };
+    let before = state();
+
+    machine
+        .run("story.toml", &[])
+        .exited(3)
+        .said("skipped")
+        .said("--link-down-cmd");
+    let hidden = ["--link-down-cmd", "true", "--link-up-cmd", "true"];
+    machine
+        .run("story.toml", &hidden)
+        .exited(3)
+        .said("inconclusive")
+        .said("port is still active");
+    machine
+        .run_with_switch("story.toml --out run")
+        .exited(0)
+        .said("healthy on Linux 6.1.");
+
+    assert!(
+        machine
+            .desk
+            .text("run/kernel.log")
+            .contains("seen from afar")
+    );
+    assert_eq!(state(), before);
+    machine.guest.wait_for_port(true, guest::PATIENCE).unwrap();
+}
+
+#[test]
+#[ignore = "slow"]
+fn cm_destroy_hang_is_reproduced_on_a_machine() {
+    let machine = Machine::boot(Desk::new());
+    machine
+        .run_with_switch("cm-destroy-hang --yes")
+        .exited(0)
+        .said("cm_destroy_id+")
+        .said("It recovered");
+}

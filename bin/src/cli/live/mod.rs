@@ -6,7 +6,6 @@ mod options;
 mod output;
 mod proxy;
 mod session;
-pub(super) mod signals;
 
 use clap::Subcommand;
 

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use clap::{Args, ValueEnum};
 use rockfall_device::{Config, Device, IpNet, Profile};
 use rockfall_fault::Rule;
@@ -166,11 +165,5 @@ impl FaultOptions {
 
 /// Reads a rule. The failure points at the mistake.
 pub(super) fn parse_rule(line: &str) -> Result<Rule, Failure> {
-    line.parse().map_err(|error: rockfall_fault::RuleError| {
-        let snippet = Snippet::source(line).annotation(AnnotationKind::Primary.span(error.span()));
-        let report = [Level::ERROR
-            .primary_title(error.to_string())
-            .element(snippet)];
-        Failure::bad_input(Renderer::plain().render(&report))
-    })
+    rockfall_scenario::file::parse_rule(line).map_err(Failure::bad_input)
 }

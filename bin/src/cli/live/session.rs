@@ -12,8 +12,8 @@ use serde::Serialize;
 
 use super::options::{FaultOptions, parse_rule};
 use super::output::{self, note};
-use super::signals::Interrupts;
 use super::{Failure, Status, host_failure};
+use crate::cli::signals::Interrupts;
 
 /// All that can be checked and claimed before a link is touched.
 pub(super) struct Preparation<'a> {

@@ -41,10 +41,7 @@ pub(super) fn plan(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec
     };
     let mut cells = Vec::new();
     for ((source, settings, scenario), named) in scenarios.into_iter().zip(&arguments.scenarios) {
-        if matches!(arguments.on, Some(On::Link(_)))
-            && !arguments.remote.yes
-            && !settings.control
-            && scenario.peers == 1
+        if matches!(arguments.on, Some(On::Link(_))) && !arguments.remote.yes && scenario.peers == 1
         {
             confirm(&scenario)?;
         }
@@ -68,10 +65,7 @@ pub(super) fn plan(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec
 
 /// Each `--set` goes to the scenarios that have the parameter, and one of them must.
 fn read_scenarios(arguments: &Arguments) -> Result<Vec<(Source, Settings, Scenario)>, Failure> {
-    let faults = arguments
-        .fault
-        .iter()
-        .map(|line| parse_rule(line, "--fault"));
+    let faults = arguments.fault.iter().map(|line| parse_rule(line));
     let common = Settings {
         params: Vec::new(),
         seed: arguments.seed,

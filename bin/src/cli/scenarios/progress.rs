@@ -33,10 +33,6 @@ impl Narrator {
         }
     }
 
-    pub(super) fn heading(&mut self, text: &str) {
-        self.line(text);
-    }
-
     pub(super) fn preparing(&mut self, text: &str) {
         self.line(&format!("{:9}{text}", ""));
         self.spin("");
@@ -75,7 +71,11 @@ impl Narrator {
             LOG_INTERVAL
         };
         if self.last_shown.elapsed() >= interval {
-            let text = format!("{}: {seen}", self.step);
+            let text = if seen.is_empty() {
+                self.step.clone()
+            } else {
+                format!("{}: {seen}", self.step)
+            };
             match self.spinner {
                 Some(_) => self.spin(&text),
                 None => self.line(&format!("{:>7}  {text}", "...")),
@@ -98,7 +98,7 @@ impl Narrator {
         }
     }
 
-    fn line(&mut self, text: &str) {
+    pub(super) fn line(&mut self, text: &str) {
         // With standard error closed there is nobody left to tell.
         let write = || drop(writeln!(std::io::stderr(), "{}", printable(text)));
         self.spinner
@@ -126,7 +126,9 @@ fn spinner() -> ProgressBar {
 fn outcome(step: &record::Step) -> String {
     match step.seen.as_deref().and_then(|seen| seen.lines().next()) {
         Some(seen) if !step.ok => format!("{}: FAILED: {seen}", step.text),
-        Some(seen) if seen.parse::<u64>().is_err() => format!("{}: {seen}", step.text),
+        Some(seen) if seen.parse::<u64>().is_err() && !step.text.ends_with(seen) => {
+            format!("{}: {seen}", step.text)
+        }
         _ => step.text.clone(),
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn details(record: &Record) -> String {
                 .filter_map(|app| Some(format!("{} failed: {}\n", app.name, app.error.as_ref()?))),
         );
     }
-    parts.push(checks(record));
+    parts.extend([traces(record), checks(record)]);
     parts.retain(|part| !part.is_empty());
     printable(
         &parts
@@ -123,6 +123,33 @@ fn findings(record: &Record) -> Vec<String> {
 fn last_words(process: &Process) -> Option<String> {
     let lines = &process.output[process.output.len().saturating_sub(LINES_SHOWN)..];
     (!lines.is_empty()).then(|| format!("The last that {} wrote:\n{}", process.name, indent(lines)))
+}
+
+fn traces(record: &Record) -> String {
+    let heading = ["TRACE", "FUNCTION", "CALLS", "MEDIAN", "P90", "MAX"]
+        .map(String::from)
+        .to_vec();
+    let timed = record.traces.iter().filter(|trace| trace.median.is_some());
+    let rows = timed.map(|trace| {
+        let times = [trace.median, trace.p90, trace.max]
+            .into_iter()
+            .flatten()
+            .map(seconds);
+        [
+            trace.name.clone(),
+            trace.function.clone(),
+            trace.calls.to_string(),
+        ]
+        .into_iter()
+        .chain(times)
+        .collect()
+    });
+    let rows: Vec<_> = [heading].into_iter().chain(rows).collect();
+    if rows.len() > 1 {
+        columns(&rows)
+    } else {
+        String::new()
+    }
 }
 
 /// With them goes each rule that never fired: a fault that did not happen must not look like a pass.

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rockfall_inspect::record::{Record, Verdict};
 use rockfall_scenario::file::Settings;
 use rockfall_scenario::runner::{Folder, FolderError, Run, RunError};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::arguments::Arguments;
 use super::plan::{Cell, plan};
@@ -14,6 +13,7 @@ use super::progress::Narrator;
 use super::table::{Entry, table};
 use super::text::{print, print_json, printable};
 use super::{Failure, Status, junit, report};
+use crate::cli::signals::Interrupts;
 
 /// Tells `git bisect run` that this commit says nothing.
 const BISECT_SKIP: Status = Status::Other(125);
@@ -100,30 +100,15 @@ impl Series<'_> {
     }
 
     fn play(&mut self, cell: &Cell, round: u32) -> Result<Record, Failure> {
-        let (name, repeat) = (cell.source.name(), self.arguments.repeat);
+        let (label, subfolder) = names(cell, round, self.arguments.repeat);
         let control = if cell.settings.control {
             " (the control)"
         } else {
             ""
         };
-        let (mut subfolder, mut label) = (
-            format!(
-                "{name}-{}",
-                cell.column
-                    .rsplit('/')
-                    .find(|part| !part.is_empty())
-                    .unwrap_or_default()
-            ),
-            format!("{name} on {}", cell.column),
-        );
-        if repeat > 1 {
-            subfolder += &format!("-{:01$}", round + 1, repeat.to_string().len());
-            label += &format!(", run {} of {repeat}", round + 1);
-        }
-        self.narrator.heading(&if self.is_single {
-            format!("{name}{control}: {}", cell.title)
-        } else {
-            format!("{label}{control}")
+        self.narrator.line(&match self.is_single {
+            true => format!("{}{control}: {}", cell.source.name(), cell.title),
+            false => format!("{label}{control}"),
         });
         let subfolder = (!self.is_single)
             .then(|| self.folder.within(&subfolder))
@@ -170,6 +155,23 @@ impl Series<'_> {
     }
 }
 
+/// What one of several runs is called in the output, and as a folder.
+fn names(cell: &Cell, round: u32, repeat: u32) -> (String, String) {
+    let (name, place, number) = (cell.source.name(), &cell.column, round + 1);
+    let short = place
+        .rsplit('/')
+        .find(|part| !part.is_empty())
+        .unwrap_or_default();
+    let digits = repeat.to_string().len();
+    match repeat {
+        1 => (format!("{name} on {place}"), format!("{name}-{short}")),
+        _ => (
+            format!("{name} on {place}, run {number} of {repeat}"),
+            format!("{name}-{short}-{number:0digits$}"),
+        ),
+    }
+}
+
 /// Called before the runs too, so that a path that cannot be written costs none of them.
 fn write_junit(arguments: &Arguments, entries: &[Entry]) -> Result<(), Failure> {
     let Some(path) = &arguments.junit else {
@@ -180,15 +182,10 @@ fn write_junit(arguments: &Arguments, entries: &[Entry]) -> Result<(), Failure> 
         .map_err(|error| Failure::cannot_run(format!("cannot write {}: {error}", path.display())))
 }
 
-/// The first signal ends the run in good order. A second Ctrl-C ends the process at once.
 fn catch_signals() -> Result<Arc<AtomicBool>, Failure> {
     let interrupted = Arc::new(AtomicBool::new(false));
-    signal_hook::flag::register_conditional_default(SIGINT, Arc::clone(&interrupted))
-        .map_err(Failure::cannot_run)?;
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
-        signal_hook::flag::register(signal, Arc::clone(&interrupted))
-            .map_err(Failure::cannot_run)?;
-    }
+    let flag = Arc::clone(&interrupted);
+    Interrupts::catch()?.on_first(move || flag.store(true, Ordering::Relaxed));
     Ok(interrupted)
 }
 

@@ -3,38 +3,25 @@
 //! The evidence is brought up to date before each step, so what came before a step's mark is never
 //! counted as after it.
 
+mod wait;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use rockfall_fault::{LinkCommand, Side};
 use rockfall_inspect::record::{self, CheckKind};
 use rockfall_lab::Signal;
 
 use super::evidence::{Evidence, seconds};
-use super::judge::{Judge, show_exit};
+use super::judge::show_exit;
 use super::peers::Peers;
 use super::stage::{Change, Stage};
-use super::{Halt, Progress, verdict, words};
+use super::{Halt, Progress, words};
 use crate::file::condition::{Claim, ProcessClaim};
-use crate::file::step::{Action, Command, DEFAULT_TIMEOUT, Step};
+use crate::file::step::{Action, DEFAULT_TIMEOUT, Step};
 use crate::file::{Scenario, show_duration};
 
 /// What came of a step, if there is anything to say.
 type Played = Result<Option<String>, Halt>;
-
-/// What one look at the evidence tells a waiting step.
-enum Look {
-    Done(Option<String>),
-    Waiting(String),
-    Hopeless(String),
-}
-
-/// Why a wait ended without what it waited for.
-enum Missed {
-    TimedOut(String),
-    Hopeless(String),
-    Stalled(String),
-}
 
 pub(super) struct Player<'a, 's> {
     pub(super) scenario: &'s Scenario,
@@ -117,20 +104,20 @@ impl Player<'_, '_> {
         (self.progress)(Progress::Began(&text));
         let began = self.stage.now();
         let played = self.step(step);
-        self.played.push(record::Step {
+        let seen = match &played {
+            Ok(seen) => seen.clone(),
+            Err(halt) => Some(halt.to_string()),
+        };
+        let ended = record::Step {
             line: step.line,
             at: self.evidence.seconds(began),
             seconds: seconds(self.stage.now() - began),
-            seen: played
-                .as_ref()
-                .map_or_else(|halt| Some(halt.to_string()), Clone::clone),
-            ok: played.is_ok(),
             text: text.clone(),
-        });
-        self.played
-            .last()
-            .into_iter()
-            .for_each(|step| (self.progress)(Progress::Ended(step)));
+            seen,
+            ok: played.is_ok(),
+        };
+        (self.progress)(Progress::Ended(&ended));
+        self.played.push(ended);
         played
             .map(drop)
             .map_err(|halt| halt.within(&format!("line {}: {text}", step.line)))
@@ -189,12 +176,8 @@ impl Player<'_, '_> {
             ));
         }
         let staged = self.stage.observe(self.evidence);
-        if self
-            .scenario
-            .claims
-            .iter()
-            .any(|claim| matches!(claim, Claim::Counter(..)))
-        {
+        let is_counter = |claim: &Claim| matches!(claim, Claim::Counter(..));
+        if self.scenario.claims.iter().any(is_counter) {
             self.stage.read_counters(self.evidence);
         }
         if self.interrupted.load(Ordering::Relaxed) {
@@ -203,148 +186,9 @@ impl Player<'_, '_> {
         seen.and(staged)
     }
 
-    /// Looks at the evidence until `look` is satisfied, for at most `length`.
-    fn until(
-        &mut self,
-        length: Duration,
-        mut look: impl FnMut(&Judge, &mut Peers) -> Result<Look, Halt>,
-    ) -> Result<Result<Option<String>, Missed>, Halt> {
-        let deadline = self.stage.now() + length;
-        loop {
-            self.observe()?;
-            let stall = self.stage.stall();
-            let stalled = stall.is_some();
-            self.evidence.stall = self.evidence.stall.take().or(stall);
-            let judge = Judge {
-                evidence: self.evidence,
-                happenings: &self.scenario.happenings,
-            };
-            match look(&judge, self.peers)? {
-                Look::Done(seen) => return Ok(Ok(seen)),
-                Look::Hopeless(seen) => return Ok(Err(Missed::Hopeless(seen))),
-                Look::Waiting(seen) if stalled => return Ok(Err(Missed::Stalled(seen))),
-                Look::Waiting(seen) if self.evidence.now >= deadline => {
-                    return Ok(Err(Missed::TimedOut(seen)));
-                }
-                Look::Waiting(seen) => (self.progress)(Progress::Waiting(&seen)),
-            }
-            self.stage.pass(deadline);
-        }
-    }
-
-    /// Like [`Self::until`], for what the story cannot do without.
-    fn insist(
-        &mut self,
-        length: Duration,
-        look: impl FnMut(&Judge, &mut Peers) -> Result<Look, Halt>,
-    ) -> Played {
-        self.until(length, look)?
-            .map_err(|missed| Halt::Step(missed.words(length)))
-    }
-
-    fn run(&mut self, command: &Command, timeout: Duration) -> Played {
-        self.peers.start(command, self.evidence)?;
-        self.insist(timeout, |judge, _| {
-            let process = &judge.evidence.processes[&command.name];
-            Ok(match process.ended {
-                Some((_, exit)) if exit.success() => Look::Done(None),
-                Some((_, exit)) => Look::Hopeless(format!("it {}", show_exit(exit))),
-                None => Look::Waiting(
-                    process
-                        .last_lines
-                        .back()
-                        .map_or("still running", String::as_str)
-                        .to_owned(),
-                ),
-            })
-        })?;
-        self.evidence.processes.remove(&command.name);
-        Ok(None)
-    }
-
-    fn wait(
-        &mut self,
-        claims: &[Claim],
-        during: Option<&str>,
-        optional: bool,
-        timeout: Duration,
-    ) -> Played {
-        let control = self.control;
-        let look = |judge: &Judge, _: &mut Peers| {
-            let Some(judgement) = judge.all(
-                claims
-                    .iter()
-                    .filter(|claim| verdict::applies(claim, control)),
-            ) else {
-                return Ok(Look::Done(Some("not in the control".into())));
-            };
-            let ended =
-                during.and_then(|name| Some((name, judge.evidence.processes.get(name)?.ended?.1)));
-            Ok(match ended {
-                _ if judgement.holds => Look::Done(Some(judgement.seen)),
-                Some((name, exit)) => Look::Hopeless(format!(
-                    "{name} {} first; saw: {}",
-                    show_exit(exit),
-                    judgement.seen
-                )),
-                None if judgement.settled => Look::Hopeless(format!(
-                    "it cannot happen any more; saw: {}",
-                    judgement.seen
-                )),
-                None => Look::Waiting(judgement.seen),
-            })
-        };
-        if optional {
-            return Ok(self
-                .until(timeout, look)?
-                .unwrap_or_else(|missed| Some(missed.words(timeout))));
-        }
-        self.insist(timeout, look)
-    }
-
-    fn watch(&mut self, length: Duration) -> Played {
-        let checks = &self.scenario.checks;
-        let watched = self.until(length, |judge, _| {
-            let symptoms = checks
-                .iter()
-                .filter(|check| check.kind == CheckKind::Symptom);
-            let symptoms: Vec<_> = symptoms
-                .filter_map(|check| judge.all(&check.claims))
-                .collect();
-            let seen = symptoms.iter().filter(|symptom| symptom.holds).count();
-            let status = match &symptoms[..] {
-                [only] => only.seen.clone(),
-                all => format!("{seen} of {} seen", all.len()),
-            };
-            let over = !symptoms.is_empty() && symptoms.iter().all(|symptom| symptom.settled);
-            Ok(if over {
-                Look::Done(Some(status))
-            } else {
-                Look::Waiting(status)
-            })
-        })?;
-        Ok(watched.unwrap_or_else(
-            |(Missed::TimedOut(seen) | Missed::Hopeless(seen) | Missed::Stalled(seen))| Some(seen),
-        ))
-    }
-
-    /// A stall in a sleep is no stall of the story: its next step is pending.
-    fn sleep(&mut self, length: Duration) -> Played {
-        let deadline = self.stage.now() + length;
-        while self.stage.now() < deadline {
-            self.stage.pass(deadline);
-            self.observe()?;
-        }
-        Ok(None)
-    }
-
     fn kill(&mut self, name: &str, signal: Signal) -> Played {
-        match self
-            .evidence
-            .processes
-            .get(name)
-            .map(|process| process.ended)
-        {
+        let process = self.evidence.processes.get(name);
+        match process.map(|process| process.ended) {
             Some(None) => self.peers.signal(name, signal).map(|()| None),
             Some(Some((_, exit))) => Err(Halt::Step(format!(
                 "it had ended already: {}",
@@ -352,19 +196,6 @@ impl Player<'_, '_> {
             ))),
             None => Err(Halt::Step("it was never started".into())),
         }
-    }
-
-    fn link(&mut self, command: LinkCommand, side: Side, timeout: Duration) -> Played {
-        self.change(Change::Link(command, side))?;
-        if command != LinkCommand::Down || self.scenario.peers == 0 {
-            return Ok(None);
-        }
-        self.insist(timeout, |_, peers| {
-            Ok(match peers.is_port_active(usize::from(side == Side::B))? {
-                true => Look::Waiting("the peer's port is still active".into()),
-                false => Look::Done(Some("the peer's port is down".into())),
-            })
-        })
     }
 
     fn trace(&mut self, name: &str, function: &str, length: Option<Duration>) -> Played {
@@ -407,17 +238,5 @@ impl Player<'_, '_> {
             }
         }
         Ok(None)
-    }
-}
-
-impl Missed {
-    fn words(self, length: Duration) -> String {
-        match self {
-            Self::TimedOut(seen) => {
-                format!("timed out after {}; saw: {seen}", show_duration(length))
-            }
-            Self::Stalled(seen) => format!("the simulator stalled; saw: {seen}"),
-            Self::Hopeless(why) => why,
-        }
     }
 }
