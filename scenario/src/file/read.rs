@@ -49,10 +49,7 @@ impl Scenario {
 }
 
 fn read(source: &Source, settings: &Settings, around: &Surroundings) -> Result<Scenario, Mistake> {
-    let document = DeTable::parse(source.text()).map_err(|error| {
-        Mistake::new(format!("this is not TOML: {}", error.message()))
-            .at(error.span().unwrap_or_default())
-    })?;
+    let document = DeTable::parse(source.text()).map_err(|error| not_toml(source.text(), &error))?;
     let top = |values| Table::new(document.get_ref(), 0..0, Context { source, values });
 
     let built_in = built_in_values(source, around);
@@ -70,6 +67,23 @@ fn read(source: &Source, settings: &Settings, around: &Surroundings) -> Result<S
             .collect(),
     );
     read_parts(source, &top(&values), settings, params)
+}
+
+/// Text that was pasted from a web page or a chat often has characters that only look right.
+fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
+    let span = error.span().unwrap_or_default();
+    let start = text[..text.floor_char_boundary(span.start)].rfind('\n').map_or(0, |end| end + 1);
+    let line = text[start..].lines().next().unwrap_or_default();
+    let mistake = Mistake::new(format!("this is not TOML: {}", error.message())).at(span);
+    if line.starts_with("```") {
+        mistake.help("remove the Markdown fence around the scenario")
+    } else if line.contains(['“', '”', '‘', '’']) {
+        mistake.help("this line has curly quotes; use plain ones")
+    } else if line.contains(|c: char| c.is_whitespace() && !c.is_ascii()) {
+        mistake.help("this line has a no-break or other special space; use a plain one")
+    } else {
+        mistake
+    }
 }
 
 /// Comes before all else: a newer file's keys are not mistakes.

@@ -87,13 +87,14 @@ fn a_file_means_the_same_however_it_was_saved() {
         utf16(&windows, u16::to_be_bytes),
         utf16(&text, u16::to_le_bytes),
         windows.into(),
+        text.replace('\n', "\r").into(),
     ] {
         assert_eq!(describe(&saved), plain);
     }
 }
 
 #[test]
-fn a_file_that_is_not_text_is_named_for_what_it_is() {
+fn a_file_that_cannot_be_read_has_its_cause_named() {
     let desk = Desk::new();
     for (bytes, cause) in [
         (
@@ -101,6 +102,9 @@ fn a_file_that_is_not_text_is_named_for_what_it_is() {
             "line 2 is not UTF-8",
         ),
         (b"\xd4\xc3\xb2\xa1\x02\0\x04\0", "not text"),
+        ("format =\u{a0}1".as_bytes(), "no-break"),
+        ("title = “t”".as_bytes(), "curly quotes"),
+        (b"```toml\nformat = 1\n```", "Markdown fence"),
         (b"", "`format` is missing"),
     ] {
         desk.write("mine.toml", bytes);

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rockfall_inspect::record::{Record, Verdict};
 use rockfall_scenario::file::Settings;
-use rockfall_scenario::runner::{Folder, FolderError, Run, RunError};
+use rockfall_scenario::runner::{Folder, FolderError, Place, Run, RunError};
 
 use super::arguments::Arguments;
 use super::plan::{Cell, plan};
@@ -106,10 +106,11 @@ impl Series<'_> {
         } else {
             ""
         };
-        self.narrator.line(&match self.is_single {
-            true => format!("{}{control}: {}", cell.source.name(), cell.title),
-            false => format!("{label}{control}"),
-        });
+        match (self.is_single, &cell.place) {
+            (true, _) => self.narrator.line(&format!("{label}{control}: {}", cell.title)),
+            (false, Place::Simulator) => {}
+            (false, _) => self.narrator.line(&format!("{label}{control}, on {}", cell.column)),
+        }
         let subfolder = (!self.is_single)
             .then(|| self.folder.within(&subfolder))
             .transpose()?;
@@ -155,7 +156,7 @@ impl Series<'_> {
     }
 }
 
-/// What one of several runs is called in the output, and as a folder.
+/// What a run is called in the output, and as one of several folders.
 fn names(cell: &Cell, round: u32, repeat: u32) -> (String, String) {
     let (name, place, number) = (cell.source.name(), &cell.column, round + 1);
     let short = place
@@ -164,9 +165,9 @@ fn names(cell: &Cell, round: u32, repeat: u32) -> (String, String) {
         .unwrap_or_default();
     let digits = repeat.to_string().len();
     match repeat {
-        1 => (format!("{name} on {place}"), format!("{name}-{short}")),
+        1 => (name.to_owned(), format!("{name}-{short}")),
         _ => (
-            format!("{name} on {place}, run {number} of {repeat}"),
+            format!("{name}, run {number} of {repeat}"),
             format!("{name}-{short}-{number:0digits$}"),
         ),
     }
