@@ -12,7 +12,7 @@ use rockfall_lab::{Command, Console, Error, Exit, Guest, Process, Signal};
 use super::partner::Partner;
 use super::terminal::RawTerminal;
 use super::{Failure, LabArgs, Status, note};
-use crate::cli::live::signals::Interrupts;
+use crate::cli::signals::Interrupts;
 
 /// Ctrl-], as in telnet. Ctrl-C belongs to the guest, and a hung one does not answer it.
 const ESCAPE: u8 = 0x1d;

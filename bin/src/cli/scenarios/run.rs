@@ -107,9 +107,13 @@ impl Series<'_> {
             ""
         };
         match (self.is_single, &cell.place) {
-            (true, _) => self.narrator.line(&format!("{label}{control}: {}", cell.title)),
+            (true, _) => self
+                .narrator
+                .line(&format!("{label}{control}: {}", cell.title)),
             (false, Place::Simulator) => {}
-            (false, _) => self.narrator.line(&format!("{label}{control}, on {}", cell.column)),
+            (false, _) => self
+                .narrator
+                .line(&format!("{label}{control}, on {}", cell.column)),
         }
         let subfolder = (!self.is_single)
             .then(|| self.folder.within(&subfolder))
