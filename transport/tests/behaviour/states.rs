@@ -139,6 +139,17 @@ fn as_mlx5_a_send_error_on_uc_leads_to_sqe_and_back() {
 }
 
 #[test]
+fn teardown_in_mid_transfer_leaves_no_timer() {
+    let mut pair = Pair::new(QpType::Rc);
+    pair.a.post(1, Operation::Send, 0, 8);
+    pair.run_for(LATENCY);
+    assert!(pair.a.verbs.next_deadline().is_some());
+    pair.a.tear_down();
+    let verbs = &pair.a.verbs;
+    assert_eq!((verbs.live_objects(), verbs.next_deadline()), (0, None));
+}
+
+#[test]
 fn a_reboot_forgets_everything_in_silence() {
     for (numbering, next_qpn) in [(Numbering::Restart, 0x100), (Numbering::Continue, 0x101)] {
         let mut pair = Pair::new(QpType::Rc);

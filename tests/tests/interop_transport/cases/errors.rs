@@ -1,0 +1,135 @@
+//! Requests that fail. rxe meets the same assertions, so these are the statuses that it gives.
+
+use crate::end::WcStatus::*;
+use crate::end::*;
+use crate::stage::Stage;
+
+const ALL: Access = Access::READ_WRITE_ATOMIC;
+const OPERATIONS: [fn(Remote) -> SendOp; 3] = [write, read, fetch_add];
+
+/// The request fails with `status`, the next is flushed, and so is the responder's receive.
+fn refused(
+    stage: &Stage,
+    spec: Spec,
+    allowed: Access,
+    op: impl Fn(&dyn End) -> SendOp,
+    status: WcStatus,
+) {
+    // 5.10 fails its QP without the NAK, unless the request had taken a receive.
+    let is_silent = stage.kernel == (5, 10) && !stage.rxe_requests();
+    let (a, b) = stage.pair_with(spec, |it| {
+        it.qp_access_flags = allowed;
+        if is_silent {
+            it.timeout = 12;
+        }
+    });
+    b.receive(1, 0, 8);
+    a.post_all(vec![
+        a.request(1, op(&*b), 0, 8),
+        a.request(2, write(b.remote(0)), 0, 8),
+    ]);
+    a.expect(&[if is_silent { RetryExcErr } else { status }, WrFlushErr]);
+    b.expect(&[WrFlushErr]);
+    assert_eq!([a.state(), b.state()], [QpState::Err; 2]);
+}
+
+pub(crate) fn bad_rkey(stage: &Stage) {
+    for operation in OPERATIONS {
+        let op = |b: &dyn End| {
+            let Remote { addr, rkey } = b.remote(0);
+            operation(Remote {
+                addr,
+                rkey: rkey ^ 0x55,
+            })
+        };
+        refused(stage, QpType::Rc.into(), ALL, op, RemAccessErr);
+    }
+}
+
+pub(crate) fn out_of_bounds(stage: &Stage) {
+    let spec = Spec {
+        memory: 4096,
+        ..QpType::Rc.into()
+    };
+    for (operation, offset) in OPERATIONS.into_iter().zip([4089, u64::MAX, 4096]) {
+        refused(
+            stage,
+            spec,
+            ALL,
+            |b| operation(b.remote(offset)),
+            RemAccessErr,
+        );
+    }
+}
+
+pub(crate) fn region_without_the_right(stage: &Stage) {
+    let spec = Spec {
+        access: Access::LOCAL_WRITE,
+        ..QpType::Rc.into()
+    };
+    refused(stage, spec, ALL, |b| read(b.remote(0)), RemAccessErr);
+}
+
+pub(crate) fn qp_without_the_right(stage: &Stage) {
+    let (spec, allowed) = (QpType::Rc.into(), Access::REMOTE_WRITE);
+    refused(stage, spec, allowed, |b| read(b.remote(0)), RemInvReqErr);
+}
+
+pub(crate) fn short_receive(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    b.receive(1, 0, 1999);
+    b.receive(2, 0, 4000);
+    a.post(1, SEND, 0, 2000);
+    a.expect(&[RemOpErr]);
+    b.expect(&[LocQpOpErr, WrFlushErr]);
+}
+
+pub(crate) fn bad_lkey_in_a_read(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    let mut sge = a.sge(0, 8);
+    sge.lkey ^= 0x55;
+    a.post_all(vec![SendWr::new(1, read(b.remote(0)), &[sge])]);
+    a.expect(&[LocProtErr]);
+}
+
+pub(crate) fn bad_lkey_in_a_send(stage: &Stage) {
+    let (a, _b) = stage.pair(QpType::Rc);
+    let mut sge = a.sge(0, 8);
+    sge.lkey ^= 0x55;
+    a.post_all(vec![SendWr::new(1, SEND, &[sge])]);
+    // No two of these kernels agree. rockfall gives the status that InfiniBand specifies.
+    a.expect(&[match stage.kernel {
+        (6, 12) if stage.rxe_requests() => WrFlushErr,
+        (6, 1) if stage.rxe_requests() => LocQpOpErr,
+        _ => LocProtErr,
+    }]);
+}
+
+pub(crate) fn invalidating_a_bad_key(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    b.receive(1, 0, 8);
+    a.post(1, SendOp::SendWithInv { rkey: 0x7777 }, 0, 8);
+    b.expect(&[RemInvReqErr]);
+    a.succeeds();
+}
+
+pub(crate) fn retries_run_out(stage: &Stage) {
+    let (a, b) = stage.pair_with(QpType::Rc, |it| (it.timeout, it.retry_cnt) = (13, 2));
+    stage.add_rule("drop rc.write");
+    let before = stage.requester.counter("retry_exceeded_err");
+    a.post(1, write(b.remote(0)), 0, 8);
+    a.expect(&[RetryExcErr]);
+    stage.await_hits(3);
+    assert_eq!(stage.requester.counter("retry_exceeded_err"), before + 1);
+}
+
+pub(crate) fn rnr_retries_run_out(stage: &Stage) {
+    let (a, b) = stage.pair_with(QpType::Rc, |it| it.rnr_retry = 2);
+    let before = stage.responder.counter("send_rnr_err");
+    a.post(1, SEND, 0, 8);
+    a.expect(&[RnrRetryExcErr]);
+    assert_eq!(
+        (stage.responder.counter("send_rnr_err"), b.state()),
+        (before + 3, QpState::Rts)
+    );
+}

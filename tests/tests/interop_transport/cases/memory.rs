@@ -1,0 +1,154 @@
+//! Atomics, FLUSH and memory windows.
+
+use crate::end::WcStatus::*;
+use crate::end::*;
+use crate::stage::{Ends, Stage};
+
+pub(crate) fn atomics(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    let (remote, start) = (b.remote(8), 0x0102_0304_0506_07ff_u64);
+    b.write(8, &start.to_ne_bytes());
+    a.post_all(vec![
+        a.request(1, SendOp::FetchAdd { remote, add: 2 }, 0, 8),
+        a.request(
+            2,
+            SendOp::CompareSwap {
+                remote,
+                compare: start,
+                swap: 70,
+            },
+            8,
+            8,
+        ),
+        a.request(
+            3,
+            SendOp::CompareSwap {
+                remote,
+                compare: start + 2,
+                swap: 80,
+            },
+            16,
+            8,
+        ),
+    ]);
+    let opcodes: Vec<_> = a.expect(&[Success; 3]).iter().map(|wc| wc.opcode).collect();
+    assert_eq!(
+        opcodes,
+        [WcOpcode::FetchAdd, WcOpcode::CompSwap, WcOpcode::CompSwap]
+    );
+    assert_eq!(
+        [0, 8, 16].map(|offset| a.word(offset)),
+        [start, start + 2, start + 2]
+    );
+    assert_eq!(b.word(8), 80);
+}
+
+pub(crate) fn atomic_write(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    a.post(
+        1,
+        SendOp::AtomicWrite {
+            remote: b.remote(8),
+            value: *b"8 bytes!",
+        },
+        0,
+        0,
+    );
+    assert_eq!(a.succeeds().opcode, WcOpcode::AtomicWrite);
+    assert_eq!(b.read(7, 10), b"\08 bytes!\0");
+}
+
+pub(crate) fn flush(stage: &Stage) {
+    let access = Access::READ_WRITE_ATOMIC | Access::FLUSH_GLOBAL;
+    let spec = Spec {
+        access,
+        ..QpType::Rc.into()
+    };
+    let (a, b) = stage.pair_with(spec, |it| it.qp_access_flags = access);
+    let flush = |length, whole_region| SendOp::Flush {
+        remote: b.remote(0),
+        length,
+        placement: 1,
+        whole_region,
+    };
+    a.fill(0, 3000, 1);
+    a.post_all(vec![
+        a.request(1, write(b.remote(0)), 0, 3000),
+        a.request(2, flush(1000, false), 0, 0),
+        a.request(3, flush(0, true), 0, 0),
+    ]);
+    assert_eq!(a.expect(&[Success; 3])[2].opcode, WcOpcode::Flush);
+    assert!(b.holds(0, 3000, 1));
+    a.post(
+        4,
+        SendOp::Flush {
+            remote: b.remote(0),
+            length: 8,
+            placement: 2,
+            whole_region: false,
+        },
+        0,
+        0,
+    );
+    a.expect(&[RemInvReqErr]);
+}
+
+/// A pair whose responder has a window on its 2,000 bytes at offset 1,000, which the requester has
+/// written through.
+fn through_a_window<'a>(stage: &Stage<'a>, mw_type: MwType, extra: Access) -> (Ends<'a>, Remote) {
+    let access = Access::LOCAL_WRITE | Access::MW_BIND;
+    let (a, b) = stage.pair(Spec {
+        access,
+        ..QpType::Rc.into()
+    });
+    let rkey = b.bind(
+        mw_type,
+        1000,
+        2000,
+        Access::REMOTE_WRITE | Access::REMOTE_READ | extra,
+    );
+    assert_eq!(b.succeeds().opcode, WcOpcode::BindMw);
+    let addr = if extra.contains(Access::ZERO_BASED) {
+        0
+    } else {
+        b.remote(1000).addr
+    };
+    let window = Remote { addr, rkey };
+    a.fill(0, 2000, 1);
+    a.post_all(vec![
+        a.request(1, write(window), 0, 2000),
+        a.request(2, read(window), 4000, 2000),
+    ]);
+    a.expect(&[Success; 2]);
+    assert!(b.holds(1000, 2000, 1) && a.holds(4000, 2000, 1));
+    ((a, b), window)
+}
+
+pub(crate) fn type_1_window(stage: &Stage) {
+    let ((a, _b), window) = through_a_window(stage, MwType::One, Access::empty());
+    a.post(1, fetch_add(window), 0, 8);
+    a.expect(&[RemAccessErr]);
+}
+
+pub(crate) fn local_invalidate(stage: &Stage) {
+    let ((a, b), window) = through_a_window(stage, MwType::Two, Access::empty());
+    b.post(1, SendOp::LocalInv { rkey: window.rkey }, 0, 0);
+    assert_eq!(b.succeeds().opcode, WcOpcode::LocalInv);
+    a.post(1, write(window), 0, 8);
+    a.expect(&[RemAccessErr]);
+}
+
+pub(crate) fn send_with_invalidate(stage: &Stage) {
+    let ((a, b), window) = through_a_window(stage, MwType::Two, Access::empty());
+    b.receive(1, 8000, 2000);
+    a.post(1, SendOp::SendWithInv { rkey: window.rkey }, 0, 2000);
+    a.succeeds();
+    assert_eq!(b.succeeds().invalidated_rkey, Some(window.rkey));
+    assert!(b.holds(8000, 2000, 1));
+    a.post(2, write(window), 0, 8);
+    a.expect(&[RemAccessErr]);
+}
+
+pub(crate) fn zero_based_window(stage: &Stage) {
+    through_a_window(stage, MwType::Two, Access::ZERO_BASED);
+}

@@ -1,0 +1,126 @@
+//! SRQs, CQs and QP states.
+
+use crate::end::WcStatus::*;
+use crate::end::*;
+use crate::stage::{Ends, Stage};
+
+fn with_responder<'a>(stage: &Stage<'a>, spec: Spec) -> Ends<'a> {
+    stage.connect(
+        (
+            stage.requester.open(QpType::Rc.into()),
+            stage.responder.open(spec),
+        ),
+        |_| {},
+    )
+}
+
+fn with_srq<'a>(stage: &Stage<'a>) -> Ends<'a> {
+    let (a, b) = with_responder(
+        stage,
+        Spec {
+            srq_limit: Some(2),
+            ..QpType::Rc.into()
+        },
+    );
+    (0..4).for_each(|n| b.receive(n, n * 2000, 2000));
+    (a, b)
+}
+
+pub(crate) fn srq_and_its_limit(stage: &Stage) {
+    let (a, b) = with_srq(stage);
+    a.fill(0, 6000, 1);
+    a.post_all((0..3).map(|n| a.request(n, SEND, n * 2000, 2000)).collect());
+    a.expect(&[Success; 3]);
+    assert!(b.expect(&[Success; 3]).iter().map(|wc| wc.wr_id).eq(0..3));
+    assert!(b.holds(0, 6000, 1));
+    b.await_event(AsyncEventType::SrqLimitReached);
+}
+
+pub(crate) fn last_wqe_reached(stage: &Stage) {
+    let (_a, b) = with_srq(stage);
+    b.move_to(QpState::Err);
+    b.await_event(AsyncEventType::QpLastWqeReached);
+    assert_eq!(b.poll(), []);
+}
+
+pub(crate) fn solicited_event(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    (0..2).for_each(|n| b.receive(n, 0, 2000));
+    b.notify_solicited();
+    a.post(1, SEND, 0, 2000);
+    a.succeeds();
+    assert!(!b.is_notified());
+    a.post_all(vec![
+        a.request(2, SEND, 0, 2000).with_flags(SendFlags::SOLICITED),
+    ]);
+    b.await_notification();
+    b.expect(&[Success; 2]);
+}
+
+pub(crate) fn cq_resize(stage: &Stage) {
+    let (a, b) = with_responder(
+        stage,
+        Spec {
+            cq_depth: 3,
+            ..QpType::Rc.into()
+        },
+    );
+    (0..6).for_each(|n| b.receive(n, 0, 8));
+    let send_three = || {
+        a.post_all((0..3).map(|n| a.request(n, SEND, 0, 8)).collect());
+        a.expect(&[Success; 3]);
+    };
+    send_three();
+    b.resize_cq(7);
+    send_three();
+    assert!(b.expect(&[Success; 6]).iter().map(|wc| wc.wr_id).eq(0..6));
+}
+
+pub(crate) fn cq_overrun(stage: &Stage) {
+    let (a, b) = with_responder(
+        stage,
+        Spec {
+            cq_depth: 3,
+            ..QpType::Rc.into()
+        },
+    );
+    (0..4).for_each(|n| b.receive(n, 0, 8));
+    a.post_all((0..4).map(|n| a.request(n, SEND, 0, 8)).collect());
+    b.await_event(AsyncEventType::CqErr);
+    a.expect(&[Success; 3]);
+    assert_eq!(b.poll().len(), 3);
+}
+
+pub(crate) fn send_queue_drain(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    a.fill(0, 8, 1);
+    a.move_to(QpState::Sqd);
+    a.post(1, write(b.remote(0)), 0, 8);
+    a.await_event(AsyncEventType::SqDrained);
+    // It still responds, and what it holds would have gone before the response.
+    b.post(1, read(a.remote(0)), 100, 8);
+    b.succeeds();
+    assert_eq!((a.poll(), b.word(0)), (vec![], 0));
+    a.move_to(QpState::Rts);
+    a.post(2, write(b.remote(8)), 0, 8);
+    a.expect(&[Success; 2]);
+    assert!(b.holds(0, 8, 1));
+}
+
+pub(crate) fn flush_on_error(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    a.receive(1, 0, 8);
+    a.post_all(
+        (2..4)
+            .map(|n| a.request(n, SEND, 0, 8).with_flags(SendFlags::empty()))
+            .collect(),
+    );
+    a.move_to(QpState::Err);
+    let mut flushed: Vec<_> = a
+        .expect(&[WrFlushErr; 3])
+        .iter()
+        .map(|wc| wc.wr_id)
+        .collect();
+    flushed.sort_unstable();
+    assert_eq!((flushed, b.state()), (vec![1, 2, 3], QpState::Rts));
+}

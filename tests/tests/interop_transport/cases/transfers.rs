@@ -1,0 +1,191 @@
+//! Moving data over RC and UC.
+
+use crate::end::WcStatus::Success;
+use crate::end::*;
+use crate::stage::Stage;
+
+const FAR: u64 = 1 << 16;
+
+/// A SEND and a WRITE of `length` bytes, each with immediate data if there is any.
+fn send_and_write(a: &dyn End, b: &dyn End, length: u32, imm: Option<u32>) {
+    let seed = u64::from(length) + u64::from(imm.unwrap_or(0));
+    let remote = b.remote(FAR + 1);
+    a.fill(3, length, seed);
+    if imm.is_some() {
+        b.receive_into(7, &[]);
+    }
+    b.receive(8, 5, length + 1);
+    a.post_all(vec![
+        a.request(1, SendOp::Write { remote, imm }, 3, length),
+        a.request(2, SendOp::Send { imm }, 3, length),
+    ]);
+
+    let sent = a.expect(&[Success; 2]);
+    assert_eq!(
+        [sent[0].opcode, sent[1].opcode],
+        [WcOpcode::RdmaWrite, WcOpcode::Send]
+    );
+    let summary = |wc: Wc| (wc.wr_id, wc.opcode, wc.imm, wc.byte_len);
+    if imm.is_some() {
+        assert_eq!(
+            summary(b.succeeds()),
+            (7, WcOpcode::RecvRdmaWithImm, imm, length)
+        );
+    }
+    assert_eq!(summary(b.succeeds()), (8, WcOpcode::Recv, imm, length));
+    assert!(
+        b.holds(5, length, seed),
+        "the SEND of {length} bytes differs"
+    );
+    assert!(
+        b.holds(FAR + 1, length, seed),
+        "the WRITE of {length} bytes differs"
+    );
+}
+
+fn read_back(a: &dyn End, b: &dyn End, length: u32) {
+    let seed = !u64::from(length);
+    b.fill(1, length, seed);
+    a.post(3, read(b.remote(1)), FAR + 2, length);
+    let wc = a.succeeds();
+    assert_eq!(
+        (wc.wr_id, wc.opcode, wc.byte_len),
+        (3, WcOpcode::RdmaRead, length)
+    );
+    assert!(
+        a.holds(FAR + 2, length, seed),
+        "the READ of {length} bytes differs"
+    );
+}
+
+pub(crate) fn every_size(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    for length in [0, 1, 1023, 1024, 1025, 65_000] {
+        send_and_write(&*a, &*b, length, None);
+        read_back(&*a, &*b, length);
+    }
+}
+
+pub(crate) fn every_mtu(stage: &Stage) {
+    for mtu in [256, 512, 2048, 4096] {
+        let (a, b) = stage.pair_with(QpType::Rc, |it| it.path_mtu = mtu);
+        send_and_write(&*a, &*b, 2 * mtu + 3, Some(mtu));
+        read_back(&*a, &*b, 2 * mtu + 3);
+    }
+}
+
+pub(crate) fn immediate_data(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    for length in [0, 10, 3000] {
+        send_and_write(&*a, &*b, length, Some(0x0102_0304));
+    }
+}
+
+pub(crate) fn uc(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Uc);
+    for (length, imm) in [(0, None), (10, Some(1)), (3000, None), (3001, Some(2))] {
+        send_and_write(&*a, &*b, length, imm);
+    }
+}
+
+pub(crate) fn psn_wrap(stage: &Stage) {
+    let (a, b) = stage.pair_with(QpType::Rc, |it| {
+        (it.sq_psn, it.rq_psn) = (0xff_fffe, 0xff_fffe)
+    });
+    send_and_write(&*a, &*b, 5000, None);
+    read_back(&*b, &*a, 5000);
+}
+
+pub(crate) fn scatter_and_gather(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    let data = pattern(1, 3000);
+    a.write(9000, &data[..1]);
+    a.write(0, &data[1..1500]);
+    a.write(5000, &data[1500..]);
+    b.receive_into(1, &[b.sge(4000, 2047), b.sge(0, 2000)]);
+    a.post_all(vec![
+        SendWr::new(
+            1,
+            SEND,
+            &[a.sge(9000, 1), a.sge(0, 1499), a.sge(5000, 1500)],
+        ),
+        SendWr::new(
+            2,
+            read(b.remote(4000)),
+            &[a.sge(30_000, 1025), a.sge(20_000, 1022)],
+        ),
+    ]);
+    a.expect(&[Success; 2]);
+    assert_eq!(b.succeeds().byte_len, 3000);
+    assert_eq!([b.read(4000, 2047), b.read(0, 953)].concat(), data);
+    assert_eq!(
+        [a.read(30_000, 1025), a.read(20_000, 1022)].concat(),
+        data[..2047]
+    );
+}
+
+pub(crate) fn inline_and_unsignalled(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    a.fill(0, 200, 1);
+    // With no receive yet, the SEND can only succeed after its buffer has been reused.
+    a.post_all(vec![
+        a.request(1, SEND, 0, 200).with_flags(SendFlags::INLINE),
+    ]);
+    a.fill(0, 200, 2);
+    a.post(2, write(b.remote(1000)), 0, 200);
+    b.receive(1, 0, 200);
+    assert_eq!(a.succeeds().wr_id, 2);
+    b.succeeds();
+    assert!(b.holds(0, 200, 1) && b.holds(1000, 200, 2));
+}
+
+pub(crate) fn fence(stage: &Stage) {
+    let (a, b) = stage.pair(QpType::Rc);
+    b.fill(0, 20_000, 1);
+    let copy = a.request(2, write(b.remote(FAR)), 0, 20_000);
+    let fenced = copy.with_flags(SendFlags::FENCE | SendFlags::SIGNALED);
+    a.post_all(vec![a.request(1, read(b.remote(0)), 0, 20_000), fenced]);
+    a.expect(&[Success; 2]);
+    assert!(b.holds(FAR, 20_000, 1));
+}
+
+pub(crate) fn read_depth(stage: &Stage) {
+    for depth in [1, 4] {
+        let (a, b) = stage.pair_with(QpType::Rc, |it| {
+            (it.max_rd_atomic, it.max_dest_rd_atomic) = (depth, depth)
+        });
+        b.fill(0, 12 * 1500, 1);
+        a.post_all(
+            (0..12)
+                .map(|n| a.request(n, read(b.remote(n * 1500)), n * 1500, 1500))
+                .collect(),
+        );
+        assert!(a.expect(&[Success; 12]).iter().map(|wc| wc.wr_id).eq(0..12));
+        assert!(a.holds(0, 12 * 1500, 1));
+    }
+}
+
+/// A WRITE and a READ of `length` bytes, far more than the window.
+fn long(stage: &Stage, length: u32) {
+    let spec = Spec {
+        memory: length as usize,
+        ..QpType::Rc.into()
+    };
+    let (a, b) = stage.pair_with(spec, |it| (it.path_mtu, it.timeout) = (4096, 22));
+    a.fill(0, length, 1);
+    a.post(1, write(b.remote(0)), 0, length);
+    a.succeeds();
+    assert!(b.holds(0, length, 1));
+    b.fill(0, length, 2);
+    a.post(2, read(b.remote(0)), 0, length);
+    a.succeeds();
+    assert!(a.holds(0, length, 2));
+}
+
+pub(crate) fn two_megabytes(stage: &Stage) {
+    long(stage, 2 << 20);
+}
+
+pub(crate) fn beyond_eight_megabytes(stage: &Stage) {
+    long(stage, (8 << 20) + 1);
+}

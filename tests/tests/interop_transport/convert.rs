@@ -1,0 +1,85 @@
+//! Between libibverbs' values, which the cases use, and the transport's.
+
+use rockfall_device::verbs::{self, FlushScope, Operation};
+use rockfall_wire::{Lkey, Rkey};
+
+use crate::end::*;
+
+pub(crate) fn access(access: Access) -> verbs::Access {
+    verbs::Access::from_bits(access.bits()).unwrap()
+}
+
+pub(crate) fn sges(list: &[Sge]) -> Vec<verbs::Sge> {
+    let sge = |&Sge { addr, length, lkey }| verbs::Sge {
+        addr,
+        length,
+        lkey: Lkey(lkey),
+    };
+    list.iter().map(sge).collect()
+}
+
+pub(crate) fn operation(op: SendOp) -> Operation {
+    let at = |Remote { addr, rkey }| verbs::Remote {
+        addr,
+        rkey: Rkey(rkey),
+    };
+    match op {
+        SendOp::Send { imm } => imm.map_or(Operation::Send, Operation::SendWithImm),
+        SendOp::SendWithInv { rkey } => Operation::SendWithInvalidate(Rkey(rkey)),
+        SendOp::Write { remote, imm: None } => Operation::Write(at(remote)),
+        SendOp::Write {
+            remote,
+            imm: Some(imm),
+        } => Operation::WriteWithImm(at(remote), imm),
+        SendOp::Read { remote } => Operation::Read(at(remote)),
+        SendOp::CompareSwap {
+            remote,
+            compare,
+            swap,
+        } => Operation::CompareSwap {
+            remote: at(remote),
+            compare,
+            swap,
+        },
+        SendOp::FetchAdd { remote, add } => Operation::FetchAdd {
+            remote: at(remote),
+            add,
+        },
+        SendOp::AtomicWrite { remote, value } => Operation::AtomicWrite(at(remote), value),
+        SendOp::Flush {
+            remote,
+            length,
+            placement,
+            whole_region,
+        } => Operation::Flush {
+            remote: at(remote),
+            scope: if whole_region {
+                FlushScope::Region
+            } else {
+                FlushScope::Range(length)
+            },
+            placement: match placement {
+                1 => verbs::Access::FLUSH_GLOBAL,
+                _ => verbs::Access::FLUSH_PERSISTENT,
+            },
+        },
+        SendOp::LocalInv { rkey } => Operation::LocalInvalidate(Rkey(rkey)),
+        SendOp::SendTo { .. } | SendOp::BindMw { .. } => {
+            panic!("{op:?} holds a handle of the guest's")
+        }
+    }
+}
+
+pub(crate) fn wc(wc: verbs::Wc) -> Wc {
+    Wc {
+        wr_id: wc.wr_id,
+        status: u32::from(wc.status.code()).into(),
+        opcode: (wc.opcode as u32).into(),
+        byte_len: wc.byte_len,
+        imm: wc.imm,
+        invalidated_rkey: wc.invalidated.map(|rkey| rkey.0),
+        qp_num: wc.qpn.get(),
+        src_qp: wc.src_qp.unwrap_or_default().get(),
+        grh: wc.src_qp.is_some(),
+    }
+}

@@ -1,0 +1,274 @@
+//! rockfall's end, through the transport's verbs on the running device.
+
+use std::net::IpAddr;
+
+use rockfall_device::verbs::{self, Event, Operation, Transport};
+use rockfall_tests::rig::Rig;
+use rockfall_tests::verbs_peer::PATIENCE;
+use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer};
+
+use crate::convert::{access, operation, sges, wc};
+use crate::end::*;
+
+pub(crate) struct Rockfall<'a> {
+    pub(crate) rig: &'a Rig,
+    pub(crate) ip: IpAddr,
+}
+
+struct RockfallEnd<'a> {
+    port: &'a Rockfall<'a>,
+    init: verbs::QpInit,
+    mr: verbs::Mr,
+    qpn: Qpn,
+}
+
+impl Rockfall<'_> {
+    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> T) -> T {
+        self.rig.device(|device, _| call(device.verbs()))
+    }
+}
+
+impl Port for Rockfall<'_> {
+    fn name(&self) -> &'static str {
+        "rockfall"
+    }
+
+    fn ip(&self) -> IpAddr {
+        self.ip
+    }
+
+    fn open(&self, spec: Spec) -> Box<dyn End + '_> {
+        let qp_type = match spec.qp_type {
+            QpType::Uc => verbs::QpType::Uc,
+            QpType::Ud => verbs::QpType::Ud,
+            _ => verbs::QpType::Rc,
+        };
+        self.verbs(|verbs| {
+            let pd = verbs.alloc_pd().unwrap();
+            let mr = verbs
+                .reg_mr(pd, vec![0; spec.memory], access(spec.access))
+                .unwrap();
+            let mut init = verbs::QpInit::new(qp_type, pd, verbs.create_cq(spec.cq_depth).unwrap());
+            init.srq = spec.srq_limit.map(|limit| {
+                verbs
+                    .create_srq(
+                        pd,
+                        verbs::SrqAttr {
+                            max_wr: 16,
+                            max_sge: 1,
+                            limit,
+                        },
+                    )
+                    .unwrap()
+            });
+            let qpn = verbs.create_qp(init).unwrap();
+            Box::new(RockfallEnd {
+                port: self,
+                init,
+                mr,
+                qpn,
+            })
+        })
+    }
+
+    fn counter(&self, name: &str) -> u64 {
+        self.verbs(|verbs| verbs.counters().iter().find(|it| it.0 == name).unwrap().1)
+    }
+}
+
+impl RockfallEnd<'_> {
+    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::Error>) -> T {
+        self.port.verbs(call).unwrap()
+    }
+
+    /// Passes over other events.
+    fn take_event(&self, node: &mut rockfall_device::Node, wanted: Event) -> bool {
+        let mut events = std::iter::from_fn(|| node.poll_unclaimed());
+        events.any(|event| matches!(event, rockfall_device::Event::Verbs(it) if it == wanted))
+    }
+
+    fn await_verbs_event(&self, wanted: Event) {
+        let seen = self.port.rig.driver.wait(PATIENCE, |node, _| {
+            self.take_event(node, wanted).then_some(())
+        });
+        assert!(seen.unwrap().is_some(), "no event came to say: {wanted}");
+    }
+}
+
+impl End for RockfallEnd<'_> {
+    fn qpn(&self) -> u32 {
+        self.qpn.get()
+    }
+
+    fn connect(&self, setup: QpSetup) {
+        if self.init.qp_type == verbs::QpType::Ud {
+            return self.verbs(|verbs| verbs.activate_ud_qp(self.qpn, Qkey(setup.qkey)));
+        }
+        let path = Path::new(self.port.ip, setup.ah_attr.dest);
+        let mtu = Mtu::from_bytes(setup.path_mtu as usize).unwrap();
+        let mut to = verbs::Connection::new(path, mtu, Qpn::new(setup.dest_qp_num));
+        to.access = access(setup.qp_access_flags);
+        (to.rq_psn, to.sq_psn) = (Psn::new(setup.rq_psn), Psn::new(setup.sq_psn));
+        (to.retry_cnt, to.rnr_retry) = (setup.retry_cnt, setup.rnr_retry);
+        (to.max_rd_atomic, to.max_dest_rd_atomic) = (setup.max_rd_atomic, setup.max_dest_rd_atomic);
+        to.timeout = AckTimeout::from_code(setup.timeout);
+        to.min_rnr_timer = RnrTimer::from_code(setup.min_rnr_timer);
+        self.verbs(|verbs| verbs.connect_qp(self.qpn, &to));
+    }
+
+    fn move_to(&self, state: QpState) {
+        use verbs::QpState::*;
+        let state = [Reset, Init, Rtr, Rts, Sqd, Sqe, Error][state.code() as usize];
+        self.verbs(|verbs| verbs.modify_qp(self.qpn, &state.into()));
+    }
+
+    fn state(&self) -> QpState {
+        (self.verbs(|verbs| verbs.query_qp(self.qpn)).state as u32).into()
+    }
+
+    fn sge(&self, offset: u64, length: u32) -> Sge {
+        let verbs::Sge { addr, lkey, .. } = self.mr.sge(offset, length);
+        Sge {
+            addr,
+            length,
+            lkey: lkey.0,
+        }
+    }
+
+    fn remote(&self, offset: u64) -> Remote {
+        let verbs::Remote { addr, rkey } = self.mr.remote(offset);
+        Remote { addr, rkey: rkey.0 }
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) {
+        self.verbs(|verbs| verbs.write_mr(self.mr, offset, bytes));
+    }
+
+    fn read(&self, offset: u64, length: u32) -> Vec<u8> {
+        let mut bytes = vec![0; length as usize];
+        self.verbs(|verbs| verbs.read_mr(self.mr, offset, &mut bytes));
+        bytes
+    }
+
+    fn fill(&self, offset: u64, length: u32, seed: u64) {
+        self.write(offset, &pattern(seed, length as usize));
+    }
+
+    fn holds(&self, offset: u64, length: u32, seed: u64) -> bool {
+        self.read(offset, length) == pattern(seed, length as usize)
+    }
+
+    fn post_all(&self, requests: Vec<SendWr>) {
+        for request in requests {
+            let sges = sges(&request.sg_list);
+            let inline = request.flags.contains(SendFlags::INLINE).then(|| {
+                let bytes = |sge: &verbs::Sge| self.read(sge.addr - self.mr.addr(), sge.length);
+                sges.iter().flat_map(bytes).collect::<Vec<_>>()
+            });
+            let mut wr = verbs::SendWr::new(request.wr_id, operation(request.op), &sges);
+            wr.flags = verbs::SendFlags::from_bits_truncate(request.flags.bits());
+            wr.data = inline.as_deref().map_or(wr.data, verbs::Data::Inline);
+            self.verbs(|verbs| verbs.post_send(self.qpn, &wr));
+        }
+    }
+
+    fn send_to(&self, to: Datagram, data: Sge) {
+        let sges = sges(&[data]);
+        let wr = verbs::SendWr::new(0, operation(SendOp::Send { imm: to.imm }), &sges).to(
+            verbs::Destination {
+                path: Path::new(self.port.ip, to.ip),
+                qpn: Qpn::new(to.qpn),
+                qkey: Qkey(to.qkey),
+            },
+        );
+        self.verbs(|verbs| verbs.post_send(self.qpn, &wr));
+    }
+
+    fn receive_into(&self, wr_id: u64, list: &[Sge]) {
+        self.verbs(|verbs| match self.init.srq {
+            Some(srq) => verbs.post_srq_recv(srq, wr_id, &sges(list)),
+            None => verbs.post_recv(self.qpn, wr_id, &sges(list)),
+        });
+    }
+
+    fn completions(&self, count: usize) -> Vec<Wc> {
+        let mut taken = Vec::new();
+        let all = self.port.rig.driver.wait(PATIENCE, |node, _| {
+            let next = || {
+                node.device_mut()
+                    .verbs()
+                    .poll_cq(self.init.send_cq)
+                    .unwrap()
+            };
+            taken.extend(std::iter::from_fn(next).take(count - taken.len()).map(wc));
+            (taken.len() == count).then_some(())
+        });
+        assert!(all.unwrap().is_some(), "too few: {taken:?}");
+        taken
+    }
+
+    fn poll(&self) -> Vec<Wc> {
+        std::iter::from_fn(|| self.verbs(|verbs| verbs.poll_cq(self.init.send_cq)))
+            .map(wc)
+            .collect()
+    }
+
+    fn bind(&self, mw_type: MwType, offset: u64, length: u64, allowed: Access) -> u32 {
+        let mw_type = match mw_type {
+            MwType::One => verbs::MwType::One,
+            MwType::Two => verbs::MwType::Two,
+        };
+        let bind = verbs::Bind {
+            mw: self.verbs(|verbs| verbs.alloc_mw(self.init.pd, mw_type)),
+            tag: 1,
+            lkey: self.mr.lkey(),
+            addr: self.mr.addr() + offset,
+            length,
+            access: access(allowed),
+        };
+        let wr = verbs::SendWr::new(0, Operation::BindMw(bind), &[]);
+        self.verbs(|verbs| verbs.post_send(self.qpn, &wr));
+        bind.mw.rkey(bind.tag).0
+    }
+
+    fn attach(&self, group: IpAddr) {
+        self.verbs(|verbs| verbs.attach_mcast(self.qpn, group));
+    }
+
+    fn resize_cq(&self, depth: u32) {
+        self.verbs(|verbs| verbs.resize_cq(self.init.send_cq, depth));
+    }
+
+    fn notify_solicited(&self) {
+        self.verbs(|verbs| verbs.req_notify_cq(self.init.send_cq, verbs::Notify::Solicited));
+    }
+
+    fn await_notification(&self) {
+        self.await_verbs_event(Event::Completion(self.init.send_cq));
+    }
+
+    fn is_notified(&self) -> bool {
+        self.port
+            .rig
+            .driver
+            .call(|node, _| self.take_event(node, Event::Completion(self.init.send_cq)))
+    }
+
+    fn await_event(&self, kind: AsyncEventType) {
+        self.await_verbs_event(match kind {
+            AsyncEventType::CqErr => Event::CqError(self.init.send_cq),
+            AsyncEventType::SqDrained => Event::SqDrained(self.qpn),
+            AsyncEventType::SrqLimitReached => Event::SrqLimitReached(self.init.srq.unwrap()),
+            AsyncEventType::QpLastWqeReached => Event::LastWqeReached(self.qpn),
+            other => panic!("rockfall has no {other}"),
+        });
+    }
+}
+
+impl Drop for RockfallEnd<'_> {
+    /// Only silences the QP, and frees the memory if no window holds it.
+    fn drop(&mut self) {
+        self.move_to(QpState::Reset);
+        self.port.verbs(|verbs| verbs.dereg_mr(self.mr)).ok();
+    }
+}

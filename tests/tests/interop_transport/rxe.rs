@@ -1,0 +1,217 @@
+//! The kernel's end, through libibverbs in the guest.
+
+use std::cell::{RefCell, RefMut};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use rockfall_tests::verbs_peer::{
+    AhAttr, Cq, Element, Mr, MwBind, PATIENCE, Pd, Qp, QpAttr, QpInit, RecvWr, Srq, SrqAttr,
+    VerbsPeer,
+};
+
+use crate::end::*;
+
+pub(crate) struct Rxe {
+    pub(crate) peer: RefCell<VerbsPeer>,
+    pub(crate) ip: IpAddr,
+}
+
+struct RxeEnd<'a> {
+    port: &'a Rxe,
+    pd: Pd,
+    cq: Cq,
+    mr: Mr,
+    qp: Qp,
+    srq: Option<Srq>,
+}
+
+impl Port for Rxe {
+    fn name(&self) -> &'static str {
+        "rxe"
+    }
+
+    fn ip(&self) -> IpAddr {
+        self.ip
+    }
+
+    fn open(&self, spec: Spec) -> Box<dyn End + '_> {
+        let mut peer = self.peer.borrow_mut();
+        let pd = peer.alloc_pd().unwrap();
+        let cq = peer.create_cq(spec.cq_depth).unwrap();
+        let mr = peer.reg_mr(pd, spec.memory, spec.access).unwrap();
+        let srq = spec.srq_limit.map(|limit| {
+            let srq = peer
+                .create_srq(
+                    pd,
+                    SrqAttr {
+                        max_wr: 16,
+                        max_sge: 1,
+                        srq_limit: 0,
+                    },
+                )
+                .unwrap();
+            peer.modify_srq(srq, None, Some(limit)).unwrap();
+            srq
+        });
+        let qp = peer
+            .create_qp(QpInit {
+                srq,
+                ..QpInit::new(spec.qp_type, pd, cq)
+            })
+            .unwrap();
+        Box::new(RxeEnd {
+            port: self,
+            pd,
+            cq,
+            mr,
+            qp,
+            srq,
+        })
+    }
+
+    fn counter(&self, name: &str) -> u64 {
+        self.peer.borrow_mut().counter(name)
+    }
+}
+
+impl RxeEnd<'_> {
+    fn peer(&self) -> RefMut<'_, VerbsPeer> {
+        self.port.peer.borrow_mut()
+    }
+}
+
+impl End for RxeEnd<'_> {
+    fn qpn(&self) -> u32 {
+        self.qp.qpn
+    }
+
+    fn connect(&self, setup: QpSetup) {
+        self.peer().set_up_qp(self.qp, setup).unwrap();
+    }
+
+    fn move_to(&self, state: QpState) {
+        let attr = QpAttr {
+            en_sqd_async_notify: (state == QpState::Sqd).then_some(true),
+            ..QpAttr::state(state)
+        };
+        self.peer().modify_qp(self.qp, attr).unwrap();
+    }
+
+    fn state(&self) -> QpState {
+        self.peer().query_qp(self.qp).unwrap().qp_state.unwrap()
+    }
+
+    fn sge(&self, offset: u64, length: u32) -> Sge {
+        self.mr.sge(offset, length)
+    }
+
+    fn remote(&self, offset: u64) -> Remote {
+        self.mr.remote(offset)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) {
+        self.peer()
+            .write_mr(self.mr, offset as usize, bytes.to_vec())
+            .unwrap();
+    }
+
+    fn read(&self, offset: u64, length: u32) -> Vec<u8> {
+        self.peer()
+            .read_mr(self.mr, offset as usize, length as usize)
+            .unwrap()
+    }
+
+    fn fill(&self, offset: u64, length: u32, seed: u64) {
+        self.peer()
+            .fill_mr(self.mr, offset as usize, length as usize, seed)
+            .unwrap();
+    }
+
+    fn holds(&self, offset: u64, length: u32, seed: u64) -> bool {
+        self.peer()
+            .holds_pattern(self.mr, offset as usize, length as usize, seed)
+    }
+
+    fn post_all(&self, requests: Vec<SendWr>) {
+        self.peer().post_sends(self.qp, requests).unwrap();
+    }
+
+    fn send_to(&self, Datagram { ip, qpn, qkey, imm }: Datagram, data: Sge) {
+        let ah = self.peer().create_ah(self.pd, AhAttr::to(ip)).unwrap();
+        self.post_all(vec![SendWr::new(
+            0,
+            SendOp::SendTo { ah, qpn, qkey, imm },
+            &[data],
+        )]);
+    }
+
+    fn receive_into(&self, wr_id: u64, sges: &[Sge]) {
+        let requests = vec![RecvWr::new(wr_id, sges)];
+        match self.srq {
+            Some(srq) => self.peer().post_srq_recvs(srq, requests).unwrap(),
+            None => self.peer().post_recvs(self.qp, requests).unwrap(),
+        }
+    }
+
+    fn completions(&self, count: usize) -> Vec<Wc> {
+        self.peer().completions(self.cq, count)
+    }
+
+    fn poll(&self) -> Vec<Wc> {
+        self.peer().poll_cq(self.cq, 256, Duration::ZERO).unwrap()
+    }
+
+    fn bind(&self, mw_type: MwType, offset: u64, length: u64, access: Access) -> u32 {
+        let mw = self.peer().alloc_mw(self.pd, mw_type).unwrap();
+        let bind = MwBind {
+            mr: self.mr,
+            offset,
+            length,
+            access,
+        };
+        if mw_type == MwType::One {
+            return self.peer().bind_mw(self.qp, mw, 0, bind).unwrap();
+        }
+        let rkey = mw.rkey ^ 1;
+        self.post(0, SendOp::BindMw { mw, rkey, bind }, 0, 0);
+        rkey
+    }
+
+    fn attach(&self, group: IpAddr) {
+        self.peer().attach_mcast(self.qp, group).unwrap();
+    }
+
+    fn resize_cq(&self, depth: u32) {
+        self.peer().resize_cq(self.cq, depth).unwrap();
+    }
+
+    fn notify_solicited(&self) {
+        self.peer().req_notify_cq(self.cq, true).unwrap();
+    }
+
+    fn await_notification(&self) {
+        assert!(self.peer().get_cq_event(self.cq, PATIENCE).unwrap());
+    }
+
+    fn is_notified(&self) -> bool {
+        self.peer().get_cq_event(self.cq, Duration::ZERO).unwrap()
+    }
+
+    fn await_event(&self, kind: AsyncEventType) {
+        let own = [
+            Element::Cq(self.cq),
+            Element::Qp(self.qp),
+            self.srq.map_or(Element::Device, Element::Srq),
+        ];
+        while !own.contains(&self.peer().async_event(kind).element) {}
+    }
+}
+
+impl Drop for RxeEnd<'_> {
+    /// Only silences the QP, which might retry for ever. Its objects go with the guest.
+    fn drop(&mut self) {
+        self.peer()
+            .modify_qp(self.qp, QpAttr::state(QpState::Err))
+            .ok();
+    }
+}

@@ -1,0 +1,88 @@
+//! What a case is given: two ports in their roles, and the link between them.
+
+use std::time::Instant;
+
+use rockfall_device::{Node, Profile};
+use rockfall_tests::rig::Rig;
+use rockfall_tests::verbs_peer::PATIENCE;
+
+use crate::end::*;
+
+/// A kernel's major and minor version.
+pub(crate) type Version = (u32, u32);
+
+pub(crate) type Ends<'a> = (Box<dyn End + 'a>, Box<dyn End + 'a>);
+
+pub(crate) struct Stage<'a> {
+    pub(crate) requester: &'a dyn Port,
+    pub(crate) responder: &'a dyn Port,
+    pub(crate) kernel: Version,
+    pub(crate) profile: Profile,
+    pub(crate) rig: &'a Rig,
+}
+
+impl<'a> Stage<'a> {
+    /// The requester's end and the responder's, in RTS.
+    pub(crate) fn pair(&self, spec: impl Into<Spec>) -> Ends<'a> {
+        self.pair_with(spec, |_| {})
+    }
+
+    /// The same, with `change` applied to the attributes of both.
+    pub(crate) fn pair_with(
+        &self,
+        spec: impl Into<Spec>,
+        change: impl Fn(&mut QpSetup),
+    ) -> Ends<'a> {
+        let spec = spec.into();
+        self.connect(
+            (self.requester.open(spec), self.responder.open(spec)),
+            change,
+        )
+    }
+
+    pub(crate) fn connect(&self, (a, b): Ends<'a>, change: impl Fn(&mut QpSetup)) -> Ends<'a> {
+        for (end, peer, port) in [(&a, &b, self.responder), (&b, &a, self.requester)] {
+            let mut setup = QpSetup::new(port.ip(), peer.qpn());
+            change(&mut setup);
+            end.connect(setup);
+        }
+        (a, b)
+    }
+
+    pub(crate) fn rxe_requests(&self) -> bool {
+        self.requester.name() == "rxe"
+    }
+
+    /// Puts a rule in force until the case ends.
+    pub(crate) fn add_rule(&self, rule: &str) {
+        self.rig.add_rule(rule);
+    }
+
+    /// How often the case's rules have fired.
+    pub(crate) fn hits(&self) -> u64 {
+        self.rig.driver.call(|node, _| hits(node))
+    }
+
+    /// Waits until they have fired that often, and checks that it was no more.
+    #[track_caller]
+    pub(crate) fn await_hits(&self, count: u64) {
+        self.rig.wait("the rules to fire", |node, _| {
+            (hits(node) >= count).then_some(())
+        });
+        assert_eq!(self.hits(), count);
+    }
+
+    /// rxe tells nobody when a counter moves, so this asks whenever our device has been active.
+    #[track_caller]
+    pub(crate) fn await_counter(&self, port: &dyn Port, name: &str, at_least: u64) {
+        let deadline = Instant::now() + PATIENCE;
+        while port.counter(name) < at_least {
+            assert!(Instant::now() < deadline, "{name} never reached {at_least}");
+            self.rig.driver.wait_for_change(PATIENCE).unwrap();
+        }
+    }
+}
+
+fn hits(node: &Node) -> u64 {
+    node.faults().rules().map(|rule| rule.hits).sum()
+}
