@@ -1,7 +1,7 @@
 //! Lets the owner see every frame, without the device doing any I/O.
 
 use rockfall_clock::Instant;
-use rockfall_fault::{Direction, RuleName, Verdict};
+use rockfall_fault::{Direction, RuleName, Touch, Verdict};
 
 /// What the fault layer did with a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +27,16 @@ impl<'a> From<&'a Verdict> for Fate<'a> {
 }
 
 impl<'a> Fate<'a> {
+    /// What was done, for a capture to record.
+    pub fn touch(self) -> Option<Touch> {
+        match self {
+            Self::Passed => None,
+            Self::Altered(_) => Some(Touch::Altered),
+            Self::Taken(_) => Some(Touch::Taken),
+            Self::Injected(_) => Some(Touch::Injected),
+        }
+    }
+
     /// The rule that touched the frame.
     pub fn rule(self) -> Option<&'a RuleName> {
         match self {

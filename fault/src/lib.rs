@@ -30,6 +30,7 @@ mod kind;
 mod recent;
 mod report;
 mod rule;
+mod touch;
 
 pub use abilities::{Abilities, Ability};
 pub use config::{Config, Limits, Role};
@@ -41,3 +42,4 @@ pub use report::{
     Counters, Effect, Event, FaultError, Injected, LinkState, RuleName, RuleStatus, Verdict,
 };
 pub use rule::{Action, Match, Matcher, Rule, RuleBuilder, RuleError};
+pub use touch::Touch;

@@ -17,11 +17,11 @@ use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPa
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
 };
-use pcap_file::pcapng::blocks::opt_common::CommonOption;
+use pcap_file::pcapng::blocks::opt_common::{CommonOption, UnknownOption};
 use pcap_file::{DataLink, Endianness};
 use rockfall_clock::Instant;
-use rockfall_device::{Sighting, Witness};
-use rockfall_fault::{Direction, RuleName};
+use rockfall_device::{Fate, Sighting, Witness};
+use rockfall_fault::{Direction, Touch};
 
 use crate::error::{Error, Result};
 
@@ -73,15 +73,28 @@ impl Capture {
             .unwrap_or_default();
     }
 
-    fn record(&mut self, now: Instant, direction: Direction, frame: &[u8], rule: Option<&str>) {
+    fn record(&mut self, now: Instant, direction: Direction, frame: &[u8], fate: Fate<'_>) {
         let flags = if direction == Direction::In {
             INBOUND
         } else {
             OUTBOUND
         };
-        let comment = rule.map(|name| CommonOption::Comment(Cow::Borrowed(name)));
+        let comment = fate
+            .rule()
+            .map(|name| CommonOption::Comment(Cow::Borrowed(name)));
         let mut options = vec![EnhancedPacketOption::Flags(flags)];
-        options.extend(comment.map(EnhancedPacketOption::Common));
+        let verdict = fate.touch().map(|touch| {
+            CommonOption::Unknown(UnknownOption {
+                code: Touch::OPTION,
+                value: touch.value().into(),
+            })
+        });
+        options.extend(
+            comment
+                .into_iter()
+                .chain(verdict)
+                .map(EnhancedPacketOption::Common),
+        );
         let block = EnhancedPacketBlock {
             interface_id: 0,
             timestamp: self.epoch + now.since_start(),
@@ -139,8 +152,12 @@ impl Capture {
 
 impl Witness for Capture {
     fn see(&mut self, sighting: &Sighting<'_>) {
-        let rule = sighting.fate.rule().map(RuleName::as_str);
-        self.record(sighting.time, sighting.direction, sighting.frame, rule);
+        self.record(
+            sighting.time,
+            sighting.direction,
+            sighting.frame,
+            sighting.fate,
+        );
     }
 }
 

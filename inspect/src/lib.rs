@@ -1,6 +1,8 @@
-//! Evidence of a rockfall run: its record and what the kernel logged.
+//! Evidence of a rockfall run: its record, its capture and what the kernel logged.
 
 #![forbid(unsafe_code)]
 
+pub mod capture;
+pub mod input;
 pub mod kernel_log;
 pub mod record;

@@ -8,6 +8,8 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+use crate::capture::Violation;
+
 /// The version of the layout.
 pub const VERSION: u32 = 1;
 
@@ -107,6 +109,8 @@ pub struct Record {
     pub counters: BTreeMap<String, u64>,
     /// What the simulator had outstanding, if it stalled.
     pub stall: Vec<String>,
+    /// What broke the protocol in its capture.
+    pub violations: Vec<Violation>,
 }
 
 /// Which build of a kernel ran.

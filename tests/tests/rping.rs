@@ -46,7 +46,8 @@ impl Bench {
         let server = self
             .guest
             .spawn(&*format!("exec rping -s -a 192.0.2.2 {options}"));
-        let listening = "until rdma resource show cm_id | grep -q 'state LISTEN'; do sleep 0.1; done";
+        let listening =
+            "until rdma resource show cm_id | grep -q 'state LISTEN'; do sleep 0.1; done";
         self.guest.sh(listening);
         server.unwrap()
     }

@@ -1,10 +1,12 @@
 //! The command line. Results go to standard output; progress and errors to standard error.
 
+mod inspect;
 mod lab;
 mod live;
 mod scenarios;
 mod signals;
 mod status;
+mod text;
 
 use std::process::ExitCode;
 
@@ -26,6 +28,8 @@ enum Command {
     Scenarios(scenarios::Command),
     #[command(flatten)]
     Live(Box<live::Command>),
+    /// Explain a capture, a kernel log or a run folder
+    Inspect(inspect::Arguments),
     #[command(flatten)]
     Lab(lab::Command),
     /// What rockfall runs on its peer.
@@ -38,6 +42,7 @@ impl Command {
         match self {
             Self::Scenarios(command) => command.run().map(Status::code),
             Self::Live(command) => command.run().map(Status::code),
+            Self::Inspect(command) => command.run().map(Status::code),
             Self::Lab(command) => command.run().map(Status::code),
             Self::Guest(command) => Ok(command.run()),
         }

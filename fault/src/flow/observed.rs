@@ -94,6 +94,11 @@ impl<'a> Observed<'a> {
         self.place.round
     }
 
+    /// A number that both directions of a QP pair share with its CM messages, once they are paired.
+    pub fn connection(&self) -> Option<u64> {
+        self.place.connection.map(|id| id.0)
+    }
+
     /// The QP that sent it, once that is known.
     pub fn sender(&self) -> Option<Qpn> {
         self.place.sender

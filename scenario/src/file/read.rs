@@ -49,7 +49,8 @@ impl Scenario {
 }
 
 fn read(source: &Source, settings: &Settings, around: &Surroundings) -> Result<Scenario, Mistake> {
-    let document = DeTable::parse(source.text()).map_err(|error| not_toml(source.text(), &error))?;
+    let document =
+        DeTable::parse(source.text()).map_err(|error| not_toml(source.text(), &error))?;
     let top = |values| Table::new(document.get_ref(), 0..0, Context { source, values });
 
     let built_in = built_in_values(source, around);
@@ -72,7 +73,9 @@ fn read(source: &Source, settings: &Settings, around: &Surroundings) -> Result<S
 /// Text that was pasted from a web page or a chat often has characters that only look right.
 fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
     let span = error.span().unwrap_or_default();
-    let start = text[..text.floor_char_boundary(span.start)].rfind('\n').map_or(0, |end| end + 1);
+    let start = text[..text.floor_char_boundary(span.start)]
+        .rfind('\n')
+        .map_or(0, |end| end + 1);
     let line = text[start..].lines().next().unwrap_or_default();
     let mistake = Mistake::new(format!("this is not TOML: {}", error.message())).at(span);
     if line.starts_with("```") {

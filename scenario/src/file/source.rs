@@ -66,7 +66,10 @@ impl Source {
         Self {
             name: name.to_owned(),
             origin: format!("{name}.toml"),
-            text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"),
+            text: text
+                .trim_start_matches('\u{feff}')
+                .replace("\r\n", "\n")
+                .replace('\r', "\n"),
             folder: std::env::current_dir().unwrap_or_default(),
         }
     }

@@ -72,6 +72,11 @@ impl Folder {
         &self.0
     }
 
+    /// Where its capture is.
+    pub fn capture(&self) -> PathBuf {
+        self.0.join("capture.pcapng")
+    }
+
     /// Fails if another run has claimed the same empty folder and begun first.
     pub(super) fn write_scenario(&self, text: &str) -> Result<(), FolderError> {
         let path = self.0.join("scenario.toml");

@@ -3,6 +3,7 @@
 //! The player knows a stage (rockfall's side) and peers (the kernels). Both add to the evidence,
 //! and waits, checks and the verdict are judged on the evidence alone.
 
+mod conformance;
 mod evidence;
 mod folder;
 mod judge;
@@ -114,6 +115,7 @@ impl Run<'_> {
             };
             (record.verdict, record.reason) = (verdict, halt.to_string());
         }
+        conformance::check(&mut record, self.folder);
         record.seconds = seconds(began.elapsed());
         self.folder.write_result(&record)?;
         Ok(record)

@@ -233,7 +233,7 @@ impl Session<'_> {
     }
 
     fn capture(&self) -> Result<Capture, Halt> {
-        Capture::create(&self.run.folder.path().join("capture.pcapng")).map_err(Halt::step)
+        Capture::create(&self.run.folder.capture()).map_err(Halt::step)
     }
 
     fn props<'s>(&self, scenario: &'s Scenario, peer: IpAddr) -> Result<Props<'s>, Halt> {

@@ -8,13 +8,12 @@ mod progress;
 mod report;
 mod run;
 mod table;
-mod text;
 
 use std::path::PathBuf;
 
 use clap::Subcommand;
 
-use super::{Failure, Status};
+use super::{Failure, Status, text};
 
 #[derive(Subcommand)]
 pub(super) enum Command {

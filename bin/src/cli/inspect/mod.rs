@@ -1,0 +1,77 @@
+//! `rockfall inspect`: tells what a file is, and explains it.
+
+mod capture;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use rockfall_inspect::input::{self, Kind};
+
+use super::text::printable;
+use super::{Failure, Status};
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// A pcap or pcapng file, a kernel log, or a run folder. It may be gzipped
+    file: PathBuf,
+    /// Draft a scenario from it, in this new file
+    #[arg(long, value_name = "FILE")]
+    scenario: Option<PathBuf>,
+    /// Report in JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    pub(super) fn run(self) -> Result<Status, Failure> {
+        let path = match self.file.is_dir() {
+            true => &self.file.join("capture.pcapng"),
+            false => &self.file,
+        };
+        match input::open(path).map_err(|cause| unreadable(path, cause))? {
+            (Kind::Capture, content) => capture::inspect(&self, content),
+            (Kind::Text, _) => Err(unreadable(path, "it is text, and not a capture")),
+            (Kind::Other(kind), _) => Err(unreadable(
+                path,
+                format!("it is {kind}, and not a capture (pcap, pcapng) or a kernel log"),
+            )),
+        }
+    }
+
+    /// Writes the draft, if one was asked for. `why_none` explains a draft that is missing.
+    fn write_draft(
+        &self,
+        draft: impl FnOnce() -> Option<String>,
+        why_none: &str,
+    ) -> Result<(), Failure> {
+        let Some(path) = &self.scenario else {
+            return Ok(());
+        };
+        let text = draft()
+            .ok_or_else(|| Failure::cannot_run(format!("no scenario was drafted: {why_none}")))?;
+        let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
+        written.map_err(|cause| {
+            Failure::bad_input(format!("cannot write {}: {cause}", path.display()))
+        })?;
+        note(format_args!(
+            "drafted {}; see what it marks GUESS",
+            path.display()
+        ));
+        Ok(())
+    }
+}
+
+fn unreadable(path: &Path, cause: impl Display) -> Failure {
+    Failure::bad_input(printable(&format!(
+        "cannot read {}: {cause}",
+        path.display()
+    )))
+}
+
+fn note(text: impl Display) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
+}

@@ -1,0 +1,196 @@
+//! The checks on a requester.
+//!
+//! An answer in the capture may be lost before the requester, and a request may be lost before the
+//! capture. So each check that rests on an answer leaves room for that, and wants its sign twice.
+
+use std::time::Duration;
+
+use rockfall_wire::{NakCode, Opcode, Psn, RnrTimer, Syndrome};
+
+use super::seen::{Seen, opcode_name};
+use super::text::span;
+use super::{Check, Violation};
+
+/// A count of 7 is for ever: RNR retries everywhere, and transport retries on rxe.
+const FOR_EVER: u8 = 7;
+/// The shortest ACK timeout that is assumed of a requester whose REQ was not seen.
+const LEAST_TIMEOUT: Duration = Duration::from_millis(4);
+/// Shorter RNR delays are within the error of a capture's clock.
+const LEAST_RNR_DELAY: Duration = Duration::from_micros(200);
+
+/// What the handshake binds a requester to.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Terms {
+    pub(super) retries: Option<u8>,
+    pub(super) rnr_retries: Option<u8>,
+    pub(super) timeout: Option<Duration>,
+}
+
+#[derive(Default)]
+pub(super) struct Conduct {
+    /// The packet that a sequence NAK asks for, and how often the requester went back past it.
+    wanted: Option<(u64, u8)>,
+    /// Stands only if that packet never comes: until then, it may have been lost each time.
+    pub(super) never_went_back: Option<Violation>,
+    /// The latest RNR NAK that has had no retry.
+    not_ready: Option<(u64, Duration, RnrTimer)>,
+    hasty_retries: u8,
+    /// The packet that the requester last went back to, or else the first that is unanswered.
+    repeated: Repeated,
+}
+
+#[derive(Default)]
+struct Repeated {
+    number: u64,
+    time: Duration,
+    /// Times that it was sent again for a timeout, with no answer of any kind between.
+    timeouts: u64,
+    after_rnr: u64,
+}
+
+impl Conduct {
+    pub(super) fn answer(&mut self, now: Duration, number: u64, syndrome: Syndrome) {
+        self.repeated.timeouts = 0;
+        let is_ack = matches!(syndrome, Syndrome::Ack { .. });
+        self.wanted.take_if(|(wanted, _)| {
+            number > *wanted || number == *wanted && syndrome != Syndrome::Nak(NakCode::PsnSequence)
+        });
+        self.never_went_back.take_if(|_| self.wanted.is_none());
+        self.not_ready
+            .take_if(|(refused, ..)| is_ack && number >= *refused);
+        match syndrome {
+            Syndrome::Nak(NakCode::PsnSequence) => _ = self.wanted.get_or_insert((number, 0)),
+            Syndrome::Rnr(timer) => _ = self.not_ready.get_or_insert((number, now, timer)),
+            _ => {}
+        }
+    }
+
+    /// When this packet was refused for want of a receive, and the delay that was asked.
+    pub(super) fn rnr_nak(&self, number: u64) -> Option<(Duration, RnrTimer)> {
+        let (refused, time, timer) = self.not_ready?;
+        (number <= refused).then_some((time, timer))
+    }
+
+    pub(super) fn request(
+        &mut self,
+        seen: &Seen<'_>,
+        number: u64,
+        previous: Option<(u64, Opcode)>,
+        terms: Terms,
+    ) -> Option<Violation> {
+        let (before, opcode) = previous?;
+        if number == before + 1 {
+            return opcode_order(opcode, seen);
+        }
+        if number > before {
+            return None;
+        }
+        let since =
+            (self.repeated.number == number).then(|| seen.time.saturating_sub(self.repeated.time));
+        if since.is_none() {
+            self.repeated = Repeated {
+                number,
+                ..Repeated::default()
+            };
+        }
+        self.repeated.time = seen.time;
+        self.go_back_n(seen, number);
+        match self.rnr_nak(number) {
+            Some((time, timer)) => self.rnr_retry(seen, time, timer, terms),
+            None => self.timeout_retry(seen, since, terms),
+        }
+    }
+
+    fn go_back_n(&mut self, seen: &Seen<'_>, number: u64) {
+        let Some((wanted, skips)) = &mut self.wanted else {
+            return;
+        };
+        if number <= *wanted {
+            (*skips, self.never_went_back) = (0, None);
+            return;
+        }
+        *skips = skips.saturating_add(1);
+        if *skips == 2 {
+            let psn = seen.packet.headers.bth.psn.get();
+            let psn = Psn::new(psn.wrapping_sub((number - *wanted) as u32)).get();
+            let text = format!(
+                "a NAK asks for PSN {psn}, but the requester goes back only to {}",
+                seen.label()
+            );
+            self.never_went_back = Some(seen.violation(Check::GoBackN, text));
+        }
+    }
+
+    fn rnr_retry(
+        &mut self,
+        seen: &Seen<'_>,
+        refused: Duration,
+        timer: RnrTimer,
+        terms: Terms,
+    ) -> Option<Violation> {
+        self.not_ready = None;
+        self.repeated.after_rnr += 1;
+        let (asked, waited) = (timer.duration(), seen.time.saturating_sub(refused));
+        // A requester that never got the NAK tries again when its ACK timeout runs out.
+        let timeout = terms.timeout.unwrap_or(LEAST_TIMEOUT);
+        let is_hasty = asked >= LEAST_RNR_DELAY && waited < asked.min(timeout) / 2;
+        self.hasty_retries = if is_hasty {
+            self.hasty_retries.saturating_add(1)
+        } else {
+            0
+        };
+        if self.hasty_retries == 2 {
+            let text = format!(
+                "{} comes again {} after an RNR NAK that asks for {}",
+                seen.label(),
+                span(waited),
+                span(asked)
+            );
+            return Some(seen.violation(Check::RnrDelay, text));
+        }
+        // Each NAK that was lost on its way costs a transport retry instead.
+        let allowed = terms.rnr_retries.filter(|&count| count < FOR_EVER)?;
+        let tries = self.repeated.after_rnr;
+        (tries == u64::from(allowed) + u64::from(terms.retries?) + 1).then(|| {
+            let text = format!(
+                "{} is retried after {tries} RNR NAKs, and {allowed} retries were granted",
+                seen.label()
+            );
+            seen.violation(Check::RetryLimit, text)
+        })
+    }
+
+    fn timeout_retry(
+        &mut self,
+        seen: &Seen<'_>,
+        since: Option<Duration>,
+        terms: Terms,
+    ) -> Option<Violation> {
+        // Hardware repeats early, without using up a retry. The first repeat may be a NAK's doing.
+        if since? < terms.timeout? / 2 {
+            return None;
+        }
+        self.repeated.timeouts += 1;
+        let allowed = terms.retries.filter(|&count| count < FOR_EVER)?;
+        (self.repeated.timeouts == u64::from(allowed) + 1).then(|| {
+            let text = format!(
+                "{} is retried more than the {allowed} times that the REQ allows",
+                seen.label()
+            );
+            seen.violation(Check::RetryLimit, text)
+        })
+    }
+}
+
+/// Checks a packet against the one with the PSN just before.
+fn opcode_order(before: Opcode, seen: &Seen<'_>) -> Option<Violation> {
+    let opcode = seen.packet.headers.bth.opcode;
+    let follows = match before.position().ends() {
+        true => opcode.position().starts(),
+        false => !opcode.position().starts() && opcode.operation() == before.operation(),
+    };
+    (!follows).then(|| {
+        let text = format!("{} follows {}", seen.label(), opcode_name(before));
+        seen.violation(Check::OpcodeOrder, text)
+    })
+}

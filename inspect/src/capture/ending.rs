@@ -1,0 +1,125 @@
+//! Why a connection ended, or where it stopped, in words.
+
+use std::net::IpAddr;
+
+use rockfall_wire::NakCode;
+use rockfall_wire::mad::cm::Kind;
+
+use super::connection::Story;
+use super::handshake::Said;
+use super::lane::Lane;
+use super::text::{counted, span};
+
+pub(super) fn describe(story: &Story, service: Option<&str>) -> String {
+    let is_closed = [Kind::Dreq, Kind::Rej]
+        .iter()
+        .any(|&kind| story.handshake.find(kind).is_some());
+    let lanes =
+        (0..2).filter_map(|from| trouble(story, from, story.lanes[from].as_deref()?, is_closed));
+    let mut parts: Vec<_> = lanes.filter(|_| service == Some("RC")).collect();
+    parts.extend(by_the_cm(story));
+    match (parts.is_empty(), service) {
+        (false, _) => parts.join("; "),
+        (_, Some("UD" | "MAD" | "CNP")) => "datagrams have no ending".to_owned(),
+        _ if story.handshake.is_empty() => "none is seen, as no CM message is".to_owned(),
+        _ => "still connected when the capture ends".to_owned(),
+    }
+}
+
+fn trouble(story: &Story, from: usize, lane: &Lane, is_closed: bool) -> Option<String> {
+    let (who, peer) = (story.ends[from].ip, story.ends[1 - from].ip);
+    if let Some((code, psn)) = lane.refusal {
+        let why = match code {
+            NakCode::RemoteAccess => "a remote access error (status 10)",
+            NakCode::RemoteOperational => "a remote operation error (status 11)",
+            _ => "an invalid request (status 9)",
+        };
+        return Some(format!("{peer} refused PSN {} as {why}", psn.get()));
+    }
+    if let Some(stuck) = &lane.stuck {
+        let fate = match stuck.rnr_naks {
+            0 => "never acknowledged".to_owned(),
+            _ => format!("{peer} had no receive posted"),
+        };
+        let (what, tries, time) = (&stuck.label, stuck.tries, span(stuck.span));
+        return Some(format!(
+            "{who} stopped at its {what}: sent {tries} times in {time}, and {fate}"
+        ));
+    }
+    let open = Some(lane.unacknowledged())
+        .filter(|&open| open > 0 && !is_closed && lane.has_requests())?;
+    Some(format!(
+        "{who} has {} unacknowledged when the capture ends",
+        counted(open, "packet")
+    ))
+}
+
+fn by_the_cm(story: &Story) -> Option<String> {
+    let find = |kind| story.handshake.find(kind);
+    if let Some(dreq) = find(Kind::Dreq) {
+        return Some(match find(Kind::Drep) {
+            Some(_) => format!("{} disconnected", who(story, dreq)),
+            None => format!("{}, and no DREP is seen", sent(story, "DREQ", dreq)),
+        });
+    }
+    if let Some(drep) = find(Kind::Drep) {
+        return Some(format!("{} confirmed a disconnect", who(story, drep)));
+    }
+    let is_final = |rej: &&Said| find(Kind::Rtu).is_none_or(|rtu| rtu.first <= rej.last);
+    let Some(rej) = find(Kind::Rej).filter(is_final) else {
+        return unfinished(story).or_else(|| lookup(story));
+    };
+    let (rejecter, reason) = (who(story, rej), &rej.detail);
+    let asker = find(Kind::Rep).or(find(Kind::Req)).map(|said| said.from);
+    Some(
+        match unfinished(story).filter(|_| asker == Some(rej.from)) {
+            Some(waiting) => format!("{waiting}; it gave up, with a REJ for {reason}"),
+            None => format!("{rejecter} rejected it with {reason}"),
+        },
+    )
+}
+
+/// Where the handshake stopped, if it did.
+fn unfinished(story: &Story) -> Option<String> {
+    let find = |kind| story.handshake.find(kind);
+    let has_data = story.lanes.iter().any(Option::is_some);
+    match (find(Kind::Req), find(Kind::Rep), find(Kind::Rtu)) {
+        (_, _, Some(_)) | (None, None, None) => None,
+        (_, Some(rep), _) if has_data && rep.count == 1 => None,
+        (_, Some(rep), _) => Some(format!("{}, and no RTU is seen", sent(story, "REP", rep))),
+        (Some(req), ..) => Some(match find(Kind::Mra) {
+            Some(mra) => format!(
+                "{}, and the only answer {}",
+                sent(story, "REQ", req),
+                mra.detail
+            ),
+            None => format!("{}, and no answer is seen", sent(story, "REQ", req)),
+        }),
+    }
+}
+
+fn lookup(story: &Story) -> Option<String> {
+    let Some(rep) = story.handshake.find(Kind::SidrRep) else {
+        let req = story.handshake.find(Kind::SidrReq)?;
+        return Some(format!(
+            "{}, and no answer is seen",
+            sent(story, "SIDR REQ", req)
+        ));
+    };
+    Some(match rep.detail.as_str() {
+        "" => format!("{} named its QP", who(story, rep)),
+        status => format!("{} refused with {status}", who(story, rep)),
+    })
+}
+
+fn who(story: &Story, said: &Said) -> IpAddr {
+    story.ends[said.from].ip
+}
+
+fn sent(story: &Story, name: &str, said: &Said) -> String {
+    let (who, time) = (who(story, said), span(said.last.saturating_sub(said.first)));
+    match said.count {
+        1 => format!("{who} sent a {name}"),
+        count => format!("{who} sent its {name} {count} times in {time}"),
+    }
+}

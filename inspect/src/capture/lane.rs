@@ -1,0 +1,280 @@
+//! One end's requests and the answers to them: what was asked, repeated, missed and acknowledged.
+//!
+//! Packets go by their number in the flow, which counts PSNs from 1 and never wraps.
+
+use std::collections::VecDeque;
+use std::ops::{Range, RangeInclusive};
+use std::time::Duration;
+
+use rockfall_wire::mad::rmpp;
+use rockfall_wire::{Ecn, Mtu, NakCode, Opcode, Operation, Psn, Service, Syndrome};
+
+use super::conduct::{Conduct, Terms};
+use super::losses::{Cause, Losses};
+use super::seen::{Seen, operation_name};
+use super::{Traffic, Violation};
+
+/// Gaps that may still be filled. Past that, the oldest is given up.
+const MAX_GAPS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Lane {
+    traffic: Traffic,
+    conduct: Conduct,
+    losses: Losses,
+    /// The highest number that is known to be taken.
+    highest: u64,
+    /// The latest new request, if it is a READ: its number and its length.
+    read: Option<(u64, u32)>,
+    mtu: Option<Mtu>,
+    gaps: VecDeque<Range<u64>>,
+    /// Acknowledged and not yet seen: a sniffer with two queues can show an ACK before its request.
+    overtaken: Range<u64>,
+    previous: Option<(u64, Opcode)>,
+    /// The highest number that the responder has acknowledged.
+    answered: u64,
+    /// The same, by an answer that no rule took.
+    acknowledged: u64,
+    waiting_since: Option<Duration>,
+    /// The oldest request that is not acknowledged.
+    pub(super) stuck: Option<Stuck>,
+    /// The NAK that ended the lane, and the PSN that it names.
+    pub(super) refusal: Option<(NakCode, Psn)>,
+}
+
+pub(super) struct Stuck {
+    number: u64,
+    pub(super) label: String,
+    pub(super) tries: u64,
+    pub(super) rnr_naks: u64,
+    pub(super) span: Duration,
+}
+
+impl Lane {
+    pub(super) fn see(&mut self, seen: &Seen<'_>, terms: Terms) -> Option<Violation> {
+        let opcode = seen.packet.headers.bth.opcode;
+        if !opcode.position().ends() {
+            self.mtu = self.mtu.or(Mtu::from_bytes(seen.packet.payload.len()));
+        }
+        if opcode.is_response() {
+            self.answer(seen);
+        } else if !opcode.is_request() {
+            self.traffic.cnps += 1;
+        } else if seen.was_sent() {
+            self.traffic.packets += 1;
+            self.traffic.ecn_marks += u64::from(seen.packet.envelope.ecn() == Ecn::Ce);
+            match seen.number {
+                _ if opcode.service() == Service::Ud => self.count(seen),
+                Some(number) => return self.request(seen, number, terms),
+                None => self.traffic.retransmissions += 1,
+            }
+        }
+        None
+    }
+
+    /// The numbers that the next new request can have. A READ takes one for each response.
+    fn expected(&self) -> RangeInclusive<u64> {
+        let after_read = |otherwise: Mtu| {
+            let mtu = self.mtu.unwrap_or(otherwise).bytes() as u64;
+            let end = |(number, len): (u64, u32)| number + u64::from(len).div_ceil(mtu);
+            self.read.map_or(0, end).max(self.highest + 1)
+        };
+        after_read(Mtu::Mtu4096)..=after_read(Mtu::Mtu256)
+    }
+
+    fn request(&mut self, seen: &Seen<'_>, number: u64, terms: Terms) -> Option<Violation> {
+        let headers = &seen.packet.headers;
+        let (opcode, expected) = (headers.bth.opcode, self.expected());
+        let is_overtaken = self.overtaken.contains(&number);
+        if is_overtaken {
+            self.overtaken.start = number + 1;
+            self.traffic.missed_by_capture = self.traffic.missed_by_capture.saturating_sub(1);
+        }
+        if number >= *expected.start() || is_overtaken {
+            self.open_gap(*expected.end()..number);
+            self.highest = self.highest.max(number);
+            let reth = headers
+                .reth
+                .filter(|_| opcode.operation() == Operation::Read);
+            self.read = reth.map(|reth| (number, reth.len));
+            self.count(seen);
+        } else {
+            self.traffic.retransmissions += 1;
+            if self.fill_gap(number) {
+                self.count(seen);
+            }
+        }
+        let previous = self.previous.replace((number, opcode));
+        if opcode.service() == Service::Rc {
+            let went_back = previous.is_some_and(|(before, _)| number <= before);
+            self.note_try(seen, number, went_back);
+        }
+        self.conduct.request(seen, number, previous, terms)
+    }
+
+    /// What can be told only at the end, and only if nothing was lost before the capture.
+    pub(super) fn last_violation(&self) -> Option<Violation> {
+        let is_whole = self.traffic.gaps + self.traffic.missed_by_capture == 0;
+        self.conduct.never_went_back.clone().filter(|_| is_whole)
+    }
+
+    fn note_try(&mut self, seen: &Seen<'_>, number: u64, went_back: bool) {
+        let since = *self.waiting_since.get_or_insert(seen.time);
+        let waited = seen.time.saturating_sub(since);
+        if number <= self.acknowledged && self.acknowledged >= self.highest {
+            self.waiting_since = None;
+        }
+        self.traffic.longest_wait = self.traffic.longest_wait.max(waited.as_secs_f64());
+        if !went_back {
+            return;
+        }
+        let operation = seen.packet.headers.bth.opcode.operation();
+        let cause = match self.conduct.rnr_nak(number) {
+            Some((time, timer)) => {
+                self.traffic.rnr_wait += seen.time.saturating_sub(time).as_secs_f64();
+                Cause::NotReady(timer)
+            }
+            None if operation == Operation::Read => Cause::ResponseLost,
+            None if self.answered >= number => Cause::AckLost(self.answered),
+            None => Cause::RequestLost,
+        };
+        self.losses.note(number, cause);
+        if self
+            .stuck
+            .as_ref()
+            .is_none_or(|stuck| stuck.number != number)
+        {
+            let label = seen.label();
+            self.stuck = Some(Stuck {
+                number,
+                label,
+                tries: 1,
+                rnr_naks: 0,
+                span: waited,
+            });
+        }
+        if let Some(stuck) = &mut self.stuck {
+            stuck.tries += 1;
+            stuck.rnr_naks += u64::from(matches!(cause, Cause::NotReady(_)));
+            stuck.span = waited;
+        }
+    }
+
+    fn count(&mut self, seen: &Seen<'_>) {
+        let (headers, payload) = (&seen.packet.headers, seen.packet.payload);
+        let operation = headers.bth.opcode.operation();
+        let name = match seen.mad.as_ref().map(rmpp::Type::of) {
+            None => operation_name(operation),
+            Some(None) => "MAD",
+            Some(Some(rmpp::Type::DATA)) => "RMPP segment",
+            Some(Some(rmpp::Type::ACK)) => "RMPP ACK",
+            Some(Some(rmpp::Type::STOP)) => "RMPP STOP",
+            Some(Some(_)) => "RMPP ABORT",
+        };
+        let operations = self.traffic.operations.entry(name).or_default();
+        operations.count += u64::from(headers.bth.opcode.position().ends());
+        operations.bytes += match headers.reth {
+            Some(reth) if operation == Operation::Read => reth.len.into(),
+            _ => payload.len() as u64,
+        };
+    }
+
+    fn open_gap(&mut self, gap: Range<u64>) {
+        if !gap.is_empty() {
+            self.traffic.gaps += 1;
+            self.gaps.drain(..usize::from(self.gaps.len() == MAX_GAPS));
+            self.gaps.push_back(gap);
+        }
+    }
+
+    /// Whether this is the first sight of a packet that was skipped.
+    fn fill_gap(&mut self, number: u64) -> bool {
+        let gap = self.gaps.iter_mut().find(|gap| gap.contains(&number));
+        gap.map(|gap| gap.start = number + 1).is_some()
+    }
+
+    fn answer(&mut self, seen: &Seen<'_>) {
+        let headers = &seen.packet.headers;
+        let syndrome = headers.aeth.map_or(Syndrome::ACK, |aeth| aeth.syndrome);
+        self.traffic.responses += 1;
+        match syndrome {
+            Syndrome::Rnr(_) => self.traffic.rnr_naks += 1,
+            Syndrome::Nak(_) | Syndrome::Reserved(_) => self.traffic.naks += 1,
+            Syndrome::Ack { .. } => {}
+        }
+        let Some(number) = seen.number else {
+            return;
+        };
+        let through = number - u64::from(!matches!(syndrome, Syndrome::Ack { .. }));
+        self.answered = self.answered.max(through);
+        self.count_missed(through);
+        if !seen.was_delivered() {
+            return;
+        }
+        if let Syndrome::Nak(code) = syndrome
+            && code != NakCode::PsnSequence
+            && self.refusal.is_none()
+        {
+            self.refusal = Some((code, headers.bth.psn));
+            self.losses.note(number, Cause::Refused(code));
+        }
+        self.conduct.answer(seen.time, number, syndrome);
+        self.advance(seen.time, through);
+    }
+
+    /// What the responder has had and the capture has not, the capture missed.
+    fn count_missed(&mut self, through: u64) {
+        while let Some(gap) = self.gaps.pop_front_if(|gap| gap.end <= through + 1) {
+            self.traffic.missed_by_capture += gap.end.saturating_sub(gap.start);
+        }
+        let unseen = *self.expected().end()..through + 1;
+        if !unseen.is_empty() {
+            self.traffic.missed_by_capture += unseen.end - unseen.start;
+            let goes_on = self.overtaken.end == unseen.start;
+            self.overtaken = if goes_on {
+                self.overtaken.start..unseen.end
+            } else {
+                unseen
+            };
+        }
+        self.highest = self.highest.max(through);
+    }
+
+    fn advance(&mut self, now: Duration, through: u64) {
+        self.stuck.take_if(|stuck| stuck.number <= through);
+        if through <= self.acknowledged {
+            return;
+        }
+        self.acknowledged = through;
+        let waited = self
+            .waiting_since
+            .map_or(Duration::ZERO, |since| now.saturating_sub(since));
+        self.traffic.longest_wait = self.traffic.longest_wait.max(waited.as_secs_f64());
+        self.waiting_since = (self.unacknowledged() > 0).then_some(now);
+    }
+
+    /// How many PSNs are in use and not acknowledged.
+    pub(super) fn unacknowledged(&self) -> u64 {
+        (*self.expected().start() - 1).saturating_sub(self.acknowledged)
+    }
+
+    pub(super) fn has_requests(&self) -> bool {
+        self.traffic.packets > 0
+    }
+
+    pub(super) fn is_smooth(&self) -> bool {
+        self.traffic.retransmissions + self.traffic.naks == 0
+    }
+
+    pub(super) fn rules(&self, from: usize) -> Vec<String> {
+        let stuck = self.stuck.as_ref().filter(|_| self.refusal.is_none());
+        self.losses.rules(from, stuck.map(|stuck| stuck.number))
+    }
+
+    pub(super) fn summarise(&self, from: usize) -> Traffic {
+        Traffic {
+            from,
+            ..self.traffic.clone()
+        }
+    }
+}

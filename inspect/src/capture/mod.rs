@@ -1,0 +1,35 @@
+//! Reads a capture, ours or anyone's: tells each connection's story, and checks the protocol.
+//!
+//! A capture may have missed frames, begin in mid-connection or show one direction only. So a
+//! violation is only ever something that was seen and that no missing frame could explain; what is
+//! merely absent becomes a warning. Memory grows with the connections, up to a limit, and never
+//! with the packets.
+
+mod analysis;
+mod conduct;
+mod connection;
+mod draft;
+mod ending;
+mod file;
+mod flaws;
+mod handshake;
+mod lane;
+mod link;
+mod losses;
+mod seen;
+mod summary;
+mod text;
+
+use std::io::Read;
+
+pub use analysis::Analysis;
+pub use draft::draft;
+pub use file::{Error, Record, is_capture, read_frames};
+pub use summary::{Check, Connection, End, Message, Operations, Summary, Traffic, Violation};
+
+/// Reads a pcap or pcapng stream to its end, or to where it is cut.
+pub fn analyse(input: impl Read) -> Result<Summary, Error> {
+    let mut analysis = Analysis::default();
+    let warnings = read_frames(input, |record| analysis.see(record))?;
+    Ok(analysis.finish(warnings))
+}

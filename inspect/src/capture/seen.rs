@@ -1,0 +1,80 @@
+//! A packet as the checks see it.
+
+use std::time::Duration;
+
+use rockfall_fault::Touch;
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::Kind;
+use rockfall_wire::{Opcode, Operation, Packet, Position, Qpn};
+
+use super::{Check, Violation};
+
+/// A RoCE packet, with what the capture and the tracker say of it.
+pub(super) struct Seen<'a> {
+    pub(super) frame: u64,
+    pub(super) time: Duration,
+    pub(super) packet: &'a Packet<'a>,
+    /// Its number in its flow.
+    pub(super) number: Option<u64>,
+    pub(super) sender: Option<Qpn>,
+    pub(super) mad: Option<Mad>,
+    pub(super) rule: Option<(&'a str, Touch)>,
+    pub(super) bad_icrc: bool,
+}
+
+impl Seen<'_> {
+    /// Whether an end sent it now, so that it tells of that end's conduct.
+    pub(super) fn was_sent(&self) -> bool {
+        !matches!(self.rule, Some((_, Touch::Injected)))
+    }
+
+    /// Whether it went on to the other end, for all that the capture knows.
+    pub(super) fn was_delivered(&self) -> bool {
+        self.rule
+            .is_none_or(|(_, touch)| touch != Touch::Taken && !self.bad_icrc)
+    }
+
+    pub(super) fn violation(&self, check: Check, text: String) -> Violation {
+        Violation {
+            check,
+            frame: self.frame,
+            time: self.time.as_secs_f64(),
+            from: self.packet.envelope.source,
+            text,
+            rule: None,
+        }
+    }
+
+    /// The packet in a few words, such as `WRITE Middle at PSN 7`.
+    pub(super) fn label(&self) -> String {
+        let bth = &self.packet.headers.bth;
+        match self.mad.as_ref().and_then(Kind::of) {
+            Some(kind) => kind.name().to_uppercase(),
+            None => format!("{} at PSN {}", opcode_name(bth.opcode), bth.psn.get()),
+        }
+    }
+}
+
+pub(super) fn operation_name(operation: Operation) -> &'static str {
+    match operation {
+        Operation::Send => "SEND",
+        Operation::Write => "WRITE",
+        Operation::Read => "READ",
+        Operation::ReadResponse => "READ response",
+        Operation::Acknowledge => "ACK",
+        Operation::AtomicAcknowledge => "atomic ACK",
+        Operation::CompareSwap => "compare-swap",
+        Operation::FetchAdd => "fetch-add",
+        Operation::Flush => "FLUSH",
+        Operation::AtomicWrite => "ATOMIC WRITE",
+        Operation::Cnp => "CNP",
+    }
+}
+
+pub(super) fn opcode_name(opcode: Opcode) -> String {
+    let name = operation_name(opcode.operation());
+    match opcode.position() {
+        Position::Only => name.to_owned(),
+        position => format!("{name} {position:?}"),
+    }
+}

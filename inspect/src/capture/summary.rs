@@ -1,0 +1,169 @@
+//! What a capture was found to hold. Times are seconds since its first frame.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+/// The whole of a capture.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Summary {
+    /// Frames of any kind.
+    pub frames: u64,
+    /// Those that are RoCEv2.
+    pub roce_packets: u64,
+    /// Those of them that are whole and have a wrong ICRC.
+    pub bad_icrc: u64,
+    /// From the first frame to the last.
+    pub seconds: f64,
+    /// In the order in which they began.
+    pub connections: Vec<Connection>,
+    /// Those that were checked, but are not listed.
+    pub connections_omitted: u64,
+    /// What broke the protocol, in order.
+    pub violations: Vec<Violation>,
+    /// Those that are not listed.
+    pub violations_omitted: u64,
+    /// What the capture lacks.
+    pub warnings: Vec<String>,
+}
+
+/// A QP pair with its CM messages, or one host's datagrams to one QP.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Connection {
+    /// `RC`, `UC`, `UD`, `MAD`, `SIDR`, `CNP`, or `CM` if only the CM's messages were seen.
+    pub service: &'static str,
+    /// The end that asked or else spoke first, and the other.
+    pub ends: [End; 2],
+    /// The rdma_cm port that was asked for.
+    pub port: Option<u16>,
+    /// Its first frame's number.
+    pub first_frame: u64,
+    /// When that was.
+    pub start: f64,
+    /// When its last frame was.
+    pub end: f64,
+    /// Its CM messages, in the order in which each first came.
+    pub handshake: Vec<Message>,
+    /// The requests of each end that sent any, and what became of them.
+    pub traffic: Vec<Traffic>,
+    /// Why it ended, or where it stopped.
+    pub ending: String,
+    /// Rules that would cause what went wrong, for a device that plays the second end.
+    pub rules: Vec<String>,
+}
+
+/// One end of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct End {
+    /// Its address.
+    pub ip: IpAddr,
+    /// Its QP, if the capture tells.
+    pub qpn: Option<u32>,
+}
+
+/// One kind of CM message from one end.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Message {
+    /// Such as `REQ`.
+    pub message: String,
+    /// The index of the end that sent it.
+    pub from: usize,
+    /// How often.
+    pub count: u64,
+    /// When it first came.
+    pub start: f64,
+    /// When it last came.
+    pub end: f64,
+    /// What it says.
+    pub detail: String,
+}
+
+/// One end's requests.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Traffic {
+    /// The index of that end.
+    pub from: usize,
+    /// What it asked for, by name. Nothing is counted twice.
+    pub operations: BTreeMap<&'static str, Operations>,
+    /// Its request packets, retransmissions included.
+    pub packets: u64,
+    /// Those that came again, or late.
+    pub retransmissions: u64,
+    /// The other end's ACKs, NAKs and responses.
+    pub responses: u64,
+    /// The NAKs among them.
+    pub naks: u64,
+    /// The RNR NAKs among them.
+    pub rnr_naks: u64,
+    /// The time from each RNR NAK to the next try, summed.
+    pub rnr_wait: f64,
+    /// Packets of its own that were marked Congestion Experienced.
+    pub ecn_marks: u64,
+    /// CNPs sent to it.
+    pub cnps: u64,
+    /// Jumps in its PSNs.
+    pub gaps: u64,
+    /// Packets that were acknowledged and are not in the capture.
+    pub missed_by_capture: u64,
+    /// The longest time that a request was outstanding with no progress.
+    pub longest_wait: f64,
+}
+
+/// Operations of one kind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Operations {
+    /// How many were seen to their last packet.
+    pub count: u64,
+    /// Their bytes.
+    pub bytes: u64,
+}
+
+/// A break of the protocol.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Violation {
+    /// The check that it fails.
+    pub check: Check,
+    /// The frame that shows it.
+    pub frame: u64,
+    /// When.
+    pub time: f64,
+    /// Who sent that frame.
+    pub from: IpAddr,
+    /// What is wrong.
+    pub text: String,
+    /// A rule of ours that had changed or written one of the connection's frames.
+    pub rule: Option<String>,
+}
+
+/// What is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    /// The ICRC is right.
+    Icrc,
+    /// Each message runs First, Middle, Last.
+    OpcodeOrder,
+    /// After a NAK, the requester goes back to the packet that it names.
+    GoBackN,
+    /// After an RNR NAK, the requester waits as long as it asks.
+    RnrDelay,
+    /// Nothing is sent more often than the REQ and the REP allow.
+    RetryLimit,
+    /// Each end sends only the CM messages that its role and state allow.
+    CmOrder,
+}
+
+impl Check {
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Icrc => "icrc",
+            Self::OpcodeOrder => "opcode-order",
+            Self::GoBackN => "go-back-n",
+            Self::RnrDelay => "rnr-delay",
+            Self::RetryLimit => "retry-limit",
+            Self::CmOrder => "cm-order",
+        }
+    }
+}

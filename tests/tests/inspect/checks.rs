@@ -1,0 +1,287 @@
+//! Each check trips on a break of the protocol, and on nothing that only looks like one.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rockfall::ConnectOptions;
+use rockfall_tests::command::run;
+use serde_json::{Value, json};
+
+use crate::{Recipe, inspect, with_rules};
+
+#[track_caller]
+fn trips(check: &str, recipe: Recipe<'_>) -> Value {
+    let report = inspect(&recipe.capture().path(), &["--json"])
+        .exited(1)
+        .json();
+    let violations = report["violations"].as_array().unwrap();
+    assert!(
+        violations.iter().all(|it| it["check"] == check),
+        "{violations:#?}"
+    );
+    violations[0].clone()
+}
+
+#[test]
+fn a_wrong_icrc_is_found_and_laid_to_its_rule_if_one_is_seen() {
+    let rules = &["corrupt rc.write count=1 name=flip"];
+    let seen = trips(
+        "icrc",
+        Recipe {
+            server_rules: rules,
+            ..Recipe::default()
+        },
+    );
+    assert_eq!(
+        (&seen["rule"], &seen["from"]),
+        (&json!("flip"), &json!("192.0.2.1"))
+    );
+    let unseen = trips(
+        "icrc",
+        Recipe {
+            client_rules: rules,
+            ..Recipe::default()
+        },
+    );
+    assert_eq!(unseen["rule"], Value::Null);
+    assert_eq!(
+        with_rules(&["corrupt rc.write count=3"]).json()["bad_icrc"],
+        3
+    );
+}
+
+#[test]
+fn a_message_that_lacks_its_last_packet_is_found() {
+    // The second SEND's First packet takes the PSN of the first SEND's Last.
+    let client_rules = &[
+        "set cm.rep starting-psn=1",
+        "drop rc.send packet=4",
+        "set rc.send packet=5 psn=4",
+    ];
+    let server_rules = &["set cm.rep starting-psn=1"];
+    let violation = trips(
+        "opcode-order",
+        Recipe {
+            client_rules,
+            server_rules,
+            ..Recipe::default()
+        },
+    );
+    assert_eq!(violation["text"], "SEND First at PSN 4 follows SEND Middle");
+}
+
+#[test]
+fn a_requester_that_does_not_go_back_far_enough_is_found() {
+    let server_rules = &["drop rc.send packet=2 round=1"];
+    let client_rules = &["drop rc.send packet=1..2 round=2.."];
+    let violation = trips(
+        "go-back-n",
+        Recipe {
+            client_rules,
+            server_rules,
+            ..Recipe::default()
+        },
+    );
+    assert!(
+        violation["text"]
+            .as_str()
+            .unwrap()
+            .contains("goes back only to SEND Middle")
+    );
+}
+
+#[test]
+fn a_requester_that_does_not_wait_out_an_rnr_nak_is_found() {
+    let server_rules = &["rnr rc.send timer=655ms count=3"];
+    let client_rules = &["set rc.rnr rnr-timer=code:1"];
+    let violation = trips(
+        "rnr-delay",
+        Recipe {
+            client_rules,
+            server_rules,
+            ..Recipe::default()
+        },
+    );
+    assert!(
+        violation["text"]
+            .as_str()
+            .unwrap()
+            .ends_with("an RNR NAK that asks for 655.4 ms")
+    );
+}
+
+#[test]
+fn each_kind_of_retry_beyond_its_limit_is_found() {
+    let cases: [(&[&str], &[&str], &str); 3] = [
+        (
+            &["drop rc"],
+            &["set cm.req retry-count=2"],
+            "more than the 2 times",
+        ),
+        (
+            &["drop cm.req"],
+            &["set cm.req max-cm-retries=3"],
+            "REQ is sent 5 times",
+        ),
+        (
+            &["rnr rc.send count=20"],
+            &["set cm.rep rnr-retry-count=7"],
+            "and 2 retries were granted",
+        ),
+    ];
+    for (server_rules, client_rules, text) in cases {
+        let options = ConnectOptions::new().rnr_retry_count(2);
+        let violation = trips(
+            "retry-limit",
+            Recipe {
+                client_rules,
+                server_rules,
+                options,
+                seed: 0,
+            },
+        );
+        assert!(
+            violation["text"].as_str().unwrap().contains(text),
+            "{violation}"
+        );
+    }
+}
+
+#[test]
+fn a_req_after_the_rtu_is_found() {
+    let client_rules = &["duplicate cm.req by=1s"];
+    let violation = trips(
+        "cm-order",
+        Recipe {
+            client_rules,
+            ..Recipe::default()
+        },
+    );
+    assert_eq!(
+        violation["text"],
+        "REQ comes 1000.0 ms after the same end's RTU"
+    );
+}
+
+#[test]
+fn loss_on_either_side_of_the_capture_is_no_violation() {
+    let weather = &[
+        "drop any chance=10%",
+        "duplicate roce chance=3%",
+        "delay roce by=300us jitter=300us chance=5%",
+    ];
+    let grudges = &[
+        "drop roce chance=10%",
+        "rnr rc.send chance=40% timer=5ms",
+        "nak rc.write chance=5%",
+    ];
+    for seed in 0..40 {
+        let options = ConnectOptions::new().retry_count(3).rnr_retry_count(2);
+        let capture = Recipe {
+            client_rules: weather,
+            server_rules: grudges,
+            options,
+            seed,
+        }
+        .capture();
+        assert_eq!(capture.json()["violations"], json!([]), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_capture_that_missed_frames_or_a_direction_says_so() {
+    let whole = with_rules(&[]);
+    let flawed = [
+        (
+            "editcap \"$1\" \"$2\" 7 12-13",
+            "3 packets acknowledged but not in the capture",
+        ),
+        (
+            "tshark -r \"$1\" -Y 'ip.src == 192.0.2.1' -w \"$2\"",
+            "in one direction only",
+        ),
+        (
+            "tshark -r \"$1\" -Y 'ip.src == 192.0.2.2' -w \"$2\"",
+            "in one direction only",
+        ),
+        ("editcap -s 200 \"$1\" \"$2\"", "cut by the snap length"),
+        ("editcap -s 50 \"$1\" \"$2\"", "cut within the headers"),
+        ("mergecap -w \"$2\" \"$1\" \"$1\"", "captured twice"),
+        ("editcap \"$1\" \"$2\" 1-7", "No protocol violation"),
+    ];
+    for (line, warning) in flawed {
+        inspect(&whole.through(line).path(), &[])
+            .exited(0)
+            .said(warning);
+    }
+}
+
+#[test]
+fn no_single_missing_frame_makes_a_violation() {
+    let whole = with_rules(&[
+        "drop rc.send packet=2 round=1",
+        "rnr rc.send packet=5 count=2",
+        "drop cm.rtu count=1",
+    ]);
+    let frames = whole.json()["frames"].as_u64().unwrap();
+    let all = whole.through(&format!(
+        "for n in $(seq {frames}); do editcap \"$1\" \"$2.$n\" $n; done"
+    ));
+    for missing in 1..=frames {
+        inspect(&all.path().with_added_extension(missing.to_string()), &[]).exited(0);
+    }
+}
+
+fn captures_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let paths = paths.flat_map(|path| {
+        if path.is_dir() {
+            captures_in(&path)
+        } else {
+            vec![path]
+        }
+    });
+    paths
+        .filter(|path| path.extension().is_some_and(|it| it == "pcap"))
+        .collect()
+}
+
+#[test]
+fn real_traffic_raises_no_alarm() {
+    let bundled = Path::new(env!("CARGO_MANIFEST_DIR")).join("../wire/tests/rxe");
+    let further = std::env::var_os("ROCKFALL_CAPTURES").map(PathBuf::from);
+    for folder in [bundled].into_iter().chain(further) {
+        let files = captures_in(&folder);
+        assert!(!files.is_empty(), "{folder:?}");
+        for file in files {
+            let report = inspect(&file, &["--json"]).exited(0).json();
+            assert!(report["roce_packets"].as_u64() > Some(0), "{file:?}");
+            assert_eq!(
+                (&report["bad_icrc"], &report["violations"]),
+                (&json!(0), &json!([])),
+                "{file:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_run_records_a_violation_that_a_rule_made_and_does_not_fail_for_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let out = folder.path().join("run");
+    let rule = "corrupt rc.write count=1 name=flip";
+    run([
+        "run",
+        "lost-reply",
+        "--fault",
+        rule,
+        "--out",
+        out.to_str().unwrap(),
+    ])
+    .exited(0);
+    let result: Value =
+        serde_json::from_slice(&fs::read(out.join("result.json")).unwrap()).unwrap();
+    assert_eq!(result["violations"][0]["rule"], "flip");
+}

@@ -1,0 +1,110 @@
+//! `rockfall inspect`, as a user meets it.
+
+mod checks;
+mod files;
+mod stories;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use rockfall::{Access, ConnectOptions, Options, QpType, Simulator, Work};
+use rockfall_tests::command::{Finished, Running, rockfall};
+use serde_json::Value;
+use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(200);
+
+fn inspect(file: &Path, flags: &[&str]) -> Finished {
+    Running::start(rockfall(["inspect"]).arg(file).args(flags)).wait()
+}
+
+/// A client connects, does three each of SEND, WRITE and READ of four packets, and disconnects.
+/// The capture is the server's, so it does not show what the client's own rules do.
+#[derive(Default)]
+struct Recipe<'a> {
+    server_rules: &'a [&'a str],
+    client_rules: &'a [&'a str],
+    options: ConnectOptions,
+    seed: u64,
+}
+
+struct Capture(TempDir);
+
+impl Recipe<'_> {
+    fn capture(&self) -> Capture {
+        let capture = Capture(TempDir::new().unwrap());
+        let sim = Simulator::new();
+        let add = |options: Options, rules: &[&str]| {
+            let device = sim.add_device(&options.seed(self.seed)).unwrap();
+            for rule in rules {
+                device.add_rule(rule.parse().unwrap()).unwrap();
+            }
+            let cq = device.create_cq(64).unwrap();
+            let qp = device.create_qp(QpType::Rc, &cq, 16).unwrap();
+            let memory = device.register(vec![7; 4000], Access::READ_WRITE).unwrap();
+            (device, cq, qp, memory)
+        };
+        let (server, _, server_qp, target) = add(
+            Options::new("192.0.2.2/24").pcap(capture.path()),
+            self.server_rules,
+        );
+        let (_client, cq, qp, source) = add(Options::new("192.0.2.1/24"), self.client_rules);
+        let listener = server.listen(7471).unwrap();
+        let connection = qp
+            .connect((server.ip(), 7471).into(), &self.options)
+            .unwrap();
+        let accepted = listener
+            .wait(PATIENCE)
+            .and_then(|it| it.accept(&server_qp, &self.options));
+        if accepted.is_ok() && connection.wait_established(PATIENCE).is_ok() {
+            let (all, there) = (&[source.slice(..).unwrap()], target.remote_addr(0));
+            for work in [
+                Work::send(all),
+                Work::write(all, there),
+                Work::read(all, there),
+            ] {
+                for _ in 0..3 {
+                    server_qp
+                        .post_recv(0, &[target.slice(..).unwrap()])
+                        .unwrap();
+                    qp.post_send(0, &work).unwrap();
+                }
+            }
+            let _completed = (0..9).take_while(|_| cq.wait(PATIENCE).is_ok()).count();
+            connection.disconnect().unwrap();
+        }
+        sim.advance(PATIENCE);
+        server.close().unwrap();
+        capture
+    }
+}
+
+fn with_rules(server_rules: &[&str]) -> Capture {
+    Recipe {
+        server_rules,
+        ..Recipe::default()
+    }
+    .capture()
+}
+
+impl Capture {
+    fn path(&self) -> PathBuf {
+        self.0.path().join("capture.pcapng")
+    }
+
+    fn json(&self) -> Value {
+        inspect(&self.path(), &["--json"]).json()
+    }
+
+    /// Passes it through a shell line, which reads `$1` and writes `$2`.
+    fn through(&self, line: &str) -> Self {
+        let new = Self(TempDir::new().unwrap());
+        let mut shell = Command::new("sh");
+        shell
+            .args(["-c", line, "sh"])
+            .args([self.path(), new.path()]);
+        Running::start(&mut shell).wait().exited(0);
+        new
+    }
+}

@@ -1,0 +1,103 @@
+//! What is said of a connection, and the scenario that is drafted from it.
+
+use std::fs;
+
+use rockfall_tests::command::run;
+use serde_json::json;
+
+use crate::{inspect, with_rules};
+
+#[test]
+fn a_smooth_connection_is_told_whole() {
+    let told = inspect(&with_rules(&[]).path(), &[]).exited(0);
+    assert_eq!(told.stderr, "");
+    told.said("RC 192.0.2.1 QP 0x11 -> 192.0.2.2 QP 0x11, port 7471")
+        .said("192.0.2.1 REQ: MTU 1024, ACK timeout 536.9 ms, retries 7, RNR retries 7")
+        .said("192.0.2.1: 3 READs (12000 bytes), 3 SENDs (12000 bytes), 3 WRITEs (12000 bytes) in 27 packets\n")
+        .said("End: 192.0.2.1 disconnected.");
+}
+
+#[test]
+fn each_trouble_is_told_and_gives_the_rule_that_caused_it() {
+    let troubles = [
+        (
+            "drop cm.req",
+            "sent its REQ 16 times in 69.1 s, and no answer is seen",
+            "drop cm.req",
+        ),
+        (
+            "drop cm.req count=2",
+            "REQ, 3 times in 9.2 s",
+            "drop cm.req round=1..2",
+        ),
+        (
+            "reject cm.req reason=8",
+            "192.0.2.2 rejected it with reason 8",
+            "reject cm.req reason=8",
+        ),
+        ("drop cm.dreq", "sent its DREQ 16 times", "drop cm.dreq"),
+        (
+            "drop rc.send packet=2 round=1..2",
+            "1 NAK",
+            "drop rc dir=in packet=2 round=1..2",
+        ),
+        (
+            "drop rc packet=5..",
+            "sent 8 times in 3.8 s, and never acknowledged",
+            "drop rc dir=in packet=5..",
+        ),
+        (
+            "rnr rc.send count=2 timer=code:0",
+            "2 RNR NAKs, with 1.3 s spent waiting",
+            "rnr rc dir=in packet=1 round=1..2 timer=code:0",
+        ),
+        (
+            "nak rc.write code=remote-access",
+            "as a remote access error (status 10)",
+            "nak rc dir=in packet=13 code=2",
+        ),
+        (
+            "drop rc.read-response packet=26 round=1",
+            "retransmissions",
+            "drop rc.read-response dir=out packet=26 round=1..1",
+        ),
+    ];
+    for (rule, words, inferred) in troubles {
+        let capture = with_rules(&[rule]);
+        inspect(&capture.path(), &[]).exited(0).said(words);
+        let connection = capture.json()["connections"][0].take();
+        assert_eq!(connection["rules"], json!([inferred]), "{rule}");
+        let again = with_rules(&[inferred]).json()["connections"][0].take();
+        assert_eq!(again["traffic"], connection["traffic"], "{rule}");
+        assert_eq!(again["ending"], connection["ending"], "{rule}");
+    }
+}
+
+#[test]
+fn congestion_is_counted() {
+    let traffic = &with_rules(&["ecn rc.write count=1"]).json()["connections"][0]["traffic"][0];
+    assert_eq!(
+        (&traffic["ecn_marks"], &traffic["cnps"]),
+        (&json!(1), &json!(1))
+    );
+}
+
+#[test]
+fn a_draft_is_a_valid_scenario_and_replaces_no_file() {
+    let capture = with_rules(&["drop rc.write packet=14 round=1"]);
+    let path = capture.0.path().join("draft.toml");
+    let flags = ["--scenario", path.to_str().unwrap()];
+    inspect(&capture.path(), &flags).exited(0).said("GUESS");
+    let draft = fs::read_to_string(&path).unwrap();
+    assert!(
+        draft.contains("# GUESS") && draft.contains("drop rc dir=in packet=14 round=1..1"),
+        "{draft}"
+    );
+    run(["check", flags[1]]).exited(0);
+    inspect(&capture.path(), &flags)
+        .exited(2)
+        .said("File exists");
+    inspect(&with_rules(&[]).path(), &flags)
+        .exited(3)
+        .said("nothing in the capture was lost");
+}
