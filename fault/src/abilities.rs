@@ -17,6 +17,8 @@ pub enum Ability {
     Pause(Side),
     /// Forget every QP and connection.
     Reboot,
+    /// Act on the verbs that programs call.
+    Verbs,
 }
 
 impl fmt::Display for Ability {
@@ -26,6 +28,7 @@ impl fmt::Display for Ability {
             Self::Stall(side) => write!(f, "stall side {side}"),
             Self::Pause(side) => write!(f, "send pause frames to side {side}"),
             Self::Reboot => f.write_str("reboot"),
+            Self::Verbs => f.write_str("act on verbs"),
         }
     }
 }

@@ -35,11 +35,11 @@ mod touch;
 pub use abilities::{Abilities, Ability};
 pub use config::{Config, Limits, Role};
 pub use direction::{Direction, Side};
-pub use engine::{Faults, LinkCommand};
+pub use engine::{Faults, LinkCommand, Owner, Scope, Viewpoint};
 pub use field::Field;
 pub use flow::{Observed, Tracker};
 pub use report::{
     Counters, Effect, Event, FaultError, Injected, LinkState, RuleName, RuleStatus, Verdict,
 };
-pub use rule::{Action, Match, Matcher, Rule, RuleBuilder, RuleError};
+pub use rule::{Action, Incident, Match, Matcher, Rule, RuleBuilder, RuleError, Verb, VerbFault};
 pub use touch::Touch;

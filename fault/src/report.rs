@@ -199,9 +199,16 @@ pub enum FaultError {
         /// Why the owner lacks that.
         reason: String,
     },
-    /// A `fail` rule, which no owner can apply.
-    #[error("`{0}` is refused: no program's verbs pass through rockfall here, only packets")]
+    /// A rule at the verbs, where no program runs.
+    #[error(
+        "`{0}` is refused: no program's verbs pass through rockfall here, only packets; use `rockfall exec`"
+    )]
     NoVerbs(String),
+    /// A rule that cannot be confined to some of a device's programs.
+    #[error(
+        "`{0}` would hit every program on a shared device; give --private, or add it with `rockfall ctl`"
+    )]
+    Shared(String),
     /// Side b was named where there is only one link.
     #[error("`{0}` is refused: only a proxy has a side b; leave `side` out")]
     NoSideB(String),

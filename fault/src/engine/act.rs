@@ -1,5 +1,7 @@
 //! Takes a frame or a tick through the rules, and does what the one that fires says.
 
+use std::collections::VecDeque;
+
 use rockfall_clock::Instant;
 use rockfall_wire::Syndrome;
 
@@ -12,7 +14,10 @@ use crate::flow::ConnectionId;
 use crate::kind::Kind;
 use crate::recent::Recent;
 use crate::rule::behaviour::{Behaviour, Condition, LinkFault, Reboot};
-use crate::{Config, Direction, Effect, Injected, Observed, RuleName, Side, Tracker, Verdict};
+use crate::{
+    Config, Direction, Effect, Incident, Injected, Observed, Owner, RuleName, Side, Tracker,
+    VerbFault, Verdict,
+};
 
 /// What becomes of the frame that fired a rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,6 +43,7 @@ impl Fate {
 pub(super) struct Stage {
     pub(super) links: Links,
     pub(super) outbox: Outbox,
+    pub(super) incidents: VecDeque<(Incident, Option<Owner>)>,
     tracker: Tracker,
     refusals: Refusals,
     /// Connections whose DREPs answer a rule, not the other end.
@@ -50,6 +56,7 @@ impl Stage {
         Self {
             links: Links::default(),
             outbox: Outbox::new(config.limits.held_bytes),
+            incidents: VecDeque::new(),
             tracker: Tracker::new(config.limits.flows),
             refusals: Refusals::new(config.limits.flows),
             disconnected: Recent::new(config.limits.flows),
@@ -158,7 +165,7 @@ impl Stage {
     fn act(&mut self, now: Instant, rule: &mut Installed, seen: &Observed<'_>) {
         let outbox = &mut self.outbox;
         match rule.rule.behaviour {
-            Behaviour::Drop | Behaviour::Edit(_) | Behaviour::Fail => {}
+            Behaviour::Drop | Behaviour::Edit(_) | Behaviour::AtVerbs(_) => {}
             Behaviour::Delay { by, jitter } => rule.delay(now, seen, by, jitter, outbox),
             Behaviour::Duplicate { copies, by } => rule.duplicate(now, seen, copies, by, outbox),
             Behaviour::Reorder { behind, within } => {
@@ -193,6 +200,9 @@ impl Stage {
             match rule.rule.behaviour {
                 Behaviour::Link(fault) => self.cast(now, rule, fault),
                 Behaviour::Reboot(reboot) => self.reboot(now, rule, reboot),
+                Behaviour::AtVerbs(VerbFault::Raise(incident)) => {
+                    self.incidents.push_back((incident, rule.owner));
+                }
                 _ => self.disconnect(rule, open),
             }
         }

@@ -1,5 +1,6 @@
 //! A rule in force: its counts, its clock, and what it has kept.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
@@ -13,7 +14,10 @@ use super::outbox::{Outbox, Timer};
 use crate::flow::ConnectionId;
 use crate::rule::matcher::Way;
 use crate::rule::value::Rate;
-use crate::{Config, Direction, Event, Injected, Observed, Role, Rule, RuleName, RuleStatus};
+use crate::{
+    Config, Direction, Event, Injected, Observed, Owner, Role, Rule, RuleName, RuleStatus,
+    Viewpoint,
+};
 
 /// The FCS, the preamble and the gap that go with every Ethernet frame.
 const LINE_OVERHEAD: u64 = 24;
@@ -32,6 +36,9 @@ pub(super) struct Installed {
     pub(super) kept: Kept,
     pub(super) history: History,
     pub(super) random: ChaCha8Rng,
+    /// The programs that it is confined to, if it is.
+    pub(super) owner: Option<Owner>,
+    pub(super) viewpoint: Option<Arc<dyn Viewpoint>>,
     /// The direction that it leaves alone although its filter does not say so.
     ignores: Option<Direction>,
     added: Instant,
@@ -49,9 +56,10 @@ impl Installed {
         name: RuleName,
         rule: Rule,
         now: Instant,
+        seed: u64,
         config: &Config,
     ) -> Self {
-        let stream = |purpose| random_stream(config.seed, &name, purpose);
+        let stream = |purpose| random_stream(seed, &name, purpose);
         let answers_only_the_peer = config.role == Role::Device
             && rule.action().writes_a_reply()
             && (rule.filter.as_ref()).is_some_and(|filter| filter.way == Way::Unstated);
@@ -63,6 +71,8 @@ impl Installed {
             history: History::default(),
             random: stream(Purpose::Acting),
             ignores: answers_only_the_peer.then_some(Direction::Out),
+            owner: None,
+            viewpoint: None,
             added: now,
             gate: Gate::new(stream(Purpose::Firing), config.limits.flows),
             tick: None,
@@ -87,6 +97,17 @@ impl Installed {
     }
 
     pub(super) fn picks(&self, seen: &Observed<'_>) -> bool {
+        let Some((viewpoint, packet)) = self.viewpoint.as_ref().zip(seen.packet()) else {
+            return self.owner.is_none() && self.accepts(seen);
+        };
+        [Direction::In, Direction::Out]
+            .into_iter()
+            .any(|direction| {
+                self.accepts(&Observed { direction, ..*seen }) && viewpoint.sees(packet, direction)
+            })
+    }
+
+    fn accepts(&self, seen: &Observed<'_>) -> bool {
         self.ignores != Some(seen.direction)
             && (self.rule.filter.as_ref()).is_some_and(|filter| filter.matches(seen))
     }

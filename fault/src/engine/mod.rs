@@ -10,10 +10,12 @@ mod installed;
 mod kept;
 mod links;
 mod outbox;
+mod programs;
 mod refusal;
 mod roster;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use rockfall_clock::Instant;
 
@@ -21,6 +23,7 @@ use self::act::Stage;
 pub use self::command::LinkCommand;
 use self::installed::{Installed, RuleId};
 use self::outbox::Timer;
+pub use self::programs::{Owner, Scope, Viewpoint};
 use crate::{
     Config, Counters, Direction, Effect, Event, Injected, LinkState, RuleName, Side, Verdict,
 };
@@ -37,6 +40,7 @@ pub struct Faults {
     added: u64,
     /// The latest rules that were removed without ever having fired.
     removed_unfired: VecDeque<RuleName>,
+    viewpoint: Option<Arc<dyn Viewpoint>>,
     now: Instant,
 }
 
@@ -48,6 +52,7 @@ impl Faults {
             stage: Stage::new(&config),
             added: 0,
             removed_unfired: VecDeque::new(),
+            viewpoint: None,
             now: Instant::ZERO,
             config,
         }

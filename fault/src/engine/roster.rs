@@ -6,7 +6,7 @@ use super::Faults;
 use super::installed::{Installed, RuleId};
 use crate::rule::behaviour::Behaviour;
 use crate::rule::error::nearest;
-use crate::{Ability, FaultError, Rule, RuleName, RuleStatus};
+use crate::{Ability, FaultError, Rule, RuleName, RuleStatus, Scope};
 
 impl Faults {
     /// Says whether the owner can do what the rule needs, without adding it.
@@ -14,7 +14,8 @@ impl Faults {
         match &rule.behaviour {
             Behaviour::Link(fault) => self.check_link(fault, rule),
             Behaviour::Reboot(_) => self.require(Ability::Reboot, rule),
-            Behaviour::Fail => Err(FaultError::NoVerbs(rule.to_string())),
+            Behaviour::AtVerbs(_) => (self.config.abilities.check(Ability::Verbs))
+                .map_err(|_| FaultError::NoVerbs(rule.to_string())),
             _ => Ok(()),
         }
     }
@@ -22,14 +23,35 @@ impl Faults {
     /// Puts a rule in force after the others, and returns its name. An unnamed rule that repeats
     /// another's text gets `-2`, `-3` and so on.
     pub fn add(&mut self, now: Instant, rule: Rule) -> Result<RuleName, FaultError> {
+        self.install(now, rule, None)
+    }
+
+    pub(super) fn install(
+        &mut self,
+        now: Instant,
+        rule: Rule,
+        scope: Option<Scope>,
+    ) -> Result<RuleName, FaultError> {
         self.check(&rule)?;
         if self.rules.len() >= self.config.limits.rules {
             return Err(FaultError::TooManyRules(self.rules.len()));
         }
         let name = self.free_name(&rule)?;
         self.added += 1;
-        let mut rule = Installed::new(RuleId(self.added), name.clone(), rule, now, &self.config);
-        if rule.rule.filter.is_none() {
+        let seed = scope.as_ref().map_or(self.config.seed, |scope| scope.seed);
+        let mut rule = Installed::new(
+            RuleId(self.added),
+            name.clone(),
+            rule,
+            now,
+            seed,
+            &self.config,
+        );
+        rule.owner = scope.as_ref().map(|scope| scope.owner);
+        rule.viewpoint = scope
+            .map(|scope| scope.viewpoint)
+            .or(self.viewpoint.clone());
+        if rule.rule.filter.is_none() && rule.rule.verb.is_none() {
             rule.start_clock(&mut self.stage.outbox);
         }
         self.rules.push(rule);

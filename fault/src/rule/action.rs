@@ -54,9 +54,13 @@ pub enum Action {
     Reboot,
     /// `fail`: makes a verb return an error.
     Fail,
+    /// `complete`: makes a work request complete with an error.
+    Complete,
+    /// `raise`: gives programs an asynchronous event, or takes their device away.
+    Raise,
 }
 
-const ACTIONS: [(&str, Action); 22] = [
+const ACTIONS: [(&str, Action); 24] = [
     ("drop", Action::Drop),
     ("delay", Action::Delay),
     ("duplicate", Action::Duplicate),
@@ -79,6 +83,8 @@ const ACTIONS: [(&str, Action); 22] = [
     ("set", Action::Set),
     ("reboot", Action::Reboot),
     ("fail", Action::Fail),
+    ("complete", Action::Complete),
+    ("raise", Action::Raise),
 ];
 
 impl Action {
@@ -120,11 +126,16 @@ impl Action {
         }
     }
 
+    /// Whether it acts on programs' verbs, and not on frames.
+    pub fn is_at_the_verbs(self) -> bool {
+        matches!(self, Self::Fail | Self::Complete | Self::Raise)
+    }
+
     /// Whether `count` defaults to 1.
     pub(super) fn fires_once(self) -> bool {
         matches!(
             self,
-            Self::LinkDown | Self::Flap | Self::Stall | Self::Pause | Self::Reboot
+            Self::LinkDown | Self::Flap | Self::Stall | Self::Pause | Self::Reboot | Self::Raise
         )
     }
 

@@ -10,7 +10,7 @@ use super::keys::Keys;
 use super::matcher::narrow;
 use super::schedule::SHORTEST_PERIOD;
 use super::value::{self, Rate};
-use super::{Action, verb};
+use super::{Action, VerbFault};
 use crate::Side;
 use crate::field::{Field, NAK_SYNDROME, Unit};
 use crate::kind::Kinds;
@@ -40,7 +40,7 @@ pub(crate) enum Behaviour {
     Cnp,
     Replay { last: usize },
     Reboot(Reboot),
-    Fail,
+    AtVerbs(VerbFault),
 }
 
 /// A change to a packet that then goes on.
@@ -162,9 +162,8 @@ impl Behaviour {
                 last: keys.take("last", copies)?.unwrap_or(1),
             },
             Action::Reboot => Self::Reboot(take_reboot(keys)?),
-            Action::Fail => {
-                keys.require("errno", "ENOMEM", verb::errno)?;
-                Self::Fail
+            Action::Fail | Action::Complete | Action::Raise => {
+                Self::AtVerbs(VerbFault::take(action, keys)?)
             }
         })
     }

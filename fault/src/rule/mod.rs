@@ -29,6 +29,7 @@ pub use self::matcher::Matcher;
 use self::matcher::{Filter, narrow};
 pub use self::pattern::Match;
 use self::schedule::Schedule;
+pub use self::verb::{Incident, Verb, VerbFault};
 use crate::kind::Kinds;
 
 /// One way to misbehave: `ACTION [MATCH] [key=value]...`
@@ -53,6 +54,8 @@ pub struct Rule {
     pub(crate) behaviour: Behaviour,
     /// `None` if no frame sets the rule off.
     pub(crate) filter: Option<Filter>,
+    /// `None` if no call or work request does.
+    pub(crate) verb: Option<Verb>,
     pub(crate) schedule: Schedule,
 }
 
@@ -89,12 +92,15 @@ impl Rule {
 
     fn from_keys(mut keys: Keys) -> Result<Self, RuleError> {
         let action = keys.require(ACTION, "drop", Action::parse)?;
-        let matched = take_match(&mut keys, action)?;
+        let (matched, verb) = match action.is_at_the_verbs() {
+            true => (None, verb::take_verb(&mut keys, action)?),
+            false => (take_match(&mut keys, action)?, None),
+        };
         let mut kinds = matched.unwrap_or(Kinds::NONE);
         let mut notes = Vec::new();
         let behaviour = Behaviour::take(action, &mut keys, &mut kinds, &mut notes)?;
         let filter = (matched.map(|_| Filter::take(&mut keys, kinds))).transpose()?;
-        let schedule = if filter.is_some() || action == Action::Fail {
+        let schedule = if filter.is_some() || verb.is_some() {
             Schedule::take_for_matches(&mut keys, action)?
         } else {
             Schedule::take_for_clock(&mut keys, action)?
@@ -114,6 +120,7 @@ impl Rule {
             action,
             behaviour,
             filter,
+            verb,
             schedule,
         })
     }
@@ -121,10 +128,6 @@ impl Rule {
 
 /// The frames that set the rule off, if any do.
 fn take_match(keys: &mut Keys, action: Action) -> Result<Option<Kinds>, RuleError> {
-    if action == Action::Fail {
-        keys.require(MATCH, "verb.create-qp", verb::verb)?;
-        return Ok(None);
-    }
     let kinds = keys.take(MATCH, |text| {
         narrow(
             pattern::kinds(text)?,

@@ -125,7 +125,10 @@ const MATCHES: [(&str, (Match, Kinds)); 34] = [
 /// The kinds that a MATCH stands for.
 pub(super) fn kinds(text: &str) -> Result<Kinds, Problem> {
     if text.starts_with("verb.") {
-        return Err(format!("`{text}` is not a packet; only `fail` takes a verb").into());
+        return Err(format!(
+            "`{text}` is not a packet; only `fail`, `complete` and `raise` take a verb"
+        )
+        .into());
     }
     value::word("a match", &MATCHES)(text).map(|(_, kinds)| kinds)
 }

@@ -60,7 +60,13 @@ impl Schedule {
     pub(super) fn take_for_clock(keys: &mut Keys, action: Action) -> Result<Self, RuleError> {
         let mut needs_packets = Filter::KEYS.iter().chain(&["skip", "per"]);
         if let Some(key) = needs_packets.find(|key| keys.has(key)) {
-            let remedy = format!("add one, as in `{action} rc`; without it the clock fires this");
+            let example = if action == Action::Raise {
+                "verb.post-send"
+            } else {
+                "rc"
+            };
+            let remedy =
+                format!("add one, as in `{action} {example}`; without it the clock fires this");
             return Err(keys.blame_key(key, format!("`{key}` needs a match: {remedy}")));
         }
         let window = Self::take_window(keys)?;
