@@ -105,6 +105,8 @@ pub struct Wc {
     pub invalidated: Option<Rkey>,
     /// The sender of a received datagram.
     pub src_qp: Option<Qpn>,
+    /// Whether the sender of what was received asked for a notification.
+    pub solicited: bool,
 }
 
 impl Wc {
@@ -118,6 +120,7 @@ impl Wc {
             imm: None,
             invalidated: None,
             src_qp: None,
+            solicited: false,
         }
     }
 }

@@ -38,6 +38,7 @@ pub use memory::{Access, Memory, MemoryFault, Mr, Mw, MwType, Pd};
 pub use port::{Numbering, Transport};
 pub use qp::attr::{Connection, QpAttr, QpCap, QpInit, QpState, QpStatus, QpType};
 pub use queue::cq::Cq;
+pub use queue::recv::ReceiveRing;
 pub use queue::srq::{Srq, SrqAttr};
 pub use work::{
     Bind, Data, Destination, FlushScope, GRH_LEN, Operation, Remote, SendFlags, SendWr, Sge,

@@ -8,8 +8,8 @@ use crate::error::{check_range, require};
 use crate::resources::Resources;
 use crate::work::total_length;
 use crate::{
-    Access, Data, Error, FlushScope, MAX_MESSAGE_LEN, Operation, QpState, QpType, SendWr, Sge, Wc,
-    WcOpcode, WcStatus,
+    Access, Data, Error, FlushScope, MAX_MESSAGE_LEN, Operation, QpState, QpType, ReceiveRing,
+    SendWr, Sge, Wc, WcOpcode, WcStatus,
 };
 
 impl Qp {
@@ -44,6 +44,10 @@ impl Qp {
         }
         self.requester.post(wr, length, qp);
         Ok(())
+    }
+
+    pub(crate) fn set_receive_ring(&mut self, ring: Box<dyn ReceiveRing>) {
+        self.responder.receives.queue.ring = Some(ring);
     }
 
     pub(crate) fn post_recv(

@@ -6,6 +6,15 @@ use crate::error::check_range;
 use crate::work::total_length;
 use crate::{Error, MAX_MESSAGE_LEN, Sge};
 
+/// Receives that are posted with no call, such as in memory shared with another process.
+pub trait ReceiveRing: Send {
+    /// How many wait in it.
+    fn posted(&self) -> u32;
+
+    /// Takes the oldest, adds its scatter list to `sges`, and returns its `wr_id`.
+    fn take(&mut self, sges: &mut Vec<Sge>) -> Option<u64>;
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RecvWqe {
     pub(crate) wr_id: u64,
@@ -17,6 +26,8 @@ pub(crate) struct RecvQueue {
     wqes: VecDeque<RecvWqe>,
     /// The scatter lists of all the WQEs, end to end.
     sges: VecDeque<Sge>,
+    /// Where receives come from once `wqes` is empty.
+    pub(crate) ring: Option<Box<dyn ReceiveRing>>,
     pub(crate) max_wr: u32,
     pub(crate) max_sge: u32,
 }
@@ -26,13 +37,14 @@ impl RecvQueue {
         Self {
             wqes: VecDeque::new(),
             sges: VecDeque::new(),
+            ring: None,
             max_wr,
             max_sge,
         }
     }
 
     pub(crate) fn len(&self) -> u32 {
-        self.wqes.len() as u32
+        self.wqes.len() as u32 + self.ring.as_ref().map_or(0, |ring| ring.posted())
     }
 
     pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
@@ -53,8 +65,14 @@ impl RecvQueue {
 
     /// Takes the oldest receive, and replaces `sges` with its scatter list.
     pub(crate) fn pop(&mut self, sges: &mut Vec<Sge>) -> Option<RecvWqe> {
-        let wqe = self.wqes.pop_front()?;
         sges.clear();
+        let Some(wqe) = self.wqes.pop_front() else {
+            return Some(RecvWqe {
+                wr_id: self.ring.as_mut()?.take(sges)?,
+                length: total_length(sges).min(MAX_MESSAGE_LEN.into()) as u32,
+                num_sge: sges.len() as u32,
+            });
+        };
         sges.extend(self.sges.drain(..wqe.num_sge as usize));
         Some(wqe)
     }

@@ -6,7 +6,10 @@ use crate::error::check_range;
 use crate::qp::Qp;
 use crate::resources::Resources;
 use crate::table::Users;
-use crate::{Connection, Error, Object, QpAttr, QpInit, QpState, QpStatus, SendWr, Sge, Transport};
+use crate::{
+    Connection, Error, Object, QpAttr, QpInit, QpState, QpStatus, ReceiveRing, SendWr, Sge,
+    Transport,
+};
 
 impl Transport {
     /// Creates a queue pair, in RESET.
@@ -98,6 +101,18 @@ impl Transport {
     pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.post_recv(wr_id, sges, &mut self.resources)
+    }
+
+    /// Has a QP take its receives from `ring`, until it is reset. What is posted there after the QP
+    /// has entered the error state stays there.
+    pub fn set_receive_ring(
+        &mut self,
+        qpn: Qpn,
+        ring: impl ReceiveRing + 'static,
+    ) -> Result<(), Error> {
+        let qp = self.qps.get_mut(qpn.get())?;
+        qp.set_receive_ring(Box::new(ring));
+        Ok(())
     }
 
     /// Takes all the steps or none.

@@ -4,7 +4,7 @@ use crate::error::{check_range, require};
 use crate::queue::recv::RecvQueue;
 use crate::queue::srq::SharedQueue;
 use crate::table::Users;
-use crate::{Error, Object, Pd, Sge, Srq, SrqAttr, Transport};
+use crate::{Error, Object, Pd, ReceiveRing, Sge, Srq, SrqAttr, Transport};
 
 impl Transport {
     /// Creates a shared receive queue. Its buffers are in `pd`, whichever QP fills them.
@@ -56,6 +56,16 @@ impl Transport {
     /// Posts a receive to an SRQ.
     pub fn post_srq_recv(&mut self, srq: Srq, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
         self.resources.srqs.get_mut(srq.0)?.queue.push(wr_id, sges)
+    }
+
+    /// Has an SRQ take its receives from `ring`.
+    pub fn set_srq_ring(
+        &mut self,
+        srq: Srq,
+        ring: impl ReceiveRing + 'static,
+    ) -> Result<(), Error> {
+        self.resources.srqs.get_mut(srq.0)?.queue.ring = Some(Box::new(ring));
+        Ok(())
     }
 
     fn check_srq_attr(&self, attr: SrqAttr, posted: u32) -> Result<(), Error> {

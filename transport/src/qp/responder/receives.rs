@@ -9,7 +9,7 @@ use crate::resources::Resources;
 use crate::{Error, Event, Pd, QpCap, Sge, Wc, WcOpcode, WcStatus};
 
 pub(in crate::qp) struct Receives {
-    queue: RecvQueue,
+    pub(in crate::qp) queue: RecvQueue,
     /// Taken from its queue and not yet completed, with the domain that its keys belong to.
     held: Option<(RecvWqe, Pd)>,
     held_sges: Vec<Sge>,
@@ -78,6 +78,7 @@ impl Receives {
             imm: last.immediate,
             invalidated: last.invalidate,
             src_qp: last.deth.map(|deth| deth.src_qp),
+            solicited: last.bth.solicited,
             ..Wc::new(qp.qpn, wqe.wr_id, opcode, WcStatus::Success)
         };
         shared.counters.rdma_recvs += 1;
@@ -100,7 +101,9 @@ impl Receives {
             shared.events.push_back(Event::LastWqeReached(qp.qpn));
             return;
         }
-        while self.hold(qp, shared).is_ok() {
+        // Counted first, since a ring can be filled as fast as it is flushed.
+        for _ in 0..self.queue.len() {
+            self.hold(qp, shared).ok();
             self.fail(WcStatus::Flushed, qp, shared);
         }
     }
