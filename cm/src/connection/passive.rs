@@ -43,6 +43,17 @@ impl Gsi {
         Ok(agreement)
     }
 
+    /// What [`accept`](Self::accept) would agree to, for an owner that readies its QP first. Give
+    /// both calls the same starting PSN.
+    pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement, Error> {
+        let connection = self.connections.owned(id)?;
+        let State::ReqReceived { req, .. } = &connection.state else {
+            return Err(connection.cannot("accept"));
+        };
+        let rep = build_rep(&mut self.port, id, req, param)?;
+        Ok(Agreement::of_passive(connection.path, req, &rep))
+    }
+
     pub(crate) fn handle_req(&mut self, now: Instant, from: Address, req: &Mad) {
         let remote = Remote::of(&REQ, req);
         if let Some(connection) = self.connections.with_remote_id(remote.guid, remote.id) {
