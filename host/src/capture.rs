@@ -67,7 +67,8 @@ impl Capture {
         })
     }
 
-    pub(crate) fn set_epoch(&mut self, epoch: SystemTime) {
+    /// Sets the time of day that [`Instant::ZERO`] stands for.
+    pub fn set_epoch(&mut self, epoch: SystemTime) {
         self.epoch = epoch
             .duration_since(SystemTime::UNIX_EPOCH)
             .unwrap_or_default();
@@ -111,12 +112,13 @@ impl Capture {
         }
     }
 
-    pub(crate) fn has_unwritten(&self) -> bool {
+    /// Whether [`flush`](Self::flush) has anything to do.
+    pub fn has_unwritten(&self) -> bool {
         !self.blocks.get_ref().is_empty()
     }
 
     /// Hands what has been recorded to the writing thread.
-    pub(crate) fn flush(&mut self) {
+    pub fn flush(&mut self) {
         let chunk = std::mem::take(self.blocks.get_mut());
         if self
             .spool

@@ -1,5 +1,8 @@
 //! What a driver runs: a device with its rules, or a proxy.
 
+use std::os::fd::AsFd;
+use std::sync::Arc;
+
 use rockfall_clock::Instant;
 use rockfall_device::{Node, NodeEvent, Witness};
 use rockfall_fault::{Effect, Faults, Side};
@@ -44,6 +47,10 @@ pub trait Engine: Send + 'static {
 
     /// The next thing to tell.
     fn poll_event(&mut self) -> Option<Event>;
+    /// A descriptor of its own. [`advance`](Self::advance) is called whenever that is readable.
+    fn descriptor(&self) -> Option<Arc<dyn AsFd + Send + Sync>> {
+        None
+    }
 }
 
 impl Engine for Node {

@@ -29,8 +29,10 @@ fn check_private(folder: &Path) -> Result<()> {
         Ok(it) if it.is_dir() && it.uid() == geteuid().as_raw() && it.mode() & 0o077 == 0 => {
             return Ok(());
         }
-        Ok(_) => "it is not a folder that only you can use; remove it, or give --socket".to_owned(),
-        Err(cause) => format!("{cause}; give --socket"),
+        Ok(_) => {
+            "it is not a folder that only you can use; remove it, or set XDG_RUNTIME_DIR".to_owned()
+        }
+        Err(cause) => format!("{cause}; set XDG_RUNTIME_DIR to a folder of yours"),
     };
     Err(Error::cannot(
         format_args!("use {}", folder.display()),
@@ -54,8 +56,8 @@ fn entries(folder: &Path) -> Vec<(Pid, PathBuf)> {
     entries
 }
 
-/// This process's place, in a folder that has been made and swept.
-pub(super) fn own_path() -> Result<PathBuf> {
+/// The folder for this user's sockets, which nobody else can enter. It is made if need be.
+pub fn runtime_folder() -> Result<PathBuf> {
     let folder = folder();
     if let Err(cause) = DirBuilder::new().mode(0o700).create(&folder)
         && cause.kind() != ErrorKind::AlreadyExists
@@ -63,10 +65,15 @@ pub(super) fn own_path() -> Result<PathBuf> {
         let action = format!("create {}", folder.display());
         return Err(Error::cannot(
             action,
-            format_args!("{cause}; give --socket"),
+            format_args!("{cause}; set XDG_RUNTIME_DIR to a folder of yours"),
         ));
     }
-    check_private(&folder)?;
+    check_private(&folder).map(|()| folder)
+}
+
+/// This process's place, in a folder that has been made and swept.
+pub(super) fn own_path() -> Result<PathBuf> {
+    let folder = runtime_folder()?;
     for (pid, path) in entries(&folder) {
         // A live process may be between `bind` and `listen`, and a dead pid live in a container.
         let is_dead = pid == Pid::this() || kill(pid, None) == Err(Errno::ESRCH);

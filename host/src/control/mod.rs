@@ -12,6 +12,7 @@ mod server;
 mod session;
 
 pub use client::{Client, ClientError};
+pub use directory::runtime_folder;
 pub use instance::Instance;
 pub use protocol::{ErrorKind, Greeting, LinkAction, PROTOCOL, Refusal, Request, SideName};
 pub use report::{Added, AppReport, Counts, RuleReport, Rules, Stats};

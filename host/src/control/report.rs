@@ -51,7 +51,8 @@ impl RuleReport {
         faults.rules().map(Self::new).collect()
     }
 
-    pub(super) fn named(faults: &Faults, name: &str) -> Result<Self, FaultError> {
+    /// The rule in force that has this name.
+    pub fn named(faults: &Faults, name: &str) -> Result<Self, FaultError> {
         faults.rule(name).map(Self::new)
     }
 

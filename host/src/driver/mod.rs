@@ -55,6 +55,11 @@ impl Standby<Proxy> {
 }
 
 impl<E: Engine> Standby<E> {
+    /// For any engine, on one link or on none.
+    pub fn engine(engine: E, cable: Option<Cable>) -> Result<Self> {
+        Ok(Self(Arc::new(Shared::new(engine, Vec::from_iter(cable))?)))
+    }
+
     /// A handle, which goes on working after the start. Until then, nothing happens to wait for.
     pub fn handle(&self) -> Handle<E> {
         Handle::new(self.0.clone())

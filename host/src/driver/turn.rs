@@ -35,6 +35,8 @@ pub(super) struct Pump<E> {
     witnesses: (Option<Capture>, Option<Box<dyn Witness + Send>>),
     batches: Vec<Batch>,
     carriers: Vec<Option<Worker>>,
+    /// The engine's own.
+    descriptor: Option<Arc<dyn AsFd + Send + Sync>>,
     ready: [PollFlags; 2],
     connected: Vec<bool>,
     chores_due: Option<Instant>,
@@ -58,6 +60,7 @@ impl<E: Engine> Pump<E> {
             batches: cables.iter().map(|_| Batch::new(FRAMES_PER_TURN)).collect(),
             connected: cables.iter().map(Cable::is_connected).collect(),
             witnesses: (options.capture, options.witness),
+            descriptor: shared.state.lock().engine.descriptor(),
             ready: [PollFlags::empty(); 2],
             chores_due: None,
             eventful: false,
@@ -244,13 +247,14 @@ impl<E: Engine> Pump<E> {
         let cables = self.shared.cables.read();
         let alarm = (self.shared.alarm.as_fd(), PollFlags::POLLIN);
         let link = |index: usize| cables.get(index).map_or(alarm, Cable::interest);
-        let mut fds = [alarm, link(0), link(1)].map(|(fd, events)| PollFd::new(fd, events));
+        let own = (self.descriptor.as_ref()).map_or(alarm, |fd| (fd.as_fd(), PollFlags::POLLIN));
+        let mut fds = [alarm, own, link(0), link(1)].map(|(fd, events)| PollFd::new(fd, events));
         let timeout = deadline.map(|deadline| (deadline - self.shared.now()).into());
-        match ppoll(&mut fds[..=cables.len()], timeout, None) {
+        match ppoll(&mut fds[..2 + cables.len()], timeout, None) {
             Ok(_) | Err(Errno::EINTR) => {}
             Err(cause) => return Err(Error::cannot("wait for the link", cause)),
         }
-        let [woken, a, b] = fds.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
+        let [woken, _, a, b] = fds.map(|fd| fd.revents().unwrap_or(PollFlags::empty()));
         if !woken.is_empty() {
             // Only the reset matters, not the count.
             let _ = self.shared.alarm.read();
