@@ -1,0 +1,195 @@
+//! rxe and a device that accepts each other's connections.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use rockfall_device::{AppId, Node, Outcome};
+use rockfall_scenario::services;
+use rockfall_tests::guest::{PATIENCE, Process};
+use rockfall_tests::rig::{OUR_IP, PEER_IP, Rig};
+use rockfall_tests::verbs_peer::*;
+
+pub(crate) type Case = fn(&mut Bench);
+
+pub(crate) const PORT: u16 = 7471;
+pub(crate) const SEND: SendOp = SendOp::Send { imm: None };
+/// 67 ms, for cases that are about retransmission.
+pub(crate) const HASTY: u8 = 14;
+/// 69 s, for cases in which rxe must retransmit only when it is told to.
+pub(crate) const PATIENT: u8 = 24;
+
+pub(crate) struct Bench {
+    pub(crate) peer: VerbsPeer,
+    /// rxe's counters when the case began.
+    counters: BTreeMap<String, u64>,
+    listener: Process,
+    heard: Vec<String>,
+    service: AppId,
+    pub(crate) rig: Rig,
+}
+
+/// rxe's end of a connection to the device.
+#[derive(Clone, Copy)]
+pub(crate) struct Connection {
+    pub(crate) end: Endpoint,
+    /// The device's memory.
+    pub(crate) remote: Remote,
+}
+
+/// A client's options, from `key=value` words.
+pub(crate) fn options(words: &str) -> Vec<(String, String)> {
+    let pairs = words.split(' ').filter_map(|pair| pair.split_once('='));
+    pairs
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
+}
+
+impl Bench {
+    pub(crate) fn boot(kernel: &str) -> Self {
+        let rig = Rig::boot(kernel);
+        let service = services::service("accept", Some(PORT), &[]).unwrap();
+        let service = (rig.driver.call(|node, now| node.start(now, service))).unwrap();
+        let listener = rig.guest.spawn(["rockfall", "guest", "accept"]).unwrap();
+        assert!(
+            listener
+                .read_line(PATIENCE)
+                .unwrap()
+                .starts_with("listening")
+        );
+        Self {
+            peer: VerbsPeer::start(&rig.guest),
+            counters: BTreeMap::new(),
+            listener,
+            heard: Vec::new(),
+            service,
+            rig,
+        }
+    }
+
+    /// Runs a case, all of whose rules must fire.
+    pub(crate) fn run(&mut self, name: &str, case: Case) {
+        println!("{name}");
+        self.counters = self.peer.counters().unwrap();
+        let start = Instant::now();
+        case(self);
+        self.rig.clear_rules();
+        let unfired = |node: &mut Node, _| node.faults().never_fired().count();
+        assert_eq!(self.rig.driver.call(unfired), 0, "a rule never fired");
+        println!("    {:.2?}", start.elapsed());
+    }
+
+    /// How much one of rxe's counters has grown in this case.
+    pub(crate) fn growth(&mut self, name: &str) -> u64 {
+        self.peer.counter(name) - self.counters[name]
+    }
+
+    /// Has rxe send a REQ.
+    pub(crate) fn dial(&mut self, port: u16, ack_timeout: u8, retry_count: u8) -> (CmId, Endpoint) {
+        let id = self.peer.resolved(PortSpace::Tcp, (OUR_IP, port));
+        (self
+            .peer
+            .cm_set_option(id, CmOption::AckTimeout(ack_timeout)))
+        .unwrap();
+        let end = self.peer.cm_endpoint(id, QpType::Rc, 1 << 17);
+        let param = ConnParam {
+            retry_count,
+            ..ConnParam::default()
+        };
+        self.peer.cm_connect(id, param).unwrap();
+        (id, end)
+    }
+
+    pub(crate) fn connect_with(&mut self, ack_timeout: u8, retry_count: u8) -> Connection {
+        let (_, end) = self.dial(PORT, ack_timeout, retry_count);
+        let offer = self
+            .peer
+            .cm_event(CmEventType::Established)
+            .param
+            .private_data;
+        let remote = Remote {
+            addr: u64::from_be_bytes(offer[..8].try_into().unwrap()),
+            rkey: u32::from_be_bytes(offer[8..12].try_into().unwrap()),
+        };
+        Connection { end, remote }
+    }
+
+    /// A connection on which rxe retries for ever.
+    pub(crate) fn connect(&mut self, ack_timeout: u8) -> Connection {
+        self.connect_with(ack_timeout, 7)
+    }
+
+    pub(crate) fn post(&mut self, Connection { end, .. }: Connection, op: SendOp, length: u32) {
+        let request = SendWr::new(0, op, &[end.mr.sge(0, length)]);
+        self.peer.post_send(end.qp, request).unwrap();
+    }
+
+    /// Posts a request on rxe and waits for its outcome.
+    pub(crate) fn perform(&mut self, on: Connection, op: SendOp, length: u32) -> WcStatus {
+        self.post(on, op, length);
+        self.peer.completion(on.end.cq).status
+    }
+
+    /// Has rxe write a pattern to the device, and read it back.
+    #[track_caller]
+    pub(crate) fn write_and_read(&mut self, on: Connection, length: u32) {
+        let Connection { end, remote } = on;
+        let seed = end.qp.qpn.into();
+        self.peer.fill_mr(end.mr, 0, length as usize, seed).unwrap();
+        let write = SendOp::Write { remote, imm: None };
+        assert_eq!(self.perform(on, write, length), WcStatus::Success);
+        self.peer
+            .fill_mr(end.mr, 0, length as usize, !seed)
+            .unwrap();
+        assert_eq!(
+            self.perform(on, SendOp::Read { remote }, length),
+            WcStatus::Success
+        );
+        assert!(self.peer.holds_pattern(end.mr, 0, length as usize, seed));
+    }
+
+    /// Has the device make requests of rxe, with these options of its `traffic` client.
+    pub(crate) fn traffic(&mut self, settings: &str) -> Outcome {
+        let client = services::client("traffic", None, &options(settings), PEER_IP).unwrap();
+        let app = (self.rig.driver.call(|node, now| node.start(now, client))).unwrap();
+        self.heard.clear();
+        let ends = |line: &String| line.contains("DISCONNECTED") || line.contains("REJECTED");
+        while !self.heard.last().is_some_and(ends) {
+            self.heard.push(self.listener.read_line(PATIENCE).unwrap());
+        }
+        self.rig.wait("the client to end", |node, _| {
+            Some(node.status(app).outcome).filter(|outcome| *outcome != Outcome::Running)
+        })
+    }
+
+    /// What rxe's listener printed of the last [`traffic`](Self::traffic), in lines that begin so.
+    pub(crate) fn heard(&self, start: &str) -> usize {
+        self.heard
+            .iter()
+            .filter(|line| line.starts_with(start))
+            .count()
+    }
+
+    /// One of the counts of the device's service.
+    pub(crate) fn service_count(&self, name: &str) -> u64 {
+        let counts = self
+            .rig
+            .driver
+            .call(|node, _| node.status(self.service).counts);
+        counts.iter().find(|(it, _)| *it == name).unwrap().1
+    }
+
+    pub(crate) fn wait_for_hits(&self, rule: &str, hits: u64) {
+        self.rig.wait(rule, |node, _| {
+            (node.faults().rule(rule).unwrap().hits >= hits).then_some(())
+        });
+    }
+
+    pub(crate) fn release(&self, rule: &str) {
+        (self
+            .rig
+            .driver
+            .call(|node, now| node.faults_mut().release(now, rule)))
+        .unwrap();
+        self.rig.driver.settle().unwrap();
+    }
+}

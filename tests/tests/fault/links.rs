@@ -1,0 +1,65 @@
+//! rxe when its link misbehaves.
+
+use std::time::Duration;
+
+use rockfall_tests::verbs_peer::*;
+
+use crate::bench::{Bench, HASTY, PATIENT, SEND};
+
+crate::cases![
+    link_down_takes_the_port_down,
+    flap_takes_it_down_again_and_again,
+    a_stall_loses_nothing,
+    pause_frames_do_no_harm,
+];
+
+fn link_down_takes_the_port_down(bench: &mut Bench) {
+    let connection = bench.connect(HASTY);
+    let rule = bench.rig.add_rule("link-down rc.send");
+    bench.post(connection, SEND, 64);
+    bench.peer.async_event(AsyncEventType::PortErr);
+    bench.release(&rule);
+    bench.peer.async_event(AsyncEventType::PortActive);
+    assert_eq!(
+        bench.peer.completion(connection.end.cq).status,
+        WcStatus::Success
+    );
+    assert_eq!(bench.growth("link_downed"), 1);
+}
+
+fn flap_takes_it_down_again_and_again(bench: &mut Bench) {
+    // Linux passes on at most one change of carrier a second.
+    bench.rig.add_rule("flap down=1200ms up=1200ms");
+    for event in [AsyncEventType::PortErr, AsyncEventType::PortActive].repeat(2) {
+        bench.peer.async_event(event);
+    }
+    bench.rig.clear_rules();
+    bench.rig.guest.wait_for_port(true, PATIENCE).unwrap();
+    assert!(bench.growth("link_downed") >= 2);
+}
+
+fn a_stall_loses_nothing(bench: &mut Bench) {
+    let connection = bench.connect(PATIENT);
+    let rule = bench.rig.add_rule("stall");
+    bench.post(connection, SEND, 64);
+    let early = bench
+        .peer
+        .poll_cq(connection.end.cq, 1, Duration::from_millis(300));
+    assert_eq!(early.unwrap(), []);
+    bench.release(&rule);
+    assert_eq!(
+        bench.peer.completion(connection.end.cq).status,
+        WcStatus::Success
+    );
+    assert_eq!(bench.growth("completer_retry_err"), 0);
+}
+
+/// virtio has no flow control, so these are for tshark to judge.
+fn pause_frames_do_no_harm(bench: &mut Bench) {
+    let connection = bench.connect(PATIENT);
+    bench.rig.add_rule("pause speed=1Gb/s name=whole-link");
+    bench
+        .rig
+        .add_rule("pause speed=1Gb/s priority=3 name=one-priority");
+    bench.write_and_read(connection, 4096);
+}

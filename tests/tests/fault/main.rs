@@ -1,0 +1,37 @@
+//! How rxe reacts to each action. One boot serves every case, and tshark then reads the capture.
+
+mod bench;
+mod capture;
+mod links;
+mod misbehaviour;
+mod network;
+mod sim;
+
+use bench::{Bench, Case};
+
+fn every_action_on(kernel: &str) {
+    let mut bench = Bench::boot(kernel);
+    for (name, case) in [network::CASES, links::CASES, misbehaviour::CASES].concat() {
+        bench.run(name, case);
+    }
+    capture::check(&bench.rig.finish().path());
+}
+
+/// Lists functions with their names.
+macro_rules! cases {
+    ($($case:ident),+ $(,)?) => {
+        pub(crate) const CASES: &[(&str, crate::Case)] = &[$((stringify!($case), $case)),+];
+    };
+}
+use cases;
+
+#[test]
+fn rxe_6_12_reacts_to_every_action() {
+    every_action_on("debian-6.12");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rxe_6_1_reacts_to_every_action() {
+    every_action_on("debian-6.1");
+}

@@ -1,0 +1,163 @@
+//! rxe and the kernel's CM when rules answer in the device's name.
+
+use std::time::{Duration, Instant};
+
+use rockfall_device::Outcome;
+use rockfall_tests::verbs_peer::*;
+
+use crate::bench::{Bench, HASTY, PATIENT, PORT, SEND};
+
+crate::cases![
+    a_rej_gives_its_reason,
+    a_rep_can_be_rejected_even_for_a_timeout,
+    an_mra_stops_the_retries,
+    disconnect_ends_both_ends,
+    an_rnr_nak_is_waited_out,
+    each_nak_gives_its_status,
+    a_sequence_nak_in_mid_message_makes_rxe_go_back,
+    rxe_vouches_for_what_came_before_a_nak,
+    a_cnp_does_no_harm,
+    replayed_requests_are_duplicates,
+    a_changed_rep_takes_the_rnr_retries_away,
+    a_changed_key_is_refused,
+    a_reboot_shows_only_in_a_completion,
+];
+
+fn a_rej_gives_its_reason(bench: &mut Bench) {
+    for reason in [8, 10, 28] {
+        bench
+            .rig
+            .add_rule(&format!("reject reason={reason} count=1"));
+        bench.dial(PORT, PATIENT, 7);
+        assert_eq!(bench.peer.cm_event(CmEventType::Rejected).status, reason);
+    }
+}
+
+fn a_rep_can_be_rejected_even_for_a_timeout(bench: &mut Bench) {
+    bench.rig.add_rule("reject cm.rep reason=timeout count=1");
+    // The device never saw the REP, so its own repeated REQ is refused in turn.
+    bench.rig.add_rule("reject cm.req dir=out round=2");
+    assert!(matches!(bench.traffic("count=0"), Outcome::Failed(_)));
+    assert_eq!(bench.heard("cm-event event=REJECTED status=4 "), 1);
+}
+
+fn an_mra_stops_the_retries(bench: &mut Bench) {
+    let answered = bench
+        .rig
+        .add_rule("mra service-port=1 service-timeout=code:26");
+    let ignored = bench.rig.add_rule("drop cm.req service-port=2");
+    let ids = [1, 2].map(|port| bench.dial(port, PATIENT, 7).0);
+    bench.wait_for_hits(&ignored, 2);
+    assert_eq!(bench.rig.hits(&answered), 1);
+    for id in ids {
+        bench.peer.cm_destroy_id(id).unwrap();
+    }
+}
+
+fn disconnect_ends_both_ends(bench: &mut Bench) {
+    let connection = bench.connect(PATIENT);
+    let before = bench.service_count("disconnects");
+    bench.rig.add_rule("disconnect rc.send");
+    bench.post(connection, SEND, 64);
+    let id = bench.peer.cm_event(CmEventType::Disconnected).id;
+    assert_eq!(bench.service_count("disconnects"), before + 1);
+    bench.peer.cm_disconnect(id).unwrap();
+    assert_eq!(
+        bench.peer.completion(connection.end.cq).status,
+        WcStatus::WrFlushErr
+    );
+}
+
+fn an_rnr_nak_is_waited_out(bench: &mut Bench) {
+    bench.rig.add_rule("rnr timer=655ms packet=3 round=1");
+    let (connection, start) = (bench.connect(PATIENT), Instant::now());
+    let (end, before) = (connection.end, bench.service_count("messages"));
+    let requests = (0..8).map(|id| SendWr::new(id, SEND, &[end.mr.sge(0, 64)]));
+    bench.peer.post_sends(end.qp, requests.collect()).unwrap();
+    let completions = bench.peer.completions(end.cq, 8);
+    assert!(completions.iter().all(|wc| wc.status == WcStatus::Success));
+    assert!(start.elapsed() >= Duration::from_millis(650));
+    assert_eq!(bench.growth("rcvd_rnr_err"), 1);
+    assert_eq!(bench.service_count("messages"), before + 8);
+}
+
+fn each_nak_gives_its_status(bench: &mut Bench) {
+    for (code, status) in [
+        ("invalid-request", WcStatus::RemInvReqErr),
+        ("remote-access", WcStatus::RemAccessErr),
+        ("remote-operation", WcStatus::RemOpErr),
+    ] {
+        bench.rig.add_rule(&format!("nak code={code} count=1"));
+        let connection = bench.connect(PATIENT);
+        assert_eq!(bench.perform(connection, SEND, 64), status);
+    }
+}
+
+fn a_sequence_nak_in_mid_message_makes_rxe_go_back(bench: &mut Bench) {
+    bench.rig.add_rule("nak rc.write packet=4 round=1");
+    let connection = bench.connect(PATIENT);
+    bench.write_and_read(connection, 8192);
+    assert_eq!(bench.growth("completer_retry_err"), 1);
+}
+
+fn rxe_vouches_for_what_came_before_a_nak(bench: &mut Bench) {
+    bench
+        .rig
+        .add_rule("nak rc.write dir=out packet=4 code=remote-access");
+    let outcome = bench.traffic("op=write count=1 size=8192");
+    assert!(
+        matches!(&outcome, Outcome::Failed(why) if why.contains("access")),
+        "{outcome:?}"
+    );
+    assert!(bench.growth("duplicate_request") >= 1);
+}
+
+/// rxe has no congestion control, so these are for tshark to judge.
+fn a_cnp_does_no_harm(bench: &mut Bench) {
+    let connection = bench.connect(PATIENT);
+    bench
+        .rig
+        .add_rule(&format!("cnp rc.write name=slow-{}", connection.end.qp.qpn));
+    bench.write_and_read(connection, 4096);
+}
+
+fn replayed_requests_are_duplicates(bench: &mut Bench) {
+    bench
+        .rig
+        .add_rule("replay rc.send dir=out last=3 skip=4 count=1");
+    assert_eq!(bench.traffic("count=10"), Outcome::Ok);
+    assert!(bench.growth("duplicate_request") >= 3);
+    assert_eq!(bench.heard("completion status=0 "), 10);
+}
+
+fn a_changed_rep_takes_the_rnr_retries_away(bench: &mut Bench) {
+    bench.rig.add_rule("set cm.rep rnr-retry-count=0");
+    bench.rig.add_rule("rnr count=1");
+    let connection = bench.connect(PATIENT);
+    assert_eq!(
+        bench.peer.query_qp(connection.end.qp).unwrap().rnr_retry,
+        Some(0)
+    );
+    assert_eq!(
+        bench.perform(connection, SEND, 64),
+        WcStatus::RnrRetryExcErr
+    );
+}
+
+fn a_changed_key_is_refused(bench: &mut Bench) {
+    bench.rig.add_rule("set rc.write dir=out rkey=0xdead");
+    let outcome = bench.traffic("op=write count=1");
+    assert!(
+        matches!(&outcome, Outcome::Failed(why) if why.contains("access")),
+        "{outcome:?}"
+    );
+}
+
+fn a_reboot_shows_only_in_a_completion(bench: &mut Bench) {
+    let connection = bench.connect_with(HASTY, 2);
+    bench.rig.add_rule("reboot rc.send qpns=new");
+    assert_eq!(bench.perform(connection, SEND, 64), WcStatus::RetryExcErr);
+    // This would trip over any CM event of the old connection.
+    let fresh = bench.connect(PATIENT);
+    bench.write_and_read(fresh, 4096);
+}

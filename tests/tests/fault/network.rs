@@ -1,0 +1,113 @@
+//! rxe under loss, delay, duplication, reordering and damage.
+
+use std::time::{Duration, Instant};
+
+use rockfall_device::Outcome;
+use rockfall_tests::verbs_peer::*;
+
+use crate::bench::{Bench, HASTY, PATIENT, PORT, SEND};
+
+crate::cases![
+    a_dropped_packet_is_sent_again,
+    dropping_everything_exhausts_the_retries,
+    a_delayed_ack_causes_a_retransmission,
+    duplicates_are_recognised,
+    a_reordered_packet_is_out_of_sequence,
+    a_held_rep_connects_when_it_is_released,
+    a_wrong_icrc_is_caught,
+    a_right_icrc_lets_the_damage_in,
+    a_throttled_write_takes_its_time,
+    an_ecn_mark_leaves_the_packet_valid,
+];
+
+fn a_dropped_packet_is_sent_again(bench: &mut Bench) {
+    let rule = bench
+        .rig
+        .add_rule("drop rc.write packet=4 round=1..2 name=fourth");
+    let connection = bench.connect(HASTY);
+    bench.write_and_read(connection, 8192);
+    assert_eq!(bench.rig.hits(&rule), 2);
+    assert!(bench.growth("rcvd_seq_err") >= 1);
+}
+
+fn dropping_everything_exhausts_the_retries(bench: &mut Bench) {
+    bench.rig.add_rule("drop rc");
+    let connection = bench.connect_with(HASTY, 2);
+    assert_eq!(bench.perform(connection, SEND, 64), WcStatus::RetryExcErr);
+    assert_eq!(bench.growth("retry_exceeded_err"), 1);
+}
+
+fn a_delayed_ack_causes_a_retransmission(bench: &mut Bench) {
+    bench.rig.add_rule("delay rc.ack by=1s");
+    let (connection, start) = (bench.connect(HASTY), Instant::now());
+    assert_eq!(bench.perform(connection, SEND, 64), WcStatus::Success);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    assert!(bench.growth("completer_retry_err") >= 1);
+}
+
+fn duplicates_are_recognised(bench: &mut Bench) {
+    bench
+        .rig
+        .add_rule("duplicate rc.send dir=out copies=2 packet=..9");
+    assert_eq!(bench.traffic("count=10"), Outcome::Ok);
+    assert!(bench.growth("duplicate_request") >= 18);
+    assert_eq!(bench.heard("completion status=0 "), 10);
+}
+
+fn a_reordered_packet_is_out_of_sequence(bench: &mut Bench) {
+    bench
+        .rig
+        .add_rule("reorder rc.write dir=out packet=2 round=1 within=1m");
+    assert_eq!(bench.traffic("op=write count=1 size=4096"), Outcome::Ok);
+    assert!(bench.growth("out_of_seq_request") >= 1);
+}
+
+fn a_held_rep_connects_when_it_is_released(bench: &mut Bench) {
+    let rule = bench.rig.add_rule("hold cm.rep");
+    bench.dial(PORT, PATIENT, 7);
+    bench.wait_for_hits(&rule, 1);
+    assert_eq!(
+        bench.peer.cm_get_event(Duration::from_millis(300)).unwrap(),
+        None
+    );
+    bench.release(&rule);
+    bench.peer.cm_event(CmEventType::Established);
+}
+
+fn a_wrong_icrc_is_caught(bench: &mut Bench) {
+    bench.rig.add_rule("corrupt rc.read-response count=1");
+    let connection = bench.connect(HASTY);
+    bench.write_and_read(connection, 512);
+    assert!(bench.growth("completer_retry_err") >= 1);
+}
+
+fn a_right_icrc_lets_the_damage_in(bench: &mut Bench) {
+    let connection = bench.connect(PATIENT);
+    bench.write_and_read(connection, 512);
+    let before = bench.peer.read_mr(connection.end.mr, 0, 512).unwrap();
+    bench
+        .rig
+        .add_rule("corrupt rc.read-response icrc=right offset=100");
+    let remote = connection.remote;
+    assert_eq!(
+        bench.perform(connection, SendOp::Read { remote }, 512),
+        WcStatus::Success
+    );
+    let after = bench.peer.read_mr(connection.end.mr, 0, 512).unwrap();
+    assert!((0..512).filter(|&at| before[at] != after[at]).eq([100]));
+}
+
+fn a_throttled_write_takes_its_time(bench: &mut Bench) {
+    bench.rig.add_rule("throttle rc.write rate=1Mb/s");
+    let (connection, start) = (bench.connect(PATIENT), Instant::now());
+    bench.write_and_read(connection, 125_000);
+    assert!(start.elapsed() >= Duration::from_secs(1));
+    assert_eq!(bench.growth("rcvd_seq_err"), 0);
+}
+
+fn an_ecn_mark_leaves_the_packet_valid(bench: &mut Bench) {
+    bench.rig.add_rule("ecn rc.read-response name=marked");
+    let connection = bench.connect(PATIENT);
+    bench.write_and_read(connection, 4096);
+    assert_eq!(bench.growth("completer_retry_err"), 0);
+}

@@ -1,0 +1,115 @@
+//! Rules between two simulated devices, over runs too long for a guest.
+
+use std::time::Duration;
+
+use rockfall_clock::Instant;
+use rockfall_device::{Device, Fate, Node, Outcome, Sighting, Witness};
+use rockfall_fault::{Config, Faults, Matcher, Tracker};
+use rockfall_scenario::services;
+use rockfall_scenario::sim::{Progress, Sim};
+
+use crate::bench::options;
+
+/// Runs a client to its end against a service that has the rules, all of which must fire.
+#[track_caller]
+fn run(
+    seed: u64,
+    rules: &[&str],
+    [service, client, settings]: [&str; 3],
+    witness: &mut impl Witness,
+) {
+    let mut sim = Sim::new();
+    for index in 0..2 {
+        let faults = Faults::new(Config {
+            seed,
+            ..Config::default()
+        });
+        sim.add(Node::new(
+            Device::new(Sim::config(index, seed)).unwrap(),
+            faults,
+        ));
+    }
+    let (now, server) = (Instant::ZERO, sim.node_mut(0));
+    for rule in rules {
+        server.faults_mut().add(now, rule.parse().unwrap()).unwrap();
+    }
+    server
+        .start(now, services::service(service, None, &[]).unwrap())
+        .unwrap();
+    let client = services::client(client, None, &options(settings), [10, 0, 0, 1].into());
+    let client = sim.node_mut(1).start(now, client.unwrap()).unwrap();
+    while sim.step(now + Duration::from_secs(3600), witness) == Progress::Moved {}
+    assert_eq!(
+        sim.node(1).status(client).outcome,
+        Outcome::Ok,
+        "seed {seed}"
+    );
+    assert_eq!(
+        sim.node(0).faults().never_fired().next(),
+        None,
+        "seed {seed}"
+    );
+}
+
+/// For each ACK, whether it was dropped.
+struct Acks(Matcher, Tracker, Vec<bool>);
+
+impl Witness for Acks {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        if self
+            .0
+            .matches(&self.1.observe(sighting.direction, sighting.frame))
+        {
+            self.2.push(matches!(sighting.fate, Fate::Taken(_)));
+        }
+    }
+}
+
+#[test]
+fn loss_and_bursts_match_their_settings() {
+    let mut acks = Acks("rc.ack".parse().unwrap(), Tracker::default(), Vec::new());
+    let traffic = ["accept", "traffic", "op=write count=100000 depth=64"];
+    run(1, &["drop rc.ack chance=20% burst=4"], traffic, &mut acks);
+    let Acks(.., dropped) = acks;
+    let bursts: Vec<_> = dropped
+        .split(|&it| !it)
+        .map(<[_]>::len)
+        .filter(|&len| len > 0)
+        .collect();
+    let lost = bursts.iter().sum::<usize>() as f64;
+    let (share, length) = (lost / dropped.len() as f64, lost / bursts.len() as f64);
+    println!(
+        "of {} ACKs, {share:.4} were lost, {length:.3} at a time",
+        dropped.len()
+    );
+    assert!((0.19..0.21).contains(&share) && (3.8..4.2).contains(&length));
+}
+
+/// A NAK that acknowledged a packet which was in fact lost would wedge the connection.
+#[test]
+fn written_naks_never_cost_a_message_whatever_else_goes_wrong() {
+    let rules = [
+        "rnr dir=both round=1..2 chance=20%",
+        "nak dir=both round=1 chance=10%",
+        "drop rc round=1 chance=5%",
+        "reorder rc round=1 chance=5%",
+        "delay rc by=20us jitter=20us round=1 chance=5%",
+        "duplicate rc chance=5%",
+        "replay rc dir=both last=2 chance=5%",
+        "corrupt rc round=1 chance=5%",
+    ];
+    for seed in 0..20 {
+        run(
+            seed,
+            &rules,
+            ["rping", "rping", "count=30 size=5000"],
+            &mut (),
+        );
+        run(
+            seed,
+            &rules,
+            ["accept", "traffic", "count=100 size=3000 depth=8"],
+            &mut (),
+        );
+    }
+}
