@@ -58,6 +58,7 @@ impl Display for CheckKind {
 
 /// One run of one scenario.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Record {
     /// [`VERSION`].
     pub version: u32,
@@ -67,6 +68,8 @@ pub struct Record {
     pub scenario: String,
     /// The scenario's title.
     pub title: String,
+    /// What the scenario says of itself.
+    pub about: Option<String>,
     /// The verdict.
     pub verdict: Verdict,
     /// Why, in words.
@@ -89,12 +92,20 @@ pub struct Record {
     pub started: String,
     /// How long it took by the wall clock, boot included.
     pub seconds: f64,
+    /// The command that plays it again.
+    pub replay: String,
+    /// The time that the capture gives to the first step's beginning.
+    pub capture_origin: f64,
     /// The steps that were played.
     pub steps: Vec<Step>,
     /// The checks.
     pub checks: Vec<Check>,
     /// The rules.
     pub rules: Vec<Rule>,
+    /// The first thousand faults of the links, by a step or by a rule.
+    pub outages: Vec<Outage>,
+    /// The first thousand lines of the kernels and the processes, without repeats and findings.
+    pub messages: Vec<Message>,
     /// The peers' processes.
     pub processes: Vec<Process>,
     /// rockfall's services and clients.
@@ -129,6 +140,9 @@ pub struct Step {
     pub line: usize,
     /// When it began.
     pub at: f64,
+    /// How many frames had been captured by then, at least. It orders what happened at one time.
+    #[serde(default)]
+    pub after_frame: u64,
     /// How long it took.
     pub seconds: f64,
     /// What it does.
@@ -167,11 +181,56 @@ pub struct Rule {
     pub hits: u64,
 }
 
+/// A time for which something was wrong with a link.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outage {
+    /// Whose link, from 1.
+    pub peer: usize,
+    /// What was wrong.
+    pub state: LinkFault,
+    /// When it was first seen.
+    pub at: f64,
+    /// When it was first seen to be over, if it was.
+    pub ended_at: Option<f64>,
+}
+
+/// What can be wrong with a link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LinkFault {
+    /// The carrier is away.
+    Down,
+    /// rockfall takes no frames.
+    Stalled,
+    /// rockfall sends pause frames.
+    Paused,
+}
+
+/// A line of a kernel or of a process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Message {
+    /// On which peer, from 1.
+    pub peer: usize,
+    /// The process that wrote it, unless the kernel did.
+    pub process: Option<String>,
+    /// When it was read.
+    pub at: f64,
+    /// The line, or its beginning.
+    pub text: String,
+    /// Later lines of that step that it stands for: those like it, and after eight kinds, any.
+    pub more: u64,
+    /// When the last of them was read.
+    pub last_at: f64,
+}
+
 /// A process on a peer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Process {
     /// Its name in the scenario.
     pub name: String,
+    /// On which peer, from 1.
+    #[serde(default)]
+    pub peer: usize,
     /// When it was started.
     pub started_at: f64,
     /// When it ended, if it did.

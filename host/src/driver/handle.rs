@@ -36,6 +36,12 @@ impl<E: Engine> Handle<E> {
         self.shared.now()
     }
 
+    /// The time of day at the engine's [`Instant::ZERO`], as its capture has it: since 1970.
+    pub fn epoch(&self) -> Duration {
+        let since = self.shared.epoch.duration_since(std::time::UNIX_EPOCH);
+        since.unwrap_or_default()
+    }
+
     /// Works on the engine. After the driver has stopped, it is still there to be read.
     pub fn call<T>(&self, work: impl FnOnce(&mut E, Instant) -> T) -> T {
         let mut state = self.shared.state.lock();

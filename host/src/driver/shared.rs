@@ -1,5 +1,7 @@
 //! What the driver's thread shares with the others. Lock `cables` before `state`.
 
+use std::time::SystemTime;
+
 use nix::sys::eventfd::{EfdFlags, EventFd};
 // Unlike the standard library's, these locks are fair in the end: a busy driver starves no caller.
 use parking_lot::{Condvar, Mutex, RwLock};
@@ -22,6 +24,8 @@ pub(super) struct Shared<E> {
     pub(super) changed: Condvar,
     pub(super) alarm: EventFd,
     started: std::time::Instant,
+    /// The time of day at the start.
+    pub(super) epoch: SystemTime,
 }
 
 pub(super) struct State<E> {
@@ -63,6 +67,7 @@ impl<E: Engine> Shared<E> {
             changed: Condvar::new(),
             alarm: alarm.map_err(|cause| Error::cannot("create an eventfd", cause))?,
             started: std::time::Instant::now(),
+            epoch: SystemTime::now(),
         })
     }
 

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
@@ -47,7 +47,7 @@ pub(super) struct Pump<E> {
 impl<E: Engine> Pump<E> {
     pub(super) fn new(shared: Arc<Shared<E>>, mut options: DriverOptions) -> Result<Self> {
         if let Some(capture) = &mut options.capture {
-            capture.set_epoch(SystemTime::now() - shared.now().since_start());
+            capture.set_epoch(shared.epoch);
         }
         let cables = shared.cables.read();
         let worker = |(cable, side)| carrier_worker(&shared, cable, side).transpose();

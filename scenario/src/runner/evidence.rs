@@ -11,6 +11,7 @@ use rockfall_inspect::kernel_log::Finding;
 use rockfall_inspect::record;
 use rockfall_lab::{Exit, Task};
 
+use super::chronicle::Chronicle;
 use crate::file::condition::{Happening, HappeningId, What};
 
 /// The most moments kept of one happening. A run that has more ends as inconclusive.
@@ -31,6 +32,11 @@ pub(super) struct Evidence {
     pub(super) now: Duration,
     /// When the first step began.
     pub(super) origin: Moment,
+    /// The time that the capture gives to the start of the device.
+    pub(super) epoch: Duration,
+    /// How many frames have been captured.
+    pub(super) frames: u64,
+    pub(super) chronicle: Chronicle,
     pub(super) marks: BTreeMap<String, Moment>,
     last_serial: u64,
     /// For each happening, when it happened, in order.
@@ -52,6 +58,8 @@ pub(super) struct Evidence {
 
 #[derive(Debug, Default)]
 pub(super) struct Process {
+    /// Which peer it runs on, from 0.
+    pub(super) peer: usize,
     pub(super) started: Duration,
     pub(super) ended: Option<(Duration, Exit)>,
     pub(super) last_lines: VecDeque<String>,
@@ -126,6 +134,16 @@ impl Evidence {
                 *moments = described.map(|it| it.moment).collect();
             }
         }
+    }
+
+    pub(super) fn note_links(&mut self, at: Duration, faults: &Faults) {
+        self.chronicle.note_links(self.seconds(at), faults);
+    }
+
+    /// Takes a line of a process, or else of the kernel.
+    pub(super) fn note_line(&mut self, peer: usize, process: Option<&str>, line: &str) {
+        let at = self.seconds(self.now);
+        self.chronicle.note_line(at, peer, process, line);
     }
 
     /// Takes the latest counts of the rules in force. A rule that was removed keeps its last.

@@ -13,6 +13,8 @@ use super::folder::cannot_write;
 use crate::file::condition::{Happening, What};
 
 const LAST_WORDS: &str = "rockfall: end of the scenario";
+/// What follows a finding's first line within this time is taken for the rest of it.
+const LONGEST_FINDING: Duration = Duration::from_millis(500);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct KernelLog {
@@ -23,6 +25,8 @@ pub(super) struct KernelLog {
     file: File,
     /// How much of the log has been read.
     offset: usize,
+    /// Until when the lines are those of the last finding.
+    finding_ends: Duration,
 }
 
 impl KernelLog {
@@ -39,6 +43,7 @@ impl KernelLog {
             path,
             file,
             offset: 0,
+            finding_ends: Duration::ZERO,
         })
     }
 
@@ -57,7 +62,9 @@ impl KernelLog {
                 }
             }
         }
+        let known = evidence.findings.len();
         self.note_findings(evidence);
+        self.note_messages(&text, known, evidence);
         evidence.note_findings(happenings);
         self.file
             .write_all(text.as_bytes())
@@ -81,6 +88,22 @@ impl KernelLog {
                 moment,
                 finding,
             });
+        }
+    }
+
+    /// Takes the lines that belong to no finding. The first `known` findings came before them.
+    fn note_messages(&mut self, text: &str, known: usize, evidence: &mut Evidence) {
+        let new = evidence.findings.get(known);
+        let start = new.map(|it| text.find(&it.finding.title).unwrap_or(0));
+        if evidence.now >= self.finding_ends {
+            let lines = text[..start.unwrap_or(text.len())].lines();
+            for line in lines.filter(|line| !line.ends_with(LAST_WORDS)) {
+                let stamped = line.strip_prefix('[').and_then(|it| it.split_once(']'));
+                evidence.note_line(self.peer, None, stamped.map_or(line, |(_, rest)| rest));
+            }
+        }
+        if start.is_some() {
+            self.finding_ends = evidence.now + LONGEST_FINDING;
         }
     }
 

@@ -117,8 +117,10 @@ impl<E: Cast> Stage for Live<E> {
     }
 
     fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Halt> {
-        self.driver.call(|engine, _| {
+        evidence.epoch = self.driver.epoch();
+        self.driver.call(|engine, now| {
             evidence.note_rules(engine.faults());
+            evidence.note_links(now.since_start(), engine.faults());
             for (name, &id) in &self.apps {
                 if let Some(status) = engine.app_status(id) {
                     evidence.note_app(name, status);

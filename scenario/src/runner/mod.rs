@@ -3,6 +3,7 @@
 //! The player knows a stage (rockfall's side) and peers (the kernels). Both add to the evidence,
 //! and waits, checks and the verdict are judged on the evidence alone.
 
+mod chronicle;
 mod conformance;
 mod evidence;
 mod folder;
@@ -14,6 +15,7 @@ mod place;
 mod play;
 mod prepare;
 mod process;
+mod replay;
 mod session;
 mod simulated;
 mod stage;
@@ -133,6 +135,8 @@ impl Run<'_> {
             rockfall: env!("CARGO_PKG_VERSION").into(),
             scenario: scenario.name.clone(),
             title: scenario.title.clone(),
+            about: scenario.about.clone(),
+            replay: replay::command(self, scenario),
             verdict: Verdict::Inconclusive,
             reason: "the run did not finish".into(),
             expected: self.expected.unwrap_or(usual),

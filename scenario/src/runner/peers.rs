@@ -73,6 +73,7 @@ impl<'s> Peers<'s> {
         evidence.processes.insert(
             command.name.clone(),
             Process {
+                peer: command.peer,
                 started: evidence.now,
                 ..Process::default()
             },

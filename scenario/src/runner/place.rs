@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use rockfall_device::IpNet;
 use rockfall_host::{CarrierSpec, LinkSpec};
@@ -25,6 +26,8 @@ pub enum Place {
 pub struct Guests {
     /// Their kernel; or what it lacks, for which every scenario is skipped.
     pub kernel: Result<Kernel, String>,
+    /// The folder that its modules were taken from, if they are not its own.
+    pub modules: Option<PathBuf>,
     /// Their CPUs, if not as the scenario says.
     pub cpus: Option<u32>,
     /// Their memory, if not as the scenario says.

@@ -83,6 +83,9 @@ impl Watched {
                 evidence.note(id, moment);
             }
         }
+        if let Some(peer) = evidence.processes.get(name).map(|process| process.peer) {
+            evidence.note_line(peer, Some(name), &line);
+        }
         if let Some(process) = evidence.processes.get_mut(name) {
             if process.last_lines.len() == LINES_KEPT {
                 process.last_lines.pop_front();

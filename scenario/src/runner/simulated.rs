@@ -78,7 +78,9 @@ impl Stage for Simulated {
 
     fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Halt> {
         self.witnesses.1.hand_over(evidence);
-        evidence.note_rules(self.sim.node(ROCKFALL).faults());
+        let faults = self.sim.node(ROCKFALL).faults();
+        evidence.note_rules(faults);
+        evidence.note_links(self.now(), faults);
         for (name, &(index, id)) in &self.apps {
             evidence.note_app(name, self.sim.node(index).status(id));
         }

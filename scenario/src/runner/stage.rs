@@ -57,6 +57,7 @@ impl Change<'_> {
         evidence.note_rules(faults);
         self.make(faults, now).map_err(Halt::step)?;
         evidence.retire_rules(faults);
+        evidence.note_links(now.since_start(), faults);
         Ok(())
     }
 

@@ -48,7 +48,10 @@ impl Tally {
 
     /// Moves what was seen into the evidence.
     pub(super) fn hand_over(&self, evidence: &mut Evidence) {
-        let seen = std::mem::take(&mut self.state().seen);
+        let mut state = self.state();
+        let seen = std::mem::take(&mut state.seen);
+        evidence.frames = state.frames;
+        drop(state);
         evidence.overflowed |= seen.len() >= MOST_MOMENTS;
         for of_one_frame in seen.chunk_by(|a, b| a.frame == b.frame) {
             let moment = evidence.moment(of_one_frame[0].at);
@@ -66,6 +69,7 @@ impl Tally {
 impl Witness for Tally {
     fn see(&mut self, sighting: &Sighting<'_>) {
         let state = &mut *self.state();
+        state.frames += 1;
         let off_the_link = matches!(
             (sighting.direction, sighting.fate),
             (Direction::In, Fate::Injected(_)) | (Direction::Out, Fate::Taken(_))
@@ -73,7 +77,6 @@ impl Witness for Tally {
         if off_the_link || state.wanted.is_empty() || state.seen.len() >= MOST_MOMENTS {
             return;
         }
-        state.frames += 1;
         let (frame, at) = (state.frames, sighting.time.since_start());
         let observed = state.tracker.observe(sighting.direction, sighting.frame);
         let found = state

@@ -27,6 +27,9 @@ pub(super) fn conclude(
 ) {
     record.checks = checks(scenario, evidence, record.no_faults);
     record.rules = evidence.rules.clone();
+    record.capture_origin = (evidence.epoch + evidence.origin.at).as_secs_f64();
+    record.outages = evidence.chronicle.outages.clone();
+    record.messages = evidence.chronicle.messages.clone();
     record.processes = evidence
         .processes
         .iter()
@@ -215,6 +218,7 @@ fn process(
     };
     record::Process {
         name: name.to_owned(),
+        peer: process.peer + 1,
         started_at: evidence.seconds(process.started),
         ended_at: process.ended.map(|(at, _)| evidence.seconds(at)),
         exit,

@@ -130,6 +130,7 @@ fn guests(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec<(String,
         };
         let guests = Guests {
             kernel,
+            modules: lab.modules.clone(),
             cpus: lab.cpus,
             memory_mib: lab.memory,
             append: lab.append.clone(),

@@ -102,7 +102,8 @@ impl Player<'_, '_> {
     fn announced(&mut self, step: &Step) -> Result<(), Halt> {
         let text = words::step(step, self.scenario);
         (self.progress)(Progress::Began(&text));
-        let began = self.stage.now();
+        let (began, after_frame) = (self.stage.now(), self.evidence.frames);
+        self.evidence.chronicle.begin_step();
         let played = self.step(step);
         let seen = match &played {
             Ok(seen) => seen.clone(),
@@ -111,6 +112,7 @@ impl Player<'_, '_> {
         let ended = record::Step {
             line: step.line,
             at: self.evidence.seconds(began),
+            after_frame,
             seconds: seconds(self.stage.now() - began),
             text: text.clone(),
             seen,

@@ -1,0 +1,134 @@
+//! What the peers said and what became of the links, in time. No verdict rests on it: it is for
+//! whoever reads the run afterwards.
+
+use rockfall_fault::{Faults, Side};
+use rockfall_inspect::record::{LinkFault, Message, Outage};
+
+const MOST_OUTAGES: usize = 1000;
+const MOST_MESSAGES: usize = 1000;
+/// Of one source in one step. Its further lines are only counted.
+const MOST_SHAPES: usize = 8;
+const LONGEST_MESSAGE: usize = 300;
+
+#[derive(Debug, Default)]
+pub(super) struct Chronicle {
+    pub(super) outages: Vec<Outage>,
+    /// The indices of those that still last.
+    lasting: Vec<usize>,
+    pub(super) messages: Vec<Message>,
+    /// The index of the current step's first message. Before the first step, nothing is kept.
+    step_start: Option<usize>,
+}
+
+impl Chronicle {
+    pub(super) fn begin_step(&mut self) {
+        self.step_start = Some(self.messages.len());
+    }
+
+    pub(super) fn note_links(&mut self, at: f64, faults: &Faults) {
+        for (peer, side) in [(1, Side::A), (2, Side::B)] {
+            let state = faults.link_state(side);
+            self.note_link(at, peer, LinkFault::Down, state.down);
+            self.note_link(at, peer, LinkFault::Stalled, state.stalled);
+            self.note_link(at, peer, LinkFault::Paused, state.paused);
+        }
+    }
+
+    fn note_link(&mut self, at: f64, peer: usize, state: LinkFault, is_so: bool) {
+        let is_it = |&index: &usize| {
+            let outage = &self.outages[index];
+            (outage.peer, outage.state) == (peer, state)
+        };
+        match (self.lasting.iter().position(is_it), is_so) {
+            (Some(place), false) => self.outages[self.lasting.remove(place)].ended_at = Some(at),
+            (None, true) if self.outages.len() < MOST_OUTAGES => {
+                self.lasting.push(self.outages.len());
+                self.outages.push(Outage {
+                    peer,
+                    state,
+                    at,
+                    ended_at: None,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes a line of a process, or else of the kernel. `peer` counts from 0.
+    pub(super) fn note_line(&mut self, at: f64, peer: usize, process: Option<&str>, line: &str) {
+        let Some(start) = self.step_start.filter(|_| !line.trim().is_empty()) else {
+            return;
+        };
+        let (peer, text) = (peer + 1, format!("{:.LONGEST_MESSAGE$}", line.trim()));
+        let is_full = self.messages.len() == MOST_MESSAGES;
+        let mut own: Vec<&mut Message> = self.messages[start..]
+            .iter_mut()
+            .filter(|it| (it.peer, it.process.as_deref()) == (peer, process))
+            .collect();
+        let alike = own.iter().position(|it| shape(&it.text).eq(shape(&text)));
+        match alike.or((own.len() == MOST_SHAPES).then_some(MOST_SHAPES - 1)) {
+            Some(index) => {
+                own[index].more += 1;
+                own[index].last_at = at;
+            }
+            None if is_full => {}
+            None => self.messages.push(Message {
+                peer,
+                process: process.map(str::to_owned),
+                at,
+                text,
+                more: 0,
+                last_at: at,
+            }),
+        }
+    }
+}
+
+/// A line's words, without its numbers and addresses.
+fn shape(line: &str) -> impl Iterator<Item = &str> {
+    line.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kept(chronicle: &Chronicle) -> Vec<(&str, u64)> {
+        let messages = chronicle.messages.iter();
+        messages.map(|it| (it.text.as_str(), it.more)).collect()
+    }
+
+    #[test]
+    fn lines_that_differ_in_numbers_are_one_message_within_a_step() {
+        let mut chronicle = Chronicle::default();
+        chronicle.note_line(0.0, 0, None, "booting");
+        chronicle.begin_step();
+        for line in ["lost 1", "back after 7ms", "lost 2", "back after 0x9f", ""] {
+            chronicle.note_line(1.0, 0, None, line);
+        }
+        chronicle.note_line(2.0, 0, Some("app"), "lost 3");
+        chronicle.begin_step();
+        chronicle.note_line(3.0, 0, None, "lost 4");
+        assert_eq!(
+            kept(&chronicle),
+            [
+                ("lost 1", 1),
+                ("back after 7ms", 1),
+                ("lost 3", 0),
+                ("lost 4", 0)
+            ]
+        );
+    }
+
+    #[test]
+    fn a_flood_of_unlike_lines_is_only_counted() {
+        let mut chronicle = Chronicle::default();
+        chronicle.begin_step();
+        for length in 1..=100 {
+            chronicle.note_line(1.0, 0, Some("app"), &"x".repeat(length));
+        }
+        assert_eq!(kept(&chronicle).len(), MOST_SHAPES);
+        assert_eq!(kept(&chronicle).last(), Some(&("xxxxxxxx", 92)));
+    }
+}
