@@ -32,10 +32,14 @@ pub enum FindingKind {
     Lockdep,
     /// `cm_destroy_id` has waited ten seconds for the id's last reference.
     CmDestroyIdWaitTimeout,
+    /// No report, but the stack of a sleeping task, as SysRq or the crash utility prints it.
+    BlockedTask,
+    /// No report, and nothing to tell what the stack is of.
+    Stack,
 }
 
 impl FindingKind {
-    /// Every kind.
+    /// Every kind that a kernel reports by itself.
     pub const ALL: [Self; 11] = [
         Self::HungTask,
         Self::RcuStall,
@@ -64,7 +68,13 @@ impl FindingKind {
             Self::Kasan => "kasan",
             Self::Lockdep => "lockdep",
             Self::CmDestroyIdWaitTimeout => "cm-destroy-id-wait-timeout",
+            Self::BlockedTask => "blocked-task",
+            Self::Stack => "stack",
         }
+    }
+
+    pub(super) fn is_reported(self) -> bool {
+        Self::ALL.contains(&self)
     }
 }
 

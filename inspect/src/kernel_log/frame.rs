@@ -1,16 +1,39 @@
 //! Stack frames, as the kernel prints them.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+const SYMBOL: &str = "([A-Za-z_][A-Za-z0-9_.]*)";
+
+static FORMS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+    let forms = [
+        // The kernel's. Old ones have addresses, and `:module:`, in front.
+        format!(r"^(?:<[A-Z/]+> *)?(?:\[<[0-9a-f]+>\] *)*(?::\w+:)?{SYMBOL}\+0x[0-9a-f]+/0x"),
+        // The crash utility's.
+        format!(
+            r"^(?:#[0-9]+ +\[[0-9a-f]+\] +|\[exception RIP: ){SYMBOL}(?: at [0-9a-f]+|\+[0-9])"
+        ),
+        // After decode_stacktrace.sh.
+        format!(r"^{SYMBOL} \([^ ]+\.[chS]:[0-9]+"),
+    ];
+    forms.map(|form| Regex::new(&form).expect("it is valid"))
+});
+
 /// The function of a line such as `[<0>] cm_destroy_id+0x1f0/0x610 [ib_cm]`.
 ///
 /// A line that starts with `?` is an address that the unwinder only found lying on the stack.
 pub(super) fn function(line: &str) -> Option<&str> {
-    let mut line = line.trim_start();
-    if line.starts_with("[<") {
-        line = line.split_once(">]")?.1.trim_start();
-    }
-    let (name, offset) = line.split_once("+0x")?;
-    let is_symbol = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
-    (!name.is_empty() && name.chars().all(is_symbol) && offset.contains("/0x")).then_some(name)
+    let found = FORMS
+        .iter()
+        .find_map(|form| form.captures(line.trim_start()));
+    Some(found?.get(1)?.as_str())
+}
+
+/// Whether a frame is at its function's first byte, where no call returns to. Kernels that have no
+/// `?` show such pointers among the frames.
+pub(super) fn is_pointer(line: &str) -> bool {
+    line.contains("+0x0/") && line.starts_with("[<ff")
 }
 
 /// The functions in the text of `/proc/PID/stack`, innermost first.

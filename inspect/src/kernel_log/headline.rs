@@ -2,12 +2,12 @@
 
 use std::sync::LazyLock;
 
-use regex::RegexSet;
+use regex::{Regex, RegexSet};
 
 use super::FindingKind::{self, *};
 
 /// The first match decides, so the general `BUG:` and `WARNING:` come last.
-const HEADLINES: [(FindingKind, &str); 17] = [
+const HEADLINES: [(FindingKind, &str); 18] = [
     (HungTask, r"^INFO: task .+ blocked for more than [0-9]+ sec"),
     (RcuStall, r"INFO: rcu_[a-z_]+ (self-)?detected .*stall"),
     (SoftLockup, r"BUG: soft lockup"),
@@ -32,6 +32,7 @@ const HEADLINES: [(FindingKind, &str); 17] = [
         Oops,
         r"^BUG: (kernel NULL pointer|unable to handle|.*stack guard page)|^kernel BUG at ",
     ),
+    (Oops, r"^Unable to handle kernel |^Oops: [0-9a-f]{4} \["),
     // The kernel numbers its deaths: `general protection fault: 0000 [#1] SMP`.
     (Oops, r": [0-9a-f]{4} \[#[0-9]+\]"),
     (Warning, r"^WARNING: (CPU: [0-9]+ PID: |at |.+, CPU#[0-9]+)"),
@@ -61,4 +62,14 @@ pub(super) fn continues(kind: FindingKind, title: &str, next: FindingKind) -> bo
         Warning => next == Warning && title.starts_with("refcount_t: "),
         _ => false,
     }
+}
+
+/// Whether the line heads a task's stack in SysRq's list, old or new, or in the crash utility.
+pub(super) fn names_a_task(message: &str) -> bool {
+    static TASK: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern =
+            r"^task:.+ state:[A-Z]|^[^ ]+ +[DRS] +[0-9a-f]+ +[0-9]+ |^PID: [0-9]+ +TASK: ";
+        Regex::new(pattern).expect("it is valid")
+    });
+    TASK.is_match(message)
 }

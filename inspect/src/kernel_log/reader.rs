@@ -1,6 +1,6 @@
 //! Gathers a log's lines into findings. Memory is bounded however long the log is.
 
-use super::{Finding, FindingKind, frame, headline};
+use super::{Finding, FindingKind, frame, headline, prefix};
 
 const MAX_FINDINGS: usize = 1000;
 const MAX_FRAMES: usize = 128;
@@ -9,12 +9,24 @@ const MAX_GAP_LINES: usize = 60;
 /// The lock validator lists each dependency, with a stack, before the stack of its own.
 const MAX_LOCKDEP_GAP_LINES: usize = 400;
 
+/// A task that is in one of these is asleep.
+const SLEEPERS: [&str; 4] = [
+    "__schedule",
+    "schedule",
+    "schedule_timeout",
+    "wait_for_completion",
+];
+
 /// Reads a kernel log line by line, and keeps its first thousand findings.
 #[derive(Debug, Default)]
 pub struct Reader {
     findings: Vec<Finding>,
     lines: usize,
     open: Option<OpenReport>,
+    /// Whether a stack that follows no report is a finding too.
+    bare_stacks: bool,
+    /// Where the last report's stack ended. Those of other CPUs may follow it.
+    last_reported_line: Option<usize>,
 }
 
 /// Where we are in the last finding.
@@ -25,14 +37,55 @@ struct OpenReport {
 }
 
 impl Reader {
-    /// Takes the next line, with or without a timestamp.
-    pub fn push(&mut self, line: &str) {
-        self.lines += 1;
-        let message = without_prefix(line.trim_end());
-        match headline::kind(message) {
-            Some(kind) => self.open_report(kind, message),
-            None => self.extend_report(message),
+    pub(super) fn with_bare_stacks() -> Self {
+        Self {
+            bare_stacks: true,
+            ..Self::default()
         }
+    }
+
+    /// Takes the next line, with or without the prefixes of dmesg, syslog or the journal.
+    pub fn push(&mut self, line: &str) {
+        self.push_numbered(self.lines + 1, line);
+    }
+
+    pub(super) fn push_numbered(&mut self, number: usize, line: &str) {
+        self.lines = number;
+        for message in prefix::messages(line) {
+            match headline::kind(message) {
+                Some(kind) => self.open_report(kind, message),
+                None => self.take_body(message),
+            }
+        }
+    }
+
+    fn take_body(&mut self, message: &str) {
+        self.extend_report(message);
+        if self.bare_stacks && self.open.is_none() && self.begins_bare_stack(message) {
+            self.findings
+                .pop_if(|last| !last.kind.is_reported() && last.frames.is_empty());
+            let title = Some(message).filter(|message| headline::names_a_task(message));
+            self.open_report(
+                FindingKind::Stack,
+                title.unwrap_or("a stack with no report before it"),
+            );
+            if let Some(open) = &mut self.open {
+                open.in_trace = !message.starts_with('#') && frame::function(message).is_some();
+            }
+            self.extend_report(message);
+        }
+    }
+
+    fn begins_bare_stack(&self, message: &str) -> bool {
+        let is_apart = self
+            .last_reported_line
+            .is_none_or(|line| self.lines - line > MAX_GAP_LINES);
+        let is_start = is_trace_heading(message)
+            || message.starts_with("Workqueue: ")
+            || running(message)
+                .or_else(|| frame::function(message))
+                .is_some();
+        headline::names_a_task(message) || is_apart && is_start
     }
 
     /// The findings so far, oldest first. The last may still gain frames.
@@ -74,9 +127,15 @@ impl Reader {
             FindingKind::Lockdep if !open.in_trace => MAX_LOCKDEP_GAP_LINES,
             _ => MAX_GAP_LINES,
         };
+        if finding.kind.is_reported() {
+            self.last_reported_line = Some(open.last_useful_line);
+        } else if is_end_of_oops(message) {
+            finding.kind = FindingKind::Oops;
+            finding.title = "an oops whose first lines are missing".to_owned();
+        }
         if self.lines - open.last_useful_line > max_gap || open.ends_at(message) {
             self.open = None;
-        } else if message == "Call Trace:" {
+        } else if is_trace_heading(message) {
             open.in_trace = true;
             open.last_useful_line = self.lines;
         } else if let Some(work) = message.strip_prefix("Workqueue: ") {
@@ -86,7 +145,11 @@ impl Reader {
             && finding.frames.len() < MAX_FRAMES
         {
             open.last_useful_line = self.lines;
+            open.in_trace |= message.starts_with('#');
             finding.frames.push(function.to_owned());
+            if finding.kind == FindingKind::Stack && SLEEPERS.contains(&function) {
+                finding.kind = FindingKind::BlockedTask;
+            }
         }
     }
 }
@@ -95,32 +158,38 @@ impl OpenReport {
     fn ends_at(&self, message: &str) -> bool {
         const AFTER_TRACE: [&str; 6] = [
             "</TASK>",
-            "Call Trace:",
+            "#0 ",
             "Modules linked in:",
             "CPU: ",
             "task:",
             "Allocated by task",
         ];
-        message.starts_with("---[ end ")
-            || self.in_trace && AFTER_TRACE.iter().any(|end| message.starts_with(end))
+        let is_after = || {
+            AFTER_TRACE.iter().any(|end| message.starts_with(end))
+                || is_trace_heading(message)
+                || headline::names_a_task(message)
+        };
+        message.starts_with("---[ end ") || is_end_of_oops(message) || self.in_trace && is_after()
     }
 
-    /// The function that was running is not in the trace: it is the kernel-mode `RIP`.
     fn frame<'a>(&self, message: &'a str) -> Option<&'a str> {
-        match message.strip_prefix("RIP: 0010:") {
-            Some(running) => frame::function(running),
-            None => frame::function(message).filter(|_| self.in_trace),
-        }
+        let is_frame = (self.in_trace || message.starts_with('#')) && !frame::is_pointer(message);
+        running(message).or_else(|| frame::function(message).filter(|_| is_frame))
     }
 }
 
-/// Drops `[  12.345678]` and the `[ T123]` or `[ C0]` of `CONFIG_PRINTK_CALLER`.
-fn without_prefix(mut line: &str) -> &str {
-    let is_stamp = |c: char| c.is_ascii_digit() || " .TC".contains(c);
-    while let Some((stamp, rest)) = line.strip_prefix('[').and_then(|l| l.split_once(']'))
-        && stamp.chars().all(is_stamp)
-    {
-        line = rest;
-    }
-    line.trim_start()
+fn is_trace_heading(message: &str) -> bool {
+    message
+        .get(..11)
+        .is_some_and(|start| start.eq_ignore_ascii_case("Call Trace:"))
+}
+
+/// The function that was running is not in the trace: it is the kernel-mode `RIP`.
+fn running(message: &str) -> Option<&str> {
+    frame::function(message.strip_prefix("RIP: 0010:")?)
+}
+
+/// Old kernels close an oops by giving the `RIP` again, and new ones with a lone `CR2`.
+fn is_end_of_oops(message: &str) -> bool {
+    message.starts_with("RIP  [<") || message.starts_with("CR2: ") && !message.contains("CR3")
 }

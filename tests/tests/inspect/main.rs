@@ -2,6 +2,7 @@
 
 mod checks;
 mod files;
+mod logs;
 mod stories;
 
 use std::path::{Path, PathBuf};

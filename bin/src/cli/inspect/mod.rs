@@ -1,6 +1,7 @@
 //! `rockfall inspect`: tells what a file is, and explains it.
 
 mod capture;
+mod log;
 
 use std::fmt::Display;
 use std::fs::File;
@@ -33,7 +34,7 @@ impl Arguments {
         };
         match input::open(path).map_err(|cause| unreadable(path, cause))? {
             (Kind::Capture, content) => capture::inspect(&self, content),
-            (Kind::Text, _) => Err(unreadable(path, "it is text, and not a capture")),
+            (Kind::Text, content) => log::inspect(&self, content),
             (Kind::Other(kind), _) => Err(unreadable(
                 path,
                 format!("it is {kind}, and not a capture (pcap, pcapng) or a kernel log"),

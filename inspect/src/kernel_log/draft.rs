@@ -1,0 +1,133 @@
+//! Drafts a scenario from a finding: its frames are the symptom, and the rest is marked as a guess.
+
+use super::{Finding, FindingKind, Signature};
+
+/// How the functions of the RDMA stack and of its users begin.
+const RDMA: [&str; 16] = [
+    "cm_",
+    "cma_",
+    "ib_",
+    "ipoib_",
+    "iser",
+    "mlx",
+    "nvme_rdma_",
+    "nvmet_rdma_",
+    "rdma_",
+    "rds_",
+    "rxe_",
+    "smc_",
+    "srp",
+    "ucma_",
+    "uverbs_",
+    "xprt_rdma_",
+];
+/// Those that every sleeper or every report has.
+const PLUMBING: [&str; 16] = [
+    "asm_",
+    "dump_",
+    "entry_",
+    "hrtimer",
+    "io_schedule",
+    "irq_",
+    "mutex_",
+    "nmi_",
+    "panic",
+    "raw_spin",
+    "rcu_",
+    "schedule",
+    "sysvec_",
+    "tick_",
+    "update_process_times",
+    "wait_for_co",
+];
+/// More would tie the symptom to one kernel's inlining.
+const MAX_FUNCTIONS: usize = 2;
+
+/// The draft for the first finding that has telling frames, or `None` if there is none.
+pub fn draft(findings: &[Finding], signatures: &[Signature]) -> Option<String> {
+    let with = |pick: fn(&str) -> bool| {
+        findings
+            .iter()
+            .map(move |finding| (finding, functions(finding, pick)))
+            .find(|(_, it)| !it.is_empty())
+    };
+    let (finding, functions) =
+        with(|name| begins_as(name, &RDMA)).or_else(|| with(|name| !begins_as(name, &PLUMBING)))?;
+    let (kind, place, line) = (finding.kind, functions[0], finding.line);
+    let symptom = match kind {
+        _ if Signature::BLOCKED.contains(&kind) => {
+            format!("process = \"app\"\nblocked_in = {functions:?}\nat_least = \"5s\"")
+        }
+        FindingKind::RcuStall | FindingKind::SoftLockup => {
+            format!("kernel = [\"rcu-stall\", \"soft-lockup\"]\nframes = {functions:?}")
+        }
+        _ => format!("kernel = \"{kind}\"\nframes = {functions:?}"),
+    };
+    let advice = Signature::best(signatures, finding).map_or(String::new(), |known| {
+        format!(
+            "# `rockfall show {}` has steps that are known to get near this.\n",
+            known.scenario
+        )
+    });
+    Some(format!(
+        r#"format = 1
+title = "The kernel's {kind} in {place}"
+about = "Drafted from line {line} of a kernel log. Only the symptom comes from the log."
+risk = "hang"
+services = ["accept"]
+
+{advice}# GUESS: a log does not say what the program did. This one has connects pending.
+[[step]]
+start = "app"
+peer = "ucmatose -s ${{rockfall.ip}} -c 1000"
+
+[[fault]]
+rule = "drop cm.req"
+
+[[step]]
+wait = {{ packets = "cm.req round=1", count = 1000 }}
+timeout = "3m"
+
+# GUESS: nor what the network did. `link = "stall"` is another common cause.
+[[step]]
+link = "down"
+
+[[step]]
+kill = "app"
+
+[[step]]
+watch = "1m"
+
+[[step]]
+link = "up"
+
+# GUESS: which of the log's frames matter. Another kernel may have inlined or renamed them.
+[[symptom]]
+{symptom}
+"#
+    ))
+}
+
+fn begins_as(name: &str, starts: &[&str]) -> bool {
+    starts
+        .iter()
+        .any(|start| name.trim_start_matches('_').starts_with(start))
+}
+
+/// The innermost functions that `pick` wants, the worker's included, without the compiler's suffixes.
+fn functions(finding: &Finding, pick: fn(&str) -> bool) -> Vec<&str> {
+    let work = finding
+        .workqueue
+        .iter()
+        .filter_map(|work| work.split(' ').nth(1));
+    let names = finding.frames.iter().map(String::as_str).chain(work);
+    let is_symbol = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let mut names: Vec<_> = names
+        .filter_map(|name| name.split('.').next())
+        .filter(is_symbol)
+        .filter(|name| pick(name))
+        .collect();
+    names.dedup();
+    names.truncate(MAX_FUNCTIONS);
+    names
+}
