@@ -1,0 +1,304 @@
+//! Both ends' CMs, and the steps that the checks share.
+//!
+//! Unless a check is about data, neither end has a QP: each only names a number. Every step takes a
+//! new port and a new number, so that no check meets the remains of another.
+
+use std::net::IpAddr;
+
+use rockfall_clock::Instant;
+use rockfall_device::cm::{self, CommId, Connect, Gsi, ServiceId};
+use rockfall_device::verbs::{Access, Cq, Mr, QpAttr, QpInit, QpType, Wc, WcStatus};
+use rockfall_device::{Device, Event};
+use rockfall_tests::rig::{OUR_IP, PEER_IP, Rig};
+use rockfall_tests::verbs_peer::{self as rxe, CmEvent, CmEventType, CmId, PortSpace, VerbsPeer};
+use rockfall_wire::{Path, Qpn};
+
+pub(crate) const TO_PEER: Path = Path::new(OUR_IP, PEER_IP);
+
+/// Waits for the next event of one of our ids, which must match.
+macro_rules! our_event {
+    ($bench:expr, $id:expr, $pattern:pat $(if $guard:expr)? $(=> $value:expr)?) => {
+        match $bench.event_of($id) {
+            $pattern $(if $guard)? => { $($value)? }
+            other => panic!("expected {}, got {other:?}", stringify!($pattern $(if $guard)?)),
+        }
+    };
+}
+pub(crate) use our_event;
+
+pub(crate) struct Bench {
+    pub(crate) peer: VerbsPeer,
+    pub(crate) rig: Rig,
+    /// Our events that no check has asked for yet.
+    events: Vec<cm::Event>,
+    our_ids: Vec<CommId>,
+    peer_ids: Vec<CmId>,
+    services: Vec<ServiceId>,
+    last_number: u16,
+}
+
+impl Bench {
+    pub(crate) fn boot(kernel: &str) -> Self {
+        let rig = Rig::boot(kernel);
+        rig.guest.load_module("ib_umad").unwrap();
+        Self {
+            peer: VerbsPeer::start(&rig.guest),
+            rig,
+            events: Vec::new(),
+            our_ids: Vec::new(),
+            peer_ids: Vec::new(),
+            services: Vec::new(),
+            last_number: 10_000,
+        }
+    }
+
+    /// Ends all that a check has left.
+    pub(crate) fn tidy(&mut self) {
+        self.rig.clear_rules();
+        for id in self.peer_ids.drain(..).rev() {
+            self.peer.cm_destroy_id(id).unwrap();
+        }
+        self.rig.device(|device, now| {
+            *device.gsi().limits_mut() = cm::Limits::default();
+            self.services
+                .drain(..)
+                .for_each(|service| device.gsi().stop_listening(service));
+            self.our_ids
+                .drain(..)
+                .for_each(|id| device.destroy_id(now, id));
+        });
+    }
+
+    pub(crate) fn finish(self) {
+        self.rig
+            .wait("every id, transfer and timer to end", |node, _| {
+                let gsi = node.device_mut().gsi();
+                (gsi.objects() + gsi.timers() == 0).then_some(())
+            });
+        for counter in ["mad_drop_malformed", "mad_drop_bad_key", "rmpp_violations"] {
+            assert_eq!(self.rig.counter(counter), 0, "{counter}");
+        }
+        drop(self.peer);
+        self.rig.finish();
+    }
+
+    /// A port, or the number of a QP that does not exist.
+    pub(crate) fn number(&mut self) -> u16 {
+        self.last_number += 1;
+        self.last_number
+    }
+
+    pub(crate) fn gsi<T>(&self, work: impl FnOnce(&mut Gsi, Instant) -> T) -> T {
+        self.rig.device(|device, now| work(device.gsi(), now))
+    }
+
+    /// Waits for the first of our events that is `wanted`. Others stay queued.
+    #[track_caller]
+    pub(crate) fn event(&mut self, wanted: impl Fn(&cm::Event) -> bool) -> cm::Event {
+        let event = self.rig.wait("an event of QP 1", |node, _| {
+            while let Some(event) = node.poll_unclaimed() {
+                if let Event::Cm(event) = event {
+                    self.events.push(event);
+                }
+            }
+            Some(self.events.remove(self.events.iter().position(&wanted)?))
+        });
+        self.our_ids.extend(event.id());
+        event
+    }
+
+    /// The next event of `id` but for MRAs, which a slow guest may send at any time.
+    #[track_caller]
+    pub(crate) fn event_of(&mut self, id: CommId) -> cm::Event {
+        self.event(|event| event.id() == Some(id) && !matches!(event, cm::Event::Delayed { .. }))
+    }
+
+    /// Waits for the peer's next event, which must be of this kind and status.
+    #[track_caller]
+    pub(crate) fn peer_event(&mut self, kind: CmEventType, status: i32) -> CmEvent {
+        let event = self.peer.cm_event(kind);
+        assert_eq!(event.status, status, "{event:?}");
+        if kind == CmEventType::ConnectRequest {
+            self.peer_ids.push(event.id);
+        }
+        event
+    }
+
+    pub(crate) fn we_listen(&mut self, space: cm::PortSpace) -> u16 {
+        let port = self.number();
+        self.we_listen_on(ServiceId::new(space, port));
+        port
+    }
+
+    pub(crate) fn we_listen_on(&mut self, service: ServiceId) {
+        self.gsi(|gsi, _| gsi.listen(service)).unwrap();
+        self.services.push(service);
+    }
+
+    pub(crate) fn peer_listens(&mut self, space: PortSpace, address: IpAddr) -> u16 {
+        let port = self.number();
+        self.peer_ids
+            .push(self.peer.listener(space, (address, port)));
+        port
+    }
+
+    pub(crate) fn peer_resolves(&mut self, space: PortSpace, address: IpAddr, port: u16) -> CmId {
+        let id = self.peer.resolved(space, (address, port));
+        self.peer_ids.push(id);
+        id
+    }
+
+    pub(crate) fn peer_destroys(&mut self, id: CmId) {
+        self.peer_ids.retain(|&other| other != id);
+        self.peer.cm_destroy_id(id).unwrap();
+    }
+
+    pub(crate) fn peer_param(&mut self) -> rxe::ConnParam {
+        rxe::ConnParam {
+            qp_num: self.number().into(),
+            ..Default::default()
+        }
+    }
+
+    pub(crate) fn our_param(&mut self) -> cm::ConnParam {
+        cm::ConnParam::new(Qpn::new(self.number().into()))
+    }
+
+    #[track_caller]
+    pub(crate) fn request_on(&mut self, port: u16) -> cm::Request {
+        match self.event(
+            |event| matches!(event, cm::Event::Request(it) if it.service.port() == Some(port)),
+        ) {
+            cm::Event::Request(request) => request,
+            _ => unreachable!(),
+        }
+    }
+
+    /// The peer sends a REQ to one of our ports.
+    pub(crate) fn peer_connects(&mut self, port: u16, param: rxe::ConnParam) -> CmId {
+        let id = self.peer_resolves(PortSpace::Tcp, OUR_IP, port);
+        self.peer.cm_connect(id, param).unwrap();
+        id
+    }
+
+    /// The peer connects, as far as our event. Like the steps below, it returns our id and its.
+    pub(crate) fn peer_requests(&mut self) -> (CommId, CmId) {
+        let (port, param) = (self.we_listen(cm::PortSpace::TCP), self.peer_param());
+        let theirs = self.peer_connects(port, param);
+        (self.request_on(port).id, theirs)
+    }
+
+    /// We accept, as far as the peer's event. Having no QP, the peer holds its RTU back.
+    pub(crate) fn we_accept(&mut self, id: CommId) {
+        let param = self.our_param();
+        self.gsi(|gsi, now| gsi.accept(now, id, &param)).unwrap();
+        self.peer_event(CmEventType::ConnectResponse, 0);
+    }
+
+    pub(crate) fn peer_establishes(&mut self, (ours, theirs): (CommId, CmId)) {
+        self.peer.cm_establish(theirs).unwrap();
+        our_event!(self, ours, cm::Event::Established { .. });
+    }
+
+    pub(crate) fn peer_connected(&mut self) -> (CommId, CmId) {
+        let ids = self.peer_requests();
+        self.we_accept(ids.0);
+        self.peer_establishes(ids);
+        ids
+    }
+
+    /// A request for a new listener on the peer.
+    pub(crate) fn proposal(&mut self) -> Connect {
+        let port = self.peer_listens(PortSpace::Tcp, PEER_IP);
+        Connect::new(
+            TO_PEER,
+            ServiceId::new(cm::PortSpace::TCP, port),
+            self.our_param().qpn,
+        )
+    }
+
+    pub(crate) fn we_connect(&mut self, connect: &Connect) -> CommId {
+        let id = self.gsi(|gsi, now| gsi.connect(now, connect)).unwrap();
+        self.our_ids.push(id);
+        id
+    }
+
+    /// We connect, as far as the peer's event.
+    pub(crate) fn we_request(&mut self, connect: &Connect) -> (CommId, CmId) {
+        (
+            self.we_connect(connect),
+            self.peer_event(CmEventType::ConnectRequest, 0).id,
+        )
+    }
+
+    /// The peer accepts, as far as our event.
+    pub(crate) fn peer_accepts(&mut self, (ours, theirs): (CommId, CmId)) {
+        let param = self.peer_param();
+        self.peer.cm_accept(theirs, param).unwrap();
+        self.reply_to(ours);
+    }
+
+    #[track_caller]
+    pub(crate) fn reply_to(&mut self, id: CommId) -> cm::Reply {
+        our_event!(self, id, cm::Event::Reply(reply) => reply)
+    }
+
+    pub(crate) fn we_connected(&mut self, connect: &Connect) -> (CommId, CmId) {
+        let ids = self.we_request(connect);
+        self.peer_accepts(ids);
+        our_event!(self, ids.0, cm::Event::Established { .. });
+        self.peer_event(CmEventType::Established, 0);
+        ids
+    }
+
+    /// Waits until a rule has fired that often.
+    #[track_caller]
+    pub(crate) fn await_hits(&self, rule: &str, hits: u64) {
+        self.rig.wait(rule, |node, _| {
+            (node.faults().rule(rule).unwrap().hits >= hits).then_some(())
+        });
+    }
+}
+
+/// A real QP of ours, with 64 KiB of memory.
+#[derive(Clone, Copy)]
+pub(crate) struct OurQp {
+    pub(crate) qpn: Qpn,
+    pub(crate) mr: Mr,
+    cq: Cq,
+}
+
+impl OurQp {
+    pub(crate) fn new(device: &mut Device, qp_type: QpType) -> Self {
+        let verbs = device.verbs();
+        let (pd, cq) = (verbs.alloc_pd().unwrap(), verbs.create_cq(256).unwrap());
+        let mr = verbs
+            .reg_mr(pd, vec![0; 1 << 16], Access::READ_WRITE)
+            .unwrap();
+        let qpn = verbs.create_qp(QpInit::new(qp_type, pd, cq)).unwrap();
+        match qp_type {
+            QpType::Ud => verbs
+                .activate_ud_qp(qpn, cm::Answer::RDMA_UDP_QKEY)
+                .unwrap(),
+            _ => verbs
+                .modify_qp(qpn, &QpAttr::init(Access::READ_WRITE))
+                .unwrap(),
+        }
+        Self { qpn, mr, cq }
+    }
+
+    /// Waits for the next completion, which must be a success.
+    #[track_caller]
+    pub(crate) fn completion(&self, rig: &Rig) -> Wc {
+        let completion = rig.wait("a completion", |node, _| {
+            node.device_mut().verbs().poll_cq(self.cq).unwrap()
+        });
+        assert_eq!(completion.status, WcStatus::Success);
+        completion
+    }
+}
+
+/// `data`, padded with zeros to the size of its field.
+pub(crate) fn padded(data: &[u8], size: usize) -> Vec<u8> {
+    [data, &vec![0; size - data.len()]].concat()
+}

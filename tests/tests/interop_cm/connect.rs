@@ -1,0 +1,330 @@
+//! Connections that are made, and those that are refused.
+
+use rockfall_device::cm::{self, Connect, Event, RejectReason, ServiceId};
+use rockfall_device::verbs::{self, Operation, SendWr};
+use rockfall_tests::rig::{OUR_IP, OUR_IP6, PEER_IP, PEER_IP6};
+use rockfall_tests::verbs_peer::CmEventType::*;
+use rockfall_tests::verbs_peer::{self as rxe, Endpoint, PortSpace, QpType, pattern};
+use rockfall_wire::{AckTimeout, Mtu, Psn, Qpn};
+
+use crate::bench::*;
+
+const LEN: usize = 3000;
+
+pub(crate) fn we_send(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
+    b.peer
+        .post_recv(
+            theirs.qp,
+            rxe::RecvWr::new(1, &[theirs.mr.sge(0, LEN as _)]),
+        )
+        .unwrap();
+    b.rig.device(|device, _| {
+        device
+            .verbs()
+            .write_mr(ours.mr, 0, &pattern(1, LEN))
+            .unwrap();
+        let buffer = [ours.mr.sge(0, LEN as u32)];
+        device
+            .verbs()
+            .post_send(ours.qpn, &SendWr::new(1, Operation::Send, &buffer))
+            .unwrap();
+    });
+    ours.completion(&b.rig);
+    assert_eq!(b.peer.completion(theirs.cq).status, rxe::WcStatus::Success);
+    assert!(b.peer.holds_pattern(theirs.mr, 0, LEN, 1));
+}
+
+pub(crate) fn peer_sends(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
+    let buffer = [ours.mr.sge(0, LEN as u32)];
+    b.rig
+        .device(|device, _| device.verbs().post_recv(ours.qpn, 2, &buffer))
+        .unwrap();
+    b.peer.fill_mr(theirs.mr, 0, LEN, 2).unwrap();
+    let send = rxe::SendWr::new(
+        2,
+        rxe::SendOp::Send { imm: None },
+        &[theirs.mr.sge(0, LEN as _)],
+    );
+    b.peer.post_send(theirs.qp, send).unwrap();
+    ours.completion(&b.rig);
+    assert_eq!(b.peer.completion(theirs.cq).status, rxe::WcStatus::Success);
+    let mut received = vec![0; LEN];
+    b.rig
+        .device(|device, _| device.verbs().read_mr(ours.mr, 0, &mut received))
+        .unwrap();
+    assert_eq!(received, pattern(2, LEN));
+}
+
+pub(crate) fn rc_qp(b: &Bench) -> OurQp {
+    b.rig
+        .device(|device, _| OurQp::new(device, verbs::QpType::Rc))
+}
+
+pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
+    for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
+        let port = b.we_listen(cm::PortSpace::TCP);
+        let id = b.peer_resolves(PortSpace::Tcp, our_ip, port);
+        let theirs = b.peer.cm_endpoint(id, QpType::Rc, LEN);
+        let param = rxe::ConnParam {
+            private_data: pattern(3, 56),
+            responder_resources: 4,
+            initiator_depth: 8,
+            retry_count: 7,
+            rnr_retry_count: 2,
+            ..Default::default()
+        };
+        b.peer.cm_connect(id, param).unwrap();
+        let request = b.request_on(port);
+        let cm::ConnParam {
+            responder_resources,
+            initiator_depth,
+            rnr_retry_count,
+            ..
+        } = request.peer;
+        assert_eq!(
+            (responder_resources, initiator_depth, rnr_retry_count),
+            (4, 8, 2)
+        );
+        assert_eq!(
+            (request.peer.qpn.get(), request.peer.private_data),
+            (theirs.qp.qpn, pattern(3, 56))
+        );
+
+        let ours = rc_qp(b);
+        let param = cm::ConnParam {
+            private_data: pattern(4, 196),
+            starting_psn: Some(Psn::new(0xff_fffe)),
+            responder_resources: 6,
+            rnr_retry_count: 3,
+            ..cm::ConnParam::new(ours.qpn)
+        };
+        b.rig
+            .device(|device, now| device.accept(now, request.id, &param))
+            .unwrap();
+        let established = b.peer_event(Established, 0);
+        our_event!(b, request.id, Event::Established { .. });
+        assert_eq!(established.param.private_data, pattern(4, 196));
+        let ip = request.ip.unwrap();
+        assert_eq!(
+            (Some(ip.source), ip.source.ip(), ip.destination),
+            (established.local, peer_ip, our_ip)
+        );
+        let qp = b.peer.query_qp(theirs.qp).unwrap();
+        assert_eq!(
+            (qp.dest_qp_num, qp.sq_psn),
+            (Some(ours.qpn.get()), Some(0xff_fffe))
+        );
+        assert_eq!([qp.rnr_retry, qp.max_dest_rd_atomic], [3, 4].map(Some));
+        assert_eq!(established.param.initiator_depth, 6);
+        peer_sends(b, ours, theirs);
+        we_send(b, ours, theirs);
+    }
+}
+
+pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut Bench) {
+    for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
+        let (port, ours) = (b.peer_listens(PortSpace::Tcp, peer_ip), rc_qp(b));
+        let proposal = b
+            .rig
+            .device(|device, _| device.request_to((peer_ip, port).into(), ours.qpn));
+        let mut connect = Connect {
+            source_port: Some(4000),
+            mtu: Some(Mtu::Mtu512),
+            ack_timeout: AckTimeout::from_code(20),
+            retry_count: 5,
+            ..proposal.unwrap()
+        };
+        connect.path.traffic_class = 0x68;
+        connect.param = cm::ConnParam {
+            private_data: pattern(5, 56),
+            responder_resources: 4,
+            initiator_depth: 8,
+            rnr_retry_count: 2,
+            ..connect.param
+        };
+        let id = b
+            .rig
+            .device(|device, now| device.connect(now, &connect))
+            .unwrap();
+        let request = b.peer_event(ConnectRequest, 0);
+        assert_eq!(request.peer, Some((our_ip, 4000).into()));
+        // rdma_cm turns the depths round, into the terms of the side that reads them.
+        let expected = rxe::ConnParam {
+            private_data: pattern(5, 56),
+            responder_resources: 8,
+            initiator_depth: 4,
+            retry_count: 5,
+            rnr_retry_count: 2,
+            qp_num: ours.qpn.get(),
+            ..Default::default()
+        };
+        assert_eq!(request.param, expected);
+
+        let theirs = b.peer.cm_endpoint(request.id, QpType::Rc, LEN);
+        let param = rxe::ConnParam {
+            private_data: pattern(6, 196),
+            responder_resources: 2,
+            rnr_retry_count: 3,
+            ..expected
+        };
+        b.peer.cm_accept(request.id, param).unwrap();
+        let cm::Reply {
+            peer, agreement, ..
+        } = b.reply_to(id);
+        b.peer_event(Established, 0);
+        assert_eq!(
+            (peer.private_data, agreement.dest_qpn),
+            (pattern(6, 196), Qpn::new(theirs.qp.qpn))
+        );
+        assert_eq!(
+            (
+                agreement.max_rd_atomic,
+                agreement.max_dest_rd_atomic,
+                agreement.rnr_retry
+            ),
+            (2, 4, 3)
+        );
+        let qp = b.peer.query_qp(theirs.qp).unwrap();
+        assert_eq!(
+            [qp.timeout, qp.retry_cnt, qp.rnr_retry],
+            [20, 5, 2].map(Some)
+        );
+        assert_eq!(
+            (qp.path_mtu, qp.ah_attr.unwrap().traffic_class),
+            (Some(512), 0x68)
+        );
+        we_send(b, ours, theirs);
+        peer_sends(b, ours, theirs);
+    }
+}
+
+pub(crate) fn ece_is_carried_both_ways(b: &mut Bench) {
+    let ours = cm::Ece {
+        vendor_id: 0xa1_b2c3,
+        options: 0x0102_0304,
+    };
+    let theirs = rxe::Ece {
+        vendor_id: ours.vendor_id,
+        options: 0x0506_0708,
+    };
+    let from_us = rxe::Ece {
+        options: ours.options,
+        ..theirs
+    };
+    let from_them = cm::Ece {
+        options: theirs.options,
+        ..ours
+    };
+
+    let mut connect = b.proposal();
+    connect.param.ece = ours;
+    let (id, peer_id) = b.we_request(&connect);
+    assert_eq!(b.peer.cm_get_remote_ece(peer_id).unwrap(), from_us);
+    b.peer.cm_set_local_ece(peer_id, theirs).unwrap();
+    let param = b.peer_param();
+    b.peer.cm_accept(peer_id, param).unwrap();
+    assert_eq!(b.reply_to(id).peer.ece, from_them);
+    b.peer_event(Established, 0);
+
+    let (port, param) = (b.we_listen(cm::PortSpace::TCP), b.peer_param());
+    let peer_id = b.peer_resolves(PortSpace::Tcp, OUR_IP, port);
+    b.peer.cm_set_local_ece(peer_id, theirs).unwrap();
+    b.peer.cm_connect(peer_id, param).unwrap();
+    let request = b.request_on(port);
+    assert_eq!(request.peer.ece, from_them);
+    let param = cm::ConnParam {
+        ece: ours,
+        ..b.our_param()
+    };
+    b.gsi(|gsi, now| gsi.accept(now, request.id, &param))
+        .unwrap();
+    b.peer_event(ConnectResponse, 0);
+    assert_eq!(b.peer.cm_get_remote_ece(peer_id).unwrap(), from_us);
+}
+
+pub(crate) fn a_port_without_a_listener_is_rejected(b: &mut Bench) {
+    let (port, param) = (b.number(), b.peer_param());
+    b.peer_connects(port, param);
+    b.peer_event(Rejected, 8);
+
+    let connect = Connect::new(
+        TO_PEER,
+        ServiceId::new(cm::PortSpace::TCP, port),
+        b.our_param().qpn,
+    );
+    let id = b.we_connect(&connect);
+    our_event!(
+        b,
+        id,
+        Event::Rejected {
+            reason: RejectReason::INVALID_SERVICE_ID,
+            ..
+        }
+    );
+}
+
+pub(crate) fn a_req_is_rejected_with_private_data(b: &mut Bench) {
+    let (id, _) = b.peer_requests();
+    b.gsi(|gsi, now| gsi.reject(now, id, RejectReason::CONSUMER, &pattern(7, 148)))
+        .unwrap();
+    assert_eq!(
+        b.peer_event(Rejected, 28).param.private_data,
+        pattern(7, 148)
+    );
+
+    let connect = b.proposal();
+    let (id, peer_id) = b.we_request(&connect);
+    b.peer.cm_reject(peer_id, pattern(8, 148)).unwrap();
+    assert_eq!(
+        b.event_of(id),
+        Event::Rejected {
+            id,
+            reason: RejectReason::CONSUMER,
+            private_data: pattern(8, 148)
+        }
+    );
+}
+
+pub(crate) fn a_rep_is_rejected(b: &mut Bench) {
+    let connect = Connect {
+        manual_rtu: true,
+        ..b.proposal()
+    };
+    let ids = b.we_request(&connect);
+    b.peer_accepts(ids);
+    b.gsi(|gsi, now| gsi.reject(now, ids.0, RejectReason(27), b"no"))
+        .unwrap();
+    assert_eq!(
+        b.peer_event(Rejected, 27).param.private_data,
+        padded(b"no", 148)
+    );
+
+    let (id, peer_id) = b.peer_requests();
+    b.we_accept(id);
+    b.peer.cm_reject(peer_id, b"nor I".to_vec()).unwrap();
+    let private_data = padded(b"nor I", 148);
+    assert_eq!(
+        b.event_of(id),
+        Event::Rejected {
+            id,
+            reason: RejectReason::CONSUMER,
+            private_data
+        }
+    );
+}
+
+pub(crate) fn reqs_beyond_the_limit_are_refused(b: &mut Bench) {
+    let refused = b.rig.counter("cm_refused_limit");
+    b.gsi(|gsi, _| gsi.limits_mut().handshakes = 1);
+    let ids = b.peer_requests();
+    let port = b.we_listen(cm::PortSpace::TCP);
+    for _ in 0..3 {
+        let param = b.peer_param();
+        b.peer_connects(port, param);
+        b.peer_event(Rejected, 3);
+    }
+    assert!(b.rig.counter("cm_refused_limit") >= refused + 3);
+    b.we_accept(ids.0);
+    b.peer_establishes(ids);
+    b.peer_connected();
+}

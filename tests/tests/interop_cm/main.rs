@@ -1,0 +1,91 @@
+//! Every CM exchange and MAD transfer against Linux's own, over rxe, with rockfall in each role.
+//!
+//! A kernel boots once for all its checks. `CHECK=word` runs only those with that in their name.
+
+mod bench;
+mod connect;
+mod delays;
+mod mad;
+mod sidr;
+mod teardown;
+
+use std::time::Instant;
+
+use bench::Bench;
+
+macro_rules! checks {
+    ($($check:path),+ $(,)?) => {
+        &[$((stringify!($check), $check)),+]
+    };
+}
+
+type Check = fn(&mut Bench);
+
+/// We connect first, so that the guest knows our MAC and never waits out an address resolution.
+const CHECKS: &[(&str, Check)] = checks![
+    connect::we_connect_and_both_qps_carry_data,
+    connect::rxe_connects_and_both_qps_carry_data,
+    connect::ece_is_carried_both_ways,
+    connect::a_port_without_a_listener_is_rejected,
+    connect::a_req_is_rejected_with_private_data,
+    connect::a_rep_is_rejected,
+    connect::reqs_beyond_the_limit_are_refused,
+    delays::lost_messages_are_repeated,
+    delays::rxe_gives_its_rep_up_when_our_req_says,
+    delays::data_overtakes_our_rtu,
+    delays::data_overtakes_the_rtu_of_rxe,
+    delays::rxe_asks_for_time,
+    delays::we_ask_for_time,
+    teardown::either_side_disconnects_and_both_leave_timewait,
+    teardown::dreqs_cross,
+    teardown::a_dreq_is_answered_after_the_id_is_gone,
+    teardown::a_pending_connect_is_abandoned,
+    teardown::rxe_finds_our_connection_stale,
+    teardown::we_find_a_connection_of_rxe_stale,
+    sidr::rxe_looks_up,
+    sidr::we_look_up,
+    sidr::udaddy_is_the_client,
+    sidr::udaddy_is_the_server,
+    mad::a_get_for_nobody_is_refused,
+    mad::rxe_asks_and_we_respond,
+    mad::we_ask_and_rxe_responds,
+    mad::transfers_survive_loss,
+    mad::rxe_heeds_our_stop,
+    mad::rxe_aborts_a_bad_segment,
+];
+
+fn run_checks(kernel: &str) {
+    let wanted = std::env::var("CHECK").unwrap_or_default();
+    let mut checks = CHECKS
+        .iter()
+        .filter(|(name, _)| name.contains(&wanted))
+        .peekable();
+    assert!(
+        checks.peek().is_some(),
+        "no check has `{wanted}` in its name"
+    );
+    let mut bench = Bench::boot(kernel);
+    for (name, check) in checks {
+        let start = Instant::now();
+        println!("{kernel}: {name}");
+        check(&mut bench);
+        bench.tidy();
+        println!("    passed in {:.1?}", start.elapsed());
+    }
+    bench.finish();
+}
+
+#[test]
+fn linux_5_10() {
+    run_checks("debian-5.10");
+}
+
+#[test]
+fn linux_6_1() {
+    run_checks("debian-6.1");
+}
+
+#[test]
+fn linux_6_12() {
+    run_checks("debian-6.12");
+}

@@ -1,0 +1,142 @@
+//! The ways that a connection ends.
+
+use rockfall_device::cm::{self, CommId, DisconnectCause, Event, RejectReason};
+use rockfall_tests::verbs_peer::CmEventType::*;
+
+use crate::bench::*;
+
+#[track_caller]
+fn assert_disconnected(b: &mut Bench, id: CommId, cause: DisconnectCause) {
+    assert_eq!(b.event_of(id), Event::Disconnected { id, cause });
+    b.peer_event(Disconnected, 0);
+}
+
+pub(crate) fn either_side_disconnects_and_both_leave_timewait(b: &mut Bench) {
+    for we_are_active in [true, false] {
+        for cause in [DisconnectCause::Confirmed, DisconnectCause::Peer] {
+            let connect = b.proposal();
+            let (id, peer_id) = if we_are_active {
+                b.we_connected(&connect)
+            } else {
+                b.peer_connected()
+            };
+            if cause == DisconnectCause::Peer {
+                b.peer.cm_disconnect(peer_id).unwrap();
+                assert_disconnected(b, id, cause);
+            } else {
+                b.gsi(|gsi, now| gsi.disconnect(now, id)).unwrap();
+                b.peer_event(Disconnected, 0);
+                // Linux sends its DREP when the application disconnects too.
+                b.peer.cm_disconnect(peer_id).unwrap();
+                assert_eq!(b.event_of(id), Event::Disconnected { id, cause });
+            }
+            if we_are_active {
+                our_event!(b, id, Event::TimewaitExit { .. });
+                assert_eq!(b.peer_event(TimewaitExit, 0).id, peer_id);
+            }
+        }
+    }
+}
+
+pub(crate) fn dreqs_cross(b: &mut Bench) {
+    let (id, peer_id) = b.peer_connected();
+    let held = ["in", "out"].map(|dir| b.rig.add_rule(&format!("hold cm.dreq dir={dir}")));
+    b.peer.cm_disconnect(peer_id).unwrap();
+    b.gsi(|gsi, now| gsi.disconnect(now, id)).unwrap();
+    held.iter().for_each(|rule| b.await_hits(rule, 1));
+    b.rig.driver.call(|node, now| {
+        for rule in &held {
+            node.faults_mut().release(now, rule).unwrap();
+        }
+    });
+    assert_disconnected(b, id, DisconnectCause::Confirmed);
+}
+
+pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(b: &mut Bench) {
+    let connect = b.proposal();
+    let (id, peer_id) = b.we_connected(&connect);
+    b.rig.add_rule("drop cm.dreq dir=in");
+    b.peer_destroys(peer_id);
+    b.gsi(|gsi, now| gsi.disconnect(now, id)).unwrap();
+    our_event!(
+        b,
+        id,
+        Event::Disconnected {
+            cause: DisconnectCause::Confirmed,
+            ..
+        }
+    );
+    b.rig.clear_rules();
+
+    let connect = b.proposal();
+    let (_, peer_id) = b.we_connected(&connect);
+    b.gsi(|gsi, _| gsi.reboot());
+    b.peer.cm_disconnect(peer_id).unwrap();
+    b.peer_event(Disconnected, 0);
+}
+
+pub(crate) fn a_pending_connect_is_abandoned(b: &mut Bench) {
+    let (id, peer_id) = b.peer_requests();
+    b.peer_destroys(peer_id);
+    our_event!(
+        b,
+        id,
+        Event::Rejected {
+            reason: RejectReason::TIMEOUT,
+            ..
+        }
+    );
+
+    let connect = b.proposal();
+    let (id, peer_id) = b.we_request(&connect);
+    // An id that the application has not accepted gets no events.
+    let (lost, param) = (b.rig.add_rule("drop cm.rep"), b.peer_param());
+    b.peer.cm_accept(peer_id, param).unwrap();
+    b.await_hits(&lost, 1);
+    b.gsi(|gsi, now| gsi.destroy(now, id));
+    assert_eq!(b.peer_event(Rejected, 4).id, peer_id);
+}
+
+pub(crate) fn rxe_finds_our_connection_stale(b: &mut Bench) {
+    let connect = b.proposal();
+    let (_, old) = b.we_connected(&connect);
+    b.gsi(|gsi, _| gsi.reboot());
+    let id = b.we_connect(&connect);
+    our_event!(
+        b,
+        id,
+        Event::Rejected {
+            reason: RejectReason::STALE_CONNECTION,
+            ..
+        }
+    );
+    assert_eq!(b.peer_event(Disconnected, 0).id, old);
+    b.we_connected(&connect);
+}
+
+pub(crate) fn we_find_a_connection_of_rxe_stale(b: &mut Bench) {
+    let (port, param) = (b.we_listen(cm::PortSpace::TCP), b.peer_param());
+    let old_peer_id = b.peer_connects(port, param.clone());
+    let old = b.request_on(port).id;
+    b.we_accept(old);
+    b.peer_establishes((old, old_peer_id));
+    // The peer forgets the connection, and nothing tells us.
+    let lost = b.rig.add_rule("drop cm.dreq dir=in");
+    b.peer_destroys(old_peer_id);
+    b.await_hits(&lost, 1);
+
+    b.peer_connects(port, param.clone());
+    b.peer_event(Rejected, 10);
+    our_event!(
+        b,
+        old,
+        Event::Disconnected {
+            cause: DisconnectCause::Stale,
+            ..
+        }
+    );
+    let peer_id = b.peer_connects(port, param);
+    let id = b.request_on(port).id;
+    b.we_accept(id);
+    b.peer_establishes((id, peer_id));
+}
