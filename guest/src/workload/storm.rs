@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use nix::errno::Errno;
 
 use super::cues::{Cues, GLANCE};
-use super::rdma::{CmEvent, CmEventType, ConnParam, Error, Port, PortSpace, Result, Session};
+use super::rdma::{CmEvent, CmEventType, CmId, ConnParam, Error, Port, PortSpace, Result, Session};
 use super::{DEFAULT_PORT, report};
 
 /// How many ids may be resolving their address or route at once.
@@ -22,7 +22,7 @@ pub struct Storm {
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
     /// How many connects to start; each takes a local port
-    #[arg(long, default_value_t = 1000, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, default_value_t = 1000, value_name = "N")]
     count: u16,
 }
 
@@ -60,12 +60,16 @@ impl Storm {
     fn handle(&self, session: &mut Session, event: &CmEvent, tally: &mut Tally) -> Result<()> {
         match event.kind {
             CmEventType::AddrResolved => session.cm_resolve_route(event.id),
-            CmEventType::RouteResolved => self.connect(session, event, tally),
+            CmEventType::RouteResolved => self.connect(session, event.id, tally),
+            CmEventType::AddrError => {
+                session.cm_resolve(event.id, (self.address, self.port).into())?;
+                self.connect(session, event.id, tally)
+            }
             CmEventType::ConnectResponse => {
                 tally.established += u32::from(session.cm_establish(event.id).is_ok());
                 Ok(())
             }
-            CmEventType::AddrError | CmEventType::RouteError | CmEventType::DeviceRemoval => {
+            CmEventType::RouteError | CmEventType::DeviceRemoval => {
                 report::cm_event(event);
                 Err(Error::other(format!("cannot go on after {}", event.kind)))
             }
@@ -81,14 +85,14 @@ impl Storm {
         }
     }
 
-    fn connect(&self, session: &mut Session, event: &CmEvent, tally: &mut Tally) -> Result<()> {
+    fn connect(&self, session: &mut Session, id: CmId, tally: &mut Tally) -> Result<()> {
         // The local port is unique on this machine, so two storms never claim one QP number.
-        let local_port = event.local.map_or(0, |local| local.port());
+        let local_port = session.cm_local_port(id)?;
         let param = ConnParam {
             qp_num: FIRST_QPN + u32::from(local_port),
             ..ConnParam::default()
         };
-        session.cm_connect(event.id, param).map_err(|error| {
+        session.cm_connect(id, param).map_err(|error| {
             Error::other(format!(
                 "{error}, after {} connects; each takes one of the device's address handles \
                  (max_ah in `ibv_devinfo -v`)",

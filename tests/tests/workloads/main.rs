@@ -4,13 +4,19 @@ mod commands;
 mod peer_cm;
 mod peer_verbs;
 
-use rockfall_tests::guest::{self, Link};
+use rockfall_tests::guest::{self, Exit, Link, PATIENCE, TestGuest};
 use rockfall_tests::verbs_peer::VerbsPeer;
+use tempfile::TempDir;
 
-fn check(kernel: &str) {
+/// A guest with nobody on its link.
+fn boot_alone(kernel: &str) -> (TestGuest, TempDir) {
     let folder = tempfile::tempdir().unwrap();
     let nowhere = Link::Relayed(folder.path().join("link"));
-    let guest = guest::boot(&guest::options(kernel, nowhere));
+    (guest::boot(&guest::options(kernel, nowhere)), folder)
+}
+
+fn check(kernel: &str) {
+    let (guest, _folder) = boot_alone(kernel);
     let address = guest.port().addresses[0];
     let mut peer = VerbsPeer::start(&guest);
     peer_verbs::check(&mut peer, address, kernel);
@@ -34,4 +40,17 @@ fn on_6_1() {
 #[ignore = "slow"]
 fn on_5_10() {
     check("debian-5.10");
+}
+
+#[test]
+#[ignore = "slow"]
+fn an_address_that_nobody_has_is_an_error_that_says_so() {
+    let (guest, _folder) = boot_alone("debian-6.1");
+    let line = "rockfall guest connect-storm 192.0.2.1 --count 2";
+    let output = guest.output(line, PATIENCE).unwrap();
+    assert_eq!(output.exit, Exit::Code(1));
+    assert!(
+        output.stderr.contains("cannot resolve 192.0.2.1"),
+        "{output}"
+    );
 }

@@ -13,8 +13,12 @@ use super::{
     Result, Session, sys,
 };
 
-const RESOLVE_TIMEOUT: Duration = Duration::from_secs(20);
-const RESOLVE_TIMEOUT_MS: c_int = RESOLVE_TIMEOUT.as_millis() as c_int;
+/// Short, and tried again: when the neighbour answers before the kernel has queued the request,
+/// the request waits out its whole timeout.
+const RESOLVE_TIMEOUT_MS: c_int = 500;
+const RESOLVE_TRIES: u32 = 40;
+/// How long a loaded kernel may take to deliver an event that is due.
+const PATIENCE: Duration = Duration::from_secs(60);
 
 impl Session {
     pub(crate) fn cm_create_id(&mut self, port_space: PortSpace) -> Result<CmId> {
@@ -82,11 +86,19 @@ impl Session {
     }
 
     pub(crate) fn cm_resolve(&mut self, id: CmId, to: SocketAddr) -> Result<()> {
-        self.cm_resolve_addr(id, to)?;
-        self.cm_expect(id, CmEventType::AddrResolved, 2 * RESOLVE_TIMEOUT)?;
-        self.cm_resolve_route(id)?;
-        self.cm_expect(id, CmEventType::RouteResolved, 2 * RESOLVE_TIMEOUT)
-            .map(drop)
+        for _ in 0..RESOLVE_TRIES {
+            self.cm_resolve_addr(id, to)?;
+            if self.cm_next_event(id, PATIENCE)?.kind == CmEventType::AddrResolved {
+                self.cm_resolve_route(id)?;
+                return self
+                    .cm_expect(id, CmEventType::RouteResolved, PATIENCE)
+                    .map(drop);
+            }
+        }
+        Err(Error::other(format!(
+            "cannot resolve {}: nothing answers ARP or NDP for it, or no RDMA port leads there",
+            to.ip()
+        )))
     }
 
     pub(crate) fn cm_resolve_addr(&mut self, id: CmId, to: SocketAddr) -> Result<()> {

@@ -33,27 +33,40 @@ impl Session {
         }
     }
 
-    /// Takes the next new event of `id`, which must be of this kind. Other ids' events stay queued.
+    /// Takes the next new event of `id`. Other ids' events stay queued.
+    pub(super) fn cm_next_event(&mut self, id: CmId, timeout: Duration) -> Result<CmEvent> {
+        let start = Instant::now();
+        while let Some(event) = self.read_cm_event(timeout.saturating_sub(start.elapsed()))? {
+            if event.id == id {
+                return Ok(event);
+            }
+            self.cm_events.push_back(event);
+        }
+        Err(Error::other(format!("no CM event in {timeout:?}")))
+    }
+
+    /// Likewise, for an event that must be of this kind.
     pub(crate) fn cm_expect(
         &mut self,
         id: CmId,
         kind: CmEventType,
         timeout: Duration,
     ) -> Result<CmEvent> {
-        let start = Instant::now();
-        while let Some(event) = self.read_cm_event(timeout.saturating_sub(start.elapsed()))? {
-            if event.id != id {
-                self.cm_events.push_back(event);
-            } else if event.kind == kind {
-                return Ok(event);
-            } else {
-                let (got, status) = (event.kind, event.status);
-                return Err(Error::other(format!(
-                    "expected {kind}, got {got} with status {status}"
-                )));
-            }
+        match self.cm_next_event(id, timeout)? {
+            event if event.kind == kind => Ok(event),
+            CmEvent {
+                kind: got, status, ..
+            } => Err(Error::other(format!(
+                "expected {kind}, got {got} with status {status}"
+            ))),
         }
-        Err(Error::other(format!("no {kind} in {timeout:?}")))
+    }
+
+    /// The port that a resolved id is bound to.
+    pub(crate) fn cm_local_port(&self, id: CmId) -> Result<u16> {
+        // SAFETY: the id is in its table.
+        let addresses = unsafe { &(**self.ids.get(id.0)?).route.addr };
+        Ok(socket_address(&addresses.src_storage).map_or(0, |address| address.port()))
     }
 
     fn read_cm_event(&mut self, timeout: Duration) -> Result<Option<CmEvent>> {
