@@ -4,6 +4,7 @@ mod conditions;
 mod files;
 mod guests;
 mod remote;
+mod reports;
 mod series;
 mod simulator;
 

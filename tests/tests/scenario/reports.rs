@@ -1,0 +1,118 @@
+//! The bundled reports other than `cm-destroy-hang`, each with its control.
+
+use serde_json::Value;
+
+use crate::Desk;
+
+/// Plays a scenario that boots `N` guests, and returns its result, which must have this verdict.
+#[track_caller]
+fn play<const N: usize>(line: &str, verdict: &str) -> Value {
+    let run = Desk::new().boot::<N>(&format!("{line} --json"));
+    let result = run.exited(0).json();
+    assert_eq!(result["verdict"], verdict, "{result}");
+    result
+}
+
+/// Plays the control, and then the scenario.
+#[track_caller]
+fn reproduce(line: &str) -> Value {
+    play::<1>(&format!("{line} --no-faults"), "healthy");
+    play::<1>(line, "reproduced")
+}
+
+#[track_caller]
+fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+    let mut entries = list.as_array().unwrap().iter();
+    let entry = entries.find(|entry| entry["name"] == name);
+    entry.unwrap_or_else(|| panic!("no {name} in {list}"))
+}
+
+#[track_caller]
+fn assert_hung_and_recovered(result: &Value, process: &str, function: &str) {
+    let hang = &named(&result["processes"], process)["hang"];
+    assert_eq!(hang["task"]["state"], "D", "{hang}");
+    assert!(
+        hang["task"]["frames"].to_string().contains(function),
+        "{hang}"
+    );
+    assert!(hang["recovered_at"].is_number(), "{hang}");
+}
+
+fn median(result: &Value, trace: &str) -> f64 {
+    named(&result["traces"], trace)["median"].as_f64().unwrap()
+}
+
+#[test]
+fn unregistering_a_mad_agent_hangs() {
+    let result = reproduce("mad-unregister-hang");
+    assert_hung_and_recovered(&result, "agent", "ib_unregister_mad_agent");
+}
+
+#[test]
+fn destroying_a_qp_hangs() {
+    let result = reproduce("verbs-teardown-hang");
+    assert_hung_and_recovered(&result, "app", "rxe_destroy_qp");
+}
+
+#[test]
+fn answered_connects_lengthen_the_walk_until_the_worker_locks_up() {
+    let result = reproduce("mad-wait-list-stall");
+    let (dropped, answered) = (
+        median(&result, "4000-dropped"),
+        median(&result, "4000-answered"),
+    );
+    assert!(answered > 5.0 * dropped, "{}", result["traces"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn as_many_dropped_connects_lock_nothing_up() {
+    play::<1>(
+        "mad-wait-list-stall --set mra_port=1 --expect healthy",
+        "healthy",
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn destroying_a_connected_qp_hangs() {
+    let result = reproduce("verbs-teardown-connected");
+    assert_hung_and_recovered(&result, "app", "rxe_destroy_qp");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_long_teardown_ends_in_the_kernels_warning() {
+    let result = reproduce("qp-destroy-oops --kernel debian-6.12");
+    assert_eq!(result["findings"][0]["kind"], "warning");
+}
+
+#[test]
+#[ignore = "slow"]
+fn removing_the_device_waits_for_cm_ids_or_else_for_the_agent() {
+    let result = reproduce("driver-unload-hang");
+    assert_hung_and_recovered(&result, "remove", "cma_remove_one");
+    let result = play::<1>("driver-unload-hang --set connects=0", "reproduced");
+    assert_hung_and_recovered(&result, "remove", "ib_unregister_mad_agent");
+}
+
+#[test]
+#[ignore = "slow"]
+fn rds_loses_nothing_in_fifty_reconnects() {
+    let reconnects = |result: &Value| -> u32 {
+        let output = named(&result["processes"], "a")["output"].as_array();
+        let last = output.unwrap().last().unwrap().as_str().unwrap();
+        last.split_once("reconnects=").unwrap().1.parse().unwrap()
+    };
+    assert_eq!(
+        reconnects(&play::<2>("rds-failover --no-faults", "healthy")),
+        0
+    );
+    let result = play::<2>("rds-failover", "healthy");
+    assert!(reconnects(&result) >= 50);
+    let callers = &named(&result["traces"], "destroys")["under"];
+    assert!(
+        callers["rds_conn_shutdown"].as_u64() >= Some(50),
+        "{callers}"
+    );
+}
