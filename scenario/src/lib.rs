@@ -1,8 +1,9 @@
-//! Scenario files, services, the simulator and the runner of rockfall.
+//! Scenario files, services, the simulator, the runner and the hunt of rockfall.
 
 #![forbid(unsafe_code)]
 
 pub mod file;
+pub mod hunt;
 pub mod runner;
 pub mod services;
 pub mod sim;

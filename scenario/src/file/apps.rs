@@ -24,6 +24,10 @@ pub(crate) struct AppSpec {
 }
 
 impl AppSpec {
+    pub(crate) fn is_client(&self) -> bool {
+        self.kind.role == Role::Client
+    }
+
     /// `other_end` is what a client connects to.
     pub(crate) fn build(&self, other_end: IpAddr) -> Result<Box<dyn App>, ServiceError> {
         match self.kind.role {

@@ -74,6 +74,16 @@ impl Source {
         }
     }
 
+    /// Another text in the same place.
+    pub(crate) fn with_text(&self, text: String) -> Self {
+        Self {
+            name: self.name.clone(),
+            origin: self.origin.clone(),
+            text,
+            folder: self.folder.clone(),
+        }
+    }
+
     /// The scenario's name: that of its file, without the extension.
     pub fn name(&self) -> &str {
         &self.name
@@ -89,7 +99,7 @@ impl Source {
         &self.text
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 

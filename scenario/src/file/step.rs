@@ -30,7 +30,7 @@ const KINDS: [(&str, &[&str]); 16] = [
     ("wait", &["optional", "while"]),
     ("watch", &[]),
     ("sleep", &[]),
-    ("kill", &["signal"]),
+    ("kill", &["signal", "optional"]),
     ("link", &["side"]),
     ("reboot", &["qpns"]),
     ("add", &[]),
@@ -78,6 +78,8 @@ pub(crate) enum Action {
     Kill {
         process: String,
         signal: Signal,
+        /// Whether it may have ended already.
+        optional: bool,
     },
     Link(LinkCommand, Side),
     Reboot {
@@ -166,6 +168,7 @@ fn read_action(story: &mut Story, table: &Table) -> Result<Action, Mistake> {
             signal: table
                 .read("signal", |item| item.choice(&SIGNALS))?
                 .unwrap_or(Signal::SIGKILL),
+            optional: table.read("optional", Item::flag)?.unwrap_or(false),
         },
         "link" => read_link(story, table, item)?,
         "reboot" => {

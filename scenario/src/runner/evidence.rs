@@ -67,6 +67,8 @@ pub(super) struct Process {
     pub(super) hangs: BTreeMap<Vec<String>, Hangs>,
     /// Its uninterruptible sleeps with one unchanging stack, wherever that is.
     pub(super) stuck: Hangs,
+    /// Its threads when the story ended, if it still ran.
+    pub(super) threads: Vec<Task>,
     /// Whether a look at its stack failed.
     pub(super) went_unseen: bool,
 }

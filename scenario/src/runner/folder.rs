@@ -99,7 +99,7 @@ impl Folder {
     }
 }
 
-pub(super) fn cannot_write(path: &Path, error: &io::Error) -> FolderError {
+pub(crate) fn cannot_write(path: &Path, error: &io::Error) -> FolderError {
     let cause = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "the disk is full".to_owned(),
         _ => error.to_string(),

@@ -21,6 +21,7 @@ mod simulated;
 mod stage;
 mod tally;
 mod trace;
+mod unrecorded;
 mod verdict;
 mod words;
 
@@ -31,8 +32,11 @@ use std::time::{Instant, SystemTime};
 use rockfall_fault::Rule;
 use rockfall_inspect::record::{self, Record, Verdict};
 
+pub(crate) use folder::cannot_write;
 pub use folder::{Folder, FolderError};
+pub(crate) use peers::STILL_RUNNING;
 pub use place::{Guests, Machine, Place};
+pub(crate) use unrecorded::simulate;
 
 use crate::file::{Mistake, Scenario, Settings, Source};
 use evidence::seconds;

@@ -21,6 +21,9 @@ use crate::file::step::Command;
 /// Reading stacks and counters costs an emulated guest some of the time that is being measured.
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(400);
 
+/// Said of a process that a step would start again.
+pub(crate) const STILL_RUNNING: &str = "is still running";
+
 pub(super) struct Peers<'s> {
     scenario: &'s Scenario,
     machines: Vec<(Peer, KernelLog)>,
@@ -64,7 +67,7 @@ impl<'s> Peers<'s> {
     pub(super) fn start(&mut self, command: &Command, evidence: &mut Evidence) -> Result<(), Halt> {
         if self.running.contains_key(&command.name) {
             return Err(Halt::step(format!(
-                "an earlier {} is still running",
+                "an earlier {} {STILL_RUNNING}",
                 command.name
             )));
         }
@@ -217,6 +220,9 @@ impl<'s> Peers<'s> {
     /// Gathers what can only be read at the end.
     pub(super) fn finish(&mut self, evidence: &mut Evidence) -> Result<(), Halt> {
         self.sample_counters(evidence);
+        for (name, process) in &self.running {
+            process.note_threads(name, evidence);
+        }
         let names: Vec<String> = self.traces.keys().cloned().collect();
         let traced = names
             .iter()

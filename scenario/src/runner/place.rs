@@ -2,12 +2,14 @@
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use rockfall_device::IpNet;
 use rockfall_host::{CarrierSpec, LinkSpec};
 use rockfall_lab::{Accel, GuestOptions, Kernel, Link};
 
+use crate::file::Scenario;
 use crate::file::model::Needs;
 
 /// Where a scenario runs.
@@ -65,6 +67,21 @@ impl Display for Place {
             Self::Guests(_) => f.write_str("vm"),
             Self::Machine(machine) => machine.link.fmt(f),
         }
+    }
+}
+
+impl Place {
+    /// How many runs of a scenario this machine has the cores for at once.
+    pub fn room_for(&self, scenario: &Scenario) -> NonZeroUsize {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let each = match self {
+            Self::Guests(guests) => {
+                let cpus = guests.cpus.or(scenario.needs.cpus).unwrap_or(1);
+                cpus as usize * scenario.peers.max(1)
+            }
+            _ => 1,
+        };
+        NonZeroUsize::new(cores / each).unwrap_or(NonZeroUsize::MIN)
     }
 }
 

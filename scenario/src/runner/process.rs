@@ -94,6 +94,12 @@ impl Watched {
         }
     }
 
+    pub(super) fn note_threads(&self, name: &str, evidence: &mut Evidence) {
+        if let Some(process) = evidence.processes.get_mut(name) {
+            process.threads = self.process.tasks().unwrap_or_default();
+        }
+    }
+
     /// Looks for a sleeping thread in each of the lists of functions.
     pub(super) fn sample(&self, name: &str, wanted: BTreeSet<&[String]>, evidence: &mut Evidence) {
         let Some(process) = evidence

@@ -52,7 +52,7 @@ impl Session<'_> {
     fn in_simulator(&mut self, scenario: &Scenario) -> Result<(), Halt> {
         let mut stage = Simulated::new(scenario, self.run.settings.control, self.capture()?)?;
         self.play(scenario, &mut stage, Vec::new())?;
-        stage.finish()
+        stage.into_witness().finish().map_err(Halt::step)
     }
 
     fn on_guests(&mut self, guests: &Guests, needs: &Needs) -> Result<(), Halt> {

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rockfall_clock::Instant;
-use rockfall_device::{AppId, Device, Node};
+use rockfall_device::{AppId, Device, Node, Witness};
 use rockfall_fault::Faults;
-use rockfall_host::Capture;
 
 use super::Halt;
 use super::evidence::Evidence;
@@ -20,17 +19,17 @@ use crate::sim::{Progress, Sim};
 const ROCKFALL: usize = 0;
 const PEER: usize = 1;
 
-pub(super) struct Simulated {
+pub(super) struct Simulated<W> {
     sim: Sim,
-    witnesses: (Capture, Tally),
+    witnesses: (W, Tally),
     /// Each app's device, and its id there.
     apps: BTreeMap<String, (usize, AppId)>,
     /// Whether the simulator has found nothing to do since the last change.
     idle: bool,
 }
 
-impl Simulated {
-    pub(super) fn new(scenario: &Scenario, control: bool, capture: Capture) -> Result<Self, Halt> {
+impl<W> Simulated<W> {
+    pub(super) fn new(scenario: &Scenario, control: bool, witness: W) -> Result<Self, Halt> {
         let mut sim = Sim::new();
         let rules = faults_for(scenario, Sim::abilities(), control)?;
         for (index, faults) in [
@@ -41,7 +40,7 @@ impl Simulated {
             config.addresses = lab_addresses(host(index));
             sim.add(Node::new(Device::new(config).map_err(Halt::step)?, faults));
         }
-        let witnesses = (capture, Tally::new(&scenario.happenings));
+        let witnesses = (witness, Tally::new(&scenario.happenings));
         Ok(Self {
             sim,
             witnesses,
@@ -50,9 +49,8 @@ impl Simulated {
         })
     }
 
-    /// Closes the capture.
-    pub(super) fn finish(self) -> Result<(), Halt> {
-        self.witnesses.0.finish().map_err(Halt::step)
+    pub(super) fn into_witness(self) -> W {
+        self.witnesses.0
     }
 }
 
@@ -61,7 +59,7 @@ fn host(index: usize) -> u8 {
     if index == ROCKFALL { 1 } else { 2 }
 }
 
-impl Stage for Simulated {
+impl<W: Witness> Stage for Simulated<W> {
     fn now(&self) -> Duration {
         self.sim.now().since_start()
     }

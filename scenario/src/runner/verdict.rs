@@ -224,6 +224,7 @@ fn process(
         exit,
         signal,
         output: process.last_lines.iter().cloned().collect(),
+        threads: process.threads.iter().map(task).collect(),
         hang: hang(name, process, scenario).map(|(functions, hang)| record::Hang {
             functions: functions.to_vec(),
             at: evidence.seconds(hang.since),

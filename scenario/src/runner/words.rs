@@ -25,7 +25,9 @@ pub(super) fn step(step: &Step, scenario: &Scenario) -> String {
         }
         Action::Watch(_) => "watch for the symptoms".into(),
         Action::Sleep(length) => format!("let {} pass", show_duration(*length)),
-        Action::Kill { process, signal } => format!("send {signal} to {process}"),
+        Action::Kill {
+            process, signal, ..
+        } => format!("send {signal} to {process}"),
         Action::Link(command, side) => link(*command, *side, scenario.peers),
         Action::Reboot { .. } => "reboot rockfall in silence".into(),
         Action::Add(rule) => format!("add the rule {rule}"),

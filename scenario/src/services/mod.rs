@@ -15,6 +15,9 @@ use rockfall_device::App;
 use options::Options;
 pub use options::ServiceError;
 
+/// In the error of a client whose data did.
+pub(crate) const CAME_BACK_WRONG: &str = "came back wrong";
+
 /// Whether an app waits for its peer, or goes to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

@@ -112,7 +112,7 @@ impl FromStr for On {
     }
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text
         .split_once('=')
         .ok_or("write KEY=VALUE, such as connects=300")?;

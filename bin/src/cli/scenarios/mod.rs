@@ -1,6 +1,7 @@
 //! The commands that play and print scenarios.
 
 mod arguments;
+mod hunt;
 mod junit;
 mod library;
 mod plan;
@@ -19,6 +20,8 @@ use super::{Failure, Status, text};
 pub(super) enum Command {
     /// Play scenarios, and say whether each bug showed
     Run(Box<arguments::Arguments>),
+    /// Try seeded faults on a scenario that passes, and shrink what fails
+    Hunt(Box<hunt::Arguments>),
     /// List the bundled scenarios
     List {
         /// Print JSON
@@ -45,6 +48,7 @@ impl Command {
     pub(super) fn run(self) -> Result<Status, Failure> {
         match self {
             Self::Run(arguments) => run::run(&arguments),
+            Self::Hunt(arguments) => hunt::hunt(&arguments),
             Self::List { json } => library::list(json),
             Self::Show { name } => library::show(&name),
             Self::Check { files, json } => library::check(&files, json),

@@ -10,6 +10,7 @@ use super::Failure;
 use super::arguments::{Arguments, On, RemoteArgs};
 use super::progress::Narrator;
 use super::text::printable;
+use crate::cli::lab::LabArgs;
 
 /// One scenario in one place: a cell of the table, which `--repeat` runs several times.
 pub(super) struct Cell {
@@ -37,7 +38,7 @@ pub(super) fn plan(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec
         )],
         Some(On::Sim) => simulator.to_vec(),
         None if !wants_kernel => Vec::new(),
-        Some(On::Vm) | None => guests(arguments, narrator)?,
+        Some(On::Vm) | None => guests(&arguments.lab, narrator)?,
     };
     let mut cells = Vec::new();
     for ((source, settings, scenario), named) in scenarios.into_iter().zip(&arguments.scenarios) {
@@ -121,8 +122,10 @@ fn check_flags_apply(arguments: &Arguments, wants_kernel: bool) -> Result<(), Fa
     Ok(())
 }
 
-fn guests(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec<(String, Place)>, Failure> {
-    let lab = &arguments.lab;
+pub(super) fn guests(
+    lab: &LabArgs,
+    narrator: &mut Narrator,
+) -> Result<Vec<(String, Place)>, Failure> {
     let place = |spec: &rockfall_lab::KernelSpec| {
         let kernel = match lab.obtain(spec, &mut |step| narrator.preparing(&step.to_string())) {
             Err(lacks @ rockfall_lab::Error::KernelLacks { .. }) => Err(lacks.to_string()),

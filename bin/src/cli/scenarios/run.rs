@@ -187,7 +187,7 @@ fn write_junit(arguments: &Arguments, entries: &[Entry]) -> Result<(), Failure> 
         .map_err(|error| Failure::cannot_run(format!("cannot write {}: {error}", path.display())))
 }
 
-fn catch_signals() -> Result<Arc<AtomicBool>, Failure> {
+pub(super) fn catch_signals() -> Result<Arc<AtomicBool>, Failure> {
     let interrupted = Arc::new(AtomicBool::new(false));
     let flag = Arc::clone(&interrupted);
     Interrupts::catch()?.on_first(move || flag.store(true, Ordering::Relaxed));

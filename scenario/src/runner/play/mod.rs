@@ -142,7 +142,11 @@ impl Player<'_, '_> {
             } => self.wait(claims, during.as_deref(), *optional, step.timeout),
             Action::Watch(length) => self.watch(*length),
             Action::Sleep(length) => self.sleep(*length),
-            Action::Kill { process, signal } => self.kill(process, *signal),
+            Action::Kill {
+                process,
+                signal,
+                optional,
+            } => self.kill(process, *signal, *optional),
             Action::Link(..) | Action::Reboot { .. } if self.control => {
                 Ok(Some("not in the control".into()))
             }
@@ -188,14 +192,18 @@ impl Player<'_, '_> {
         seen.and(staged)
     }
 
-    fn kill(&mut self, name: &str, signal: Signal) -> Played {
+    fn kill(&mut self, name: &str, signal: Signal, optional: bool) -> Played {
         let process = self.evidence.processes.get(name);
         match process.map(|process| process.ended) {
             Some(None) => self.peers.signal(name, signal).map(|()| None),
-            Some(Some((_, exit))) => Err(Halt::Step(format!(
-                "it had ended already: {}",
-                show_exit(exit)
-            ))),
+            Some(Some((_, exit))) => {
+                let seen = format!("it had ended already: {}", show_exit(exit));
+                if optional {
+                    Ok(Some(seen))
+                } else {
+                    Err(Halt::Step(seen))
+                }
+            }
             None => Err(Halt::Step("it was never started".into())),
         }
     }

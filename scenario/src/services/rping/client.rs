@@ -11,7 +11,7 @@ use rockfall_wire::CommId;
 
 use super::{Advert, Channel, MAX_SIZE, PORT, text};
 use crate::services::queues::{Queues, REBOOTED, closes, closing_error, dial, hang_up, succeeded};
-use crate::services::{Kind, Options, Role, ServiceError};
+use crate::services::{CAME_BACK_WRONG, Kind, Options, Role, ServiceError};
 
 pub(in crate::services) const KIND: Kind = Kind {
     name: "rping",
@@ -110,7 +110,7 @@ impl Client {
         device.verbs().read_mr(link.sink, 0, &mut echo)?;
         let sent = text(self.pings, self.size);
         match sent.iter().zip(&echo).position(|(sent, echo)| sent != echo) {
-            Some(at) => Err(format!("ping {} came back wrong at byte {at}", self.pings).into()),
+            Some(at) => Err(format!("ping {} {CAME_BACK_WRONG} at byte {at}", self.pings).into()),
             None => Ok(()),
         }
     }

@@ -1,0 +1,59 @@
+//! Showing a hunt's progress on standard error.
+
+use std::time::Instant;
+
+use rockfall_scenario::hunt::{Progress, Report};
+use rockfall_scenario::runner;
+
+use super::{Narrator, counted};
+use crate::cli::text::seconds;
+
+pub(super) struct Meter {
+    narrator: Narrator,
+    /// When the search began, and how many seeds an earlier hunt had tried.
+    start: Option<(Instant, u64)>,
+}
+
+impl Meter {
+    pub(super) fn new(narrator: Narrator) -> Self {
+        Self {
+            narrator,
+            start: None,
+        }
+    }
+
+    pub(super) fn tell(&mut self, progress: Progress) {
+        match progress {
+            Progress::Baseline(progress) => self.narrator.tell(progress),
+            Progress::Searching(report) => self.searching(report),
+            Progress::Failed(seed, what) => self.narrator.line(&format!("seed {seed}: {what}")),
+            Progress::Shrinking([]) => self.narrator.preparing("again, with no rule"),
+            Progress::Shrinking(rules) => {
+                let text = format!("again, with only: {}", rules.join("; "));
+                self.narrator.preparing(&text);
+            }
+            Progress::Replaying => self.narrator.preparing("again, as a scenario of its own"),
+        }
+    }
+
+    fn searching(&mut self, report: &Report) {
+        let (began, earlier) = *self.start.get_or_insert_with(|| {
+            let (left, tried) = (report.seeds.saturating_sub(report.tried), report.tried);
+            let resumed = if tried > 0 { "resuming: " } else { "" };
+            let text = format!("{resumed}{} to try", counted(left, "seed"));
+            self.narrator.line(&text);
+            self.narrator.tell(runner::Progress::Began("trying seeds"));
+            (Instant::now(), tried)
+        });
+        let mut text = format!("{} of {}", report.tried, report.seeds);
+        if report.tried > earlier {
+            let each = began.elapsed().as_secs_f64() / (report.tried - earlier) as f64;
+            let left = each * report.seeds.saturating_sub(report.tried) as f64;
+            text += &format!(", one in {}, {} to go", seconds(each), seconds(left));
+        }
+        if !report.findings.is_empty() {
+            text += &format!("; {}", counted(report.findings.len() as u64, "finding"));
+        }
+        self.narrator.tell(runner::Progress::Waiting(&text));
+    }
+}

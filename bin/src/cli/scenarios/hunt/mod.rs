@@ -1,0 +1,197 @@
+//! `hunt`: its arguments, and what it prints when it ends.
+
+mod meter;
+
+use std::fmt::Write;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, value_parser};
+use console::style;
+use rockfall_scenario::file::{Scenario, Settings, Source};
+use rockfall_scenario::hunt::{Error, Finding, Hunt, Report, Shard};
+use rockfall_scenario::runner::{Folder, Place};
+
+use super::arguments::{On, key_and_value};
+use super::progress::Narrator;
+use super::text::{print, print_json, printable};
+use super::{Failure, Status, plan, run};
+use crate::cli::lab::LabArgs;
+use meter::Meter;
+
+#[derive(Args)]
+#[command(
+    after_help = "Exit status: 0 nothing found, 1 something found, 2 bad usage or input, 3 could not tell or could not run here."
+)]
+pub(in crate::cli) struct Arguments {
+    /// A scenario that passes: a bundled one (see `rockfall list`), or a file
+    #[arg(value_name = "NAME|FILE")]
+    scenario: PathBuf,
+    /// Where to hunt [default: where `run` would play it]
+    #[arg(long, value_name = "sim|vm")]
+    on: Option<On>,
+    /// Try the seeds from 1 to N [default: 10000 in the simulator, else 100]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000_000))]
+    seeds: Option<u64>,
+    /// Try only the Ith of every N seeds
+    #[arg(long, value_name = "I/N", default_value = "1/1")]
+    shard: Shard,
+    /// Give a parameter another value
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+    /// Go on after a failure, and group those that are alike
+    #[arg(long)]
+    keep_going: bool,
+    /// Play this many trials at once [default: as many as there are cores for]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=1024))]
+    jobs: Option<u16>,
+    /// A new or empty folder, or that of a hunt to resume [default: a new one under runs/]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    lab: LabArgs,
+}
+
+pub(super) fn hunt(arguments: &Arguments) -> Result<Status, Failure> {
+    let source = Source::find(&arguments.scenario).map_err(Failure::bad_input)?;
+    let settings = Settings {
+        params: arguments.set.clone(),
+        ..Settings::default()
+    };
+    let scenario = Scenario::read(&source, &settings).map_err(Failure::bad_input)?;
+    let mut narrator = Narrator::new();
+    let place = place(arguments, &scenario, &mut narrator)?;
+    let folder = match &arguments.out {
+        Some(path) => path.clone(),
+        None => (Folder::fresh(&format!("hunt-{}", scenario.name))?.path()).to_owned(),
+    };
+    let usual_seeds = if scenario.peers == 0 { 10_000 } else { 100 };
+    let jobs = arguments.jobs.and_then(|it| NonZeroUsize::new(it.into()));
+    let hunt = Hunt {
+        source: &source,
+        settings: &settings,
+        place: &place,
+        seeds: arguments.seeds.unwrap_or(usual_seeds),
+        shard: arguments.shard,
+        jobs: jobs.unwrap_or_else(|| place.room_for(&scenario)),
+        keep_going: arguments.keep_going,
+        folder: &folder,
+        interrupted: &*run::catch_signals()?,
+    };
+    narrator.line(&format!("hunting in {}: {}", scenario.name, scenario.title));
+    let mut meter = Meter::new(narrator);
+    let report = hunt.run(&mut |progress| meter.tell(progress));
+    drop(meter);
+    let report = report?;
+    match arguments.json {
+        true => print_json(&report)?,
+        false => print(&summary(&report, &folder, arguments))?,
+    }
+    Ok(status(&report))
+}
+
+fn place(
+    arguments: &Arguments,
+    scenario: &Scenario,
+    narrator: &mut Narrator,
+) -> Result<Place, Failure> {
+    let lab = &arguments.lab;
+    let place = match (&arguments.on, scenario.peers) {
+        (Some(On::Link(_)), _) => {
+            return Err(Failure::bad_input(
+                "a hunt leaves its peers hung, and starts each trial on a fresh one, so it takes no link; use --on vm",
+            ));
+        }
+        (Some(On::Sim), _) | (None, 0) => Place::Simulator,
+        (Some(On::Vm) | None, _) if lab.kernels.len() > 1 || lab.gdb => {
+            return Err(Failure::bad_input(
+                "a hunt takes one --kernel and no --gdb; give those to `run`, with the scenario that it finds",
+            ));
+        }
+        (Some(On::Vm) | None, _) => return Ok(plan::guests(lab, narrator)?.remove(0).1),
+    };
+    match lab.kernels.is_empty() && lab.modules.is_none() {
+        true => Ok(place),
+        false => Err(Failure::bad_input(
+            "--kernel and --modules are for guests, and this hunt boots none",
+        )),
+    }
+}
+
+fn status(report: &Report) -> Status {
+    if !report.findings.is_empty() {
+        Status::NotAsExpected
+    } else if report.tried < report.seeds || report.unclear_count > 0 {
+        Status::CannotTell
+    } else {
+        Status::AsExpected
+    }
+}
+
+fn summary(report: &Report, folder: &Path, arguments: &Arguments) -> String {
+    let findings = report.findings.iter();
+    let mut text = String::from_iter(findings.map(|it| finding(it, report, folder, arguments)));
+    for unclear in &report.unclear {
+        let line = format!("seed {} says nothing: {}", unclear.seed, unclear.why);
+        let _ = writeln!(text, "{}", printable(&line));
+    }
+    let found = match report.findings.len() {
+        0 => style("nothing found".to_owned()).green(),
+        ways => style(counted(ways as u64, "finding")).red(),
+    };
+    let _ = write!(
+        text,
+        "{} in {}",
+        found.bold(),
+        counted(report.tried, "seed")
+    );
+    if report.unclear_count > 0 {
+        let _ = write!(text, ", of which {} said nothing", report.unclear_count);
+    }
+    let folder = printable(&folder.display().to_string());
+    match report.seeds.saturating_sub(report.tried) {
+        0 => format!("{text}\nevidence: {folder}\n"),
+        left => format!("{text}; {left} more to try, with --out {folder}\n"),
+    }
+}
+
+fn finding(finding: &Finding, report: &Report, folder: &Path, arguments: &Arguments) -> String {
+    let mut text = format!(": {}\n", finding.what);
+    let seeds = Vec::from_iter(finding.seeds.iter().take(5).map(u64::to_string)).join(", ");
+    let _ = match finding.count.saturating_sub(5) {
+        0 => writeln!(text, "  seeds   {seeds}"),
+        more => writeln!(text, "  seeds   {seeds} and {more} more"),
+    };
+    for rule in &finding.rules {
+        let _ = writeln!(text, "  rule    {rule}");
+    }
+    if finding.rules.is_empty() {
+        text += "  rule    none is needed: the scenario does this by itself, with that seed\n";
+    }
+    let kernels = arguments.lab.kernels.iter();
+    let kernel = String::from_iter(kernels.map(|kernel| format!(" --kernel {kernel}")));
+    let path = folder.join(&finding.scenario);
+    let (path, on) = (path.display(), &report.on);
+    let _ = writeln!(text, "  replay  rockfall run {path} --on {on}{kernel}");
+    if !finding.replays {
+        text += "          It did not show when that was played; as-found/ has the trial. Try --repeat.\n";
+    }
+    format!("{}{}\n", style(finding.kind).red().bold(), printable(&text))
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Folder(error) => error.into(),
+            Error::Mistake(_) | Error::Foreign { .. } => Self::bad_input(error),
+            Error::Unfit(_) | Error::CannotPlay(_) => Self::cannot_run(error),
+        }
+    }
+}

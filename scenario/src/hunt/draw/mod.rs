@@ -1,0 +1,136 @@
+//! From a seed to a schedule: how many faults, and where and when each is aimed.
+
+mod kinds;
+
+use std::time::Duration;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rockfall_fault::Direction;
+
+use super::census::{Census, Traffic};
+use super::schedule::{Fault, Harm, Schedule};
+
+/// What faults can be aimed at, and what the place can do.
+pub(super) struct Targets {
+    pub(super) census: Census,
+    /// How long each step took.
+    pub(super) steps: Vec<Duration>,
+    /// The link actions that work here, with their `side` if there are two.
+    pub(super) link_actions: Vec<(&'static str, &'static str)>,
+    /// What the names of the faults begin with, and none of the story's own rules does.
+    pub(super) prefix: String,
+    pub(super) can_reboot: bool,
+    /// Where time is virtual, long faults cost nothing.
+    pub(super) is_simulated: bool,
+}
+
+/// A rule, the step that it comes before, and its harm. There is none if nothing can be aimed at.
+type Drawn = Option<(String, usize, Harm)>;
+impl Targets {
+    pub(super) fn draw(&self, seed: u64) -> Schedule {
+        let mut dice = Dice {
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            targets: self,
+        };
+        // A real trial takes seconds, so it has to try more than one thing.
+        let (least, most) = if self.is_simulated { (1, 5) } else { (2, 4) };
+        let wanted = dice.rng.random_range(least..=most);
+        let drawn = std::iter::repeat_with(|| dice.any_kind()).flatten();
+        let faults = (1..=wanted).zip(drawn);
+        let faults = faults.map(|(number, (rule, step, harm))| Fault {
+            name: format!("{}{number}", self.prefix),
+            rule,
+            step,
+            harm,
+        });
+        Schedule {
+            faults: faults.collect(),
+        }
+    }
+}
+
+struct Dice<'a> {
+    rng: ChaCha8Rng,
+    targets: &'a Targets,
+}
+
+/// Some frames, and the moment from which a rule takes them.
+struct Aim {
+    traffic: Traffic,
+    /// The match with its keys.
+    words: String,
+    step: usize,
+}
+
+impl Aim {
+    fn rule(self, action: &str, keys: &str, harm: Harm) -> Drawn {
+        Some((format!("{action} {} {keys}", self.words), self.step, harm))
+    }
+}
+
+impl Dice<'_> {
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.random_range(0..choices.len())]
+    }
+
+    /// Picks from `choices`, and in the simulator from `long` too.
+    fn pick_or_long<T: Copy>(&mut self, choices: &[T], long: &[T]) -> T {
+        let long = if self.targets.is_simulated { long } else { &[] };
+        self.pick(&[choices, long].concat())
+    }
+
+    /// A step, and a time within it.
+    fn moment(&mut self) -> (usize, Duration) {
+        let steps = &self.targets.steps;
+        let step = self.rng.random_range(0..steps.len());
+        let micros = self.rng.random_range(0..=steps[step].as_micros() as u64);
+        // Two digits are exact enough, and read well.
+        let unit = 10_u64.pow(micros.checked_ilog10().unwrap_or(0).saturating_sub(1));
+        let is_at_once = self.rng.random_ratio(1, 3);
+        let micros = if is_at_once { 0 } else { micros / unit * unit };
+        (step, Duration::from_micros(micros))
+    }
+
+    fn aim(&mut self, prefixes: &[&str]) -> Option<Aim> {
+        let traffic = self.traffic(prefixes)?;
+        let way = match traffic.direction {
+            Direction::In => "in",
+            Direction::Out => "out",
+        };
+        let mut words = format!("{} dir={way}", traffic.pattern);
+        // The first and the last frames of a kind are where states change.
+        let (step, skip) = match self.rng.random_range(0..10) {
+            0..2 => (0, 0),
+            2..4 => (0, traffic.frames - 1),
+            4..8 => (0, self.rng.random_range(0..traffic.frames)),
+            _ => (self.moment().0, 0),
+        };
+        if skip > 0 {
+            words += &format!(" skip={skip}");
+        }
+        Some(Aim {
+            traffic,
+            words,
+            step,
+        })
+    }
+
+    /// Mostly what the baseline had, and sometimes what only another fault would bring.
+    fn traffic(&mut self, prefixes: &[&str]) -> Option<Traffic> {
+        let census = &self.targets.census;
+        let mut choices = census.traffic.clone();
+        if self.rng.random_ratio(1, 4) {
+            let echoes = [("cm", "cm.dreq"), ("cm", "cm.rej"), ("rc", "rc.nak")];
+            let echoes = echoes.iter().filter(|(cause, _)| census.has(&[cause]));
+            let direction = self.pick(&[Direction::In, Direction::Out]);
+            choices.extend(echoes.map(|(_, pattern)| Traffic {
+                pattern,
+                direction,
+                frames: 1,
+            }));
+        }
+        choices.retain(|traffic| traffic.is(prefixes));
+        (!choices.is_empty()).then(|| self.pick(&choices))
+    }
+}

@@ -1,0 +1,165 @@
+//! Making a story's steps bear faults.
+//!
+//! A wait for progress gives up soon, and the story goes on, as an operator would: so a kill can
+//! come in the middle of an outage. Only a wait for something to end is patient.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rockfall_inspect::record::Record;
+use rockfall_lab::Signal;
+use toml::Table;
+
+use super::{PATIENCE, with_faults};
+use crate::file::Scenario;
+use crate::file::condition::{AppClaim, Claim, ProcessClaim};
+use crate::file::step::{Action, Step};
+use crate::hunt::layout::table;
+use crate::hunt::schedule::written;
+
+/// Who is to have ended when the story has.
+#[derive(Debug, Default)]
+pub(in crate::hunt) struct Cast {
+    pub(in crate::hunt) processes: BTreeSet<String>,
+    /// Those of them whose last run is ended by SIGKILL.
+    pub(in crate::hunt) killed: BTreeSet<String>,
+    pub(in crate::hunt) clients: BTreeSet<String>,
+    /// Whether a client was still at work when the baseline ended.
+    pub(in crate::hunt) has_endless_client: bool,
+}
+
+pub(super) struct Rewriter {
+    cast: Cast,
+    /// Those whose end a step has waited for, since they were last started or signalled.
+    awaited: BTreeSet<String>,
+}
+
+/// `factor` times as many seconds and `slack` more, rounded up.
+pub(super) fn stretched(seconds: f64, factor: f64, slack: u64) -> Duration {
+    Duration::from_secs((seconds * factor).ceil() as u64 + slack)
+}
+
+impl Rewriter {
+    /// The steps that each of the story's becomes, and then those that end it.
+    pub(super) fn rewrite(
+        story: &Scenario,
+        keys: Vec<Table>,
+        baseline: &Record,
+    ) -> (Vec<Vec<Table>>, Cast) {
+        let ended = baseline.processes.iter().filter(|it| it.ended_at.is_some());
+        let finished = baseline.apps.iter().filter(|it| it.outcome != "running");
+        let mut rewriter = Self {
+            cast: Cast {
+                processes: ended.map(|process| process.name.clone()).collect(),
+                clients: finished.map(|app| app.name.clone()).collect(),
+                ..Cast::default()
+            },
+            awaited: BTreeSet::new(),
+        };
+        let steps = story.steps.iter().zip(keys).zip(&baseline.steps);
+        let steps = steps.map(|((step, table), played)| rewriter.step(step, table, played.seconds));
+        let mut steps: Vec<_> = steps.collect();
+        steps.push(rewriter.ending(story));
+        (steps, rewriter.cast)
+    }
+
+    /// `took` is the step's seconds in the baseline.
+    fn step(&mut self, step: &Step, mut keys: Table, took: f64) -> Vec<Table> {
+        match &step.action {
+            Action::Run(command) => {
+                self.cast.processes.insert(command.name.clone());
+                keys.insert("start".into(), command.name.as_str().into());
+                keys.remove("timeout");
+                return vec![keys, self.wait_for_process(&command.name)];
+            }
+            Action::Start(command) => {
+                self.cast.killed.remove(&command.name);
+                self.awaited.remove(&command.name);
+            }
+            Action::StartApp(app) => {
+                let ends = self.cast.clients.contains(&app.name);
+                self.cast.has_endless_client |= app.is_client() && !ends;
+                self.awaited.remove(&app.name);
+            }
+            Action::Kill {
+                process, signal, ..
+            } => {
+                self.awaited.remove(process);
+                if *signal == Signal::SIGKILL {
+                    self.cast.processes.insert(process.clone());
+                    self.cast.killed.insert(process.clone());
+                }
+                keys.insert("optional".into(), true.into());
+            }
+            Action::Wait { claims, .. } => {
+                let timeout = match claims.iter().find_map(|claim| self.ends(claim)) {
+                    Some(name) => self.patience_for(name, took),
+                    None => written(stretched(took, 2.0, 5)),
+                };
+                keys.extend(giving_up_after(timeout));
+            }
+            Action::Repeat(times, steps) => {
+                let inner = with_faults(keys.remove("steps"));
+                let round = took / f64::from(*times);
+                let inner = steps.iter().zip(inner);
+                let inner = inner.flat_map(|(step, table)| self.step(step, table, round));
+                keys.insert("steps".into(), Vec::from_iter(inner).into());
+            }
+            _ => {}
+        }
+        vec![keys]
+    }
+
+    /// Who of the cast must end for the claim to hold.
+    fn ends<'c>(&self, claim: &'c Claim) -> Option<&'c str> {
+        use ProcessClaim::{Exit, Killed, Running};
+        let (name, cast) = match claim {
+            Claim::Process(name, Running(false) | Exit(_) | Killed) => (name, &self.cast.processes),
+            Claim::App(name, AppClaim::Outcome(outcome)) if outcome != "running" => {
+                (name, &self.cast.clients)
+            }
+            _ => return None,
+        };
+        cast.contains(name).then_some(name)
+    }
+
+    /// No fault excuses a process that outlives SIGKILL.
+    fn patience_for(&mut self, name: &str, took: f64) -> String {
+        self.awaited.insert(name.to_owned());
+        match self.cast.killed.contains(name) {
+            true => written(stretched(took, 3.0, 10)),
+            false => format!("${{{PATIENCE}}}"),
+        }
+    }
+
+    fn wait_for_process(&mut self, name: &str) -> Table {
+        let condition = table([("process", name.into()), ("running", false.into())]);
+        self.wait(name, condition)
+    }
+
+    fn wait(&mut self, name: &str, condition: Table) -> Table {
+        let mut step = giving_up_after(self.patience_for(name, 0.0));
+        step.insert("wait".into(), condition.into());
+        step
+    }
+
+    fn ending(&mut self, story: &Scenario) -> Vec<Table> {
+        let mut steps = Vec::new();
+        for name in &self.cast.processes - &self.awaited {
+            steps.push(self.wait_for_process(&name));
+        }
+        for name in &self.cast.clients - &self.awaited {
+            let condition = table([("client", name.as_str().into()), ("outcome", "ok".into())]);
+            steps.push(self.wait(&name, condition));
+        }
+        // A simulator that has no endless client can be left to fall idle, and so to show a stall.
+        if story.peers == 0 && !self.cast.has_endless_client {
+            steps.push(table([("watch", format!("${{{PATIENCE}}}").into())]));
+        }
+        steps
+    }
+}
+
+fn giving_up_after(timeout: String) -> Table {
+    table([("timeout", timeout.into()), ("optional", true.into())])
+}

@@ -1,0 +1,303 @@
+//! Playing one schedule, and judging it against the baseline.
+
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use rockfall_fault::{Action as RuleAction, Rule};
+use rockfall_inspect::record::{Record, Verdict};
+
+use super::census::Census;
+use super::draw::Targets;
+use super::failure::{Case, Failure, Kind};
+use super::schedule::{Harm, Schedule};
+use super::script::Script;
+use super::{Error, Finding, Hunt, Progress};
+use crate::file::step::Action;
+use crate::file::{Scenario, Settings, Source};
+use crate::runner::{self, Folder, Place, Run, cannot_write};
+
+/// What all the trials of a hunt share.
+pub(super) struct Ground<'a> {
+    place: &'a Place,
+    home: &'a Path,
+    /// Where trials keep their evidence until they are judged.
+    trials: Scratch,
+    baseline: Record,
+    /// What the story does by itself.
+    own_harm: Harm,
+    pub(super) targets: Targets,
+    pub(super) script: Script,
+}
+
+pub(super) enum Outcome {
+    Passed,
+    Failed(Box<Failed>),
+    /// The story stopped early, for this reason, and nothing had failed.
+    Unclear(String),
+}
+
+pub(super) struct Failed {
+    pub(super) seed: u64,
+    pub(super) schedule: Schedule,
+    /// Those of its faults that did something.
+    pub(super) fired: Schedule,
+    pub(super) failure: Failure,
+    evidence: Option<Scratch>,
+}
+
+/// A folder that is removed when it is dropped, unless it has been moved away.
+struct Scratch(Folder);
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // What is left behind is removed when the hunt is resumed.
+        let _ = fs::remove_dir_all(self.0.path());
+    }
+}
+
+impl<'a> Ground<'a> {
+    /// Plays the scenario as it is, to learn what there is to disturb and how long things take.
+    pub(super) fn survey(
+        hunt: &Hunt<'a>,
+        story: &Scenario,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self, Error> {
+        let folder = emptied(&hunt.folder.join("baseline"))?;
+        let run = Run {
+            source: hunt.source,
+            settings: hunt.settings,
+            place: hunt.place,
+            expected: None,
+            folder: &folder,
+            interrupted: hunt.interrupted,
+        };
+        let baseline = run.play(&mut |step| progress(Progress::Baseline(step)))?;
+        let census = check_passes(&baseline).and_then(|()| Census::of(&folder.capture()))?;
+        if !census.has(&["rc", "uc", "ud", "cm", "rmpp"]) {
+            return Err(Error::Unfit(format!(
+                "{} sends no RoCE packet, so there is nothing to disturb",
+                story.name
+            )));
+        }
+        let took = |step: &rockfall_inspect::record::Step| Duration::from_secs_f64(step.seconds);
+        let steps = baseline.steps.iter().take(story.steps.len());
+        Ok(Self {
+            place: hunt.place,
+            home: hunt.folder,
+            trials: Scratch(emptied(&hunt.folder.join("trials"))?),
+            own_harm: own_harm(story),
+            targets: Targets {
+                census,
+                steps: steps.map(took).collect(),
+                link_actions: link_actions(hunt.place, story),
+                prefix: prefix(story),
+                can_reboot: story.peers < 2,
+                is_simulated: matches!(hunt.place, Place::Simulator),
+            },
+            script: Script::new(hunt.source, story, &baseline)?,
+            baseline,
+        })
+    }
+
+    /// A simulated trial touches no file and starts no thread.
+    pub(super) fn play(
+        &self,
+        seed: u64,
+        schedule: Schedule,
+        cancelled: &AtomicBool,
+    ) -> Result<Outcome, Error> {
+        let source = self.script.trial(seed, &schedule);
+        let evidence = match self.targets.is_simulated {
+            true => None,
+            false => Some(Scratch(self.trials.0.within(&format!("seed-{seed}"))?)),
+        };
+        let folder = evidence.as_ref().map(|it| &it.0);
+        let (record, failure) = self.judge(&source, &schedule, folder, cancelled)?;
+        let Some(failure) = failure else {
+            let halted = record.filter(|record| record.steps.iter().any(|step| !step.ok));
+            return Ok(halted.map_or(Outcome::Passed, |it| Outcome::Unclear(it.reason)));
+        };
+        Ok(Outcome::Failed(Box::new(Failed {
+            seed,
+            fired: record.map_or_else(|| schedule.clone(), |it| schedule.fired_in(&it)),
+            schedule,
+            failure,
+            evidence,
+        })))
+    }
+
+    /// Writes a failure as a scenario, and plays that to see whether it shows the failure again.
+    pub(super) fn write_down(
+        &self,
+        failed: Failed,
+        drawn: usize,
+        cancelled: &AtomicBool,
+    ) -> Result<Finding, Error> {
+        let Failed {
+            seed,
+            schedule,
+            failure,
+            ..
+        } = &failed;
+        let name = format!("{}-seed-{seed}", failure.kind);
+        let folder = emptied(&self.home.join(&name))?;
+        let source = self.script.finding(*seed, schedule, failure);
+        let (record, again) = self.judge(&source, schedule, Some(&folder), cancelled)?;
+        let replays = record.is_some_and(|record| record.verdict == Verdict::Reproduced)
+            || again.is_some_and(|again| again.signature == failure.signature);
+        if let (false, Some(Scratch(evidence))) = (replays, &failed.evidence) {
+            let kept = folder.path().join("as-found");
+            fs::rename(evidence.path(), &kept).map_err(|error| cannot_write(&kept, &error))?;
+        }
+        Ok(Finding {
+            kind: failure.kind,
+            what: failure.what.clone(),
+            signature: failure.signature.clone(),
+            count: 1,
+            seeds: vec![*seed],
+            rules: self.script.in_words(schedule),
+            drawn,
+            scenario: format!("{name}/scenario.toml"),
+            replays,
+        })
+    }
+
+    /// There is no record if rockfall itself panicked.
+    fn judge(
+        &self,
+        source: &Source,
+        schedule: &Schedule,
+        folder: Option<&Folder>,
+        cancelled: &AtomicBool,
+    ) -> Result<(Option<Record>, Option<Failure>), Error> {
+        let record = match catch_unwind(AssertUnwindSafe(|| self.run(source, folder, cancelled))) {
+            Ok(record) => record?,
+            Err(panic) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied());
+                let what = format!("rockfall panicked: {}", text.unwrap_or_default());
+                return Ok((None, Some(Failure::new(Kind::Crash, what))));
+            }
+        };
+        let wanted = self.targets.census.connections;
+        let made = folder.filter(|_| !self.targets.is_simulated);
+        let made = made
+            .map(|folder| Census::of(&folder.capture()))
+            .transpose()?;
+        let case = Case {
+            record: &record,
+            baseline: &self.baseline,
+            cast: &self.script.cast,
+            harm: schedule.fired_in(&record).harm().and(self.own_harm),
+            fully_connected: made.is_none_or(|made| wanted > 0 && made.connections >= wanted),
+        };
+        let failure = case.failure();
+        Ok((Some(record), failure))
+    }
+
+    fn run(
+        &self,
+        source: &Source,
+        folder: Option<&Folder>,
+        cancelled: &AtomicBool,
+    ) -> Result<Record, Error> {
+        let settings = &Settings::default();
+        let record = match folder {
+            None => runner::simulate(&Scenario::read(source, settings)?, cancelled),
+            Some(folder) => Run {
+                source,
+                settings,
+                place: self.place,
+                expected: None,
+                folder,
+                interrupted: cancelled,
+            }
+            .play(&mut |_| {})?,
+        };
+        match record.steps.is_empty() {
+            true => Err(Error::CannotPlay(format!(
+                "a trial could not begin: {}",
+                record.reason
+            ))),
+            false => Ok(record),
+        }
+    }
+}
+
+/// A folder of the hunt's own, cleared of what an interrupted hunt left in it.
+fn emptied(path: &Path) -> Result<Folder, Error> {
+    // If anything stays, the claim says so.
+    let _ = fs::remove_dir_all(path);
+    Ok(Folder::claim(path)?)
+}
+
+fn check_passes(baseline: &Record) -> Result<(), Error> {
+    let Record {
+        scenario,
+        verdict,
+        reason,
+        folder,
+        ..
+    } = baseline;
+    let hangs = !baseline.stall.is_empty()
+        || !baseline.findings.is_empty()
+        || baseline.processes.iter().any(|it| it.hang.is_some());
+    let why = match verdict {
+        Verdict::Skipped => return Err(Error::Unfit(format!("{scenario} is skipped: {reason}"))),
+        _ if *verdict != baseline.expected => format!("is {verdict}: {reason}"),
+        _ if hangs => "shows a hang or a kernel finding already".into(),
+        _ => return Ok(()),
+    };
+    Err(Error::Unfit(format!(
+        "a hunt needs a scenario that passes, and {scenario} {why} (evidence: {folder})"
+    )))
+}
+
+fn own_rules(story: &Scenario) -> impl Iterator<Item = &Rule> {
+    let added = story.actions().filter_map(|action| match action {
+        Action::Add(rule) => Some(&**rule),
+        _ => None,
+    });
+    story.faults.iter().chain(added)
+}
+
+/// A scenario that one hunt wrote may be given to another.
+fn prefix(story: &Scenario) -> String {
+    let mut prefix = "hunt-".to_owned();
+    while own_rules(story).any(|rule| rule.name().starts_with(&prefix)) {
+        prefix += "again-";
+    }
+    prefix
+}
+
+/// A story that takes the link away, or reboots, may do so at the worst moment once faults shift it.
+fn own_harm(story: &Scenario) -> Harm {
+    let mut rules = own_rules(story);
+    let is_rough = |action: &Action| matches!(action, Action::Link(..) | Action::Reboot { .. });
+    match story.actions().any(is_rough) || rules.any(|it| it.action() == RuleAction::Reboot) {
+        true => Harm::SILENT,
+        false => Harm::default(),
+    }
+}
+
+/// `pause` is not among them: rxe ignores it, and the simulator takes it as a stall.
+fn link_actions(place: &Place, story: &Scenario) -> Vec<(&'static str, &'static str)> {
+    let actions: &[_] = match place {
+        Place::Simulator | Place::Guests(_) => &["link-down", "stall"],
+        _ => &[],
+    };
+    let sides: &[_] = match story.peers {
+        2 => &[" side=a", " side=b"],
+        _ => &[""],
+    };
+    let each_side = |action: &&'static str| {
+        sides
+            .iter()
+            .map(|side| (*action, *side))
+            .collect::<Vec<_>>()
+    };
+    actions.iter().flat_map(each_side).collect()
+}
