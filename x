@@ -10,7 +10,7 @@ lab_packages=(
     ibverbs-providers ibverbs-utils rdmacm-utils
 )
 test_packages=(
-    iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev perftest
+    chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev perftest
     python3-pytest python3-venv rpm shellcheck tshark
 )
 

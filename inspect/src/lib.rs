@@ -6,3 +6,4 @@ pub mod capture;
 pub mod input;
 pub mod kernel_log;
 pub mod record;
+pub mod report;

@@ -84,6 +84,8 @@ pub struct Record {
     pub params: BTreeMap<String, String>,
     /// `sim`, `vm`, or the link to the peer.
     pub on: String,
+    /// How many real kernels it needs.
+    pub peers: usize,
     /// The kernel that ran, if one did.
     pub kernel: Option<KernelBuild>,
     /// The folder of its evidence, as it was named at the time.

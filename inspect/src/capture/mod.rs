@@ -25,6 +25,7 @@ use std::io::Read;
 pub use analysis::Analysis;
 pub use draft::draft;
 pub use file::{Error, Record, is_capture, read_frames};
+pub(crate) use seen::operation_name;
 pub use summary::{Check, Connection, End, Message, Operations, Summary, Traffic, Violation};
 
 /// Reads a pcap or pcapng stream to its end, or to where it is cut.

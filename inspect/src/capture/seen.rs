@@ -55,7 +55,7 @@ impl Seen<'_> {
     }
 }
 
-pub(super) fn operation_name(operation: Operation) -> &'static str {
+pub(crate) fn operation_name(operation: Operation) -> &'static str {
     match operation {
         Operation::Send => "SEND",
         Operation::Write => "WRITE",

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use std::{fs, iter};
 
 use rockfall_inspect::record::Record;
+use rockfall_inspect::report::{Packets, run_page};
 
 /// Why evidence cannot be kept.
 #[derive(Debug, thiserror::Error)]
@@ -96,6 +97,16 @@ impl Folder {
             .and_then(|json| fs::write(&draft, json + "\n"))
             .and_then(|()| fs::rename(&draft, &path));
         written.map_err(|error| cannot_write(&path, &error))
+    }
+
+    pub(super) fn write_report(
+        &self,
+        record: &Record,
+        packets: &Packets,
+    ) -> Result<(), FolderError> {
+        let path = self.0.join("report.html");
+        fs::write(&path, run_page(record, packets, &self.0))
+            .map_err(|error| cannot_write(&path, &error))
     }
 }
 

@@ -31,6 +31,7 @@ use std::time::{Instant, SystemTime};
 
 use rockfall_fault::Rule;
 use rockfall_inspect::record::{self, Record, Verdict};
+use rockfall_inspect::report::Packets;
 
 pub(crate) use folder::cannot_write;
 pub use folder::{Folder, FolderError};
@@ -121,9 +122,11 @@ impl Run<'_> {
             };
             (record.verdict, record.reason) = (verdict, halt.to_string());
         }
-        conformance::check(&mut record, self.folder);
+        let packets = Packets::of_run(&record, &self.folder.capture());
+        conformance::check(&mut record, &packets.summary);
         record.seconds = seconds(began.elapsed());
         self.folder.write_result(&record)?;
+        self.folder.write_report(&record, &packets)?;
         Ok(record)
     }
 
@@ -148,6 +151,7 @@ impl Run<'_> {
             seed: scenario.seed,
             params: scenario.params.clone(),
             on: self.place.to_string(),
+            peers: scenario.peers,
             folder: self.folder.path().display().to_string(),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             ..Record::default()

@@ -3,9 +3,10 @@
 use std::io::Read;
 
 use rockfall_inspect::capture::{self, Summary};
+use rockfall_inspect::report::{self, Packets};
 use serde::Serialize;
 
-use super::{Arguments, Failure, Status, note, unreadable};
+use super::{Arguments, Failure, Status, html, note, unreadable};
 use crate::cli::text::{print, print_json, printable};
 
 #[derive(Serialize)]
@@ -16,7 +17,16 @@ struct Report<'a> {
 }
 
 pub(super) fn inspect(arguments: &Arguments, content: impl Read) -> Result<Status, Failure> {
-    let summary = &capture::analyse(content).map_err(|cause| unreadable(&arguments.file, cause))?;
+    let unreadable = |cause| unreadable(&arguments.file, cause);
+    if arguments.html.is_none() {
+        return tell(arguments, &capture::analyse(content).map_err(unreadable)?);
+    }
+    let packets = Packets::of_capture(content).map_err(unreadable)?;
+    html::write(arguments, |name| report::capture_page(name, &packets))?;
+    tell(arguments, &packets.summary)
+}
+
+fn tell(arguments: &Arguments, summary: &Summary) -> Result<Status, Failure> {
     match arguments.json {
         true => print_json(&Report {
             kind: "capture",

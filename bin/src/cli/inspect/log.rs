@@ -4,10 +4,11 @@ use std::fmt::Write;
 use std::io::Read;
 
 use rockfall_inspect::kernel_log::{self, Finding, Signature};
+use rockfall_inspect::report;
 use rockfall_scenario::file::bundled_signatures;
 use serde::Serialize;
 
-use super::{Arguments, Failure, Status, note};
+use super::{Arguments, Failure, Status, html, note};
 use crate::cli::text::{print, print_json, printable};
 
 #[derive(Serialize)]
@@ -44,6 +45,9 @@ pub(super) fn inspect(arguments: &Arguments, content: impl Read) -> Result<Statu
             "warning: the file was read only up to where it breaks off: {cause}"
         ));
     }
+    html::write(arguments, |name| {
+        report::log_page(name, &found, &signatures)
+    })?;
     let why_none = "the log has no stack to take a symptom from";
     arguments.write_draft(|| kernel_log::draft(&found, &signatures), why_none)?;
     Ok(Status::AsExpected)

@@ -1,6 +1,8 @@
 //! `rockfall inspect`: tells what a file is, and explains it.
 
 mod capture;
+mod folder;
+mod html;
 mod log;
 
 use std::fmt::Display;
@@ -18,6 +20,9 @@ use super::{Failure, Status};
 pub(super) struct Arguments {
     /// A pcap or pcapng file, a kernel log, or a run folder. It may be gzipped
     file: PathBuf,
+    /// Also write a report to open in a browser, as one file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
     /// Draft a scenario from it, in this new file
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
@@ -28,10 +33,10 @@ pub(super) struct Arguments {
 
 impl Arguments {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        let path = match self.file.is_dir() {
-            true => &self.file.join("capture.pcapng"),
-            false => &self.file,
-        };
+        let path = &self.file;
+        if path.is_dir() {
+            return folder::inspect(&self);
+        }
         match input::open(path).map_err(|cause| unreadable(path, cause))? {
             (Kind::Capture, content) => capture::inspect(&self, content),
             (Kind::Text, content) => log::inspect(&self, content),

@@ -14,6 +14,9 @@ use std::path::PathBuf;
 
 use clap::Subcommand;
 
+pub(super) use report::{details, verdict};
+pub(super) use run::status;
+
 use super::{Failure, Status, text};
 
 #[derive(Subcommand)]

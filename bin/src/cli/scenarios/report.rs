@@ -11,7 +11,7 @@ const LINES_SHOWN: usize = 8;
 const FINDINGS_SHOWN: usize = 3;
 
 /// The evidence and the checks, as paragraphs.
-pub(super) fn details(record: &Record) -> String {
+pub(in crate::cli) fn details(record: &Record) -> String {
     let mut parts: Vec<String> = record.processes.iter().filter_map(hang).collect();
     parts.extend(findings(record));
     if !record.stall.is_empty() {
@@ -40,7 +40,7 @@ pub(super) fn details(record: &Record) -> String {
 }
 
 /// The verdict, where it was reached, and why.
-pub(super) fn verdict(record: &Record) -> String {
+pub(in crate::cli) fn verdict(record: &Record) -> String {
     let colour = match record.verdict {
         verdict if verdict == record.expected => Color::Green,
         Verdict::Inconclusive | Verdict::Skipped => Color::Yellow,

@@ -194,7 +194,7 @@ pub(super) fn catch_signals() -> Result<Arc<AtomicBool>, Failure> {
     Ok(interrupted)
 }
 
-fn status(records: &[Record]) -> Status {
+pub(in crate::cli) fn status(records: &[Record]) -> Status {
     let mut surprises = records
         .iter()
         .filter(|record| record.verdict != record.expected)

@@ -1,0 +1,159 @@
+//! Kernel stacks: those of a run, and the page on a kernel log.
+
+use maud::{Markup, html};
+
+use super::{Section, banner, page};
+use crate::kernel_log::{self, Signature, symbol_is};
+use crate::record::{Finding, Hang, Process, Record, Task};
+use crate::report::words::{counted, distinct, span};
+
+/// Of each list, this many different stacks are shown.
+const MOST_STACKS: usize = 20;
+const HOW_TO_READ: &str =
+    "A stack reads from the top: each function was called by the one below it.";
+
+pub(super) fn of_run(record: &Record) -> Markup {
+    let mut findings = distinct(&record.findings, |it| (it.peer, &it.kind, &it.frames));
+    // One that nothing describes decides the verdict.
+    findings.sort_by_key(|(finding, _)| finding.described);
+    let tasks = distinct(&record.blocked_tasks, |task| &task.frames);
+    let stacks = html! {
+        @for process in &record.processes {
+            @if let Some(it) = &process.hang { (hang(process, it)) }
+        }
+        (some(&findings, finding))
+        @if !tasks.is_empty() {
+            details {
+                summary { "Every task that was in state D (" (record.blocked_tasks.len()) ")" }
+                (some(&tasks, task))
+            }
+        }
+    };
+    html! { @if !stacks.0.is_empty() { p.hint { (HOW_TO_READ) } (stacks) } }
+}
+
+fn some<T>(items: &[(&T, u64)], show: impl Fn(&T, u64) -> Markup) -> Markup {
+    html! {
+        @for (item, count) in items.iter().take(MOST_STACKS) { (show(item, *count)) }
+        @if items.len() > MOST_STACKS {
+            p.hint { "Not shown: " (counted((items.len() - MOST_STACKS) as u64, "other stack")) "." }
+        }
+    }
+}
+
+fn hang(process: &Process, hang: &Hang) -> Markup {
+    let Task {
+        pid,
+        name,
+        state,
+        frames,
+    } = &hang.task;
+    html! {
+        h3 { (process.name) " was blocked for " (span(hang.seconds)) }
+        p {
+            "Its thread " code { (name) } " (" (pid) ") was in state " (state)
+            @if state == "D" { ", a sleep that even SIGKILL does not end" }
+            ", from " (span(hang.at)) " on. "
+            @match hang.recovered_at {
+                Some(at) => { "It was free again at " (span(at)) "." }
+                None => "It was still there at the end.",
+            }
+        }
+        (stack(None, frames, &hang.functions))
+    }
+}
+
+fn finding(finding: &Finding, count: u64) -> Markup {
+    html! {
+        h3 { @if finding.peer == 2 { "The kernel of peer2" } @else { "The kernel" } " reported: " (finding.kind) }
+        p {
+            code { (finding.title) } " at " (span(finding.at)) (times(count)) "."
+            @if !finding.described { " The scenario does not describe this." }
+        }
+        (stack(finding.workqueue.as_deref(), &finding.frames, &[]))
+    }
+}
+
+fn task(task: &Task, count: u64) -> Markup {
+    html! {
+        p {
+            code { (task.name) } " (" (task.pid) ")"
+            @if count > 1 { ", and " (counted(count - 1, "other task")) " with this stack" }
+        }
+        (stack(None, &task.frames, &[]))
+    }
+}
+
+fn times(count: u64) -> Markup {
+    html! { @if count > 1 { ", and " (counted(count - 1, "more time")) } }
+}
+
+fn stack(workqueue: Option<&str>, frames: &[String], marked: &[String]) -> Markup {
+    let is_marked = |frame: &str| {
+        let symbol = frame.split('+').next().unwrap_or(frame);
+        marked.iter().any(|function| symbol_is(symbol, function))
+    };
+    html! {
+        @if !frames.is_empty() {
+            pre.stack {
+                @if let Some(work) = workqueue { i { "Workqueue: " (work) } "\n" }
+                @for frame in frames {
+                    @if is_marked(frame) { mark { (frame) } } @else { (frame) }
+                    "\n"
+                }
+            }
+        }
+    }
+}
+
+/// A finding of a kernel log, and the bundled scenario that recreates it.
+struct LogEntry<'a> {
+    finding: &'a kernel_log::Finding,
+    signature: Option<&'a Signature>,
+}
+
+/// The report on the kernel log in the file of that name.
+pub fn log_page(name: &str, findings: &[kernel_log::Finding], signatures: &[Signature]) -> String {
+    let entries = findings.iter().map(|finding| LogEntry {
+        finding,
+        signature: Signature::best(signatures, finding),
+    });
+    let entries = &Vec::from_iter(entries)[..];
+    let mut kinds = distinct(entries, |it| (it.finding.kind.name(), &it.finding.frames));
+    kinds.sort_by_key(|(entry, _)| entry.signature.is_none());
+    let best = entries.iter().find_map(|entry| entry.signature);
+    let headline = counted(entries.len() as u64, "finding");
+    let lead = match (entries, best) {
+        ([], _) => banner(
+            "good",
+            "No finding",
+            "The log has no kernel report and no stack.",
+        ),
+        (_, None) => banner("bad", &headline, "No bundled scenario recreates this."),
+        (_, Some(it)) => banner(
+            "bad",
+            &headline,
+            &format!("Try: rockfall run {}", it.scenario),
+        ),
+    };
+    let body = html! { @if !kinds.is_empty() { p.hint { (HOW_TO_READ) } (some(&kinds, entry)) } };
+    let sections = [Section::new("stacks", "Findings", body)];
+    page("kernel log", name, &lead, &sections)
+}
+
+fn entry(entry: &LogEntry, count: u64) -> Markup {
+    let LogEntry { finding, signature } = entry;
+    let marked = signature.map_or(&[][..], |signature| &signature.frames);
+    html! {
+        h3 { (finding.kind) }
+        p { code { (finding.title) } " on line " (finding.line) (times(count)) "." }
+        (stack(finding.workqueue.as_deref(), &finding.frames, marked))
+        @if let Some(signature) = signature {
+            p {
+                code { "rockfall run " (signature.scenario) } " recreates this"
+                @if let Some(fidelity) = signature.fidelity { " (" (fidelity) ")" }
+                ". The match rests on " (signature.grounds(finding)) "."
+            }
+        }
+    }
+}

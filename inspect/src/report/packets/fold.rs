@@ -1,0 +1,216 @@
+//! Folds a stream of frames into a few arrows.
+//!
+//! How much must be folded is not known until the end. So the frames are folded in several ways at
+//! once, from not at all to wholly; a way is given up once it has too many arrows, and the finest
+//! that is left wins.
+
+use super::label::{Kind, Label};
+
+/// Frames that are further apart than this many seconds did not come in one go.
+const BRIEF: f64 = 0.1;
+
+/// What may share a burst, and across how long a silence. Finest first.
+const GRAINS: [(Mix, f64); 8] = [
+    (Mix::Nothing, 0.0),
+    (Mix::Repeats, BRIEF),
+    (Mix::Ordinary, BRIEF),
+    (Mix::Ordinary, f64::INFINITY),
+    (Mix::Family, BRIEF),
+    (Mix::Family, f64::INFINITY),
+    (Mix::All, 1.0),
+    (Mix::All, f64::INFINITY),
+];
+
+#[derive(Clone, Copy)]
+enum Mix {
+    Nothing,
+    Repeats,
+    /// Repeats, and traffic that goes as it should.
+    Ordinary,
+    Family,
+    All,
+}
+
+/// Frames with one label.
+#[derive(Clone, Debug)]
+pub(in crate::report) struct Arrow {
+    pub(in crate::report) label: Label,
+    pub(in crate::report) count: u64,
+    pub(in crate::report) at: f64,
+    pub(in crate::report) last_at: f64,
+    /// The number of the first.
+    pub(in crate::report) frame: u64,
+    /// Its PSN, if it has one that tells anything.
+    pub(in crate::report) psn: Option<u32>,
+}
+
+/// Frames that followed one another. Its arrows are in the order in which each first came.
+#[derive(Debug)]
+pub(in crate::report) struct Burst {
+    pub(in crate::report) arrows: Vec<Arrow>,
+    pub(in crate::report) at: f64,
+    pub(in crate::report) last_at: f64,
+}
+
+pub(super) struct Folder {
+    /// Finest first. The last is never given up.
+    ways: Vec<Way>,
+    most_arrows: usize,
+}
+
+struct Way {
+    grain: (Mix, f64),
+    bursts: Vec<Burst>,
+    arrows: usize,
+}
+
+impl Folder {
+    /// It gives at most that many arrows, and one more each way for the kinds that are left over.
+    pub(super) fn new(most_arrows: usize) -> Self {
+        let way = |grain| Way {
+            grain,
+            bursts: Vec::new(),
+            arrows: 0,
+        };
+        let ways = GRAINS.map(way).into();
+        Self { ways, most_arrows }
+    }
+
+    /// Takes one frame, as an arrow.
+    pub(super) fn push(&mut self, arrow: &Arrow) {
+        let (most, mut left) = (self.most_arrows, self.ways.len());
+        self.ways.retain_mut(|way| {
+            way.push(arrow, most);
+            left -= 1;
+            way.arrows <= most || left == 0
+        });
+    }
+
+    pub(super) fn finish(mut self) -> Vec<Burst> {
+        self.ways.swap_remove(0).bursts
+    }
+}
+
+impl Way {
+    fn push(&mut self, arrow: &Arrow, most_kinds: usize) {
+        match self.bursts.last_mut() {
+            Some(burst) if burst.takes(arrow, self.grain) => {
+                self.arrows -= burst.arrows.len();
+                burst.push(arrow, most_kinds);
+                self.arrows += burst.arrows.len();
+            }
+            _ => {
+                self.arrows += 1;
+                self.bursts.push(Burst {
+                    arrows: vec![arrow.clone()],
+                    at: arrow.at,
+                    last_at: arrow.at,
+                });
+            }
+        }
+    }
+}
+
+impl Burst {
+    /// Whether its arrows hide the order in which the frames came.
+    pub(in crate::report) fn is_mixed(&self) -> bool {
+        self.arrows.len() > 1 && self.arrows.iter().any(|arrow| arrow.count > 1)
+    }
+
+    fn takes(&self, arrow: &Arrow, (mix, silence): (Mix, f64)) -> bool {
+        let (first, next) = (&self.arrows[0].label, &arrow.label);
+        arrow.at - self.last_at <= silence
+            && match mix {
+                Mix::Nothing => false,
+                Mix::Repeats => first == next,
+                Mix::Ordinary => first == next || first.is_ordinary() && next.is_ordinary(),
+                Mix::Family => first.kind.family() == next.kind.family(),
+                Mix::All => true,
+            }
+    }
+
+    fn push(&mut self, arrow: &Arrow, most_kinds: usize) {
+        self.last_at = self.last_at.max(arrow.at);
+        let find = |label: Label| self.arrows.iter().position(|it| it.label == label);
+        let (mut label, mut known) = (arrow.label, find(arrow.label));
+        if known.is_none() && self.arrows.len() >= most_kinds {
+            label = rest(label.is_leftward);
+            known = find(label);
+        }
+        match known {
+            Some(index) => {
+                self.arrows[index].count += 1;
+                self.arrows[index].last_at = self.last_at;
+            }
+            None => self.arrows.push(Arrow { label, ..*arrow }),
+        }
+    }
+}
+
+fn rest(is_leftward: bool) -> Label {
+    Label {
+        kind: Kind::Rest,
+        is_leftward,
+        is_again: false,
+        rule: None,
+        hosts: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rockfall_wire::mad::cm::{self, RejectReason};
+    use rockfall_wire::{Operation, Service};
+
+    use super::*;
+
+    fn fold(most: usize, kinds: impl IntoIterator<Item = Kind>) -> Vec<Vec<(String, u64)>> {
+        let mut folder = Folder::new(most);
+        for (frame, kind) in (1..).zip(kinds) {
+            folder.push(&Arrow {
+                label: Label {
+                    kind,
+                    ..rest(false)
+                },
+                count: 1,
+                at: 0.0,
+                last_at: 0.0,
+                frame,
+                psn: None,
+            });
+        }
+        let show = |arrow: &Arrow| (arrow.label.kind.name(), arrow.count);
+        let bursts = folder.finish().into_iter();
+        bursts
+            .map(|it| it.arrows.iter().map(show).collect())
+            .collect()
+    }
+
+    const REQ: Kind = Kind::Cm(cm::Kind::Req);
+    const SEND: Kind = Kind::Data(Service::Rc, Operation::Send);
+    const ACK: Kind = Kind::Data(Service::Rc, Operation::Acknowledge);
+
+    #[test]
+    fn what_fits_is_not_folded() {
+        assert_eq!(fold(3, [REQ; 3]).len(), 3);
+        assert_eq!(fold(3, [REQ; 4]), [[("REQ".to_owned(), 4)]]);
+    }
+
+    #[test]
+    fn one_odd_packet_keeps_its_place_among_many() {
+        let work = || [SEND, ACK].repeat(1000);
+        let bursts = fold(8, [vec![REQ], work(), vec![Kind::Rnr], work()].concat());
+        let firsts: Vec<_> = bursts.iter().map(|it| (&*it[0].0, it[0].1)).collect();
+        assert_eq!(
+            firsts,
+            [("REQ", 1), ("SEND", 1000), ("RNR NAK", 1), ("SEND", 1000)]
+        );
+    }
+
+    #[test]
+    fn every_frame_is_counted_however_many_kinds_there_are() {
+        let arrows = fold(8, (0..5000).map(|code| Kind::Rej(RejectReason(code)))).concat();
+        assert_eq!(arrows.len(), 9);
+        assert_eq!(arrows.iter().map(|it| it.1).sum::<u64>(), 5000);
+    }
+}
