@@ -1,5 +1,6 @@
 //! The command line. Results go to standard output; progress and errors to standard error.
 
+mod exec;
 mod inspect;
 mod lab;
 mod live;
@@ -28,6 +29,8 @@ enum Command {
     Scenarios(scenarios::Command),
     #[command(flatten)]
     Live(Box<live::Command>),
+    #[command(flatten)]
+    Exec(exec::Command),
     /// Explain a capture, a kernel log or a run folder
     Inspect(inspect::Arguments),
     #[command(flatten)]
@@ -42,6 +45,7 @@ impl Command {
         match self {
             Self::Scenarios(command) => command.run().map(Status::code),
             Self::Live(command) => command.run().map(Status::code),
+            Self::Exec(command) => command.run().map(Status::code),
             Self::Inspect(command) => command.run().map(Status::code),
             Self::Lab(command) => command.run().map(Status::code),
             Self::Guest(command) => Ok(command.run()),
@@ -51,8 +55,16 @@ impl Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    Arguments::parse()
-        .command
-        .run()
-        .unwrap_or_else(Failure::report)
+    let is_exec = std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == "exec");
+    match Arguments::try_parse() {
+        Ok(arguments) => arguments.command.run().unwrap_or_else(Failure::report),
+        // Its status 2 is the program's to give.
+        Err(mistake) if is_exec && mistake.use_stderr() => {
+            let _ = mistake.print();
+            exec::OWN_FAILURE.code()
+        }
+        Err(mistake) => mistake.exit(),
+    }
 }

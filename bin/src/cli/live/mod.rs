@@ -2,8 +2,8 @@
 
 mod ctl;
 mod endpoint;
-mod options;
-mod output;
+pub(super) mod options;
+pub(super) mod output;
 mod proxy;
 mod session;
 
@@ -19,7 +19,7 @@ pub(super) enum Command {
     Connect(Box<endpoint::Connect>),
     /// Apply rules to the traffic between two real peers, until interrupted.
     Proxy(Box<proxy::Arguments>),
-    /// Change or watch a running `serve`, `connect` or `proxy`.
+    /// Change or watch a running `serve`, `connect`, `proxy` or `exec`.
     Ctl(ctl::Arguments),
 }
 

@@ -1,5 +1,6 @@
-//! The flags that `serve`, `connect` and `proxy` share.
+//! The flags that `serve`, `connect`, `proxy` and `exec` share.
 
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::path::PathBuf;
 
@@ -13,41 +14,54 @@ use super::{Failure, host_failure};
 /// The device, and its link.
 #[derive(Args)]
 #[command(next_help_heading = "Port")]
-pub(super) struct Port {
+pub(in crate::cli) struct Port {
     /// tap:NAME, raw:IFACE, udp, or qemu:PATH to listen there for `-netdev stream`
     #[arg(long)]
-    link: LinkSpec,
+    pub(in crate::cli) link: LinkSpec,
     /// The device's address; repeat it for more
     #[arg(long = "ip", value_name = "ADDR/LEN", required = true, value_parser = address)]
-    addresses: Vec<IpNet>,
+    pub(in crate::cli) addresses: Vec<IpNet>,
     /// The router for other subnets
     #[arg(long, value_name = "ADDR")]
-    gateway: Option<IpAddr>,
+    pub(in crate::cli) gateway: Option<IpAddr>,
     /// Tag frames with this VLAN id
     #[arg(long, value_name = "ID", value_parser = clap::value_parser!(u16).range(1..=4094))]
-    vlan: Option<u16>,
+    pub(in crate::cli) vlan: Option<u16>,
     /// The Ethernet MTU [default: the interface's, or 1500]
     #[arg(long, value_name = "BYTES")]
-    mtu: Option<u16>,
+    pub(in crate::cli) mtu: Option<u16>,
     /// Whose habits to imitate
     #[arg(long, value_enum, default_value_t = ProfileName::Rxe)]
-    profile: ProfileName,
+    pub(in crate::cli) profile: ProfileName,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum ProfileName {
+pub(in crate::cli) enum ProfileName {
     Rxe,
     Mlx5,
 }
 
-fn address(text: &str) -> Result<IpNet, &'static str> {
+impl From<ProfileName> for Profile {
+    fn from(name: ProfileName) -> Self {
+        match name {
+            ProfileName::Rxe => Self::Rxe,
+            ProfileName::Mlx5 => Self::Mlx5,
+        }
+    }
+}
+
+pub(in crate::cli) fn address(text: &str) -> Result<IpNet, &'static str> {
     text.parse()
         .map_err(|_| "expected an address with its prefix length, such as 192.0.2.1/24")
 }
 
 impl Port {
     /// Opens the link, once the flags are known to make a device.
-    pub(super) fn open(&self, carrier: CarrierSpec, seed: u64) -> Result<(Device, Cable), Failure> {
+    pub(in crate::cli) fn open(
+        &self,
+        carrier: CarrierSpec,
+        seed: u64,
+    ) -> Result<(Device, Cable), Failure> {
         self.check_udp()?;
         let mut config = self.config(seed);
         Device::new(config.clone()).map_err(Failure::bad_input)?;
@@ -63,7 +77,7 @@ impl Port {
     }
 
     /// Where the device is, in words.
-    pub(super) fn place(&self) -> String {
+    pub(in crate::cli) fn place(&self) -> String {
         let addresses = Vec::from_iter(self.addresses.iter().map(|net| net.addr().to_string()));
         format!("{} on {}", addresses.join(" and "), self.link)
     }
@@ -75,10 +89,7 @@ impl Port {
         config.vlan = self.vlan;
         config.mtu = self.mtu.map_or(config.mtu, usize::from);
         config.seed = seed;
-        config.profile = match self.profile {
-            ProfileName::Rxe => Profile::Rxe,
-            ProfileName::Mlx5 => Profile::Mlx5,
-        };
+        config.profile = self.profile.into();
         config
     }
 
@@ -103,22 +114,22 @@ impl Port {
 /// The rules, and all that goes with them.
 #[derive(Args)]
 #[command(next_help_heading = "Faults")]
-pub(super) struct FaultOptions {
+pub(in crate::cli) struct FaultOptions {
     /// A rule, such as 'drop cm.rep count=2'; repeat it for more
     #[arg(long = "fault", value_name = "RULE")]
-    pub(super) rules: Vec<String>,
+    pub(in crate::cli) rules: Vec<String>,
     /// Exit 1 if a rule never fired
     #[arg(long)]
-    pub(super) require_hits: bool,
+    pub(in crate::cli) require_hits: bool,
     /// The seed of every random choice [default: a new one, which is reported]
     #[arg(long, value_name = "N")]
-    pub(super) seed: Option<u64>,
+    pub(in crate::cli) seed: Option<u64>,
     /// Capture every frame to this pcapng file
     #[arg(long, value_name = "FILE")]
-    pub(super) pcap: Option<PathBuf>,
+    pub(in crate::cli) pcap: Option<PathBuf>,
     /// Listen for `rockfall ctl` here [default: in your runtime folder]
     #[arg(long, value_name = "PATH")]
-    pub(super) socket: Option<PathBuf>,
+    pub(in crate::cli) socket: Option<PathBuf>,
     /// Reach the peer's carrier through this QMP socket; in a proxy, side a's and then side b's
     #[arg(long, value_name = "PATH", conflicts_with_all = ["link_down_cmd", "link_up_cmd"])]
     qmp: Vec<PathBuf>,
@@ -130,12 +141,17 @@ pub(super) struct FaultOptions {
     link_up_cmd: Vec<String>,
     /// Report in JSON
     #[arg(long, help_heading = None)]
-    pub(super) json: bool,
+    pub(in crate::cli) json: bool,
 }
 
 impl FaultOptions {
+    /// A peer takes a restart with the same PSNs and ids for a duplicate of the last run.
+    pub(in crate::cli) fn seed_or_new(&self) -> u64 {
+        (self.seed).unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32))
+    }
+
     /// The way to the carrier of each of `N` links.
-    pub(super) fn carriers<const N: usize>(&self) -> Result<[CarrierSpec; N], Failure> {
+    pub(in crate::cli) fn carriers<const N: usize>(&self) -> Result<[CarrierSpec; N], Failure> {
         if self.link_down_cmd.len() != self.link_up_cmd.len() {
             return Err(Failure::bad_input(
                 "give a --link-up-cmd for each --link-down-cmd",
@@ -164,6 +180,6 @@ impl FaultOptions {
 }
 
 /// Reads a rule. The failure points at the mistake.
-pub(super) fn parse_rule(line: &str) -> Result<Rule, Failure> {
+pub(in crate::cli) fn parse_rule(line: &str) -> Result<Rule, Failure> {
     rockfall_scenario::file::parse_rule(line).map_err(Failure::bad_input)
 }

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Failure;
 
 /// A line of progress or of warning.
-pub(super) fn note(text: impl Display) {
+pub(in crate::cli) fn note(text: impl Display) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
 }
@@ -124,7 +124,7 @@ fn link(link: &LinkStatus) -> String {
 }
 
 /// A table, with a heading.
-pub(super) fn rules(rules: &[RuleReport]) -> Vec<String> {
+pub(in crate::cli) fn rules(rules: &[RuleReport]) -> Vec<String> {
     let width = rules
         .iter()
         .map(|rule| rule.name.len())

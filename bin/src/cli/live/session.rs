@@ -1,6 +1,5 @@
 //! The life that `serve`, `connect` and `proxy` have in common, from the flags to the last report.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,11 +25,9 @@ pub(super) struct Preparation<'a> {
 
 impl<'a> Preparation<'a> {
     pub(super) fn new(options: &'a FaultOptions) -> Result<Self, Failure> {
-        // A peer takes a restart with the same PSNs and ids for a duplicate of the last run.
-        let new_seed = || u64::from(RandomState::new().hash_one(()) as u32);
         Ok(Self {
             options,
-            seed: options.seed.unwrap_or_else(new_seed),
+            seed: options.seed_or_new(),
             rules: options
                 .rules
                 .iter()

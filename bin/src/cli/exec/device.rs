@@ -1,0 +1,127 @@
+//! The device that a holder runs, made from the flags of the first `exec` and compared with others'.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use clap::ValueEnum;
+use rockfall_device::{Config, Device, Node};
+use rockfall_fault::Faults;
+use rockfall_host::{Cable, CarrierSpec, Driver, DriverOptions, LinkSpec, Standby};
+use rockfall_verbs::{Adapter, Port};
+
+use super::Failure;
+use super::arguments::{Arguments, PortOptions};
+use crate::cli::live::options::{self, ProfileName};
+
+/// With no link, nothing speaks against the largest path MTU.
+const UNPLUGGED_MTU: u16 = 9000;
+
+/// The flags that describe a device, with paths that mean the same from any folder.
+pub(super) struct Settings {
+    port: PortOptions,
+    carrier: CarrierSpec,
+}
+
+impl Settings {
+    pub(super) fn of(arguments: &Arguments, working_folder: &Path) -> Result<Self, Failure> {
+        let (mut port, [mut carrier]) = (arguments.port.clone(), arguments.faults.carriers()?);
+        if let Some(LinkSpec::Qemu(path)) = &mut port.link {
+            *path = working_folder.join(&path);
+        }
+        if let CarrierSpec::Qmp(path) = &mut carrier {
+            *path = working_folder.join(&path);
+        }
+        if port.link.is_none() && carrier != CarrierSpec::default() {
+            return Err(Failure::bad_input(
+                "--qmp and the link commands reach a peer's carrier; name the link to that peer with --link",
+            ));
+        }
+        Ok(Self { port, carrier })
+    }
+
+    /// Starts the device, and notes what was left to defaults.
+    pub(super) fn start(&mut self, seed: u64) -> Result<Driver<Adapter>, Failure> {
+        let profile = *self.port.profile.get_or_insert(ProfileName::Rxe);
+        let (mut config, port, cable) = self.open(profile, seed)?;
+        config.addresses = port.addresses().to_vec();
+        self.port.mtu = config.mtu.try_into().ok();
+        let faults = Faults::new(rockfall_fault::Config {
+            seed,
+            abilities: Adapter::abilities(cable.as_ref()),
+            ..Default::default()
+        });
+        let node = Node::new(Device::new(config).map_err(Failure::bad_input)?, faults);
+        let start =
+            || Standby::engine(Adapter::new(node, port)?, cable)?.start(DriverOptions::default());
+        start().map_err(Failure::cannot_run)
+    }
+
+    /// How a running device differs from what is wanted. A link is never taken for granted.
+    pub(super) fn conflict_with(&self, wanted: &Self) -> Option<String> {
+        let (has, wants) = (&self.port, &wanted.port);
+        let addresses = |port: &PortOptions| {
+            let texts = Vec::from_iter(port.addresses.iter().map(ToString::to_string));
+            Some(texts.join(" --ip "))
+        };
+        let profile =
+            |port: &PortOptions| Some(port.profile?.to_possible_value()?.get_name().to_owned());
+        let other_carrier = ![&CarrierSpec::default(), &self.carrier].contains(&&wanted.carrier);
+        differ("--link", has.link.as_ref(), wants.link.as_ref())
+            .or(differ("--ip", addresses(has), addresses(wants)))
+            .or(differ(
+                "--gateway",
+                has.gateway,
+                wants.gateway.or(has.gateway),
+            ))
+            .or(differ("--vlan", has.vlan, wants.vlan.or(has.vlan)))
+            .or(differ("--mtu", has.mtu, wants.mtu.or(has.mtu)))
+            .or(differ(
+                "--profile",
+                profile(has),
+                profile(wants).or(profile(has)),
+            ))
+            .or(other_carrier.then(|| "another way to its peer's carrier".into()))
+    }
+
+    fn open(
+        &self,
+        profile: ProfileName,
+        seed: u64,
+    ) -> Result<(Config, Port, Option<Cable>), Failure> {
+        let PortOptions {
+            link,
+            addresses,
+            gateway,
+            vlan,
+            mtu,
+            ..
+        } = self.port.clone();
+        let Some(link) = link else {
+            let port = Port::of_machine();
+            let mut config = Config::new(port.addresses()[0]);
+            config.mtu = mtu.unwrap_or(UNPLUGGED_MTU).into();
+            (config.profile, config.seed, config.resolve_neighbours) =
+                (profile.into(), seed, false);
+            return Ok((config, port, None));
+        };
+        let port = Port::on_link(&addresses);
+        let linked = options::Port {
+            link,
+            addresses,
+            gateway,
+            vlan,
+            mtu,
+            profile,
+        };
+        let (device, cable) = linked.open(self.carrier.clone(), seed)?;
+        Ok((device.config().clone(), port, Some(cable)))
+    }
+}
+
+fn differ<T: Display + PartialEq>(flag: &str, has: Option<T>, wants: Option<T>) -> Option<String> {
+    let words = |value: &Option<T>| match value {
+        Some(value) => format!("{flag} {value}"),
+        None => format!("no {flag}"),
+    };
+    (has != wants).then(|| format!("{}, and this asks for {}", words(&has), words(&wants)))
+}

@@ -1,0 +1,56 @@
+//! What an `exec` and the holder say to each other, as lines of JSON.
+//!
+//! The `exec` sends a [`Hello`] and gets a [`Welcome`]. When its program has ended it shuts its side
+//! down, and gets a [`Report`]. One that is killed has thereby said the same.
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use rockfall_host::control::{Counts, RuleReport};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// A command line is at most a few megabytes, and each of its bytes is a number here.
+const MAX_LINE: u64 = 32 << 20;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    pub(super) version: String,
+    /// From the word `exec` on.
+    pub(super) arguments: Vec<OsString>,
+    /// What relative paths among them start from.
+    pub(super) working_folder: OsString,
+}
+
+/// The job's folder, or why it is refused.
+pub(super) type Welcome = Result<OsString, String>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Report {
+    pub(super) seed: u64,
+    pub(super) rules: Vec<RuleReport>,
+    pub(super) never_fired: Vec<String>,
+    /// The whole device's.
+    pub(super) counters: Counts,
+    /// Whether the device has ended.
+    pub(super) last: bool,
+    /// What went wrong with the device or the capture.
+    pub(super) failure: Option<String>,
+}
+
+/// Says whether the other side is there to hear it.
+pub(super) fn send(mut stream: &UnixStream, message: &impl Serialize) -> bool {
+    serde_json::to_string(message)
+        .is_ok_and(|line| stream.write_all((line + "\n").as_bytes()).is_ok())
+}
+
+/// Takes no byte beyond the line, if `is_followed`: the next message must keep the stream readable.
+pub(super) fn receive<T: DeserializeOwned>(stream: &UnixStream, is_followed: bool) -> Option<T> {
+    let (mut line, buffer) = (String::new(), if is_followed { 1 } else { 8192 });
+    let mut reader = BufReader::with_capacity(buffer, stream.take(MAX_LINE));
+    reader.read_line(&mut line).ok()?;
+    serde_json::from_str(&line).ok()
+}

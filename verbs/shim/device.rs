@@ -1,0 +1,247 @@
+//! Carries a program's commands to the process that holds the device.
+
+use core::ffi::{c_int, c_void};
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use crate::protocol::*;
+use crate::sys::{self, *};
+use crate::{hooks, paths};
+
+type Result<T> = core::result::Result<T, c_int>;
+
+/// Idle connections, each as its process id and its descriptor. A thread takes one for the length of
+/// a command, and opens another if there is none.
+static IDLE: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
+
+/// The operation that writes to a descriptor, if it is one of the device's.
+pub(crate) fn write_operation(stat: &Stat) -> Option<u32> {
+    match stat.mode ^ MARK {
+        S_IFREG if stat.links == 0 => Some(WRITE_UVERBS),
+        S_IFIFO => Some(WRITE_UCMA),
+        _ => None,
+    }
+}
+
+pub(crate) fn open(operation: u32, flags: c_int) -> Result<c_int> {
+    let request = Request {
+        operation,
+        fd: -1,
+        inode: 0,
+    };
+    match call(&request, IoVec(core::ptr::null(), 0), None) {
+        Ok((_, Some(fd))) => {
+            // SAFETY: the descriptor is ours, and both calls take an integer.
+            unsafe {
+                fcntl(fd, F_SETFD, c_int::from(flags & O_CLOEXEC != 0));
+                fcntl(fd, F_SETFL, flags & O_NONBLOCK);
+            }
+            Ok(fd)
+        }
+        Ok((reply, None)) => Err(reply.value as c_int),
+        Err(EIO) => Err(ENODEV),
+        Err(errno) => Err(errno),
+    }
+}
+
+/// # Safety
+/// The command's response buffer is the program's to write.
+pub(crate) unsafe fn write(request: &Request, command: *const c_void, len: usize) -> Result<()> {
+    if len > MAX_COMMAND {
+        return Err(EINVAL);
+    }
+    let mut named = None;
+    loop {
+        let (reply, fd) = call(request, IoVec(command, len), named)?;
+        match (reply.outcome, fd) {
+            (DONE, None) => return Ok(()),
+            (DONE, Some(fd)) => {
+                // SAFETY: the device has just written the rest of the response there.
+                unsafe { (reply.value as *mut c_int).write_unaligned(fd) };
+                return Ok(());
+            }
+            (WAIT, _) => wait(request.fd)?,
+            (BRING, _) => named = Some(reply.value as c_int),
+            (FAILED, _) => return Err(reply.value as c_int),
+            _ => return Err(EIO),
+        }
+    }
+}
+
+/// A `read` blocks, fails, restarts and is cancelled just as the kernel's own wait would.
+fn wait(fd: c_int) -> Result<()> {
+    let mut token = 0_u8;
+    // SAFETY: there is room for the byte.
+    match unsafe { read(fd, (&raw mut token).cast(), 1) } {
+        1 => Ok(()),
+        0 => Err(EIO),
+        _ => Err(errno()),
+    }
+}
+
+fn call(request: &Request, command: IoVec, named: Option<c_int>) -> Result<(Reply, Option<c_int>)> {
+    let mut cancel_state = 0;
+    // SAFETY: it writes one integer.
+    unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut cancel_state) };
+    let result = Connection::take().and_then(|mut connection| {
+        let parts = [
+            IoVec((&raw const *request).cast(), size_of::<Request>()),
+            command,
+        ];
+        connection.send(&parts, named)?;
+        let answer = connection.receive()?;
+        connection.put_back();
+        Ok(answer)
+    });
+    // SAFETY: likewise.
+    unsafe { pthread_setcancelstate(cancel_state, &raw mut cancel_state) };
+    result
+}
+
+struct Fd(c_int);
+
+impl Fd {
+    fn new(fd: c_int) -> Result<Self> {
+        if fd < 0 { Err(errno()) } else { Ok(Self(fd)) }
+    }
+}
+
+impl Drop for Fd {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { close(self.0) };
+    }
+}
+
+struct Connection {
+    socket: Fd,
+    process: u64,
+    /// This process's memory and its map, until the device has them.
+    introduction: Option<[Fd; 2]>,
+}
+
+impl Connection {
+    fn take() -> Result<Self> {
+        let process = getpid() as u64;
+        for slot in &IDLE {
+            let idle = slot.swap(0, Ordering::Acquire);
+            // The program may have closed it, and have the number for something else.
+            let is_ours = |stat: Stat| stat.mode == S_IFSOCK | MARK;
+            if idle == 0 || !stat_of(idle as c_int).is_some_and(is_ours) {
+                continue;
+            }
+            // One that was inherited leads to the parent's memory, and is closed here.
+            let socket = Fd(idle as c_int);
+            if idle >> 32 == process {
+                return Ok(Self {
+                    socket,
+                    process,
+                    introduction: None,
+                });
+            }
+        }
+        Self::open(process)
+    }
+
+    fn open(process: u64) -> Result<Self> {
+        let mut address = UnixAddress {
+            family: AF_UNIX as u16,
+            path: [0; 108],
+        };
+        paths::beside_the_shim(SOCKET.as_bytes(), &mut address.path).ok_or(ENOENT)?;
+        // SAFETY: it takes no pointer.
+        let socket = Fd::new(unsafe { hooks::socket(AF_UNIX, SOCK_SEQPACKET | O_CLOEXEC, 0) })?;
+        // SAFETY: the length is the address's.
+        let connect = || unsafe { sys::connect(socket.0, &address, size_of_val(&address) as u32) };
+        retry(|| connect() as isize).or(Err(EIO))?;
+        fchmod(socket.0, MARK);
+        Ok(Self {
+            socket,
+            process,
+            introduction: Some(introduction()?),
+        })
+    }
+
+    fn put_back(self) {
+        let idle = self.process << 32 | self.socket.0 as u64;
+        let (success, failure) = (Ordering::Release, Ordering::Relaxed);
+        if (IDLE.iter()).any(|slot| slot.compare_exchange(0, idle, success, failure).is_ok()) {
+            core::mem::forget(self);
+        }
+    }
+
+    fn send(&mut self, parts: &[IoVec], named: Option<c_int>) -> Result<()> {
+        let introduction = self.introduction.take();
+        let fds = introduction.iter().flatten().map(|fd| fd.0).chain(named);
+        let mut rights = Rights {
+            level: SOL_SOCKET,
+            kind: SCM_RIGHTS,
+            ..Rights::default()
+        };
+        let slots = rights.fds.iter_mut().zip(fds);
+        let count = slots.map(|(slot, fd)| *slot = fd).count();
+        rights.len = core::mem::offset_of!(Rights, fds) + count * size_of::<c_int>();
+        let len = if count == 0 { 0 } else { rights.len };
+        let message = message(parts, &mut rights, len);
+        // SAFETY: the kernel checks the program's pointer, and the others are to locals.
+        match retry(|| unsafe { sendmsg(self.socket.0, &message, MSG_NOSIGNAL) }) {
+            Ok(_) => Ok(()),
+            Err(errno @ (EFAULT | EBADF)) => Err(errno),
+            Err(_) => Err(EIO),
+        }
+    }
+
+    fn receive(&self) -> Result<(Reply, Option<c_int>)> {
+        let mut reply = Reply {
+            outcome: FAILED,
+            value: 0,
+        };
+        let mut rights = Rights::default();
+        let parts = [IoVec((&raw mut reply).cast(), size_of::<Reply>())];
+        let mut message = message(&parts, &mut rights, size_of::<Rights>());
+        // SAFETY: every pointer is to a local of the length given.
+        let len = retry(|| unsafe { recvmsg(self.socket.0, &mut message, MSG_CMSG_CLOEXEC) });
+        match len {
+            Ok(_) if message.flags & MSG_CTRUNC != 0 => Err(EMFILE),
+            Ok(len) if len == size_of::<Reply>() => {
+                Ok((reply, (message.control_len > 0).then_some(rights.fds[0])))
+            }
+            _ => Err(EIO),
+        }
+    }
+}
+
+/// Descriptors need no right to trace the process, and can never lead to another with its id.
+fn introduction() -> Result<[Fd; 2]> {
+    const WHY: &str = "rockfall: this process cannot open its /proc/self/mem, so the device cannot \
+        reach its memory; mount /proc, and do not change user or clear the dumpable flag\n";
+    // SAFETY: the paths are C strings.
+    let [memory, map] = [(c"/proc/self/mem", O_RDWR), (c"/proc/self/maps", 0)]
+        .map(|(path, flags)| Fd::new(unsafe { hooks::open(path.as_ptr(), flags | O_CLOEXEC, 0) }));
+    if memory.as_ref().is_err_and(|&errno| errno != EMFILE) {
+        // SAFETY: the length is the text's.
+        unsafe { hooks::write(2, WHY.as_ptr().cast(), WHY.len()) };
+    }
+    Ok([memory?, map?])
+}
+
+fn message(parts: &[IoVec], control: *mut Rights, control_len: usize) -> Message {
+    Message {
+        name: 0,
+        name_len: 0,
+        parts: parts.as_ptr(),
+        part_count: parts.len(),
+        control,
+        control_len,
+        flags: 0,
+    }
+}
+
+fn retry(mut call: impl FnMut() -> isize) -> Result<usize> {
+    loop {
+        match usize::try_from(call()) {
+            Ok(len) => return Ok(len),
+            Err(_) if errno() == EINTR => {}
+            Err(_) => return Err(errno()),
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! The C library's functions that the shim stands in for. Each has its C namesake's contract.
+//!
+//! `open` and its kin are declared with a fixed `mode`, which the 64-bit ABIs of Linux pass just as
+//! they pass a variadic one.
+
+use core::ffi::{c_char, c_int, c_uint, c_void};
+use core::mem::transmute;
+
+use crate::protocol::{OPEN_UCMA, OPEN_UVERBS, Request, UVERBS_DEVICE};
+use crate::sys::*;
+use crate::{device, paths};
+
+type Path = *const c_char;
+type Pointer = *mut c_void;
+
+/// What a function returns when it fails.
+trait Failure {
+    const FAILURE: Self;
+}
+
+impl Failure for c_int {
+    const FAILURE: Self = -1;
+}
+
+impl Failure for isize {
+    const FAILURE: Self = -1;
+}
+
+impl Failure for Pointer {
+    const FAILURE: Self = core::ptr::null_mut();
+}
+
+fn fail<T: Failure>(errno: c_int) -> T {
+    set_errno(errno);
+    T::FAILURE
+}
+
+/// Calls the definition that ours hides.
+macro_rules! call_next {
+    ($next:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
+        type Function = unsafe extern "C" fn($($type),*) -> $result;
+        // SAFETY: the signature is the C library's, and the caller keeps that function's contract.
+        unsafe {
+            match transmute::<Pointer, Option<Function>>($next.address()) {
+                Some(function) => function($($argument),*),
+                None => fail(ENOSYS),
+            }
+        }
+    }};
+}
+
+/// Defines hooks. `= how(..)` names the macro below that wraps the call of the hidden function.
+macro_rules! hooks {
+    ($([$($name:ident),+] $arguments:tt -> $result:ty = $how:ident $with:tt;)*) => {
+        $($(hooks!(@one $name $arguments -> $result = $how $with);)+)*
+    };
+    (@one $name:ident ($($argument:ident: $type:ty),*) -> $result:ty = $how:ident $with:tt) => {
+        #[unsafe(no_mangle)]
+        pub(crate) unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+            $how!($with, call_next!(NEXT, ($($argument: $type),*) -> $result))
+        }
+    };
+}
+
+macro_rules! redirect {
+    (($path:ident), $next:expr) => {{
+        let mut buffer = [0; _];
+        // SAFETY: the caller gives a C string.
+        let $path = unsafe { paths::redirect($path, &mut buffer) };
+        $next
+    }};
+}
+
+macro_rules! open {
+    (($path:ident, $flags:ident), $next:expr) => {{
+        // SAFETY: the caller gives a C string.
+        let operation = match unsafe { paths::bytes($path) } {
+            b"/dev/infiniband/uverbs0" => OPEN_UVERBS,
+            b"/dev/infiniband/rdma_cm" => OPEN_UCMA,
+            _ => return redirect!(($path), $next),
+        };
+        device::open(operation, $flags).unwrap_or_else(fail)
+    }};
+}
+
+/// The libraries take a descriptor only if it is the character device that sysfs names.
+macro_rules! disguise {
+    (($stat:ident), $next:expr) => {{
+        let result = $next;
+        // SAFETY: the call has just filled it in.
+        if result == 0 && device::write_operation(unsafe { &*$stat }).is_some() {
+            let (major, minor) = UVERBS_DEVICE;
+            // SAFETY: likewise.
+            let stat = unsafe { &mut *$stat };
+            (stat.mode, stat.rdev) = (S_IFCHR | 0o666, (major << 8 | minor).into());
+        }
+        result
+    }};
+}
+
+/// A kernel that has RDMA would list its own devices there, and sysfs would never be read.
+macro_rules! hide_netlink {
+    (($family:ident, $protocol:ident), $next:expr) => {
+        match ($family, $protocol) {
+            (AF_NETLINK, NETLINK_RDMA) => fail(EPROTONOSUPPORT),
+            _ => $next,
+        }
+    };
+}
+
+hooks! {
+    [open, open64] (path: Path, flags: c_int, mode: c_uint) -> c_int = open(path, flags);
+    [__open_2, __open64_2] (path: Path, flags: c_int) -> c_int = open(path, flags);
+    [openat, openat64] (at: c_int, path: Path, flags: c_int, mode: c_uint) -> c_int = open(path, flags);
+    [__openat_2, __openat64_2] (at: c_int, path: Path, flags: c_int) -> c_int = open(path, flags);
+
+    [fstat, fstat64] (fd: c_int, stat: *mut Stat) -> c_int = disguise(stat);
+    [__fxstat, __fxstat64] (version: c_int, fd: c_int, stat: *mut Stat) -> c_int = disguise(stat);
+
+    [socket] (family: c_int, kind: c_int, protocol: c_int) -> c_int = hide_netlink(family, protocol);
+
+    [fopen, fopen64] (path: Path, mode: Path) -> Pointer = redirect(path);
+    [opendir, canonicalize_file_name] (path: Path) -> Pointer = redirect(path);
+    [scandir, scandir64] (path: Path, list: Pointer, filter: Pointer, order: Pointer) -> c_int = redirect(path);
+    [glob, glob64] (path: Path, flags: c_int, on_error: Pointer, found: Pointer) -> c_int = redirect(path);
+    [chdir] (path: Path) -> c_int = redirect(path);
+    [access, eaccess, euidaccess] (path: Path, mode: c_int) -> c_int = redirect(path);
+    [faccessat] (at: c_int, path: Path, mode: c_int, flags: c_int) -> c_int = redirect(path);
+    [stat, stat64, lstat, lstat64] (path: Path, stat: Pointer) -> c_int = redirect(path);
+    [__xstat, __xstat64, __lxstat, __lxstat64] (version: c_int, path: Path, stat: Pointer) -> c_int = redirect(path);
+    [fstatat, fstatat64] (at: c_int, path: Path, stat: Pointer, flags: c_int) -> c_int = redirect(path);
+    [__fxstatat, __fxstatat64] (version: c_int, at: c_int, path: Path, stat: Pointer, flags: c_int) -> c_int = redirect(path);
+    [statx] (at: c_int, path: Path, flags: c_int, mask: c_uint, stat: Pointer) -> c_int = redirect(path);
+    [getxattr, lgetxattr] (path: Path, name: Path, value: Pointer, len: usize) -> isize = redirect(path);
+    [readlink] (path: Path, target: Pointer, len: usize) -> isize = redirect(path);
+    [readlinkat] (at: c_int, path: Path, target: Pointer, len: usize) -> isize = redirect(path);
+    [__realpath_chk] (path: Path, resolved: Pointer, len: usize) -> Pointer = redirect(path);
+}
+
+/// Before glibc 2.36, `dlsym` finds an old `realpath` that refuses a null buffer.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn realpath(path: Path, resolved: Pointer) -> Pointer {
+    const PATH_MAX: usize = 4096;
+    // SAFETY: the caller keeps the contract, under which a buffer has that length.
+    unsafe { __realpath_chk(path, resolved, PATH_MAX) }
+}
+
+static WRITE: Next = Next::new("write\0");
+
+/// The first `write` may be in a signal handler, where `dlsym` is not safe.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = {
+    extern "C" fn find_write() {
+        WRITE.address();
+    }
+    find_write
+};
+
+#[unsafe(no_mangle)]
+pub(crate) unsafe extern "C" fn write(fd: c_int, bytes: *const c_void, len: usize) -> isize {
+    let before = errno();
+    let written = call_next!(WRITE, (fd: c_int, bytes: *const c_void, len: usize) -> isize);
+    let refusal = errno();
+    if written >= 0 || !matches!(refusal, EPERM | EBADF | EFAULT) {
+        return written;
+    }
+    let request = stat_of(fd).and_then(|stat| {
+        Some(Request {
+            operation: device::write_operation(&stat)?,
+            fd,
+            inode: stat.inode,
+        })
+    });
+    // SAFETY: a program that writes a command to the device offers its response buffer.
+    match request.map(|request| unsafe { device::write(&request, bytes, len) }) {
+        Some(Ok(())) => {
+            set_errno(before);
+            len as isize
+        }
+        Some(Err(errno)) => fail(errno),
+        None => fail(refusal),
+    }
+}
+
+/// AddressSanitizer would otherwise refuse to start behind a preloaded library.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> Path {
+    c"verify_asan_link_order=0".as_ptr()
+}

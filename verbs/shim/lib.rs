@@ -1,0 +1,22 @@
+//! The library that `rockfall exec` preloads. It stands where the kernel would: under libibverbs
+//! and librdmacm, which stay the distribution's own.
+//!
+//! It runs in every child of the program, in signal handlers and after `fork`, so it takes no lock
+//! and allocates nothing. It knows no command's layout. The device's descriptors refuse `write`, and
+//! only a write that has failed is looked at, so all others cost nothing.
+
+#![cfg_attr(panic = "abort", no_std)]
+#![allow(unsafe_code)]
+
+mod device;
+mod hooks;
+mod paths;
+#[path = "../src/protocol.rs"]
+mod protocol;
+mod sys;
+
+#[cfg(panic = "abort")]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    sys::abort()
+}

@@ -1,0 +1,59 @@
+//! Sends the kernel's RDMA paths to the tree that is beside the shim.
+
+use core::ffi::{CStr, c_char};
+
+use crate::sys::{self, Library};
+
+const PREFIXES: [&[u8]; 3] = [
+    b"/sys/class/infiniband",
+    b"/sys/class/misc/rdma_cm",
+    b"/dev/infiniband",
+];
+
+/// Room for a path in the tree. Hooks run on small stacks too.
+pub(crate) type Buffer = [u8; 512];
+
+/// The bytes of a path, or none for a null pointer.
+///
+/// # Safety
+/// `path` is null, or a C string that outlives the result.
+pub(crate) unsafe fn bytes<'a>(path: *const c_char) -> &'a [u8] {
+    match path.is_null() {
+        true => &[],
+        // SAFETY: the caller's promise.
+        false => unsafe { CStr::from_ptr(path) }.to_bytes(),
+    }
+}
+
+/// The path to use in place of `path`.
+///
+/// # Safety
+/// `path` is null or a C string.
+pub(crate) unsafe fn redirect(path: *const c_char, buffer: &mut Buffer) -> *const c_char {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { bytes(path) };
+    let is_ours = PREFIXES.iter().any(|prefix| bytes.starts_with(prefix));
+    match is_ours && beside_the_shim(&bytes[1..], buffer).is_some() {
+        true => buffer.as_ptr().cast(),
+        false => path,
+    }
+}
+
+/// Writes the full path of `name` as a C string, if that fits.
+pub(crate) fn beside_the_shim(name: &[u8], buffer: &mut [u8]) -> Option<()> {
+    let mut library = Library {
+        path: core::ptr::null(),
+        rest: [0; 3],
+    };
+    // SAFETY: `library` is a `Dl_info`, and the loader keeps the string that it points to.
+    let own = unsafe {
+        sys::dladdr(beside_the_shim as *const _, &raw mut library);
+        bytes(library.path)
+    };
+    let folder = own.get(..=own.iter().rposition(|&byte| byte == b'/')?)?;
+    let mut room = buffer.iter_mut();
+    for &byte in folder.iter().chain(name).chain(&[0]) {
+        *room.next()? = byte;
+    }
+    Some(())
+}

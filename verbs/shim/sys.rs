@@ -1,0 +1,167 @@
+//! The little of the C library that the shim uses. It is built alone, without the `libc` crate.
+
+use core::ffi::{CStr, c_char, c_int, c_long, c_void};
+use core::sync::atomic::{AtomicPtr, Ordering};
+
+pub(crate) const EPERM: c_int = 1;
+pub(crate) const ENOENT: c_int = 2;
+pub(crate) const EINTR: c_int = 4;
+pub(crate) const EIO: c_int = 5;
+pub(crate) const EBADF: c_int = 9;
+pub(crate) const EFAULT: c_int = 14;
+pub(crate) const ENODEV: c_int = 19;
+pub(crate) const EINVAL: c_int = 22;
+pub(crate) const EMFILE: c_int = 24;
+pub(crate) const ENOSYS: c_int = 38;
+pub(crate) const EPROTONOSUPPORT: c_int = 93;
+
+pub(crate) const O_RDWR: c_int = 2;
+pub(crate) const O_NONBLOCK: c_int = 0o4000;
+pub(crate) const O_CLOEXEC: c_int = 0o2_000_000;
+pub(crate) const F_SETFD: c_int = 2;
+pub(crate) const F_SETFL: c_int = 4;
+
+pub(crate) const S_IFIFO: u32 = 0o010_000;
+pub(crate) const S_IFCHR: u32 = 0o020_000;
+pub(crate) const S_IFREG: u32 = 0o100_000;
+pub(crate) const S_IFSOCK: u32 = 0o140_000;
+
+pub(crate) const AF_UNIX: c_int = 1;
+pub(crate) const AF_NETLINK: c_int = 16;
+pub(crate) const NETLINK_RDMA: c_int = 20;
+pub(crate) const SOCK_SEQPACKET: c_int = 5;
+pub(crate) const SOL_SOCKET: c_int = 1;
+pub(crate) const SCM_RIGHTS: c_int = 1;
+pub(crate) const MSG_CTRUNC: c_int = 8;
+pub(crate) const MSG_NOSIGNAL: c_int = 0x4000;
+pub(crate) const MSG_CMSG_CLOEXEC: c_int = 0x4000_0000;
+pub(crate) const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+const RTLD_NEXT: *mut c_void = -1_isize as *mut c_void;
+const SYS_FSTAT: c_long = if cfg!(target_arch = "x86_64") { 5 } else { 80 };
+
+/// `struct stat` on x86-64.
+#[cfg(target_arch = "x86_64")]
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct Stat {
+    _device: u64,
+    pub(crate) inode: u64,
+    pub(crate) links: u64,
+    pub(crate) mode: u32,
+    _owners: [u32; 3],
+    pub(crate) rdev: u64,
+    _rest: [u64; 12],
+}
+
+/// `struct stat` on the 64-bit architectures that have the generic one, such as arm64.
+#[cfg(not(target_arch = "x86_64"))]
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct Stat {
+    _device: u64,
+    pub(crate) inode: u64,
+    pub(crate) mode: u32,
+    pub(crate) links: u32,
+    _owners: [u32; 2],
+    pub(crate) rdev: u64,
+    _rest: [u64; 11],
+}
+
+#[repr(C)]
+pub(crate) struct UnixAddress {
+    pub(crate) family: u16,
+    pub(crate) path: [u8; 108],
+}
+
+#[repr(C)]
+pub(crate) struct IoVec(pub(crate) *const c_void, pub(crate) usize);
+
+#[repr(C)]
+pub(crate) struct Message {
+    pub(crate) name: usize,
+    pub(crate) name_len: u32,
+    pub(crate) parts: *const IoVec,
+    pub(crate) part_count: usize,
+    pub(crate) control: *mut Rights,
+    pub(crate) control_len: usize,
+    pub(crate) flags: c_int,
+}
+
+/// A `cmsghdr` with room for four descriptors.
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct Rights {
+    pub(crate) len: usize,
+    pub(crate) level: c_int,
+    pub(crate) kind: c_int,
+    pub(crate) fds: [c_int; 4],
+}
+
+#[repr(C)]
+pub(crate) struct Library {
+    pub(crate) path: *const c_char,
+    pub(crate) rest: [usize; 3],
+}
+
+#[link(name = "dl")]
+#[link(name = "pthread")]
+#[link(name = "c")]
+unsafe extern "C" {
+    #[cfg(panic = "abort")]
+    pub(crate) safe fn abort() -> !;
+    pub(crate) safe fn getpid() -> c_int;
+    pub(crate) safe fn fchmod(fd: c_int, mode: u32) -> c_int;
+    safe fn __errno_location() -> *mut c_int;
+    pub(crate) fn close(fd: c_int) -> c_int;
+    pub(crate) fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
+    pub(crate) fn read(fd: c_int, into: *mut c_void, len: usize) -> isize;
+    pub(crate) fn connect(fd: c_int, to: *const UnixAddress, len: u32) -> c_int;
+    pub(crate) fn sendmsg(fd: c_int, message: *const Message, flags: c_int) -> isize;
+    pub(crate) fn recvmsg(fd: c_int, message: *mut Message, flags: c_int) -> isize;
+    pub(crate) fn pthread_setcancelstate(state: c_int, old: *mut c_int) -> c_int;
+    pub(crate) fn dladdr(address: *const c_void, library: *mut Library) -> c_int;
+    fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn syscall(number: c_long, ...) -> c_long;
+}
+
+pub(crate) fn errno() -> c_int {
+    // SAFETY: it points to this thread's errno.
+    unsafe { *__errno_location() }
+}
+
+pub(crate) fn set_errno(errno: c_int) {
+    // SAFETY: it points to this thread's errno.
+    unsafe { *__errno_location() = errno }
+}
+
+/// What the kernel says of a descriptor, past our own hook.
+pub(crate) fn stat_of(fd: c_int) -> Option<Stat> {
+    let mut stat = Stat::default();
+    // SAFETY: `Stat` is as large as the kernel's.
+    (unsafe { syscall(SYS_FSTAT, c_long::from(fd), &raw mut stat) } == 0).then_some(stat)
+}
+
+/// The definition of a function that ours hides. It is looked up once.
+pub(crate) struct Next(&'static CStr, AtomicPtr<c_void>);
+
+impl Next {
+    /// `name` ends with a NUL.
+    pub(crate) const fn new(name: &'static str) -> Self {
+        match CStr::from_bytes_with_nul(name.as_bytes()) {
+            Ok(name) => Self(name, AtomicPtr::new(core::ptr::null_mut())),
+            Err(_) => panic!("the name must end with a NUL"),
+        }
+    }
+
+    /// Null if there is none.
+    pub(crate) fn address(&self) -> *mut c_void {
+        let mut address = self.1.load(Ordering::Relaxed);
+        if address.is_null() {
+            // SAFETY: the name is a C string.
+            address = unsafe { dlsym(RTLD_NEXT, self.0.as_ptr()) };
+            self.1.store(address, Ordering::Relaxed);
+        }
+        address
+    }
+}

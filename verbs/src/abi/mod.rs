@@ -1,0 +1,68 @@
+//! The kernel's interfaces, from the headers in `include/uapi/rdma`. Every name is the header's own.
+//!
+//! Each declaration also yields claims about its C namesake, which a test has the C compiler check.
+
+#![allow(non_camel_case_types)]
+
+pub(crate) mod rxe;
+#[cfg(test)]
+mod tests;
+pub(crate) mod ucma;
+pub(crate) mod uverbs;
+
+/// Declares structures. Fields in a row share a type. `field: Type = "c.path"` stands for a member
+/// of a union, and `= ""` for bytes that have no one name in C.
+macro_rules! structures {
+    ($($(#[$doc:meta])* $name:ident { $($($field:ident)+: $type:ty $(= $path:literal)?,)* })*) => {
+        $(
+            $(#[$doc])*
+            #[repr(C)]
+            #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
+            pub(crate) struct $name {
+                $($(pub(crate) $field: $type,)+)*
+            }
+
+            impl Default for $name {
+                fn default() -> Self {
+                    zerocopy::FromZeros::new_zeroed()
+                }
+            }
+        )*
+
+        #[cfg(test)]
+        pub(super) fn layouts() -> super::tests::Claims {
+            let mut claims = super::tests::Claims::default();
+            $(
+                claims.size(stringify!($name), size_of::<$name>());
+                $(
+                    let _path: Option<&str> = None $(.or(Some($path)))?;
+                    $(
+                        let offset = std::mem::offset_of!($name, $field);
+                        claims.offset(stringify!($name), _path.unwrap_or(stringify!($field)), offset);
+                    )+
+                )*
+            )*
+            claims
+        }
+    };
+}
+use structures;
+
+/// Declares constants whose C names are `prefix` and then their own.
+macro_rules! constants {
+    ($($module:ident: $type:ty = $prefix:literal { $($name:ident = $value:expr,)* })*) => {
+        $(
+            pub(crate) mod $module {
+                $(pub(crate) const $name: $type = $value;)*
+            }
+        )*
+
+        #[cfg(test)]
+        pub(super) fn values() -> super::tests::Claims {
+            let mut claims = super::tests::Claims::default();
+            $($(claims.value(concat!($prefix, stringify!($name)), $module::$name.into());)*)*
+            claims
+        }
+    };
+}
+use constants;

@@ -1,0 +1,277 @@
+//! The engine: a node, and the programs that use it.
+
+mod jobs;
+mod requests;
+
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rockfall_clock::{Instant, earliest};
+use rockfall_device::{Event, Node, Witness};
+use rockfall_fault::{Abilities, Ability, Effect, Faults, Incident, Owner, Side};
+use rockfall_host::{Cable, Engine, Error};
+use rockfall_wire::Batch;
+
+use crate::Port;
+use crate::call::Core;
+use crate::claims::Everyone;
+use crate::job::{Health, Tenants};
+use crate::server::{Holding, Server};
+use crate::ucma::Ucma;
+use crate::uverbs::{Target, Uverbs};
+
+/// How many times in one turn packets between programs may go there and back.
+const ROUNDS: usize = 6;
+/// How many of them may be built in each.
+const FRAMES_PER_ROUND: usize = 64;
+/// How soon we look again at what no call announces, such as a receive posted to a failed QP.
+const CHORE_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A device that programs can use, for a [`Driver`](rockfall_host::Driver) to run.
+pub struct Adapter {
+    core: Core,
+    uverbs: Uverbs,
+    ucma: Ucma,
+    /// Takes the place of a link's batch if there is no link.
+    nowhere: Batch,
+    has_link: bool,
+    admitted: u64,
+    /// When [`Engine::advance`] is due, although no program calls and no timer of the node's fires.
+    due: Option<Instant>,
+    chores_due: Option<Instant>,
+}
+
+impl Adapter {
+    /// Offers a node to programs. It must have the port's addresses, and rules with the
+    /// [`abilities`](Self::abilities) of the link that it will run on.
+    pub fn new(mut node: Node, port: Port) -> Result<Self, Error> {
+        let failed = |cause| Error::System(format!("cannot wait for programs: {cause}"));
+        node.keep_unclaimed();
+        (node.faults_mut()).set_viewpoint(Arc::new(Everyone(port.gids().to_vec())));
+        Ok(Self {
+            ucma: Ucma::new(node.device().config().seed),
+            uverbs: Uverbs::default(),
+            core: Core {
+                now: Instant::ZERO,
+                node,
+                port,
+                server: Server::new().map_err(failed)?,
+                tenants: Tenants::default(),
+            },
+            nowhere: Batch::new(FRAMES_PER_ROUND),
+            has_link: false,
+            admitted: 0,
+            due: None,
+            chores_due: None,
+        })
+    }
+
+    /// What the rules of an adapter can do on this link, or on none.
+    pub fn abilities(cable: Option<&Cable>) -> Abilities {
+        let unplugged = || {
+            let why = "there is no link; use `hold` or `delay`";
+            (Abilities::default().allow(Ability::Carrier(Side::A)))
+                .refuse(Ability::Stall(Side::A), why)
+                .refuse(Ability::Pause(Side::A), why)
+        };
+        let why = "programs hold its objects; use `raise event=device-fatal`";
+        (cable.map_or_else(unplugged, Cable::abilities))
+            .refuse(Ability::Reboot, why)
+            .allow(Ability::Verbs)
+    }
+
+    /// The node.
+    pub fn node(&self) -> &Node {
+        &self.core.node
+    }
+
+    /// The node, to start apps on.
+    pub fn node_mut(&mut self) -> &mut Node {
+        &mut self.core.node
+    }
+
+    fn close(&mut self, holding: Holding) {
+        match holding {
+            Holding::Context(file) => self.uverbs.close_context(&mut self.core, file),
+            Holding::CompletionChannel(file) => self.uverbs.close_channel(file),
+            Holding::CmChannel(file) => self.ucma.close_channel(&mut self.core, file),
+        }
+    }
+
+    /// Tells programs what has happened, and says whether anything had.
+    fn deliver(&mut self) -> bool {
+        let mut any = false;
+        while let Some((incident, only)) = self.core.node.faults_mut().poll_incident() {
+            any = true;
+            for owner in only.map_or_else(|| self.owners(), |owner| vec![owner]) {
+                self.raise(incident, owner, Target::All);
+            }
+        }
+        while let Some(event) = self.core.node.poll_unclaimed() {
+            any = true;
+            match event {
+                Event::Verbs(event) => self.uverbs.handle_event(&mut self.core, event),
+                Event::Cm(event) => self.ucma.handle_event(&mut self.core, event),
+                Event::PortDown => self.tell_of_carrier(Incident::PortError),
+                Event::PortUp => self.tell_of_carrier(Incident::PortActive),
+                _ => {}
+            }
+        }
+        any
+    }
+
+    fn tell_of_carrier(&mut self, incident: Incident) {
+        for owner in self.owners() {
+            self.show_port(owner);
+            (self.uverbs).raise(&mut self.core, incident, owner, Target::All);
+        }
+    }
+
+    fn raise(&mut self, incident: Incident, owner: Owner, target: Target) {
+        let tenant = self.core.tenants.0.get_mut(&owner);
+        let Some(tenant) = tenant.filter(|tenant| tenant.health != Health::Removed) else {
+            return;
+        };
+        match incident {
+            Incident::PortError | Incident::PortActive => {
+                tenant.has_port_error = incident == Incident::PortError;
+                self.show_port(owner);
+            }
+            Incident::DeviceFatal => tenant.health = Health::Fatal,
+            Incident::DeviceRemoval => {
+                tenant.health = Health::Removed;
+                // A device that stays on the list cannot be opened.
+                let _ = tenant.folder.remove_device();
+                self.ucma.remove_device(&mut self.core, owner);
+            }
+            _ => {}
+        }
+        self.uverbs.raise(&mut self.core, incident, owner, target);
+    }
+
+    fn show_port(&self, owner: Owner) {
+        let tenant = self.core.tenants.0.get(&owner);
+        if let Some(tenant) = tenant.filter(|tenant| tenant.health != Health::Removed) {
+            // The verbs tell the truth even if the disk is full.
+            let _ = tenant.folder.show_port(self.core.is_port_active(owner));
+        }
+    }
+
+    fn owners(&self) -> Vec<Owner> {
+        self.core.tenants.0.keys().copied().collect()
+    }
+
+    fn do_chores(&mut self) {
+        if self
+            .chores_due
+            .take_if(|due| *due <= self.core.now)
+            .is_some()
+        {
+            self.uverbs.do_chores(&mut self.core);
+            let captures = self.core.tenants.captures();
+            (captures.filter(|capture| capture.has_unwritten()))
+                .for_each(|capture| capture.flush());
+        }
+    }
+
+    fn plan_chores(&mut self) {
+        let has_unwritten = (self.core.tenants.captures()).any(|capture| capture.has_unwritten());
+        if has_unwritten || self.uverbs.has_chores() {
+            (self.chores_due).get_or_insert(self.core.now + CHORE_INTERVAL);
+        }
+    }
+
+    /// Moves packets until nothing more follows at once, and says whether it got that far.
+    fn exchange(&mut self, out: &mut [Batch], witness: &mut impl Witness) -> bool {
+        (0..ROUNDS).any(|_| {
+            let Core {
+                now, node, tenants, ..
+            } = &mut self.core;
+            self.nowhere.clear();
+            let batch = out.first_mut().unwrap_or(&mut self.nowhere);
+            node.handle_timeout(*now);
+            node.poll_transmit(*now, batch, &mut (&mut *witness, tenants));
+            let can_go_on = node.wants_transmit() && batch.has_room();
+            !self.deliver() && !can_go_on
+        })
+    }
+}
+
+impl Engine for Adapter {
+    fn faults(&self) -> &Faults {
+        self.core.node.faults()
+    }
+
+    fn faults_mut(&mut self) -> &mut Faults {
+        self.core.node.faults_mut()
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        let mut counters = self.core.node.counters();
+        counters.extend([
+            ("exec_jobs", self.jobs() as u64),
+            (
+                "exec_objects",
+                (self.uverbs.objects() + self.ucma.objects()) as u64,
+            ),
+            (
+                "device_objects",
+                self.core.node.device().live_objects() as u64,
+            ),
+        ]);
+        counters
+    }
+
+    fn handle_frame(
+        &mut self,
+        now: Instant,
+        _: Side,
+        frame: &mut [u8],
+        _: &mut [Batch],
+        witness: &mut impl Witness,
+    ) {
+        let Core { node, tenants, .. } = &mut self.core;
+        node.handle_frame(now, frame, &mut (witness, tenants));
+    }
+
+    /// Callers get their replies last. Until then they sleep, and leave the processor to the device.
+    fn advance(&mut self, now: Instant, out: &mut [Batch], witness: &mut impl Witness) {
+        (self.core.now, self.has_link) = (now, !out.is_empty());
+        // What frames from the link completed comes before a command can destroy its QP.
+        self.deliver();
+        let news = self.core.server.poll();
+        for holding in news.closed {
+            self.close(holding);
+        }
+        let replies = Vec::from_iter(news.requests.into_iter().map(|it| self.serve(it)));
+        self.do_chores();
+        self.due = (!self.exchange(out, witness)).then_some(now);
+        for reply in replies {
+            self.core.server.reply(reply);
+        }
+        self.plan_chores();
+        self.see_off_jobs();
+    }
+
+    fn wants_transmit(&self) -> bool {
+        self.core.node.wants_transmit()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        earliest([self.core.node.next_deadline(), self.due, self.chores_due])
+    }
+
+    fn poll_effect(&mut self) -> Option<Effect> {
+        // With no link, the rules' own dropping of frames is all that a lost carrier means.
+        std::iter::from_fn(|| self.core.node.poll_effect()).find(|_| self.has_link)
+    }
+
+    fn poll_event(&mut self) -> Option<rockfall_host::Event> {
+        Engine::poll_event(&mut self.core.node)
+    }
+
+    fn descriptor(&self) -> Option<Arc<dyn AsFd + Send + Sync>> {
+        Some(self.core.server.poller.clone())
+    }
+}

@@ -1,0 +1,151 @@
+//! One command of a program, with all that it may act on.
+
+use std::os::fd::{OwnedFd, RawFd};
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use rockfall_clock::Instant;
+use rockfall_device::Node;
+use rockfall_device::cm::{self, Gsi};
+use rockfall_device::verbs::{self, Transport};
+use rockfall_fault::{Owner, Side};
+use rockfall_wire::Guid;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::Port;
+use crate::job::Tenants;
+use crate::pipe::Inode;
+use crate::process::Process;
+use crate::server::Server;
+
+/// All that uverbs and ucma share.
+pub(crate) struct Core {
+    pub(crate) now: Instant,
+    pub(crate) node: Node,
+    pub(crate) port: Port,
+    pub(crate) server: Server,
+    pub(crate) tenants: Tenants,
+}
+
+impl Core {
+    pub(crate) fn verbs(&mut self) -> &mut Transport {
+        self.node.device_mut().verbs()
+    }
+
+    pub(crate) fn gsi(&mut self) -> &mut Gsi {
+        self.node.device_mut().gsi()
+    }
+
+    pub(crate) fn guid(&self) -> Guid {
+        self.node.device().mac().into()
+    }
+
+    pub(crate) fn is_port_active(&self, owner: Owner) -> bool {
+        let has_error = (self.tenants.0.get(&owner)).is_some_and(|tenant| tenant.has_port_error);
+        !has_error && !self.node.faults().link_state(Side::A).down
+    }
+}
+
+/// Why a command is not done.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Halt {
+    Failed(Errno),
+    /// There is no event yet.
+    Wait,
+    /// The command names this descriptor of the program's.
+    Bring(RawFd),
+}
+
+pub(crate) type Result<T = ()> = std::result::Result<T, Halt>;
+
+impl From<Errno> for Halt {
+    fn from(errno: Errno) -> Self {
+        Self::Failed(errno)
+    }
+}
+
+impl From<verbs::Error> for Halt {
+    fn from(error: verbs::Error) -> Self {
+        Self::Failed(match error {
+            verbs::Error::Busy { .. } => Errno::EBUSY,
+            verbs::Error::Exhausted { .. } | verbs::Error::QueueFull(_) => Errno::ENOMEM,
+            verbs::Error::Memory(_) => Errno::EFAULT,
+            _ => Errno::EINVAL,
+        })
+    }
+}
+
+impl From<cm::Error> for Halt {
+    fn from(error: cm::Error) -> Self {
+        Self::Failed(match error {
+            cm::Error::ServiceInUse(_) => Errno::EADDRINUSE,
+            cm::Error::Limit { .. } => Errno::ENOMEM,
+            _ => Errno::EINVAL,
+        })
+    }
+}
+
+/// Fails with `EINVAL` unless `holds`.
+pub(crate) fn require(holds: bool) -> Result {
+    holds.then_some(()).ok_or(Errno::EINVAL.into())
+}
+
+pub(crate) struct Call<'a> {
+    pub(crate) owner: Owner,
+    pub(crate) process: &'a Arc<Process>,
+    /// The file that it was written to.
+    pub(crate) file: Inode,
+    pub(crate) command: u32,
+    /// What follows the header.
+    pub(crate) body: &'a [u8],
+    /// The length of the program's buffer for the response.
+    pub(crate) room: usize,
+    /// The descriptor that the command names.
+    pub(crate) brought: Option<OwnedFd>,
+    /// A descriptor for the program, and the address at which it wants the number.
+    pub(crate) handout: Option<(OwnedFd, u64)>,
+}
+
+impl Call<'_> {
+    pub(crate) fn read<T: FromBytes>(&self) -> Result<T> {
+        let read = T::read_from_prefix(self.body);
+        Ok(read.or(Err(Errno::ENOSPC))?.0)
+    }
+
+    /// Like [`read`](Self::read), for a command whose last `optional` bytes old libraries leave out.
+    pub(crate) fn read_short<T: FromBytes + IntoBytes>(&self, optional: usize) -> Result<T> {
+        let mut command = T::new_zeroed();
+        let len = self.body.len().min(size_of::<T>());
+        require(len + optional >= size_of::<T>())?;
+        command.as_mut_bytes()[..len].copy_from_slice(&self.body[..len]);
+        Ok(command)
+    }
+
+    /// Writes as much of the response as the program has room for.
+    pub(crate) fn respond(
+        &self,
+        address: u64,
+        response: &(impl IntoBytes + Immutable + ?Sized),
+    ) -> Result {
+        let bytes = response.as_bytes();
+        Ok((self.process).write(address, &bytes[..bytes.len().min(self.room)])?)
+    }
+
+    /// Writes a response, and the driver's part after it.
+    pub(crate) fn respond_with(
+        &self,
+        address: u64,
+        response: &(impl IntoBytes + Immutable),
+        driver: &(impl IntoBytes + Immutable),
+    ) -> Result {
+        self.respond(
+            address,
+            &[response.as_bytes(), driver.as_bytes()].concat()[..],
+        )
+    }
+
+    /// The file of the descriptor that the command names.
+    pub(crate) fn named_file(&self) -> Result<Inode> {
+        Ok(Inode::of(self.brought.as_ref().ok_or(Errno::EBADF)?)?)
+    }
+}

@@ -1,0 +1,112 @@
+//! Which packets are a job's, for its rules and its capture on a device that it shares.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use rockfall_fault::{Direction, Viewpoint};
+use rockfall_wire::mad::Mad;
+use rockfall_wire::mad::cm::{self, Kind, ServiceId, req, sidr_rep, sidr_req};
+use rockfall_wire::{CommId, Packet, Qpn};
+use rustc_hash::FxHashMap;
+
+/// How many retired claims still hold.
+const RETIRED: usize = 4096;
+
+/// Something by which a packet shows whose it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Claim {
+    Qp(Qpn),
+    /// The far end of a connected QP. Its packets do not name their sender.
+    Peer(IpAddr, Qpn),
+    Group(IpAddr),
+    Service(ServiceId),
+    Connection(CommId),
+}
+
+/// Sees packets as all of a port's programs together do.
+#[derive(Clone, Debug)]
+pub(crate) struct Everyone(pub(crate) Vec<IpAddr>);
+
+impl Viewpoint for Everyone {
+    fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
+        let (source, destination) = (packet.envelope.source, packet.envelope.destination);
+        match direction {
+            Direction::In => destination.is_multicast() || self.0.contains(&destination),
+            Direction::Out => self.0.contains(&source),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Claims {
+    port: Everyone,
+    table: Mutex<Table>,
+}
+
+#[derive(Debug, Default)]
+struct Table {
+    counts: FxHashMap<Claim, u32>,
+    retired: VecDeque<Claim>,
+}
+
+impl Claims {
+    pub(crate) fn new(port: Everyone) -> Self {
+        let table = Mutex::default();
+        Self { port, table }
+    }
+
+    pub(crate) fn add(&self, claim: Claim) {
+        *self.table.lock().counts.entry(claim).or_default() += 1;
+    }
+
+    /// Undoes one [`add`](Self::add). Numbers that the device does not use again stay claimed for a
+    /// while, since packets such as a DREQ follow the end of their object.
+    pub(crate) fn remove(&self, mut claim: Claim) {
+        let table = &mut *self.table.lock();
+        if let Claim::Qp(_) | Claim::Connection(_) = claim {
+            table.retired.push_back(claim);
+            let is_full = table.retired.len() > RETIRED;
+            match table.retired.pop_front_if(|_| is_full) {
+                Some(oldest) => claim = oldest,
+                None => return,
+            }
+        }
+        match table.counts.get_mut(&claim) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = table.counts.remove(&claim),
+        }
+    }
+}
+
+impl Viewpoint for Claims {
+    fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
+        self.port.sees(packet, direction)
+            && (claim_in(packet, direction))
+                .is_some_and(|claim| self.table.lock().counts.contains_key(&claim))
+    }
+}
+
+/// What names the packet's receiver, or for `Out` its sender.
+fn claim_in(packet: &Packet<'_>, direction: Direction) -> Option<Claim> {
+    if packet.is_mad() {
+        return claim_in_mad(&Mad::parse(packet.payload).ok()?, direction);
+    }
+    let (to, qpn) = (packet.envelope.destination, packet.headers.bth.dest_qp);
+    Some(match (direction, packet.headers.deth) {
+        (Direction::In, _) if to.is_multicast() => Claim::Group(to),
+        (Direction::In, _) => Claim::Qp(qpn),
+        (Direction::Out, Some(deth)) => Claim::Qp(deth.src_qp),
+        (Direction::Out, None) => Claim::Peer(to, qpn),
+    })
+}
+
+fn claim_in_mad(mad: &Mad, direction: Direction) -> Option<Claim> {
+    Some(match (Kind::of(mad)?, direction) {
+        (Kind::Req, Direction::In) => Claim::Service(mad.get(req::SERVICE_ID)),
+        (Kind::SidrReq, Direction::In) => Claim::Service(mad.get(sidr_req::SERVICE_ID)),
+        (Kind::SidrRep, Direction::Out) => Claim::Service(mad.get(sidr_rep::SERVICE_ID)),
+        (Kind::SidrRep, _) | (_, Direction::Out) => Claim::Connection(mad.get(cm::LOCAL_COMM_ID)),
+        (_, Direction::In) => Claim::Connection(mad.get(cm::REMOTE_COMM_ID)),
+    })
+}

@@ -1,0 +1,191 @@
+//! A job's folder: the shim, its socket, and the files that stand in for sysfs and `/dev`.
+
+use std::fs;
+use std::io;
+use std::net::Ipv6Addr;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::sys::signal::kill;
+use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::Pid;
+use rockfall_host::Error;
+use rockfall_wire::{Gid, Guid};
+use tempfile::TempDir;
+
+use crate::protocol::{SOCKET, UVERBS_DEVICE};
+use crate::{DEVICE_NAME, Port};
+
+pub(crate) const SHIM: &str = "librockfall.so";
+const SHIM_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+
+const PREFIX: &str = "exec-";
+const UVERBS0: &str = "sys/class/infiniband_verbs/uverbs0";
+const REMEDY: &str = "set XDG_RUNTIME_DIR to another folder of yours";
+
+/// It is removed when dropped.
+pub(crate) struct Folder(TempDir);
+
+impl Folder {
+    /// Makes one in the user's runtime folder, and listens there.
+    pub(crate) fn create(port: &Port, guid: Guid) -> Result<(Self, OwnedFd), Error> {
+        let parent = rockfall_host::control::runtime_folder()?;
+        let unusable = |why: &dyn std::fmt::Display| {
+            let parent = parent.display();
+            Error::System(format!("cannot use {parent}: {why}; {REMEDY}"))
+        };
+        check_can_preload(&parent).map_err(|why| unusable(&why))?;
+        sweep(&parent);
+        let create = || -> io::Result<_> {
+            let prefix = format!("{PREFIX}{}-", Pid::this());
+            let folder = Self(
+                tempfile::Builder::new()
+                    .prefix(&prefix)
+                    .tempdir_in(&parent)?,
+            );
+            folder.put(SHIM, SHIM_BYTES)?;
+            folder.describe_device(port, guid)?;
+            let listener = listen(folder.path())?;
+            Ok((folder, listener))
+        };
+        create().map_err(|cause| unusable(&cause))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn show_port(&self, is_active: bool) -> io::Result<()> {
+        let (state, physical) = match is_active {
+            true => ("4: ACTIVE", "5: LinkUp"),
+            false => ("1: DOWN", "3: Disabled"),
+        };
+        self.attribute("ports/1/state", state)?;
+        self.attribute("ports/1/phys_state", physical)
+    }
+
+    /// Takes the device off the list.
+    pub(crate) fn remove_device(&self) -> io::Result<()> {
+        fs::remove_dir_all(self.path().join(UVERBS0))?;
+        fs::remove_dir_all(self.path().join("sys/class/infiniband").join(DEVICE_NAME))
+    }
+
+    fn describe_device(&self, port: &Port, Guid(guid): Guid) -> io::Result<()> {
+        let (major, minor) = UVERBS_DEVICE;
+        self.put("sys/class/infiniband_verbs/abi_version", "6\n")?;
+        self.put("sys/class/misc/rdma_cm/abi_version", "4\n")?;
+        self.put(&format!("{UVERBS0}/abi_version"), "2\n")?;
+        self.put(&format!("{UVERBS0}/ibdev"), format!("{DEVICE_NAME}\n"))?;
+        self.put(&format!("{UVERBS0}/dev"), format!("{major}:{minor}\n"))?;
+        let nodes = self.path().join("dev/infiniband");
+        fs::create_dir_all(&nodes)?;
+        // The shim answers `open`. Those who only `stat` must find a character device.
+        symlink("/dev/null", nodes.join("uverbs0"))?;
+        symlink("/dev/null", nodes.join("rdma_cm"))?;
+
+        let guid = hexadecimal(&[48, 32, 16, 0].map(|shift| (guid >> shift) as u16));
+        for (name, value) in [
+            ("node_type", "1: CA"),
+            ("node_desc", "rockfall"),
+            ("node_guid", &guid),
+            ("sys_image_guid", &guid),
+            ("ports/1/link_layer", "Ethernet"),
+            ("ports/1/rate", "10 Gb/sec (4X SDR)"),
+            ("ports/1/lid", "0x0"),
+            ("ports/1/pkeys/0", "0xffff"),
+        ] {
+            self.attribute(name, value)?;
+        }
+        self.show_port(true)?;
+        self.describe_gids(port)
+    }
+
+    fn describe_gids(&self, port: &Port) -> io::Result<()> {
+        let main = port.interface_of(port.addresses()[0].addr());
+        if let Some(interface) = main {
+            self.attribute(&format!("device/net/{interface}/dev_port"), "0")?;
+        }
+        for index in 0..port.table_len() {
+            let ip = port.gids().get(index).copied();
+            let gid = Ipv6Addr::from(ip.map(Gid::from).unwrap_or_default().0);
+            self.attribute(
+                &format!("ports/1/gids/{index}"),
+                &hexadecimal(&gid.segments()),
+            )?;
+            if let Some(ip) = ip {
+                let interface = port.interface_of(ip).or(main).unwrap_or("lo");
+                self.attribute(&format!("ports/1/gid_attrs/ndevs/{index}"), interface)?;
+                self.attribute(&format!("ports/1/gid_attrs/types/{index}"), "RoCE v2")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn attribute(&self, name: &str, value: &str) -> io::Result<()> {
+        let path = format!("sys/class/infiniband/{DEVICE_NAME}/{name}");
+        self.put(&path, format!("{value}\n"))
+    }
+
+    fn put(&self, name: &str, content: impl AsRef<[u8]>) -> io::Result<()> {
+        let path = self.path().join(name);
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::write(path, content)
+    }
+}
+
+fn hexadecimal(groups: &[u16]) -> String {
+    Vec::from_iter(groups.iter().map(|group| format!("{group:04x}"))).join(":")
+}
+
+fn check_can_preload(folder: &Path) -> Result<(), &'static str> {
+    /// What a job's folder and its socket add to the path.
+    const ROOM: usize = 28;
+    let name = folder.as_os_str().as_bytes();
+    if name.iter().any(|byte| b" :$".contains(byte)) {
+        Err("LD_PRELOAD cannot name a path with a space, a colon or a dollar sign")
+    } else if name.len() + ROOM >= 108 {
+        Err("its path is too long for the sockets in it")
+    } else if statvfs(folder).is_ok_and(|disk| disk.flags().contains(FsFlags::ST_NOEXEC)) {
+        Err("it is mounted noexec, so no program could load the shim from it")
+    } else {
+        Ok(())
+    }
+}
+
+/// Removes what killed devices left behind.
+fn sweep(parent: &Path) {
+    let maker = |path: &Path| {
+        let name = path.file_name()?.to_str()?.strip_prefix(PREFIX)?;
+        let pid = name.split_once('-')?.0.parse().ok();
+        pid.filter(|&pid| pid > 0).map(Pid::from_raw)
+    };
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let path = entry.path();
+        // A process that is dead here may be alive in a container that shares the folder.
+        let is_dead = maker(&path).is_some_and(|pid| kill(pid, None) == Err(Errno::ESRCH));
+        if is_dead && matches!(connect(&path), Err(Errno::ECONNREFUSED | Errno::ENOENT)) {
+            // Another device may be sweeping too.
+            let _ = fs::remove_dir_all(path);
+        }
+    }
+}
+
+fn new_socket() -> nix::Result<OwnedFd> {
+    let flags = SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK;
+    socket::socket(AddressFamily::Unix, SockType::SeqPacket, flags, None)
+}
+
+fn listen(folder: &Path) -> nix::Result<OwnedFd> {
+    let socket = new_socket()?;
+    socket::bind(socket.as_raw_fd(), &UnixAddr::new(&folder.join(SOCKET))?)?;
+    socket::listen(&socket, Backlog::MAXCONN).map(|()| socket)
+}
+
+pub(crate) fn connect(folder: &Path) -> nix::Result<OwnedFd> {
+    let socket = new_socket()?;
+    socket::connect(socket.as_raw_fd(), &UnixAddr::new(&folder.join(SOCKET))?).map(|()| socket)
+}

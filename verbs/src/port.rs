@@ -1,0 +1,164 @@
+//! The port as programs see it: its GID table, and which address speaks to whom.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use nix::errno::Errno;
+use rockfall_device::IpNet;
+use rockfall_wire::{Gid, Guid, Mac, Path};
+
+use crate::abi::uverbs::{ib_uverbs_ah_attr, ib_uverbs_global_route};
+
+/// The device has one port.
+pub(crate) const NUMBER: u8 = 1;
+
+/// The most addresses taken from the machine. A GID's index is a byte.
+const MAX_ADDRESSES: usize = 200;
+
+/// The addresses that programs have.
+#[derive(Clone, Debug)]
+pub struct Port {
+    /// The first is the main one.
+    addresses: Vec<IpNet>,
+    /// As on rxe, the link-local address comes first and the main one second.
+    gids: Vec<IpAddr>,
+    /// The machine's interfaces, by address.
+    interfaces: Vec<(IpNet, String)>,
+    has_peers: bool,
+}
+
+impl Port {
+    /// A port with the machine's own addresses, which reaches nothing but itself.
+    pub fn of_machine() -> Self {
+        let interfaces = machine_addresses();
+        let own = interfaces.iter().map(|(address, _)| *address);
+        let own = own.filter(|address| !address.addr().is_loopback());
+        let mut addresses = Vec::from_iter(own.take(MAX_ADDRESSES));
+        addresses.extend(loopbacks());
+        addresses.sort_by_key(|address| (address.addr().is_ipv6(), address.addr().is_loopback()));
+        Self::new(addresses, interfaces, false)
+    }
+
+    /// A port that has these addresses on a link, and loopback's unless they are among its peers'.
+    ///
+    /// # Panics
+    /// If there is no address.
+    pub fn on_link(addresses: &[IpNet]) -> Self {
+        let is_free = |ip: &IpNet| !addresses.iter().any(|own| own.contains(&ip.addr()));
+        let all = addresses.iter().copied();
+        let all = all.chain(loopbacks().into_iter().filter(is_free));
+        Self::new(all.collect(), machine_addresses(), true)
+    }
+
+    fn new(mut addresses: Vec<IpNet>, interfaces: Vec<(IpNet, String)>, has_peers: bool) -> Self {
+        let Guid(guid) = Mac::local_for(addresses[0].addr()).into();
+        let link_local = IpAddr::from(Ipv6Addr::from(0xfe80 << 112 | u128::from(guid)));
+        let others = addresses.iter().map(IpNet::addr);
+        let gids = std::iter::once(link_local).chain(others).collect();
+        addresses.push(IpNet::new_assert(link_local, 64));
+        Self {
+            addresses,
+            gids,
+            interfaces,
+            has_peers,
+        }
+    }
+
+    /// The addresses that the device must be given.
+    pub fn addresses(&self) -> &[IpNet] {
+        &self.addresses
+    }
+
+    pub(crate) fn gids(&self) -> &[IpAddr] {
+        &self.gids
+    }
+
+    /// The length of the GID table, unused entries included.
+    pub(crate) fn table_len(&self) -> usize {
+        self.gids.len().next_multiple_of(16)
+    }
+
+    pub(crate) fn has(&self, ip: IpAddr) -> bool {
+        self.gids.contains(&ip)
+    }
+
+    /// The machine's interface that has this address, if one does.
+    pub(crate) fn interface_of(&self, ip: IpAddr) -> Option<&str> {
+        let mut interfaces = self.interfaces.iter();
+        let found = interfaces.find(|(address, _)| address.addr() == ip);
+        found.map(|(_, name)| name.as_str())
+    }
+
+    /// The way to `remote`, from `local` if that is given.
+    pub(crate) fn route(&self, local: Option<IpAddr>, remote: IpAddr) -> Option<Path> {
+        let of_family = || {
+            let addresses = self.addresses.iter();
+            addresses.filter(move |own| own.addr().is_ipv4() == remote.is_ipv4())
+        };
+        let means_here = remote.is_unspecified() || (remote.is_loopback() && !self.has_peers);
+        if means_here || self.has(remote) {
+            let own = of_family().find(|own| own.addr() == remote);
+            let own = own.or(of_family().find(|own| own.addr().is_loopback()));
+            let remote = own?.addr();
+            return Some(Path::new(local.unwrap_or(remote), remote));
+        }
+        if !self.has_peers && !remote.is_multicast() {
+            return None;
+        }
+        let near = of_family().find(|own| own.contains(&remote));
+        let chosen = near.or(of_family().next()).map(IpNet::addr);
+        Some(Path::new(local.or(chosen)?, remote))
+    }
+
+    /// What an address vector means. RoCE has no use for one without a GRH.
+    pub(crate) fn path(&self, vector: &ib_uverbs_ah_attr) -> Result<Path, Errno> {
+        let grh = &vector.grh;
+        let local = *(self.gids.get(usize::from(grh.sgid_index))).ok_or(Errno::ENODATA)?;
+        let remote = IpAddr::from(Gid(grh.dgid));
+        let is_sound = vector.is_global != 0 && vector.port_num == NUMBER;
+        if !is_sound || remote.is_unspecified() || local.is_ipv4() != remote.is_ipv4() {
+            return Err(Errno::EINVAL);
+        }
+        // The kernel too puts the route's hop limit in place of the program's.
+        Ok(Path {
+            traffic_class: grh.traffic_class,
+            flow_label: grh.flow_label & 0xf_ffff,
+            ..Path::new(local, remote)
+        })
+    }
+
+    pub(crate) fn vector(&self, path: &Path) -> ib_uverbs_ah_attr {
+        let index = self.gids.iter().position(|&gid| gid == path.local);
+        ib_uverbs_ah_attr {
+            grh: ib_uverbs_global_route {
+                dgid: Gid::from(path.remote).0,
+                flow_label: path.flow_label,
+                sgid_index: index.unwrap_or_default() as u8,
+                hop_limit: path.hop_limit,
+                traffic_class: path.traffic_class,
+                reserved: 0,
+            },
+            is_global: 1,
+            port_num: NUMBER,
+            ..Default::default()
+        }
+    }
+}
+
+fn loopbacks() -> [IpNet; 2] {
+    [
+        IpAddr::from(Ipv4Addr::LOCALHOST).into(),
+        IpAddr::from(Ipv6Addr::LOCALHOST).into(),
+    ]
+}
+
+fn machine_addresses() -> Vec<(IpNet, String)> {
+    let mut found = Vec::new();
+    for interface in pnet_datalink::interfaces() {
+        let usable = interface.ips.iter().filter(|_| interface.is_up());
+        for network in usable.filter(|network| !network.ip().is_multicast()) {
+            let address = IpNet::new_assert(network.ip(), network.prefix());
+            found.push((address, interface.name.clone()));
+        }
+    }
+    found
+}

@@ -1,0 +1,106 @@
+//! Finds out beforehand that a program would not see the device, which it could not explain itself.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::mem::offset_of;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use libc::Elf64_Ehdr;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{AccessFlags, access, getgid, getuid};
+use rockfall_host::Error;
+use zerocopy::FromBytes;
+
+/// Refuses a program into which the shim cannot be loaded. One that cannot be found or read passes.
+pub fn check_program(name: &OsStr) -> Result<(), Error> {
+    match find(name).and_then(|path| Some((obstacle(&path)?, path))) {
+        None => Ok(()),
+        Some((why, path)) => Err(Error::Refused(format!(
+            "{} {why}. If it only starts the programs that use RDMA, put `env` before it",
+            path.display()
+        ))),
+    }
+}
+
+/// Complains if libibverbs would find no provider for the device.
+pub fn check_provider() -> Result<(), Error> {
+    let searched = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let usual = [
+        "/usr/lib",
+        "/usr/lib64",
+        "/usr/local/lib",
+        "/usr/local/lib64",
+    ]
+    .map(PathBuf::from);
+    let multiarch = PathBuf::from(format!("/usr/lib/{}-linux-gnu", env::consts::ARCH));
+    let folders = [multiarch].into_iter().chain(usual);
+    let folders = folders.chain(env::split_paths(&searched));
+    let folders = folders.flat_map(|folder| [folder.join("libibverbs"), folder]);
+    let mut files = folders.flat_map(fs::read_dir).flatten().flatten();
+    let is_chosen = ["RDMAV_DRIVERS", "IBV_DRIVERS"].map(env::var_os) != [None, None];
+    match is_chosen || files.any(|file| file.file_name().as_bytes().starts_with(b"librxe-rdmav")) {
+        true => Ok(()),
+        false => Err(Error::System(
+            "libibverbs' rxe provider is not installed, so programs will find no device; \
+             install ibverbs-providers (Debian, Ubuntu) or libibverbs (Fedora, RHEL)"
+                .into(),
+        )),
+    }
+}
+
+fn find(name: &OsStr) -> Option<PathBuf> {
+    if name.as_bytes().contains(&b'/') {
+        return Some(name.into()).filter(|path: &PathBuf| path.is_file());
+    }
+    let folders = env::var_os("PATH")?;
+    let mut paths = env::split_paths(&folders).map(|folder| folder.join(name));
+    paths.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
+}
+
+fn obstacle(path: &Path) -> Option<&'static str> {
+    if changes_identity(path) == Some(true) {
+        return Some(
+            "is setuid or setgid, and the loader preloads nothing into such a program, so it \
+             would find no device; run a copy that is neither",
+        );
+    }
+    let file = File::open(path).ok()?;
+    let mut header = [0; 64];
+    file.read_exact_at(&mut header, 0).ok()?;
+    match header {
+        [0x7f, b'E', b'L', b'F', 1, ..] => {
+            Some("is a 32-bit program, and the shim is a 64-bit library; build it for 64 bits")
+        }
+        [0x7f, b'E', b'L', b'F', ..] if !has_interpreter(&file, &header)? => Some(
+            "is statically linked, so the shim cannot be loaded into it and it would find no \
+             device; link it with the shared C library",
+        ),
+        _ => None,
+    }
+}
+
+fn changes_identity(path: &Path) -> Option<bool> {
+    let file = fs::metadata(path).ok()?;
+    let has = |bits| file.mode() & bits == bits;
+    let sets_user = has(libc::S_ISUID) && file.uid() != getuid().as_raw();
+    let sets_group = has(libc::S_ISGID | libc::S_IXGRP) && file.gid() != getgid().as_raw();
+    let is_ignored = statvfs(path).ok()?.flags().contains(FsFlags::ST_NOSUID);
+    Some((sets_user || sets_group) && !is_ignored)
+}
+
+fn has_interpreter(file: &File, header: &[u8; 64]) -> Option<bool> {
+    let half = |offset: usize| Some(u64::from(u16::read_from_prefix(&header[offset..]).ok()?.0));
+    let (table, _) = u64::read_from_prefix(&header[offset_of!(Elf64_Ehdr, e_phoff)..]).ok()?;
+    let entry = half(offset_of!(Elf64_Ehdr, e_phentsize))?;
+    for index in 0..half(offset_of!(Elf64_Ehdr, e_phnum))? {
+        let mut kind = [0; 4];
+        (file.read_exact_at(&mut kind, table.checked_add(index * entry)?)).ok()?;
+        if u32::from_ne_bytes(kind) == libc::PT_INTERP {
+            return Some(true);
+        }
+    }
+    Some(false)
+}

@@ -1,0 +1,49 @@
+//! What the shim and the device say to each other. Both compile this file, so it uses only `core`.
+//!
+//! A request is a [`Request`] and then the bytes that the program wrote. The first on a connection
+//! brings the process's `/proc/self/mem` and `/proc/self/maps`. Each gets one [`Reply`].
+
+/// The name of the device's socket, which is beside the shim.
+pub(crate) const SOCKET: &str = "socket";
+
+/// The permissions that mark a descriptor as the device's. Unlike a table of numbers, they follow it
+/// through `dup`, `fork` and `exec`.
+pub(crate) const MARK: u32 = 0o1620;
+
+/// The major and minor numbers of `uverbs0`.
+pub(crate) const UVERBS_DEVICE: (u32, u32) = (231, 192);
+
+/// The longest command.
+pub(crate) const MAX_COMMAND: usize = 1024;
+
+/// Opens `uverbs0`: a sealed memfd, which holds the rings and cannot be written to.
+pub(crate) const OPEN_UVERBS: u32 = 0;
+/// Opens `rdma_cm`: the read end of a pipe, which is readable while there are events.
+pub(crate) const OPEN_UCMA: u32 = 1;
+pub(crate) const WRITE_UVERBS: u32 = 2;
+pub(crate) const WRITE_UCMA: u32 = 3;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(crate) operation: u32,
+    /// The descriptor that was written to, and its inode.
+    pub(crate) fd: i32,
+    pub(crate) inode: u64,
+}
+
+/// The command is done. If a descriptor comes with this, its number belongs at the address `value`.
+pub(crate) const DONE: u64 = 0;
+/// It failed with the errno `value`.
+pub(crate) const FAILED: u64 = 1;
+/// Read a byte from the descriptor, which may block, and then ask again.
+pub(crate) const WAIT: u64 = 2;
+/// The command names the descriptor `value`. Ask again, and bring that.
+pub(crate) const BRING: u64 = 3;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Reply {
+    pub(crate) outcome: u64,
+    pub(crate) value: u64,
+}

@@ -1,0 +1,256 @@
+//! rxe's rings, in the memory that a context shares with its program.
+//!
+//! The program can write all of a ring. So its size and our own index are kept here, the program's
+//! index is masked, and an element is copied out before anything looks at it.
+
+#![allow(unsafe_code)]
+
+use std::mem::offset_of;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::stat::{Mode, fchmod, fstat};
+use nix::unistd::{SysconfVar, Whence, ftruncate, lseek, sysconf};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::abi::rxe::{mminfo, rxe_queue_buf};
+use crate::protocol::MARK;
+
+/// The room for one context's rings. Only the pages that are used take memory.
+const ARENA_BYTES: usize = 16 << 30;
+
+/// A file that could shrink would fault the device.
+const SEALS: SealFlag = SealFlag::F_SEAL_SHRINK
+    .union(SealFlag::F_SEAL_GROW)
+    .union(SealFlag::F_SEAL_SEAL);
+
+const PRODUCER: usize = offset_of!(rxe_queue_buf, producer_index);
+const CONSUMER: usize = offset_of!(rxe_queue_buf, consumer_index);
+
+/// What a program gets for `uverbs0`. It stands at its sealed end, so `write` fails and reaches the
+/// shim. `ioctl` fails too, which makes libibverbs use `write`.
+pub(crate) fn create_file() -> Result<OwnedFd, Errno> {
+    let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
+    let file = memfd_create("rockfall-uverbs", flags)?;
+    ftruncate(&file, ARENA_BYTES as i64)?;
+    fcntl(&file, FcntlArg::F_ADD_SEALS(SEALS))?;
+    lseek(&file, 0, Whence::SeekEnd)?;
+    fchmod(&file, Mode::from_bits_truncate(MARK))?;
+    Ok(file)
+}
+
+pub(crate) struct Arena {
+    map: MmapRaw,
+    page: usize,
+    space: Mutex<Space>,
+}
+
+#[derive(Default)]
+struct Space {
+    used: usize,
+    /// Offsets to use again, by length. Rings come in few lengths.
+    free: FxHashMap<usize, Vec<usize>>,
+    is_abandoned: bool,
+}
+
+impl Arena {
+    /// Maps a file from [`create_file`], which has been in the program's hands.
+    pub(crate) fn map(file: &OwnedFd) -> Result<Arc<Self>, Errno> {
+        let seals = SealFlag::from_bits_truncate(fcntl(file, FcntlArg::F_GET_SEALS)?);
+        if !seals.contains(SEALS) || fstat(file)?.st_size != ARENA_BYTES as i64 {
+            return Err(Errno::EINVAL);
+        }
+        let map = MmapOptions::new()
+            .len(ARENA_BYTES)
+            .map_raw(file.as_raw_fd());
+        Ok(Arc::new(Self {
+            map: map.or(Err(Errno::ENOMEM))?,
+            page: sysconf(SysconfVar::PAGE_SIZE)?.ok_or(Errno::EINVAL)? as usize,
+            space: Mutex::default(),
+        }))
+    }
+
+    /// Leaves rings as they are when they are dropped, for the program may still be reading them.
+    pub(crate) fn abandon(&self) {
+        self.space.lock().is_abandoned = true;
+    }
+
+    /// An empty ring with room for at least `capacity` elements of `element` bytes.
+    pub(crate) fn ring(self: &Arc<Self>, capacity: u32, element: usize) -> Result<Ring, Errno> {
+        // One slot stays empty, to tell a full ring from an empty one.
+        let slots = (capacity + 1).next_power_of_two();
+        let element = element.next_power_of_two();
+        let length = size_of::<rxe_queue_buf>() + slots as usize * element;
+        let length = length.next_multiple_of(self.page);
+        let ring = Ring {
+            offset: self.allocate(length)?,
+            arena: self.clone(),
+            length,
+            element,
+            mask: slots - 1,
+            index: 0,
+        };
+        ring.store(offset_of!(rxe_queue_buf, log2_elem_size), element.ilog2());
+        ring.store(offset_of!(rxe_queue_buf, index_mask), ring.mask);
+        ring.store(PRODUCER, 0);
+        ring.store(CONSUMER, 0);
+        Ok(ring)
+    }
+
+    fn allocate(&self, length: usize) -> Result<usize, Errno> {
+        let mut space = self.space.lock();
+        if let Some(offset) = space.free.get_mut(&length).and_then(Vec::pop) {
+            return Ok(offset);
+        }
+        if length > ARENA_BYTES - space.used {
+            return Err(Errno::ENOMEM);
+        }
+        space.used += length;
+        Ok(space.used - length)
+    }
+}
+
+/// One ring, which we either fill or empty.
+pub(crate) struct Ring {
+    arena: Arc<Arena>,
+    offset: usize,
+    length: usize,
+    element: usize,
+    mask: u32,
+    /// The slot that we fill or take next.
+    index: u32,
+}
+
+impl Ring {
+    pub(crate) fn capacity(&self) -> u32 {
+        self.mask
+    }
+
+    /// Where the program maps it from.
+    pub(crate) fn place(&self) -> mminfo {
+        mminfo {
+            offset: self.offset as u64,
+            size: self.length as u32,
+            pad: 0,
+        }
+    }
+
+    pub(crate) fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// How many elements the program has posted and we have not taken.
+    pub(crate) fn posted(&self) -> u32 {
+        self.load(PRODUCER).wrapping_sub(self.index) & self.mask
+    }
+
+    /// Copies out as much of the next element as fits. Its slot is ours until it is released.
+    pub(crate) fn take<'a>(&mut self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+        if self.posted() == 0 {
+            return None;
+        }
+        let len = buffer.len().min(self.element);
+        // SAFETY: the slot is within the mapping. If the program writes it meanwhile, the copy holds
+        // some mixture of bytes, and any bytes will do.
+        unsafe { (self.slot(self.index)).copy_to_nonoverlapping(buffer.as_mut_ptr(), len) };
+        self.index = (self.index + 1) & self.mask;
+        Some(&buffer[..len])
+    }
+
+    /// Takes all that is posted, unread.
+    pub(crate) fn skip(&mut self) {
+        self.index = self.load(PRODUCER) & self.mask;
+    }
+
+    /// Gives the program back the slots before `index`.
+    pub(crate) fn release(&self, index: u32) {
+        self.store(CONSUMER, index);
+    }
+
+    /// Adds an element, and says whether there was room.
+    pub(crate) fn push(&mut self, element: &[u8]) -> bool {
+        if self.unread() == self.mask {
+            return false;
+        }
+        let len = element.len().min(self.element);
+        // SAFETY: the slot is within the mapping, and nothing of ours refers to it.
+        unsafe { (self.slot(self.index)).copy_from_nonoverlapping(element.as_ptr(), len) };
+        self.index = (self.index + 1) & self.mask;
+        self.store(PRODUCER, self.index);
+        true
+    }
+
+    /// Moves a ring that we fill to one of another size.
+    pub(crate) fn resize_filled(&mut self, capacity: u32) -> Result<(), Errno> {
+        let count = self.unread();
+        *self = self.copy(self.index.wrapping_sub(count) & self.mask, count, capacity)?;
+        self.index = count;
+        Ok(())
+    }
+
+    /// Moves a ring that the program fills to one of another size.
+    pub(crate) fn resize_posted(&mut self, capacity: u32) -> Result<(), Errno> {
+        *self = self.copy(self.index, self.posted(), capacity)?;
+        Ok(())
+    }
+
+    /// A new ring that begins with `count` of this one's elements.
+    fn copy(&self, from: u32, count: u32, capacity: u32) -> Result<Self, Errno> {
+        if count > capacity {
+            return Err(Errno::EINVAL);
+        }
+        let new = self.arena.ring(capacity, self.element)?;
+        for index in 0..count {
+            let (from, to) = (self.slot(from + index), new.slot(index));
+            // SAFETY: both slots are within the mapping, in different rings.
+            unsafe { from.copy_to_nonoverlapping(to, self.element) };
+        }
+        new.store(PRODUCER, count);
+        Ok(new)
+    }
+
+    /// How many elements we have added and the program has not taken.
+    fn unread(&self) -> u32 {
+        self.index.wrapping_sub(self.load(CONSUMER)) & self.mask
+    }
+
+    fn slot(&self, index: u32) -> *mut u8 {
+        self.at(size_of::<rxe_queue_buf>() + (index & self.mask) as usize * self.element)
+    }
+
+    fn at(&self, offset: usize) -> *mut u8 {
+        (self.arena.map.as_mut_ptr()).wrapping_add(self.offset + offset)
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU32 {
+        // SAFETY: it is an aligned field of the header, which is mapped while the arena lives.
+        unsafe { AtomicU32::from_ptr(self.at(offset).cast()) }
+    }
+
+    fn load(&self, offset: usize) -> u32 {
+        self.word(offset).load(Ordering::Acquire)
+    }
+
+    fn store(&self, offset: usize, value: u32) {
+        self.word(offset).store(value, Ordering::Release);
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        let mut space = self.arena.space.lock();
+        if space.is_abandoned {
+            return;
+        }
+        let (map, advice) = (&self.arena.map, UncheckedAdvice::Remove);
+        // SAFETY: nothing of ours refers to the pages. If they stay, they only take memory.
+        let _ = unsafe { map.unchecked_advise_range(advice, self.offset, self.length) };
+        space.free.entry(self.length).or_default().push(self.offset);
+    }
+}

@@ -1,0 +1,177 @@
+//! Event channels. The events stay here; the pipe holds a byte or more for as long as there are any.
+
+use std::collections::VecDeque;
+use std::os::fd::OwnedFd;
+
+use nix::errno::Errno;
+use nix::sys::stat::{Mode, fchmod};
+use rockfall_device::cm::Ece;
+use rockfall_fault::Owner;
+use rustc_hash::FxHashMap;
+use zerocopy::{Immutable, IntoBytes};
+
+use super::Ucma;
+use super::id::{Handle, Id};
+use crate::abi::ucma::*;
+use crate::abi::uverbs::cm_event;
+use crate::call::{Call, Core, Halt, Result, require};
+use crate::pipe::{Inode, MAX_EVENTS, Pipe};
+use crate::protocol::MARK;
+use crate::server::Holding;
+
+pub(super) struct Event {
+    /// The id whose event it counts as. For a request, that is the listener.
+    pub(super) id: Handle,
+    pub(super) membership: Option<Handle>,
+    pub(super) response: rdma_ucm_event_resp,
+}
+
+impl Event {
+    pub(super) fn new(id: &Id, event: u32, status: i32) -> Self {
+        Self {
+            id: id.handle,
+            membership: None,
+            response: rdma_ucm_event_resp {
+                uid: id.uid,
+                id: id.handle,
+                event,
+                status,
+                ..Default::default()
+            },
+        }
+    }
+
+    /// Adds an `rdma_ucm_conn_param` or an `rdma_ucm_ud_param`.
+    pub(super) fn with(mut self, param: &(impl IntoBytes + Immutable), ece: Ece) -> Self {
+        self.response.param[..size_of_val(param)].copy_from_slice(param.as_bytes());
+        self.response.ece = rdma_ucm_ece {
+            vendor_id: ece.vendor_id,
+            attr_mod: ece.options,
+        };
+        self
+    }
+
+    /// The id that it brings, if it is a request.
+    pub(super) fn new_id(&self) -> Option<Handle> {
+        (self.response.event == cm_event::CONNECT_REQUEST).then_some(self.response.id)
+    }
+}
+
+pub(super) struct Channel {
+    owner: Owner,
+    pipe: Pipe,
+    events: VecDeque<Event>,
+}
+
+impl Channel {
+    fn push(&mut self, event: Event) {
+        if self.events.len() < MAX_EVENTS {
+            self.events.push_back(event);
+            // One for each event, for those who wait for an edge.
+            self.pipe.send(&[0]);
+        }
+    }
+
+    fn show_readiness(&self) {
+        if self.events.is_empty() {
+            self.pipe.take_back();
+        } else if self.pipe.unread_bytes() == 0 {
+            self.pipe.send(&[0]);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Channels(pub(super) FxHashMap<Inode, Channel>);
+
+impl Channels {
+    pub(super) fn tell(&mut self, id: &Id, event: Event) {
+        if let Some(channel) = self.0.get_mut(&id.channel).filter(|_| id.uid != 0) {
+            channel.push(event);
+        }
+    }
+
+    /// Takes out unread events, in order.
+    pub(super) fn withdraw(
+        &mut self,
+        from: Inode,
+        is_wanted: impl Fn(&Event) -> bool,
+    ) -> VecDeque<Event> {
+        let channel = self.0.get_mut(&from);
+        let Some(channel) = channel.filter(|channel| channel.events.iter().any(&is_wanted)) else {
+            return VecDeque::new();
+        };
+        let withdrawn;
+        (withdrawn, channel.events) = channel.events.drain(..).partition(is_wanted);
+        channel.show_readiness();
+        withdrawn
+    }
+
+    fn of(&mut self, call: &Call<'_>, file: Inode) -> Result<&mut Channel> {
+        let channel = self.0.get_mut(&file);
+        Ok((channel.filter(|channel| channel.owner == call.owner)).ok_or(Errno::EINVAL)?)
+    }
+}
+
+impl Ucma {
+    pub(crate) fn open_channel(&mut self, core: &mut Core, owner: Owner) -> Result<OwnedFd> {
+        let (pipe, reader) = core.server.pipe(owner, Holding::CmChannel)?;
+        let (inode, events) = (pipe.inode, VecDeque::new());
+        self.channels.0.insert(
+            inode,
+            Channel {
+                owner,
+                pipe,
+                events,
+            },
+        );
+        fchmod(&reader, Mode::from_bits_truncate(MARK))?;
+        Ok(reader)
+    }
+
+    pub(crate) fn close_channel(&mut self, core: &mut Core, file: Inode) {
+        self.channels.0.remove(&file);
+        for handle in self.ids.matching(|id| id.channel == file) {
+            self.destroy(core, handle);
+        }
+    }
+
+    pub(crate) fn check_channel(&mut self, call: &Call<'_>) -> Result {
+        self.channels.of(call, call.file).map(drop)
+    }
+
+    pub(super) fn get_event(&mut self, _: &mut Core, call: &Call<'_>) -> Result {
+        let rdma_ucm_get_event { response } = call.read()?;
+        let channel = self.channels.of(call, call.file)?;
+        let event = channel.events.front().ok_or(Halt::Wait)?;
+        call.respond(response, &event.response)?;
+        if let Some(id) = self.ids.all.get_mut(&event.id) {
+            id.events_read = id.events_read.wrapping_add(1);
+            id.backlog += u32::from(event.new_id().is_some());
+        }
+        if let Some(membership) = event
+            .membership
+            .and_then(|it| self.memberships.get_mut(&it))
+        {
+            membership.events_read += 1;
+        }
+        channel.events.pop_front();
+        channel.show_readiness();
+        Ok(())
+    }
+
+    pub(super) fn migrate_id(&mut self, _: &mut Core, call: &Call<'_>) -> Result {
+        let (command, old): (rdma_ucm_migrate_id, _) = (call.read()?, call.named_file()?);
+        let id = self.ids.any(old, command.id)?;
+        require(id.owner == call.owner)?;
+        id.channel = call.file;
+        let events_reported = id.events_read;
+        for event in self.channels.withdraw(old, |event| event.id == command.id) {
+            if let Some(request) = event.new_id().and_then(|it| self.ids.all.get_mut(&it)) {
+                request.channel = call.file;
+            }
+            self.channels.of(call, call.file)?.push(event);
+        }
+        call.respond(command.response, &rdma_ucm_migrate_resp { events_reported })
+    }
+}

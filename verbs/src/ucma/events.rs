@@ -1,0 +1,231 @@
+//! From the CM's events to rdma_cm's.
+
+use std::net::SocketAddr;
+
+use nix::errno::Errno;
+use rockfall_device::cm::{
+    self, ConnParam, DisconnectCause, Ece, IpHeader, Lookup, RejectReason, Request, ServiceId,
+};
+use rockfall_wire::{CommId, Path, Qpn};
+
+use super::Ucma;
+use super::channel::Event;
+use super::id::{Id, State};
+use crate::abi::ucma::{rdma_ucm_conn_param, rdma_ucm_ud_param};
+use crate::abi::uverbs::cm_event::*;
+use crate::call::Core;
+use crate::claims::Claim;
+use crate::job::Health;
+
+const TIMED_OUT: i32 = -(Errno::ETIMEDOUT as i32);
+
+/// What a REQ and a SIDR REQ have in common.
+struct Caller {
+    connection: CommId,
+    service: ServiceId,
+    path: Path,
+    ip: Option<IpHeader>,
+    qp_type: Option<cm::QpType>,
+}
+
+impl Ucma {
+    pub(crate) fn handle_event(&mut self, core: &mut Core, event: cm::Event) {
+        let (connection, outcome) = match &event {
+            cm::Event::Request(request) => (request.id, self.take_request(core, request)),
+            cm::Event::Lookup(lookup) => (lookup.id, self.take_lookup(core, lookup)),
+            _ => {
+                let handle = event
+                    .id()
+                    .and_then(|connection| self.connections.get(&connection));
+                if let Some(id) = handle.and_then(|handle| self.ids.all.get_mut(handle))
+                    && let Some(event) = translate(core, id, &event)
+                {
+                    self.channels.tell(id, event);
+                }
+                return;
+            }
+        };
+        if let Err(reason) = outcome {
+            let now = core.now;
+            // It is refused only if the peer has given up already.
+            let _ = core.gsi().reject(now, connection, reason, &[]);
+        }
+    }
+
+    fn take_request(&mut self, core: &mut Core, request: &Request) -> Result<(), RejectReason> {
+        let &Request {
+            id,
+            service,
+            path,
+            ip,
+            qp_type,
+            ref peer,
+        } = request;
+        // The most that the program can agree to.
+        let offer = ConnParam {
+            responder_resources: peer.initiator_depth,
+            initiator_depth: peer.responder_resources,
+            ..ConnParam::new(Qpn::default())
+        };
+        let agreement = core
+            .gsi()
+            .preview(id, &offer)
+            .or(Err(RejectReason::CONSUMER))?;
+        let caller = Caller {
+            connection: id,
+            service,
+            path,
+            ip,
+            qp_type: Some(qp_type),
+        };
+        let (id, event) = self.spawn(core, &caller)?;
+        id.agreement = Some(agreement);
+        let param = rdma_ucm_conn_param {
+            retry_count: agreement.retry_cnt,
+            ..connection_parameters(peer)
+        };
+        self.tell_listener(event.with(&param, peer.ece));
+        Ok(())
+    }
+
+    fn take_lookup(&mut self, core: &mut Core, lookup: &Lookup) -> Result<(), RejectReason> {
+        let &Lookup {
+            id,
+            service,
+            path,
+            ip,
+            ref private_data,
+        } = lookup;
+        let caller = Caller {
+            connection: id,
+            service,
+            path,
+            ip,
+            qp_type: None,
+        };
+        let (_, event) = self.spawn(core, &caller)?;
+        self.tell_listener(event.with(&datagram_parameters(private_data), Ece::default()));
+        Ok(())
+    }
+
+    /// Makes a passive id, and the event that brings it to its listener.
+    fn spawn(&mut self, core: &Core, caller: &Caller) -> Result<(&mut Id, Event), RejectReason> {
+        let Path { local, remote, .. } = caller.path;
+        let is_reachable = core.port.has(local)
+            && (!local.is_loopback() || remote.is_loopback() || core.port.has(remote));
+        let listener = (self.listener(caller.service, local))
+            .filter(|it| is_reachable && it.qp_type.is_some() == caller.qp_type.is_some())
+            .filter(|it| core.tenants.health(it.owner) != Health::Removed)
+            .ok_or(RejectReason::INVALID_SERVICE_ID)?
+            .clone();
+        if listener.backlog == 0 {
+            return Err(RejectReason::CONSUMER);
+        }
+        let handle = (self.ids.allot(listener.owner)).or(Err(RejectReason::NO_RESOURCES))?;
+        let mut event = Event::new(&listener, CONNECT_REQUEST, 0);
+        event.response.id = handle;
+        core.tenants
+            .claim(listener.owner, Claim::Connection(caller.connection));
+        self.connections.insert(caller.connection, handle);
+        let id = Id {
+            handle,
+            uid: 0,
+            qp_type: caller.qp_type,
+            state: State::Passive,
+            source: listener
+                .source
+                .map(|source| SocketAddr::new(local, source.port())),
+            destination: Some(caller.ip.map_or(SocketAddr::new(remote, 0), |ip| ip.source)),
+            has_device: true,
+            path: Some(caller.path),
+            connection: Some(caller.connection),
+            events_read: 0,
+            ..listener
+        };
+        Ok((self.ids.all.entry(handle).or_insert(id), event))
+    }
+
+    fn tell_listener(&mut self, request: Event) {
+        if let Some(listener) = self.ids.all.get_mut(&request.id) {
+            listener.backlog -= 1;
+            self.channels.tell(listener, request);
+        }
+    }
+}
+
+fn translate(core: &Core, id: &mut Id, event: &cm::Event) -> Option<Event> {
+    Some(match event {
+        cm::Event::Reply(reply) => {
+            id.agreement = Some(reply.agreement);
+            Event::new(id, CONNECT_RESPONSE, 0)
+                .with(&connection_parameters(&reply.peer), reply.peer.ece)
+        }
+        // On the active side the library has said so itself.
+        cm::Event::Established { .. } if id.state == State::Passive => {
+            Event::new(id, ESTABLISHED, 0)
+        }
+        cm::Event::Rejected {
+            reason,
+            private_data,
+            ..
+        } => {
+            let mut param = rdma_ucm_conn_param::default();
+            (param.private_data, param.private_data_len) = padded(private_data);
+            Event::new(id, REJECTED, reason.0.into()).with(&param, Ece::default())
+        }
+        cm::Event::Unreachable { .. } => Event::new(id, UNREACHABLE, TIMED_OUT),
+        cm::Event::Disconnected {
+            cause: DisconnectCause::TimedOut,
+            ..
+        } => Event::new(id, DISCONNECTED, TIMED_OUT),
+        cm::Event::Disconnected { .. } => Event::new(id, DISCONNECTED, 0),
+        cm::Event::TimewaitExit { .. } => Event::new(id, TIMEWAIT_EXIT, 0),
+        cm::Event::Resolved { path, answer, .. } => {
+            let param = rdma_ucm_ud_param {
+                qp_num: answer.qpn.get(),
+                qkey: answer.qkey.0,
+                ah_attr: core.port.vector(path),
+                ..datagram_parameters(&answer.private_data)
+            };
+            Event::new(id, ESTABLISHED, 0).with(&param, answer.ece)
+        }
+        cm::Event::Unresolved {
+            status,
+            private_data,
+            ..
+        } => Event::new(id, UNREACHABLE, status.0.into())
+            .with(&datagram_parameters(private_data), Ece::default()),
+        _ => return None,
+    })
+}
+
+/// The peer's parameters, with the read depths turned to be ours.
+fn connection_parameters(peer: &ConnParam) -> rdma_ucm_conn_param {
+    let (private_data, private_data_len) = padded(&peer.private_data);
+    rdma_ucm_conn_param {
+        qp_num: peer.qpn.get(),
+        private_data,
+        private_data_len,
+        srq: peer.srq.into(),
+        responder_resources: peer.initiator_depth,
+        initiator_depth: peer.responder_resources,
+        flow_control: peer.flow_control.into(),
+        rnr_retry_count: peer.rnr_retry_count,
+        ..Default::default()
+    }
+}
+
+fn datagram_parameters(private_data: &[u8]) -> rdma_ucm_ud_param {
+    let (private_data, private_data_len) = padded(private_data);
+    rdma_ucm_ud_param {
+        private_data,
+        private_data_len,
+        ..Default::default()
+    }
+}
+
+/// A MAD holds less than 256 bytes of it.
+fn padded(private_data: &[u8]) -> ([u8; 256], u8) {
+    let bytes = std::array::from_fn(|index| private_data.get(index).copied().unwrap_or(0));
+    (bytes, private_data.len() as u8)
+}

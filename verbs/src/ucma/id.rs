@@ -1,0 +1,244 @@
+//! An `rdma_cm_id`: what is known of it, its options, and its end.
+
+use std::net::SocketAddr;
+
+use nix::errno::Errno;
+use rockfall_device::cm::{Agreement, PortSpace, QpType};
+use rockfall_fault::Owner;
+use rockfall_wire::{AckTimeout, CommId, Path};
+use rustc_hash::FxHashMap;
+use zerocopy::IntoBytes;
+
+use super::Ucma;
+use super::channel::Event;
+use crate::abi::ucma::*;
+use crate::abi::uverbs::{cm_event, qp_type};
+use crate::call::{Call, Core, Result, require};
+use crate::claims::Claim;
+use crate::pipe::Inode;
+
+/// The most ids that one job has.
+const MAX_IDS: usize = 32_768;
+
+/// Names an id, or a membership of a group.
+pub(super) type Handle = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Idle,
+    Bound,
+    AddressResolved,
+    RouteResolved,
+    Listening,
+    /// It has sent a request.
+    Active,
+    /// A peer's request made it.
+    Passive,
+    /// Its device is gone, and it can only be destroyed.
+    Removed,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Options {
+    pub(super) traffic_class: u8,
+    pub(super) reuses_address: bool,
+    pub(super) is_one_family: bool,
+    pub(super) ack_timeout: Option<AckTimeout>,
+}
+
+#[derive(Clone)]
+pub(super) struct Id {
+    pub(super) handle: Handle,
+    pub(super) owner: Owner,
+    pub(super) channel: Inode,
+    /// The library's name for it. A passive id has none, and so no events, until it is accepted.
+    pub(super) uid: u64,
+    pub(super) space: PortSpace,
+    /// None for datagrams.
+    pub(super) qp_type: Option<QpType>,
+    pub(super) state: State,
+    pub(super) options: Options,
+    pub(super) source: Option<SocketAddr>,
+    pub(super) destination: Option<SocketAddr>,
+    pub(super) has_device: bool,
+    pub(super) path: Option<Path>,
+    pub(super) connection: Option<CommId>,
+    pub(super) agreement: Option<Agreement>,
+    /// How many more requests may wait for a listener to read them.
+    pub(super) backlog: u32,
+    pub(super) events_read: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Ids {
+    pub(super) all: FxHashMap<Handle, Id>,
+    counts: FxHashMap<Owner, usize>,
+    /// Handles to use again. The library's table holds only small ones.
+    free: Vec<Handle>,
+    fresh: Handle,
+}
+
+impl Ids {
+    /// Takes a handle from the job's allowance.
+    pub(super) fn allot(&mut self, owner: Owner) -> Result<Handle> {
+        let count = self.counts.entry(owner).or_default();
+        if *count >= MAX_IDS {
+            return Err(Errno::ENOMEM.into());
+        }
+        *count += 1;
+        Ok(self.free.pop().unwrap_or_else(|| {
+            self.fresh += 1;
+            self.fresh
+        }))
+    }
+
+    pub(super) fn give_back(&mut self, owner: Owner, handle: Handle) {
+        self.free.push(handle);
+        match self.counts.get_mut(&owner) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.counts.remove(&owner),
+        }
+    }
+
+    /// An id of the channel that the call was made on, even one whose device is gone.
+    pub(super) fn any(&mut self, channel: Inode, handle: Handle) -> Result<&mut Id> {
+        let id = self.all.get_mut(&handle).ok_or(Errno::ENOENT)?;
+        require(id.channel == channel).map(|()| id)
+    }
+
+    pub(super) fn of(&mut self, call: &Call<'_>, handle: Handle) -> Result<&mut Id> {
+        match self.any(call.file, handle)? {
+            id if id.state == State::Removed => Err(Errno::ENXIO.into()),
+            id => Ok(id),
+        }
+    }
+
+    pub(super) fn matching(&self, is_wanted: impl Fn(&Id) -> bool) -> Vec<Handle> {
+        let wanted = self.all.values().filter(|id| is_wanted(id));
+        let mut handles = Vec::from_iter(wanted.map(|id| id.handle));
+        handles.sort_unstable();
+        handles
+    }
+}
+
+impl Ucma {
+    pub(super) fn create_id(&mut self, _: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_create_id = call.read()?;
+        let space = PortSpace(command.ps);
+        let qp_type = match (space, command.qp_type) {
+            (PortSpace::TCP, _) | (PortSpace::IB, qp_type::RC) => Some(QpType::Rc),
+            (PortSpace::IB, qp_type::UC) => Some(QpType::Uc),
+            (PortSpace::UDP | PortSpace::IPOIB, _) | (PortSpace::IB, qp_type::UD) => None,
+            _ => return Err(Errno::EINVAL.into()),
+        };
+        let handle = self.ids.allot(call.owner)?;
+        let id = Id {
+            handle,
+            owner: call.owner,
+            channel: call.file,
+            uid: command.uid,
+            space,
+            qp_type,
+            state: State::Idle,
+            options: Options::default(),
+            source: None,
+            destination: None,
+            has_device: false,
+            path: None,
+            connection: None,
+            agreement: None,
+            backlog: 0,
+            events_read: 0,
+        };
+        self.ids.all.insert(handle, id);
+        call.respond(command.response, &rdma_ucm_create_id_resp { id: handle })
+    }
+
+    pub(super) fn destroy_id(&mut self, core: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_destroy_id = call.read()?;
+        let events_reported = self.ids.any(call.file, command.id)?.events_read;
+        self.destroy(core, command.id);
+        call.respond(
+            command.response,
+            &rdma_ucm_destroy_id_resp { events_reported },
+        )
+    }
+
+    pub(super) fn set_option(&mut self, _: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_set_option = call.read()?;
+        let id = self.ids.of(call, command.id)?;
+        let (mut byte, mut int) = (0_u8, 0_i32);
+        let read = |value: &mut [u8]| -> Result {
+            require(command.optlen as usize == value.len())?;
+            Ok(call.process.read(command.optval, value)?)
+        };
+        match (command.level, command.optname) {
+            (option::ID, option::ID_TOS) => {
+                read(byte.as_mut_bytes())?;
+                id.options.traffic_class = byte;
+            }
+            (option::ID, option::ID_ACK_TIMEOUT) => {
+                read(byte.as_mut_bytes())?;
+                require(id.qp_type == Some(QpType::Rc))?;
+                id.options.ack_timeout = Some(AckTimeout::from_code(byte));
+            }
+            (option::ID, option::ID_REUSEADDR) => {
+                read(int.as_mut_bytes())?;
+                require(id.state == State::Idle || (int != 0 && id.state != State::Listening))?;
+                id.options.reuses_address = int != 0;
+            }
+            (option::ID, option::ID_AFONLY) => {
+                read(int.as_mut_bytes())?;
+                require(matches!(id.state, State::Idle | State::Bound))?;
+                id.options.is_one_family = int != 0;
+            }
+            _ => return Err(Errno::ENOSYS.into()),
+        }
+        Ok(())
+    }
+
+    /// Tells a job's ids that the device has gone from under them. Wildcard listeners only go deaf.
+    pub(crate) fn remove_device(&mut self, core: &mut Core, owner: Owner) {
+        for handle in self.ids.matching(|id| id.owner == owner && id.has_device) {
+            self.let_go(core, handle);
+            if let Some(id) = self.ids.all.get_mut(&handle) {
+                id.state = State::Removed;
+                self.channels
+                    .tell(id, Event::new(id, cm_event::DEVICE_REMOVAL, 0));
+            }
+        }
+    }
+
+    /// Ends an id in any state, and the requests that it has not read. Peers get a REJ or a DREQ.
+    pub(super) fn destroy(&mut self, core: &mut Core, handle: Handle) {
+        self.let_go(core, handle);
+        let Some(id) = self.ids.all.remove(&handle) else {
+            return;
+        };
+        self.ids.give_back(id.owner, handle);
+        for (membership, _) in self.memberships.extract_if(|_, it| it.id == handle) {
+            self.ids.give_back(id.owner, membership);
+        }
+        let unread = self
+            .channels
+            .withdraw(id.channel, |event| event.id == handle);
+        for request in unread.iter().filter_map(Event::new_id) {
+            self.destroy(core, request);
+        }
+    }
+
+    /// Gives up an id's port and its connection.
+    fn let_go(&mut self, core: &mut Core, handle: Handle) {
+        let Some(id) = self.ids.all.get_mut(&handle) else {
+            return;
+        };
+        if let Some(connection) = id.connection.take() {
+            let now = core.now;
+            core.gsi().destroy(now, connection);
+            core.tenants
+                .unclaim(id.owner, Claim::Connection(connection));
+            self.connections.remove(&connection);
+        }
+        self.release_port(core, handle);
+    }
+}

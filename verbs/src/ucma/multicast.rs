@@ -1,0 +1,65 @@
+//! Joining groups. On RoCE that only makes up an address; the library then attaches its QP.
+
+use nix::errno::Errno;
+use rockfall_device::cm::{Answer, Ece};
+use rockfall_wire::{Path, Qpn};
+
+use super::Ucma;
+use super::channel::Event;
+use super::id::{Handle, State};
+use crate::abi::ucma::*;
+use crate::abi::uverbs::cm_event;
+use crate::call::{Call, Core, Result, require};
+
+pub(super) struct Membership {
+    pub(super) id: Handle,
+    pub(super) events_read: u32,
+}
+
+impl Ucma {
+    pub(super) fn join_ip_mcast(&mut self, core: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_join_ip_mcast = call.read()?;
+        let group = command.addr.read()?.ok_or(Errno::EINVAL)?.ip();
+        let id = self.ids.of(call, command.id)?.clone();
+        let source = id
+            .source
+            .filter(|_| id.has_device)
+            .ok_or(Errno::EINVAL)?
+            .ip();
+        require(matches!(id.state, State::Bound | State::AddressResolved) && id.qp_type.is_none())?;
+        require(group.is_multicast() && group.is_ipv4() == source.is_ipv4())?;
+        let handle = self.ids.allot(id.owner)?;
+        let membership = Membership {
+            id: id.handle,
+            events_read: 0,
+        };
+        self.memberships.insert(handle, membership);
+        call.respond(command.response, &rdma_ucm_create_id_resp { id: handle })?;
+        let param = rdma_ucm_ud_param {
+            qp_num: Qpn::MULTICAST.get(),
+            qkey: Answer::RDMA_UDP_QKEY.0,
+            ah_attr: core.port.vector(&Path::new(source, group)),
+            ..Default::default()
+        };
+        let mut event = Event::new(&id, cm_event::MULTICAST_JOIN, 0).with(&param, Ece::default());
+        (event.membership, event.response.id, event.response.uid) =
+            (Some(handle), handle, command.uid);
+        self.channels.tell(&id, event);
+        Ok(())
+    }
+
+    pub(super) fn leave_mcast(&mut self, _: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_destroy_id = call.read()?;
+        let &Membership { id, events_read } =
+            self.memberships.get(&command.id).ok_or(Errno::ENOENT)?;
+        self.ids.any(call.file, id)?;
+        self.memberships.remove(&command.id);
+        self.ids.give_back(call.owner, command.id);
+        (self.channels).withdraw(call.file, |event| event.membership == Some(command.id));
+        let events_reported = events_read;
+        call.respond(
+            command.response,
+            &rdma_ucm_destroy_id_resp { events_reported },
+        )
+    }
+}

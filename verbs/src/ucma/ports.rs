@@ -1,0 +1,146 @@
+//! Which ids are bound to which ports, by the rules that sockets have, and who listens there.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::Range;
+
+use nix::errno::Errno;
+use rockfall_device::cm::{PortSpace, ServiceId};
+use rustc_hash::FxHashMap;
+
+use super::Ucma;
+use super::id::{Handle, Id, State};
+use crate::abi::ucma::rdma_ucm_listen;
+use crate::call::{Call, Core, Result, require};
+use crate::claims::Claim;
+
+/// Linux's default range.
+const EPHEMERAL: Range<u16> = 32_768..61_000;
+/// Linux's limit, and its default.
+const MAX_BACKLOG: u32 = 1024;
+
+pub(super) struct Ports {
+    bound: FxHashMap<ServiceId, Vec<Handle>>,
+    /// How far into the ephemeral range the next search begins.
+    cursor: usize,
+}
+
+impl Ports {
+    pub(super) fn new(seed: u64) -> Self {
+        Self {
+            bound: FxHashMap::default(),
+            cursor: seed as usize % EPHEMERAL.len(),
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.bound.len()
+    }
+
+    fn unused(&mut self, space: PortSpace) -> Option<u16> {
+        EPHEMERAL.into_iter().find_map(|_| {
+            self.cursor = (self.cursor + 1) % EPHEMERAL.len();
+            let port = EPHEMERAL.start + self.cursor as u16;
+            (!self.bound.contains_key(&ServiceId::new(space, port))).then_some(port)
+        })
+    }
+}
+
+impl Id {
+    fn service(&self) -> Option<ServiceId> {
+        Some(ServiceId::new(self.space, self.source?.port()))
+    }
+
+    /// Whether, bound to `own`, it would take what comes to `ip`.
+    fn covers(&self, own: IpAddr, ip: IpAddr) -> bool {
+        let takes_both = own.is_ipv6() && !self.options.is_one_family;
+        own == ip || (own.is_unspecified() && (takes_both || own.is_ipv4() == ip.is_ipv4()))
+    }
+}
+
+impl Ucma {
+    /// Binds an idle id. Port 0 stands for any.
+    pub(super) fn take_port(&mut self, handle: Handle, mut address: SocketAddr) -> Result {
+        let id = self.ids.all.get(&handle).ok_or(Errno::ENOENT)?;
+        if address.port() == 0 {
+            address.set_port(self.ports.unused(id.space).ok_or(Errno::EADDRNOTAVAIL)?);
+        }
+        self.check_free(id, address, id.options.reuses_address)?;
+        let service = ServiceId::new(id.space, address.port());
+        self.ports.bound.entry(service).or_default().push(handle);
+        let id = self.ids.all.get_mut(&handle).ok_or(Errno::ENOENT)?;
+        (id.state, id.source) = (State::Bound, Some(address));
+        Ok(())
+    }
+
+    pub(super) fn release_port(&mut self, core: &mut Core, handle: Handle) {
+        let Some((id, service)) =
+            (self.ids.all.get(&handle)).and_then(|id| Some((id, id.service()?)))
+        else {
+            return;
+        };
+        if let Some(handles) = self.ports.bound.get_mut(&service) {
+            handles.retain(|&bound| bound != handle);
+            if handles.is_empty() {
+                self.ports.bound.remove(&service);
+            }
+        }
+        if id.state == State::Listening {
+            core.tenants.unclaim(id.owner, Claim::Service(service));
+            if self.listeners(service).next().is_none() {
+                core.gsi().stop_listening(service);
+            }
+        }
+    }
+
+    pub(super) fn listen(&mut self, core: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_listen = call.read()?;
+        if self.ids.of(call, command.id)?.state == State::Idle {
+            self.take_port(command.id, SocketAddr::from(([0; 4], 0)))?;
+        }
+        let id = self.ids.of(call, command.id)?.clone();
+        require(id.state == State::Bound)?;
+        let (address, service) = id.source.zip(id.service()).ok_or(Errno::EINVAL)?;
+        self.check_free(&id, address, false)?;
+        if self.listeners(service).next().is_none() {
+            core.gsi().listen(service)?;
+        }
+        core.tenants.claim(id.owner, Claim::Service(service));
+        let id = self.ids.of(call, command.id)?;
+        (id.state, id.options.reuses_address) = (State::Listening, false);
+        id.backlog = match command.backlog {
+            backlog @ 1..MAX_BACKLOG => backlog,
+            _ => MAX_BACKLOG,
+        };
+        Ok(())
+    }
+
+    /// The id that takes requests for this service at this address.
+    pub(super) fn listener(&self, service: ServiceId, ip: IpAddr) -> Option<&Id> {
+        (self.listeners(service)).find(|id| id.source.is_some_and(|own| id.covers(own.ip(), ip)))
+    }
+
+    fn listeners(&self, service: ServiceId) -> impl Iterator<Item = &Id> {
+        (self.bound_to(service)).filter(|id| id.state == State::Listening)
+    }
+
+    fn bound_to(&self, service: ServiceId) -> impl Iterator<Item = &Id> {
+        let handles = self.ports.bound.get(&service).into_iter().flatten();
+        handles.filter_map(|handle| self.ids.all.get(handle))
+    }
+
+    fn check_free(&self, id: &Id, address: SocketAddr, may_share: bool) -> Result {
+        let ip = address.ip();
+        let others = self.bound_to(ServiceId::new(id.space, address.port()));
+        let mut rivals = (others.filter(|other| other.handle != id.handle))
+            .filter(|other| !(may_share && other.options.reuses_address))
+            .filter_map(|other| Some((other, other.source?.ip())));
+        // As in Linux, the errno depends on whether a wildcard is involved.
+        match rivals.find(|&(other, its)| other.covers(its, ip) || id.covers(ip, its)) {
+            None => Ok(()),
+            Some((_, its)) if its.is_unspecified() || ip.is_unspecified() => {
+                Err(Errno::EADDRNOTAVAIL.into())
+            }
+            Some(_) => Err(Errno::EADDRINUSE.into()),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The attributes with which the library takes an id's QP to INIT, RTR and RTS.
+
+use nix::errno::Errno;
+use rockfall_device::cm::{Agreement, Answer, QpType};
+use rockfall_device::verbs::{Access, QpState};
+
+use super::Ucma;
+use super::id::Id;
+use crate::Port;
+use crate::abi::ucma::rdma_ucm_init_qp_attr;
+use crate::abi::uverbs::{ib_uverbs_qp_attr, qp_mask::*};
+use crate::call::{Call, Core, Result, require};
+use crate::uverbs::qp_state;
+
+impl Ucma {
+    pub(super) fn init_qp_attr(&mut self, core: &mut Core, call: &Call<'_>) -> Result {
+        let command: rdma_ucm_init_qp_attr = call.read()?;
+        let id = self.ids.of(call, command.id)?;
+        require(id.has_device)?;
+        let mut attr = match (qp_state(command.qp_state)?, &id.agreement) {
+            (QpState::Init, _) | (_, None) => init(id),
+            (QpState::Rtr, Some(agreement)) => ready_to_receive(id, agreement, &core.port),
+            (QpState::Rts, Some(agreement)) => ready_to_send(id, agreement),
+            _ => return Err(Errno::EINVAL.into()),
+        };
+        attr.qp_state = command.qp_state;
+        call.respond(command.response, &attr)
+    }
+}
+
+fn init(id: &Id) -> ib_uverbs_qp_attr {
+    let reads = Access::REMOTE_READ | Access::REMOTE_ATOMIC | Access::FLUSH_GLOBAL;
+    let access = match id.agreement {
+        None => Access::empty(),
+        Some(agreement) if agreement.max_dest_rd_atomic == 0 => Access::REMOTE_WRITE,
+        Some(_) => Access::REMOTE_WRITE | reads,
+    };
+    let key = if id.qp_type.is_some() {
+        ACCESS_FLAGS
+    } else {
+        QKEY
+    };
+    ib_uverbs_qp_attr {
+        qp_attr_mask: STATE | PKEY_INDEX | PORT | key,
+        port_num: crate::port::NUMBER,
+        qkey: Answer::RDMA_UDP_QKEY.0,
+        qp_access_flags: access.bits(),
+        ..Default::default()
+    }
+}
+
+/// As in Linux, the RNR timer is left at 0, which is the longest.
+fn ready_to_receive(id: &Id, agreement: &Agreement, port: &Port) -> ib_uverbs_qp_attr {
+    let reliable = if_reliable(id, MAX_DEST_RD_ATOMIC | MIN_RNR_TIMER);
+    ib_uverbs_qp_attr {
+        qp_attr_mask: STATE | AV | PATH_MTU | DEST_QPN | RQ_PSN | reliable,
+        ah_attr: port.vector(&agreement.path),
+        path_mtu: agreement.path_mtu.code().into(),
+        dest_qp_num: agreement.dest_qpn.get(),
+        rq_psn: agreement.rq_psn.get(),
+        max_dest_rd_atomic: agreement.max_dest_rd_atomic,
+        port_num: crate::port::NUMBER,
+        ..Default::default()
+    }
+}
+
+fn ready_to_send(id: &Id, agreement: &Agreement) -> ib_uverbs_qp_attr {
+    let reliable = if_reliable(id, TIMEOUT | RETRY_CNT | RNR_RETRY | MAX_QP_RD_ATOMIC);
+    ib_uverbs_qp_attr {
+        qp_attr_mask: STATE | SQ_PSN | reliable,
+        sq_psn: agreement.sq_psn.get(),
+        timeout: id.options.ack_timeout.unwrap_or(agreement.timeout).code(),
+        retry_cnt: agreement.retry_cnt,
+        rnr_retry: agreement.rnr_retry,
+        max_rd_atomic: agreement.max_rd_atomic,
+        port_num: crate::port::NUMBER,
+        ..Default::default()
+    }
+}
+
+fn if_reliable(id: &Id, attributes: u32) -> u32 {
+    match id.qp_type {
+        Some(QpType::Rc) => attributes,
+        _ => 0,
+    }
+}

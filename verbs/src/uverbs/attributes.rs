@@ -1,0 +1,119 @@
+//! A QP's attributes, between the kernel's structures and the transport's.
+
+use nix::errno::Errno;
+use rockfall_device::verbs::{Access, QpAttr, QpState, QpStatus};
+use rockfall_wire::{AckTimeout, Mtu, Psn, Qkey, Qpn, RnrTimer};
+
+use crate::Port;
+use crate::abi::uverbs::{qp_mask::*, *};
+use crate::call::{Result, require};
+use crate::port::NUMBER;
+
+/// There is no alternate path or rate limit, and a QP cannot be resized.
+const KNOWN: u32 = (STATE | CUR_STATE | EN_SQD_ASYNC_NOTIFY | PATH_MIG_STATE)
+    | (ACCESS_FLAGS | PKEY_INDEX | PORT | QKEY)
+    | (AV | PATH_MTU | DEST_QPN | RQ_PSN | MAX_DEST_RD_ATOMIC | MIN_RNR_TIMER)
+    | (SQ_PSN | TIMEOUT | RETRY_CNT | RNR_RETRY | MAX_QP_RD_ATOMIC);
+
+/// The largest code of a time.
+const LONGEST: u8 = 31;
+
+pub(crate) fn state(number: u32) -> Result<QpState> {
+    use QpState::*;
+    let states = [Reset, Init, Rtr, Rts, Sqd, Sqe, Error];
+    Ok(*states.get(number as usize).ok_or(Errno::EINVAL)?)
+}
+
+/// The change that a command asks for. Checks what the transport has no attribute for.
+pub(super) fn change(command: &ib_uverbs_modify_qp, from: QpState, port: &Port) -> Result<QpAttr> {
+    let has = |attributes| command.attr_mask & attributes == attributes;
+    let mut change = QpAttr::default();
+    change.state = has(STATE)
+        .then(|| state(command.qp_state.into()))
+        .transpose()?;
+    require(command.attr_mask & !KNOWN == 0)?;
+    require(!has(CUR_STATE) || command.cur_qp_state == from as u8)?;
+    require(!has(PORT) || command.port_num == NUMBER)?;
+    require(!has(PKEY_INDEX) || command.pkey_index == 0)?;
+    require(!has(TIMEOUT) || command.timeout <= LONGEST)?;
+    require(!has(MIN_RNR_TIMER) || command.min_rnr_timer <= LONGEST)?;
+    require(
+        (from, change.state) != (QpState::Reset, Some(QpState::Init)) || has(PORT | PKEY_INDEX),
+    )?;
+
+    let mtu = || Mtu::from_code(command.path_mtu).ok_or(Errno::EINVAL);
+    change.path = has(AV)
+        .then(|| port.path(&vector(&command.dest)))
+        .transpose()?;
+    change.path_mtu = has(PATH_MTU).then(mtu).transpose()?;
+    change.access = has(ACCESS_FLAGS).then(|| Access::from_bits_truncate(command.qp_access_flags));
+    change.qkey = has(QKEY).then_some(Qkey(command.qkey));
+    change.dest_qpn = has(DEST_QPN).then(|| Qpn::new(command.dest_qp_num));
+    change.rq_psn = has(RQ_PSN).then(|| Psn::new(command.rq_psn));
+    change.sq_psn = has(SQ_PSN).then(|| Psn::new(command.sq_psn));
+    change.max_dest_rd_atomic = has(MAX_DEST_RD_ATOMIC).then_some(command.max_dest_rd_atomic);
+    change.max_rd_atomic = has(MAX_QP_RD_ATOMIC).then_some(command.max_rd_atomic);
+    change.min_rnr_timer = has(MIN_RNR_TIMER).then(|| RnrTimer::from_code(command.min_rnr_timer));
+    change.timeout = has(TIMEOUT).then(|| AckTimeout::from_code(command.timeout));
+    change.retry_cnt = has(RETRY_CNT).then_some(command.retry_cnt);
+    change.rnr_retry = has(RNR_RETRY).then_some(command.rnr_retry);
+    Ok(change)
+}
+
+pub(super) fn describe(status: &QpStatus, port: &Port) -> ib_uverbs_query_qp_resp {
+    let (attr, cap) = (&status.attr, status.init.cap);
+    ib_uverbs_query_qp_resp {
+        dest: (attr.path.map(|path| destination(&port.vector(&path)))).unwrap_or_default(),
+        max_send_wr: cap.max_send_wr,
+        max_recv_wr: cap.max_recv_wr,
+        max_send_sge: cap.max_send_sge,
+        max_recv_sge: cap.max_recv_sge,
+        max_inline_data: cap.max_inline_data,
+        qkey: attr.qkey.unwrap_or_default().0,
+        rq_psn: attr.rq_psn.unwrap_or_default().get(),
+        sq_psn: attr.sq_psn.unwrap_or_default().get(),
+        dest_qp_num: attr.dest_qpn.unwrap_or_default().get(),
+        qp_access_flags: attr.access.unwrap_or_default().bits(),
+        qp_state: status.state as u8,
+        cur_qp_state: status.state as u8,
+        path_mtu: attr.path_mtu.unwrap_or(Mtu::Mtu256).code(),
+        sq_draining: status.sq_draining.into(),
+        max_rd_atomic: attr.max_rd_atomic.unwrap_or(0),
+        max_dest_rd_atomic: attr.max_dest_rd_atomic.unwrap_or(0),
+        min_rnr_timer: attr.min_rnr_timer.map_or(0, RnrTimer::code),
+        port_num: NUMBER,
+        timeout: attr.timeout.map_or(0, AckTimeout::code),
+        retry_cnt: attr.retry_cnt.unwrap_or(0),
+        rnr_retry: attr.rnr_retry.unwrap_or(0),
+        ..Default::default()
+    }
+}
+
+fn vector(dest: &ib_uverbs_qp_dest) -> ib_uverbs_ah_attr {
+    ib_uverbs_ah_attr {
+        grh: ib_uverbs_global_route {
+            dgid: dest.dgid,
+            flow_label: dest.flow_label,
+            sgid_index: dest.sgid_index,
+            hop_limit: dest.hop_limit,
+            traffic_class: dest.traffic_class,
+            reserved: 0,
+        },
+        is_global: dest.is_global,
+        port_num: dest.port_num,
+        ..Default::default()
+    }
+}
+
+fn destination(vector: &ib_uverbs_ah_attr) -> ib_uverbs_qp_dest {
+    ib_uverbs_qp_dest {
+        dgid: vector.grh.dgid,
+        flow_label: vector.grh.flow_label,
+        sgid_index: vector.grh.sgid_index,
+        hop_limit: vector.grh.hop_limit,
+        traffic_class: vector.grh.traffic_class,
+        is_global: vector.is_global,
+        port_num: vector.port_num,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,164 @@
+//! An open device: the handles that its program may use, and the end of all that they name.
+
+use std::sync::Arc;
+
+use nix::errno::Errno;
+use rockfall_device::verbs::{Cq, Mr, Mw, Pd, Srq};
+use rockfall_fault::Owner;
+use rockfall_wire::{Path, Qpn};
+use rustc_hash::FxHashMap;
+
+use super::{MAX_OBJECTS, Uverbs};
+use crate::abi::uverbs::{ib_uverbs_async_event_desc, ib_uverbs_get_context_resp};
+use crate::call::{Call, Core, Result, require};
+use crate::pipe::Inode;
+use crate::ring::Arena;
+use crate::server::Holding;
+
+/// A context's objects of one kind. No handle is 0, and a stale one names nothing for a long time.
+pub(super) struct Handles<T> {
+    objects: FxHashMap<u32, T>,
+    last: u32,
+}
+
+impl<T> Default for Handles<T> {
+    fn default() -> Self {
+        Self {
+            objects: FxHashMap::default(),
+            last: 0,
+        }
+    }
+}
+
+impl<T: Copy> Handles<T> {
+    /// Makes an object, if there is room for one, and gives it a handle.
+    pub(super) fn add(&mut self, make: impl FnOnce() -> Result<T>) -> Result<(u32, T)> {
+        if self.objects.len() >= MAX_OBJECTS as usize {
+            return Err(Errno::ENOMEM.into());
+        }
+        let object = make()?;
+        while self.last == 0 || self.objects.contains_key(&self.last) {
+            self.last = self.last.wrapping_add(1);
+        }
+        let handle = self.last;
+        self.objects.insert(handle, object);
+        self.last = handle.wrapping_add(1);
+        Ok((handle, object))
+    }
+
+    pub(super) fn get(&self, handle: u32) -> Result<T> {
+        Ok(*self.objects.get(&handle).ok_or(Errno::EINVAL)?)
+    }
+
+    /// Destroys an object, and then takes its handle away.
+    pub(super) fn remove<R>(
+        &mut self,
+        handle: u32,
+        destroy: impl FnOnce(T) -> Result<R>,
+    ) -> Result<R> {
+        let result = destroy(self.get(handle)?)?;
+        self.objects.remove(&handle);
+        Ok(result)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = T> {
+        self.objects.values().copied()
+    }
+
+    fn take_all(&mut self) -> Vec<T> {
+        self.objects.drain().map(|(_, object)| object).collect()
+    }
+}
+
+pub(super) struct Context {
+    pub(super) owner: Owner,
+    pub(super) arena: Arc<Arena>,
+    /// The pipe for its asynchronous events.
+    pub(super) events: Inode,
+    pub(super) pds: Handles<Pd>,
+    pub(super) mrs: Handles<Mr>,
+    pub(super) mws: Handles<Mw>,
+    /// The same windows by their keys without the tag, which is how work requests name them.
+    pub(super) windows: FxHashMap<u32, Mw>,
+    pub(super) ahs: Handles<(Pd, Path)>,
+    pub(super) cqs: Handles<Cq>,
+    pub(super) srqs: Handles<Srq>,
+    pub(super) qps: Handles<Qpn>,
+}
+
+/// By the inode of the `uverbs0` that was opened.
+#[derive(Default)]
+pub(super) struct Contexts(pub(super) FxHashMap<Inode, Context>);
+
+impl Contexts {
+    pub(super) fn of(&mut self, call: &Call<'_>) -> Result<&mut Context> {
+        let context = self.0.get_mut(&call.file);
+        Ok((context.filter(|context| context.owner == call.owner)).ok_or(Errno::EINVAL)?)
+    }
+}
+
+impl Uverbs {
+    pub(super) fn get_context(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let (response, file) = (call.read()?, call.named_file()?);
+        require(!self.contexts.0.contains_key(&file) && call.room >= 4)?;
+        let arena = Arena::map(call.brought.as_ref().ok_or(Errno::EBADF)?)?;
+        let reply = ib_uverbs_get_context_resp {
+            async_fd: 0,
+            num_comp_vectors: 1,
+        };
+        call.respond(response, &reply)?;
+        let (pipe, reader) = core.server.pipe(call.owner, |_| Holding::Context(file))?;
+        let context = Context {
+            owner: call.owner,
+            arena,
+            events: self.pipes.add::<ib_uverbs_async_event_desc>(pipe),
+            pds: Handles::default(),
+            mrs: Handles::default(),
+            mws: Handles::default(),
+            windows: FxHashMap::default(),
+            ahs: Handles::default(),
+            cqs: Handles::default(),
+            srqs: Handles::default(),
+            qps: Handles::default(),
+        };
+        self.contexts.0.insert(file, context);
+        call.handout = Some((reader, response));
+        Ok(())
+    }
+
+    pub(crate) fn close_context(&mut self, core: &mut Core, file: Inode) {
+        self.empty_context(core, file);
+        if let Some(context) = self.contexts.0.remove(&file) {
+            self.pipes.remove(context.events);
+        }
+    }
+
+    /// Destroys all that a context holds. In this order nothing is in use, so nothing is refused.
+    pub(super) fn empty_context(&mut self, core: &mut Core, file: Inode) {
+        let Some(context) = self.contexts.0.get_mut(&file) else {
+            return;
+        };
+        context.arena.abandon();
+        for mw in context.mws.take_all() {
+            let _ = core.verbs().dealloc_mw(mw);
+        }
+        for qpn in context.qps.take_all() {
+            self.failed.remove(&qpn);
+            self.qps.remove(&qpn).inspect(|qp| qp.abandon(core));
+        }
+        for srq in context.srqs.take_all() {
+            self.srqs.remove(&srq);
+            let _ = core.verbs().destroy_srq(srq);
+        }
+        for cq in context.cqs.take_all() {
+            self.cqs.remove(&cq);
+            let _ = core.verbs().destroy_cq(cq);
+        }
+        for mr in context.mrs.take_all() {
+            let _ = core.verbs().dereg_mr(mr);
+        }
+        for pd in context.pds.take_all() {
+            let _ = core.verbs().dealloc_pd(pd);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Completion queues and their channels.
+//!
+//! The transport's CQ is only a way station: it is always armed, and is emptied into the program's
+//! ring as soon as it has anything. Depth and notification are the ring's.
+
+use nix::errno::Errno;
+use rockfall_device::verbs::{Cq, Notify, Wc, WcOpcode, WcStatus};
+use rockfall_fault::Owner;
+use zerocopy::IntoBytes;
+
+use super::events::Subscription;
+use super::{MAX_CQE, Uverbs};
+use crate::abi::uverbs::*;
+use crate::call::{Call, Core, Result, require};
+use crate::pipe::Inode;
+use crate::ring::Ring;
+use crate::server::Holding;
+
+pub(super) struct CompletionQueue {
+    pub(super) owner: Owner,
+    pub(super) events: Subscription,
+    channel: Option<Subscription>,
+    ring: Ring,
+    armed: Option<Notify>,
+    /// An overrun is reported once, until there has been room again.
+    is_overrun: bool,
+}
+
+impl Uverbs {
+    pub(super) fn create_comp_channel(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let response = call.read()?;
+        self.contexts.of(call)?;
+        require(call.room >= size_of::<ib_uverbs_create_comp_channel_resp>())?;
+        call.respond(response, &ib_uverbs_create_comp_channel_resp::default())?;
+        let (pipe, reader) = core.server.pipe(call.owner, Holding::CompletionChannel)?;
+        self.pipes.add::<ib_uverbs_comp_event_desc>(pipe);
+        call.handout = Some((reader, response));
+        Ok(())
+    }
+
+    pub(crate) fn close_channel(&mut self, pipe: Inode) {
+        self.pipes.remove(pipe);
+    }
+
+    pub(super) fn create_cq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_create_cq = call.read()?;
+        let context = self.contexts.of(call)?;
+        require((1..=MAX_CQE).contains(&command.cqe) && command.comp_vector == 0)?;
+        let channel = (command.comp_channel >= 0)
+            .then(|| call.named_file())
+            .transpose()?;
+        if channel.is_some_and(|pipe| !self.pipes.is_completion_channel(pipe)) {
+            return Err(Errno::EBADF.into());
+        }
+        let ring = context.arena.ring(command.cqe, size_of::<ib_uverbs_wc>())?;
+        let depth = core.verbs().config().limits.max_cqe;
+        let (cq_handle, cq) = context.cqs.add(|| Ok(core.verbs().create_cq(depth)?))?;
+        core.verbs().req_notify_cq(cq, Notify::Next)?;
+        let (cqe, place) = (ring.capacity(), ring.place());
+        let queue = CompletionQueue {
+            owner: call.owner,
+            events: Subscription::new(context.events, command.user_handle),
+            channel: channel.map(|pipe| Subscription::new(pipe, command.user_handle)),
+            ring,
+            armed: None,
+            is_overrun: false,
+        };
+        self.cqs.insert(cq, queue);
+        call.respond_with(
+            command.response,
+            &ib_uverbs_create_cq_resp { cq_handle, cqe },
+            &place,
+        )
+    }
+
+    pub(super) fn resize_cq(&mut self, _: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_resize_cq = call.read()?;
+        require((1..=MAX_CQE).contains(&command.cqe))?;
+        let ring = &mut self.cq(call, command.cq_handle)?.ring;
+        ring.resize_filled(command.cqe)?;
+        let response = ib_uverbs_resize_cq_resp {
+            cqe: ring.capacity(),
+            reserved: 0,
+        };
+        call.respond_with(command.response, &response, &ring.place())
+    }
+
+    pub(super) fn req_notify_cq(&mut self, _: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_req_notify_cq = call.read()?;
+        let queue = self.cq(call, command.cq_handle)?;
+        let notify = match command.solicited_only {
+            0 => Notify::Next,
+            _ => Notify::Solicited,
+        };
+        queue.armed = queue.armed.max(Some(notify));
+        Ok(())
+    }
+
+    pub(super) fn destroy_cq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_destroy_cq = call.read()?;
+        let queue = self
+            .contexts
+            .of(call)?
+            .cqs
+            .remove(command.cq_handle, |cq| {
+                core.verbs().destroy_cq(cq)?;
+                Ok(self.cqs.remove(&cq).ok_or(Errno::EINVAL)?)
+            })?;
+        let response = ib_uverbs_destroy_cq_resp {
+            comp_events_reported: (queue.channel).map_or(0, |channel| self.pipes.cancel(&channel)),
+            async_events_reported: self.pipes.cancel(&queue.events),
+        };
+        call.respond(command.response, &response)
+    }
+
+    pub(super) fn drain_cq(&mut self, core: &mut Core, cq: Cq) {
+        if !self.cqs.contains_key(&cq) {
+            return;
+        }
+        while let Ok(Some(wc)) = core.verbs().poll_cq(cq) {
+            match wc.opcode {
+                WcOpcode::Recv | WcOpcode::RecvRdmaWithImm => self.finish_receive(core, cq, &wc),
+                _ => self.finish_send(core, cq, &wc),
+            }
+        }
+        // The CQ exists, so this cannot be refused.
+        let _ = core.verbs().req_notify_cq(cq, Notify::Next);
+    }
+
+    /// Gives the program a completion, and wakes it if it has asked for that.
+    pub(super) fn report(&mut self, core: &mut Core, cq: Cq, wc: &ib_uverbs_wc, solicited: bool) {
+        let Some(queue) = self.cqs.get_mut(&cq) else {
+            return;
+        };
+        let was_overrun = queue.is_overrun;
+        queue.is_overrun = !queue.ring.push(wc.as_bytes());
+        if queue.is_overrun && !was_overrun {
+            return self.fail_cq(core, cq);
+        }
+        let is_urgent = solicited || wc.status != WcStatus::Success as u32;
+        let wakes = |armed: &mut Notify| *armed == Notify::Next || is_urgent;
+        if let (Some(_), Some(channel)) = (queue.armed.take_if(wakes), &mut queue.channel) {
+            self.pipes.tell(channel, 0);
+        }
+    }
+
+    fn cq(&mut self, call: &Call<'_>, handle: u32) -> Result<&mut CompletionQueue> {
+        let cq = self.contexts.of(call)?.cqs.get(handle)?;
+        Ok(self.cqs.get_mut(&cq).ok_or(Errno::EINVAL)?)
+    }
+}
+
+/// A completion as programs read it.
+pub(super) fn entry(wc: &Wc) -> ib_uverbs_wc {
+    let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
+    ib_uverbs_wc {
+        wr_id: wc.wr_id,
+        status: wc.status.code().into(),
+        opcode: wc.opcode as u32,
+        byte_len: wc.byte_len,
+        ex: (wc.imm.map(u32::to_be))
+            .or(wc.invalidated.map(|rkey| rkey.0))
+            .unwrap_or(0),
+        qp_num: wc.qpn.get(),
+        src_qp: wc.src_qp.unwrap_or_default().get(),
+        wc_flags: flag(wc_flag::GRH, wc.src_qp.is_some())
+            | flag(wc_flag::WITH_IMM, wc.imm.is_some())
+            | flag(wc_flag::WITH_INV, wc.invalidated.is_some()),
+        port_num: crate::port::NUMBER,
+        ..Default::default()
+    }
+}
+
+/// The same request's completion, had it failed. Only these fields are valid then.
+pub(super) fn failed(entry: &ib_uverbs_wc, status: u8) -> ib_uverbs_wc {
+    ib_uverbs_wc {
+        wr_id: entry.wr_id,
+        status: status.into(),
+        opcode: entry.opcode,
+        qp_num: entry.qp_num,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,229 @@
+//! Asynchronous events: the transport's own, and those that rules raise.
+
+use rockfall_device::verbs::{Cq, Event};
+use rockfall_fault::{Incident, Owner};
+use rockfall_wire::Qpn;
+use rustc_hash::{FxHashMap, FxHashSet};
+use zerocopy::IntoBytes;
+
+use super::Uverbs;
+use crate::abi::uverbs::*;
+use crate::call::{Call, Core};
+use crate::pipe::{EventPipe, Inode, Pipe};
+
+/// Every context's pipe for asynchronous events, and every completion channel.
+#[derive(Default)]
+pub(super) struct Pipes {
+    all: FxHashMap<Inode, EventPipe>,
+    backlogged: FxHashSet<Inode>,
+}
+
+/// Where an object's events go, and how many it has had.
+pub(super) struct Subscription {
+    pipe: Inode,
+    user_handle: u64,
+    raised: u32,
+}
+
+impl Subscription {
+    pub(super) fn new(pipe: Inode, user_handle: u64) -> Self {
+        Self {
+            pipe,
+            user_handle,
+            raised: 0,
+        }
+    }
+}
+
+impl Pipes {
+    /// Adds a pipe for events of this type.
+    pub(super) fn add<Description>(&mut self, pipe: Pipe) -> Inode {
+        let inode = pipe.inode;
+        (self.all).insert(inode, EventPipe::new(pipe, size_of::<Description>()));
+        inode
+    }
+
+    pub(super) fn remove(&mut self, pipe: Inode) {
+        self.all.remove(&pipe);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn is_completion_channel(&self, pipe: Inode) -> bool {
+        (self.all.get(&pipe))
+            .is_some_and(|pipe| pipe.size == size_of::<ib_uverbs_comp_event_desc>())
+    }
+
+    /// Sends an event. A completion channel takes only its first field, and so ignores `event_type`.
+    pub(super) fn tell(&mut self, to: &mut Subscription, event_type: u32) {
+        let event = ib_uverbs_async_event_desc {
+            element: to.user_handle,
+            event_type,
+            reserved: 0,
+        };
+        if let Some(pipe) = self.all.get_mut(&to.pipe) {
+            to.raised = to.raised.wrapping_add(pipe.push(event.as_bytes()).into());
+            self.backlogged
+                .extend(pipe.has_backlog().then_some(to.pipe));
+        }
+    }
+
+    /// Drops the events that the program has not read, and says how many it has read.
+    pub(super) fn cancel(&mut self, of: &Subscription) -> u32 {
+        let pipe = self.all.get_mut(&of.pipe).filter(|_| of.raised != 0);
+        (of.raised).wrapping_sub(pipe.map_or(0, |pipe| pipe.withdraw(of.user_handle)))
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        !self.backlogged.is_empty()
+    }
+
+    pub(super) fn flush(&mut self) {
+        self.backlogged.retain(|pipe| {
+            self.all.get_mut(pipe).is_some_and(|pipe| {
+                pipe.flush();
+                pipe.has_backlog()
+            })
+        });
+    }
+}
+
+/// What a rule's event is about: the queue of the call that set it off, if that has one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Target {
+    Qp(Qpn),
+    Cq(Cq),
+    All,
+}
+
+impl Uverbs {
+    pub(crate) fn handle_event(&mut self, core: &mut Core, event: Event) {
+        match event {
+            Event::Completion(cq) => self.drain_cq(core, cq),
+            Event::CqError(cq) => self.fail_cq(core, cq),
+            Event::CommEstablished(qpn) => self.tell_qp(qpn, event::COMM_EST),
+            Event::SqDrained(qpn) => self.tell_qp(qpn, event::SQ_DRAINED),
+            Event::LastWqeReached(qpn) => self.tell_qp(qpn, event::QP_LAST_WQE_REACHED),
+            Event::SrqLimitReached(srq) => {
+                if let Some(srq) = self.srqs.get_mut(&srq) {
+                    self.pipes.tell(&mut srq.events, event::SRQ_LIMIT_REACHED);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn target(&mut self, call: &Call<'_>) -> Target {
+        let mut find = || {
+            let context = self.contexts.of(call).ok()?;
+            let qp = |handle| context.qps.get(handle).ok().map(Target::Qp);
+            let cq = |handle| context.cqs.get(handle).ok().map(Target::Cq);
+            match call.command {
+                command::POST_SEND => qp(call.read::<ib_uverbs_post_send>().ok()?.qp_handle),
+                command::MODIFY_QP => qp(call.read::<ib_uverbs_modify_qp>().ok()?.qp_handle),
+                command::QUERY_QP => qp(call.read::<ib_uverbs_query_qp>().ok()?.qp_handle),
+                command::DESTROY_QP => qp(call.read::<ib_uverbs_destroy_qp>().ok()?.qp_handle),
+                command::REQ_NOTIFY_CQ => {
+                    cq(call.read::<ib_uverbs_req_notify_cq>().ok()?.cq_handle)
+                }
+                command::RESIZE_CQ => cq(call.read::<ib_uverbs_resize_cq>().ok()?.cq_handle),
+                command::DESTROY_CQ => cq(call.read::<ib_uverbs_destroy_cq>().ok()?.cq_handle),
+                _ => None,
+            }
+        };
+        find().unwrap_or(Target::All)
+    }
+
+    pub(crate) fn raise(
+        &mut self,
+        core: &mut Core,
+        incident: Incident,
+        owner: Owner,
+        target: Target,
+    ) {
+        match incident {
+            Incident::PortError => self.tell_contexts(owner, event::PORT_ERR),
+            Incident::PortActive => self.tell_contexts(owner, event::PORT_ACTIVE),
+            Incident::QpFatal => self.fail_qps(core, owner, target, event::QP_FATAL),
+            Incident::QpRequestError => self.fail_qps(core, owner, target, event::QP_REQ_ERR),
+            Incident::QpAccessError => self.fail_qps(core, owner, target, event::QP_ACCESS_ERR),
+            Incident::CqError => {
+                for cq in self.cqs_of(owner, target) {
+                    self.fail_cq(core, cq);
+                }
+            }
+            Incident::DeviceFatal => {
+                self.tell_contexts(owner, event::DEVICE_FATAL);
+                for qpn in self.qps_of(owner, Target::All) {
+                    self.fail_qp(core, qpn);
+                }
+            }
+            Incident::DeviceRemoval => {
+                self.tell_contexts(owner, event::DEVICE_FATAL);
+                let contexts = self.contexts.0.iter().filter(|(_, it)| it.owner == owner);
+                for file in Vec::from_iter(contexts.map(|(&file, _)| file)) {
+                    self.empty_context(core, file);
+                }
+            }
+        }
+    }
+
+    /// As after an overrun on hardware, the CQ's QPs fail with it.
+    pub(super) fn fail_cq(&mut self, core: &mut Core, cq: Cq) {
+        if let Some(queue) = self.cqs.get_mut(&cq) {
+            self.pipes.tell(&mut queue.events, event::CQ_ERR);
+            let owner = queue.owner;
+            self.fail_qps(core, owner, Target::Cq(cq), event::QP_FATAL);
+        }
+    }
+
+    fn fail_qps(&mut self, core: &mut Core, owner: Owner, target: Target, event_type: u32) {
+        for qpn in self.qps_of(owner, target) {
+            if self.fail_qp(core, qpn) {
+                self.tell_qp(qpn, event_type);
+            }
+        }
+    }
+
+    fn qps_of(&self, owner: Owner, target: Target) -> Vec<Qpn> {
+        let chosen = self.qps.values().filter(|qp| match target {
+            Target::Qp(qpn) => qp.qpn == qpn,
+            Target::Cq(cq) => qp.init.send_cq == cq || qp.init.recv_cq == cq,
+            Target::All => qp.owner == owner,
+        });
+        let mut qpns = Vec::from_iter(chosen.map(|qp| qp.qpn));
+        qpns.sort();
+        qpns
+    }
+
+    fn cqs_of(&self, owner: Owner, target: Target) -> Vec<Cq> {
+        let chosen = self.cqs.iter().filter(|&(&cq, queue)| match target {
+            Target::Qp(qpn) => self.qps.get(&qpn).is_some_and(|qp| qp.init.send_cq == cq),
+            Target::Cq(wanted) => cq == wanted,
+            Target::All => queue.owner == owner,
+        });
+        let mut cqs = Vec::from_iter(chosen.map(|(&cq, _)| cq));
+        cqs.sort();
+        cqs
+    }
+
+    fn tell_qp(&mut self, qpn: Qpn, event_type: u32) {
+        if let Some(qp) = self.qps.get_mut(&qpn) {
+            self.pipes.tell(&mut qp.events, event_type);
+        }
+    }
+
+    fn tell_contexts(&mut self, owner: Owner, event_type: u32) {
+        let port = if event_type == event::DEVICE_FATAL {
+            0
+        } else {
+            crate::port::NUMBER
+        };
+        for context in self.contexts.0.values().filter(|it| it.owner == owner) {
+            let mut everyone = Subscription::new(context.events, port.into());
+            self.pipes.tell(&mut everyone, event_type);
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! Queue pairs, from their creation to their end.
+
+use std::net::IpAddr;
+
+use nix::errno::Errno;
+use rockfall_device::verbs::{QpCap, QpInit, QpState, QpType, ReceiveRing};
+use rockfall_fault::Owner;
+use rockfall_wire::{Gid, Qpn};
+
+use super::context::Context;
+use super::events::Subscription;
+use super::receives::Receives;
+use super::sends::Sends;
+use super::{MAX_INLINE, MAX_SGE, MAX_WR, Uverbs, attributes};
+use crate::abi::rxe::{rxe_create_qp_resp, rxe_send_wqe, rxe_sge};
+use crate::abi::uverbs::*;
+use crate::call::{Call, Core, Result, require};
+use crate::claims::Claim;
+use crate::pipe::Inode;
+
+pub(super) struct QueuePair {
+    pub(super) qpn: Qpn,
+    pub(super) owner: Owner,
+    pub(super) context: Inode,
+    pub(super) init: QpInit,
+    /// The program's `sq_sig_all`. The transport's is always set.
+    pub(super) signals_all: bool,
+    pub(super) events: Subscription,
+    pub(super) sends: Sends,
+    /// None with an SRQ.
+    receives: Option<Receives>,
+    /// Whether a rule has failed one of its receives.
+    pub(super) has_failed_receive: bool,
+    peer: Option<Claim>,
+    groups: Vec<IpAddr>,
+}
+
+impl QueuePair {
+    /// Flushes what has been posted since the QP entered the error state.
+    pub(super) fn flush_receives(&self, core: &mut Core) {
+        let Some(mut receives) = self.receives.clone() else {
+            return;
+        };
+        for _ in 0..receives.posted() {
+            if let Some(wr_id) = receives.take(&mut Vec::new()) {
+                // In the error state, no receive is refused.
+                let _ = core.verbs().post_recv(self.qpn, wr_id, &[]);
+            }
+        }
+    }
+
+    /// Destroys it for a program that no longer can. Its windows must be gone.
+    pub(super) fn abandon(&self, core: &mut Core) {
+        for &group in &self.groups {
+            let _ = core.verbs().detach_mcast(self.qpn, group);
+            core.tenants.unclaim(self.owner, Claim::Group(group));
+        }
+        let _ = self.destroy(core);
+    }
+
+    fn destroy(&self, core: &mut Core) -> Result {
+        core.verbs().destroy_qp(self.qpn)?;
+        for claim in self.peer.into_iter().chain([Claim::Qp(self.qpn)]) {
+            core.tenants.unclaim(self.owner, claim);
+        }
+        Ok(())
+    }
+
+    fn connect_receives(&self, core: &mut Core) -> Result {
+        match self.receives.clone() {
+            Some(receives) => Ok(core.verbs().set_receive_ring(self.qpn, receives)?),
+            None => Ok(()),
+        }
+    }
+
+    fn reset(&mut self, core: &mut Core) -> Result {
+        self.sends.discard();
+        self.receives
+            .as_ref()
+            .inspect(|receives| receives.discard());
+        self.has_failed_receive = false;
+        self.connect_receives(core)
+    }
+
+    fn claim_peer(&mut self, core: &mut Core) -> Result {
+        let attr = core.verbs().query_qp(self.qpn)?.attr;
+        let peer = (attr.path.zip(attr.dest_qpn)).map(|(path, qpn)| Claim::Peer(path.remote, qpn));
+        peer.inspect(|&new| core.tenants.claim(self.owner, new));
+        std::mem::replace(&mut self.peer, peer)
+            .inspect(|&old| core.tenants.unclaim(self.owner, old));
+        Ok(())
+    }
+}
+
+impl Uverbs {
+    pub(super) fn create_qp(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_create_qp = call.read()?;
+        let context = self.contexts.of(call)?;
+        let mut init = wanted(context, &command)?;
+        let (cap, arena) = (&mut init.cap, &context.arena);
+        let sends = arena.ring(
+            cap.max_send_wr,
+            size_of::<rxe_send_wqe>() + cap.max_inline_data as usize,
+        )?;
+        let receives =
+            (init.srq.is_none()).then(|| Receives::new(arena, cap.max_recv_wr, cap.max_recv_sge));
+        let receives = receives.transpose()?;
+        cap.max_send_wr = sends.capacity();
+        cap.max_recv_wr = receives.as_ref().map_or(0, |it| it.ring.lock().capacity());
+        let driver = rxe_create_qp_resp {
+            rq_mi: receives
+                .as_ref()
+                .map(|it| it.ring.lock().place())
+                .unwrap_or_default(),
+            sq_mi: sends.place(),
+        };
+        let (qp_handle, qpn) = context.qps.add(|| Ok(core.verbs().create_qp(init)?))?;
+        let qp = QueuePair {
+            qpn,
+            owner: call.owner,
+            context: call.file,
+            init,
+            signals_all: command.sq_sig_all != 0,
+            events: Subscription::new(context.events, command.user_handle),
+            sends: Sends::new(sends),
+            receives,
+            has_failed_receive: false,
+            peer: None,
+            groups: Vec::new(),
+        };
+        core.tenants.claim(call.owner, Claim::Qp(qpn));
+        self.qps.entry(qpn).or_insert(qp).connect_receives(core)?;
+        call.respond_with(
+            command.response,
+            &created(qp_handle, qpn, init.cap),
+            &driver,
+        )
+    }
+
+    pub(super) fn modify_qp(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_modify_qp = call.read()?;
+        let qp = self.qp(call, command.qp_handle)?;
+        let (qpn, state) = (qp.qpn, core.verbs().query_qp(qp.qpn)?.state);
+        let change = attributes::change(&command, state, &core.port)?;
+        core.verbs().modify_qp(qpn, &change)?;
+        qp.claim_peer(core)?;
+        if change.state == Some(QpState::Reset) {
+            qp.reset(core)?;
+        }
+        self.note_state(core, qpn);
+        Ok(())
+    }
+
+    pub(super) fn query_qp(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_query_qp = call.read()?;
+        let qp = self.qp(call, command.qp_handle)?;
+        let response = ib_uverbs_query_qp_resp {
+            sq_sig_all: qp.signals_all.into(),
+            ..attributes::describe(&core.verbs().query_qp(qp.qpn)?, &core.port)
+        };
+        call.respond(command.response, &response)
+    }
+
+    pub(super) fn destroy_qp(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_destroy_qp = call.read()?;
+        let qp = self
+            .contexts
+            .of(call)?
+            .qps
+            .remove(command.qp_handle, |qpn| {
+                self.qps.get(&qpn).ok_or(Errno::EINVAL)?.destroy(core)?;
+                Ok(self.qps.remove(&qpn).ok_or(Errno::EINVAL)?)
+            })?;
+        self.failed.remove(&qp.qpn);
+        let events_reported = self.pipes.cancel(&qp.events);
+        call.respond(
+            command.response,
+            &ib_uverbs_destroy_qp_resp { events_reported },
+        )
+    }
+
+    pub(super) fn attach_mcast(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_attach_mcast = call.read()?;
+        let (qp, group) = (self.qp(call, command.qp_handle)?, Gid(command.gid).into());
+        core.verbs().attach_mcast(qp.qpn, group)?;
+        if !qp.groups.contains(&group) {
+            qp.groups.push(group);
+            core.tenants.claim(qp.owner, Claim::Group(group));
+        }
+        Ok(())
+    }
+
+    pub(super) fn detach_mcast(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_attach_mcast = call.read()?;
+        let (qp, group) = (self.qp(call, command.qp_handle)?, Gid(command.gid).into());
+        core.verbs().detach_mcast(qp.qpn, group)?;
+        qp.groups.retain(|&joined| joined != group);
+        core.tenants.unclaim(qp.owner, Claim::Group(group));
+        Ok(())
+    }
+
+    /// Moves a QP to the error state, and says whether it was in another. One in RESET stays there.
+    pub(super) fn fail_qp(&mut self, core: &mut Core, qpn: Qpn) -> bool {
+        let was_sound = !is_failed(core, qpn);
+        let has_failed = was_sound && core.verbs().modify_qp(qpn, &QpState::Error.into()).is_ok();
+        self.note_state(core, qpn);
+        has_failed
+    }
+
+    pub(super) fn note_state(&mut self, core: &mut Core, qpn: Qpn) {
+        match is_failed(core, qpn) {
+            true => self.failed.insert(qpn),
+            false => self.failed.remove(&qpn),
+        };
+    }
+
+    pub(super) fn qp(&mut self, call: &Call<'_>, handle: u32) -> Result<&mut QueuePair> {
+        let qpn = self.contexts.of(call)?.qps.get(handle)?;
+        Ok(self.qps.get_mut(&qpn).ok_or(Errno::EINVAL)?)
+    }
+}
+
+fn is_failed(core: &mut Core, qpn: Qpn) -> bool {
+    (core.verbs().query_qp(qpn)).is_ok_and(|status| status.state == QpState::Error)
+}
+
+fn wanted(context: &Context, command: &ib_uverbs_create_qp) -> Result<QpInit> {
+    const SGE: u32 = size_of::<rxe_sge>() as u32;
+    let qp_type = match command.qp_type {
+        qp_type::RC => QpType::Rc,
+        qp_type::UC => QpType::Uc,
+        qp_type::UD => QpType::Ud,
+        _ => return Err(Errno::EOPNOTSUPP.into()),
+    };
+    let (pd, send_cq) = (
+        context.pds.get(command.pd_handle)?,
+        context.cqs.get(command.send_cq_handle)?,
+    );
+    let mut init = QpInit::new(qp_type, pd, send_cq);
+    init.recv_cq = context.cqs.get(command.recv_cq_handle)?;
+    init.srq = ((command.is_srq != 0).then(|| context.srqs.get(command.srq_handle))).transpose()?;
+    init.sq_sig_all = true;
+    let (max_recv_wr, max_recv_sge) = match init.srq {
+        None => (command.max_recv_wr, command.max_recv_sge),
+        Some(_) => (0, 0),
+    };
+    require(command.max_send_wr.max(max_recv_wr) <= MAX_WR)?;
+    require(
+        command.max_send_sge.max(max_recv_sge) <= MAX_SGE && command.max_inline_data <= MAX_INLINE,
+    )?;
+    // A slot holds the list or the inline data, so either may have all of its room.
+    let room = (command.max_send_sge * SGE).max(command.max_inline_data);
+    init.cap = QpCap {
+        max_send_wr: command.max_send_wr,
+        max_recv_wr,
+        max_send_sge: room / SGE,
+        max_recv_sge,
+        max_inline_data: room,
+    };
+    Ok(init)
+}
+
+fn created(qp_handle: u32, qpn: Qpn, cap: QpCap) -> ib_uverbs_create_qp_resp {
+    ib_uverbs_create_qp_resp {
+        qp_handle,
+        qpn: qpn.get(),
+        max_send_wr: cap.max_send_wr,
+        max_recv_wr: cap.max_recv_wr,
+        max_send_sge: cap.max_send_sge,
+        max_recv_sge: cap.max_recv_sge,
+        max_inline_data: cap.max_inline_data,
+        reserved: 0,
+    }
+}

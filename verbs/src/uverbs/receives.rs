@@ -1,0 +1,76 @@
+//! Receive rings. Posting to one makes no call, so the transport looks there when a message comes.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rockfall_device::verbs::{Cq, ReceiveRing, Sge, Wc, WcStatus};
+use rockfall_fault::Verb;
+use zerocopy::FromBytes;
+
+use super::{MAX_SGE, Uverbs, cq, work};
+use crate::abi::rxe::{rxe_recv_wqe, rxe_sge};
+use crate::call::{Core, Result};
+use crate::ring::{Arena, Ring};
+
+/// A QP's or an SRQ's, shared with the transport.
+#[derive(Clone)]
+pub(super) struct Receives {
+    pub(super) ring: Arc<Mutex<Ring>>,
+    max_sge: u32,
+}
+
+const fn element_size(max_sge: u32) -> usize {
+    size_of::<rxe_recv_wqe>() + max_sge as usize * size_of::<rxe_sge>()
+}
+
+impl Receives {
+    pub(super) fn new(arena: &Arc<Arena>, max_wr: u32, max_sge: u32) -> Result<Self> {
+        let ring = Arc::new(Mutex::new(arena.ring(max_wr, element_size(max_sge))?));
+        Ok(Self { ring, max_sge })
+    }
+
+    pub(super) fn discard(&self) {
+        let mut ring = self.ring.lock();
+        ring.skip();
+        ring.release(ring.index());
+    }
+}
+
+impl ReceiveRing for Receives {
+    fn posted(&self) -> u32 {
+        self.ring.lock().posted()
+    }
+
+    fn take(&mut self, sges: &mut Vec<Sge>) -> Option<u64> {
+        let (mut ring, mut buffer) = (self.ring.lock(), [0; element_size(MAX_SGE)]);
+        let (wqe, list) = rxe_recv_wqe::read_from_prefix(ring.take(&mut buffer)?).ok()?;
+        ring.release(ring.index());
+        sges.extend(work::sges(list).take(wqe.dma.num_sge.min(self.max_sge) as usize));
+        Some(wqe.wr_id)
+    }
+}
+
+impl Uverbs {
+    pub(super) fn finish_receive(&mut self, core: &mut Core, cq: Cq, wc: &Wc) {
+        let Some(qp) = self.qps.get_mut(&wc.qpn) else {
+            return;
+        };
+        let imposed = match wc.status {
+            // It came in the same batch as the one that a rule failed.
+            WcStatus::Success if qp.has_failed_receive => Some(WcStatus::Flushed.code()),
+            WcStatus::Success => {
+                (core.node.faults_mut()).handle_work(core.now, qp.owner, Verb::PostRecv)
+            }
+            _ => None,
+        };
+        qp.has_failed_receive |= imposed.is_some();
+        if imposed.is_some() {
+            self.fail_qp(core, wc.qpn);
+        } else if wc.status != WcStatus::Success {
+            self.note_state(core, wc.qpn);
+        }
+        let entry = cq::entry(wc);
+        let entry = imposed.map_or(entry, |status| cq::failed(&entry, status));
+        self.report(core, cq, &entry, wc.solicited);
+    }
+}

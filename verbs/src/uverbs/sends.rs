@@ -1,0 +1,163 @@
+//! Send rings: from the doorbell to the completion.
+//!
+//! The transport reports every send, signalled or not, since a slot is free only once its request
+//! has completed. They complete in order, so each report is of the oldest that is pending.
+
+use std::collections::VecDeque;
+
+use rockfall_device::verbs::{Cq, QpState, Wc, WcStatus};
+use rockfall_fault::Verb;
+use rockfall_wire::Qpn;
+use zerocopy::FromBytes;
+
+use super::{MAX_INLINE, Uverbs, cq, work};
+use crate::abi::rxe::rxe_send_wqe;
+use crate::abi::uverbs::{command, ib_uverbs_post_send, ib_uverbs_wc};
+use crate::call::{Call, Core, Result, require};
+use crate::ring::Ring;
+
+pub(super) struct Sends {
+    ring: Ring,
+    pending: VecDeque<Pending>,
+    /// The completion of a request that is not to be done. It waits for those before it.
+    doomed: Option<ib_uverbs_wc>,
+}
+
+struct Pending {
+    is_signalled: bool,
+    /// The index that follows its slot.
+    end: u32,
+}
+
+impl Sends {
+    pub(super) fn new(ring: Ring) -> Self {
+        Self {
+            ring,
+            pending: VecDeque::new(),
+            doomed: None,
+        }
+    }
+
+    pub(super) fn discard(&mut self) {
+        self.pending.clear();
+        self.doomed = None;
+        self.take_back();
+    }
+
+    /// Forgets the requests of a call that fails. The provider has put them in the ring already.
+    fn take_back(&mut self) {
+        if self.doomed.is_none() {
+            self.ring.skip();
+            self.release_if_idle();
+        }
+    }
+
+    fn release_if_idle(&self) {
+        if self.pending.is_empty() && self.doomed.is_none() {
+            self.ring.release(self.ring.index());
+        }
+    }
+}
+
+impl Uverbs {
+    pub(super) fn post_send(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_post_send = call.read()?;
+        let qp = self.qp(call, command.qp_handle)?;
+        let state = core.verbs().query_qp(qp.qpn)?.state;
+        let is_ready = !matches!(state, QpState::Reset | QpState::Init | QpState::Rtr);
+        require(is_ready && command.wr_count == 0).inspect_err(|_| qp.sends.take_back())?;
+        let qpn = qp.qpn;
+        self.fetch_sends(core, qpn);
+        Ok(())
+    }
+
+    /// Undoes what the provider did before a call that a rule fails, if that call is a doorbell.
+    pub(crate) fn take_back_sends(&mut self, call: &Call<'_>) {
+        if call.command == command::POST_SEND
+            && let Ok(command) = call.read::<ib_uverbs_post_send>()
+            && let Ok(qp) = self.qp(call, command.qp_handle)
+        {
+            qp.sends.take_back();
+        }
+    }
+
+    pub(super) fn finish_send(&mut self, core: &mut Core, cq: Cq, wc: &Wc) {
+        let Some(sends) = self.qps.get_mut(&wc.qpn).map(|qp| &mut qp.sends) else {
+            return;
+        };
+        let Some(pending) = sends.pending.pop_front() else {
+            return;
+        };
+        sends.ring.release(pending.end);
+        sends.release_if_idle();
+        let is_held_up = sends.doomed.is_some();
+        if wc.status != WcStatus::Success {
+            self.note_state(core, wc.qpn);
+        }
+        if pending.is_signalled || wc.status != WcStatus::Success {
+            self.report(core, cq, &cq::entry(wc), false);
+        }
+        if is_held_up {
+            self.fetch_sends(core, wc.qpn);
+        }
+    }
+
+    fn fetch_sends(&mut self, core: &mut Core, qpn: Qpn) {
+        // Counted first, since the program can fill the ring as fast as it is emptied.
+        let posted = self.qps.get(&qpn).map_or(0, |qp| qp.sends.ring.posted());
+        for _ in 0..posted {
+            if !self.fail_doomed(core, qpn) || self.fetch_one(core, qpn).is_none() {
+                return;
+            }
+        }
+        self.fail_doomed(core, qpn);
+    }
+
+    fn fetch_one(&mut self, core: &mut Core, qpn: Qpn) -> Option<()> {
+        let qp = self.qps.get_mut(&qpn)?;
+        if qp.sends.pending.len() >= qp.sends.ring.capacity() as usize {
+            return None;
+        }
+        let mut buffer = [0; size_of::<rxe_send_wqe>() + MAX_INLINE as usize];
+        let (wqe, data) = rxe_send_wqe::read_from_prefix(qp.sends.ring.take(&mut buffer)?).ok()?;
+        let context = self.contexts.0.get(&qp.context)?;
+        let posted = match (core.node.faults_mut()).handle_work(core.now, qp.owner, Verb::PostSend)
+        {
+            Some(status) => Err(status),
+            None => work::post(core.verbs(), context, qp, &wqe, data).map_err(WcStatus::code),
+        };
+        match posted {
+            Ok(()) => qp.sends.pending.push_back(Pending {
+                is_signalled: qp.signals_all || work::is_signalled(&wqe),
+                end: qp.sends.ring.index(),
+            }),
+            Err(status) => {
+                qp.sends.doomed = Some(ib_uverbs_wc {
+                    wr_id: wqe.wr.wr_id,
+                    status: status.into(),
+                    opcode: work::wc_opcode(&wqe) as u32,
+                    qp_num: qpn.get(),
+                    ..Default::default()
+                });
+            }
+        }
+        Some(())
+    }
+
+    /// Completes a doomed request if its turn has come, and says whether later ones may go.
+    fn fail_doomed(&mut self, core: &mut Core, qpn: Qpn) -> bool {
+        let Some(qp) = self.qps.get_mut(&qpn) else {
+            return false;
+        };
+        let Some(mut doomed) = qp.sends.doomed.take_if(|_| qp.sends.pending.is_empty()) else {
+            return qp.sends.doomed.is_none();
+        };
+        qp.sends.release_if_idle();
+        let cq = qp.init.send_cq;
+        if !self.fail_qp(core, qpn) {
+            doomed.status = WcStatus::Flushed as u32;
+        }
+        self.report(core, cq, &doomed, false);
+        true
+    }
+}

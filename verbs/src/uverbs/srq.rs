@@ -1,0 +1,134 @@
+//! Shared receive queues.
+
+use nix::errno::Errno;
+use rockfall_device::verbs::{Srq, SrqAttr};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::events::Subscription;
+use super::receives::Receives;
+use super::{MAX_SGE, MAX_WR, Uverbs};
+use crate::abi::rxe::{rxe_create_srq_resp, rxe_modify_srq_cmd};
+use crate::abi::uverbs::*;
+use crate::call::{Call, Core, Result, require};
+
+pub(super) struct SharedQueue {
+    pub(super) events: Subscription,
+    receives: Receives,
+}
+
+impl Uverbs {
+    pub(super) fn create_srq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        self.add_srq(core, call, &call.read()?)
+    }
+
+    pub(super) fn create_xsrq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        const BASIC: u32 = 0;
+        let command: ib_uverbs_create_xsrq = call.read()?;
+        if command.srq_type != BASIC {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        let plain = ib_uverbs_create_srq {
+            response: command.response,
+            user_handle: command.user_handle,
+            pd_handle: command.pd_handle,
+            max_wr: command.max_wr,
+            max_sge: command.max_sge,
+            srq_limit: command.srq_limit,
+        };
+        self.add_srq(core, call, &plain)
+    }
+
+    pub(super) fn modify_srq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_modify_srq = call.read()?;
+        let (srq, queue) = self.srq(call, command.srq_handle)?;
+        let has = |attribute| command.attr_mask & attribute != 0;
+        let mut attr = core.verbs().query_srq(srq)?;
+        if has(srq_mask::LIMIT) {
+            attr.limit = command.srq_limit;
+        }
+        if has(srq_mask::MAX_WR) {
+            require((attr.limit.max(1)..=MAX_WR).contains(&command.max_wr))?;
+            let driver = rxe_modify_srq_cmd::read_from_prefix(&call.body[size_of_val(&command)..]);
+            let address = driver.or(Err(Errno::EINVAL))?.0.mmap_info_addr;
+            let mut ring = queue.receives.ring.lock();
+            ring.resize_posted(command.max_wr)?;
+            attr.max_wr = ring.capacity();
+            call.process.write(address, ring.place().as_bytes())?;
+        }
+        Ok(core.verbs().modify_srq(srq, attr)?)
+    }
+
+    pub(super) fn query_srq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_query_srq = call.read()?;
+        let attr = core
+            .verbs()
+            .query_srq(self.srq(call, command.srq_handle)?.0)?;
+        let response = ib_uverbs_query_srq_resp {
+            max_wr: attr.max_wr,
+            max_sge: attr.max_sge,
+            srq_limit: attr.limit,
+            reserved: 0,
+        };
+        call.respond(command.response, &response)
+    }
+
+    pub(super) fn destroy_srq(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let command: ib_uverbs_destroy_srq = call.read()?;
+        let queue = self
+            .contexts
+            .of(call)?
+            .srqs
+            .remove(command.srq_handle, |srq| {
+                core.verbs().destroy_srq(srq)?;
+                Ok(self.srqs.remove(&srq).ok_or(Errno::EINVAL)?)
+            })?;
+        let events_reported = self.pipes.cancel(&queue.events);
+        call.respond(
+            command.response,
+            &ib_uverbs_destroy_srq_resp { events_reported },
+        )
+    }
+
+    fn add_srq(
+        &mut self,
+        core: &mut Core,
+        call: &Call<'_>,
+        command: &ib_uverbs_create_srq,
+    ) -> Result {
+        let context = self.contexts.of(call)?;
+        let pd = context.pds.get(command.pd_handle)?;
+        require((1..=MAX_WR).contains(&command.max_wr) && command.max_sge <= MAX_SGE)?;
+        let max_sge = command.max_sge.max(1);
+        let receives = Receives::new(&context.arena, command.max_wr, max_sge)?;
+        let max_wr = receives.ring.lock().capacity();
+        // The limit is armed only by `ibv_modify_srq`.
+        let attr = SrqAttr {
+            max_wr,
+            max_sge,
+            limit: 0,
+        };
+        let (srq_handle, srq) = context
+            .srqs
+            .add(|| Ok(core.verbs().create_srq(pd, attr)?))?;
+        core.verbs().set_srq_ring(srq, receives.clone())?;
+        let driver = rxe_create_srq_resp {
+            mi: receives.ring.lock().place(),
+            srq_num: srq_handle,
+            reserved: 0,
+        };
+        let events = Subscription::new(context.events, command.user_handle);
+        self.srqs.insert(srq, SharedQueue { events, receives });
+        let response = ib_uverbs_create_srq_resp {
+            srq_handle,
+            max_wr,
+            max_sge,
+            srqn: 0,
+        };
+        call.respond_with(command.response, &response, &driver)
+    }
+
+    fn srq(&mut self, call: &Call<'_>, handle: u32) -> Result<(Srq, &SharedQueue)> {
+        let srq = self.contexts.of(call)?.srqs.get(handle)?;
+        Ok((srq, self.srqs.get(&srq).ok_or(Errno::EINVAL)?))
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads a send work request as rxe's provider writes it, and posts it to the transport.
+
+use rockfall_device::verbs::{
+    Access, Bind, Data, Destination, FlushScope, Operation, QpType, Remote, SendFlags, SendWr, Sge,
+    Transport, WcOpcode, WcStatus,
+};
+use rockfall_wire::{Lkey, Qkey, Qpn, Rkey};
+use zerocopy::FromBytes;
+
+use super::context::Context;
+use super::qp::QueuePair;
+use crate::abi::rxe::{WR_FLUSH, members, opcode::*, rxe_send_wqe, rxe_sge, send_flag};
+
+/// The status of a request that makes no sense.
+const INVALID: WcStatus = WcStatus::LocalQpOperation;
+
+/// In a datagram's request, a Q_Key with this bit stands for the QP's own.
+const OWN_QKEY: u32 = 1 << 31;
+
+/// `data` is what follows the request in its slot. The error is the status that it must fail with.
+pub(super) fn post(
+    verbs: &mut Transport,
+    context: &Context,
+    qp: &QueuePair,
+    wqe: &rxe_send_wqe,
+    data: &[u8],
+) -> Result<(), WcStatus> {
+    let operation = operation(context, wqe, data)?;
+    let (count, length) = (wqe.dma.num_sge as usize, wqe.dma.length as usize);
+    // `ibv_wr_set_inline_data` sets no flag.
+    let is_inline = wqe.wr.send_flags & send_flag::INLINE != 0 || (count == 0 && length > 0);
+    let mut list = Vec::new();
+    let mut request = SendWr::new(wqe.wr.wr_id, operation, &[]);
+    match wc_opcode(wqe) {
+        WcOpcode::Send | WcOpcode::RdmaWrite if is_inline => {
+            request.data = Data::Inline(data.get(..length).ok_or(INVALID)?);
+        }
+        WcOpcode::BindMw | WcOpcode::LocalInvalidate | WcOpcode::AtomicWrite | WcOpcode::Flush => {}
+        _ if is_inline || count > qp.init.cap.max_send_sge as usize => return Err(INVALID),
+        opcode => {
+            list.extend(sges(data).take(count));
+            if let (WcOpcode::CompareSwap | WcOpcode::FetchAdd, [only]) = (opcode, &mut list[..]) {
+                // As on rxe, an atomic's buffer may be longer than its result.
+                only.length = only.length.min(8);
+            }
+            request.data = Data::Sges(&list);
+        }
+    }
+    request.flags = SendFlags::from_bits_truncate(wqe.wr.send_flags);
+    if qp.init.qp_type == QpType::Ud {
+        request.destination = Some(destination(verbs, context, qp, wqe).ok_or(INVALID)?);
+    }
+    verbs.post_send(qp.qpn, &request).or(Err(INVALID))
+}
+
+pub(super) fn sges(list: &[u8]) -> impl Iterator<Item = Sge> {
+    let entries = list.chunks_exact(size_of::<rxe_sge>());
+    entries.flat_map(rxe_sge::read_from_bytes).map(|sge| Sge {
+        addr: sge.addr,
+        length: sge.length,
+        lkey: Lkey(sge.lkey),
+    })
+}
+
+pub(super) fn is_signalled(wqe: &rxe_send_wqe) -> bool {
+    wqe.wr.send_flags & SendFlags::SIGNALED.bits() != 0
+}
+
+pub(super) fn wc_opcode(wqe: &rxe_send_wqe) -> WcOpcode {
+    match wqe.wr.opcode {
+        RDMA_WRITE | RDMA_WRITE_WITH_IMM => WcOpcode::RdmaWrite,
+        RDMA_READ => WcOpcode::RdmaRead,
+        ATOMIC_CMP_AND_SWP => WcOpcode::CompareSwap,
+        ATOMIC_FETCH_AND_ADD => WcOpcode::FetchAdd,
+        LOCAL_INV => WcOpcode::LocalInvalidate,
+        BIND_MW => WcOpcode::BindMw,
+        WR_FLUSH => WcOpcode::Flush,
+        ATOMIC_WRITE => WcOpcode::AtomicWrite,
+        _ => WcOpcode::Send,
+    }
+}
+
+fn member<T: FromBytes>(wqe: &rxe_send_wqe) -> T {
+    T::read_from_prefix(&wqe.wr.wr).map_or_else(|_| T::new_zeroed(), |(member, _)| member)
+}
+
+fn remote(addr: u64, rkey: u32) -> Remote {
+    let rkey = Rkey(rkey);
+    Remote { addr, rkey }
+}
+
+fn operation(context: &Context, wqe: &rxe_send_wqe, data: &[u8]) -> Result<Operation, WcStatus> {
+    let (rdma, atomic): (members::rdma, members::atomic) = (member(wqe), member(wqe));
+    let (place, immediate) = (remote(rdma.remote_addr, rdma.rkey), u32::from_be(wqe.wr.ex));
+    Ok(match wqe.wr.opcode {
+        SEND => Operation::Send,
+        SEND_WITH_IMM => Operation::SendWithImm(immediate),
+        SEND_WITH_INV => Operation::SendWithInvalidate(Rkey(wqe.wr.ex)),
+        RDMA_WRITE => Operation::Write(place),
+        RDMA_WRITE_WITH_IMM => Operation::WriteWithImm(place, immediate),
+        RDMA_READ => Operation::Read(place),
+        ATOMIC_CMP_AND_SWP => Operation::CompareSwap {
+            remote: remote(atomic.remote_addr, atomic.rkey),
+            compare: atomic.compare_add,
+            swap: atomic.swap,
+        },
+        ATOMIC_FETCH_AND_ADD => Operation::FetchAdd {
+            remote: remote(atomic.remote_addr, atomic.rkey),
+            add: atomic.compare_add,
+        },
+        ATOMIC_WRITE => Operation::AtomicWrite(place, *data.first_chunk().ok_or(INVALID)?),
+        LOCAL_INV => Operation::LocalInvalidate(Rkey(wqe.wr.ex)),
+        BIND_MW => Operation::BindMw(bind(context, &member(wqe)).ok_or(WcStatus::MwBind)?),
+        WR_FLUSH => flush(&member(wqe)),
+        _ => return Err(INVALID),
+    })
+}
+
+fn bind(context: &Context, window: &members::mw) -> Option<Bind> {
+    Some(Bind {
+        mw: *context.windows.get(&(window.mw_rkey & !0xff))?,
+        tag: window.rkey as u8,
+        lkey: Lkey(window.mr_lkey),
+        addr: window.addr,
+        length: window.length,
+        access: Access::from_bits_truncate(window.access),
+    })
+}
+
+fn flush(flush: &members::flush) -> Operation {
+    Operation::Flush {
+        remote: remote(flush.remote_addr, flush.rkey),
+        scope: match flush.level {
+            0 => FlushScope::Range(flush.length),
+            _ => FlushScope::Region,
+        },
+        placement: Access::from_bits_truncate(u32::from(flush.r#type) << 8),
+    }
+}
+
+fn destination(
+    verbs: &Transport,
+    context: &Context,
+    qp: &QueuePair,
+    wqe: &rxe_send_wqe,
+) -> Option<Destination> {
+    let ud: members::ud = member(wqe);
+    let (pd, path) = context.ahs.get(ud.ah_num).ok()?;
+    let qkey = match ud.remote_qkey & OWN_QKEY {
+        0 => Qkey(ud.remote_qkey),
+        _ => verbs.query_qp(qp.qpn).ok()?.attr.qkey?,
+    };
+    let qpn = Qpn::new(ud.remote_qpn);
+    (pd == qp.init.pd).then_some(Destination { path, qpn, qkey })
+}
