@@ -76,23 +76,24 @@ fn cm_destroy_hang_with_a_broken_workload_is_inconclusive() {
 
 #[test]
 #[ignore = "slow"]
-fn a_hang_under_another_name_is_not_health() {
-    let desk = Desk::new();
-    let text = desk
-        .run("show cm-destroy-hang")
-        .stdout
-        .replace("blocked_in = \"cm_destroy_id\"", "blocked_in = \"renamed\"");
-    desk.write(
-        "renamed.toml",
-        text.replace("watch = \"1m\"", "watch = \"40s\"")
-            .split("[[note]]")
-            .next()
-            .unwrap(),
+fn a_hang_in_another_function_is_not_health() {
+    let desk = Desk::with_story(
+        "step = [{ peer = 'mkfifo pipe' }, { start = 'app', peer = 'python3 spawn.py' },
+    { wait = { process = 'app', output = 'spawning' } }, { watch = '20s' }]
+symptom = [{ process = 'app', blocked_in = 'renamed' }]",
     );
-    desk.boot::<1>("renamed.toml --expect healthy")
+    // The parent of a vfork sleeps in state D until its child, stuck on the pipe, has started.
+    desk.write(
+        "spawn.py",
+        "import os
+print('spawning')
+os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 3, 'pipe', 0, 0)])",
+    );
+    desk.boot::<1>("story.toml --expect healthy")
         .exited(3)
         .said("not where the scenario looks")
-        .said("cm_destroy_id+");
+        .said("kernel_clone+")
+        .said("still there at the end");
 }
 
 #[test]
