@@ -97,7 +97,10 @@ fn check_format(top: &Table) -> Result<(), Mistake> {
         0 => Err(item.mistake("there is no format 0").suggest("1")),
         newer => {
             let version = env!("CARGO_PKG_VERSION");
-            let mistake = item.mistake(format!("this scenario is in format {newer}, and rockfall {version} reads only format {FORMAT}"));
+            let mistake = item.mistake(format!(
+                "this scenario is in format {newer}, \
+                 and rockfall {version} reads only format {FORMAT}"
+            ));
             Err(mistake.help("use a newer rockfall"))
         }
     }

@@ -21,7 +21,7 @@ const MOST_REPEATS: u32 = 10_000;
 
 const COMMON: &[&str] = &["say", "timeout", "only", "mark"];
 
-/// The key that says what a step does, and the others that go with it. The first one present counts.
+/// The key that says what a step does, and the others that go with it. The first present counts.
 const KINDS: [(&str, &[&str]); 16] = [
     ("client", &["start", "options", "at"]),
     ("service", &["start", "options", "at"]),

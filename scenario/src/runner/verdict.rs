@@ -139,14 +139,19 @@ fn doubt(record: &Record, evidence: &Evidence) -> Option<String> {
     record.processes.iter().find_map(|process| {
         let name = &process.name;
         match &process.hang {
-            Some(hang) if hang.functions.is_empty() => Some(format!("{name} was stuck, but not where the scenario looks; this kernel may have renamed or inlined that function")),
-            _ if evidence.processes[name].went_unseen => Some(format!("the stack of {name} could not always be read")),
+            Some(hang) if hang.functions.is_empty() => Some(format!(
+                "{name} was stuck, but not where the scenario looks; \
+                 this kernel may have renamed or inlined that function"
+            )),
+            _ if evidence.processes[name].went_unseen => {
+                Some(format!("the stack of {name} could not always be read"))
+            }
             _ => None,
         }
     })
 }
 
-/// Whether a wait, a requirement or an expectation can ask this of a run. In the control no rule fires.
+/// Whether a wait, a requirement or an expectation can ask this. In the control no rule fires.
 pub(super) fn applies(claim: &Claim, control: bool) -> bool {
     !(control && matches!(claim, Claim::Hits(..)))
 }
@@ -235,7 +240,7 @@ fn process(
     }
 }
 
-/// Its longest hang that a condition describes, with the functions; or else a long one anywhere else.
+/// Its longest hang that a condition describes, with the functions; or else a long one elsewhere.
 fn hang<'a>(
     name: &str,
     process: &'a Process,

@@ -100,9 +100,9 @@ os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 3,
 fn conditions_on_a_real_kernel() {
     let desk = Desk::with_story(
         r#"
-services = ["rping"]
+services = ["rping", "accept"]
 params = { words = "two  words; $(false)" }
-peer = { programs = ["rping"], modules = ["rds"], sysctl = { net.core.somaxconn = 1234 } }
+peer = { programs = ["rping"], modules = ["rds"], mtu = 4200, sysctl = { net.core.somaxconn = 1234 } }
 step = [
     { trace = "connects", function = "ib_send_cm_req" },
     { peer = "test $(cat /proc/sys/net/core/somaxconn) = 1234 && test -d /sys/module/rds" },
@@ -115,6 +115,8 @@ step = [
     { wait = { process = "ping", running = false } },
     { start = "refused", peer = "rockfall guest connect ${rockfall.ip} --port 1" },
     { wait = { process = "refused", running = false } },
+    { start = "sender", peer = "rockfall guest connect ${rockfall.ip} --op send --count 2 --size 4000" },
+    { wait = { process = "sender", running = false } },
     { peer = "echo '<3>a line of 7 words' > /dev/kmsg" },
     { wait = { process = "mine", running = false } },
 ]
@@ -127,10 +129,13 @@ note = [
     { say = "yes: killed", process = "ping", exit = "killed" },
     { say = "yes: CM event", process = "refused", cm_event = "REJECTED", status = 8 },
     { say = "no: CM event", process = "refused", cm_event = "REJECTED", status = 80 },
+    { say = "yes: completions", process = "sender", completion = 0, count = 2 },
+    { say = "no: completions", process = "sender", completion = 12 },
+    { say = "yes: the MTU", packets = "rc.send min-size=4000" },
     { say = "yes: log", log = 'line of \d words', count = 1 },
     { say = "yes: counter", counter = "peer.sent_pkts", value = "6.." },
-    { say = "yes: calls", trace = "connects", calls = 2 },
-    { say = "yes: under", trace = "connects", under = "ucma_write", calls = 2 },
+    { say = "yes: calls", trace = "connects", calls = 3 },
+    { say = "yes: under", trace = "connects", under = "ucma_write", calls = 3 },
     { say = "no: under", trace = "connects", under = "cma_work_handler" },
     { say = "yes: cost", trace = "sends", calls = "1..", median = "100ns..1s" },
     { say = "no: cost", trace = "again", max = "..10ns" },

@@ -2,6 +2,7 @@
 
 use rockfall_tests::command::Finished;
 use rockfall_tests::guest::{self, Link, StandIn, TestGuest};
+use rockfall_tests::netns::Namespace;
 
 use crate::Desk;
 
@@ -119,10 +120,32 @@ expect = [{ service = "rping", counts = { pings = 3 } }, { log = "from afar" }, 
 
 #[test]
 #[ignore = "slow"]
-fn cm_destroy_hang_is_reproduced_on_a_machine() {
-    let machine = Machine::boot(Desk::new());
-    machine
-        .run_with_switch("cm-destroy-hang --yes")
+fn cm_destroy_hang_is_reproduced_on_a_machine_behind_a_raw_link() {
+    let Machine { desk, guest } = Machine::boot(Desk::with_story(
+        "step = [{ peer = 'true' }, { link = 'stall' }]",
+    ));
+    let net = Namespace::create();
+    net.ok("ip link add near type veth peer name far; ip link set near up; ip link set far up");
+    let mut cable = net.start(&format!(
+        "proxy --link 'qemu:{}' --link raw:far",
+        desk.path("link").display()
+    ));
+    cable.wait_for("link a connected");
+    let run = |line: &str| {
+        let (ssh, qmp) = (StandIn::new(&guest), guest.qmp().display());
+        net.run(&format!(
+            "cd '{}'; rockfall run {line} --on raw:near {ADDRESSES} --peer-shell \"{}\" \
+             --link-down-cmd \"python3 switch.py '{qmp}' down\" \
+             --link-up-cmd \"python3 switch.py '{qmp}' up\"",
+            desk.path("").display(),
+            ssh.shell(),
+        ))
+    };
+    run("story.toml")
+        .exited(3)
+        .said("skipped")
+        .said("cannot stall");
+    run("cm-destroy-hang --yes")
         .exited(0)
         .said("cm_destroy_id+")
         .said("It recovered");

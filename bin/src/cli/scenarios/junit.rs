@@ -67,7 +67,8 @@ fn case(entry: &Entry, all: &[Entry]) -> String {
         record.folder
     ));
     format!(
-        "    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3}\">\n{}      <system-out>{output}</system-out>\n    </testcase>\n",
+        "    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3}\">\n\
+         {}      <system-out>{output}</system-out>\n    </testcase>\n",
         escape(&entry.column),
         escape(&name),
         record.seconds,
