@@ -6,7 +6,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 
 # What `rockfall run` needs to build, to boot a guest, and to run stock programs in it.
 lab_packages=(
-    gcc libc6-dev qemu-system-x86 busybox-static kmod xz-utils iproute2
+    gcc libc6-dev qemu-system-x86 busybox-static kmod xz-utils zstd iproute2
     ibverbs-providers ibverbs-utils rdmacm-utils
 )
 test_packages=(

@@ -26,6 +26,7 @@ mod verdict;
 mod words;
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Instant, SystemTime};
 
@@ -56,7 +57,7 @@ pub struct Run<'a> {
     /// Where the evidence goes.
     pub folder: &'a Folder,
     /// Setting this ends the run early, with the evidence that it has.
-    pub interrupted: &'a AtomicBool,
+    pub interrupted: &'a Arc<AtomicBool>,
 }
 
 /// What a run is doing, for whoever waits for it.
@@ -177,6 +178,7 @@ impl From<rockfall_lab::Error> for Halt {
     fn from(error: rockfall_lab::Error) -> Self {
         match error {
             rockfall_lab::Error::KernelLacks { .. } => Self::Unfit(error.to_string()),
+            rockfall_lab::Error::Interrupted => Self::Interrupted,
             _ => Self::step(error),
         }
     }

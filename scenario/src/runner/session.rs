@@ -87,6 +87,7 @@ impl Session<'_> {
         let (cable, link, qmp) = guest_cable(sockets.path(), "a", &scenario.needs)?;
         let mut first = guests.options(kernel, link, &scenario.needs);
         (first.qmp, first.shared) = (vec![qmp], Some(shared.to_owned()));
+        first.interrupted = self.run.interrupted.clone();
         let props = self.props(scenario, lab_ipv4(2))?;
         if scenario.peers == 1 {
             let stage = Live::endpoint(props, cable, lab_addresses(1))?;
