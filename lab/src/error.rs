@@ -69,6 +69,9 @@ pub enum Error {
     /// The user asked to stop.
     #[error("interrupted")]
     Interrupted,
+    /// KVM is there, and cannot run a guest. The text is what went wrong.
+    #[error("KVM does not run guests here; give --accel tcg\n{0}")]
+    Kvm(String),
     /// The guest did not come up, or the remote machine could not be reached.
     #[error("{0}")]
     Start(String),

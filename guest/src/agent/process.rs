@@ -12,6 +12,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use nix::errno::Errno;
@@ -28,6 +29,8 @@ use super::protocol::{Exit, Program, Report};
 const CHUNK: usize = 64 << 10;
 /// Enough chunks for the largest pipe, and few enough that a noisy child cannot delay an exit.
 const DRAIN_ROUNDS: usize = 64;
+const KILL_PATIENCE: Duration = Duration::from_secs(30);
+const GLANCE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 pub(super) struct Processes(Arc<Mutex<BTreeMap<u64, Arc<Running>>>>);
@@ -99,9 +102,22 @@ impl Processes {
         }
     }
 
-    pub(super) fn kill_all(&self) {
-        for running in lock(&self.0).values() {
-            let _ = killpg(running.group, Signal::SIGKILL);
+    /// Waits a while for them to go, since they may hold what is to be undone next.
+    pub(super) fn kill_all(&self) -> io::Result<()> {
+        let groups: Vec<_> = lock(&self.0).values().map(|it| it.group).collect();
+        let mut left: Vec<_> = (groups.into_iter())
+            .filter(|&group| killpg(group, Signal::SIGKILL).is_ok())
+            .collect();
+        let start = Instant::now();
+        while !left.is_empty() && start.elapsed() < KILL_PATIENCE {
+            thread::sleep(GLANCE);
+            left.retain(|&group| killpg(group, None).is_ok());
+        }
+        match left.first() {
+            Some(group) => Err(io::Error::other(format!(
+                "process group {group} is still there {KILL_PATIENCE:?} after SIGKILL"
+            ))),
+            None => Ok(()),
         }
     }
 }

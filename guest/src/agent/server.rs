@@ -37,8 +37,8 @@ pub(super) fn serve() -> io::Result<()> {
         undo: Undo::default(),
     });
     let end = dispatch(&agent);
-    agent.processes.kill_all();
-    let undone = agent.undo.run();
+    let killed = agent.processes.kill_all();
+    let undone = agent.undo.run().and(killed);
     if end.kind() == io::ErrorKind::UnexpectedEof {
         return undone;
     }

@@ -39,7 +39,7 @@ impl Boot<'_> {
             Link::Stream(_) | Link::Relayed(_) => None,
         };
         let arguments = qemu::arguments(options, accel, &scratch);
-        let machine = Machine::start(self.rockfall, netns, arguments, scratch)?;
+        let machine = Machine::start(self.rockfall, netns, arguments, accel, scratch)?;
 
         let channel = machine.accept(&agent, timeout)?;
         let relay = match &options.link {
@@ -80,14 +80,8 @@ impl Boot<'_> {
             if self.options.interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
-            if accel == Accel::Kvm && kvm_is_stuck(machine, start) {
-                let said = machine.complaints.text();
-                let said = said
-                    .lines()
-                    .find(|it| it.contains("KVM"))
-                    .unwrap_or("it is silent");
-                let message = format!("KVM does not run the guest ({said}); give --accel tcg");
-                return Err(Error::Start(message));
+            if let Some(sign) = kvm_trouble(machine, start).filter(|_| accel == Accel::Kvm) {
+                return Err(Error::Kvm(sign));
             }
             if start.elapsed() > timeout {
                 return Err(machine.console.timeout("the guest to boot", timeout));
@@ -100,9 +94,12 @@ impl Boot<'_> {
         let last_word = console
             .lines()
             .find_map(|line| line.split_once(INIT_PREFIX));
+        let kernel = &self.options.kernel;
+        // If the kernel has the module, then its use failed for a reason that the console shows.
+        let is_absent = |module| kernel.modules().is_none_or(|it| it.files(module).is_none());
         match last_word.and_then(|(_, word)| word.strip_prefix("lacks ")) {
-            Some(module) => needs::lacks(&self.options.kernel, module),
-            None => machine.ended(),
+            Some(module) if is_absent(module) => needs::lacks(kernel, module),
+            _ => machine.ended(),
         }
     }
 
@@ -119,8 +116,13 @@ impl Boot<'_> {
 }
 
 /// Nested in some hypervisors KVM opens, and then QEMU prints the registers and waits for ever.
-fn kvm_is_stuck(machine: &Machine, start: Instant) -> bool {
+fn kvm_trouble(machine: &Machine, start: Instant) -> Option<String> {
     let said = machine.complaints.text();
-    let has_failed = said.contains("KVM internal error") || said.contains("KVM: entry failed");
-    has_failed || machine.console.is_empty() && start.elapsed() > KVM_PATIENCE
+    let is_failure =
+        |it: &&str| it.contains("KVM internal error") || it.contains("KVM: entry failed");
+    let is_silent = machine.console.is_empty() && start.elapsed() > KVM_PATIENCE;
+    match said.lines().find(is_failure) {
+        Some(line) => Some(format!("QEMU said: {line}")),
+        None => is_silent.then(|| format!("the guest said nothing for {KVM_PATIENCE:?}")),
+    }
 }

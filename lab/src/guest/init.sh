@@ -33,7 +33,7 @@ enter_host_files() {
     must busybox mount -t proc proc /root/proc
     must busybox mount -t sysfs sysfs /root/sys
     busybox mount -t devtmpfs devtmpfs /root/dev || give_up lacks devtmpfs
-    must busybox mkdir -p /root$own/bin
+    must busybox mkdir -p /root$own/bin /root$own/home
     must busybox cp /bin/busybox /init /settings /root$own
     exec /bin/busybox switch_root /root $own/busybox sh $own/init on-host-files
 }
@@ -88,7 +88,7 @@ run_agent() {
     echo rockfall >/proc/sys/kernel/hostname
     # Stacks are printed at the level of information.
     echo 7 >/proc/sys/kernel/printk
-    HOME=/root PATH=$path $own/bin/rockfall guest agent <>"/dev/${1##*/}" >&0
+    HOME=$own/home PATH=$path $own/bin/rockfall guest agent <>"/dev/${1##*/}" >&0
     give_up "failed: the agent ended with status $?"
 }
 

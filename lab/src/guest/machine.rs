@@ -16,7 +16,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::scratch::Scratch;
 use crate::error::Context;
 use crate::tools::QEMU;
-use crate::{Console, Error, Result};
+use crate::{Accel, Console, Error, Result};
 
 /// How often a wait for QEMU looks whether it has ended.
 const GLANCE_MS: u16 = 50;
@@ -25,6 +25,7 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 
 pub(super) struct Machine {
     tether: Child,
+    accel: Accel,
     /// The serial port.
     pub(super) console: Console,
     /// QEMU's standard error.
@@ -37,6 +38,7 @@ impl Machine {
         rockfall: &Path,
         netns: Option<&Path>,
         arguments: Vec<OsString>,
+        accel: Accel,
         scratch: Scratch,
     ) -> Result<Self> {
         let mut command = Command::new(rockfall);
@@ -64,6 +66,7 @@ impl Machine {
                 .map(Console::follow)
                 .unwrap_or_default(),
             tether,
+            accel,
             scratch,
         })
     }
@@ -103,7 +106,11 @@ impl Machine {
         {
             message += "\nthe lab needs QEMU 7.2 or later";
         }
-        Error::Start(message)
+        // Once the guest has spoken, its death is its own and must not be hidden by a second try.
+        match self.accel == Accel::Kvm && self.console.is_empty() {
+            true => Error::Kvm(message),
+            false => Error::Start(message),
+        }
     }
 }
 

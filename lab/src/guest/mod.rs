@@ -37,6 +37,10 @@ impl Guest {
     /// Boots a guest, and returns once `rxe0` is there and the agent answers.
     pub fn boot(options: &GuestOptions, progress: &mut dyn FnMut(Progress)) -> Result<Self> {
         options.check()?;
+        if !cfg!(target_arch = "x86_64") {
+            let reason = "a guest runs this machine's programs, and the lab has only x86-64 guests";
+            return Err(Error::Start(reason.into()));
+        }
         QEMU.find()?;
         let rockfall = rockfall_binary(options.rockfall.as_deref())?;
         let boot = Boot {
@@ -56,7 +60,7 @@ impl Guest {
             (Accel::Kvm, Err(error)) => Err(error),
             (Accel::Kvm, Ok(())) => attempt(Accel::Kvm, progress),
             (Accel::Auto, Ok(())) if !cache.kvm_failed() => match attempt(Accel::Kvm, progress) {
-                Err(Error::Start(_)) => {
+                Err(Error::Kvm(_)) => {
                     progress(Progress::KvmFailed);
                     attempt(Accel::Tcg, progress).inspect(|_| cache.note_kvm_failure())
                 }

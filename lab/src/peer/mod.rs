@@ -127,9 +127,8 @@ impl Peer {
                 "{module:?} is not a module's name"
             )));
         }
-        let loaded = format!("{} ", module.replace('-', "_"));
-        let modules = self.read("/proc/modules").unwrap_or_default();
-        if modules.lines().any(|line| line.starts_with(&loaded)) {
+        let before = self.loaded_modules()?;
+        if before.contains(&module.replace('-', "_")) {
             return Ok(());
         }
         let modprobe = self.output(["modprobe", module], MODPROBE_TIMEOUT)?;
@@ -137,9 +136,23 @@ impl Peer {
             let remedy = format!("modprobe ended with {modprobe}");
             return Err(self.lacks(&format!("the module {module}"), &remedy));
         }
-        self.defer(&format!(
-            "! grep -q '^{loaded}' /proc/modules || modprobe -r {module}"
-        ))
+        // `modprobe -r` would also take the idle modules that it needs and we did not load.
+        let loaded = self.loaded_modules()?.into_iter().rev();
+        loaded
+            .filter(|name| !before.contains(name) && name.chars().all(is_name))
+            .try_for_each(|name| {
+                self.defer(&format!("[ ! -d /sys/module/{name} ] || rmmod {name}"))
+            })
+    }
+
+    /// Newest first.
+    fn loaded_modules(&self) -> Result<Vec<String>> {
+        let list = match self.read("/proc/modules") {
+            Err(Error::Failed(_)) => String::new(),
+            list => list?,
+        };
+        let names = list.lines().filter_map(|line| line.split(' ').next());
+        Ok(names.map(str::to_owned).collect())
     }
 
     /// Every thread in uninterruptible sleep, the kernel's own included, with its stack.

@@ -12,8 +12,10 @@ use super::Peer;
 use crate::{Error, Result};
 
 const TRACEFS: &str = "/sys/kernel/tracing";
-/// For each CPU. It holds about 150,000 calls.
-const BUFFER_KIB: &str = "8192";
+/// The CPUs share this, which holds some 250,000 calls.
+const BUFFER_KIB: usize = 16 << 10;
+/// The kernel's own choice for each CPU.
+const USUAL_BUFFER_KIB: usize = 1408;
 /// What the parser relies on, and what it has no use for.
 const OPTIONS: [(&str, &str); 6] = [
     ("funcgraph-abstime", "1"),
@@ -76,23 +78,24 @@ impl Peer {
             self.write(&file("set_ftrace_filter"), "\n")?;
             return Err(error);
         }
-        // A buffer that was never used reads as "7 (expanded: 1408)".
-        let size = self.read(&file("buffer_size_kb"))?;
-        let size = size
-            .split(|c: char| !c.is_ascii_digit())
-            .rfind(|it| !it.is_empty());
-        self.defer(&format!(
-            "echo {} >{}",
-            size.unwrap_or("1408"),
-            file("buffer_size_kb")
-        ))?;
-        self.write(&file("buffer_size_kb"), BUFFER_KIB)?;
+        self.enlarge_buffer()?;
         self.set(&file("current_tracer"), "function_graph")?;
         for (option, value) in OPTIONS {
             self.set(&file(&format!("options/{option}")), value)?;
         }
         self.set(&file("tracing_on"), "1")?;
         Ok(Trace { peer: self.clone() })
+    }
+
+    fn enlarge_buffer(&self) -> Result<()> {
+        let file = format!("{TRACEFS}/buffer_size_kb");
+        // A buffer that was never used reads as "7 (expanded: 1408)".
+        let size = self.read(&file)?;
+        let mut numbers = size.split(|c: char| !c.is_ascii_digit());
+        let size = numbers.rfind(|it| !it.is_empty()).unwrap_or_default();
+        self.defer(&format!("echo {size} >{file}"))?;
+        let cpus = self.read("/proc/stat")?.matches("\ncpu").count().max(1);
+        self.write(&file, (BUFFER_KIB / cpus).max(USUAL_BUFFER_KIB).to_string())
     }
 
     /// The compiler may have renamed a function, to `name.isra.0` for instance.
@@ -140,7 +143,15 @@ impl Trace {
     pub fn finish(self) -> Result<Calls> {
         let write = |name, value| self.peer.write(&format!("{TRACEFS}/{name}"), value);
         write("tracing_on", "0")?;
-        let calls = self.take()?;
+        let mut calls = Calls::default();
+        loop {
+            let more = self.take()?;
+            calls.lost += more.lost;
+            if more.calls.is_empty() {
+                break;
+            }
+            calls.calls.extend(more.calls);
+        }
         write("current_tracer", "nop")?;
         write("set_ftrace_filter", "\n")?;
         Ok(calls)

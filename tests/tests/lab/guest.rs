@@ -10,9 +10,10 @@ use rockfall_lab::Error;
 use rockfall_tests::guest::{self, Command, Exit, KERNELS, Link, PATIENCE, Signal, TestGuest};
 
 use crate::fixtures::{eventually, lone_guest, qemus};
+use crate::trace::calls_are_timed_and_counted;
 
 #[test]
-fn each_kernel_has_rxe_and_its_panic_is_read_from_the_console() {
+fn each_kernel_has_rxe_and_ftrace_and_its_panic_is_read_from_the_console() {
     for kernel in KERNELS {
         let (options, _folder) = lone_guest(kernel);
         let guest = guest::boot(&options);
@@ -26,6 +27,7 @@ fn each_kernel_has_rxe_and_its_panic_is_read_from_the_console() {
         let gid = |index| guest.read(&format!("/sys/class/infiniband/rxe0/ports/1/gids/{index}"));
         assert!(gid(1).unwrap().ends_with(":ffff:c000:0202\n"));
         assert!(gid(2).unwrap().starts_with("2001:0db8:"));
+        calls_are_timed_and_counted(&guest);
         guest.assert_no_findings();
 
         let crash = guest.write("/proc/sysrq-trigger", "c");

@@ -6,3 +6,4 @@ mod guest;
 mod kernels;
 mod remote;
 mod shell;
+mod trace;

@@ -74,20 +74,22 @@ fn meddle(ssh: &StandIn, address: &str) -> Remote {
     remote.set(SETTING, "77").unwrap();
     remote.load_module("dummy").unwrap();
     remote.spawn("sleep 4321").unwrap();
+    remote.trace(&["rxe_query_port"]).unwrap();
     remote
 }
 
-fn traces(guest: &TestGuest) -> usize {
-    let traces = guest.sh(&format!(
-        "ls /dev/shm/tmp; grep -x 77 {SETTING}; grep ^dummy /proc/modules; grep -ls '432[1]' /proc/*/cmdline; :"
+fn changes(guest: &TestGuest) -> usize {
+    let changes = guest.sh(&format!(
+        "ls /dev/shm/tmp; grep -x 77 {SETTING}; grep ^dummy /proc/modules; grep -ls '432[1]' /proc/*/cmdline; \
+         cd /sys/kernel/tracing; grep -h 'graph\\|rxe' current_tracer set_ftrace_filter; :"
     ));
-    traces.lines().count()
+    changes.lines().count()
 }
 
 fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
     let ssh = StandIn::new(guest);
     let remote = meddle(&ssh, "192.0.2.2");
-    assert_eq!(traces(guest), 4);
+    assert_eq!(changes(guest), 6);
     let (port, build) = (remote.port(), remote.build());
     assert_eq!(
         (&*port.device, port.number, &*port.interface),
@@ -124,14 +126,14 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
         error.contains("put back") && error.contains("`exit 7` ended"),
         "{error}"
     );
-    assert_eq!(traces(guest), 0);
+    assert_eq!(changes(guest), 0);
 }
 
 fn a_session_that_is_cut_off_restores_too(guest: &TestGuest) {
     let ssh = StandIn::new(guest);
     let remote = meddle(&ssh, "2001:db8::2");
     ssh.cut_off();
-    eventually("the machine is restored", || traces(guest) == 0);
+    eventually("the machine is restored", || changes(guest) == 0);
     assert!(matches!(remote.read(SETTING), Err(Error::Gone { .. })));
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
+use rockfall_inspect::kernel_log::FindingKind;
 use rockfall_lab::{Command, Console, Error, Exit, Guest, Process, Signal};
 
 use super::partner::Partner;
@@ -157,9 +158,12 @@ impl<'a> Log<'a> {
     }
 
     fn last_word(&self) -> Failure {
-        Failure::cannot_run(match self.console.findings().last() {
-            Some(finding) => format!("the guest stopped after a {finding}"),
-            None => "the guest stopped".to_owned(),
-        })
+        let findings = self.console.findings();
+        Failure::cannot_run(
+            match findings.iter().find(|it| it.kind == FindingKind::Panic) {
+                Some(panic) => format!("the guest stopped: {}", panic.title),
+                None => "the guest stopped".to_owned(),
+            },
+        )
     }
 }

@@ -1,0 +1,56 @@
+//! Measuring kernel functions with ftrace.
+
+use rockfall_lab::Error;
+use rockfall_tests::guest::{self, TestGuest};
+
+use crate::fixtures::lone_guest;
+
+/// Each read of the port's state calls this once.
+const FUNCTION: &str = "rxe_query_port";
+
+/// Part of the test that boots each kernel.
+pub(crate) fn calls_are_timed_and_counted(guest: &TestGuest) {
+    let absent = guest.trace(&[FUNCTION, "no_such_function"]).err().unwrap();
+    assert!(
+        absent
+            .to_string()
+            .contains("lacks a function no_such_function"),
+        "{absent}"
+    );
+    assert!(matches!(guest.trace(&["*"]), Err(Error::BadInput(_))));
+
+    let query = |times| (0..times).for_each(|_| assert!(guest.port_is_active().unwrap()));
+    let trace = guest.trace(&[FUNCTION, "hrtimer_nanosleep"]).unwrap();
+    let counting = guest
+        .count_calls(FUNCTION, vec!["state_show".into()])
+        .unwrap();
+    query(3);
+    guest.sh("cat /sys/class/infiniband/rxe0/ports/1/rate; sleep 0.2");
+    let calls = trace.take().unwrap();
+    assert_eq!((calls.of(FUNCTION).count(), calls.lost), (4, 0));
+    let slept = calls.percentile("hrtimer_nanosleep", 100).unwrap();
+    assert!(slept.as_millis() >= 199, "{slept:?}");
+    query(2);
+    assert_eq!(trace.finish().unwrap().calls.len(), 2);
+    let count = counting.finish().unwrap();
+    assert_eq!((count.calls, count.under[0].1), (6, 5));
+}
+
+#[test]
+fn a_kernel_without_ftrace_says_so() {
+    let (mut options, _folder) = lone_guest("debian-6.1");
+    options.append = "lockdown=confidentiality".into();
+    let guest = guest::boot(&options);
+    let refusals = [
+        guest.trace(&[FUNCTION]).err(),
+        guest.count_calls(FUNCTION, Vec::new()).err(),
+    ];
+    for refusal in refusals.map(Option::unwrap) {
+        assert!(matches!(refusal, Error::KernelLacks { .. }), "{refusal}");
+        assert!(
+            refusal
+                .to_string()
+                .contains("lacks ftrace; it needs CONFIG_FUNCTION")
+        );
+    }
+}
