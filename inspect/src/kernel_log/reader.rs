@@ -2,7 +2,8 @@
 
 use super::{Finding, FindingKind, frame, headline, prefix};
 
-const MAX_FINDINGS: usize = 1000;
+/// By kind, so that a flood of warnings cannot hide the panic that follows it.
+const MAX_OF_A_KIND: usize = 1000;
 const MAX_FRAMES: usize = 128;
 /// A stack further than this from the report's last useful line is somebody else's.
 const MAX_GAP_LINES: usize = 60;
@@ -17,7 +18,7 @@ const SLEEPERS: [&str; 4] = [
     "wait_for_completion",
 ];
 
-/// Reads a kernel log line by line, and keeps its first thousand findings.
+/// Reads a kernel log line by line, and keeps its first thousand findings of each kind.
 #[derive(Debug, Default)]
 pub struct Reader {
     findings: Vec<Finding>,
@@ -29,9 +30,10 @@ pub struct Reader {
     last_reported_line: Option<usize>,
 }
 
-/// Where we are in the last finding.
+/// Where we are in the finding whose stack may still come.
 #[derive(Debug)]
 struct OpenReport {
+    index: usize,
     last_useful_line: usize,
     in_trace: bool,
 }
@@ -88,41 +90,43 @@ impl Reader {
         headline::names_a_task(message) || is_apart && is_start
     }
 
-    /// The findings so far, oldest first. The last may still gain frames.
+    /// The findings so far, oldest first. The last with a stack may still gain frames.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }
 
     fn open_report(&mut self, kind: FindingKind, title: &str) {
-        if let (Some(_), Some(last)) = (&self.open, self.findings.last())
-            && last.frames.is_empty()
-            && headline::continues(last.kind, &last.title, kind)
+        if let Some(open) = self.open.as_ref().map(|open| &self.findings[open.index])
+            && open.frames.is_empty()
+            && headline::continues(open.kind, &open.title, kind)
         {
             return;
         }
-        self.open = None;
-        if self.findings.len() == MAX_FINDINGS {
-            return;
-        }
-        self.findings.push(Finding {
-            kind,
-            title: title.to_owned(),
-            frames: Vec::new(),
-            workqueue: None,
-            line: self.lines,
-        });
+        let is_kept = self.findings.iter().filter(|it| it.kind == kind).count() < MAX_OF_A_KIND;
+        // This one is a single line, which may fall in the middle of another CPU's report.
         if kind != FindingKind::CmDestroyIdWaitTimeout {
-            self.open = Some(OpenReport {
+            self.open = is_kept.then_some(OpenReport {
+                index: self.findings.len(),
                 last_useful_line: self.lines,
                 in_trace: false,
+            });
+        }
+        if is_kept {
+            self.findings.push(Finding {
+                kind,
+                title: title.to_owned(),
+                frames: Vec::new(),
+                workqueue: None,
+                line: self.lines,
             });
         }
     }
 
     fn extend_report(&mut self, message: &str) {
-        let (Some(open), Some(finding)) = (&mut self.open, self.findings.last_mut()) else {
+        let Some(open) = &mut self.open else {
             return;
         };
+        let finding = &mut self.findings[open.index];
         let max_gap = match finding.kind {
             FindingKind::Lockdep if !open.in_trace => MAX_LOCKDEP_GAP_LINES,
             _ => MAX_GAP_LINES,
