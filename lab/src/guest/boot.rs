@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::machine::Machine;
@@ -22,6 +22,7 @@ const INIT_PREFIX: &str = "rockfall-init: ";
 pub(super) struct Boot<'a> {
     pub(super) options: &'a GuestOptions,
     pub(super) rockfall: &'a Path,
+    pub(super) interrupted: &'a AtomicBool,
     pub(super) initramfs: &'a [u8],
 }
 
@@ -77,7 +78,7 @@ impl Boot<'_> {
                 Err(_) => return Err(self.why_it_stopped(machine)),
                 Ok(()) => return Ok(()),
             }
-            if self.options.interrupted.load(Ordering::Relaxed) {
+            if self.interrupted.load(Ordering::Relaxed) {
                 return Err(Error::Interrupted);
             }
             if let Some(sign) = kvm_trouble(machine, start).filter(|_| accel == Accel::Kvm) {

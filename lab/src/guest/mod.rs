@@ -13,6 +13,7 @@ use std::env;
 use std::fs::File;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 
 use boot::Boot;
 use machine::Machine;
@@ -36,6 +37,15 @@ pub struct Guest {
 impl Guest {
     /// Boots a guest, and returns once `rxe0` is there and the agent answers.
     pub fn boot(options: &GuestOptions, progress: &mut dyn FnMut(Progress)) -> Result<Self> {
+        Self::boot_unless(&AtomicBool::new(false), options, progress)
+    }
+
+    /// Like [`Guest::boot`], but gives up as soon as `interrupted` is set, as on Ctrl-C.
+    pub fn boot_unless(
+        interrupted: &AtomicBool,
+        options: &GuestOptions,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<Self> {
         options.check()?;
         if !cfg!(target_arch = "x86_64") {
             let reason = "a guest runs this machine's programs, and the lab has only x86-64 guests";
@@ -46,6 +56,7 @@ impl Guest {
         let boot = Boot {
             options,
             rockfall: &rockfall,
+            interrupted,
             initramfs: &initramfs::build(options, &rockfall)?,
         };
         let attempt = |accel, progress: &mut dyn FnMut(Progress)| {

@@ -4,8 +4,6 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::{Error, Kernel};
@@ -103,8 +101,6 @@ pub struct GuestOptions {
     pub rockfall: Option<PathBuf>,
     /// How long the boot may take: three minutes.
     pub boot_timeout: Duration,
-    /// Setting this, as on Ctrl-C, gives up the boot.
-    pub interrupted: Arc<AtomicBool>,
 }
 
 impl GuestOptions {
@@ -126,7 +122,6 @@ impl GuestOptions {
             gdb: false,
             rockfall: None,
             boot_timeout: Duration::from_secs(180),
-            interrupted: Arc::default(),
         }
     }
 

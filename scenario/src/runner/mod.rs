@@ -26,7 +26,6 @@ mod verdict;
 mod words;
 
 use std::fmt::Display;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Instant, SystemTime};
 
@@ -57,7 +56,7 @@ pub struct Run<'a> {
     /// Where the evidence goes.
     pub folder: &'a Folder,
     /// Setting this ends the run early, with the evidence that it has.
-    pub interrupted: &'a Arc<AtomicBool>,
+    pub interrupted: &'a AtomicBool,
 }
 
 /// What a run is doing, for whoever waits for it.

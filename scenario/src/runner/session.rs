@@ -87,7 +87,6 @@ impl Session<'_> {
         let (cable, link, qmp) = guest_cable(sockets.path(), "a", &scenario.needs)?;
         let mut first = guests.options(kernel, link, &scenario.needs);
         (first.qmp, first.shared) = (vec![qmp], Some(shared.to_owned()));
-        first.interrupted = self.run.interrupted.clone();
         let props = self.props(scenario, lab_ipv4(2))?;
         if scenario.peers == 1 {
             let stage = Live::endpoint(props, cable, lab_addresses(1))?;
@@ -123,7 +122,7 @@ impl Session<'_> {
     }
 
     fn boot(&mut self, options: &GuestOptions) -> Result<Guest, Halt> {
-        let guest = Guest::boot(options, &mut |step| {
+        let guest = Guest::boot_unless(self.run.interrupted, options, &mut |step| {
             (self.progress)(Progress::Preparing(&step.to_string()))
         })?;
         if let Some(address) = guest.gdb() {

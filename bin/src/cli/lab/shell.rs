@@ -47,8 +47,8 @@ impl Arguments {
         let partner = Partner::start()?;
         let mut options = partner.guest(kernel);
         self.lab.apply(&mut options);
-        (options.shared, options.interrupted) = (self.share.clone(), Arc::clone(&quit));
-        let guest = Guest::boot(&options, &mut note)?;
+        options.shared = self.share.clone();
+        let guest = Guest::boot_unless(&quit, &options, &mut note)?;
         note(&partner);
         if let Some(socket) = guest.gdb() {
             note(format_args!(
