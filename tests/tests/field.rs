@@ -1,0 +1,40 @@
+//! The field scenarios on a real kernel: each is reproduced, and is healthy in its control.
+
+use rockfall_tests::{command, guest};
+use tempfile::TempDir;
+
+#[track_caller]
+fn verdict(name: &str, flags: &[&str]) -> serde_json::Value {
+    let (_room, folder) = (guest::slots::<1>(), TempDir::new().unwrap());
+    let mut run = command::rockfall(["run", name, "--accel", "tcg", "--json"]);
+    run.args(flags).current_dir(&folder);
+    command::Running::start(&mut run).wait().exited(0).json()["verdict"].take()
+}
+
+/// A test for each scenario, whose name has `-` for `_`.
+macro_rules! reproduced {
+    ($($(#[$attribute:meta])* $scenario:ident,)+) => {$(
+        #[test]
+        $(#[$attribute])*
+        fn $scenario() {
+            let name = stringify!($scenario).replace('_', "-");
+            assert_eq!(verdict(&name, &[]), "reproduced");
+            assert_eq!(verdict(&name, &["--no-faults"]), "healthy");
+        }
+    )+};
+}
+
+reproduced! {
+    link_flap,
+    read_depth_refused,
+    read_response_lost,
+    rnr_no_retries,
+    #[ignore = "slow"]
+    mtu_black_hole,
+    #[ignore = "slow"]
+    reboot_silent,
+    #[ignore = "slow"]
+    rnr_forever,
+    #[ignore = "slow"]
+    rnr_slowdown,
+}
