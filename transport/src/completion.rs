@@ -1,6 +1,7 @@
 //! Work completions. Discriminants are libibverbs' numbers.
 
 use std::fmt;
+use std::net::IpAddr;
 
 use rockfall_wire::{Qpn, Rkey};
 
@@ -105,6 +106,8 @@ pub struct Wc {
     pub invalidated: Option<Rkey>,
     /// The sender of a received datagram.
     pub src_qp: Option<Qpn>,
+    /// Its address.
+    pub source: Option<IpAddr>,
     /// Whether the sender of what was received asked for a notification.
     pub solicited: bool,
 }
@@ -120,6 +123,7 @@ impl Wc {
             imm: None,
             invalidated: None,
             src_qp: None,
+            source: None,
             solicited: false,
         }
     }

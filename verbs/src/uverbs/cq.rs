@@ -3,6 +3,8 @@
 //! The transport's CQ is only a way station: it is always armed, and is emptied into the program's
 //! ring as soon as it has anything. Depth and notification are the ring's.
 
+use std::net::IpAddr;
+
 use nix::errno::Errno;
 use rockfall_device::verbs::{Cq, Notify, Wc, WcOpcode, WcStatus};
 use rockfall_fault::Owner;
@@ -152,6 +154,7 @@ impl Uverbs {
 
 /// A completion as programs read it.
 pub(super) fn entry(wc: &Wc) -> ib_uverbs_wc {
+    const ROCE_V2: u8 = 1 << 3;
     let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
     ib_uverbs_wc {
         wr_id: wc.wr_id,
@@ -166,6 +169,12 @@ pub(super) fn entry(wc: &Wc) -> ib_uverbs_wc {
         wc_flags: flag(wc_flag::GRH, wc.src_qp.is_some())
             | flag(wc_flag::WITH_IMM, wc.imm.is_some())
             | flag(wc_flag::WITH_INV, wc.invalidated.is_some()),
+        // Mellanox's NICs put the kind of a datagram's GRH here, and some versions of UCX take it so.
+        sl: match wc.source {
+            Some(IpAddr::V4(_)) => ROCE_V2 | 2,
+            Some(IpAddr::V6(_)) => ROCE_V2 | 1,
+            None => 0,
+        },
         port_num: crate::port::NUMBER,
         ..Default::default()
     }

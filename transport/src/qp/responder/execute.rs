@@ -80,7 +80,7 @@ impl Responder {
         }
         if headers.bth.opcode.position().ends() {
             self.receives
-                .complete(WcOpcode::Recv, received, headers, qp, shared)?;
+                .complete(WcOpcode::Recv, received, packet, qp, shared)?;
         }
         Ok(Message::Send { received })
     }
@@ -122,7 +122,7 @@ impl Responder {
         }
         if headers.immediate.is_some() {
             self.receives
-                .complete(WcOpcode::RecvRdmaWithImm, reth.len, headers, qp, shared)?;
+                .complete(WcOpcode::RecvRdmaWithImm, reth.len, packet, qp, shared)?;
         }
         let written = written + len;
         Ok(Message::Write { reth, written })

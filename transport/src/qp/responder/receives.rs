@@ -1,6 +1,6 @@
 //! A QP's receives, from its own queue or an SRQ, and the one that a message is filling.
 
-use rockfall_wire::Headers;
+use rockfall_wire::Packet;
 
 use super::Refusal;
 use crate::qp::settings::Settings;
@@ -63,21 +63,23 @@ impl Receives {
             .or(Err(Refusal::BadReceive))
     }
 
-    /// Completes the receive that is held, given the headers of the message's last packet.
+    /// Completes the receive that is held, given the message's last packet.
     pub(super) fn complete(
         &mut self,
         opcode: WcOpcode,
         byte_len: u32,
-        last: &Headers,
+        packet: &Packet<'_>,
         qp: &Settings,
         shared: &mut Resources,
     ) -> Result<(), Refusal> {
         let (wqe, _) = self.held.take().ok_or(Refusal::NoReceive)?;
+        let last = &packet.headers;
         let wc = Wc {
             byte_len,
             imm: last.immediate,
             invalidated: last.invalidate,
             src_qp: last.deth.map(|deth| deth.src_qp),
+            source: last.deth.map(|_| packet.envelope.source),
             solicited: last.bth.solicited,
             ..Wc::new(qp.qpn, wqe.wr_id, opcode, WcStatus::Success)
         };
