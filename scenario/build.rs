@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// The shelves of the library, in the order in which `list` shows them.
-const SHELVES: [&str; 3] = ["reports", "field", "sim"];
+const SHELVES: [&str; 4] = ["reports", "field", "exec", "sim"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=library");

@@ -21,6 +21,7 @@ mod cache;
 mod error;
 mod guest;
 mod kernel;
+mod local;
 mod peer;
 mod progress;
 mod remote;
@@ -30,6 +31,7 @@ pub use cache::Cache;
 pub use error::{Error, Result};
 pub use guest::{Accel, Address, Guest, GuestOptions, Link, parse_memory};
 pub use kernel::{Build, DebianKernel, Kernel, KernelSpec};
+pub use local::Local;
 pub use nix::sys::signal::Signal;
 pub use peer::{
     Call, Calls, Command, Console, Count, Counting, Output, Peer, Port, Process, Task, Trace,

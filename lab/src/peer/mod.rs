@@ -31,6 +31,7 @@ pub struct Peer {
     connection: Connection,
     build: Build,
     port: Port,
+    has_kernel: bool,
 }
 
 impl Peer {
@@ -39,14 +40,28 @@ impl Peer {
             connection,
             build,
             port,
+            has_kernel: true,
         }
+    }
+
+    pub(crate) fn without_kernel(mut self) -> Self {
+        self.has_kernel = false;
+        self
+    }
+
+    /// False if its kernel is this machine's own, which is not under test and must be left alone.
+    pub fn has_kernel(&self) -> bool {
+        self.has_kernel
     }
 
     /// The same peer, for a caller that will wait only this long for each of the agent's answers.
     /// Processes started through it inherit the limit. The default is two minutes.
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         let connection = self.connection.with_timeout(timeout);
-        Self::new(connection, self.build.clone(), self.port.clone())
+        Self {
+            connection,
+            ..self.clone()
+        }
     }
 
     /// The kernel that it runs.

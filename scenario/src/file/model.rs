@@ -37,6 +37,8 @@ pub struct Scenario {
     pub params: BTreeMap<String, String>,
     /// How many real kernels it needs. With none, it runs in the simulator.
     pub peers: usize,
+    /// Whether its commands may run on this machine, in place of a peer.
+    pub may_exec: bool,
     /// A file that plays this same run again.
     pub(crate) as_run: String,
     pub(crate) needs: Needs,
@@ -86,6 +88,7 @@ pub(crate) struct Needs {
     pub(crate) memory_mib: Option<u32>,
     pub(crate) append: Option<String>,
     pub(crate) mtu: Option<u32>,
+    pub(crate) exec: bool,
 }
 
 #[derive(Debug)]

@@ -211,6 +211,7 @@ fn read_parts(
         seed,
         params,
         peers: story.peers,
+        may_exec: needs.exec,
         needs,
         services,
         faults,
@@ -247,7 +248,7 @@ fn read_needs(story: &mut Story, item: &Item) -> Result<Needs, Mistake> {
     story.restrict(Works::OnKernel, item);
     let table = item.table()?;
     table.allow(&[&[
-        "kernel", "modules", "programs", "sysctl", "cpus", "memory", "append", "mtu",
+        "kernel", "modules", "programs", "sysctl", "cpus", "memory", "append", "mtu", "exec",
     ]])?;
     let mut sysctl = Vec::new();
     if let Some(settings) = table.get("sysctl") {
@@ -264,6 +265,7 @@ fn read_needs(story: &mut Story, item: &Item) -> Result<Needs, Mistake> {
         })?,
         append: table.read("append", Item::text)?,
         mtu: table.read("mtu", |item| item.number_within(1280, 9000))?,
+        exec: table.read("exec", Item::flag)?.unwrap_or(false),
     })
 }
 

@@ -193,7 +193,7 @@ fn every_bundled_file_is_sound_and_says_what_it_is() {
             );
             assert_eq!(
                 scenario.fidelity.is_none(),
-                is_simulated,
+                is_simulated || scenario.may_exec,
                 "the `fidelity` of {name}"
             );
             assert_eq!(scenario.peers == 0, is_simulated, "the shelf of {name}");

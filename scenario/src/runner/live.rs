@@ -84,7 +84,7 @@ impl Live<Proxy> {
 }
 
 impl<E: Cast> Live<E> {
-    fn new(
+    pub(super) fn new(
         props: Props,
         start: impl FnOnce(DriverOptions) -> Result<Driver<E>, rockfall_host::Error>,
     ) -> Result<Self, Halt> {

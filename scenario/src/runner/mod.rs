@@ -6,6 +6,7 @@
 mod chronicle;
 mod conformance;
 mod evidence;
+mod exec;
 mod folder;
 mod judge;
 mod kernel_log;

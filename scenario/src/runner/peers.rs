@@ -229,6 +229,7 @@ impl<'s> Peers<'s> {
             .try_for_each(|name| self.end_trace(name, evidence).map(drop));
         self.machines
             .iter()
+            .filter(|(peer, _)| peer.has_kernel())
             .for_each(|(peer, log)| log.catch_up(peer));
         traced
     }

@@ -17,6 +17,8 @@ use crate::file::model::Needs;
 pub enum Place {
     /// In virtual time, with a second rockfall device as the peer.
     Simulator,
+    /// With the peer's commands on this machine, on rockfall's own device.
+    Exec,
     /// Against one or two QEMU guests.
     Guests(Guests),
     /// Against a machine that is not ours.
@@ -64,6 +66,7 @@ impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Simulator => f.write_str("sim"),
+            Self::Exec => f.write_str("exec"),
             Self::Guests(_) => f.write_str("vm"),
             Self::Machine(machine) => machine.link.fmt(f),
         }

@@ -47,7 +47,7 @@ pub(super) fn prepare(needs: &Needs, peer: &Peer, other_end: IpAddr) -> Result<(
             error => error.into(),
         })?;
     }
-    if !shell(peer, PING, &other_end.to_string())?.exit.success() {
+    if peer.has_kernel() && !shell(peer, PING, &other_end.to_string())?.exit.success() {
         return Err(Halt::step(format!(
             "the peer gets no answer to a ping of {other_end}; check the link and the addresses"
         )));

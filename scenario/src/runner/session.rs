@@ -19,7 +19,7 @@ use super::play::Player;
 use super::prepare::{check_release, prepare};
 use super::simulated::Simulated;
 use super::stage::{Change, Stage};
-use super::{Halt, Progress, Run, verdict};
+use super::{Halt, Progress, Run, exec, verdict};
 use crate::file::Scenario;
 use crate::file::model::{Needs, Surroundings, lab_addresses, lab_ipv4};
 
@@ -43,6 +43,10 @@ impl Session<'_> {
                 unfit("it runs commands on a real kernel, and the simulator imitates none")
             }
             (_, 0) => unfit("it has no `peer` command, so it runs only in the simulator"),
+            (Place::Exec, _) => match exec::objection(scenario) {
+                Some(why) => unfit(why),
+                None => self.sharing(Self::on_exec),
+            },
             (Place::Guests(guests), _) => self.on_guests(guests, &scenario.needs),
             (Place::Machine(machine), 1) => self.on_machine(machine, &scenario.needs),
             (Place::Machine(_), _) => unfit("it needs two guests"),
@@ -59,11 +63,19 @@ impl Session<'_> {
         let kernel = guests.kernel.clone().map_err(Halt::Unfit)?;
         self.note_kernel(kernel.build());
         check_release(needs, &kernel.build().release)?;
+        self.sharing(|session, shared| session.with_shared_folder(guests, kernel, shared))
+    }
+
+    /// Plays with the folder that `${shared}` names.
+    fn sharing(
+        &mut self,
+        play: impl FnOnce(&mut Self, &Path) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
         let shared = self.run.folder.path().join("shared");
         let made = fs::create_dir(&shared).and_then(|()| shared.canonicalize());
         let shared = made.map_err(|error| Halt::step(cannot_write(&shared, &error)))?;
-        let played = self.with_shared_folder(guests, kernel, &shared);
-        // This fails if the guests left anything in it, which is then part of the evidence.
+        let played = play(self, &shared);
+        // This fails if the peer left anything in it, which is then part of the evidence.
         let _ = fs::remove_dir(&shared);
         played
     }
@@ -200,7 +212,7 @@ impl Session<'_> {
     }
 
     /// Each peer comes with the address that it will talk to.
-    fn play(
+    pub(super) fn play(
         &mut self,
         scenario: &Scenario,
         stage: &mut dyn Stage,
@@ -228,7 +240,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn read(&self, around: &Surroundings) -> Result<Scenario, Halt> {
+    pub(super) fn read(&self, around: &Surroundings) -> Result<Scenario, Halt> {
         Scenario::read_in(self.run.source, self.run.settings, around).map_err(Halt::step)
     }
 
@@ -236,7 +248,11 @@ impl Session<'_> {
         Capture::create(&self.run.folder.capture()).map_err(Halt::step)
     }
 
-    fn props<'s>(&self, scenario: &'s Scenario, peer: IpAddr) -> Result<Props<'s>, Halt> {
+    pub(super) fn props<'s>(
+        &self,
+        scenario: &'s Scenario,
+        peer: IpAddr,
+    ) -> Result<Props<'s>, Halt> {
         Ok(Props {
             scenario,
             control: self.run.settings.control,

@@ -20,8 +20,8 @@ pub(in crate::cli) struct Arguments {
     /// Bundled scenarios (see `rockfall list`), or scenario files
     #[arg(required = true, value_name = "NAME|FILE")]
     pub(super) scenarios: Vec<PathBuf>,
-    /// Where to run [default: sim if the scenario needs no kernel, else vm]
-    #[arg(long, value_name = "sim|vm|LINK")]
+    /// Where to run [default: the first of these that can run it]
+    #[arg(long, value_name = "sim|exec|vm|LINK")]
     pub(super) on: Option<On>,
     /// Give a parameter another value
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
@@ -88,6 +88,7 @@ pub(super) struct RemoteArgs {
 #[derive(Clone)]
 pub(super) enum On {
     Sim,
+    Exec,
     Vm,
     Link(LinkSpec),
 }
@@ -98,6 +99,7 @@ impl FromStr for On {
     fn from_str(text: &str) -> Result<Self, String> {
         match text {
             "sim" => Ok(Self::Sim),
+            "exec" => Ok(Self::Exec),
             "vm" => Ok(Self::Vm),
             _ => text
                 .parse()
@@ -105,7 +107,8 @@ impl FromStr for On {
                 .map_err(|error| match text.contains(':') {
                     true => error.to_string(),
                     false => {
-                        "write sim, vm, or a link: tap:NAME, raw:IFACE, udp or qemu:PATH".into()
+                        "write sim, exec, vm, or a link: tap:NAME, raw:IFACE, udp or qemu:PATH"
+                            .into()
                     }
                 }),
         }

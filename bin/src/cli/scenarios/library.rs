@@ -61,7 +61,11 @@ fn row(scenario: &Scenario) -> Vec<String> {
 }
 
 fn place(scenario: &Scenario) -> &'static str {
-    if scenario.peers == 0 { "sim" } else { "vm" }
+    match scenario.peers {
+        0 => "sim",
+        _ if scenario.may_exec => "exec",
+        _ => "vm",
+    }
 }
 
 fn describe(scenario: &Scenario) -> serde_json::Value {

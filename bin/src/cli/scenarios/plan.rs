@@ -28,15 +28,19 @@ pub(super) struct Cell {
 
 pub(super) fn plan(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec<Cell>, Failure> {
     let scenarios = read_scenarios(arguments)?;
-    let wants_kernel = scenarios.iter().any(|(.., scenario)| scenario.peers > 0);
+    let wants_kernel = scenarios
+        .iter()
+        .any(|(.., scenario)| scenario.peers > 0 && !scenario.may_exec);
     check_flags_apply(arguments, wants_kernel)?;
     let simulator = [("sim".to_owned(), Place::Simulator)];
+    let exec = [("exec".to_owned(), Place::Exec)];
     let real = match &arguments.on {
         Some(On::Link(link)) => vec![(
             link.to_string(),
             Place::Machine(machine(link, &arguments.remote)?),
         )],
         Some(On::Sim) => simulator.to_vec(),
+        Some(On::Exec) => exec.to_vec(),
         None if !wants_kernel => Vec::new(),
         Some(On::Vm) | None => guests(&arguments.lab, narrator)?,
     };
@@ -46,10 +50,10 @@ pub(super) fn plan(arguments: &Arguments, narrator: &mut Narrator) -> Result<Vec
         {
             confirm(&scenario)?;
         }
-        let places = if arguments.on.is_none() && scenario.peers == 0 {
-            &simulator[..]
-        } else {
-            &real
+        let places = match arguments.on {
+            None if scenario.peers == 0 => &simulator[..],
+            None if scenario.may_exec => &exec,
+            _ => &real,
         };
         cells.extend(places.iter().cloned().map(|(column, place)| Cell {
             source: source.clone(),

@@ -28,7 +28,7 @@ pub(in crate::cli) struct Arguments {
     #[arg(value_name = "NAME|FILE")]
     scenario: PathBuf,
     /// Where to hunt [default: where `run` would play it]
-    #[arg(long, value_name = "sim|vm")]
+    #[arg(long, value_name = "sim|exec|vm")]
     on: Option<On>,
     /// Try the seeds from 1 to N [default: 10000 in the simulator, else 100]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=1_000_000_000_000))]
@@ -106,6 +106,8 @@ fn place(
             ));
         }
         (Some(On::Sim), _) | (None, 0) => Place::Simulator,
+        (Some(On::Exec), _) => Place::Exec,
+        (None, _) if scenario.may_exec => Place::Exec,
         (Some(On::Vm) | None, _) if lab.kernels.len() > 1 || lab.gdb => {
             return Err(Failure::bad_input(
                 "a hunt takes one --kernel and no --gdb; give those to `run`, with the scenario that it finds",

@@ -1,0 +1,80 @@
+//! This machine as a peer: the agent runs as the user, with a device that is not the kernel's.
+
+use std::ffi::OsString;
+use std::io;
+use std::ops::Deref;
+use std::os::unix::fs::symlink;
+use std::process::{Child, Command};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::error::Context;
+use crate::guest::rockfall_binary;
+use crate::peer::{Connection, LogSource};
+use crate::{Build, Peer, Port, Result};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Our agent, running here. When this is dropped, the agent kills what it started.
+pub struct Local {
+    peer: Peer,
+    connection: Connection,
+    agent: Child,
+    /// Holds the name by which commands find us.
+    _folder: TempDir,
+}
+
+impl Local {
+    /// Starts the agent with these variables, which must give it a device that has `port`.
+    pub fn start(
+        environment: impl IntoIterator<Item = (&'static str, OsString)>,
+        port: Port,
+    ) -> Result<Self> {
+        let rockfall = rockfall_binary(None)?;
+        let start = || -> io::Result<_> {
+            let folder = tempfile::Builder::new().prefix("rockfall-").tempdir()?;
+            let name = folder.path().join("rockfall");
+            symlink(&rockfall, &name)?;
+            let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
+            let mut command = Command::new(name);
+            command.args(["guest", "agent"]).envs(environment);
+            let agent = command.stdin(stdin).stdout(stdout).spawn()?;
+            Ok((
+                folder,
+                agent,
+                Connection::open(output, input, LogSource::Agent),
+            ))
+        };
+        let (_folder, agent, connection) = start().context("run", &rockfall)?;
+        let build = Build {
+            name: "local".into(),
+            release: String::new(),
+            version: String::new(),
+        };
+        let local = Self {
+            peer: Peer::new(connection.clone(), build, port).without_kernel(),
+            connection,
+            agent,
+            _folder,
+        };
+        local.connection.wait_for_greeting(START_TIMEOUT)?;
+        Ok(local)
+    }
+}
+
+impl Deref for Local {
+    type Target = Peer;
+
+    fn deref(&self) -> &Peer {
+        &self.peer
+    }
+}
+
+impl Drop for Local {
+    fn drop(&mut self) {
+        self.connection.close();
+        // It fails only if the agent has been waited for.
+        let _ = self.agent.wait();
+    }
+}

@@ -1,0 +1,144 @@
+//! A run with no kernel: the peer's commands run on this machine, on rockfall's own device.
+//!
+//! One device has both addresses, so packets between two programs meet the rules too. Both are
+//! loopback's, so a program's TCP side channel stays on the machine.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::Path;
+use std::sync::Arc;
+
+use rockfall_clock::Instant;
+use rockfall_device::{App, AppId, Config, Device, IpNet, Node, Sighting, Status, Witness};
+use rockfall_fault::{Direction, Viewpoint};
+use rockfall_host::{DriverOptions, Engine, Standby};
+use rockfall_lab::Local;
+use rockfall_verbs::{Adapter, DEVICE_NAME, Job, Port};
+use rockfall_wire::Packet;
+
+use super::Halt;
+use super::live::{Cast, Live};
+use super::session::Session;
+use super::stage::faults_for;
+use crate::file::Scenario;
+use crate::file::condition::{Claim, What};
+use crate::file::model::Surroundings;
+use crate::file::step::Action;
+
+const ROCKFALL: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 3));
+const PROGRAMS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
+
+/// As a guest has it, so that a story has the same packets in both places.
+const USUAL_MTU: u32 = 1500;
+
+impl Cast for Adapter {
+    fn start_app(&mut self, now: Instant, app: Box<dyn App>) -> Result<AppId, Halt> {
+        self.node_mut().start_app(now, app)
+    }
+
+    fn app_status(&self, id: AppId) -> Option<Status> {
+        self.node().app_status(id)
+    }
+}
+
+impl Session<'_> {
+    pub(super) fn on_exec(&mut self, shared: &Path) -> Result<(), Halt> {
+        rockfall_verbs::check_provider().map_err(|missing| Halt::Unfit(missing.to_string()))?;
+        if self.run.source.text().contains(".ip6}") {
+            return Err(Halt::Unfit(
+                "it uses IPv6, and here it has only IPv4 addresses".into(),
+            ));
+        }
+        let scenario = &self.read(&Surroundings {
+            rockfall: ROCKFALL,
+            peer: PROGRAMS,
+            device: DEVICE_NAME.into(),
+            shared: shared.to_owned(),
+        })?;
+        let mut adapter = adapter(scenario, self.run.settings.control)?;
+        let job = adapter
+            .admit(Instant::ZERO, Job::default())
+            .map_err(Halt::step)?;
+        let mut stage = Live::new(self.props(scenario, PROGRAMS)?, |options| {
+            let witness = options.witness.map(|tally| Box::new(AsOnALink(tally)) as _);
+            Standby::engine(adapter, None)?.start(DriverOptions { witness, ..options })
+        })?;
+        let port = rockfall_lab::Port {
+            device: DEVICE_NAME.into(),
+            number: 1,
+            interface: "lo".into(),
+            addresses: vec![PROGRAMS],
+        };
+        let programs = Local::start(rockfall_verbs::environment(&job.folder), port)?;
+        self.play(scenario, &mut stage, vec![(&programs, ROCKFALL)])?;
+        drop(programs);
+        stage.finish()
+    }
+}
+
+/// Why the scenario cannot run here. Commands that are meant for a guest's root must never run on
+/// the user's own machine, so a scenario has to ask.
+pub(super) fn objection(scenario: &Scenario) -> Option<&'static str> {
+    let needs = &scenario.needs;
+    let sets_up = needs.kernel.is_some() || !needs.modules.is_empty() || !needs.sysctl.is_empty();
+    let reads_log = (scenario.happenings.iter())
+        .any(|happening| matches!(happening.what, What::Finding { .. } | What::Log(_)));
+    let looks_inside = scenario.blocked_claims().next().is_some()
+        || (scenario.actions()).any(|action| matches!(action, Action::Trace { .. }))
+        || (scenario.claims.iter())
+            .any(|claim| matches!(claim, Claim::Counter(name, _) if name.starts_with("peer.")));
+    if !scenario.may_exec {
+        Some(
+            "its commands are for a guest; if they may run on this machine, put `exec = true` under [peer]",
+        )
+    } else if scenario.peers > 1 {
+        Some("it needs two guests; here, run both programs with `peer`")
+    } else if sets_up || needs.append.is_some() || reads_log || looks_inside {
+        Some("it asks about the peer's kernel, and here there is none")
+    } else {
+        None
+    }
+}
+
+fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Halt> {
+    let port = Port::on_link(&[IpNet::new_assert(PROGRAMS, 8)]);
+    // Services and clients speak from the first address.
+    let mut config = Config::new(IpNet::new_assert(ROCKFALL, 8));
+    config.addresses.extend(port.addresses());
+    config.mtu = scenario.needs.mtu.unwrap_or(USUAL_MTU) as usize;
+    (config.seed, config.resolve_neighbours) = (scenario.seed, false);
+    let faults = faults_for(scenario, Adapter::abilities(None), control)?;
+    let node = Node::new(Device::new(config).map_err(Halt::step)?, faults);
+    let mut adapter = Adapter::new(node, port).map_err(Halt::step)?;
+    adapter.faults_mut().set_viewpoint(Arc::new(FacingPrograms));
+    Ok(adapter)
+}
+
+/// The programs are the peer, so what they send comes in, and what they are sent goes out.
+#[derive(Debug)]
+struct FacingPrograms;
+
+impl Viewpoint for FacingPrograms {
+    fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
+        match direction {
+            Direction::In => packet.envelope.source != ROCKFALL,
+            Direction::Out => packet.envelope.destination != ROCKFALL,
+        }
+    }
+}
+
+/// Shows each packet once: as coming in if a program sent it, and otherwise as going out.
+struct AsOnALink<W>(W);
+
+impl<W: Witness> Witness for AsOnALink<W> {
+    fn see(&mut self, sighting: &Sighting<'_>) {
+        let packet = Packet::parse(sighting.frame);
+        let direction = match packet.is_ok_and(|it| FacingPrograms.sees(&it, Direction::In)) {
+            true => Direction::In,
+            false => Direction::Out,
+        };
+        self.0.see(&Sighting {
+            direction,
+            ..*sighting
+        });
+    }
+}
