@@ -11,6 +11,7 @@ lab_packages=(
 )
 test_packages=(
     chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev perftest
+    libfabric-bin python3-pyverbs qperf strace ucx-utils
     python3-pytest python3-venv rpm shellcheck tshark
 )
 

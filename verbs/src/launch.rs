@@ -13,7 +13,7 @@ use std::{env, io};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::setsid;
 
 use crate::folder::{self, SHIM};
@@ -61,6 +61,8 @@ pub fn spawn(mut command: Command, folder: &Path, blocked: SigSet) -> io::Result
 pub fn detach(command: &mut Command) -> &mut Command {
     let prepare = || {
         setsid()?;
+        // SAFETY: no handler is installed. Under `ulimit -f`, a call then fails and says so.
+        unsafe { signal(Signal::SIGXFSZ, SigHandler::SigIgn)? };
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
         // SAFETY: both calls only set a flag on descriptors.
         unsafe {

@@ -41,7 +41,8 @@ pub fn check_provider() -> Result<(), Error> {
     let folders = folders.flat_map(|folder| [folder.join("libibverbs"), folder]);
     let mut files = folders.flat_map(fs::read_dir).flatten().flatten();
     let is_chosen = ["RDMAV_DRIVERS", "IBV_DRIVERS"].map(env::var_os) != [None, None];
-    match is_chosen || files.any(|file| file.file_name().as_bytes().starts_with(b"librxe-rdmav")) {
+    let is_rxe = |name: &[u8]| name.starts_with(b"librxe-rdmav") && name.ends_with(b".so");
+    match is_chosen || files.any(|file| is_rxe(file.file_name().as_bytes())) {
         true => Ok(()),
         false => Err(Error::System(
             "libibverbs' rxe provider is not installed, so programs will find no device; \

@@ -211,6 +211,7 @@ impl Engine for Adapter {
         let mut counters = self.core.node.counters();
         counters.extend([
             ("exec_jobs", self.jobs() as u64),
+            ("exec_listeners", self.ucma.listening() as u64),
             (
                 "exec_objects",
                 (self.uverbs.objects() + self.ucma.objects()) as u64,

@@ -17,7 +17,7 @@ use rockfall_wire::CommId;
 use rustc_hash::FxHashMap;
 
 use self::channel::Channels;
-use self::id::{Handle, Ids};
+use self::id::{Handle, Ids, State};
 use self::multicast::Membership;
 use self::ports::Ports;
 use crate::abi::ucma::{command::*, rdma_ucm_migrate_id};
@@ -76,6 +76,11 @@ impl Ucma {
             connections: FxHashMap::default(),
             memberships: FxHashMap::default(),
         }
+    }
+
+    /// How many ids listen.
+    pub(crate) fn listening(&self) -> usize {
+        self.ids.matching(|id| id.state == State::Listening).len()
     }
 
     /// How many channels, ids and memberships programs have.

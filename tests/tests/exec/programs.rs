@@ -1,0 +1,123 @@
+//! The distribution's own programs finish, and so does rdma-core's test suite.
+
+use crate::user::{HERE, User, pings};
+
+#[test]
+fn the_device_is_listed_and_leaves_nothing_behind() {
+    let user = User::new();
+    user.ok("rockfall exec -- ibv_devinfo -v")
+        .said("hca_id:\trxe0")
+        .said("PORT_ACTIVE")
+        .said(&format!("GID[  1]:\t\t::ffff:{HERE}, RoCE v2"));
+    user.ok("rockfall exec -- ls -l /sys/class/infiniband/rxe0/device/net")
+        .said("near");
+    assert_eq!(user.ok("ls -A rockfall").stdout, "");
+}
+
+#[test]
+fn the_pingpongs_finish() {
+    let user = User::new();
+    for (kind, flags) in [
+        ("rc", "-g 1 -c"),
+        ("rc", "-g 0 -e -N"),
+        ("uc", "-g 1 -c"),
+        ("ud", "-g 1 -c"),
+        ("srq", "-g 1 -e"),
+    ] {
+        let program = format!("ibv_{kind}_pingpong -n 20 {flags}");
+        let client = user.pair(&program, &format!("{program} localhost"));
+        assert!(!client.said("20 iters in").stdout.contains("invalid data"));
+    }
+}
+
+#[test]
+fn rping_finishes_on_every_local_address() {
+    let user = User::new();
+    for (bound, address) in [
+        ("0.0.0.0", HERE),
+        ("127.0.0.1", "127.0.0.1"),
+        (HERE, HERE),
+        ("::", "::1"),
+    ] {
+        let client = user.pair(
+            &format!("rping -s -V -S 9000 -a {bound}"),
+            &format!("rping -c -v -V -S 9000 -C 5 -a {address}"),
+        );
+        assert_eq!(pings(&client), 5);
+    }
+}
+
+#[test]
+fn librdmacms_examples_finish() {
+    let user = User::new();
+    for program in ["ucmatose -c 3", "ucmatose -m", "udaddy"] {
+        user.pair(program, &format!("{program} -s {HERE}"))
+            .said("return status 0");
+    }
+    let rstream = "rstream -T v -S 1000 -C 5 -I 2";
+    user.pair(rstream, &format!("{rstream} -s {HERE}"))
+        .said("custom");
+    user.pair("rdma_server", "rdma_client").said("end 0");
+
+    let mckey = format!("rockfall exec -- stdbuf -oL mckey -m 239.1.2.3 -b {HERE}");
+    let mut receiver = user.spawn(&mckey);
+    receiver.wait_for("joined dgid");
+    user.ok(&format!("{mckey} -s"));
+    receiver.wait().exited(0).said("data transfers complete");
+}
+
+#[test]
+fn perftest_finishes_with_and_without_rdma_cm() {
+    let user = User::new();
+    for operation in ["send", "write", "read", "atomic"] {
+        for (measure, flags) in [("bw", ""), ("bw", "-R"), ("lat", ""), ("lat", "-R")] {
+            let program = format!("ib_{operation}_{measure} -F -n 10 {flags}");
+            user.pair(&program, &format!("{program} {HERE}"))
+                .said("#iterations");
+        }
+    }
+}
+
+#[test]
+fn qperf_libfabric_and_ucx_finish() {
+    let user = User::new();
+    let qperf = format!("qperf {HERE} -cm1 -t 1 rc_lat rc_rdma_write_bw quit");
+    user.pair("qperf", &qperf).said("latency  =").said("bw  =");
+
+    let fabric = "fi_pingpong -p verbs -e msg -c -I 5 -S 1024";
+    user.pair(fabric, &format!("{fabric} {HERE}")).said("=5");
+
+    let ucx = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest";
+    user.pair(ucx, &format!("{ucx} {HERE} -t tag_lat -n 10 -w 2"))
+        .said("Final:");
+}
+
+#[test]
+fn what_those_programs_leave_untried_works_too() {
+    let user = User::new();
+    user.build_probe("");
+    user.ok("rockfall exec -- ./probe features")
+        .said("features done");
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_runs() {
+    let user = User::new();
+    user.build_probe("-fsanitize=address");
+    user.ok("rockfall exec -- ./probe send 3")
+        .said("send 3: success");
+    user.ok("rockfall exec -- env ASAN_OPTIONS=verbosity=0 ./probe send 3");
+}
+
+/// The list is of the tests that pass on Linux 6.12's rxe. It cannot run those of `test_rdmacm`.
+#[test]
+fn rdma_cores_own_tests_pass_and_none_is_skipped() {
+    let user = User::new();
+    let passes = include_str!("rxe-passes.txt");
+    user.put("passes", passes);
+    let suite = user.ok("cp -r /usr/share/doc/rdma-core/tests .
+         find tests -name '*.gz' -exec gunzip {} +
+         rockfall exec -- /usr/bin/python3 tests/run_tests.py --dev rxe0 -v $(cat passes) tests.test_rdmacm");
+    assert_eq!(passes.lines().count(), 86);
+    suite.said("Ran 96 tests").said("\nOK\n");
+}
