@@ -1,0 +1,71 @@
+//! The page on a run against a real kernel.
+
+use rockfall_tests::guest;
+
+use crate::{Browser, Desk, MARKUP};
+
+/// A guest prints markup, is traced under two loads, and has a process blocked by a stalled link.
+const STORY: &str = r#"
+format = 1
+title = "All that a guest can put in a report"
+fault = [{ rule = "mra cm.req service-timeout=code:28 name=defer" }]
+step = [
+    { start = "talker", peer = "cat ${here}/markup; sed 's/^/<3>kmsg /' ${here}/markup >/dev/kmsg" },
+    { wait = { log = "kmsg" } },
+    { start = "timers", peer = "while :; do sleep 0.02; done" },
+    { start = "few", peer = "rockfall guest connect-storm ${rockfall.ip} --count 20" },
+    { wait = { packets = "cm.req round=1", count = 20 } },
+    { trace = "light", function = "do_nanosleep", for = "1s" },
+    { start = "many", peer = "rockfall guest connect-storm ${rockfall.ip} --count 100" },
+    { wait = { packets = "cm.req round=1", count = 120 } },
+    { trace = "heavy", function = "do_nanosleep", for = "1s" },
+    { start = "app", peer = "rockfall guest teardown ${rockfall.ip} --qp ud --count 1500" },
+    { wait = { process = "app", output = "^ready" } },
+    { link = "stall" },
+    { kill = "app", signal = "USR1" },
+    { watch = "40s" },
+    { link = "resume" },
+    { wait = { process = "app", running = false } },
+]
+symptom = [{ process = "app", blocked_in = "rxe_destroy_qp" }]
+"#;
+
+#[test]
+fn a_guests_words_stacks_and_costs_are_on_the_page() {
+    let desk = Desk::new();
+    desk.write("story.toml", STORY);
+    desk.write("markup", format!("{MARKUP}\x1b[2J\n"));
+    let room = guest::slots::<1>();
+    desk.sh("rockfall run story.toml --accel tcg --out run")
+        .exited(0);
+    drop(room);
+    let mut browser = Browser::start();
+    browser.open(&desk.path("run/report.html"));
+    browser.shows("#verdict", &["Reproduced on Linux 6.1."]);
+    browser.shows(".note.quote", &[&format!("talker {MARKUP}\u{fffd}[2J")]);
+    browser.shows(".note.quote", &[&format!("kernel kmsg {MARKUP}")]);
+    browser.shows("#logs pre", &[MARKUP, MARKUP]);
+    browser.shows(
+        "#sequence .row",
+        &[
+            "Step 4 start few",
+            "answered by defer",
+            "written by defer",
+            "Step 6 time do_nanosleep",
+            "The link is stalled",
+            "app blocks in rxe_destroy_qp",
+            "The link flows again",
+            "app exited with status 0",
+        ],
+    );
+    browser.shows("#stacks mark", &["rxe_destroy_qp+"]);
+    browser.shows(
+        "#measured tr",
+        &["light do_nanosleep 20 20", "heavy do_nanosleep 120 120"],
+    );
+    assert_eq!(browser.texts(".plot .deferred .value").len(), 2);
+    browser.shows(
+        "#command",
+        &["rockfall run story.toml --seed 0 --kernel debian-6.1"],
+    );
+}

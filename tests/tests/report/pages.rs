@@ -1,0 +1,137 @@
+//! The pages on simulated runs, captures and logs.
+
+use serde_json::json;
+
+use crate::{Browser, Desk, MARKUP, frames_drawn};
+
+#[test]
+fn a_run_is_told_from_its_verdict_to_its_replay() {
+    let (desk, mut browser) = (Desk::new(), Browser::start());
+    desk.sh("rockfall run lost-reply --out run").exited(0);
+    browser.open(&desk.path("run/report.html"));
+    browser.shows("#verdict", &["Reproduced in the simulator, as expected"]);
+    browser.shows(
+        "#checks tr",
+        &["Trigger lose-replies has 2 hits yes", "Symptom"],
+    );
+    browser.shows(
+        "#sequence .row",
+        &[
+            "peer 192.0.2.2 rockfall 192.0.2.1",
+            "0.000000 Step 1 start client",
+            "REQ",
+            "REP dropped by lose-replies",
+            "REP dropped by lose-replies",
+            "REQ again",
+            "RTU",
+            "SEND ×20",
+            "DREP",
+            "End",
+        ],
+    );
+    assert_eq!(browser.texts(".arrow.leftward.taken b"), ["REP", "REP"]);
+    browser.shows(".glossary", &["RTU completes the handshake"]);
+    browser.shows("#rules", &["drop cm.rep count=2"]);
+    browser.shows(
+        "#replay",
+        &[
+            "rockfall run lost-reply",
+            "format = 1",
+            env!("CARGO_PKG_VERSION"),
+        ],
+    );
+
+    desk.sh("rockfall run lost-reply --no-faults --expect reproduced --out control")
+        .exited(1);
+    browser.open(&desk.path("control/report.html"));
+    browser.shows(
+        "#verdict",
+        &["Healthy", "but reproduced was expected", "the control"],
+    );
+    assert_eq!(browser.texts(".arrow.touched"), [""; 0]);
+
+    desk.sh("rockfall run cm-destroy-hang --on sim --out skipped")
+        .exited(3);
+    browser.open(&desk.path("skipped/report.html"));
+    browser.shows("#verdict", &["Skipped", "the simulator imitates none"]);
+}
+
+#[test]
+fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
+    let (desk, mut browser) = (Desk::new(), Browser::start());
+    let run = "rockfall run lossy-link --fault 'link-down rc.write skip=40 for=2s name=cut'";
+    desk.sh(&format!("{run} --out run")).exited(0);
+    let told = desk.sh("rockfall inspect run --json").exited(0).json();
+    browser.open(&desk.path("run/report.html"));
+    assert_eq!(frames_drawn(&mut browser), told["capture"]["frames"]);
+    browser.shows(
+        "#sequence .row",
+        &[
+            "RTU",
+            "lost to cut",
+            "The link is down",
+            "is up again after 2 s",
+            "DREQ",
+        ],
+    );
+    browser.shows(".wire.out", &["The link is down", "lost to cut"]);
+    browser.shows("#overview .fault", &["down for 2 s"]);
+
+    desk.sh("rockfall run lost-reply --fault 'corrupt rc.write count=1 name=flip' --out bad");
+    desk.sh("rockfall inspect bad/capture.pcapng --html capture.html")
+        .exited(1);
+    browser.open(&desk.path("capture.html"));
+    browser.shows("#verdict", &["1 protocol violation", "1 with a wrong ICRC"]);
+    browser.shows(
+        "#sequence .row",
+        &["changed by flip", "Protocol violation", "WRITE again"],
+    );
+    browser.shows("#capture", &["port 7174", "disconnected"]);
+}
+
+#[test]
+fn text_from_scenarios_captures_and_logs_stays_text() {
+    let (desk, mut browser) = (Desk::new(), Browser::start());
+    let text = json!(format!("{MARKUP}\u{1b}[2J\u{202e}{}", "long".repeat(200)));
+    let shown = &format!("{MARKUP}\u{fffd}[2J\u{fffd}long");
+    desk.write(
+        "story.toml",
+        format!(
+            "format = 1\ntitle = {text}\nabout = {text}\nparams = {{ odd = {text} }}\n\
+             step = [{{ sleep = '1s', say = {text} }}]\n\
+             expect = [{{ stalled = false, say = {text} }}]"
+        ),
+    );
+    desk.sh("rockfall run story.toml --out run").exited(0);
+    browser.open(&desk.path("run/report.html"));
+    for place in ["h1", ".about", "#checks", "#step-1", "#overview", ".facts"] {
+        browser.shows(place, &[shown]);
+    }
+    let told = desk.sh("rockfall inspect run").exited(0).said(MARKUP);
+    assert!(!told.stdout.contains('\x1b'));
+
+    let name = "X".repeat(12);
+    desk.sh(&format!(
+        "rockfall run lost-reply --fault 'drop rc count=1 name={name}' --out named"
+    ));
+    let forge = format!("sed 's/{name}/<img src=x>\"/' named/capture.pcapng >'<img src=x>'");
+    desk.sh(&format!(
+        "{forge}; rockfall inspect '<img src=x>' --html capture.html"
+    ))
+    .exited(0);
+    browser.open(&desk.path("capture.html"));
+    browser.shows("h1, .arrow code", &["<img src=x>", "<img src=x>\""]);
+
+    desk.write(
+        "dmesg",
+        format!(
+            "INFO: task {MARKUP}:7 blocked for more than 120 seconds.\nCall Trace:\n \
+             schedule+0x5a/0xd0\n cm_destroy_id+0x1f0/0x610 [ib_cm]\n ucma_close+0x77/0xa0\n"
+        ),
+    );
+    desk.sh("rockfall inspect dmesg --html log.html").exited(0);
+    browser.open(&desk.path("log.html"));
+    browser.shows("#verdict", &["1 finding", "rockfall run cm-destroy-hang"]);
+    browser.shows("#stacks", &[MARKUP, "schedule cm_destroy_id ucma_close"]);
+    assert_eq!(browser.texts("mark"), ["cm_destroy_id"]);
+}

@@ -1,0 +1,86 @@
+//! A report stays small, and so does rockfall, however long the capture or the story is.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::process::Stdio;
+use std::time::Duration;
+
+use pcap_file::pcap::{PcapPacket, PcapWriter};
+use rockfall_inspect::capture;
+use rockfall_tests::command::rockfall;
+use rockfall_wire::{Frame, Operation};
+
+use crate::{Browser, Desk, frames_drawn};
+
+/// Where the PSN is, after the Ethernet, IPv4 and UDP headers and nine bytes of the BTH.
+const PSN_AT: usize = 14 + 20 + 8 + 9;
+const ICRC_LEN: usize = 4;
+
+/// The first SEND of a simulated run and its ACK, as a short snap length leaves them: with no ICRC.
+fn send_and_ack(desk: &Desk) -> [Vec<u8>; 2] {
+    desk.sh("rockfall run lost-reply --out run").exited(0);
+    let mut frames = Vec::new();
+    let file = File::open(desk.path("run/capture.pcapng")).unwrap();
+    capture::read_frames(file, |record| frames.push(record.frame.to_vec())).unwrap();
+    [Operation::Send, Operation::Acknowledge].map(|wanted| {
+        let is_it = |frame: &&Vec<u8>| {
+            matches!(Frame::parse(frame), Ok(Frame::Roce(packet))
+                if !packet.is_mad() && packet.headers.bth.opcode.operation() == wanted)
+        };
+        let frame = frames.iter().find(is_it).unwrap();
+        frame[..frame.len() - ICRC_LEN].to_vec()
+    })
+}
+
+fn peak_kib(process: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
+    words.nth(1).unwrap().parse().unwrap()
+}
+
+/// Every hundredth SEND is sent twice, after a pause, so that the repeats are never regular for long.
+#[test]
+fn a_million_packets_are_a_few_arrows() {
+    let (desk, frames) = (Desk::new(), 1_000_000u64);
+    let mut pair = send_and_ack(&desk);
+    let mut command = rockfall(["inspect", "/dev/stdin", "--html"]);
+    command.arg(desk.path("big.html")).stdin(Stdio::piped());
+    let quiet = command.stdout(Stdio::null()).stderr(Stdio::null());
+    let mut child = quiet.spawn().unwrap();
+    let mut pcap = PcapWriter::new(BufWriter::new(child.stdin.take().unwrap())).unwrap();
+    let (mut time, mut early_kib) = (Duration::ZERO, 0);
+    for index in 0..frames {
+        let (round, place) = (index / 201, index % 201);
+        let psn = round * 100 + place.saturating_sub(1) / 2;
+        let frame = &mut pair[usize::from(place > 0 && place % 2 == 0)];
+        frame[PSN_AT..][..3].copy_from_slice(&psn.to_be_bytes()[5..]);
+        time += Duration::from_micros(if place == 1 { 200_000 } else { 5 });
+        let packet = PcapPacket::new(time, (frame.len() + ICRC_LEN) as u32, &frame[..]);
+        pcap.write_packet(&packet.unwrap()).unwrap();
+        if index == frames / 4 {
+            early_kib = peak_kib(child.id());
+        }
+    }
+    let growth_kib = peak_kib(child.id()).saturating_sub(early_kib);
+    pcap.into_inner().flush().unwrap();
+    assert!(child.wait().unwrap().success());
+    assert!(growth_kib < 2048, "it grew by {growth_kib} KiB");
+    assert!(desk.read("big.html").len() < 64 << 10);
+    let mut browser = Browser::start();
+    browser.open(&desk.path("big.html"));
+    assert_eq!(frames_drawn(&mut browser), frames);
+    browser.shows(".arrow b", &["SEND ×", "SEND again ×", "ACK ×"]);
+}
+
+#[test]
+fn the_middle_of_a_very_long_story_is_left_out() {
+    let desk = Desk::new();
+    let steps = "[[step]]\nsleep = '1s'\n".repeat(2000);
+    desk.write("long.toml", format!("format = 1\ntitle = 'Long'\n{steps}"));
+    desk.sh("rockfall run long.toml --out run").exited(0);
+    let page = String::from_utf8(desk.read("run/report.html")).unwrap();
+    assert!(page.contains("1,701 events") && page.contains("Step 2000"));
+    assert!(page.len() < 200 << 10, "{} bytes", page.len());
+    let told = desk.sh("rockfall inspect run").said("lines left out");
+    assert!(told.stdout.lines().count() < 70);
+}
