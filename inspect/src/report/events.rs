@@ -1,6 +1,6 @@
 //! All that happened in a run besides its packets, in words and in order.
 
-use super::words::{counted, distinct, span};
+use super::words::{counted, distinct, seen, span};
 use crate::capture::Violation;
 use crate::record::{Finding, LinkFault, Message, Outage, Process, Record, Step};
 
@@ -101,10 +101,8 @@ pub(super) fn of_run(record: &Record) -> Vec<Event> {
 
 fn of_step((number, step): (usize, &Step)) -> Event {
     let took = (step.seconds >= 0.1).then(|| format!("took {}", span(step.seconds)));
-    let seen = step.seen.as_ref().map(|seen| match seen.parse::<u64>() {
-        Ok(count) => format!("saw {}", super::words::number(count)),
-        Err(_) => seen.clone(),
-    });
+    // That a wait for one thing saw one goes without saying.
+    let seen = step.seen.as_deref().filter(|seen| *seen != "1").map(seen);
     let aside = Vec::from_iter(took.into_iter().chain(seen)).join("; ");
     let tone = if step.ok { Tone::Plain } else { Tone::Bad };
     let (place, subject) = (Place::Step(number), format!("Step {number}"));
@@ -139,7 +137,7 @@ fn of_message(message: &Message) -> Event {
     let subject = message.process.as_deref().unwrap_or("kernel");
     let aside = (more > 0).then(|| match message.last_at - message.at {
         ..0.001 => format!("and {}", counted(more, "more line")),
-        length => format!("and {} in {}", counted(more, "more line"), span(length)),
+        length => format!("and {} over {}", counted(more, "more line"), span(length)),
     });
     Event::new(message.at, place, Tone::Quote, subject, &message.text).aside(aside)
 }

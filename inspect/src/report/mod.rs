@@ -4,8 +4,10 @@
 //! Its size has a limit however long the capture is. All text goes through maud, which escapes it.
 
 mod events;
+mod fate;
 mod html;
 mod packets;
+mod strand;
 mod timeline;
 mod words;
 

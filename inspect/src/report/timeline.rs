@@ -3,16 +3,16 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display, Formatter};
 
-use rockfall_fault::Touch;
-
 use super::events::{Event, Place, Tone};
+use super::fate::Fate;
 use super::packets::{Arrow, Burst, Packets};
-use super::words::{clipped, counted, number, span};
+use super::strand::Strand;
+use super::words::{clipped, counted};
 use crate::record::Record;
 
 /// The capture's section has the rest.
 const MOST_VIOLATIONS: usize = 20;
-/// Of more lines, a terminal gets the first half and the last half.
+/// Past this, a terminal gets a line for each mixed burst, and then only the start and the end.
 const MOST_LINES: usize = 60;
 const LONGEST_LINE: usize = 160;
 
@@ -25,7 +25,25 @@ pub struct Timeline<'a> {
 
 pub(super) enum Row<'a> {
     Event(Cow<'a, Event>),
-    Burst(&'a Burst),
+    /// The start of frames whose order the arrows do not show.
+    Mixed(&'a Burst),
+    Strand(Strand<'a>),
+}
+
+impl<'a> Row<'a> {
+    fn of_burst(burst: &'a Burst) -> impl Iterator<Item = Self> {
+        let caption = burst.is_mixed().then_some(Self::Mixed(burst));
+        let strands = Strand::of_burst(burst).into_iter();
+        caption.into_iter().chain(strands.map(Self::Strand))
+    }
+
+    pub(super) fn at(&self) -> f64 {
+        match self {
+            Self::Event(event) => event.at,
+            Self::Mixed(burst) => burst.at,
+            Self::Strand(strand) => strand.first().at,
+        }
+    }
 }
 
 impl<'a> Timeline<'a> {
@@ -33,17 +51,23 @@ impl<'a> Timeline<'a> {
     pub fn new(packets: &'a Packets, run: Option<&'a Record>) -> Self {
         let (mut rows, mut events) = (Vec::new(), packets.events.iter());
         for stretch in &packets.stretches {
-            rows.extend(stretch.iter().map(Row::Burst));
+            rows.extend(stretch.iter().flat_map(Row::of_burst));
             rows.extend(events.next().map(|event| Row::Event(Cow::Borrowed(event))));
         }
-        for violation in packets
-            .summary
-            .violations
-            .iter()
-            .take(MOST_VIOLATIONS)
-            .rev()
-        {
-            let has_begun = |row: &Row| matches!(row, Row::Burst(burst) if burst.arrows[0].frame <= violation.frame);
+        for quote in &packets.quotes {
+            let is_later = |row: &Row| match row {
+                Row::Event(event) if event.tone == Tone::Quote => false,
+                row => row.at() >= quote.at,
+            };
+            let place = rows.iter().position(is_later).unwrap_or(rows.len());
+            rows.insert(place, Row::Event(Cow::Borrowed(quote)));
+        }
+        let violations = packets.summary.violations.iter();
+        for violation in violations.take(MOST_VIOLATIONS).rev() {
+            let has_begun = |row: &Row| match row {
+                Row::Strand(strand) => strand.first().frame <= violation.frame,
+                _ => false,
+            };
             let place = rows.iter().rposition(has_begun).map_or(0, |it| it + 1);
             let at = (violation.time + packets.first_frame_at).max(0.0);
             let event = Event::of_violation(violation, at);
@@ -68,7 +92,7 @@ impl<'a> Timeline<'a> {
     }
 
     /// What a rule did to the arrow's frames, and the rule's name.
-    pub(super) fn fate(&self, arrow: &Arrow) -> Option<(&'static str, &'a str)> {
+    pub(super) fn fate(&self, arrow: &Arrow) -> Option<(Fate, &'a str)> {
         let (index, touch) = arrow.label.rule?;
         let name = self.packets.rules[index].as_str();
         // Of several rules, the last decided.
@@ -76,37 +100,33 @@ impl<'a> Timeline<'a> {
         let mut rules = self.run.iter().flat_map(|run| &run.rules);
         let rule = rules.find(|rule| rule.name == last);
         let action = rule.map_or(last, |rule| rule.rule.split(' ').next().unwrap_or_default());
-        let verb = match (touch, action) {
-            (Touch::Altered, _) => "changed by",
-            (Touch::Taken, "drop") => "dropped by",
-            (Touch::Taken, "link-down" | "flap" | "reboot") => "lost to",
-            (Touch::Taken, "reject" | "mra" | "rnr" | "nak") => "answered by",
-            (Touch::Taken, "delay" | "reorder" | "hold" | "throttle") => "held by",
-            (Touch::Taken, _) => "taken by",
-            (Touch::Injected, "delay" | "reorder" | "hold" | "throttle") => "let go by",
-            (Touch::Injected, "duplicate" | "replay") => "copied by",
-            (Touch::Injected, _) => "written by",
+        Some((Fate::of(touch, action), name))
+    }
+
+    fn lines(&self, is_brief: bool) -> Vec<(f64, String)> {
+        let line = |row: &Row| match row {
+            Row::Event(event) if event.tone != Tone::Quote => Some(event_line(event)),
+            Row::Mixed(burst) if is_brief => Some(format!("  {}", burst.in_words())),
+            Row::Strand(it) if !(is_brief && it.is_mixed) => Some(self.strand_line(it)),
+            _ => None,
         };
-        Some((verb, name))
+        let rows = self.rows.iter();
+        rows.filter_map(|row| Some((row.at(), line(row)?)))
+            .collect()
     }
 
-    fn lines(&self, row: &Row) -> Vec<(f64, String)> {
-        match row {
-            Row::Event(event) if event.tone == Tone::Quote => Vec::new(),
-            Row::Event(event) => vec![(event.at, event_line(event))],
-            Row::Burst(burst) => {
-                let arrows = burst.arrows.iter();
-                arrows.map(|it| (it.at, self.arrow_line(it))).collect()
-            }
-        }
-    }
-
-    fn arrow_line(&self, arrow: &Arrow) -> String {
-        let ([left, right], aside) = (self.names(), arrow.aside());
-        let way = if arrow.label.is_leftward { "<-" } else { "->" };
-        let mut line = format!("  {left} {way} {right}  {}", arrow.title());
+    fn strand_line(&self, strand: &Strand) -> String {
+        let ([left, right], aside) = (self.names(), strand.aside());
+        let way = if strand.first().label.is_leftward {
+            "<-"
+        } else {
+            "->"
+        };
+        let mut line = format!("  {left} {way} {right}  {}", strand.title());
         line.extend((!aside.is_empty()).then(|| format!(" ({aside})")));
-        line.extend((self.fate(arrow)).map(|(verb, rule)| format!(", {verb} {rule}")));
+        for (words, rule) in strand.fates(|arrow| self.fate(arrow)) {
+            line += &format!(", {words} {rule}");
+        }
         line
     }
 }
@@ -123,30 +143,12 @@ fn event_line(event: &Event) -> String {
     }
 }
 
-impl Arrow {
-    /// `WRITE again ×3`.
-    pub(super) fn title(&self) -> String {
-        let again = if self.label.is_again { " again" } else { "" };
-        match self.count {
-            1 => self.label.kind.name() + again,
-            count => format!("{}{again} ×{}", self.label.kind.name(), number(count)),
-        }
-    }
-
-    pub(super) fn aside(&self) -> String {
-        let hosts = (self.label.hosts).map(|(from, to)| format!("{from} to {to}"));
-        let extent = match (self.count, self.last_at - self.at) {
-            (1, _) => self.psn.map(|psn| format!("PSN {psn}")),
-            (_, length) => (length > 0.0).then(|| format!("in {}", span(length))),
-        };
-        let parts = [self.label.kind.reason(), hosts, extent];
-        Vec::from_iter(parts.into_iter().flatten()).join(", ")
-    }
-}
-
 impl Display for Timeline<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut lines: Vec<_> = self.rows.iter().flat_map(|row| self.lines(row)).collect();
+        let mut lines = self.lines(false);
+        if lines.len() > MOST_LINES {
+            lines = self.lines(true);
+        }
         if lines.len() > MOST_LINES {
             let middle = MOST_LINES / 2..lines.len() - MOST_LINES / 2;
             let left_out = counted(middle.len() as u64, "line");

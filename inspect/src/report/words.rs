@@ -14,6 +14,14 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", number(count))
 }
 
+/// What a step or a check saw. The record has a count as a bare number.
+pub(super) fn seen(seen: &str) -> String {
+    let count = seen
+        .parse()
+        .map(|count| format!("count: {}", number(count)));
+    count.unwrap_or_else(|_| seen.to_owned())
+}
+
 /// A length of time, to about three digits.
 pub(super) fn span(seconds: f64) -> String {
     let (value, unit) = match seconds {

@@ -44,7 +44,10 @@ pub(super) fn step(step: &Step, scenario: &Scenario) -> String {
             length: Some(length),
             ..
         } => format!("time {function} for {}", show_duration(*length)),
-        Action::Repeat(times, steps) => format!("repeat {} steps {times} times", steps.len()),
+        Action::Repeat(times, steps) => {
+            let each = steps.iter().map(|it| self::step(it, scenario));
+            format!("{times} times: {}", Vec::from_iter(each).join("; "))
+        }
     }
 }
 

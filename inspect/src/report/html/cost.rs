@@ -11,10 +11,10 @@ use crate::report::packets::Load;
 use crate::report::words::{number, span};
 
 const WIDTH: f64 = 760.0;
-const HEIGHT: f64 = 300.0;
+const HEIGHT: f64 = 330.0;
 const LEFT: f64 = 84.0;
 const RIGHT: f64 = WIDTH - 30.0;
-const TOP: f64 = 14.0;
+const TOP: f64 = 48.0;
 const BOTTOM: f64 = HEIGHT - 46.0;
 
 struct Point {
@@ -89,10 +89,10 @@ fn figure(function: &str, points: &[Point]) -> Markup {
     let all: [(_, _, Vec<&Point>); 2] = [
         (
             "deferred",
-            "some connects are deferred: an MRA told them to wait",
+            "some are deferred: an MRA has told them to wait longer",
             deferred,
         ),
-        ("plain", "none is deferred", plain),
+        ("plain", "no connect is deferred", plain),
     ];
     let all = all.iter().filter(|(.., points)| !points.is_empty());
     html! {
@@ -100,7 +100,7 @@ fn figure(function: &str, points: &[Point]) -> Markup {
             svg.plot viewBox={ "0 0 " (WIDTH) " " (HEIGHT) } role="img" aria-label="The time of a call against the pending connects" {
                 (grid(&x, &y))
                 @for (row, (class, name, points)) in (1..).zip(all) {
-                    @let height = TOP + 18.0 * f64::from(row);
+                    @let height = 17.0 * f64::from(row);
                     g class=(class) {
                         circle cx=(LEFT + 18.0) cy=(height - 4.0) r="4" {}
                         text x=(LEFT + 28.0) y=(height) { (name) }

@@ -161,16 +161,17 @@ impl Chart<'_> {
     }
 
     fn process(&self, process: &Process) -> Lane {
-        let end = process.ended_at.unwrap_or(self.end);
+        let (hang, end) = (process.hang.as_ref(), process.ended_at.unwrap_or(self.end));
         let shapes = html! {
             g.running {
                 title { (process.name) " " (ending(process)) }
-                (self.bar("", process.started_at, end, "running"))
+                (self.bar("", process.started_at, hang.map_or(end, |it| it.at), "running"))
+                @if let Some(at) = hang.and_then(|it| it.recovered_at) { (self.bar("", at, end, "running")) }
             }
-            @if let Some(hang) = &process.hang {
+            @if let Some(hang) = hang {
                 @let place = hang.functions.first().map_or("the kernel", String::as_str);
                 @let words = format!("blocked in {place} for {}", span(hang.seconds));
-                a href="#stacks" { (self.bar("bad", hang.at, hang.at + hang.seconds, &words)) }
+                a href="#stacks" { (self.bar("bad", hang.at, hang.recovered_at.unwrap_or(end), &words)) }
             }
         };
         (format!("process {}", clipped(&process.name, 12)), shapes)

@@ -4,23 +4,25 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use rockfall_fault::Touch;
 
 use super::overview::overview;
 use crate::report::events::{Event, Place, Tone};
+use crate::report::fate::Fate;
 use crate::report::packets::{Arrow, Burst};
+use crate::report::strand::Strand;
 use crate::report::timeline::{Row, Timeline};
-use crate::report::words::{clipped, counted, span};
+use crate::report::words::clipped;
 
 const LONGEST_TEXT: usize = 400;
 
 /// The overview, the diagram, and what its packets mean.
 pub(super) fn timeline(timeline: &Timeline) -> Markup {
-    let is_of_peer = |event: &Event| matches!(event.place, Place::Peer(_));
-    let columns = match timeline
-        .run
-        .filter(|_| timeline.packets.events.iter().any(is_of_peer))
-    {
+    let is_of_peer = |row: &Row| match row {
+        Row::Event(event) => matches!(event.place, Place::Peer(_)),
+        _ => false,
+    };
+    let has_notes = timeline.rows.iter().any(is_of_peer);
+    let columns = match timeline.run.filter(|_| has_notes) {
         Some(run) if run.peers == 2 => "two-peers",
         Some(_) => "one-peer",
         None => "no-peer",
@@ -29,19 +31,20 @@ pub(super) fn timeline(timeline: &Timeline) -> Markup {
         @if !timeline.rows.is_empty() {
             .wide { (overview(timeline)) }
             p.hint {
-                "Above, time runs to the right, to scale; taller bars are more frames. Below, it runs down, a row at a time. "
+                "Above, time is to scale, and taller bars are more frames. Below, it runs downward. "
+                span.key.bad { "Red" } " is trouble that was seen. "
                 @if timeline.run.is_some() || !timeline.packets.rules.is_empty() {
-                    span.key.fault { "Orange" } " is what rockfall did wrong on purpose, and "
+                    span.key.fault { "Orange" } " is a fault made on purpose."
                 }
-                span.key.bad { "red" } " is trouble that was seen."
             }
             .wide {
                 #sequence .(columns) {
                     (heading(timeline))
-                    @for row in &timeline.rows {
-                        @match row {
+                    @for it in &timeline.rows {
+                        @match it {
                             Row::Event(it) => (event(timeline, it)),
-                            Row::Burst(it) => (burst(timeline, it)),
+                            Row::Mixed(burst) => (mixed(timeline, burst)),
+                            Row::Strand(it) => (strand(timeline, it)),
                         }
                     }
                 }
@@ -73,7 +76,7 @@ fn heading(timeline: &Timeline) -> Markup {
 }
 
 /// A row with the two lifelines, which show the state of the link and of the peers' processes.
-fn row(timeline: &Timeline, at: f64, on_wire: Option<Markup>, beside: Option<Markup>) -> Markup {
+fn row(timeline: &Timeline, at: f64, class: &str, beside: &Markup, on_wire: &Markup) -> Markup {
     let covers = |from: f64, to: Option<f64>| from <= at && to.is_none_or(|to| at < to);
     let mut outages = timeline.run.iter().flat_map(|run| &run.outages);
     let is_out = outages.any(|outage| covers(outage.at, outage.ended_at));
@@ -85,11 +88,11 @@ fn row(timeline: &Timeline, at: f64, on_wire: Option<Markup>, beside: Option<Mar
         hangs.any(|hang| covers(hang.at, hang.recovered_at))
     };
     html! {
-        .row {
+        .row.(class) {
             time { (timeline.time(at)) }
-            @if let Some(beside) = beside { (beside) }
+            (beside)
             .wire.out[is_out].left-blocked[is_blocked(1)].right-blocked[is_blocked(2)] {
-                @if let Some(on_wire) = on_wire { (on_wire) }
+                (on_wire)
             }
         }
     }
@@ -115,43 +118,41 @@ fn event(timeline: &Timeline, event: &Event) -> Markup {
         Place::Across => across(None),
         Place::Link => {
             let sign = html! { .sign.(tone) { (words) } };
-            row(timeline, event.at, Some(sign), None)
+            row(timeline, event.at, "", &html! {}, &sign)
         }
         Place::Peer(peer) => {
             let side = if peer == 2 { "right" } else { "left" };
             let note = html! { .note.(side).(tone) { (words) } };
-            row(timeline, event.at, None, Some(note))
+            row(timeline, event.at, "", &note, &html! {})
         }
     }
 }
 
-fn burst(timeline: &Timeline, burst: &Burst) -> Markup {
-    let rows = html! {
-        @for it in &burst.arrows { (row(timeline, it.at, Some(arrow(timeline, it)), None)) }
+fn mixed(timeline: &Timeline, burst: &Burst) -> Markup {
+    let caption = html! { small { (burst.in_words()) ", grouped by kind:" } };
+    row(timeline, burst.at, "mixed caption", &html! {}, &caption)
+}
+
+fn strand(timeline: &Timeline, strand: &Strand) -> Markup {
+    let class = match strand.only().and_then(|arrow| timeline.fate(arrow)) {
+        None => "",
+        Some((Fate::Dropped | Fate::Lost, _)) => "touched taken lost",
+        Some((Fate::Answered | Fate::Held | Fate::Taken, _)) => "touched taken",
+        Some(_) => "touched",
     };
-    if !burst.is_mixed() {
-        return rows;
-    }
-    let frames = counted(burst.arrows.iter().map(|it| it.count).sum(), "frame");
-    let caption =
-        html! { small { (frames) " in " (span(burst.last_at - burst.at)) ", sorted by kind" } };
-    html! { .mixed { (row(timeline, burst.at, Some(caption), None)) (rows) } }
-}
-
-fn arrow(timeline: &Timeline, arrow: &Arrow) -> Markup {
-    let touch = arrow.label.rule.map(|(_, touch)| touch);
-    html! {
-        .arrow
-            .leftward[arrow.label.is_leftward]
-            .many[arrow.count > 1]
-            .taken[touch == Some(Touch::Taken)]
-            .touched[touch.is_some()]
-            title={ "frame " (arrow.frame) }
-        {
-            b { (arrow.title()) } " " small { (arrow.aside()) }
-            @if let Some((verb, rule)) = timeline.fate(arrow) { " " em { (verb) " " code { (rule) } } }
+    let Arrow {
+        label, at, frame, ..
+    } = strand.first();
+    let arrow = html! {
+        .arrow.(class).leftward[label.is_leftward].many[strand.count() > 1] title={ "frame " (frame) } {
+            b { (strand.title()) } " " small { (strand.aside()) }
+            @for (words, rule) in strand.fates(|arrow| timeline.fate(arrow)) {
+                " " em { (words) " " code { (rule) } }
+            }
         }
-    }
+    };
+    let class = if strand.is_mixed { "mixed" } else { "" };
+    row(timeline, *at, class, &html! {}, &arrow)
 }
 
 fn glossary(timeline: &Timeline) -> Markup {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::{Section, banner, page};
 use crate::kernel_log::{self, Signature, symbol_is};
-use crate::record::{Finding, Hang, Process, Record, Task};
+use crate::record::{Finding, Hang, Process, Record, Task, Verdict};
 use crate::report::words::{counted, distinct, span};
 
 /// Of each list, this many different stacks are shown.
@@ -17,11 +17,20 @@ pub(super) fn of_run(record: &Record) -> Markup {
     // One that nothing describes decides the verdict.
     findings.sort_by_key(|(finding, _)| finding.described);
     let tasks = distinct(&record.blocked_tasks, |task| &task.frames);
+    let is_unexplained = record.verdict != Verdict::Healthy
+        && findings.is_empty()
+        && record.processes.iter().all(|it| it.hang.is_none());
     let stacks = html! {
         @for process in &record.processes {
             @if let Some(it) = &process.hang { (hang(process, it)) }
         }
         (some(&findings, finding))
+        @for process in record.processes.iter().filter(|it| !it.threads.is_empty()) {
+            details open[is_unexplained] {
+                summary { "The threads of " (process.name) ", which was still running at the end" }
+                (some(&distinct(&process.threads, |task| &task.frames), task))
+            }
+        }
         @if !tasks.is_empty() {
             details {
                 summary { "Every task that was in state D (" (record.blocked_tasks.len()) ")" }
@@ -77,7 +86,7 @@ fn finding(finding: &Finding, count: u64) -> Markup {
 fn task(task: &Task, count: u64) -> Markup {
     html! {
         p {
-            code { (task.name) } " (" (task.pid) ")"
+            code { (task.name) } " (" (task.pid) "), in state " (task.state)
             @if count > 1 { ", and " (counted(count - 1, "other task")) " with this stack" }
         }
         (stack(None, &task.frames, &[]))

@@ -4,6 +4,7 @@ use maud::{Markup, html};
 
 use super::banner;
 use crate::record::{Check, CheckKind, Record, Verdict};
+use crate::report::words::seen;
 
 pub(super) fn lead(record: &Record) -> Markup {
     html! {
@@ -71,7 +72,7 @@ fn check(check: &Check) -> Markup {
             td.word title={ "line " (check.line) " of the scenario" } { (kind) }
             td { (check.wanted) }
             td.word { span.key.(tone) { @if check.holds { "yes" } @else { "no" } } }
-            td { (check.seen) }
+            td { (seen(&check.seen)) }
         }
     }
 }

@@ -5,6 +5,7 @@
 //! that is left wins.
 
 use super::label::{Kind, Label};
+use crate::report::words::{counted, span};
 
 /// Frames that are further apart than this many seconds did not come in one go.
 const BRIEF: f64 = 0.1;
@@ -56,6 +57,7 @@ pub(super) struct Folder {
     /// Finest first. The last is never given up.
     ways: Vec<Way>,
     most_arrows: usize,
+    most_kinds: usize,
 }
 
 struct Way {
@@ -65,24 +67,29 @@ struct Way {
 }
 
 impl Folder {
-    /// It gives at most that many arrows, and one more each way for the kinds that are left over.
-    pub(super) fn new(most_arrows: usize) -> Self {
+    /// It gives at most that many arrows, or else one for each kind. Past `most_kinds`, the kinds
+    /// share one more arrow each way.
+    pub(super) fn new(most_arrows: usize, most_kinds: usize) -> Self {
         let way = |grain| Way {
             grain,
             bursts: Vec::new(),
             arrows: 0,
         };
         let ways = GRAINS.map(way).into();
-        Self { ways, most_arrows }
+        Self {
+            ways,
+            most_arrows,
+            most_kinds,
+        }
     }
 
     /// Takes one frame, as an arrow.
     pub(super) fn push(&mut self, arrow: &Arrow) {
-        let (most, mut left) = (self.most_arrows, self.ways.len());
+        let mut left = self.ways.len();
         self.ways.retain_mut(|way| {
-            way.push(arrow, most);
+            way.push(arrow, self.most_kinds);
             left -= 1;
-            way.arrows <= most || left == 0
+            way.arrows <= self.most_arrows || left == 0
         });
     }
 
@@ -115,6 +122,11 @@ impl Burst {
     /// Whether its arrows hide the order in which the frames came.
     pub(in crate::report) fn is_mixed(&self) -> bool {
         self.arrows.len() > 1 && self.arrows.iter().any(|arrow| arrow.count > 1)
+    }
+
+    pub(in crate::report) fn in_words(&self) -> String {
+        let frames = counted(self.arrows.iter().map(|it| it.count).sum(), "frame");
+        format!("{frames} over {}", span(self.last_at - self.at))
     }
 
     fn takes(&self, arrow: &Arrow, (mix, silence): (Mix, f64)) -> bool {
@@ -165,7 +177,7 @@ mod tests {
     use super::*;
 
     fn fold(most: usize, kinds: impl IntoIterator<Item = Kind>) -> Vec<Vec<(String, u64)>> {
-        let mut folder = Folder::new(most);
+        let mut folder = Folder::new(most, most);
         for (frame, kind) in (1..).zip(kinds) {
             folder.push(&Arrow {
                 label: Label {

@@ -20,7 +20,7 @@ pub(super) use fold::{Arrow, Burst};
 pub(super) use label::{Kind, Label};
 pub(super) use pending::Load;
 
-use super::events::{self, Event, Moment};
+use super::events::{self, Event, Moment, Tone};
 use super::words::clipped;
 use crate::capture::{self, Analysis, Summary};
 use crate::record::Record;
@@ -28,9 +28,17 @@ use fold::Folder;
 use pending::Pending;
 
 /// The arrows of a diagram, which the stretches between its events share.
-const ARROWS: usize = 240;
-/// What one stretch gets, at least and at most.
-const ARROWS_A_STRETCH: (usize, usize) = (12, 48);
+const ARROWS: Share = Share {
+    all: 120,
+    least: 6,
+    most: 48,
+};
+/// Likewise the kinds that are told apart where all else is folded.
+const KINDS: Share = Share {
+    all: 2400,
+    least: 8,
+    most: 64,
+};
 const MOST_RULES: usize = 256;
 const LONGEST_RULE_NAME: usize = 80;
 
@@ -41,6 +49,8 @@ pub struct Packets {
     pub summary: Summary,
     /// The run's events, which no burst reaches across.
     pub(super) events: Vec<Event>,
+    /// The lines of its kernels and programs, which are too many to break a burst each.
+    pub(super) quotes: Vec<Event>,
     /// The bursts before each event, and then those after the last.
     pub(super) stretches: Vec<Vec<Burst>>,
     pub(super) density: Density,
@@ -91,7 +101,8 @@ struct Reading {
 
 impl Reading {
     fn new(run: Option<&Record>) -> Self {
-        let events = run.map(events::of_run).unwrap_or_default();
+        let events = run.map(events::of_run).unwrap_or_default().into_iter();
+        let (quotes, events): (_, Vec<_>) = events.partition(|it| it.tone == Tone::Quote);
         let origin = run.and_then(|it| Duration::try_from_secs_f64(it.capture_origin).ok());
         Self {
             is_run: run.is_some(),
@@ -106,6 +117,7 @@ impl Reading {
                 stretches: Vec::new(),
                 density: Density::new(events.last().map_or(0.0, |event| event.at)),
                 events,
+                quotes,
                 first_frame_at: 0.0,
                 ends: None,
                 rules: Vec::new(),
@@ -222,7 +234,13 @@ impl Reading {
     }
 }
 
+struct Share {
+    all: usize,
+    least: usize,
+    most: usize,
+}
+
 fn folder(events: &[Event]) -> Folder {
-    let (least, most) = ARROWS_A_STRETCH;
-    Folder::new((ARROWS / (events.len() + 1)).clamp(least, most))
+    let share = |it: Share| (it.all / (events.len() + 1)).clamp(it.least, it.most);
+    Folder::new(share(ARROWS), share(KINDS))
 }

@@ -1,0 +1,49 @@
+//! What a rule did to a frame. A capture tells part of that, and the rule's action the rest.
+
+use rockfall_fault::Touch;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fate {
+    Changed,
+    Dropped,
+    Lost,
+    Answered,
+    Held,
+    /// It went no further, and nothing tells why.
+    Taken,
+    LetGo,
+    Copied,
+    Written,
+}
+
+impl Fate {
+    /// `action` is the first word of the rule.
+    pub(super) fn of(touch: Touch, action: &str) -> Self {
+        match (touch, action) {
+            (Touch::Altered, _) => Self::Changed,
+            (Touch::Taken, "drop" | "disconnect") => Self::Dropped,
+            (Touch::Taken, "link-down" | "flap" | "reboot") => Self::Lost,
+            (Touch::Taken, "reject" | "mra" | "rnr" | "nak") => Self::Answered,
+            (Touch::Taken, "delay" | "reorder" | "hold" | "throttle") => Self::Held,
+            (Touch::Taken, _) => Self::Taken,
+            (Touch::Injected, "delay" | "reorder" | "hold" | "throttle") => Self::LetGo,
+            (Touch::Injected, "duplicate" | "replay") => Self::Copied,
+            (Touch::Injected, _) => Self::Written,
+        }
+    }
+
+    /// The rule's name follows them.
+    pub(super) fn words(self) -> &'static str {
+        match self {
+            Self::Changed => "changed by",
+            Self::Dropped => "dropped by",
+            Self::Lost => "lost to",
+            Self::Answered => "answered by",
+            Self::Held => "held by",
+            Self::Taken => "taken by",
+            Self::LetGo => "let go by",
+            Self::Copied => "copied by",
+            Self::Written => "written by",
+        }
+    }
+}
