@@ -56,10 +56,8 @@ impl Analysis {
             Err(why) => return self.count_unreadable(record, why),
         };
         self.summary.roce_packets += 1;
-        let headers_end = packet.envelope.wire_len() + packet.headers.wire_len();
         let is_cut = record.captured < record.frame.len();
-        // Every field of a CM message that is read here lies in its first 120 bytes.
-        if is_cut && record.captured < headers_end + if packet.is_mad() { 120 } else { 0 } {
+        if !record.has_headers(&packet) {
             self.flaws.headless += 1;
         } else if packet.payload.len() > Mtu::Mtu4096.bytes() {
             self.flaws.merged += 1;

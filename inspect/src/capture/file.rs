@@ -10,6 +10,7 @@ use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use pcap_file::pcapng::{Block, PcapNgReader};
 use rockfall_fault::{Direction, Touch};
+use rockfall_wire::Packet;
 
 use super::link;
 
@@ -48,6 +49,16 @@ pub struct Record<'a> {
     pub direction: Option<Direction>,
     /// The rule of ours that touched it, and how.
     pub rule: Option<(&'a str, Touch)>,
+}
+
+impl Record<'_> {
+    /// Whether the snap length has left all that is read of the frame's packet.
+    pub(crate) fn has_headers(&self, packet: &Packet<'_>) -> bool {
+        // Every field of a CM message that is read lies in its first 120 bytes.
+        let fields = if packet.is_mad() { 120 } else { 0 };
+        let needed = packet.envelope.wire_len() + packet.headers.wire_len() + fields;
+        self.captured >= needed.min(self.frame.len())
+    }
 }
 
 /// Whether a file's first bytes are those of pcap or pcapng.

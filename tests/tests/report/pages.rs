@@ -89,6 +89,41 @@ fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
     browser.shows("#capture", &["port 7174", "disconnected"]);
 }
 
+/// The simulator has no kernel to time, so the traces are written into the record afterwards.
+#[test]
+fn pending_connects_are_counted_from_the_capture() {
+    let desk = Desk::new();
+    desk.write(
+        "story.toml",
+        r#"
+        format = 1
+        title = "Some connects time out, and some are told to wait"
+        fault = [{ rule = "mra cm.req service-port=2 service-timeout=code:28" }, { rule = "drop cm.req" }]
+        step = [
+            { start = "dropped", client = "traffic:1", at = "peer", options = { connections = 20 } },
+            { sleep = "2s" },
+            { start = "deferred", client = "traffic:2", at = "peer", options = { connections = 50 } },
+            { sleep = "200s" },
+        ]"#,
+    );
+    desk.sh("rockfall run story.toml --out run").exited(0);
+    let mut record = desk.json("run/result.json");
+    let trace = |(at, cost): (u32, f64)| {
+        json!({ "name": format!("at-{at}"), "function": MARKUP, "at": at, "calls": 1,
+                "under": {}, "median": cost, "p90": cost, "max": cost })
+    };
+    record["traces"] = json!([(1, 1e-6), (3, 3e-6), (150, 2e-6)].map(trace));
+    desk.write("run/result.json", record.to_string());
+    desk.sh("rockfall inspect run --html page.html").exited(0);
+    let mut browser = Browser::start();
+    browser.open(&desk.path("page.html"));
+    let column = |number: u8| format!("#measured td:nth-child({number})");
+    assert_eq!(browser.texts(&column(3)), ["20", "70", "50"]);
+    assert_eq!(browser.texts(&column(4)), ["0", "50", "50"]);
+    assert_eq!(browser.texts(".plot .plain .value"), ["1 µs"]);
+    assert_eq!(browser.texts(".plot .deferred .value"), ["2 µs", "3 µs"]);
+}
+
 #[test]
 fn text_from_scenarios_captures_and_logs_stays_text() {
     let (desk, mut browser) = (Desk::new(), Browser::start());

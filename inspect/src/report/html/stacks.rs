@@ -159,7 +159,7 @@ fn entry(entry: &LogEntry, count: u64) -> Markup {
         (stack(finding.workqueue.as_deref(), &finding.frames, marked))
         @if let Some(signature) = signature {
             p {
-                code { "rockfall run " (signature.scenario) } " recreates this"
+                "Try " code { "rockfall run " (signature.scenario) }
                 @if let Some(fidelity) = signature.fidelity { " (" (fidelity) ")" }
                 ". The match rests on " (signature.grounds(finding)) "."
             }

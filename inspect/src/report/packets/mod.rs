@@ -134,7 +134,8 @@ impl Reading {
         }
         let frame = Frame::parse(captured.frame).unwrap_or(Frame::Other(None));
         let packet = match &frame {
-            Frame::Roce(packet) => Some(packet),
+            Frame::Roce(packet) if captured.has_headers(packet) => Some(packet),
+            Frame::Roce(_) => return,
             _ if captured.time < origin => return,
             Frame::Arp(_) | Frame::Ndp(_) if self.is_run => None,
             _ if captured.rule.is_some() => None,
