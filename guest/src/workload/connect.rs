@@ -84,8 +84,10 @@ impl Connect {
         client.exchange(op)?;
         let (succeeded, failed) = (client.succeeded, client.failed);
         report::line(format_args!("done succeeded={succeeded} failed={failed}"));
+        let was_cut_short = client.disconnected && succeeded < client.options.count;
         client.leave()?;
         match failed {
+            0 if was_cut_short => Err(Error::other("disconnected before its last request")),
             0 => Ok(()),
             _ => Err(Error::other(format!("{failed} of the requests failed"))),
         }

@@ -1,46 +1,68 @@
 //! Objects by handle. Handles are never reused, so a stale one is an error and not another object.
 
+use std::collections::BTreeMap;
+
 use super::{Error, Result};
 
 pub(super) struct Table<T> {
     kind: &'static str,
-    slots: Vec<Option<T>>,
+    objects: BTreeMap<usize, T>,
+    next: usize,
 }
 
 impl<T> Table<T> {
     pub(super) fn new(kind: &'static str) -> Self {
         Self {
             kind,
-            slots: Vec::new(),
+            objects: BTreeMap::new(),
+            next: 0,
         }
     }
 
     pub(super) fn insert(&mut self, object: T) -> usize {
-        self.slots.push(Some(object));
-        self.slots.len() - 1
+        let handle = self.next;
+        self.next += 1;
+        self.objects.insert(handle, object);
+        handle
     }
 
     pub(super) fn get(&self, handle: usize) -> Result<&T> {
-        let object = self.slots.get(handle).and_then(Option::as_ref);
+        let object = self.objects.get(&handle);
         object.ok_or_else(|| unknown(self.kind, handle))
     }
 
     pub(super) fn get_mut(&mut self, handle: usize) -> Result<&mut T> {
-        let object = self.slots.get_mut(handle).and_then(Option::as_mut);
+        let object = self.objects.get_mut(&handle);
         object.ok_or_else(|| unknown(self.kind, handle))
     }
 
     pub(super) fn remove(&mut self, handle: usize) -> Result<T> {
-        let object = self.slots.get_mut(handle).and_then(Option::take);
+        let object = self.objects.remove(&handle);
         object.ok_or_else(|| unknown(self.kind, handle))
     }
 
     pub(super) fn position(&self, wanted: impl Fn(&T) -> bool) -> Option<usize> {
-        let mut slots = self.slots.iter();
-        slots.position(|slot| slot.as_ref().is_some_and(&wanted))
+        let mut objects = self.objects.iter();
+        objects.find_map(|(&handle, object)| wanted(object).then_some(handle))
     }
 }
 
 fn unknown(kind: &str, handle: usize) -> Error {
     Error::other(format!("there is no {kind} {handle}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_removed_object_leaves_nothing_and_its_handle_stays_dead() {
+        let mut table = Table::new("QP");
+        let first = table.insert('a');
+        assert_eq!(table.remove(first), Ok('a'));
+        assert!(table.objects.is_empty());
+        let second = table.insert('b');
+        assert_eq!(table.get(first), Err(Error::other("there is no QP 0")));
+        assert_eq!(table.position(|&object| object == 'b'), Some(second));
+    }
 }
