@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Finding, FindingKind};
+use super::{Finding, FindingKind, symbol_is};
 
 /// What one of a scenario's symptoms looks like in a kernel log.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -49,19 +49,14 @@ impl Signature {
 
     /// What the match rests on, in words.
     pub fn grounds(&self, finding: &Finding) -> String {
-        let place = |function: &String| match finding
-            .frames
-            .iter()
-            .any(|it| super::symbol_is(it, function))
-        {
-            true => format!("{function} on the stack"),
-            false => format!("the worker's {function}"),
-        };
-        let places: Vec<_> = self.frames.iter().map(place).collect();
-        match (finding.kind, places.join(" and ")) {
-            (kind, places) if places.is_empty() => format!("its kind, {kind}"),
-            (FindingKind::Stack, places) => places,
-            (kind, places) => format!("its kind, {kind}, and {places}"),
-        }
+        let is_frame = |function: &&str| finding.frames.iter().any(|it| symbol_is(it, function));
+        let (frames, work): (Vec<_>, Vec<_>) =
+            self.frames.iter().map(String::as_str).partition(is_frame);
+        let grounds = [
+            (finding.kind != FindingKind::Stack).then(|| format!("its kind, {}", finding.kind)),
+            (!frames.is_empty()).then(|| format!("{} on the stack", frames.join(" and "))),
+            (!work.is_empty()).then(|| format!("the worker's {}", work.join(" and "))),
+        ];
+        Vec::from_iter(grounds.into_iter().flatten()).join(", and ")
     }
 }
