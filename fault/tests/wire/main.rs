@@ -8,4 +8,5 @@ mod links;
 mod misbehaviour;
 mod naks;
 mod network;
+mod programs;
 mod schedule;

@@ -1,0 +1,129 @@
+//! Rules at the verbs, and rules that are confined to some programs.
+
+use std::sync::Arc;
+
+use rockfall_fault::{
+    Ability, Config, Direction, Incident, Owner, Rule, Scope, Verb, VerbFault, Viewpoint,
+};
+use rockfall_wire::Packet;
+
+use crate::bench::{Bench, able, ms};
+use crate::frames::PAIR;
+
+const OURS: Owner = Owner(1);
+const THEIRS: Owner = Owner(2);
+
+/// Sees every packet as going this way, or none at all.
+#[derive(Debug)]
+struct Always(Option<Direction>);
+
+impl Viewpoint for Always {
+    fn sees(&self, _: &Packet<'_>, direction: Direction) -> bool {
+        self.0 == Some(direction)
+    }
+}
+
+fn with_programs(count_only: bool, rules: &[&str]) -> Bench {
+    let abilities = able().abilities.allow(Ability::Verbs);
+    Bench::with(
+        Config {
+            abilities,
+            count_only,
+            ..able()
+        },
+        rules,
+    )
+}
+
+fn confine(bench: &mut Bench, rule: &str, sees: Option<Direction>) -> Result<(), String> {
+    let scope = Scope {
+        owner: OURS,
+        viewpoint: Arc::new(Always(sees)),
+        seed: 0,
+    };
+    let added = bench
+        .faults
+        .add_within(bench.now, rule.parse().unwrap(), scope);
+    added.map(drop).map_err(|error| error.to_string())
+}
+
+#[test]
+fn calls_and_work_requests_are_counted_apart() {
+    let rules = [
+        "fail verb.post-send errno=EIO skip=1 count=1",
+        "complete verb.post-send status=fatal skip=2",
+    ];
+    let Bench { mut faults, now } = with_programs(false, &rules);
+    assert_eq!(faults.handle_call(now, OURS, Verb::CreateQp), None);
+    let calls = [(); 3].map(|()| faults.handle_call(now, OURS, Verb::PostSend));
+    assert_eq!(calls, [None, Some(VerbFault::Fail(5)), None]);
+    let requests = [(); 3].map(|()| faults.handle_work(now, OURS, Verb::PostSend));
+    assert_eq!(requests, [None, None, Some(19)]);
+}
+
+#[test]
+fn a_control_only_counts_calls() {
+    let Bench { mut faults, now } = with_programs(true, &["fail verb.reg-mr errno=ENOMEM name=it"]);
+    assert_eq!(faults.handle_call(now, OURS, Verb::RegMr), None);
+    assert_eq!(faults.rule("it").unwrap().matches, 1);
+}
+
+#[test]
+fn the_clock_raises_an_event_once_for_the_rules_own_programs() {
+    let mut bench = with_programs(false, &[]);
+    confine(&mut bench, "raise event=port-error after=5ms", None).unwrap();
+    assert_eq!(bench.faults.poll_incident(), None);
+    bench.faults.handle_timeout(bench.now + ms(9));
+    assert_eq!(
+        bench.faults.poll_incident(),
+        Some((Incident::PortError, Some(OURS)))
+    );
+    assert_eq!(
+        (bench.faults.poll_incident(), bench.faults.next_deadline()),
+        (None, None)
+    );
+}
+
+#[test]
+fn a_confined_rule_leaves_others_alone() {
+    let mut bench = with_programs(false, &[]);
+    confine(&mut bench, "fail verb.reg-mr errno=ENOMEM", None).unwrap();
+    assert_eq!(
+        bench.faults.handle_call(bench.now, THEIRS, Verb::RegMr),
+        None
+    );
+    assert_eq!(
+        bench.faults.handle_call(bench.now, OURS, Verb::RegMr),
+        Some(VerbFault::Fail(12))
+    );
+
+    confine(&mut bench, "drop any", None).unwrap();
+    confine(&mut bench, "drop cm dir=in", Some(Direction::Out)).unwrap();
+    assert!(bench.passes(PAIR.req()));
+    confine(&mut bench, "drop cm dir=out", Some(Direction::Out)).unwrap();
+    assert!(!bench.passes(PAIR.req()) && !bench.passes(PAIR.rep()));
+
+    for rule in ["link-down", "reboot", "disconnect"] {
+        assert!(
+            confine(&mut bench, rule, None)
+                .unwrap_err()
+                .contains("shared device")
+        );
+    }
+}
+
+#[test]
+fn what_cannot_happen_to_a_verb_is_refused() {
+    for (line, words) in [
+        ("fail verb.post-recv errno=EIO", "never calls the device"),
+        (
+            "complete verb.create-qp status=general",
+            "only verb.post-send and verb.post-recv",
+        ),
+        ("raise event=qp-fatal skip=1", "`raise verb.post-send`"),
+        ("raise event=qp-fatl", "did you mean `qp-fatal`"),
+    ] {
+        let error = line.parse::<Rule>().unwrap_err().to_string();
+        assert!(error.contains(words), "{error}");
+    }
+}
