@@ -13,6 +13,7 @@ use rockfall_wire::Guid;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Port;
+use crate::abi::uverbs::ib_uverbs_ex_cmd_hdr;
 use crate::job::Tenants;
 use crate::pipe::Inode;
 use crate::process::Process;
@@ -119,6 +120,15 @@ impl Call<'_> {
         require(len + optional >= size_of::<T>())?;
         command.as_mut_bytes()[..len].copy_from_slice(&self.body[..len]);
         Ok(command)
+    }
+
+    /// Takes an extended command's second header off, and returns the address for its response.
+    pub(crate) fn unwrap_extended(&mut self) -> Result<u64> {
+        let header: ib_uverbs_ex_cmd_hdr = self.read()?;
+        self.body = &self.body[size_of_val(&header)..];
+        // Its words are twice as long, and the driver's are counted apart.
+        self.room = 2 * self.room + 8 * usize::from(header.provider_out_words);
+        Ok(header.response)
     }
 
     /// Writes as much of the response as the program has room for.

@@ -119,8 +119,10 @@ impl Folder {
             if let Some(ip) = ip {
                 let interface = port.interface_of(ip).or(main).unwrap_or("lo");
                 self.attribute(&format!("ports/1/gid_attrs/ndevs/{index}"), interface)?;
-                self.attribute(&format!("ports/1/gid_attrs/types/{index}"), "RoCE v2")?;
             }
+            // The kernel fails the read of an unused entry's, which libibverbs takes for version 1.
+            let kind = ip.map_or("IB/RoCE v1", |_| "RoCE v2");
+            self.attribute(&format!("ports/1/gid_attrs/types/{index}"), kind)?;
         }
         Ok(())
     }

@@ -106,7 +106,9 @@ impl Port {
         }
         let near = of_family().find(|own| own.contains(&remote));
         let chosen = near.or(of_family().next()).map(IpNet::addr);
-        Some(Path::new(local.or(chosen)?, remote))
+        let local = local.or(chosen)?;
+        let would_leave = self.has_peers && !remote.is_loopback();
+        (!(local.is_loopback() && would_leave)).then(|| Path::new(local, remote))
     }
 
     /// What an address vector means. RoCE has no use for one without a GRH.
@@ -161,4 +163,39 @@ fn machine_addresses() -> Vec<(IpNet, String)> {
         }
     }
     found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(port: &Port, local: Option<&str>, remote: &str) -> Option<String> {
+        let local = local.map(|ip| ip.parse().unwrap());
+        let path = port.route(local, remote.parse().unwrap())?;
+        Some(format!("{} to {}", path.local, path.remote))
+    }
+
+    #[test]
+    fn loopback_means_here_and_never_reaches_the_link() {
+        let linked = Port::on_link(&["192.0.2.1/24".parse().unwrap()]);
+        let routes = |local, remote| route(&linked, local, remote);
+        assert_eq!(
+            routes(None, "203.0.113.9").unwrap(),
+            "192.0.2.1 to 203.0.113.9"
+        );
+        assert_eq!(routes(None, "0.0.0.0").unwrap(), "127.0.0.1 to 127.0.0.1");
+        assert_eq!(routes(Some("127.0.0.1"), "192.0.2.2"), None);
+        assert_eq!(routes(None, "2001:db8::2"), None);
+
+        let alone = Port::new(loopbacks().into(), Vec::new(), false);
+        assert_eq!(
+            route(&alone, None, "127.0.1.1").unwrap(),
+            "127.0.0.1 to 127.0.0.1"
+        );
+        assert_eq!(
+            route(&alone, None, "239.1.1.1").unwrap(),
+            "127.0.0.1 to 239.1.1.1"
+        );
+        assert_eq!(route(&alone, None, "192.0.2.2"), None);
+    }
 }

@@ -100,7 +100,8 @@ pub(super) fn objection(scenario: &Scenario) -> Option<&'static str> {
 }
 
 fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Halt> {
-    let port = Port::on_link(&[IpNet::new_assert(PROGRAMS, 8)]);
+    let port =
+        Port::on_link(&[PROGRAMS, Ipv4Addr::LOCALHOST.into()].map(|ip| IpNet::new_assert(ip, 8)));
     // Services and clients speak from the first address.
     let mut config = Config::new(IpNet::new_assert(ROCKFALL, 8));
     config.addresses.extend(port.addresses());

@@ -47,7 +47,11 @@ fn the_pingpongs_and_perftest_finish_against_rxe() {
 
         let server = guest.spawn(program).unwrap();
         guest.sh("until ss -Hltn | grep -q . || rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done");
-        let client = user.ok(&format!("rockfall exec {port} {program} {GUEST}"));
+        // `-R` connects just before its server listens again, and an emulated guest is slow to.
+        let patience = "--fault 'delay cm.req by=2s skip=1'";
+        let client = user.ok(&format!(
+            "rockfall exec {patience} {port} {program} {GUEST}"
+        ));
         assert!(!client.stdout.contains("invalid data"), "{client:?}");
         let server = server.finish(PATIENCE).unwrap();
         assert!(server.exit.success(), "{program}: {server}");

@@ -253,6 +253,47 @@ static void a_cm_channel_is_readable_only_while_it_has_events(void)
 	CHECK(!rdma_destroy_id(id) && !is_readable(events->fd));
 }
 
+static struct rdma_cm_id *expect_event(struct rdma_event_channel *events, enum rdma_cm_event_type type, int status)
+{
+	struct rdma_cm_event *event;
+	struct rdma_cm_id *id;
+
+	CHECK(!rdma_get_cm_event(events, &event) && event->event == type && event->status == status);
+	id = event->id;
+	rdma_ack_cm_event(event);
+	return id;
+}
+
+static void request(struct rdma_event_channel *events, struct sockaddr *to, int qp_num)
+{
+	struct rdma_cm_id *id;
+
+	CHECK(!rdma_create_id(events, &id, NULL, RDMA_PS_TCP) && !rdma_resolve_addr(id, NULL, to, 1000));
+	CHECK(!rdma_resolve_route(expect_event(events, RDMA_CM_EVENT_ADDR_RESOLVED, 0), 1000));
+	expect_event(events, RDMA_CM_EVENT_ROUTE_RESOLVED, 0);
+	CHECK(!rdma_connect(id, &(struct rdma_conn_param){ .qp_num = qp_num }));
+}
+
+static void a_request_waits_a_moment_for_a_server_to_listen_again(void)
+{
+	struct sockaddr_in here = { AF_INET, htobe16(7), { htobe32(INADDR_LOOPBACK) } };
+	struct rdma_event_channel *events = rdma_create_event_channel();
+	struct sockaddr *address = (struct sockaddr *)&here;
+	struct rdma_cm_id *first, *second;
+
+	CHECK(!rdma_create_id(events, &first, NULL, RDMA_PS_TCP) && !rdma_create_id(events, &second, NULL, RDMA_PS_TCP));
+	CHECK(!rdma_bind_addr(first, address) && !rdma_listen(first, 1));
+	request(events, address, 101);
+	expect_event(events, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+	CHECK(!rdma_destroy_id(first) && !rdma_bind_addr(second, address));
+	request(events, address, 102);
+	CHECK(!rdma_listen(second, 1));
+	expect_event(events, RDMA_CM_EVENT_CONNECT_REQUEST, 0);
+	CHECK(!rdma_destroy_id(second));
+	request(events, address, 103);
+	expect_event(events, RDMA_CM_EVENT_REJECTED, 8);
+}
+
 static void ring_doorbell(struct ibv_qp *qp)
 {
 	struct { struct ib_uverbs_cmd_hdr header; uint64_t response; uint32_t qp, rest[3]; } command = {
@@ -357,6 +398,8 @@ int main(int argc, char **argv)
 		an_srq_reaches_its_limit_and_a_cq_overruns();
 		a_child_registers_its_own_memory_through_a_copied_descriptor();
 		a_cm_channel_is_readable_only_while_it_has_events();
+	} else if (!strcmp(argv[1], "relisten")) {
+		a_request_waits_a_moment_for_a_server_to_listen_again();
 	} else if (!strcmp(argv[1], "scribble")) {
 		scribble();
 	} else if (!strcmp(argv[1], "wild")) {

@@ -98,6 +98,8 @@ fn what_those_programs_leave_untried_works_too() {
     user.build_probe("");
     user.ok("rockfall exec -- ./probe features")
         .said("features done");
+    user.ok("rockfall exec -- ./probe relisten")
+        .said("relisten done");
 }
 
 #[test]

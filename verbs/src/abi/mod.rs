@@ -2,13 +2,13 @@
 //!
 //! Each declaration also yields claims about its C namesake, which a test has the C compiler check.
 
-#![allow(non_camel_case_types)]
+#![allow(non_camel_case_types, missing_docs)]
 
-pub(crate) mod rxe;
+pub mod rxe;
 #[cfg(test)]
 mod tests;
-pub(crate) mod ucma;
-pub(crate) mod uverbs;
+pub mod ucma;
+pub mod uverbs;
 
 /// Declares structures. Fields in a row share a type. `field: Type = "c.path"` stands for a member
 /// of a union, and `= ""` for bytes that have no one name in C.
@@ -18,8 +18,8 @@ macro_rules! structures {
             $(#[$doc])*
             #[repr(C)]
             #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
-            pub(crate) struct $name {
-                $($(pub(crate) $field: $type,)+)*
+            pub struct $name {
+                $($(pub $field: $type,)+)*
             }
 
             impl Default for $name {
@@ -52,8 +52,8 @@ use structures;
 macro_rules! constants {
     ($($module:ident: $type:ty = $prefix:literal { $($name:ident = $value:expr,)* })*) => {
         $(
-            pub(crate) mod $module {
-                $(pub(crate) const $name: $type = $value;)*
+            pub mod $module {
+                $(pub const $name: $type = $value;)*
             }
         )*
 

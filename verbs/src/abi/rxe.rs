@@ -10,7 +10,7 @@ super::constants! {
 }
 
 /// Newer than Debian 12's headers.
-pub(crate) const WR_FLUSH: u32 = 14;
+pub const WR_FLUSH: u32 = 14;
 
 super::structures! {
     mminfo { offset: u64, size pad: u32, }
@@ -38,52 +38,52 @@ super::structures! {
 }
 
 /// The members of `rxe_send_wr.wr`, which have no names as types in C.
-pub(crate) mod members {
+pub mod members {
     use zerocopy::FromBytes;
 
     #[repr(C)]
     #[derive(FromBytes)]
-    pub(crate) struct rdma {
-        pub(crate) remote_addr: u64,
-        pub(crate) rkey: u32,
+    pub struct rdma {
+        pub remote_addr: u64,
+        pub rkey: u32,
     }
 
     #[repr(C)]
     #[derive(FromBytes)]
-    pub(crate) struct atomic {
-        pub(crate) remote_addr: u64,
-        pub(crate) compare_add: u64,
-        pub(crate) swap: u64,
-        pub(crate) rkey: u32,
+    pub struct atomic {
+        pub remote_addr: u64,
+        pub compare_add: u64,
+        pub swap: u64,
+        pub rkey: u32,
     }
 
     #[repr(C)]
     #[derive(FromBytes)]
-    pub(crate) struct ud {
-        pub(crate) remote_qpn: u32,
-        pub(crate) remote_qkey: u32,
+    pub struct ud {
+        pub remote_qpn: u32,
+        pub remote_qkey: u32,
         _pkey_index: u32,
-        pub(crate) ah_num: u32,
+        pub ah_num: u32,
     }
 
     #[repr(C)]
     #[derive(FromBytes)]
-    pub(crate) struct mw {
-        pub(crate) addr: u64,
-        pub(crate) length: u64,
-        pub(crate) mr_lkey: u32,
-        pub(crate) mw_rkey: u32,
-        pub(crate) rkey: u32,
-        pub(crate) access: u32,
+    pub struct mw {
+        pub addr: u64,
+        pub length: u64,
+        pub mr_lkey: u32,
+        pub mw_rkey: u32,
+        pub rkey: u32,
+        pub access: u32,
     }
 
     #[repr(C)]
     #[derive(FromBytes)]
-    pub(crate) struct flush {
-        pub(crate) remote_addr: u64,
-        pub(crate) length: u32,
-        pub(crate) rkey: u32,
-        pub(crate) r#type: u8,
-        pub(crate) level: u8,
+    pub struct flush {
+        pub remote_addr: u64,
+        pub length: u32,
+        pub rkey: u32,
+        pub r#type: u8,
+        pub level: u8,
     }
 }

@@ -7,7 +7,7 @@ super::constants! {
         CREATE_COMP_CHANNEL = 17, CREATE_CQ = 18, RESIZE_CQ = 19, DESTROY_CQ = 20,
         REQ_NOTIFY_CQ = 23, CREATE_QP = 24, QUERY_QP = 25, MODIFY_QP = 26, DESTROY_QP = 27,
         POST_SEND = 28, ATTACH_MCAST = 30, DETACH_MCAST = 31, CREATE_SRQ = 32, MODIFY_SRQ = 33,
-        QUERY_SRQ = 34, DESTROY_SRQ = 35, CREATE_XSRQ = 39,
+        QUERY_SRQ = 34, DESTROY_SRQ = 35, CREATE_XSRQ = 39, FLAG_EXTENDED = 0x8000_0000,
     }
     capability: u32 = "IBV_DEVICE_" {
         BAD_PKEY_CNTR = 1 << 1, BAD_QKEY_CNTR = 1 << 2, CURR_QP_STATE_MOD = 1 << 7,
@@ -43,6 +43,7 @@ super::constants! {
 
 super::structures! {
     ib_uverbs_cmd_hdr { command: u32, in_words out_words: u16, }
+    ib_uverbs_ex_cmd_hdr { response: u64, provider_in_words provider_out_words: u16, cmd_hdr_reserved: u32, }
     ib_uverbs_async_event_desc { element: u64, event_type reserved: u32, }
     ib_uverbs_comp_event_desc { cq_handle: u64, }
 
@@ -55,6 +56,10 @@ super::structures! {
         max_raw_ipv6_qp max_raw_ethy_qp max_mcast_grp max_mcast_qp_attach: u32,
         max_total_mcast_qp_attach max_ah max_fmr max_map_per_fmr max_srq max_srq_wr max_srq_sge: u32,
         max_pkeys: u16, local_ca_ack_delay phys_port_cnt: u8, reserved: [u8; 4],
+    }
+    ib_uverbs_ex_query_device_resp {
+        base: ib_uverbs_query_device_resp, comp_mask response_length: u32, odp_caps: [u64; 3],
+        timestamp_mask hca_core_clock device_cap_flags_ex: u64, later_caps: [u64; 9] = "rss_caps",
     }
     ib_uverbs_query_port { response: u64, port_num: u8, reserved: [u8; 7], }
     ib_uverbs_query_port_resp {
@@ -104,6 +109,11 @@ super::structures! {
     ib_uverbs_create_qp_resp {
         qp_handle qpn max_send_wr max_recv_wr max_send_sge max_recv_sge max_inline_data reserved: u32,
     }
+    /// `plain` is an `ib_uverbs_create_qp` without its `response`.
+    ib_uverbs_ex_create_qp {
+        plain: [u64; 6] = "user_handle", comp_mask create_flags rwq_ind_tbl_handle source_qpn: u32,
+    }
+    ib_uverbs_ex_create_qp_resp { base: ib_uverbs_create_qp_resp, comp_mask response_length: u32, }
     ib_uverbs_qp_dest {
         dgid: [u8; 16], flow_label: u32, dlid reserved: u16,
         sgid_index hop_limit traffic_class sl src_path_bits static_rate is_global port_num: u8,

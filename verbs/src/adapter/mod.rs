@@ -169,6 +169,7 @@ impl Adapter {
             .is_some()
         {
             self.uverbs.do_chores(&mut self.core);
+            self.ucma.take_early_requests(&mut self.core);
             let captures = self.core.tenants.captures();
             (captures.filter(|capture| capture.has_unwritten()))
                 .for_each(|capture| capture.flush());
@@ -177,7 +178,7 @@ impl Adapter {
 
     fn plan_chores(&mut self) {
         let has_unwritten = (self.core.tenants.captures()).any(|capture| capture.has_unwritten());
-        if has_unwritten || self.uverbs.has_chores() {
+        if has_unwritten || self.uverbs.has_chores() || self.ucma.has_early_requests() {
             (self.chores_due).get_or_insert(self.core.now + CHORE_INTERVAL);
         }
     }

@@ -1,8 +1,10 @@
 //! From the CM's events to rdma_cm's.
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use nix::errno::Errno;
+use rockfall_clock::Instant;
 use rockfall_device::cm::{
     self, ConnParam, DisconnectCause, Ece, IpHeader, Lookup, RejectReason, Request, ServiceId,
 };
@@ -19,6 +21,11 @@ use crate::job::Health;
 
 const TIMED_OUT: i32 = -(Errno::ETIMEDOUT as i32);
 
+/// How long a request waits at a port that has connections and no listener. `perftest -R` tells its
+/// client to connect just before it listens again. A kernel's calls are quick enough to win that race
+/// nearly always; ours each wait for another process.
+const GRACE: Duration = Duration::from_secs(1);
+
 /// What a REQ and a SIDR REQ have in common.
 struct Caller {
     connection: CommId,
@@ -30,26 +37,46 @@ struct Caller {
 
 impl Ucma {
     pub(crate) fn handle_event(&mut self, core: &mut Core, event: cm::Event) {
+        if let cm::Event::Request(_) | cm::Event::Lookup(_) = event {
+            return self.take_call(core, event, core.now + GRACE);
+        }
+        let handle = event
+            .id()
+            .and_then(|connection| self.connections.get(&connection));
+        if let Some(id) = handle.and_then(|handle| self.ids.all.get_mut(handle))
+            && let Some(event) = translate(core, id, &event)
+        {
+            self.channels.tell(id, event);
+        }
+    }
+
+    /// Looks again at the requests that came while nobody listened.
+    pub(crate) fn take_early_requests(&mut self, core: &mut Core) {
+        for (event, deadline) in std::mem::take(&mut self.early) {
+            self.take_call(core, event, deadline);
+        }
+    }
+
+    fn take_call(&mut self, core: &mut Core, event: cm::Event, deadline: Instant) {
         let (connection, outcome) = match &event {
+            cm::Event::Request(request)
+                if core.now < deadline && self.may_listen_again(request.service) =>
+            {
+                return self.early.push((event, deadline));
+            }
             cm::Event::Request(request) => (request.id, self.take_request(core, request)),
             cm::Event::Lookup(lookup) => (lookup.id, self.take_lookup(core, lookup)),
-            _ => {
-                let handle = event
-                    .id()
-                    .and_then(|connection| self.connections.get(&connection));
-                if let Some(id) = handle.and_then(|handle| self.ids.all.get_mut(handle))
-                    && let Some(event) = translate(core, id, &event)
-                {
-                    self.channels.tell(id, event);
-                }
-                return;
-            }
+            _ => return,
         };
         if let Err(reason) = outcome {
             let now = core.now;
             // It is refused only if the peer has given up already.
             let _ = core.gsi().reject(now, connection, reason, &[]);
         }
+    }
+
+    fn may_listen_again(&self, service: ServiceId) -> bool {
+        self.ports.is_served(service) && self.listeners(service).next().is_none()
     }
 
     fn take_request(&mut self, core: &mut Core, request: &Request) -> Result<(), RejectReason> {
@@ -109,7 +136,11 @@ impl Ucma {
     }
 
     /// Makes a passive id, and the event that brings it to its listener.
-    fn spawn(&mut self, core: &Core, caller: &Caller) -> Result<(&mut Id, Event), RejectReason> {
+    fn spawn(
+        &mut self,
+        core: &mut Core,
+        caller: &Caller,
+    ) -> Result<(&mut Id, Event), RejectReason> {
         let Path { local, remote, .. } = caller.path;
         let is_reachable = core.port.has(local)
             && (!local.is_loopback() || remote.is_loopback() || core.port.has(remote));
@@ -122,6 +153,8 @@ impl Ucma {
             return Err(RejectReason::CONSUMER);
         }
         let handle = (self.ids.allot(listener.owner)).or(Err(RejectReason::NO_RESOURCES))?;
+        // The listener keeps the service, so this is not refused.
+        let _ = self.ports.serve(core, listener.owner, caller.service);
         let mut event = Event::new(&listener, CONNECT_REQUEST, 0);
         event.response.id = handle;
         core.tenants

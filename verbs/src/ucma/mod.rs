@@ -12,6 +12,8 @@ mod multicast;
 mod ports;
 mod qp_attributes;
 
+use rockfall_clock::Instant;
+use rockfall_device::cm;
 use rockfall_fault::Verb;
 use rockfall_wire::CommId;
 use rustc_hash::FxHashMap;
@@ -31,6 +33,8 @@ pub(crate) struct Ucma {
     /// The id that each of the CM's is for.
     connections: FxHashMap<CommId, Handle>,
     memberships: FxHashMap<Handle, Membership>,
+    /// Requests that wait for a listener, and until when. The CM limits their number.
+    early: Vec<(cm::Event, Instant)>,
 }
 
 type Handler = fn(&mut Ucma, &mut Core, &Call<'_>) -> Result;
@@ -75,7 +79,12 @@ impl Ucma {
             ports: Ports::new(seed),
             connections: FxHashMap::default(),
             memberships: FxHashMap::default(),
+            early: Vec::new(),
         }
+    }
+
+    pub(crate) fn has_early_requests(&self) -> bool {
+        !self.early.is_empty()
     }
 
     /// How many ids listen.

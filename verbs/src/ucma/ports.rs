@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use nix::errno::Errno;
 use rockfall_device::cm::{PortSpace, ServiceId};
+use rockfall_fault::Owner;
 use rustc_hash::FxHashMap;
 
 use super::Ucma;
@@ -20,6 +21,8 @@ const MAX_BACKLOG: u32 = 1024;
 
 pub(super) struct Ports {
     bound: FxHashMap<ServiceId, Vec<Handle>>,
+    /// How many ids listen for each service, or came from a request for it.
+    served: FxHashMap<ServiceId, u32>,
     /// How far into the ephemeral range the next search begins.
     cursor: usize,
 }
@@ -28,12 +31,38 @@ impl Ports {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             bound: FxHashMap::default(),
+            served: FxHashMap::default(),
             cursor: seed as usize % EPHEMERAL.len(),
         }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.bound.len()
+        self.bound.len() + self.served.len()
+    }
+
+    /// Has the CM take requests for a service, on behalf of one more id.
+    pub(super) fn serve(&mut self, core: &mut Core, owner: Owner, service: ServiceId) -> Result {
+        if !self.served.contains_key(&service) {
+            core.gsi().listen(service)?;
+        }
+        *self.served.entry(service).or_default() += 1;
+        core.tenants.claim(owner, Claim::Service(service));
+        Ok(())
+    }
+
+    pub(super) fn is_served(&self, service: ServiceId) -> bool {
+        self.served.contains_key(&service)
+    }
+
+    fn stop_serving(&mut self, core: &mut Core, owner: Owner, service: ServiceId) {
+        core.tenants.unclaim(owner, Claim::Service(service));
+        match self.served.get_mut(&service) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                self.served.remove(&service);
+                core.gsi().stop_listening(service);
+            }
+        }
     }
 
     fn unused(&mut self, space: PortSpace) -> Option<u16> {
@@ -84,11 +113,8 @@ impl Ucma {
                 self.ports.bound.remove(&service);
             }
         }
-        if id.state == State::Listening {
-            core.tenants.unclaim(id.owner, Claim::Service(service));
-            if self.listeners(service).next().is_none() {
-                core.gsi().stop_listening(service);
-            }
+        if matches!(id.state, State::Listening | State::Passive) {
+            self.ports.stop_serving(core, id.owner, service);
         }
     }
 
@@ -101,16 +127,14 @@ impl Ucma {
         require(id.state == State::Bound)?;
         let (address, service) = id.source.zip(id.service()).ok_or(Errno::EINVAL)?;
         self.check_free(&id, address, false)?;
-        if self.listeners(service).next().is_none() {
-            core.gsi().listen(service)?;
-        }
-        core.tenants.claim(id.owner, Claim::Service(service));
+        self.ports.serve(core, id.owner, service)?;
         let id = self.ids.of(call, command.id)?;
         (id.state, id.options.reuses_address) = (State::Listening, false);
         id.backlog = match command.backlog {
             backlog @ 1..MAX_BACKLOG => backlog,
             _ => MAX_BACKLOG,
         };
+        self.take_early_requests(core);
         Ok(())
     }
 
@@ -119,7 +143,7 @@ impl Ucma {
         (self.listeners(service)).find(|id| id.source.is_some_and(|own| id.covers(own.ip(), ip)))
     }
 
-    fn listeners(&self, service: ServiceId) -> impl Iterator<Item = &Id> {
+    pub(super) fn listeners(&self, service: ServiceId) -> impl Iterator<Item = &Id> {
         (self.bound_to(service)).filter(|id| id.state == State::Listening)
     }
 

@@ -1,10 +1,13 @@
 //! A QP's attributes, between the kernel's structures and the transport's.
 
 use nix::errno::Errno;
-use rockfall_device::verbs::{Access, QpAttr, QpState, QpStatus};
+use rockfall_device::verbs::{Access, QpAttr, QpCap, QpInit, QpState, QpStatus, QpType};
 use rockfall_wire::{AckTimeout, Mtu, Psn, Qkey, Qpn, RnrTimer};
 
+use super::context::Context;
+use super::{MAX_INLINE, MAX_SGE, MAX_WR};
 use crate::Port;
+use crate::abi::rxe::rxe_sge;
 use crate::abi::uverbs::{qp_mask::*, *};
 use crate::call::{Result, require};
 use crate::port::NUMBER;
@@ -22,6 +25,55 @@ pub(crate) fn state(number: u32) -> Result<QpState> {
     use QpState::*;
     let states = [Reset, Init, Rtr, Rts, Sqd, Sqe, Error];
     Ok(*states.get(number as usize).ok_or(Errno::EINVAL)?)
+}
+
+pub(super) fn wanted(context: &Context, command: &ib_uverbs_create_qp) -> Result<QpInit> {
+    const SGE: u32 = size_of::<rxe_sge>() as u32;
+    let qp_type = match command.qp_type {
+        qp_type::RC => QpType::Rc,
+        qp_type::UC => QpType::Uc,
+        qp_type::UD => QpType::Ud,
+        _ => return Err(Errno::EOPNOTSUPP.into()),
+    };
+    let (pd, send_cq) = (
+        context.pds.get(command.pd_handle)?,
+        context.cqs.get(command.send_cq_handle)?,
+    );
+    let mut init = QpInit::new(qp_type, pd, send_cq);
+    init.recv_cq = context.cqs.get(command.recv_cq_handle)?;
+    init.srq = ((command.is_srq != 0).then(|| context.srqs.get(command.srq_handle))).transpose()?;
+    init.sq_sig_all = true;
+    let (max_recv_wr, max_recv_sge) = match init.srq {
+        None => (command.max_recv_wr, command.max_recv_sge),
+        Some(_) => (0, 0),
+    };
+    require(command.max_send_wr.max(max_recv_wr) <= MAX_WR)?;
+    require(
+        command.max_send_sge.max(max_recv_sge) <= MAX_SGE && command.max_inline_data <= MAX_INLINE,
+    )?;
+    // A slot holds the list or the inline data, so either may have all of its room.
+    let room = (command.max_send_sge * SGE).max(command.max_inline_data);
+    init.cap = QpCap {
+        max_send_wr: command.max_send_wr,
+        max_recv_wr,
+        max_send_sge: room / SGE,
+        max_recv_sge,
+        max_inline_data: room,
+    };
+    Ok(init)
+}
+
+pub(super) fn created(qp_handle: u32, qpn: Qpn, cap: QpCap) -> ib_uverbs_create_qp_resp {
+    ib_uverbs_create_qp_resp {
+        qp_handle,
+        qpn: qpn.get(),
+        max_send_wr: cap.max_send_wr,
+        max_recv_wr: cap.max_recv_wr,
+        max_send_sge: cap.max_send_sge,
+        max_recv_sge: cap.max_recv_sge,
+        max_inline_data: cap.max_inline_data,
+        reserved: 0,
+    }
 }
 
 /// The change that a command asks for. Checks what the transport has no attribute for.

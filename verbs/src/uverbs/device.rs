@@ -5,8 +5,8 @@ use rockfall_device::verbs::{MAX_MESSAGE_LEN, MAX_RD_ATOMIC};
 use super::{MAX_CQE, MAX_OBJECTS, MAX_SGE, MAX_WR, Uverbs};
 use crate::abi::uverbs::capability::*;
 use crate::abi::uverbs::{
-    ib_uverbs_query_device_resp, ib_uverbs_query_port, ib_uverbs_query_port_resp, port,
-    port_capability,
+    ib_uverbs_ex_query_device_resp, ib_uverbs_query_device_resp, ib_uverbs_query_port,
+    ib_uverbs_query_port_resp, port, port_capability,
 };
 use crate::call::{Call, Core, Result, require};
 
@@ -22,43 +22,19 @@ const SPEED_SDR: u8 = 1;
 impl Uverbs {
     pub(super) fn query_device(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
         self.contexts.of(call)?;
-        let (guid, limits) = (core.guid().0.to_be(), core.verbs().config().limits);
-        let counters = BAD_PKEY_CNTR | BAD_QKEY_CNTR;
-        let queues = CURR_QP_STATE_MOD | RC_RNR_NAK_GEN | SRQ_RESIZE;
-        let others = PORT_ACTIVE_EVENT | SYS_IMAGE_GUID | MEM_WINDOW | MEM_WINDOW_TYPE_2B;
-        let response = ib_uverbs_query_device_resp {
-            node_guid: guid,
-            sys_image_guid: guid,
-            max_mr_size: u64::MAX,
-            page_size_cap: 0xffff_f000,
-            vendor_id: VENDOR,
-            device_cap_flags: counters | queues | others,
-            max_qp: MAX_OBJECTS,
-            max_qp_wr: MAX_WR,
-            max_sge: MAX_SGE,
-            max_sge_rd: MAX_SGE,
-            max_cq: MAX_OBJECTS,
-            max_cqe: MAX_CQE,
-            max_mr: MAX_OBJECTS,
-            max_pd: MAX_OBJECTS,
-            max_qp_rd_atom: MAX_RD_ATOMIC.into(),
-            max_res_rd_atom: MAX_OBJECTS * u32::from(MAX_RD_ATOMIC),
-            max_qp_init_rd_atom: MAX_RD_ATOMIC.into(),
-            atomic_cap: ATOMIC_HCA,
-            max_mw: MAX_OBJECTS,
-            max_mcast_grp: limits.max_mcast_grp,
-            max_mcast_qp_attach: limits.max_mcast_qp_attach,
-            max_total_mcast_qp_attach: limits.max_mcast_grp * limits.max_mcast_qp_attach,
-            max_ah: MAX_OBJECTS,
-            max_srq: MAX_OBJECTS,
-            max_srq_wr: MAX_WR,
-            max_srq_sge: MAX_SGE,
-            max_pkeys: 1,
-            local_ca_ack_delay: 15,
-            phys_port_cnt: 1,
+        call.respond(call.read()?, &attributes(core))
+    }
+
+    pub(super) fn query_device_ex(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let (address, base) = (call.unwrap_extended()?, attributes(core));
+        self.contexts.of(call)?;
+        let response = ib_uverbs_ex_query_device_resp {
+            base,
+            response_length: size_of::<ib_uverbs_ex_query_device_resp>().min(call.room) as u32,
+            device_cap_flags_ex: base.device_cap_flags.into(),
             ..Default::default()
         };
-        call.respond(call.read()?, &response)
+        call.respond(address, &response)
     }
 
     pub(super) fn query_port(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
@@ -94,5 +70,44 @@ impl Uverbs {
             ..Default::default()
         };
         call.respond(command.response, &response)
+    }
+}
+
+fn attributes(core: &mut Core) -> ib_uverbs_query_device_resp {
+    let (guid, limits) = (core.guid().0.to_be(), core.verbs().config().limits);
+    let counters = BAD_PKEY_CNTR | BAD_QKEY_CNTR;
+    let queues = CURR_QP_STATE_MOD | RC_RNR_NAK_GEN | SRQ_RESIZE;
+    let others = PORT_ACTIVE_EVENT | SYS_IMAGE_GUID | MEM_WINDOW | MEM_WINDOW_TYPE_2B;
+    ib_uverbs_query_device_resp {
+        node_guid: guid,
+        sys_image_guid: guid,
+        max_mr_size: u64::MAX,
+        page_size_cap: 0xffff_f000,
+        vendor_id: VENDOR,
+        device_cap_flags: counters | queues | others,
+        max_qp: MAX_OBJECTS,
+        max_qp_wr: MAX_WR,
+        max_sge: MAX_SGE,
+        max_sge_rd: MAX_SGE,
+        max_cq: MAX_OBJECTS,
+        max_cqe: MAX_CQE,
+        max_mr: MAX_OBJECTS,
+        max_pd: MAX_OBJECTS,
+        max_qp_rd_atom: MAX_RD_ATOMIC.into(),
+        max_res_rd_atom: MAX_OBJECTS * u32::from(MAX_RD_ATOMIC),
+        max_qp_init_rd_atom: MAX_RD_ATOMIC.into(),
+        atomic_cap: ATOMIC_HCA,
+        max_mw: MAX_OBJECTS,
+        max_mcast_grp: limits.max_mcast_grp,
+        max_mcast_qp_attach: limits.max_mcast_qp_attach,
+        max_total_mcast_qp_attach: limits.max_mcast_grp * limits.max_mcast_qp_attach,
+        max_ah: MAX_OBJECTS,
+        max_srq: MAX_OBJECTS,
+        max_srq_wr: MAX_WR,
+        max_srq_sge: MAX_SGE,
+        max_pkeys: 1,
+        local_ca_ack_delay: 15,
+        phys_port_cnt: 1,
+        ..Default::default()
     }
 }

@@ -1,7 +1,7 @@
 //! `/dev/infiniband/uverbs0`: the commands of libibverbs, as rxe's provider writes them.
 //!
-//! The extended commands are refused. The library then falls back to the plain ones, and needs the
-//! others only for what rxe does not offer either.
+//! Of the extended commands there are two. The library needs the others only for what rxe does not
+//! offer either.
 
 mod attributes;
 mod context;
@@ -50,6 +50,9 @@ pub(crate) struct Uverbs {
     failed: FxHashSet<Qpn>,
 }
 
+const QUERY_DEVICE_EX: u32 = FLAG_EXTENDED | QUERY_DEVICE;
+const CREATE_QP_EX: u32 = FLAG_EXTENDED | CREATE_QP;
+
 type Handler = fn(&mut Uverbs, &mut Core, &mut Call<'_>) -> Result;
 
 /// What rules call a command, and what carries it out.
@@ -57,6 +60,7 @@ pub(crate) fn command(number: u32) -> Option<(Verb, Handler)> {
     Some(match number {
         GET_CONTEXT => (Verb::OpenDevice, Uverbs::get_context),
         QUERY_DEVICE => (Verb::QueryDevice, Uverbs::query_device),
+        QUERY_DEVICE_EX => (Verb::QueryDevice, Uverbs::query_device_ex),
         QUERY_PORT => (Verb::QueryPort, Uverbs::query_port),
         ALLOC_PD => (Verb::AllocPd, Uverbs::alloc_pd),
         DEALLOC_PD => (Verb::DeallocPd, Uverbs::dealloc_pd),
@@ -72,6 +76,7 @@ pub(crate) fn command(number: u32) -> Option<(Verb, Handler)> {
         REQ_NOTIFY_CQ => (Verb::ReqNotifyCq, Uverbs::req_notify_cq),
         DESTROY_CQ => (Verb::DestroyCq, Uverbs::destroy_cq),
         CREATE_QP => (Verb::CreateQp, Uverbs::create_qp),
+        CREATE_QP_EX => (Verb::CreateQp, Uverbs::create_qp_ex),
         QUERY_QP => (Verb::QueryQp, Uverbs::query_qp),
         MODIFY_QP => (Verb::ModifyQp, Uverbs::modify_qp),
         DESTROY_QP => (Verb::DestroyQp, Uverbs::destroy_qp),

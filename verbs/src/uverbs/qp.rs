@@ -3,18 +3,18 @@
 use std::net::IpAddr;
 
 use nix::errno::Errno;
-use rockfall_device::verbs::{QpCap, QpInit, QpState, QpType, ReceiveRing};
+use rockfall_device::verbs::{QpInit, QpState, ReceiveRing};
 use rockfall_fault::Owner;
 use rockfall_wire::{Gid, Qpn};
+use zerocopy::IntoBytes;
 
-use super::context::Context;
 use super::events::Subscription;
 use super::receives::Receives;
 use super::sends::Sends;
-use super::{MAX_INLINE, MAX_SGE, MAX_WR, Uverbs, attributes};
-use crate::abi::rxe::{rxe_create_qp_resp, rxe_send_wqe, rxe_sge};
+use super::{Uverbs, attributes};
+use crate::abi::rxe::{rxe_create_qp_resp, rxe_send_wqe};
 use crate::abi::uverbs::*;
-use crate::call::{Call, Core, Result, require};
+use crate::call::{Call, Core, Result};
 use crate::claims::Claim;
 use crate::pipe::Inode;
 
@@ -95,8 +95,35 @@ impl QueuePair {
 impl Uverbs {
     pub(super) fn create_qp(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
         let command: ib_uverbs_create_qp = call.read()?;
+        let (response, driver) = self.add_qp(core, call, &command)?;
+        call.respond_with(command.response, &response, &driver)
+    }
+
+    pub(super) fn create_qp_ex(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
+        let address = call.unwrap_extended()?;
+        let command: ib_uverbs_ex_create_qp = call.read()?;
+        if command.comp_mask != 0 || command.create_flags != 0 {
+            return Err(Errno::EOPNOTSUPP.into());
+        }
+        let mut plain = ib_uverbs_create_qp::default();
+        plain.as_mut_bytes()[size_of_val(&address)..].copy_from_slice(command.plain.as_bytes());
+        let (base, driver) = self.add_qp(core, call, &plain)?;
+        let response = ib_uverbs_ex_create_qp_resp {
+            base,
+            comp_mask: 0,
+            response_length: size_of::<ib_uverbs_ex_create_qp_resp>() as u32,
+        };
+        call.respond_with(address, &response, &driver)
+    }
+
+    fn add_qp(
+        &mut self,
+        core: &mut Core,
+        call: &Call<'_>,
+        command: &ib_uverbs_create_qp,
+    ) -> Result<(ib_uverbs_create_qp_resp, rxe_create_qp_resp)> {
         let context = self.contexts.of(call)?;
-        let mut init = wanted(context, &command)?;
+        let mut init = attributes::wanted(context, command)?;
         let (cap, arena) = (&mut init.cap, &context.arena);
         let sends = arena.ring(
             cap.max_send_wr,
@@ -130,11 +157,7 @@ impl Uverbs {
         };
         core.tenants.claim(call.owner, Claim::Qp(qpn));
         self.qps.entry(qpn).or_insert(qp).connect_receives(core)?;
-        call.respond_with(
-            command.response,
-            &created(qp_handle, qpn, init.cap),
-            &driver,
-        )
+        Ok((attributes::created(qp_handle, qpn, init.cap), driver))
     }
 
     pub(super) fn modify_qp(&mut self, core: &mut Core, call: &mut Call<'_>) -> Result {
@@ -222,53 +245,4 @@ impl Uverbs {
 
 fn is_failed(core: &mut Core, qpn: Qpn) -> bool {
     (core.verbs().query_qp(qpn)).is_ok_and(|status| status.state == QpState::Error)
-}
-
-fn wanted(context: &Context, command: &ib_uverbs_create_qp) -> Result<QpInit> {
-    const SGE: u32 = size_of::<rxe_sge>() as u32;
-    let qp_type = match command.qp_type {
-        qp_type::RC => QpType::Rc,
-        qp_type::UC => QpType::Uc,
-        qp_type::UD => QpType::Ud,
-        _ => return Err(Errno::EOPNOTSUPP.into()),
-    };
-    let (pd, send_cq) = (
-        context.pds.get(command.pd_handle)?,
-        context.cqs.get(command.send_cq_handle)?,
-    );
-    let mut init = QpInit::new(qp_type, pd, send_cq);
-    init.recv_cq = context.cqs.get(command.recv_cq_handle)?;
-    init.srq = ((command.is_srq != 0).then(|| context.srqs.get(command.srq_handle))).transpose()?;
-    init.sq_sig_all = true;
-    let (max_recv_wr, max_recv_sge) = match init.srq {
-        None => (command.max_recv_wr, command.max_recv_sge),
-        Some(_) => (0, 0),
-    };
-    require(command.max_send_wr.max(max_recv_wr) <= MAX_WR)?;
-    require(
-        command.max_send_sge.max(max_recv_sge) <= MAX_SGE && command.max_inline_data <= MAX_INLINE,
-    )?;
-    // A slot holds the list or the inline data, so either may have all of its room.
-    let room = (command.max_send_sge * SGE).max(command.max_inline_data);
-    init.cap = QpCap {
-        max_send_wr: command.max_send_wr,
-        max_recv_wr,
-        max_send_sge: room / SGE,
-        max_recv_sge,
-        max_inline_data: room,
-    };
-    Ok(init)
-}
-
-fn created(qp_handle: u32, qpn: Qpn, cap: QpCap) -> ib_uverbs_create_qp_resp {
-    ib_uverbs_create_qp_resp {
-        qp_handle,
-        qpn: qpn.get(),
-        max_send_wr: cap.max_send_wr,
-        max_recv_wr: cap.max_recv_wr,
-        max_send_sge: cap.max_send_sge,
-        max_recv_sge: cap.max_recv_sge,
-        max_inline_data: cap.max_inline_data,
-        reserved: 0,
-    }
 }

@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::fs;
 use std::os::fd::BorrowedFd;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::errno::Errno;
+use rockfall_verbs::abi::{rxe, uverbs};
 use zerocopy::IntoBytes;
 
 use super::qp::QueuePair;
@@ -40,7 +41,7 @@ impl Mappings {
     pub(super) fn new_send_ring(self) -> Option<SendRing> {
         let now = mappings(&self.device)?;
         let ring = now.difference(&self.before).next()?;
-        Some(SendRing(ring.start as *mut sys::rxe_queue_buf))
+        Some(SendRing(ring.start as *mut rxe::rxe_queue_buf))
     }
 }
 
@@ -59,30 +60,40 @@ fn mappings(device: &str) -> Option<BTreeSet<Mapping>> {
 }
 
 /// A send ring, which stays mapped until its QP is destroyed.
-pub(super) struct SendRing(*mut sys::rxe_queue_buf);
+pub(super) struct SendRing(*mut rxe::rxe_queue_buf);
 
 impl SendRing {
-    fn push(&self, wqe: sys::rxe_send_wqe) -> Result<(), Errno> {
-        // SAFETY: the ring is mapped, and the kernel changes only its atomic fields.
-        let head = unsafe { &*self.0 };
-        let slot_size = 1usize << head.log2_elem_size;
-        if slot_size < size_of::<sys::rxe_send_wqe>() {
+    fn push(&self, wqe: Wqe) -> Result<(), Errno> {
+        // SAFETY: the ring is mapped, and the kernel changes only the indices, atomically.
+        let (slot_size, mask, producer, consumer) = unsafe {
+            (
+                1usize << (*self.0).log2_elem_size,
+                (*self.0).index_mask,
+                AtomicU32::from_ptr(&raw mut (*self.0).producer_index),
+                AtomicU32::from_ptr(&raw mut (*self.0).consumer_index),
+            )
+        };
+        if slot_size < size_of::<Wqe>() {
             return Err(Errno::EINVAL);
         }
-        let index = head.producer_index.load(Ordering::Relaxed) & head.index_mask;
-        let next = (index + 1) & head.index_mask;
-        if next == head.consumer_index.load(Ordering::Acquire) {
+        let index = producer.load(Ordering::Relaxed) & mask;
+        let next = (index + 1) & mask;
+        if next == consumer.load(Ordering::Acquire) {
             return Err(Errno::ENOMEM);
         }
         // SAFETY: the slot is in the ring and large enough, and is ours until the index moves.
         unsafe {
             let slot = self.0.add(1).byte_add(index as usize * slot_size);
-            slot.cast::<sys::rxe_send_wqe>().write(wqe);
+            slot.cast::<Wqe>().write(wqe);
         }
-        head.producer_index.store(next, Ordering::Release);
+        producer.store(next, Ordering::Release);
         Ok(())
     }
 }
+
+/// A request, and the inline data that follows it.
+#[repr(C)]
+struct Wqe(rxe::rxe_send_wqe, [u8; 8]);
 
 impl Session {
     pub(super) fn post_to_ring(&self, qp: &QueuePair, request: &SendWr) -> Result<()> {
@@ -96,14 +107,14 @@ impl Session {
     /// A POST_SEND command without requests makes rxe look at the ring.
     fn ring_doorbell(&self, qp: &QueuePair) -> Result<(), Errno> {
         const SIZE: usize =
-            size_of::<sys::ib_uverbs_cmd_hdr>() + size_of::<sys::ib_uverbs_post_send>();
+            size_of::<uverbs::ib_uverbs_cmd_hdr>() + size_of::<uverbs::ib_uverbs_post_send>();
         let mut bad_wr = 0u32;
-        let header = sys::ib_uverbs_cmd_hdr {
-            command: sys::IB_USER_VERBS_CMD_POST_SEND,
+        let header = uverbs::ib_uverbs_cmd_hdr {
+            command: uverbs::command::POST_SEND,
             in_words: SIZE as u16 / 4,
             out_words: 1,
         };
-        let body = sys::ib_uverbs_post_send {
+        let body = uverbs::ib_uverbs_post_send {
             response: (&raw mut bad_wr).expose_provenance() as u64,
             // SAFETY: the QP is in its table.
             qp_handle: unsafe { (*qp.raw).handle },
@@ -117,14 +128,14 @@ impl Session {
     }
 }
 
-fn wqe(request: &SendWr) -> Result<sys::rxe_send_wqe, Errno> {
-    let mut target = [0; 120];
-    let mut dma = sys::rxe_dma_info::default();
+fn wqe(request: &SendWr) -> Result<Wqe, Errno> {
+    let (mut target, mut inline_data) = ([0; 120], [0; 8]);
+    let mut dma = rxe::rxe_dma_info::default();
     let (opcode, remote) = match request.op {
         SendOp::AtomicWrite { remote, value } => {
             target[8..12].copy_from_slice(remote.rkey.as_bytes());
-            (dma.length, dma.inline_data) = (8, value);
-            (sys::IB_UVERBS_WR_ATOMIC_WRITE, remote)
+            (dma.length, inline_data) = (8, value);
+            (rxe::opcode::ATOMIC_WRITE, remote)
         }
         SendOp::Flush {
             remote,
@@ -135,14 +146,14 @@ fn wqe(request: &SendWr) -> Result<sys::rxe_send_wqe, Errno> {
             target[8..16].copy_from_slice([length, remote.rkey].as_bytes());
             target[16..18].copy_from_slice(&[placement, whole_region.into()]);
             dma.length = length;
-            (sys::IB_UVERBS_WR_FLUSH, remote)
+            (rxe::WR_FLUSH, remote)
         }
         _ => return Err(Errno::EINVAL),
     };
     target[..8].copy_from_slice(remote.addr.as_bytes());
     dma.resid = dma.length;
-    Ok(sys::rxe_send_wqe {
-        wr: sys::rxe_send_wr {
+    let wqe = rxe::rxe_send_wqe {
+        wr: rxe::rxe_send_wr {
             wr_id: request.wr_id,
             reserved: 0,
             opcode,
@@ -150,10 +161,9 @@ fn wqe(request: &SendWr) -> Result<sys::rxe_send_wqe, Errno> {
             ex: 0,
             wr: target,
         },
-        status: 0,
-        state: 0,
         iova: remote.addr,
-        kernel_only: [0; 6],
         dma,
-    })
+        ..Default::default()
+    };
+    Ok(Wqe(wqe, inline_data))
 }

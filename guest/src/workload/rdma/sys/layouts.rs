@@ -11,11 +11,7 @@ const HEADERS: &str = "
 #include <stddef.h>
 #include <rdma/rdma_cma.h>
 #include <rdma/ib_user_mad.h>
-#include <rdma/ib_user_verbs.h>
 ";
-
-/// Its socket addresses are the kernel's, which clash with the C library's unless those come first.
-const RXE_HEADER: &str = "#include <rdma/rdma_user_rxe.h>\n";
 
 /// Pairs of a C expression and the value that we take it to have.
 type Claims = Vec<(String, usize)>;
@@ -42,7 +38,7 @@ macro_rules! constants {
 }
 
 fn compile(claims: Claims) -> Result<(), String> {
-    let mut source = format!("{HEADERS}{RXE_HEADER}");
+    let mut source = HEADERS.to_owned();
     for (expression, value) in claims {
         source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
     }
@@ -124,10 +120,6 @@ fn fields_are_where_the_headers_have_them() {
             id, status, timeout_ms, retries, length, qpn, qkey, lid, sl, path_bits, grh_present,
             gid_index, hop_limit, traffic_class, gid, flow_label, pkey_index, reserved
         }
-        ib_uverbs_cmd_hdr { command, in_words, out_words }
-        ib_uverbs_post_send { response, qp_handle, wr_count, sge_count, wqe_size }
-        rxe_queue_buf { log2_elem_size, index_mask, producer_index, consumer_index }
-        rxe_send_wr { wr_id, reserved, opcode, send_flags, ex, wr }
         ibv_context { device, ops, cmd_fd, async_fd }
         ibv_mr { lkey, rkey }
         ibv_mw { rkey }
@@ -136,8 +128,6 @@ fn fields_are_where_the_headers_have_them() {
         ibv_qp { handle, qp_num, state, qp_type }
         rdma_event_channel { fd }
         rdma_cm_id { verbs, context, qp, route, ps }
-        rxe_dma_info { length, resid, cur_sge, num_sge, sge_offset, reserved, inline_data }
-        rxe_send_wqe { wr, status, state, iova, dma }
     });
 }
 
@@ -147,8 +137,7 @@ fn whole_structures_have_the_headers_sizes() {
         ibv_context_ops, ibv_async_event, ibv_mw_bind_info, ibv_mw_bind, ibv_wc, ibv_srq_attr,
         ibv_srq_init_attr, ibv_global_route, ibv_ah_attr, ibv_qp_cap, ibv_qp_init_attr, ibv_qp_attr,
         ibv_recv_wr, ibv_send_wr, rdma_addr, rdma_route, rdma_conn_param, rdma_ud_param,
-        rdma_cm_event, ibv_ece, ib_user_mad_reg_req2, ib_user_mad_hdr, ib_uverbs_cmd_hdr,
-        ib_uverbs_post_send, rxe_queue_buf, rxe_send_wr
+        rdma_cm_event, ibv_ece, ib_user_mad_reg_req2, ib_user_mad_hdr
     });
 }
 
@@ -162,7 +151,7 @@ fn constants_have_the_headers_values() {
         IBV_WC_GRH, IBV_WC_WITH_IMM, IBV_WC_WITH_INV, IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE_WITH_IMM,
         IBV_WR_SEND, IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_ATOMIC_CMP_AND_SWP,
         IBV_WR_ATOMIC_FETCH_AND_ADD, IBV_WR_LOCAL_INV, IBV_WR_BIND_MW, IBV_WR_SEND_WITH_INV,
-        RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, RDMA_OPTION_ID_ACK_TIMEOUT, IB_USER_VERBS_CMD_POST_SEND,
+        RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, RDMA_OPTION_ID_ACK_TIMEOUT,
         RDMA_IOCTL_MAGIC
     });
 }
