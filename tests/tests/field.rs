@@ -25,6 +25,25 @@ macro_rules! reproduced {
 }
 
 reproduced! {
+    abort_mid_handshake,
+    reboot_stale_connection,
+    #[ignore = "slow"]
+    connect_burst,
+    #[ignore = "slow"]
+    connect_unanswered,
+    #[ignore = "slow"]
+    data_before_rtu,
+    #[ignore = "slow"]
+    drep_lost,
+    #[ignore = "slow"]
+    dreq_lost,
+    #[ignore = "slow"]
+    late_reply,
+    #[ignore = "slow"]
+    rtu_lost,
+}
+
+reproduced! {
     link_flap,
     read_depth_refused,
     read_response_lost,
