@@ -10,7 +10,7 @@ lab_packages=(
     ibverbs-providers ibverbs-utils rdmacm-utils
 )
 test_packages=(
-    chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev perftest
+    chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev parallel perftest
     libfabric-bin python3-pyverbs qperf strace ucx-utils
     python3-pytest python3-venv rpm shellcheck tshark
 )

@@ -36,6 +36,8 @@ pub(super) struct Said {
     tries: u64,
     /// Whether an end really sent one, and not only a rule in its name.
     is_own: bool,
+    /// A REJ of a stale REP refuses only that REP: Linux goes on repeating its REQ.
+    ends_nothing: bool,
     pub(super) first: Duration,
     pub(super) last: Duration,
     pub(super) detail: String,
@@ -99,6 +101,8 @@ impl Handshake {
                 count: 0,
                 tries: 0,
                 is_own: false,
+                ends_nothing: kind == Kind::Rej
+                    && mad.get(rej::REASON) == RejectReason::STALE_CONNECTION,
                 first,
                 last,
                 detail,
@@ -151,7 +155,7 @@ impl Handshake {
         if let Some(said) = wrong_role.iter().find_map(|&kind| own(kind)) {
             return Some(format!("comes from the end that sent the {}", name(said)));
         }
-        let mut earlier = too_late.iter().filter_map(|&kind| own(kind));
+        let mut earlier = (too_late.iter().filter_map(|&kind| own(kind))).filter(|said| !said.ends_nothing);
         let said = earlier.find(|said| now.saturating_sub(said.first) > MOST_REORDERING)?;
         Some(format!(
             "comes {} after the same end's {}",

@@ -1,1 +1,107 @@
+use rockfall_inspect::capture::{Check, Violation};
+use serde_json::json;
 
+use super::*;
+
+fn judge(record: &Record, cast: &Cast, harm: Harm, fully_connected: bool) -> Option<String> {
+    let case = Case {
+        record,
+        baseline: record,
+        cast,
+        harm,
+        fully_connected,
+    };
+    case.failure().map(|failure| failure.what)
+}
+
+fn process(name: &str, exit: Option<i32>) -> record::Process {
+    let ended_at = exit.map(|_| 1.0);
+    let process = json!({
+        "name": name, "peer": 1, "started_at": 0.0, "ended_at": ended_at, "exit": exit, "output": [],
+    });
+    serde_json::from_value(process).unwrap()
+}
+
+fn with_processes(processes: Vec<record::Process>) -> (Record, Cast) {
+    let cast = Cast {
+        processes: processes.iter().map(|it| it.name.clone()).collect(),
+        ..Cast::default()
+    };
+    let record = Record {
+        processes,
+        ..Record::default()
+    };
+    (record, cast)
+}
+
+#[test]
+fn a_server_may_wait_only_for_a_client_that_never_reached_it() {
+    let (record, cast) = with_processes(vec![process("server", None), process("client", Some(1))]);
+    assert_eq!(judge(&record, &cast, Harm::FATAL, false), None);
+    let hang = judge(&record, &cast, Harm::FATAL, true);
+    assert_eq!(hang.as_deref(), Some("server does not end"));
+}
+
+#[test]
+fn silence_excuses_waiting_but_not_outliving_a_kill() {
+    let (mut record, mut cast) = with_processes(vec![process("app", None)]);
+    assert_eq!(judge(&record, &cast, Harm::SILENT, true), None);
+    cast.killed.insert("app".into());
+    let frames = ["__flush_work+0x1/0x2", "cm_destroy_id.cold+0x3/0x4 [ib_cm]"];
+    record.processes[0].threads.push(record::Task {
+        state: "D".into(),
+        frames: frames.map(String::from).into(),
+        ..record::Task::default()
+    });
+    assert_eq!(
+        judge(&record, &cast, Harm::SILENT, true).as_deref(),
+        Some("app outlives SIGKILL, in state D under cm_destroy_id")
+    );
+}
+
+#[test]
+fn an_error_status_is_clean_and_a_segmentation_fault_is_not() {
+    let (record, cast) = with_processes(vec![process("app", Some(255))]);
+    assert_eq!(judge(&record, &cast, Harm::FATAL, true), None);
+    let (record, cast) = with_processes(vec![process("app", Some(139))]);
+    let crash = judge(&record, &cast, Harm::FATAL, true);
+    assert_eq!(crash.as_deref(), Some("app died of SIGSEGV"));
+}
+
+#[test]
+fn a_broken_expectation_counts_only_if_everyone_succeeded() {
+    for (exit, is_failure) in [(0, true), (1, false)] {
+        let (mut record, cast) = with_processes(vec![process("app", Some(exit))]);
+        record.checks.push(record::Check {
+            kind: CheckKind::Expect,
+            line: 1,
+            wanted: "10 messages".into(),
+            seen: "9".into(),
+            holds: false,
+        });
+        assert_eq!(judge(&record, &cast, Harm::FATAL, true).is_some(), is_failure);
+    }
+}
+
+#[test]
+fn a_violation_counts_only_if_no_rule_had_a_hand_in_it() {
+    for rule in [None, Some("hunt-1".to_owned())] {
+        let (mut record, cast) = with_processes(Vec::new());
+        record.violations.push(Violation {
+            check: Check::GoBackN,
+            frame: 7,
+            time: 0.0,
+            from: [192, 0, 2, 2].into(),
+            text: "it does not go back".into(),
+            rule: rule.clone(),
+        });
+        assert_eq!(judge(&record, &cast, Harm::FATAL, true).is_some(), rule.is_none());
+    }
+}
+
+#[test]
+fn repeats_differ_only_in_their_numbers() {
+    let signature = |what: &str| Failure::new(Kind::Hang, what.into()).signature;
+    assert_eq!(signature("QP 0x11: 3 sends wait"), signature("QP 0xfe: 12 sends wait"));
+    assert_ne!(signature("QP 0x11: 3 sends wait"), signature("QP 0x11: 3 reads wait"));
+}

@@ -1,0 +1,128 @@
+//! Each kind of failure is found in a story with a weakness, shrunk, and written as a scenario.
+
+use std::fs;
+
+use serde_json::Value;
+
+use crate::{Desk, NO_TIMEOUT, PINGS, rules, text};
+
+#[track_caller]
+fn assert_reproduces_with_a_healthy_control(desk: &Desk, finding: &Value) {
+    desk.replay(finding, "").exited(0).said("reproduced");
+    let control = desk.replay(finding, "--no-faults");
+    control.exited(0).said("healthy");
+}
+
+#[test]
+fn a_hang_is_shrunk_to_the_one_loss_that_causes_it() {
+    let desk = Desk::with_weakness(NO_TIMEOUT);
+    let finding = desk.finding("");
+    assert_eq!(finding["kind"], "hang");
+    assert_eq!(rules(&finding).len(), 1, "{finding:#}");
+    assert!(finding["drawn"].as_u64() > Some(1), "{finding:#}");
+    assert_reproduces_with_a_healthy_control(&desk, &finding);
+}
+
+#[test]
+fn wrong_data_is_found() {
+    let desk = Desk::with_weakness("corrupt rc.write icrc=right round=2..");
+    let finding = desk.finding("");
+    assert_eq!(finding["kind"], "wrong-data");
+    assert_reproduces_with_a_healthy_control(&desk, &finding);
+}
+
+#[test]
+fn an_error_that_a_retry_should_have_spared_is_found() {
+    let desk = Desk::with_weakness("set cm.req retry-count=0");
+    let finding = desk.finding("");
+    assert_eq!(finding["kind"], "needless-error");
+    assert_reproduces_with_a_healthy_control(&desk, &finding);
+}
+
+#[test]
+fn symptoms_that_take_two_faults_keep_two_rules() {
+    let symptoms = r#"
+[[symptom]]
+packets = "rc.rnr"
+
+[[symptom]]
+packets = "cm.mra"
+"#;
+    let desk = Desk::with_story(&format!("verdict = \"healthy\"{PINGS}{symptoms}"));
+    let finding = desk.finding("");
+    assert_eq!(finding["kind"], "symptom");
+    let actions = rules(&finding).into_iter().map(|rule| &rule[..3]);
+    let mut actions = Vec::from_iter(actions);
+    actions.sort_unstable();
+    assert_eq!(actions, ["mra", "rnr"]);
+    assert_reproduces_with_a_healthy_control(&desk, &finding);
+}
+
+#[test]
+fn the_story_survives_being_written_again_however_it_was_spelt() {
+    let story = r#"
+format = 1
+title = "Quotes \" and $${braces}"
+params = { pings = 1, "rounds" = 2 }
+services = ["rping"]
+fault = [{ action = "set", match = "cm.req", ack-timeout = "code:0", name = "hunt-1" }]
+step = [
+    { sleep = "1h", only = "control" },
+    { repeat = "${rounds}", say = "ping\nfrom ${here}, not $${here}", steps = [
+        { start = "client", client = "rping", at = "peer", options = { count = "${pings}" } },
+        { sleep = "1h", only = "control" },
+        { wait = { client = "client", outcome = "ok" } },
+    ] },
+]
+"#;
+    let desk = Desk::with_story(story);
+    let finding = desk.finding("--set pings=3");
+    let result = desk.replay(&finding, "--json").exited(0).json();
+    assert_eq!(result["params"]["pings"], "3");
+    let here = desk.0.path().canonicalize().unwrap();
+    let words = format!("ping\nfrom {}, not ${{here}}", here.display());
+    let steps = result["steps"].as_array().unwrap();
+    assert!(steps.iter().any(|it| it["text"] == *words), "{steps:#?}");
+}
+
+#[test]
+fn the_summary_gives_the_rule_and_a_command_that_replays_it() {
+    let desk = Desk::with_weakness(NO_TIMEOUT);
+    let hunted = desk.run("hunt story.toml --out out").exited(1);
+    let finding = &desk.json("out/hunt.json")["findings"][0];
+    let hunted = hunted.said(rules(finding)[0]).said(text(&finding["what"]));
+    let mut lines = hunted.stdout.lines();
+    let replay = lines.find_map(|line| line.strip_prefix("  replay  rockfall "));
+    desk.run(replay.unwrap()).exited(0).said("reproduced");
+    let entries = fs::read_dir(desk.path("out")).unwrap();
+    assert_eq!(entries.count(), 3, "the ledger, the baseline and the finding");
+}
+
+#[test]
+fn a_scenario_that_does_not_pass_is_refused() {
+    let desk = Desk::with_weakness("reject cm.req");
+    let refused = desk.run("hunt story.toml --out out").exited(3);
+    refused.said("a hunt needs a scenario that passes");
+    let hangs = desk.run("hunt no-ack-timeout --out out").exited(3);
+    hangs.said("shows a hang or a kernel finding already");
+    let needs_a_kernel = desk.run("hunt cm-destroy-hang --on sim --out out");
+    needs_a_kernel.exited(3).said("the simulator imitates none");
+    let quiet = Desk::with_story("format = 1\ntitle = \"Quiet\"\n[[step]]\nsleep = \"1s\"");
+    quiet.run("hunt story.toml").exited(3).said("nothing to disturb");
+}
+
+#[test]
+fn bad_usage_names_its_remedy() {
+    for (flags, remedy) in [
+        ("--shard 0/4", "with I from 1 to N"),
+        ("--shard 5/4", "with I from 1 to N"),
+        ("--seeds 0", "not in 1.."),
+        ("--on raw:eth9", "use --on vm"),
+        ("--kernel debian-6.1", "boots none"),
+        ("--on vm --gdb", "give those to `run`"),
+        ("--set lots=1", "did you mean `lost`"),
+    ] {
+        let line = format!("hunt lost-reply {flags}");
+        Desk::new().run(&line).exited(2).said(remedy);
+    }
+}

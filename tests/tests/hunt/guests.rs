@@ -1,0 +1,20 @@
+//! A hunt on a real kernel.
+
+use rockfall_tests::guest;
+
+use crate::{Desk, rules, text};
+
+#[test]
+#[ignore = "slow"]
+fn a_teardown_hang_is_found_with_no_hint() {
+    let _room = guest::slots::<1>();
+    let desk = Desk::with_example("killed-sender.toml");
+    let finding = desk.finding("--on vm --jobs 1");
+    assert!(
+        text(&finding["what"]).starts_with("app outlives SIGKILL, in state D"),
+        "{finding:#}"
+    );
+    assert!((1..=2).contains(&rules(&finding).len()), "{finding:#}");
+    let control = desk.replay(&finding, "--no-faults");
+    control.exited(0).said("healthy");
+}
