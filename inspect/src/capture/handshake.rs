@@ -36,6 +36,8 @@ pub(super) struct Said {
     tries: u64,
     /// Whether an end really sent one, and not only a rule in its name.
     is_own: bool,
+    /// The sender's id. A REQ that comes after its connection is forgotten is given a new one.
+    id: CommId,
     /// A REJ of a stale REP refuses only that REP: Linux goes on repeating its REQ.
     ends_nothing: bool,
     pub(super) first: Duration,
@@ -90,7 +92,7 @@ impl Handshake {
         end: &mut End,
     ) -> Option<Violation> {
         let disorder = self
-            .disorder(from, kind, seen.time)
+            .disorder(from, kind, mad.get(cm::LOCAL_COMM_ID), seen.time)
             .filter(|_| seen.was_sent());
         if self.by(from, kind).is_none() {
             let detail = self.learn(kind, mad, end);
@@ -101,6 +103,7 @@ impl Handshake {
                 count: 0,
                 tries: 0,
                 is_own: false,
+                id: mad.get(cm::LOCAL_COMM_ID),
                 ends_nothing: kind == Kind::Rej
                     && mad.get(rej::REASON) == RejectReason::STALE_CONNECTION,
                 first,
@@ -140,7 +143,7 @@ impl Handshake {
     }
 
     /// What is wrong with this end sending this message now, whatever the capture has missed.
-    fn disorder(&self, from: usize, kind: Kind, now: Duration) -> Option<String> {
+    fn disorder(&self, from: usize, kind: Kind, id: CommId, now: Duration) -> Option<String> {
         let own = |kind| self.by(from, kind).filter(|said| said.is_own);
         let (wrong_role, too_late): (&[Kind], &[Kind]) = match kind {
             Kind::Req => (
@@ -155,7 +158,8 @@ impl Handshake {
         if let Some(said) = wrong_role.iter().find_map(|&kind| own(kind)) {
             return Some(format!("comes from the end that sent the {}", name(said)));
         }
-        let mut earlier = (too_late.iter().filter_map(|&kind| own(kind))).filter(|said| !said.ends_nothing);
+        let mut earlier = (too_late.iter().filter_map(|&kind| own(kind)))
+            .filter(|said| said.id == id && !said.ends_nothing);
         let said = earlier.find(|said| now.saturating_sub(said.first) > MOST_REORDERING)?;
         Some(format!(
             "comes {} after the same end's {}",

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::Path;
 
 use rockfall_fault::{Direction, Matcher, Touch, Tracker};
 use rockfall_inspect::capture::read_frames;
 
 use super::Error;
+use crate::runner::{Folder, Place};
 
 /// The matches of rules that have no frame in common.
 const PATTERNS: [&str; 24] = [
@@ -53,7 +53,8 @@ pub(super) struct Census {
 }
 
 impl Census {
-    pub(super) fn of(capture: &Path) -> Result<Self, Error> {
+    pub(super) fn of(run: &Folder, place: &Place) -> Result<Self, Error> {
+        let capture = &run.capture();
         let matchers = PATTERNS.iter().filter_map(|pattern| {
             let matcher: Matcher = pattern.parse().ok()?;
             Some((*pattern, matcher))
@@ -66,7 +67,7 @@ impl Census {
         };
         let file = File::open(capture).map_err(|error| cannot_read(&error))?;
         let read = read_frames(file, |record| {
-            let direction = record.direction.unwrap_or(Direction::In);
+            let direction = place.direction(record);
             let frame = tracker.observe(direction, record.frame);
             let Some(kind) = matchers.iter().position(|(_, it)| it.matches(&frame)) else {
                 return;

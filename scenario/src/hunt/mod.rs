@@ -3,6 +3,7 @@
 //! Every trial is an ordinary scenario, written from the user's by [`script`] and played by the
 //! ordinary runner. So what a hunt finds can be written down as it was played.
 
+mod baseline;
 mod census;
 mod draw;
 mod failure;

@@ -38,6 +38,7 @@ pub(super) fn until_new_failure(
     ledger: &mut Ledger,
     progress: &mut dyn FnMut(Progress),
 ) -> Result<Option<Failed>, Error> {
+    progress(Progress::Searching(ledger.report()));
     let search = Search {
         ground,
         state: Mutex::new(State {

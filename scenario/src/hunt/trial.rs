@@ -4,9 +4,7 @@ use std::fs;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
-use rockfall_fault::{Action as RuleAction, Rule};
 use rockfall_inspect::record::{Record, Verdict};
 
 use super::census::Census;
@@ -14,8 +12,7 @@ use super::draw::Targets;
 use super::failure::{Case, Failure, Kind};
 use super::schedule::{Harm, Schedule};
 use super::script::Script;
-use super::{Error, Finding, Hunt, Progress};
-use crate::file::step::Action;
+use super::{Error, Finding, Hunt, Progress, baseline};
 use crate::file::{Scenario, Settings, Source};
 use crate::runner::{self, Folder, Place, Run, cannot_write};
 
@@ -75,28 +72,13 @@ impl<'a> Ground<'a> {
             interrupted: hunt.interrupted,
         };
         let baseline = run.play(&mut |step| progress(Progress::Baseline(step)))?;
-        let census = check_passes(&baseline).and_then(|()| Census::of(&folder.capture()))?;
-        if !census.has(&["rc", "uc", "ud", "cm", "rmpp"]) {
-            return Err(Error::Unfit(format!(
-                "{} sends no RoCE packet, so there is nothing to disturb",
-                story.name
-            )));
-        }
-        let took = |step: &rockfall_inspect::record::Step| Duration::from_secs_f64(step.seconds);
-        let steps = baseline.steps.iter().take(story.steps.len());
+        baseline::check_passes(&baseline)?;
         Ok(Self {
             place: hunt.place,
             home: hunt.folder,
             trials: Scratch(emptied(&hunt.folder.join("trials"))?),
-            own_harm: own_harm(story),
-            targets: Targets {
-                census,
-                steps: steps.map(took).collect(),
-                link_actions: link_actions(hunt.place, story),
-                prefix: prefix(story),
-                can_reboot: story.peers < 2,
-                is_simulated: matches!(hunt.place, Place::Simulator),
-            },
+            own_harm: baseline::own_harm(story),
+            targets: baseline::targets(hunt.place, story, &baseline, &folder)?,
             script: Script::new(hunt.source, story, &baseline)?,
             baseline,
         })
@@ -185,7 +167,7 @@ impl<'a> Ground<'a> {
         let wanted = self.targets.census.connections;
         let made = folder.filter(|_| !self.targets.is_simulated);
         let made = made
-            .map(|folder| Census::of(&folder.capture()))
+            .map(|folder| Census::of(folder, self.place))
             .transpose()?;
         let case = Case {
             record: &record,
@@ -232,72 +214,4 @@ fn emptied(path: &Path) -> Result<Folder, Error> {
     // If anything stays, the claim says so.
     let _ = fs::remove_dir_all(path);
     Ok(Folder::claim(path)?)
-}
-
-fn check_passes(baseline: &Record) -> Result<(), Error> {
-    let Record {
-        scenario,
-        verdict,
-        reason,
-        folder,
-        ..
-    } = baseline;
-    let hangs = !baseline.stall.is_empty()
-        || !baseline.findings.is_empty()
-        || baseline.processes.iter().any(|it| it.hang.is_some());
-    let why = match verdict {
-        Verdict::Skipped => return Err(Error::Unfit(format!("{scenario} is skipped: {reason}"))),
-        _ if *verdict != baseline.expected => format!("is {verdict}: {reason}"),
-        _ if hangs => "shows a hang or a kernel finding already".into(),
-        _ => return Ok(()),
-    };
-    Err(Error::Unfit(format!(
-        "a hunt needs a scenario that passes, and {scenario} {why} (evidence: {folder})"
-    )))
-}
-
-fn own_rules(story: &Scenario) -> impl Iterator<Item = &Rule> {
-    let added = story.actions().filter_map(|action| match action {
-        Action::Add(rule) => Some(&**rule),
-        _ => None,
-    });
-    story.faults.iter().chain(added)
-}
-
-/// A scenario that one hunt wrote may be given to another.
-fn prefix(story: &Scenario) -> String {
-    let mut prefix = "hunt-".to_owned();
-    while own_rules(story).any(|rule| rule.name().starts_with(&prefix)) {
-        prefix += "again-";
-    }
-    prefix
-}
-
-/// A story that takes the link away, or reboots, may do so at the worst moment once faults shift it.
-fn own_harm(story: &Scenario) -> Harm {
-    let mut rules = own_rules(story);
-    let is_rough = |action: &Action| matches!(action, Action::Link(..) | Action::Reboot { .. });
-    match story.actions().any(is_rough) || rules.any(|it| it.action() == RuleAction::Reboot) {
-        true => Harm::SILENT,
-        false => Harm::default(),
-    }
-}
-
-/// `pause` is not among them: rxe ignores it, and the simulator takes it as a stall.
-fn link_actions(place: &Place, story: &Scenario) -> Vec<(&'static str, &'static str)> {
-    let actions: &[_] = match place {
-        Place::Simulator | Place::Guests(_) => &["link-down", "stall"],
-        _ => &[],
-    };
-    let sides: &[_] = match story.peers {
-        2 => &[" side=a", " side=b"],
-        _ => &[""],
-    };
-    let each_side = |action: &&'static str| {
-        sides
-            .iter()
-            .map(|side| (*action, *side))
-            .collect::<Vec<_>>()
-    };
-    actions.iter().flat_map(each_side).collect()
 }

@@ -127,18 +127,21 @@ impl Viewpoint for FacingPrograms {
     }
 }
 
-/// Shows each packet once: as coming in if a program sent it, and otherwise as going out.
+/// A frame comes in if a program sent it, and otherwise goes out.
+pub(super) fn direction(frame: &[u8]) -> Direction {
+    match Packet::parse(frame).is_ok_and(|it| FacingPrograms.sees(&it, Direction::In)) {
+        true => Direction::In,
+        false => Direction::Out,
+    }
+}
+
+/// Shows each packet once, with its [`direction`].
 struct AsOnALink<W>(W);
 
 impl<W: Witness> Witness for AsOnALink<W> {
     fn see(&mut self, sighting: &Sighting<'_>) {
-        let packet = Packet::parse(sighting.frame);
-        let direction = match packet.is_ok_and(|it| FacingPrograms.sees(&it, Direction::In)) {
-            true => Direction::In,
-            false => Direction::Out,
-        };
         self.0.see(&Sighting {
-            direction,
+            direction: direction(sighting.frame),
             ..*sighting
         });
     }

@@ -6,9 +6,12 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use rockfall_device::IpNet;
+use rockfall_fault::Direction;
 use rockfall_host::{CarrierSpec, LinkSpec};
+use rockfall_inspect::capture;
 use rockfall_lab::{Accel, GuestOptions, Kernel, Link};
 
+use super::exec;
 use crate::file::Scenario;
 use crate::file::model::Needs;
 
@@ -74,6 +77,14 @@ impl Display for Place {
 }
 
 impl Place {
+    /// The `dir` that rules here see in a frame of a run's capture.
+    pub(crate) fn direction(&self, record: &capture::Record<'_>) -> Direction {
+        match self {
+            Self::Exec => exec::direction(record.frame),
+            _ => record.direction.unwrap_or(Direction::In),
+        }
+    }
+
     /// How many runs of a scenario this machine has the cores for at once.
     pub fn room_for(&self, scenario: &Scenario) -> NonZeroUsize {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);

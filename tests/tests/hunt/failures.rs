@@ -95,7 +95,11 @@ fn the_summary_gives_the_rule_and_a_command_that_replays_it() {
     let replay = lines.find_map(|line| line.strip_prefix("  replay  rockfall "));
     desk.run(replay.unwrap()).exited(0).said("reproduced");
     let entries = fs::read_dir(desk.path("out")).unwrap();
-    assert_eq!(entries.count(), 3, "the ledger, the baseline and the finding");
+    assert_eq!(
+        entries.count(),
+        3,
+        "the ledger, the baseline and the finding"
+    );
 }
 
 #[test]
@@ -108,7 +112,10 @@ fn a_scenario_that_does_not_pass_is_refused() {
     let needs_a_kernel = desk.run("hunt cm-destroy-hang --on sim --out out");
     needs_a_kernel.exited(3).said("the simulator imitates none");
     let quiet = Desk::with_story("format = 1\ntitle = \"Quiet\"\n[[step]]\nsleep = \"1s\"");
-    quiet.run("hunt story.toml").exited(3).said("nothing to disturb");
+    quiet
+        .run("hunt story.toml")
+        .exited(3)
+        .said("nothing to disturb");
 }
 
 #[test]

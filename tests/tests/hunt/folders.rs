@@ -17,7 +17,9 @@ fn groups<'a>(reports: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, 
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     let findings = reports.into_iter().map(|report| &report["findings"]);
     for finding in findings.flat_map(|it| it.as_array().unwrap()) {
-        let seeds = groups.entry(text(&finding["signature"]).into()).or_default();
+        let seeds = groups
+            .entry(text(&finding["signature"]).into())
+            .or_default();
         let listed = finding["seeds"].as_array().unwrap();
         assert_eq!(finding["count"], listed.len());
         seeds.extend(listed.iter().filter_map(Value::as_u64));
@@ -37,9 +39,15 @@ fn in_one_go(desk: &Desk) -> Value {
 #[test]
 fn a_hunt_resumed_after_each_finding_finds_what_one_that_keeps_going_does() {
     let desk = Desk::with_weakness(NO_TIMEOUT);
-    let resume = || desk.run(&format!("{HUNT} --jobs 8 --out out")).exited(1).json();
+    let resume = || {
+        desk.run(&format!("{HUNT} --jobs 8 --out out"))
+            .exited(1)
+            .json()
+    };
     let first = resume();
-    let last = std::iter::repeat_with(resume).take(10).find(|it| it["tried"] == 60);
+    let last = std::iter::repeat_with(resume)
+        .take(10)
+        .find(|it| it["tried"] == 60);
     let whole = in_one_go(&desk);
     assert!(first["tried"].as_u64() < Some(60));
     assert_eq!(first["findings"][0]["rules"], whole["findings"][0]["rules"]);
@@ -51,8 +59,13 @@ fn shards_under_gnu_parallel_find_what_one_hunt_does() {
     let desk = Desk::with_weakness(NO_TIMEOUT);
     let shards = format!("{HUNT} --keep-going --shard {{}}/3 --out shard-{{}} ::: 1 2 3");
     let mut parallel = Command::new("parallel");
-    parallel.arg("--quote").arg(executable()).args(shards.split(' '));
-    parallel.current_dir(&desk.0).env("PARALLEL_HOME", desk.0.path());
+    parallel
+        .arg("--quote")
+        .arg(executable())
+        .args(shards.split(' '));
+    parallel
+        .current_dir(&desk.0)
+        .env("PARALLEL_HOME", desk.0.path());
     let finished = Running::start(&mut parallel).wait();
     assert_ne!(finished.code, Some(0), "{finished:?}");
     let reports = [1, 2, 3].map(|shard| desk.json(&format!("shard-{shard}/hunt.json")));
@@ -74,7 +87,9 @@ fn a_hunt_that_is_interrupted_or_killed_resumes_and_keeps_others_out_meanwhile()
     hunt.wait_for("to try");
     desk.run(endless).exited(2).said("in use by a hunt");
     await_progress(0);
-    hunt.interrupt().exited(3).said("more to try, with --out out");
+    hunt.interrupt()
+        .exited(3)
+        .said("more to try, with --out out");
 
     let interrupted = tried();
     let mut hunt = desk.start(endless);

@@ -4,6 +4,7 @@ mod failures;
 mod folders;
 mod guests;
 mod own_stack;
+mod programs;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,8 @@
 //! A hunt finds nothing in rockfall itself, and what hunts have found stays fixed.
 
-use crate::Desk;
+use rockfall_tests::command::{Finished, Running, rockfall};
+
+use crate::{Desk, PINGS};
 
 #[track_caller]
 fn assert_finds_nothing(scenario: &str, seeds: u32) {
@@ -24,12 +26,33 @@ fn nothing_is_found_in_many_seeds() {
     assert_finds_nothing("story.toml", 3000);
 }
 
+/// Plays a scenario with more rules, and gives what `inspect` says of a capture that it must pass.
+#[track_caller]
+fn sound_capture(scenario: &str, rules: &[&str]) -> Finished {
+    let desk = Desk::with_example("own-stack.toml");
+    let mut run = rockfall(["run", scenario, "--out", "out"]);
+    run.args(rules.iter().flat_map(|rule| ["--fault", rule]));
+    Running::start(run.current_dir(&desk.0)).wait();
+    desk.run("inspect out/capture.pcapng").exited(0)
+}
+
 #[test]
 fn a_request_may_be_repeated_after_its_stale_reply_was_refused() {
-    let desk = Desk::with_example("own-stack.toml");
-    let mut run = rockfall_tests::command::rockfall(["run", "story.toml", "--out", "out"]);
-    run.args(["--fault", "reboot cm.req dir=out qpns=same"]);
-    rockfall_tests::command::Running::start(run.current_dir(&desk.0)).wait();
-    let report = desk.run("inspect out/capture.pcapng").exited(0);
-    report.said("REJ: reason 10 (stale connection)").said("REQ, 2 times");
+    let report = sound_capture("story.toml", &["reboot cm.req dir=out qpns=same"]);
+    let report = report.said("REJ: reason 10 (stale connection)");
+    report.said("REQ, 2 times");
+}
+
+#[test]
+fn a_request_that_outlives_its_connection_may_be_answered_again() {
+    let steps = "[[step]]\nsleep = \"5m\"";
+    let desk = Desk::with_story(&format!("{PINGS}\n{steps}"));
+    let story = desk.path("story.toml");
+    let rules = [
+        "stall after=1ms for=100s",
+        "drop cm.rep count=2",
+        "link-down cm.drep for=40s",
+    ];
+    let report = sound_capture(story.to_str().unwrap(), &rules);
+    report.said("REP, 27 times");
 }

@@ -177,7 +177,9 @@ impl Dice<'_> {
             "no-resources",
             "stale-connection",
         ]);
-        aim.rule("reject", &format!("reason={reason} count=1"), Harm::FATAL)
+        // A real peer that has accepted a message does not refuse its repeat.
+        let keys = format!("round=1 reason={reason} count=1");
+        aim.rule("reject", &keys, Harm::FATAL)
     }
 
     fn disconnect(&mut self) -> Drawn {
@@ -189,9 +191,9 @@ impl Dice<'_> {
         aim.rule("disconnect", "count=1", Harm::FATAL)
     }
 
-    fn outage(&mut self) -> Drawn {
-        let lengths = [ms(10), ms(1000), ms(6000), ms(40_000), ms(40_000)];
-        let length = self.pick_or_long(&lengths, &[ms(1), ms(100_000)]);
+    pub(super) fn outage(&mut self) -> Drawn {
+        let lengths = [ms(1000), ms(6000), ms(40_000), ms(40_000)];
+        let length = self.pick_or_long(&lengths, &[ms(1), ms(10), ms(100_000)]);
         let mut harm = Harm {
             delay: length + CM_TIMEOUT,
             losses: 1 + (length.as_millis() / 500) as u32,
@@ -219,9 +221,10 @@ impl Dice<'_> {
 
     /// An action that happens once, by a frame or by the clock.
     fn set_off(&mut self, action: &str, keys: &str, harm: Harm) -> Drawn {
-        match self.rng.random() {
-            true => self.aim(ROCE)?.rule(action, keys, harm),
-            false => self.by_the_clock(action, keys, harm),
+        match self.rng.random_range(0..5) {
+            0..2 => self.aim_at_the_bulk()?.rule(action, keys, harm),
+            2 => self.aim(ROCE)?.rule(action, keys, harm),
+            _ => self.by_the_clock(action, keys, harm),
         }
     }
 

@@ -21,6 +21,7 @@ pub(super) struct Targets {
     /// What the names of the faults begin with, and none of the story's own rules does.
     pub(super) prefix: String,
     pub(super) can_reboot: bool,
+    pub(super) has_kernel: bool,
     /// Where time is virtual, long faults cost nothing.
     pub(super) is_simulated: bool,
 }
@@ -36,8 +37,10 @@ impl Targets {
         // A real trial takes seconds, so it has to try more than one thing.
         let (least, most) = if self.is_simulated { (1, 5) } else { (2, 4) };
         let wanted = dice.rng.random_range(least..=most);
-        let drawn = std::iter::repeat_with(|| dice.any_kind()).flatten();
-        let faults = (1..=wanted).zip(drawn);
+        // A kernel shrugs off lost packets. What hurts it is those that cannot leave.
+        let first = self.has_kernel.then(|| dice.outage()).flatten();
+        let others = std::iter::repeat_with(|| dice.any_kind()).flatten();
+        let faults = (1..=wanted).zip(first.into_iter().chain(others));
         let faults = faults.map(|(number, (rule, step, harm))| Fault {
             name: format!("{}{number}", self.prefix),
             rule,
@@ -94,6 +97,17 @@ impl Dice<'_> {
 
     fn aim(&mut self, prefixes: &[&str]) -> Option<Aim> {
         let traffic = self.traffic(prefixes)?;
+        Some(self.aim_at(traffic))
+    }
+
+    /// At the commonest kind of frame, and so at a time when the link is busy.
+    fn aim_at_the_bulk(&mut self) -> Option<Aim> {
+        let all = self.targets.census.traffic.iter();
+        let traffic = *all.max_by_key(|traffic| traffic.frames)?;
+        Some(self.aim_at(traffic))
+    }
+
+    fn aim_at(&mut self, traffic: Traffic) -> Aim {
         let way = match traffic.direction {
             Direction::In => "in",
             Direction::Out => "out",
@@ -109,11 +123,11 @@ impl Dice<'_> {
         if skip > 0 {
             words += &format!(" skip={skip}");
         }
-        Some(Aim {
+        Aim {
             traffic,
             words,
             step,
-        })
+        }
     }
 
     /// Mostly what the baseline had, and sometimes what only another fault would bring.
@@ -132,5 +146,49 @@ impl Dice<'_> {
         }
         choices.retain(|traffic| traffic.is(prefixes));
         (!choices.is_empty()).then(|| self.pick(&choices))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rockfall_fault::Rule;
+
+    use super::*;
+
+    #[test]
+    fn every_rule_parses_and_none_refuses_what_was_accepted() {
+        let patterns = [
+            "arp",
+            "ud",
+            "cm.req",
+            "cm.rep",
+            "cm.rtu",
+            "rc.send",
+            "rc.read-response",
+        ];
+        let traffic = patterns.map(|pattern| Traffic {
+            pattern,
+            direction: Direction::In,
+            frames: 3,
+        });
+        let targets = Targets {
+            census: Census {
+                traffic: traffic.into(),
+                connections: 1,
+            },
+            steps: vec![Duration::ZERO, Duration::from_secs(3)],
+            link_actions: vec![("link-down", ""), ("stall", " side=b")],
+            prefix: "hunt-".into(),
+            can_reboot: true,
+            has_kernel: true,
+            is_simulated: true,
+        };
+        for Fault { rule, .. } in (1..=2000).flat_map(|seed| targets.draw(seed).faults) {
+            assert!(rule.parse::<Rule>().is_ok(), "{rule}");
+            assert!(
+                !rule.starts_with("reject") || rule.contains("round=1"),
+                "{rule}"
+            );
+        }
     }
 }

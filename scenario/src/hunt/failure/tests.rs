@@ -79,7 +79,10 @@ fn a_broken_expectation_counts_only_if_everyone_succeeded() {
             seen: "9".into(),
             holds: false,
         });
-        assert_eq!(judge(&record, &cast, Harm::FATAL, true).is_some(), is_failure);
+        assert_eq!(
+            judge(&record, &cast, Harm::FATAL, true).is_some(),
+            is_failure
+        );
     }
 }
 
@@ -95,13 +98,22 @@ fn a_violation_counts_only_if_no_rule_had_a_hand_in_it() {
             text: "it does not go back".into(),
             rule: rule.clone(),
         });
-        assert_eq!(judge(&record, &cast, Harm::FATAL, true).is_some(), rule.is_none());
+        assert_eq!(
+            judge(&record, &cast, Harm::FATAL, true).is_some(),
+            rule.is_none()
+        );
     }
 }
 
 #[test]
 fn repeats_differ_only_in_their_numbers() {
     let signature = |what: &str| Failure::new(Kind::Hang, what.into()).signature;
-    assert_eq!(signature("QP 0x11: 3 sends wait"), signature("QP 0xfe: 12 sends wait"));
-    assert_ne!(signature("QP 0x11: 3 sends wait"), signature("QP 0x11: 3 reads wait"));
+    assert_eq!(
+        signature("QP 0x11: 3 sends wait"),
+        signature("QP 0xfe: 12 sends wait")
+    );
+    assert_ne!(
+        signature("QP 0x11: 3 sends wait"),
+        signature("QP 0x11: 3 reads wait")
+    );
 }

@@ -1,0 +1,41 @@
+//! A hunt in a program under `exec`: the example that ignores a CM event.
+
+use std::process::Command;
+
+use rockfall_tests::command::Running;
+
+use crate::{Desk, example, rules};
+
+fn compile(desk: &Desk, flags: &[&str]) {
+    let mut cc = Command::new("cc");
+    cc.args(["-Wall", "-Wextra", "-Werror"]).args(flags);
+    cc.arg(example("greeter.c"))
+        .arg("-o")
+        .arg(desk.path("greeter"));
+    let compiling = Running::start(cc.args(["-lrdmacm", "-libverbs"]));
+    compiling.wait().exited(0);
+}
+
+#[test]
+fn the_planted_bug_is_found_and_its_fix_is_proved() {
+    let desk = Desk::with_example("greeter.toml");
+    compile(&desk, &[]);
+    let finding = desk.finding("--on exec --jobs 12");
+    assert_eq!(finding["what"], "greeter does not end");
+    let rules = rules(&finding);
+    assert!(
+        rules.len() == 1 && rules[0].starts_with("reject cm.req"),
+        "{rules:?}"
+    );
+    compile(&desk, &["-DFIXED"]);
+    desk.replay(&finding, "--expect healthy").exited(0);
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_fixed_program_only_fails_cleanly() {
+    let desk = Desk::with_example("greeter.toml");
+    compile(&desk, &["-DFIXED"]);
+    let hunted = desk.run("hunt story.toml --jobs 25").exited(0);
+    hunted.said("nothing found in 100 seeds");
+}
