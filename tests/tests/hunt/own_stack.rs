@@ -2,7 +2,7 @@
 
 use rockfall_tests::command::{Finished, Running, rockfall};
 
-use crate::{Desk, PINGS};
+use crate::{Desk, PINGS, example};
 
 #[track_caller]
 fn assert_finds_nothing(scenario: &str, seeds: u32) {
@@ -26,33 +26,30 @@ fn nothing_is_found_in_many_seeds() {
     assert_finds_nothing("story.toml", 3000);
 }
 
-/// Plays a scenario with more rules, and gives what `inspect` says of a capture that it must pass.
-#[track_caller]
-fn sound_capture(scenario: &str, rules: &[&str]) -> Finished {
-    let desk = Desk::with_example("own-stack.toml");
-    let mut run = rockfall(["run", scenario, "--out", "out"]);
+/// Starts a story's clients under some rules, lets all die down, and inspects the capture.
+fn aftermath(story: &str, rules: &[&str]) -> Finished {
+    let (opening, _) = story.split_once("wait = ").unwrap();
+    let desk = Desk::with_story(&format!("{opening}sleep = \"5m\""));
+    let mut run = rockfall(["run", "story.toml", "--out", "out"]);
     run.args(rules.iter().flat_map(|rule| ["--fault", rule]));
-    Running::start(run.current_dir(&desk.0)).wait();
-    desk.run("inspect out/capture.pcapng").exited(0)
+    Running::start(run.current_dir(&desk.0)).wait().exited(0);
+    desk.run("inspect out/capture.pcapng")
 }
 
 #[test]
 fn a_request_may_be_repeated_after_its_stale_reply_was_refused() {
-    let report = sound_capture("story.toml", &["reboot cm.req dir=out qpns=same"]);
+    let story = std::fs::read_to_string(example("own-stack.toml")).unwrap();
+    let report = aftermath(&story, &["reboot cm.req dir=out qpns=same"]).exited(0);
     let report = report.said("REJ: reason 10 (stale connection)");
     report.said("REQ, 2 times");
 }
 
 #[test]
 fn a_request_that_outlives_its_connection_may_be_answered_again() {
-    let steps = "[[step]]\nsleep = \"5m\"";
-    let desk = Desk::with_story(&format!("{PINGS}\n{steps}"));
-    let story = desk.path("story.toml");
     let rules = [
         "stall after=1ms for=100s",
         "drop cm.rep count=2",
         "link-down cm.drep for=40s",
     ];
-    let report = sound_capture(story.to_str().unwrap(), &rules);
-    report.said("REP, 27 times");
+    aftermath(PINGS, &rules).exited(0).said("REP, 27 times");
 }
