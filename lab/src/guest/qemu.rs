@@ -51,7 +51,12 @@ impl Line {
             .extend(["-nodefaults", "-no-user-config", "-no-reboot"].map(OsString::from));
         self.add("-display", "none");
         self.add("-machine", "q35,sata=off,smbus=off,usb=off");
-        self.add("-accel", accel.to_string());
+        // With a thread each, one emulated CPU can run a stale translation of code that another is
+        // patching. The kernel then dies of an int3 as a tracer or a static key is switched.
+        match accel {
+            Accel::Kvm => self.add("-accel", "kvm"),
+            _ => self.add("-accel", "tcg,thread=single"),
+        }
         self.add(
             "-cpu",
             if accel == Accel::Kvm {
