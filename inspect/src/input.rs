@@ -23,9 +23,13 @@ pub enum Kind {
     Other(String),
 }
 
-/// A file's kind, and its content from the start. It is read once, so it may be a pipe.
+/// A file's kind, and its content from the start. It is read once, so it may be a pipe, and
+/// `-` is standard input.
 pub fn open(path: &Path) -> io::Result<(Kind, Box<dyn Read>)> {
-    let (mut head, mut content) = peek(Box::new(File::open(path)?))?;
+    let (mut head, mut content) = match path == Path::new("-") {
+        true => peek(Box::new(io::stdin()))?,
+        false => peek(Box::new(File::open(path)?))?,
+    };
     if head.starts_with(&GZIP) {
         (head, content) = peek(Box::new(MultiGzDecoder::new(content)))?;
     }

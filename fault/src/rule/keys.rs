@@ -41,7 +41,7 @@ impl Keys {
                 keys.push(key, word, start..end, start..end)?;
             } else {
                 return Err(RuleError {
-                    problem: format!("expected key=value, with no spaces, but found `{word}`")
+                    problem: format!("expected key=value, with no spaces, but found `{word}`; a match goes before the keys")
                         .into(),
                     key: word.to_owned(),
                     in_value: false,

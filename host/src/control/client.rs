@@ -19,7 +19,7 @@ const REPLY_BYTES: usize = 64 << 20;
 #[non_exhaustive]
 pub enum ClientError {
     /// No instance is listening, so far.
-    #[error("no rockfall is listening {place} {}; start `serve`, `connect` or `proxy` as this user, or give its --socket", .path.display())]
+    #[error("no rockfall is listening {place} {}; start `serve`, `connect`, `proxy` or `exec` as this user, or check --socket", .path.display())]
     NotRunning {
         /// `at` a socket, or `in` a folder.
         place: &'static str,

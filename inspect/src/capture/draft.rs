@@ -23,16 +23,17 @@ services = ["accept"]
         frame = connection.first_frame,
         ending = connection.ending,
     );
-    for (index, rule) in connection.rules.iter().enumerate() {
+    for (rule, number) in connection.rules.iter().zip(1..) {
+        let _ = writeln!(text, "[[fault]]\nrule = \"{rule} name=loss-{number}\"\n");
         let _ = writeln!(
             text,
-            "[[fault]]\nrule = \"{rule} name=loss-{}\"\n",
-            index + 1
+            "[[require]]\nfault = \"loss-{number}\"\nhits = \"1..\"\n"
         );
     }
     let _ = write!(
         text,
-        r#"# GUESS: one kind and size of request stands for the real program's traffic.
+        r#"# GUESS: one kind and size of request stands for the real program's traffic. Only the peer posts
+# requests here, so a rule for the other end's needs a workload of your own.
 [[step]]
 start = "app"
 peer = "rockfall guest connect ${{rockfall.ip}} {workload}"
@@ -45,10 +46,6 @@ wait = {{ fault = "loss-1", matches = 1 }}
 wait = {{ process = "app", running = false }}
 timeout = "2m"
 optional = true
-
-[[require]]
-fault = "loss-1"
-hits = "1.."
 
 # GUESS: put here what the program did wrong, such as `completion = 12` or `running = true`.
 [[symptom]]

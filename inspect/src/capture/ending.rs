@@ -1,7 +1,5 @@
 //! Why a connection ended, or where it stopped, in words.
 
-use std::net::IpAddr;
-
 use rockfall_wire::NakCode;
 use rockfall_wire::mad::cm::Kind;
 
@@ -112,8 +110,12 @@ fn lookup(story: &Story) -> Option<String> {
     })
 }
 
-fn who(story: &Story, said: &Said) -> IpAddr {
-    story.ends[said.from].ip
+fn who(story: &Story, said: &Said) -> String {
+    let ip = story.ends[said.from].ip;
+    match said.is_own {
+        true => ip.to_string(),
+        false => format!("a rule, in the name of {ip},"),
+    }
 }
 
 fn sent(story: &Story, name: &str, said: &Said) -> String {

@@ -35,7 +35,7 @@ pub(super) struct Said {
     /// Those of them that a timer can have sent.
     tries: u64,
     /// Whether an end really sent one, and not only a rule in its name.
-    is_own: bool,
+    pub(super) is_own: bool,
     /// The sender's id. A REQ that comes after its connection is forgotten is given a new one.
     id: CommId,
     /// A REJ of a stale REP refuses only that REP: Linux goes on repeating its REQ.

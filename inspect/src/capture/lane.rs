@@ -68,6 +68,8 @@ impl Lane {
                 Some(number) => return self.request(seen, number, terms),
                 None => self.traffic.retransmissions += 1,
             }
+        } else {
+            self.traffic.injected += 1;
         }
         None
     }

@@ -90,6 +90,8 @@ pub struct Traffic {
     pub packets: u64,
     /// Those that came again, or late.
     pub retransmissions: u64,
+    /// Further request packets, which a rule copied, wrote or let go.
+    pub injected: u64,
     /// The other end's ACKs, NAKs and responses.
     pub responses: u64,
     /// The NAKs among them.

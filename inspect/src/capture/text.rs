@@ -190,6 +190,11 @@ impl Display for Traffic {
         let rnr_wait = format!(", with {} spent waiting", seconds(self.rnr_wait));
         let troubles = [
             (self.retransmissions, "retransmission", ""),
+            (
+                self.injected,
+                "packet",
+                " copied, written or let go by a rule",
+            ),
             (self.naks, "NAK", ""),
             (self.rnr_naks, "RNR NAK", &rnr_wait),
             (self.ecn_marks, "ECN mark", ""),

@@ -9,7 +9,7 @@ const STAMP: &str = r"\[ *[0-9]+\.[0-9]{6}\](\[ *[TC][0-9]+\])?";
 
 const WRAPPERS: [&str; 6] = [
     // syslog and the journal
-    r"([A-Za-z0-9 :.+-]{0,40}[0-9]{2}:[0-9]{2}[^ ]* ([^ ]+ ){0,3})?(kernel|vmunix): ?",
+    r"(([^ \[]+ +){0,4}[^ \[]*[0-9](:[0-9]{2}|\.[0-9]{6})[^ ]* )?([^ \[]+ ){0,2}(kernel|vmunix): ?",
     // dmesg -r, and -x
     r"<[0-9]{1,3}>",
     r"kern *:[a-z]+ *: ",
@@ -29,15 +29,9 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The messages on a line. A console that two writers share can put one after the start of another.
 pub(super) fn messages(line: &str) -> impl Iterator<Item = &str> {
-    let mut pieces = STAMPS.split(line);
-    let first = pieces
-        .next()
-        .map(|first| &first[PREFIX.find(first).map_or(0, |it| it.end())..]);
-    first
-        .into_iter()
-        .chain(pieces)
-        .map(str::trim)
-        .filter(|message| !message.is_empty())
+    let pieces = STAMPS.split(line);
+    let bare = pieces.map(|piece| piece[PREFIX.find(piece).map_or(0, |it| it.end())..].trim());
+    bare.filter(|message| !message.is_empty())
 }
 
 /// Whether the line is marked as the start of a message.

@@ -1,6 +1,6 @@
 //! Looking for new failures: playing a scenario that passes under many seeded schedules of faults.
 //!
-//! Every trial is an ordinary scenario, written from the user's by [`script`] and played by the
+//! Every trial is an ordinary scenario, written from the user's by `script` and played by the
 //! ordinary runner. So what a hunt finds can be written down as it was played.
 
 mod baseline;

@@ -74,6 +74,13 @@ fn each_trouble_is_told_and_gives_the_rule_that_caused_it() {
 }
 
 #[test]
+fn what_a_rule_wrote_is_not_laid_to_an_end() {
+    let told = |rule| inspect(&with_rules(&[rule]).path(), &[]).exited(0);
+    told("disconnect rc.write count=1").said("a rule, in the name of 192.0.2.");
+    told("duplicate rc.send").said("in 27 packets; 12 packets copied, written or let go by a rule");
+}
+
+#[test]
 fn congestion_is_counted() {
     let traffic = &with_rules(&["ecn rc.write count=1"]).json()["connections"][0]["traffic"][0];
     assert_eq!(

@@ -32,6 +32,14 @@ fn a_client_that_is_turned_away_exits_1() {
 }
 
 #[test]
+fn the_limit_on_handshakes_is_the_users_to_set() {
+    let net = Namespace::create();
+    let _server = net.start("serve --service rping --max-handshakes 0 --link udp --ip 127.0.0.1/8");
+    let client = net.run("rockfall connect rping 127.0.0.1 --link udp --ip 127.0.0.2/8");
+    client.exited(1).said("rejected with reason 3");
+}
+
+#[test]
 fn a_stall_leaves_frames_with_the_peer_until_it_ends() {
     let net = Namespace::create();
     let mut server = net.start("serve --service rping --link qemu:link --ip 192.0.2.1/24");

@@ -106,6 +106,7 @@ impl Settings {
         };
         let port = Port::on_link(&addresses);
         let linked = options::Port {
+            max_handshakes: None,
             link,
             addresses,
             gateway,

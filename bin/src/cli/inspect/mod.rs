@@ -18,7 +18,7 @@ use super::{Failure, Status};
 
 #[derive(Args)]
 pub(super) struct Arguments {
-    /// A pcap or pcapng file, a kernel log, or a run folder. It may be gzipped
+    /// A pcap or pcapng file, a kernel log, or a run folder. It may be gzipped, or - for standard input
     file: PathBuf,
     /// Also write a report to open in a browser, as one file
     #[arg(long, value_name = "FILE")]

@@ -33,6 +33,9 @@ pub(in crate::cli) struct Port {
     /// Whose habits to imitate
     #[arg(long, value_enum, default_value_t = ProfileName::Rxe)]
     pub(in crate::cli) profile: ProfileName,
+    /// Reject connection requests while this many are unfinished [default: 32768]
+    #[arg(long, value_name = "N")]
+    pub(in crate::cli) max_handshakes: Option<usize>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -89,6 +92,8 @@ impl Port {
         config.vlan = self.vlan;
         config.mtu = self.mtu.map_or(config.mtu, usize::from);
         config.seed = seed;
+        let handshakes = &mut config.cm_limits.handshakes;
+        *handshakes = self.max_handshakes.unwrap_or(*handshakes);
         config.profile = self.profile.into();
         config
     }
