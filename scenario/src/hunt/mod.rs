@@ -106,9 +106,11 @@ impl Hunt<'_> {
         let scenario = Scenario::read(self.source, self.settings)?;
         let mut ledger = Ledger::open(self, &scenario)?;
         if !ledger.is_complete() {
-            let ground = Ground::survey(self, &scenario, progress)?;
-            let hunted = self.pursue(&ground, &mut ledger, progress);
-            hunted.and(ledger.save())?;
+            let ground = Ground::survey(self, &scenario, progress);
+            if !self.is_interrupted() {
+                let hunted = self.pursue(&ground?, &mut ledger, progress);
+                hunted.and(ledger.save())?;
+            }
         }
         Ok(ledger.into_report())
     }

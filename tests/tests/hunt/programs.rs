@@ -33,6 +33,25 @@ fn the_planted_bug_is_found_and_its_fix_is_proved() {
 
 #[test]
 #[ignore = "slow"]
+fn a_program_that_crashes_on_its_error_path_is_found() {
+    let story = r#"
+format = 1
+title = "A crash on an error path"
+services = ["accept"]
+peer = { exec = true }
+
+[[step]]
+peer = "ulimit -c 0; ${here}/greeter ${rockfall.ip} 7471 || kill -SEGV $$"
+"#;
+    let desk = Desk::with_story(story);
+    compile(&desk, &["-DFIXED"]);
+    let finding = desk.finding("--jobs 12");
+    assert_eq!(finding["what"], "line-8 died of SIGSEGV");
+    desk.replay(&finding, "").exited(0).said("reproduced");
+}
+
+#[test]
+#[ignore = "slow"]
 fn the_fixed_program_only_fails_cleanly() {
     let desk = Desk::with_example("greeter.toml");
     compile(&desk, &["-DFIXED"]);

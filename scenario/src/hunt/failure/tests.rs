@@ -2,6 +2,7 @@ use rockfall_inspect::capture::{Check, Violation};
 use serde_json::json;
 
 use super::*;
+use crate::file::{Scenario, Settings, Source};
 
 fn judge(record: &Record, cast: &Cast, harm: Harm, fully_connected: bool) -> Option<String> {
     let case = Case {
@@ -116,4 +117,30 @@ fn repeats_differ_only_in_their_numbers() {
         signature("QP 0x11: 3 sends wait"),
         signature("QP 0x11: 3 reads wait")
     );
+}
+
+#[test]
+fn a_kernel_finding_becomes_a_symptom_that_a_scenario_can_have() {
+    let (mut record, cast) = with_processes(vec![process("app", None)]);
+    let finding = json!({
+        "kind": "hung-task", "title": "INFO: task app:7 blocked for more than 120 seconds.",
+        "frames": ["__schedule", "schedule_timeout", "cm_destroy_id"],
+        "peer": 1, "at": 0.0, "described": false,
+    });
+    record
+        .findings
+        .push(serde_json::from_value(finding).unwrap());
+    let case = Case {
+        record: &record,
+        baseline: &record,
+        cast: &cast,
+        harm: Harm::FATAL,
+        fully_connected: true,
+    };
+    let failure = case.failure().unwrap();
+    assert_eq!(failure.signature, "kernel: hung-task in cm_destroy_id");
+    let story = "format = 1\ntitle = \"Found\"\n[[step]]\npeer = \"true\"\n";
+    let source = Source::from_text("found", &(story.to_owned() + &failure.checks));
+    let scenario = Scenario::read(&source, &Settings::default()).unwrap();
+    assert_eq!(scenario.verdict, record::Verdict::Reproduced);
 }

@@ -14,7 +14,7 @@ use super::Error;
 use super::failure::{Failure, Kind};
 use super::layout::{lines, literal, sections, table, tables};
 use super::schedule::{Fault, Schedule, written};
-use crate::file::{Scenario, Settings, Source};
+use crate::file::{Scenario, Source};
 pub(super) use steps::Cast;
 use steps::Rewriter;
 
@@ -46,8 +46,6 @@ pub(super) struct Script {
 impl Script {
     pub(super) fn new(source: &Source, story: &Scenario, baseline: &Record) -> Result<Self, Error> {
         let mut top = with_home(source, &story.as_run)?;
-        let source = source.with_text(story.as_run.clone());
-        let story = Scenario::read(&source, &Settings::default())?;
         let mut take = |key| with_faults(top.remove(key));
         let (faults, steps) = (take("fault"), take("step"));
         let (mut symptoms, expectations) = (take("symptom"), take("expect"));
@@ -55,11 +53,11 @@ impl Script {
         let expectations: Vec<_> = expectations.into_iter().filter_map(about_data).collect();
         let params = tables(top.remove("params")).pop().unwrap_or_default();
         top.retain(|key, _| ["services", "peer", "control"].contains(&key));
-        let (steps, cast) = Rewriter::rewrite(&story, steps, baseline);
+        let (steps, cast) = Rewriter::rewrite(story, steps, baseline);
         let took = baseline.steps.iter().map(|step| step.seconds).sum();
         let slack = if story.peers == 0 { 600 } else { 10 };
         Ok(Self {
-            source,
+            source: source.clone(),
             params,
             setting: lines(&top) + &sections("fault", &faults),
             steps: steps.iter().map(|it| sections("step", it)).collect(),
