@@ -33,21 +33,6 @@ pub enum Malformed {
     NotRoce,
 }
 
-impl Malformed {
-    /// The name of the counter for frames dropped for this reason.
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Truncated => "truncated",
-            Self::IpHeader => "bad_ip_header",
-            Self::UdpLength => "bad_udp_length",
-            Self::TransportVersion => "bad_transport_version",
-            Self::UnknownOpcode => "unknown_opcode",
-            Self::Padding => "bad_padding",
-            Self::NotRoce => "not_roce",
-        }
-    }
-}
-
 /// What an Ethernet frame holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Frame<'a> {
