@@ -101,7 +101,7 @@ case ${1-} in
 "") usage >&2 && exit 2 ;;
 -h | --help) usage ;;
 test) run_tests "${@:2}" ;;
-run | lab)
+run | lab | hunt)
     install_missing "${lab_packages[@]}"
     rockfall "$@"
     ;;

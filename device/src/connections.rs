@@ -37,6 +37,8 @@ pub(crate) struct Ties {
     ids: FxHashMap<Qpn, CommId>,
     /// The accepted ones whose RTU has not come.
     unconfirmed: FxHashMap<Qpn, CommId>,
+    /// The last one whose QP could not take what its REP agreed. Its later events are void.
+    abandoned: Option<CommId>,
 }
 
 impl Ties {
@@ -122,8 +124,14 @@ impl Device {
         }
     }
 
-    /// Moves the QP that an event concerns, and gives the event for the owner.
-    pub(crate) fn follow(&mut self, now: Instant, event: Event) -> Event {
+    /// The CM's next event, once the QP that it concerns has been moved.
+    pub(crate) fn poll_cm_event(&mut self, now: Instant) -> Option<Event> {
+        let is_void = |event: &Event| event.id().is_some_and(|id| self.ties.abandoned == Some(id));
+        let event = std::iter::from_fn(|| self.gsi.poll_event()).find(|event| !is_void(event))?;
+        Some(self.follow(now, event))
+    }
+
+    fn follow(&mut self, now: Instant, event: Event) -> Event {
         let Some((id, &qpn)) = event
             .id()
             .and_then(|id| Some((id, self.ties.qps.get(&id)?)))
@@ -133,6 +141,7 @@ impl Device {
         match &event {
             Event::Reply(reply) if self.ready_qp(&reply.agreement).is_err() => {
                 self.destroy_id(now, id);
+                self.ties.abandoned = Some(id);
                 return Event::Rejected {
                     id,
                     reason: RejectReason::NO_RESOURCES,

@@ -181,8 +181,8 @@ impl Device {
         if let Some(event) = self.port_events.pop_front() {
             return Some(event);
         }
-        match self.gsi.poll_event() {
-            Some(event) => Some(Event::Cm(self.follow(now, event))),
+        match self.poll_cm_event(now) {
+            Some(event) => Some(Event::Cm(event)),
             None => self.verbs.poll_event().map(Event::Verbs),
         }
     }

@@ -32,7 +32,7 @@ fn each_trouble_is_told_and_gives_the_rule_that_caused_it() {
         ),
         (
             "reject cm.req reason=8",
-            "192.0.2.2 rejected it with reason 8",
+            "a rule, in the name of 192.0.2.2, rejected it with reason 8",
             "reject cm.req reason=8",
         ),
         ("drop cm.dreq", "sent its DREQ 16 times", "drop cm.dreq"),

@@ -71,6 +71,17 @@ fn an_unanswered_request_is_tried_16_times_in_74_seconds() {
 }
 
 #[test]
+fn a_reply_that_the_qp_cannot_take_is_no_connection() {
+    let (_sim, a, b) = two_ends(QpType::Rc);
+    a.add_rule("set cm.rep responder-resources=200 initiator-depth=200");
+    let listener = b.device.listen(PORT).unwrap();
+    let connection = a.dial(&b, &ConnectOptions::new().read_depth(200));
+    let request = listener.wait(PATIENCE).unwrap();
+    let _accepted = request.accept(&b.qp, &ConnectOptions::new()).unwrap();
+    assert_eq!(failure(&connection), ErrorKind::Rejected(3));
+}
+
+#[test]
 fn data_stands_for_a_lost_rtu() {
     let (sim, a, b) = two_ends(QpType::Rc);
     a.add_rule("drop cm.rtu");
