@@ -1,5 +1,6 @@
 //! Putting text on a terminal. What came from a file or a peer must stay text there.
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
@@ -19,6 +20,12 @@ pub(super) fn print(text: &str) -> Result<(), Failure> {
 
 pub(super) fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
     print(&(serde_json::to_string_pretty(value).map_err(Failure::cannot_run)? + "\n"))
+}
+
+/// A line of progress or of warning.
+pub(super) fn note(text: impl Display) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
 }
 
 /// `text` without anything that a terminal would act on.

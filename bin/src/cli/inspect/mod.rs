@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use rockfall_inspect::input::{self, Kind};
 
-use super::text::printable;
+use super::text::{note, printable};
 use super::{Failure, Status};
 
 #[derive(Args)]
@@ -75,9 +75,4 @@ fn unreadable(path: &Path, cause: impl Display) -> Failure {
         "cannot read {}: {cause}",
         path.display()
     )))
-}
-
-fn note(text: impl Display) {
-    // With standard error closed there is nobody left to tell.
-    let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));
 }

@@ -6,13 +6,11 @@ mod partner;
 mod shell;
 mod terminal;
 
-use std::fmt::Display;
-use std::io::{self, Write};
-
 use clap::Subcommand;
 
 pub(super) use args::LabArgs;
 
+use super::text::note;
 use super::{Failure, Status};
 
 #[derive(Subcommand)]
@@ -37,10 +35,4 @@ impl Command {
             Self::Lab(Lab::Shell(shell)) => shell.run(),
         }
     }
-}
-
-/// A line of progress.
-fn note(text: impl Display) {
-    // With standard error closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{text}");
 }
