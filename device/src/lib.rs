@@ -2,7 +2,7 @@
 //!
 //! A [`Device`] is always correct. A [`Node`] puts it behind rules that make it misbehave, and runs
 //! [`App`]s on it. The simulator and every real link drive a node in the same way.
-//! A [`Proxy`] applies the same rules between two links, with no device.
+//! A [`Proxy`] applies the same rules between two links, with no device, and a [`Switch`] between many.
 
 #![forbid(unsafe_code)]
 
@@ -12,16 +12,19 @@ mod connections;
 mod device;
 mod drops;
 mod event;
+mod fabric;
 mod network;
 mod node;
 mod observer;
 mod proxy;
+mod switch;
 
 pub use app::{App, AppError, AppId, AppOutcome, AppStatus, Interest};
 pub use config::{ConfigError, DeviceConfig};
 pub use connections::DeviceError;
 pub use device::Device;
 pub use event::DeviceEvent;
+pub use fabric::Fabric;
 pub use ipnet::IpNet;
 pub use node::{Node, NodeBuilder, NodeEvent};
 pub use observer::{FrameFate, ObservedFrame, Observer};
@@ -29,3 +32,4 @@ pub use proxy::Proxy;
 pub use rockfall_cm as cm;
 pub use rockfall_transport as verbs;
 pub use rockfall_transport::Profile;
+pub use switch::Switch;

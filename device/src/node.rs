@@ -143,7 +143,7 @@ impl Node {
     pub fn handle_frame(&mut self, now: Instant, frame: &mut [u8], observer: &mut impl Observer) {
         // Frames and effects that are pending from before this call come first.
         self.process_pending(now, observer);
-        if apply_rules(&mut self.faults, now, Direction::In, frame, observer) {
+        if apply_rules(&mut self.faults, now, Direction::In.into(), frame, observer) {
             self.device.handle_frame(now, frame);
         }
         self.process_pending(now, observer);
@@ -180,7 +180,13 @@ impl Node {
         let mut index = batch.len();
         self.device.poll_transmit(now, batch);
         while let Some(frame) = batch.get_mut(index) {
-            if apply_rules(&mut self.faults, now, Direction::Out, frame, observer) {
+            if apply_rules(
+                &mut self.faults,
+                now,
+                Direction::Out.into(),
+                frame,
+                observer,
+            ) {
                 index = self.route(now, batch, index);
             } else {
                 batch.remove(index);
@@ -204,6 +210,20 @@ impl Node {
         self.effects.pop_front()
     }
 
+    /// Makes the device reboot, or see its carrier change. The node does this itself for its own
+    /// rules, so call it only for the rules of a [`Switch`](crate::Switch).
+    pub fn apply_effect(&mut self, now: Instant, effect: Effect) {
+        match effect {
+            Effect::Reboot { same_qpns } => {
+                self.device.reboot(same_qpns);
+                self.run_apps(now);
+            }
+            Effect::CarrierDown(_) => self.device.set_carrier(false),
+            Effect::CarrierUp(_) => self.device.set_carrier(true),
+            Effect::Stall(_) | Effect::Resume(_) => {}
+        }
+    }
+
     /// The next event. Polling is optional, as the queues are bounded.
     pub fn poll_event(&mut self) -> Option<NodeEvent> {
         (self.faults.poll_event().map(NodeEvent::Fault))
@@ -223,8 +243,13 @@ impl Node {
 
     /// Every counter of the device and the rules, by name.
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
+        self.counters_behind(&self.faults)
+    }
+
+    /// The same, for a node whose rules are in a switch.
+    pub fn counters_behind(&self, faults: &Faults) -> Vec<(&'static str, u64)> {
         let mut counters = self.device.counters();
-        counters.extend(self.faults.counters().pairs());
+        counters.extend(faults.counters().pairs());
         counters.push(("fault_unsent", self.injected_lost));
         let unclaimed_lost = self.unclaimed.as_ref().map_or(0, |events| events.lost);
         counters.push(("events_lost", self.events.lost + unclaimed_lost));
@@ -261,7 +286,7 @@ impl Node {
 
     fn take_injected(&mut self, time: Instant, observer: &mut impl Observer) {
         while let Some(injected) = poll_injected(&mut self.faults, time, observer) {
-            match injected.direction {
+            match injected.hop.direction {
                 Direction::In => self.inbound.push_back(injected.frame),
                 Direction::Out if self.injected.len() < MAX_INJECTED => {
                     self.injected.push_back(injected);
@@ -287,17 +312,10 @@ impl Node {
 
     fn take_effects(&mut self, now: Instant) {
         while let Some(effect) = self.faults.poll_effect() {
-            match effect {
-                Effect::Reboot { same_qpns } => {
-                    self.device.reboot(same_qpns);
-                    self.run_apps(now);
-                    continue;
-                }
-                Effect::CarrierDown(_) => self.device.set_carrier(false),
-                Effect::CarrierUp(_) => self.device.set_carrier(true),
-                Effect::Stall(_) | Effect::Resume(_) => {}
+            self.apply_effect(now, effect);
+            if !matches!(effect, Effect::Reboot { .. }) {
+                self.effects.push_back(effect);
             }
-            self.effects.push_back(effect);
         }
     }
 

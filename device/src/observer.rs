@@ -1,7 +1,7 @@
 //! Lets the owner see every frame, without the device doing any I/O.
 
 use rockfall_clock::Instant;
-use rockfall_fault::{Direction, Faults, FrameVerdict, Injected, RuleName, Touch};
+use rockfall_fault::{Faults, FrameVerdict, Hop, Injected, RuleName, Touch};
 
 /// What the fault layer did with a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,7 +52,7 @@ pub struct ObservedFrame<'a> {
     /// When the frame met the rules.
     pub time: Instant,
     /// Which way it was going.
-    pub direction: Direction,
+    pub hop: Hop,
     /// Its bytes.
     pub frame: &'a [u8],
     /// What became of it.
@@ -70,15 +70,15 @@ pub trait Observer {
 pub(crate) fn apply_rules(
     faults: &mut Faults,
     time: Instant,
-    direction: Direction,
+    hop: Hop,
     frame: &mut [u8],
     observer: &mut impl Observer,
 ) -> bool {
-    let verdict = faults.handle_frame(time, direction, frame);
+    let verdict = faults.handle_frame(time, hop, frame);
     let fate = FrameFate::from(&verdict);
     observer.see(&ObservedFrame {
         time,
-        direction,
+        hop,
         frame,
         fate,
     });
@@ -95,7 +95,7 @@ pub(crate) fn poll_injected(
     let injected = faults.poll_injected()?;
     observer.see(&ObservedFrame {
         time,
-        direction: injected.direction,
+        hop: injected.hop,
         frame: &injected.frame,
         fate: FrameFate::Injected(&injected.rule),
     });

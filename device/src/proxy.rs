@@ -1,7 +1,7 @@
 //! The rules between two links, with no device. A frame that no rule touches is forwarded unchanged.
 
 use rockfall_clock::Instant;
-use rockfall_fault::{Direction, Faults, Side};
+use rockfall_fault::{Faults, Hop, HopEnd, PortId};
 use rockfall_wire::Batch;
 
 use crate::Observer;
@@ -14,20 +14,25 @@ pub struct Proxy {
 }
 
 impl Proxy {
-    /// Takes a frame from the link on side `from`. A rule may change the frame in place.
+    /// Takes a frame from the link `from`. A rule may change the frame in place.
     pub fn handle_frame(
         &mut self,
         now: Instant,
-        from: Side,
+        from: PortId,
         frame: &mut [u8],
         out: &mut [Batch],
         observer: &mut impl Observer,
     ) {
         // Frames that were released since the last call are older than this frame.
         self.forward_injected(now, out, observer);
-        let direction = Direction::towards(from).reverse();
-        if apply_rules(&mut self.faults, now, direction, frame, observer) {
-            batch_for(out, direction).push(frame);
+        let to = if from == PortId::A {
+            PortId::B
+        } else {
+            PortId::A
+        };
+        let hop = Hop::new(HopEnd::Port(from), HopEnd::Port(to));
+        if apply_rules(&mut self.faults, now, hop, frame, observer) {
+            batch_for(out, hop).push(frame);
         }
         self.forward_injected(now, out, observer);
     }
@@ -40,14 +45,11 @@ impl Proxy {
 
     fn forward_injected(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
         while let Some(injected) = poll_injected(&mut self.faults, now, observer) {
-            batch_for(out, injected.direction).push(&injected.frame);
+            batch_for(out, injected.hop).push(&injected.frame);
         }
     }
 }
 
-fn batch_for(out: &mut [Batch], direction: Direction) -> &mut Batch {
-    match direction {
-        Direction::Out => &mut out[Side::A.index()],
-        Direction::In => &mut out[Side::B.index()],
-    }
+fn batch_for(out: &mut [Batch], hop: Hop) -> &mut Batch {
+    &mut out[usize::from(hop.to != HopEnd::Port(PortId::A))]
 }

@@ -9,7 +9,7 @@ use rockfall_clock::Instant;
 use rockfall_device::Node;
 use rockfall_device::cm::{self, Gsi};
 use rockfall_device::verbs::{self, Transport};
-use rockfall_fault::{Owner, Side};
+use rockfall_fault::{Owner, PortId};
 use rockfall_wire::Guid;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -57,7 +57,7 @@ impl Core {
 
     pub(crate) fn is_port_active(&self, owner: Owner) -> bool {
         let has_error = (self.jobs.0.get(&owner)).is_some_and(|job| job.has_port_error);
-        !has_error && !self.node.faults().link_state(Side::A).down
+        !has_error && !self.node.faults().link_state(PortId::A).down
     }
 }
 

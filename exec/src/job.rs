@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rockfall_device::cm::{CmTimeout, Timing};
 use rockfall_device::{ObservedFrame, Observer};
-use rockfall_fault::{Direction, Owner, Rule, RuleName, Viewpoint};
+use rockfall_fault::{Direction, Hop, Owner, Rule, RuleName, Viewpoint};
 use rockfall_host::Capture;
 use rockfall_host::control::RuleReport;
 use rockfall_wire::Packet;
@@ -184,11 +184,14 @@ impl Observer for JobTable {
             };
             let direction = match &job.claims {
                 Some(claims) => direction_for(claims, observed),
-                None => Some(observed.direction),
+                None => Some(observed.hop.direction),
             };
             if let Some(direction) = direction {
                 capture.see(&ObservedFrame {
-                    direction,
+                    hop: Hop {
+                        direction,
+                        ..observed.hop
+                    },
                     ..*observed
                 });
             }
@@ -198,7 +201,7 @@ impl Observer for JobTable {
 
 fn direction_for(claims: &JobClaims, observed: &ObservedFrame<'_>) -> Option<Direction> {
     let packet = Packet::parse(observed.frame).ok()?;
-    let ways = [observed.direction, observed.direction.reverse()];
+    let ways = [observed.hop.direction, observed.hop.direction.reverse()];
     ways.into_iter().find(|&way| claims.sees(&packet, way))
 }
 

@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::Side;
+use crate::{HostEventKind, PortId, Ports, Side};
 
 /// Something a rule may need its owner to do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Ability {
-    /// Take the carrier from the peer on this side, and give it back.
-    Carrier(Side),
-    /// Stop taking frames from this side, so that they back up in the peer.
-    Stall(Side),
-    /// Send Ethernet pause frames to this side.
-    Pause(Side),
+    /// Take the carrier from this NIC, and give it back.
+    Carrier(PortId),
+    /// Stop taking frames from this NIC, so that they back up in its host.
+    Stall(PortId),
+    /// Send Ethernet pause frames to this NIC.
+    Pause(PortId),
+    /// Make this event happen on this host.
+    Raise(HostEventKind, Side),
     /// Forget every QP and connection.
     Reboot,
     /// Act on the verbs that programs call.
@@ -24,39 +26,67 @@ pub enum Ability {
 impl fmt::Display for Ability {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Carrier(side) => write!(f, "take the carrier from side {side}"),
-            Self::Stall(side) => write!(f, "stall side {side}"),
-            Self::Pause(side) => write!(f, "send pause frames to side {side}"),
+            Self::Carrier(port) => write!(f, "take the carrier from {port}"),
+            Self::Stall(port) => write!(f, "stall {port}"),
+            Self::Pause(port) => write!(f, "send pause frames to {port}"),
+            Self::Raise(event, side) => write!(f, "raise {event} on side {side}"),
             Self::Reboot => f.write_str("reboot"),
             Self::Verbs => f.write_str("act on verbs"),
         }
     }
 }
 
-/// What an owner can do, and why it cannot do the rest. The default can do nothing.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Abilities(BTreeMap<Ability, Result<(), String>>);
+/// What an owner can do, and why it cannot do the rest. The default has one link, and can do nothing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Abilities {
+    known: BTreeMap<Ability, Result<(), String>>,
+    ports: Ports,
+}
+
+impl Default for Abilities {
+    fn default() -> Self {
+        Self {
+            known: BTreeMap::new(),
+            ports: Ports::of_hosts([1]),
+        }
+    }
+}
 
 impl Abilities {
+    /// Sets the NICs that exist. A rule that names another host or NIC is refused.
+    #[must_use]
+    pub fn with_ports(self, ports: Ports) -> Self {
+        Self { ports, ..self }
+    }
+
+    /// The NICs that exist.
+    #[inline]
+    pub fn ports(&self) -> Ports {
+        self.ports
+    }
+
     /// Adds an ability.
     #[must_use]
     pub fn allow(mut self, ability: Ability) -> Self {
-        self.0.insert(ability, Ok(()));
+        self.known.insert(ability, Ok(()));
         self
     }
 
     /// Takes an ability away. `reason` tells the user why, and what to do instead.
     #[must_use]
     pub fn refuse(mut self, ability: Ability, reason: impl Into<String>) -> Self {
-        self.0.insert(ability, Err(reason.into()));
+        self.known.insert(ability, Err(reason.into()));
         self
     }
 
     /// Whether the owner has the ability, and if not, why.
     pub fn check(&self, ability: Ability) -> Result<(), &str> {
-        match self.0.get(&ability) {
+        match self.known.get(&ability) {
             Some(Ok(())) => Ok(()),
             Some(Err(reason)) => Err(reason),
+            None if matches!(ability, Ability::Raise(..)) => {
+                Err("it controls no host; use `rockfall exec`, or a guest of `run` or `lab shell`")
+            }
             None => Err("this link has no way to do that"),
         }
     }

@@ -24,7 +24,7 @@ pub enum Role {
     /// `dir` is given.
     #[default]
     Device,
-    /// Between two links. Every action applies both ways, unless `dir` is given.
+    /// Between several links. Every action applies both ways, unless `dir` is given.
     Proxy,
 }
 

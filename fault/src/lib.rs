@@ -28,6 +28,7 @@ mod field;
 mod flow;
 mod keyword;
 mod kind;
+mod port;
 mod recent;
 mod report;
 mod rule;
@@ -35,13 +36,17 @@ mod touch;
 
 pub use abilities::{Abilities, Ability};
 pub use config::{FaultConfig, FaultLimits, Role};
-pub use direction::{Direction, Side};
-pub use engine::{Faults, LinkCommand, Owner, RuleScope, Viewpoint};
+pub use direction::{Direction, Hop, HopEnd};
+pub use engine::{Faults, HostEventId, HostEventRequest, LinkCommand, Owner, RuleScope, Viewpoint};
 pub use field::PacketField;
 pub use flow::{ConnectionId, FlowKey, FlowTracker, TrackedFrame, packet_number};
+pub use port::{Nic, PortId, Ports, Side};
 pub use report::{
     Effect, FaultCounters, FaultError, FaultEvent, FrameVerdict, Injected, LinkState, RuleName,
     RuleStatus,
 };
-pub use rule::{Action, Incident, Match, Matcher, Rule, RuleBuilder, RuleError, Verb, VerbFault};
+pub use rule::{
+    Action, HostEvent, HostEventKind, Match, Matcher, PortName, Rule, RuleBuilder, RuleError, Verb,
+    VerbFault,
+};
 pub use touch::Touch;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::{Ability, Direction, Rule, Side};
+use crate::{Ability, Hop, HostEvent, PortId, Rule};
 
 /// The name of a rule in force. It is cheap to clone.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -74,7 +74,7 @@ impl FrameVerdict {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Injected {
     /// The way it travels.
-    pub direction: Direction,
+    pub hop: Hop,
     /// The rule it comes from.
     pub rule: RuleName,
     /// The whole Ethernet frame.
@@ -86,13 +86,13 @@ pub struct Injected {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Effect {
     /// Take the carrier away.
-    CarrierDown(Side),
+    CarrierDown(PortId),
     /// Give the carrier back.
-    CarrierUp(Side),
-    /// Stop taking frames from this side.
-    Stall(Side),
+    CarrierUp(PortId),
+    /// Stop taking frames from this NIC.
+    Stall(PortId),
     /// Take frames again.
-    Resume(Side),
+    Resume(PortId),
     /// Forget every QP and connection, and tell no peer.
     Reboot {
         /// Whether QP numbers start again from the first.
@@ -115,6 +115,17 @@ pub enum FaultEvent {
         /// Its name.
         rule: RuleName,
     },
+    /// A host event has happened, or has been undone, or the owner failed to do either.
+    Host {
+        /// The rule that raised it.
+        rule: RuleName,
+        /// The event.
+        event: HostEvent,
+        /// Whether this is about undoing it.
+        undo: bool,
+        /// Why it failed, if it did.
+        failure: Option<String>,
+    },
 }
 
 /// A rule in force, with its counts.
@@ -127,7 +138,7 @@ pub struct RuleStatus<'a> {
     pub rule: &'a Rule,
     /// Frames that reached it and matched, whether it fired or not; or ticks of its clock.
     pub matches: u64,
-    /// Times it fired.
+    /// Times it fired. A host event counts only once it has happened.
     pub hits: u64,
     /// Frames that it holds now.
     pub held: u64,
@@ -137,7 +148,7 @@ pub struct RuleStatus<'a> {
     pub spent: bool,
 }
 
-/// The faults that are active on one side's link.
+/// The faults that are active on one link.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LinkState {
     /// The carrier is away.
@@ -210,9 +221,9 @@ pub enum FaultError {
         "`{0}` would hit every program on a shared device; give --private, or add it with `rockfall ctl`"
     )]
     Shared(String),
-    /// A rule or command names a second link, and there is only one.
-    #[error("`{0}` is refused: only a proxy has a side {1}; leave `side` out")]
-    NoSuchSide(String, Side),
+    /// A rule or command names a host or a NIC that does not exist.
+    #[error("`{0}` is refused: {1}")]
+    NoSuchPort(String, String),
     /// The name was given to another rule.
     #[error("there is already a rule named `{0}`; remove it, or choose another name")]
     NameTaken(String),

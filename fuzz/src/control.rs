@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::thread;
 
 use rockfall_exec::Adapter;
-use rockfall_fault::{Ability, Side};
+use rockfall_fault::{Ability, PortId};
 use rockfall_host::control::{ControlRequest, Instance, converse};
 use rockfall_host::{DriverOptions, Standby};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ pub const TARGET: Target = Target {
 const LONGEST_LINE: usize = 60_000;
 
 fn body(input: &[u8]) {
-    let abilities = Adapter::abilities(None).allow(Ability::Stall(Side::A));
+    let abilities = Adapter::abilities(None).allow(Ability::Stall(PortId::A));
     let standby = Standby::engine(verbs::adapter(abilities), None).unwrap();
     let driver = standby.start(DriverOptions::default()).unwrap();
     let instance = Instance::new("fuzz", driver.handle());

@@ -1,18 +1,18 @@
-//! What a driver runs: a device with its rules, or a proxy.
+//! What a driver runs: a device with its rules, a proxy, or a fabric.
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rockfall_clock::Instant;
-use rockfall_device::{Node, NodeEvent, Observer, Proxy};
-use rockfall_fault::{Effect, Faults, Side};
+use rockfall_device::{Fabric, Node, NodeEvent, Observer, Proxy};
+use rockfall_fault::{Effect, Faults, PortId};
 use rockfall_wire::Batch;
 
 use crate::event::DriverEvent;
 
 /// Protocol code that a [`Driver`](crate::Driver) feeds with frames and time.
 ///
-/// `out` holds a batch for each link, side a first.
+/// `out` holds a batch for each link, in the order of the [ports](Faults::ports).
 pub trait Engine: Send + 'static {
     /// The rules.
     fn faults(&self) -> &Faults;
@@ -20,19 +20,14 @@ pub trait Engine: Send + 'static {
     /// The rules, to change.
     fn faults_mut(&mut self) -> &mut Faults;
 
-    /// Removes every rule, and undoes what lasts of their faults.
-    fn clear_faults(&mut self, now: Instant) {
-        self.faults_mut().clear(now);
-    }
-
     /// Every counter, with its name.
     fn counters(&self) -> Vec<(&'static str, u64)>;
 
-    /// Takes a frame from the link on side `from`.
+    /// Takes a frame from the link `from`.
     fn handle_frame(
         &mut self,
         now: Instant,
-        from: Side,
+        from: PortId,
         frame: &mut [u8],
         out: &mut [Batch],
         observer: &mut impl Observer,
@@ -75,7 +70,7 @@ impl Engine for Node {
     fn handle_frame(
         &mut self,
         now: Instant,
-        _: Side,
+        _: PortId,
         frame: &mut [u8],
         _: &mut [Batch],
         observer: &mut impl Observer,
@@ -127,7 +122,7 @@ impl Engine for Proxy {
     fn handle_frame(
         &mut self,
         now: Instant,
-        from: Side,
+        from: PortId,
         frame: &mut [u8],
         out: &mut [Batch],
         observer: &mut impl Observer,
@@ -153,5 +148,51 @@ impl Engine for Proxy {
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
         self.faults.poll_event().map(DriverEvent::from)
+    }
+}
+
+impl Engine for Fabric {
+    fn faults(&self) -> &Faults {
+        &self.switch.faults
+    }
+
+    fn faults_mut(&mut self) -> &mut Faults {
+        &mut self.switch.faults
+    }
+
+    fn counters(&self) -> Vec<(&'static str, u64)> {
+        self.node.counters_behind(&self.switch.faults)
+    }
+
+    fn handle_frame(
+        &mut self,
+        now: Instant,
+        from: PortId,
+        frame: &mut [u8],
+        out: &mut [Batch],
+        observer: &mut impl Observer,
+    ) {
+        self.handle_frame(now, from, frame, out, observer);
+    }
+
+    fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
+        self.advance(now, out, observer);
+    }
+
+    fn wants_transmit(&self) -> bool {
+        self.node.wants_transmit()
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.next_deadline()
+    }
+
+    fn poll_effect(&mut self) -> Option<Effect> {
+        self.poll_effect()
+    }
+
+    fn poll_event(&mut self) -> Option<DriverEvent> {
+        let of_rules = self.switch.faults.poll_event().map(DriverEvent::from);
+        of_rules.or_else(|| Engine::poll_event(&mut self.node))
     }
 }

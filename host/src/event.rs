@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use rockfall_clock::Instant;
-use rockfall_fault::{FaultEvent, Side};
+use rockfall_fault::{FaultEvent, Nic, PortId};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{HostError, Result};
@@ -34,10 +34,24 @@ pub enum DriverEvent {
     },
     /// A change to a link has come into force.
     Link {
-        /// `a` or `b`.
+        /// The letter of its host.
         side: String,
+        /// Which of that host's NICs.
+        #[serde(default)]
+        nic: Nic,
         /// What changed.
         change: LinkChange,
+    },
+    /// A host event has happened or has been undone, or could not be.
+    Host {
+        /// The rule that raised it.
+        rule: String,
+        /// The event and its host, in words.
+        what: String,
+        /// Whether this is about undoing it.
+        undo: bool,
+        /// Why it failed, if it did.
+        failure: Option<String>,
     },
     /// A connection or a QP of the device changed.
     Device {
@@ -82,6 +96,17 @@ impl From<FaultEvent> for DriverEvent {
             FaultEvent::Overflow { rule } => Self::Overflow {
                 rule: rule.to_string(),
             },
+            FaultEvent::Host {
+                rule,
+                event,
+                undo,
+                failure,
+            } => Self::Host {
+                rule: rule.to_string(),
+                what: event.to_string(),
+                undo,
+                failure,
+            },
         }
     }
 }
@@ -93,7 +118,23 @@ impl fmt::Display for DriverEvent {
             Self::Overflow { rule } => {
                 write!(f, "rule {rule} is losing frames to the memory limit")
             }
-            Self::Link { side, change } => write!(f, "link {side} {change}"),
+            Self::Link {
+                side,
+                nic: Nic::FIRST,
+                change,
+            } => write!(f, "link {side} {change}"),
+            Self::Link { side, nic, change } => write!(f, "link {side}, NIC {nic} {change}"),
+            Self::Host {
+                what,
+                undo,
+                failure,
+                ..
+            } => match (undo, failure) {
+                (false, None) => write!(f, "{what} has happened"),
+                (true, None) => write!(f, "{what} is undone"),
+                (false, Some(why)) => write!(f, "{what} failed: {why}"),
+                (true, Some(why)) => write!(f, "{what} could not be undone: {why}"),
+            },
             Self::Device { message } => f.write_str(message),
             Self::AppEnded => f.write_str("a service or client has ended"),
             Self::Lost { count } => write!(
@@ -195,9 +236,9 @@ impl Subscribers {
         }
     }
 
-    pub(crate) fn publish_link(&mut self, now: Instant, side: Side, change: LinkChange) {
-        let side = side.to_string();
-        self.publish(now, &DriverEvent::Link { side, change });
+    pub(crate) fn publish_link(&mut self, now: Instant, port: PortId, change: LinkChange) {
+        let (side, nic) = (port.side().to_string(), port.nic());
+        self.publish(now, &DriverEvent::Link { side, nic, change });
     }
 
     pub(crate) fn publish(&mut self, now: Instant, event: &DriverEvent) {

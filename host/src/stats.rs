@@ -1,5 +1,6 @@
 //! The links' counters. They do not include frames that a rule dropped.
 
+use rockfall_fault::Nic;
 use serde::{Deserialize, Serialize};
 
 /// Frames that a link lost, by reason.
@@ -38,6 +39,9 @@ pub struct LinkTraffic {
 pub struct LinkStatus {
     /// `a`, or `b` for a proxy's second link.
     pub side: String,
+    /// Which of that host's NICs.
+    #[serde(default)]
+    pub nic: Nic,
     /// The link, as the user wrote it.
     pub link: String,
     /// False while a `qemu:` link has no guest.

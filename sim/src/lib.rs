@@ -10,11 +10,11 @@ mod port;
 use std::net::Ipv4Addr;
 
 use rockfall_clock::{Instant, earliest};
-use rockfall_device::{ConfigError, DeviceConfig, IpNet, Node, Observer};
-use rockfall_fault::{Abilities, Ability, Faults, Side};
+use rockfall_device::{ConfigError, DeviceConfig, IpNet, Node, Observer, Switch};
+use rockfall_fault::{Abilities, Ability, Effect, Faults, HopEnd, PortId, Ports};
 use rockfall_wire::{Batch, Ethernet};
 
-use port::SwitchPort;
+use port::{LATENCY, SwitchPort};
 
 /// How many frames a device sends at once. Received frames and timers are handled between bursts.
 const BURST: usize = 16;
@@ -35,6 +35,8 @@ pub struct Sim {
     now: Instant,
     ports: Vec<SwitchPort>,
     batch: Batch,
+    /// The switch's own rules, if it has any. Otherwise each device has its own.
+    switch: Option<Switch>,
 }
 
 impl Default for Sim {
@@ -50,16 +52,43 @@ impl Sim {
             now: Instant::ZERO,
             ports: Vec::new(),
             batch: Batch::new(BURST),
+            switch: None,
+        }
+    }
+
+    /// A switch that has the rules, so that they meet the frames between any two devices. Add
+    /// rockfall's own device first, and then one device for each of the rules' ports, in order.
+    pub fn with_rules(faults: Faults) -> Self {
+        Self {
+            switch: Some(Switch::new(faults)),
+            ..Self::new()
+        }
+    }
+
+    /// The rules of the switch, or else those of the first device.
+    pub fn faults(&self) -> &Faults {
+        (self.switch.as_ref()).map_or_else(|| self.node(0).faults(), |switch| &switch.faults)
+    }
+
+    /// The same, to change.
+    pub fn faults_mut(&mut self) -> &mut Faults {
+        match &mut self.switch {
+            Some(switch) => &mut switch.faults,
+            None => self.ports[0].node.faults_mut(),
         }
     }
 
     /// What rules can do to a simulated device.
     pub fn abilities() -> Abilities {
-        Abilities::default()
-            .allow(Ability::Carrier(Side::A))
-            .allow(Ability::Stall(Side::A))
-            .allow(Ability::Pause(Side::A))
-            .allow(Ability::Reboot)
+        Self::abilities_on(Ports::of_hosts([1]))
+    }
+
+    /// What rules can do to a switch with these ports.
+    pub fn abilities_on(ports: Ports) -> Abilities {
+        let of_port =
+            |port: PortId| [Ability::Carrier, Ability::Stall, Ability::Pause].map(|it| it(port));
+        let all = ports.iter().flat_map(of_port).chain([Ability::Reboot]);
+        all.fold(Abilities::default().with_ports(ports), Abilities::allow)
     }
 
     /// Settings for the device at `index`: the addresses from 10.0.0.1/8 on, and a seed of its own.
@@ -108,7 +137,7 @@ impl Sim {
     }
 
     /// Goes to the next instant at which something is due, but not beyond `deadline`.
-    /// The observer sees the frames of the first device.
+    /// The observer sees the frames that meet the [rules](Self::faults).
     pub fn step(&mut self, deadline: Instant, observer: &mut impl Observer) -> StepOutcome {
         let changed = self.transmit(observer);
         let Some(due) = self.next_due() else {
@@ -126,8 +155,12 @@ impl Sim {
             return StepOutcome::Deadline;
         }
         self.now = self.now.max(due);
+        let observed = self.switch.is_none().then_some(0);
         for (index, port) in self.ports.iter_mut().enumerate() {
-            port.receive(self.now, &mut seen_by(observer, index));
+            port.receive(
+                self.now,
+                &mut (observed == Some(index)).then_some(&mut *observer),
+            );
         }
         self.transmit(observer);
         StepOutcome::Moved
@@ -148,16 +181,21 @@ impl Sim {
     }
 
     fn next_due(&self) -> Option<Instant> {
-        earliest(self.ports.iter().map(SwitchPort::next_due))
+        let rules = self.switch.as_ref().map(|it| it.faults.next_deadline());
+        earliest(self.ports.iter().map(SwitchPort::next_due).chain(rules))
     }
 
     /// Lets each device send, and says whether any did.
     fn transmit(&mut self, observer: &mut impl Observer) -> bool {
+        if self.switch.is_some() {
+            return self.transmit_through_rules(observer);
+        }
         let mut any = false;
         for from in 0..self.ports.len() {
             let (now, batch) = (self.now, &mut self.batch);
             batch.clear();
-            any |= self.ports[from].transmit(now, batch, &mut seen_by(observer, from));
+            any |=
+                self.ports[from].transmit(now, batch, &mut (from == 0).then_some(&mut *observer));
             for frame in batch.iter() {
                 let arrival = self.ports[from].put_on_wire(now, frame);
                 let Ok(Ethernet { destination, .. }) = Ethernet::parse(frame) else {
@@ -175,8 +213,64 @@ impl Sim {
         }
         any
     }
+
+    fn transmit_through_rules(&mut self, observer: &mut impl Observer) -> bool {
+        let Self {
+            now,
+            ports,
+            batch,
+            switch: Some(switch),
+        } = self
+        else {
+            return false;
+        };
+        let (now, ids) = (*now, switch.faults.ports());
+        let index = |end: HopEnd| end.port().map_or(0, |port| 1 + ids.position(port));
+        let deliver = |ports: &mut [SwitchPort], arrival, to, frame: &[u8]| {
+            let port = &mut ports[index(to)];
+            if Ethernet::parse(frame).is_ok_and(|it| port.accepts(it.destination)) {
+                port.enqueue(arrival, frame);
+            }
+        };
+        switch.advance(now, observer, &mut |to, frame| {
+            deliver(ports, now + LATENCY, to, frame)
+        });
+        let mut any = false;
+        for from in [HopEnd::Device]
+            .into_iter()
+            .chain(ids.iter().map(HopEnd::Port))
+        {
+            any |= apply_effects(now, switch, ports);
+            batch.clear();
+            any |= ports[index(from)].transmit(now, batch, &mut ());
+            for position in 0..batch.len() {
+                let Some(frame) = batch.get_mut(position) else {
+                    break;
+                };
+                let arrival = ports[index(from)].put_on_wire(now, frame);
+                let mut deliver = |to, frame: &[u8]| deliver(ports, arrival, to, frame);
+                switch.handle_frame(now, from, frame, observer, &mut deliver);
+            }
+        }
+        any | apply_effects(now, switch, ports)
+    }
 }
 
-fn seen_by<W: Observer>(observer: &mut W, index: usize) -> Option<&mut W> {
-    (index == 0).then_some(observer)
+/// Applies the effects of the switch's rules to the devices, and says whether there were any.
+fn apply_effects(now: Instant, switch: &mut Switch, ports: &mut [SwitchPort]) -> bool {
+    let ids = switch.faults.ports();
+    let mut any = false;
+    while let Some(effect) = switch.faults.poll_effect() {
+        any = true;
+        let index = match effect {
+            Effect::CarrierDown(id) | Effect::CarrierUp(id) => 1 + ids.position(id),
+            _ => 0,
+        };
+        ports[index].node.apply_effect(now, effect);
+    }
+    for (id, port) in ids.iter().zip(&mut ports[1..]) {
+        let state = switch.faults.link_state(id);
+        port.is_held = state.stalled || state.paused;
+    }
+    any
 }

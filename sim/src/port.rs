@@ -10,7 +10,7 @@ use rockfall_wire::{Batch, Mac};
 
 const GIGABITS_PER_SECOND: u64 = 25;
 /// The delay from one device to another, not counting the frame's time on the wire.
-const LATENCY: Duration = Duration::from_micros(2);
+pub(super) const LATENCY: Duration = Duration::from_micros(2);
 /// The switch keeps this many frames for a port. It drops later ones.
 const MAX_QUEUED: usize = 16_384;
 /// The destination of pause frames. A switch never forwards them.
@@ -22,7 +22,10 @@ pub(super) struct SwitchPort {
     queue: VecDeque<(Instant, Vec<u8>)>,
     sending_until: Instant,
     paused_until: Instant,
+    /// Whether the device's own rules have stalled the frames for it.
     stalled: bool,
+    /// Whether the switch's rules have stalled or paused the frames from the device.
+    pub(super) is_held: bool,
 }
 
 impl SwitchPort {
@@ -33,6 +36,7 @@ impl SwitchPort {
             sending_until: Instant::ZERO,
             paused_until: Instant::ZERO,
             stalled: false,
+            is_held: false,
         }
     }
 
@@ -53,7 +57,7 @@ impl SwitchPort {
     }
 
     pub(super) fn next_due(&self) -> Option<Instant> {
-        let sending = self.node.wants_transmit().then_some(self.sending_until);
+        let sending = (self.node.wants_transmit() && !self.is_held).then_some(self.sending_until);
         earliest([self.next_arrival(), self.node.next_deadline(), sending])
     }
 
@@ -77,7 +81,7 @@ impl SwitchPort {
         batch: &mut Batch,
         observer: &mut impl Observer,
     ) -> bool {
-        let free = self.sending_until <= now;
+        let free = self.sending_until <= now && !self.is_held;
         let wanted = free && self.node.wants_transmit();
         let batch = if free { batch } else { &mut Batch::new(0) };
         self.node.poll_transmit(now, batch, observer);

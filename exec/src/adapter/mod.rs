@@ -10,7 +10,7 @@ use std::time::Duration;
 use rockfall_clock::{Instant, earliest};
 use rockfall_device::verbs::Profile;
 use rockfall_device::{DeviceEvent, Node, Observer};
-use rockfall_fault::{Abilities, Ability, Effect, Faults, Incident, Owner, Side};
+use rockfall_fault::{Abilities, Ability, Effect, Faults, HostEventKind, Owner, PortId, Side};
 use rockfall_host::{Cable, Engine, HostError};
 use rockfall_wire::Batch;
 
@@ -79,14 +79,19 @@ impl Adapter {
     pub fn abilities(cable: Option<&Cable>) -> Abilities {
         let unplugged = || {
             let why = "there is no link; use `hold` or `delay`";
-            (Abilities::default().allow(Ability::Carrier(Side::A)))
-                .refuse(Ability::Stall(Side::A), why)
-                .refuse(Ability::Pause(Side::A), why)
+            (Abilities::default().allow(Ability::Carrier(PortId::A)))
+                .refuse(Ability::Stall(PortId::A), why)
+                .refuse(Ability::Pause(PortId::A), why)
         };
         let why = "programs hold its objects; use `raise event=device-fatal`";
-        (cable.map_or_else(unplugged, Cable::abilities))
+        let abilities = (cable.map_or_else(unplugged, Cable::abilities))
             .refuse(Ability::Reboot, why)
-            .allow(Ability::Verbs)
+            .allow(Ability::Verbs);
+        let events = HostEventKind::NAMED.iter().map(|&(_, kind)| kind);
+        (events.filter(|&kind| kind <= HostEventKind::DeviceRemoval))
+            .fold(abilities, |all, kind| {
+                all.allow(Ability::Raise(kind, Side::A))
+            })
     }
 
     /// The node.
@@ -112,45 +117,56 @@ impl Adapter {
     /// Delivers the pending events to programs, and returns whether there were any.
     fn deliver(&mut self) -> bool {
         self.core.staging.flush();
-        let mut any = false;
-        while let Some((incident, only)) = self.core.node.faults_mut().poll_incident() {
-            any = true;
-            for owner in only.map_or_else(|| self.owners(), |owner| self.core.jobs.family(owner)) {
-                self.raise(incident, owner, EventTarget::All);
-            }
-        }
+        let mut any = self.perform_host_events(EventTarget::All);
         while let Some(event) = self.core.node.poll_unclaimed() {
             any = true;
             match event {
                 DeviceEvent::Verbs(event) => self.uverbs.handle_event(&mut self.core, event),
                 DeviceEvent::Cm(event) => self.ucma.handle_event(&mut self.core, event),
-                DeviceEvent::PortDown => self.report_carrier(Incident::PortError),
-                DeviceEvent::PortUp => self.report_carrier(Incident::PortActive),
+                DeviceEvent::PortDown => self.report_carrier(HostEventKind::PortError),
+                DeviceEvent::PortUp => self.report_carrier(HostEventKind::PortActive),
                 _ => {}
             }
         }
         any
     }
 
-    fn report_carrier(&mut self, incident: Incident) {
+    /// Performs the events of `raise` rules, and returns whether there were any.
+    fn perform_host_events(&mut self, target: EventTarget) -> bool {
+        let mut any = false;
+        while let Some(request) = self.core.node.faults_mut().poll_host_event() {
+            any = true;
+            let only = request.owner;
+            for owner in only.map_or_else(|| self.owners(), |owner| self.core.jobs.family(owner)) {
+                match request.undo {
+                    true => self.restore(owner),
+                    false => self.raise(request.event.kind, owner, target),
+                }
+            }
+            (self.core.node.faults_mut()).finish_host_event(self.core.now, request.id, Ok(()));
+        }
+        any
+    }
+
+    fn report_carrier(&mut self, event: HostEventKind) {
         for owner in self.owners() {
             self.write_port_state(owner);
-            (self.uverbs).raise(&mut self.core, incident, owner, EventTarget::All);
+            (self.uverbs).raise(&mut self.core, event, owner, EventTarget::All);
         }
     }
 
-    fn raise(&mut self, incident: Incident, owner: Owner, target: EventTarget) {
+    fn raise(&mut self, event: HostEventKind, owner: Owner, target: EventTarget) {
         let job = self.core.jobs.0.get_mut(&owner);
         let Some(job) = job.filter(|job| job.health != Health::Removed) else {
             return;
         };
-        match incident {
-            Incident::PortError | Incident::PortActive => {
-                job.has_port_error = incident == Incident::PortError;
+        match event {
+            HostEventKind::PortError | HostEventKind::PortActive => {
+                job.has_port_error = event == HostEventKind::PortError;
                 self.write_port_state(owner);
             }
-            Incident::DeviceFatal => job.health = Health::Fatal,
-            Incident::DeviceRemoval => {
+            HostEventKind::DeviceFatal => job.health = Health::Fatal,
+            HostEventKind::DeviceRemoval => {
                 job.health = Health::Removed;
                 // If this fails, programs still list the device, but cannot open it.
                 let _ = job.folder.remove_device();
@@ -158,7 +174,7 @@ impl Adapter {
             }
             _ => {}
         }
-        self.uverbs.raise(&mut self.core, incident, owner, target);
+        self.uverbs.raise(&mut self.core, event, owner, target);
     }
 
     /// Gives a job a working device again. The contexts and ids that have failed stay failed.
@@ -173,7 +189,7 @@ impl Adapter {
             job.written_counters = None;
         }
         match job.has_port_error {
-            true => self.raise(Incident::PortActive, owner, EventTarget::All),
+            true => self.raise(HostEventKind::PortActive, owner, EventTarget::All),
             false => self.write_port_state(owner),
         }
     }
@@ -258,13 +274,6 @@ impl Engine for Adapter {
         self.node_mut().faults_mut()
     }
 
-    fn clear_faults(&mut self, now: Instant) {
-        self.faults_mut().clear(now);
-        for owner in self.owners() {
-            self.restore(owner);
-        }
-    }
-
     fn counters(&self) -> Vec<(&'static str, u64)> {
         let mut counters = self.core.node.counters();
         counters.extend([
@@ -285,7 +294,7 @@ impl Engine for Adapter {
     fn handle_frame(
         &mut self,
         now: Instant,
-        _: Side,
+        _: PortId,
         frame: &mut [u8],
         _: &mut [Batch],
         observer: &mut impl Observer,

@@ -114,11 +114,10 @@ impl Adapter {
 
     fn apply_rules(&mut self, call: &VerbsCall, verb: Verb, target: EventTarget) -> Result {
         let faults = self.core.node.faults_mut();
-        match faults.handle_call(self.core.now, call.owner, verb) {
-            Some(VerbFault::Fail(errno)) => return Err(Errno::from_raw(errno).into()),
-            Some(VerbFault::Raise(incident)) => self.raise(incident, call.owner, target),
-            _ => {}
+        if let Some(VerbFault::Fail(errno)) = faults.handle_call(self.core.now, call.owner, verb) {
+            return Err(Errno::from_raw(errno).into());
         }
+        self.perform_host_events(target);
         Ok(())
     }
 }

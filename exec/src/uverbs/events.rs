@@ -2,7 +2,7 @@
 
 use rockfall_abi::uverbs::*;
 use rockfall_device::verbs::{Cq, Event};
-use rockfall_fault::{Incident, Owner};
+use rockfall_fault::{HostEventKind, Owner};
 use rockfall_wire::Qpn;
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
@@ -153,34 +153,37 @@ impl Uverbs {
     pub(crate) fn raise(
         &mut self,
         core: &mut Core,
-        incident: Incident,
+        event: HostEventKind,
         owner: Owner,
         target: EventTarget,
     ) {
-        match incident {
-            Incident::PortError => self.send_context_event(owner, event::PORT_ERR),
-            Incident::PortActive => self.send_context_event(owner, event::PORT_ACTIVE),
-            Incident::QpFatal => self.fail_qps(core, owner, target, event::QP_FATAL),
-            Incident::QpRequestError => self.fail_qps(core, owner, target, event::QP_REQ_ERR),
-            Incident::QpAccessError => self.fail_qps(core, owner, target, event::QP_ACCESS_ERR),
-            Incident::CqError => {
+        match event {
+            HostEventKind::PortError => self.send_context_event(owner, event::PORT_ERR),
+            HostEventKind::PortActive => self.send_context_event(owner, event::PORT_ACTIVE),
+            HostEventKind::QpFatal => self.fail_qps(core, owner, target, event::QP_FATAL),
+            HostEventKind::QpRequestError => self.fail_qps(core, owner, target, event::QP_REQ_ERR),
+            HostEventKind::QpAccessError => {
+                self.fail_qps(core, owner, target, event::QP_ACCESS_ERR)
+            }
+            HostEventKind::CqError => {
                 for cq in self.cqs_of(owner, target) {
                     self.fail_cq(core, cq);
                 }
             }
-            Incident::DeviceFatal => {
+            HostEventKind::DeviceFatal => {
                 self.fail_contexts(owner, Health::Fatal);
                 for qpn in self.qps_of(owner, EventTarget::All) {
                     self.fail_qp(core, qpn);
                 }
             }
-            Incident::DeviceRemoval => {
+            HostEventKind::DeviceRemoval => {
                 self.fail_contexts(owner, Health::Removed);
                 let contexts = self.contexts.0.iter().filter(|(_, it)| it.owner == owner);
                 for file in Vec::from_iter(contexts.map(|(&file, _)| file)) {
                     self.empty_context(core, file);
                 }
             }
+            _ => {}
         }
     }
 

@@ -1,24 +1,27 @@
 //! Takes a frame or a clock tick through the rules, and performs the action of the rule that fires.
 
-use std::collections::VecDeque;
+use std::net::IpAddr;
 
 use rockfall_clock::Instant;
 use rockfall_wire::Syndrome;
+use rustc_hash::FxHashMap;
 
+use super::held::OrderKey;
 use super::history::History;
+use super::host_events::HostEvents;
 use super::installed::InstalledRule;
 use super::links::Links;
 use super::outputs::Outputs;
 use super::refusal::{self, RefusedRequests};
 use super::rule_index::RuleIndex;
-use super::{edit, forge};
+use super::{by_id, edit, forge};
 use crate::flow::{ConnectionId, FlowPosition};
 use crate::kind::FrameKind;
 use crate::recent::Recent;
-use crate::rule::behaviour::{Behaviour, LinkCondition, LinkFault, Reboot};
+use crate::rule::behaviour::{Behaviour, LinkCondition, LinkFault, LinkTarget, Reboot};
 use crate::{
-    Direction, Effect, FaultConfig, FlowTracker, FrameVerdict, Incident, Injected, Owner, RuleName,
-    Side, TrackedFrame, VerbFault,
+    Effect, FaultConfig, FlowTracker, FrameVerdict, Hop, HopEnd, Injected, PortId, RuleName,
+    TrackedFrame,
 };
 
 /// What becomes of the frame that fired a rule.
@@ -35,6 +38,8 @@ impl Disposition {
         match behaviour {
             Duplicate { .. } | Replay { .. } | Cnp => Self::Delivered,
             Delay { .. } | Reorder { .. } | Hold | Throttle(_) => Self::Held,
+            Behaviour::Raise(raise) if raise.holds => Self::Held,
+            Behaviour::Raise(_) => Self::Delivered,
             _ => Self::Dropped,
         }
     }
@@ -45,7 +50,9 @@ impl Disposition {
 pub(super) struct RuleContext {
     pub(super) links: Links,
     pub(super) outputs: Outputs,
-    pub(super) incidents: VecDeque<(Incident, Option<Owner>)>,
+    pub(super) host_events: HostEvents,
+    /// See [`Faults::set_port_addresses`](super::Faults::set_port_addresses).
+    pub(super) port_addresses: FxHashMap<IpAddr, PortId>,
     /// Rebuilt whenever a rule is added or removed.
     pub(super) rule_index: RuleIndex,
     pub(super) tracker: FlowTracker,
@@ -61,9 +68,10 @@ pub(super) struct RuleContext {
 impl RuleContext {
     pub(super) fn new(config: &FaultConfig) -> Self {
         Self {
-            links: Links::default(),
+            links: Links::new(config.abilities.ports()),
             outputs: Outputs::new(config.limits.held_bytes),
-            incidents: VecDeque::new(),
+            host_events: HostEvents::default(),
+            port_addresses: FxHashMap::default(),
             rule_index: RuleIndex::new(&[]),
             tracker: FlowTracker::with_limit(config.limits.flows),
             refusals: RefusedRequests::new(config.limits.flows),
@@ -77,15 +85,26 @@ impl RuleContext {
         &mut self,
         now: Instant,
         rules: &mut [InstalledRule],
-        direction: Direction,
+        hop: Hop,
         frame: &mut [u8],
     ) -> FrameVerdict {
         self.tracker.age(now);
         // `FlowTracker::observe` does the same, but copies the large result for every frame.
-        let mut seen = TrackedFrame::new(direction, frame, FlowPosition::default());
+        let mut seen = TrackedFrame::new(hop, frame, FlowPosition::default());
+        if !self.port_addresses.is_empty()
+            && let Some((from, to)) = seen.addresses
+        {
+            let end =
+                |ip| (self.port_addresses.get(&ip)).map_or(HopEnd::Device, |&it| HopEnd::Port(it));
+            (seen.hop.from, seen.hop.to) = (end(from), end(to));
+        }
         seen.place = self.tracker.place(&seen);
         if let Some(name) = self.intercept(&seen) {
             return FrameVerdict::Taken(name);
+        }
+        if let Some(rule) = (self.host_events.holder(&seen)).and_then(|id| by_id(rules, id)) {
+            rule.hold(&seen, None, &mut self.outputs);
+            return FrameVerdict::Taken(rule.name.clone());
         }
         let mut editors: Option<RuleName> = None;
         let (mut candidates, mut next) = (self.rule_index.candidates(&seen), 0);
@@ -97,9 +116,9 @@ impl RuleContext {
                 continue;
             }
             if let Behaviour::Edit(edit) = &rule.rule.behaviour {
-                let (kind, place) = (seen.kind, seen.place);
+                let (hop, kind, place) = (seen.hop, seen.kind, seen.place);
                 edit::apply(edit, kind, frame, &mut rule.random);
-                seen = TrackedFrame::new(direction, frame, place);
+                seen = TrackedFrame::new(hop, frame, place);
                 candidates = self.rule_index.candidates(&seen);
                 self.outputs.counters.altered += u64::from(editors.is_none());
                 editors = Some(rule.name.after(editors));
@@ -120,7 +139,7 @@ impl RuleContext {
     /// Drops a frame because of an earlier firing: the link is down, a rule wrote the DREQ that
     /// this DREP answers, or a rule refused an earlier request. Returns that rule's name.
     fn intercept(&mut self, seen: &TrackedFrame<'_>) -> Option<RuleName> {
-        if let Some(name) = self.links.blocker() {
+        if let Some(name) = self.links.blocker(&[seen.hop.from, seen.hop.to]) {
             self.outputs.counters.link_dropped += 1;
             return Some(name.clone());
         }
@@ -182,6 +201,7 @@ impl RuleContext {
             Behaviour::Reorder { .. } => !rule.held.is_waiting(seen),
             Behaviour::Edit(edit) => edit::fits(edit, seen),
             Behaviour::Link(_) => !self.links.is_held_by(rule.id),
+            Behaviour::Raise(_) => !self.host_events.is_busy(rule.id),
             Behaviour::Disconnect => (seen.place.connection)
                 .and_then(|id| self.tracker.connections.get(id)?.open_ends())
                 .is_some(),
@@ -206,6 +226,13 @@ impl RuleContext {
             Behaviour::Replay { last } => rule.replay(seen, last, outputs),
             Behaviour::Link(fault) => self.start_link_fault(now, rule, fault),
             Behaviour::Reboot(reboot) => self.reboot(now, rule, reboot),
+            Behaviour::Raise(raise) => {
+                let held_flow = raise.holds.then(|| OrderKey::of(seen));
+                if raise.holds {
+                    rule.hold(seen, None, outputs);
+                }
+                self.host_events.begin(rule, raise, rule.owner, held_flow);
+            }
             Behaviour::Reject { reason } => self.reject(rule, seen, reason),
             Behaviour::Mra { service_timeout } => {
                 self.reply(rule, seen, forge::mra(seen, service_timeout));
@@ -225,40 +252,36 @@ impl RuleContext {
                 let open = self.tracker.connections.open();
                 (!open.is_empty(), open)
             }
+            Behaviour::Raise(_) => (!self.host_events.is_busy(rule.id), Vec::new()),
             _ => (!self.links.is_held_by(rule.id), Vec::new()),
         };
         if can_act && !self.count_only && rule.offer(None, &mut self.outputs) {
             match rule.rule.behaviour {
                 Behaviour::Link(fault) => self.start_link_fault(now, rule, fault),
                 Behaviour::Reboot(reboot) => self.reboot(now, rule, reboot),
-                Behaviour::AtVerbs(VerbFault::Raise(incident)) => {
-                    self.incidents.push_back((incident, rule.owner));
-                }
+                Behaviour::Raise(raise) => self.host_events.begin(rule, raise, rule.owner, None),
                 _ => self.disconnect(rule, open),
             }
         }
         rule.schedule_next_tick(now, &mut self.outputs);
     }
 
-    /// Ends a rule's link faults, releases its frames, and stops it permanently.
+    /// Ends a rule's link faults and host events, releases its frames, and stops it permanently.
     pub(super) fn finish(&mut self, rule: &mut InstalledRule) {
         (self.links).end_faults(|active| active.rule == Some(rule.id), &mut self.outputs);
+        self.host_events.end_rule(rule.id, &mut self.outputs);
         self.refusals.forget(&rule.name);
         rule.finish(&mut self.outputs);
     }
 
-    fn write(&mut self, rule: &InstalledRule, direction: Direction, frame: Vec<u8>) {
+    fn write(&mut self, rule: &InstalledRule, hop: Hop, frame: Vec<u8>) {
         let rule = rule.name.clone();
-        self.outputs.write(Injected {
-            direction,
-            rule,
-            frame,
-        });
+        self.outputs.write(Injected { hop, rule, frame });
     }
 
     fn reply(&mut self, rule: &InstalledRule, seen: &TrackedFrame<'_>, frame: Option<Vec<u8>>) {
         if let Some(frame) = frame {
-            self.write(rule, seen.direction.reverse(), frame);
+            self.write(rule, seen.hop.reverse(), frame);
         }
     }
 
@@ -279,8 +302,8 @@ impl RuleContext {
         for id in ids {
             let requests =
                 (self.tracker.connections.get(id)).and_then(|it| forge::disconnect(id, it));
-            for (direction, frame) in requests.into_iter().flatten() {
-                self.write(rule, direction, frame);
+            for (hop, frame) in requests.into_iter().flatten() {
+                self.write(rule, hop, frame);
             }
             self.tracker.connections.close(id);
             self.disconnected.insert(id, rule.name.clone());
@@ -293,7 +316,7 @@ impl RuleContext {
         if waits == Some(true)
             && let Some(ack_request) = refusal::ack_request(seen, &self.unanswered)
         {
-            self.write(rule, seen.direction, ack_request);
+            self.write(rule, seen.hop, ack_request);
         }
     }
 
@@ -312,7 +335,7 @@ impl RuleContext {
             self.start_link_fault(
                 now,
                 rule,
-                LinkFault::once(LinkCondition::Silent, Side::A, silence),
+                LinkFault::once(LinkCondition::Silent, LinkTarget::default(), silence),
             );
         }
     }

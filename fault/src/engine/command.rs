@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::Faults;
 use super::act::RuleContext;
 use crate::keywords;
-use crate::rule::behaviour::{LinkCondition, LinkFault};
-use crate::{Ability, Effect, FaultError, Role, RuleName, Side};
+use crate::rule::behaviour::{LinkCondition, LinkFault, LinkTarget};
+use crate::{Ability, Effect, FaultError, Nic, PortName, RuleName, Side};
 
 keywords! {
     /// A change to a link that is made directly, with no rule.
@@ -29,32 +29,29 @@ keywords! {
 }
 
 impl Faults {
-    /// Changes a link until another command changes it back.
+    /// Changes the link of a NIC, or of every NIC of a host. With a `length`, it then changes back.
     pub fn link(
         &mut self,
         now: Instant,
         command: LinkCommand,
-        side: Side,
-    ) -> Result<(), FaultError> {
-        self.link_for(now, command, side, None)
-    }
-
-    /// Changes a link, and changes it back after `length` if that is given.
-    pub fn link_for(
-        &mut self,
-        now: Instant,
-        command: LinkCommand,
-        side: Side,
+        (side, nic): (Side, Option<Nic>),
         length: Option<Duration>,
     ) -> Result<(), FaultError> {
+        let (port, what) = (PortName(Some(side), nic), format!("link {command}"));
+        self.check_port(port, &what)?;
         let (condition, name) = match command {
             LinkCommand::Down => (LinkCondition::Down, "link-down"),
             LinkCommand::Stall => (LinkCondition::Stalled, "stall"),
             _ if length.is_some() => return Err(FaultError::EndHasNoLength),
-            LinkCommand::Up | LinkCommand::Resume => return self.restore(command, side),
+            LinkCommand::Up | LinkCommand::Resume => return self.restore(command, port),
         };
-        let fault = LinkFault::once(condition, side, length);
-        self.check_link(&fault, &format_args!("link {command}"))?;
+        let target = LinkTarget {
+            side,
+            nic,
+            is_both: false,
+        };
+        let fault = LinkFault::once(condition, target, length);
+        self.check_link(&fault, &what)?;
         if !self.config.count_only {
             let RuleContext { links, outputs, .. } = &mut self.context;
             links.start_link_fault(now, (None, &RuleName::new(name)), fault, outputs);
@@ -72,7 +69,7 @@ impl Faults {
         Ok(())
     }
 
-    fn restore(&mut self, command: LinkCommand, side: Side) -> Result<(), FaultError> {
+    fn restore(&mut self, command: LinkCommand, port: PortName) -> Result<(), FaultError> {
         let undoes = |condition| match condition {
             LinkCondition::Down => command == LinkCommand::Up,
             LinkCondition::Stalled | LinkCondition::Paused(_) => command == LinkCommand::Resume,
@@ -80,7 +77,7 @@ impl Faults {
         };
         let RuleContext { links, outputs, .. } = &mut self.context;
         links.end_faults(
-            |active| active.side == side && undoes(active.fault.condition),
+            |active| port.ports().contains(active.port) && undoes(active.fault.condition),
             outputs,
         );
         Ok(())
@@ -91,18 +88,40 @@ impl Faults {
         fault: &LinkFault,
         what: &dyn fmt::Display,
     ) -> Result<(), FaultError> {
-        fault
-            .sides
-            .iter()
-            .try_for_each(|side| match fault.condition {
-                _ if side != Side::A && self.config.role == Role::Device => {
-                    Err(FaultError::NoSuchSide(what.to_string(), side))
-                }
-                LinkCondition::Down => self.require(Ability::Carrier(side), what),
-                LinkCondition::Stalled => self.require(Ability::Stall(side), what),
-                LinkCondition::Paused(_) => self.require(Ability::Pause(side), what),
-                LinkCondition::Silent => self.require(Ability::Reboot, what),
-            })
+        let existing = |name: PortName| name.ports().within(self.ports()).iter();
+        let mut ports = fault.target.names().flat_map(existing);
+        ports.try_for_each(|port| match fault.condition {
+            LinkCondition::Down => self.require(Ability::Carrier(port), what),
+            LinkCondition::Stalled => self.require(Ability::Stall(port), what),
+            LinkCondition::Paused(_) => self.require(Ability::Pause(port), what),
+            LinkCondition::Silent => self.require(Ability::Reboot, what),
+        })
+    }
+
+    /// Refuses the name of a host or a NIC that does not exist.
+    pub fn check_port(&self, name: PortName, what: &dyn fmt::Display) -> Result<(), FaultError> {
+        let exists = |name: PortName| !name.ports().within(self.ports()).is_empty();
+        let last = self.ports().iter().last().map(|port| port.side());
+        let why = match name {
+            _ if exists(name) => return Ok(()),
+            PortName(Some(side), _) if last == Some(Side::A) && side != Side::A => {
+                format!("only a proxy, or a run with more hosts, has a side {side}; leave it out")
+            }
+            PortName(Some(side), _) if !exists(PortName(Some(side), None)) => {
+                format!(
+                    "there is no side {side}; the last is {}",
+                    last.unwrap_or_default()
+                )
+            }
+            PortName(side, nic) => {
+                let host = side.map_or("no host has a".into(), |it| format!("side {it} has no"));
+                format!(
+                    "{host} NIC {}; `nics` gives a host more",
+                    nic.unwrap_or_default()
+                )
+            }
+        };
+        Err(FaultError::NoSuchPort(what.to_string(), why))
     }
 
     pub(super) fn require(

@@ -8,7 +8,7 @@ use rockfall_wire::{Envelope, Guid, Headers, Packet, Psn, Qpn};
 
 use crate::flow::{CmConnection, CmEnd, ConnectionId};
 use crate::rule::behaviour::Pause;
-use crate::{Direction, TrackedFrame};
+use crate::{Hop, TrackedFrame};
 
 pub(super) fn frame(envelope: Envelope, headers: Headers, payload: &[u8]) -> Vec<u8> {
     Packet {
@@ -54,7 +54,7 @@ pub(super) fn disconnect_tid(id: ConnectionId) -> u64 {
 pub(super) fn disconnect(
     id: ConnectionId,
     connection: &CmConnection,
-) -> Option<[(Direction, Vec<u8>); 2]> {
+) -> Option<[(Hop, Vec<u8>); 2]> {
     let (active, passive) = connection.open_ends()?;
     let request = |envelope, from: CmEnd, to: CmEnd| {
         let mad = (Kind::Dreq.message(disconnect_tid(id)))
@@ -65,11 +65,8 @@ pub(super) fn disconnect(
     };
     let back = connection.envelope.reply();
     Some([
-        (connection.direction, request(back.reply(), active, passive)),
-        (
-            connection.direction.reverse(),
-            request(back, passive, active),
-        ),
+        (connection.hop, request(back.reply(), active, passive)),
+        (connection.hop.reverse(), request(back, passive, active)),
     ])
 }
 

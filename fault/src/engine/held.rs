@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::installed::RuleId;
 use super::outputs::{Outputs, Timer};
 use crate::flow::FlowKey;
-use crate::{Direction, Injected, RuleName, TrackedFrame};
+use crate::{Direction, Hop, Injected, RuleName, TrackedFrame};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct HeldFrameId(u64);
@@ -20,13 +20,14 @@ pub(super) struct OrderKey(Direction, Option<FlowKey>);
 
 impl OrderKey {
     pub(super) fn of(seen: &TrackedFrame<'_>) -> Self {
-        Self(seen.direction, seen.flow())
+        Self(seen.hop.direction, seen.flow())
     }
 }
 
 #[derive(Debug)]
 struct HeldFrame {
     order_key: OrderKey,
+    hop: Hop,
     bytes: Vec<u8>,
     timer: Option<TimerId>,
 }
@@ -70,6 +71,7 @@ impl HeldFrames {
         self.next.0 += 1;
         let frame = HeldFrame {
             order_key: OrderKey::of(seen),
+            hop: seen.hop,
             bytes: seen.frame.to_vec(),
             timer: until.map(|time| outputs.timers.insert(time, Timer::Release(self.rule, id))),
         };
@@ -81,6 +83,7 @@ impl HeldFrames {
     pub(super) fn release(&mut self, id: HeldFrameId, outputs: &mut Outputs) {
         let Some(HeldFrame {
             order_key,
+            hop,
             bytes,
             timer,
         }) = self.frames.remove(&id)
@@ -93,7 +96,7 @@ impl HeldFrames {
         self.waiting.remove(&order_key);
         outputs.counters.held -= 1;
         outputs.push_reserved(Injected {
-            direction: order_key.0,
+            hop,
             rule: self.name.clone(),
             frame: bytes,
         });

@@ -15,7 +15,7 @@ use crate::flow::ConnectionId;
 use crate::rule::matcher::DirKey;
 use crate::rule::value::Rate;
 use crate::{
-    Direction, FaultConfig, FaultEvent, Injected, Owner, Role, Rule, RuleName, RuleStatus,
+    Direction, FaultConfig, FaultEvent, Hop, Injected, Owner, Role, Rule, RuleName, RuleStatus,
     TrackedFrame, Viewpoint,
 };
 
@@ -103,13 +103,16 @@ impl InstalledRule {
         [Direction::In, Direction::Out]
             .into_iter()
             .any(|direction| {
-                self.accepts(&TrackedFrame { direction, ..*seen })
-                    && viewpoint.sees(packet, direction)
+                let hop = Hop {
+                    direction,
+                    ..seen.hop
+                };
+                self.accepts(&TrackedFrame { hop, ..*seen }) && viewpoint.sees(packet, direction)
             })
     }
 
     fn accepts(&self, seen: &TrackedFrame<'_>) -> bool {
-        self.ignores != Some(seen.direction)
+        self.ignores != Some(seen.hop.direction)
             && (self.rule.filter.as_ref()).is_some_and(|filter| filter.matches(seen))
     }
 
@@ -133,14 +136,19 @@ impl InstalledRule {
         outputs: &mut Outputs,
     ) -> bool {
         let fires = self.gate.admit(&self.rule.schedule, connection);
-        if fires {
-            self.hits += 1;
-            outputs.report(FaultEvent::Fired {
-                rule: self.name.clone(),
-                hits: self.hits,
-            });
+        // A host event counts only once it has happened.
+        if fires && self.rule.host_event().is_none() {
+            self.count_hit(outputs);
         }
         fires
+    }
+
+    pub(super) fn count_hit(&mut self, outputs: &mut Outputs) {
+        self.hits += 1;
+        outputs.report(FaultEvent::Fired {
+            rule: self.name.clone(),
+            hits: self.hits,
+        });
     }
 
     /// Sets the first tick of a rule that fires by the clock.
@@ -220,7 +228,7 @@ impl InstalledRule {
     ) {
         for _ in 0..copies {
             if by.is_zero() {
-                self.send_copy(seen.direction, seen.frame.to_vec(), outputs);
+                self.send_copy(seen.hop, seen.frame.to_vec(), outputs);
             } else if self.hold(seen, Some(now + by), outputs).is_some() {
                 outputs.counters.written += 1;
             }
@@ -235,7 +243,7 @@ impl InstalledRule {
             .map(Vec::from)
             .collect();
         for frame in earlier.into_iter().rev() {
-            self.send_copy(seen.direction, frame, outputs);
+            self.send_copy(seen.hop, frame, outputs);
         }
     }
 
@@ -259,7 +267,7 @@ impl InstalledRule {
         rate: Rate,
         outputs: &mut Outputs,
     ) {
-        let line = seen.direction as usize;
+        let line = seen.hop.direction as usize;
         let bits = (seen.frame.len() as u64 + LINE_OVERHEAD) * 8;
         let departure = self.line_free[line].max(now) + rate.time_for(bits);
         if self.hold(seen, Some(departure), outputs).is_some() {
@@ -268,15 +276,11 @@ impl InstalledRule {
     }
 
     /// Sends a copy of a frame at once, if there is room for it.
-    fn send_copy(&mut self, direction: Direction, frame: Vec<u8>, outputs: &mut Outputs) {
+    fn send_copy(&mut self, hop: Hop, frame: Vec<u8>, outputs: &mut Outputs) {
         if outputs.reserve(&frame) {
             outputs.counters.written += 1;
             let rule = self.name.clone();
-            outputs.push_reserved(Injected {
-                direction,
-                rule,
-                frame,
-            });
+            outputs.push_reserved(Injected { hop, rule, frame });
         } else {
             self.count_overflow(outputs);
         }

@@ -9,7 +9,7 @@ use super::forge::{self, LONGEST_PAUSE};
 use super::installed::RuleId;
 use super::outputs::{Outputs, Timer};
 use crate::rule::behaviour::{LinkCondition, LinkFault};
-use crate::{Direction, Effect, Injected, LinkState, RuleName, Side};
+use crate::{Effect, Hop, HopEnd, Injected, LinkState, PortId, Ports, RuleName};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct LinkFaultId(u64);
@@ -20,7 +20,7 @@ pub(super) struct ActiveLinkFault {
     name: RuleName,
     /// `None` if a command started it.
     pub(super) rule: Option<RuleId>,
-    pub(super) side: Side,
+    pub(super) port: PortId,
     pub(super) fault: LinkFault,
     /// False between two cycles of a flap.
     is_on: bool,
@@ -73,7 +73,7 @@ impl ActiveLinkFault {
 
     fn send(&self, frame: Vec<u8>, outputs: &mut Outputs) {
         outputs.write(Injected {
-            direction: Direction::towards(self.side),
+            hop: Hop::new(HopEnd::Device, HopEnd::Port(self.port)),
             rule: self.name.clone(),
             frame,
         });
@@ -82,20 +82,32 @@ impl ActiveLinkFault {
 
 #[derive(Debug, Default)]
 pub(super) struct Links {
+    /// The NICs that exist.
+    ports: Ports,
     link_faults: Vec<ActiveLinkFault>,
     last_id: u64,
-    states: [LinkState; Side::COUNT],
-    blocker: Option<RuleName>,
+    states: [LinkState; PortId::COUNT],
+    /// Each NIC with no carrier, and the device while it reboots, with the rule or command behind it.
+    cut_off: Vec<(HopEnd, RuleName)>,
 }
 
 impl Links {
-    pub(super) fn state(&self, side: Side) -> LinkState {
-        self.states[side.index()]
+    pub(super) fn new(ports: Ports) -> Self {
+        Self {
+            ports,
+            ..Self::default()
+        }
     }
 
-    /// The rule or command that blocks all frames now, by a lost carrier or a reboot.
-    pub(super) fn blocker(&self) -> Option<&RuleName> {
-        self.blocker.as_ref()
+    pub(super) fn state(&self, port: PortId) -> LinkState {
+        self.states[port.index()]
+    }
+
+    /// The rule or command that has cut off one of these ends, if any has.
+    #[inline]
+    pub(super) fn blocker(&self, ends: &[HopEnd]) -> Option<&RuleName> {
+        let blocked = self.cut_off.iter().find(|(end, _)| ends.contains(end));
+        blocked.map(|(_, name)| name)
     }
 
     pub(super) fn is_held_by(&self, rule: RuleId) -> bool {
@@ -112,10 +124,11 @@ impl Links {
         fault: LinkFault,
         outputs: &mut Outputs,
     ) {
-        for side in fault.sides.iter() {
-            let same = (rule, side, fault.condition);
+        let ports = self.ports;
+        for port in (fault.target.names()).flat_map(|name| name.ports().within(ports).iter()) {
+            let same = (rule, port, fault.condition);
             self.remove(
-                |old| (old.rule, old.side, old.fault.condition) == same,
+                |old| (old.rule, old.port, old.fault.condition) == same,
                 outputs,
             );
             self.last_id += 1;
@@ -123,7 +136,7 @@ impl Links {
                 id: LinkFaultId(self.last_id),
                 name: name.clone(),
                 rule,
-                side,
+                port,
                 fault,
                 is_on: false,
                 cycles: 0,
@@ -164,33 +177,33 @@ impl Links {
     }
 
     fn update_states(&mut self, outputs: &mut Outputs) {
-        let mut states = [LinkState::default(); Side::COUNT];
-        self.blocker = None;
+        let mut states = [LinkState::default(); PortId::COUNT];
+        self.cut_off.clear();
         for active in self.link_faults.iter().filter(|active| active.is_on) {
-            let state = &mut states[active.side.index()];
+            let state = &mut states[active.port.index()];
             match active.fault.condition {
                 LinkCondition::Down => state.down = true,
                 LinkCondition::Stalled => state.stalled = true,
                 LinkCondition::Paused(_) => state.paused = true,
                 LinkCondition::Silent => {}
             }
-            if matches!(
-                active.fault.condition,
-                LinkCondition::Down | LinkCondition::Silent
-            ) {
-                self.blocker.get_or_insert_with(|| active.name.clone());
-            }
+            let cut_off = match active.fault.condition {
+                LinkCondition::Down => Some(HopEnd::Port(active.port)),
+                LinkCondition::Silent => Some(HopEnd::Device),
+                LinkCondition::Stalled | LinkCondition::Paused(_) => None,
+            };
+            (self.cut_off).extend(cut_off.map(|end| (end, active.name.clone())));
         }
-        for side in Side::all() {
-            let (old, new) = (self.state(side), states[side.index()]);
+        for port in self.ports.iter() {
+            let (old, new) = (self.state(port), states[port.index()]);
             outputs.effects.extend(match (old.down, new.down) {
-                (false, true) => Some(Effect::CarrierDown(side)),
-                (true, false) => Some(Effect::CarrierUp(side)),
+                (false, true) => Some(Effect::CarrierDown(port)),
+                (true, false) => Some(Effect::CarrierUp(port)),
                 _ => None,
             });
             outputs.effects.extend(match (old.stalled, new.stalled) {
-                (false, true) => Some(Effect::Stall(side)),
-                (true, false) => Some(Effect::Resume(side)),
+                (false, true) => Some(Effect::Stall(port)),
+                (true, false) => Some(Effect::Resume(port)),
                 _ => None,
             });
         }

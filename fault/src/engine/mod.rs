@@ -7,6 +7,7 @@ mod forge;
 mod gate;
 mod held;
 mod history;
+mod host_events;
 mod installed;
 mod links;
 mod outputs;
@@ -22,12 +23,13 @@ use rockfall_clock::Instant;
 
 use self::act::RuleContext;
 pub use self::command::LinkCommand;
+pub use self::host_events::{HostEventId, HostEventRequest};
 use self::installed::{InstalledRule, RuleId};
 use self::outputs::Timer;
 pub use self::programs::{Owner, RuleScope, Viewpoint};
 use crate::{
-    Direction, Effect, FaultConfig, FaultCounters, FaultEvent, FrameVerdict, Injected, LinkState,
-    RuleName, Side,
+    Effect, FaultConfig, FaultCounters, FaultEvent, FrameVerdict, Hop, HopEnd, Injected, LinkState,
+    PortId, Ports, RuleName,
 };
 
 /// The fault layer: every frame passes through it, in both directions.
@@ -64,11 +66,11 @@ impl Faults {
     pub fn handle_frame(
         &mut self,
         now: Instant,
-        direction: Direction,
+        hop: impl Into<Hop>,
         frame: &mut [u8],
     ) -> FrameVerdict {
         self.now = now;
-        (self.context).handle_frame(now, &mut self.rules, direction, frame)
+        (self.context).handle_frame(now, &mut self.rules, hop.into(), frame)
     }
 
     /// Fires the timers that are due.
@@ -79,6 +81,7 @@ impl Faults {
             match timer {
                 Timer::Toggle(active) => context.links.toggle(now, active, &mut context.outputs),
                 Timer::Refresh(active) => context.links.refresh(now, active, &mut context.outputs),
+                Timer::Undo(id) => context.host_events.undo(id),
                 Timer::Tick(id) => {
                     if let Some(rule) = by_id(&mut self.rules, id) {
                         context.tick(now, rule);
@@ -98,15 +101,18 @@ impl Faults {
         self.context.outputs.timers.next_deadline()
     }
 
-    /// The next frame that a rule wrote or released. While a link is down, such frames are dropped
-    /// too.
+    /// The next frame that a rule wrote or released. Such a frame is dropped too, if the link of its
+    /// sender or its receiver is down.
     #[inline]
     pub fn poll_injected(&mut self) -> Option<Injected> {
         let RuleContext { links, outputs, .. } = &mut self.context;
-        while links.blocker().is_some() && outputs.pop_frame().is_some() {
+        loop {
+            let next = outputs.pop_frame()?;
+            if links.blocker(&[next.hop.from, next.hop.to]).is_none() {
+                return Some(next);
+            }
             outputs.counters.link_dropped += 1;
         }
-        outputs.pop_frame()
     }
 
     /// The next effect that the owner must perform.
@@ -125,10 +131,21 @@ impl Faults {
         self.context.outputs.counters
     }
 
-    /// The faults that are active on one side's link.
+    /// The faults that are active on one link.
     #[inline]
-    pub fn link_state(&self, side: Side) -> LinkState {
-        self.context.links.state(side)
+    pub fn link_state(&self, port: PortId) -> LinkState {
+        self.context.links.state(port)
+    }
+
+    /// Whether no frame may reach this end, because it has no carrier or is rebooting.
+    pub fn is_cut_off(&self, end: HopEnd) -> bool {
+        self.context.links.blocker(&[end]).is_some()
+    }
+
+    /// The NICs that exist.
+    #[inline]
+    pub fn ports(&self) -> Ports {
+        self.config.abilities.ports()
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use rockfall_clock::Wheel;
 
 use super::held::HeldFrameId;
+use super::host_events::HostEventId;
 use super::installed::RuleId;
 use super::links::LinkFaultId;
 use crate::{Effect, FaultCounters, FaultEvent, Injected};
@@ -24,6 +25,8 @@ pub(super) enum Timer {
     Toggle(LinkFaultId),
     /// The last pause frame is about to run out.
     Refresh(LinkFaultId),
+    /// The `for` of a host event has run out.
+    Undo(HostEventId),
 }
 
 #[derive(Debug, Default)]

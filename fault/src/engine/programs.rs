@@ -1,14 +1,17 @@
 //! Rules on a device that programs use: whose packets a rule covers, and faults at their verbs.
 
 use std::fmt::Debug;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rockfall_clock::Instant;
 use rockfall_wire::{Packet, Path, Qpn};
 
 use super::Faults;
+use super::act::RuleContext;
+use super::installed::InstalledRule;
 use crate::rule::behaviour::Behaviour;
-use crate::{Direction, FaultError, Incident, Rule, RuleName, Verb, VerbFault};
+use crate::{Action, Direction, FaultError, PortId, Rule, RuleName, Verb, VerbFault};
 
 /// Gives a packet's direction as some programs on the device see it. A packet between two programs
 /// meets the rules once: it is outbound for the sender, and inbound for the receiver.
@@ -43,6 +46,12 @@ impl Faults {
         self.viewpoint = Some(viewpoint);
     }
 
+    /// For one device that stands for several hosts and NICs: finds the ends of each frame's hop by
+    /// its addresses from now on. Any other address is the device's own.
+    pub fn set_port_addresses(&mut self, addresses: impl IntoIterator<Item = (IpAddr, PortId)>) {
+        self.context.port_addresses = addresses.into_iter().collect();
+    }
+
     /// Like [`add`](Self::add), for a rule that must leave other programs alone.
     pub fn add_within(
         &mut self,
@@ -65,26 +74,18 @@ impl Faults {
         self.context.tracker.end(path, qpn, peer);
     }
 
-    /// Shows a call to the `fail` and `raise` rules.
+    /// Shows a call to the `fail` and `raise` rules. The event of a `raise` comes from
+    /// [`poll_host_event`](Self::poll_host_event), and must happen before the call goes on.
     pub fn handle_call(&mut self, now: Instant, owner: Owner, verb: Verb) -> Option<VerbFault> {
-        self.offer(now, owner, verb, |fault| {
-            !matches!(fault, VerbFault::Complete(_))
-        })
+        self.offer(now, owner, verb, |action| action != Action::Complete)
     }
 
     /// Shows one work request to the `complete` rules, and returns the status that it must have.
     pub fn handle_work(&mut self, now: Instant, owner: Owner, verb: Verb) -> Option<u8> {
-        let completes = |fault| matches!(fault, VerbFault::Complete(_));
-        match self.offer(now, owner, verb, completes)? {
+        match self.offer(now, owner, verb, |action| action == Action::Complete)? {
             VerbFault::Complete(status) => Some(status),
-            _ => None,
+            VerbFault::Fail(_) => None,
         }
-    }
-
-    /// The next incident from a `raise` rule that fires by the clock, and its programs. `None`
-    /// means all.
-    pub fn poll_incident(&mut self) -> Option<(Incident, Option<Owner>)> {
-        self.context.incidents.pop_front()
     }
 
     fn offer(
@@ -92,21 +93,32 @@ impl Faults {
         now: Instant,
         owner: Owner,
         verb: Verb,
-        applies: impl Fn(VerbFault) -> bool,
+        applies: impl Fn(Action) -> bool,
     ) -> Option<VerbFault> {
         self.now = now;
-        self.rules.iter_mut().find_map(|rule| {
-            let Behaviour::AtVerbs(fault) = rule.rule.behaviour else {
-                return None;
+        let RuleContext {
+            host_events,
+            outputs,
+            ..
+        } = &mut self.context;
+        let fired = self.rules.iter_mut().find_map(|rule| {
+            let covers = |rule: &InstalledRule| {
+                rule.owner.is_none_or(|only| only == owner)
+                    || rule.viewpoint.as_ref().is_some_and(|it| it.includes(owner))
             };
-            let covers = rule.owner.is_none_or(|only| only == owner)
-                || rule.viewpoint.as_ref().is_some_and(|it| it.includes(owner));
-            if rule.rule.verb != Some(verb) || !applies(fault) || !covers {
+            if rule.rule.verb != Some(verb) || !applies(rule.rule.action()) || !covers(rule) {
                 return None;
             }
             rule.matches += 1;
-            let may_fire = !self.config.count_only && rule.is_armed(now);
-            (may_fire && rule.offer(None, &mut self.context.outputs)).then_some(fault)
-        })
+            let may_fire =
+                !self.config.count_only && rule.is_armed(now) && !host_events.is_busy(rule.id);
+            (may_fire && rule.offer(None, outputs)).then_some(rule)
+        })?;
+        match fired.rule.behaviour {
+            Behaviour::AtVerbs(fault) => return Some(fault),
+            Behaviour::Raise(raise) => host_events.begin(fired, raise, Some(owner), None),
+            _ => {}
+        }
+        None
     }
 }

@@ -12,7 +12,7 @@ use super::outputs::Outputs;
 use crate::flow::{ConnectionId, FlowKey};
 use crate::kind::Kinds;
 use crate::recent::Recent;
-use crate::{Direction, FlowTracker, Injected, RuleName, TrackedFrame};
+use crate::{FlowTracker, Hop, Injected, RuleName, TrackedFrame};
 
 #[derive(Debug)]
 struct RefusedRequest {
@@ -26,7 +26,7 @@ struct RefusedRequest {
 
 #[derive(Debug)]
 struct Nak {
-    direction: Direction,
+    hop: Hop,
     envelope: Envelope,
     requester: Qpn,
     psn: Psn,
@@ -102,7 +102,7 @@ impl RefusedRequests {
             connection: seen.place.connection?,
             index: seen.place.number? - 1,
             pending_nak: Some(Nak {
-                direction: seen.direction.reverse(),
+                hop: seen.hop.reverse(),
                 envelope: packet.envelope.reply(),
                 requester: seen.place.sender?,
                 psn: packet.headers.bth.psn,
@@ -164,7 +164,7 @@ impl RefusedRequests {
             };
             let headers = Headers::acknowledge(nak.requester, nak.psn, aeth);
             outputs.write(Injected {
-                direction: nak.direction,
+                hop: nak.hop,
                 rule: refusal.rule.clone(),
                 frame: forge::frame(nak.envelope, headers, &[]),
             });

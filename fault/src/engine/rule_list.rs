@@ -7,16 +7,23 @@ use super::installed::{InstalledRule, RuleId};
 use super::rule_index::RuleIndex;
 use crate::rule::behaviour::Behaviour;
 use crate::rule::error::nearest;
+use crate::rule::host_event::Raise;
 use crate::{Ability, FaultError, Rule, RuleName, RuleScope, RuleStatus};
 
 impl Faults {
     /// Says whether the owner can do what the rule needs, without adding it.
     pub fn check(&self, rule: &Rule) -> Result<(), FaultError> {
+        if rule.verb.is_some() && self.config.abilities.check(Ability::Verbs).is_err() {
+            return Err(FaultError::NoVerbs(rule.to_string()));
+        }
+        (rule.named_ports().into_iter()).try_for_each(|name| self.check_port(name, rule))?;
         match &rule.behaviour {
             Behaviour::Link(fault) => self.check_link(fault, rule),
             Behaviour::Reboot(_) => self.require(Ability::Reboot, rule),
-            Behaviour::AtVerbs(_) => (self.config.abilities.check(Ability::Verbs))
-                .map_err(|_| FaultError::NoVerbs(rule.to_string())),
+            Behaviour::Raise(Raise { event, .. }) => {
+                let side = event.side.unwrap_or_default();
+                self.require(Ability::Raise(event.kind, side), rule)
+            }
             _ => Ok(()),
         }
     }
@@ -61,7 +68,8 @@ impl Faults {
         Ok(name)
     }
 
-    /// Removes a rule. The frames that it holds are delivered, and its link fault ends.
+    /// Removes a rule. The frames that it holds are delivered, and its link fault or host
+    /// event is undone.
     pub fn remove(&mut self, now: Instant, name: &str) -> Result<(), FaultError> {
         let rule = self.rules.remove(self.find(name)?);
         self.now = now;
@@ -81,7 +89,7 @@ impl Faults {
         Ok(())
     }
 
-    /// Removes every rule, and restores the links.
+    /// Removes every rule, and restores the links and the hosts.
     pub fn clear(&mut self, now: Instant) {
         self.now = now;
         self.context
@@ -94,12 +102,18 @@ impl Faults {
 
     /// The rules in force, in order.
     pub fn rules(&self) -> impl Iterator<Item = RuleStatus<'_>> {
-        self.rules.iter().map(|rule| rule.status(self.now))
+        self.rules.iter().map(|rule| self.status(rule))
     }
 
     /// The rule in force that has this name.
     pub fn rule(&self, name: &str) -> Result<RuleStatus<'_>, FaultError> {
-        Ok(self.rules[self.find(name)?].status(self.now))
+        Ok(self.status(&self.rules[self.find(name)?]))
+    }
+
+    fn status<'a>(&self, rule: &'a InstalledRule) -> RuleStatus<'a> {
+        let mut status = rule.status(self.now);
+        status.spent &= !self.context.host_events.is_starting(rule.id);
+        status
     }
 
     /// The names of the rules that never fired, removed ones included.

@@ -10,7 +10,7 @@ use rockfall_wire::mad::cm::{self, Kind, rep, req, sidr_req};
 use rockfall_wire::{CommId, Envelope, Guid, Psn, Qpn};
 
 use super::observed::{ConnectionId, FlowKey, FlowPosition};
-use crate::Direction;
+use crate::Hop;
 use crate::recent::Recent;
 
 /// How long a connection is remembered after its end. Linux repeats a message for 74 s.
@@ -44,10 +44,10 @@ impl CmEnd {
 
 #[derive(Debug)]
 pub(crate) struct CmConnection {
-    /// The envelope and direction of the first message seen. That is the REQ, unless the REQ was
+    /// The envelope and hop of the first message seen. That is the REQ, unless the REQ was
     /// missed.
     pub(crate) envelope: Envelope,
-    pub(crate) direction: Direction,
+    pub(crate) hop: Hop,
     pub(crate) active: Option<CmEnd>,
     passive: Option<CmEnd>,
     pub(super) service_port: Option<u16>,
@@ -166,7 +166,7 @@ impl CmConnections {
     /// QPs.
     pub(super) fn observe(
         &mut self,
-        direction: Direction,
+        hop: Hop,
         envelope: &Envelope,
         kind: Kind,
         mad: &Mad,
@@ -182,7 +182,7 @@ impl CmConnections {
         }
         let new = || CmConnection {
             envelope: *envelope,
-            direction,
+            hop,
             active: CmEnd::of(kind, mad).filter(|_| kind == Kind::Req),
             passive: None,
             service_port: match kind {

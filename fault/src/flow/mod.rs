@@ -27,7 +27,7 @@ pub use self::sequence::packet_number;
 use self::sequence::{IndexAndRound, Sequence};
 use crate::kind::{FrameKind, Kinds};
 use crate::recent::Recent;
-use crate::{Direction, FaultLimits};
+use crate::{FaultLimits, Hop};
 
 /// How many flows may wait for their first answer. It bounds the search for a pair.
 const MOST_UNPAIRED: usize = 4096;
@@ -106,8 +106,8 @@ impl FlowTracker {
 
     /// Records a frame, and returns it with its kind and its position in its flow.
     #[inline(always)]
-    pub fn observe<'a>(&mut self, direction: Direction, frame: &'a [u8]) -> TrackedFrame<'a> {
-        let mut seen = TrackedFrame::new(direction, frame, FlowPosition::default());
+    pub fn observe<'a>(&mut self, hop: impl Into<Hop>, frame: &'a [u8]) -> TrackedFrame<'a> {
+        let mut seen = TrackedFrame::new(hop.into(), frame, FlowPosition::default());
         seen.place = self.place(&seen);
         seen
     }
@@ -239,7 +239,7 @@ impl FlowTracker {
     fn message(&mut self, seen: &TrackedFrame<'_>) -> Option<FlowPosition> {
         let (mad, envelope) = (seen.mad()?, &seen.packet?.envelope);
         let kind = cm::Kind::of(&mad)?;
-        let (place, joins) = (self.connections).observe(seen.direction, envelope, kind, &mad);
+        let (place, joins) = (self.connections).observe(seen.hop, envelope, kind, &mad);
         if joins {
             self.join(place.connection?);
         }

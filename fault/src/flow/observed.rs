@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use rockfall_wire::mad::Mad;
 use rockfall_wire::{Frame, Packet, PacketView, Qpn};
 
-use crate::Direction;
+use crate::Hop;
 use crate::kind::FrameKind;
 
 /// Names a connection: both directions of a QP pair, with its CM messages. It is never reused.
@@ -56,7 +56,7 @@ pub(crate) struct FlowPosition {
 /// [`Field`](crate::PacketField) to read.
 #[derive(Debug, Clone, Copy)]
 pub struct TrackedFrame<'a> {
-    pub(crate) direction: Direction,
+    pub(crate) hop: Hop,
     pub(crate) frame: &'a [u8],
     pub(crate) kind: FrameKind,
     pub(crate) addresses: Option<(IpAddr, IpAddr)>,
@@ -66,9 +66,9 @@ pub struct TrackedFrame<'a> {
 
 impl<'a> TrackedFrame<'a> {
     #[inline(always)]
-    pub(crate) fn new(direction: Direction, frame: &'a [u8], place: FlowPosition) -> Self {
+    pub(crate) fn new(hop: Hop, frame: &'a [u8], place: FlowPosition) -> Self {
         let mut seen = Self {
-            direction,
+            hop,
             frame,
             kind: FrameKind::Other,
             addresses: None,

@@ -56,7 +56,7 @@ keywords! {
         Fail = "fail",
         /// Makes a work request complete with an error.
         Complete = "complete",
-        /// Gives programs an asynchronous event, or takes their device away.
+        /// Makes an event happen on a host, such as the removal of its device.
         Raise = "raise",
     }
 }
@@ -99,11 +99,6 @@ impl Action {
             Self::Rnr => Some(Kinds::of(&[FrameKind::RcSend])),
             _ => Some(self.applies_to()),
         }
-    }
-
-    /// Whether it acts on programs' verbs, and not on frames.
-    pub(crate) fn is_at_the_verbs(self) -> bool {
-        matches!(self, Self::Fail | Self::Complete | Self::Raise)
     }
 
     /// Whether `count` defaults to 1.

@@ -6,14 +6,15 @@ use rockfall_wire::{RnrTimer, Syndrome};
 
 use super::coded::{self, TimeCode};
 use super::error::RuleError;
+use super::host_event::Raise;
 use super::keys::RuleKeys;
 use super::matcher::narrow;
 use super::schedule::SHORTEST_PERIOD;
 use super::value::{self, Rate};
 use super::{Action, VerbFault};
-use crate::direction::{Side, Sides};
 use crate::field::{NAK_SYNDROME, PacketField, Unit};
 use crate::kind::Kinds;
+use crate::{Nic, PortName, Side};
 
 /// The most frames that one firing may write.
 pub(crate) const MOST_COPIES: usize = 1024;
@@ -40,6 +41,7 @@ pub(crate) enum Behaviour {
     Cnp,
     Replay { last: usize },
     Reboot(Reboot),
+    Raise(Raise),
     AtVerbs(VerbFault),
 }
 
@@ -53,7 +55,7 @@ pub(crate) enum Edit {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct LinkFault {
-    pub(crate) sides: Sides,
+    pub(crate) target: LinkTarget,
     pub(crate) condition: LinkCondition,
     /// How long each cycle of the fault lasts; until the rule is released if `None`.
     pub(crate) length: Option<Duration>,
@@ -61,13 +63,34 @@ pub(crate) struct LinkFault {
 }
 
 impl LinkFault {
-    pub(crate) fn once(condition: LinkCondition, side: Side, length: Option<Duration>) -> Self {
+    pub(crate) fn once(
+        condition: LinkCondition,
+        target: LinkTarget,
+        length: Option<Duration>,
+    ) -> Self {
         Self {
-            sides: Sides::of(&[side]),
+            target,
             condition,
             length,
             repeat: None,
         }
+    }
+}
+
+/// The links that a link action is for. The default is those of side a.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(crate) struct LinkTarget {
+    pub(crate) side: Side,
+    /// For `side=both`: side b as well as side a.
+    pub(crate) is_both: bool,
+    /// `None` is every NIC of the host.
+    pub(crate) nic: Option<Nic>,
+}
+
+impl LinkTarget {
+    pub(crate) fn names(self) -> impl Iterator<Item = PortName> {
+        let sides = std::iter::once(self.side).chain(self.is_both.then_some(Side::B));
+        sides.map(move |side| PortName(Some(side), self.nic))
     }
 }
 
@@ -101,12 +124,13 @@ pub(crate) struct Reboot {
 }
 
 impl Behaviour {
-    /// Whether the action can hold a frame or a link fault, so that `release` applies to it.
+    /// Whether the action can hold a frame, a link fault or a host event, so that `release` applies to it.
     pub(crate) fn can_hold(&self) -> bool {
         match self {
             Self::Delay { .. } | Self::Reorder { .. } | Self::Hold | Self::Throttle(_) => true,
             Self::Duplicate { by, .. } => !by.is_zero(),
             Self::Link(_) => true,
+            Self::Raise(raise) => raise.holds || raise.event.kind.can_be_undone(),
             Self::Reboot(reboot) => reboot.silence.is_some(),
             _ => false,
         }
@@ -159,9 +183,8 @@ impl Behaviour {
                 last: keys.take("last", copies)?.unwrap_or(1),
             },
             Action::Reboot => Self::Reboot(take_reboot(keys)?),
-            Action::Fail | Action::Complete | Action::Raise => {
-                Self::AtVerbs(VerbFault::take(action, keys)?)
-            }
+            Action::Raise => Self::Raise(Raise::take(keys, *kinds != Kinds::NONE)?),
+            Action::Fail | Action::Complete => Self::AtVerbs(VerbFault::take(action, keys)?),
         })
     }
 }
@@ -211,20 +234,21 @@ fn take_set(
     Ok(Edit::Set(changes))
 }
 
-fn take_sides(keys: &mut RuleKeys) -> Result<Sides, RuleError> {
+fn take_target(keys: &mut RuleKeys) -> Result<LinkTarget, RuleError> {
     let single = Side::NAMED
         .iter()
-        .map(|&(name, side)| (name, Sides::of(&[side])));
-    let choices = Vec::from_iter(single.chain([("both", Sides::of(&[Side::A, Side::B]))]));
-    let sides = keys.take("side", value::word("a side", &choices))?;
-    Ok(sides.unwrap_or(Sides::of(&[Side::A])))
+        .map(|&(name, side)| (name, (side, false)));
+    let choices = Vec::from_iter(single.chain([("both", (Side::A, true))]));
+    let (side, is_both) = (keys.take("side", value::word("a side", &choices))?).unwrap_or_default();
+    let nic = keys.take("nic", value::nic)?;
+    Ok(LinkTarget { side, is_both, nic })
 }
 
 fn take_link(keys: &mut RuleKeys, condition: LinkCondition) -> Result<Behaviour, RuleError> {
     Ok(Behaviour::Link(LinkFault {
         condition,
         length: keys.take("for", value::length)?,
-        sides: take_sides(keys)?,
+        target: take_target(keys)?,
         repeat: None,
     }))
 }
@@ -249,7 +273,7 @@ fn take_flap(keys: &mut RuleKeys) -> Result<Behaviour, RuleError> {
         condition: LinkCondition::Down,
         length: Some(down),
         repeat: Some(Repeat { gap, cycles }),
-        sides: take_sides(keys)?,
+        target: take_target(keys)?,
     }))
 }
 

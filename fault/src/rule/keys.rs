@@ -106,6 +106,11 @@ impl RuleKeys {
         self.text(key).is_some()
     }
 
+    /// Whether an earlier part of the parser has claimed `key`.
+    pub(super) fn was_asked(&self, key: &str) -> bool {
+        self.asked.contains(&key)
+    }
+
     /// The value of `key`, unparsed.
     pub(super) fn text(&self, key: &str) -> Option<&str> {
         self.find(key).map(|pair| pair.value.as_str())

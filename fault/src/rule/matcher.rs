@@ -9,6 +9,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::error::{Problem, RuleError};
+use super::hosts::{HopKey, PortName, Station};
 use super::keys::{MATCH, RuleKeys};
 use super::{pattern, value};
 use crate::Direction;
@@ -34,6 +35,11 @@ impl Matcher {
     /// Whether the frame is one that this picks out.
     pub fn matches(&self, frame: &TrackedFrame<'_>) -> bool {
         self.filter.matches(frame)
+    }
+
+    /// The hosts and NICs that its keys name.
+    pub fn named_ports(&self) -> Vec<PortName> {
+        self.filter.named_ports()
     }
 }
 
@@ -69,6 +75,7 @@ pub(crate) struct Filter {
     pub(crate) way: DirKey,
     from: Option<IpAddr>,
     to: Option<IpAddr>,
+    hop_keys: Vec<HopKey>,
     /// Only the ranges that were given, so that a plain rule costs no comparisons.
     ranges: Vec<(Measure, RangeInclusive<u64>)>,
 }
@@ -84,10 +91,11 @@ pub(crate) enum Measure {
     Packet,
     Round,
     Size,
+    Dscp,
 }
 
 impl Measure {
-    pub(crate) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::From,
         Self::To,
         Self::ServicePort,
@@ -95,6 +103,7 @@ impl Measure {
         Self::Packet,
         Self::Round,
         Self::Size,
+        Self::Dscp,
     ];
 
     pub(crate) fn of(self, frame: &TrackedFrame<'_>) -> Option<u64> {
@@ -107,6 +116,7 @@ impl Measure {
             Self::Packet => frame.place.number,
             Self::Round => frame.place.round.map(u64::from),
             Self::Size => Some(packet?.payload.len() as u64),
+            Self::Dscp => Some((packet?.envelope.traffic_class >> 2).into()),
         }
     }
 
@@ -115,7 +125,7 @@ impl Measure {
         match self {
             Self::From | Self::To => Kinds::ANY,
             Self::ServicePort => Kinds::CONNECTED.with(Kinds::CM),
-            Self::DestQp | Self::Size => Kinds::ROCE,
+            Self::DestQp | Self::Size | Self::Dscp => Kinds::ROCE,
             Self::Packet => Kinds::DATA,
             Self::Round => Kinds::DATA.with(Kinds::CM),
         }
@@ -130,15 +140,17 @@ fn fold(address: IpAddr) -> u64 {
 }
 
 impl Filter {
-    /// Every narrowing key.
-    pub(super) const KEYS: [&str; 9] = [
+    /// Every narrowing key, except `side` and `nic`, which also name the target of an action.
+    pub(super) const KEYS: [&str; 11] = [
         "dir",
         "from",
         "to",
+        "between",
         "service-port",
         "dest-qp",
         "packet",
         "round",
+        "dscp",
         "min-size",
         "max-size",
     ];
@@ -149,11 +161,18 @@ impl Filter {
             ("out", DirKey::Only(Direction::Out)),
             ("both", DirKey::Both),
         ];
+        let way = keys.take("dir", value::word("a direction", &WAYS))?;
+        let from = keys.take("from", Station::parse)?;
+        let to = keys.take("to", Station::parse)?;
+        let mut hop_keys = HopKey::take(keys)?;
+        hop_keys.extend(from.and_then(Station::host).map(HopKey::From));
+        hop_keys.extend(to.and_then(Station::host).map(HopKey::To));
         let mut filter = Self {
             kinds,
-            way: (keys.take("dir", value::word("a direction", &WAYS))?).unwrap_or(DirKey::Unstated),
-            from: keys.take("from", value::address)?,
-            to: keys.take("to", value::address)?,
+            way: way.unwrap_or(DirKey::Unstated),
+            from: from.and_then(Station::address),
+            to: to.and_then(Station::address),
+            hop_keys,
             ranges: Vec::new(),
         };
         if let (Some(from), Some(to)) = (filter.from, filter.to)
@@ -171,6 +190,7 @@ impl Filter {
             ("dest-qp", Measure::DestQp, 0..=0xff_ffff),
             ("packet", Measure::Packet, 1..=u64::MAX),
             ("round", Measure::Round, 1..=u32::MAX.into()),
+            ("dscp", Measure::Dscp, 0..=63),
         ] {
             self.take_range(keys, key, measure, value::range(bounds))?;
         }
@@ -217,10 +237,15 @@ impl Filter {
             measure.of(frame).is_some_and(|n| range.contains(&n))
         };
         self.kinds.contains(frame.kind)
-            && self.way != DirKey::Only(frame.direction.reverse())
+            && self.way != DirKey::Only(frame.hop.direction.reverse())
             && (self.from.is_none() || self.from == frame.addresses.map(|(from, _)| from))
             && (self.to.is_none() || self.to == frame.addresses.map(|(_, to)| to))
             && self.ranges.iter().all(within)
+            && self.hop_keys.iter().all(|key| key.matches(frame.hop))
+    }
+
+    pub(crate) fn named_ports(&self) -> Vec<PortName> {
+        self.hop_keys.iter().flat_map(|key| key.named()).collect()
     }
 }
 

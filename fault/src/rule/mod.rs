@@ -8,6 +8,8 @@ pub(crate) mod behaviour;
 mod builder;
 pub(crate) mod coded;
 pub(crate) mod error;
+pub(crate) mod host_event;
+mod hosts;
 mod keys;
 pub(crate) mod matcher;
 mod pattern;
@@ -24,12 +26,14 @@ pub use self::action::Action;
 use self::behaviour::Behaviour;
 pub use self::builder::RuleBuilder;
 pub use self::error::RuleError;
+pub use self::host_event::{HostEvent, HostEventKind};
+pub use self::hosts::PortName;
 use self::keys::{ACTION, MATCH, RuleKeys};
 pub use self::matcher::Matcher;
 use self::matcher::{Filter, narrow};
 pub use self::pattern::Match;
 use self::schedule::Schedule;
-pub use self::verb::{Incident, Verb, VerbFault};
+pub use self::verb::{Verb, VerbFault};
 use crate::kind::Kinds;
 
 /// One way to misbehave: `ACTION [MATCH] [key=value]...`
@@ -90,10 +94,31 @@ impl Rule {
         &self.notes
     }
 
+    /// The hosts and NICs that the rule names, as its target or in its narrowing keys.
+    #[doc(hidden)]
+    pub fn named_ports(&self) -> Vec<PortName> {
+        let mut named = (self.filter.as_ref()).map_or_else(Vec::new, Filter::named_ports);
+        match &self.behaviour {
+            Behaviour::Link(fault) => named.extend(fault.target.names()),
+            Behaviour::Raise(raise) => named.push(PortName(raise.event.side, raise.event.nic)),
+            _ => {}
+        }
+        named
+    }
+
+    /// The event of a `raise` rule.
+    #[doc(hidden)]
+    pub fn host_event(&self) -> Option<HostEvent> {
+        match &self.behaviour {
+            Behaviour::Raise(raise) => Some(raise.event),
+            _ => None,
+        }
+    }
+
     fn from_keys(mut keys: RuleKeys) -> Result<Self, RuleError> {
         let action = keys.require(ACTION, "drop", Action::parse)?;
-        let (matched, verb) = match action.is_at_the_verbs() {
-            true => (None, verb::take_verb(&mut keys, action)?),
+        let (matched, verb) = match verb::is_at_the_verbs(&keys, action) {
+            true => (None, Some(verb::take_verb(&mut keys, action)?)),
             false => (take_match(&mut keys, action)?, None),
         };
         let mut kinds = matched.unwrap_or(Kinds::NONE);

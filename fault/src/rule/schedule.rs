@@ -60,13 +60,12 @@ impl Schedule {
     pub(super) fn take_for_clock(keys: &mut RuleKeys, action: Action) -> Result<Self, RuleError> {
         let mut needs_packets = Filter::KEYS.iter().chain(&["skip", "per"]);
         if let Some(key) = needs_packets.find(|key| keys.has(key)) {
-            let example = if action == Action::Raise {
-                "verb.post-send"
-            } else {
-                "rc"
+            let or_a_verb = match action {
+                Action::Raise => " or `raise verb.post-send`",
+                _ => "",
             };
             let remedy =
-                format!("add one, as in `{action} {example}`; without it the clock fires this");
+                format!("add one, as in `{action} rc`{or_a_verb}; without it the clock fires this");
             return Err(keys.blame_key(key, format!("`{key}` needs a match: {remedy}")));
         }
         let window = Self::take_window(keys)?;

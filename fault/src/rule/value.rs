@@ -1,10 +1,10 @@
 //! Parsers for the values of keys.
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::error::Problem;
+use crate::{Nic, Side};
 use rockfall_clock::duration::{self, ParseError};
 
 /// One of the words of `table`. `what` completes "... is not".
@@ -135,11 +135,6 @@ pub(super) fn is_unit(word: &str) -> bool {
     word == "%" || word.starts_with(char::is_alphabetic) && (is_time || rate(&amount).is_ok())
 }
 
-pub(super) fn address(text: &str) -> Result<IpAddr, Problem> {
-    text.parse()
-        .map_err(|_| format!("`{text}` is not an IPv4 or IPv6 address").into())
-}
-
 /// A rule's name: safe to type in a shell and to print anywhere.
 pub(super) fn name(text: &str) -> Result<String, Problem> {
     const LONGEST_NAME: usize = 200;
@@ -155,4 +150,19 @@ pub(super) fn name(text: &str) -> Result<String, Problem> {
     } else {
         Ok(text.to_owned())
     }
+}
+
+pub(crate) fn side(text: &str) -> Result<Side, Problem> {
+    word("a side", Side::NAMED)(text)
+}
+
+pub(crate) fn nic(text: &str) -> Result<Nic, Problem> {
+    let named = Nic::NAMED.iter().find(|(number, _)| *number == text);
+    let most = Nic::COUNT;
+    let problem = || format!("`{text}` is not a NIC; give 1 to {most}, where 1 is rxe0").into();
+    named.map(|&(_, nic)| nic).ok_or_else(problem)
+}
+
+pub(super) fn flag(text: &str) -> Result<bool, Problem> {
+    word("a flag", &[("true", true), ("false", false)])(text)
 }

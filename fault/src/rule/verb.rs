@@ -1,4 +1,4 @@
-//! The words of the rules that act at a program's verbs: `fail`, `complete` and `raise`.
+//! The words of the rules that act at a program's verbs: `fail` and `complete`.
 
 use super::error::{Problem, RuleError};
 use super::keys::{MATCH, RuleKeys};
@@ -51,29 +51,6 @@ keywords! {
     }
 }
 
-keywords! {
-    /// What a `raise` rule makes happen to programs.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-    pub enum Incident {
-        /// The port reads as down.
-        PortError = "port-error",
-        /// It reads as active again.
-        PortActive = "port-active",
-        /// A QP enters the error state.
-        QpFatal = "qp-fatal",
-        /// Likewise, as after a peer's invalid request.
-        QpRequestError = "qp-request-error",
-        /// Likewise, as after a peer's access violation.
-        QpAccessError = "qp-access-error",
-        /// A CQ fails, and so do its QPs.
-        CqError = "cq-error",
-        /// Every QP fails, and nothing new can be made.
-        DeviceFatal = "device-fatal",
-        /// The device is gone.
-        DeviceRemoval = "device-removal",
-    }
-}
-
 const ERRNOS: [(&str, i32); 18] = [
     ("EPERM", 1),
     ("ENOENT", 2),
@@ -122,8 +99,6 @@ pub enum VerbFault {
     Fail(i32),
     /// The request completes with this `ibv_wc_status`.
     Complete(u8),
-    /// The incident happens, and then the call proceeds.
-    Raise(Incident),
 }
 
 impl VerbFault {
@@ -133,25 +108,29 @@ impl VerbFault {
                 let errno = value::word("an errno that a verb returns", &ERRNOS);
                 Self::Fail(keys.require("errno", "ENOMEM", errno)?)
             }
-            Action::Complete => {
+            _ => {
                 let status = value::word("a completion status", &STATUSES);
                 Self::Complete(keys.require("status", "retry-exceeded", status)?)
-            }
-            _ => {
-                let event = value::word("an event", Incident::NAMED);
-                Self::Raise(keys.require("event", "qp-fatal", event)?)
             }
         })
     }
 }
 
-/// The verb that triggers a rule whose action is [at the verbs](Action::is_at_the_verbs).
-pub(super) fn take_verb(keys: &mut RuleKeys, action: Action) -> Result<Option<Verb>, RuleError> {
+/// Whether the rule's MATCH is a verb, or has to be one.
+pub(super) fn is_at_the_verbs(keys: &RuleKeys, action: Action) -> bool {
+    match action {
+        Action::Fail | Action::Complete => true,
+        Action::Raise => keys.text(MATCH).is_some_and(|it| it.starts_with("verb.")),
+        _ => false,
+    }
+}
+
+/// The verb that triggers a rule that is [at the verbs](is_at_the_verbs).
+pub(super) fn take_verb(keys: &mut RuleKeys, action: Action) -> Result<Verb, RuleError> {
     let parse = |text: &str| suit(action, value::word("a verb", Verb::NAMED)(text)?);
     match action {
-        Action::Raise => keys.take(MATCH, parse),
-        Action::Complete => keys.require(MATCH, "verb.post-send", parse).map(Some),
-        _ => keys.require(MATCH, "verb.create-qp", parse).map(Some),
+        Action::Complete => keys.require(MATCH, "verb.post-send", parse),
+        _ => keys.require(MATCH, "verb.create-qp", parse),
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rockfall_clock::Instant;
 use rockfall_fault::{
-    Abilities, Ability, Effect, FaultConfig, Faults, FrameVerdict, Injected, Side,
+    Abilities, Ability, Effect, FaultConfig, Faults, FrameVerdict, Injected, PortId, Ports,
 };
 
 use crate::frames::{Frame, PAIR, Pair};
@@ -16,17 +16,19 @@ pub(crate) struct Bench {
 
 /// The settings of a port that can reboot, and can cut, stall and pause both of its links.
 pub(crate) fn with_every_ability() -> FaultConfig {
-    let each = |side| {
+    let each = |port| {
         [
-            Ability::Carrier(side),
-            Ability::Stall(side),
-            Ability::Pause(side),
+            Ability::Carrier(port),
+            Ability::Stall(port),
+            Ability::Pause(port),
         ]
     };
-    let all = [each(Side::A), each(Side::B)].concat().into_iter();
+    let all = [each(PortId::A), each(PortId::B)].concat().into_iter();
     FaultConfig {
         abilities: all.fold(
-            Abilities::default().allow(Ability::Reboot),
+            Abilities::default()
+                .with_ports(Ports::of_hosts([1, 1]))
+                .allow(Ability::Reboot),
             Abilities::allow,
         ),
         ..FaultConfig::default()
@@ -92,11 +94,7 @@ impl Bench {
     pub(crate) fn injected(&mut self) -> Vec<Frame> {
         let injected = std::iter::from_fn(|| self.faults.poll_injected());
         injected
-            .map(
-                |Injected {
-                     direction, frame, ..
-                 }| Frame(direction, frame),
-            )
+            .map(|Injected { hop, frame, .. }| Frame(hop.direction, frame))
             .collect()
     }
 

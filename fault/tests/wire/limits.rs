@@ -2,7 +2,8 @@
 
 use proptest::prelude::*;
 use rockfall_fault::{
-    Abilities, Ability, Direction, FaultConfig, FaultEvent, FaultLimits, LinkCommand, Role, Side,
+    Abilities, Ability, Direction, FaultConfig, FaultEvent, FaultLimits, LinkCommand, PortId, Role,
+    Side,
 };
 use rockfall_wire::Syndrome;
 use rockfall_wire::mad::cm::Kind;
@@ -19,7 +20,7 @@ fn limited(change: fn(&mut FaultLimits), rules: &[&str]) -> Bench {
 #[test]
 fn a_refused_change_leaves_the_rules_as_they_were() {
     let config = FaultConfig {
-        abilities: Abilities::default().refuse(Ability::Carrier(Side::A), "give --qmp"),
+        abilities: Abilities::default().refuse(Ability::Carrier(PortId::A), "give --qmp"),
         ..FaultConfig::default()
     };
     let mut bench = Bench::with(config, &["drop rc name=lossy"]);
@@ -37,7 +38,9 @@ fn a_refused_change_leaves_the_rules_as_they_were() {
         (add("fail verb.create-qp errno=ENOMEM"), "only packets"),
         (add("hold name=lossy"), "already a rule"),
         (
-            faults.link(now, LinkCommand::Down, Side::A).unwrap_err(),
+            faults
+                .link(now, LinkCommand::Down, (Side::A, None), None)
+                .unwrap_err(),
             "give --qmp",
         ),
         (

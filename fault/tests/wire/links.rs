@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use rockfall_fault::Effect::{CarrierDown, CarrierUp, Reboot, Resume, Stall};
 use rockfall_fault::Side;
-use rockfall_fault::{Direction, FaultConfig, LinkCommand, LinkState, Role};
+use rockfall_fault::{Direction, FaultConfig, LinkCommand, LinkState, PortId, Role};
 
 use crate::bench::{Bench, ms, with_every_ability};
 use crate::frames::PAIR;
 
-const A: Side = Side::A;
-const B: Side = Side::B;
+const A: PortId = PortId::A;
+const B: PortId = PortId::B;
 
 #[test]
 fn link_down_drops_its_trigger_and_all_other_frames_until_it_ends() {
@@ -87,8 +87,14 @@ fn commands_undo_rules_and_clear_undoes_everything() {
         ..with_every_ability()
     };
     let mut bench = Bench::with(proxy, &["flap down=1s up=1s side=both"]);
-    bench.faults.link(bench.now, LinkCommand::Up, A).unwrap();
-    bench.faults.link(bench.now, LinkCommand::Stall, A).unwrap();
+    bench
+        .faults
+        .link(bench.now, LinkCommand::Up, (Side::A, None), None)
+        .unwrap();
+    bench
+        .faults
+        .link(bench.now, LinkCommand::Stall, (Side::A, None), None)
+        .unwrap();
     assert_eq!(
         bench.effects(),
         [CarrierDown(A), CarrierDown(B), CarrierUp(A), Stall(A)]
@@ -104,7 +110,7 @@ fn a_later_command_replaces_the_duration_of_an_earlier_one() {
     for length in [None, Some(ms(7))] {
         (bench
             .faults
-            .link_for(bench.now, LinkCommand::Down, A, length))
+            .link(bench.now, LinkCommand::Down, (Side::A, None), length))
         .unwrap();
     }
     let effects = bench.watch(ms(100), Bench::effects);
@@ -154,7 +160,10 @@ fn with_count_only_rules_count_their_matches_and_have_no_effect() {
         ..with_every_ability()
     };
     let mut bench = Bench::with(control, &["drop rc", "reboot rc", "link-down", "pause"]);
-    bench.faults.link(bench.now, LinkCommand::Down, A).unwrap();
+    bench
+        .faults
+        .link(bench.now, LinkCommand::Down, (Side::A, None), None)
+        .unwrap();
     bench.faults.reboot(bench.now, true).unwrap();
     assert_eq!(bench.stopped(1..=2), []);
     assert_eq!(bench.watch(ms(100), Bench::effects), []);

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use rockfall_fault::{
-    Ability, Direction, FaultConfig, Incident, Owner, Rule, RuleScope, Verb, VerbFault, Viewpoint,
+    Ability, Direction, FaultConfig, HostEventKind, Owner, Rule, RuleScope, Side, Verb, VerbFault,
+    Viewpoint,
 };
 use rockfall_wire::Packet;
 
@@ -25,6 +26,7 @@ impl Viewpoint for Always {
 
 fn with_programs(count_only: bool, rules: &[&str]) -> Bench {
     let abilities = with_every_ability().abilities.allow(Ability::Verbs);
+    let abilities = abilities.allow(Ability::Raise(HostEventKind::PortError, Side::A));
     Bench::with(
         FaultConfig {
             abilities,
@@ -72,14 +74,15 @@ fn in_a_control_run_rules_only_count_calls() {
 fn the_clock_raises_an_event_once_for_the_rules_own_programs() {
     let mut bench = with_programs(false, &[]);
     confine(&mut bench, "raise event=port-error after=5ms", None).unwrap();
-    assert_eq!(bench.faults.poll_incident(), None);
+    assert_eq!(bench.faults.poll_host_event(), None);
     bench.faults.handle_timeout(bench.now + ms(9));
+    let request = bench.faults.poll_host_event().unwrap();
     assert_eq!(
-        bench.faults.poll_incident(),
-        Some((Incident::PortError, Some(OURS)))
+        (request.event.kind, request.owner),
+        (HostEventKind::PortError, Some(OURS))
     );
     assert_eq!(
-        (bench.faults.poll_incident(), bench.faults.next_deadline()),
+        (bench.faults.poll_host_event(), bench.faults.next_deadline()),
         (None, None)
     );
 }

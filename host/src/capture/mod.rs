@@ -121,7 +121,7 @@ impl Capture {
 impl Observer for Capture {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
         let (frame, fate) = (observed.frame, observed.fate);
-        let flags = if observed.direction == Direction::In {
+        let flags = if observed.hop.direction == Direction::In {
             INBOUND
         } else {
             OUTBOUND

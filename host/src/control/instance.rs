@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rockfall_clock::Instant;
 use rockfall_clock::duration;
 use rockfall_device::{App, AppError, AppId, AppOutcome, Node};
-use rockfall_fault::{FaultError, LinkCommand, Rule, Side};
+use rockfall_fault::{FaultError, LinkCommand, Nic, Rule, Side};
 
 use super::protocol::{ControlRefusal, Greeting, PROTOCOL, RefusalKind};
 use super::report::{Added, AppReport, NamedCounts, RuleList, RuleReport, Stats};
@@ -120,7 +120,7 @@ impl<E: Engine> Instance<E> {
     pub(super) fn clear(&self) -> Result<RuleList, ControlRefusal> {
         self.change(|engine, now| {
             let rules = RuleReport::all(engine.faults());
-            engine.clear_faults(now);
+            engine.faults_mut().clear(now);
             Ok(RuleList { rules })
         })
     }
@@ -128,10 +128,10 @@ impl<E: Engine> Instance<E> {
     pub(super) fn link(
         &self,
         command: LinkCommand,
-        side: Side,
+        target: (Side, Option<Nic>),
         length: Option<Duration>,
     ) -> Result<(), ControlRefusal> {
-        self.change(|engine, now| engine.faults_mut().link_for(now, command, side, length))
+        self.change(|engine, now| engine.faults_mut().link(now, command, target, length))
     }
 
     /// Waits until the rule has fired `goal` times and its effects are in force.
@@ -180,15 +180,41 @@ impl<E: Engine> Instance<E> {
         }
     }
 
-    /// Makes a change, and waits until it is in force.
+    /// Makes a change, and waits until it is in force, with the host events that it begins or undoes.
     fn change<T>(
         &self,
         make: impl FnOnce(&mut E, Instant) -> Result<T, FaultError>,
     ) -> Result<T, ControlRefusal> {
         self.handle.check()?;
-        let result = self.handle.call(make)?;
+        let unfinished = |engine: &E| Vec::from_iter(engine.faults().unfinished_host_events());
+        let failures = (self.handle).subscribe(|event| {
+            matches!(
+                event,
+                DriverEvent::Host {
+                    failure: Some(_),
+                    ..
+                }
+            )
+        });
+        let (result, begun) = self.handle.call(|engine, now| {
+            let before = unfinished(engine);
+            let result = make(engine, now)?;
+            let mut begun = unfinished(engine);
+            begun.retain(|request| !before.contains(request));
+            Ok::<_, FaultError>((result, begun))
+        })?;
+        if !begun.is_empty() {
+            self.handle.wait(Duration::MAX, |engine, _| {
+                (!unfinished(engine).iter().any(|it| begun.contains(it))).then_some(())
+            })?;
+        }
         self.handle.settle()?;
-        Ok(result)
+        match failures.next(Duration::ZERO) {
+            Ok(Some(failure)) if !begun.is_empty() => {
+                Err(RefusalKind::Failed.because(failure.event))
+            }
+            _ => Ok(result),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
 
-use rockfall_fault::{FaultError, LinkCommand, Side};
+use rockfall_fault::{FaultError, LinkCommand, Nic, Side};
 use serde::{Deserialize, Serialize};
 
 use crate::error::HostError;
@@ -55,9 +55,12 @@ pub enum ControlRequest {
     Link {
         /// The change.
         action: LinkCommand,
-        /// The link.
+        /// The host.
         #[serde(default)]
         side: Side,
+        /// The NIC. By default, every NIC of the host.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        nic: Option<Nic>,
         /// How long the change lasts. By default, until another request undoes it.
         #[serde(default, rename = "for", with = "duration_text")]
         length: Option<Duration>,

@@ -57,8 +57,9 @@ fn answer<E: Engine>(
         ControlRequest::Link {
             action,
             side,
+            nic,
             length,
-        } => reply(stream, instance.link(action, side, length)),
+        } => reply(stream, instance.link(action, (side, nic), length)),
         ControlRequest::Wait {
             name,
             hits,

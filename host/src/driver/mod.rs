@@ -52,9 +52,9 @@ impl Standby<Proxy> {
 }
 
 impl<E: Engine> Standby<E> {
-    /// For any engine, on one link or on none.
-    pub fn engine(engine: E, cable: Option<Cable>) -> Result<Self> {
-        SharedDriver::new(engine, Vec::from_iter(cable)).map(Self)
+    /// For any engine, with a link for each port of its rules, or with none.
+    pub fn engine(engine: E, cables: impl IntoIterator<Item = Cable>) -> Result<Self> {
+        SharedDriver::new(engine, Vec::from_iter(cables)).map(Self)
     }
 
     /// A handle that stays valid after the start. Before the start, a wait on it can only time out.

@@ -7,7 +7,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 // Unlike the standard library's, these locks are fair in the end: a busy driver starves no caller.
 use parking_lot::{Condvar, Mutex, RwLock};
 use rockfall_clock::Instant;
-use rockfall_fault::Side;
+use rockfall_fault::{PortId, Ports};
 
 use crate::engine::Engine;
 use crate::error::{HostError, Result};
@@ -18,6 +18,8 @@ use crate::stats::LinkStatus;
 pub(super) struct SharedDriver<E> {
     /// Empty once the driver has stopped. The driver sleeps with this locked for reading.
     pub(super) cables: RwLock<Vec<Cable>>,
+    /// The port of each cable, in order.
+    pub(super) ports: Ports,
     pub(super) state: Mutex<DriverState<E>>,
     /// Signalled when anything in `state` may have changed.
     pub(super) changed: Condvar,
@@ -52,6 +54,7 @@ pub(super) struct DriverState<E> {
 impl<E: Engine> SharedDriver<E> {
     pub(super) fn new(engine: E, cables: Vec<Cable>) -> Result<Arc<Self>> {
         let alarm = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let ports = engine.faults().ports();
         let state = DriverState {
             engine,
             subscribers: Subscribers::default(),
@@ -67,6 +70,7 @@ impl<E: Engine> SharedDriver<E> {
         };
         Ok(Arc::new(Self {
             cables: RwLock::new(cables),
+            ports,
             state: Mutex::new(state),
             changed: Condvar::new(),
             alarm: alarm.map_err(|cause| HostError::cannot("create an eventfd", cause))?,
@@ -111,10 +115,11 @@ impl<E: Engine> DriverState<E> {
     }
 
     pub(super) fn links(&self, cables: &[Cable]) -> Vec<LinkStatus> {
-        let status = |(cable, side): (&Cable, Side)| {
-            let state = self.engine.faults().link_state(side);
+        let status = |(cable, port): (&Cable, PortId)| {
+            let state = self.engine.faults().link_state(port);
             LinkStatus {
-                side: side.to_string(),
+                side: port.side().to_string(),
+                nic: port.nic(),
                 link: cable.spec().to_string(),
                 connected: cable.is_connected(),
                 down: state.down,
@@ -123,8 +128,12 @@ impl<E: Engine> DriverState<E> {
                 traffic: cable.traffic(),
             }
         };
-        self.last_links
-            .clone()
-            .unwrap_or_else(|| cables.iter().zip(Side::all()).map(status).collect())
+        self.last_links.clone().unwrap_or_else(|| {
+            cables
+                .iter()
+                .zip(self.engine.faults().ports().iter())
+                .map(status)
+                .collect()
+        })
     }
 }

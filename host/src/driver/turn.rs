@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use nix::poll::{PollFd, PollFlags};
 use rockfall_clock::{Instant, earliest};
 use rockfall_device::Observer;
-use rockfall_fault::{Effect, Side};
+use rockfall_fault::{Effect, PortId};
 use rockfall_wire::Batch;
 
 use super::DriverOptions;
@@ -30,7 +30,7 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
 /// The kernel's default of 50 us is five times the shortest RNR delay.
 const TIMER_SLACK_NANOS: libc::c_ulong = 1000;
 
-/// The state that only the driver's thread uses. `batches` and `links` are indexed by side.
+/// The state that only the driver's thread uses. `batches` and `links` are in the order of their ports.
 pub(super) struct DriverLoop<E> {
     shared: Arc<SharedDriver<E>>,
     observers: (Option<Capture>, Option<Box<dyn Observer + Send>>),
@@ -46,7 +46,7 @@ pub(super) struct DriverLoop<E> {
 
 /// What the driver's thread keeps for one link.
 struct LinkSlot {
-    side: Side,
+    port: PortId,
     carrier: Option<CarrierWorker>,
     /// The events that the last `ppoll` reported.
     ready: PollFlags,
@@ -61,16 +61,16 @@ impl<E: Engine> DriverLoop<E> {
             capture.set_epoch(shared.epoch);
         }
         let cables = shared.cables.read();
-        let slot = |(cable, side)| {
+        let slot = |(cable, port)| {
             Ok(LinkSlot {
-                side,
-                carrier: carrier_worker(&shared, cable, side).transpose()?,
+                port,
+                carrier: carrier_worker(&shared, cable, port).transpose()?,
                 ready: PollFlags::empty(),
                 connected: cable.is_connected(),
                 held_until: None,
             })
         };
-        let links = cables.iter().zip(Side::all()).map(slot);
+        let links = cables.iter().zip(shared.ports.iter()).map(slot);
         Ok(Self {
             links: links.collect::<Result<_>>()?,
             batches: cables.iter().map(|_| Batch::new(FRAMES_PER_TURN)).collect(),
@@ -142,18 +142,18 @@ impl<E: Engine> DriverLoop<E> {
     fn receive(&mut self, cables: &mut [Cable], engine: &mut E) -> Result<()> {
         let now = self.shared.now();
         for (cable, link) in cables.iter_mut().zip(&self.links) {
-            let (side, ready) = (link.side, link.ready);
+            let (port, ready) = (link.port, link.ready);
             // Read a link whose guest has hung up, or its last frames would be lost.
             let is_held = link.held_until.is_some() && !ready.contains(PollFlags::POLLHUP);
             // A caller may have begun a stall since the last turn.
-            cable.set_stalled(is_held || engine.faults().link_state(side).stalled);
+            cable.set_stalled(is_held || engine.faults().link_state(port).stalled);
             if ready.is_empty() && !cable.has_buffered_frames() {
                 continue;
             }
             cable.receive(ready, &mut |frame| {
                 self.eventful = true;
-                engine.handle_frame(now, side, frame, &mut self.batches, &mut self.observers);
-                match engine.faults().link_state(side).stalled {
+                engine.handle_frame(now, port, frame, &mut self.batches, &mut self.observers);
+                match engine.faults().link_state(port).stalled {
                     true => ControlFlow::Break(()),
                     false => ControlFlow::Continue(()),
                 }
@@ -188,7 +188,7 @@ impl<E: Engine> DriverLoop<E> {
         for ((cable, link), until) in cables.iter_mut().zip(&mut self.links).zip(waits) {
             link.held_until = until.filter(|_| cable.can_stall());
             cable.set_stalled(
-                link.held_until.is_some() || engine.faults().link_state(link.side).stalled,
+                link.held_until.is_some() || engine.faults().link_state(link.port).stalled,
             );
         }
     }
@@ -202,12 +202,12 @@ impl<E: Engine> DriverLoop<E> {
     ) -> Result<()> {
         self.eventful = true;
         match effect {
-            Effect::CarrierDown(side) => self.change_carrier(side, false, state)?,
-            Effect::CarrierUp(side) => self.change_carrier(side, true, state)?,
-            Effect::Stall(side) | Effect::Resume(side) => {
-                let stalled = effect == Effect::Stall(side);
+            Effect::CarrierDown(port) => self.change_carrier(port, false, state)?,
+            Effect::CarrierUp(port) => self.change_carrier(port, true, state)?,
+            Effect::Stall(port) | Effect::Resume(port) => {
+                let stalled = effect == Effect::Stall(port);
                 let cable = cables
-                    .get_mut(side.index())
+                    .get_mut(self.shared.ports.position(port))
                     .filter(|cable| cable.can_stall());
                 cable
                     .ok_or_else(|| unsupported_effect(effect))?
@@ -217,22 +217,22 @@ impl<E: Engine> DriverLoop<E> {
                 } else {
                     LinkChange::Resumed
                 };
-                state.subscribers.publish_link(now, side, change);
+                state.subscribers.publish_link(now, port, change);
             }
             Effect::Reboot { .. } => return Err(unsupported_effect(effect)),
         }
         Ok(())
     }
 
-    fn change_carrier(&self, side: Side, up: bool, state: &mut DriverState<E>) -> Result<()> {
+    fn change_carrier(&self, port: PortId, up: bool, state: &mut DriverState<E>) -> Result<()> {
         let worker = self
             .links
-            .get(side.index())
+            .get(self.shared.ports.position(port))
             .and_then(|link| link.carrier.as_ref());
         worker
-            .ok_or_else(|| unsupported_effect(Effect::CarrierDown(side)))?
+            .ok_or_else(|| unsupported_effect(Effect::CarrierDown(port)))?
             .request(up)?;
-        state.carriers_asked[side.index()] += 1;
+        state.carriers_asked[self.shared.ports.position(port)] += 1;
         Ok(())
     }
 
@@ -242,9 +242,13 @@ impl<E: Engine> DriverLoop<E> {
         cables: &[Cable],
         state: &mut DriverState<E>,
     ) -> Result<()> {
-        for (cable, side) in cables.iter().zip(Side::all()) {
+        for (cable, port) in cables.iter().zip(self.shared.ports.iter()) {
             let connected = cable.is_connected();
-            if std::mem::replace(&mut self.links[side.index()].connected, connected) == connected {
+            if std::mem::replace(
+                &mut self.links[self.shared.ports.position(port)].connected,
+                connected,
+            ) == connected
+            {
                 continue;
             }
             self.eventful = true;
@@ -253,12 +257,12 @@ impl<E: Engine> DriverLoop<E> {
             } else {
                 LinkChange::Disconnected
             };
-            state.subscribers.publish_link(now, side, change);
+            state.subscribers.publish_link(now, port, change);
             // A new QEMU starts with its carrier up. Take it away again, or the guest would only
             // see lost frames.
-            if connected && state.engine.faults().link_state(side).down && cable.carrier_is_qemus()
+            if connected && state.engine.faults().link_state(port).down && cable.carrier_is_qemus()
             {
-                self.change_carrier(side, false, state)?;
+                self.change_carrier(port, false, state)?;
             }
         }
         Ok(())
@@ -279,7 +283,8 @@ impl<E: Engine> DriverLoop<E> {
     }
 
     fn deadline(&self, cables: &[Cable], engine: &E) -> Option<Instant> {
-        let can_send = engine.wants_transmit() && !cables.iter().any(Cable::is_full);
+        let has_room = cables.is_empty() || !cables.iter().all(Cable::is_full);
+        let can_send = engine.wants_transmit() && has_room;
         let has_work = can_send || cables.iter().any(Cable::has_buffered_frames);
         earliest([
             has_work.then_some(Instant::ZERO),
@@ -296,7 +301,7 @@ impl<E: Engine> DriverLoop<E> {
         let interests = [alarm, own]
             .into_iter()
             .chain(cables.iter().map(Cable::interest));
-        let mut fds: ArrayVec<_, { 2 + Side::COUNT }> = interests
+        let mut fds: ArrayVec<_, { 2 + PortId::COUNT }> = interests
             .map(|(fd, events)| PollFd::new(fd, events))
             .collect();
         let timeout = deadline.map(|deadline| deadline - self.shared.now());
@@ -332,17 +337,17 @@ impl<E: Engine> DriverLoop<E> {
 fn carrier_worker<E: Engine>(
     shared: &Arc<SharedDriver<E>>,
     cable: &Cable,
-    side: Side,
+    port: PortId,
 ) -> Option<Result<CarrierWorker>> {
     let shared = shared.clone();
     Some(CarrierWorker::start(cable.carrier()?, move |up, result| {
         let mut state = shared.state.lock();
         if result.is_ok() {
             let change = if up { LinkChange::Up } else { LinkChange::Down };
-            state.subscribers.publish_link(shared.now(), side, change);
+            state.subscribers.publish_link(shared.now(), port, change);
         }
         state.record(result);
-        state.carriers_made[side.index()] += 1;
+        state.carriers_made[shared.ports.position(port)] += 1;
         state.changes += 1;
         shared.changed.notify_all();
         shared.wake();

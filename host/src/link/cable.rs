@@ -10,7 +10,7 @@ use arrayvec::ArrayVec;
 use nix::poll::PollFlags;
 use rockfall_clock::Instant;
 use rockfall_device::{DeviceConfig, Node, NodeBuilder};
-use rockfall_fault::{Abilities, Ability, Side};
+use rockfall_fault::{Abilities, Ability, PortId, Ports};
 use rockfall_wire::Batch;
 
 use super::{
@@ -125,19 +125,27 @@ impl Cable {
 
     /// What the rules of a device on this link can do, and why they cannot do the rest.
     pub fn abilities(&self) -> Abilities {
-        self.describe(Side::A, Abilities::default().allow(Ability::Reboot))
+        self.describe(PortId::A, Abilities::default().allow(Ability::Reboot))
     }
 
     /// What the rules of a proxy between these links can do, and why they cannot do the rest.
     pub fn proxy_abilities(cables: &[Self]) -> Abilities {
         let why = "a proxy has no device of its own; reboot a peer, or use `serve`";
-        let abilities = Abilities::default().refuse(Ability::Reboot, why);
-        let links = cables.iter().zip(Side::all());
-        links.fold(abilities, |all, (cable, side)| cable.describe(side, all))
+        let ports = Ports::of_hosts(cables.iter().map(|_| 1));
+        Self::fabric_abilities(cables, ports).refuse(Ability::Reboot, why)
     }
 
-    /// Adds to `abilities` what this link can do as `side`, and why it cannot do the rest.
-    fn describe(&self, side: Side, abilities: Abilities) -> Abilities {
+    /// The same for a fabric, which has one of these links on each of its ports.
+    pub fn fabric_abilities(cables: &[Self], ports: Ports) -> Abilities {
+        let abilities = Abilities::default()
+            .with_ports(ports)
+            .allow(Ability::Reboot);
+        let links = cables.iter().zip(ports.iter());
+        links.fold(abilities, |all, (cable, port)| cable.describe(port, all))
+    }
+
+    /// Adds to `abilities` what this link can do on `port`, and why it cannot do the rest.
+    fn describe(&self, port: PortId, abilities: Abilities) -> Abilities {
         let spec = &self.spec;
         let stall = match self.can_stall() {
             true => Ok(()),
@@ -152,9 +160,9 @@ impl Cable {
         };
         let carrier = self.carrier.as_ref().map(drop).map_err(String::clone);
         [
-            (Ability::Carrier(side), carrier),
-            (Ability::Stall(side), stall),
-            (Ability::Pause(side), pause),
+            (Ability::Carrier(port), carrier),
+            (Ability::Stall(port), stall),
+            (Ability::Pause(port), pause),
         ]
         .into_iter()
         .fold(abilities, |abilities, (ability, can)| match can {

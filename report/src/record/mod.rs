@@ -4,6 +4,7 @@
 //! meaning. Times are seconds; those named `at` count from the first step.
 
 mod file;
+mod hosts;
 mod peer;
 mod recovery;
 mod steps;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use file::UnreadableRecord;
+pub use hosts::{RecordedHost, RecordedHostEvent};
 pub use peer::{
     KernelBuild, RecordedFinding, RecordedHang, RecordedMessage, RecordedProcess, RecordedTask,
     RecordedTrace, RecordedWait,
@@ -56,6 +58,8 @@ pub struct Record {
     pub on: String,
     /// How many real kernels the scenario needs.
     pub peers: usize,
+    /// The peers, `peer` first. It is empty in a record from before rockfall had several NICs.
+    pub hosts: Vec<RecordedHost>,
     /// The kernel that ran, if one did.
     pub kernel: Option<KernelBuild>,
     /// The folder of its evidence, as it was named at the time.
@@ -80,6 +84,8 @@ pub struct Record {
     pub unasked_loss: u64,
     /// The first thousand faults of the links, by a step or by a rule.
     pub outages: Vec<Outage>,
+    /// The first thousand host events.
+    pub host_events: Vec<RecordedHostEvent>,
     /// The first thousand lines of the kernels and the processes, without repeats and findings.
     pub messages: Vec<RecordedMessage>,
     /// The peers' processes.

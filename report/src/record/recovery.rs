@@ -31,6 +31,9 @@ pub struct Recovery {
 pub struct PortProbe {
     /// Whose port, from 1.
     pub peer: usize,
+    /// Which of that host's NICs.
+    #[serde(default)]
+    pub nic: rockfall_fault::Nic,
     /// Whether it works.
     pub state: PortHealth,
     /// Why, unless it works.

@@ -58,6 +58,9 @@ pub struct RecordedRule {
 pub struct Outage {
     /// Whose link, from 1.
     pub peer: usize,
+    /// Which of that host's NICs.
+    #[serde(default)]
+    pub nic: rockfall_fault::Nic,
     /// What was wrong.
     pub state: OutageKind,
     /// When it was first seen.

@@ -9,6 +9,7 @@
 
 #![forbid(unsafe_code)]
 
+mod addresses;
 mod app;
 mod as_run;
 mod bind;
@@ -28,6 +29,7 @@ mod values;
 mod verdict;
 mod write;
 
+pub use addresses::LabAddress;
 pub use app::{AppDescription, AppSpec, AppState};
 pub use bind::{Environment, Vocabulary, parse_rule};
 pub use bounds::{Bounds, KernelSeries, Quantity};

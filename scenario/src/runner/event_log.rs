@@ -1,6 +1,6 @@
 //! The peers' messages and the links' outages, for the report's timeline. No verdict depends on them.
 
-use rockfall_fault::{Faults, Side};
+use rockfall_fault::{Faults, PortId};
 use rockfall_report::record::{Outage, OutageKind, RecordedMessage};
 
 const MOST_OUTAGES: usize = 1000;
@@ -25,7 +25,7 @@ impl EventLog {
     }
 
     pub(super) fn note_links(&mut self, at: f64, faults: &Faults) {
-        for (peer, side) in [(1, Side::A), (2, Side::B)] {
+        for (peer, side) in [(1, PortId::A), (2, PortId::B)] {
             let state = faults.link_state(side);
             self.note_link(at, peer, OutageKind::Down, state.down);
             self.note_link(at, peer, OutageKind::Stalled, state.stalled);
@@ -44,6 +44,7 @@ impl EventLog {
                 self.lasting.push(self.outages.len());
                 self.outages.push(Outage {
                     peer,
+                    nic: Default::default(),
                     state,
                     at,
                     ended_at: None,

@@ -74,7 +74,7 @@ impl Live<Node> {
         let node = node.map_err(Abort::step)?;
         Self::new(
             fixtures,
-            |it| it.direction,
+            |it| it.hop.direction,
             |options| Driver::start(node, cable, options),
         )
     }
@@ -89,7 +89,7 @@ impl Live<Proxy> {
         )?;
         Self::new(
             fixtures,
-            |it| it.direction,
+            |it| it.hop.direction,
             |options| Driver::proxy(faults, cables, options),
         )
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use rockfall_device::{FrameFate, ObservedFrame, Observer};
-use rockfall_fault::{Direction, FlowTracker, TrackedFrame};
+use rockfall_fault::{Direction, FlowTracker, Hop, TrackedFrame};
 use rockfall_format::{CountedEvent, EventId, EventKind};
 use rockfall_inspect::capture::{Analysis, CapturedFrame, Violation};
 
@@ -90,7 +90,7 @@ impl Observer for PacketLog {
             time: at,
             frame: observed.frame,
             captured: observed.frame.len(),
-            direction: Some(observed.direction),
+            direction: Some(observed.hop.direction),
             rule: rule.zip(observed.fate.touch()),
         });
         let direction = (state.direction)(observed);
@@ -101,7 +101,13 @@ impl Observer for PacketLog {
         if off_the_link || state.wanted.is_empty() || state.seen.len() >= MOST_MOMENTS {
             return;
         }
-        let tracked = state.tracker.observe(direction, observed.frame);
+        let tracked = state.tracker.observe(
+            Hop {
+                direction,
+                ..observed.hop
+            },
+            observed.frame,
+        );
         let found = state
             .wanted
             .iter()

@@ -79,7 +79,10 @@ impl Simulated {
             let node = Node::builder(config).faults(faults).build();
             sim.add(node.map_err(Abort::step)?);
         }
-        let observers = (capture, PacketLog::new(&scenario.events, |it| it.direction));
+        let observers = (
+            capture,
+            PacketLog::new(&scenario.events, |it| it.hop.direction),
+        );
         Ok(Self {
             sim,
             observers,

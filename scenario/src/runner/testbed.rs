@@ -73,7 +73,7 @@ impl Change<'_> {
             Self::Add(rule) => faults.add(now, rule.clone()).map(drop),
             Self::Remove(name) => faults.remove(now, name),
             Self::Release(name) => faults.release(now, name),
-            Self::Link(command, side) => faults.link(now, command, side),
+            Self::Link(command, side) => faults.link(now, command, (side, None), None),
             Self::Reboot { same_qpns } => faults.reboot(now, same_qpns),
             Self::Clear => {
                 faults.clear(now);

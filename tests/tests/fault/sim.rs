@@ -51,7 +51,7 @@ impl Observer for Acks {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
         if self
             .0
-            .matches(&self.1.observe(observed.direction, observed.frame))
+            .matches(&self.1.observe(observed.hop, observed.frame))
         {
             self.2.push(matches!(observed.fate, FrameFate::Taken(_)));
         }

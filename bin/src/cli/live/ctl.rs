@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use rockfall_clock::duration;
-use rockfall_fault::{LinkCommand, Side};
+use rockfall_fault::{LinkCommand, Nic, Side};
 use rockfall_host::TimedEvent;
 use rockfall_host::control::{
     Added, ClientError, ControlClient, ControlRequest, RefusalKind, RuleList, Stats,
@@ -60,9 +60,12 @@ enum CtlCommand {
     Link {
         #[arg(value_parser = one_of(LinkCommand::NAMED))]
         action: LinkCommand,
-        /// Which of a proxy's links
+        /// Which host, or which of a proxy's links
         #[arg(long, value_parser = one_of(Side::NAMED), default_value_t = Side::A)]
         side: Side,
+        /// Which NIC, where 1 is rxe0 [default: all of the host's]
+        #[arg(long, value_parser = one_of(Nic::NAMED))]
+        nic: Option<Nic>,
         /// Undo `down` or `stall` after this long, such as 5s
         #[arg(long = "for", value_name = "D", value_parser = duration::parse)]
         length: Option<Duration>,
@@ -110,11 +113,13 @@ impl CtlArguments {
             CtlCommand::Link {
                 action,
                 side,
+                nic,
                 length,
             } => {
                 let request = ControlRequest::Link {
                     action,
                     side,
+                    nic,
                     length,
                 };
                 self.ask(request, quiet)

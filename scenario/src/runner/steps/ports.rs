@@ -112,5 +112,10 @@ fn port_probe((peer, outcome): (usize, ProbeOutcome)) -> PortProbe {
         ProbeOutcome::Broken(why) => (PortHealth::Broken, Some(why)),
         ProbeOutcome::Untested(why) => (PortHealth::Untested, Some(why)),
     };
-    PortProbe { peer, state, why }
+    PortProbe {
+        peer,
+        nic: Default::default(),
+        state,
+        why,
+    }
 }

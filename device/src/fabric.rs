@@ -1,0 +1,107 @@
+//! A switch with rockfall's own device on it, for a driver that has a link to each NIC.
+
+use rockfall_clock::{Instant, earliest};
+use rockfall_fault::{Effect, HopEnd, PortId, Ports};
+use rockfall_wire::Batch;
+
+use crate::{Node, Observer, Switch};
+
+/// How many frames the device sends before the switch looks at the links again.
+const BURST: usize = 32;
+
+/// Joins several links, and a node whose services every host can reach. The switch has the rules,
+/// and the node has none. In each call, `out` holds one batch for each link, in the order of their ports.
+pub struct Fabric {
+    /// The switch.
+    pub switch: Switch,
+    /// rockfall's own device.
+    pub node: Node,
+    to_node: Batch,
+    from_node: Batch,
+    effects: Vec<Effect>,
+}
+
+impl Fabric {
+    /// Plugs the node into the switch.
+    pub fn new(switch: Switch, node: Node) -> Self {
+        Self {
+            switch,
+            node,
+            to_node: Batch::new(BURST),
+            from_node: Batch::new(BURST),
+            effects: Vec::new(),
+        }
+    }
+
+    /// Takes a frame from a link. A rule may change the frame in place.
+    pub fn handle_frame(
+        &mut self,
+        now: Instant,
+        from: PortId,
+        frame: &mut [u8],
+        out: &mut [Batch],
+        observer: &mut impl Observer,
+    ) {
+        let mut deliver = into_batches(self.switch.faults.ports(), out, &mut self.to_node);
+        (self.switch).handle_frame(now, HopEnd::Port(from), frame, observer, &mut deliver);
+        drop(deliver);
+        self.feed_node(now);
+    }
+
+    /// Fires the timers that are due, and forwards a burst of the node's frames. The node does not
+    /// wait for a full link, or one stopped guest would silence it for all.
+    pub fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
+        let ports = self.switch.faults.ports();
+        (self.switch).advance(
+            now,
+            observer,
+            &mut into_batches(ports, out, &mut self.to_node),
+        );
+        self.feed_node(now);
+        self.node.handle_timeout(now);
+        self.from_node.clear();
+        self.node.poll_transmit(now, &mut self.from_node, &mut ());
+        for index in 0..self.from_node.len() {
+            if let Some(frame) = self.from_node.get_mut(index) {
+                let deliver = &mut into_batches(ports, out, &mut self.to_node);
+                (self.switch).handle_frame(now, HopEnd::Device, frame, observer, deliver);
+            }
+        }
+        self.feed_node(now);
+    }
+
+    /// When [`Fabric::advance`] is next due, if the node has nothing to send.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        earliest([
+            self.switch.faults.next_deadline(),
+            self.node.next_deadline(),
+        ])
+    }
+
+    /// The next effect to apply to a link.
+    pub fn poll_effect(&mut self) -> Option<Effect> {
+        (!self.effects.is_empty()).then(|| self.effects.remove(0))
+    }
+
+    fn feed_node(&mut self, now: Instant) {
+        while let Some(effect) = self.switch.faults.poll_effect() {
+            match effect {
+                Effect::Reboot { .. } => self.node.apply_effect(now, effect),
+                _ => self.effects.push(effect),
+            }
+        }
+        for index in 0..self.to_node.len() {
+            if let Some(frame) = self.to_node.get_mut(index) {
+                self.node.handle_frame(now, frame, &mut ());
+            }
+        }
+        self.to_node.clear();
+    }
+}
+
+fn into_batches(ports: Ports, links: &mut [Batch], node: &mut Batch) -> impl FnMut(HopEnd, &[u8]) {
+    move |to, frame| match to.port() {
+        Some(port) => links[ports.position(port)].push(frame),
+        None => node.push(frame),
+    }
+}

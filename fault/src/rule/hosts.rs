@@ -1,0 +1,108 @@
+//! The narrowing keys that say who sends and who receives a frame.
+
+use std::net::IpAddr;
+
+use super::error::{Problem, RuleError};
+use super::keys::RuleKeys;
+use super::value;
+use crate::{Hop, HopEnd, Nic, Ports, Side};
+
+/// The value of `from` or `to`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Station {
+    Address(IpAddr),
+    Host(Side),
+}
+
+impl Station {
+    pub(super) fn parse(text: &str) -> Result<Self, Problem> {
+        let host = || value::side(text).ok().map(Self::Host);
+        let station = text.parse().ok().map(Self::Address).or_else(host);
+        station.ok_or_else(|| {
+            format!("`{text}` is not an IPv4 or IPv6 address, or a side from a to h").into()
+        })
+    }
+
+    pub(super) fn address(self) -> Option<IpAddr> {
+        match self {
+            Self::Address(address) => Some(address),
+            Self::Host(_) => None,
+        }
+    }
+
+    pub(super) fn host(self) -> Option<Side> {
+        match self {
+            Self::Address(_) => None,
+            Self::Host(side) => Some(side),
+        }
+    }
+}
+
+/// A condition on the two ends of a frame's hop.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HopKey {
+    From(Side),
+    To(Side),
+    Between(Side, Side),
+    /// `side` and `nic`: the sender or the receiver is one of the ports that they select.
+    Crosses(Option<Side>, Option<Nic>),
+}
+
+impl HopKey {
+    /// Takes `between`, and also `side` and `nic` unless the action has taken those as its target.
+    pub(super) fn take(keys: &mut RuleKeys) -> Result<Vec<Self>, RuleError> {
+        let mut taken = Vec::from_iter(keys.take("between", two_sides)?);
+        if !keys.was_asked("side") {
+            let side = keys.take("side", value::side)?;
+            let nic = keys.take("nic", value::nic)?;
+            taken.extend((side.is_some() || nic.is_some()).then_some(Self::Crosses(side, nic)));
+        }
+        Ok(taken)
+    }
+
+    pub(super) fn matches(self, hop: Hop) -> bool {
+        let side_of = |end: HopEnd| end.port().map(|port| port.side());
+        let (from, to) = (side_of(hop.from), side_of(hop.to));
+        match self {
+            Self::From(side) => from == Some(side),
+            Self::To(side) => to == Some(side),
+            Self::Between(a, b) => [(a, b), (b, a)].map(Some).contains(&from.zip(to)),
+            Self::Crosses(side, nic) => {
+                let mut ports = [hop.from, hop.to].into_iter().filter_map(HopEnd::port);
+                ports.any(|port| {
+                    side.is_none_or(|it| it == port.side()) && nic.is_none_or(|it| it == port.nic())
+                })
+            }
+        }
+    }
+
+    /// The hosts and NICs that the key names, which must exist.
+    pub(crate) fn named(self) -> Vec<PortName> {
+        let host = |side| PortName(Some(side), None);
+        match self {
+            Self::From(side) | Self::To(side) => vec![host(side)],
+            Self::Between(a, b) => vec![host(a), host(b)],
+            Self::Crosses(side, nic) => vec![PortName(side, nic)],
+        }
+    }
+}
+
+/// The keys `side` and `nic`, as a rule gives them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PortName(pub Option<Side>, pub Option<Nic>);
+
+impl PortName {
+    /// Every port that fits the name, whether it exists or not.
+    pub fn ports(self) -> Ports {
+        Ports::selected(self.0, self.1)
+    }
+}
+
+fn two_sides(text: &str) -> Result<HopKey, Problem> {
+    let problem = || format!("`{text}` is not two different sides, such as `a,b`").into();
+    let (a, b) = text.split_once(',').ok_or_else(problem)?;
+    match (value::side(a)?, value::side(b.trim_start())?) {
+        (a, b) if a == b => Err(problem()),
+        (a, b) => Ok(HopKey::Between(a, b)),
+    }
+}
