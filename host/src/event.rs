@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use rockfall_clock::Instant;
-use rockfall_fault::{FaultEvent, Nic, PortId};
+use rockfall_fault::{FaultEvent, HostEvent, Nic, PortId};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{HostError, Result};
@@ -46,8 +46,9 @@ pub enum DriverEvent {
     Host {
         /// The rule that raised it.
         rule: String,
-        /// The event and its host, in words.
-        what: String,
+        /// The event and its host.
+        #[serde(flatten)]
+        what: HostEvent,
         /// Whether this is about undoing it.
         undo: bool,
         /// Why it failed, if it did.
@@ -103,7 +104,7 @@ impl From<FaultEvent> for DriverEvent {
                 failure,
             } => Self::Host {
                 rule: rule.to_string(),
-                what: event.to_string(),
+                what: event,
                 undo,
                 failure,
             },

@@ -111,8 +111,33 @@ fn what_cannot_work_is_refused_with_the_reason() {
             "needs `blocked_in`",
         ),
         (
-            "«services» = [\"rping\"]\n[[step]]\npeer2 = \"true\"",
-            "puts it in the path",
+            "[[step]]\npeer2 = 'true'\n[[step]]\nlink = 'down'\n«side» = 'c'",
+            "no step has a `peer3` command",
+        ),
+        (
+            "[[step]]\npeer = 'true'\n[[step]]\nlink = 'down'\nnic = «2»",
+            "needs NIC 2, which peer does not have",
+        ),
+        (
+            "[[step]]\npeer = 'true'\n[[expect]]\n«counter» = 'peer4.sent_pkts'\nvalue = 1",
+            "no step has a `peer4` command",
+        ),
+        (
+            "[[step]]\npeer = 'true'\n[[expect]]\nlog = 'x'\nat = «'rockfall'»",
+            "has no kernel",
+        ),
+        ("peer.nics = «5»\n[[step]]\npeer = 'true'", "from 1 to 4"),
+        (
+            "peer.bond = true\npeer2.nics = «1»\n[[step]]\npeer = 'true'",
+            "two NICs or more",
+        ),
+        (
+            "[peer2]\n«exec» = true\n[[step]]\npeer = 'true'",
+            "is for all hosts",
+        ),
+        (
+            "[[step]]\nclient = 'rping'\nat = 'peer2'\nto = «'peer2'»",
+            "its own host",
         ),
     ] {
         assert_mistake(text, reason);
@@ -302,4 +327,20 @@ fn a_document_written_elsewhere_keeps_its_folder() {
     let moved = (source.document().unwrap()).to_toml_away_from("/a${b}".as_ref(), "home");
     let about = read(&moved, &Settings::default()).unwrap().about;
     assert_eq!(about.unwrap(), "/a${b} /a${b} ${here}");
+}
+
+#[test]
+fn each_host_has_the_common_settings_and_then_its_own() {
+    let text = format!(
+        "{HEAD}peer = {{ nics = 2, modules = ['brd'], cpus = 2 }}
+        peer3 = {{ nics = 4, modules = ['loop'] }}
+        about = '${{peer3.nic4.ip}} ${{peer8.ip6}} ${{peer.nic2.device}} ${{rockfall.nic3.ip}}'
+        step = [{{ peer = 'true' }}]"
+    );
+    let scenario = read(&text, &Settings::default()).unwrap();
+    let hosts = (scenario.hosts.iter()).map(|it| (it.nic_count(), it.modules.join(" "), it.cpus));
+    let expected = [(2, "brd"), (2, "brd"), (4, "brd loop")];
+    assert!(hosts.eq(expected.map(|(nics, modules)| (nics, modules.into(), Some(2)))));
+    let about = scenario.about.unwrap();
+    assert_eq!(about, "198.18.0.4 2001:db8::9 rxe1 203.0.113.1");
 }

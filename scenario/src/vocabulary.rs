@@ -1,14 +1,14 @@
 //! Tells the format which apps, counters and memory sizes exist.
 
-use std::net::IpAddr;
 use std::sync::LazyLock;
 
 use rockfall_apps::{AppRole, CATALOGUE, ServiceError};
 use rockfall_device::{App, Node};
+use rockfall_fault::Nic;
 use rockfall_format::document::Document;
 use rockfall_format::{
     AppDescription, AppSpec, BuiltIns, Environment, Scenario, ScenarioError, Settings, Source,
-    Vocabulary, lab_ipv4,
+    Vocabulary,
 };
 use rockfall_sim::Sim;
 
@@ -20,7 +20,9 @@ static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary {
         counts: kind.counts,
     })),
     counters: counter_names(),
-    check_app: |app| (build_app(app, lab_ipv4(2)).map(drop)).map_err(|error| error.to_string()),
+    check_app: |app| {
+        (build_app(app, &BuiltIns::default()).map(drop)).map_err(|error| error.to_string())
+    },
     parse_memory: |text| rockfall_lab::parse_memory(text).map_err(|error| error.to_string()),
 });
 
@@ -45,10 +47,14 @@ pub(crate) fn environment<'a>(settings: &'a Settings, built_ins: &'a BuiltIns) -
     }
 }
 
-/// `other_end` is the address that a client connects to.
-pub(crate) fn build_app(app: &AppSpec, other_end: IpAddr) -> Result<Box<dyn App>, ServiceError> {
+pub(crate) fn build_app(app: &AppSpec, addresses: &BuiltIns) -> Result<Box<dyn App>, ServiceError> {
     match app.kind.is_client {
-        true => rockfall_apps::client(app.kind.name, app.port, &app.options, other_end),
+        true => rockfall_apps::client(
+            app.kind.name,
+            app.port,
+            &app.options,
+            addresses.address(app.to, app.nic),
+        ),
         false => rockfall_apps::service(app.kind.name, app.port, &app.options),
     }
 }
@@ -59,7 +65,9 @@ pub(crate) fn probe_app(kind: &str, port: u16, options: &[(&str, &str)]) -> Opti
     Some(AppSpec {
         // The space keeps this name apart from any that a scenario can give.
         name: format!("probe {kind}"),
-        at_peer: false,
+        at: None,
+        to: None,
+        nic: Nic::FIRST,
         kind: *VOCABULARY.apps.iter().find(|it| it.name == kind)?,
         port: Some(port),
         options: options.collect(),

@@ -13,7 +13,7 @@ use super::installed::{InstalledRule, RuleId};
 use super::outputs::{Outputs, Timer};
 use super::{Faults, by_id};
 use crate::rule::host_event::Raise;
-use crate::{FaultEvent, HostEvent, Owner, RuleName, TrackedFrame};
+use crate::{FaultEvent, HostEvent, Owner, RuleName, Side, TrackedFrame};
 
 /// How many events are remembered for undoing. Beyond that, the oldest stay in force.
 const MOST_IN_FORCE: usize = 4096;
@@ -191,6 +191,14 @@ impl Faults {
         let raised = self.context.host_events.raised.iter();
         let unfinished = raised.filter(|it| !matches!(it.stage, Stage::InForce(_)));
         unfinished.map(RaisedEvent::request)
+    }
+
+    /// Whether a host has an event that is in progress, or that its `for` will undo.
+    pub fn has_timed_event(&self, side: Side) -> bool {
+        let mut raised = self.context.host_events.raised.iter();
+        raised.any(|it| {
+            it.raise.event.side.unwrap_or_default() == side && it.stage != Stage::InForce(None)
+        })
     }
 
     /// Answers a request. Only an event that has happened is a hit of its rule. Either way, the

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::error::RuleError;
 use super::keys::RuleKeys;
 use super::value;
@@ -10,7 +12,8 @@ use crate::{Nic, Side, keywords};
 
 keywords! {
     /// The key `event` of a `raise` rule.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    #[serde(rename_all = "kebab-case")]
     pub enum HostEventKind {
         /// The port reads as down.
         PortError = "port-error",
@@ -57,7 +60,7 @@ impl HostEventKind {
 }
 
 /// An event, and where it happens.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostEvent {
     /// What happens.
     pub kind: HostEventKind,

@@ -3,6 +3,8 @@
 mod bench;
 mod flows;
 mod frames;
+mod host_events;
+mod hosts;
 mod limits;
 mod links;
 mod many;

@@ -75,6 +75,13 @@ impl TrialTemplate {
             control: user.control,
             services: user.services,
             peer: user.peer,
+            peer2: user.peer2,
+            peer3: user.peer3,
+            peer4: user.peer4,
+            peer5: user.peer5,
+            peer6: user.peer6,
+            peer7: user.peer7,
+            peer8: user.peer8,
             fault: user.fault,
             ..Document::titled("A trial of a hunt")
         };

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use rockfall_fault::keywords;
+use rockfall_fault::{Nic, Side, keywords};
 use serde::{Deserialize, Serialize};
 
 /// A service or client that a scenario can name.
@@ -23,8 +23,12 @@ pub struct AppDescription {
 pub struct AppSpec {
     /// What conditions call it.
     pub name: String,
-    /// Whether it runs on the simulated peer.
-    pub at_peer: bool,
+    /// The simulated peer that it runs on. `None` is rockfall's own device.
+    pub at: Option<Side>,
+    /// The peer that a client connects to. `None` is rockfall's own device.
+    pub to: Option<Side>,
+    /// The NIC of those peers.
+    pub nic: Nic,
     /// Which service or client it is.
     pub kind: AppDescription,
     /// Its rdma_cm port, if not the default of its kind.
@@ -39,10 +43,10 @@ pub(crate) fn role(is_client: bool) -> &'static str {
 
 impl Display for AppSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let owner = if self.at_peer {
-            "the peer's"
-        } else {
-            "rockfall's"
+        let owner = match self.at {
+            None => "rockfall's".into(),
+            Some(Side::A) => "the peer's".into(),
+            Some(side) => side.peer_name() + "'s",
         };
         write!(
             f,
@@ -50,6 +54,12 @@ impl Display for AppSpec {
             self.kind.name,
             role(self.kind.is_client)
         )?;
+        if let Some(to) = self.to.filter(|&to| to != Side::A || self.at.is_some()) {
+            write!(f, " to {}", to.peer_name())?;
+        }
+        if self.nic != Nic::FIRST {
+            write!(f, " on NIC {}", self.nic)?;
+        }
         self.port
             .iter()
             .try_for_each(|port| write!(f, " on port {port}"))?;

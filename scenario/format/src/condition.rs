@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use regex::Regex;
-use rockfall_fault::{Matcher, PacketField};
+use rockfall_fault::{Matcher, PacketField, PortId, Side};
 
 use crate::{Bounds, FindingKind};
 
@@ -23,9 +23,18 @@ pub enum Claim {
     Happens(EventId, Moments),
     /// Events in order. An event with a range of time must follow the one before within that range.
     Sequence(Vec<(EventId, Option<Bounds<Duration>>)>),
-    Counter(String, Bounds<u64>),
+    Counter(CounterName, Bounds<u64>),
     Trace(String, TraceClaim),
     Stalled(bool),
+}
+
+/// One of rockfall's counters, or a file in the `hw_counters` of a peer's port.
+#[derive(Clone, Debug)]
+pub struct CounterName {
+    /// As the scenario has it, such as `peer2.rcvd_pkts`.
+    pub written: String,
+    /// The port and the file's name. `None` for a counter of rockfall's.
+    pub of_peer: Option<(PortId, String)>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +55,8 @@ pub struct TaskClaim {
     /// Its index among the scenario's claims about tasks.
     pub id: usize,
     pub tasks: Tasks,
+    /// The host to look at. `None` is any.
+    pub at: Option<Side>,
     pub functions: Vec<String>,
     pub at_least: Duration,
 }
@@ -107,9 +118,16 @@ pub struct CountedEvent {
     /// What it is, as a noun that takes a count: "packets cm.req".
     pub words: String,
     pub what: EventKind,
+    /// For a finding or a line of the kernel's log, the host to look at. `None` is any.
+    pub at: Option<Side>,
 }
 
 impl CountedEvent {
+    /// Whether the event counts on the peer with this index.
+    pub fn is_at(&self, peer: usize) -> bool {
+        self.at.is_none_or(|side| side.index() == peer)
+    }
+
     /// The process that prints the line, if the event is a line of output.
     pub fn process(&self) -> Option<&str> {
         match &self.what {

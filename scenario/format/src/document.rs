@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use indexmap::IndexMap;
-use rockfall_fault::Rule;
+use rockfall_fault::{Rule, Side};
 use serde::{Deserialize, Serialize};
 
 /// A value, and where the file has it.
@@ -61,6 +61,13 @@ pub struct Document {
     pub control: Option<Pairs>,
     pub services: List,
     pub peer: Optional<PeerTable>,
+    pub peer2: Optional<PeerTable>,
+    pub peer3: Optional<PeerTable>,
+    pub peer4: Optional<PeerTable>,
+    pub peer5: Optional<PeerTable>,
+    pub peer6: Optional<PeerTable>,
+    pub peer7: Optional<PeerTable>,
+    pub peer8: Optional<PeerTable>,
     pub fault: List<Pairs>,
     pub step: List<StepTable>,
     pub require: List<ConditionTable>,
@@ -69,7 +76,7 @@ pub struct Document {
     pub note: List<ConditionTable>,
 }
 
-/// `[peer]`.
+/// `[peer]`, which is for every host, or the table of one host from `[peer2]` on.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 pub struct PeerTable {
     pub kernel: Optional,
@@ -80,6 +87,8 @@ pub struct PeerTable {
     pub memory: Optional,
     pub append: Optional,
     pub mtu: Optional,
+    pub nics: Optional,
+    pub bond: Optional,
     pub exec: Optional,
 }
 
@@ -97,6 +106,12 @@ pub struct StepTable {
     pub service: Optional,
     pub peer: Optional,
     pub peer2: Optional,
+    pub peer3: Optional,
+    pub peer4: Optional,
+    pub peer5: Optional,
+    pub peer6: Optional,
+    pub peer7: Optional,
+    pub peer8: Optional,
     pub wait: Option<Box<Located<ConditionTable>>>,
     pub watch: Optional,
     pub sleep: Optional,
@@ -110,10 +125,12 @@ pub struct StepTable {
     pub trace: Optional,
     pub repeat: Optional,
     pub at: Optional,
+    pub to: Optional,
     pub options: Optional<Pairs>,
     pub r#while: Optional,
     pub signal: Optional,
     pub side: Optional,
+    pub nic: Optional,
     pub qpns: Optional,
     pub function: List,
     pub r#for: Optional,
@@ -141,6 +158,7 @@ pub struct ConditionTable {
     pub stalled: Optional,
     pub task: Optional,
     pub workqueue: Optional,
+    pub at: Optional,
     pub running: Optional,
     pub exit: Optional,
     pub took: Optional,
@@ -263,6 +281,20 @@ impl Document {
         }
     }
 
+    /// `[peer]`, `[peer2]` and so on.
+    pub fn peer_tables(&self) -> [&Optional<PeerTable>; Side::COUNT] {
+        [
+            &self.peer,
+            &self.peer2,
+            &self.peer3,
+            &self.peer4,
+            &self.peer5,
+            &self.peer6,
+            &self.peer7,
+            &self.peer8,
+        ]
+    }
+
     /// Gives a parameter a default that is read back as exactly `text`.
     pub fn set_param(&mut self, name: &str, text: &str) {
         let params = self.params.get_or_insert_default();
@@ -277,6 +309,21 @@ impl Document {
 }
 
 impl StepTable {
+    /// The step's command, and the host that runs it.
+    pub fn command(&self) -> Option<(Side, &Template)> {
+        let commands = [
+            &self.peer,
+            &self.peer2,
+            &self.peer3,
+            &self.peer4,
+            &self.peer5,
+            &self.peer6,
+            &self.peer7,
+            &self.peer8,
+        ];
+        (Side::all().zip(commands)).find_map(|(side, command)| Some((side, command.as_ref()?)))
+    }
+
     pub fn waiting_for(condition: ConditionTable) -> Self {
         Self {
             wait: Some(Box::new(condition.into())),

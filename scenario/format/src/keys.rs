@@ -8,21 +8,27 @@ type MainKey = (&'static str, &'static str);
 
 /// What a step can do. If a step has several of these keys, the first counts.
 pub(crate) const ACTIONS: &[MainKey] = &[
-    ("client", "start options at"),
-    ("service", "start options at"),
+    ("client", "start options at to nic"),
+    ("service", "start options at nic"),
     ("peer", "start"),
     ("peer2", "start"),
+    ("peer3", "start"),
+    ("peer4", "start"),
+    ("peer5", "start"),
+    ("peer6", "start"),
+    ("peer7", "start"),
+    ("peer8", "start"),
     ("wait", "optional while"),
     ("watch", ""),
     ("sleep", ""),
     ("kill", "signal optional"),
-    ("link", "side"),
+    ("link", "side nic"),
     ("reboot", "qpns"),
     ("add", ""),
     ("remove", ""),
     ("release", ""),
     ("clear", ""),
-    ("trace", "function for"),
+    ("trace", "function for at"),
     ("repeat", "steps"),
 ];
 
@@ -39,13 +45,13 @@ pub(crate) const SUBJECTS: &[MainKey] = &[
     ("packets", "fields count since until first gap"),
     ("sequence", ""),
     ("counter", "value"),
-    ("kernel", "frames count since until first gap"),
-    ("log", "count since until first gap"),
+    ("kernel", "frames at count since until first gap"),
+    ("log", "at count since until first gap"),
     ("trace", "calls under median p90 max"),
     ("stalled", ""),
-    ("task", "blocked_in at_least"),
-    ("workqueue", "blocked_in at_least"),
-    ("blocked_in", "at_least"),
+    ("task", "blocked_in at_least at"),
+    ("workqueue", "blocked_in at_least at"),
+    ("blocked_in", "at_least at"),
 ];
 
 /// Checks the `written` keys of a `table`, which fills the struct with this `name` and `fields`.

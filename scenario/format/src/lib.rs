@@ -14,6 +14,7 @@ mod app;
 mod as_run;
 mod bind;
 mod bounds;
+mod built_ins;
 mod condition;
 pub mod document;
 mod error;
@@ -33,15 +34,14 @@ pub use addresses::LabAddress;
 pub use app::{AppDescription, AppSpec, AppState};
 pub use bind::{Environment, Vocabulary, parse_rule};
 pub use bounds::{Bounds, KernelSeries, Quantity};
+pub use built_ins::{BuiltIns, BuiltInsUsed};
 pub use condition::{
-    AppClaim, Claim, CountedEvent, EventId, EventKind, Moments, ProcessClaim, Statistic, TaskClaim,
-    Tasks, TraceClaim,
+    AppClaim, Claim, CountedEvent, CounterName, EventId, EventKind, Moments, ProcessClaim,
+    Statistic, TaskClaim, Tasks, TraceClaim,
 };
 pub use error::ScenarioError;
 pub use finding::FindingKind;
-pub use model::{
-    BuiltIns, BuiltInsUsed, PeerNeeds, Scenario, ScenarioCheck, Settings, lab_ipv4, lab_ipv6,
-};
+pub use model::{PeerNeeds, Scenario, ScenarioCheck, Settings};
 pub use source::Source;
 pub use step::{DEFAULT_TIMEOUT, PeerCommand, ScenarioStep, StepAction};
 pub use verdict::{CheckKind, Verdict};

@@ -6,17 +6,15 @@
 )]
 
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rockfall_fault::Rule;
+use rockfall_fault::{Ports, Rule};
 
 use crate::document::Optional;
 use crate::values::Values;
 use crate::{
-    AppSpec, Bounds, CheckKind, Claim, CountedEvent, KernelSeries, ProcessClaim, ScenarioStep,
-    StepAction, TaskClaim, Verdict,
+    AppSpec, Bounds, BuiltInsUsed, CheckKind, Claim, CountedEvent, KernelSeries, ProcessClaim,
+    ScenarioStep, StepAction, TaskClaim, Verdict,
 };
 
 /// A scenario, ready to run.
@@ -46,7 +44,8 @@ pub struct Scenario {
     pub may_exec: bool,
     /// The text of a file that repeats this run with no flags.
     pub as_run: String,
-    pub needs: PeerNeeds,
+    /// Each peer, real or simulated, from side a on. Never empty.
+    pub hosts: Vec<PeerNeeds>,
     pub services: Vec<AppSpec>,
     pub faults: Vec<Rule>,
     /// The names of the rules that must fire for a run to be `healthy`.
@@ -63,6 +62,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// The NICs of all hosts.
+    pub fn ports(&self) -> Ports {
+        Ports::of_hosts(self.hosts.iter().map(PeerNeeds::nic_count))
+    }
+
     /// Each claim that a process is blocked: the process, the kernel functions, and for how long.
     pub fn blocked_claims(&self) -> impl Iterator<Item = (&str, &[String], Duration)> {
         self.claims.iter().filter_map(|claim| match claim {
@@ -89,7 +93,7 @@ impl Scenario {
     pub fn is_control_only(&self, only: &Optional) -> bool {
         let only = only
             .as_ref()
-            .map(|it| Values(self.params.clone()).text(&it.value));
+            .map(|it| Values(self.params.clone(), None).text(&it.value));
         matches!(only, Some(Ok(only)) if only.trim().eq_ignore_ascii_case("control"))
     }
 
@@ -103,8 +107,8 @@ impl Scenario {
     }
 }
 
-/// What the peer must have: the `[peer]` table.
-#[derive(Debug, Default)]
+/// What a peer must have: the `[peer]` table, and then its own.
+#[derive(Clone, Debug, Default)]
 pub struct PeerNeeds {
     pub kernel: Option<Bounds<KernelSeries>>,
     pub modules: Vec<String>,
@@ -114,7 +118,16 @@ pub struct PeerNeeds {
     pub memory_mib: Option<u32>,
     pub append: Option<String>,
     pub mtu: Option<u32>,
-    pub exec: bool,
+    pub nics: Option<u32>,
+    pub bond: bool,
+}
+
+impl PeerNeeds {
+    /// How many NICs the host has. A bond has two by default.
+    pub fn nic_count(&self) -> usize {
+        self.nics
+            .map_or(1 + usize::from(self.bond), |it| it as usize)
+    }
 }
 
 #[derive(Debug)]
@@ -139,76 +152,4 @@ pub struct Settings {
     pub control: bool,
     /// Whether this is a hunt's first run, in which the scenario's own rules need not fire.
     pub baseline: bool,
-}
-
-/// The values of the built-in names. The default is a lab of guests, or the simulator.
-#[derive(Clone, Debug)]
-pub struct BuiltIns {
-    pub rockfall: IpAddr,
-    pub peer: IpAddr,
-    pub device: String,
-    pub shared: PathBuf,
-}
-
-/// Which built-in names a scenario uses, of those that not every place can provide.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct BuiltInsUsed {
-    pub ipv6: bool,
-    pub shared: bool,
-    pub here: bool,
-}
-
-impl BuiltInsUsed {
-    pub(super) fn and_those_in(self, template: &str) -> Self {
-        // `$${` is a literal `${`.
-        let starts = template.split("$${").flat_map(|it| it.split("${").skip(1));
-        let names = starts.filter_map(|it| it.split('}').next());
-        names.fold(self, |used, name| Self {
-            ipv6: used.ipv6 || name.ends_with(".ip6"),
-            shared: used.shared || name == "shared",
-            here: used.here || name == "here",
-        })
-    }
-}
-
-impl BuiltIns {
-    /// `here` is the folder of the scenario's file.
-    pub(super) fn values(&self, here: &Path) -> Values {
-        let ip6 = |address: IpAddr, host| match address {
-            IpAddr::V6(_) => address,
-            IpAddr::V4(_) => lab_ipv6(host),
-        };
-        let values = [
-            ("rockfall.ip", self.rockfall.to_string()),
-            ("rockfall.ip6", ip6(self.rockfall, 1).to_string()),
-            ("peer.ip", self.peer.to_string()),
-            ("peer.ip6", ip6(self.peer, 2).to_string()),
-            ("peer.device", self.device.clone()),
-            ("peer2.ip", lab_ipv4(3).to_string()),
-            ("peer2.ip6", lab_ipv6(3).to_string()),
-            ("shared", self.shared.display().to_string()),
-            ("here", here.display().to_string()),
-        ];
-        Values(values.map(|(name, value)| (name.to_owned(), value)).into())
-    }
-}
-
-/// The lab's address for rockfall (1), the peer (2) or the second peer (3).
-pub fn lab_ipv4(host: u8) -> IpAddr {
-    Ipv4Addr::new(192, 0, 2, host).into()
-}
-
-pub fn lab_ipv6(host: u8) -> IpAddr {
-    Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, host.into()).into()
-}
-
-impl Default for BuiltIns {
-    fn default() -> Self {
-        Self {
-            rockfall: lab_ipv4(1),
-            peer: lab_ipv4(2),
-            device: "rxe0".into(),
-            shared: "/shared".into(),
-        }
-    }
 }

@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use rockfall_fault::{LinkCommand, Rule, Side};
+use rockfall_fault::{LinkCommand, Nic, Rule, Side};
 
 use crate::{AppSpec, Claim};
 
@@ -44,7 +44,8 @@ pub enum StepAction {
         /// Whether it may have ended already.
         optional: bool,
     },
-    Link(LinkCommand, Side),
+    /// With no NIC, it is for every NIC of the host.
+    Link(LinkCommand, Side, Option<Nic>),
     Reboot {
         same_qpns: bool,
     },
@@ -57,6 +58,7 @@ pub enum StepAction {
         /// The first of these that the kernel has is traced.
         functions: Vec<String>,
         length: Option<Duration>,
+        at: Side,
     },
     Repeat(u32, Vec<ScenarioStep>),
 }
@@ -66,8 +68,8 @@ pub enum StepAction {
 pub struct PeerCommand {
     /// The name of its process.
     pub name: String,
-    /// Which peer, from 0.
-    pub peer: usize,
+    /// The host that runs it.
+    pub side: Side,
     pub script: String,
     /// The command with its values put in, for people.
     pub shown: String,

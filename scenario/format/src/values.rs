@@ -2,20 +2,25 @@
 //!
 //! A value is data. It is never read as shell or as a pattern, and never expanded again.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use super::{ScenarioError, shell};
+use super::{BuiltIns, ScenarioError, shell};
 
 /// A mistake in a template, with the words of the template to point at.
 pub(super) type Misplaced<'t> = (ScenarioError, &'t str);
 
-/// The parameters and the built-in names, with their values.
+/// The parameters and the usual built-in names, with their values. The names of further hosts and
+/// NICs are many, so those are looked up only when a template has one.
 #[derive(Debug, Default)]
-pub(super) struct Values(pub(super) BTreeMap<String, String>);
+pub(super) struct Values(
+    pub(super) BTreeMap<String, String>,
+    pub(super) Option<BuiltIns>,
+);
 
 enum Piece<'a> {
     Literal(&'a str),
-    Value(&'a str),
+    Value(Cow<'a, str>),
 }
 
 impl Values {
@@ -39,7 +44,7 @@ impl Values {
                 }
             }
         }
-        shell::script(&command, &values)
+        shell::script(&command, &Vec::from_iter(values.iter().map(AsRef::as_ref)))
             .map_err(|why| (ScenarioError::new(why.to_string()), template))
     }
 
@@ -61,7 +66,7 @@ impl Values {
         let pieces = self.pieces(template)?.into_iter();
         let texts = pieces.map(|piece| match piece {
             Piece::Literal(text) => text.to_owned(),
-            Piece::Value(text) => value(text),
+            Piece::Value(text) => value(&text),
         });
         Ok(texts.collect())
     }
@@ -88,9 +93,11 @@ impl Values {
                     name,
                 )
             };
+            let listed = self.0.get(name).map(Cow::from);
+            let value = listed.or_else(|| self.1.as_ref()?.of_host(name).map(Cow::from));
             pieces.extend([
                 Piece::Literal(before),
-                Piece::Value(self.0.get(name).ok_or_else(unknown)?),
+                Piece::Value(value.ok_or_else(unknown)?),
             ]);
             rest = after;
         }
@@ -104,7 +111,7 @@ mod tests {
     use super::*;
 
     fn values(value: &str) -> Values {
-        Values([("v".to_owned(), value.to_owned())].into())
+        Values([("v".to_owned(), value.to_owned())].into(), None)
     }
 
     #[test]

@@ -50,6 +50,7 @@ pub(super) fn of_steps(
     let doubt = (processes().find_map(|(name, it)| doubts.did_not_run(name, it)))
         .or_else(|| doubts.unrecognised_hang())
         .or_else(|| Some(evidence.cut_short.clone()?.1))
+        .or_else(|| doubts.unfinished_event())
         .or_else(|| doubts.idle_faults())
         .or_else(|| doubts.missing_evidence());
     doubt.map(|why| (Verdict::Inconclusive, why))
@@ -161,6 +162,14 @@ impl Doubts<'_> {
         Some(format!(
             "{name} was stuck, but not where the scenario looks; \
              this kernel may have renamed or inlined that function"
+        ))
+    }
+
+    fn unfinished_event(&self) -> Option<String> {
+        let event = (self.record.host_events.iter()).find(|it| it.happened_at.is_none())?;
+        Some(format!(
+            "the event {} had begun, and not happened, by the last step",
+            event.event
         ))
     }
 

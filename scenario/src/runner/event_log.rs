@@ -1,9 +1,10 @@
-//! The peers' messages and the links' outages, for the report's timeline. No verdict depends on them.
+//! The peers' messages, the links' outages and the host events, for the report's timeline. No verdict depends on them.
 
-use rockfall_fault::{Faults, PortId};
-use rockfall_report::record::{Outage, OutageKind, RecordedMessage};
+use rockfall_fault::{Faults, HostEvent, PortId};
+use rockfall_report::record::{Outage, OutageKind, RecordedHostEvent, RecordedMessage};
 
 const MOST_OUTAGES: usize = 1000;
+const MOST_HOST_EVENTS: usize = 1000;
 const MOST_MESSAGES: usize = 1000;
 /// How many different messages are kept of one source in one step. Further lines are only counted.
 const MOST_SHAPES: usize = 8;
@@ -14,6 +15,7 @@ pub(super) struct EventLog {
     pub(super) outages: Vec<Outage>,
     /// The indices of the outages that have not ended.
     lasting: Vec<usize>,
+    pub(super) host_events: Vec<RecordedHostEvent>,
     pub(super) messages: Vec<RecordedMessage>,
     /// The index of the current step's first message. Before the first step, nothing is kept.
     step_start: Option<usize>,
@@ -25,18 +27,52 @@ impl EventLog {
     }
 
     pub(super) fn note_links(&mut self, at: f64, faults: &Faults) {
-        for (peer, side) in [(1, PortId::A), (2, PortId::B)] {
-            let state = faults.link_state(side);
-            self.note_link(at, peer, OutageKind::Down, state.down);
-            self.note_link(at, peer, OutageKind::Stalled, state.stalled);
-            self.note_link(at, peer, OutageKind::Paused, state.paused);
+        for port in faults.ports().iter() {
+            let state = faults.link_state(port);
+            self.note_link(at, port, OutageKind::Down, state.down);
+            self.note_link(at, port, OutageKind::Stalled, state.stalled);
+            self.note_link(at, port, OutageKind::Paused, state.paused);
         }
     }
 
-    fn note_link(&mut self, at: f64, peer: usize, state: OutageKind, is_active: bool) {
+    pub(super) fn begin_host_event(&mut self, at: f64, event: HostEvent) {
+        if self.host_events.len() < MOST_HOST_EVENTS {
+            self.host_events.push(recorded(at, event));
+        }
+    }
+
+    /// An event that took no time may not have been begun.
+    pub(super) fn end_host_event(
+        &mut self,
+        at: f64,
+        event: HostEvent,
+        undo: bool,
+        failure: Option<String>,
+    ) {
+        let new = recorded(at, event);
+        let is_open = |it: &RecordedHostEvent| {
+            (it.peer, it.nic, &it.event) == (new.peer, new.nic, &new.event)
+                && (it.happened_at.is_some(), it.undone_at, &it.failure) == (undo, None, &None)
+        };
+        if !undo && !self.host_events.iter().any(is_open) {
+            self.begin_host_event(at, event);
+        }
+        let open = self.host_events.iter_mut().filter(|it| is_open(it));
+        // To undo an event ends every earlier one like it.
+        for record in open.take(if undo { usize::MAX } else { 1 }) {
+            match (&failure, undo) {
+                (Some(_), _) => record.failure.clone_from(&failure),
+                (None, false) => record.happened_at = Some(at),
+                (None, true) => record.undone_at = Some(at),
+            }
+        }
+    }
+
+    fn note_link(&mut self, at: f64, port: PortId, state: OutageKind, is_active: bool) {
+        let (peer, nic) = (port.side().index() + 1, port.nic());
         let is_it = |&index: &usize| {
             let outage = &self.outages[index];
-            (outage.peer, outage.state) == (peer, state)
+            (outage.peer, outage.nic, outage.state) == (peer, nic, state)
         };
         match (self.lasting.iter().position(is_it), is_active) {
             (Some(place), false) => self.outages[self.lasting.remove(place)].ended_at = Some(at),
@@ -44,7 +80,7 @@ impl EventLog {
                 self.lasting.push(self.outages.len());
                 self.outages.push(Outage {
                     peer,
-                    nic: Default::default(),
+                    nic,
                     state,
                     at,
                     ended_at: None,
@@ -81,6 +117,16 @@ impl EventLog {
                 last_at: at,
             }),
         }
+    }
+}
+
+fn recorded(at: f64, event: HostEvent) -> RecordedHostEvent {
+    RecordedHostEvent {
+        peer: event.side.unwrap_or_default().index() + 1,
+        nic: event.nic.map(|nic| nic.index() + 1),
+        event: event.kind.to_string(),
+        at,
+        ..RecordedHostEvent::default()
     }
 }
 

@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rockfall_device::{AppOutcome, AppStatus};
-use rockfall_fault::Faults;
+use rockfall_fault::{Faults, HostEvent};
 use rockfall_format::{AppState, CountedEvent, EventId, EventKind};
 use rockfall_inspect::kernel_log::Finding;
 use rockfall_lab::{Exit, Task};
 use rockfall_report::record;
 
+use super::Abort;
 use super::blocked::{LongestHang, Threads};
 use super::event_log::EventLog;
 use super::timing::Timing;
@@ -64,6 +65,8 @@ pub(super) struct Evidence {
     pub(super) task_hangs: BTreeMap<usize, LongestHang>,
     /// Whether a sample of a peer's threads failed.
     pub(super) missed_sample: bool,
+    /// How often a guest has stopped because one of its own commands said so.
+    pub(super) own_stops: u64,
     /// Whether a step took a link away, stalled one, or rebooted rockfall.
     pub(super) had_outage: bool,
     /// Frames lost to a link's overload, and to the memory limit of the rules.
@@ -88,6 +91,8 @@ pub(super) struct Process {
     pub(super) left_children: bool,
     /// Whether it and all its children have ended.
     pub(super) is_over: bool,
+    /// Whether it still ran when its guest crashed or rebooted on purpose.
+    pub(super) died_with_host: bool,
     /// When a step last sent it a signal.
     pub(super) signalled: Option<Duration>,
     pub(super) last_lines: VecDeque<String>,
@@ -136,6 +141,8 @@ impl Process {
 #[derive(Debug)]
 pub(super) struct PeerFinding {
     pub(super) peer: usize,
+    /// How often that peer had booted again.
+    pub(super) boot: u64,
     pub(super) moment: Moment,
     /// When each of its repeats was counted.
     pub(super) repeats: Vec<Moment>,
@@ -180,7 +187,7 @@ impl Evidence {
                 let described = self
                     .findings
                     .iter()
-                    .filter(|it| describes(event, &it.finding));
+                    .filter(|it| describes(event, it.peer, &it.finding));
                 let all = described.flat_map(|it| [&it.moment].into_iter().chain(&it.repeats));
                 let mut latest = Vec::from_iter(all.copied());
                 latest.sort_by_key(|moment| moment.serial);
@@ -193,6 +200,29 @@ impl Evidence {
 
     pub(super) fn note_links(&mut self, at: Duration, faults: &Faults) {
         self.event_log.note_links(self.seconds(at), faults);
+    }
+
+    pub(super) fn begin_host_event(&mut self, event: HostEvent) {
+        self.event_log
+            .begin_host_event(self.seconds(self.now), event);
+    }
+
+    /// Records that an event has happened, or has been undone. A failure ends the steps.
+    pub(super) fn end_host_event(
+        &mut self,
+        event: HostEvent,
+        undo: bool,
+        failure: Option<String>,
+    ) -> Result<(), Abort> {
+        (self.event_log).end_host_event(self.seconds(self.now), event, undo, failure.clone());
+        failure.map_or(Ok(()), |why| {
+            let what = if undo {
+                "could not be undone"
+            } else {
+                "failed"
+            };
+            Err(Abort::step(format!("the event {event} {what}: {why}")))
+        })
     }
 
     /// Records a line of output. With no `process`, it is a line of the kernel's log.
@@ -269,11 +299,13 @@ pub(super) fn seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6
 }
 
-pub(super) fn describes(event: &CountedEvent, finding: &Finding) -> bool {
+pub(super) fn describes(event: &CountedEvent, peer: usize, finding: &Finding) -> bool {
     let EventKind::Finding { kinds, frames } = &event.what else {
         return false;
     };
-    kinds.contains(&finding.kind) && frames.iter().all(|frame| finding.mentions(frame))
+    event.is_at(peer)
+        && kinds.contains(&finding.kind)
+        && frames.iter().all(|frame| finding.mentions(frame))
 }
 
 fn update(

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rockfall_clock::Instant;
-use rockfall_device::{App, AppId, AppStatus, DeviceConfig, IpNet, Node};
+use rockfall_device::{AppId, AppStatus, DeviceConfig, IpNet, Node};
 use rockfall_exec::{Adapter, AdapterPort, DEVICE_NAME, JobOptions};
 use rockfall_fault::{Direction, Viewpoint};
 use rockfall_format::{BuiltIns, Claim, EventKind, Scenario, StepAction};
@@ -17,6 +17,7 @@ use rockfall_lab::Local;
 use rockfall_wire::Packet;
 
 use super::Abort;
+use super::host::Participant;
 use super::live::{Live, TestbedEngine};
 use super::session::Session;
 use super::testbed::faults_for;
@@ -28,30 +29,32 @@ const PROGRAMS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
 const USUAL_MTU: u32 = 1500;
 
 impl TestbedEngine for Adapter {
-    fn start_app(&mut self, now: Instant, app: Box<dyn App>) -> Result<AppId, Abort> {
-        self.node_mut().start_app(now, app)
+    fn own_node(&mut self) -> &mut Node {
+        self.node_mut()
     }
 
-    fn app_status(&self, id: AppId) -> Option<AppStatus> {
-        self.node().app_status(id)
+    fn app_status(&self, id: AppId) -> AppStatus {
+        self.node().status(id)
     }
 }
 
 impl Session<'_> {
     pub(super) fn on_exec(&mut self, shared: &Path) -> Result<(), Abort> {
         rockfall_exec::check_provider().map_err(|missing| Abort::Unfit(missing.to_string()))?;
-        let scenario = &self.read(&BuiltIns {
+        let addresses = &BuiltIns {
             rockfall: ROCKFALL,
             peer: PROGRAMS,
             device: DEVICE_NAME.into(),
             shared: shared.to_owned(),
-        })?;
+            other_ports: None,
+        };
+        let scenario = &self.read(addresses)?;
         let mut adapter = adapter(scenario, self.run.settings.control)?;
         let job = adapter
             .admit(Instant::ZERO, JobOptions::default())
             .map_err(Abort::step)?;
-        let fixtures = self.fixtures(scenario, PROGRAMS)?;
-        let start = |options| Standby::engine(adapter, None)?.start(options);
+        let fixtures = self.fixtures(scenario, addresses)?;
+        let start = Standby::engine(adapter, None);
         let mut testbed = Live::new(fixtures, |it| direction(it.frame), start)?;
         let port = rockfall_lab::PeerPort {
             device: DEVICE_NAME.into(),
@@ -60,7 +63,12 @@ impl Session<'_> {
             addresses: vec![PROGRAMS],
         };
         let programs = Local::start(rockfall_exec::environment(&job.folder), port)?;
-        self.run(scenario, &mut testbed, vec![(&programs, ROCKFALL)])?;
+        let participant = Participant {
+            peer: (*programs).clone(),
+            neighbours: Vec::new(),
+            guest: None,
+        };
+        self.run(scenario, addresses, &mut testbed, vec![participant])?;
         drop(programs);
         testbed.finish()
     }
@@ -69,7 +77,7 @@ impl Session<'_> {
 /// Why the scenario cannot run here. Commands that are meant for a guest's root must never run on
 /// the user's own machine, so a scenario must say `exec = true`.
 pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
-    let needs = &scenario.needs;
+    let needs = &scenario.hosts[0];
     let sets_up = needs.kernel.is_some() || !needs.modules.is_empty() || !needs.sysctl.is_empty();
     let reads_log = (scenario.events.iter())
         .any(|event| matches!(event.what, EventKind::Finding { .. } | EventKind::Log(_)));
@@ -77,7 +85,7 @@ pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
         || scenario.task_claims().next().is_some()
         || (scenario.actions()).any(|action| matches!(action, StepAction::Trace { .. }))
         || (scenario.claims.iter())
-            .any(|claim| matches!(claim, Claim::Counter(name, _) if name.starts_with("peer.")));
+            .any(|claim| matches!(claim, Claim::Counter(name, _) if name.of_peer.is_some()));
     let why = if !scenario.may_exec {
         "its commands are for a guest; if they may run on this machine, put `exec = true` under [peer]"
     } else if scenario.peers > 1 {
@@ -105,7 +113,7 @@ fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Abort> {
     // Services and clients speak from the first address.
     let mut config = DeviceConfig::new(IpNet::new_assert(ROCKFALL, 8));
     config.addresses.extend(port.addresses());
-    config.mtu = scenario.needs.mtu.unwrap_or(USUAL_MTU) as usize;
+    config.mtu = scenario.hosts[0].mtu.unwrap_or(USUAL_MTU) as usize;
     (config.seed, config.resolve_neighbours) = (scenario.seed, false);
     let faults = faults_for(scenario, Adapter::abilities(None), control)?;
     let node = Node::builder(config).faults(faults).build();

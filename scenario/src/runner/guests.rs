@@ -1,75 +1,106 @@
-//! A run against one or two guests, which are booted for it.
+//! A run against guests, which are booted for it.
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use rockfall_format::{BuiltIns, PeerNeeds, Scenario, lab_ipv4};
+use rockfall_fault::{Nic, PortId, Side};
+use rockfall_format::{BuiltIns, LabAddress, Scenario};
 use rockfall_host::{Cable, CarrierSpec, LinkOptions, LinkSpec};
 use rockfall_lab::{Guest, GuestOptions, Kernel, Link};
 
+use super::host::Participant;
 use super::live::{Live, TestbedEngine};
-use super::place::lab_addresses;
+use super::place::rockfall_addresses;
 use super::prepare::check_release;
 use super::session::Session;
 use super::{Abort, Guests, Progress};
 
 impl Session<'_> {
-    pub(super) fn on_guests(&mut self, guests: &Guests, needs: &PeerNeeds) -> Result<(), Abort> {
+    pub(super) fn on_guests(&mut self, guests: &Guests, scenario: &Scenario) -> Result<(), Abort> {
         let kernel = guests.kernel.clone().map_err(Abort::Unfit)?;
         self.note_kernel(kernel.build());
-        check_release(needs, &kernel.build().release)?;
-        self.with_shared(|session, shared| session.with_shared_folder(guests, kernel, shared))
+        (scenario.hosts.iter())
+            .try_for_each(|needs| check_release(needs, &kernel.build().release))?;
+        self.with_shared(|session, shared| session.with_shared_folder(guests, &kernel, shared))
     }
 
     fn with_shared_folder(
         &mut self,
         guests: &Guests,
-        kernel: Kernel,
+        kernel: &Kernel,
         shared: &Path,
     ) -> Result<(), Abort> {
-        let scenario = &self.read(&BuiltIns {
+        let addresses = &BuiltIns {
             shared: shared.to_owned(),
             ..BuiltIns::default()
-        })?;
+        };
+        let scenario = &self.read(addresses)?;
         let sockets = rockfall_host::private_folder().map_err(|error| {
             Abort::step(format!(
                 "cannot make a temporary folder: {error}; TMPDIR says where"
             ))
         })?;
-        let (cable, link, qmp) = guest_cable(sockets.path(), "a", &scenario.needs)?;
-        let mut first = guests.options(kernel, link, &scenario.needs);
-        (first.qmp, first.shared) = (vec![qmp], Some(shared.to_owned()));
-        let fixtures = self.fixtures(scenario, lab_ipv4(2))?;
-        if scenario.peers == 1 {
-            let testbed = Live::endpoint(fixtures, cable, lab_addresses(1))?;
-            return self.boot_and_run(scenario, testbed, &[(first, lab_ipv4(1))]);
+        let socket = |port: PortId, kind| {
+            (sockets.path()).join(format!("{}{}.{kind}", port.side(), port.nic()))
+        };
+        let (ports, mut cables, mut wanted) = (scenario.ports(), Vec::new(), Vec::new());
+        for (side, needs) in Side::all().zip(&scenario.hosts) {
+            let own = || ports.iter().filter(move |port| port.side() == side);
+            for port in own() {
+                let options = LinkOptions {
+                    mtu: needs.mtu,
+                    addresses: Vec::new(),
+                    carrier: CarrierSpec::Qmp(socket(port, "qmp")),
+                };
+                let cable = Cable::open(&LinkSpec::Qemu(socket(port, "link")), &options);
+                cables.push(cable.map_err(Abort::step)?);
+            }
+            let links = own().map(|port| Link::Stream(socket(port, "link")));
+            let mut options = GuestOptions::for_host(kernel.clone(), side, links.collect());
+            guests.configure(&mut options, needs);
+            options.qmp = own().map(|port| socket(port, "qmp")).collect();
+            options.shared = Some(shared.to_owned());
+            wanted.push(options);
         }
-        let (other_cable, link, qmp) = guest_cable(sockets.path(), "b", &scenario.needs)?;
-        let mut second = first.second(link);
-        second.qmp = vec![qmp];
-        let testbed = Live::in_path(fixtures, [cable, other_cable])?;
-        self.boot_and_run(
-            scenario,
-            testbed,
-            &[(first, lab_ipv4(3)), (second, lab_ipv4(2))],
-        )
+        rockfall_lab::check_memory(wanted.iter().map(|it| u64::from(it.memory_mib)).sum())
+            .map_err(|error| Abort::Unfit(error.to_string()))?;
+        let abilities = (Side::all().zip(&scenario.hosts)).fold(
+            Cable::fabric_abilities(&cables, ports),
+            |all, (side, needs)| rockfall_lab::event_abilities(all, side, needs.bond),
+        );
+        let (fixtures, own) = (
+            self.fixtures(scenario, addresses)?,
+            rockfall_addresses(scenario),
+        );
+        match <[Cable; 1]>::try_from(cables) {
+            Ok([cable]) => {
+                let testbed = Live::endpoint(fixtures, cable, abilities, own)?;
+                self.boot_and_run(scenario, addresses, testbed, wanted)
+            }
+            Err(cables) => {
+                let testbed = Live::fabric(fixtures, cables, abilities, own)?;
+                self.boot_and_run(scenario, addresses, testbed, wanted)
+            }
+        }
     }
 
-    /// Each guest is paired with the address that it will connect to.
     fn boot_and_run(
         &mut self,
         scenario: &Scenario,
+        addresses: &BuiltIns,
         mut testbed: Live<impl TestbedEngine>,
-        wanted: &[(GuestOptions, IpAddr)],
+        wanted: Vec<GuestOptions>,
     ) -> Result<(), Abort> {
-        let guests = wanted.iter().map(|(options, _)| self.boot(options));
-        let guests: Vec<Guest> = guests.collect::<Result<_, _>>()?;
-        let peers = guests
-            .iter()
-            .zip(wanted)
-            .map(|(guest, &(_, other_end))| (&**guest, other_end));
-        self.run(scenario, &mut testbed, peers.collect())?;
-        drop(guests);
+        let mut participants = Vec::new();
+        for (side, options) in Side::all().zip(wanted) {
+            let guest = self.boot(&options)?;
+            participants.push(Participant {
+                peer: (*guest).clone(),
+                neighbours: neighbours(scenario, side),
+                guest: Some((options, guest)),
+            });
+        }
+        self.run(scenario, addresses, &mut testbed, participants)?;
         testbed.finish()
     }
 
@@ -87,21 +118,13 @@ impl Session<'_> {
     }
 }
 
-/// Our end of a link to a guest, the guest's end, and the QMP socket that reaches its carrier.
-fn guest_cable(
-    sockets: &Path,
-    side: &str,
-    needs: &PeerNeeds,
-) -> Result<(Cable, Link, PathBuf), Abort> {
-    let (frames, qmp) = (
-        sockets.join(format!("{side}.link")),
-        sockets.join(format!("{side}.qmp")),
-    );
-    let options = LinkOptions {
-        mtu: needs.mtu,
-        addresses: Vec::new(),
-        carrier: CarrierSpec::Qmp(qmp.clone()),
-    };
-    let cable = Cable::open(&LinkSpec::Qemu(frames.clone()), &options).map_err(Abort::step)?;
-    Ok((cable, Link::Stream(frames), qmp))
+/// The addresses in this host's subnets: rockfall's, and those of the other hosts.
+fn neighbours(scenario: &Scenario, side: Side) -> Vec<IpAddr> {
+    let has_address =
+        |port: &PortId| port.nic() == Nic::FIRST || !scenario.hosts[port.side().index()].bond;
+    let ports = || scenario.ports().iter().filter(has_address);
+    let nics = Vec::from_iter(ports().filter(|it| it.side() == side).map(PortId::nic));
+    let others = ports().filter(|it| it.side() != side && nics.contains(&it.nic()));
+    let own = nics.iter().copied().map(LabAddress::of_rockfall);
+    (own.chain(others.map(LabAddress::of)).map(|it| it.v4.into())).collect()
 }

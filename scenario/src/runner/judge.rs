@@ -92,7 +92,7 @@ impl Judge<'_> {
             Claim::Happens(id, moments) => self.happens(*id, moments),
             Claim::Sequence(sequence) => self.sequence(sequence),
             Claim::Counter(name, bounds) => Judgement::of_count(
-                evidence.counters.get(name).copied().unwrap_or(0),
+                evidence.counters.get(&name.written).copied().unwrap_or(0),
                 bounds,
                 false,
             ),

@@ -6,16 +6,20 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rockfall_format::{CountedEvent, EventKind};
+use rockfall_fault::Side;
+use rockfall_format::{EventKind, Scenario};
+use rockfall_inspect::kernel_log::Finding;
 use rockfall_lab::{Console, Peer};
 
 use super::Abort;
-use super::evidence::{Evidence, MOST_MOMENTS, PeerFinding};
+use super::evidence::{Evidence, MOST_MOMENTS, PeerFinding, describes};
 use super::folder::cannot_write;
 
 /// The lines that [`KernelLog::catch_up`] logs.
 pub(super) const END_OF_STEPS: &str = "rockfall: end of the scenario";
 pub(super) const END_OF_PROBES: &str = "rockfall: end of the probes";
+/// The panic that `echo c > /proc/sysrq-trigger` asks for.
+pub(super) const SYSRQ_CRASH: &str = "sysrq triggered crash";
 /// What follows a finding's first line within this time is taken for the rest of it.
 const LONGEST_FINDING: Duration = Duration::from_millis(500);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
@@ -23,6 +27,8 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 pub(super) struct KernelLog {
     /// Which peer's it is, from 0.
     peer: usize,
+    /// How often the peer has booted again.
+    boot: u64,
     console: Console,
     path: PathBuf,
     file: File,
@@ -35,15 +41,12 @@ pub(super) struct KernelLog {
 }
 
 impl KernelLog {
-    pub(super) fn create(folder: &Path, peer: usize, console: &Console) -> Result<Self, Abort> {
-        let path = folder.join(if peer == 0 {
-            "kernel.log"
-        } else {
-            "kernel2.log"
-        });
+    pub(super) fn create(folder: &Path, side: Side, console: &Console) -> Result<Self, Abort> {
+        let path = folder.join(side.peer_name().replace("peer", "kernel") + ".log");
         let file = File::create(&path).map_err(|error| Abort::step(cannot_write(&path, &error)))?;
         Ok(Self {
-            peer,
+            peer: side.index(),
+            boot: 0,
             console: console.clone(),
             path,
             file,
@@ -54,11 +57,26 @@ impl KernelLog {
         })
     }
 
+    /// Continues the file with the log of a new boot. The findings of earlier boots stay.
+    pub(super) fn follow_next_boot(&mut self, console: &Console) {
+        self.write_rest();
+        (self.console, self.boot) = (console.clone(), self.boot + 1);
+        (self.offset, self.lines, self.findings_left_out) = (0, 0, 0);
+    }
+
+    /// Writes the end of the log. After a flood of lines, only [`Console::text`] returns that end.
+    fn write_rest(&mut self) {
+        let text = self.console.text();
+        // The verdict stands without these lines, and a full disk shows when the result is written.
+        let _ = (self.file).write_all(text.get(self.offset..).unwrap_or_default().as_bytes());
+    }
+
     pub(super) fn observe(
         &mut self,
-        events: &[CountedEvent],
+        scenario: &Scenario,
         evidence: &mut Evidence,
     ) -> Result<(), Abort> {
+        let events = &scenario.events;
         let lines = self.console.lines();
         if std::mem::replace(&mut self.lines, lines) == lines {
             return Ok(());
@@ -68,12 +86,14 @@ impl KernelLog {
         for line in text.lines() {
             let moment = evidence.moment(evidence.now);
             for (id, event) in events.iter().enumerate() {
-                if matches!(&event.what, EventKind::Log(pattern) if pattern.is_match(line)) {
+                if matches!(&event.what, EventKind::Log(pattern) if pattern.is_match(line))
+                    && event.is_at(self.peer)
+                {
                     evidence.note(id, moment);
                 }
             }
         }
-        let first_new = self.note_findings(evidence);
+        let first_new = self.note_findings(scenario, evidence);
         self.note_messages(&text, first_new, evidence);
         evidence.note_findings(events);
         self.file
@@ -83,12 +103,23 @@ impl KernelLog {
 
     /// Updates the evidence's findings, and returns the title of the first new one. A known finding
     /// keeps its time, and gains its later frames and repeats.
-    fn note_findings(&mut self, evidence: &mut Evidence) -> Option<String> {
-        let is_own = |it: &mut PeerFinding| it.peer == self.peer;
+    fn note_findings(&mut self, scenario: &Scenario, evidence: &mut Evidence) -> Option<String> {
+        let is_own = |it: &mut PeerFinding| (it.peer, it.boot) == (self.peer, self.boot);
         let known = evidence.findings.extract_if(.., is_own);
         let mut known = BTreeMap::from_iter(known.map(|it| (it.finding.line, it)));
         let (mut first_new, mut room) = (None, MOST_MOMENTS);
-        for finding in self.console.findings() {
+        // With other hosts to observe, a crash that a command asked for is a fault, and no finding.
+        let is_fault = |finding: &Finding| {
+            scenario.hosts.len() > 1
+                && finding.title.ends_with(SYSRQ_CRASH)
+                && !(scenario.events.iter()).any(|event| describes(event, self.peer, finding))
+        };
+        for finding in self
+            .console
+            .findings()
+            .into_iter()
+            .filter(|it| !is_fault(it))
+        {
             let now = evidence.moment(evidence.now);
             let before = known.remove(&finding.line);
             if before
@@ -107,6 +138,7 @@ impl KernelLog {
             room -= repeats.len();
             evidence.findings.push(PeerFinding {
                 peer: self.peer,
+                boot: self.boot,
                 moment,
                 repeats,
                 finding,
@@ -148,13 +180,8 @@ impl KernelLog {
     }
 }
 
-/// Writes the end of the log. After a flood of lines, only [`Console::text`] returns that end.
 impl Drop for KernelLog {
     fn drop(&mut self) {
-        let text = self.console.text();
-        // The verdict stands without these lines, and a full disk shows when the result is written.
-        let _ = self
-            .file
-            .write_all(text.get(self.offset..).unwrap_or_default().as_bytes());
+        self.write_rest();
     }
 }

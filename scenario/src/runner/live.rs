@@ -1,13 +1,14 @@
-//! A run on real links: rockfall as the peer's other end, or in the path between two guests.
+//! A run on real links: rockfall as the peer's other end, or as the switch between several NICs.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
-use rockfall_clock::Instant;
-use rockfall_device::{App, AppId, AppStatus, DeviceConfig, IpNet, Node, Proxy};
-use rockfall_format::{AppSpec, Scenario};
-use rockfall_host::{Cable, Capture, Driver, DriverOptions, Engine};
+use rockfall_device::{AppId, AppStatus, DeviceConfig, Fabric, IpNet, Node, Switch};
+use rockfall_fault::{Abilities, HostEventId, HostEventRequest, Side};
+use rockfall_format::{AppSpec, BuiltIns, Scenario};
+use rockfall_host::{
+    Cable, Capture, Driver, DriverEvent, DriverOptions, Engine, Standby, Subscription,
+};
 use rockfall_inspect::capture::Violation;
 
 use super::Abort;
@@ -23,32 +24,34 @@ pub(super) struct Live<E: TestbedEngine> {
     driver: Driver<E>,
     packet_log: PacketLog,
     apps: BTreeMap<String, AppId>,
-    /// What clients connect to.
-    peer: IpAddr,
+    addresses: BuiltIns,
+    host_events: Subscription,
 }
 
-/// An engine, and the device in it if it has one.
+/// An engine with a device in it, for rockfall's services and clients.
 pub(super) trait TestbedEngine: Engine {
-    fn start_app(&mut self, _now: Instant, _app: Box<dyn App>) -> Result<AppId, Abort> {
-        Err(Abort::step(
-            "in the path, rockfall has no device to run that on",
-        ))
-    }
+    fn own_node(&mut self) -> &mut Node;
 
-    fn app_status(&self, _id: AppId) -> Option<AppStatus> {
-        None
-    }
+    fn app_status(&self, id: AppId) -> AppStatus;
 }
-
-impl TestbedEngine for Proxy {}
 
 impl TestbedEngine for Node {
-    fn start_app(&mut self, now: Instant, app: Box<dyn App>) -> Result<AppId, Abort> {
-        self.start(now, app).map_err(Abort::step)
+    fn own_node(&mut self) -> &mut Node {
+        self
     }
 
-    fn app_status(&self, id: AppId) -> Option<AppStatus> {
-        Some(self.status(id))
+    fn app_status(&self, id: AppId) -> AppStatus {
+        self.status(id)
+    }
+}
+
+impl TestbedEngine for Fabric {
+    fn own_node(&mut self) -> &mut Node {
+        &mut self.node
+    }
+
+    fn app_status(&self, id: AppId) -> AppStatus {
+        self.node.status(id)
     }
 }
 
@@ -57,41 +60,46 @@ pub(super) struct Fixtures<'a> {
     pub(super) scenario: &'a Scenario,
     pub(super) control: bool,
     pub(super) capture: Capture,
-    pub(super) peer: IpAddr,
+    pub(super) addresses: BuiltIns,
+}
+
+impl Fixtures<'_> {
+    fn device(&self, addresses: Vec<IpNet>) -> DeviceConfig {
+        let mut config = DeviceConfig::new(addresses[0]);
+        (config.addresses, config.seed) = (addresses, self.scenario.seed);
+        config
+    }
 }
 
 impl Live<Node> {
     pub(super) fn endpoint(
         fixtures: Fixtures,
         cable: Cable,
+        abilities: Abilities,
         addresses: Vec<IpNet>,
     ) -> Result<Self, Abort> {
-        let faults = faults_for(fixtures.scenario, cable.abilities(), fixtures.control)?;
-        let mut config = DeviceConfig::new(addresses[0]);
-        config.addresses = addresses;
-        config.seed = fixtures.scenario.seed;
-        let node = cable.node(config).faults(faults).build();
-        let node = node.map_err(Abort::step)?;
-        Self::new(
-            fixtures,
-            |it| it.hop.direction,
-            |options| Driver::start(node, cable, options),
-        )
+        let faults = faults_for(fixtures.scenario, abilities, fixtures.control)?;
+        let node = cable
+            .node(fixtures.device(addresses))
+            .faults(faults)
+            .build();
+        let engine = Standby::device(node.map_err(Abort::step)?, cable);
+        Self::new(fixtures, |it| it.hop.direction, engine)
     }
 }
 
-impl Live<Proxy> {
-    pub(super) fn in_path(fixtures: Fixtures, cables: [Cable; 2]) -> Result<Self, Abort> {
-        let faults = faults_for(
-            fixtures.scenario,
-            Cable::proxy_abilities(&cables),
-            fixtures.control,
-        )?;
-        Self::new(
-            fixtures,
-            |it| it.hop.direction,
-            |options| Driver::proxy(faults, cables, options),
-        )
+impl Live<Fabric> {
+    /// There is one cable for each port of the scenario, in order.
+    pub(super) fn fabric(
+        fixtures: Fixtures,
+        cables: Vec<Cable>,
+        abilities: Abilities,
+        addresses: Vec<IpNet>,
+    ) -> Result<Self, Abort> {
+        let switch = Switch::new(faults_for(fixtures.scenario, abilities, fixtures.control)?);
+        let node = cables[0].node(fixtures.device(addresses)).build();
+        let engine = Standby::engine(Fabric::new(switch, node.map_err(Abort::step)?), cables);
+        Self::new(fixtures, |it| it.hop.direction, engine)
     }
 }
 
@@ -99,18 +107,20 @@ impl<E: TestbedEngine> Live<E> {
     pub(super) fn new(
         fixtures: Fixtures,
         direction: FrameDirection,
-        start: impl FnOnce(DriverOptions) -> Result<Driver<E>, rockfall_host::HostError>,
+        engine: Result<Standby<E>, rockfall_host::HostError>,
     ) -> Result<Self, Abort> {
         let packet_log = PacketLog::new(&fixtures.scenario.events, direction);
         let options = DriverOptions {
             capture: Some(fixtures.capture),
             observer: Some(Box::new(packet_log.clone())),
         };
+        let engine = engine.map_err(Abort::step)?;
         Ok(Self {
-            driver: start(options).map_err(Abort::step)?,
+            host_events: (engine.handle()).subscribe(|it| matches!(it, DriverEvent::Host { .. })),
+            driver: engine.start(options).map_err(Abort::step)?,
             packet_log,
             apps: BTreeMap::new(),
-            peer: fixtures.peer,
+            addresses: fixtures.addresses,
         })
     }
 
@@ -135,12 +145,21 @@ impl<E: TestbedEngine> Testbed for Live<E> {
             evidence.note_rules(engine.faults());
             evidence.note_links(now.since_start(), engine.faults());
             for (name, &id) in &self.apps {
-                if let Some(status) = engine.app_status(id) {
-                    evidence.note_app(name, status);
-                }
+                evidence.note_app(name, engine.app_status(id));
             }
         });
         self.packet_log.move_into(evidence);
+        while let Ok(Some(ended)) = self.host_events.next(Duration::ZERO) {
+            if let DriverEvent::Host {
+                what,
+                undo,
+                failure,
+                ..
+            } = ended.event
+            {
+                evidence.end_host_event(what, undo, failure)?;
+            }
+        }
         self.driver.check().map_err(Abort::step)
     }
 
@@ -158,10 +177,37 @@ impl<E: TestbedEngine> Testbed for Live<E> {
         self.packet_log.take_violations()
     }
 
+    fn take_host_events(&mut self) -> Vec<HostEventRequest> {
+        (self.driver).call(|engine, _| {
+            std::iter::from_fn(|| engine.faults_mut().poll_host_event()).collect()
+        })
+    }
+
+    fn finish_host_event(
+        &mut self,
+        id: HostEventId,
+        result: Result<(), String>,
+    ) -> Result<(), Abort> {
+        (self.driver).call(|engine, now| engine.faults_mut().finish_host_event(now, id, result));
+        self.driver.settle().map_err(Abort::step)
+    }
+
+    fn unfinished_host_events(&self) -> Vec<HostEventRequest> {
+        (self.driver).call(|engine, _| engine.faults().unfinished_host_events().collect())
+    }
+
+    fn has_timed_event(&self, side: Side) -> bool {
+        self.driver
+            .call(|engine, _| engine.faults().has_timed_event(side))
+    }
+
     fn start(&mut self, spec: &AppSpec) -> Result<(), Abort> {
-        let app = build_app(spec, self.peer).map_err(Abort::step)?;
-        let id = self.driver.call(|engine, now| engine.start_app(now, app))?;
-        self.apps.insert(spec.name.clone(), id);
+        let app = build_app(spec, &self.addresses).map_err(Abort::step)?;
+        let id = self
+            .driver
+            .call(|engine, now| engine.own_node().start(now, app));
+        self.apps
+            .insert(spec.name.clone(), id.map_err(Abort::step)?);
         Ok(())
     }
 

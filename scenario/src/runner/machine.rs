@@ -1,14 +1,16 @@
 //! A run against a machine that rockfall did not boot. Its settings are restored afterwards.
 
+use rockfall_fault::{Ability, HostEventKind, Side};
 use rockfall_format::{BuiltIns, PeerNeeds, Scenario};
 use rockfall_host::{Cable, LinkOptions};
 use rockfall_lab::{RemoteMachine, RemoteOptions};
 
 use super::evidence::Evidence;
+use super::host::Participant;
 use super::live::Live;
 use super::prepare::check_release;
 use super::session::Session;
-use super::testbed::{Change, Testbed};
+use super::testbed::{Change, Testbed, faults_for};
 use super::{Abort, Machine, Progress};
 
 impl Session<'_> {
@@ -17,7 +19,7 @@ impl Session<'_> {
         machine: &Machine,
         scenario: &Scenario,
     ) -> Result<(), Abort> {
-        let (needs, uses) = (&scenario.needs, scenario.uses);
+        let (needs, uses) = (&scenario.hosts[0], scenario.uses);
         if uses.shared {
             return Err(Abort::Unfit(
                 "it uses ${shared}, and only a guest shares a folder with this machine".into(),
@@ -35,20 +37,28 @@ impl Session<'_> {
             carrier: machine.carrier.clone(),
         };
         let cable = Cable::open(&machine.link, &options).map_err(Abort::step)?;
+        let why = "rockfall could not put a remote peer back after that; use a guest";
+        let abilities = (HostEventKind::NAMED.iter()).fold(cable.abilities(), |all, &(_, kind)| {
+            all.refuse(Ability::Raise(kind, Side::A), why)
+        });
+        faults_for(scenario, abilities.clone(), self.run.settings.control)?;
         let remote = self.reach(machine, needs)?;
         let device = remote.port().device.clone();
-        let scenario = &self.read(&BuiltIns {
+        let addresses = &BuiltIns {
             rockfall,
             peer: machine.peer,
             device,
             ..BuiltIns::default()
-        })?;
-        let mut testbed = Live::endpoint(
-            self.fixtures(scenario, machine.peer)?,
-            cable,
-            vec![machine.address],
-        )?;
-        self.run(scenario, &mut testbed, vec![(&remote, rockfall)])?;
+        };
+        let scenario = &self.read(addresses)?;
+        let fixtures = self.fixtures(scenario, addresses)?;
+        let mut testbed = Live::endpoint(fixtures, cable, abilities, vec![machine.address])?;
+        let participant = Participant {
+            peer: (*remote).clone(),
+            neighbours: vec![rockfall],
+            guest: None,
+        };
+        self.run(scenario, addresses, &mut testbed, vec![participant])?;
         // The machine's processes can only end cleanly over a sound link to a device that answers.
         let healed = testbed.change(Change::Clear, &mut Evidence::default());
         let restored = remote.close();

@@ -1,9 +1,9 @@
 //! Observes a run's frames as they pass. It checks that both ends keep the protocol, and picks out
 //! the packets that the conditions ask about.
 //!
-//! The conditions see what crosses the first peer's link: all that the peer sent, whatever a rule
-//! then did with it, and all that the peer was sent. So a delayed packet counts once, and so does an
-//! injected one.
+//! The conditions see what crosses a peer's link: all that the peer sent, whatever a rule then did
+//! with it, and all that the peer was sent. So a delayed packet counts once, and so does an injected
+//! one. Between two peers, that link is the one of the earlier letter.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

@@ -3,97 +3,54 @@
 //! A peer that is locked up may not answer. That loses a sample, but does not end the run.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rockfall_fault::{HostEvent, HostEventId, HostEventKind, HostEventRequest, Nic, Side};
 use rockfall_format::{Claim, PeerCommand, Scenario, TraceClaim};
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Error, Peer, PeerPort, Signal};
+use rockfall_lab::{Exit, Signal};
 use rockfall_report::record;
 
 use super::Abort;
-use super::blocked::{self, LongestHang, Sampler};
+use super::blocked::LongestHang;
 use super::evidence::{Evidence, Process};
-use super::kernel_log::{END_OF_STEPS, KernelLog};
+use super::host::Host;
+use super::host_events::{GuestWork, WorkQueue};
+use super::kernel_log::END_OF_STEPS;
+use super::peer_counters::PeerCounters;
 use super::process::FollowedProcess;
 use super::trace::Trace;
 
 /// Reading counters costs an emulated guest some of the time that is being measured.
 const COUNTER_INTERVAL: Duration = Duration::from_millis(400);
-const LAST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Peers<'s> {
     scenario: &'s Scenario,
     hosts: Vec<Host>,
     /// The processes that have not ended, or whose children have not.
     running: BTreeMap<String, FollowedProcess>,
-    traces: BTreeMap<String, Trace>,
-    /// Each `peer.NAME` that a condition asks about, with its first value.
-    baselines: BTreeMap<&'s str, u64>,
+    traces: BTreeMap<String, (Side, Trace)>,
+    /// One for each host.
+    work: Vec<WorkQueue>,
+    counters: PeerCounters<'s>,
     counters_due: Duration,
     /// The process that a step could not start again, because it had not ended.
     pub(super) still_running: Option<String>,
 }
 
-/// One peer of a run.
-pub(super) struct Host {
-    pub(super) peer: Peer,
-    /// The address that it talks to.
-    pub(super) other_end: IpAddr,
-    log: KernelLog,
-    sampler: Sampler,
-    /// Time zero of the evidence.
-    epoch: Instant,
-    /// When its latest sample was asked for.
-    sampled: Duration,
-}
-
-impl Host {
-    /// `now` is the time of the testbed.
-    pub(super) fn new(
-        scenario: &Scenario,
-        (peer, other_end): (Peer, IpAddr),
-        log: KernelLog,
-        now: Duration,
-    ) -> Result<Self, Abort> {
-        let epoch = Instant::now() - now;
-        Ok(Self {
-            sampler: blocked::sampler(scenario, &peer, epoch)?,
-            peer,
-            other_end,
-            log,
-            epoch,
-            sampled: Duration::ZERO,
-        })
-    }
-}
-
 impl<'s> Peers<'s> {
     /// `hosts` is empty in the simulator.
     pub(super) fn new(scenario: &'s Scenario, hosts: Vec<Host>) -> Result<Self, Abort> {
-        let mut peers = Self {
+        Ok(Self {
             scenario,
+            counters: PeerCounters::new(scenario, &hosts)?,
+            work: hosts.iter().map(|_| WorkQueue::default()).collect(),
             hosts,
             running: BTreeMap::new(),
             traces: BTreeMap::new(),
-            baselines: BTreeMap::new(),
             counters_due: Duration::ZERO,
             still_running: None,
-        };
-        for claim in &scenario.claims {
-            if let Claim::Counter(name, _) = claim
-                && name.starts_with("peer.")
-            {
-                let value = peers.read_counter(name).map_err(|error| match error {
-                    Error::Failed(_) => {
-                        Abort::Unfit(format!("the peer's port has no counter {name}: {error}"))
-                    }
-                    error => error.into(),
-                })?;
-                peers.baselines.insert(name, value);
-            }
-        }
-        Ok(peers)
+        })
     }
 
     pub(super) fn hosts(&self) -> &[Host] {
@@ -110,16 +67,17 @@ impl<'s> Peers<'s> {
             self.still_running = Some(name.clone());
             return Err(Abort::step(format!("an earlier {name} is still running")));
         }
-        let watched = FollowedProcess::start(&self.hosts[command.peer].peer, command)?;
+        let peer = command.side.index();
+        let watched = FollowedProcess::start(&self.hosts[peer].peer, command)?;
         let process = Process {
-            peer: command.peer,
+            peer,
             session: watched.pid(),
             started: evidence.now,
             ..Process::default()
         };
         self.running.insert(name.clone(), watched);
         evidence.processes.insert(name.clone(), process);
-        self.follow_sessions(command.peer, evidence);
+        self.follow_sessions(peer, evidence);
         Ok(())
     }
 
@@ -132,8 +90,9 @@ impl<'s> Peers<'s> {
         let processes = evidence.processes.iter();
         let wanted =
             processes.filter(|(name, it)| it.peer == peer && !it.is_over && is_wanted(name));
-        host.sampler
-            .follow(wanted.map(|(_, it)| it.session).collect());
+        if let Some(sampler) = host.sampler() {
+            sampler.follow(wanted.map(|(_, it)| it.session).collect());
+        }
     }
 
     pub(super) fn signal(&self, name: &str, signal: Signal) -> Result<(), Abort> {
@@ -142,8 +101,99 @@ impl<'s> Peers<'s> {
             .map_or(Ok(()), |process| process.signal(signal))
     }
 
-    pub(super) fn is_port_active(&self, peer: usize) -> Result<bool, Abort> {
-        Ok(self.hosts[peer].peer.port_is_active()?)
+    /// Whether an RDMA port that depends on this NIC alone, or on all of the host's, is still active.
+    pub(super) fn is_port_active(&self, side: Side, nic: Option<Nic>) -> Result<bool, Abort> {
+        let host = &self.hosts[side.index()];
+        if !host.is_on() || (nic.is_some() && self.scenario.hosts[side.index()].bond) {
+            return Ok(false);
+        }
+        for (port, own) in host.peer.ports().iter().zip(Nic::all()) {
+            match host.peer.port_is_active(port) {
+                Ok(true) if nic.is_none_or(|nic| nic == own) => return Ok(true),
+                // A rule may have removed the device.
+                Ok(_) | Err(rockfall_lab::Error::Failed(_)) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the hosts are guests, whose events the runner performs.
+    pub(super) fn are_guests(&self) -> bool {
+        self.hosts.iter().any(|host| host.options.is_some())
+    }
+
+    /// Whether a host has an event or a boot in progress.
+    pub(super) fn is_busy(&self, side: Side) -> bool {
+        (self.work.get(side.index())).is_some_and(|work| !work.is_empty())
+    }
+
+    /// Begins the new host events, and returns the results of those that have ended.
+    pub(super) fn perform(
+        &mut self,
+        requests: Vec<HostEventRequest>,
+        evidence: &mut Evidence,
+    ) -> Result<Vec<(HostEventId, Result<(), String>)>, Abort> {
+        for request in requests {
+            if !request.undo {
+                evidence.begin_host_event(request.event);
+            }
+            self.work[request.event.side.unwrap_or_default().index()].push(request.into());
+        }
+        let mut results = Vec::new();
+        for index in 0..self.hosts.len() {
+            while let Some((work, result)) =
+                self.work[index].poll(self.scenario, &mut self.hosts[index])
+            {
+                if work.is_power() && !work.undo {
+                    self.end_traces_on(self.hosts[index].side, evidence)?;
+                    self.power_off(index, evidence)?;
+                }
+                match work.id {
+                    Some(id) => results.push((id, result)),
+                    None => evidence.end_host_event(work.event, true, result.err())?,
+                }
+            }
+        }
+        Ok(results)
+    }
+
+    /// Stops a guest, and counts its processes as killed.
+    fn power_off(&mut self, index: usize, evidence: &mut Evidence) -> Result<(), Abort> {
+        let host = &mut self.hosts[index];
+        host.log.observe(self.scenario, evidence)?;
+        host.power_off(self.scenario, evidence);
+        self.counters.restart(host.side);
+        let processes = evidence.processes.iter_mut();
+        for (name, process) in processes.filter(|(_, it)| it.peer == index && !it.is_over) {
+            self.running.remove(name);
+            (process.ended).get_or_insert((evidence.now, Exit::Signal(Signal::SIGKILL as i32)));
+            (process.is_over, process.died_with_host) = (true, true);
+            process.signalled = Some(evidence.now);
+        }
+        Ok(())
+    }
+
+    /// A guest that has stopped on purpose does not end the run. One that reset itself boots again.
+    fn note_stop(&mut self, index: usize, evidence: &mut Evidence) -> Result<(), Abort> {
+        let host = &self.hosts[index];
+        let kind = host.own_ending(self.scenario).ok_or(Abort::PeerGone)?;
+        let event = HostEvent {
+            kind,
+            mtu: None,
+            side: Some(host.side),
+            nic: None,
+        };
+        self.power_off(index, evidence)?;
+        if kind == HostEventKind::Reboot {
+            self.work[index].push(GuestWork {
+                id: None,
+                event,
+                undo: true,
+            });
+        }
+        (evidence.had_outage, evidence.own_stops) = (true, evidence.own_stops + 1);
+        evidence.end_host_event(event, false, None)
     }
 
     pub(super) fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Abort> {
@@ -151,19 +201,21 @@ impl<'s> Peers<'s> {
             return Ok(());
         }
         // Check this before reading the logs, so that a dead peer's log is read to its end.
-        let all_alive = self.hosts.iter().all(|host| host.peer.is_alive());
-        for host in &mut self.hosts {
-            host.log.observe(&self.scenario.events, evidence)?;
+        let has_stopped =
+            |&index: &usize| self.hosts[index].is_on() && !self.hosts[index].peer.is_alive();
+        let stopped = Vec::from_iter((0..self.hosts.len()).filter(has_stopped));
+        for host in self.hosts.iter_mut().filter(|host| host.is_on()) {
+            host.log.observe(self.scenario, evidence)?;
         }
         self.running
             .retain(|name, process| process.observe(name, &self.scenario.events, evidence));
-        if !all_alive {
-            return Err(Abort::PeerGone);
+        for index in stopped {
+            self.note_stop(index, evidence)?;
         }
         self.take_samples(Duration::ZERO, evidence);
         if evidence.now >= self.counters_due {
             self.counters_due = evidence.now + COUNTER_INTERVAL;
-            self.sample_counters(evidence);
+            self.counters.sample(&self.hosts, evidence);
             if evidence.blocked_tasks.is_empty() && self.shows_hang(evidence) {
                 self.note_blocked_tasks(evidence);
             }
@@ -171,35 +223,23 @@ impl<'s> Peers<'s> {
         Ok(())
     }
 
-    /// Takes the samples that have come, and waits for one of each peer that is not older than
-    /// `since`.
     fn take_samples(&mut self, since: Duration, evidence: &mut Evidence) {
-        for (index, host) in self.hosts.iter_mut().enumerate() {
-            let deadline = |host: &Host| match host.sampled < since {
-                true => host.epoch + since + LAST_SAMPLE_TIMEOUT,
-                false => host.epoch,
-            };
-            while let Some(sample) = host.sampler.next(deadline(host)) {
-                let Ok(sample) = sample else {
-                    evidence.missed_sample = true;
-                    continue;
-                };
-                host.sampled = sample.asked;
-                blocked::note(self.scenario, index, sample, evidence);
-            }
+        for host in &mut self.hosts {
+            host.take_samples(self.scenario, since, evidence);
         }
     }
 
     /// Asks for a sample of every peer now, and at the short interval from now on. Returns the time.
     pub(super) fn sample_now(&self) -> Duration {
         let now = self.hosts.iter().map(|host| host.epoch.elapsed()).min();
-        self.hosts.iter().for_each(|host| host.sampler.sample_now());
+        (self.hosts.iter().filter_map(Host::sampler)).for_each(|sampler| sampler.sample_now());
         now.unwrap_or_default()
     }
 
-    /// The time up to which the threads of every peer are known. `None` in the simulator.
+    /// The time up to which the threads of every peer are known. `None` if no peer is on.
     pub(super) fn sampled_until(&self) -> Option<Duration> {
-        self.hosts.iter().map(|host| host.sampled).min()
+        let on = self.hosts.iter().filter(|host| host.is_on());
+        on.map(|host| host.sampled).min()
     }
 
     fn shows_hang(&self, evidence: &Evidence) -> bool {
@@ -227,33 +267,16 @@ impl<'s> Peers<'s> {
     }
 
     fn kernels(&self) -> impl Iterator<Item = &Host> {
-        self.hosts.iter().filter(|host| host.peer.has_kernel())
-    }
-
-    fn sample_counters(&self, evidence: &mut Evidence) {
-        for (&name, baseline) in &self.baselines {
-            if let Ok(value) = self.read_counter(name) {
-                evidence
-                    .counters
-                    .insert(name.to_owned(), value.saturating_sub(*baseline));
-            }
-        }
-    }
-
-    fn read_counter(&self, name: &str) -> Result<u64, Error> {
-        let peer = &self.hosts[0].peer;
-        let (PeerPort { device, number, .. }, name) =
-            (peer.port(), name.trim_start_matches("peer."));
-        let file = format!("/sys/class/infiniband/{device}/ports/{number}/hw_counters/{name}");
-        let value = peer.read(&file)?.trim().parse();
-        value.map_err(|_| Error::Failed(format!("{file} holds no number")))
+        self.hosts
+            .iter()
+            .filter(|host| host.is_on() && host.peer.has_kernel())
     }
 
     pub(super) fn start_trace(
         &mut self,
         name: &str,
         functions: &[String],
-        timed: bool,
+        (side, timed): (Side, bool),
         evidence: &mut Evidence,
     ) -> Result<(), Abort> {
         if self.traces.contains_key(name) {
@@ -269,11 +292,15 @@ impl<'s> Peers<'s> {
             under: callers.map(|caller| (caller, 0)).collect(),
             ..record::RecordedTrace::default()
         };
-        self.traces.insert(
-            name.to_owned(),
-            Trace::start(&self.hosts[0].peer, trace, functions, timed)?,
-        );
+        let trace = Trace::start(&self.hosts[side.index()].peer, trace, functions, timed)?;
+        self.traces.insert(name.to_owned(), (side, trace));
         Ok(())
+    }
+
+    fn end_traces_on(&mut self, side: Side, evidence: &mut Evidence) -> Result<(), Abort> {
+        let on_host = self.traces.iter().filter(|(_, (at, _))| *at == side);
+        let names = Vec::from_iter(on_host.map(|(name, _)| name.clone()));
+        (names.iter()).try_for_each(|name| self.end_trace(name, evidence).map(drop))
     }
 
     pub(super) fn end_trace(
@@ -281,7 +308,7 @@ impl<'s> Peers<'s> {
         name: &str,
         evidence: &mut Evidence,
     ) -> Result<record::RecordedTrace, Abort> {
-        let trace = self
+        let (_, trace) = self
             .traces
             .remove(name)
             .ok_or_else(|| Abort::step("the trace has ended already"))?;
@@ -292,15 +319,13 @@ impl<'s> Peers<'s> {
 
     /// Gathers what can only be read at the end.
     pub(super) fn finish(&mut self, evidence: &mut Evidence) -> Result<(), Abort> {
-        self.sample_counters(evidence);
+        self.counters.sample(&self.hosts, evidence);
         self.take_samples(self.sample_now(), evidence);
         for (name, process) in &self.running {
             process.note_threads(name, evidence);
         }
-        let names: Vec<String> = self.traces.keys().cloned().collect();
-        let traced = names
-            .iter()
-            .try_for_each(|name| self.end_trace(name, evidence).map(drop));
+        evidence.missed_sample |= self.hosts.iter().any(|host| host.sample_failed);
+        let traced = Side::all().try_for_each(|side| self.end_traces_on(side, evidence));
         self.catch_up(END_OF_STEPS);
         traced
     }

@@ -6,22 +6,22 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use rockfall_device::IpNet;
-use rockfall_fault::Direction;
-use rockfall_format::{PeerNeeds, Scenario, lab_ipv4, lab_ipv6};
+use rockfall_fault::{Direction, Nic};
+use rockfall_format::{LabAddress, PeerNeeds, Scenario};
 use rockfall_host::{CarrierSpec, LinkSpec};
 use rockfall_inspect::capture;
-use rockfall_lab::{Accel, GuestOptions, Kernel, Link};
+use rockfall_lab::{Accel, GuestOptions, Kernel};
 
 use super::exec;
 
 /// Where a scenario runs.
 #[derive(Clone, Debug)]
 pub enum Place {
-    /// In virtual time, with a second rockfall device as the peer.
+    /// In virtual time, with further rockfall devices as the peers.
     Simulator,
     /// With the peer's commands on this machine, on rockfall's own device.
     Exec,
-    /// Against one or two QEMU guests.
+    /// Against QEMU guests.
     Guests(Guests),
     /// Against a machine that rockfall did not boot.
     Machine(Machine),
@@ -89,8 +89,8 @@ impl Place {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let each = match self {
             Self::Guests(guests) => {
-                let cpus = guests.cpus.or(scenario.needs.cpus).unwrap_or(1);
-                cpus as usize * scenario.peers.max(1)
+                let cpus = |needs: &PeerNeeds| guests.cpus.or(needs.cpus).unwrap_or(1) as usize;
+                scenario.hosts.iter().map(cpus).sum()
             }
             _ => 1,
         };
@@ -98,17 +98,23 @@ impl Place {
     }
 }
 
-/// Both addresses of a host of the lab, with their networks.
-pub(super) fn lab_addresses(host: u8) -> Vec<IpNet> {
-    vec![
-        IpNet::new_assert(lab_ipv4(host), 24),
-        IpNet::new_assert(lab_ipv6(host), 64),
-    ]
+pub(super) fn networks(address: LabAddress) -> [IpNet; 2] {
+    (address.with_prefixes()).map(|(ip, prefix)| IpNet::new_assert(ip, prefix))
+}
+
+/// rockfall's addresses among guests or in the simulator. It is in the subnet of every NIC.
+pub(super) fn rockfall_addresses(scenario: &Scenario) -> Vec<IpNet> {
+    let nics = scenario.hosts.iter().map(PeerNeeds::nic_count).max();
+    let subnets = Nic::all().take(nics.unwrap_or(1));
+    subnets
+        .map(LabAddress::of_rockfall)
+        .flat_map(networks)
+        .collect()
 }
 
 impl Guests {
-    pub(super) fn options(&self, kernel: Kernel, link: Link, needs: &PeerNeeds) -> GuestOptions {
-        let mut options = GuestOptions::new(kernel, link);
+    pub(super) fn configure(&self, options: &mut GuestOptions, needs: &PeerNeeds) {
+        options.bond = needs.bond;
         options.cpus = self.cpus.or(needs.cpus).unwrap_or(options.cpus);
         options.memory_mib = self
             .memory_mib
@@ -124,6 +130,5 @@ impl Guests {
             .join(" ");
         options.modules = needs.modules.clone();
         (options.accel, options.gdb) = (self.accel, self.gdb);
-        options
     }
 }

@@ -15,8 +15,11 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 const PING: &str = r#"
 for ping in ping 'busybox ping'; do
     command -v "${ping% *}" >/dev/null || continue
-    $ping -c 1 -W 5 "$1" || $ping -c 1 -W 20 "$1"
-    exit
+    for address; do
+        $ping -c 1 -W 5 "$address" >/dev/null || $ping -c 1 -W 20 "$address" >/dev/null ||
+            { printf %s "$address"; exit 1; }
+    done
+    exit 0
 done
 "#;
 
@@ -29,10 +32,13 @@ pub(super) fn check_release(needs: &PeerNeeds, release: &str) -> Result<(), Abor
     }
 }
 
-/// `other_end` is the address that the peer will talk to.
-pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, other_end: IpAddr) -> Result<(), Abort> {
+/// `neighbours` are the addresses that the peer will talk to.
+pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, neighbours: &[IpAddr]) -> Result<(), Abort> {
     for program in &needs.programs {
-        if !shell(peer, r#"command -v "$1""#, program)?.exit.success() {
+        if !shell(peer, r#"command -v "$1""#, [program.clone()])?
+            .exit
+            .success()
+        {
             return Err(Abort::Unfit(format!(
                 "the peer has no program `{program}`; install it (a guest runs this machine's programs)"
             )));
@@ -46,14 +52,23 @@ pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, other_end: IpAddr) -> Resu
             error => error.into(),
         })?;
     }
-    if peer.has_kernel() && !shell(peer, PING, &other_end.to_string())?.exit.success() {
-        return Err(Abort::step(format!(
-            "the peer gets no answer to a ping of {other_end}; check the link and the addresses"
-        )));
+    if peer.has_kernel() && !neighbours.is_empty() {
+        let ping = shell(peer, PING, neighbours.iter().map(ToString::to_string))?;
+        if !ping.exit.success() {
+            return Err(Abort::step(format!(
+                "the peer gets no answer to a ping of {}; check the link and the addresses",
+                String::from_utf8_lossy(&ping.stdout)
+            )));
+        }
     }
     Ok(())
 }
 
-fn shell(peer: &Peer, script: &str, argument: &str) -> Result<Output, Error> {
-    peer.output(Command::new(["sh", "-c", script, "sh", argument]), TIMEOUT)
+fn shell(
+    peer: &Peer,
+    script: &str,
+    arguments: impl IntoIterator<Item = String>,
+) -> Result<Output, Error> {
+    let words = ["sh", "-c", script, "sh"].map(String::from).into_iter();
+    peer.output(Command::new(words.chain(arguments)), TIMEOUT)
 }

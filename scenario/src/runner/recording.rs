@@ -24,6 +24,7 @@ pub(super) fn fill(record: &mut Record, scenario: &Scenario, evidence: &Evidence
     record.unasked_loss = evidence.lost.overload + evidence.lost.rule_memory;
     record.capture_origin = (evidence.epoch + evidence.origin.at).as_secs_f64();
     record.outages = evidence.event_log.outages.clone();
+    record.host_events = evidence.event_log.host_events.clone();
     record.messages = evidence.event_log.messages.clone();
     record.processes = evidence
         .processes
@@ -91,7 +92,7 @@ pub(super) fn finding(
         finding,
         ..
     } = reported;
-    let is_about_it = |claim: &Claim| matches!(claim, Claim::Happens(id, _) if describes(&scenario.events[*id], finding));
+    let is_about_it = |claim: &Claim| matches!(claim, Claim::Happens(id, _) if describes(&scenario.events[*id], *peer, finding));
     record::RecordedFinding {
         kind: finding.kind.to_string(),
         title: finding.title.clone(),

@@ -1,29 +1,23 @@
 //! The part of a run that is the same in every place: it has the place set up, then runs the steps.
 
 use std::fs;
-use std::net::IpAddr;
 use std::path::Path;
-use std::time::Duration;
 
-use rockfall_format::{BuiltIns, Scenario};
+use rockfall_fault::{Nic, Side};
+use rockfall_format::{BuiltIns, PeerNeeds, Scenario};
 use rockfall_host::Capture;
-use rockfall_lab::Peer;
-use rockfall_report::record::{KernelBuild, Record};
+use rockfall_report::record::{KernelBuild, Record, RecordedHost};
 
 use super::evidence::Evidence;
 use super::folder::cannot_write;
-use super::kernel_log::KernelLog;
+use super::host::{Host, Participant};
 use super::live::Fixtures;
-use super::peers::{Host, Peers};
-use super::prepare::prepare;
+use super::peers::Peers;
 use super::simulated::Simulated;
 use super::steps::{Probes, StepRunner};
 use super::testbed::Testbed;
 use super::{Abort, Place, Progress, Run, exec};
 use crate::vocabulary::environment;
-
-/// How long a peer may take over one request. Steps have their own timeouts.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A run in progress.
 pub(super) struct Session<'a> {
@@ -47,16 +41,19 @@ impl Session<'_> {
                 Some(why) => unfit(&why),
                 None => self.with_shared(Self::on_exec),
             },
-            (Place::Guests(guests), _) => self.on_guests(guests, &scenario.needs),
+            (Place::Guests(guests), _) => self.on_guests(guests, scenario),
+            (Place::Machine(_), 1) if scenario.ports().iter().count() > 1 => {
+                unfit("it needs several NICs, and only one link reaches a remote peer")
+            }
             (Place::Machine(machine), 1) => self.on_machine(machine, scenario),
-            (Place::Machine(_), _) => unfit("it needs two guests"),
+            (Place::Machine(_), _) => unfit(&format!("it needs {} guests", scenario.peers)),
         }
     }
 
     fn in_simulator(&mut self, scenario: &Scenario) -> Result<(), Abort> {
         let mut testbed =
             Simulated::new(scenario, self.run.settings.control, Some(self.capture()?))?;
-        self.run(scenario, &mut testbed, Vec::new())?;
+        self.run(scenario, &BuiltIns::default(), &mut testbed, Vec::new())?;
         testbed.finish()
     }
 
@@ -74,20 +71,18 @@ impl Session<'_> {
         ran
     }
 
-    /// Runs the steps. Each peer is paired with the address that it will connect to.
+    /// Runs the steps, and then kills the guests. There is one participant for each real peer.
     pub(super) fn run(
         &mut self,
         scenario: &Scenario,
+        addresses: &BuiltIns,
         testbed: &mut dyn Testbed,
-        peers: Vec<(&Peer, IpAddr)>,
+        participants: Vec<Participant>,
     ) -> Result<(), Abort> {
-        let mut hosts = Vec::new();
-        for (index, (peer, other_end)) in peers.into_iter().enumerate() {
-            let log = KernelLog::create(self.run.folder.path(), index, peer.console())?;
-            prepare(&scenario.needs, peer, other_end)?;
-            let peer = peer.with_timeout(ANSWER_TIMEOUT);
-            hosts.push(Host::new(scenario, (peer, other_end), log, testbed.now())?);
-        }
+        self.record.hosts = recorded_hosts(scenario, addresses);
+        let folder = self.run.folder.path();
+        let host = |(side, it)| Host::new(scenario, side, it, folder, || testbed.now());
+        let hosts = (Side::all().zip(participants).map(host)).collect::<Result<_, _>>()?;
         let mut evidence = Evidence::new(scenario.events.len());
         let mut peers = Peers::new(scenario, hosts)?;
         let runner = StepRunner {
@@ -100,7 +95,7 @@ impl Session<'_> {
             interrupted: self.run.interrupted,
             progress: self.progress,
         };
-        runner.run_and_judge(Probes::Run);
+        runner.run_and_judge(Probes::Run(addresses));
         *self.still_running = peers.still_running.take();
         Ok(())
     }
@@ -117,13 +112,13 @@ impl Session<'_> {
     pub(super) fn fixtures<'s>(
         &self,
         scenario: &'s Scenario,
-        peer: IpAddr,
+        addresses: &BuiltIns,
     ) -> Result<Fixtures<'s>, Abort> {
         Ok(Fixtures {
             scenario,
             control: self.run.settings.control,
             capture: self.capture()?,
-            peer,
+            addresses: addresses.clone(),
         })
     }
 
@@ -133,4 +128,16 @@ impl Session<'_> {
             build: build.version.clone(),
         });
     }
+}
+
+fn recorded_hosts(scenario: &Scenario, addresses: &BuiltIns) -> Vec<RecordedHost> {
+    let host = |(side, needs): (Side, &PeerNeeds)| {
+        let of_nic = |nic| match needs.bond && nic != Nic::FIRST {
+            true => Vec::new(),
+            false => addresses.addresses(side, nic),
+        };
+        let nics = Nic::all().take(needs.nic_count()).map(of_nic).collect();
+        RecordedHost { nics }
+    };
+    Side::all().zip(&scenario.hosts).map(host).collect()
 }

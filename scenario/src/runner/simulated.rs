@@ -1,13 +1,13 @@
-//! A run in the simulator: rockfall with the rules, and a faultless second device as its peer.
+//! A run in the simulator: rockfall, the rules, and a faultless device for each NIC of each peer.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use rockfall_clock::Instant;
-use rockfall_device::{AppId, Node};
-use rockfall_fault::Faults;
-use rockfall_format::{AppSpec, Scenario, lab_ipv4};
+use rockfall_device::{AppId, Node, NodeBuilder};
+use rockfall_fault::PortId;
+use rockfall_format::{AppSpec, BuiltIns, LabAddress, Scenario};
 use rockfall_host::Capture;
 use rockfall_inspect::capture::Violation;
 use rockfall_report::record::Record;
@@ -16,14 +16,13 @@ use rockfall_sim::{Sim, StepOutcome};
 use super::evidence::{Evidence, UnaskedLoss};
 use super::packet_log::PacketLog;
 use super::peers::Peers;
-use super::place::lab_addresses;
+use super::place::{networks, rockfall_addresses};
 use super::steps::{Probes, StepRunner};
 use super::testbed::{Change, Testbed, faults_for};
 use super::{Abort, Place};
 use crate::vocabulary::build_app;
 
 const ROCKFALL: usize = 0;
-const PEER: usize = 1;
 
 pub(super) struct Simulated {
     sim: Sim,
@@ -68,16 +67,26 @@ impl Simulated {
         control: bool,
         capture: Option<Capture>,
     ) -> Result<Self, Abort> {
-        let mut sim = Sim::new();
-        let rules = faults_for(scenario, Sim::abilities(), control)?;
-        for (index, faults) in [
-            (ROCKFALL, rules),
-            (PEER, Faults::new(rockfall_fault::FaultConfig::default())),
-        ] {
+        let ports = scenario.ports();
+        let rules = faults_for(scenario, Sim::abilities_on(ports), control)?;
+        // With one link, the rules are in rockfall's own device, as they are with one guest.
+        let (mut sim, mut rules) = match ports.iter().count() {
+            1 => (Sim::new(), Some(rules)),
+            _ => (Sim::with_rules(rules), None),
+        };
+        let peers = ports.iter().map(|it| networks(LabAddress::of(it)).into());
+        for (index, addresses) in [rockfall_addresses(scenario)]
+            .into_iter()
+            .chain(peers)
+            .enumerate()
+        {
             let mut config = Sim::config(index, scenario.seed);
-            config.addresses = lab_addresses(host(index));
-            let node = Node::builder(config).faults(faults).build();
-            sim.add(node.map_err(Abort::step)?);
+            config.addresses = addresses;
+            let node = rules
+                .take()
+                .into_iter()
+                .fold(Node::builder(config), NodeBuilder::faults);
+            sim.add(node.build().map_err(Abort::step)?);
         }
         let observers = (
             capture,
@@ -98,11 +107,6 @@ impl Simulated {
     }
 }
 
-/// The last part of a device's address.
-fn host(index: usize) -> u8 {
-    if index == ROCKFALL { 1 } else { 2 }
-}
-
 impl Testbed for Simulated {
     fn now(&self) -> Duration {
         self.sim.now().since_start()
@@ -121,7 +125,7 @@ impl Testbed for Simulated {
 
     fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Abort> {
         self.observers.1.move_into(evidence);
-        let faults = self.sim.node(ROCKFALL).faults();
+        let faults = self.sim.faults();
         evidence.note_rules(faults);
         evidence.note_links(self.now(), faults);
         for (name, &(index, id)) in &self.apps {
@@ -137,7 +141,7 @@ impl Testbed for Simulated {
     }
 
     fn read_counters(&mut self, evidence: &mut Evidence) {
-        let counters = self.sim.node(ROCKFALL).counters();
+        let counters = self.sim.node(ROCKFALL).counters_behind(self.sim.faults());
         evidence.lost = UnaskedLoss::of_counters(&counters);
         evidence.note_counters(counters);
     }
@@ -152,12 +156,11 @@ impl Testbed for Simulated {
     }
 
     fn start(&mut self, spec: &AppSpec) -> Result<(), Abort> {
-        let (index, other) = if spec.at_peer {
-            (PEER, ROCKFALL)
-        } else {
-            (ROCKFALL, PEER)
-        };
-        let app = build_app(spec, lab_ipv4(host(other))).map_err(Abort::step)?;
+        let ports = self.sim.faults().ports();
+        let index = (spec.at).map_or(ROCKFALL, |side| {
+            1 + ports.position(PortId::new(side, spec.nic))
+        });
+        let app = build_app(spec, &BuiltIns::default()).map_err(Abort::step)?;
         let now = self.sim.now();
         let id = self
             .sim
@@ -172,6 +175,6 @@ impl Testbed for Simulated {
     fn change(&mut self, change: Change, evidence: &mut Evidence) -> Result<(), Abort> {
         let now = self.sim.now();
         self.idle = false;
-        change.apply(self.sim.node_mut(ROCKFALL).faults_mut(), now, evidence)
+        change.apply(self.sim.faults_mut(), now, evidence)
     }
 }

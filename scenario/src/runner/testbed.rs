@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use rockfall_clock::Instant;
-use rockfall_fault::{Abilities, FaultConfig, FaultError, Faults, LinkCommand, Role, Rule, Side};
+use rockfall_fault::{
+    Abilities, FaultConfig, FaultError, Faults, HostEventId, HostEventRequest, LinkCommand, Nic,
+    Role, Rule, Side,
+};
 use rockfall_format::{AppSpec, Scenario, StepAction};
 use rockfall_inspect::capture::Violation;
 
@@ -32,6 +35,25 @@ pub(super) trait Testbed {
         None
     }
 
+    /// The host events that rules have asked for since the last call.
+    fn take_host_events(&mut self) -> Vec<HostEventRequest> {
+        Vec::new()
+    }
+
+    fn finish_host_event(&mut self, _: HostEventId, _: Result<(), String>) -> Result<(), Abort> {
+        Ok(())
+    }
+
+    /// The host events that are being done or undone.
+    fn unfinished_host_events(&self) -> Vec<HostEventRequest> {
+        Vec::new()
+    }
+
+    /// Whether a host has an event that is in progress, or that its `for` will undo.
+    fn has_timed_event(&self, _: Side) -> bool {
+        false
+    }
+
     fn start(&mut self, app: &AppSpec) -> Result<(), Abort>;
 
     /// Returns once the change is in force.
@@ -45,7 +67,7 @@ pub(super) enum Change<'a> {
     Remove(&'a str),
     Release(&'a str),
     Clear,
-    Link(LinkCommand, Side),
+    Link(LinkCommand, Side, Option<Nic>),
     Reboot { same_qpns: bool },
 }
 
@@ -62,7 +84,7 @@ impl Change<'_> {
         evidence.retire_rules(faults);
         evidence.had_outage |= matches!(
             self,
-            Self::Link(LinkCommand::Down | LinkCommand::Stall, _) | Self::Reboot { .. }
+            Self::Link(LinkCommand::Down | LinkCommand::Stall, ..) | Self::Reboot { .. }
         );
         evidence.note_links(now.since_start(), faults);
         Ok(())
@@ -73,7 +95,7 @@ impl Change<'_> {
             Self::Add(rule) => faults.add(now, rule.clone()).map(drop),
             Self::Remove(name) => faults.remove(now, name),
             Self::Release(name) => faults.release(now, name),
-            Self::Link(command, side) => faults.link(now, command, (side, None), None),
+            Self::Link(command, side, nic) => faults.link(now, command, (side, nic), None),
             Self::Reboot { same_qpns } => faults.reboot(now, same_qpns),
             Self::Clear => {
                 faults.clear(now);
@@ -89,7 +111,7 @@ pub(super) fn faults_for(
     abilities: Abilities,
     control: bool,
 ) -> Result<Faults, Abort> {
-    let role = if scenario.peers == 2 {
+    let role = if scenario.hosts.len() > 1 {
         Role::Proxy
     } else {
         Role::Device
@@ -103,7 +125,7 @@ pub(super) fn faults_for(
     };
     let steps = scenario.actions().filter_map(|action| match action {
         StepAction::Add(rule) => Some(Change::Add(rule)),
-        StepAction::Link(command, side) if !control => Some(Change::Link(*command, *side)),
+        &StepAction::Link(command, side, nic) if !control => Some(Change::Link(command, side, nic)),
         &StepAction::Reboot { same_qpns } if !control => Some(Change::Reboot { same_qpns }),
         _ => None,
     });

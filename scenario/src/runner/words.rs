@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rockfall_clock::duration;
-use rockfall_fault::{LinkCommand, Side};
+use rockfall_fault::{LinkCommand, Nic, Side};
 use rockfall_format::{
     AppClaim, AppState, Bounds, Claim, CountedEvent, Moments, PeerCommand, ProcessClaim, Scenario,
     ScenarioStep, Statistic, StepAction, TaskClaim, Tasks, TraceClaim,
@@ -28,16 +28,19 @@ pub(super) fn step(step: &ScenarioStep, scenario: &Scenario) -> String {
         StepAction::Kill {
             process, signal, ..
         } => format!("send {signal} to {process}"),
-        StepAction::Link(command, side) => link(*command, *side, scenario.peers),
+        StepAction::Link(command, side, nic) => link(*command, *side, *nic, scenario),
         StepAction::Reboot { .. } => "reboot rockfall in silence".into(),
         StepAction::Add(rule) => format!("add the rule {rule}"),
         StepAction::Remove(name) => format!("remove the rule {name}"),
         StepAction::Release(name) => format!("release what {name} holds"),
         StepAction::Clear => "clear every fault".into(),
         StepAction::Trace {
-            functions, length, ..
+            functions,
+            length,
+            at,
+            ..
         } => {
-            let function = functions.join(" or ");
+            let function = functions.join(" or ") + &on(Some(*at).filter(|&side| side != Side::A));
             match length {
                 None => format!("count the calls of {function}"),
                 Some(length) => format!("time {function} for {}", duration::show(*length)),
@@ -61,16 +64,21 @@ fn command(command: &PeerCommand) -> String {
     } else {
         ""
     };
-    let place = if command.peer == 0 { "" } else { " on peer2" };
+    let place = on(Some(command.side).filter(|&side| side != Side::A));
     format!("{place}: {words:.LONGEST_COMMAND$}{cut}")
 }
 
-fn link(command: LinkCommand, side: Side, peers: usize) -> String {
-    let link = match (peers, side) {
-        (2, Side::A) => "the peer's link",
-        (2, Side::B) => "peer2's link",
-        _ => "the link",
+fn on(side: Option<Side>) -> String {
+    side.map_or_else(String::new, |side| format!(" on {}", side.peer_name()))
+}
+
+fn link(command: LinkCommand, side: Side, nic: Option<Nic>, scenario: &Scenario) -> String {
+    let owner = match side {
+        Side::A if scenario.hosts.len() == 1 && nic.is_none() => "the".to_owned(),
+        Side::A => "the peer's".to_owned(),
+        _ => side.peer_name() + "'s",
     };
+    let link = nic.map_or(format!("{owner} link"), |nic| format!("{owner} NIC {nic}"));
     match command {
         LinkCommand::Down => format!("take {link} down"),
         LinkCommand::Up => format!("bring {link} up"),
@@ -109,7 +117,7 @@ fn claim(claim: &Claim, events: &[CountedEvent]) -> String {
             });
             format!("the wire has {}", each.collect::<Vec<_>>().join(", then "))
         }
-        Claim::Counter(name, bounds) => format!("counter {name} is {bounds}"),
+        Claim::Counter(name, bounds) => format!("counter {} is {bounds}", name.written),
         Claim::Trace(name, claim) => format!("trace {name} has {}", trace(claim)),
         Claim::Stalled(true) => "the simulator stalls".into(),
         Claim::Stalled(false) => "the simulator does not stall".into(),
@@ -143,7 +151,11 @@ fn task(claim: &TaskClaim) -> String {
         Tasks::Named(pattern) => format!("a task named /{pattern}/"),
         Tasks::Workqueue(name) => format!("a worker of {name}"),
     };
-    format!("{who} {}", blocked(&claim.functions, claim.at_least))
+    format!(
+        "{who}{} {}",
+        on(claim.at),
+        blocked(&claim.functions, claim.at_least)
+    )
 }
 
 fn blocked(functions: &[String], at_least: Duration) -> String {

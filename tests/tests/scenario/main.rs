@@ -2,6 +2,7 @@
 
 mod conditions;
 mod doubts;
+mod fabric;
 mod files;
 mod guests;
 mod recovery;

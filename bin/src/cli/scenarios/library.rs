@@ -41,14 +41,13 @@ pub(in crate::cli) fn list(json: bool) -> Result<Status, Failure> {
 
 fn row(scenario: &Scenario) -> Vec<String> {
     let takes = scenario.takes.map(duration::write);
-    let on = if scenario.peers == 2 {
-        "2 vms"
-    } else {
-        place(scenario)
+    let on = match (place(scenario), scenario.peers) {
+        ("vm", guests @ 2..) => format!("{guests} vms"),
+        (place, _) => place.to_owned(),
     };
     let cells = [
         &scenario.name,
-        on,
+        &on,
         takes.as_deref().unwrap_or("-"),
         scenario.fidelity.unwrap_or("-"),
         &scenario.title,

@@ -1,6 +1,9 @@
 //! Binding a service or a client.
 
+use rockfall_fault::{Nic, Side};
+
 use super::Binder;
+use super::hosts::host;
 use super::resolver::optional;
 use super::scope::Works;
 use crate::app::role;
@@ -10,7 +13,6 @@ use crate::{AppDescription, AppSpec, Result, ScenarioError};
 impl Binder<'_> {
     /// Binds `NAME[:PORT]`, from `services` or from a `step`.
     pub(super) fn app(&mut self, written: &Template, step: Option<&StepTable>) -> Result<AppSpec> {
-        self.scope.restrict(Works::AsEndpoint, written);
         let text = self.resolve.text(written)?;
         let is_client = step.is_some_and(|step| step.client.is_some());
         let (kind, port) = self.kind_and_port(written, &text, is_client)?;
@@ -18,7 +20,9 @@ impl Binder<'_> {
         let is_second = self.scope.apps.contains_key(kind.name) && step.is_none();
         let mut app = AppSpec {
             name: if is_second { text } else { kind.name.into() },
-            at_peer: false,
+            at: None,
+            to: is_client.then_some(Side::A),
+            nic: Nic::FIRST,
             kind,
             port,
             options: Vec::new(),
@@ -60,11 +64,21 @@ impl Binder<'_> {
             app.name = name;
         }
         if let Some(at) = &step.at {
-            app.at_peer = resolve.choice(at, &[("rockfall", false), ("peer", true)])?;
-            if app.at_peer {
+            app.at = host(resolve, at)?;
+            if app.at.is_some() {
                 self.scope.restrict(Works::InSimulator, at);
+                app.to = None;
             }
         }
+        if let Some(to) = &step.to {
+            app.to = host(resolve, to)?;
+            if app.to == app.at {
+                return Err(to.error("a client cannot connect to its own host"));
+            }
+        }
+        let peers = Vec::from_iter([app.at, app.to].into_iter().filter(Option::is_some));
+        (peers.iter().flatten()).for_each(|&side| self.scope.add_host(side));
+        app.nic = self.nic(&step.nic, &peers)?.unwrap_or_default();
         for (key, value) in step.options.iter().flat_map(|options| &options.value) {
             if !app.kind.options.contains(&key.as_str()) {
                 return Err(value.position.unknown_key("option", app.kind.options));

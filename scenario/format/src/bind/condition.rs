@@ -1,16 +1,18 @@
 //! Binding a condition: its subject, and the claims about that subject.
 
-use rockfall_fault::PacketField;
+use rockfall_fault::{Matcher, PacketField, PortId, PortName};
 
 use super::Binder;
+use super::hosts::kernel_at;
 use super::resolver::{Resolver, each, one_or_more, optional};
 use super::scope::{Scope, Works};
+use crate::built_ins::split_port;
 use crate::document::{
     ConditionTable, FilePosition, Located, Pairs, SequenceTable, Template, TextOr,
 };
 use crate::{
-    AppClaim, AppState, Bounds, Claim, CountedEvent, EventId, EventKind, FindingKind, Moments,
-    Result, Statistic, TraceClaim, keys,
+    AppClaim, AppState, Bounds, Claim, CountedEvent, CounterName, EventId, EventKind, FindingKind,
+    Moments, Result, Statistic, TraceClaim, keys,
 };
 
 pub(super) struct ConditionBinder<'a> {
@@ -67,7 +69,8 @@ impl ConditionBinder<'_> {
     fn single_claim(&mut self) -> Result<Claim> {
         let (resolve, table) = (self.resolve, self.table);
         if let Some(matcher) = &table.packets {
-            self.happens(self.packets(matcher, &table.fields)?)
+            let packets = self.packets(matcher, &table.fields)?;
+            self.happens(packets)
         } else if let Some(elements) = &table.sequence {
             self.sequence(elements)
         } else if let Some(name) = &table.counter {
@@ -76,10 +79,8 @@ impl ConditionBinder<'_> {
             self.finding(kinds)
         } else if let Some(pattern) = &table.log {
             self.scope.restrict(Works::OnKernel, pattern);
-            self.happens(CountedEvent {
-                words: format!("kernel log lines with /{}/", resolve.text(pattern)?),
-                what: EventKind::Log(resolve.regex(pattern)?),
-            })
+            let words = format!("kernel log lines with /{}/", resolve.text(pattern)?);
+            self.happens_in_kernel(words, EventKind::Log(resolve.regex(pattern)?))
         } else if let Some(flag) = &table.stalled {
             self.scope.restrict(Works::InSimulator, flag);
             Ok(Claim::Stalled(resolve.flag(flag)?))
@@ -188,9 +189,12 @@ impl ConditionBinder<'_> {
         sequence.map(Claim::Sequence)
     }
 
-    fn packets(&self, matcher: &Template, written: &Option<Pairs>) -> Result<CountedEvent> {
+    fn packets(&mut self, matcher: &Template, written: &Option<Pairs>) -> Result<CountedEvent> {
         let mut words = format!("packets {}", self.resolve.text(matcher)?);
-        let matcher = Box::new(self.resolve.rule(matcher)?);
+        let (line, matcher) = (matcher, Box::new(self.resolve.rule::<Matcher>(matcher)?));
+        for name in matcher.named_ports() {
+            self.scope.refer_to(name, line);
+        }
         let mut fields = Vec::new();
         for (key, range) in written.iter().flatten() {
             let unknown =
@@ -200,21 +204,33 @@ impl ConditionBinder<'_> {
             words += &format!(" {key}={}", self.resolve.text(range)?);
         }
         let what = EventKind::Packet { matcher, fields };
-        Ok(CountedEvent { words, what })
+        Ok(CountedEvent {
+            words,
+            what,
+            at: None,
+        })
     }
 
     fn counter(&mut self, subject: &Template) -> Result<Claim> {
         let name = self.resolve.name(subject)?;
-        if name.starts_with("peer.") {
-            self.scope.restrict(Works::OnKernel, subject);
-        } else {
-            self.resolve.one_of(subject, "counter", self.counters)?;
-            if !name.starts_with("fault_") {
-                self.scope.restrict(Works::AsEndpoint, subject);
+        let of_peer = match split_port(&name) {
+            Some((Some(side), nic, file)) => {
+                self.scope.restrict(Works::OnKernel, subject);
+                self.scope
+                    .refer_to(PortName(Some(side), Some(nic)), subject);
+                Some((PortId::new(side, nic), file.to_owned()))
             }
-        }
+            _ => self
+                .resolve
+                .one_of(subject, "counter", self.counters)
+                .map(|_| None)?,
+        };
         let value = self.position.need(&self.table.value, "value", "\"1..\"")?;
-        Ok(Claim::Counter(name, self.count(value)?))
+        let written = name;
+        Ok(Claim::Counter(
+            CounterName { written, of_peer },
+            self.count(value)?,
+        ))
     }
 
     fn finding(&mut self, subject: &Located<Vec<Template>>) -> Result<Claim> {
@@ -228,8 +244,13 @@ impl ConditionBinder<'_> {
         if !frames.is_empty() {
             words += &format!(" in {}", frames.join(", "));
         }
-        let what = EventKind::Finding { kinds, frames };
-        self.happens(CountedEvent { words, what })
+        self.happens_in_kernel(words, EventKind::Finding { kinds, frames })
+    }
+
+    fn happens_in_kernel(&mut self, mut words: String, what: EventKind) -> Result<Claim> {
+        let at = kernel_at(self.resolve, self.scope, &self.table.at)?;
+        words.extend(at.map(|side| format!(" on {}", side.peer_name())));
+        self.happens(CountedEvent { words, what, at })
     }
 
     fn add_event(&mut self, event: CountedEvent) -> EventId {

@@ -2,6 +2,7 @@
 
 mod app;
 mod condition;
+mod hosts;
 mod process;
 mod resolver;
 mod rule;
@@ -10,10 +11,10 @@ mod step;
 
 use std::collections::BTreeMap;
 
+use rockfall_fault::Ports;
+
 use crate::as_run::as_run;
-use crate::document::{
-    Document, FilePosition, Located, Optional, PeerTable, Sysctls, TextOr, elements,
-};
+use crate::document::{Document, FilePosition, Optional, elements};
 use crate::quotas::Quota;
 use crate::{
     AppDescription, AppSpec, BuiltIns, CheckKind, PeerNeeds, Result, Scenario, ScenarioCheck,
@@ -21,7 +22,7 @@ use crate::{
 };
 use resolver::{Resolver, each, is_word, optional};
 pub use rule::parse_rule;
-use scope::{Scope, Works};
+use scope::Scope;
 
 /// The names and values that only the device, the apps and the lab know.
 pub struct Vocabulary {
@@ -132,7 +133,6 @@ impl Binder<'_> {
     ) -> Result<Scenario> {
         let (resolve, top) = (self.resolve, FilePosition::default());
         let title = resolve.text(top.need(&document.title, "title", "\"What it shows\"")?)?;
-        let needs = optional(&document.peer, |it| self.needs(it))?.unwrap_or_default();
         let services = each(&document.services, |it| self.app(it, None))?;
         let faults = self.faults(&document.fault)?;
         let steps = self.steps(&document.step)?;
@@ -141,7 +141,9 @@ impl Binder<'_> {
             return Err(error.help("add a `[[step]]`"));
         }
         let checks = self.checks(document)?;
-        self.scope.check_restrictions()?;
+        let hosts = self.hosts(document)?;
+        (self.scope).check_restrictions(Ports::of_hosts(hosts.iter().map(PeerNeeds::nic_count)))?;
+        let exec = optional(&document.peer, |it| resolve.is_set(&it.value.exec))?;
         let seed = optional(&document.seed, |it| resolve.quantity(it))?;
         let fidelities = ["same-stack", "related", "conditions-only"].map(|word| (word, word));
         let risks = ["hang", "crash"].map(|word| (word, word));
@@ -156,9 +158,13 @@ impl Binder<'_> {
             as_run: String::new(),
             seed: self.settings.seed.or(seed).unwrap_or(0),
             params,
-            peers: self.scope.peers,
-            may_exec: needs.exec,
-            needs,
+            peers: if self.scope.has_commands {
+                hosts.len()
+            } else {
+                0
+            },
+            may_exec: exec.unwrap_or(false),
+            hosts,
             services,
             faults,
             must_fire: self.scope.must_fire,
@@ -184,41 +190,6 @@ impl Binder<'_> {
                 .help("add a `[[symptom]]`")),
             verdict => Ok(verdict),
         }
-    }
-
-    fn needs(&mut self, table: &Located<PeerTable>) -> Result<PeerNeeds> {
-        self.scope.restrict(Works::OnKernel, table);
-        let (resolve, peer) = (self.resolve, &table.value);
-        Ok(PeerNeeds {
-            sysctl: (peer.sysctl.as_ref()).map_or(Ok(Vec::new()), |it| self.sysctls(it, ""))?,
-            kernel: optional(&peer.kernel, |it| resolve.bounds(it))?,
-            modules: each(&peer.modules, |it| resolve.name(it))?,
-            programs: each(&peer.programs, |it| resolve.text(it))?,
-            cpus: optional(&peer.cpus, |it| resolve.number_within(it, 1, 255))?,
-            memory_mib: optional(&peer.memory, |it| {
-                (self.vocabulary.parse_memory)(&resolve.text(it)?).map_err(|why| it.error(why))
-            })?,
-            append: optional(&peer.append, |it| resolve.text(it))?,
-            mtu: optional(&peer.mtu, |it| resolve.number_within(it, 1280, 9000))?,
-            exec: resolve.is_set(&peer.exec)?,
-        })
-    }
-
-    fn sysctls(&self, table: &Sysctls, prefix: &str) -> Result<Vec<(String, String)>> {
-        let mut settings = Vec::new();
-        for (key, entry) in &table.0 {
-            if !is_word(key, "-_.") || key.contains("..") {
-                return Err(entry.position.key_error("this is not the name of a sysctl"));
-            }
-            let name = format!("{prefix}{key}");
-            match &entry.value {
-                TextOr::Table(inner) => settings.extend(self.sysctls(inner, &(name + "."))?),
-                TextOr::Text(text) => {
-                    settings.push((name, self.resolve.text(&entry.with(text.clone()))?));
-                }
-            }
-        }
-        Ok(settings)
     }
 
     fn checks(&mut self, document: &Document) -> Result<Vec<ScenarioCheck>> {

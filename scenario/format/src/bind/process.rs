@@ -5,6 +5,7 @@ use std::time::Duration;
 use regex::Regex;
 
 use super::condition::ConditionBinder;
+use super::hosts::kernel_at;
 use super::resolver::{one_or_more, optional};
 use super::scope::Works;
 use crate::document::{Located, Template};
@@ -76,7 +77,14 @@ impl ConditionBinder<'_> {
                 pattern,
                 value,
             };
-            claims.push((written.span(), self.happens(CountedEvent { words, what })?));
+            claims.push((
+                written.span(),
+                self.happens(CountedEvent {
+                    words,
+                    what,
+                    at: None,
+                })?,
+            ));
         }
         claims.sort_by_key(|(span, _)| span.start);
         Ok(claims.into_iter().map(|(_, claim)| claim).collect())
@@ -142,10 +150,12 @@ impl ConditionBinder<'_> {
         };
         let written = (self.position).need(&table.blocked_in, "blocked_in", "\"cm_destroy_id\"")?;
         let (functions, at_least) = self.blocked(written)?;
+        let at = kernel_at(self.resolve, self.scope, &table.at)?;
         let earlier = self.scope.claims.iter();
         Ok(Claim::Task(TaskClaim {
             id: earlier.filter(|it| matches!(it, Claim::Task(_))).count(),
             tasks,
+            at,
             functions,
             at_least,
         }))

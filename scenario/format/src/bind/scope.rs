@@ -1,8 +1,10 @@
-//! The names that earlier lines have declared, and the number of peers that each line works with.
+//! The names that earlier lines have declared, and the hosts that the lines need.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::document::Located;
+use rockfall_fault::{PortName, Ports, Side};
+
+use crate::document::{FilePosition, Located};
 use crate::{Claim, CountedEvent, Result, ScenarioError};
 
 #[derive(Default)]
@@ -17,10 +19,14 @@ pub(super) struct Scope {
     pub(super) traces: BTreeMap<String, bool>,
     pub(super) events: Vec<CountedEvent>,
     pub(super) claims: Vec<Claim>,
-    pub(super) peers: usize,
-    /// For each number of peers, the first line that cannot work with so many. The number is known
-    /// only after the last step.
-    errors_by_peers: [Option<ScenarioError>; 3],
+    /// Whether a step runs a command, which takes the scenario out of the simulator.
+    pub(super) has_commands: bool,
+    /// The last host that a command, a service, a client or a table is for.
+    pub(super) last_host: Side,
+    /// The hosts and NICs that other lines refer to. Which exist is known only after the last step.
+    references: Vec<(PortName, Box<FilePosition>)>,
+    /// The first line that works only in the simulator, and the first that needs a kernel.
+    restrictions: [Option<ScenarioError>; 2],
 }
 
 /// Where a line of a scenario works.
@@ -28,43 +34,55 @@ pub(super) struct Scope {
 pub(super) enum Works {
     InSimulator,
     OnKernel,
-    /// Where rockfall is an endpoint, and not a proxy.
-    AsEndpoint,
-    /// Where rockfall is a proxy between two guests.
-    InPath,
 }
 
 impl Scope {
     /// Notes that the key of `value` works only in some scenarios.
     pub(super) fn restrict<T>(&mut self, works: Works, value: &Located<T>) {
-        let (refused, why): (&[usize], _) = match works {
-            Works::InSimulator => (
-                &[1, 2],
-                "works only in the simulator, but a step runs a command on a real peer",
-            ),
-            Works::OnKernel => (
-                &[0],
-                "needs a real kernel, but no step has a `peer` command",
-            ),
-            Works::AsEndpoint => (
-                &[2],
-                "needs rockfall to be an endpoint, but `peer2` puts it in the path",
-            ),
-            Works::InPath => (
-                &[0, 1],
-                "needs two guests, but no step has a `peer2` command",
-            ),
+        let why = match works {
+            Works::InSimulator => {
+                "works only in the simulator, but a step runs a command on a real peer"
+            }
+            Works::OnKernel => "needs a real kernel, but no step has a `peer` command",
         };
         let position = &value.position;
-        for &peers in refused {
-            self.errors_by_peers[peers].get_or_insert_with(|| {
-                position.key_error(format!("this `{}` {why}", position.key))
-            });
-        }
+        self.restrictions[works as usize]
+            .get_or_insert_with(|| position.key_error(format!("this `{}` {why}", position.key)));
     }
 
-    /// Fails if a line cannot work with the number of peers that the steps use.
-    pub(super) fn check_restrictions(&mut self) -> Result<()> {
-        self.errors_by_peers[self.peers].take().map_or(Ok(()), Err)
+    /// Makes a host exist, and so every host before it.
+    pub(super) fn add_host(&mut self, side: Side) {
+        self.last_host = self.last_host.max(side);
+    }
+
+    /// Notes that `value` refers to a host or a NIC, which must exist.
+    pub(super) fn refer_to<T>(&mut self, name: PortName, value: &Located<T>) {
+        self.references.push((name, value.position.clone()));
+    }
+
+    /// Fails if a line cannot work where the scenario runs, or with the NICs that exist.
+    pub(super) fn check_restrictions(&mut self, ports: Ports) -> Result<()> {
+        let refused = match self.has_commands {
+            true => Works::InSimulator,
+            false => Works::OnKernel,
+        };
+        self.restrictions[refused as usize]
+            .take()
+            .map_or(Ok(()), Err)?;
+        let is_missing = |it: &&(PortName, _)| it.0.ports().within(ports).is_empty();
+        let Some((PortName(side, nic), position)) = self.references.iter().find(is_missing) else {
+            return Ok(());
+        };
+        let (key, host) = (&position.key, side.unwrap_or_default().peer_name());
+        Err(match nic {
+            Some(nic) if side.is_none_or(|side| side <= self.last_host) => position
+                .error(format!(
+                    "this `{key}` needs NIC {nic}, which {host} does not have"
+                ))
+                .help(format!("put `nics = {nic}` under [{host}]")),
+            _ => position.key_error(format!(
+                "this `{key}` needs another host, but no step has a `{host}` command"
+            )),
+        })
     }
 }

@@ -1,9 +1,10 @@
 //! Binding the steps.
 
 use nix::sys::signal::Signal;
-use rockfall_fault::{LinkCommand, Rule, Side};
+use rockfall_fault::{LinkCommand, PortName, Rule, Side};
 
 use super::Binder;
+use super::hosts::kernel_at;
 use super::resolver::{one_or_more, optional};
 use super::scope::Works;
 use crate::document::{List, Located, StepTable, Template, elements};
@@ -46,8 +47,8 @@ impl Binder<'_> {
         Ok(
             if let Some(app) = step.client.as_ref().or(step.service.as_ref()) {
                 StepAction::StartApp(self.app(app, Some(step))?)
-            } else if let Some(command) = step.peer.as_ref().or(step.peer2.as_ref()) {
-                self.command(command, step)?
+            } else if let Some((side, command)) = step.command() {
+                self.command(side, command, step)?
             } else if let Some(condition) = &step.wait {
                 StepAction::Wait {
                     claims: self.condition(condition, true)?,
@@ -67,13 +68,14 @@ impl Binder<'_> {
                 }
             } else if let Some(command) = &step.link {
                 let command = resolve.choice(command, LinkCommand::NAMED)?;
-                let side = optional(&step.side, |side| {
-                    self.scope.restrict(Works::InPath, side);
-                    resolve.choice(side, Side::NAMED)
+                let side = optional(&step.side, |written| {
+                    let side = resolve.choice(written, Side::NAMED)?;
+                    self.scope.refer_to(PortName(Some(side), None), written);
+                    Ok(side)
                 })?;
-                StepAction::Link(command, side.unwrap_or(Side::A))
+                let side = side.unwrap_or_default();
+                StepAction::Link(command, side, self.nic(&step.nic, &[Some(side)])?)
             } else if let Some(flag) = &step.reboot {
-                self.scope.restrict(Works::AsEndpoint, flag);
                 resolve.choice(flag, &[("true", ())])?;
                 let choices = [("same", true), ("new", false)];
                 let same_qpns = optional(&step.qpns, |it| resolve.choice(it, &choices))?;
@@ -106,14 +108,15 @@ impl Binder<'_> {
         self.resolve.one_of(name, "process", &self.scope.processes)
     }
 
-    fn command(&mut self, written: &Template, step: &StepTable) -> Result<StepAction> {
-        let (resolve, peer) = (self.resolve, usize::from(step.peer2.is_some()));
-        self.scope.peers = self.scope.peers.max(peer + 1);
+    fn command(&mut self, side: Side, written: &Template, step: &StepTable) -> Result<StepAction> {
+        let resolve = self.resolve;
+        self.scope.has_commands = true;
+        self.scope.add_host(side);
         let name = optional(&step.start, |it| resolve.name(it))?;
         self.scope.processes.extend(name.clone());
         let command = PeerCommand {
             name: name.unwrap_or_else(|| format!("line-{}", written.position.line)),
-            peer,
+            side,
             script: resolve.script(written)?,
             shown: resolve.text(written)?.trim().to_owned(),
         };
@@ -135,6 +138,7 @@ impl Binder<'_> {
             name,
             functions: one_or_more(functions, |it| resolve.function(it))?,
             length,
+            at: kernel_at(resolve, &mut self.scope, &step.at)?.unwrap_or_default(),
         })
     }
 

@@ -173,6 +173,11 @@ impl Threads {
         changed
     }
 
+    /// Forgets a peer's threads, whose ids its next boot uses again.
+    pub(in crate::runner) fn forget(&mut self, peer: usize) {
+        self.0.retain(|&(of, _), _| of != peer);
+    }
+
     /// The hangs that are not known to be over.
     pub(in crate::runner) fn hangs(&self) -> impl Iterator<Item = &Hang> {
         self.0.values().filter_map(|thread| thread.hang.as_ref())

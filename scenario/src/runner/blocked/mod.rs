@@ -6,7 +6,7 @@ mod sampler;
 use std::time::{Duration, Instant};
 
 use rockfall_format::{Scenario, TaskClaim};
-use rockfall_lab::{Peer, Selection, Task};
+use rockfall_lab::{Peer, Selection, Task, Waker};
 
 pub(super) use hang::{Hang, LongestHang, Sample, Threads, Wait};
 pub(super) use sampler::Sampler;
@@ -40,8 +40,23 @@ pub(super) fn is_in_all(task: &Task, functions: &[String]) -> bool {
     functions.iter().all(|function| task.is_in(function))
 }
 
-pub(super) fn describes(claim: &TaskClaim, task: &Task) -> bool {
-    claim.tasks.include(&task.name) && is_in_all(task, &claim.functions)
+pub(super) fn describes(claim: &TaskClaim, peer: usize, task: &Task) -> bool {
+    claim.at.is_none_or(|side| side.index() == peer)
+        && claim.tasks.include(&task.name)
+        && is_in_all(task, &claim.functions)
+}
+
+/// Ends every hang of a peer that has been switched off.
+pub(super) fn note_all_killed(scenario: &Scenario, peer: usize, evidence: &mut Evidence) {
+    let hangs = evidence.threads.hangs().filter(|hang| hang.peer == peer);
+    let sample = Sample {
+        asked: evidence.now,
+        answered: evidence.now,
+        wakers: hangs.map(|it| (it.last.task.tid, Waker::Signal)).collect(),
+        ..Sample::default()
+    };
+    note(scenario, peer, sample, evidence);
+    evidence.threads.forget(peer);
 }
 
 /// Adds a sample of a peer to the evidence.
@@ -60,7 +75,7 @@ pub(super) fn note(scenario: &Scenario, peer: usize, mut sample: Sample, evidenc
     for hang in evidence.threads.note(peer, &sample) {
         for claim in scenario.task_claims() {
             let longest = evidence.task_hangs.entry(claim.id).or_default();
-            longest.note(&hang, |task| describes(claim, task));
+            longest.note(&hang, |task| describes(claim, peer, task));
         }
         for (name, functions, _) in scenario.blocked_claims() {
             let process = evidence.processes.get_mut(name);

@@ -69,7 +69,7 @@ impl StepRunner<'_, '_> {
                 process.is_some_and(|it| it.owns(peer, task) && !it.is_over)
                     && blocked::is_in_all(task, functions)
             }
-            Claim::Task(claim) => blocked::describes(claim, task),
+            Claim::Task(claim) => blocked::describes(claim, peer, task),
             _ => false,
         }
     }
@@ -97,7 +97,9 @@ impl StepRunner<'_, '_> {
             }
             Claim::Happens(id, wanted) => match &self.scenario.events[*id].what {
                 EventKind::Finding { kinds, frames } => hangs.any(|hang| {
-                    fits_report(hang, frames) && kinds.iter().any(|it| self.may_report(*it, hang))
+                    self.scenario.events[*id].is_at(hang.peer)
+                        && fits_report(hang, frames)
+                        && kinds.iter().any(|it| self.may_report(*it, hang))
                 }),
                 _ => after_watch && self.is_growing(*id, wanted),
             },

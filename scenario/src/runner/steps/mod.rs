@@ -4,6 +4,7 @@
 //! counted as after it.
 
 mod cut_short;
+mod hosts;
 mod ports;
 mod recovery;
 mod wait;
@@ -12,7 +13,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rockfall_clock::duration;
-use rockfall_format::{Claim, DEFAULT_TIMEOUT, ProcessClaim, Scenario, ScenarioStep, StepAction};
+use rockfall_fault::Side;
+use rockfall_format::{
+    BuiltIns, Claim, DEFAULT_TIMEOUT, ProcessClaim, Scenario, ScenarioStep, StepAction,
+};
 use rockfall_lab::Signal;
 use rockfall_report::record::{self, CheckKind, Record};
 
@@ -26,9 +30,10 @@ use super::{Abort, Progress, verdict, words};
 type StepResult = Result<Option<String>, Abort>;
 
 /// Whether to probe, after the last step, that the peers have recovered.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Probes {
-    Run,
+#[derive(Clone, Copy)]
+pub(super) enum Probes<'a> {
+    /// With the addresses of the place.
+    Run(&'a BuiltIns),
     Skip,
 }
 
@@ -50,8 +55,8 @@ impl StepRunner<'_, '_> {
         let violations = self.testbed.stop_observing();
         let can_probe = !matches!(abort, Some(Abort::Interrupted | Abort::Unfit(_)));
         verdict::conclude(self.record, self.scenario, self.evidence, abort);
-        if can_probe && probes == Probes::Run {
-            let recovery = self.probe_recovery();
+        if can_probe && let Probes::Run(addresses) = probes {
+            let recovery = self.probe_recovery(addresses);
             verdict::add_recovery(self.record, recovery);
         }
         verdict::add_violations(self.record, violations);
@@ -167,7 +172,7 @@ impl StepRunner<'_, '_> {
         }
         match &step.action {
             StepAction::Run(command) => self.run(command, step.timeout),
-            StepAction::Start(command) => self.peers.start(command, self.evidence).map(|()| None),
+            StepAction::Start(command) => self.start(command).map(|()| None),
             StepAction::StartApp(app) => self.testbed.start(app).map(|()| None),
             StepAction::Wait {
                 claims,
@@ -184,19 +189,20 @@ impl StepRunner<'_, '_> {
             StepAction::Link(..) | StepAction::Reboot { .. } if self.control => {
                 Ok(Some("not in the control".into()))
             }
-            StepAction::Link(command, side) => self.link(*command, *side, step.timeout),
+            &StepAction::Link(command, side, nic) => self.link(command, side, nic, step.timeout),
             StepAction::Reboot { same_qpns } => self.change(Change::Reboot {
                 same_qpns: *same_qpns,
             }),
-            StepAction::Add(rule) => self.change(Change::Add(rule)),
-            StepAction::Remove(name) => self.change(Change::Remove(name)),
-            StepAction::Release(name) => self.change(Change::Release(name)),
-            StepAction::Clear => self.change(Change::Clear),
+            StepAction::Add(rule) => self.change_hosts(Change::Add(rule), step.timeout),
+            StepAction::Remove(name) => self.change_hosts(Change::Remove(name), step.timeout),
+            StepAction::Release(name) => self.change_hosts(Change::Release(name), step.timeout),
+            StepAction::Clear => self.change_hosts(Change::Clear, step.timeout),
             StepAction::Trace {
                 name,
                 functions,
                 length,
-            } => self.trace(name, functions, *length),
+                at,
+            } => self.trace(name, functions, *at, *length),
             StepAction::Repeat(times, steps) => self.repeat(*times, steps),
         }
     }
@@ -207,7 +213,7 @@ impl StepRunner<'_, '_> {
 
     fn observe(&mut self) -> Result<(), Abort> {
         self.evidence.now = self.testbed.now();
-        let seen = self.peers.observe(self.evidence);
+        let seen = (self.peers.observe(self.evidence)).and_then(|()| self.perform_host_events());
         for reported in self.evidence.findings.iter().filter(|it| !it.is_announced) {
             (self.progress)(Progress::Finding(
                 self.evidence.seconds(reported.moment.at),
@@ -226,6 +232,16 @@ impl StepRunner<'_, '_> {
         seen.and(on_testbed)
     }
 
+    fn perform_host_events(&mut self) -> Result<(), Abort> {
+        if self.peers.are_guests() {
+            let requests = self.testbed.take_host_events();
+            for (id, result) in self.peers.perform(requests, self.evidence)? {
+                self.testbed.finish_host_event(id, result)?;
+            }
+        }
+        Ok(())
+    }
+
     fn kill(&mut self, name: &str, signal: Signal, optional: bool) -> StepResult {
         let Some(process) = self.evidence.processes.get_mut(name) else {
             return Err(Abort::step("it was never started"));
@@ -241,9 +257,16 @@ impl StepRunner<'_, '_> {
         self.peers.signal(name, signal).map(|()| None)
     }
 
-    fn trace(&mut self, name: &str, functions: &[String], length: Option<Duration>) -> StepResult {
+    fn trace(
+        &mut self,
+        name: &str,
+        functions: &[String],
+        at: Side,
+        length: Option<Duration>,
+    ) -> StepResult {
+        self.wait_for_host(at)?;
         self.peers
-            .start_trace(name, functions, length.is_some(), self.evidence)?;
+            .start_trace(name, functions, (at, length.is_some()), self.evidence)?;
         let Some(length) = length else {
             return Ok(None);
         };

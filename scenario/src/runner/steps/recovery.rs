@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use rockfall_fault::Side;
+use rockfall_format::BuiltIns;
 use rockfall_report::record::Recovery;
 
 use super::StepRunner;
@@ -24,10 +26,10 @@ const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl StepRunner<'_, '_> {
-    pub(super) fn probe_recovery(&mut self) -> Recovery {
+    pub(super) fn probe_recovery(&mut self, addresses: &BuiltIns) -> Recovery {
         let began = self.evidence.moment(self.testbed.now());
         let (mut recovery, mut stuck) = (Recovery::default(), Vec::new());
-        let probed = self.probe(&mut recovery, &mut stuck);
+        let probed = self.probe(addresses, &mut recovery, &mut stuck);
         if !matches!(probed, Err(Abort::Interrupted)) {
             self.peers.catch_up(END_OF_PROBES);
         }
@@ -45,20 +47,39 @@ impl StepRunner<'_, '_> {
         recovery
     }
 
-    fn probe(&mut self, recovery: &mut Recovery, stuck: &mut Vec<Hang>) -> Result<(), Abort> {
+    fn probe(
+        &mut self,
+        addresses: &BuiltIns,
+        recovery: &mut Recovery,
+        stuck: &mut Vec<Hang>,
+    ) -> Result<(), Abort> {
         self.find_stuck(stuck)?;
         self.change(Change::Clear)?;
         recovery.healed_at = self.evidence.seconds(self.testbed.now());
         self.testbed.pass(self.testbed.now());
         recovery.stall = self.testbed.stall().unwrap_or_default();
         self.wait_until_free(stuck)?;
+        self.wait_until_hosts_are_back()?;
         (self.progress)(Progress::Began("try a fresh connection"));
-        recovery.ports = self.probe_ports()?;
+        recovery.ports = self.probe_ports(addresses)?;
         // Healing can block a task too. Wait only for those that are new.
         let known = stuck.len();
         self.find_stuck(stuck)?;
         self.wait_until_free(&mut stuck[known..])?;
         self.update(stuck);
+        Ok(())
+    }
+
+    /// An event that was still in progress when the faults were healed is undone after that.
+    fn wait_until_hosts_are_back(&mut self) -> Result<(), Abort> {
+        while !self.testbed.unfinished_host_events().is_empty() {
+            self.wait_for_events(RECOVERY_TIMEOUT, |_| true)?;
+        }
+        if self.peers.are_guests() {
+            let is_idle = |runner: &Self| !Side::all().any(|side| runner.peers.is_busy(side));
+            self.poll(RECOVERY_TIMEOUT, |runner| is_idle(runner).then_some(()))?
+                .ok_or_else(|| Abort::step("a guest that reset itself has not booted"))?;
+        }
         Ok(())
     }
 

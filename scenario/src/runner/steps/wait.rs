@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rockfall_clock::duration;
-use rockfall_fault::{LinkCommand, Side};
+use rockfall_fault::{LinkCommand, Nic, Side};
 use rockfall_format::{Claim, PeerCommand};
 use rockfall_report::record::CheckKind;
 
@@ -68,11 +68,15 @@ impl StepRunner<'_, '_> {
     }
 
     pub(super) fn run(&mut self, command: &PeerCommand, timeout: Duration) -> StepResult {
-        self.peers.start(command, self.evidence)?;
+        self.start(command)?;
+        // A command that resets its own guest has no exit status.
+        let stops = self.evidence.own_stops;
+        let is_own_stop = |judge: &Judge| judge.evidence.own_stops > stops;
         self.until_or_fail(timeout, |judge, _| {
             let process = &judge.evidence.processes[&command.name];
             Ok(match process.ended {
                 Some((_, exit)) if exit.success() => Look::Done(None),
+                Some(_) if process.died_with_host && is_own_stop(judge) => Look::Done(None),
                 Some((_, exit)) => Look::Impossible(format!("it {}", show_exit(exit))),
                 None => Look::Waiting(
                     process
@@ -175,14 +179,15 @@ impl StepRunner<'_, '_> {
         &mut self,
         command: LinkCommand,
         side: Side,
+        nic: Option<Nic>,
         timeout: Duration,
     ) -> StepResult {
-        self.change(Change::Link(command, side))?;
+        self.change(Change::Link(command, side, nic))?;
         if command != LinkCommand::Down || self.scenario.peers == 0 {
             return Ok(None);
         }
         self.until_or_fail(timeout, |_, peers| {
-            Ok(match peers.is_port_active(usize::from(side == Side::B))? {
+            Ok(match peers.is_port_active(side, nic)? {
                 true => Look::Waiting("the peer's port is still active".into()),
                 false => Look::Done(Some("the peer's port is down".into())),
             })

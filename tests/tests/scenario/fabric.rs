@@ -1,0 +1,235 @@
+//! Several hosts and NICs, in the simulator and in guests, and hosts that fail and come back.
+
+use rockfall_tests::output::{items, named, text};
+use serde_json::Value;
+
+use crate::{WorkDir, assert_checks_hold_as_they_say};
+
+/// Eight hosts with two NICs each. On each NIC, each host pings the next, and one pings rockfall.
+fn ring(rest: &str) -> WorkDir {
+    let host = |index: usize| match index % 8 {
+        0 => "peer".to_owned(),
+        index => format!("peer{}", index + 1),
+    };
+    let mut steps = String::new();
+    for (index, nic) in (0..8).flat_map(|index| [(index, 1), (index, 2)]) {
+        let (at, to) = (host(index), host(index + 1));
+        steps += &format!(
+            "{{ service = 'rping', start = 'at-{at}-{nic}', at = '{at}', nic = {nic} }},
+            {{ client = 'rping', start = '{at}-{nic}', at = '{at}', to = '{to}', nic = {nic}, options.count = 20 }},"
+        );
+    }
+    WorkDir::with_scenario(&format!(
+        "services = ['rping']
+        peer.nics = 2
+        step = [{steps}
+            {{ client = 'rping', start = 'home', at = 'peer8', nic = 2, options.count = 20 }},
+            {{ sleep = '10m' }}]
+        {rest}"
+    ))
+}
+
+fn failed_clients(result: &Value) -> Vec<&str> {
+    let failed = items(&result["apps"]).filter(|it| it["outcome"] == "failed");
+    failed.map(|it| text(&it["name"])).collect()
+}
+
+#[test]
+fn one_seed_gives_one_capture_with_eight_hosts() {
+    let work_dir = ring(
+        "fault = [{ rule = 'drop rc chance=2%' }, { rule = 'delay roce chance=5% by=50us jitter=40us' },
+            { rule = 'stall rc side=d nic=2 skip=500 for=20ms' }, { rule = 'link-down rc side=g skip=900 for=20ms' }]",
+    );
+    let capture = |seed: u64, out: &str| {
+        work_dir.ok(&format!("run scenario.toml --seed {seed} --out {out}"));
+        let result = work_dir.result(out);
+        let finished = items(&result["apps"]).filter(|it| it["outcome"] == "ok");
+        assert_eq!(finished.count(), 17, "{result:#}");
+        assert!(items(&result["rules"]).all(|rule| rule["hits"] != 0));
+        work_dir.read(&format!("{out}/capture.pcapng"))
+    };
+    let first = capture(7, "first");
+    assert!(first == capture(7, "again") && first != capture(8, "other"));
+    let result = work_dir.result("first");
+    let works = items(&result["recovery"]["ports"]).filter(|it| it["state"] == "works");
+    assert_eq!(works.count(), 16);
+    let outages = items(&result["outages"])
+        .map(|it| format!("{} {} {}", it["peer"], it["nic"], text(&it["state"])));
+    assert_eq!(
+        Vec::from_iter(outages),
+        ["4 2 stalled", "7 1 down", "7 2 down"]
+    );
+}
+
+#[test]
+fn a_fault_reaches_only_the_hosts_and_nics_that_it_names() {
+    for (rule, failed) in [
+        ("drop any between=c,b", &["peer2-1", "peer2-2"][..]),
+        ("drop roce from=h to=a nic=2", &["peer8-2"]),
+        ("link-down side=h nic=2", &["home", "peer7-2", "peer8-2"]),
+    ] {
+        let work_dir = ring(&format!("fault = [{{ rule = '{rule}' }}]"));
+        work_dir.ok("run scenario.toml --out out");
+        assert_eq!(failed_clients(&work_dir.result("out")), failed, "{rule}");
+    }
+}
+
+#[test]
+fn a_packet_meets_the_rules_once_and_conditions_can_name_its_hosts() {
+    let work_dir = ring(
+        "fault = [{ rule = 'delay cm.req by=1ms name=all' }]
+        note = [
+            { say = 'yes: one REQ for each client', fault = 'all', matches = 17 },
+            { say = 'yes: two from the third host', packets = 'cm.req from=c', count = 2 },
+            { say = 'yes: one to the first, on its second NIC', packets = 'cm.req to=a nic=2', count = 1 },
+            { say = 'no: these two are no neighbours', packets = 'roce between=a,c' },
+        ]",
+    );
+    work_dir.ok("run scenario.toml --out out");
+    assert_checks_hold_as_they_say(&work_dir.result("out"));
+}
+
+#[test]
+fn what_a_place_cannot_do_is_refused_before_anything_boots() {
+    let command = "step = [{ peer = 'true' }]";
+    for (body, words) in [
+        (
+            "fault = [{ rule = 'raise event=crash' }]\nstep = [{ sleep = '1s' }]".into(),
+            "controls no host",
+        ),
+        (
+            format!("fault = [{{ rule = 'raise event=qp-fatal' }}]\n{command}"),
+            "exec",
+        ),
+        (
+            format!("fault = [{{ rule = 'raise event=bond-failover' }}]\n{command}"),
+            "bond",
+        ),
+        (
+            format!("fault = [{{ rule = 'raise event=crash side=c' }}]\n{command}"),
+            "side c",
+        ),
+        (
+            format!("peer.memory = '1000G'\npeer8.cpus = 1\n{command}"),
+            "memory",
+        ),
+    ] {
+        let work_dir = WorkDir::with_scenario(&body);
+        let run = work_dir
+            .run("run scenario.toml --out out --accel tcg")
+            .exited(3);
+        let result = work_dir.result("out");
+        assert_eq!(result["verdict"], "skipped");
+        assert!(
+            text(&result["reason"]).contains(words),
+            "{}",
+            result["reason"]
+        );
+        assert!(!run.stderr.contains("booting") && !work_dir.path("out/kernel.log").exists());
+    }
+}
+
+#[test]
+fn a_guest_that_crashes_or_resets_itself_comes_back_and_takes_steps() {
+    let work_dir = WorkDir::with_scenario(
+        r#"services = ["rping"]
+        peer2.nics = 2
+        step = [
+            { trace = "connects", function = "rdma_connect", at = "peer2" },
+            { peer2 = "rping -c -C 1 -a ${rockfall.nic2.ip} && touch /run/first-boot" },
+            { start = "victim", peer2 = "sleep 600" },
+            { add = "raise cm.req to=b event=crash side=b for=1s hold=true name=crash" },
+            { start = "lost", peer = "rping -c -a ${peer2.ip}" },
+            { wait = { fault = "crash", hits = 1 } },
+            { peer2 = "test ! -e /run/first-boot && touch /run/second-boot" },
+            { peer2 = "echo b >/proc/sysrq-trigger" },
+            { peer2 = "test ! -e /run/second-boot && echo third boot >/dev/kmsg" },
+            { wait = { process = "lost", running = false } },
+            { wait = { log = "third boot" } },
+        ]
+        note = [
+            { say = "yes: the crash kills its processes", process = "victim", exit = "killed" },
+            { say = "yes: a log can name its host", log = "third boot", at = "peer2" },
+            { say = "no: the other host did not log that", log = "third boot", at = "peer" },
+            { say = "yes: so can a trace", trace = "connects", calls = 1 },
+            { say = "yes: and a counter", counter = "peer2.nic2.rcvd_pkts", value = "1.." },
+            { say = "no: the first peer has not used that NIC", packets = "roce side=a nic=2" },
+        ]"#,
+    );
+    work_dir.boot::<2>("scenario.toml --out out").exited(0);
+    let result = work_dir.result("out");
+    assert_checks_hold_as_they_say(&result);
+    let events =
+        items(&result["host_events"]).filter(|it| it["peer"] == 2 && it["undone_at"].is_number());
+    assert!(events.map(|it| text(&it["event"])).eq(["crash", "reboot"]));
+    let works = items(&result["recovery"]["ports"]).filter(|it| it["state"] == "works");
+    assert_eq!(works.count(), 3);
+}
+
+#[test]
+#[ignore = "slow"]
+fn an_event_that_fails_in_the_guest_makes_the_run_inconclusive() {
+    let work_dir = WorkDir::with_scenario(
+        r#"step = [
+            { peer = "rdma link delete rxe0 && ip link set eth0 down && ip link set eth0 name gone" },
+            { add = "raise event=mtu-change mtu=1280 name=mtu" },
+        ]"#,
+    );
+    work_dir.boot::<1>("scenario.toml --out out").exited(3);
+    let result = work_dir.result("out");
+    assert_eq!(result["verdict"], "inconclusive");
+    assert!(text(&result["reason"]).contains("mtu-change to 1280 on peer failed"));
+    assert_eq!(named(&result["rules"], "mtu")["hits"], 0);
+}
+
+/// Returns the result of the run with faults.
+fn run_with_its_control(name: &str, verdict: &str) -> Value {
+    let [result, control] = ["", " --no-faults"].map(|flag| {
+        WorkDir::new()
+            .boot::<2>(&format!("{name} --json{flag}"))
+            .exited(0)
+            .json()
+    });
+    assert_eq!(
+        [&result["verdict"], &control["verdict"]],
+        [verdict, "healthy"]
+    );
+    assert_eq!(items(&control["host_events"]).count(), 0);
+    result
+}
+
+#[test]
+#[ignore = "slow"]
+fn rds_fails_over_twenty_times_with_every_message_once_and_in_order() {
+    let result = run_with_its_control("rds-bond-failover", "healthy");
+    let both_ways = items(&result["host_events"]).filter(|it| it["undone_at"].is_number());
+    assert_eq!(both_ways.count(), 10);
+    let last = items(&named(&result["processes"], "a")["output"])
+        .last()
+        .map(text);
+    assert!(
+        last.unwrap()
+            .ends_with("missing=0 repeated=0 damaged=0 reconnects=20"),
+        "{last:?}"
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn nvme_multipath_loses_a_nic_and_no_data() {
+    run_with_its_control("nvme-multipath-failover", "healthy");
+}
+
+#[test]
+#[ignore = "slow"]
+fn an_nfs_server_crashes_and_returns_under_its_client() {
+    run_with_its_control("nfs-server-crash", "reproduced");
+}
+
+#[test]
+#[ignore = "slow"]
+fn a_host_that_never_accepts_blocks_the_others_only_on_a_new_kernel() {
+    run_with_its_control("one-host-never-accepts", "healthy");
+    let line = "one-host-never-accepts --kernel debian-latest --expect reproduced";
+    WorkDir::new().boot::<2>(line).exited(0);
+}
