@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 /// The categories of the library, in the order in which `list` shows them.
-const CATEGORIES: [&str; 4] = ["reports", "field", "exec", "sim"];
+const CATEGORIES: [&str; 5] = ["reports", "field", "setup", "exec", "sim"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=library");

@@ -3,7 +3,7 @@
 //! An error must be safe to print, and a run's saved copy of a valid file must be valid too.
 
 use rockfall_format::{Settings, Source};
-use rockfall_scenario::library::LIBRARY;
+use rockfall_scenario::library::{self, LIBRARY};
 
 use crate::{Target, utf16};
 
@@ -17,6 +17,8 @@ pub const TARGET: Target = Target {
 
 fn body(input: &[u8]) {
     let read = Source::from_bytes("fuzzed", input).and_then(|source| {
+        // A source that is in no file can name only a bundled set-up, so no file is read.
+        let source = source.with_library(library::bundled);
         Ok((
             rockfall_scenario::read(&source, &Settings::default())?,
             source,

@@ -4,6 +4,8 @@
 
 pub mod library;
 pub mod runner;
+#[cfg(test)]
+mod setup_tests;
 mod signatures;
 #[cfg(test)]
 mod tests;

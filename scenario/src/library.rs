@@ -7,7 +7,7 @@ use rockfall_format::{ScenarioError, Source};
 /// A scenario that ships with rockfall.
 #[derive(Clone, Copy, Debug)]
 pub struct Bundled {
-    /// Its group: `reports`, `field`, `exec` or `sim`.
+    /// Its group: `reports`, `field`, `setup`, `exec` or `sim`.
     pub category: &'static str,
     /// The name that `run` and `show` take.
     pub name: &'static str,
@@ -23,7 +23,7 @@ pub fn find(name_or_path: &Path) -> Result<Source, ScenarioError> {
     let name = name_or_path.to_string_lossy();
     let looks_like_path = name.contains(['/', '.']) || name_or_path.exists();
     if looks_like_path && !LIBRARY.iter().any(|bundled| bundled.name == name) {
-        Source::open(name_or_path)
+        Ok(Source::open(name_or_path)?.with_library(bundled))
     } else {
         bundled(&name)
     }
@@ -41,6 +41,6 @@ pub fn bundled(name: &str) -> Result<Source, ScenarioError> {
 impl Bundled {
     /// The file, ready to be read.
     pub fn source(&self) -> Source {
-        Source::from_text(self.name, self.text)
+        Source::from_text(self.name, self.text).with_library(bundled)
     }
 }

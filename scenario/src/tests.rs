@@ -7,7 +7,10 @@ const HEAD: &str = "format = 1\ntitle = \"t\"\n";
 const APP: &str = "[[step]]\nstart = \"app\"\npeer = \"true\"\n";
 
 fn read(text: &str, settings: &Settings) -> Result<Scenario, ScenarioError> {
-    crate::read(&Source::from_text("test", text), settings)
+    crate::read(
+        &Source::from_text("test", text).with_library(library::bundled),
+        settings,
+    )
 }
 
 /// The place that the mistake is shown at is marked in `text` by `«` and `»`.
@@ -222,7 +225,7 @@ fn every_bundled_file_is_sound_and_says_what_it_is() {
             );
             assert_eq!(
                 scenario.fidelity.is_none(),
-                is_simulated || scenario.may_exec,
+                is_simulated || scenario.may_exec || bundled.category == "setup",
                 "the `fidelity` of {name}"
             );
             assert_eq!(scenario.peers == 0, is_simulated, "the category of {name}");
@@ -279,7 +282,8 @@ fn a_built_in_name_in_a_comment_is_not_a_use_of_it() {
 #[test]
 fn a_written_document_means_what_its_source_did() {
     // Line numbers change, and so does the name of a command that has no `start`.
-    let lines = regex::Regex::new(r"line(: |-)\d+").unwrap();
+    let lines =
+        regex::Regex::new(r#"(setup-)?line(: |-)\d+|setup: (None|Some\("[^"]*"\))"#).unwrap();
     let meaning = |source: &Source| {
         let mut scenario = crate::read(source, &Settings::default()).unwrap();
         scenario.as_run.clear();

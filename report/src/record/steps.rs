@@ -8,8 +8,11 @@ use serde::{Deserialize, Serialize};
 /// A step that was run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedStep {
-    /// Its line in the scenario.
+    /// Its line in the scenario, or in `setup`.
     pub line: usize,
+    /// The file of the set-up, if the step is from one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
     /// When it began.
     pub at: f64,
     /// How many frames had been captured by then, at least. It orders what happened at one time.

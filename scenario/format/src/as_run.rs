@@ -2,7 +2,7 @@
 //! written in, so that running it again needs no flags.
 //!
 //! Only those values are written anew. The user's comments and layout stay, and so does the digest
-//! by which a hunt knows its folder.
+//! by which a hunt knows its folder. A scenario with a set-up is first written anew as one file.
 
 use std::ops::Range;
 
@@ -10,13 +10,24 @@ use rockfall_fault::Rule;
 
 use crate::document::{Document, List, Pairs, escape, required_fault};
 use crate::write::{inline, inline_table, section};
-use crate::{Result, Scenario, Settings};
+use crate::{Result, Scenario, Settings, Source};
 
 /// A part of the text, and what takes its place.
 type TextEdit = (Range<usize>, String);
 
-/// `document` was parsed from `text`, and `scenario` is the document bound with `settings`.
-pub(crate) fn as_run(
+/// `scenario` is `source` bound with `settings`.
+pub(crate) fn as_run(source: &Source, settings: &Settings, scenario: &Scenario) -> Result<String> {
+    let document = source.document()?;
+    if !source.setups().is_empty() {
+        let text = "# The set-up is written into this file.\n".to_owned() + &document.to_toml();
+        return as_run(&source.with_text(text), settings, scenario);
+    }
+    with_settings(source.text(), document, settings, scenario)
+        .map_err(|error| source.show_in_text(error))
+}
+
+/// `document` was parsed from `text`.
+fn with_settings(
     text: &str,
     document: &Document,
     settings: &Settings,

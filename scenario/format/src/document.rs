@@ -28,6 +28,8 @@ pub(crate) struct FilePosition {
     pub(crate) key_span: Range<usize>,
     pub(crate) span: Range<usize>,
     pub(crate) line: usize,
+    /// 0 in the scenario's own file, 1 in its set-up, and so on.
+    pub(crate) depth: usize,
 }
 
 /// A string, a number or a flag, in which `${NAME}` stands for a value.
@@ -57,6 +59,8 @@ pub struct Document {
     pub fidelity: Optional,
     pub risk: Optional,
     pub seed: Optional,
+    pub setup: Optional,
+    pub setup_until: Optional,
     pub params: Option<Pairs>,
     pub control: Option<Pairs>,
     pub services: List,

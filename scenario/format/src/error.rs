@@ -72,6 +72,13 @@ impl ScenarioError {
         self
     }
 
+    /// Moves the span back by `length`, if it begins after so much text. Returns whether it did.
+    pub(crate) fn skip(&mut self, length: usize) -> bool {
+        let span = self.0.span.as_mut().filter(|span| span.start >= length);
+        span.map(|span| *span = span.start - length..span.end - length)
+            .is_some()
+    }
+
     /// Says which text the span is in.
     pub(crate) fn within(mut self, name: Option<&str>, text: &str) -> Self {
         if let Some(span) = &mut self.0.span {

@@ -22,6 +22,7 @@ mod keys;
 mod model;
 mod parse;
 mod quotas;
+mod setup;
 mod shell;
 mod source;
 mod step;

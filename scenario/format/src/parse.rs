@@ -2,28 +2,81 @@
 //!
 //! `toml` parses the text, and serde fills the document from the parsed tree. The deserializer is
 //! our own, because that of `toml` gives no position for a key, and reads `kernel = 6.10` as 6.1.
+//!
+//! The deserializer also merges a scenario with its set-ups, because it knows each key's type:
+//! lists are joined, tables are merged key by key, and of other values the scenario's own wins.
 
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::Path;
+
+use indexmap::IndexMap;
 use serde::de::value::{MapAccessDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, IntoDeserializer, Visitor};
 use serde::{Deserialize, forward_to_deserialize_any};
-use toml::de::{DeTable, DeValue};
+use toml::de::{DeString, DeTable, DeValue};
 
 use crate::bounds::Quantity;
-use crate::document::{Document, FilePosition};
+use crate::document::{Document, FilePosition, escape};
 use crate::quotas::Quota;
-use crate::{Result, ScenarioError, keys};
+use crate::write::with_here_as;
+use crate::{Result, ScenarioError, keys, setup};
 
 /// The newest format that this rockfall reads.
 pub(crate) const FORMAT: u64 = 1;
 
-pub(crate) fn parse(text: &str) -> Result<Document> {
-    let table = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
-    let top = TomlEntry {
+/// One of the files that make up a document.
+pub(crate) struct Layer<'a> {
+    pub(crate) text: &'a str,
+    /// The offset of each line feed in the text.
+    pub(crate) line_ends: Vec<usize>,
+    pub(crate) depth: usize,
+    /// What is added to each span.
+    pub(crate) offset: usize,
+    /// For a set-up: its folder, and the parameter that takes the place of `${here}`.
+    pub(crate) home: Option<(&'a Path, &'a str)>,
+}
+
+impl<'a> Layer<'a> {
+    pub(crate) fn alone(text: &'a str) -> Self {
+        Self {
+            text,
+            line_ends: text.match_indices('\n').map(|(end, _)| end).collect(),
+            depth: 0,
+            offset: 0,
+            home: None,
+        }
+    }
+
+    fn span(&self, in_text: Range<usize>) -> Range<usize> {
+        self.offset + in_text.start..self.offset + in_text.end
+    }
+}
+
+/// `layers` are a scenario and then its set-ups. Each of several must have been parsed alone.
+pub(crate) fn parse(layers: &[Layer]) -> Result<Document> {
+    let mut trees = Vec::new();
+    for layer in layers {
+        let table = DeTable::parse(layer.text).map_err(|error| not_toml(layer.text, &error))?;
+        let mut table = table.into_inner();
+        if layer.depth > 0 {
+            let brought =
+                |(key, _): &(toml::Spanned<DeString>, _)| setup::is_brought(key.get_ref());
+            table = table.into_iter().filter(brought).collect();
+        }
+        trees.push(DeValue::Table(table));
+    }
+    let list_quota = &Quota::new(10_000, "steps, checks and other entries of lists");
+    let tops = layers.iter().zip(&trees).map(|(layer, value)| TomlEntry {
         position: FilePosition::default(),
-        value: &DeValue::Table(table.into_inner()),
-        line_ends: &Vec::from_iter(text.match_indices('\n').map(|(end, _)| end)),
-        list_quota: &Quota::new(10_000, "steps, checks and other entries of lists"),
-    };
+        value,
+        layer,
+        is_param: false,
+        inherited: None,
+        list_quota,
+    });
+    let top = tops.rev().reduce(|setup, own| own.over(Some(setup)));
+    let top = top.expect("the scenario itself is a layer");
     check_format(&top)?;
     Document::deserialize(top)
 }
@@ -72,31 +125,70 @@ fn check_format(top: &TomlEntry) -> Result<()> {
 struct TomlEntry<'a> {
     position: FilePosition,
     value: &'a DeValue<'a>,
-    /// The offset of each line feed in the text.
-    line_ends: &'a [usize],
+    layer: &'a Layer<'a>,
+    /// Whether this is `params`, or within it.
+    is_param: bool,
+    /// The value of the same key in the set-up.
+    inherited: Option<Box<Self>>,
     list_quota: &'a Quota,
 }
 
 impl<'a> TomlEntry<'a> {
     fn child(&self, value: &'a toml::Spanned<DeValue<'a>>) -> Self {
-        let mut child = self.clone();
-        child.value = value.get_ref();
-        child.position.span = value.span();
-        child.position.line = 1 + (self.line_ends).partition_point(|&end| end < value.span().start);
-        child
+        let layer = self.layer;
+        let position = FilePosition {
+            span: layer.span(value.span()),
+            line: 1 + (layer.line_ends).partition_point(|&end| end < value.span().start),
+            depth: layer.depth,
+            ..self.position.clone()
+        };
+        Self {
+            position,
+            value: value.get_ref(),
+            inherited: None,
+            ..*self
+        }
     }
 
-    /// The entries of a table, in the order in which they were written.
+    fn over(mut self, inherited: Option<Self>) -> Self {
+        self.inherited = inherited.map(Box::new);
+        self
+    }
+
+    /// The entries of a table: those that only the set-up has, and then its own as they were written.
     fn table(&self) -> Result<Vec<Self>> {
         let table = self.value.as_table();
+        let setup = self.inherited.as_ref().filter(|it| it.value.is_table());
+        let inherited = setup.map_or(Ok(Vec::new()), |it| it.table())?.into_iter();
+        let mut inherited: IndexMap<_, _> =
+            (inherited.map(|it| (it.position.key.clone(), Some(it)))).collect();
         let mut entries = Vec::new();
         for (key, value) in table.ok_or_else(|| self.wrong_type("a table"))? {
             let mut entry = self.child(value);
-            (entry.position.key, entry.position.key_span) = (key.get_ref().to_string(), key.span());
-            entries.push(entry);
+            entry.position.key = key.get_ref().to_string();
+            entry.position.key_span = self.layer.span(key.span());
+            entry.is_param |= entry.position.key == "params";
+            let same_key = inherited.get_mut(&entry.position.key);
+            entries.push(entry.over(same_key.and_then(Option::take)));
         }
         entries.sort_by_key(|entry| entry.position.key_span.start);
-        Ok(entries)
+        Ok(inherited.into_values().flatten().chain(entries).collect())
+    }
+
+    /// The elements of a list: the set-up's, and then its own, except a text that the set-up has.
+    fn list(mut self) -> Result<Vec<Self>> {
+        let array = self.value.as_array();
+        (self.list_quota).spend(array.map_or(1, |array| array.len()), &self.position)?;
+        let mut elements = (self.inherited.take()).map_or(Ok(Vec::new()), |it| it.list())?;
+        let own = match array {
+            Some(array) => array.iter().map(|value| self.child(value)).collect(),
+            None => vec![self],
+        };
+        let text = |it: &Self| it.value.as_str().and_then(|_| it.text().ok());
+        let known: HashSet<_> = elements.iter().filter_map(text).collect();
+        let is_new = |it: &Self| text(it).is_none_or(|text| !known.contains(&text));
+        elements.extend(own.into_iter().filter(is_new));
+        Ok(elements)
     }
 
     /// A string, a number or a flag, as text.
@@ -106,7 +198,14 @@ impl<'a> TomlEntry<'a> {
             DeValue::String(text) if text.contains('\0') => {
                 Err(position.error("a NUL character cannot be part of a value"))
             }
-            DeValue::String(text) => Ok(text.to_string()),
+            DeValue::String(text) => Ok(match self.layer.home {
+                None => text.to_string(),
+                // A parameter cannot name another.
+                Some((folder, _)) if self.is_param => {
+                    with_here_as(text, &escape(&folder.display().to_string()))
+                }
+                Some((_, param)) => with_here_as(text, &format!("${{{param}}}")),
+            }),
             DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
                 .map(|number| number.to_string())
                 .map_err(|_| position.error("this number is too large")),
@@ -145,13 +244,7 @@ impl<'de> Deserializer<'de> for TomlEntry<'_> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        let array = self.value.as_array();
-        (self.list_quota).spend(array.map_or(1, |array| array.len()), &self.position)?;
-        let elements = match array {
-            Some(array) => array.iter().map(|value| self.child(value)).collect(),
-            None => vec![self],
-        };
-        visitor.visit_seq(SeqDeserializer::new(elements.into_iter()))
+        visitor.visit_seq(SeqDeserializer::new(self.list()?.into_iter()))
     }
 
     fn deserialize_struct<V: Visitor<'de>>(

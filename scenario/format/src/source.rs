@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use crate::document::Document;
-use crate::parse::parse;
+use crate::setup::{self, Merged};
 use crate::{Result, ScenarioError};
 
 /// No scenario is anywhere near this long; a capture given by mistake may be.
-const LARGEST_FILE: u64 = 1 << 20;
+pub(crate) const LARGEST_FILE: u64 = 1 << 20;
 
 /// The text of a scenario, with line feeds for line ends.
 #[derive(Clone, Debug)]
@@ -18,8 +18,12 @@ pub struct Source {
     name: String,
     origin: String,
     text: String,
-    document: OnceLock<Result<Document>>,
+    merged: OnceLock<Result<Merged>>,
     folder: PathBuf,
+    /// The canonical path, if the text is from a file. No other text can make rockfall read a file.
+    file: Option<PathBuf>,
+    /// Finds a bundled set-up by its name.
+    library: fn(&str) -> Result<Source>,
 }
 
 impl Source {
@@ -41,6 +45,7 @@ impl Source {
         Ok(Self {
             folder: absolute.parent().unwrap_or(&absolute).to_owned(),
             name: name.into_owned(),
+            file: Some(path.canonicalize().unwrap_or(absolute)),
             ..Self::from_bytes(&origin, &bytes)?
         })
     }
@@ -66,8 +71,19 @@ impl Source {
                 .trim_start_matches('\u{feff}')
                 .replace("\r\n", "\n")
                 .replace('\r', "\n"),
-            document: OnceLock::new(),
+            merged: OnceLock::new(),
             folder: std::env::current_dir().unwrap_or_default(),
+            file: None,
+            library: |name| Err(ScenarioError::unknown("scenario", name, [""; 0])),
+        }
+    }
+
+    /// Lets `setup` name a bundled scenario, which `library` finds.
+    pub fn with_library(self, library: fn(&str) -> Result<Source>) -> Self {
+        Self {
+            library,
+            merged: OnceLock::new(),
+            ..self
         }
     }
 
@@ -77,8 +93,10 @@ impl Source {
             name: self.name.clone(),
             origin: self.origin.clone(),
             text,
-            document: OnceLock::new(),
+            merged: OnceLock::new(),
             folder: self.folder.clone(),
+            file: self.file.clone(),
+            library: self.library,
         }
     }
 
@@ -102,16 +120,49 @@ impl Source {
         &self.folder
     }
 
-    /// The parsed text. Only the first call parses.
+    /// The parsed text, with its set-up merged in. Only the first call parses.
     pub fn document(&self) -> Result<&Document> {
-        let parsed = self.document.get_or_init(|| parse(&self.text));
-        parsed
-            .as_ref()
-            .map_err(|error| self.show_in_text(error.clone()))
+        let merged = self.merged.get_or_init(|| setup::merge(self));
+        merged.as_ref().map(|it| &it.document).map_err(Clone::clone)
     }
 
-    /// Lets an error show the lines that it points at.
+    /// The set-up, that file's own set-up, and so on. Empty until the text is parsed.
+    pub(crate) fn setups(&self) -> &[Source] {
+        match self.merged.get() {
+            Some(Ok(merged)) => &merged.setups,
+            _ => &[],
+        }
+    }
+
+    /// The scenario that `setup = "NAME"` means in this one.
+    pub(crate) fn find_setup(&self, name: &str) -> Result<Self> {
+        if !name.contains(['/', '.']) {
+            return (self.library)(name);
+        }
+        if self.file.is_none() {
+            let error = ScenarioError::new("a scenario that is in no file cannot name a file");
+            return Err(error.help("name a bundled scenario"));
+        }
+        let setup = Self::open(&self.folder.join(name))
+            .map_err(|error| error.or_help("the path is relative to this file's folder"))?;
+        let origin = Path::new(&self.origin).with_file_name(name);
+        Ok(Self {
+            origin: origin.display().to_string(),
+            ..setup.with_library(self.library)
+        })
+    }
+
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        self.file == other.file && self.text == other.text
+    }
+
+    /// Lets an error about the document show the lines that it points at.
     pub(crate) fn show_in_text(&self, error: ScenarioError) -> ScenarioError {
+        setup::show(error, self, self.setups())
+    }
+
+    /// The same, for an error whose span counts from the start of this text.
+    pub(crate) fn show_alone(&self, error: ScenarioError) -> ScenarioError {
         error.within(Some(&self.origin), &self.text)
     }
 }

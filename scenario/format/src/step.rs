@@ -18,10 +18,22 @@ pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub struct ScenarioStep {
     pub line: usize,
+    /// The file that `line` is in, if the step is from a set-up.
+    pub setup: Option<String>,
     pub say: Option<String>,
     pub mark: Option<String>,
     pub timeout: Duration,
     pub action: StepAction,
+}
+
+impl ScenarioStep {
+    /// Where the step is written, for a message.
+    pub fn place(&self) -> String {
+        match &self.setup {
+            Some(file) => format!("line {} of {file}", self.line),
+            None => format!("line {}", self.line),
+        }
+    }
 }
 
 #[derive(Debug)]

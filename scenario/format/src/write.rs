@@ -39,14 +39,19 @@ fn replace_here(value: &mut Value, with: &str) -> bool {
     let replace = |found, value| replace_here(value, with) | found;
     match value {
         Value::String(text) => {
-            let parts = text.split("$${").map(|part| part.replace("${here}", with));
-            let old = std::mem::replace(text, Vec::from_iter(parts).join("$${"));
+            let old = std::mem::replace(text, with_here_as(text, with));
             old != *text
         }
         Value::Array(items) => items.iter_mut().fold(false, replace),
         Value::Table(table) => table.iter_mut().map(|(_, it)| it).fold(false, replace),
         _ => false,
     }
+}
+
+/// The template with `with` in place of each `${here}`.
+pub(crate) fn with_here_as(template: &str, with: &str) -> String {
+    let parts = template.split("$${");
+    Vec::from_iter(parts.map(|part| part.replace("${here}", with))).join("$${")
 }
 
 fn table(value: &impl Serialize) -> Table {
@@ -57,7 +62,9 @@ fn file(top: Table) -> String {
     let (mut head, mut sections) = (String::new(), String::new());
     for (key, value) in &top {
         match value {
-            Value::Table(peer) if key == "peer" => sections += &lines("[peer]", peer),
+            Value::Table(peer) if key.starts_with("peer") => {
+                sections += &lines(&format!("[{key}]"), peer);
+            }
             Value::Array(tables) if tables.iter().all(Value::is_table) => {
                 let tables = tables.iter().filter_map(Value::as_table);
                 sections.extend(tables.map(|table| section(key, table)));

@@ -126,3 +126,22 @@ fn an_unrelated_folder_is_refused_and_not_changed() {
     let damaged = work_dir.run("hunt lost-reply --out out");
     damaged.exited(2).said("cannot be read");
 }
+
+#[test]
+fn a_finding_needs_no_setup_file_and_a_changed_setup_is_another_hunt() {
+    let body = format!("setup = 'pings.toml'\n[[fault]]\nrule = '{NO_TIMEOUT}'\n");
+    let work_dir = WorkDir::with_scenario(&body);
+    work_dir.write("pings.toml", crate::PINGS);
+    work_dir.ok("run scenario.toml --out run");
+    let step = &work_dir.result("run")["steps"][0];
+    assert!(step["setup"] == "pings.toml" && step["line"] == 6, "{step}");
+    let finding = crate::only_finding(&work_dir, "--seeds 60");
+
+    work_dir.write("pings.toml", crate::PINGS.replace("= 2", "= 3"));
+    let resumed = work_dir.run(&format!("{HUNT} --out out"));
+    resumed.exited(2).said("name another folder");
+
+    fs::remove_file(work_dir.path("pings.toml")).unwrap();
+    crate::replay(&work_dir, &finding, "").exited(0);
+    work_dir.ok("run run/scenario.toml");
+}

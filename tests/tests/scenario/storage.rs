@@ -29,35 +29,7 @@ const NVME: &str = r#"
     until [ -b /dev/nvme0n1 ]; do sleep 0.1; done"""
 "#;
 
-/// The second peer exports a tmpfs, and the first has it at `/run/m`. The kernel's export caches
-/// are filled directly, so that no NFS package need be installed.
-const NFS: &str = r#"
-    [peer]
-    modules = ["rpcrdma", "nfsd", "nfsv4"]
-    [[step]]
-    peer2 = """
-    set -e
-    mkdir /run/export
-    mount -t tmpfs none /run/export
-    mount -t nfsd nfsd /proc/fs/nfsd
-    cd /proc/net/rpc
-    echo nfsd ${peer.ip} 2147483647 all >auth.unix.ip/channel
-    echo all /run/export 2147483647 9218 65534 65534 0 >nfsd.export/channel
-    printf '%s\\n' 'all 1 \\x00000000 2147483647 /run/export' >nfsd.fh/channel
-    cd /proc/fs/nfsd
-    echo 10 >nfsv4gracetime
-    echo 10 >nfsv4leasetime
-    echo -3 >versions
-    echo rdma 20049 >portlist
-    echo 2 >threads"""
-    [[step]]
-    peer = """
-    set -e
-    mkdir /run/m
-    mount -i -t nfs4 -o vers=4.2,proto=rdma,port=20049,addr=${peer2.ip},clientaddr=${peer.ip} ${peer2.ip}:/ /run/m
-    touch /run/m/first"""
-    timeout = "3m"
-"#;
+const NFS: &str = "setup = 'nfs-mount'";
 
 /// Returns the result, and the text of the command's output and of its report page.
 fn run(set_up: &str, body: &str, flags: &str, status: i32) -> (Value, String) {

@@ -51,8 +51,7 @@ impl Source {
     pub fn bind(&self, environment: Environment) -> Result<Scenario> {
         let document = self.document()?;
         let mut scenario = self.bind_edited(document, environment)?;
-        scenario.as_run = as_run(self.text(), document, environment.settings, &scenario)
-            .map_err(|error| self.show_in_text(error))?;
+        scenario.as_run = as_run(self, environment.settings, &scenario)?;
         Ok(scenario)
     }
 
@@ -62,6 +61,7 @@ impl Source {
         let scenario = params(&resolver, self, document, environment.settings).and_then(|params| {
             resolver.values.0.extend(params.clone());
             let binder = Binder {
+                setups: self.setups(),
                 resolve: &resolver,
                 settings: environment.settings,
                 vocabulary: environment.vocabulary,
@@ -115,6 +115,7 @@ fn params(
 
 /// Binds the parts of a document, in an order in which each name is declared before its use.
 struct Binder<'a> {
+    setups: &'a [Source],
     resolve: &'a Resolver,
     settings: &'a Settings,
     vocabulary: &'a Vocabulary,

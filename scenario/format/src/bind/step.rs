@@ -31,6 +31,7 @@ impl Binder<'_> {
             let step = ScenarioStep {
                 action: self.action(table)?,
                 line: table.position.line,
+                setup: table.position.setup_among(self.setups),
                 say: optional(&table.value.say, |it| resolve.text(it))?,
                 timeout: optional(&table.value.timeout, |it| resolve.quantity(it))?
                     .unwrap_or(DEFAULT_TIMEOUT),
@@ -112,7 +113,7 @@ impl Binder<'_> {
         let name = optional(&step.start, |it| resolve.name(it))?;
         self.scope.processes.extend(name.clone());
         let command = PeerCommand {
-            name: name.unwrap_or_else(|| format!("line-{}", written.position.line)),
+            name: name.unwrap_or_else(|| written.position.process_name()),
             peer,
             script: resolve.script(written)?,
             shown: resolve.text(written)?.trim().to_owned(),

@@ -111,6 +111,7 @@ impl StepRunner<'_, '_> {
             let action = StepAction::Watch(DEFAULT_TIMEOUT);
             self.steps(&[ScenarioStep {
                 line: check.line,
+                setup: None,
                 say: None,
                 mark: None,
                 timeout: DEFAULT_TIMEOUT,
@@ -138,6 +139,7 @@ impl StepRunner<'_, '_> {
         };
         let ended = record::RecordedStep {
             line: step.line,
+            setup: step.setup.clone(),
             at: self.evidence.seconds(began),
             after_frame,
             seconds: seconds(self.testbed.now() - began),
@@ -149,7 +151,7 @@ impl StepRunner<'_, '_> {
         tracing::debug!(step = ?ended, "a step ended");
         self.record.steps.push(ended);
         ran.map(drop)
-            .map_err(|abort| abort.within(&format!("line {}: {text}", step.line)))
+            .map_err(|abort| abort.within(&format!("{}: {text}", step.place())))
     }
 
     fn step(&mut self, step: &ScenarioStep) -> StepResult {
@@ -277,7 +279,7 @@ impl StepRunner<'_, '_> {
                 );
                 (self.progress)(Progress::Began(&text));
                 self.step(step)
-                    .map_err(|abort| abort.within(&format!("line {}: {text}", step.line)))?;
+                    .map_err(|abort| abort.within(&format!("{}: {text}", step.place())))?;
             }
         }
         Ok(None)
