@@ -23,6 +23,7 @@ mod keys;
 mod model;
 mod parse;
 mod quotas;
+mod setup;
 mod shell;
 mod source;
 mod step;
