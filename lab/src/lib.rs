@@ -30,7 +30,9 @@ mod tools;
 
 pub use cache::Cache;
 pub use error::{Error, Result};
-pub use guest::{Accel, Guest, GuestOptions, InterfaceAddress, Link, parse_memory};
+pub use guest::{
+    Accel, Guest, GuestNic, GuestOptions, InterfaceAddress, Link, check_memory, parse_memory,
+};
 pub use kernel::{
     BuildIdentity, DebianBuilds, DebianKernel, Kernel, KernelSpec, KernelVersion, UnreadSuite,
     UpstreamSeries,
@@ -39,7 +41,7 @@ pub use local::Local;
 pub use nix::sys::signal::Signal;
 pub use peer::{
     CallCount, Command, Console, Counting, FunctionTrace, Output, Peer, PeerPort, Process,
-    TracedCall, TracedCalls, Waker, Wakeups, Woken,
+    TracedCall, TracedCalls, Waker, Wakeups, Woken, event_abilities,
 };
 pub use progress::LabProgress;
 pub use remote::{RemoteMachine, RemoteOptions};

@@ -15,7 +15,8 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use rockfall_lab::{Accel, Cache, Kernel};
+use rockfall_fault::PortId;
+use rockfall_lab::{Accel, Cache, GuestNic, Kernel};
 pub use rockfall_lab::{Command, Exit, Guest, GuestOptions, Link, Peer, Process, Signal};
 pub use stand_in::StandIn;
 use tempfile::TempDir;
@@ -44,6 +45,13 @@ pub fn options(kernel_name: &str, link: Link) -> GuestOptions {
     options
 }
 
+/// A guest like `first` on its own link, at 192.0.2.3 and 2001:db8::3.
+pub fn second(first: &GuestOptions, link: Link) -> GuestOptions {
+    let mut options = first.clone();
+    (options.nics, options.qmp) = (vec![GuestNic::new(PortId::B, link)], Vec::new());
+    options
+}
+
 /// Options for a guest whose link has no peer. Its sockets are in the returned folder.
 pub fn lone_guest(kernel_name: &str) -> (GuestOptions, TempDir) {
     let folder = TempDir::new().unwrap();
@@ -62,7 +70,7 @@ pub fn boot(options: &GuestOptions) -> TestGuest {
     TestGuest::boot(options, slot)
 }
 
-/// Boots two guests side by side. [`GuestOptions::second`] gives the second its addresses.
+/// Boots two guests side by side. [`second`] gives the second its addresses.
 pub fn boot_pair(first: &GuestOptions, second: &GuestOptions) -> [TestGuest; 2] {
     let [first_slot, second_slot] = slots();
     thread::scope(|scope| {

@@ -16,7 +16,7 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let mut options = super::options(setup, Link::Relayed(folder.path().join("link")))?;
     options.mtu = 9000;
     let guest = Guest::boot(&options, &mut drop)?;
-    let (address, messages) = (options.addresses[0].0, setup.load(3000, 5));
+    let (address, messages) = (options.nics[0].addresses[0].0, setup.load(3000, 5));
     let sh = |device: &[&str], script: &str| {
         let command = rockfall_lab::Command::new([device, &["sh", "-ec", script]].concat());
         guest.run(command, TIMEOUT)

@@ -4,7 +4,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use rockfall_lab::{Guest, Link, Process};
+use rockfall_fault::PortId;
+use rockfall_lab::{Guest, GuestNic, Link, Process};
 
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
@@ -43,7 +44,8 @@ impl GuestPair {
         let mut options = super::options(setup, Link::Stream(a))?;
         options.mtu = ETHERNET_MTU;
         let target = Guest::boot(&options, &mut drop)?;
-        let writer = Guest::boot(&options.second(Link::Stream(b)), &mut drop)?;
+        options.nics = vec![GuestNic::new(PortId::B, Link::Stream(b))];
+        let writer = Guest::boot(&options, &mut drop)?;
         let [a, b] = [latest(&listeners[0])?, latest(&listeners[1])?];
         for (from, mut to) in [(a.try_clone()?, b.try_clone()?), (b, a)] {
             let mut from = io::BufReader::with_capacity(1 << 18, from);

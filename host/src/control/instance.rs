@@ -5,7 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rockfall_clock::Instant;
 use rockfall_clock::duration;
-use rockfall_device::{App, AppError, AppId, AppOutcome, Node};
+use rockfall_device::{App, AppError, AppId, AppOutcome, Fabric, Node};
 use rockfall_fault::{FaultError, LinkCommand, Nic, Rule, Side};
 
 use super::protocol::{ControlRefusal, Greeting, PROTOCOL, RefusalKind};
@@ -40,6 +40,14 @@ impl Instance<Node> {
         self.apps
             .lock()
             .push(Box::new(move |node| app_report(node, &name, app)));
+    }
+}
+
+impl Instance<Fabric> {
+    /// Includes the counts of an app of the fabric's node in the statistics, under this name.
+    pub fn track(&self, name: String, app: AppId) {
+        let read = move |fabric: &Fabric| app_report(&fabric.node, &name, app);
+        self.apps.lock().push(Box::new(read));
     }
 }
 

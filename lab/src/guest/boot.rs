@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rockfall_agent::protocol::{AgentRequest, GREETING};
+use rockfall_fault::Nic;
 
 use super::machine::QemuProcess;
 use super::qemu::StartMode;
@@ -19,8 +20,8 @@ use super::saved::{BootSlot, PendingSave, SavedBoot};
 use super::scratch::{self, Scratch};
 use super::{Accel, Guest, GuestOptions, Link, initramfs, migration, needs, qemu};
 use crate::error::IoContext;
-use crate::peer::{AgentConnection, LogSource};
-use crate::{Error, Peer, PeerPort, Result};
+use crate::peer::{AgentConnection, GuestNetwork, LogSource};
+use crate::{Error, Peer, Result};
 
 /// How often a wait for the guest checks for Ctrl-C and for a KVM failure.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -51,7 +52,7 @@ pub(super) struct Boot<'a> {
 struct Started {
     connection: AgentConnection,
     machine: QemuProcess,
-    relay: Option<Relay>,
+    relays: Vec<Relay>,
     mode: StartMode,
     at: Instant,
 }
@@ -93,7 +94,7 @@ impl Boot<'_> {
     /// Discards any error: the caller then does a cold boot, which reports a lasting problem.
     fn resume(&self, saved: SavedBoot) -> Option<Started> {
         let started = self.start(StartMode::Resume).ok()?;
-        migration::load(&started.machine, saved.stream).ok()?;
+        migration::load(&started.machine, saved.stream, self.options.nics.len()).ok()?;
         started.machine.console.push(&saved.console);
         started.machine.console.push(RESUMED.as_bytes());
         migration::start(&started.machine).ok()?;
@@ -109,13 +110,17 @@ impl Boot<'_> {
         }
         let (build, scratch) = (self.options.kernel.build(), &started.machine.scratch);
         Ok(Guest {
-            peer: Peer::new(started.connection, build.clone(), self.port()),
+            peer: Peer::of_guest(
+                started.connection,
+                build.clone(),
+                GuestNetwork::of(self.options),
+            ),
             accel: self.accel,
             is_resumed,
             qmp: scratch.qmp(),
             gdb: self.options.gdb.then(|| scratch.gdb()),
             _machine: started.machine,
-            _relay: started.relay,
+            _relays: started.relays,
         })
     }
 
@@ -126,24 +131,26 @@ impl Boot<'_> {
             fs::write(scratch.initramfs(), initramfs::build(options)?)
                 .context("write in", scratch.path())?;
         }
-        let (agent, relay) = (
-            scratch::listen(&scratch.agent())?,
-            scratch::listen(&scratch.relay())?,
-        );
-        let netns = match &options.link {
-            Link::Tap { netns, .. } => netns.as_deref(),
-            Link::Stream(_) | Link::Relayed(_) => None,
-        };
+        let agent = scratch::listen(&scratch.agent())?;
+        let mut relayed = Vec::new();
+        for (id, nic) in Nic::all().zip(&options.nics) {
+            if let Link::Relayed(path) = &nic.link {
+                relayed.push((scratch::listen(&scratch.relay(id))?, path.clone()));
+            }
+        }
         let arguments = qemu::arguments(options, self.accel, mode, &scratch);
-        let machine = QemuProcess::start(self.rockfall, netns, arguments, self.accel, scratch)?;
+        let machine = QemuProcess::start(
+            self.rockfall,
+            options.netns(),
+            arguments,
+            self.accel,
+            scratch,
+        )?;
 
         let channel = machine.accept(&agent, timeout)?;
-        let relay = match &options.link {
-            Link::Relayed(path) => {
-                Some(Relay::start(machine.accept(&relay, timeout)?, path.clone()))
-            }
-            Link::Stream(_) | Link::Tap { .. } => None,
-        };
+        let relays = (relayed.into_iter())
+            .map(|(listener, path)| Ok(Relay::start(machine.accept(&listener, timeout)?, path)))
+            .collect::<Result<_>>()?;
         let input = channel
             .try_clone()
             .context("use", machine.scratch.agent())?;
@@ -151,7 +158,7 @@ impl Boot<'_> {
         Ok(Started {
             connection: AgentConnection::open(input, channel, log),
             machine,
-            relay,
+            relays,
             mode,
             at: Instant::now(),
         })
@@ -191,17 +198,6 @@ impl Boot<'_> {
         match init_error.and_then(|(_, message)| message.strip_prefix("lacks ")) {
             Some(module) if is_absent(module) => needs::lacks(kernel, module),
             _ => machine.ended(),
-        }
-    }
-
-    fn port(&self) -> PeerPort {
-        let mut addresses: Vec<_> = self.options.addresses.iter().map(|it| it.0).collect();
-        addresses.sort_by_key(|address| address.is_ipv6());
-        PeerPort {
-            device: "rxe0".into(),
-            number: 1,
-            interface: "eth0".into(),
-            addresses,
         }
     }
 }

@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=dash disable=SC1091,SC2154
 # A guest's first process. It starts in the initramfs, asks for its settings, switches root to the
-# host's files, makes rxe0, and runs the agent. The lab reads lines that start with
+# host's files, makes the RDMA devices, and runs the agent. The lab reads lines that start with
 # "rockfall-init:".
 #
 # The guest is saved while it waits for its settings, so no earlier step may depend on the run. Put
@@ -103,21 +103,76 @@ mount_host_folders() {
     fi
 }
 
-# Add the addresses before rxe0, so that their GID indexes are always the same.
-make_port() {
-    [ -e /sys/class/net/eth0 ] || give_up lacks virtio_net
-    ipv6=/proc/sys/net/ipv6/conf/eth0
-    if [ -d $ipv6 ]; then
-        echo 0 >$ipv6/accept_dad
-        echo 0 >$ipv6/router_solicitations
-        echo 1 >$ipv6/keep_addr_on_down
+put() {
+    echo "$1" >"$2" || give_up "failed: writing $1 to $2"
+}
+
+# Takes an interface, and one word of $nics: a MAC address, and each IP address after a comma.
+bring_up() {
+    ipv6=/proc/sys/net/ipv6/conf/$1
+    if [ -d "$ipv6" ]; then
+        echo 0 >"$ipv6/accept_dad"
+        echo 0 >"$ipv6/router_solicitations"
+        echo 1 >"$ipv6/keep_addr_on_down"
     fi
-    must busybox ip link set eth0 mtu "$mtu" up
-    for address in $addresses; do
-        case $address in *:*) [ -d $ipv6 ] || continue ;; esac
-        must busybox ip address add "$address" dev eth0
+    must busybox ip link set "$1" address "${2%%,*}" mtu "$mtu" up
+    rest=$2,
+    while rest=${rest#*,} && [ "$rest" ]; do
+        address=${rest%%,*}
+        case $address in *:*) [ -d "$ipv6" ] || continue ;; esac
+        must busybox ip address add "$address" dev "$1"
     done
-    "$rdma" link add rxe0 type rxe netdev eth0 || give_up lacks rdma_rxe
+}
+
+# Call this after the addresses are added, so that their GID indexes are always the same.
+add_device() {
+    "$rdma" link add "$1" type rxe netdev "$2" || give_up lacks rdma_rxe
+}
+
+make_separate_ports() {
+    # All NICs are on one switch, and by default each would answer ARP for the addresses of all.
+    if [ $# -gt 1 ]; then
+        put 1 /proc/sys/net/ipv4/conf/all/arp_ignore
+        put 2 /proc/sys/net/ipv4/conf/all/arp_announce
+    fi
+    index=0
+    for nic; do
+        bring_up eth$index "$nic"
+        add_device rxe$index eth$index
+        index=$((index + 1))
+    done
+}
+
+# A NIC's carrier comes a moment after the NIC is up. The wait is short, as the link may be down.
+wait_for_active_slave() {
+    for _ in 1 2 3 4 5 6 7 8 9 10; do
+        read -r active <"$bonding/active_slave" && [ "$active" ] && return
+        busybox usleep 100000
+    done
+}
+
+make_bond() {
+    bonding=/sys/class/net/bond0/bonding
+    [ -e /sys/class/net/bonding_masters ] || give_up lacks bonding
+    [ -d $bonding ] || put +bond0 /sys/class/net/bonding_masters
+    put active-backup $bonding/mode
+    put 100 $bonding/miimon
+    bring_up bond0 "$1"
+    index=0
+    for nic; do
+        must busybox ip link set eth$index address "${nic%%,*}"
+        put +eth$index $bonding/slaves
+        [ $index != 0 ] || wait_for_active_slave
+        index=$((index + 1))
+    done
+    add_device rxe0 bond0
+}
+
+make_ports() {
+    [ -e /sys/class/net/eth0 ] || give_up lacks virtio_net
+    # shellcheck disable=SC2086 # Each NIC is one word.
+    set -- $nics
+    if [ "$bond" = true ]; then make_bond "$@"; else make_separate_ports "$@"; fi
     [ -e /dev/infiniband/rdma_cm ] || give_up lacks rdma_ucm
 }
 
@@ -138,5 +193,5 @@ fi
 tools=$own
 . $own/settings
 mount_host_folders
-make_port
+make_ports
 run_agent

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{GuestOptions, needs};
+use super::{GuestNic, GuestOptions, needs, qemu};
 use crate::error::IoContext;
 use crate::tools::{self, BUSYBOX, RDMA, Tool};
 use crate::{Error, Result};
@@ -26,7 +26,7 @@ pub(super) fn build(options: &GuestOptions) -> Result<Vec<u8>> {
     }
     archive.add("init", PROGRAM, INIT.as_bytes());
     archive.add("bin/busybox", PROGRAM, &busybox()?);
-    let files = needs::module_files(&options.kernel, &options.modules)?;
+    let files = needs::module_files(options)?;
     for (index, file) in files.iter().enumerate() {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let name = name.split('.').next().unwrap_or_default();
@@ -42,16 +42,13 @@ pub(super) fn build(options: &GuestOptions) -> Result<Vec<u8>> {
 
 /// The settings for `init.sh`: a line with a length, and then that many bytes of shell assignments.
 pub(super) fn settings(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8>> {
-    let addresses = options
-        .addresses
-        .iter()
-        .map(|(ip, len)| format!("{ip}/{len} "));
+    let nics: Vec<_> = options.nics.iter().map(nic_setting).collect();
     let shared = (options.shared.as_ref()).map(|it| it.canonicalize().context("share", it));
     let mut path = OsString::from(SYSTEM_PATH);
     if let Some(ours) = env::var_os("PATH") {
         path.extend([":".into(), ours]);
     }
-    let settings: [(&str, OsString); 10] = [
+    let settings: [(&str, OsString); 11] = [
         ("release", (&options.kernel.build().release).into()),
         (
             "modules",
@@ -64,7 +61,8 @@ pub(super) fn settings(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8
         ("p9", P9_OPTIONS.into()),
         ("shared", shared.transpose()?.unwrap_or_default().into()),
         ("mtu", options.mtu.to_string().into()),
-        ("addresses", addresses.collect::<String>().into()),
+        ("nics", nics.join(" ").into()),
+        ("bond", options.bond.to_string().into()),
         ("rdma", RDMA.find()?.into()),
         ("rockfall", rockfall.into()),
         ("folder", env::current_dir().unwrap_or("/".into()).into()),
@@ -73,6 +71,12 @@ pub(super) fn settings(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8
     let lines = settings.map(|(name, value)| assignment(name, value.as_bytes()));
     let lines = lines.concat();
     Ok([format!("{}\n", lines.len()).into_bytes(), lines].concat())
+}
+
+/// The MAC address, and then each IP address after a comma.
+fn nic_setting(nic: &GuestNic) -> String {
+    let addresses = nic.addresses.iter().map(|(ip, len)| format!(",{ip}/{len}"));
+    qemu::mac_text(nic.mac) + &addresses.collect::<String>()
 }
 
 fn assignment(name: &str, value: &[u8]) -> Vec<u8> {

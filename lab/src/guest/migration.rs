@@ -5,10 +5,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread;
 use std::time::Duration;
 
+use rockfall_fault::Nic;
 use rockfall_host::Monitor;
 use serde_json::json;
 
 use super::machine::QemuProcess;
+use super::qemu;
 use super::saved::{self, PendingSave};
 
 /// The timeout of each wait for QEMU.
@@ -45,7 +47,7 @@ pub(super) fn save(machine: &QemuProcess, pending: &mut PendingSave) -> io::Resu
 }
 
 /// Loads the state into a QEMU that was started with `-incoming`. The guest is left stopped.
-pub(super) fn load(machine: &QemuProcess, state: impl Read) -> io::Result<()> {
+pub(super) fn load(machine: &QemuProcess, state: impl Read, nics: usize) -> io::Result<()> {
     let mut monitor = monitor(machine)?;
     // After a migration QEMU sends RARP frames by default, and fault rules would count them.
     monitor.execute("migrate-set-parameters", json!({"announce-rounds": 0}))?;
@@ -54,8 +56,10 @@ pub(super) fn load(machine: &QemuProcess, state: impl Read) -> io::Result<()> {
     stream.set_write_timeout(Some(TIMEOUT))?;
     saved::copy(state, &mut stream)?;
     wait_for_status(&mut monitor, "query-status", |it| it != "inmigrate")?;
-    // The link may have been down when the guest was saved.
-    monitor.execute("set_link", json!({"name": "nic", "up": true}))?;
+    // A link may have been down when the guest was saved.
+    for nic in Nic::all().take(nics) {
+        monitor.execute("set_link", json!({"name": qemu::nic_id(nic), "up": true}))?;
+    }
     Ok(())
 }
 

@@ -1,9 +1,9 @@
-//! A real kernel under QEMU, with rxe on its only NIC and an overlay of the host's files as its
-//! root.
+//! A real kernel under QEMU, with rxe on its NICs and an overlay of the host's files as its root.
 
 mod boot;
 mod initramfs;
 mod machine;
+mod memory;
 mod migration;
 mod needs;
 mod options;
@@ -21,7 +21,8 @@ use std::sync::atomic::AtomicBool;
 use boot::Boot;
 pub(crate) use initramfs::busybox;
 use machine::QemuProcess;
-pub use options::{Accel, GuestOptions, InterfaceAddress, Link, parse_memory};
+pub use memory::check_memory;
+pub use options::{Accel, GuestNic, GuestOptions, InterfaceAddress, Link, parse_memory};
 use relay::Relay;
 
 use crate::error::IoContext;
@@ -36,11 +37,13 @@ pub struct Guest {
     qmp: PathBuf,
     gdb: Option<PathBuf>,
     _machine: QemuProcess,
-    _relay: Option<Relay>,
+    _relays: Vec<Relay>,
 }
 
 impl Guest {
-    /// Boots a guest, and returns once `rxe0` is there and the agent answers.
+    /// Boots a guest, and returns once its RDMA devices are there and the agent answers.
+    ///
+    /// When a guest has been dropped, the same options boot another on the same sockets.
     pub fn boot(options: &GuestOptions, progress: &mut dyn FnMut(LabProgress)) -> Result<Self> {
         Self::boot_unless(&AtomicBool::new(false), options, progress)
     }
@@ -52,13 +55,14 @@ impl Guest {
         progress: &mut dyn FnMut(LabProgress),
     ) -> Result<Self> {
         options.check()?;
+        check_memory(options.memory_mib.into())?;
         if !cfg!(target_arch = "x86_64") {
             let reason = "a guest runs this machine's programs, and the lab has only x86-64 guests";
             return Err(Error::Start(reason.into()));
         }
         QEMU.find()?;
         let rockfall = rockfall_binary(options.rockfall.as_deref())?;
-        needs::module_files(&options.kernel, &options.modules)?;
+        needs::module_files(options)?;
         let settings = initramfs::settings(options, &rockfall)?;
         let attempt = |accel, progress: &mut dyn FnMut(LabProgress)| {
             progress(LabProgress::Booting(
@@ -99,7 +103,7 @@ impl Guest {
         self.is_resumed
     }
 
-    /// The QMP socket, for one client at a time. The NIC's device id is `nic`.
+    /// The QMP socket, for one client at a time. The NICs' device ids are `nic`, `nic2` and so on.
     pub fn qmp(&self) -> &Path {
         &self.qmp
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, Kernel, Result};
+use crate::{Error, GuestOptions, Kernel, Result};
 
 /// A module, the feature's name for error messages, and the Kconfig option.
 struct Requirement(&'static str, &'static str, &'static str);
@@ -18,13 +18,15 @@ const REQUIRED: [Requirement; 8] = [
     Requirement("rdma_ucm", "rdma_cm for programs", "INFINIBAND_USER_ACCESS"),
 ];
 const DEVTMPFS: Requirement = Requirement("devtmpfs", "devtmpfs", "DEVTMPFS");
+const BONDING: Requirement = Requirement("bonding", "bonding", "BONDING");
 /// Loaded if the kernel has them. rxe requests CRC32 from the crypto API at run time, so
 /// `modules.dep` does not list it. Only some scenarios need umad.
 const OPTIONAL: [&str; 2] = ["crc32_generic", "ib_umad"];
 
 /// The module files to load, in order. For an image without modules the list is empty, and a
 /// missing feature is found only at boot.
-pub(super) fn module_files(kernel: &Kernel, extra: &[String]) -> Result<Vec<PathBuf>> {
+pub(super) fn module_files(options: &GuestOptions) -> Result<Vec<PathBuf>> {
+    let kernel = &options.kernel;
     let Some(modules) = kernel.modules() else {
         return Ok(Vec::new());
     };
@@ -35,7 +37,8 @@ pub(super) fn module_files(kernel: &Kernel, extra: &[String]) -> Result<Vec<Path
     let mut files = Vec::new();
     for module in present
         .chain(needed)
-        .chain(extra.iter().map(String::as_str))
+        .chain(options.bond.then_some(BONDING.0))
+        .chain(options.modules.iter().map(String::as_str))
     {
         for file in modules.files(module).ok_or_else(|| lacks(kernel, module))? {
             if !files.contains(&file) {
@@ -49,7 +52,7 @@ pub(super) fn module_files(kernel: &Kernel, extra: &[String]) -> Result<Vec<Path
 pub(super) fn lacks(kernel: &Kernel, module: &str) -> Error {
     let need = REQUIRED
         .iter()
-        .chain([&DEVTMPFS])
+        .chain([&DEVTMPFS, &BONDING])
         .find(|need| need.0 == module);
     let (feature, mut remedy) = match need {
         Some(Requirement(_, feature, option)) => {

@@ -1,10 +1,13 @@
 //! What kind of guest to boot.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fmt};
+
+use rockfall_fault::{Nic, PortId, Side};
+use rockfall_format::LabAddress;
 
 use crate::{Error, Kernel};
 
@@ -13,13 +16,14 @@ const MIN_MEMORY_MIB: u32 = 256;
 /// q35's limit without an IOMMU.
 const MAX_CPUS: u32 = 255;
 
-/// What the guest's only NIC is connected to.
+/// What a guest's NIC is connected to.
 #[derive(Clone, Debug)]
 pub enum Link {
     /// A `qemu:` socket that rockfall listens on already. QEMU connects once, directly.
     Stream(PathBuf),
     /// A `qemu:` socket that rockfall may listen on later, and again after a restart. The lab
-    /// relays the frames, and drops the guest's frames while the socket has no listener.
+    /// relays the frames, and drops the guest's frames while the socket has no listener. QEMU
+    /// does not know the path, so QMP finds the carrier of this link only in a guest with one NIC.
     Relayed(PathBuf),
     /// A TAP that exists already.
     Tap {
@@ -66,18 +70,40 @@ impl FromStr for Accel {
 /// An address with its prefix length.
 pub type InterfaceAddress = (IpAddr, u8);
 
-/// What kind of guest to boot. Start from [`GuestOptions::new`] and change the fields.
+/// One of a guest's NICs.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct GuestOptions {
-    /// The kernel to boot.
-    pub kernel: Kernel,
+pub struct GuestNic {
     /// What the NIC is connected to.
     pub link: Link,
     /// The NIC's MAC address.
     pub mac: [u8; 6],
     /// The NIC's addresses. The first is GID index 1, the second index 2.
     pub addresses: Vec<InterfaceAddress>,
+}
+
+impl GuestNic {
+    /// The NIC with the [lab's addresses](LabAddress) for that port.
+    pub fn new(port: PortId, link: Link) -> Self {
+        let address = LabAddress::of(port);
+        Self {
+            link,
+            mac: address.mac,
+            addresses: address.with_prefixes().into(),
+        }
+    }
+}
+
+/// What kind of guest to boot. Start from [`GuestOptions::new`] and change the fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GuestOptions {
+    /// The kernel to boot.
+    pub kernel: Kernel,
+    /// One to four NICs: `eth0` under `rxe0`, `eth1` under `rxe1`, and so on.
+    pub nics: Vec<GuestNic>,
+    /// Whether the NICs form the active-backup `bond0`, under `rxe0` alone. The bond has the first
+    /// NIC's addresses, and that NIC is active at first.
+    pub bond: bool,
     /// The Ethernet MTU. The default is 1500.
     pub mtu: u32,
     /// The number of CPUs. The default is 1.
@@ -109,11 +135,22 @@ pub struct GuestOptions {
 impl GuestOptions {
     /// The first guest: 192.0.2.2/24 and 2001:db8::2/64.
     pub fn new(kernel: Kernel, link: Link) -> Self {
+        Self::for_host(kernel, Side::A, vec![link])
+    }
+
+    /// The guest of that side, with a NIC on each link. A boot refuses more than four links.
+    pub fn for_host(kernel: Kernel, side: Side, links: Vec<Link>) -> Self {
+        let ports = Nic::NAMED
+            .iter()
+            .cycle()
+            .map(|&(_, nic)| PortId::new(side, nic));
         Self {
             kernel,
-            link,
-            mac: mac(2),
-            addresses: addresses(2),
+            nics: ports
+                .zip(links)
+                .map(|(port, link)| GuestNic::new(port, link))
+                .collect(),
+            bond: false,
             mtu: 1500,
             cpus: 1,
             memory_mib: 1024,
@@ -129,15 +166,16 @@ impl GuestOptions {
         }
     }
 
-    /// A second guest like this one, on its own link: 192.0.2.3/24 and 2001:db8::3/64.
-    pub fn second(&self, link: Link) -> Self {
-        Self {
-            link,
-            mac: mac(3),
-            addresses: addresses(3),
-            qmp: Vec::new(),
-            ..self.clone()
-        }
+    /// The network namespace that QEMU runs in. `None` is the current one.
+    pub(super) fn netns(&self) -> Option<&Path> {
+        self.namespaces().next().flatten()
+    }
+
+    fn namespaces(&self) -> impl Iterator<Item = Option<&Path>> {
+        self.nics.iter().filter_map(|nic| match &nic.link {
+            Link::Tap { netns, .. } => Some(netns.as_deref()),
+            Link::Stream(_) | Link::Relayed(_) => None,
+        })
     }
 
     pub(super) fn check(&self) -> crate::Result<()> {
@@ -152,9 +190,20 @@ impl GuestOptions {
                 "cannot share {}: it would hide the guest's own files",
                 folder.display()
             )
-        } else if let Link::Stream(path) = &self.link
-            && !path.exists()
-        {
+        } else if !(1..=Nic::COUNT).contains(&self.nics.len()) {
+            format!(
+                "a guest has 1 to {} NICs, not {}",
+                Nic::COUNT,
+                self.nics.len()
+            )
+        } else if self.bond && self.nics.len() == 1 {
+            "a bond needs two NICs or more; give the guest more NICs".into()
+        } else if self.namespaces().any(|it| it != self.netns()) {
+            "a guest's TAPs must all be in one network namespace".into()
+        } else if let Some(path) = self.nics.iter().find_map(|nic| match &nic.link {
+            Link::Stream(path) if !path.exists() => Some(path),
+            _ => None,
+        }) {
             // QEMU would boot the guest with an unconnected NIC, and report no error.
             format!("nothing listens on {}", path.display())
         } else {
@@ -183,15 +232,6 @@ pub fn parse_memory(text: &str) -> crate::Result<u32> {
             "expected a size such as 2G, of {MIN_MEMORY_MIB}M or more"
         ))
     })
-}
-
-fn mac(host: u8) -> [u8; 6] {
-    [0x52, 0x54, 0, 0, 0, host]
-}
-
-fn addresses(host: u8) -> Vec<InterfaceAddress> {
-    let v6 = Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, host.into());
-    vec![(Ipv4Addr::new(192, 0, 2, host).into(), 24), (v6.into(), 64)]
 }
 
 #[cfg(test)]

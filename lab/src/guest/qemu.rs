@@ -1,12 +1,14 @@
 //! QEMU's command line.
 //!
-//! The machine has only the devices listed here. Its one NIC is on the link, every socket is a Unix
+//! The machine has only the devices listed here. Each NIC is on its link, every socket is a Unix
 //! socket, and the host's files are read-only except for the shared folder.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use rockfall_agent::tsc;
+use rockfall_fault::{Nic, PortId, Side};
+use rockfall_format::LabAddress;
 
 use super::scratch::Scratch;
 use super::{Accel, GuestOptions, Link};
@@ -46,7 +48,9 @@ pub(super) fn arguments(
     if let Some(shared) = &options.shared {
         line.export_9p("shared", "", shared);
     }
-    line.link(&options.link, scratch);
+    for (id, nic) in Nic::all().zip(&options.nics) {
+        line.link(id, &nic.link, scratch);
+    }
     for (index, path) in options.qmp.iter().chain([&scratch.qmp()]).enumerate() {
         line.listen(&format!("qmp{index}"), path);
         line.add("-mon", format!("chardev=qmp{index},mode=control"));
@@ -71,8 +75,22 @@ pub(super) fn hardware(options: &GuestOptions, accel: Accel) -> Vec<OsString> {
     if options.shared.is_some() {
         line.add("-device", "virtio-9p-pci,fsdev=shared,mount_tag=shared");
     }
-    line.nic(options.mac);
+    Nic::all()
+        .take(options.nics.len())
+        .for_each(|nic| line.nic(nic));
     line.0
+}
+
+/// QEMU's name for a NIC: `nic`, `nic2` and so on.
+pub(super) fn nic_id(nic: Nic) -> String {
+    match nic {
+        Nic::FIRST => "nic".into(),
+        _ => format!("nic{nic}"),
+    }
+}
+
+pub(super) fn mac_text(mac: [u8; 6]) -> String {
+    mac.map(|byte| format!("{byte:02x}")).join(":")
 }
 
 pub(super) fn kernel_arguments(options: &GuestOptions) -> String {
@@ -118,22 +136,27 @@ impl QemuArguments {
         self.add_escaped("-fsdev", &start, folder);
     }
 
-    fn link(&mut self, link: &Link, scratch: &Scratch) {
-        const STREAM: &str = "stream,id=link,server=off,addr.type=unix,addr.path=";
-        const TAP: &str = "tap,id=link,script=no,downscript=no,vnet_hdr=off,ifname=";
+    fn link(&mut self, nic: Nic, link: &Link, scratch: &Scratch) {
+        let stream = format!("stream,id=link{nic},server=off,addr.type=unix,addr.path=");
+        let tap = format!("tap,id=link{nic},script=no,downscript=no,vnet_hdr=off,ifname=");
         match link {
-            Link::Stream(path) => self.add_escaped("-netdev", STREAM, path),
-            Link::Relayed(_) => self.add_escaped("-netdev", STREAM, scratch.relay()),
-            Link::Tap { name, .. } => self.add_escaped("-netdev", TAP, name),
+            Link::Stream(path) => self.add_escaped("-netdev", &stream, path),
+            Link::Relayed(_) => self.add_escaped("-netdev", &stream, scratch.relay(nic)),
+            Link::Tap { name, .. } => self.add_escaped("-netdev", &tap, name),
         }
     }
 
-    fn nic(&mut self, mac: [u8; 6]) {
-        let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
+    /// Every guest has side a's MAC addresses until its init sets its own, so all share saved boots.
+    fn nic(&mut self, nic: Nic) {
+        let (id, mac) = (
+            nic_id(nic),
+            mac_text(LabAddress::of(PortId::new(Side::A, nic)).mac),
+        );
         // Without a speed, the kernel logs a line for each query of the RDMA port.
-        let nic =
-            format!("virtio-net-pci,id=nic,netdev=link,mac={mac},romfile=,speed=10000,duplex=full");
-        self.add("-device", nic);
+        let device = format!(
+            "virtio-net-pci,id={id},netdev=link{nic},mac={mac},romfile=,speed=10000,duplex=full"
+        );
+        self.add("-device", device);
     }
 
     fn listen(&mut self, id: &str, path: impl AsRef<OsStr>) {

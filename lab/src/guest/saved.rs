@@ -59,7 +59,7 @@ impl BootSlot {
         cache::boot_id().hash(&mut hasher);
         qemu::hardware(options, accel).hash(&mut hasher);
         (qemu::kernel_arguments(options), initramfs::INIT).hash(&mut hasher);
-        let mut files = needs::module_files(&options.kernel, &options.modules).ok()?;
+        let mut files = needs::module_files(options).ok()?;
         files.extend([QEMU.find().ok()?, BUSYBOX.find().ok()?]);
         files.push(options.kernel.boot_image().to_owned());
         for file in files {

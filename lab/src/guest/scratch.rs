@@ -4,6 +4,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
+use rockfall_fault::Nic;
 use tempfile::TempDir;
 
 use crate::error::IoContext;
@@ -29,8 +30,8 @@ impl Scratch {
         self.path().join("agent")
     }
 
-    pub(super) fn relay(&self) -> PathBuf {
-        self.path().join("relay")
+    pub(super) fn relay(&self, nic: Nic) -> PathBuf {
+        self.path().join(format!("link{nic}"))
     }
 
     pub(super) fn qmp(&self) -> PathBuf {

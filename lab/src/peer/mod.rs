@@ -4,11 +4,15 @@ mod command;
 mod connection;
 mod console;
 mod count;
+mod events;
+mod gids;
+mod network;
 mod port;
 mod process;
 mod trace;
 mod wakeups;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rockfall_agent::protocol::{AgentRequest, Selection, Task};
@@ -18,6 +22,8 @@ pub(crate) use connection::{AgentConnection, LogSource};
 pub use console::Console;
 pub(crate) use console::printable;
 pub use count::{CallCount, Counting};
+pub use events::event_abilities;
+pub(crate) use network::GuestNetwork;
 pub use port::PeerPort;
 pub use process::{Output, Process};
 pub use trace::{FunctionTrace, TracedCall, TracedCalls};
@@ -32,7 +38,10 @@ const MODPROBE_TIMEOUT: Duration = Duration::from_secs(120);
 pub struct Peer {
     connection: AgentConnection,
     build: BuildIdentity,
-    port: PeerPort,
+    /// Never empty.
+    ports: Vec<PeerPort>,
+    /// Only a guest has one.
+    network: Option<Arc<GuestNetwork>>,
     has_kernel: bool,
 }
 
@@ -41,7 +50,22 @@ impl Peer {
         Self {
             connection,
             build,
-            port,
+            ports: vec![port],
+            network: None,
+            has_kernel: true,
+        }
+    }
+
+    pub(crate) fn of_guest(
+        connection: AgentConnection,
+        build: BuildIdentity,
+        network: GuestNetwork,
+    ) -> Self {
+        Self {
+            connection,
+            build,
+            ports: network.ports.iter().map(PeerPort::from).collect(),
+            network: Some(Arc::new(network)),
             has_kernel: true,
         }
     }
@@ -71,9 +95,14 @@ impl Peer {
         &self.build
     }
 
-    /// The peer's RDMA port.
+    /// The peer's first RDMA port.
     pub fn port(&self) -> &PeerPort {
-        &self.port
+        &self.ports[0]
+    }
+
+    /// The peer's RDMA ports, in the order of its NICs. A bond has one port.
+    pub fn ports(&self) -> &[PeerPort] {
+        &self.ports
     }
 
     /// The kernel's log. It stays readable after the peer has died.

@@ -1,4 +1,4 @@
-//! The peer's RDMA port, as sysfs shows it.
+//! A peer's RDMA ports, as sysfs shows them.
 
 use std::net::IpAddr;
 use std::thread;
@@ -7,18 +7,18 @@ use std::time::{Duration, Instant};
 use super::{AgentConnection, Command, Peer, Process, printable};
 use crate::{Error, Result};
 
-const DEVICES: &str = "/sys/class/infiniband";
+pub(super) const DEVICES: &str = "/sys/class/infiniband";
 /// sysfs does not announce a change of state.
-const POLL_INTERVAL: Duration = Duration::from_millis(50);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// The peer's RDMA port.
+/// One of a peer's RDMA ports.
 #[derive(Clone, Debug)]
 pub struct PeerPort {
-    /// The RDMA device: `rxe0` in a guest.
+    /// The RDMA device: `rxe0` to `rxe3` in a guest.
     pub device: String,
     /// The port's number on that device: 1 in a guest.
     pub number: u32,
-    /// Its network interface: `eth0` in a guest.
+    /// Its network interface: `eth0` to `eth3`, or `bond0`, in a guest.
     pub interface: String,
     /// The interface's addresses, IPv4 first.
     pub addresses: Vec<IpAddr>,
@@ -59,17 +59,17 @@ impl PeerPort {
 }
 
 impl Peer {
-    /// Whether its RDMA port is in the state `ACTIVE`.
-    pub fn port_is_active(&self) -> Result<bool> {
-        let PeerPort { device, number, .. } = self.port();
+    /// Whether that RDMA port is in the state `ACTIVE`.
+    pub fn port_is_active(&self, port: &PeerPort) -> Result<bool> {
+        let PeerPort { device, number, .. } = port;
         let state = self.read(&format!("{DEVICES}/{device}/ports/{number}/state"))?;
         Ok(state.trim_end().ends_with(": ACTIVE"))
     }
 
-    /// Waits until its RDMA port is active, or until it is not.
+    /// Waits until its first RDMA port is active, or until it is not.
     pub fn wait_for_port(&self, active: bool, timeout: Duration) -> Result<()> {
         let start = Instant::now();
-        while self.port_is_active()? != active {
+        while self.port_is_active(self.port())? != active {
             if start.elapsed() > timeout {
                 let change = if active { "come up" } else { "go down" };
                 let what = format!("the port of {} to {change}", self.port().device);
@@ -81,7 +81,7 @@ impl Peer {
     }
 }
 
-fn gid(address: IpAddr) -> String {
+pub(super) fn gid(address: IpAddr) -> String {
     let address = match address {
         IpAddr::V4(address) => address.to_ipv6_mapped(),
         IpAddr::V6(address) => address,

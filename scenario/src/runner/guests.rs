@@ -45,7 +45,8 @@ impl Session<'_> {
             return self.boot_and_run(scenario, testbed, &[(first, lab_ipv4(1))]);
         }
         let (other_cable, link, qmp) = guest_cable(sockets.path(), "b", &scenario.needs)?;
-        let mut second = first.second(link);
+        let mut second = first.clone();
+        second.nics = vec![rockfall_lab::GuestNic::new(rockfall_fault::PortId::B, link)];
         second.qmp = vec![qmp];
         let testbed = Live::in_path(fixtures, [cable, other_cable])?;
         self.boot_and_run(

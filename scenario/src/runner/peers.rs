@@ -143,7 +143,8 @@ impl<'s> Peers<'s> {
     }
 
     pub(super) fn is_port_active(&self, peer: usize) -> Result<bool, Abort> {
-        Ok(self.hosts[peer].peer.port_is_active()?)
+        let peer = &self.hosts[peer].peer;
+        Ok(peer.port_is_active(peer.port())?)
     }
 
     pub(super) fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Abort> {

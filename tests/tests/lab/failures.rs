@@ -65,12 +65,16 @@ fn an_error_from_qemu_is_quoted() {
 
 #[test]
 fn options_that_cannot_work_are_bad_input() {
-    let changes: [fn(&mut GuestOptions); 5] = [
+    let changes: [fn(&mut GuestOptions); 9] = [
         |options| options.cpus = 0,
         |options| options.memory_mib = 255,
         |options| options.shared = Some("/nowhere".into()),
         |options| options.shared = Some("/".into()),
-        |options| options.link = Link::Stream("/nowhere".into()),
+        |options| options.nics[0].link = Link::Stream("/nowhere".into()),
+        |options| options.nics.clear(),
+        |options| options.nics = vec![options.nics[0].clone(); 5],
+        |options| options.bond = true,
+        |options| options.memory_mib = u32::MAX,
     ];
     for error in changes.map(failed_boot) {
         assert!(matches!(error, Error::BadInput(_)), "{error}");

@@ -29,7 +29,7 @@ pub(crate) fn has_rxe_and_ftrace_and_its_panic_is_read(kernel: &str, series: &st
         guest.sh("uname -rv"),
         format!("{} {}\n", build.release, build.version)
     );
-    assert!(guest.port_is_active().unwrap());
+    assert!(guest.port_is_active(guest.port()).unwrap());
     let gid = |index| guest.read(&format!("/sys/class/infiniband/rxe0/ports/1/gids/{index}"));
     assert!(gid(1).unwrap().ends_with(":ffff:c000:0202\n"));
     assert!(gid(2).unwrap().starts_with("2001:0db8:"));
@@ -229,7 +229,7 @@ fn two_guests_on_one_wire_reach_each_other() {
         .map(|path| UnixListener::bind(path).unwrap());
     let [first, second] = paths.map(Link::Stream);
     let options = guest::options("debian-6.1", first);
-    let [server, client] = guest::boot_pair(&options, &options.second(second));
+    let [server, client] = guest::boot_pair(&options, &guest::second(&options, second));
     let [a, b] = listeners.map(|listener| listener.accept().unwrap().0);
     for (mut from, mut to) in [(a.try_clone().unwrap(), b.try_clone().unwrap()), (b, a)] {
         thread::spawn(move || io::copy(&mut from, &mut to));

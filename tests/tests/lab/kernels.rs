@@ -181,7 +181,7 @@ fn a_build_tree_boots_as_make_left_it() {
     let (mut options, _folder) = guest::lone_guest("debian-6.1");
     options.kernel = obtain(&tree, None, small.path()).unwrap();
     let guest = guest::boot(&options);
-    assert!(guest.port_is_active().unwrap());
+    assert!(guest.port_is_active(guest.port()).unwrap());
     assert_eq!(guest.build().name, tree.to_str().unwrap());
     guest.sh("rmmod rdma_ucm && modprobe rdma_ucm");
 

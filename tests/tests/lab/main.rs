@@ -1,6 +1,7 @@
 //! The lab: kernels, guests and remote peers.
 
 mod debian;
+mod events;
 mod failures;
 mod fixtures;
 mod guest;

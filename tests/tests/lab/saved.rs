@@ -41,7 +41,7 @@ fn a_resumed_guest_has_this_runs_settings_and_a_new_build_boots_cold() {
     let [first, second] = [2000, 4200].map(|mtu| {
         let (mut options, own) = (options(), folder.path().join(mtu.to_string()));
         fs::create_dir(&own).unwrap();
-        (options.mtu, options.link) = (mtu, Link::Stream(own.join("link")));
+        (options.mtu, options.nics[0].link) = (mtu, Link::Stream(own.join("link")));
         options.shared = Some(own.clone());
         random_id_of_a_resumed_guest(&options, &own)
     });
@@ -67,7 +67,7 @@ fn random_id_of_a_resumed_guest(options: &GuestOptions, shared: &Path) -> String
     assert_eq!(guest.read(file.to_str().unwrap()).unwrap(), mtu);
     guest.sh("touch $ROCKFALL_SHARED/written");
     assert!(shared.join("written").exists());
-    assert!(guest.port_is_active().unwrap());
+    assert!(guest.port_is_active(guest.port()).unwrap());
     let console = guest.console().text();
     let (saved, _) = console.split_once("rockfall: resumed").unwrap();
     assert!(saved.contains("Linux version 6.1"), "{console}");

@@ -13,7 +13,8 @@ const CALLER: &str = "ib_query_port";
 pub(crate) fn calls_are_timed_and_counted(guest: &TestGuest) {
     a_missing_function_leaves_ftrace_as_it_was(guest);
 
-    let query = |times| (0..times).for_each(|_| assert!(guest.port_is_active().unwrap()));
+    let query =
+        |times| (0..times).for_each(|_| assert!(guest.port_is_active(guest.port()).unwrap()));
     let trace = guest
         .trace(&[FUNCTION, CALLER, "hrtimer_nanosleep"])
         .unwrap();

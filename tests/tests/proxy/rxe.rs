@@ -17,7 +17,7 @@ fn perftest_survives_exact_faults_between_two_kernels() {
         "proxy {links} --pcap run.pcapng --require-hits --json --fault '{LOSS}'"
     ));
     let mut a = guest::options("debian-6.1", Link::Stream(net.path("a")));
-    let mut b = a.second(Link::Stream(net.path("b")));
+    let mut b = guest::second(&a, Link::Stream(net.path("b")));
     a.qmp.push(net.path("a.qmp"));
     b.qmp.push(net.path("b.qmp"));
     let guests = guest::boot_pair(&a, &b);

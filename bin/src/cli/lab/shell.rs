@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
+use rockfall_device::{Fabric, Node};
+use rockfall_fault::Nic;
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Command, Console, Error, Exit, Guest, Process, Signal};
+use rockfall_lab::{Command, Console, Error, Exit, Guest, Peer, Process, Signal};
 
-use super::partner::Partner;
+use super::partner::{Partner, PartnerEngine};
 use super::terminal::RawTerminal;
 use super::{Failure, LabArgs, Status, note};
 use crate::cli::signals::Interrupts;
@@ -27,6 +29,12 @@ pub(in crate::cli) struct ShellArguments {
     /// Let the guest write to this folder, which has the same path there
     #[arg(long, value_name = "DIR")]
     share: Option<PathBuf>,
+    /// The guest's NICs, each with its own rxe device and subnet [default: 1, or 2 with --bond]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=Nic::COUNT as i64))]
+    nics: Option<u8>,
+    /// Join the NICs in the active-backup bond0, under rxe0
+    #[arg(long)]
+    bond: bool,
     #[command(flatten)]
     lab: LabArgs,
     /// What to run in place of a shell
@@ -36,6 +44,16 @@ pub(in crate::cli) struct ShellArguments {
 
 impl ShellArguments {
     pub(in crate::cli) fn run(self) -> Result<Status, Failure> {
+        match self.nics.map_or(1 + usize::from(self.bond), usize::from) {
+            1 if self.bond => Err(Failure::bad_input(
+                "a bond needs two NICs or more; leave --nics out, or give 2 to 4",
+            )),
+            1 => self.run_with::<Node>(1),
+            nics => self.run_with::<Fabric>(nics),
+        }
+    }
+
+    fn run_with<E: PartnerEngine>(self, nics: usize) -> Result<Status, Failure> {
         let [spec] = &self.lab.kernel_specs()[..] else {
             return Err(Failure::bad_input(
                 "a shell has one guest; give --kernel once",
@@ -43,11 +61,12 @@ impl ShellArguments {
         };
         let kernel = self.lab.obtain(spec, &mut note)?;
         let quit = Interrupts::flag()?;
-        let partner = Partner::start()?;
+        let partner = Partner::<E>::start(nics, self.bond)?;
         let mut options = partner.guest(kernel);
         self.lab.apply(&mut options);
         options.shared = self.share.clone();
         let guest = Guest::boot_unless(&quit, &options, &mut note)?;
+        partner.raise_events_in(Peer::clone(&guest));
         note(&partner);
         if let Some(socket) = guest.gdb() {
             note(format_args!(

@@ -1,0 +1,221 @@
+//! The host events that change a port's addresses, and so its GID table.
+//!
+//! The kernel updates the table a moment after each change. It gives a new GID the lowest free
+//! index, and the index of a removed GID is not free while a QP, an AH or a CM id still uses it.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::thread;
+use std::time::Duration;
+
+use super::events::NetworkChange;
+use super::network::GuestPort;
+use super::port::{DEVICES, gid};
+use crate::{Error, InterfaceAddress, Result};
+
+/// Where a guest's IPv4 address is at first.
+const FIRST_INDEX: usize = 1;
+/// Fills an index for a moment. RFC 7600 reserves it as a dummy address.
+const PLACEHOLDER: InterfaceAddress = (IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8)), 32);
+/// rxe's table has 1,024 entries. A search ends after this many empty ones in a row.
+const LONGEST_GAP: usize = 8;
+/// How often, and how far apart, to test whether the first index has been released.
+const RELEASE_CHECKS: usize = 5;
+const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
+/// As in `init.sh`.
+const IPV6_SETTINGS: [(&str, &str); 3] = [
+    ("accept_dad", "0"),
+    ("router_solicitations", "0"),
+    ("keep_addr_on_down", "1"),
+];
+
+impl NetworkChange<'_> {
+    pub(super) fn remove_ipv4(&self, port: &GuestPort) -> Result<()> {
+        self.set_address(port, ipv4(port)?, false)
+    }
+
+    /// The address gets its first index if that is free, and otherwise another.
+    pub(super) fn restore_ipv4(&self, port: &GuestPort) -> Result<()> {
+        let address = ipv4(port)?;
+        let displaced = match self.has_address(port, address)? {
+            true => None,
+            false => self.vacate_first_index(port)?,
+        };
+        self.set_address(port, address, true)?;
+        displaced.map_or(Ok(()), |it| self.set_address(port, it, true))
+    }
+
+    pub(super) fn move_gid(&self, port: &GuestPort) -> Result<()> {
+        let (address, device) = (ipv4(port)?, &port.device);
+        if !self.has_device(port)? {
+            return Err(Error::Failed(format!(
+                "{device} is removed, and so has no GID to change"
+            )));
+        }
+        let has_moved = || {
+            Ok(self
+                .index_of(port, address)?
+                .is_some_and(|it| it != FIRST_INDEX))
+        };
+        if !has_moved()? {
+            self.set_address(port, address, false)?;
+            self.set_address(port, PLACEHOLDER, true)?;
+            self.set_address(port, address, true)?;
+            self.set_address(port, PLACEHOLDER, false)?;
+        }
+        self.wait(
+            &format!("{} to have another index in {device}", address.0),
+            has_moved,
+        )
+    }
+
+    pub(super) fn move_gid_back(&self, port: &GuestPort) -> Result<()> {
+        let (address, device) = (ipv4(port)?, &port.device);
+        if !self.has_device(port)? {
+            // A new device numbers its GIDs afresh.
+            return self.set_address(port, address, true);
+        }
+        let is_back = || Ok(self.index_of(port, address)? == Some(FIRST_INDEX));
+        if is_back()? {
+            return Ok(());
+        }
+        let displaced = self.vacate_first_index(port)?;
+        let moved = self.wait_for_first_index(port).and_then(|()| {
+            self.set_address(port, address, false)?;
+            self.set_address(port, address, true)
+        });
+        displaced.map_or(Ok(()), |it| self.set_address(port, it, true))?;
+        moved?;
+        self.wait(
+            &format!("{} to have index {FIRST_INDEX} in {device}", address.0),
+            is_back,
+        )
+    }
+
+    /// Does nothing in a kernel that has no IPv6.
+    pub(super) fn restore_ipv6(&self, port: &GuestPort) -> Result<()> {
+        let settings = format!("/proc/sys/net/ipv6/conf/{}", port.interface);
+        if !self.exists(&format!("{settings}/mtu"))? {
+            return Ok(());
+        }
+        for (name, value) in IPV6_SETTINGS {
+            self.peer.write(&format!("{settings}/{name}"), value)?;
+        }
+        let mut addresses = port.addresses.iter().filter(|it| it.0.is_ipv6());
+        addresses.try_for_each(|&it| self.set_address(port, it, true))
+    }
+
+    /// Waits until each of the port's own addresses that its interface has is a GID.
+    pub(super) fn wait_for_gids(&self, port: &GuestPort) -> Result<()> {
+        let listing = self.list_addresses(port)?;
+        let mut present = port.addresses.iter().filter(|&&it| is_listed(&listing, it));
+        present.try_for_each(|&it| self.wait_for_gid(port, it, true))
+    }
+
+    /// Removes and returns the port's IPv6 address if that has taken the first index. It does so
+    /// when the interface or the device returns while the index is free.
+    fn vacate_first_index(&self, port: &GuestPort) -> Result<Option<InterfaceAddress>> {
+        for &address in port.addresses.iter().filter(|it| it.0.is_ipv6()) {
+            if self.has_device(port)? && self.index_of(port, address)? == Some(FIRST_INDEX) {
+                self.set_address(port, address, false)?;
+                return Ok(Some(address));
+            }
+        }
+        Ok(None)
+    }
+
+    /// sysfs shows an index that is still in use as empty. Only a new GID tells whether it is free.
+    fn wait_for_first_index(&self, port: &GuestPort) -> Result<()> {
+        for _ in 0..RELEASE_CHECKS {
+            self.set_address(port, PLACEHOLDER, true)?;
+            let index = self.index_of(port, PLACEHOLDER)?;
+            self.set_address(port, PLACEHOLDER, false)?;
+            if index == Some(FIRST_INDEX) {
+                return Ok(());
+            }
+            thread::sleep(RELEASE_INTERVAL);
+        }
+        Err(Error::Failed(format!(
+            "GID index {FIRST_INDEX} of {} is not free: another address has it, or a QP, an AH or \
+             a CM id still uses the old GID; close those before the event is undone",
+            port.device
+        )))
+    }
+
+    /// Adds or removes an address, and waits for the GID table to follow.
+    fn set_address(
+        &self,
+        port: &GuestPort,
+        address: InterfaceAddress,
+        present: bool,
+    ) -> Result<()> {
+        let verb = if present { "add" } else { "del" };
+        let changed = self.ip(&[
+            "address",
+            verb,
+            &with_prefix(address),
+            "dev",
+            &port.interface,
+        ]);
+        match changed {
+            Err(Error::Failed(_)) if self.has_address(port, address)? == present => {}
+            changed => drop(changed?),
+        }
+        match self.has_device(port)? {
+            true => self.wait_for_gid(port, address, present),
+            false => Ok(()),
+        }
+    }
+
+    fn wait_for_gid(
+        &self,
+        port: &GuestPort,
+        address: InterfaceAddress,
+        present: bool,
+    ) -> Result<()> {
+        let change = if present { "enter" } else { "leave" };
+        let what = format!("{} to {change} the GID table of {}", address.0, port.device);
+        self.wait(&what, || {
+            Ok(self.index_of(port, address)?.is_some() == present)
+        })
+    }
+
+    fn index_of(&self, port: &GuestPort, address: InterfaceAddress) -> Result<Option<usize>> {
+        let (wanted, mut index, mut last_used) = (gid(address.0), 0, 0);
+        while index < last_used + LONGEST_GAP {
+            index += 1;
+            let entry =
+                (self.peer).read(&format!("{DEVICES}/{}/ports/1/gids/{index}", port.device))?;
+            if entry.trim() == wanted {
+                return Ok(Some(index));
+            } else if !entry.trim().trim_matches(['0', ':']).is_empty() {
+                last_used = index;
+            }
+        }
+        Ok(None)
+    }
+
+    fn has_address(&self, port: &GuestPort, address: InterfaceAddress) -> Result<bool> {
+        Ok(is_listed(&self.list_addresses(port)?, address))
+    }
+
+    fn list_addresses(&self, port: &GuestPort) -> Result<String> {
+        Ok(self
+            .ip(&["address", "show", "dev", &port.interface])?
+            .stdout)
+    }
+}
+
+fn ipv4(port: &GuestPort) -> Result<InterfaceAddress> {
+    let first = port.addresses.first().filter(|it| it.0.is_ipv4());
+    (first.copied())
+        .ok_or_else(|| Error::BadInput(format!("{} was given no IPv4 address", port.interface)))
+}
+
+fn is_listed(listing: &str, address: InterfaceAddress) -> bool {
+    let wanted = with_prefix(address);
+    listing.split_whitespace().any(|word| word == wanted)
+}
+
+fn with_prefix((address, length): InterfaceAddress) -> String {
+    format!("{address}/{length}")
+}
