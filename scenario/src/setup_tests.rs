@@ -56,7 +56,7 @@ fn a_setup_brings_its_needs_and_first_steps_but_no_rules_or_checks() {
         commands(&scenario),
         ["setup-line-9: one 1 3", "line-7: two"]
     );
-    let needs = &scenario.needs;
+    let needs = &scenario.hosts[0];
     assert_eq!(needs.modules, ["x", "y"]);
     assert_eq!((needs.cpus, needs.mtu), (Some(4), Some(9000)));
     assert_eq!(

@@ -57,7 +57,7 @@ pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, neighbours: &[IpAddr]) -> 
         if !ping.exit.success() {
             return Err(Abort::step(format!(
                 "the peer gets no answer to a ping of {}; check the link and the addresses",
-                String::from_utf8_lossy(&ping.stdout)
+                ping.stdout
             )));
         }
     }
