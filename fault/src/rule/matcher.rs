@@ -192,7 +192,10 @@ impl Filter {
             ("round", Measure::Round, 1..=u32::MAX.into()),
             ("dscp", Measure::Dscp, 0..=63),
         ] {
-            self.take_range(keys, key, measure, value::range(bounds))?;
+            // In a `set` rule, `dscp` is the field to write.
+            if !keys.was_asked(key) {
+                self.take_range(keys, key, measure, value::range(bounds))?;
+            }
         }
         let size = value::number(0..=LARGEST_PAYLOAD);
         let mut least = 0;
