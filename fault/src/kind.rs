@@ -85,7 +85,7 @@ impl FrameKind {
         }
     }
 
-    fn of_mad(mad: &Mad) -> Self {
+    pub(crate) fn of_mad(mad: &Mad) -> Self {
         match (cm::Kind::of(mad), rmpp::Type::of(mad)) {
             (Some(cm::Kind::Req), _) => Self::CmReq,
             (Some(cm::Kind::Mra), _) => Self::CmMra,

@@ -18,7 +18,8 @@ pub(super) fn fits(edit: &Edit, seen: &TrackedFrame<'_>) -> bool {
         }
         | Edit::Ecn => true,
         Edit::Corrupt { offset, .. } => offset.unwrap_or(0) < payload_len,
-        Edit::Set(changes) => changes.iter().all(|(field, _)| field.read(seen).is_some()),
+        // The rule matches only messages that have room for its private data.
+        Edit::Set(changes, _) => changes.iter().all(|(field, _)| field.read(seen).is_some()),
     }
 }
 
@@ -41,9 +42,12 @@ pub(super) fn apply(edit: &Edit, kind: FrameKind, frame: &mut [u8], random: &mut
             payload[at] ^= 1 << random.random_range(0..8);
         }
         Edit::Ecn => envelope.traffic_class = Ecn::Ce.within(envelope.traffic_class),
-        Edit::Set(changes) => {
+        Edit::Set(changes, private_data) => {
             for &(field, value) in changes {
                 field.write(value, kind, (envelope, headers, payload));
+            }
+            if let Some(data) = private_data {
+                data.write(payload);
             }
         }
     });

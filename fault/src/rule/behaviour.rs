@@ -9,6 +9,7 @@ use super::error::RuleError;
 use super::host_event::Raise;
 use super::keys::RuleKeys;
 use super::matcher::narrow;
+use super::private_data::PrivateData;
 use super::schedule::SHORTEST_PERIOD;
 use super::value::{self, Rate};
 use super::{Action, VerbFault};
@@ -50,7 +51,7 @@ pub(crate) enum Behaviour {
 pub(crate) enum Edit {
     Corrupt { offset: Option<usize>, hidden: bool },
     Ecn,
-    Set(Vec<(PacketField, u64)>),
+    Set(Vec<(PacketField, u64)>, Option<PrivateData>),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -225,13 +226,15 @@ fn take_set(
             changes.push((field, value));
         }
     }
-    if changes.is_empty() {
+    let private_data = PrivateData::take(keys, kinds)?;
+    if changes.is_empty() && private_data.is_none() {
         let fields = PacketField::all().filter(|field| field.kinds().within(*kinds) != Kinds::NONE);
-        let names: Vec<_> = fields.map(PacketField::name).collect();
+        let mut names: Vec<_> = fields.map(PacketField::name).collect();
+        names.extend((kinds.within(Kinds::CM) != Kinds::NONE).then_some(PrivateData::KEY));
         let problem = format!("`set` needs FIELD=VALUE, with one of: {}", names.join(", "));
         return Err(keys.missing(&names, problem));
     }
-    Ok(Edit::Set(changes))
+    Ok(Edit::Set(changes, private_data))
 }
 
 fn take_target(keys: &mut RuleKeys) -> Result<LinkTarget, RuleError> {

@@ -13,6 +13,7 @@ mod hosts;
 mod keys;
 pub(crate) mod matcher;
 mod pattern;
+mod private_data;
 pub(crate) mod schedule;
 #[cfg(test)]
 mod tests;

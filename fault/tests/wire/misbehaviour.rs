@@ -149,6 +149,32 @@ fn set_changes_its_fields_and_nothing_else() {
 }
 
 #[test]
+fn set_writes_private_data_at_its_offset_and_nothing_else() {
+    let mut bench = Bench::new(&["set cm.req private-data=03fE offset=36 retry-count=2"]);
+    let mut expected = *PAIR.req().mad().with(req::RETRY_COUNT, 2).as_bytes();
+    // The MAD header has 24 bytes, and the private data of a REQ begins 140 bytes later.
+    expected[24 + 140 + 36..][..2].copy_from_slice(&[0x03, 0xfe]);
+    let expected = Frame::of_mad(In, &Mad::parse(&expected).unwrap());
+    assert_eq!(only(bench.send(PAIR.req())), expected);
+}
+
+#[test]
+fn private_data_is_set_only_in_the_messages_that_have_room() {
+    for kind in Kind::ALL {
+        let (frame, room) = (PAIR.message(In, kind), kind.private_data().size());
+        let rule = |offset| format!("set private-data=a1b2 offset={offset}");
+        let changed = only(Bench::new(&[&rule(room - 2)]).send(frame.clone()));
+        // Private data is the last field of every message.
+        assert_eq!(changed.mad().as_bytes()[254..], [0xa1, 0xb2], "{kind:?}");
+        if room < 224 {
+            let mut bench = Bench::new(&[&rule(room - 1)]);
+            assert!(bench.passes(frame), "{kind:?}");
+            assert_eq!(bench.counts(), [(0, 0)]);
+        }
+    }
+}
+
+#[test]
 fn set_leaves_a_packet_that_lacks_the_field() {
     let mut bench = Bench::connected(&["set rc immediate=1"]);
     assert!(bench.passes(PAIR.send(1)));
