@@ -87,7 +87,7 @@ impl Carrier {
             }
             _ if has_routes => "has IP addresses, whose routes would be lost if it went down",
             _ if !interface.may_change() => "cannot be taken down without CAP_NET_ADMIN",
-            _ => return None,
+            _ => return interface.driver()?.why_carrier_stays(&interface.name),
         };
         Some(format!("{} {why}; {REMEDY}", interface.name))
     }

@@ -48,6 +48,7 @@ pub struct Cable {
     link: Box<dyn FrameLink>,
     /// The carrier control, or why there is none.
     carrier: Result<Arc<Carrier>, String>,
+    why_no_pause: Option<String>,
     mtu: u32,
     backlog: VecDeque<Vec<u8>>,
     backlog_bytes: usize,
@@ -89,6 +90,7 @@ impl Cable {
             }
         };
         Ok(Self {
+            why_no_pause: why_no_pause(spec, interface.as_ref()),
             mtu: choose_mtu(options.mtu, interface.as_ref())?,
             carrier: Carrier::choose(&options.carrier, spec, interface, tap_carrier)
                 .map(Into::into),
@@ -154,10 +156,7 @@ impl Cable {
                  use a qemu: link, or `pause` for a real NIC"
             )),
         };
-        let pause = match spec {
-            LinkSpec::Udp => Err("the udp link cannot send Ethernet frames; use raw:".to_owned()),
-            _ => Ok(()),
-        };
+        let pause = self.why_no_pause.clone().map_or(Ok(()), Err);
         let carrier = self.carrier.as_ref().map(drop).map_err(String::clone);
         [
             (Ability::Carrier(port), carrier),
@@ -308,6 +307,14 @@ fn check_unused(address: IpAddr) -> Result<()> {
              own on the link; give --ip an unused address, or use `--link udp`"
         )))
     })
+}
+
+fn why_no_pause(spec: &LinkSpec, interface: Option<&Interface>) -> Option<String> {
+    match spec {
+        LinkSpec::Udp => Some("the udp link cannot send Ethernet frames; use raw:".to_owned()),
+        LinkSpec::Raw(name) => interface?.driver()?.why_no_pause(name),
+        LinkSpec::Qemu(_) | LinkSpec::Tap(_) => None,
+    }
 }
 
 fn choose_mtu(wanted: Option<u32>, interface: Option<&Interface>) -> Result<u32> {

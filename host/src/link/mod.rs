@@ -5,6 +5,7 @@
 
 mod bare;
 mod cable;
+mod drivers;
 mod offload;
 mod qemu;
 mod raw;

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::sys::socket::{self, MsgFlags};
 
+use super::ethtool::NicDriver;
 use super::netlink::{self, MESSAGE_HEADER, attributes, field};
 use crate::error::{HostError, Result};
 
@@ -77,6 +78,11 @@ impl Interface {
             .map_err(|cause| {
                 HostError::cannot(format_args!("read the state of {}", self.name), cause)
             })
+    }
+
+    /// `None` if the interface does not name its driver, as loopback does not.
+    pub(crate) fn driver(&self) -> Option<NicDriver> {
+        NicDriver::read(self.netlink.as_fd(), &self.name).ok()
     }
 
     /// Whether we have the right to change the interface, tested with an empty change.

@@ -4,6 +4,8 @@ pub(crate) mod address;
 #[allow(unsafe_code)]
 pub(crate) mod datagrams;
 pub(crate) mod dial;
+#[allow(unsafe_code)]
+pub(crate) mod ethtool;
 pub(crate) mod interface;
 pub(crate) mod listener;
 mod netlink;
