@@ -23,7 +23,7 @@ impl<'a> ArrowGroup<'a> {
     pub(super) fn of_burst(burst: &'a Burst) -> Vec<Self> {
         let is_mixed = burst.is_mixed();
         let is_bundled = is_mixed && burst.arrows.len() > MOST_UNBUNDLED;
-        let key = |label: Label| (label.kind, label.is_leftward, label.hosts);
+        let key = |label: Label| (label.kind, label.route, label.hosts);
         let mut groups: Vec<Self> = Vec::new();
         for arrow in &burst.arrows {
             let is_its = |it: &&mut Self| is_bundled && key(it.first().label) == key(arrow.label);
@@ -73,7 +73,13 @@ impl<'a> ArrowGroup<'a> {
         let repeats = Some(repeats.map(|arrow| arrow.count).sum())
             .filter(|count| *count > 0 && self.only().is_none())
             .map(|count| format!("{} sent again", number(count)));
-        let parts = [label.kind.reason(), hosts, extent, repeats];
+        let parts = [
+            label.kind.reason(),
+            label.route.nics_in_words(),
+            hosts,
+            extent,
+            repeats,
+        ];
         Vec::from_iter(parts.into_iter().flatten()).join(", ")
     }
 

@@ -25,9 +25,11 @@ impl RuleEffect {
             (Touch::Taken, "drop" | "disconnect") => Self::Dropped,
             (Touch::Taken, "link-down" | "flap" | "reboot") => Self::Lost,
             (Touch::Taken, "reject" | "mra" | "rnr" | "nak") => Self::Answered,
-            (Touch::Taken, "delay" | "reorder" | "hold" | "throttle") => Self::Held,
+            (Touch::Taken, "delay" | "reorder" | "hold" | "throttle" | "raise") => Self::Held,
             (Touch::Taken, _) => Self::Taken,
-            (Touch::Injected, "delay" | "reorder" | "hold" | "throttle") => Self::Released,
+            (Touch::Injected, "delay" | "reorder" | "hold" | "throttle" | "raise") => {
+                Self::Released
+            }
             (Touch::Injected, "duplicate" | "replay") => Self::Copied,
             (Touch::Injected, _) => Self::Written,
         }

@@ -6,12 +6,14 @@ use rockfall_inspect::distinct;
 
 use super::words::{counted, seen};
 use crate::record::{
-    Outage, OutageKind, Record, RecordedFinding, RecordedHang, RecordedMessage, RecordedProcess,
-    RecordedStep,
+    Outage, OutageKind, Record, RecordedFinding, RecordedHang, RecordedHostEvent, RecordedMessage,
+    RecordedProcess, RecordedStep,
 };
 
 /// If a run has more events, only the first and the last are shown.
 const MOST_EVENTS: usize = 300;
+/// In seconds, for a step and for a host event that is pending.
+const LONG_ENOUGH_TO_SHOW: f64 = 0.1;
 
 /// The time in microseconds, and then a frame's number. The number orders events in the simulator,
 /// where many have the same time.
@@ -36,7 +38,8 @@ pub(super) enum DiagramColumn {
     Step(usize),
     /// The whole width of the diagram.
     Across,
-    Link,
+    /// Between the lifelines. It may be about the link or the host of one peer, from 1.
+    Wire(Option<usize>),
     /// A peer, from 1.
     Peer(usize),
 }
@@ -83,7 +86,7 @@ impl TimelineEvent {
         let text = violation.to_string();
         Self::new(
             at,
-            DiagramColumn::Link,
+            DiagramColumn::Wire(None),
             Tone::Bad,
             "Protocol violation:",
             text,
@@ -92,9 +95,9 @@ impl TimelineEvent {
 }
 
 pub(super) fn of_run(record: &Record) -> Vec<TimelineEvent> {
-    let has_two = record.peers == 2;
     let mut events: Vec<TimelineEvent> = (1..).zip(&record.steps).map(of_step).collect();
-    events.extend(record.outages.iter().flat_map(|it| of_outage(it, has_two)));
+    events.extend(record.outages.iter().flat_map(|it| of_outage(record, it)));
+    events.extend((record.host_events.iter()).flat_map(|it| of_host_event(record, it)));
     events.extend(record.messages.iter().map(of_message));
     let findings = distinct(&record.findings, |it| (it.peer, &it.kind, &it.frames));
     events.extend(findings.into_iter().map(of_finding));
@@ -126,8 +129,8 @@ pub(super) fn of_run(record: &Record) -> Vec<TimelineEvent> {
 }
 
 fn of_step((number, step): (usize, &RecordedStep)) -> TimelineEvent {
-    let took =
-        (step.seconds >= 0.1).then(|| format!("took {}", duration::show_seconds(step.seconds)));
+    let took = (step.seconds >= LONG_ENOUGH_TO_SHOW)
+        .then(|| format!("took {}", duration::show_seconds(step.seconds)));
     // A count of 1 adds nothing to the step's text.
     let seen = step.seen.as_deref().filter(|seen| *seen != "1").map(seen);
     let aside = Vec::from_iter(took.into_iter().chain(seen)).join("; ");
@@ -140,11 +143,12 @@ fn of_step((number, step): (usize, &RecordedStep)) -> TimelineEvent {
     }
 }
 
-fn of_outage(outage: &Outage, has_two: bool) -> impl Iterator<Item = TimelineEvent> {
-    let subject = match (has_two, outage.peer) {
-        (false, _) => "The link",
-        (true, 2) => "The link of peer2",
-        (true, _) => "The peer's link",
+fn of_outage(record: &Record, outage: &Outage) -> impl Iterator<Item = TimelineEvent> {
+    let place = DiagramColumn::Wire(Some(outage.peer));
+    let subject = &match record.nic_name(outage.peer, Some(outage.nic)).as_str() {
+        _ if record.has_one_link() => "The link".to_owned(),
+        "peer" => "The peer's link".to_owned(),
+        name => format!("The link of {name}"),
     };
     let (begins, ends) = match outage.state {
         OutageKind::Down => ("is down: no frame passes", "is up again"),
@@ -153,10 +157,46 @@ fn of_outage(outage: &Outage, has_two: bool) -> impl Iterator<Item = TimelineEve
     };
     let end = outage.ended_at.map(|at| {
         let after = format!("after {}", duration::show_seconds(at - outage.at));
-        TimelineEvent::new(at, DiagramColumn::Link, Tone::Good, subject, ends).aside(Some(after))
+        TimelineEvent::new(at, place, Tone::Good, subject, ends).aside(Some(after))
     });
-    let start = TimelineEvent::new(outage.at, DiagramColumn::Link, Tone::Fault, subject, begins);
+    let start = TimelineEvent::new(outage.at, place, Tone::Fault, subject, begins);
     [start].into_iter().chain(end)
+}
+
+fn of_host_event(record: &Record, event: &RecordedHostEvent) -> Vec<TimelineEvent> {
+    let host = record.nic_name(event.peer, event.nic());
+    let (place, subject) = (
+        DiagramColumn::Wire(Some(event.peer)),
+        format!("{} on {host}", event.event),
+    );
+    let new = |at, tone, text: &str| TimelineEvent::new(at, place, tone, &subject, text);
+    let Some(happened_at) = event.happened_at else {
+        return vec![new(event.at, Tone::Bad, &event.outcome())];
+    };
+    let after = |length| Some(format!("after {}", duration::show_seconds(length)));
+    let (pending, happened) = (
+        happened_at - event.at,
+        new(happened_at, Tone::Fault, "has happened"),
+    );
+    let mut events = match pending {
+        ..LONG_ENOUGH_TO_SHOW => vec![happened],
+        _ => vec![
+            new(event.at, Tone::Fault, "is pending"),
+            happened.aside(after(pending)),
+        ],
+    };
+    let undone = |at| new(at, Tone::Good, "is undone").aside(after(at - happened_at));
+    events.extend(event.undone_at.map(undone));
+    // The record does not say when the attempt to undo was made.
+    let not_undone = |why| {
+        new(
+            happened_at,
+            Tone::Bad,
+            &format!("could not be undone later: {why}"),
+        )
+    };
+    events.extend(event.failure.as_ref().map(not_undone));
+    events
 }
 
 fn of_message(message: &RecordedMessage) -> TimelineEvent {

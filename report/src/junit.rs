@@ -86,3 +86,34 @@ fn escape(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     html! { (text) }.into_string()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::record::RecordedHostEvent;
+
+    #[test]
+    fn a_failed_host_event_is_shown_however_many_others_there_are() {
+        let event = |failure: Option<&str>| RecordedHostEvent {
+            peer: 3,
+            event: "crash".into(),
+            happened_at: failure.is_none().then_some(1.0),
+            failure: failure.map(String::from),
+            ..RecordedHostEvent::default()
+        };
+        let mut record = Record::default();
+        record.host_events.resize(20, event(None));
+        record.host_events.push(event(Some("no <answer>")));
+        let (row, column) = Default::default();
+        let xml = junit(&[TableEntry {
+            row,
+            column,
+            record,
+        }]);
+        assert!(
+            xml.contains("crash on peer3  failed: no &lt;answer&gt;"),
+            "{xml}"
+        );
+        assert!(xml.contains("and 11 more host events"), "{xml}");
+    }
+}

@@ -6,12 +6,14 @@ use rockfall_inspect::distinct;
 
 use crate::record::{Record, RecordedFinding, RecordedHang, RecordedProcess, Verdict};
 use crate::text::{columns, printable};
+use crate::words::counted;
 use crate::{Packets, Timeline};
 
 /// The outer frames of a stack are the same in every hang. `result.json` has all frames.
 const FRAMES_SHOWN: usize = 16;
 const LINES_SHOWN: usize = 8;
 const FINDINGS_SHOWN: usize = 3;
+const HOST_EVENTS_SHOWN: usize = 10;
 const STUCK_SHOWN: usize = 4;
 const WAITS_SHOWN: usize = 8;
 const FRAMES_OF_A_WAIT: usize = 3;
@@ -54,7 +56,7 @@ pub fn details(record: &Record) -> String {
                 .filter_map(|app| Some(format!("{} failed: {}\n", app.name, app.error.as_ref()?))),
         );
     }
-    parts.extend([traces(record), checks(record)]);
+    parts.extend([host_events(record), traces(record), checks(record)]);
     parts.retain(|part| !part.is_empty());
     let paragraphs = parts.iter().map(|part| format!("\n{part}"));
     printable(&String::from_iter(paragraphs))
@@ -80,8 +82,9 @@ pub fn verdict(record: &Record) -> String {
 
 fn hang(who: &str, hang: &RecordedHang) -> String {
     let mut text = format!(
-        "{who} ({}) was stuck for {}, in state {}{}:\n{}",
+        "{who} ({}){} was stuck for {}, in state {}{}:\n{}",
         hang.task.name,
+        hang.whereabouts(),
         show_seconds(hang.seconds),
         hang.task.state,
         hang.kind_of_sleep(),
@@ -146,6 +149,22 @@ fn finding(finding: &RecordedFinding) -> String {
 fn last_output(process: &RecordedProcess) -> Option<String> {
     let lines = &process.output[process.output.len().saturating_sub(LINES_SHOWN)..];
     (!lines.is_empty()).then(|| format!("The last that {} wrote:\n{}", process.name, indent(lines)))
+}
+
+/// An event that failed or never finished comes first, because it decides the verdict.
+fn host_events(record: &Record) -> String {
+    let mut events = Vec::from_iter(&record.host_events);
+    events.sort_by_key(|it| it.happened_at.is_some() && it.failure.is_none());
+    let rows = events.iter().take(HOST_EVENTS_SHOWN).map(|it| {
+        let host = record.nic_name(it.peer, it.nic());
+        let what = format!("{} on {host}", it.event);
+        vec![format!("at {:.1} s", it.at), what, it.outcome()]
+    });
+    let text = columns(&Vec::from_iter(rows));
+    match events.len().saturating_sub(HOST_EVENTS_SHOWN) as u64 {
+        0 => text,
+        more => format!("{text}and {}\n", counted(more, "more host event")),
+    }
 }
 
 fn traces(record: &Record) -> String {

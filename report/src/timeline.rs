@@ -1,6 +1,7 @@
 //! The rows of the sequence diagram, and their short form for a terminal.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
 use super::arrow_group::ArrowGroup;
@@ -8,7 +9,7 @@ use super::effect::RuleEffect;
 use super::events::{DiagramColumn, TimelineEvent, Tone};
 use super::packets::{Arrow, Burst, Packets};
 use super::words::{clipped, counted};
-use crate::record::Record;
+use crate::record::{Record, peer_name};
 
 /// The most violations in the diagram. The section on the capture lists the others.
 const MOST_VIOLATIONS: usize = 20;
@@ -81,13 +82,14 @@ impl<'a> Timeline<'a> {
         Self { rows, packets, run }
     }
 
-    /// What the left end and the right end are called.
-    pub(super) fn names(&self) -> [String; 2] {
-        match (self.run, self.packets.ends) {
-            (Some(run), _) if run.peers == 2 => ["peer", "peer2"].map(String::from),
-            (Some(_), _) => ["peer", "rockfall"].map(String::from),
-            (None, ends) => ends.map_or_else(Default::default, |it| it.map(|ip| ip.to_string())),
-        }
+    /// Whether some lifeline is between others. Then a peer's notes have no column of their own.
+    pub(super) fn is_fabric(&self) -> bool {
+        self.packets.lifelines.len() > 2
+    }
+
+    /// What a lifeline is called. `None` is no single host of the diagram.
+    pub(super) fn name(&self, lifeline: Option<usize>) -> &str {
+        lifeline.map_or("others", |index| &self.packets.lifelines[index].name)
     }
 
     /// A guest's events are noticed some milliseconds late, so more digits would mislead.
@@ -110,8 +112,8 @@ impl<'a> Timeline<'a> {
 
     fn lines(&self, is_brief: bool) -> Vec<(f64, String)> {
         let line = |row: &TimelineRow| match row {
-            TimelineRow::Event(event) if event.tone != Tone::Quote => Some(event_line(event)),
-            TimelineRow::Mixed(burst) if is_brief => Some(format!("  {}", burst.in_words())),
+            TimelineRow::Event(event) if event.tone != Tone::Quote => Some(self.event_line(event)),
+            TimelineRow::Mixed(burst) if is_brief => Some(self.burst_line(burst)),
             TimelineRow::ArrowGroup(it) if !(is_brief && it.is_mixed) => Some(self.group_line(it)),
             _ => None,
         };
@@ -120,12 +122,27 @@ impl<'a> Timeline<'a> {
             .collect()
     }
 
+    fn burst_line(&self, burst: &Burst) -> String {
+        let line = format!("  {}", burst.in_words());
+        if !self.is_fabric() {
+            return line;
+        }
+        let ends = burst
+            .arrows
+            .iter()
+            .flat_map(|it| it.label.route.lifelines());
+        let names = BTreeSet::from_iter(ends)
+            .into_iter()
+            .map(|it| self.name(it));
+        format!("{line} among {}", Vec::from_iter(names).join(", "))
+    }
+
     fn group_line(&self, group: &ArrowGroup) -> String {
-        let ([left, right], aside) = (self.names(), group.aside());
-        let way = if group.first().label.is_leftward {
-            "<-"
-        } else {
-            "->"
+        let (route, aside) = (group.first().label.route, group.aside());
+        let ([from, to], (tail, head)) = (route.lifelines().map(|it| self.name(it)), route.drawn());
+        let (left, way, right) = match head < tail {
+            true => (to, "<-", from),
+            false => (from, "->", to),
         };
         let mut line = format!("  {left} {way} {right}  {}", group.title());
         line.extend((!aside.is_empty()).then(|| format!(" ({aside})")));
@@ -134,17 +151,20 @@ impl<'a> Timeline<'a> {
         }
         line
     }
-}
 
-fn event_line(event: &TimelineEvent) -> String {
-    let TimelineEvent { subject, text, .. } = event;
-    let line = match event.place {
-        DiagramColumn::Step(_) | DiagramColumn::Across => format!("{subject}: {text}"),
-        DiagramColumn::Link | DiagramColumn::Peer(_) => format!("  {subject} {text}"),
-    };
-    match event.aside.as_str() {
-        "" => line,
-        aside => format!("{line} ({aside})"),
+    fn event_line(&self, event: &TimelineEvent) -> String {
+        let TimelineEvent { subject, text, .. } = event;
+        let line = match event.place {
+            DiagramColumn::Step(_) | DiagramColumn::Across => format!("{subject}: {text}"),
+            DiagramColumn::Peer(peer) if self.run.is_some_and(|run| run.hosts.len() > 1) => {
+                format!("  on {}, {subject} {text}", peer_name(peer))
+            }
+            DiagramColumn::Wire(_) | DiagramColumn::Peer(_) => format!("  {subject} {text}"),
+        };
+        match event.aside.as_str() {
+            "" => line,
+            aside => format!("{line} ({aside})"),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod axis;
 mod capture;
 mod cost;
 mod files;
+mod host_lanes;
 mod overview;
 mod run;
 mod sequence;

@@ -1,5 +1,5 @@
 //! An overview of the whole run, to scale: a lane each for the steps, the packets, the links, the
-//! processes and the kernels.
+//! host events, the processes and the kernels.
 
 use std::fmt::Write;
 
@@ -10,12 +10,14 @@ use rockfall_clock::duration;
 use super::axis::{Axis, tenths};
 use crate::events::{DiagramColumn, ending};
 use crate::packets::Bin;
-use crate::record::{Outage, OutageKind, Record, RecordedProcess};
+use crate::record::{Record, RecordedProcess, peer_name};
 use crate::timeline::Timeline;
 use crate::words::{clipped, counted, number};
 
 const WIDTH: f64 = 1040.0;
+/// The room for the names of the lanes. Those of host events are the longest.
 const LEFT: f64 = 150.0;
+const LEFT_WITH_HOST_EVENTS: f64 = 210.0;
 const RIGHT: f64 = WIDTH - 24.0;
 const LANE: f64 = 24.0;
 /// The height of what is drawn in a lane.
@@ -25,13 +27,18 @@ const CHARACTER: f64 = 6.6;
 const MOST_PROCESSES: usize = 10;
 
 /// A name, and shapes between the heights 0 and [`BAR`].
-type OverviewLane = (String, Markup);
+pub(super) type OverviewLane = (String, Markup);
 
 pub(super) fn overview(timeline: &Timeline) -> Markup {
     let end = end(timeline);
+    let left = match timeline.run {
+        Some(run) if !run.host_events.is_empty() => LEFT_WITH_HOST_EVENTS,
+        _ => LEFT,
+    };
     let chart = Chart {
         timeline,
-        axis: Axis::new(end, LEFT, RIGHT),
+        axis: Axis::new(end, left, RIGHT),
+        left,
         end,
     };
     let lanes = chart.lanes();
@@ -45,7 +52,7 @@ pub(super) fn overview(timeline: &Timeline) -> Markup {
             }
             @for (index, (name, shapes)) in lanes.iter().enumerate() {
                 g transform={ "translate(0 " (index as f64 * LANE + 3.0) ")" } {
-                    text x=(LEFT - 10.0) y="13" text-anchor="end" { (name) }
+                    text x=(left - 10.0) y="13" text-anchor="end" { (name) }
                     (shapes)
                 }
             }
@@ -60,32 +67,37 @@ fn end(timeline: &Timeline) -> f64 {
     bursts.chain(events).fold(0.0, f64::max)
 }
 
-struct Chart<'a> {
+pub(super) struct Chart<'a> {
     timeline: &'a Timeline<'a>,
     axis: Axis,
-    end: f64,
+    left: f64,
+    pub(super) end: f64,
 }
 
 impl Chart<'_> {
     fn lanes(&self) -> Vec<OverviewLane> {
         let run = self.timeline.run;
         let mut lanes = Vec::from_iter(run.map(|run| self.steps(run)));
-        lanes.extend([false, true].map(|is_leftward| self.frames(is_leftward)));
+        let packets = self.timeline.packets;
+        let others = packets.density.bins.contains_key(&None).then_some(None);
+        let senders = (0..packets.lifelines.len()).map(Some).chain(others);
+        lanes.extend(senders.map(|sender| self.frames(sender)));
         if let Some(run) = run {
-            lanes.push(self.link(run));
+            lanes.extend(self.links(run));
+            lanes.extend(self.host_events(run));
             let mut processes: Vec<_> = run.processes.iter().collect();
             processes.sort_by_key(|process| process.hang.is_none());
             processes.truncate(MOST_PROCESSES);
             processes.sort_by(|a, b| a.started_at.total_cmp(&b.started_at));
             lanes.extend(processes.into_iter().map(|it| self.process(it)));
-            lanes.extend(run.kernel.as_ref().map(|_| self.kernel(run)));
+            lanes.extend((1..=run.peer_count()).map(|peer| self.kernel(run, peer)));
         }
         lanes.retain(|(_, shapes)| !shapes.0.is_empty());
         lanes
     }
 
     /// A bar shows as much of its text as fits, and all of the text as a tooltip.
-    fn bar(&self, class: &str, from: f64, to: f64, words: &str) -> Markup {
+    pub(super) fn bar(&self, class: &str, from: f64, to: f64, words: &str) -> Markup {
         let x = self.axis.place(from);
         let width = tenths((self.axis.place(to) - x).max(2.0));
         let shown = match ((width - 6.0) / CHARACTER) as usize {
@@ -120,10 +132,10 @@ impl Chart<'_> {
 
     /// A bar's height is the square root of its count, so that small counts are visible beside
     /// large ones.
-    fn frames(&self, is_leftward: bool) -> OverviewLane {
+    fn frames(&self, sender: Option<usize>) -> OverviewLane {
         let density = &self.timeline.packets.density;
-        let peak = density.bins.iter().flatten().map(|it| it.frames).max();
-        let bins = &density.bins[usize::from(is_leftward)];
+        let peak = density.bins.values().flatten().map(|it| it.frames).max();
+        let bins = density.bins.get(&sender).map_or(&[][..], Vec::as_slice);
         let path = |count: fn(&Bin) -> u64| {
             let mut path = String::new();
             for (index, bin) in (0..).zip(bins).filter(|(_, bin)| count(bin) > 0) {
@@ -139,28 +151,13 @@ impl Chart<'_> {
         let shapes = html! {
             g {
                 title { (counted(total(|it| it.frames), "frame")) "; rules touched " (number(total(|it| it.touched))) }
-                line.base x1=(LEFT) x2=(RIGHT) y1=(BAR) y2=(BAR) {}
+                line.base x1=(self.left) x2=(RIGHT) y1=(BAR) y2=(BAR) {}
                 path.frames d=(path(|it| it.frames)) {}
                 path.touched d=(path(|it| it.touched)) {}
             }
         };
-        let sender = &self.timeline.names()[usize::from(is_leftward)];
+        let sender = self.timeline.name(sender);
         (format!("from {}", clipped(sender, 15)), shapes)
-    }
-
-    fn link(&self, run: &Record) -> OverviewLane {
-        let bar = |outage: &Outage| {
-            let state = match outage.state {
-                OutageKind::Down => "down",
-                OutageKind::Stalled => "stalled",
-                OutageKind::Paused => "paused",
-            };
-            let end = outage.ended_at.unwrap_or(self.end);
-            let words = format!("{state} for {}", duration::show_seconds(end - outage.at));
-            self.bar("fault", outage.at, end, &words)
-        };
-        let shapes = html! { @for outage in &run.outages { (bar(outage)) } };
-        ("link".to_owned(), shapes)
     }
 
     fn process(&self, process: &RecordedProcess) -> OverviewLane {
@@ -180,26 +177,36 @@ impl Chart<'_> {
         (format!("process {}", clipped(&process.name, 12)), shapes)
     }
 
-    /// Only the first report is named, on whichever side has more room.
-    fn kernel(&self, run: &Record) -> OverviewLane {
-        let mut places: Vec<_> = run.findings.iter().collect();
+    /// Only the first report is named.
+    fn kernel(&self, run: &Record, peer: usize) -> OverviewLane {
+        let mut places = Vec::from_iter(run.findings.iter().filter(|it| it.peer.max(1) == peer));
         places.dedup_by_key(|finding| self.axis.place(finding.at) as u32);
         let shapes = html! {
             @for finding in &places {
-                a href="#stacks" {
-                    title { (finding.title) }
-                    path.report d={ "M" (self.axis.place(finding.at)) " 2l7 7-7 7-7-7z" } {}
-                }
+                a href="#stacks" { title { (finding.title) } (self.diamond(finding.at)) }
             }
             @if let Some((first, last)) = places.first().zip(places.last()) {
-                @let (before, after) = (self.axis.place(first.at), self.axis.place(last.at));
-                @let (x, anchor) = match before - LEFT > RIGHT - after {
-                    true => (before - 12.0, "end"),
-                    false => (after + 12.0, "start"),
-                };
-                text.report x=(tenths(x)) y="13" text-anchor=(anchor) { (first.kind) }
+                (self.beside(first.at, last.at, &first.kind))
             }
         };
-        ("kernel reports".to_owned(), shapes)
+        match run.peer_count() {
+            1 => ("kernel reports".to_owned(), shapes),
+            _ => (format!("{} kernel", peer_name(peer)), shapes),
+        }
+    }
+
+    /// The mark of trouble at one time.
+    pub(super) fn diamond(&self, at: f64) -> Markup {
+        html! { path.report d={ "M" (self.axis.place(at)) " 2l7 7-7 7-7-7z" } {} }
+    }
+
+    /// Names the diamonds from `first` to `last`, on whichever side has more room.
+    pub(super) fn beside(&self, first: f64, last: f64, words: &str) -> Markup {
+        let (before, after) = (self.axis.place(first), self.axis.place(last));
+        let (x, anchor) = match before - self.left > RIGHT - after {
+            true => (before - 12.0, "end"),
+            false => (after + 12.0, "start"),
+        };
+        html! { text.report x=(tenths(x)) y="13" text-anchor=(anchor) { (words) } }
     }
 }

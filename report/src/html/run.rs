@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::files::file;
 use super::{Section, capture, cost, folded, page, sequence, stacks, verdict};
 use crate::events::ending;
-use crate::record::Record;
+use crate::record::{Record, peer_name};
 use crate::words::number;
 use crate::{Packets, Timeline};
 
@@ -58,11 +58,12 @@ fn rules(record: &Record) -> Markup {
 }
 
 fn replay(record: &Record, folder: &Path) -> Markup {
-    let peer = match record.on.as_str() {
-        "sim" => "the simulator, in virtual time; the peer is a second rockfall device",
-        "vm" if record.peers == 2 => "two QEMU guests with rxe, and rockfall between them",
-        "vm" => "a QEMU guest with rxe",
-        link => link,
+    let peer = match (record.on.as_str(), record.peer_count()) {
+        ("sim", 1) => "the simulator, in virtual time; the peer is a second rockfall device",
+        ("sim", _) => "the simulator, in virtual time; each peer is another rockfall device",
+        ("vm", 1) => "a QEMU guest with rxe",
+        ("vm", count) => &format!("{count} QEMU guests with rxe, and rockfall between them"),
+        (link, _) => link,
     };
     let params = record.params.iter().map(|(key, it)| format!("{key}={it}"));
     let kernel = (record.kernel.as_ref()).map(|it| format!("{} {}", it.release, it.build));
@@ -88,7 +89,9 @@ fn replay(record: &Record, folder: &Path) -> Markup {
 fn logs(record: &Record, folder: &Path) -> Markup {
     html! {
         (file(folder, "kernel.log", "the peer's console"))
-        (file(folder, "kernel2.log", "the console of peer2"))
+        @for peer in 2..=record.peer_count() {
+            (file(folder, &format!("kernel{peer}.log"), &format!("the console of {}", peer_name(peer))))
+        }
         @for process in &record.processes {
             @let summary = format!("The last lines of {}, which {}", process.name, ending(process));
             (folded(&summary, &process.output.join("\n")))

@@ -1,7 +1,7 @@
 //! The sequence diagram. It is rows of HTML and not a picture, so that its text wraps and can be
 //! searched and copied.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
@@ -9,7 +9,7 @@ use super::overview::overview;
 use crate::arrow_group::ArrowGroup;
 use crate::effect::RuleEffect;
 use crate::events::{DiagramColumn, TimelineEvent, Tone};
-use crate::packets::{Arrow, Burst};
+use crate::packets::{Arrow, Burst, Lifeline};
 use crate::timeline::{Timeline, TimelineRow};
 use crate::words::clipped;
 
@@ -23,7 +23,8 @@ pub(super) fn timeline(timeline: &Timeline) -> Markup {
     };
     let has_notes = timeline.rows.iter().any(is_of_peer);
     let columns = match timeline.run.filter(|_| has_notes) {
-        Some(run) if run.peers == 2 => "two-peers",
+        _ if timeline.is_fabric() => "fabric",
+        Some(run) if run.peer_count() > 1 => "two-peers",
         Some(_) => "one-peer",
         None => "no-peer",
     };
@@ -38,7 +39,7 @@ pub(super) fn timeline(timeline: &Timeline) -> Markup {
                 }
             }
             .wide {
-                #sequence .(columns) {
+                #sequence .(columns) style={ "--gaps:" (gaps(timeline)) } {
                     (heading(timeline))
                     @for it in &timeline.rows {
                         @match it {
@@ -54,44 +55,62 @@ pub(super) fn timeline(timeline: &Timeline) -> Markup {
     }
 }
 
+/// The number of spaces between the lifelines.
+fn gaps(timeline: &Timeline) -> usize {
+    timeline.packets.lifelines.len() - 1
+}
+
+/// The lifeline of a peer, which counts from 1.
+fn lifeline_of(timeline: &Timeline, peer: usize) -> usize {
+    peer.saturating_sub(1).min(gaps(timeline))
+}
+
 fn heading(timeline: &Timeline) -> Markup {
-    let has_two = timeline.run.is_some_and(|run| run.peers == 2);
-    let addresses = timeline.run.and(timeline.packets.ends);
-    let [left, right] = timeline.names();
-    let end = |index: usize, name: &str| {
-        html! { span { b { (name) } @if let Some(all) = addresses { " " small { (all[index]) } } } }
+    let is_in_path = !timeline.is_fabric() && timeline.run.is_some_and(|run| run.peer_count() > 1);
+    let name = |Lifeline { name, addresses }: &Lifeline| {
+        html! { span { b { (name) } @for it in addresses.iter().flatten() { " " small { (it) } } } }
     };
     html! {
         .row.heading {
             time { "seconds" }
             .note.left { "on the peer" }
             .wire {
-                (end(0, &left))
-                @if has_two { small { "through rockfall" } }
-                (end(1, &right))
+                @for (index, lifeline) in timeline.packets.lifelines.iter().enumerate() {
+                    @if index > 0 && is_in_path { small { "through rockfall" } }
+                    (name(lifeline))
+                }
             }
             .note.right { "on peer2" }
         }
     }
 }
 
-/// A row with the two lifelines, which show the state of the link and of the peers' processes.
+/// A row with the lifelines, which show the state of the links, the hosts and their processes.
 fn row(timeline: &Timeline, at: f64, class: &str, beside: &Markup, on_wire: &Markup) -> Markup {
     let covers = |from: f64, to: Option<f64>| from <= at && to.is_none_or(|to| at < to);
-    let mut outages = timeline.run.iter().flat_map(|run| &run.outages);
-    let is_out = outages.any(|outage| covers(outage.at, outage.ended_at));
-    let is_blocked = |peer: usize| {
-        let processes = timeline.run.iter().flat_map(|run| &run.processes);
-        let mut hangs = processes
-            .filter(|it| it.peer == peer)
-            .flat_map(|it| &it.hang);
-        hangs.any(|hang| covers(hang.at, hang.recovered_at))
-    };
+    let mut marks = BTreeSet::new();
+    if let Some(run) = timeline.run {
+        let outages = run.outages.iter().filter(|it| covers(it.at, it.ended_at));
+        let events = run.host_events.iter().filter(|it| {
+            (it.happened_at).is_some_and(|from| covers(from, it.undone_at)) && it.lasts()
+        });
+        let blocked = (run.processes.iter())
+            .filter(|it| (it.hang.iter()).any(|hang| covers(hang.at, hang.recovered_at)));
+        let mut mark = |class, peer| marks.insert((class, lifeline_of(timeline, peer)));
+        outages.for_each(|it| _ = mark("cut", it.peer));
+        events.for_each(|it| _ = mark("raised", it.peer));
+        blocked.for_each(|it| _ = mark("stuck", it.peer));
+    }
+    // With only two lifelines, the whole space between them is the link.
+    let is_cut = |&(class, _): &(&str, usize)| class == "cut" && !timeline.is_fabric();
     html! {
         .row.(class) {
             time { (timeline.time(at)) }
             (beside)
-            .wire.out[is_out].left-blocked[is_blocked(1)].right-blocked[is_blocked(2)] {
+            .wire.out[marks.iter().any(is_cut)] {
+                @for (class, lifeline) in marks.iter().filter(|it| !is_cut(it)) {
+                    i.(class) style={ "--at:" (lifeline) } {}
+                }
                 (on_wire)
             }
         }
@@ -116,12 +135,23 @@ fn event(timeline: &Timeline, event: &TimelineEvent) -> Markup {
     match event.place {
         DiagramColumn::Step(number) => across(Some(format!("step-{number}"))),
         DiagramColumn::Across => across(None),
-        DiagramColumn::Link => {
+        DiagramColumn::Wire(Some(peer)) | DiagramColumn::Peer(peer) if timeline.is_fabric() => {
+            // The note goes on the side of its lifeline that has more room.
+            let (lifeline, gaps) = (lifeline_of(timeline, peer), gaps(timeline));
+            let side = if 2 * lifeline > gaps {
+                "before"
+            } else {
+                "after"
+            };
+            let note = html! { .note.(side).(tone) style={ "--at:" (lifeline) } { (words) } };
+            row(timeline, event.at, "", &html! {}, &note)
+        }
+        DiagramColumn::Wire(_) => {
             let sign = html! { .sign.(tone) { (words) } };
             row(timeline, event.at, "", &html! {}, &sign)
         }
         DiagramColumn::Peer(peer) => {
-            let side = if peer == 2 { "right" } else { "left" };
+            let side = if peer > 1 { "right" } else { "left" };
             let note = html! { .note.(side).(tone) { (words) } };
             row(timeline, event.at, "", &note, &html! {})
         }
@@ -143,11 +173,20 @@ fn group(timeline: &Timeline, group: &ArrowGroup) -> Markup {
     let Arrow {
         label, at, frame, ..
     } = group.first();
+    let (tail, head) = label.route.drawn();
+    let span = timeline
+        .is_fabric()
+        .then(|| format!("--from:{};--to:{}", tail.min(head), tail.max(head)));
+    let [has_tail, has_head] = label.route.lifelines().map(|it| it.is_some());
     let arrow = html! {
-        .arrow.(class).leftward[label.is_leftward].many[group.count() > 1] title={ "frame " (frame) } {
-            b { (group.title()) } " " small { (group.aside()) }
-            @for (words, rule) in group.effects(|arrow| timeline.effect(arrow)) {
-                " " em { (words) " " code { (rule) } }
+        .arrow.(class).leftward[head < tail].many[group.count() > 1]
+            .no-tail[!has_tail].no-head[!has_head].right-half[tail + head > gaps(timeline)]
+            style=[span] title={ "frame " (frame) } {
+            span {
+                b { (group.title()) } " " small { (group.aside()) }
+                @for (words, rule) in group.effects(|arrow| timeline.effect(arrow)) {
+                    " " em { (words) " " code { (rule) } }
+                }
             }
         }
     };

@@ -68,7 +68,7 @@ fn hang(who: &str, hang: &RecordedHang) -> Markup {
         frames,
     } = &hang.task;
     html! {
-        h3 { (who) " was blocked for " (duration::show_seconds(hang.seconds)) }
+        h3 { (who) (hang.whereabouts()) " was blocked for " (duration::show_seconds(hang.seconds)) }
         p {
             "Its thread " code { (name) } " (" (pid) ") was in state " (state) (hang.kind_of_sleep())
             ", from " (duration::show_seconds(hang.at)) " on. " (hang.ending())

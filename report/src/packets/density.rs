@@ -1,4 +1,6 @@
-//! How many frames went each way over time, in a fixed number of bins that widen as time goes on.
+//! How many frames each host sent over time, in a fixed number of bins that widen as time goes on.
+
+use std::collections::BTreeMap;
 
 use super::label::Label;
 
@@ -15,8 +17,8 @@ pub(crate) struct Bin {
 pub(crate) struct Density {
     /// The width of a bin, in seconds.
     pub(crate) width: f64,
-    /// Rightward, then leftward.
-    pub(crate) bins: [Vec<Bin>; 2],
+    /// By the sender's lifeline, if it has one.
+    pub(crate) bins: BTreeMap<Option<usize>, Vec<Bin>>,
 }
 
 impl Density {
@@ -24,7 +26,7 @@ impl Density {
     pub(super) fn new(span: f64) -> Self {
         Self {
             width: (span * 1.25 / BINS as f64).max(1e-6),
-            bins: [vec![Bin::default(); BINS], vec![Bin::default(); BINS]],
+            bins: BTreeMap::new(),
         }
     }
 
@@ -32,7 +34,9 @@ impl Density {
         while (at / self.width) as usize >= BINS {
             self.widen();
         }
-        let bin = &mut self.bins[usize::from(label.is_leftward)][(at / self.width) as usize];
+        let bins = self.bins.entry(label.route.lifelines()[0]);
+        let bin =
+            &mut bins.or_insert_with(|| vec![Bin::default(); BINS])[(at / self.width) as usize];
         bin.frames += 1;
         bin.touched += u64::from(label.rule.is_some());
     }
@@ -43,7 +47,7 @@ impl Density {
             frames: pair[0].frames + pair[1].frames,
             touched: pair[0].touched + pair[1].touched,
         };
-        for bins in &mut self.bins {
+        for bins in self.bins.values_mut() {
             *bins = bins.chunks(2).map(join).collect();
             bins.resize(BINS, Bin::default());
         }

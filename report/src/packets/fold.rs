@@ -6,6 +6,7 @@
 
 use rockfall_clock::duration;
 
+use super::Route;
 use super::label::{ArrowKind, Label};
 use crate::words::counted;
 
@@ -70,7 +71,7 @@ struct Folding {
 
 impl FrameFolder {
     /// The result has at most `most_arrows` arrows, or else one for each kind. Kinds beyond
-    /// `most_kinds` share one more arrow in each direction.
+    /// `most_kinds` share one more arrow for each sender and receiver.
     pub(super) fn new(most_arrows: usize, most_kinds: usize) -> Self {
         let folding = |grain| Folding {
             grain,
@@ -159,7 +160,7 @@ impl Burst {
         let find = |label: Label| self.arrows.iter().position(|it| it.label == label);
         let (mut label, mut known) = (arrow.label, find(arrow.label));
         if known.is_none() && self.arrows.len() >= most_kinds {
-            label = rest(label.is_leftward);
+            label = rest(label.route);
             known = find(label);
         }
         match known {
@@ -175,10 +176,10 @@ impl Burst {
     }
 }
 
-fn rest(is_leftward: bool) -> Label {
+fn rest(route: Route) -> Label {
     Label {
         kind: ArrowKind::Rest,
-        is_leftward,
+        route: route.without_nics(),
         is_again: false,
         rule: None,
         hosts: None,
@@ -198,7 +199,7 @@ mod tests {
             folder.push(&Arrow {
                 label: Label {
                     kind,
-                    ..rest(false)
+                    ..rest(Route::of_pair(false))
                 },
                 count: 1,
                 at: 0.0,

@@ -9,15 +9,17 @@ use rockfall_wire::{Frame, NakCode, Operation, Packet, ResolutionKind, Service, 
 
 use rockfall_inspect::capture::operation_name;
 
+use super::Route;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) kind: ArrowKind,
-    pub(crate) is_leftward: bool,
+    pub(crate) route: Route,
     /// Whether its sender had sent it before.
     pub(crate) is_again: bool,
     /// The index of the rule that touched it, and how.
     pub(crate) rule: Option<(usize, Touch)>,
-    /// Its source and destination, unless they are the diagram's two ends.
+    /// Its source and destination, unless the lifelines show them.
     pub(crate) hosts: Option<(IpAddr, IpAddr)>,
 }
 

@@ -3,6 +3,7 @@
 mod density;
 mod fold;
 mod label;
+mod lifelines;
 mod load;
 
 use std::fs::File;
@@ -18,12 +19,14 @@ use rockfall_wire::mad::Mad;
 pub(super) use density::{Bin, Density};
 pub(super) use fold::{Arrow, Burst};
 pub(super) use label::{ArrowKind, Label};
+pub(super) use lifelines::{Lifeline, Route};
 pub(super) use load::LoadSeries;
 
 use super::events::{self, EventOrder, TimelineEvent, Tone};
 use super::words::clipped;
 use crate::record::Record;
 use fold::FrameFolder;
+use lifelines::RunHosts;
 use load::LoadMeter;
 use rockfall_inspect::capture::{self, Analysis, FrameOutcome, Summary, Unchecked};
 
@@ -60,8 +63,8 @@ pub struct Packets {
     /// The time of the first frame, from which the summary's times count. It is negative if a guest
     /// sent frames before the first step.
     pub(super) first_frame_at: f64,
-    /// The hosts on the left and on the right.
-    pub(super) ends: Option<[IpAddr; 2]>,
+    /// From left to right. There are at least two.
+    pub(super) lifelines: Vec<Lifeline>,
     /// The names of the rules that labels refer to.
     pub(super) rules: Vec<String>,
     /// The load at the start of each of the run's traces.
@@ -96,8 +99,10 @@ impl Packets {
 
 struct CaptureReader {
     packets: Packets,
-    /// In a run, the peer is drawn on the left, and ARP and NDP frames are shown too.
-    is_run: bool,
+    /// Only a run has these. In a run, ARP and NDP frames are shown too.
+    hosts: Option<RunHosts>,
+    /// Without a run: the hosts on the left and on the right.
+    ends: Option<[IpAddr; 2]>,
     /// The time that counts as zero.
     origin: Option<Duration>,
     folder: FrameFolder,
@@ -110,7 +115,8 @@ impl CaptureReader {
         let (quotes, events): (_, Vec<_>) = events.partition(|it| it.tone == Tone::Quote);
         let origin = run.and_then(|it| Duration::try_from_secs_f64(it.capture_origin).ok());
         Self {
-            is_run: run.is_some(),
+            hosts: run.map(RunHosts::new),
+            ends: None,
             // A run that never reached its first step has no origin.
             origin: origin.filter(|_| !events.is_empty()),
             folder: folder(&events),
@@ -122,7 +128,7 @@ impl CaptureReader {
                 events,
                 quotes,
                 first_frame_at: 0.0,
-                ends: None,
+                lifelines: Vec::new(),
                 rules: Vec::new(),
                 loads: Vec::new(),
             },
@@ -147,13 +153,14 @@ impl CaptureReader {
             self.packets.first_frame_at = captured.time.as_secs_f64() - origin.as_secs_f64();
         }
         let frame = Frame::parse(captured.frame).unwrap_or(Frame::Other(None));
+        let is_run = self.hosts.is_some();
         let packet = match &frame {
             Frame::Roce(packet) if matches!(outcome, FrameOutcome::Checked { .. }) => Some(packet),
             // A run captures at one point, so a second copy of a frame is a real duplicate.
-            Frame::Roce(packet) if self.is_run && outcome == COPY => Some(packet),
+            Frame::Roce(packet) if is_run && outcome == COPY => Some(packet),
             Frame::Roce(_) => return,
             _ if captured.time < origin => return,
-            Frame::Arp(_) | Frame::Ndp(_) if self.is_run => None,
+            Frame::Arp(_) | Frame::Ndp(_) if is_run => None,
             _ if captured.rule.is_some() => None,
             _ => return,
         };
@@ -195,30 +202,28 @@ impl CaptureReader {
             FrameOutcome::Checked { from, is_repeat } => (from, is_repeat),
             _ => (0, outcome == COPY),
         };
-        let (is_leftward, hosts) = match (self.is_run, frame.addresses()) {
-            (false, Some(hosts)) => self.direction_by_address(hosts, kind, from),
-            _ => (self.is_leftward_in_run(captured, frame), None),
+        let (route, hosts) = match (&mut self.hosts, frame.addresses()) {
+            (Some(run), addresses) => {
+                let route = run.route(captured, frame);
+                let is_whole = route.from.and(route.to).is_some();
+                (route, addresses.filter(|_| !is_whole))
+            }
+            (None, Some(hosts)) => {
+                let (is_leftward, hosts) = self.direction_by_address(hosts, kind, from);
+                (Route::of_pair(is_leftward), hosts)
+            }
+            (None, None) => (
+                Route::of_pair(captured.direction == Some(Direction::Out)),
+                None,
+            ),
         };
         Label {
             kind,
-            is_leftward,
+            route,
             is_again: is_repeat && !kind.is_answer(),
             rule: captured.rule.map(|(name, touch)| (self.rule(name), touch)),
             hosts,
         }
-    }
-
-    fn is_leftward_in_run(
-        &mut self,
-        captured: &capture::CapturedFrame<'_>,
-        frame: &Frame<'_>,
-    ) -> bool {
-        let is_leftward = captured.direction == Some(Direction::Out);
-        if let (Frame::Roce(_), Some((from, to))) = (frame, frame.addresses()) {
-            let ends = if is_leftward { [to, from] } else { [from, to] };
-            self.packets.ends.get_or_insert(ends);
-        }
-        is_leftward
     }
 
     /// Whether a frame goes leftward, and its hosts unless they are the diagram's ends. The ends
@@ -230,7 +235,7 @@ impl CaptureReader {
         kind: ArrowKind,
         sender: usize,
     ) -> (bool, Option<(IpAddr, IpAddr)>) {
-        let [left, right] = *self.packets.ends.get_or_insert([from, to]);
+        let [left, right] = *self.ends.get_or_insert([from, to]);
         match (from == left || to == right, from == right || to == left) {
             _ if (from, to) == (left, right) => (left == right && sender == 1, None),
             _ if (from, to) == (right, left) => (true, None),
@@ -265,6 +270,11 @@ impl CaptureReader {
         let mut packets = self.packets;
         packets.intervals.push(self.folder.finish());
         (packets.intervals).resize_with(packets.events.len() + 1, Vec::new);
+        let ends = self.ends.map(|ends| ends.map(|it| it.to_string()));
+        packets.lifelines = match self.hosts {
+            Some(hosts) => hosts.finish(),
+            None => ends.unwrap_or_default().map(Lifeline::named).into(),
+        };
         packets.summary = summary;
         packets.loads = self.load.finish();
         packets

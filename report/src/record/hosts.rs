@@ -2,7 +2,11 @@
 
 use std::net::IpAddr;
 
+use rockfall_clock::duration::show_seconds;
+use rockfall_fault::{HostEventKind, Nic, Side};
 use serde::{Deserialize, Serialize};
+
+use super::Record;
 
 /// One of the peers.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,4 +34,61 @@ pub struct RecordedHostEvent {
     pub undone_at: Option<f64>,
     /// Why it failed, or could not be undone.
     pub failure: Option<String>,
+}
+
+impl RecordedHostEvent {
+    pub(crate) fn nic(&self) -> Option<Nic> {
+        Nic::all().nth(self.nic?.checked_sub(1)?)
+    }
+
+    /// Whether the event leaves a state, which lasts until the event is undone.
+    pub(crate) fn lasts(&self) -> bool {
+        let mut kinds = HostEventKind::NAMED.iter();
+        kinds.any(|(word, kind)| *word == self.event && kind.can_be_undone())
+    }
+
+    /// Completes a sentence that starts with the event.
+    pub(crate) fn outcome(&self) -> String {
+        match (self.happened_at, self.undone_at, &self.failure) {
+            (None, _, None) => "never finished".into(),
+            (None, _, Some(why)) => format!("failed: {why}"),
+            (Some(_), _, Some(why)) => format!("happened, and could not be undone: {why}"),
+            (Some(_), None, None) => "happened".into(),
+            (Some(from), Some(to), None) => {
+                format!("happened, and was undone after {}", show_seconds(to - from))
+            }
+        }
+    }
+}
+
+impl Record {
+    /// How many hosts there are besides rockfall, simulated ones included.
+    pub(crate) fn peer_count(&self) -> usize {
+        self.hosts.len().max(self.peers).clamp(1, Side::COUNT)
+    }
+
+    fn has_several_nics(&self, peer: usize) -> bool {
+        let host = peer.checked_sub(1).and_then(|index| self.hosts.get(index));
+        host.is_some_and(|host| host.nics.len() > 1)
+    }
+
+    pub(crate) fn has_one_link(&self) -> bool {
+        self.peer_count() == 1 && !self.has_several_nics(1)
+    }
+
+    /// `peer2`, or `peer2 NIC 1` if that host has several NICs.
+    pub(crate) fn nic_name(&self, peer: usize, nic: Option<Nic>) -> String {
+        match nic.filter(|_| self.has_several_nics(peer)) {
+            Some(nic) => format!("{} NIC {nic}", peer_name(peer)),
+            None => peer_name(peer),
+        }
+    }
+}
+
+/// A host's name in a scenario. `peer` counts from 1.
+pub(crate) fn peer_name(peer: usize) -> String {
+    match peer {
+        ..=1 => "peer".into(),
+        _ => format!("peer{peer}"),
+    }
 }

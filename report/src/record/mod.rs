@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use file::UnreadableRecord;
+pub(crate) use hosts::peer_name;
 pub use hosts::{RecordedHost, RecordedHostEvent};
 pub use peer::{
     KernelBuild, RecordedFinding, RecordedHang, RecordedMessage, RecordedProcess, RecordedTask,

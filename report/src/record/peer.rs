@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::peer_name;
+
 /// Which build of a kernel ran.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct KernelBuild {
@@ -108,6 +110,14 @@ impl RecordedHang {
         }
     }
 
+    /// Its host, as words to follow the task's name. Empty for the first peer.
+    pub(crate) fn whereabouts(&self) -> String {
+        match self.peer {
+            ..=1 => String::new(),
+            peer => format!(" on {}", peer_name(peer)),
+        }
+    }
+
     /// How it ended, as a sentence.
     pub fn ending(&self) -> String {
         let is_elsewhere = |wait: &RecordedWait| wait.at > self.at + self.seconds;
@@ -159,10 +169,10 @@ pub struct RecordedFinding {
 
 impl RecordedFinding {
     /// The kernel that reported it, as the subject of a sentence.
-    pub(crate) fn reporter(&self) -> &'static str {
+    pub(crate) fn reporter(&self) -> String {
         match self.peer {
-            2 => "The kernel of peer2",
-            _ => "The kernel",
+            ..=1 => "The kernel".into(),
+            peer => format!("The kernel of {}", peer_name(peer)),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display};
 
+use rockfall_fault::Nic;
 use serde::{Deserialize, Serialize};
 
-use super::{RecordedFinding, RecordedHang};
+use super::{RecordedFinding, RecordedHang, peer_name};
 
 /// Whether the peers worked after the last step, and recovered when every fault was removed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,7 +34,7 @@ pub struct PortProbe {
     pub peer: usize,
     /// Which of that host's NICs.
     #[serde(default)]
-    pub nic: rockfall_fault::Nic,
+    pub nic: Nic,
     /// Whether it works.
     pub state: PortHealth,
     /// Why, unless it works.
@@ -71,17 +72,17 @@ impl Recovery {
             .chain(self.unfinished.clone());
         results.extend(bad.map(|text| (false, text)));
         let is_good = |state| matches!(state, PortHealth::Works | PortHealth::Absent);
-        results.extend(
-            self.ports
-                .iter()
-                .map(|it| (is_good(it.state), it.to_string())),
-        );
+        for probe in &self.ports {
+            let mut of_its_host = self.ports.iter().filter(|it| it.peer == probe.peer);
+            let names_nic = of_its_host.any(|it| it.nic != Nic::FIRST);
+            results.push((is_good(probe.state), probe.in_words(names_nic)));
+        }
         results
     }
 
     /// What became of a task that was stuck after the last step.
     pub fn fate_of(hang: &RecordedHang) -> String {
-        let (name, peer) = (&hang.task.name, peer_name(hang.peer));
+        let (name, peer) = (&hang.task.name, peer_in_words(hang.peer));
         let ending = match hang.recovered_at {
             Some(_) => "came free later, with every fault healed",
             None if hang.killed_at.is_some() => "a signal ended its wait",
@@ -91,24 +92,33 @@ impl Recovery {
     }
 }
 
-impl Display for PortProbe {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let peer = peer_name(self.peer);
+impl PortProbe {
+    fn in_words(&self, names_nic: bool) -> String {
+        let port = match names_nic {
+            true => format!("NIC {} of {}", self.nic, peer_in_words(self.peer)),
+            false => peer_in_words(self.peer),
+        };
         let why = self.why.as_deref().unwrap_or_default();
         match self.state {
-            PortHealth::Works => write!(f, "a fresh connection works on {peer}"),
-            PortHealth::Absent => write!(f, "no connection was tried on {peer}: {why}"),
-            PortHealth::Broken => write!(f, "nothing can connect on {peer} any more: {why}"),
+            PortHealth::Works => format!("a fresh connection works on {port}"),
+            PortHealth::Absent => format!("no connection was tried on {port}: {why}"),
+            PortHealth::Broken => format!("nothing can connect on {port} any more: {why}"),
             PortHealth::Untested => {
-                write!(f, "a fresh connection could not be tried on {peer}: {why}")
+                format!("a fresh connection could not be tried on {port}: {why}")
             }
         }
     }
 }
 
-fn peer_name(peer: usize) -> String {
+impl Display for PortProbe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.in_words(self.nic != Nic::FIRST))
+    }
+}
+
+fn peer_in_words(peer: usize) -> String {
     match peer {
         ..=1 => "the peer".into(),
-        _ => format!("peer{peer}"),
+        _ => peer_name(peer),
     }
 }

@@ -1,6 +1,7 @@
 //! `report.html` in a real browser, and `rockfall inspect` on a run folder.
 
 mod browser;
+mod fabric;
 mod folder;
 mod guest;
 mod pages;

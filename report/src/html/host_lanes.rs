@@ -1,0 +1,83 @@
+//! The overview's lanes for the faults of each link, and for the events of each host.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+use rockfall_clock::duration::show_seconds;
+
+use super::overview::{Chart, OverviewLane};
+use crate::record::{Outage, OutageKind, Record, RecordedHostEvent};
+use crate::words::clipped;
+
+/// Of each of the two kinds. The sequence diagram has the faults and events of any others.
+const MOST_LANES: usize = 32;
+
+/// One lane for each name, in the order of the names.
+fn lanes(shapes: impl Iterator<Item = (String, Markup)>) -> Vec<OverviewLane> {
+    let mut lanes = BTreeMap::<_, Markup>::new();
+    for (name, shape) in shapes {
+        lanes.entry(name).or_default().0 += &shape.0;
+    }
+    lanes.into_iter().take(MOST_LANES).collect()
+}
+
+impl Chart<'_> {
+    pub(super) fn links(&self, run: &Record) -> Vec<OverviewLane> {
+        lanes(run.outages.iter().map(|outage| {
+            let name = match run.has_one_link() {
+                true => "link".to_owned(),
+                false => format!("{} link", run.nic_name(outage.peer, Some(outage.nic))),
+            };
+            (name, self.outage(outage))
+        }))
+    }
+
+    fn outage(&self, outage: &Outage) -> Markup {
+        let state = match outage.state {
+            OutageKind::Down => "down",
+            OutageKind::Stalled => "stalled",
+            OutageKind::Paused => "paused",
+        };
+        let end = outage.ended_at.unwrap_or(self.end);
+        let words = format!("{state} for {}", show_seconds(end - outage.at));
+        self.bar("fault", outage.at, end, &words)
+    }
+
+    pub(super) fn host_events(&self, run: &Record) -> Vec<OverviewLane> {
+        lanes(run.host_events.iter().map(|event| {
+            let name = format!("{} {}", run.nic_name(event.peer, event.nic()), event.event);
+            (clipped(&name, 28), self.host_event(event))
+        }))
+    }
+
+    fn host_event(&self, event: &RecordedHostEvent) -> Markup {
+        let RecordedHostEvent {
+            at,
+            happened_at,
+            undone_at,
+            failure,
+            ..
+        } = event;
+        html! {
+            @match (*happened_at, failure) {
+                (None, None) => (self.bar("pending", *at, self.end, "never finished")),
+                (None, Some(_)) => {}
+                (Some(from), _) => {
+                    @if from > *at { (self.bar("pending", *at, from, "pending")) }
+                    @if event.lasts() {
+                        @let end = undone_at.unwrap_or(self.end);
+                        (self.bar("fault", from, end, &format!("in force for {}", show_seconds(end - from))))
+                    } @else {
+                        (self.bar("fault", from, from, "happened"))
+                    }
+                }
+            }
+            @if let Some(at) = *undone_at { (self.bar("good", at, at, "undone")) }
+            @if failure.is_some() {
+                @let at = happened_at.unwrap_or(*at);
+                g { title { (clipped(&event.outcome(), 400)) } (self.diamond(at)) }
+                @if happened_at.is_none() { (self.beside(at, at, "failed")) }
+            }
+        }
+    }
+}
