@@ -112,8 +112,8 @@ impl NetworkChange<'_> {
             (Kind::AddressRemoval, true) => self.restore_ipv4(port),
             (Kind::GidChange, false) => self.move_gid(port),
             (Kind::GidChange, true) => self.move_gid_back(port),
-            (Kind::BondFailover, false) => self.activate(self.next_slave()?),
-            (Kind::BondFailover, true) => self.activate(&slaves[Nic::FIRST.index()]),
+            (Kind::BondFailover, false) => self.activate(port, self.next_slave()?),
+            (Kind::BondFailover, true) => self.activate(port, &slaves[Nic::FIRST.index()]),
             (kind, _) => Err(Error::BadInput(format!(
                 "`{kind}` cannot be done from inside a guest; drop the guest, and boot another"
             ))),
@@ -211,7 +211,7 @@ impl NetworkChange<'_> {
         )))
     }
 
-    fn activate(&self, slave: &str) -> Result<()> {
+    fn activate(&self, port: &GuestPort, slave: &str) -> Result<()> {
         // The bond looks at its links only every 100 ms, and refuses a slave that it thinks is down.
         self.wait(&format!("{BOND} to notice the state of {slave}"), || {
             Ok(self.is_usable(slave)? == (self.is_up(slave)? && self.has_carrier(slave)?))
@@ -224,7 +224,9 @@ impl NetworkChange<'_> {
         (self.peer).write(&format!("{INTERFACES}/{BOND}/bonding/active_slave"), slave)?;
         self.wait(&format!("{slave} to be active in {BOND}"), || {
             Ok(self.active_slave()? == slave)
-        })
+        })?;
+        // At a failover, the kernel removes every GID of the bond and adds it again.
+        self.wait_for_gids(port)
     }
 
     fn active_slave(&self) -> Result<String> {

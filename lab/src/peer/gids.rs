@@ -105,7 +105,11 @@ impl NetworkChange<'_> {
     }
 
     /// Waits until each of the port's own addresses that its interface has is a GID.
+    /// A removed device has nothing to wait for.
     pub(super) fn wait_for_gids(&self, port: &GuestPort) -> Result<()> {
+        if !self.has_device(port)? {
+            return Ok(());
+        }
         let listing = self.list_addresses(port)?;
         let mut present = port.addresses.iter().filter(|&&it| is_listed(&listing, it));
         present.try_for_each(|&it| self.wait_for_gid(port, it, true))

@@ -135,12 +135,15 @@ fn each_event_is_done_and_undone_in_a_guest_with_two_nics() {
     each_event_is_done_and_undone("debian-6.1");
 }
 
+/// The kernel replaces the bond's GIDs at a failover, which ends the running rping's connection. So
+/// a new rping must show that the new slave carries the traffic.
 fn a_bond_fails_over(kernel: &str) {
     const ACTIVE: &str = "sed -n 's/Currently Active Slave://p' /proc/net/bonding/bond0";
-    // A hundred more frames arrive on that slave, while the one rping runs.
-    let carries = |slave: &str| {
+    let new_rping_uses = |slave: &str| {
         format!(
-            "count() {{ read n </sys/class/net/{slave}/statistics/rx_packets; }}; count; goal=$((n + 100))
+            "[ -z $rping ] || kill -9 $rping; wait
+            count() {{ read n </sys/class/net/{slave}/statistics/rx_packets; }}; count; goal=$((n + 100))
+            rping -c -a 192.0.2.1 -V & rping=$!
             while count; [ $n -lt $goal ]; do kill -0 $rping || exit 1; sleep 0.1; done"
         )
     };
@@ -149,8 +152,7 @@ fn a_bond_fails_over(kernel: &str) {
         "ls /sys/class/infiniband; gid rxe0 '[1-9]'",
         "rxe0 ::ffff:192.0.2.2 2001:db8::2",
     );
-    shell.sh("rping -c -a 192.0.2.1 -V & rping=$!");
-    shell.sh(&carries("eth0"));
+    shell.sh(&new_rping_uses("eth0"));
     for (command, slave) in [
         ("add raise event=bond-failover", "eth1"),
         ("clear", "eth0"),
@@ -159,12 +161,12 @@ fn a_bond_fails_over(kernel: &str) {
         ("add raise event=interface-down nic=2", "eth0"),
     ] {
         shell.ctl(command).exited(0);
-        shell.sh(&carries(slave));
-        shell.prints(ACTIVE, slave);
+        shell.sh(&format!("until {ACTIVE} | grep -q {slave}; do :; done"));
+        shell.sh(&new_rping_uses(slave));
     }
     let failed = shell.ctl("add raise event=bond-failover");
     failed.exited(3).said("no other NIC whose link is up");
-    shell.sh("kill $rping");
+    shell.sh("kill -9 $rping");
     shell.finish();
 }
 
