@@ -136,12 +136,14 @@ fn each_event_is_done_and_undone_in_a_guest_with_two_nics() {
 }
 
 /// The kernel replaces the bond's GIDs at a failover, which ends the running rping's connection. So
-/// a new rping must show that the new slave carries the traffic.
+/// a new rping must show that the new slave carries the traffic. Linux 5.10 reuses the lost
+/// connection's QPN, so the first attempt may be rejected as stale.
 fn a_bond_fails_over(kernel: &str) {
     const ACTIVE: &str = "sed -n 's/Currently Active Slave://p' /proc/net/bonding/bond0";
     let new_rping_uses = |slave: &str| {
         format!(
             "[ -z $rping ] || kill -9 $rping; wait
+            ping 192.0.2.1 || ping 192.0.2.1 || exit 1
             count() {{ read n </sys/class/net/{slave}/statistics/rx_packets; }}; count; goal=$((n + 100))
             rping -c -a 192.0.2.1 -V & rping=$!
             while count; [ $n -lt $goal ]; do kill -0 $rping || exit 1; sleep 0.1; done"
@@ -178,7 +180,7 @@ fn a_bond_fails_over_under_a_running_rping() {
 #[test]
 #[ignore = "boots six guests, and fetches the newest kernel"]
 fn events_and_bonds_work_on_other_kernels() {
-    for kernel in ["debian-5.10", "debian-6.12", "debian-latest"] {
+    for kernel in ["debian-latest", "debian-6.12", "debian-5.10"] {
         each_event_is_done_and_undone(kernel);
         a_bond_fails_over(kernel);
     }
