@@ -17,7 +17,7 @@ static DOORBELLS: AtomicU32 = AtomicU32::new(0);
 /// The operation that writes to a descriptor, if it is one of the device's.
 pub(crate) fn write_operation(stat: &KernelStat) -> Option<u32> {
     match stat.mode ^ MARK {
-        S_IFREG if stat.links == 0 => Some(WRITE_UVERBS),
+        kind if kind & !NIC_BITS == S_IFREG && stat.links == 0 => Some(WRITE_UVERBS),
         S_IFIFO => Some(WRITE_UCMA),
         _ => None,
     }
@@ -46,8 +46,12 @@ pub(crate) fn refresh_counters() {
     request_succeeds(READ_COUNTERS, [0; 3]);
 }
 
-pub(crate) fn open(operation: u32, flags: c_int) -> Result<c_int> {
-    match call(&bare(operation), NO_COMMAND, None) {
+pub(crate) fn open(operation: u32, nic: u8, flags: c_int) -> Result<c_int> {
+    let request = RequestHeader {
+        inode: nic.into(),
+        ..bare(operation)
+    };
+    match call(&request, NO_COMMAND, None) {
         Ok((_, Some(fd))) => {
             // SAFETY: the descriptor is ours, and both calls take an integer.
             unsafe {

@@ -75,12 +75,15 @@ macro_rules! redirect {
 macro_rules! open {
     (($path:ident, $flags:ident), $next:expr) => {{
         // SAFETY: the caller gives a C string.
-        let operation = match unsafe { paths::bytes($path) } {
-            b"/dev/infiniband/uverbs0" => OPEN_UVERBS,
-            b"/dev/infiniband/rdma_cm" => OPEN_UCMA,
+        let name = unsafe { paths::bytes($path) }.strip_prefix(b"/dev/infiniband/");
+        let (operation, nic) = match name {
+            Some([stem @ .., digit @ b'0'..=b'3']) if stem == b"uverbs" => {
+                (OPEN_UVERBS, digit - b'0')
+            }
+            Some(b"rdma_cm") => (OPEN_UCMA, 0),
             _ => return redirect!(($path), $next),
         };
-        device::open(operation, $flags).unwrap_or_else(fail)
+        device::open(operation, nic, $flags).unwrap_or_else(fail)
     }};
 }
 
@@ -92,12 +95,12 @@ macro_rules! report_as_char_device {
         // SAFETY: the call has just filled it in.
         let filled = (result == 0).then(|| unsafe { &*$stat });
         if let Some(operation) = filled.and_then(device::write_operation) {
-            let (major, minor) = match operation {
-                WRITE_UVERBS => UVERBS_DEVICE,
-                _ => UCMA_DEVICE,
-            };
             // SAFETY: the call has just filled it in.
             let stat = unsafe { &mut *$stat };
+            let (major, minor) = match operation {
+                WRITE_UVERBS => (UVERBS_DEVICE.0, UVERBS_DEVICE.1 + (stat.mode & NIC_BITS)),
+                _ => UCMA_DEVICE,
+            };
             (stat.mode, stat.rdev) = (S_IFCHR | 0o666, (major << 8 | minor).into());
         }
         result

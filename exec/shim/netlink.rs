@@ -44,7 +44,7 @@ unsafe fn give_address(port: u32, address: Pointer, room: u32, len: *mut u32) {
 macro_rules! open {
     (($family:ident, $kind:ident, $protocol:ident), $next:expr) => {
         match ($family, $protocol) {
-            (AF_NETLINK, NETLINK_RDMA) => device::open(OPEN_NETLINK, $kind).unwrap_or_else(fail),
+            (AF_NETLINK, NETLINK_RDMA) => device::open(OPEN_NETLINK, 0, $kind).unwrap_or_else(fail),
             _ => $next,
         }
     };

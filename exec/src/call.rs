@@ -9,23 +9,24 @@ use rockfall_clock::Instant;
 use rockfall_device::Node;
 use rockfall_device::cm::{self, Gsi};
 use rockfall_device::verbs::{self, Transport};
-use rockfall_fault::{Owner, PortId};
-use rockfall_wire::Guid;
+use rockfall_fault::{DelayedCall, ImposedCmEvent, Owner};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::AdapterPort;
-use crate::folder::COUNTERS;
 use crate::job::JobTable;
 use crate::pipe::Inode;
 use crate::process::VerbsProcess;
 use crate::server::ShimServer;
 use crate::staging::Staging;
+use crate::topology::Topology;
 
 /// The state that uverbs and ucma share.
 pub(crate) struct Core {
     pub(crate) now: Instant,
     pub(crate) node: Node,
-    pub(crate) port: AdapterPort,
+    /// The port of a job that is on no node: it has the machine's addresses, or the link's.
+    pub(crate) plain_port: AdapterPort,
+    pub(crate) topology: Topology,
     pub(crate) server: ShimServer,
     pub(crate) staging: Staging,
     pub(crate) jobs: JobTable,
@@ -44,27 +45,14 @@ impl Core {
     pub(crate) fn imitates_mlx5(&self) -> bool {
         self.node.device().config().profile == verbs::Profile::Mlx5
     }
-
-    pub(crate) fn guid(&self) -> Guid {
-        self.node.device().mac().into()
-    }
-
-    /// The device's values of the counters that rxe has in `hw_counters`.
-    pub(crate) fn hardware_counters(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        let counters = self.node.device().counters().into_iter();
-        counters.filter(|(name, _)| COUNTERS.contains(name))
-    }
-
-    pub(crate) fn is_port_active(&self, owner: Owner) -> bool {
-        let has_error = (self.jobs.0.get(&owner)).is_some_and(|job| job.has_port_error);
-        !has_error && !self.node.faults().link_state(PortId::A).down
-    }
 }
 
 /// Why a command is not done.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unfinished {
     Failed(Errno),
+    /// A rule holds the command.
+    Delayed(DelayedCall),
     /// There is no event yet.
     Wait,
     /// The command refers to this descriptor of the program, which the shim must send.
@@ -122,6 +110,8 @@ pub(crate) struct VerbsCall {
     pub(crate) passed_fd: Option<OwnedFd>,
     /// Whether the program has found that it can use the pages that the command names.
     pub(crate) is_probed: bool,
+    /// The event that a rule has put in the place of success, with its errno.
+    pub(crate) imposed: Option<(ImposedCmEvent, i32)>,
     pub(crate) reply_data: ReplyData,
 }
 

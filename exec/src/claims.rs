@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rockfall_fault::{Direction, Owner, Viewpoint};
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{self, Kind, ServiceId, req, sidr_rep, sidr_req};
 use rockfall_wire::{CommId, Packet, Qpn};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many removed claims stay in force. See [`JobClaims::remove`].
 const RETIRED: usize = 4096;
@@ -26,9 +27,9 @@ pub(crate) enum PacketClaim {
     Job(Owner),
 }
 
-/// The viewpoint of all programs on a port, given the port's addresses.
+/// The viewpoint of all programs on a device, given their addresses.
 #[derive(Clone, Debug)]
-pub(crate) struct PortViewpoint(pub(crate) Vec<IpAddr>);
+pub(crate) struct PortViewpoint(pub(crate) FxHashSet<IpAddr>);
 
 impl Viewpoint for PortViewpoint {
     fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
@@ -37,6 +38,41 @@ impl Viewpoint for PortViewpoint {
             Direction::In => destination.is_multicast() || self.0.contains(&destination),
             Direction::Out => self.0.contains(&source),
         }
+    }
+}
+
+/// The packets that a host event stops.
+#[derive(Debug)]
+pub(crate) struct StoppedPackets {
+    pub(crate) addresses: FxHashSet<IpAddr>,
+    /// Those of the job that the event is confined to.
+    pub(crate) claims: Option<Arc<JobClaims>>,
+    /// Packets that fit this Ethernet MTU still pass.
+    pub(crate) mtu: Option<u32>,
+}
+
+impl Viewpoint for StoppedPackets {
+    fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
+        let envelope = &packet.envelope;
+        let own = match direction {
+            Direction::In => envelope.destination,
+            Direction::Out => envelope.source,
+        };
+        let frame_len = Packet::frame_len(envelope, &packet.headers, packet.payload.len());
+        self.addresses.contains(&own)
+            && (self.mtu).is_none_or(|mtu| frame_len - envelope.ethernet.wire_len() > mtu as usize)
+            && (self.claims.as_ref()).is_none_or(|claims| claims.sees(packet, direction))
+    }
+}
+
+/// The packets that QPs send, given their [peers](PacketClaim::Peer). rxe looks up a QP's GID by its
+/// index for each packet, so a QP whose GID has moved can still receive, but cannot send.
+#[derive(Debug)]
+pub(crate) struct StaleGidPackets(pub(crate) FxHashSet<PacketClaim>);
+
+impl Viewpoint for StaleGidPackets {
+    fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
+        claim_in(packet, direction).is_some_and(|claim| self.0.contains(&claim))
     }
 }
 

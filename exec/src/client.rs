@@ -58,6 +58,15 @@ impl DaemonClient {
                 "--qmp and the link commands reach a peer's carrier; name the link to that peer with --link".into(),
             ));
         }
+        let is_one_nic = (
+            request.node.unwrap_or_default(),
+            device.last_nic.unwrap_or_default(),
+        ) == Default::default();
+        if device.link.is_some() && !is_one_nic {
+            return Err(HostError::Refused(
+                "a device on a link is one host with one NIC; leave out --node and --nics, or --link".into(),
+            ));
+        }
         let may_nest = request.sharing == Sharing::ByAddress && device.port.addresses.is_empty();
         let name = request.device_name();
         make_paths_absolute(&mut request);

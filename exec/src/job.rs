@@ -2,14 +2,16 @@
 //! device.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use parking_lot::Mutex;
 use rockfall_device::cm::{CmTimeout, Timing};
 use rockfall_device::{ObservedFrame, Observer};
-use rockfall_fault::{Direction, Hop, Owner, Rule, RuleName, Viewpoint};
+use rockfall_fault::{Direction, Hop, Nic, Owner, Rule, RuleName, Side, Viewpoint};
 use rockfall_host::Capture;
 use rockfall_host::control::RuleReport;
 use rockfall_wire::Packet;
@@ -17,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claims::{JobClaims, PacketClaim};
 use crate::folder::JobFolder;
+use crate::nic::{JobNic, JobNicId};
 use crate::server::FdToken;
 
 /// The options of a new job.
@@ -35,6 +38,8 @@ pub struct JobOptions {
     pub cm_timeout: Option<Duration>,
     /// The folder of the job whose program started this one.
     pub within: Option<PathBuf>,
+    /// The job's node. Without one, it is on the node of the job that it is within, or on node 1.
+    pub node: Option<Side>,
 }
 
 /// A job that is on a device.
@@ -44,6 +49,8 @@ pub struct AdmittedJob {
     pub owner: Owner,
     /// The folder whose [`environment`](crate::environment) its programs need.
     pub folder: PathBuf,
+    /// The main address of each of its NICs.
+    pub addresses: Vec<IpAddr>,
 }
 
 /// The results of a job that has ended.
@@ -90,8 +97,9 @@ impl StaleUses {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Health {
+    #[default]
     Working,
     /// After a fatal error. Only the verbs that post, arm a CQ or destroy still work.
     Fatal,
@@ -106,15 +114,16 @@ pub(crate) struct JobState {
     /// Present only if the job's packets must be distinguished from those of other jobs.
     pub(crate) claims: Option<Arc<JobClaims>>,
     pub(crate) timing: Timing,
-    pub(crate) health: Health,
-    /// Whether a rule has made the port read as down, whatever the carrier.
-    pub(crate) has_port_error: bool,
+    /// The node that the job, or the job that it is within, has asked for.
+    pub(crate) node: Option<Side>,
+    /// In order. Never empty.
+    pub(crate) nics: Vec<JobNic>,
     /// A job that has ended stays only while its programs have a connection or a file open.
     pub(crate) has_ended: bool,
     pub(crate) stale_uses: Arc<Mutex<StaleUses>>,
     /// The values in the job's `hw_counters` files. They are updated only once a program has opened
     /// one.
-    pub(crate) written_counters: Option<BTreeMap<&'static str, u64>>,
+    pub(crate) written_counters: Option<BTreeMap<(Nic, &'static str), u64>>,
     /// The jobs that this job was started within, innermost first. Their rules and captures cover
     /// this job too.
     pub(crate) outer: Vec<Owner>,
@@ -122,7 +131,7 @@ pub(crate) struct JobState {
 
 impl JobState {
     /// A job with no rules and no capture.
-    pub(crate) fn new(folder: JobFolder, listener: FdToken) -> Self {
+    pub(crate) fn new(folder: JobFolder, listener: FdToken, nics: Vec<JobNic>) -> Self {
         Self {
             folder,
             listener,
@@ -130,8 +139,8 @@ impl JobState {
             capture: None,
             claims: None,
             timing: Timing::default(),
-            health: Health::Working,
-            has_port_error: false,
+            node: None,
+            nics,
             has_ended: false,
             stale_uses: Arc::default(),
             written_counters: None,
@@ -152,20 +161,44 @@ impl JobTable {
         self.claims(owner).for_each(|claims| claims.remove(claim));
     }
 
-    pub(crate) fn health(&self, owner: Owner) -> Health {
-        (self.0.get(&owner)).map_or(Health::Removed, |job| job.health)
+    pub(crate) fn nics(&self, owner: Owner) -> &[JobNic] {
+        self.0.get(&owner).map_or(&[], |job| &job.nics)
+    }
+
+    pub(crate) fn nic(&self, id: JobNicId) -> Result<&JobNic, Errno> {
+        (self.nics(id.owner).get(id.nic.index())).ok_or(Errno::ENODEV)
+    }
+
+    /// The job's NIC that has this address now.
+    pub(crate) fn nic_at(&self, owner: Owner, ip: IpAddr) -> Option<&JobNic> {
+        (self.nics(owner).iter()).find(|nic| nic.is_present() && nic.port.has(ip))
+    }
+
+    pub(crate) fn side(&self, owner: Owner) -> Side {
+        (self.0.get(&owner).and_then(|job| job.node)).unwrap_or_default()
+    }
+
+    pub(crate) fn health(&self, id: JobNicId) -> Health {
+        self.nic(id).map_or(Health::Removed, |nic| nic.state.health)
+    }
+
+    /// Every NIC of every job.
+    pub(crate) fn all_nics(&self) -> impl Iterator<Item = (JobNicId, &JobNic)> {
+        self.0.iter().flat_map(|(&owner, job)| {
+            job.nics.iter().map(move |it| {
+                let nic = it.id.nic();
+                (JobNicId { owner, nic }, it)
+            })
+        })
     }
 
     pub(crate) fn captures(&mut self) -> impl Iterator<Item = &mut Capture> {
         (self.0.values_mut()).filter_map(|job| job.capture.as_mut())
     }
 
-    /// The job, and those that were started within it.
-    pub(crate) fn family(&self, owner: Owner) -> Vec<Owner> {
-        let inner = self.0.iter().filter(|(_, it)| it.outer.contains(&owner));
-        std::iter::once(owner)
-            .chain(inner.map(|(&inner, _)| inner))
-            .collect()
+    /// Whether a job is `outer`, or was started within it.
+    pub(crate) fn is_within(&self, job: Owner, outer: Owner) -> bool {
+        job == outer || self.0.get(&job).is_some_and(|it| it.outer.contains(&outer))
     }
 
     /// The claims of this job, and of the jobs that it was started within.

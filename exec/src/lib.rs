@@ -21,12 +21,14 @@ mod call;
 mod checks;
 mod claims;
 mod client;
+mod crash;
 mod daemon;
 mod folder;
 mod job;
 mod launch;
 mod messages;
 mod netlink;
+mod nic;
 mod pipe;
 mod port;
 mod process;
@@ -36,6 +38,8 @@ mod server;
 mod signal_observer;
 mod staging;
 mod supervisor;
+mod sysfs;
+mod topology;
 mod ucma;
 mod uverbs;
 
@@ -49,6 +53,7 @@ pub use messages::{DeviceSpec, JobReport, JobRequest, LostFrames, Sharing};
 pub use port::AdapterPort;
 pub use signal_observer::{OBSERVER_COMMAND, run_signal_observer};
 pub use supervisor::ProgramEnd;
+pub use topology::{node_address, service_address};
 
-/// The device name that programs see. rxe's provider accepts only names that begin with `rxe`.
+/// The name of a program's first device. rxe's provider accepts only names that begin with `rxe`.
 pub const DEVICE_NAME: &str = "rxe0";

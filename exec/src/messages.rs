@@ -8,10 +8,11 @@
 
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Read, Write};
+use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use rockfall_fault::Rule;
+use rockfall_fault::{Nic, Rule, Side};
 use rockfall_host::control::{NamedCounts, RuleReport};
 use rockfall_host::{CarrierSpec, LinkSpec, PortSpec};
 use serde::de::DeserializeOwned;
@@ -41,6 +42,8 @@ pub struct JobRequest {
     pub sharing: Sharing,
     /// What the device must be like.
     pub device: DeviceSpec,
+    /// The node that the job's programs are on.
+    pub node: Option<Side>,
     /// The rules for the job's programs.
     #[serde(with = "rule_lines")]
     pub rules: Vec<Rule>,
@@ -75,6 +78,8 @@ pub struct DeviceSpec {
     pub port: PortSpec,
     /// How to reach the peer's carrier.
     pub carrier: CarrierSpec,
+    /// The last NIC of each node.
+    pub last_nic: Option<Nic>,
 }
 
 impl JobRequest {
@@ -99,6 +104,8 @@ pub(crate) struct JobPaths {
     pub(crate) folder: OsString,
     /// The device's control socket.
     pub(crate) socket: OsString,
+    /// The main address of each of the job's NICs.
+    pub(crate) addresses: Vec<IpAddr>,
 }
 
 /// What happened during a job. `exec --json` prints it.

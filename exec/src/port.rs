@@ -5,7 +5,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use nix::errno::Errno;
 use rockfall_abi::uverbs::{ib_uverbs_ah_attr, ib_uverbs_global_route};
 use rockfall_device::IpNet;
+use rockfall_fault::PortId;
 use rockfall_wire::{Gid, Guid, Mac, Path};
+
+use crate::topology::{node_address, with_subnet};
 
 /// The number of the device's only port.
 pub(crate) const NUMBER: u8 = 1;
@@ -13,13 +16,26 @@ pub(crate) const NUMBER: u8 = 1;
 /// The most addresses taken from the machine. A GID's index is a byte.
 const MAX_ADDRESSES: usize = 200;
 
+/// The usual index of the main address in the GID table.
+const MAIN_INDEX: usize = 1;
+
+/// Where the main address is in the GID table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum MainGid {
+    #[default]
+    Usual,
+    /// After all other addresses.
+    Moved,
+    Removed,
+}
+
 /// The addresses that programs have.
 #[derive(Clone, Debug)]
 pub struct AdapterPort {
     /// The first address is the main address.
     addresses: Vec<IpNet>,
     /// As on rxe, the link-local address comes first and the main one second.
-    gids: Vec<IpAddr>,
+    gids: Vec<Option<IpAddr>>,
     /// The machine's interfaces, by address.
     interfaces: Vec<(IpNet, String)>,
     has_peers: bool,
@@ -49,11 +65,17 @@ impl AdapterPort {
         Self::new(all.collect(), machine_addresses(), true)
     }
 
+    pub(crate) fn of_node(id: PortId) -> Self {
+        Self::new(vec![with_subnet(node_address(id))], Vec::new(), false)
+    }
+
     fn new(mut addresses: Vec<IpNet>, interfaces: Vec<(IpNet, String)>, has_peers: bool) -> Self {
         let Guid(guid) = Mac::local_for(addresses[0].addr()).into();
         let link_local = IpAddr::from(Ipv6Addr::from(0xfe80 << 112 | u128::from(guid)));
         let others = addresses.iter().map(IpNet::addr);
-        let gids = std::iter::once(link_local).chain(others).collect();
+        let used = std::iter::once(link_local).chain(others).map(Some);
+        // The last entry is for a main address that has moved.
+        let gids = used.chain([None]).collect();
         addresses.push(IpNet::new_assert(link_local, 64));
         Self {
             addresses,
@@ -68,8 +90,30 @@ impl AdapterPort {
         &self.addresses
     }
 
-    pub(crate) fn gids(&self) -> &[IpAddr] {
-        &self.gids
+    pub(crate) fn main_address(&self) -> IpAddr {
+        self.addresses[0].addr()
+    }
+
+    pub(crate) fn has_peers(&self) -> bool {
+        self.has_peers
+    }
+
+    pub(crate) fn gid(&self, index: usize) -> Option<IpAddr> {
+        *self.gids.get(index)?
+    }
+
+    /// Moves the main address, and returns the indices whose entries have changed.
+    pub(crate) fn place_main(&mut self, place: MainGid) -> Vec<usize> {
+        let main = self.main_address();
+        let places = [
+            (MAIN_INDEX, MainGid::Usual),
+            (self.gids.len() - 1, MainGid::Moved),
+        ];
+        let changed = places.into_iter().filter(|&(index, its_place)| {
+            let new = (its_place == place).then_some(main);
+            std::mem::replace(&mut self.gids[index], new) != new
+        });
+        changed.map(|(index, _)| index).collect()
     }
 
     /// The length of the GID table, unused entries included.
@@ -78,7 +122,7 @@ impl AdapterPort {
     }
 
     pub(crate) fn has(&self, ip: IpAddr) -> bool {
-        self.gids.contains(&ip)
+        self.gids.contains(&Some(ip))
     }
 
     /// The machine's interface that has this address, if one does.
@@ -90,27 +134,40 @@ impl AdapterPort {
 
     /// The machine's interface that has the main address, if one does.
     pub(crate) fn main_interface(&self) -> Option<&str> {
-        self.interface_of(self.addresses[0].addr())
+        self.interface_of(self.main_address())
     }
 
     /// The path to `remote`, from `local` if that is given.
     pub(crate) fn route(&self, local: Option<IpAddr>, remote: IpAddr) -> Option<Path> {
-        let of_family = || {
-            let addresses = self.addresses.iter();
-            addresses.filter(move |own| own.addr().is_ipv4() == remote.is_ipv4())
-        };
+        let of_family = || self.of_family(remote);
         let means_here = remote.is_unspecified() || (remote.is_loopback() && !self.has_peers);
-        if means_here || self.has(remote) {
+        if means_here || of_family().any(|own| own.addr() == remote) {
             let own = of_family().find(|own| own.addr() == remote);
             let own = own.or(of_family().find(|own| own.addr().is_loopback()));
-            let remote = own?.addr();
+            // A node has no `::1`, so its link-local address stands for that.
+            let remote = own
+                .or(of_family().next().filter(|_| self.is_of_node()))?
+                .addr();
             return Some(Path::new(local.unwrap_or(remote), remote));
         }
         if !self.has_peers && !remote.is_multicast() {
             return None;
         }
-        let near = of_family().find(|own| own.contains(&remote));
-        let chosen = near.or(of_family().next()).map(IpNet::addr);
+        self.route_away(local, remote)
+    }
+
+    fn is_of_node(&self) -> bool {
+        !self.has_peers && !self.has(Ipv6Addr::LOCALHOST.into())
+    }
+
+    fn of_family(&self, ip: IpAddr) -> impl Iterator<Item = &IpNet> {
+        (self.addresses.iter()).filter(move |own| own.addr().is_ipv4() == ip.is_ipv4())
+    }
+
+    /// The same, for a `remote` that is not on this port.
+    pub(crate) fn route_away(&self, local: Option<IpAddr>, remote: IpAddr) -> Option<Path> {
+        let near = self.of_family(remote).find(|own| own.contains(&remote));
+        let chosen = near.or(self.of_family(remote).next()).map(IpNet::addr);
         let local = local.or(chosen)?;
         let would_leave = self.has_peers && !remote.is_loopback();
         (!(local.is_loopback() && would_leave)).then(|| Path::new(local, remote))
@@ -119,7 +176,7 @@ impl AdapterPort {
     /// The path that an address vector describes. RoCE requires the vector to have a GRH.
     pub(crate) fn path(&self, vector: &ib_uverbs_ah_attr) -> Result<Path, Errno> {
         let grh = &vector.grh;
-        let local = *(self.gids.get(usize::from(grh.sgid_index))).ok_or(Errno::ENODATA)?;
+        let local = self.gid(grh.sgid_index.into()).ok_or(Errno::ENODATA)?;
         let remote = IpAddr::from(Gid(grh.dgid));
         let is_valid = vector.is_global != 0 && vector.port_num == NUMBER;
         if !is_valid || remote.is_unspecified() || local.is_ipv4() != remote.is_ipv4() {
@@ -134,7 +191,7 @@ impl AdapterPort {
     }
 
     pub(crate) fn vector(&self, path: &Path) -> ib_uverbs_ah_attr {
-        let index = self.gids.iter().position(|&gid| gid == path.local);
+        let index = self.gids.iter().position(|&gid| gid == Some(path.local));
         ib_uverbs_ah_attr {
             grh: ib_uverbs_global_route {
                 dgid: Gid::from(path.remote).0,
@@ -149,6 +206,12 @@ impl AdapterPort {
             ..Default::default()
         }
     }
+}
+
+/// Whether the address is a wildcard or loopback. As in Linux, an id that is bound to such an
+/// address has no device yet. libfabric depends on that.
+pub(crate) fn is_wildcard_or_loopback(ip: IpAddr) -> bool {
+    ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
 }
 
 fn loopbacks() -> [IpNet; 2] {

@@ -10,10 +10,12 @@ pub(crate) const SOCKET: &str = "socket";
 /// The file mode that marks a descriptor as the device's. Unlike a table of descriptor numbers, a
 /// mode survives `dup`, `fork` and `exec`.
 pub(crate) const MARK: u32 = 0o1620;
+/// The bits of that mode in which an open `uverbsN` has its N.
+pub(crate) const NIC_BITS: u32 = 3;
 /// The mode that marks a socket which replaces an RDMA netlink socket.
 pub(crate) const NETLINK_MARK: u32 = 0o1621;
 
-/// The major and minor numbers of `uverbs0`.
+/// The major and minor numbers of `uverbs0`. Those of `uverbs1` to `uverbs3` follow.
 pub(crate) const UVERBS_DEVICE: (u32, u32) = (231, 192);
 /// The major and minor numbers of `rdma_cm`.
 pub(crate) const UCMA_DEVICE: (u32, u32) = (10, 121);
@@ -21,7 +23,8 @@ pub(crate) const UCMA_DEVICE: (u32, u32) = (10, 121);
 /// The longest command.
 pub(crate) const MAX_COMMAND: usize = 1024;
 
-/// Opens `uverbs0`: a sealed memfd, which holds the rings and cannot be written to.
+/// Opens `uverbsN`, with N in the field `inode`: a sealed memfd, which holds the rings and cannot
+/// be written to.
 pub(crate) const OPEN_UVERBS: u32 = 0;
 /// Opens `rdma_cm`: the read end of a pipe, which is readable while there are events.
 pub(crate) const OPEN_UCMA: u32 = 1;

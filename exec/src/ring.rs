@@ -19,9 +19,10 @@ use nix::sys::stat::{Mode, fchmod, fstat};
 use nix::unistd::{SysconfVar, Whence, ftruncate, lseek, sysconf};
 use parking_lot::Mutex;
 use rockfall_abi::rxe::{mminfo, rxe_queue_buf};
+use rockfall_fault::Nic;
 use rustc_hash::FxHashMap;
 
-use crate::protocol::{MARK, STREAM_OFFSET};
+use crate::protocol::{MARK, NIC_BITS, STREAM_OFFSET};
 
 /// The room for one context's rings, unless `ulimit -f` allows less. Only the pages that are used
 /// take memory, and only the chunks that are used take addresses.
@@ -37,18 +38,23 @@ const SEALS: SealFlag = SealFlag::F_SEAL_SHRINK
 const PRODUCER: usize = offset_of!(rxe_queue_buf, producer_index);
 const CONSUMER: usize = offset_of!(rxe_queue_buf, consumer_index);
 
-/// Creates the file that a program gets for `uverbs0`. The file position is the largest offset, so
+/// Creates the file that a program gets for `uverbsN`. The file position is the largest offset, so
 /// every `write` fails before `ulimit -f` can raise a signal, and the shim then handles the write.
 /// `ioctl` fails too, which makes libibverbs use `write`.
-pub(crate) fn create_file() -> Result<OwnedFd, Errno> {
+pub(crate) fn create_file(nic: Nic) -> Result<OwnedFd, Errno> {
     let flags = MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING;
     let file = memfd_create("rockfall-uverbs", flags)?;
     let size = ARENA_BYTES.min(getrlimit(Resource::RLIMIT_FSIZE)?.0);
     ftruncate(&file, (size - size % page_size() as u64) as i64)?;
     fcntl(&file, FcntlArg::F_ADD_SEALS(SEALS))?;
     lseek(&file, i64::MAX, Whence::SeekSet)?;
-    fchmod(&file, Mode::from_bits_truncate(MARK))?;
+    fchmod(&file, Mode::from_bits_truncate(MARK | nic.index() as u32))?;
     Ok(file)
+}
+
+/// The NIC of a file from [`create_file`]. The program may have changed it since.
+pub(crate) fn nic_of(file: &OwnedFd) -> Option<Nic> {
+    Nic::all().nth((fstat(file).ok()?.st_mode & NIC_BITS) as usize)
 }
 
 pub(crate) fn page_size() -> usize {
@@ -211,12 +217,21 @@ impl Ring {
         if self.posted() == 0 {
             return None;
         }
-        let len = buffer.len().min(self.element);
+        let element = self.peek(0, buffer);
+        self.index = (self.index + 1) & self.mask;
+        Some(element)
+    }
+
+    /// Copies out as much as fits of the element that is `ahead` of the next.
+    pub(crate) fn peek<'a>(&self, ahead: u32, buffer: &'a mut [u8]) -> &'a [u8] {
+        let (slot, len) = (
+            self.slot(self.index + ahead),
+            buffer.len().min(self.element),
+        );
         // SAFETY: the slot is within the mapping. If the program writes it meanwhile, the copy holds
         // some mixture of bytes, and any bytes will do.
-        unsafe { (self.slot(self.index)).copy_to_nonoverlapping(buffer.as_mut_ptr(), len) };
-        self.index = (self.index + 1) & self.mask;
-        Some(&buffer[..len])
+        unsafe { slot.copy_to_nonoverlapping(buffer.as_mut_ptr(), len) };
+        &buffer[..len]
     }
 
     /// Skips every posted element.

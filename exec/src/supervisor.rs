@@ -11,11 +11,15 @@ use nix::sys::signal::Signal::{self, *};
 use nix::sys::signal::{SigSet, SigmaskHow, kill};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpgid, getpgrp};
+use rockfall_fault::Nic;
 use rockfall_host::HostError;
 use rockfall_host::control::SOCKET_VARIABLE;
 
 use crate::signal_observer::SignalObserver;
 use crate::{DaemonClient, launch};
+
+/// With the number of a NIC after it, the variable that has that NIC's address.
+const ADDRESS_VARIABLE: &str = "ROCKFALL_IP";
 
 const CAUGHT: [Signal; 7] = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];
 
@@ -39,6 +43,13 @@ impl DaemonClient {
         command
             .args(arguments)
             .env(SOCKET_VARIABLE, &self.paths.socket);
+        for nic in Nic::all() {
+            let name = format!("{ADDRESS_VARIABLE}{nic}");
+            match self.paths.addresses.get(nic.index()) {
+                Some(address) => command.env(name, address.to_string()),
+                None => command.env_remove(name),
+            };
+        }
         let child = match launch::spawn(command, self.paths.folder.as_ref(), mask_before) {
             Ok(child) => child,
             Err(cause) => return Ok(ProgramEnd::NotStarted(cause)),

@@ -37,7 +37,9 @@ mod touch;
 pub use abilities::{Abilities, Ability};
 pub use config::{FaultConfig, FaultLimits, Role};
 pub use direction::{Direction, Hop, HopEnd};
-pub use engine::{Faults, HostEventId, HostEventRequest, LinkCommand, Owner, RuleScope, Viewpoint};
+pub use engine::{
+    DelayedCall, Faults, HostEventId, HostEventRequest, LinkCommand, Owner, RuleScope, Viewpoint,
+};
 pub use field::PacketField;
 pub use flow::{ConnectionId, FlowKey, FlowTracker, TrackedFrame, packet_number};
 pub use port::{Nic, PortId, Ports, Side};
@@ -46,7 +48,7 @@ pub use report::{
     RuleStatus,
 };
 pub use rule::{
-    Action, HostEvent, HostEventKind, Match, Matcher, PortName, Rule, RuleBuilder, RuleError, Verb,
-    VerbFault,
+    Action, HostEvent, HostEventKind, ImposedCmEvent, Match, Matcher, PortName, Rule, RuleBuilder,
+    RuleError, Verb, VerbCall, VerbFault, WorkOpcode, WorkOpcodes,
 };
 pub use touch::Touch;

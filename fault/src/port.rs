@@ -8,7 +8,9 @@ use crate::RuleError;
 use crate::rule::value;
 
 /// The id of a host, which users write as a letter. A device's only peer is side a.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 #[serde(try_from = "String", into = "String")]
 pub struct Side(u8);
 

@@ -68,6 +68,15 @@ impl Gsi {
         }
     }
 
+    /// Drops a connection as a crash does: the peer gets no REJ and no DREQ.
+    pub fn forget(&mut self, id: CommId) {
+        if self.connections.owned(id).is_err() {
+            return self.destroy_lookup(id);
+        }
+        self.port.tracker.stop(Waiter::Connection(id));
+        self.connections.remove(id);
+    }
+
     fn send_drep(&mut self, now: Instant, id: CommId) {
         if let Some(connection) = self.connections.get(id)
             && let State::DreqReceived { from, drep } = &connection.state

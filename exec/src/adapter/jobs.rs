@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rockfall_clock::Instant;
-use rockfall_fault::{FaultError, Owner, Rule, RuleName, RuleScope};
+use rockfall_fault::{FaultError, Owner, Rule, RuleName, RuleScope, Side};
 use rockfall_host::HostError;
 use rockfall_host::control::RuleReport;
 
 use super::Adapter;
 use crate::call::Core;
-use crate::claims::{JobClaims, PacketClaim, PortViewpoint};
+use crate::claims::{JobClaims, PacketClaim};
 use crate::folder::JobFolder;
 use crate::job::{AdmittedJob, JobOptions, JobOutcome, JobState, timing_for};
+use crate::nic::{JobNic, JobNicId};
 
 impl Adapter {
     /// Makes a job's folder, and puts its rules in force. After an error, nothing of it is left.
@@ -21,15 +22,21 @@ impl Adapter {
         now: Instant,
         mut options: JobOptions,
     ) -> Result<AdmittedJob, HostError> {
+        let is_outer =
+            |(_, it): &(_, &JobState)| Some(it.folder.path()) == options.within.as_deref();
+        let outer = self.core.jobs.0.iter().find(is_outer);
+        let node = options.node.or(outer.and_then(|(_, it)| it.node));
+        let nics = self.nics_of(node, outer.map(|(&owner, _)| owner))?;
+        let inherited = outer.map(|(_, outer)| outer.timing);
+        let outer = outer.map_or_else(Vec::new, |(&owner, it)| [&[owner][..], &it.outer].concat());
         self.admitted += 1;
         let owner = Owner(self.admitted);
-        let (folder, socket) = JobFolder::create(&self.core.port, self.core.guid())?;
+        let (folder, socket) = JobFolder::create(&nics)?;
         let listener = (self.core.server.listen(owner, socket))
             .map_err(|cause| HostError::cannot("wait for programs", cause))?;
         let needs_claims =
             options.is_shared && (options.capture.is_some() || !options.rules.is_empty());
-        let claims = needs_claims.then(|| PortViewpoint(self.core.port.gids().to_vec()));
-        let claims = claims.map(|port| Arc::new(JobClaims::new(port)));
+        let claims = needs_claims.then(|| Arc::new(JobClaims::new(self.core.topology.viewpoint())));
         let scope = claims.clone().map(|viewpoint| RuleScope {
             owner,
             viewpoint,
@@ -45,13 +52,16 @@ impl Adapter {
         let admitted = AdmittedJob {
             owner,
             folder: folder.path().to_owned(),
+            addresses: nics.iter().map(|nic| nic.port.main_address()).collect(),
         };
-        let is_outer =
-            |(_, it): &(_, &JobState)| Some(it.folder.path()) == options.within.as_deref();
-        let outer = self.core.jobs.0.iter().find(is_outer);
-        let inherited = outer.map(|(_, outer)| outer.timing);
+        let ids = Vec::from_iter(nics.iter().map(|it| JobNicId {
+            owner,
+            nic: it.id.nic(),
+        }));
+        self.core.topology.has_nodes |= nics[0].is_of_node;
         let job = JobState {
-            outer: outer.map_or_else(Vec::new, |(&owner, it)| [&[owner][..], &it.outer].concat()),
+            outer,
+            node,
             rules,
             capture: options.capture,
             claims,
@@ -60,12 +70,35 @@ impl Adapter {
                 .map(timing_for)
                 .or(inherited)
                 .unwrap_or_default(),
-            ..JobState::new(folder, listener)
+            ..JobState::new(folder, listener, nics)
         };
         self.core.jobs.0.insert(owner, job);
         self.core.jobs.claim(owner, PacketClaim::Job(owner));
-        self.write_port_state(owner);
+        self.update_nics();
+        ids.into_iter().for_each(|id| self.write_port_state(id));
         Ok(admitted)
+    }
+
+    /// The NICs of a new job. There is at least one.
+    fn nics_of(&self, node: Option<Side>, within: Option<Owner>) -> Result<Vec<JobNic>, HostError> {
+        let (side, plain) = (node.unwrap_or_default(), &self.core.plain_port);
+        let ports = self.core.node.faults().ports().iter();
+        let ports = Vec::from_iter(ports.filter(|port| port.side() == side));
+        let number = side.index() + 1;
+        if ports.is_empty() {
+            Err(HostError::Refused(format!(
+                "there is no node {number}: a device on a link is one host; leave out --node, or --link"
+            )))
+        } else if self.has_crashed(side, within) {
+            Err(HostError::Refused(format!(
+                "node {number} has crashed; wait for the end of the rule's `for`, or use `rockfall ctl clear`"
+            )))
+        } else if ports.len() == 1 && side == Side::A && (node.is_none() || plain.has_peers()) {
+            let guid = self.core.node.device().mac().into();
+            Ok(vec![JobNic::plain(plain.clone(), guid)])
+        } else {
+            Ok(ports.into_iter().map(JobNic::of_node).collect())
+        }
     }
 
     /// Ends a job's rules and capture. Those of its programs that still run can still use the

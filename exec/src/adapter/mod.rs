@@ -1,26 +1,25 @@
 //! The engine: a node, and the programs that use it.
 
+mod build;
+mod host_events;
 mod jobs;
 mod requests;
 
+use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rockfall_clock::{Instant, earliest};
-use rockfall_device::verbs::Profile;
 use rockfall_device::{DeviceEvent, Node, Observer};
-use rockfall_fault::{Abilities, Ability, Effect, Faults, HostEventKind, Owner, PortId, Side};
-use rockfall_host::{Cable, Engine, HostError};
+use rockfall_fault::{DelayedCall, Effect, Faults, PortId, Side};
+use rockfall_host::Engine;
 use rockfall_wire::Batch;
 
-use crate::AdapterPort;
+use self::host_events::EventInForce;
 use crate::call::Core;
-use crate::claims::PortViewpoint;
-use crate::job::{Health, JobTable};
 use crate::netlink::Netlink;
-use crate::server::{PipeObject, ShimServer};
-use crate::staging::Staging;
+use crate::server::{PipeObject, ShimRequest};
 use crate::ucma::Ucma;
 use crate::uverbs::{EventTarget, Uverbs};
 
@@ -40,60 +39,23 @@ pub struct Adapter {
     /// The batch for outgoing frames if there is no link. Its frames are discarded.
     unlinked_batch: Batch,
     has_link: bool,
+    /// The effects that the driver has yet to apply to the link.
+    link_effects: VecDeque<Effect>,
     admitted: u64,
+    /// The host events that have not been undone, oldest first. No two are the same.
+    in_force: Vec<EventInForce>,
+    /// The host of an event that names none, if that is not every host.
+    default_side: Option<Side>,
+    /// Whether the packets of some QPs are stopped because their GID has moved.
+    has_stale_qps: bool,
+    /// The commands that `delay` rules hold.
+    delayed: Vec<(DelayedCall, ShimRequest)>,
     /// When [`Engine::advance`] is due, although no program calls and no timer of the node's fires.
     due: Option<Instant>,
     poll_due: Option<Instant>,
 }
 
 impl Adapter {
-    /// The node must have the port's addresses, and its rules must have the
-    /// [`abilities`](Self::abilities) of the link that it will run on.
-    pub fn new(mut node: Node, port: AdapterPort) -> Result<Self, HostError> {
-        let failed = |cause| HostError::cannot("wait for programs", cause);
-        node.keep_unclaimed();
-        if node.device().config().profile == Profile::Mlx5 {
-            node.device_mut().verbs().use_hardware_statuses();
-        }
-        (node.faults_mut()).set_viewpoint(Arc::new(PortViewpoint(port.gids().to_vec())));
-        Ok(Self {
-            ucma: Ucma::new(node.device().config().seed),
-            uverbs: Uverbs::default(),
-            core: Core {
-                now: Instant::ZERO,
-                node,
-                port,
-                server: ShimServer::new().map_err(failed)?,
-                staging: Staging::default(),
-                jobs: JobTable::default(),
-            },
-            unlinked_batch: Batch::new(FRAMES_PER_ROUND),
-            has_link: false,
-            admitted: 0,
-            due: None,
-            poll_due: None,
-        })
-    }
-
-    /// What the rules of an adapter can do on this link, or on none.
-    pub fn abilities(cable: Option<&Cable>) -> Abilities {
-        let unplugged = || {
-            let why = "there is no link; use `hold` or `delay`";
-            (Abilities::default().allow(Ability::Carrier(PortId::A)))
-                .refuse(Ability::Stall(PortId::A), why)
-                .refuse(Ability::Pause(PortId::A), why)
-        };
-        let why = "programs hold its objects; use `raise event=device-fatal`";
-        let abilities = (cable.map_or_else(unplugged, Cable::abilities))
-            .refuse(Ability::Reboot, why)
-            .allow(Ability::Verbs);
-        let events = HostEventKind::NAMED.iter().map(|&(_, kind)| kind);
-        (events.filter(|&kind| kind <= HostEventKind::DeviceRemoval))
-            .fold(abilities, |all, kind| {
-                all.allow(Ability::Raise(kind, Side::A))
-            })
-    }
-
     /// The node.
     pub fn node(&self) -> &Node {
         &self.core.node
@@ -108,7 +70,12 @@ impl Adapter {
 
     fn close(&mut self, object: PipeObject) {
         match object {
-            PipeObject::Context(file) => self.uverbs.close_context(&mut self.core, file),
+            PipeObject::Context(file) => {
+                self.uverbs.close_context(&mut self.core, file);
+                if self.has_stale_qps {
+                    self.stop_packets();
+                }
+            }
             PipeObject::CompletionChannel(file) => self.uverbs.close_channel(file),
             PipeObject::CmChannel(file) => self.ucma.close_channel(&mut self.core, file),
         }
@@ -118,111 +85,47 @@ impl Adapter {
     fn deliver(&mut self) -> bool {
         self.core.staging.flush();
         let mut any = self.perform_host_events(EventTarget::All);
+        while let Some(effect) = self.core.node.poll_effect() {
+            match effect {
+                Effect::CarrierDown(port) => self.report_carrier(port, false),
+                Effect::CarrierUp(port) => self.report_carrier(port, true),
+                _ => {}
+            }
+            // With no link there is no carrier to change. The rules drop the frames themselves.
+            self.link_effects.extend(self.has_link.then_some(effect));
+        }
         while let Some(event) = self.core.node.poll_unclaimed() {
             any = true;
             match event {
                 DeviceEvent::Verbs(event) => self.uverbs.handle_event(&mut self.core, event),
                 DeviceEvent::Cm(event) => self.ucma.handle_event(&mut self.core, event),
-                DeviceEvent::PortDown => self.report_carrier(HostEventKind::PortError),
-                DeviceEvent::PortUp => self.report_carrier(HostEventKind::PortActive),
                 _ => {}
             }
         }
         any
     }
 
-    /// Performs the events of `raise` rules, and returns whether there were any.
-    fn perform_host_events(&mut self, target: EventTarget) -> bool {
-        let mut any = false;
-        while let Some(request) = self.core.node.faults_mut().poll_host_event() {
-            any = true;
-            let only = request.owner;
-            for owner in only.map_or_else(|| self.owners(), |owner| self.core.jobs.family(owner)) {
-                match request.undo {
-                    true => self.restore(owner),
-                    false => self.raise(request.event.kind, owner, target),
-                }
-            }
-            (self.core.node.faults_mut()).finish_host_event(self.core.now, request.id, Ok(()));
-        }
-        any
-    }
-
-    fn report_carrier(&mut self, event: HostEventKind) {
-        for owner in self.owners() {
-            self.write_port_state(owner);
-            (self.uverbs).raise(&mut self.core, event, owner, EventTarget::All);
-        }
-    }
-
-    fn raise(&mut self, event: HostEventKind, owner: Owner, target: EventTarget) {
-        let job = self.core.jobs.0.get_mut(&owner);
-        let Some(job) = job.filter(|job| job.health != Health::Removed) else {
-            return;
-        };
-        match event {
-            HostEventKind::PortError | HostEventKind::PortActive => {
-                job.has_port_error = event == HostEventKind::PortError;
-                self.write_port_state(owner);
-            }
-            HostEventKind::DeviceFatal => job.health = Health::Fatal,
-            HostEventKind::DeviceRemoval => {
-                job.health = Health::Removed;
-                // If this fails, programs still list the device, but cannot open it.
-                let _ = job.folder.remove_device();
-                self.ucma.remove_device(&mut self.core, owner);
-            }
-            _ => {}
-        }
-        self.uverbs.raise(&mut self.core, event, owner, target);
-    }
-
-    /// Gives a job a working device again. The contexts and ids that have failed stay failed.
-    fn restore(&mut self, owner: Owner) {
-        let guid = self.core.guid();
-        let Some(job) = self.core.jobs.0.get_mut(&owner) else {
-            return;
-        };
-        if std::mem::replace(&mut job.health, Health::Working) == Health::Removed {
-            // Netlink lists the device even if the disk is full.
-            let _ = job.folder.add_device(&self.core.port, guid);
-            job.written_counters = None;
-        }
-        match job.has_port_error {
-            true => self.raise(HostEventKind::PortActive, owner, EventTarget::All),
-            false => self.write_port_state(owner),
-        }
-    }
-
-    fn write_port_state(&self, owner: Owner) {
-        let job = self.core.jobs.0.get(&owner);
-        if let Some(job) = job.filter(|job| job.health != Health::Removed) {
-            // If the disk is full, `ibv_query_port` still gives the right state.
-            let _ = job.folder.write_port_state(self.core.is_port_active(owner));
-        }
-    }
-
     fn write_counters(&mut self) {
-        let counters = Vec::from_iter(self.core.hardware_counters());
-        for job in self.core.jobs.0.values_mut() {
-            let Some(shown) = &mut job.written_counters else {
+        for owner in Vec::from_iter(self.core.jobs.0.keys().copied()) {
+            let job = self.core.jobs.0.get_mut(&owner);
+            let Some(mut shown) = job.and_then(|job| job.written_counters.take()) else {
                 continue;
             };
-            for &(name, count) in &counters {
-                if shown.insert(name, count).unwrap_or(0) != count {
-                    // The files are gone with a device that has been removed.
-                    let _ = job.folder.write_counter(name, count);
+            let job = &self.core.jobs.0[&owner];
+            for nic in job.nics.iter().filter(|nic| nic.is_present()) {
+                for (name, count) in self.core.hardware_counters(nic) {
+                    if shown.insert((nic.id.nic(), name), count).unwrap_or(0) != count {
+                        // If this fails, netlink still gives the right count.
+                        let _ = job.folder.write_counter(nic, name, count);
+                    }
                 }
             }
+            (self.core.jobs.0.entry(owner)).and_modify(|job| job.written_counters = Some(shown));
         }
     }
 
     fn has_counter_readers(&self) -> bool {
         (self.core.jobs.0.values()).any(|job| job.written_counters.is_some())
-    }
-
-    fn owners(&self) -> Vec<Owner> {
-        self.core.jobs.0.keys().copied().collect()
     }
 
     fn poll_periodically(&mut self) {
@@ -253,12 +156,16 @@ impl Adapter {
     fn exchange(&mut self, out: &mut [Batch], observer: &mut impl Observer) -> bool {
         (0..ROUNDS).any(|_| {
             let Core {
-                now, node, jobs, ..
+                now,
+                node,
+                jobs,
+                topology,
+                ..
             } = &mut self.core;
             self.unlinked_batch.clear();
             let batch = out.first_mut().unwrap_or(&mut self.unlinked_batch);
             node.handle_timeout(*now);
-            node.poll_transmit(*now, batch, &mut (&mut *observer, jobs));
+            node.poll_transmit(*now, batch, &mut (&mut *observer, (jobs, topology)));
             let can_go_on = node.wants_transmit() && batch.has_room();
             !self.deliver() && !can_go_on
         })
@@ -316,7 +223,7 @@ impl Engine for Adapter {
         for object in events.closed {
             self.close(object);
         }
-        let replies = Vec::from_iter(events.requests.into_iter().map(|it| self.serve(it)));
+        let replies = self.serve_all(events.requests);
         self.uverbs.follow_streams(&mut self.core);
         self.poll_periodically();
         self.due = (!self.exchange(out, observer)).then_some(now);
@@ -343,12 +250,17 @@ impl Engine for Adapter {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        earliest([self.core.node.next_deadline(), self.due, self.poll_due])
+        let delayed = self.delayed.iter().map(|(call, _)| call.until).min();
+        earliest([
+            self.core.node.next_deadline(),
+            self.due,
+            self.poll_due,
+            delayed,
+        ])
     }
 
     fn poll_effect(&mut self) -> Option<Effect> {
-        // With no link there is no carrier to change. The rules drop the frames themselves.
-        std::iter::from_fn(|| self.core.node.poll_effect()).find(|_| self.has_link)
+        self.link_effects.pop_front()
     }
 
     fn poll_event(&mut self) -> Option<rockfall_host::DriverEvent> {

@@ -1,11 +1,12 @@
 //! Handles a shim's request: applies the rules at the verbs, runs the command and makes the reply.
 
 use nix::errno::Errno;
-use rockfall_fault::{Verb, VerbFault};
+use rockfall_fault::{Nic, VerbCall, VerbFault};
 
 use super::Adapter;
 use crate::call::{ReplyData, Result, Unfinished, VerbsCall, read};
 use crate::job::Health;
+use crate::nic::JobNicId;
 use crate::pipe::Inode;
 use crate::process::{MoveOutcome, Unmapping, VerbsProcess};
 use crate::protocol::{self, *};
@@ -13,9 +14,35 @@ use crate::server::{ShimReply, ShimRequest};
 use crate::uverbs::EventTarget;
 use crate::{ring, ucma, uverbs};
 
+/// The most commands that `delay` rules hold at once. Further ones are not delayed.
+const MOST_DELAYED: usize = 4096;
+
+/// Whether a command has still to meet the rules at the verbs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Arrival {
+    New,
+    AfterDelay,
+}
+
 impl Adapter {
-    pub(super) fn serve(&mut self, mut request: ShimRequest) -> ShimReply {
-        let (outcome, value, length, fd) = match self.perform(&mut request) {
+    /// Serves the requests whose delay is over, and then the new ones.
+    pub(super) fn serve_all(&mut self, new: Vec<ShimRequest>) -> Vec<ShimReply> {
+        let (now, faults, server) = (self.core.now, self.core.node.faults(), &self.core.server);
+        (self.delayed).retain(|(_, request)| server.is_connected(request.token));
+        let due = (self.delayed).extract_if(.., |(call, _)| !faults.is_delayed(now, *call));
+        let due = Vec::from_iter(due.map(|(_, request)| (request, Arrival::AfterDelay)));
+        let new = new.into_iter().map(|request| (request, Arrival::New));
+        let all = due.into_iter().chain(new);
+        all.filter_map(|(request, arrival)| self.serve(request, arrival))
+            .collect()
+    }
+
+    fn serve(&mut self, mut request: ShimRequest, arrival: Arrival) -> Option<ShimReply> {
+        let (outcome, value, length, fd) = match self.perform(&mut request, arrival) {
+            Err(Unfinished::Delayed(call)) => {
+                self.delayed.push((call, request));
+                return None;
+            }
             Ok(ReplyData::Nothing) => (DONE, 0, 0, None),
             Ok(ReplyData::Descriptor(fd, address)) => (DONE, address, 0, Some(fd)),
             Ok(ReplyData::Pinned(range)) => (DONE, range.start, range.end - range.start, None),
@@ -32,7 +59,7 @@ impl Adapter {
                 false => (PROBE_READING, start, length, None),
             },
         };
-        ShimReply {
+        Some(ShimReply {
             token: request.token,
             header: protocol::ReplyHeader {
                 outcome,
@@ -40,17 +67,23 @@ impl Adapter {
                 length,
             },
             fd,
-        }
+        })
     }
 
-    fn perform(&mut self, request: &mut ShimRequest) -> Result<ReplyData> {
+    fn perform(&mut self, request: &mut ShimRequest, arrival: Arrival) -> Result<ReplyData> {
         let (owner, fd) = (request.owner, request.header.fd);
         let opened = |fd| Ok(ReplyData::Descriptor(fd, 0));
         match request.header.operation {
-            OPEN_UVERBS if self.core.jobs.health(owner) == Health::Removed => {
-                Err(Errno::ENODEV.into())
+            OPEN_UVERBS => {
+                let nic = Nic::all()
+                    .nth(request.header.inode as usize)
+                    .ok_or(Errno::ENOENT)?;
+                match self.core.jobs.nic(JobNicId { owner, nic }) {
+                    Ok(it) if it.is_present() => opened(ring::create_file(nic)?),
+                    Ok(_) => Err(Errno::ENODEV.into()),
+                    Err(_) => Err(Errno::ENOENT.into()),
+                }
             }
-            OPEN_UVERBS => opened(ring::create_file()?),
             OPEN_UCMA => opened(self.ucma.open_channel(&mut self.core, owner)?),
             OPEN_NETLINK => opened(self.core.server.netlink(owner)?),
             operation @ (WRITE_UVERBS | WRITE_OR_PROBE | WRITE_PROBED) => {
@@ -61,7 +94,10 @@ impl Adapter {
                     uverbs::ask_for_probe(&request.process, region)?;
                 }
                 let mut call = call_of(request, room);
-                self.call_uverbs(&mut call, command, fd)?;
+                let result = self.call_uverbs(&mut call, command, fd, arrival);
+                // A command that is delayed needs its descriptor again.
+                request.passed_fd = call.passed_fd;
+                result?;
                 Ok(match call.reply_data {
                     ReplyData::Nothing => release(&call.process),
                     reply_data => reply_data,
@@ -69,7 +105,7 @@ impl Adapter {
             }
             WRITE_UCMA => {
                 let (command, room) = ucma::UcmaCommand::decode(&request.command)?;
-                self.call_ucma(&call_of(request, room), command)?;
+                self.call_ucma(&mut call_of(request, room), command, arrival)?;
                 Ok(ReplyData::Nothing)
             }
             READ_COUNTERS => {
@@ -89,35 +125,65 @@ impl Adapter {
         call: &mut VerbsCall,
         command: uverbs::UverbsCommand,
         fd: i32,
+        arrival: Arrival,
     ) -> Result {
         require_fd(command.named_descriptor(fd), call)?;
-        let (verb, target) = (command.verb(), self.uverbs.target(call, &command));
-        if !self.uverbs.is_done_already(call, &command) {
-            let met = self.apply_rules(call, verb, target);
-            met.inspect_err(|_| self.uverbs.take_back_sends(call, &command))?;
+        if self.meets_rules(arrival) && !self.uverbs.is_done_already(call, &command) {
+            let target = self.uverbs.target(call, &command);
+            let described = self.uverbs.describe(&self.core, call, &command);
+            let met = self.apply_rules(call, described, target);
+            if let Err(Unfinished::Failed(_)) = met {
+                self.uverbs.take_back_sends(call, &command);
+            }
+            met?;
         }
-        match self.uverbs.health(&self.core, call) {
+        let (verb, changes_qp) = (command.verb(), command.changes_qp());
+        let result = match self.uverbs.health(&self.core, call) {
             Health::Removed => Err(Errno::EIO.into()),
             Health::Fatal if !uverbs::works_after_fatal_error(verb) => Err(Errno::EIO.into()),
             _ => self.uverbs.handle(&mut self.core, call, command),
+        };
+        if changes_qp && self.has_stale_qps {
+            self.stop_packets();
         }
+        result
     }
 
-    fn call_ucma(&mut self, call: &VerbsCall, command: ucma::UcmaCommand) -> Result {
+    fn call_ucma(
+        &mut self,
+        call: &mut VerbsCall,
+        command: ucma::UcmaCommand,
+        arrival: Arrival,
+    ) -> Result {
         require_fd(command.named_descriptor(), call)?;
-        (command.verb()).map_or(Ok(()), |verb| {
-            self.apply_rules(call, verb, EventTarget::All)
-        })?;
+        if self.meets_rules(arrival)
+            && let Some(described) = self.ucma.describe(&self.core, call, &command)
+        {
+            self.apply_rules(call, described, EventTarget::All)?;
+        }
         self.ucma.check_channel(call)?;
         self.ucma.handle(&mut self.core, call, command)
     }
 
-    fn apply_rules(&mut self, call: &VerbsCall, verb: Verb, target: EventTarget) -> Result {
+    fn meets_rules(&self, arrival: Arrival) -> bool {
+        arrival == Arrival::New && self.core.node.faults().rules().next().is_some()
+    }
+
+    fn apply_rules(
+        &mut self,
+        call: &mut VerbsCall,
+        described: VerbCall,
+        target: EventTarget,
+    ) -> Result {
         let faults = self.core.node.faults_mut();
-        if let Some(VerbFault::Fail(errno)) = faults.handle_call(self.core.now, call.owner, verb) {
-            return Err(Errno::from_raw(errno).into());
+        match faults.handle_call(self.core.now, call.owner, described) {
+            Some(VerbFault::Fail(errno)) => return Err(Errno::from_raw(errno).into()),
+            Some(VerbFault::Delay(delayed)) if self.delayed.len() < MOST_DELAYED => {
+                return Err(Unfinished::Delayed(delayed));
+            }
+            Some(VerbFault::CmEvent(event, errno)) => call.imposed = Some((event, errno)),
+            _ => _ = self.perform_host_events(target),
         }
-        self.perform_host_events(target);
         Ok(())
     }
 }
@@ -130,6 +196,7 @@ fn call_of(request: &mut ShimRequest, room: usize) -> VerbsCall {
         room,
         passed_fd: request.passed_fd.take(),
         is_probed: request.header.operation == WRITE_PROBED,
+        imposed: None,
         reply_data: ReplyData::Nothing,
     }
 }

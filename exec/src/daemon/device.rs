@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use rockfall_device::{DeviceConfig, Node};
+use rockfall_fault::{Ports, Side};
 use rockfall_host::{
     Cable, CarrierSpec, Driver, DriverOptions, HostError, PortSpec, ProfileName, Standby,
 };
@@ -19,9 +20,17 @@ impl DeviceSpec {
         config.addresses = port.addresses().to_vec();
         self.port.profile.get_or_insert_default();
         self.port.mtu = config.mtu.try_into().ok();
-        let builder = Node::builder(config).abilities(Adapter::abilities(cable.as_ref()));
-        let node = (builder.build()).map_err(|cause| HostError::Refused(cause.to_string()))?;
-        let adapter = Adapter::new(node, port)?;
+        let nics = self.last_nic.get_or_insert_default().index() + 1;
+        let adapter = if cable.is_some() {
+            let builder = Node::builder(config).abilities(Adapter::abilities(cable.as_ref()));
+            let node = (builder.build()).map_err(|cause| HostError::Refused(cause.to_string()))?;
+            Adapter::new(node, port)?
+        } else {
+            // A rule may name a node before any job is on it, so every node exists from the start.
+            let ports = Ports::of_hosts([nics; Side::COUNT]);
+            let abilities = Adapter::abilities_of_nodes(ports);
+            Adapter::with_nodes(config, port, ports, |it| it.abilities(abilities))?
+        };
         Standby::engine(adapter, cable)?.start(DriverOptions::default())
     }
 
@@ -40,6 +49,7 @@ impl DeviceSpec {
             .or(differ_if_given("--gateway", has.gateway, wants.gateway))
             .or(differ_if_given("--vlan", has.vlan, wants.vlan))
             .or(differ_if_given("--mtu", has.mtu, wants.mtu))
+            .or(differ_if_given("--nics", self.last_nic, wanted.last_nic))
             .or(differ_if_given("--profile", profile(has), profile(wants)))
             .or(other_carrier.then(|| "another way to its peer's carrier".into()))
     }
@@ -56,9 +66,7 @@ impl DeviceSpec {
             mtu: self.port.mtu.or(Some(UNPLUGGED_MTU)),
             ..self.port.clone()
         };
-        let mut config = spec.config(seed)?;
-        config.resolve_neighbours = false;
-        Ok((config, port, None))
+        Ok((spec.config(seed)?, port, None))
     }
 }
 

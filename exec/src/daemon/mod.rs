@@ -26,7 +26,9 @@ use rockfall_host::{Capture, Driver, DriverHandle, HostError, LinkLosses};
 use self::listener::ClientListener;
 use crate::messages::{self, Hello, HelloReply, JobPaths, VERSION};
 use crate::server::receive_descriptor;
-use crate::{Adapter, DeviceSpec, JobOptions, JobReport, JobRequest, LostFrames, Sharing};
+use crate::{
+    Adapter, AdmittedJob, DeviceSpec, JobOptions, JobReport, JobRequest, LostFrames, Sharing,
+};
 
 /// The subcommand with which this program's executable must call [`run_daemon`].
 pub const DAEMON_COMMAND: &str = "hold-device";
@@ -151,9 +153,13 @@ impl Daemon {
         job: Result<NewJob, HostError>,
     ) -> Option<(UnixStream, HostError)> {
         match job.and_then(|job| self.start_job(job)) {
-            Ok((job, folder)) => {
-                let (folder, socket) = (folder.into(), self.control.path().into());
-                messages::send(&stream, &HelloReply::Ok(JobPaths { folder, socket }));
+            Ok((job, admitted)) => {
+                let paths = JobPaths {
+                    folder: admitted.folder.into(),
+                    socket: self.control.path().into(),
+                    addresses: admitted.addresses,
+                };
+                messages::send(&stream, &HelloReply::Ok(paths));
                 self.jobs.push((stream, job));
                 None
             }
@@ -176,7 +182,7 @@ impl Daemon {
         })
     }
 
-    fn start_job(&self, new: NewJob) -> Result<(RunningJob, PathBuf), HostError> {
+    fn start_job(&self, new: NewJob) -> Result<(RunningJob, AdmittedJob), HostError> {
         self.check_device(&new)?;
         let request = new.request;
         let _control = (request.control_socket)
@@ -190,6 +196,7 @@ impl Daemon {
             is_shared: request.sharing != Sharing::Private,
             seed: request.seed,
             cm_timeout: request.cm_timeout,
+            node: request.node,
             within: new.enclosing_job,
         };
         if let Some(capture) = job.capture.as_mut().filter(|_| job.is_shared) {
@@ -203,7 +210,7 @@ impl Daemon {
             lost_before,
             _control,
         };
-        Ok((job, admitted.folder))
+        Ok((job, admitted))
     }
 
     /// Runs until the last program has gone, or the driver has stopped.

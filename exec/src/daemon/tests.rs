@@ -32,6 +32,7 @@ fn hello(version: &str) -> Hello {
             carrier: CarrierSpec::Qmp(not_utf8().into()),
             ..DeviceSpec::default()
         },
+        node: None,
         rules: rules(),
         seed: u64::MAX,
         cm_timeout: None,

@@ -7,19 +7,17 @@ use nix::net::if_::if_nametoindex;
 use rockfall_abi::netlink::attribute::*;
 use rockfall_abi::netlink::command::*;
 use rockfall_abi::netlink::*;
-use rockfall_fault::Owner;
+use rockfall_fault::{Owner, PortId};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub(crate) use self::attributes::Attributes;
 use self::attributes::{find, find_number};
-use crate::DEVICE_NAME;
 use crate::call::Core;
-use crate::job::Health;
+use crate::nic::{JobNic, JobNicId};
 use crate::protocol::{UCMA_DEVICE, UVERBS_DEVICE};
 use crate::ucma::Ucma;
 use crate::uverbs::{Uverbs, capabilities, port_states};
 
-pub(crate) const DEVICE_INDEX: u32 = 0;
 const PORT: u32 = crate::port::NUMBER as u32;
 /// The low bits of `nlmsg_type` are the command, and the remaining bits are the client.
 const COMMAND_BITS: u32 = 10;
@@ -84,7 +82,7 @@ const RESOURCES: [(Resource, &str, u16, [u16; 3]); 7] = [
     ),
 ];
 
-/// The device, as one job sees it.
+/// The devices, as one job sees it.
 pub(crate) struct Netlink<'a> {
     pub(crate) core: &'a mut Core,
     pub(crate) uverbs: &'a Uverbs,
@@ -149,107 +147,138 @@ impl Netlink<'_> {
         given: &[u8],
         is_dump: bool,
     ) -> Result<Vec<Attributes>, Errno> {
-        let is_present = self.core.jobs.health(self.owner) != Health::Removed;
-        let names_device = is_present && find_number(given, DEV_INDEX) == Some(DEVICE_INDEX);
+        let index = find_number(given, DEV_INDEX);
+        let nics = self.core.jobs.nics(self.owner).iter();
+        let present = nics.filter(|nic| nic.is_present());
+        let lists_all = is_dump && matches!(command, GET | RES_GET);
+        let chosen = present.filter(|nic| lists_all || Some(nic.index()) == index);
+        let owner = self.owner;
+        let ids = Vec::from_iter(chosen.map(|it| JobNicId {
+            owner,
+            nic: it.id.nic(),
+        }));
         let names_other_port =
             find_number(given, PORT_INDEX).is_some_and(|port| ![0, PORT].contains(&port));
-        let body = match (command, find(given, CHARDEV_TYPE)) {
-            (SET | NEWLINK | DELLINK | SYS_SET, _) => return Err(Errno::EPERM),
+        let body = match (command, find(given, CHARDEV_TYPE), ids.first()) {
+            (SET | NEWLINK | DELLINK | SYS_SET, ..) => return Err(Errno::EPERM),
             // After a fork, registered pages stay with the parent, as they do from Linux 5.12.
-            (SYS_GET, _) => (Attributes::default().with(system::NETNS_MODE, 1_u8))
+            (SYS_GET, ..) => (Attributes::default().with(system::NETNS_MODE, 1_u8))
                 .with(system::COPY_ON_FORK, 1_u8),
-            (GET_CHARDEV, Some(b"rdma_cm\0")) => character_device("rdma_cm", UCMA_DEVICE, 4),
-            (GET | RES_GET, _) if is_dump && !is_present => return Ok(Vec::new()),
-            (GET, _) if is_dump || names_device => self.device(),
-            (RES_GET, _) if is_dump || names_device => self.summary(),
-            _ if !names_device || names_other_port => return Err(Errno::EINVAL),
-            (GET_CHARDEV, Some(b"uverbs\0")) => {
-                character_device("uverbs0", UVERBS_DEVICE, 2).with(UVERBS_DRIVER_ID, driver::RXE)
+            (GET_CHARDEV, Some(b"rdma_cm\0"), _) => character_device("rdma_cm", UCMA_DEVICE, 4),
+            (_, _, None) if !lists_all => return Err(Errno::EINVAL),
+            (GET, ..) => {
+                return ids
+                    .iter()
+                    .map(|&id| self.core.jobs.nic(id).map(device))
+                    .collect();
             }
-            (GET_CHARDEV, _) => return Err(Errno::ENOENT),
-            (PORT_GET, _) => self.port(),
-            // No QP is bound to a set of counters of its own.
-            (STAT_GET, _) if is_dump => return Ok(Vec::new()),
-            (STAT_GET, _) => self.counters(),
-            _ => return self.resources(command, given, is_dump),
+            (RES_GET, ..) => return ids.iter().map(|&id| self.summary(id)).collect(),
+            (_, kind, Some(&id)) if !names_other_port => {
+                let nic = self.core.jobs.nic(id)?;
+                match (command, kind) {
+                    (GET_CHARDEV, Some(b"uverbs\0")) => uverbs_device(nic),
+                    (GET_CHARDEV, _) => return Err(Errno::ENOENT),
+                    (PORT_GET, _) => self.port(nic),
+                    // No QP is bound to a set of counters of its own.
+                    (STAT_GET, _) if is_dump => return Ok(Vec::new()),
+                    (STAT_GET, _) => self.counters(nic),
+                    _ => return self.resources(id, command, given, is_dump),
+                }
+            }
+            _ => return Err(Errno::EINVAL),
         };
         Ok(vec![body])
     }
 
-    fn device(&self) -> Attributes {
-        const CHANNEL_ADAPTER: u8 = 1;
-        (name()
-            .with(PORT_INDEX, PORT)
-            .with(CAP_FLAGS, u64::from(capabilities())))
-        .with(NODE_GUID, self.core.guid().0)
-        .with(SYS_IMAGE_GUID, self.core.guid().0)
-        .with(DEV_NODE_TYPE, CHANNEL_ADAPTER)
-        .with_text(DEV_PROTOCOL, "roce")
-    }
-
-    fn port(&self) -> Attributes {
-        let (state, physical) = port_states(self.core.is_port_active(self.owner));
-        let port =
-            (name().with(PORT_INDEX, PORT).with(PORT_STATE, state)).with(PORT_PHYS_STATE, physical);
-        let interface = self.core.port.main_interface().unwrap_or("lo");
+    fn port(&self, nic: &JobNic) -> Attributes {
+        let (state, physical) = port_states(self.core.is_port_active(nic));
+        let port = (name(nic).with(PORT_INDEX, PORT).with(PORT_STATE, state))
+            .with(PORT_PHYS_STATE, physical);
+        let interface = nic.port.main_interface().unwrap_or("lo");
         match if_nametoindex(interface) {
             Ok(index) => port.with(NDEV_INDEX, index).with_text(NDEV_NAME, interface),
             Err(_) => port,
         }
     }
 
-    fn counters(&self) -> Attributes {
-        let entries = self.core.hardware_counters().map(|(name, count)| {
+    fn counters(&self, nic: &JobNic) -> Attributes {
+        let counters = self.core.hardware_counters(nic).into_iter();
+        let entries = counters.map(|(name, count)| {
             (Attributes::default().with_text(STAT_HWCOUNTER_ENTRY_NAME, name))
                 .with(STAT_HWCOUNTER_ENTRY_VALUE, count)
         });
-        (name().with(PORT_INDEX, PORT)).with_table(STAT_HWCOUNTERS, STAT_HWCOUNTER_ENTRY, entries)
+        (name(nic).with(PORT_INDEX, PORT)).with_table(
+            STAT_HWCOUNTERS,
+            STAT_HWCOUNTER_ENTRY,
+            entries,
+        )
     }
 
-    fn summary(&mut self) -> Attributes {
+    fn summary(&mut self, id: JobNicId) -> Result<Attributes, Errno> {
+        let (head, port) = self.core.jobs.nic(id).map(|nic| (name(nic), nic.id))?;
         let entries = RESOURCES.map(|(resource, name, ..)| {
-            (Attributes::default().with_text(RES_SUMMARY_ENTRY_NAME, name))
-                .with(RES_SUMMARY_ENTRY_CURR, self.list(resource).len() as u64)
+            (Attributes::default().with_text(RES_SUMMARY_ENTRY_NAME, name)).with(
+                RES_SUMMARY_ENTRY_CURR,
+                self.list(port, resource).len() as u64,
+            )
         });
-        name().with_table(RES_SUMMARY, RES_SUMMARY_ENTRY, entries)
+        Ok(head.with_table(RES_SUMMARY, RES_SUMMARY_ENTRY, entries))
     }
 
     /// Dumps all objects of one kind as tables, or returns the object that the request names.
     fn resources(
         &mut self,
+        id: JobNicId,
         command: u16,
         given: &[u8],
         is_dump: bool,
     ) -> Result<Vec<Attributes>, Errno> {
+        let (head, port) = self.core.jobs.nic(id).map(|nic| (name(nic), nic.id))?;
         let kind = RESOURCES.into_iter().find(|kind| kind.2 == command);
         let (resource, _, _, [table, entry, number]) = kind.ok_or(Errno::EOPNOTSUPP)?;
-        let mut entries = self.list(resource);
+        let mut entries = self.list(port, resource);
         if resource == Resource::CmId && find_number(given, PORT_INDEX) == Some(PORT) {
             entries.retain(|id| find(&id.0, PORT_INDEX).is_some());
         }
         if is_dump {
             let tables = entries.chunks(ENTRIES_PER_MESSAGE);
             return Ok(tables
-                .map(|some| name().with_table(table, entry, some.to_vec()))
+                .map(|some| head.clone().with_table(table, entry, some.to_vec()))
                 .collect());
         }
         let wanted = find_number(given, number).ok_or(Errno::EINVAL)?;
         let found = (entries.into_iter()).find(|it| find_number(&it.0, number) == Some(wanted));
         Ok(vec![Attributes(
-            [name().0, found.ok_or(Errno::ENOENT)?.0].concat(),
+            [head.0, found.ok_or(Errno::ENOENT)?.0].concat(),
         )])
     }
 
-    fn list(&mut self, resource: Resource) -> Vec<Attributes> {
+    fn list(&mut self, port: PortId, resource: Resource) -> Vec<Attributes> {
         match resource {
-            Resource::CmId => self.ucma.list(),
-            _ => self.uverbs.list(self.core, resource),
+            Resource::CmId => self.ucma.list(port),
+            _ => self.uverbs.list(self.core, port, resource),
         }
     }
 }
 
-fn name() -> Attributes {
-    (Attributes::default().with(DEV_INDEX, DEVICE_INDEX)).with_text(DEV_NAME, DEVICE_NAME)
+fn name(nic: &JobNic) -> Attributes {
+    (Attributes::default().with(DEV_INDEX, nic.index())).with_text(DEV_NAME, &nic.name())
+}
+
+fn device(nic: &JobNic) -> Attributes {
+    const CHANNEL_ADAPTER: u8 = 1;
+    (name(nic).with(PORT_INDEX, PORT))
+        .with(CAP_FLAGS, u64::from(capabilities()))
+        .with(NODE_GUID, nic.guid.0)
+        .with(SYS_IMAGE_GUID, nic.guid.0)
+        .with(DEV_NODE_TYPE, CHANNEL_ADAPTER)
+        .with_text(DEV_PROTOCOL, "roce")
+}
+
+fn uverbs_device(nic: &JobNic) -> Attributes {
+    let numbers = (UVERBS_DEVICE.0, UVERBS_DEVICE.1 + nic.index());
+    character_device(&format!("uverbs{}", nic.index()), numbers, 2)
+        .with(UVERBS_DRIVER_ID, driver::RXE)
 }
 
 fn character_device(name: &str, (major, minor): (u32, u32), abi: u64) -> Attributes {

@@ -73,6 +73,12 @@ impl ShimConnection {
 }
 
 impl ProcessTable {
+    pub(super) fn pids(&self, owner: Owner) -> Vec<u32> {
+        let own = self.0.iter().filter(|((its, _), _)| *its == owner);
+        own.filter_map(|(_, process)| Some(process.upgrade()?.id))
+            .collect()
+    }
+
     fn find(
         &mut self,
         name: (Owner, u64),

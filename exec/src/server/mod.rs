@@ -124,6 +124,15 @@ impl ShimServer {
         self.held.contains_key(&owner)
     }
 
+    pub(crate) fn is_connected(&self, token: FdToken) -> bool {
+        self.watched.contains_key(&token)
+    }
+
+    /// The processes of a job that have used the device.
+    pub(crate) fn pids(&self, owner: Owner) -> Vec<u32> {
+        self.processes.pids(owner)
+    }
+
     /// A pipe, and its read end for the program. Keep the pipe until [`poll`](Self::poll) reports
     /// it closed.
     pub(crate) fn pipe(

@@ -5,13 +5,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use nix::errno::Errno;
 use rockfall_abi::ucma::*;
 use rockfall_abi::uverbs::cm_event;
+use rockfall_fault::ImposedCmEvent;
 use rockfall_wire::Path;
 
 use super::UcmaHandler;
 use super::channel::UcmaEvent;
-use super::id::{IdState, UcmaHandle};
-use crate::call::{Result, read, require};
-use crate::job::Health;
+use super::id::{Id, IdState, UcmaHandle};
+use crate::call::{Result, VerbsCall, read, require};
+use crate::port::is_wildcard_or_loopback;
 
 const AF_INET: u16 = libc::AF_INET as u16;
 const AF_INET6: u16 = libc::AF_INET6 as u16;
@@ -91,15 +92,15 @@ impl UcmaHandler<'_> {
         let source = id.source.ok_or(Errno::EINVAL)?;
         require(id.state == IdState::Bound && source.is_ipv4() == destination.is_ipv4())?;
         let local = Some(source.ip()).filter(|ip| !ip.is_unspecified());
-        let route = match self.core.jobs.health(id.owner) {
-            Health::Removed => Err(Errno::ENODEV),
-            _ => (self.core.port.route(local, destination.ip())).ok_or(Errno::EHOSTUNREACH),
-        };
-        let event = match route {
-            Ok(path) => {
-                (id.state, id.has_device, id.path) = (IdState::AddressResolved, true, Some(path));
+        if let Some(event) = imposed_event(self.call, id) {
+            self.ucma.channels.send_event(id, event);
+            return Ok(());
+        }
+        let event = match self.core.route(id.owner, local, destination.ip()) {
+            Ok((nic, path)) => {
+                (id.state, id.nic) = (IdState::AddressResolved, Some(nic.id.nic()));
                 id.source = Some(SocketAddr::new(path.local, source.port()));
-                id.destination = Some(destination);
+                (id.destination, id.path) = (Some(destination), Some(path));
                 UcmaEvent::new(id, cm_event::ADDR_RESOLVED, 0)
             }
             Err(errno) => UcmaEvent::new(id, cm_event::ADDR_ERROR, -(errno as i32)),
@@ -111,6 +112,10 @@ impl UcmaHandler<'_> {
     pub(super) fn resolve_route(&mut self, command: rdma_ucm_resolve_route) -> Result {
         let id = self.ucma.ids.of(self.call, command.id)?;
         require(id.state == IdState::AddressResolved)?;
+        if let Some(event) = imposed_event(self.call, id) {
+            self.ucma.channels.send_event(id, event);
+            return Ok(());
+        }
         id.state = IdState::RouteResolved;
         id.path = id.path.map(|path| Path {
             traffic_class: id.options.traffic_class,
@@ -126,16 +131,24 @@ impl UcmaHandler<'_> {
         require(self.ucma.ids.of(self.call, handle)?.state == IdState::Idle)?;
         let ip = address.ip();
         let has_device = !is_wildcard_or_loopback(ip);
-        if has_device
-            && (!self.core.port.has(ip)
-                || self.core.jobs.health(self.call.owner) == Health::Removed)
-        {
-            return Err(Errno::EADDRNOTAVAIL.into());
-        }
+        let nic = has_device.then(|| self.core.jobs.nic_at(self.call.owner, ip));
+        let nic = (nic.map(|nic| nic.ok_or(Errno::EADDRNOTAVAIL))).transpose()?;
         self.ucma.take_port(handle, address)?;
-        self.ucma.ids.of(self.call, handle)?.has_device = has_device;
+        self.ucma.ids.of(self.call, handle)?.nic = nic.map(|nic| nic.id.nic());
         Ok(())
     }
+}
+
+/// The event that a rule has put in the place of success. The id keeps its state, so the program
+/// can try again.
+fn imposed_event(call: &VerbsCall, id: &Id) -> Option<UcmaEvent> {
+    let (event, errno) = call.imposed?;
+    let event = match event {
+        ImposedCmEvent::AddrError => cm_event::ADDR_ERROR,
+        ImposedCmEvent::RouteError => cm_event::ROUTE_ERROR,
+        ImposedCmEvent::AddrChange => cm_event::ADDR_CHANGE,
+    };
+    Some(UcmaEvent::new(id, event, -errno))
 }
 
 fn wildcard_like(ip: IpAddr) -> IpAddr {
@@ -143,10 +156,4 @@ fn wildcard_like(ip: IpAddr) -> IpAddr {
         IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
     }
-}
-
-/// Whether the address is a wildcard or loopback. As in Linux, an id that is bound to such an
-/// address has no device yet. libfabric depends on that.
-pub(super) fn is_wildcard_or_loopback(ip: IpAddr) -> bool {
-    ip.is_unspecified() || ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST
 }

@@ -2,7 +2,9 @@
 
 use nix::errno::Errno;
 use rockfall_abi::ucma::{command::*, *};
-use rockfall_fault::Verb;
+use rockfall_device::cm::QpType;
+use rockfall_fault::{Verb, VerbCall};
+use rockfall_wire::{Qpn, Service};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::address::UcmaAddress;
@@ -110,7 +112,7 @@ impl UcmaCommand {
     }
 
     /// The verb by which rules match this command, if there is one.
-    pub(crate) fn verb(&self) -> Option<Verb> {
+    fn verb(&self) -> Option<Verb> {
         Some(match self {
             Self::CreateId(_) => Verb::CreateId,
             Self::ResolveRoute(_) => Verb::ResolveRoute,
@@ -138,6 +140,49 @@ impl UcmaCommand {
 }
 
 impl Ucma {
+    /// What the rules at the verbs see of a command, if they see it.
+    pub(crate) fn describe(
+        &mut self,
+        core: &Core,
+        call: &VerbsCall,
+        command: &UcmaCommand,
+    ) -> Option<VerbCall> {
+        let mut described = VerbCall::from(command.verb()?);
+        described.side = core.jobs.side(call.owner);
+        let offered = |it: &rdma_ucm_conn_param| (it.valid != 0).then(|| Qpn::new(it.qp_num));
+        let (handle, qpn) = match command {
+            UcmaCommand::Connect(it) => (it.id, offered(&it.conn_param)),
+            UcmaCommand::Accept(it) => (it.id, offered(&it.conn_param)),
+            UcmaCommand::ResolveRoute(it) => (it.id, None),
+            UcmaCommand::Listen(it) => (it.id, None),
+            UcmaCommand::Reject(it) => (it.id, None),
+            UcmaCommand::Disconnect(it) => (it.id, None),
+            UcmaCommand::Join(it) => (it.id, None),
+            UcmaCommand::Bind(id, _) | UcmaCommand::Resolve(id, ..) => (*id, None),
+            _ => return Some(described),
+        };
+        let Ok(id) = self.ids.of(call, handle) else {
+            return Some(described);
+        };
+        let ip = |address: UcmaAddress| Some(address.ip().ok()?.ip());
+        let chosen = match *command {
+            UcmaCommand::Bind(_, own) => ip(own).and_then(|ip| core.jobs.nic_at(call.owner, ip)),
+            UcmaCommand::Resolve(_, from, to) => {
+                let local = ip(from).filter(|ip| !ip.is_unspecified());
+                ip(to).and_then(|to| Some(core.route(call.owner, local, to).ok()?.0))
+            }
+            _ => None,
+        };
+        described.nic = id.nic.or(chosen.map(|nic| nic.id.nic()));
+        described.qpn = qpn.or(id.qpn);
+        described.qp_type = Some(match id.qp_type {
+            Some(QpType::Rc) => Service::Rc,
+            Some(_) => Service::Uc,
+            None => Service::Ud,
+        });
+        Some(described)
+    }
+
     pub(crate) fn handle(
         &mut self,
         core: &mut Core,

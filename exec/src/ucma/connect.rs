@@ -46,6 +46,7 @@ impl UcmaHandler<'_> {
                     ack_timeout: id.options.ack_timeout.unwrap_or(usual.ack_timeout),
                     retry_count: command.conn_param.retry_count.min(UNLIMITED_RETRIES),
                     timing,
+                    mtu: Some(self.core.active_mtu(id.device(&self.core.jobs)?)),
                     // librdmacm first moves its QP to RTS, and then accepts the reply.
                     manual_rtu: true,
                     ..usual
@@ -126,7 +127,7 @@ impl UcmaHandler<'_> {
 
     pub(super) fn disconnect(&mut self, command: rdma_ucm_disconnect) -> Result {
         let id = self.ucma.ids.of(self.call, command.id)?;
-        if id.state == IdState::Listening && id.has_device {
+        if id.state == IdState::Listening && id.nic.is_some() {
             return Ok(());
         }
         let (connection, now) = (id.connection()?, self.core.now);

@@ -10,6 +10,7 @@ use rockfall_clock::Instant;
 use rockfall_device::cm::{
     self, ConnParam, DisconnectCause, Ece, IpHeader, Lookup, RejectReason, Request, ServiceId,
 };
+use rockfall_fault::PortId;
 use rockfall_wire::{CommId, Path, Qpn};
 
 use super::Ucma;
@@ -17,7 +18,6 @@ use super::channel::UcmaEvent;
 use super::id::{Id, IdState};
 use crate::call::Core;
 use crate::claims::PacketClaim;
-use crate::job::Health;
 
 const TIMED_OUT: i32 = -(Errno::ETIMEDOUT as i32);
 
@@ -65,14 +65,14 @@ impl Ucma {
             cm::Event::Request(request)
                 if core.now < deadline
                     && self.early.len() < MOST_EARLY
-                    && self.may_listen_again(request.service) =>
+                    && self.may_listen_again(core, request) =>
             {
                 return self.early.push((event, deadline));
             }
             // As in Linux, the REQ is dropped, and the peer repeats it. A SIDR REQ is rejected.
             cm::Event::Request(request)
-                if (self.listener(request.service, request.path.local))
-                    .is_some_and(|listener| self.is_full(listener)) =>
+                if (self.listener(core, request.service, &request.path))
+                    .is_some_and(|(listener, _)| self.is_full(listener)) =>
             {
                 let _ = core.gsi().ignore(request.id);
                 return;
@@ -88,8 +88,10 @@ impl Ucma {
         }
     }
 
-    fn may_listen_again(&self, service: ServiceId) -> bool {
-        self.ports.is_served(service) && self.listeners(service).next().is_none()
+    fn may_listen_again(&self, core: &Core, request: &Request) -> bool {
+        let (port, service) = (core.topology.port_of(request.path.local), request.service);
+        let side = port.map(PortId::side).unwrap_or_default();
+        self.ports.is_served(side, service) && self.listeners(side, service).next().is_none()
     }
 
     fn is_full(&self, listener: &Id) -> bool {
@@ -147,19 +149,18 @@ impl Ucma {
         incoming: &IncomingRequest,
     ) -> Result<(&mut Id, UcmaEvent), RejectReason> {
         let Path { local, remote, .. } = incoming.path;
-        let is_reachable = core.port.has(local)
-            && (!local.is_loopback() || remote.is_loopback() || core.port.has(remote));
-        let listener = (self.listener(incoming.service, local))
-            .filter(|it| is_reachable && it.qp_type.is_some() == incoming.qp_type.is_some())
-            .filter(|it| core.jobs.health(it.owner) != Health::Removed)
-            .ok_or(RejectReason::INVALID_SERVICE_ID)?
-            .clone();
+        let is_reachable =
+            !local.is_loopback() || remote.is_loopback() || core.topology.port_of(remote).is_some();
+        let (listener, nic) = (self.listener(core, incoming.service, &incoming.path))
+            .filter(|(it, _)| is_reachable && it.qp_type.is_some() == incoming.qp_type.is_some())
+            .ok_or(RejectReason::INVALID_SERVICE_ID)?;
+        let listener = listener.clone();
         if self.is_full(&listener) {
             return Err(RejectReason::CONSUMER);
         }
         let handle = (self.ids.allocate(listener.owner)).or(Err(RejectReason::NO_RESOURCES))?;
         // The listener already serves this service, so the call cannot fail.
-        let _ = self.ports.serve(core, listener.owner, incoming.service);
+        let _ = self.ports.serve(core, &listener, incoming.service);
         let mut event = UcmaEvent::new(&listener, CONNECT_REQUEST, 0);
         event.response.id = handle;
         core.jobs
@@ -175,7 +176,7 @@ impl Ucma {
                 .source
                 .map(|source| SocketAddr::new(local, source.port())),
             destination: Some(incoming.ip.map_or(unnamed_peer, |ip| ip.source)),
-            has_device: true,
+            nic: Some(nic),
             path: Some(incoming.path),
             connection: Some(incoming.connection),
             events_read: 0,
@@ -223,7 +224,7 @@ fn translate(core: &Core, id: &mut Id, event: &cm::Event) -> Option<UcmaEvent> {
             let param = rdma_ucm_ud_param {
                 qp_num: answer.qpn.get(),
                 qkey: answer.qkey.0,
-                ah_attr: core.port.vector(path),
+                ah_attr: id.device(&core.jobs).ok()?.port.vector(path),
                 ..datagram_parameters(&answer.private_data)
             };
             UcmaEvent::new(id, ESTABLISHED, 0).with(&param, answer.ece)

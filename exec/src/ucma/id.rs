@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use rockfall_abi::ucma::*;
 use rockfall_abi::uverbs::{cm_event, qp_type};
 use rockfall_device::cm::{Agreement, PortSpace, QpType};
-use rockfall_fault::Owner;
+use rockfall_fault::{Nic, Owner, Side};
 use rockfall_wire::{AckTimeout, CommId, Path, Qpn};
 use rustc_hash::FxHashMap;
 use zerocopy::IntoBytes;
@@ -15,6 +15,8 @@ use super::channel::UcmaEvent;
 use super::{Ucma, UcmaHandler};
 use crate::call::{Core, Result, VerbsCall, require};
 use crate::claims::PacketClaim;
+use crate::job::JobTable;
+use crate::nic::{JobNic, JobNicId};
 use crate::pipe::Inode;
 
 /// The most ids that one job has.
@@ -50,6 +52,7 @@ pub(super) struct IdOptions {
 pub(super) struct Id {
     pub(super) handle: UcmaHandle,
     pub(super) owner: Owner,
+    pub(super) side: Side,
     pub(super) pid: u32,
     pub(super) channel: Inode,
     /// librdmacm's identifier for the id. A passive id has none, and gets no events, until it is
@@ -62,7 +65,8 @@ pub(super) struct Id {
     pub(super) options: IdOptions,
     pub(super) source: Option<SocketAddr>,
     pub(super) destination: Option<SocketAddr>,
-    pub(super) has_device: bool,
+    /// The device that it is bound to.
+    pub(super) nic: Option<Nic>,
     pub(super) path: Option<Path>,
     pub(super) connection: Option<CommId>,
     pub(super) agreement: Option<Agreement>,
@@ -73,6 +77,18 @@ pub(super) struct Id {
     /// For a listener, how many more unread requests it may have.
     pub(super) backlog: u32,
     pub(super) events_read: u32,
+}
+
+impl Id {
+    /// Fails with `EINVAL` if the id is bound to no device.
+    pub(super) fn device<'a>(&self, jobs: &'a JobTable) -> Result<&'a JobNic> {
+        let (owner, nic) = (self.owner, self.nic.ok_or(Errno::EINVAL)?);
+        Ok(jobs.nic(JobNicId { owner, nic })?)
+    }
+
+    fn is_on(&self, device: JobNicId) -> bool {
+        (self.owner, self.nic) == (device.owner, Some(device.nic))
+    }
 }
 
 #[derive(Default)]
@@ -140,6 +156,7 @@ impl UcmaHandler<'_> {
         let id = Id {
             handle,
             owner: self.call.owner,
+            side: self.core.jobs.side(self.call.owner),
             pid: self.call.process.id,
             channel: self.call.file,
             uid: command.uid,
@@ -149,7 +166,7 @@ impl UcmaHandler<'_> {
             options: IdOptions::default(),
             source: None,
             destination: None,
-            has_device: false,
+            nic: None,
             path: None,
             connection: None,
             agreement: None,
@@ -206,8 +223,8 @@ impl UcmaHandler<'_> {
 impl Ucma {
     /// Sends DEVICE_REMOVAL to a job's ids that are bound to the device. Wildcard listeners get no
     /// event, and only stop receiving requests.
-    pub(crate) fn remove_device(&mut self, core: &mut Core, owner: Owner) {
-        for handle in self.ids.matching(|id| id.owner == owner && id.has_device) {
+    pub(crate) fn remove_device(&mut self, core: &mut Core, device: JobNicId) {
+        for handle in (self.ids).matching(|id| id.is_on(device) && id.state != IdState::Removed) {
             self.release_id(core, handle);
             if let Some(id) = self.ids.all.get_mut(&handle) {
                 id.state = IdState::Removed;
@@ -215,6 +232,21 @@ impl Ucma {
                     .send_event(id, UcmaEvent::new(id, cm_event::DEVICE_REMOVAL, 0));
             }
         }
+    }
+
+    /// Sends ADDR_CHANGE to the ids that are bound to the device, as Linux does when a bond fails over.
+    pub(crate) fn report_address_change(&mut self, device: JobNicId) {
+        for handle in (self.ids).matching(|id| id.is_on(device) && id.state != IdState::Removed) {
+            let id = &self.ids.all[&handle];
+            (self.channels).send_event(id, UcmaEvent::new(id, cm_event::ADDR_CHANGE, 0));
+        }
+    }
+
+    /// Drops the connections of a job whose node has crashed, and tells no peer.
+    pub(crate) fn forget_connections(&mut self, core: &mut Core, owner: Owner) {
+        let own = self.ids.all.values().filter(|id| id.owner == owner);
+        own.filter_map(|id| id.connection)
+            .for_each(|it| core.gsi().forget(it));
     }
 
     /// Destroys an id in any state, with its unread connection requests. Peers get a REJ or a DREQ.

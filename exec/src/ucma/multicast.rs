@@ -28,8 +28,8 @@ impl UcmaHandler<'_> {
     pub(super) fn join(&mut self, command: JoinCommand) -> Result {
         let group = command.group.ip()?.ip();
         let id = self.ucma.ids.of(self.call, command.id)?.clone();
-        let source = id.source.filter(|_| id.has_device);
-        let source = source.ok_or(Errno::EINVAL)?.ip();
+        let port = &id.device(&self.core.jobs)?.port;
+        let source = id.source.ok_or(Errno::EINVAL)?.ip();
         require(
             matches!(id.state, IdState::Bound | IdState::AddressResolved) && id.qp_type.is_none(),
         )?;
@@ -45,7 +45,7 @@ impl UcmaHandler<'_> {
         let param = rdma_ucm_ud_param {
             qp_num: Qpn::MULTICAST.get(),
             qkey: Answer::RDMA_UDP_QKEY.0,
-            ah_attr: self.core.port.vector(&Path::new(source, group)),
+            ah_attr: port.vector(&Path::new(source, group)),
             ..Default::default()
         };
         let mut event =

@@ -1,4 +1,5 @@
-//! Binds ids to ports by the same rules as sockets, and finds the listener of a port.
+//! Binds ids to ports by the same rules as sockets, and finds the listener of a port. Each node
+//! has its own ports.
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
@@ -7,14 +8,15 @@ use nix::errno::Errno;
 use nix::unistd::geteuid;
 use rockfall_abi::ucma::rdma_ucm_listen;
 use rockfall_device::cm::{PortSpace, ServiceId};
-use rockfall_fault::Owner;
+use rockfall_fault::{Nic, Side};
+use rockfall_wire::Path;
 use rustc_hash::FxHashMap;
 
-use super::address::is_wildcard_or_loopback;
 use super::id::{Id, IdState, UcmaHandle};
 use super::{Ucma, UcmaHandler};
 use crate::call::{Core, Result, require};
 use crate::claims::PacketClaim;
+use crate::port::is_wildcard_or_loopback;
 
 /// Linux's default range.
 const EPHEMERAL: Range<u16> = 32_768..61_000;
@@ -24,9 +26,9 @@ const PRIVILEGED: Range<u16> = 1..1024;
 const MAX_BACKLOG: u32 = 1024;
 
 pub(super) struct Ports {
-    bound: FxHashMap<ServiceId, Vec<UcmaHandle>>,
+    bound: FxHashMap<(Side, ServiceId), Vec<UcmaHandle>>,
     /// How many ids listen for each service, or came from a request for it.
-    served: FxHashMap<ServiceId, u32>,
+    served: FxHashMap<(Side, ServiceId), u32>,
     /// How far into the ephemeral range the next search begins.
     cursor: usize,
 }
@@ -45,35 +47,42 @@ impl Ports {
     }
 
     /// Makes the CM listen for a service, and counts one more id that uses the service.
-    pub(super) fn serve(&mut self, core: &mut Core, owner: Owner, service: ServiceId) -> Result {
-        if !self.served.contains_key(&service) {
+    pub(super) fn serve(&mut self, core: &mut Core, id: &Id, service: ServiceId) -> Result {
+        if !self.is_served_anywhere(service) {
             core.gsi().listen(service)?;
         }
-        *self.served.entry(service).or_default() += 1;
-        core.jobs.claim(owner, PacketClaim::Service(service));
+        *self.served.entry((id.side, service)).or_default() += 1;
+        core.jobs.claim(id.owner, PacketClaim::Service(service));
         Ok(())
     }
 
-    pub(super) fn is_served(&self, service: ServiceId) -> bool {
-        self.served.contains_key(&service)
+    pub(super) fn is_served(&self, side: Side, service: ServiceId) -> bool {
+        self.served.contains_key(&(side, service))
     }
 
-    fn stop_serving(&mut self, core: &mut Core, owner: Owner, service: ServiceId) {
-        core.jobs.unclaim(owner, PacketClaim::Service(service));
-        match self.served.get_mut(&service) {
+    fn is_served_anywhere(&self, service: ServiceId) -> bool {
+        Side::all().any(|side| self.is_served(side, service))
+    }
+
+    fn stop_serving(&mut self, core: &mut Core, id: &Id, service: ServiceId) {
+        core.jobs.unclaim(id.owner, PacketClaim::Service(service));
+        match self.served.get_mut(&(id.side, service)) {
             Some(count @ 2..) => *count -= 1,
-            _ => {
-                self.served.remove(&service);
-                core.gsi().stop_listening(service);
-            }
+            _ => _ = self.served.remove(&(id.side, service)),
+        }
+        if !self.is_served_anywhere(service) {
+            core.gsi().stop_listening(service);
         }
     }
 
-    fn unused(&mut self, space: PortSpace) -> Option<u16> {
+    fn unused(&mut self, side: Side, space: PortSpace) -> Option<u16> {
         EPHEMERAL.into_iter().find_map(|_| {
             self.cursor = (self.cursor + 1) % EPHEMERAL.len();
             let port = EPHEMERAL.start + self.cursor as u16;
-            (!self.bound.contains_key(&ServiceId::new(space, port))).then_some(port)
+            (!self
+                .bound
+                .contains_key(&(side, ServiceId::new(space, port))))
+            .then_some(port)
         })
     }
 }
@@ -100,7 +109,7 @@ impl UcmaHandler<'_> {
         require(id.state == IdState::Bound)?;
         let (address, service) = id.source.zip(id.service()).ok_or(Errno::EINVAL)?;
         self.ucma.check_free(&id, address, false)?;
-        self.ucma.ports.serve(self.core, id.owner, service)?;
+        self.ucma.ports.serve(self.core, &id, service)?;
         let id = self.ucma.ids.of(self.call, command.id)?;
         (id.state, id.options.reuses_address) = (IdState::Listening, false);
         id.backlog = match command.backlog {
@@ -120,11 +129,19 @@ impl Ucma {
             return Err(Errno::EACCES.into());
         }
         if address.port() == 0 {
-            address.set_port(self.ports.unused(id.space).ok_or(Errno::EADDRNOTAVAIL)?);
+            address.set_port(
+                self.ports
+                    .unused(id.side, id.space)
+                    .ok_or(Errno::EADDRNOTAVAIL)?,
+            );
         }
         self.check_free(id, address, id.options.reuses_address)?;
         let service = ServiceId::new(id.space, address.port());
-        self.ports.bound.entry(service).or_default().push(handle);
+        self.ports
+            .bound
+            .entry((id.side, service))
+            .or_default()
+            .push(handle);
         let id = self.ids.all.get_mut(&handle).ok_or(Errno::ENOENT)?;
         (id.state, id.source) = (IdState::Bound, Some(address));
         Ok(())
@@ -136,34 +153,48 @@ impl Ucma {
         else {
             return;
         };
-        if let Some(handles) = self.ports.bound.get_mut(&service) {
+        if let Some(handles) = self.ports.bound.get_mut(&(id.side, service)) {
             handles.retain(|&bound| bound != handle);
             if handles.is_empty() {
-                self.ports.bound.remove(&service);
+                self.ports.bound.remove(&(id.side, service));
             }
         }
         if matches!(id.state, IdState::Listening | IdState::Passive) {
-            self.ports.stop_serving(core, id.owner, service);
+            self.ports.stop_serving(core, id, service);
         }
     }
 
-    /// The id that takes requests for this service at this address.
-    pub(super) fn listener(&self, service: ServiceId, ip: IpAddr) -> Option<&Id> {
-        (self.listeners(service)).find(|id| id.source.is_some_and(|own| id.covers(own.ip(), ip)))
+    /// The id that takes a request for this service on this path, and the NIC that it arrives at.
+    pub(super) fn listener(
+        &self,
+        core: &Core,
+        service: ServiceId,
+        path: &Path,
+    ) -> Option<(&Id, Nic)> {
+        let side = core.topology.port_of(path.local)?.side();
+        self.listeners(side, service).find_map(|id| {
+            let (own, nic) = (id.source?.ip(), core.jobs.nic_at(id.owner, path.local)?);
+            // On a node, a connection to 127.0.0.1 uses the node's own address at both ends.
+            let is_for_localhost = nic.is_of_node
+                && path.local == path.remote
+                && is_wildcard_or_loopback(own)
+                && own.is_ipv4() == path.local.is_ipv4();
+            (id.covers(own, path.local) || is_for_localhost).then_some((id, nic.id.nic()))
+        })
     }
 
-    pub(super) fn listeners(&self, service: ServiceId) -> impl Iterator<Item = &Id> {
-        (self.bound_to(service)).filter(|id| id.state == IdState::Listening)
+    pub(super) fn listeners(&self, side: Side, service: ServiceId) -> impl Iterator<Item = &Id> {
+        (self.bound_to(side, service)).filter(|id| id.state == IdState::Listening)
     }
 
-    fn bound_to(&self, service: ServiceId) -> impl Iterator<Item = &Id> {
-        let handles = self.ports.bound.get(&service).into_iter().flatten();
+    fn bound_to(&self, side: Side, service: ServiceId) -> impl Iterator<Item = &Id> {
+        let handles = self.ports.bound.get(&(side, service)).into_iter().flatten();
         handles.filter_map(|handle| self.ids.all.get(handle))
     }
 
     fn check_free(&self, id: &Id, address: SocketAddr, may_share: bool) -> Result {
         let ip = address.ip();
-        let others = self.bound_to(ServiceId::new(id.space, address.port()));
+        let others = self.bound_to(id.side, ServiceId::new(id.space, address.port()));
         let mut rivals = (others.filter(|other| other.handle != id.handle))
             .filter(|other| !(may_share && other.options.reuses_address))
             .filter_map(|other| Some((other, other.source?.ip())));

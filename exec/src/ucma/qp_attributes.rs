@@ -21,11 +21,12 @@ impl UcmaHandler<'_> {
             phase,
             None | Some(Phase::Disconnecting | Phase::DisconnectReceived)
         );
-        require(id.has_device && id.state != IdState::Listening && !(has_begun && has_ended))?;
+        let port = &id.device(&self.core.jobs)?.port;
+        require(id.state != IdState::Listening && !(has_begun && has_ended))?;
         let mut attr = match (qp_state(command.qp_state)?, &id.agreement) {
             (QpState::Init, _) => init(id, has_begun),
             _ if !has_begun => init(id, has_begun),
-            (QpState::Rtr, Some(agreement)) => ready_to_receive(id, agreement, &self.core.port),
+            (QpState::Rtr, Some(agreement)) => ready_to_receive(id, agreement, port),
             (QpState::Rts, Some(agreement)) => ready_to_send(id, agreement),
             _ => return Err(Errno::EINVAL.into()),
         };

@@ -7,14 +7,15 @@ use rockfall_abi::netlink::attribute::*;
 use rockfall_abi::ucma::*;
 use rockfall_abi::uverbs::qp_type;
 use rockfall_device::cm::{QpType, ServiceId, Timing};
-use rockfall_wire::{Bth, Gid, Path};
+use rockfall_fault::PortId;
+use rockfall_wire::{Bth, Gid, Mtu, Path};
 use zerocopy::IntoBytes;
 
 use super::address::{AF_IB, sockaddr};
 use super::id::{Id, IdState};
 use super::{Ucma, UcmaHandler};
-use crate::call::{Core, Result};
-use crate::netlink::{Attributes, DEVICE_INDEX};
+use crate::call::Result;
+use crate::netlink::Attributes;
 
 /// A path record's selector for "exactly this".
 const EXACTLY: u8 = 2;
@@ -23,7 +24,7 @@ const RATE_10_GBPS: u8 = 3;
 impl Id {
     /// The path of an id that is bound to the device. Without a peer, its destination is `::`.
     fn path_on_device(&self) -> Option<Path> {
-        let source = self.source.filter(|_| self.has_device)?;
+        let source = self.source.filter(|_| self.nic.is_some())?;
         Some((self.path).unwrap_or(Path::new(source.ip(), Ipv6Addr::UNSPECIFIED.into())))
     }
 
@@ -46,14 +47,14 @@ impl UcmaHandler<'_> {
         let mut response = rdma_ucm_query_route_resp {
             src_addr: id.source.map(sockaddr).unwrap_or_default(),
             dst_addr: id.destination.map(sockaddr).unwrap_or_default(),
-            ibdev_index: DEVICE_INDEX,
             ..Default::default()
         };
         if let Some(path) = id.path_on_device() {
-            response.node_guid = self.core.guid().0.to_be();
+            let nic = id.device(&self.core.jobs)?;
+            (response.node_guid, response.ibdev_index) = (nic.guid.0.to_be(), nic.index());
             response.port_num = crate::port::NUMBER;
             response.num_paths = id.has_route().into();
-            response.ib_route[0] = path_record(self.core, &path);
+            response.ib_route[0] = path_record(self.core.active_mtu(nic), &path);
         }
         self.call.respond(command.response, &response)
     }
@@ -62,8 +63,9 @@ impl UcmaHandler<'_> {
         let id = self.ucma.ids.of(self.call, command.id)?;
         let path = id.path_on_device();
         let mut response = rdma_ucm_query_addr_resp::default();
-        if path.is_some() {
-            (response.node_guid, response.ibdev_index) = (self.core.guid().0.to_be(), DEVICE_INDEX);
+        let nic = id.device(&self.core.jobs).ok();
+        if let Some(nic) = nic {
+            (response.node_guid, response.ibdev_index) = (nic.guid.0.to_be(), nic.index());
             (response.port_num, response.pkey) = (crate::port::NUMBER, Bth::DEFAULT_PKEY.to_be());
         }
         let [source, destination] = match command.option {
@@ -77,8 +79,10 @@ impl UcmaHandler<'_> {
             ],
             query::PATH => {
                 let path = path.filter(|_| id.has_route());
-                let record = path
-                    .map(|it| pack(&path_record(self.core, &it), id.service_at(id.destination)));
+                let record = path.zip(nic).map(|(path, nic)| {
+                    let record = path_record(self.core.active_mtu(nic), &path);
+                    pack(&record, id.service_at(id.destination))
+                });
                 let head = rdma_ucm_query_path_resp {
                     num_paths: record.is_some().into(),
                     reserved: 0,
@@ -99,8 +103,11 @@ impl UcmaHandler<'_> {
 
 impl Ucma {
     /// The ids that are on the device. A listener with a wildcard is on every device.
-    pub(crate) fn list(&self) -> Vec<Attributes> {
-        let handles = (self.ids).matching(|id| id.has_device || id.state == IdState::Listening);
+    pub(crate) fn list(&self, port: PortId) -> Vec<Attributes> {
+        let handles = self.ids.matching(|id| {
+            let is_listening = id.state == IdState::Listening;
+            id.side == port.side() && id.nic.map_or(is_listening, |nic| nic == port.nic())
+        });
         let ids = handles.iter().filter_map(|handle| self.ids.all.get(handle));
         ids.map(describe).collect()
     }
@@ -123,7 +130,7 @@ fn describe(id: &Id) -> Attributes {
         None => qp_type::UD,
     };
     let mut entry = Attributes::default();
-    if id.has_device {
+    if id.nic.is_some() {
         entry = entry.with(PORT_INDEX, u32::from(crate::port::NUMBER));
     }
     if let Some(qpn) = id.qpn {
@@ -188,13 +195,13 @@ fn pack(record: &ib_user_path_rec, service: [u8; 8]) -> ib_path_rec_data {
     data
 }
 
-fn path_record(core: &Core, path: &Path) -> ib_user_path_rec {
+fn path_record(mtu: Mtu, path: &Path) -> ib_user_path_rec {
     ib_user_path_rec {
         dgid: Gid::from(path.remote).0,
         sgid: Gid::from(path.local).0,
         flow_label: path.flow_label.to_be(),
         reversible: 1,
-        mtu: core.node.device().mtu().code().into(),
+        mtu: mtu.code().into(),
         pkey: Bth::DEFAULT_PKEY.to_be(),
         hop_limit: path.hop_limit,
         traffic_class: path.traffic_class,

@@ -20,9 +20,11 @@ use crate::AdapterPort;
 use crate::call::{Core, ReplyData, Result, VerbsCall};
 use crate::folder::JobFolder;
 use crate::job::{JobState, JobTable};
+use crate::nic::JobNic;
 use crate::pipe::{Inode, MAX_EVENTS};
 use crate::process::VerbsProcess;
 use crate::server::ShimServer;
+use crate::topology::Topology;
 
 const OWNER: Owner = Owner(1);
 const SERVICE: &str = "192.0.2.1:7471";
@@ -50,13 +52,15 @@ impl UcmaFixture {
         let mut node = Node::builder(config).build().unwrap();
         node.keep_unclaimed();
         let mut server = ShimServer::new().unwrap();
-        let (folder, socket) = JobFolder::create(&port, Guid(1)).unwrap();
-        let job = JobState::new(folder, server.listen(OWNER, socket).unwrap());
+        let nics = vec![JobNic::plain(port.clone(), Guid(1))];
+        let (folder, socket) = JobFolder::create(&nics).unwrap();
+        let job = JobState::new(folder, server.listen(OWNER, socket).unwrap(), nics);
         Self {
             core: Core {
                 now: Instant::ZERO,
                 node,
-                port,
+                topology: Topology::new(&port, Default::default()),
+                plain_port: port,
                 server,
                 staging: Default::default(),
                 jobs: JobTable([(OWNER, job)].into()),
@@ -92,6 +96,7 @@ impl UcmaFixture {
             room: self.response.len(),
             passed_fd: None,
             is_probed: false,
+            imposed: None,
             reply_data: ReplyData::Nothing,
         };
         self.ucma.handle(&mut self.core, &call, command)

@@ -135,6 +135,22 @@ impl UverbsCommand {
         }
     }
 
+    /// The QP that this command names.
+    pub(super) fn qp_handle(&self) -> Option<u32> {
+        match self {
+            Self::PostSend(it) => Some(it.qp_handle),
+            Self::ModifyQp(it) => Some(it.qp_handle),
+            Self::QueryQp(it) => Some(it.qp_handle),
+            Self::DestroyQp(it) => Some(it.qp_handle),
+            Self::AttachMcast(it) | Self::DetachMcast(it) => Some(it.qp_handle),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn changes_qp(&self) -> bool {
+        matches!(self, Self::ModifyQp(_) | Self::DestroyQp(_))
+    }
+
     /// The program's file descriptor that this command refers to. It was written to `own`.
     pub(crate) fn named_descriptor(&self, own: i32) -> Option<i32> {
         match self {

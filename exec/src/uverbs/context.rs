@@ -6,7 +6,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 use rockfall_abi::uverbs::{ib_uverbs_async_event_desc, ib_uverbs_get_context_resp};
 use rockfall_device::verbs::{Cq, Mr, Mw, Pd, Srq};
-use rockfall_fault::Owner;
+use rockfall_fault::{Owner, PortId};
 use rockfall_wire::{Path, Qpn};
 use rustc_hash::FxHashMap;
 
@@ -14,8 +14,9 @@ use super::command::Response;
 use super::{MAX_OBJECTS, Uverbs, UverbsHandler};
 use crate::call::{Core, ReplyData, Result, VerbsCall, require};
 use crate::job::Health;
+use crate::nic::JobNicId;
 use crate::pipe::Inode;
-use crate::ring::Arena;
+use crate::ring::{self, Arena};
 use crate::server::PipeObject;
 
 /// A context's objects of one kind. No handle is 0, and a freed handle is not reused for a long
@@ -76,6 +77,7 @@ impl<T: Copy> Handles<T> {
 
 pub(super) struct UverbsContext {
     pub(super) owner: Owner,
+    pub(super) port: PortId,
     /// The process that opened it, and its number among all contexts.
     pub(super) pid: u32,
     pub(super) number: u32,
@@ -97,11 +99,22 @@ pub(super) struct UverbsContext {
     pub(super) qps: Handles<Qpn>,
 }
 
-/// The contexts, by the inode of the opened `uverbs0`, and the number for the next context.
+impl UverbsContext {
+    pub(super) fn nic(&self) -> JobNicId {
+        let (owner, nic) = (self.owner, self.port.nic());
+        JobNicId { owner, nic }
+    }
+}
+
+/// The contexts, by the inode of the opened `uverbsN`, and the number for the next context.
 #[derive(Default)]
 pub(super) struct Contexts(pub(super) FxHashMap<Inode, UverbsContext>, u32);
 
 impl Contexts {
+    pub(super) fn on(&self, nic: JobNicId) -> impl Iterator<Item = &UverbsContext> {
+        self.0.values().filter(move |context| context.nic() == nic)
+    }
+
     pub(super) fn of(&mut self, call: &VerbsCall) -> Result<&mut UverbsContext> {
         let context = self.0.get_mut(&call.file);
         Ok((context.filter(|context| context.owner == call.owner)).ok_or(Errno::EINVAL)?)
@@ -112,6 +125,8 @@ impl UverbsHandler<'_> {
     pub(super) fn get_context(&mut self, response: Response) -> Result {
         let file = self.call.named_file()?;
         require(!self.uverbs.contexts.0.contains_key(&file) && self.call.room >= 4)?;
+        let nic = self.uverbs.nic_of(self.call).ok_or(Errno::EINVAL)?;
+        let port = self.core.jobs.nic(nic)?.id;
         let arena = Arena::new(self.call.passed_fd.take().ok_or(Errno::EBADF)?)?;
         let reply = ib_uverbs_get_context_resp {
             async_fd: 0,
@@ -124,6 +139,7 @@ impl UverbsHandler<'_> {
             .pipe(self.call.owner, |_| PipeObject::Context(file))?;
         let context = UverbsContext {
             owner: self.call.owner,
+            port,
             pid: self.call.process.id,
             number: self.uverbs.contexts.1,
             health: Health::Working,
@@ -148,8 +164,19 @@ impl UverbsHandler<'_> {
 impl Uverbs {
     /// The state of the device for a call's context, or for a new one if it has none.
     pub(crate) fn health(&mut self, core: &Core, call: &VerbsCall) -> Health {
-        let context = self.contexts.of(call);
-        context.map_or_else(|_| core.jobs.health(call.owner), |it| it.health)
+        match self.contexts.of(call) {
+            Ok(context) => context.health,
+            Err(_) => (self.nic_of(call)).map_or(Health::Working, |nic| core.jobs.health(nic)),
+        }
+    }
+
+    /// The NIC of a call's context, or else of the file from which the call would make one.
+    pub(super) fn nic_of(&mut self, call: &VerbsCall) -> Option<JobNicId> {
+        if let Ok(context) = self.contexts.of(call) {
+            return Some(context.nic());
+        }
+        let (owner, nic) = (call.owner, ring::nic_of(call.passed_fd.as_ref()?)?);
+        Some(JobNicId { owner, nic })
     }
 
     pub(crate) fn close_context(&mut self, core: &mut Core, file: Inode) {

@@ -8,7 +8,6 @@ use std::net::IpAddr;
 use nix::errno::Errno;
 use rockfall_abi::uverbs::*;
 use rockfall_device::verbs::{Cq, Notify, Wc, WcOpcode, WcStatus};
-use rockfall_fault::Owner;
 use zerocopy::IntoBytes;
 
 use super::command::Response;
@@ -20,7 +19,6 @@ use crate::ring::Ring;
 use crate::server::PipeObject;
 
 pub(super) struct UverbsCq {
-    pub(super) owner: Owner,
     pub(super) events: EventSubscription,
     channel: Option<EventSubscription>,
     ring: Ring,
@@ -71,7 +69,6 @@ impl UverbsHandler<'_> {
         self.core.verbs().req_notify_cq(cq, Notify::Next)?;
         let (cqe, place) = (ring.capacity(), ring.place());
         let queue = UverbsCq {
-            owner: self.call.owner,
             events: EventSubscription::new(context.events, command.user_handle),
             channel: channel.map(|pipe| EventSubscription::new(pipe, command.user_handle)),
             ring,

@@ -10,6 +10,7 @@ use rockfall_device::verbs::{MAX_MESSAGE_LEN, MAX_RD_ATOMIC};
 use super::command::Response;
 use super::{MAX_CQE, MAX_OBJECTS, MAX_SGE, MAX_WR, UverbsHandler};
 use crate::call::{Core, Result, require};
+use crate::nic::JobNicId;
 
 /// rxe's vendor ID, which is assigned to no manufacturer.
 const VENDOR: u32 = 0xff_ffff;
@@ -22,13 +23,13 @@ const SPEED_SDR: u8 = 1;
 
 impl UverbsHandler<'_> {
     pub(super) fn query_device(&mut self, response: Response) -> Result {
-        self.uverbs.contexts.of(self.call)?;
-        self.call.respond(response, &attributes(self.core))
+        let nic = self.uverbs.contexts.of(self.call)?.nic();
+        self.call.respond(response, &attributes(self.core, nic)?)
     }
 
     pub(super) fn query_device_ex(&mut self, response: Response) -> Result {
-        let (address, base) = (response, attributes(self.core));
-        self.uverbs.contexts.of(self.call)?;
+        let nic = self.uverbs.contexts.of(self.call)?.nic();
+        let (address, base) = (response, attributes(self.core, nic)?);
         let response = ib_uverbs_ex_query_device_resp {
             base,
             response_length: size_of::<ib_uverbs_ex_query_device_resp>().min(self.call.room) as u32,
@@ -39,9 +40,9 @@ impl UverbsHandler<'_> {
     }
 
     pub(super) fn query_port(&mut self, command: ib_uverbs_query_port) -> Result {
-        self.uverbs.contexts.of(self.call)?;
+        let nic = (self.core.jobs).nic(self.uverbs.contexts.of(self.call)?.nic())?;
         require(command.port_num == crate::port::NUMBER)?;
-        let (state, phys_state) = port_states(self.core.is_port_active(self.call.owner));
+        let (state, phys_state) = port_states(self.core.is_port_active(nic));
         let counter = |name| {
             let mut counters = self.core.node.device().counters().into_iter();
             counters
@@ -53,12 +54,12 @@ impl UverbsHandler<'_> {
             max_msg_sz: MAX_MESSAGE_LEN,
             bad_pkey_cntr: counter("drop_bad_pkey"),
             qkey_viol_cntr: counter("drop_bad_qkey"),
-            gid_tbl_len: self.core.port.table_len() as u32,
+            gid_tbl_len: nic.port.table_len() as u32,
             pkey_tbl_len: 1,
             state,
             phys_state,
             max_mtu: port::MTU_4096,
-            active_mtu: self.core.node.device().mtu().code(),
+            active_mtu: self.core.active_mtu(nic).code(),
             max_vl_num: 1,
             active_width: WIDTH_4X,
             active_speed: SPEED_SDR,
@@ -84,9 +85,12 @@ pub(crate) fn capabilities() -> u32 {
     counters | queues | PORT_ACTIVE_EVENT | SYS_IMAGE_GUID | MEM_WINDOW | MEM_WINDOW_TYPE_2B
 }
 
-fn attributes(core: &mut Core) -> ib_uverbs_query_device_resp {
-    let (guid, limits) = (core.guid().0.to_be(), core.verbs().config().limits);
-    ib_uverbs_query_device_resp {
+fn attributes(core: &mut Core, nic: JobNicId) -> Result<ib_uverbs_query_device_resp> {
+    let (guid, limits) = (
+        core.jobs.nic(nic)?.guid.0.to_be(),
+        core.verbs().config().limits,
+    );
+    Ok(ib_uverbs_query_device_resp {
         node_guid: guid,
         sys_image_guid: guid,
         max_mr_size: u64::MAX,
@@ -117,5 +121,5 @@ fn attributes(core: &mut Core) -> ib_uverbs_query_device_resp {
         local_ca_ack_delay: 15,
         phys_port_cnt: 1,
         ..Default::default()
-    }
+    })
 }

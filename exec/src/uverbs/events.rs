@@ -2,15 +2,15 @@
 
 use rockfall_abi::uverbs::*;
 use rockfall_device::verbs::{Cq, Event};
-use rockfall_fault::{HostEventKind, Owner};
+use rockfall_fault::HostEventKind;
 use rockfall_wire::Qpn;
 use rustc_hash::{FxHashMap, FxHashSet};
 use zerocopy::IntoBytes;
 
-use super::context::UverbsContext;
 use super::{Uverbs, UverbsCommand};
 use crate::call::{Core, VerbsCall};
 use crate::job::Health;
+use crate::nic::JobNicId;
 use crate::pipe::{EventPipe, Inode, Pipe};
 
 /// Every context's pipe for asynchronous events, and every completion channel.
@@ -137,91 +137,104 @@ impl Uverbs {
             let qp = |handle| context.qps.get(handle).ok().map(EventTarget::Qp);
             let cq = |handle| context.cqs.get(handle).ok().map(EventTarget::Cq);
             match command {
-                UverbsCommand::PostSend(it) => qp(it.qp_handle),
-                UverbsCommand::ModifyQp(it) => qp(it.qp_handle),
-                UverbsCommand::QueryQp(it) => qp(it.qp_handle),
-                UverbsCommand::DestroyQp(it) => qp(it.qp_handle),
                 UverbsCommand::ReqNotifyCq(it) => cq(it.cq_handle),
                 UverbsCommand::ResizeCq(it) => cq(it.cq_handle),
                 UverbsCommand::DestroyCq(it) => cq(it.cq_handle),
-                _ => None,
+                _ => qp(command.qp_handle()?),
             }
         };
         find().unwrap_or(EventTarget::All)
     }
 
-    pub(crate) fn raise(
+    /// Performs an event that is about QPs or CQs. Any other kind does nothing here.
+    pub(crate) fn fail_queues(
         &mut self,
         core: &mut Core,
-        event: HostEventKind,
-        owner: Owner,
+        kind: HostEventKind,
+        nic: JobNicId,
         target: EventTarget,
     ) {
-        match event {
-            HostEventKind::PortError => self.send_context_event(owner, event::PORT_ERR),
-            HostEventKind::PortActive => self.send_context_event(owner, event::PORT_ACTIVE),
-            HostEventKind::QpFatal => self.fail_qps(core, owner, target, event::QP_FATAL),
-            HostEventKind::QpRequestError => self.fail_qps(core, owner, target, event::QP_REQ_ERR),
-            HostEventKind::QpAccessError => {
-                self.fail_qps(core, owner, target, event::QP_ACCESS_ERR)
-            }
+        let event_type = match kind {
+            HostEventKind::QpFatal => event::QP_FATAL,
+            HostEventKind::QpRequestError => event::QP_REQ_ERR,
+            HostEventKind::QpAccessError => event::QP_ACCESS_ERR,
             HostEventKind::CqError => {
-                for cq in self.cqs_of(owner, target) {
-                    self.fail_cq(core, cq);
-                }
+                let cqs = self.cqs_of(nic, target);
+                return cqs.into_iter().for_each(|cq| self.fail_cq(core, cq));
             }
-            HostEventKind::DeviceFatal => {
-                self.fail_contexts(owner, Health::Fatal);
-                for qpn in self.qps_of(owner, EventTarget::All) {
-                    self.fail_qp(core, qpn);
-                }
-            }
-            HostEventKind::DeviceRemoval => {
-                self.fail_contexts(owner, Health::Removed);
-                let contexts = self.contexts.0.iter().filter(|(_, it)| it.owner == owner);
-                for file in Vec::from_iter(contexts.map(|(&file, _)| file)) {
-                    self.empty_context(core, file);
-                }
-            }
-            _ => {}
+            _ => return,
+        };
+        self.fail_qps(core, self.qps_of(nic, target), event_type);
+    }
+
+    /// Fails the open contexts of a NIC that has had a fatal error, or has been removed.
+    pub(crate) fn fail_device(&mut self, core: &mut Core, nic: JobNicId, health: Health) {
+        self.send_context_event(nic, event::DEVICE_FATAL);
+        let contexts = self.contexts.0.iter_mut().filter(|(_, it)| it.nic() == nic);
+        let files = Vec::from_iter(contexts.map(|(&file, context)| {
+            context.health = context.health.max(health);
+            file
+        }));
+        if health == Health::Removed {
+            (files.into_iter()).for_each(|file| self.empty_context(core, file));
         }
+        for qpn in self.qps_of(nic, EventTarget::All) {
+            self.fail_qp(core, qpn);
+        }
+    }
+
+    pub(crate) fn report_port(&mut self, nic: JobNicId, is_active: bool) {
+        match is_active {
+            true => self.send_context_event(nic, event::PORT_ACTIVE),
+            false => self.send_context_event(nic, event::PORT_ERR),
+        }
+    }
+
+    pub(crate) fn report_gid_change(&mut self, nic: JobNicId) {
+        self.send_context_event(nic, event::GID_CHANGE);
     }
 
     /// As after an overrun on hardware, the CQ's QPs fail with it.
     pub(super) fn fail_cq(&mut self, core: &mut Core, cq: Cq) {
         if let Some(queue) = self.cqs.get_mut(&cq) {
             self.pipes.send_event(&mut queue.events, event::CQ_ERR);
-            let owner = queue.owner;
-            self.fail_qps(core, owner, EventTarget::Cq(cq), event::QP_FATAL);
+            let qpns = self.narrow(self.qps.keys().copied(), EventTarget::Cq(cq));
+            self.fail_qps(core, qpns, event::QP_FATAL);
         }
     }
 
-    fn fail_qps(&mut self, core: &mut Core, owner: Owner, target: EventTarget, event_type: u32) {
-        for qpn in self.qps_of(owner, target) {
+    fn fail_qps(&mut self, core: &mut Core, qpns: Vec<Qpn>, event_type: u32) {
+        for qpn in qpns {
             if self.fail_qp(core, qpn) {
                 self.send_qp_event(qpn, event_type);
             }
         }
     }
 
-    fn qps_of(&self, owner: Owner, target: EventTarget) -> Vec<Qpn> {
-        let chosen = self.qps.values().filter(|qp| match target {
+    fn qps_of(&self, nic: JobNicId, target: EventTarget) -> Vec<Qpn> {
+        self.narrow(self.contexts.on(nic).flat_map(|it| it.qps.iter()), target)
+    }
+
+    /// Those of these QPs that the target includes, in order.
+    fn narrow(&self, qpns: impl Iterator<Item = Qpn>, target: EventTarget) -> Vec<Qpn> {
+        let qps = qpns.filter_map(|qpn| self.qps.get(&qpn));
+        let chosen = qps.filter(|qp| match target {
             EventTarget::Qp(qpn) => qp.qpn == qpn,
             EventTarget::Cq(cq) => qp.init.send_cq == cq || qp.init.recv_cq == cq,
-            EventTarget::All => qp.owner == owner,
+            EventTarget::All => true,
         });
         let mut qpns = Vec::from_iter(chosen.map(|qp| qp.qpn));
         qpns.sort();
         qpns
     }
 
-    fn cqs_of(&self, owner: Owner, target: EventTarget) -> Vec<Cq> {
-        let chosen = self.cqs.iter().filter(|&(&cq, queue)| match target {
+    fn cqs_of(&self, nic: JobNicId, target: EventTarget) -> Vec<Cq> {
+        let all = self.contexts.on(nic).flat_map(|it| it.cqs.iter());
+        let mut cqs = Vec::from_iter(all.filter(|&cq| match target {
             EventTarget::Qp(qpn) => self.qps.get(&qpn).is_some_and(|qp| qp.init.send_cq == cq),
             EventTarget::Cq(wanted) => cq == wanted,
-            EventTarget::All => queue.owner == owner,
-        });
-        let mut cqs = Vec::from_iter(chosen.map(|(&cq, _)| cq));
+            EventTarget::All => true,
+        }));
         cqs.sort();
         cqs
     }
@@ -232,21 +245,13 @@ impl Uverbs {
         }
     }
 
-    fn fail_contexts(&mut self, owner: Owner, health: Health) {
-        self.send_context_event(owner, event::DEVICE_FATAL);
-        for context in self.contexts.0.values_mut().filter(|it| it.owner == owner) {
-            context.health = context.health.max(health);
-        }
-    }
-
-    fn send_context_event(&mut self, owner: Owner, event_type: u32) {
+    fn send_context_event(&mut self, nic: JobNicId, event_type: u32) {
         let port = if event_type == event::DEVICE_FATAL {
             0
         } else {
             crate::port::NUMBER
         };
-        let listens = |it: &&UverbsContext| it.owner == owner && it.health != Health::Removed;
-        for context in self.contexts.0.values().filter(listens) {
+        for context in (self.contexts.on(nic)).filter(|it| it.health != Health::Removed) {
             let mut everyone = EventSubscription::new(context.events, port.into());
             self.pipes.send_event(&mut everyone, event_type);
         }

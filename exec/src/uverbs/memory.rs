@@ -95,7 +95,12 @@ impl UverbsHandler<'_> {
     pub(super) fn create_ah(&mut self, command: ib_uverbs_create_ah) -> Result {
         let context = self.uverbs.contexts.of(self.call)?;
         let pd = context.pds.get(command.pd_handle)?;
-        let path = self.core.port.path(&command.attr)?;
+        let path = self
+            .core
+            .jobs
+            .nic(context.nic())?
+            .port
+            .path(&command.attr)?;
         let (ah_handle, _) = context.ahs.add(|| Ok((pd, path)))?;
         let driver = rxe_create_ah_resp {
             ah_num: ah_handle,

@@ -1,9 +1,10 @@
-//! `/dev/infiniband/uverbs0`: the commands of libibverbs, as rxe's provider writes them.
+//! `/dev/infiniband/uverbsN`: the commands of libibverbs, as rxe's provider writes them.
 
 mod attributes;
 mod command;
 mod context;
 mod cq;
+mod describe;
 mod device;
 mod events;
 mod memory;

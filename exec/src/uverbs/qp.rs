@@ -6,8 +6,9 @@ use nix::errno::Errno;
 use rockfall_abi::rxe::{rxe_create_qp_resp, rxe_send_wqe};
 use rockfall_abi::uverbs::*;
 use rockfall_device::verbs::{QpInit, QpState, ReceiveRing};
-use rockfall_fault::Owner;
+use rockfall_fault::{Owner, PortId};
 use rockfall_wire::{Gid, Qpn};
+use rustc_hash::FxHashSet;
 use zerocopy::IntoBytes;
 
 use super::command::Response;
@@ -17,11 +18,14 @@ use super::sends::UverbsSends;
 use super::{Uverbs, UverbsHandler, attributes};
 use crate::call::{Core, Result, VerbsCall};
 use crate::claims::PacketClaim;
+use crate::job::JobTable;
+use crate::nic::JobNicId;
 use crate::pipe::Inode;
 
 pub(super) struct UverbsQp {
     pub(super) qpn: Qpn,
     pub(super) owner: Owner,
+    pub(super) port: PortId,
     pub(super) context: Inode,
     pub(super) init: QpInit,
     /// The program's `sq_sig_all`. The transport's is always set.
@@ -33,10 +37,17 @@ pub(super) struct UverbsQp {
     /// Whether a rule has failed one of its receives.
     pub(super) has_failed_receive: bool,
     peer: Option<PacketClaim>,
+    /// The index and the address of the GID that it was connected with.
+    source: Option<(usize, IpAddr)>,
     groups: Vec<IpAddr>,
 }
 
 impl UverbsQp {
+    fn nic(&self) -> JobNicId {
+        let (owner, nic) = (self.owner, self.port.nic());
+        JobNicId { owner, nic }
+    }
+
     /// Flushes what has been posted since the QP entered the error state.
     pub(super) fn flush_receives(&self, core: &mut Core) {
         let Some(mut receives) = self.receives.clone() else {
@@ -107,9 +118,7 @@ impl UverbsHandler<'_> {
         if command.comp_mask != 0 || command.create_flags != 0 {
             return Err(Errno::EOPNOTSUPP.into());
         }
-        let mut plain = ib_uverbs_create_qp::default();
-        plain.as_mut_bytes()[size_of_val(&address)..].copy_from_slice(command.plain.as_bytes());
-        let (base, driver) = self.add_qp(&plain)?;
+        let (base, driver) = self.add_qp(&plain_form(&command))?;
         let response = ib_uverbs_ex_create_qp_resp {
             base,
             comp_mask: 0,
@@ -145,6 +154,7 @@ impl UverbsHandler<'_> {
         let qp = UverbsQp {
             qpn,
             owner: self.call.owner,
+            port: context.port,
             context: self.call.file,
             init,
             signals_all: command.sq_sig_all != 0,
@@ -153,6 +163,7 @@ impl UverbsHandler<'_> {
             receives,
             has_failed_receive: false,
             peer: None,
+            source: None,
             groups: Vec::new(),
         };
         self.core.jobs.claim(self.call.owner, PacketClaim::Qp(qpn));
@@ -167,8 +178,11 @@ impl UverbsHandler<'_> {
     pub(super) fn modify_qp(&mut self, command: ib_uverbs_modify_qp) -> Result {
         let qp = self.uverbs.qp(self.call, command.qp_handle)?;
         let (qpn, before) = (qp.qpn, self.core.verbs().query_qp(qp.qpn)?);
-        let change = attributes::change(&command, &before, &self.core.port)?;
+        let change = attributes::change(&command, &before, &self.core.jobs.nic(qp.nic())?.port)?;
         self.core.verbs().modify_qp(qpn, &change)?;
+        if let Some(path) = change.path {
+            qp.source = Some((command.dest.sgid_index.into(), path.local));
+        }
         qp.claim_peer(self.core)?;
         if change.state == Some(QpState::Reset) {
             qp.reset(self.core)?;
@@ -182,9 +196,10 @@ impl UverbsHandler<'_> {
 
     pub(super) fn query_qp(&mut self, command: ib_uverbs_query_qp) -> Result {
         let qp = self.uverbs.qp(self.call, command.qp_handle)?;
+        let status = self.core.verbs().query_qp(qp.qpn)?;
         let response = ib_uverbs_query_qp_resp {
             sq_sig_all: qp.signals_all.into(),
-            ..attributes::describe(&self.core.verbs().query_qp(qp.qpn)?, &self.core.port)
+            ..attributes::describe(&status, &self.core.jobs.nic(qp.nic())?.port)
         };
         self.call.respond(command.response, &response)
     }
@@ -231,6 +246,15 @@ impl UverbsHandler<'_> {
 }
 
 impl Uverbs {
+    /// The peers of the connected QPs whose GID is no longer at the index that they were given.
+    pub(crate) fn peers_of_stale_qps(&self, jobs: &JobTable) -> FxHashSet<PacketClaim> {
+        let stale = self.qps.values().filter(|qp| {
+            (qp.source.zip(jobs.nic(qp.nic()).ok()))
+                .is_some_and(|((index, ip), nic)| nic.port.gid(index) != Some(ip))
+        });
+        stale.filter_map(|qp| qp.peer).collect()
+    }
+
     /// Moves a QP to the error state, and says whether it was in another. One in RESET stays there.
     pub(super) fn fail_qp(&mut self, core: &mut Core, qpn: Qpn) -> bool {
         let was_working = !is_failed(core, qpn);
@@ -250,6 +274,12 @@ impl Uverbs {
         let qpn = self.contexts.of(call)?.qps.get(handle)?;
         Ok(self.qps.get_mut(&qpn).ok_or(Errno::EINVAL)?)
     }
+}
+
+pub(super) fn plain_form(command: &ib_uverbs_ex_create_qp) -> ib_uverbs_create_qp {
+    let mut plain = ib_uverbs_create_qp::default();
+    plain.as_mut_bytes()[size_of::<Response>()..].copy_from_slice(command.plain.as_bytes());
+    plain
 }
 
 fn is_failed(core: &mut Core, qpn: Qpn) -> bool {

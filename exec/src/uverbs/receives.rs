@@ -59,9 +59,11 @@ impl Uverbs {
         let imposed = match wc.status {
             // This receive completed in the same batch as a receive that a rule failed.
             WcStatus::Success if qp.has_failed_receive => Some(WcStatus::Flushed.code()),
-            WcStatus::Success => {
-                (core.node.faults_mut()).handle_work(core.now, qp.owner, Verb::PostRecv)
-            }
+            WcStatus::Success => (core.node.faults_mut()).handle_work(
+                core.now,
+                qp.owner,
+                qp.describe(Verb::PostRecv),
+            ),
             _ => None,
         };
         qp.has_failed_receive |= imposed.is_some();

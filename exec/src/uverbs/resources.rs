@@ -3,6 +3,7 @@
 use rockfall_abi::netlink::attribute::*;
 use rockfall_abi::uverbs::qp_type;
 use rockfall_device::verbs::{Pd, QpType};
+use rockfall_fault::PortId;
 use rockfall_wire::Qpn;
 use rustc_hash::FxHashMap;
 
@@ -12,9 +13,14 @@ use crate::call::Core;
 use crate::netlink::{Attributes, Resource};
 
 impl Uverbs {
-    /// The objects of one kind, in order of context and then of number.
-    pub(crate) fn list(&self, core: &mut Core, resource: Resource) -> Vec<Attributes> {
-        let mut contexts = Vec::from_iter(self.contexts.0.values());
+    /// The objects of one kind on a NIC, in order of context and then of number.
+    pub(crate) fn list(
+        &self,
+        core: &mut Core,
+        port: PortId,
+        resource: Resource,
+    ) -> Vec<Attributes> {
+        let mut contexts = Vec::from_iter(self.contexts.0.values().filter(|it| it.port == port));
         contexts.sort_by_key(|context| context.number);
         let of_context = |context: &UverbsContext| {
             let mut entries = self.list_in(core, context, resource);

@@ -5,13 +5,14 @@
 
 use std::collections::VecDeque;
 
-use rockfall_abi::rxe::rxe_send_wqe;
+use rockfall_abi::rxe::{rxe_send_wqe, rxe_send_wr};
 use rockfall_abi::uverbs::{ib_uverbs_post_send, ib_uverbs_wc, wc_flag};
 use rockfall_device::verbs::{Cq, QpState, Wc, WcStatus};
-use rockfall_fault::Verb;
+use rockfall_fault::{Verb, VerbCall};
 use rockfall_wire::Qpn;
 use zerocopy::FromBytes;
 
+use super::describe::work_opcode;
 use super::{MAX_INLINE, Uverbs, UverbsCommand, UverbsHandler, cq, work};
 use crate::call::{Core, Result, VerbsCall, require};
 use crate::ring::Ring;
@@ -42,6 +43,15 @@ impl UverbsSends {
             early_failure: None,
             is_ahead: false,
         }
+    }
+
+    /// The opcodes of the requests that have been posted, and not yet read.
+    pub(super) fn posted_opcodes(&self) -> impl Iterator<Item = u32> {
+        (0..self.ring.posted()).filter_map(|ahead| {
+            let mut buffer = [0; size_of::<rxe_send_wr>()];
+            let request = rxe_send_wr::read_from_bytes(self.ring.peek(ahead, &mut buffer));
+            Some(request.ok()?.opcode)
+        })
     }
 
     pub(super) fn discard(&mut self) {
@@ -167,8 +177,11 @@ impl Uverbs {
         let mut buffer = [0; size_of::<rxe_send_wqe>() + MAX_INLINE as usize];
         let (wqe, data) = rxe_send_wqe::read_from_prefix(qp.sends.ring.take(&mut buffer)?).ok()?;
         let context = self.contexts.0.get(&qp.context)?;
-        let posted = match (core.node.faults_mut()).handle_work(core.now, qp.owner, Verb::PostSend)
-        {
+        let request = VerbCall {
+            opcodes: work_opcode(wqe.wr.opcode).into_iter().collect(),
+            ..qp.describe(Verb::PostSend)
+        };
+        let posted = match (core.node.faults_mut()).handle_work(core.now, qp.owner, request) {
             Some(status) => Err(status),
             None => work::post(core, context, qp, &wqe, data).map_err(WcStatus::code),
         };

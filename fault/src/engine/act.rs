@@ -12,6 +12,7 @@ use super::host_events::HostEvents;
 use super::installed::InstalledRule;
 use super::links::Links;
 use super::outputs::Outputs;
+use super::programs::PacketStops;
 use super::refusal::{self, RefusedRequests};
 use super::rule_index::RuleIndex;
 use super::{by_id, edit, forge};
@@ -53,6 +54,7 @@ pub(super) struct RuleContext {
     pub(super) host_events: HostEvents,
     /// See [`Faults::set_port_addresses`](super::Faults::set_port_addresses).
     pub(super) port_addresses: FxHashMap<IpAddr, PortId>,
+    pub(super) packet_stops: PacketStops,
     /// Rebuilt whenever a rule is added or removed.
     pub(super) rule_index: RuleIndex,
     pub(super) tracker: FlowTracker,
@@ -72,6 +74,7 @@ impl RuleContext {
             outputs: Outputs::new(config.limits.held_bytes),
             host_events: HostEvents::default(),
             port_addresses: FxHashMap::default(),
+            packet_stops: PacketStops::default(),
             rule_index: RuleIndex::new(&[]),
             tracker: FlowTracker::with_limit(config.limits.flows),
             refusals: RefusedRequests::new(config.limits.flows),
@@ -139,7 +142,8 @@ impl RuleContext {
     /// Drops a frame because of an earlier firing: the link is down, a rule wrote the DREQ that
     /// this DREP answers, or a rule refused an earlier request. Returns that rule's name.
     fn intercept(&mut self, seen: &TrackedFrame<'_>) -> Option<RuleName> {
-        if let Some(name) = self.links.blocker(&[seen.hop.from, seen.hop.to]) {
+        let blocker = self.links.blocker(&[seen.hop.from, seen.hop.to]);
+        if let Some(name) = blocker.or_else(|| self.packet_stops.cause(seen.packet()?)) {
             self.outputs.counters.link_dropped += 1;
             return Some(name.clone());
         }

@@ -44,7 +44,7 @@ pub(super) struct InstalledRule {
     added: Instant,
     gate: Gate,
     tick: Option<(TimerId, Instant)>,
-    is_finished: bool,
+    pub(super) is_finished: bool,
     overflow: u64,
     /// For `throttle`: when the line is next free, in each direction.
     line_free: [Instant; 2],
@@ -214,8 +214,12 @@ impl InstalledRule {
         jitter: Duration,
         outputs: &mut Outputs,
     ) {
-        let time = by - jitter + (jitter * 2).mul_f64(self.random.random());
+        let time = self.draw_delay(by, jitter);
         self.hold(seen, Some(now + time), outputs);
+    }
+
+    pub(super) fn draw_delay(&mut self, by: Duration, jitter: Duration) -> Duration {
+        by - jitter + (jitter * 2).mul_f64(self.random.random())
     }
 
     pub(super) fn duplicate(

@@ -26,7 +26,7 @@ pub use self::command::LinkCommand;
 pub use self::host_events::{HostEventId, HostEventRequest};
 use self::installed::{InstalledRule, RuleId};
 use self::outputs::Timer;
-pub use self::programs::{Owner, RuleScope, Viewpoint};
+pub use self::programs::{DelayedCall, Owner, RuleScope, Viewpoint};
 use crate::{
     Effect, FaultConfig, FaultCounters, FaultEvent, FrameVerdict, Hop, HopEnd, Injected, LinkState,
     PortId, Ports, RuleName,
@@ -105,10 +105,17 @@ impl Faults {
     /// sender or its receiver is down.
     #[inline]
     pub fn poll_injected(&mut self) -> Option<Injected> {
-        let RuleContext { links, outputs, .. } = &mut self.context;
+        let RuleContext {
+            links,
+            outputs,
+            packet_stops,
+            ..
+        } = &mut self.context;
         loop {
             let next = outputs.pop_frame()?;
-            if links.blocker(&[next.hop.from, next.hop.to]).is_none() {
+            if links.blocker(&[next.hop.from, next.hop.to]).is_none()
+                && !packet_stops.stop_frame(&next.frame)
+            {
                 return Some(next);
             }
             outputs.counters.link_dropped += 1;

@@ -9,9 +9,9 @@ use rockfall_wire::{Packet, Path, Qpn};
 
 use super::Faults;
 use super::act::RuleContext;
-use super::installed::InstalledRule;
+use super::installed::{InstalledRule, RuleId};
 use crate::rule::behaviour::Behaviour;
-use crate::{Action, Direction, FaultError, PortId, Rule, RuleName, Verb, VerbFault};
+use crate::{Direction, FaultError, HostEventKind, PortId, Rule, RuleName, VerbCall, VerbFault};
 
 /// Gives a packet's direction as some programs on the device see it. A packet between two programs
 /// meets the rules once: it is outbound for the sender, and inbound for the receiver.
@@ -40,7 +40,40 @@ pub struct RuleScope {
     pub seed: u64,
 }
 
+/// A call that a `delay` rule holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct DelayedCall {
+    rule: RuleId,
+    /// When the call goes on, unless its rule ends earlier.
+    pub until: Instant,
+}
+
+/// The packets that host events have stopped, with the name of each event.
+#[derive(Debug, Default)]
+pub(super) struct PacketStops(Vec<(RuleName, Arc<dyn Viewpoint>)>);
+
+impl PacketStops {
+    #[inline]
+    pub(super) fn cause(&self, packet: &Packet<'_>) -> Option<&RuleName> {
+        let stops =
+            |it: &dyn Viewpoint| it.sees(packet, Direction::In) || it.sees(packet, Direction::Out);
+        let found = self.0.iter().find(|(_, viewpoint)| stops(&**viewpoint));
+        found.map(|(name, _)| name)
+    }
+
+    pub(super) fn stop_frame(&self, frame: &[u8]) -> bool {
+        !self.0.is_empty() && Packet::parse(frame).is_ok_and(|it| self.cause(&it).is_some())
+    }
+}
+
 impl Faults {
+    /// For an owner that performs host events on its own device: from now on, drops every packet
+    /// that one of these viewpoints sees, as on a link that is down.
+    pub fn stop_packets(&mut self, stops: Vec<(HostEventKind, Arc<dyn Viewpoint>)>) {
+        let named = |(kind, viewpoint): (HostEventKind, _)| (RuleName::new(kind.name()), viewpoint);
+        self.context.packet_stops = PacketStops(stops.into_iter().map(named).collect());
+    }
+
     /// Decides the direction of packets for the rules that are added from now on with no scope.
     pub fn set_viewpoint(&mut self, viewpoint: Arc<dyn Viewpoint>) {
         self.viewpoint = Some(viewpoint);
@@ -74,26 +107,42 @@ impl Faults {
         self.context.tracker.end(path, qpn, peer);
     }
 
-    /// Shows a call to the `fail` and `raise` rules. The event of a `raise` comes from
+    /// Shows a call to the rules at the verbs. The event of a `raise` comes from
     /// [`poll_host_event`](Self::poll_host_event), and must happen before the call goes on.
-    pub fn handle_call(&mut self, now: Instant, owner: Owner, verb: Verb) -> Option<VerbFault> {
-        self.offer(now, owner, verb, |action| action != Action::Complete)
+    pub fn handle_call(
+        &mut self,
+        now: Instant,
+        owner: Owner,
+        call: impl Into<VerbCall>,
+    ) -> Option<VerbFault> {
+        self.offer(now, owner, &call.into(), false)
     }
 
     /// Shows one work request to the `complete` rules, and returns the status that it must have.
-    pub fn handle_work(&mut self, now: Instant, owner: Owner, verb: Verb) -> Option<u8> {
-        match self.offer(now, owner, verb, |action| action == Action::Complete)? {
+    pub fn handle_work(
+        &mut self,
+        now: Instant,
+        owner: Owner,
+        request: impl Into<VerbCall>,
+    ) -> Option<u8> {
+        match self.offer(now, owner, &request.into(), true)? {
             VerbFault::Complete(status) => Some(status),
-            VerbFault::Fail(_) => None,
+            _ => None,
         }
+    }
+
+    /// Whether the call must still wait. To remove or to release its rule lets it go on.
+    pub fn is_delayed(&self, now: Instant, call: DelayedCall) -> bool {
+        let holds = |rule: &InstalledRule| rule.id == call.rule && !rule.is_finished;
+        now < call.until && self.rules.iter().any(holds)
     }
 
     fn offer(
         &mut self,
         now: Instant,
         owner: Owner,
-        verb: Verb,
-        applies: impl Fn(Action) -> bool,
+        call: &VerbCall,
+        is_work_request: bool,
     ) -> Option<VerbFault> {
         self.now = now;
         let RuleContext {
@@ -101,12 +150,18 @@ impl Faults {
             outputs,
             ..
         } = &mut self.context;
+        let applies = |rule: &InstalledRule| {
+            let is_for_work = matches!(
+                rule.rule.behaviour,
+                Behaviour::AtVerbs(VerbFault::Complete(_))
+            );
+            (rule.rule.verb.as_ref()).is_some_and(|filter| filter.matches(call))
+                && is_for_work == is_work_request
+                && (rule.owner.is_none_or(|only| only == owner)
+                    || rule.viewpoint.as_ref().is_some_and(|it| it.includes(owner)))
+        };
         let fired = self.rules.iter_mut().find_map(|rule| {
-            let covers = |rule: &InstalledRule| {
-                rule.owner.is_none_or(|only| only == owner)
-                    || rule.viewpoint.as_ref().is_some_and(|it| it.includes(owner))
-            };
-            if rule.rule.verb != Some(verb) || !applies(rule.rule.action()) || !covers(rule) {
+            if !applies(rule) {
                 return None;
             }
             rule.matches += 1;
@@ -116,7 +171,21 @@ impl Faults {
         })?;
         match fired.rule.behaviour {
             Behaviour::AtVerbs(fault) => return Some(fault),
-            Behaviour::Raise(raise) => host_events.begin(fired, raise, Some(owner), None),
+            Behaviour::Delay { by, jitter } => {
+                let (rule, until) = (fired.id, now + fired.draw_delay(by, jitter));
+                return Some(VerbFault::Delay(DelayedCall { rule, until }));
+            }
+            // An event of the RDMA device is for the caller alone, unless the rule names the host.
+            Behaviour::Raise(raise)
+                if raise.event.side.is_none()
+                    && raise.event.kind <= HostEventKind::DeviceRemoval =>
+            {
+                host_events.begin(fired, raise, Some(owner), None);
+            }
+            Behaviour::Raise(mut raise) => {
+                raise.event.side = Some(call.side);
+                host_events.begin(fired, raise, fired.owner, None);
+            }
             _ => {}
         }
         None

@@ -12,7 +12,7 @@ keywords! {
     pub enum Action {
         /// Loses the frame.
         Drop = "drop",
-        /// Lets the frame go after `by`.
+        /// Lets the frame, or the verb, go on after `by`.
         Delay = "delay",
         /// Sends copies after the frame.
         Duplicate = "duplicate",
@@ -54,7 +54,7 @@ keywords! {
         Reboot = "reboot",
         /// Makes a verb return an error.
         Fail = "fail",
-        /// Makes a work request complete with an error.
+        /// Makes a work request, or an rdma_cm resolution, complete with an error.
         Complete = "complete",
         /// Makes an event happen on a host, such as the removal of its device.
         Raise = "raise",

@@ -106,3 +106,14 @@ fn two_sides(text: &str) -> Result<HopKey, Problem> {
         (a, b) => Ok(HopKey::Between(a, b)),
     }
 }
+
+/// `exec --node 2` suggests the key `node=2`, but rules name a host by its letter.
+pub(super) fn refuse_node(keys: &RuleKeys) -> Result<(), RuleError> {
+    let Some(number) = keys.text("node") else {
+        return Ok(());
+    };
+    let side = (Side::all().zip(1..)).find(|(_, node)| number.parse() == Ok(*node));
+    let (side, node) = side.unwrap_or((Side::B, 2_u8));
+    let problem = format!("rules name a node by its letter; for node {node}, write `side={side}`");
+    Err(keys.blame_key("node", problem))
+}

@@ -18,6 +18,7 @@ pub(crate) mod schedule;
 mod tests;
 pub(crate) mod value;
 mod verb;
+mod verb_filter;
 
 use std::fmt;
 use std::str::FromStr;
@@ -33,7 +34,9 @@ pub use self::matcher::Matcher;
 use self::matcher::{Filter, narrow};
 pub use self::pattern::Match;
 use self::schedule::Schedule;
-pub use self::verb::{Verb, VerbFault};
+pub use self::verb::{ImposedCmEvent, Verb, VerbFault};
+use self::verb_filter::VerbFilter;
+pub use self::verb_filter::{VerbCall, WorkOpcode, WorkOpcodes};
 use crate::kind::Kinds;
 
 /// One way to misbehave: `ACTION [MATCH] [key=value]...`
@@ -59,7 +62,7 @@ pub struct Rule {
     /// `None` if no frame triggers the rule.
     pub(crate) filter: Option<Filter>,
     /// `None` if no verbs call or work request triggers the rule.
-    pub(crate) verb: Option<Verb>,
+    pub(crate) verb: Option<VerbFilter>,
     pub(crate) schedule: Schedule,
 }
 
@@ -98,6 +101,7 @@ impl Rule {
     #[doc(hidden)]
     pub fn named_ports(&self) -> Vec<PortName> {
         let mut named = (self.filter.as_ref()).map_or_else(Vec::new, Filter::named_ports);
+        named.extend(self.verb.as_ref().map(VerbFilter::port_name));
         match &self.behaviour {
             Behaviour::Link(fault) => named.extend(fault.target.names()),
             Behaviour::Raise(raise) => named.push(PortName(raise.event.side, raise.event.nic)),
@@ -117,6 +121,7 @@ impl Rule {
 
     fn from_keys(mut keys: RuleKeys) -> Result<Self, RuleError> {
         let action = keys.require(ACTION, "drop", Action::parse)?;
+        hosts::refuse_node(&keys)?;
         let (matched, verb) = match verb::is_at_the_verbs(&keys, action) {
             true => (None, Some(verb::take_verb(&mut keys, action)?)),
             false => (take_match(&mut keys, action)?, None),
@@ -124,6 +129,11 @@ impl Rule {
         let mut kinds = matched.unwrap_or(Kinds::NONE);
         let mut notes = Vec::new();
         let behaviour = Behaviour::take(action, &mut keys, &mut kinds, &mut notes)?;
+        let raised = match &behaviour {
+            Behaviour::Raise(raise) => Some(raise.event),
+            _ => None,
+        };
+        let verb = (verb.map(|verb| VerbFilter::take(&mut keys, verb, raised))).transpose()?;
         let filter = (matched.map(|_| Filter::take(&mut keys, kinds))).transpose()?;
         let schedule = if filter.is_some() || verb.is_some() {
             Schedule::take_for_matches(&mut keys, action)?

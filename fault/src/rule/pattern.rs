@@ -103,7 +103,7 @@ impl Match {
 pub(super) fn kinds(text: &str) -> Result<Kinds, Problem> {
     if text.starts_with("verb.") {
         return Err(format!(
-            "`{text}` is not a packet; only `fail`, `complete` and `raise` take a verb"
+            "`{text}` is not a packet; only `fail`, `complete`, `delay` and `raise` take a verb"
         )
         .into());
     }

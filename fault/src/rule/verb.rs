@@ -1,9 +1,9 @@
-//! The words of the rules that act at a program's verbs: `fail` and `complete`.
+//! The words of the rules that act at a program's verbs: `fail`, `complete` and `delay`.
 
 use super::error::{Problem, RuleError};
 use super::keys::{MATCH, RuleKeys};
 use super::{Action, value};
-use crate::keywords;
+use crate::{DelayedCall, keywords};
 
 keywords! {
     /// A call of libibverbs or librdmacm that a rule can name.
@@ -69,7 +69,7 @@ const ERRNOS: [(&str, i32); 18] = [
     ("EADDRINUSE", 98),
     ("EADDRNOTAVAIL", 99),
     ("ENETUNREACH", 101),
-    ("ETIMEDOUT", 110),
+    ("ETIMEDOUT", ETIMEDOUT),
 ];
 
 /// The failures of `enum ibv_wc_status` that RC, UC and UD can have.
@@ -92,6 +92,18 @@ const STATUSES: [(&str, u8); 16] = [
     ("general", 21),
 ];
 
+keywords! {
+    /// An rdma_cm event that takes the place of `ADDR_RESOLVED` or `ROUTE_RESOLVED`.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    pub enum ImposedCmEvent {
+        AddrError = "addr-error",
+        RouteError = "route-error",
+        AddrChange = "addr-change",
+    }
+}
+
+const ETIMEDOUT: i32 = 110;
+
 /// What a rule does to a call or to a work request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum VerbFault {
@@ -99,14 +111,30 @@ pub enum VerbFault {
     Fail(i32),
     /// The request completes with this `ibv_wc_status`.
     Complete(u8),
+    /// The call succeeds but resolves nothing. The id gets this event, with this errno or 0.
+    CmEvent(ImposedCmEvent, i32),
+    /// The call waits until [`Faults::is_delayed`](crate::Faults::is_delayed) no longer holds.
+    Delay(DelayedCall),
 }
 
 impl VerbFault {
     pub(super) fn take(action: Action, keys: &mut RuleKeys) -> Result<Self, RuleError> {
-        Ok(match action {
-            Action::Fail => {
-                let errno = value::word("an errno that a verb returns", &ERRNOS);
-                Self::Fail(keys.require("errno", "ENOMEM", errno)?)
+        use ImposedCmEvent::{AddrChange, AddrError, RouteError};
+        let errno = value::word("an errno that a verb returns", &ERRNOS);
+        let error = match keys.text(MATCH) {
+            Some(verb) if verb == Verb::ResolveAddr.name() => Some(AddrError),
+            Some(verb) if verb == Verb::ResolveRoute.name() => Some(RouteError),
+            _ => None,
+        };
+        Ok(match (action, error) {
+            (Action::Fail, _) => Self::Fail(keys.require("errno", "ENOMEM", errno)?),
+            (_, Some(error)) => {
+                let events = [error, AddrChange].map(|event| (event.name(), event));
+                let event = value::word("an event of this verb", &events);
+                match keys.require("event", error.name(), event)? {
+                    AddrChange => Self::CmEvent(AddrChange, 0),
+                    _ => Self::CmEvent(error, keys.take("errno", errno)?.unwrap_or(ETIMEDOUT)),
+                }
             }
             _ => {
                 let status = value::word("a completion status", &STATUSES);
@@ -120,7 +148,7 @@ impl VerbFault {
 pub(super) fn is_at_the_verbs(keys: &RuleKeys, action: Action) -> bool {
     match action {
         Action::Fail | Action::Complete => true,
-        Action::Raise => keys.text(MATCH).is_some_and(|it| it.starts_with("verb.")),
+        Action::Raise | Action::Delay => keys.text(MATCH).is_some_and(|it| it.starts_with("verb.")),
         _ => false,
     }
 }
@@ -137,7 +165,10 @@ pub(super) fn take_verb(keys: &mut RuleKeys, action: Action) -> Result<Verb, Rul
 fn suit(action: Action, verb: Verb) -> Result<Verb, Problem> {
     match (action, verb) {
         (Action::Complete, Verb::PostSend | Verb::PostRecv) => Ok(verb),
-        (Action::Complete, _) => Err("only verb.post-send and verb.post-recv complete".into()),
+        (Action::Complete, Verb::ResolveAddr | Verb::ResolveRoute) => Ok(verb),
+        (Action::Complete, _) => Err("only verb.post-send and verb.post-recv complete with a \
+            status, and verb.resolve-addr and verb.resolve-route with an event; use `fail`"
+            .into()),
         (_, Verb::PostRecv) => Err("posting a receive never calls the device; \
             use `complete verb.post-recv status=...`"
             .into()),

@@ -124,6 +124,16 @@ fn an_action_that_does_not_apply_to_a_verb_is_refused() {
             "only verb.post-send and verb.post-recv",
         ),
         ("raise event=qp-fatal skip=1", "`raise verb.post-send`"),
+        ("delay verb.post-recv by=1ms", "never calls the device"),
+        ("fail verb.reg-mr errno=EIO qp=17", "names no QP"),
+        ("fail verb.create-cq errno=EIO qp-type=rc", "names no QP"),
+        ("fail verb.create-id errno=EIO nic=2", "has no NIC yet"),
+        (
+            "fail verb.modify-qp errno=EIO opcode=read",
+            "only verb.post-send",
+        ),
+        ("complete verb.resolve-addr event=route-error", "addr-error"),
+        ("drop rc node=2", "write `side=b`"),
         ("raise event=qp-fatl", "did you mean `qp-fatal`"),
     ] {
         let error = line.parse::<Rule>().unwrap_err().to_string();

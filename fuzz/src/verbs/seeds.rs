@@ -344,6 +344,8 @@ pub(super) fn all() -> Vec<Vec<u8>> {
         "complete verb.post-recv status=local-length",
         "raise verb.post-send event=device-fatal",
         "raise verb.accept event=device-removal",
+        "raise verb.post-send event=gid-change opcode=send",
+        "raise verb.accept event=reboot",
         "drop cm.rep",
     ] {
         let rule = [&[op::RULE], rule.as_bytes()].concat();

@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rockfall_clock::Instant;
-use rockfall_device::{App, AppId, AppStatus, DeviceConfig, IpNet, Node};
-use rockfall_exec::{Adapter, AdapterPort, DEVICE_NAME, JobOptions};
+use rockfall_device::{App, AppId, AppStatus};
+use rockfall_exec::{Adapter, DEVICE_NAME, JobOptions};
 use rockfall_fault::{Direction, Viewpoint};
 use rockfall_format::{BuiltIns, Claim, EventKind, Scenario, StepAction};
 use rockfall_host::{Engine, Standby};
@@ -99,18 +99,9 @@ pub fn runs_under_exec(scenario: &Scenario) -> bool {
 }
 
 fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Abort> {
-    let port = AdapterPort::on_link(
-        &[PROGRAMS, Ipv4Addr::LOCALHOST.into()].map(|ip| IpNet::new_assert(ip, 8)),
-    );
-    // Services and clients speak from the first address.
-    let mut config = DeviceConfig::new(IpNet::new_assert(ROCKFALL, 8));
-    config.addresses.extend(port.addresses());
-    config.mtu = scenario.needs.mtu.unwrap_or(USUAL_MTU) as usize;
-    (config.seed, config.resolve_neighbours) = (scenario.seed, false);
+    let mtu = scenario.needs.mtu.unwrap_or(USUAL_MTU) as usize;
     let faults = faults_for(scenario, Adapter::abilities(None), control)?;
-    let node = Node::builder(config).faults(faults).build();
-    let node = node.map_err(Abort::step)?;
-    let mut adapter = Adapter::new(node, port).map_err(Abort::step)?;
+    let mut adapter = Adapter::with_services(faults, mtu, scenario.seed).map_err(Abort::step)?;
     adapter.faults_mut().set_viewpoint(Arc::new(FacingPrograms));
     Ok(adapter)
 }

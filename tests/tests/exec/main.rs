@@ -1,13 +1,16 @@
 //! `rockfall exec`: stock programs, as an unprivileged user, on a kernel that need have no RDMA.
 
+mod aim;
 mod bad_input;
 mod comparison;
 mod edges;
 mod faults;
 mod guests;
+mod host_events;
 mod memory;
 mod neighbours;
 mod nesting;
+mod nodes;
 mod programs;
 mod scenarios;
 mod sharing;

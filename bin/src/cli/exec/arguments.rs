@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use rockfall_clock::duration;
 use rockfall_exec::{DeviceSpec, JobRequest, Sharing};
+use rockfall_fault::{Nic, Side};
 use rockfall_host::LinkSpec;
 
 use super::Failure;
@@ -23,6 +24,12 @@ pub(in crate::cli) struct ExecArguments {
     /// Share the device with no other `exec`
     #[arg(long, conflicts_with = "device")]
     private: bool,
+    /// Run the program on this host of the device, 1 to 8, which rules call side a to h [default: that of the `exec` that this one runs under, or 1]
+    #[arg(long, value_name = "N", value_parser = node)]
+    node: Option<Side>,
+    /// Give each node this many NICs, 1 to 4: rxe0, rxe1 and so on [default: as the device has, or 1]
+    #[arg(long, value_name = "N", value_parser = last_nic)]
+    nics: Option<Nic>,
     /// Give up an unanswered connection request after this long [default: 74s, as Linux does]
     #[arg(long, value_name = "DURATION", value_parser = cm_timeout)]
     cm_timeout: Option<Duration>,
@@ -51,7 +58,9 @@ impl ExecArguments {
                 link: self.link.clone(),
                 port: self.port.spec(),
                 carrier,
+                last_nic: self.nics,
             },
+            node: self.node,
             rules: self.faults.rules()?,
             seed: self.faults.seed_or_new(),
             cm_timeout: self.cm_timeout,
@@ -67,6 +76,19 @@ fn device_name(text: &str) -> Result<String, &'static str> {
         true => Ok(text.to_owned()),
         false => Err("use 1 to 40 letters, digits, '.', '_' and '-'"),
     }
+}
+
+fn node(text: &str) -> Result<Side, &'static str> {
+    nth(text, Side::all()).ok_or("give a number from 1 to 8")
+}
+
+fn last_nic(text: &str) -> Result<Nic, &'static str> {
+    nth(text, Nic::all()).ok_or("give a number from 1 to 4")
+}
+
+/// The item at the position that the text gives, counting from 1.
+fn nth<T>(text: &str, mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.nth(text.parse::<usize>().ok()?.checked_sub(1)?)
 }
 
 fn cm_timeout(text: &str) -> Result<Duration, &'static str> {

@@ -1,0 +1,128 @@
+//! Makes an adapter: on a link, with nodes, or with nodes and rockfall's own services.
+
+use std::collections::VecDeque;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use rockfall_clock::Instant;
+use rockfall_device::verbs::Profile;
+use rockfall_device::{DeviceConfig, IpNet, Node, NodeBuilder};
+use rockfall_fault::{Abilities, Ability, Faults, HostEventKind, Nic, PortId, Ports, Side};
+use rockfall_host::{Cable, HostError};
+use rockfall_wire::Batch;
+
+use super::{Adapter, FRAMES_PER_ROUND};
+use crate::call::Core;
+use crate::job::JobTable;
+use crate::server::ShimServer;
+use crate::staging::Staging;
+use crate::topology::{Topology, with_subnet};
+use crate::ucma::Ucma;
+use crate::uverbs::Uverbs;
+use crate::{AdapterPort, node_address, service_address};
+
+impl Adapter {
+    /// An adapter with one NIC. The node must have the port's addresses, and its rules must have the
+    /// [`abilities`](Self::abilities) of the link that it will run on.
+    pub fn new(node: Node, port: AdapterPort) -> Result<Self, HostError> {
+        Self::assemble(node, port, Ports::default())
+    }
+
+    /// An adapter with no link, for a scenario. It has a node for each host of the rules, whose
+    /// abilities are [`abilities_of_nodes`](Self::abilities_of_nodes), and its apps speak from each
+    /// [`service_address`]. As among guests, an event with no `side` is for side a.
+    pub fn with_services(faults: Faults, mtu: usize, seed: u64) -> Result<Self, HostError> {
+        let own = [node_address(PortId::A), Ipv4Addr::LOCALHOST];
+        let port = AdapterPort::on_link(&own.map(|ip| IpNet::new_assert(ip.into(), 8)));
+        let services = Vec::from_iter(Nic::all().map(service_address).map(with_subnet));
+        let mut config = DeviceConfig::new(services[0]);
+        (config.addresses, config.mtu, config.seed) = (services, mtu, seed);
+        config.addresses.extend(port.addresses());
+        let ports = faults.ports();
+        let mut adapter = Self::with_nodes(config, port, ports, |it| it.faults(faults))?;
+        adapter.default_side = Some(Side::A);
+        Ok(adapter)
+    }
+
+    /// `config` has the addresses of `port`, and gets those of the nodes.
+    pub(crate) fn with_nodes(
+        mut config: DeviceConfig,
+        port: AdapterPort,
+        ports: Ports,
+        add_rules: impl FnOnce(NodeBuilder) -> NodeBuilder,
+    ) -> Result<Self, HostError> {
+        for id in ports.iter() {
+            (config.addresses).extend(AdapterPort::of_node(id).addresses());
+        }
+        config.resolve_neighbours = false;
+        let node = add_rules(Node::builder(config)).build();
+        let node = node.map_err(|cause| HostError::Refused(cause.to_string()))?;
+        Self::assemble(node, port, ports)
+    }
+
+    fn assemble(mut node: Node, port: AdapterPort, nodes: Ports) -> Result<Self, HostError> {
+        let failed = |cause| HostError::cannot("wait for programs", cause);
+        node.keep_unclaimed();
+        if node.device().config().profile == Profile::Mlx5 {
+            node.device_mut().verbs().use_hardware_statuses();
+        }
+        let topology = Topology::new(&port, nodes);
+        (node.faults_mut()).set_viewpoint(Arc::new(topology.viewpoint()));
+        if !nodes.is_empty() {
+            node.faults_mut().set_port_addresses(topology.ports.clone());
+        }
+        Ok(Self {
+            ucma: Ucma::new(node.device().config().seed),
+            uverbs: Uverbs::default(),
+            core: Core {
+                now: Instant::ZERO,
+                node,
+                plain_port: port,
+                topology,
+                server: ShimServer::new().map_err(failed)?,
+                staging: Staging::default(),
+                jobs: JobTable::default(),
+            },
+            unlinked_batch: Batch::new(FRAMES_PER_ROUND),
+            has_link: false,
+            link_effects: VecDeque::new(),
+            admitted: 0,
+            in_force: Vec::new(),
+            default_side: None,
+            has_stale_qps: false,
+            delayed: Vec::new(),
+            due: None,
+            poll_due: None,
+        })
+    }
+
+    /// What the rules of an adapter with one NIC can do on this link, or on none.
+    pub fn abilities(cable: Option<&Cable>) -> Abilities {
+        match cable {
+            Some(cable) => with_programs(cable.abilities()),
+            None => Self::abilities_of_nodes(Ports::of_hosts([1])),
+        }
+    }
+
+    /// What the rules can do on an adapter that has these NICs, and no link.
+    pub fn abilities_of_nodes(ports: Ports) -> Abilities {
+        let why = "there is no link; use `hold` or `delay`";
+        let add = |all: Abilities, port| {
+            (all.allow(Ability::Carrier(port)))
+                .refuse(Ability::Stall(port), why)
+                .refuse(Ability::Pause(port), why)
+        };
+        with_programs((ports.iter()).fold(Abilities::default().with_ports(ports), add))
+    }
+}
+
+fn with_programs(abilities: Abilities) -> Abilities {
+    let why = "programs hold its objects; use `raise event=device-fatal` or `raise event=reboot`";
+    let mut abilities = abilities.refuse(Ability::Reboot, why).allow(Ability::Verbs);
+    for port in abilities.ports().iter() {
+        for &(_, kind) in HostEventKind::NAMED {
+            abilities = abilities.allow(Ability::Raise(kind, port.side()));
+        }
+    }
+    abilities
+}
