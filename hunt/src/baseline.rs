@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rockfall_fault::{Action, Rule};
+use rockfall_fault::{Action, Rule, Side};
 use rockfall_format::{Scenario, StepAction};
 use rockfall_report::record::{Record, Verdict};
 use rockfall_scenario::runner::{Folder, Place};
@@ -92,21 +92,17 @@ pub(crate) fn own_harm(scenario: &Scenario) -> Harm {
 }
 
 /// `pause` is not among them: rxe ignores it, and the simulator takes it as a stall.
-fn link_actions(place: &Place, scenario: &Scenario) -> Vec<(&'static str, &'static str)> {
+fn link_actions(place: &Place, scenario: &Scenario) -> Vec<(&'static str, String)> {
     let actions: &[_] = match place {
         Place::Simulator | Place::Guests(_) => &["link-down", "stall"],
         Place::Exec => &["link-down"],
         Place::Machine(_) => &[],
     };
-    let sides: &[_] = match scenario.peers {
-        2 => &[" side=a", " side=b"],
-        _ => &[""],
-    };
-    let each_side = |action: &&'static str| {
-        sides
-            .iter()
-            .map(|side| (*action, *side))
-            .collect::<Vec<_>>()
-    };
-    actions.iter().flat_map(each_side).collect()
+    let sides = Side::all().take(scenario.hosts.len());
+    let keys = Vec::from_iter(sides.map(|side| match scenario.hosts.len() {
+        1 => String::new(),
+        _ => format!(" side={side}"),
+    }));
+    let on_each_side = |&action| keys.iter().map(move |key| (action, key.clone()));
+    actions.iter().flat_map(on_each_side).collect()
 }

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::error::IoContext;
 use crate::guest::rockfall_binary;
 use crate::peer::{AgentConnection, LogSource};
-use crate::{BuildIdentity, Peer, PeerPort, Result};
+use crate::{BuildIdentity, Error, Peer, PeerPort, Result};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -28,12 +28,23 @@ pub struct Local {
 }
 
 impl Local {
-    /// Starts the agent. `environment` must give its processes an RDMA device that has `port`.
+    /// Starts the agent. `environment` must give its processes an RDMA device that has `port`. The
+    /// agent itself is not on that device, so a crash of the device's host spares it.
     pub fn start(
         environment: impl IntoIterator<Item = (&'static str, OsString)>,
         port: PeerPort,
     ) -> Result<Self> {
         let rockfall = rockfall_binary(None)?;
+        let as_text = |(name, value): (_, OsString)| match value.into_string() {
+            Ok(value) => Ok((name, value)),
+            Err(value) => Err(Error::BadInput(format!(
+                "{name} would be {value:?}, which is not UTF-8"
+            ))),
+        };
+        let environment = environment
+            .into_iter()
+            .map(as_text)
+            .collect::<Result<_>>()?;
         let start = || -> io::Result<_> {
             // The folder is first on the commands' PATH, so other users must not write to it.
             let folder = rockfall_host::private_folder()?;
@@ -41,7 +52,7 @@ impl Local {
             symlink(&rockfall, &name)?;
             let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
             let mut command = Command::new(name);
-            command.args(["guest", "agent"]).envs(environment);
+            command.args(["guest", "agent"]);
             let agent = command.stdin(stdin).stdout(stdout).spawn()?;
             Ok((
                 folder,
@@ -56,7 +67,7 @@ impl Local {
             version: String::new(),
         };
         let local = Self {
-            peer: Peer::new(connection.clone(), build, port).without_kernel(),
+            peer: Peer::new(connection.clone(), build, port).without_kernel(environment),
             connection,
             agent,
             _folder,

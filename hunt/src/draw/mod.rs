@@ -17,7 +17,7 @@ pub(crate) struct Targets {
     /// How long each step took.
     pub(crate) steps: Vec<Duration>,
     /// The link actions that work here, with their `side` if there are two.
-    pub(crate) link_actions: Vec<(&'static str, &'static str)>,
+    pub(crate) link_actions: Vec<(&'static str, String)>,
     /// The start of each fault's name. None of the scenario's own rules begins with it.
     pub(crate) prefix: String,
     pub(crate) can_reboot: bool,
@@ -176,7 +176,7 @@ mod tests {
                 connections: 1,
             },
             steps: vec![Duration::ZERO, Duration::from_secs(3)],
-            link_actions: vec![("link-down", ""), ("stall", " side=b")],
+            link_actions: vec![("link-down", "".into()), ("stall", " side=b".into())],
             prefix: "hunt-".into(),
             can_reboot: true,
             has_kernel: true,

@@ -43,6 +43,8 @@ pub struct Peer {
     /// Only a guest has one.
     network: Option<Arc<GuestNetwork>>,
     has_kernel: bool,
+    /// Variables for every process that it starts.
+    environment: Vec<(&'static str, String)>,
 }
 
 impl Peer {
@@ -53,6 +55,7 @@ impl Peer {
             ports: vec![port],
             network: None,
             has_kernel: true,
+            environment: Vec::new(),
         }
     }
 
@@ -67,11 +70,12 @@ impl Peer {
             ports: network.ports.iter().map(PeerPort::from).collect(),
             network: Some(Arc::new(network)),
             has_kernel: true,
+            environment: Vec::new(),
         }
     }
 
-    pub(crate) fn without_kernel(mut self) -> Self {
-        self.has_kernel = false;
+    pub(crate) fn without_kernel(mut self, environment: Vec<(&'static str, String)>) -> Self {
+        (self.has_kernel, self.environment) = (false, environment);
         self
     }
 
@@ -119,7 +123,11 @@ impl Peer {
     /// Starts a process: a shell line, a list of arguments or a [`Command`]. `rockfall` on its
     /// `PATH` is the agent's binary. Dropping the handle does not kill the process.
     pub fn spawn(&self, command: impl Into<Command>) -> Result<Process> {
-        Process::spawn(&self.connection, command.into())
+        let variables = self.environment.iter();
+        let command = variables.fold(command.into(), |it: Command, (name, value)| {
+            it.env(name, value)
+        });
+        Process::spawn(&self.connection, command)
     }
 
     /// Runs a process with empty input, and waits for it to exit with any status.

@@ -19,8 +19,8 @@ pub struct BuiltIns {
     pub device: String,
     /// The folder of `${shared}`.
     pub shared: PathBuf,
-    /// The addresses of the other NICs, if they are not the lab's. rockfall then has one address.
-    pub other_ports: Option<fn(PortId) -> IpAddr>,
+    /// What [`address`](Self::address) gives for the other NICs, if they are not the lab's.
+    pub other_ports: Option<fn(Option<Side>, Nic) -> IpAddr>,
 }
 
 /// Which built-in names a scenario uses, of those that not every place can provide.
@@ -52,10 +52,10 @@ impl BuiltIns {
     pub fn address(&self, side: Option<Side>, nic: Nic) -> IpAddr {
         match (side.map(|side| PortId::new(side, nic)), self.other_ports) {
             (Some(PortId::A), _) => self.peer,
-            (Some(port), Some(address_of)) => address_of(port),
+            (None, _) if nic == Nic::FIRST => self.rockfall,
+            (_, Some(address_of)) => address_of(side, nic),
             (Some(port), None) => LabAddress::of(port).v4.into(),
-            (None, None) if nic != Nic::FIRST => LabAddress::of_rockfall(nic).v4.into(),
-            (None, _) => self.rockfall,
+            (None, None) => LabAddress::of_rockfall(nic).v4.into(),
         }
     }
 

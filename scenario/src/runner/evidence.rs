@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rockfall_device::{AppOutcome, AppStatus};
-use rockfall_fault::{Faults, HostEvent};
+use rockfall_fault::{Faults, HostEvent, HostEventKind, Side};
 use rockfall_format::{AppState, CountedEvent, EventId, EventKind};
 use rockfall_inspect::kernel_log::Finding;
 use rockfall_lab::{Exit, Task};
@@ -65,6 +65,8 @@ pub(super) struct Evidence {
     pub(super) task_hangs: BTreeMap<usize, LongestHang>,
     /// Whether a sample of a peer's threads failed.
     pub(super) missed_sample: bool,
+    /// For each peer, whether it has crashed and is not back.
+    pub(super) is_off: [bool; Side::COUNT],
     /// How often a guest has stopped because one of its own commands said so.
     pub(super) own_stops: u64,
     /// Whether a step took a link away, stalled one, or rebooted rockfall.
@@ -215,6 +217,9 @@ impl Evidence {
         failure: Option<String>,
     ) -> Result<(), Abort> {
         (self.event_log).end_host_event(self.seconds(self.now), event, undo, failure.clone());
+        if matches!(event.kind, HostEventKind::Crash | HostEventKind::Reboot) && failure.is_none() {
+            self.note_power(event.side.unwrap_or_default().index(), undo);
+        }
         failure.map_or(Ok(()), |why| {
             let what = if undo {
                 "could not be undone"
@@ -223,6 +228,18 @@ impl Evidence {
             };
             Err(Abort::step(format!("the event {event} {what}: {why}")))
         })
+    }
+
+    /// A crash accounts for the SIGKILL that the host's processes die of.
+    fn note_power(&mut self, peer: usize, is_on: bool) {
+        self.is_off[peer] = !is_on;
+        for process in self
+            .processes
+            .values_mut()
+            .filter(|it| it.peer == peer && !is_on)
+        {
+            process.signalled.get_or_insert(self.now);
+        }
     }
 
     /// Records a line of output. With no `process`, it is a line of the kernel's log.

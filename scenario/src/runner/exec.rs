@@ -1,19 +1,19 @@
 //! A run with no kernel: the peer's commands run on this machine, on rockfall's own device.
 //!
-//! One device has both addresses, so packets between two programs meet the rules too. Both are
-//! loopback's, so a program's TCP side channel stays on the machine.
+//! One device has every address, so packets between two programs meet the rules too. The addresses
+//! are loopback's, so a program's TCP side channel stays on the machine.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
 use rockfall_clock::Instant;
-use rockfall_device::{AppId, AppStatus, DeviceConfig, IpNet, Node};
-use rockfall_exec::{Adapter, AdapterPort, DEVICE_NAME, JobOptions};
-use rockfall_fault::{Direction, Viewpoint};
-use rockfall_format::{BuiltIns, Claim, EventKind, Scenario, StepAction};
+use rockfall_device::{AppId, AppStatus, Node};
+use rockfall_exec::{Adapter, DEVICE_NAME, JobOptions, node_address, service_address};
+use rockfall_fault::{Direction, Faults, Hop, HopEnd, Nic, PortId, Ports, Side, Viewpoint};
+use rockfall_format::{BuiltIns, Claim, EventKind, PeerNeeds, Scenario, StepAction};
 use rockfall_host::{Engine, Standby};
-use rockfall_lab::Local;
+use rockfall_lab::{Local, PeerPort};
 use rockfall_wire::Packet;
 
 use super::Abort;
@@ -21,9 +21,6 @@ use super::host::Participant;
 use super::live::{Live, TestbedEngine};
 use super::session::Session;
 use super::testbed::faults_for;
-
-const ROCKFALL: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 3));
-const PROGRAMS: IpAddr = IpAddr::V4(Ipv4Addr::new(127, 0, 0, 2));
 
 /// A guest's MTU, so that a scenario sends the same packets in both places.
 const USUAL_MTU: u32 = 1500;
@@ -42,43 +39,55 @@ impl Session<'_> {
     pub(super) fn on_exec(&mut self, shared: &Path) -> Result<(), Abort> {
         rockfall_exec::check_provider().map_err(|missing| Abort::Unfit(missing.to_string()))?;
         let addresses = &BuiltIns {
-            rockfall: ROCKFALL,
-            peer: PROGRAMS,
+            rockfall: service_address(Nic::FIRST).into(),
+            peer: node_address(PortId::A).into(),
             device: DEVICE_NAME.into(),
             shared: shared.to_owned(),
-            other_ports: None,
+            other_ports: Some(address),
         };
         let scenario = &self.read(addresses)?;
         let mut adapter = adapter(scenario, self.run.settings.control)?;
-        let job = adapter
-            .admit(Instant::ZERO, JobOptions::default())
-            .map_err(Abort::step)?;
+        let (mut agents, has_nodes) = (Vec::new(), scenario.ports().iter().count() > 1);
+        for side in Side::all().take(scenario.peers) {
+            let options = JobOptions {
+                node: has_nodes.then_some(side),
+                ..JobOptions::default()
+            };
+            let job = adapter.admit(Instant::ZERO, options).map_err(Abort::step)?;
+            let port = PeerPort {
+                device: DEVICE_NAME.into(),
+                number: 1,
+                interface: "lo".into(),
+                addresses: vec![address(Some(side), Nic::FIRST)],
+            };
+            agents.push(Local::start(rockfall_exec::environment(&job.folder), port)?);
+        }
         let fixtures = self.fixtures(scenario, addresses)?;
-        let start = Standby::engine(adapter, None);
-        let mut testbed = Live::new(fixtures, |it| direction(it.frame), start)?;
-        let port = rockfall_lab::PeerPort {
-            device: DEVICE_NAME.into(),
-            number: 1,
-            interface: "lo".into(),
-            addresses: vec![PROGRAMS],
-        };
-        let programs = Local::start(rockfall_exec::environment(&job.folder), port)?;
-        let participant = Participant {
-            peer: (*programs).clone(),
+        let mut testbed = Live::new(fixtures, |it| hop(it.frame), Standby::engine(adapter, None))?;
+        let participants = agents.iter().map(|agent| Participant {
+            peer: (**agent).clone(),
             neighbours: Vec::new(),
             guest: None,
-        };
-        self.run(scenario, addresses, &mut testbed, vec![participant])?;
-        drop(programs);
+        });
+        self.run(scenario, addresses, &mut testbed, participants.collect())?;
+        drop(agents);
         testbed.finish()
     }
+}
+
+fn address(side: Option<Side>, nic: Nic) -> IpAddr {
+    let of_node = side.map(|side| node_address(PortId::new(side, nic)));
+    of_node.unwrap_or(service_address(nic)).into()
 }
 
 /// Why the scenario cannot run here. Commands that are meant for a guest's root must never run on
 /// the user's own machine, so a scenario must say `exec = true`.
 pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
-    let needs = &scenario.hosts[0];
-    let sets_up = needs.kernel.is_some() || !needs.modules.is_empty() || !needs.sysctl.is_empty();
+    let sets_up = scenario.hosts.iter().any(|needs| {
+        let has_lists = !needs.modules.is_empty() || !needs.sysctl.is_empty();
+        has_lists || needs.kernel.is_some() || needs.append.is_some() || needs.bond
+    });
+    let has_own_mtu = |needs: &PeerNeeds| needs.mtu != scenario.hosts[0].mtu;
     let reads_log = (scenario.events.iter())
         .any(|event| matches!(event.what, EventKind::Finding { .. } | EventKind::Log(_)));
     let looks_inside = scenario.blocked_claims().next().is_some()
@@ -88,15 +97,14 @@ pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
             .any(|claim| matches!(claim, Claim::Counter(name, _) if name.of_peer.is_some()));
     let why = if !scenario.may_exec {
         "its commands are for a guest; if they may run on this machine, put `exec = true` under [peer]"
-    } else if scenario.peers > 1 {
-        "it needs two guests; here, run both programs with `peer`"
-    } else if sets_up || needs.append.is_some() || reads_log || looks_inside {
+    } else if scenario.hosts.iter().any(has_own_mtu) {
+        "its hosts have different MTUs, and here they share one device"
+    } else if sets_up || reads_log || looks_inside {
         "it asks about the peer's kernel, and here there is none"
     } else if scenario.uses.ipv6 {
         "it uses IPv6, and here it has only IPv4 addresses"
     } else {
-        let faults = faults_for(scenario, Adapter::abilities(None), false);
-        return faults.err().map(|abort| abort.to_string());
+        return faults(scenario, false).err().map(|abort| abort.to_string());
     };
     Some(why.to_owned())
 }
@@ -106,19 +114,18 @@ pub fn runs_under_exec(scenario: &Scenario) -> bool {
     scenario.peers > 0 && why_unfit(scenario).is_none()
 }
 
+fn faults(scenario: &Scenario, control: bool) -> Result<Faults, Abort> {
+    faults_for(
+        scenario,
+        Adapter::abilities_of_nodes(scenario.ports()),
+        control,
+    )
+}
+
 fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Abort> {
-    let port = AdapterPort::on_link(
-        &[PROGRAMS, Ipv4Addr::LOCALHOST.into()].map(|ip| IpNet::new_assert(ip, 8)),
-    );
-    // Services and clients speak from the first address.
-    let mut config = DeviceConfig::new(IpNet::new_assert(ROCKFALL, 8));
-    config.addresses.extend(port.addresses());
-    config.mtu = scenario.hosts[0].mtu.unwrap_or(USUAL_MTU) as usize;
-    (config.seed, config.resolve_neighbours) = (scenario.seed, false);
-    let faults = faults_for(scenario, Adapter::abilities(None), control)?;
-    let node = Node::builder(config).faults(faults).build();
-    let node = node.map_err(Abort::step)?;
-    let mut adapter = Adapter::new(node, port).map_err(Abort::step)?;
+    let mtu = scenario.hosts[0].mtu.unwrap_or(USUAL_MTU) as usize;
+    let adapter = Adapter::with_services(faults(scenario, control)?, mtu, scenario.seed);
+    let mut adapter = adapter.map_err(Abort::step)?;
     adapter.faults_mut().set_viewpoint(Arc::new(FacingPrograms));
     Ok(adapter)
 }
@@ -130,16 +137,38 @@ struct FacingPrograms;
 impl Viewpoint for FacingPrograms {
     fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
         match direction {
-            Direction::In => packet.envelope.source != ROCKFALL,
-            Direction::Out => packet.envelope.destination != ROCKFALL,
+            Direction::In => !is_rockfall(packet.envelope.source),
+            Direction::Out => !is_rockfall(packet.envelope.destination),
         }
     }
 }
 
-/// A frame comes in if a program sent it, and otherwise goes out.
-pub(super) fn direction(frame: &[u8]) -> Direction {
-    match Packet::parse(frame).is_ok_and(|it| FacingPrograms.sees(&it, Direction::In)) {
-        true => Direction::In,
-        false => Direction::Out,
+fn is_rockfall(address: IpAddr) -> bool {
+    Nic::all().any(|nic| address == service_address(nic))
+}
+
+/// A frame comes in if a program sent it, and otherwise goes out. Its addresses give its ends.
+pub(super) fn hop(frame: &[u8]) -> Hop {
+    let Ok(Packet { envelope, .. }) = Packet::parse(frame) else {
+        return Direction::Out.into();
+    };
+    let end = |address| {
+        let mut ports = Ports::selected(None, None).iter();
+        let port = ports.find(|&port| address == node_address(port));
+        match is_rockfall(address) {
+            true => HopEnd::Device,
+            false => HopEnd::Port(port.unwrap_or(PortId::A)),
+        }
+    };
+    let (from, to) = (end(envelope.source), end(envelope.destination));
+    let direction = if from == HopEnd::Device {
+        Direction::Out
+    } else {
+        Direction::In
+    };
+    Hop {
+        direction,
+        from,
+        to,
     }
 }

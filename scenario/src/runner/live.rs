@@ -13,7 +13,7 @@ use rockfall_inspect::capture::Violation;
 
 use super::Abort;
 use super::evidence::{Evidence, UnaskedLoss};
-use super::packet_log::{FrameDirection, PacketLog};
+use super::packet_log::{FrameHop, PacketLog};
 use super::testbed::{Change, Testbed, faults_for};
 use crate::vocabulary::build_app;
 
@@ -84,7 +84,7 @@ impl Live<Node> {
             .faults(faults)
             .build();
         let engine = Standby::device(node.map_err(Abort::step)?, cable);
-        Self::new(fixtures, |it| it.hop.direction, engine)
+        Self::new(fixtures, |it| it.hop, engine)
     }
 }
 
@@ -99,17 +99,17 @@ impl Live<Fabric> {
         let switch = Switch::new(faults_for(fixtures.scenario, abilities, fixtures.control)?);
         let node = cables[0].node(fixtures.device(addresses)).build();
         let engine = Standby::engine(Fabric::new(switch, node.map_err(Abort::step)?), cables);
-        Self::new(fixtures, |it| it.hop.direction, engine)
+        Self::new(fixtures, |it| it.hop, engine)
     }
 }
 
 impl<E: TestbedEngine> Live<E> {
     pub(super) fn new(
         fixtures: Fixtures,
-        direction: FrameDirection,
+        hop: FrameHop,
         engine: Result<Standby<E>, rockfall_host::HostError>,
     ) -> Result<Self, Abort> {
-        let packet_log = PacketLog::new(&fixtures.scenario.events, direction);
+        let packet_log = PacketLog::new(&fixtures.scenario.events, hop);
         let options = DriverOptions {
             capture: Some(fixtures.capture),
             observer: Some(Box::new(packet_log.clone())),

@@ -19,12 +19,12 @@ use super::evidence::{Evidence, MOST_MOMENTS};
 #[derive(Clone)]
 pub(super) struct PacketLog(Arc<Mutex<State>>);
 
-/// Gives the direction that conditions see in a frame.
-pub(super) type FrameDirection = fn(&ObservedFrame<'_>) -> Direction;
+/// Gives the hop that conditions see in a frame.
+pub(super) type FrameHop = fn(&ObservedFrame<'_>) -> Hop;
 
 struct State {
     wanted: Vec<(EventId, EventKind)>,
-    direction: FrameDirection,
+    hop: FrameHop,
     tracker: FlowTracker,
     analysis: Analysis,
     frames: u64,
@@ -38,14 +38,14 @@ struct Seen {
 }
 
 impl PacketLog {
-    pub(super) fn new(events: &[CountedEvent], direction: FrameDirection) -> Self {
+    pub(super) fn new(events: &[CountedEvent], hop: FrameHop) -> Self {
         let all = events.iter().map(|event| event.what.clone()).enumerate();
         let wanted = all
             .filter(|(_, what)| matches!(what, EventKind::Packet { .. }))
             .collect();
         Self(Arc::new(Mutex::new(State {
             wanted,
-            direction,
+            hop,
             tracker: FlowTracker::default(),
             analysis: Analysis::default(),
             frames: 0,
@@ -93,21 +93,15 @@ impl Observer for PacketLog {
             direction: Some(observed.hop.direction),
             rule: rule.zip(observed.fate.touch()),
         });
-        let direction = (state.direction)(observed);
+        let hop = (state.hop)(observed);
         let off_the_link = matches!(
-            (direction, observed.fate),
+            (hop.direction, observed.fate),
             (Direction::In, FrameFate::Injected(_)) | (Direction::Out, FrameFate::Taken(_))
         );
         if off_the_link || state.wanted.is_empty() || state.seen.len() >= MOST_MOMENTS {
             return;
         }
-        let tracked = state.tracker.observe(
-            Hop {
-                direction,
-                ..observed.hop
-            },
-            observed.frame,
-        );
+        let tracked = state.tracker.observe(hop, observed.frame);
         let found = state
             .wanted
             .iter()

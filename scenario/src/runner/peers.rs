@@ -104,7 +104,10 @@ impl<'s> Peers<'s> {
     /// Whether an RDMA port that depends on this NIC alone, or on all of the host's, is still active.
     pub(super) fn is_port_active(&self, side: Side, nic: Option<Nic>) -> Result<bool, Abort> {
         let host = &self.hosts[side.index()];
-        if !host.is_on() || (nic.is_some() && self.scenario.hosts[side.index()].bond) {
+        if !host.is_on()
+            || !host.peer.has_kernel()
+            || (nic.is_some() && self.scenario.hosts[side.index()].bond)
+        {
             return Ok(false);
         }
         for (port, own) in host.peer.ports().iter().zip(Nic::all()) {
@@ -169,7 +172,6 @@ impl<'s> Peers<'s> {
             self.running.remove(name);
             (process.ended).get_or_insert((evidence.now, Exit::Signal(Signal::SIGKILL as i32)));
             (process.is_over, process.died_with_host) = (true, true);
-            process.signalled = Some(evidence.now);
         }
         Ok(())
     }

@@ -79,7 +79,7 @@ impl Place {
     /// The `dir` that rules here see in a frame of a run's capture.
     pub fn direction(&self, record: &capture::CapturedFrame<'_>) -> Direction {
         match self {
-            Self::Exec => exec::direction(record.frame),
+            Self::Exec => exec::hop(record.frame).direction,
             _ => record.direction.unwrap_or(Direction::In),
         }
     }

@@ -88,10 +88,7 @@ impl Simulated {
                 .fold(Node::builder(config), NodeBuilder::faults);
             sim.add(node.build().map_err(Abort::step)?);
         }
-        let observers = (
-            capture,
-            PacketLog::new(&scenario.events, |it| it.hop.direction),
-        );
+        let observers = (capture, PacketLog::new(&scenario.events, |it| it.hop));
         Ok(Self {
             sim,
             observers,

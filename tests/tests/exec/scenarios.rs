@@ -68,3 +68,36 @@ fn commands_meant_for_a_guest_never_run_here() {
         .said("asks about the peer's kernel");
     assert!(!user.admin.path("ran").exists());
 }
+
+#[test]
+fn a_scenario_has_several_nodes_and_nics_and_one_of_them_crashes() {
+    let user = User::new();
+    user.put(
+        "nodes.toml",
+        r#"format = 1
+title = "A server crashes under its client, and returns"
+peer = { exec = true, nics = 2 }
+services = ["rping"]
+step = [
+    { start = "server", peer3 = "rping -s -d -a ${peer3.nic2.ip}" },
+    { wait = { process = "server", output = "rdma_listen" } },
+    { add = "raise rc.send from=a skip=10 event=crash side=c for=200ms name=crash" },
+    { start = "client", peer = "rping -c -a ${peer3.nic2.ip}" },
+    { wait = { fault = "crash", hits = 1 } },
+    { peer2 = "rping -c -C 2 -a ${rockfall.nic2.ip}" },
+    { peer3 = "rping -c -C 2 -a ${rockfall.ip}" },
+    { kill = "client", optional = true },
+]
+expect = [
+    { process = "server", exit = "killed" },
+    { packets = "cm.req from=a to=c nic=2", count = 1 },
+    { packets = "cm.dreq from=c nic=2", count = 0 },
+    { packets = "cm.req from=b nic=2", count = 1 },
+    { packets = "cm.req from=c nic=1", count = 1 },
+]
+"#,
+    );
+    let result = user.ok("rockfall run nodes.toml --json").json();
+    assert_eq!([&result["on"], &result["verdict"]], ["exec", "healthy"]);
+    assert!(result["host_events"][0]["undone_at"].is_number());
+}

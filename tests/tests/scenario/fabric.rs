@@ -115,9 +115,7 @@ fn what_a_place_cannot_do_is_refused_before_anything_boots() {
         ),
     ] {
         let work_dir = WorkDir::with_scenario(&body);
-        let run = work_dir
-            .run("run scenario.toml --out out --accel tcg")
-            .exited(3);
+        let run = work_dir.run("run scenario.toml --out out").exited(3);
         let result = work_dir.result("out");
         assert_eq!(result["verdict"], "skipped");
         assert!(
@@ -153,7 +151,7 @@ fn a_guest_that_crashes_or_resets_itself_comes_back_and_takes_steps() {
             { say = "no: the other host did not log that", log = "third boot", at = "peer" },
             { say = "yes: so can a trace", trace = "connects", calls = 1 },
             { say = "yes: and a counter", counter = "peer2.nic2.rcvd_pkts", value = "1.." },
-            { say = "no: the first peer has not used that NIC", packets = "roce side=a nic=2" },
+            { say = "no: the first peer has not talked to rockfall", packets = "roce from=a to=${rockfall.ip}" },
         ]"#,
     );
     work_dir.boot::<2>("scenario.toml --out out").exited(0);

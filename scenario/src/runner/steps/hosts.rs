@@ -49,9 +49,9 @@ impl StepRunner<'_, '_> {
         })
     }
 
-    /// Waits for a guest that is off to boot again, if it is about to.
+    /// Waits for a host that is off to come back, if it is about to.
     pub(super) fn wait_for_host(&mut self, side: Side) -> Result<(), Abort> {
-        let is_on = |runner: &Self| runner.peers.hosts()[side.index()].is_on();
+        let is_on = |runner: &Self| !runner.evidence.is_off[side.index()];
         if !is_on(self) {
             self.poll(EVENT_TIMEOUT, |runner| {
                 (is_on(runner) || !runner.will_return(side)).then_some(())
