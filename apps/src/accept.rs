@@ -47,7 +47,7 @@ fn build(address: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, 
 }
 
 /// The region that the private data of a REP offers.
-pub(super) fn offered_region(private_data: &[u8]) -> Option<Remote> {
+pub fn offered_region(private_data: &[u8]) -> Option<Remote> {
     let (addr, rest) = private_data.split_first_chunk()?;
     Some(Remote {
         addr: u64::from_be_bytes(*addr),
@@ -55,7 +55,8 @@ pub(super) fn offered_region(private_data: &[u8]) -> Option<Remote> {
     })
 }
 
-fn offer(region: Mr) -> Vec<u8> {
+/// The private data of a REP that offers `region`: its address, and then its key.
+pub fn offer(region: Mr) -> Vec<u8> {
     [
         &region.addr().to_be_bytes()[..],
         &region.rkey().0.to_be_bytes(),

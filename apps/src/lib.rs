@@ -14,6 +14,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use rockfall_device::App;
 
+pub use accept::{offer, offered_region};
 use options::AppOptions;
 pub use options::ServiceError;
 

@@ -54,11 +54,7 @@ impl Queues {
         device: &mut Device,
         max_wr: u32,
     ) -> Result<Srq, Error> {
-        let attr = SrqAttr {
-            max_wr,
-            max_sge: 1,
-            limit: 0,
-        };
+        let attr = SrqAttr::new(max_wr, 1);
         Ok(*self.srq.insert(device.verbs().create_srq(self.pd, attr)?))
     }
 

@@ -10,7 +10,6 @@ use rustc_hash::FxHashSet;
 
 use crate::agent::Agents;
 use crate::connection::Connections;
-use crate::error::room_under;
 use crate::port::{Port, Waiter};
 use crate::service::Refusal;
 use crate::sidr::Lookups;
@@ -140,11 +139,7 @@ impl Gsi {
 
     /// Sends one MAD as it is, on behalf of no agent. Nothing waits for an answer to it.
     pub fn send_raw(&mut self, to: impl Into<Address>, mad: Mad) -> Result<(), Error> {
-        room_under(
-            "queued_mads",
-            self.port.config.limits.queued_mads,
-            self.port.outbox.len(),
-        )?;
+        self.port.check_outbox()?;
         self.port.send(to, mad);
         Ok(())
     }

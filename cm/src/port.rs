@@ -101,6 +101,12 @@ impl Port {
         }
     }
 
+    /// Refuses the owner's call if no further MAD can be queued.
+    pub(crate) fn check_outbox(&self) -> Result<(), crate::Error> {
+        let limit = self.config.limits.queued_mads;
+        crate::error::room_under("queued_mads", limit, self.outbox.len())
+    }
+
     pub(crate) fn report(&mut self, event: Event) {
         self.events.push_back(event);
     }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use rockfall_wire::mad::cm::{
-    IpHeader, Kind, PortSpace, RejectReason, ServiceId, SidrStatus, rej, sidr_rep, sidr_req,
+    IpHeader, Kind, LOCAL_COMM_ID, PortSpace, RejectReason, ServiceId, SidrStatus, rej, req,
+    sidr_rep, sidr_req,
 };
-use rockfall_wire::mad::{Area, Mad, TooLong};
+use rockfall_wire::mad::{Mad, TooLong};
 use rockfall_wire::{CommId, Path};
 
 use crate::error::room_under;
@@ -139,44 +140,33 @@ pub(crate) fn sidr_reply(request: &Mad, status: SidrStatus) -> Mad {
         .with(sidr_rep::SERVICE_ID, request.get(sidr_req::SERVICE_ID))
 }
 
-/// The service and the source of an outgoing REQ or SIDR REQ.
-pub(crate) struct OutgoingRequest {
-    pub(crate) id: CommId,
-    pub(crate) path: Path,
-    pub(crate) service: ServiceId,
-    pub(crate) source_port: Option<u16>,
-}
-
-impl OutgoingRequest {
-    /// Fills `area` with rdma_cm's header, if the service has a port, and then with `data`.
-    pub(crate) fn with_private_data(
-        &self,
-        mad: Mad,
-        area: Area,
-        data: &[u8],
-    ) -> Result<Mad, Error> {
-        let Path { local, remote, .. } = self.path;
-        if local.is_ipv4() != remote.is_ipv4() {
-            return Err(Error::MixedFamilies);
-        }
-        if self.service.port().is_none() {
-            return Ok(mad.with_area(area, data)?);
-        }
-        let ephemeral_port = 0xc000 | self.id.0 as u16;
-        let source = SocketAddr::new(local, self.source_port.unwrap_or(ephemeral_port));
-        let header = IpHeader {
-            source,
-            destination: remote,
-        }
-        .to_bytes();
-        let too_long = TooLong {
-            len: data.len(),
-            room: area.size() - IpHeader::LEN,
-        };
-        Ok(mad
-            .with_area(area, &[&header, data].concat())
-            .map_err(|_| too_long)?)
+/// Fills the private data of a REQ or a SIDR REQ with rdma_cm's header, if the service has a port,
+/// and then with `data`.
+pub(crate) fn with_private_data(
+    mad: Mad,
+    Path { local, remote, .. }: Path,
+    source_port: Option<u16>,
+    data: &[u8],
+) -> Result<Mad, Error> {
+    let (area, service) = match Kind::of(&mad) {
+        Some(Kind::SidrReq) => (sidr_req::PRIVATE_DATA, sidr_req::SERVICE_ID),
+        _ => (req::PRIVATE_DATA, req::SERVICE_ID),
+    };
+    if local.is_ipv4() != remote.is_ipv4() {
+        return Err(Error::MixedFamilies);
     }
+    if mad.get(service).port().is_none() {
+        return Ok(mad.with_area(area, data)?);
+    }
+    let ephemeral_port = 0xc000 | mad.get(LOCAL_COMM_ID).0 as u16;
+    let source = SocketAddr::new(local, source_port.unwrap_or(ephemeral_port));
+    let header = IpHeader {
+        source,
+        destination: remote,
+    };
+    let (len, room) = (data.len(), area.size() - IpHeader::LEN);
+    let filled = mad.with_area(area, &[&header.to_bytes(), data].concat());
+    filled.map_err(|_| TooLong { len, room }.into())
 }
 
 /// Displays a service as its rdma_cm port, or else as its id.

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connection::with_ece;
 use crate::port::Waiter;
-use crate::service::{Admitted, Named, OutgoingRequest, sidr_reply};
+use crate::service::{Admitted, Named, sidr_reply, with_private_data};
 use crate::tracker::Expiry;
 use crate::{Address, Error, Event, Gsi, Timing};
 
@@ -145,27 +145,14 @@ impl Gsi {
     /// Asks which QP serves a service. [`Event::Resolved`], [`Event::Unresolved`] or
     /// [`Event::Unreachable`] follows.
     pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId, Error> {
-        let &Resolve {
-            path,
-            service,
-            source_port,
-            timing,
-            ..
-        } = resolve;
-        let (retry, id) = (timing.retry()?, self.new_id()?);
+        let (path, source_port) = (resolve.path, resolve.source_port);
+        let (retry, id) = (resolve.timing.retry()?, self.new_id()?);
         let request = Kind::SidrReq
             .message(self.port.next_tid())
             .with(LOCAL_COMM_ID, id)
             .with(sidr_req::PKEY, Bth::DEFAULT_PKEY)
-            .with(sidr_req::SERVICE_ID, service);
-        let call = OutgoingRequest {
-            id,
-            path,
-            service,
-            source_port,
-        };
-        let request =
-            call.with_private_data(request, sidr_req::PRIVATE_DATA, &resolve.private_data)?;
+            .with(sidr_req::SERVICE_ID, resolve.service);
+        let request = with_private_data(request, path, source_port, &resolve.private_data)?;
         self.port.send(path, request.clone());
         self.port.tracker.start(now, Waiter::Lookup(id), retry);
         self.lookups.sent.insert(

@@ -83,12 +83,7 @@ impl End {
         verbs.reg_mr(pd, Forbidden, Access::LOCAL_WRITE).unwrap();
         verbs.reg_mr(other_pd, Forbidden, all).unwrap();
         let cq = verbs.create_cq(64).unwrap();
-        let shared = SrqAttr {
-            max_wr: 16,
-            max_sge: 2,
-            limit: 0,
-        };
-        let srq = verbs.create_srq(pd, shared).unwrap();
+        let srq = verbs.create_srq(pd, SrqAttr::new(16, 2)).unwrap();
         let qps = std::array::from_fn(|index| {
             let mut init = QpInit::new(QP_TYPES[index], pd, cq);
             init.srq = (index == 1).then_some(srq);

@@ -54,76 +54,65 @@ impl DropReason {
     ];
 }
 
-/// Totals since the transport was made. QP 1's traffic is not among them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
+macro_rules! counters {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        /// Totals since the transport was made. QP 1's traffic is not among them.
+        #[derive(Clone, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct Counters {
+            $($(#[$doc])* pub $name: u64,)*
+            drops: [u64; DropReason::NAMES.len()],
+        }
+
+        impl Counters {
+            /// Every counter with its name, the drops last.
+            pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+                let drops = DropReason::NAMES.into_iter().zip(self.drops);
+                [$((stringify!($name), self.$name)),*].into_iter().chain(drops)
+            }
+        }
+    };
+}
+
+counters! {
     /// Packets sent.
-    pub sent_pkts: u64,
+    sent_pkts,
     /// Packets that reached a QP.
-    pub rcvd_pkts: u64,
+    rcvd_pkts,
     /// Request packets that had been executed already.
-    pub duplicate_request: u64,
+    duplicate_request,
     /// Gaps in a peer's requests, each answered with one NAK.
-    pub out_of_seq_request: u64,
+    out_of_seq_request,
     /// RNR NAKs received.
-    pub rcvd_rnr_err: u64,
+    rcvd_rnr_err,
     /// RNR NAKs sent.
-    pub send_rnr_err: u64,
+    send_rnr_err,
     /// Sequence NAKs received.
-    pub rcvd_seq_err: u64,
+    rcvd_seq_err,
     /// Response packets that reached a QP.
-    pub ack_deferred: u64,
+    ack_deferred,
     /// Work requests that ran out of retries.
-    pub retry_exceeded_err: u64,
+    retry_exceeded_err,
     /// Work requests that ran out of RNR retries.
-    pub retry_rnr_exceeded_err: u64,
+    retry_rnr_exceeded_err,
     /// Retransmissions begun for a timeout or a gap.
-    pub completer_retry_err: u64,
+    completer_retry_err,
     /// SENDs completed.
-    pub rdma_sends: u64,
+    rdma_sends,
     /// Receives completed.
-    pub rdma_recvs: u64,
+    rdma_recvs,
     /// Packets that arrived marked Congestion Experienced. The name is mlx5's, as are the next two.
-    pub np_ecn_marked_roce_packets: u64,
+    np_ecn_marked_roce_packets,
     /// CNPs sent.
-    pub np_cnp_sent: u64,
+    np_cnp_sent,
     /// CNPs received.
-    pub rp_cnp_handled: u64,
-    drops: [u64; DropReason::NAMES.len()],
+    rp_cnp_handled,
 }
 
 impl Counters {
     /// How many packets were dropped for `reason`.
     pub fn dropped(&self, reason: DropReason) -> u64 {
         self.drops[reason as usize]
-    }
-
-    /// Every counter with its name, the drops last.
-    pub fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        [
-            ("sent_pkts", self.sent_pkts),
-            ("rcvd_pkts", self.rcvd_pkts),
-            ("duplicate_request", self.duplicate_request),
-            ("out_of_seq_request", self.out_of_seq_request),
-            ("rcvd_rnr_err", self.rcvd_rnr_err),
-            ("send_rnr_err", self.send_rnr_err),
-            ("rcvd_seq_err", self.rcvd_seq_err),
-            ("ack_deferred", self.ack_deferred),
-            ("retry_exceeded_err", self.retry_exceeded_err),
-            ("retry_rnr_exceeded_err", self.retry_rnr_exceeded_err),
-            ("completer_retry_err", self.completer_retry_err),
-            ("rdma_sends", self.rdma_sends),
-            ("rdma_recvs", self.rdma_recvs),
-            (
-                "np_ecn_marked_roce_packets",
-                self.np_ecn_marked_roce_packets,
-            ),
-            ("np_cnp_sent", self.np_cnp_sent),
-            ("rp_cnp_handled", self.rp_cnp_handled),
-        ]
-        .into_iter()
-        .chain(DropReason::NAMES.into_iter().zip(self.drops))
     }
 
     pub(crate) fn count_drop(&mut self, reason: DropReason) {

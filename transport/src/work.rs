@@ -8,7 +8,7 @@ use crate::{Access, Mw, WcOpcode};
 pub const GRH_LEN: u32 = 40;
 
 /// One piece of a scatter or gather list.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sge {
     /// Where it starts, in the region's addresses.
     pub addr: u64,

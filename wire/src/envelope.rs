@@ -43,6 +43,15 @@ impl Ethernet {
         Self::read(frame).map(|(ethernet, ..)| ethernet)
     }
 
+    /// The untagged header for `path`, if both ends have the addresses of [`Mac::local_for`].
+    pub fn local_for(path: &Path) -> Self {
+        Self {
+            source: Mac::local_for(path.local),
+            destination: Mac::local_for(path.remote),
+            vlan: None,
+        }
+    }
+
     /// The header of an answer to this frame.
     pub const fn reversed(self) -> Self {
         Self {
@@ -208,7 +217,7 @@ impl Envelope {
     }
 
     /// Fills `out`, which is [`wire_len`](Self::wire_len) long.
-    pub(crate) fn write(&self, udp_payload_len: usize, out: &mut [u8]) {
+    pub fn write(&self, udp_payload_len: usize, out: &mut [u8]) {
         let udp = UdpHeader {
             source_port: self.source_port,
             destination_port: ROCE_PORT,

@@ -12,11 +12,8 @@ fn envelope(ipv6: bool, vlan: Option<Vlan>) -> Envelope {
         false => ("192.0.2.1", "192.0.2.2"),
     };
     let path = Path::new(local.parse().unwrap(), remote.parse().unwrap());
-    let ethernet = Ethernet {
-        source: Mac::local_for(path.local),
-        destination: Mac::local_for(path.remote),
-        vlan,
-    };
+    let mut ethernet = Ethernet::local_for(&path);
+    ethernet.vlan = vlan;
     Envelope::new(ethernet, &path, 0xc123)
 }
 

@@ -44,8 +44,8 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     )])
 }
 
-/// From the rate of messages, which perftest gives with more digits than the bandwidth.
-fn rate_in(report: &str, messages: u32) -> Result<f64> {
+/// The Gb/s in a report of `ib_write_bw`, computed from the message rate, which has more digits.
+pub(super) fn rate_in(report: &str, messages: u32) -> Result<f64> {
     let lines = report
         .lines()
         .map(|line| Vec::from_iter(line.split_whitespace()));

@@ -74,8 +74,7 @@ impl GuestPair {
         let address = self.target.port().addresses[0];
         let report = self.writer.run(format!("{perftest} {address}"), TIMEOUT)?;
         succeed(&server)?;
-        Ok(average_rate(&report.stdout)
-            .ok_or_else(|| format!("ib_write_bw gave no rate at an MTU of 4096: {report}"))?)
+        super::exec::rate_in(&report.stdout, messages)
     }
 
     fn wait_until_listening(&self, server: &Process) -> Result<()> {
@@ -106,14 +105,4 @@ fn succeed(process: &Process) -> Result<()> {
         true => Ok(()),
         false => Err(format!("the target's end of the WRITEs ended with {output}").into()),
     }
-}
-
-/// The columns of its result are the size, the count, the peak and the average.
-fn average_rate(report: &str) -> Option<f64> {
-    let rows = report
-        .lines()
-        .map(|line| Vec::from_iter(line.split_whitespace()));
-    let mut from_mtu = rows.skip_while(|words| *words != ["Mtu", ":", "4096[B]"]);
-    let result = from_mtu.find(|words| words.first() == Some(&"65536"))?;
-    result.get(3)?.parse().ok()
 }

@@ -5,7 +5,7 @@ use rockfall_device::Device;
 use rockfall_device::verbs::{
     Access, Cq, Mr, Notify, Operation, QpAttr, QpInit, QpType, Remote, SendWr, Wc, WcStatus,
 };
-use rockfall_wire::{Qpn, Rkey};
+use rockfall_wire::Qpn;
 
 use super::JobLoad;
 use super::pattern::{self, Checked};
@@ -47,20 +47,9 @@ impl JobEndpoint {
 
     /// The region that the peer's requests are for, as private data.
     pub(super) fn offer(&self) -> Vec<u8> {
-        let region = match self.load {
+        rockfall_apps::offer(match self.load {
             JobLoad::Read => self.pattern,
             _ => self.checked,
-        };
-        let words = [region.addr(), region.rkey().0.into()];
-        words.map(u64::to_be_bytes).concat()
-    }
-
-    /// Reads what the peer's [`offer`](Self::offer) wrote.
-    pub(super) fn offered(private_data: &[u8]) -> Option<Remote> {
-        let [addr, rkey] = *private_data.as_chunks().0.first_chunk()?;
-        Some(Remote {
-            addr: u64::from_be_bytes(addr),
-            rkey: Rkey(u64::from_be_bytes(rkey).try_into().ok()?),
         })
     }
 

@@ -134,7 +134,7 @@ impl App for SourceApp {
     ) -> Result<Interest> {
         match (event, self.phase) {
             (DeviceEvent::Cm(cm::Event::Reply(reply)), _) => {
-                self.remote = JobEndpoint::offered(&reply.peer.private_data);
+                self.remote = rockfall_apps::offered_region(&reply.peer.private_data);
             }
             (DeviceEvent::Cm(cm::Event::Established { .. }), _) => {
                 let until = now + self.length.warm_up();

@@ -60,12 +60,8 @@ impl CompletionQueue {
     }
 
     fn take(&self, locked: LockedDevice<'_>) -> Result<Option<Completion>> {
-        Ok(locked
-            .device
-            .verbs()
-            .poll_cq(self.0.cq)
-            .lift()?
-            .map(Completion::new))
+        let wc = locked.device.verbs().poll_cq(self.0.cq).lift()?;
+        Ok(wc.map(Completion::new))
     }
 }
 
@@ -86,8 +82,6 @@ impl Completion {
 impl Drop for OwnedCq {
     fn drop(&mut self) {
         // This fails only if a reboot has destroyed the object already.
-        let _ = self
-            .device_ref
-            .call(|it| it.device.verbs().destroy_cq(self.cq).lift());
+        let _ = self.device_ref.verbs(|verbs| verbs.destroy_cq(self.cq));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rockfall_clock::Instant;
-use rockfall_device::{Node, NodeBuilder};
+use rockfall_device::{Node, NodeBuilder, verbs};
 use rockfall_fault::{FaultError, Faults, Rule};
 use rockfall_host::{Cable, Capture, CarrierSpec, Driver, DriverOptions, LinkOptions, LinkSpec};
 
@@ -178,6 +178,13 @@ impl DeviceRef {
         self.port
             .backend
             .call(|node, now| self.enter(node, now, work))
+    }
+
+    pub(super) fn verbs<T>(
+        &self,
+        work: impl FnOnce(&mut verbs::Transport) -> Result<T, verbs::Error>,
+    ) -> Result<T> {
+        self.call(|it| work(it.device.verbs()).lift())
     }
 
     pub(super) fn wait<T>(

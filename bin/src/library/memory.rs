@@ -65,23 +65,15 @@ impl MemoryRegion {
     pub fn read(&self, range: impl RangeBounds<usize>) -> Result<Vec<u8>> {
         let range = self.resolve(range)?;
         let (offset, mut bytes) = (range.start as u64, vec![0; range.len()]);
-        self.device_ref.call(|it| {
-            it.device
-                .verbs()
-                .read_mr(self.mr, offset, &mut bytes)
-                .lift()
-        })?;
+        self.device_ref
+            .verbs(|verbs| verbs.read_mr(self.mr, offset, &mut bytes))?;
         Ok(bytes)
     }
 
     /// Copies bytes in.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        self.device_ref.call(|it| {
-            it.device
-                .verbs()
-                .write_mr(self.mr, offset as u64, bytes)
-                .lift()
-        })
+        self.device_ref
+            .verbs(|verbs| verbs.write_mr(self.mr, offset as u64, bytes))
     }
 
     fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
@@ -110,8 +102,6 @@ impl MemoryRegion {
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
         // This fails only if a reboot has destroyed the object already.
-        let _ = self
-            .device_ref
-            .call(|it| it.device.verbs().dereg_mr(self.mr).lift());
+        let _ = self.device_ref.verbs(|verbs| verbs.dereg_mr(self.mr));
     }
 }

@@ -82,9 +82,8 @@ impl QueuePair {
 
     /// Its state.
     pub fn state(&self) -> Result<QpState> {
-        self.0
-            .device_ref
-            .call(|it| Ok(it.device.verbs().query_qp(self.0.qpn).lift()?.state))
+        let status = self.0.device_ref.verbs(|verbs| verbs.query_qp(self.0.qpn));
+        Ok(status?.state)
     }
 
     /// Posts a receive. Its completion will have this `id`.
@@ -92,7 +91,7 @@ impl QueuePair {
         let sges: Vec<_> = into.iter().map(|slice| slice.0).collect();
         self.0
             .device_ref
-            .call(|it| it.device.verbs().post_recv(self.0.qpn, id, &sges).lift())
+            .verbs(|verbs| verbs.post_recv(self.0.qpn, id, &sges))
     }
 
     /// Posts to the send queue. Its completion will have this `id`.
@@ -118,20 +117,15 @@ impl QueuePair {
 
     /// Takes a UD QP to RTS. It receives the datagrams that carry this Q_Key.
     pub fn activate(&self, qkey: u32) -> Result<()> {
-        self.0.device_ref.call(|it| {
-            it.device
-                .verbs()
-                .activate_ud_qp(self.0.qpn, Qkey(qkey))
-                .lift()
-        })
+        self.0
+            .device_ref
+            .verbs(|verbs| verbs.activate_ud_qp(self.0.qpn, Qkey(qkey)))
     }
 }
 
 impl Drop for OwnedQp {
     fn drop(&mut self) {
         // This fails only if a reboot has destroyed the object already.
-        let _ = self
-            .device_ref
-            .call(|it| it.device.verbs().destroy_qp(self.qpn).lift());
+        let _ = self.device_ref.verbs(|verbs| verbs.destroy_qp(self.qpn));
     }
 }

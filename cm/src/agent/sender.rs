@@ -132,7 +132,7 @@ impl Gsi {
         let limits = port.config.limits;
         agents.registry.check(agent, &message.headers)?;
         room_under("transactions", limits.transactions, agents.senders.len())?;
-        room_under("queued_mads", limits.queued_mads, port.outbox.len())?;
+        port.check_outbox()?;
         if !message.headers.method().is_response() {
             message.headers.set(header::TID, port.next_tid());
         }

@@ -12,7 +12,7 @@ use super::{Agreement, ConnParam, Connect, QpType};
 use crate::Error;
 use crate::error::at_most;
 use crate::port::Port;
-use crate::service::OutgoingRequest;
+use crate::service::with_private_data;
 
 /// Where a REQ or a REP keeps its sender's [`ConnParam`].
 pub(super) struct EndFields {
@@ -89,13 +89,7 @@ pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad, Error> {
 }
 
 pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Result<Mad, Error> {
-    let &Connect {
-        path,
-        service,
-        source_port,
-        timing,
-        ..
-    } = connect;
+    let &Connect { path, timing, .. } = connect;
     let mtu = connect.mtu.unwrap_or(port.config.mtu);
     at_most(
         "the path MTU",
@@ -109,7 +103,7 @@ pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Resul
     let mad = Kind::Req
         .message(port.next_tid())
         .with(LOCAL_COMM_ID, id)
-        .with(req::SERVICE_ID, service)
+        .with(req::SERVICE_ID, connect.service)
         .with(req::TRANSPORT_TYPE, transport)
         .with(req::PKEY, Bth::DEFAULT_PKEY)
         .with(req::PATH_MTU, mtu.code())
@@ -122,13 +116,7 @@ pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Resul
         .with(req::MAX_CM_RETRIES, timing.retries)
         .with(req::PRIMARY.ack_timeout, connect.ack_timeout);
     let mad = REQ.write(port, with_path(mad, &req::PRIMARY, &path), &connect.param)?;
-    let call = OutgoingRequest {
-        id,
-        path,
-        service,
-        source_port,
-    };
-    call.with_private_data(mad, req::PRIVATE_DATA, &connect.param.private_data)
+    with_private_data(mad, path, connect.source_port, &connect.param.private_data)
 }
 
 fn with_path(mad: Mad, fields: &PathFields, path: &Path) -> Mad {

@@ -23,9 +23,7 @@ impl Gsi {
         param: &ConnParam,
     ) -> Result<Agreement, Error> {
         let connection = self.connections.owned(id)?;
-        let State::ReqReceived { req, .. } = &connection.state else {
-            return Err(connection.cannot("accept"));
-        };
+        let req = connection.req_to("accept")?;
         let mut rep = build_rep(&mut self.port, id, req, param)?;
         if connection.is_manual {
             rep = (rep.with(rep::RESPONDER_RESOURCES, param.responder_resources))
@@ -51,9 +49,7 @@ impl Gsi {
     /// first. Give both calls the same starting PSN.
     pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement, Error> {
         let connection = self.connections.owned(id)?;
-        let State::ReqReceived { req, .. } = &connection.state else {
-            return Err(connection.cannot("accept"));
-        };
+        let req = connection.req_to("accept")?;
         let rep = build_rep(&mut self.port, id, req, param)?;
         Ok(Agreement::of_passive(connection.path, req, &rep))
     }
@@ -61,10 +57,7 @@ impl Gsi {
     /// Discards an [`Event::Request`] without answering, for an owner that has no room for it. The
     /// peer's retry arrives as a new request.
     pub fn ignore(&mut self, id: CommId) -> Result<(), Error> {
-        let connection = self.connections.owned(id)?;
-        let State::ReqReceived { .. } = connection.state else {
-            return Err(connection.cannot("ignore"));
-        };
+        self.connections.owned(id)?.req_to("ignore")?;
         self.port.counters.cm_refused_limit += 1;
         self.connections.remove(id);
         Ok(())

@@ -211,6 +211,14 @@ impl Connection {
         }
     }
 
+    /// The unanswered REQ that `call` needs.
+    pub(super) fn req_to(&self, call: &'static str) -> Result<&Mad, Error> {
+        match &self.state {
+            State::ReqReceived { req, .. } => Ok(req),
+            _ => Err(self.cannot(call)),
+        }
+    }
+
     pub(super) fn cannot(&self, call: &'static str) -> Error {
         Error::WrongState {
             id: self.id,

@@ -29,26 +29,20 @@ fn a_response_ends_its_request_and_only_once() {
         pair.server
             .send(pair.now, server, from, response.clone(), Retry::default())
             .unwrap();
-        assert_eq!(
-            pair.server.events(),
-            [Event::MadSent { agent: server, tid }]
-        );
+        pair.server
+            .expect_events(&[Event::MadSent { agent: server, tid }]);
     }
     pair.assert_ends_clean(1);
-    assert_eq!(
-        pair.client.events(),
-        [Event::MadResponse {
-            agent: client,
-            message: response
-        }]
-    );
+    pair.client.expect_events(&[Event::MadResponse {
+        agent: client,
+        message: response,
+    }]);
     assert_eq!(pair.client.counter("mad_drop_unmatched"), 1);
 }
 
 #[test]
 fn an_unanswered_request_is_repeated_and_then_fails() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     let tid = get(&mut pair, agent);
     pair.assert_ends_clean(1);
     assert_eq!(

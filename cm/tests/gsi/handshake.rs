@@ -121,7 +121,7 @@ fn an_unanswered_req_is_sent_16_times_in_74_seconds() {
         (vec![Req; 16], vec![])
     );
     pair.run_for(1);
-    assert_eq!(pair.client.events(), [Event::Unreachable { id }]);
+    pair.client.expect_events(&[Event::Unreachable { id }]);
     assert_eq!(pair.kinds(), [Rej]);
     pair.assert_ends_clean(0);
 }
@@ -145,7 +145,8 @@ fn any_one_message_of_the_handshake_may_be_lost() {
             pair.client.events()[1..],
             [Event::Established { id: client }]
         );
-        assert_eq!(pair.server.events(), [Event::Established { id: server }]);
+        pair.server
+            .expect_events(&[Event::Established { id: server }]);
     }
 }
 
@@ -164,9 +165,10 @@ fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
     pair.lose(Rtu, usize::MAX);
     pair.accept(server);
     pair.run_for(3 * 64 - 1);
-    assert_eq!(pair.server.events(), []);
+    pair.server.expect_events(&[]);
     pair.run_for(1);
-    assert_eq!(pair.server.events(), [Event::Unreachable { id: server }]);
+    pair.server
+        .expect_events(&[Event::Unreachable { id: server }]);
     assert_eq!(pair.kinds(), [Req, Rep, Rtu, Rep, Rtu, Rep, Rtu, Rej]);
     let last = pair.client.events().pop().unwrap();
     assert!(
@@ -185,7 +187,8 @@ fn data_before_the_rtu_establishes_once() {
     pair.client.establish(client).unwrap();
     pair.exchange();
     pair.server.establish(server).unwrap();
-    assert_eq!(pair.server.events(), [Event::Established { id: server }]);
+    pair.server
+        .expect_events(&[Event::Established { id: server }]);
     assert_eq!(pair.kinds(), [Req, Rep, Rtu]);
 }
 
@@ -196,26 +199,21 @@ fn an_mra_delays_the_retries_of_a_req_and_of_a_rep() {
     let (client, server) = pair.requested_with_manual_rtu();
     pair.server.mra(server, service_timeout).unwrap();
     pair.run_for(262_000);
-    assert_eq!(
-        pair.client.events(),
-        [Event::Delayed {
-            id: client,
-            service_timeout
-        }]
-    );
+    pair.client.expect_events(&[Event::Delayed {
+        id: client,
+        service_timeout,
+    }]);
     pair.accept(server);
     pair.client.mra(client, service_timeout).unwrap();
     pair.run_for(262_000);
-    assert_eq!(
-        pair.server.events(),
-        [Event::Delayed {
-            id: server,
-            service_timeout
-        }]
-    );
+    pair.server.expect_events(&[Event::Delayed {
+        id: server,
+        service_timeout,
+    }]);
     pair.client.establish(client).unwrap();
     pair.exchange();
-    assert_eq!(pair.server.events(), [Event::Established { id: server }]);
+    pair.server
+        .expect_events(&[Event::Established { id: server }]);
     assert_eq!(pair.kinds(), [Req, Mra, Rep, Mra, Rtu]);
 }
 
@@ -284,9 +282,14 @@ fn a_lap_is_refused_and_the_connection_goes_on() {
     );
     let stray = pair.server.answer_to(&lap.with(LOCAL_COMM_ID, CommId(1)));
     assert_eq!(stray.get(apr::STATUS), AprStatus::INVALID_COMM_ID);
-    assert_eq!(pair.server.events(), []);
+    pair.server.expect_events(&[]);
     pair.server.disconnect(pair.now, server).unwrap();
     assert_eq!(Kind::of(&pair.server.sent_one()), Some(Dreq));
+}
+
+#[track_caller]
+fn assert_wrong_state(result: Result<(), Error>) {
+    assert!(matches!(result, Err(Error::WrongState { .. })));
 }
 
 #[test]
@@ -353,18 +356,9 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
         }
         .into())
     );
-    assert!(matches!(
-        pair.server.disconnect(pair.now, id),
-        Err(Error::WrongState { .. })
-    ));
-    assert!(matches!(
-        pair.server.establish(id),
-        Err(Error::WrongState { .. })
-    ));
+    assert_wrong_state(pair.server.disconnect(pair.now, id));
+    assert_wrong_state(pair.server.establish(id));
     pair.accept(id);
-    assert_eq!(pair.server.events(), [Event::Established { id }]);
-    assert!(matches!(
-        pair.server.mra(id, CmTimeout::from_code(20)),
-        Err(Error::WrongState { .. })
-    ));
+    pair.server.expect_events(&[Event::Established { id }]);
+    assert_wrong_state(pair.server.mra(id, CmTimeout::from_code(20)));
 }

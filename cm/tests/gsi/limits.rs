@@ -97,8 +97,7 @@ fn refusals_on_a_stalled_link_leave_room_for_a_dreq() {
 
 #[test]
 fn our_own_calls_are_refused_at_the_limits() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     *pair.client.limits_mut() = Limits {
         connections: 1,
         transactions: 1,
@@ -129,8 +128,7 @@ fn our_own_calls_are_refused_at_the_limits() {
 
 #[test]
 fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     pair.server.limits_mut().rmpp_transfers = 10;
     let tid = start(&mut pair, agent, 1000);
     let first = pair.client.sent_one();
@@ -146,14 +144,13 @@ fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
 
     pair.client.receive(pair.now, &ack);
     pair.assert_ends_clean(1);
-    assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+    pair.client.expect_events(&[Event::MadSent { agent, tid }]);
     assert_eq!(pair.server.counter("rmpp_timeouts"), 9);
 }
 
 #[test]
 fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     pair.server.limits_mut().rmpp_bytes = 1000;
     for (len, fits) in [
         (1000, true),
@@ -164,7 +161,7 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
         let tid = start(&mut pair, agent, len);
         pair.exchange();
         if fits {
-            assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+            pair.client.expect_events(&[Event::MadSent { agent, tid }]);
         } else {
             pair.client.expect_failure(agent, tid, STOPPED);
         }
@@ -177,8 +174,7 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
 
 #[test]
 fn a_transfer_of_unannounced_length_is_stopped_at_the_limit() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     pair.server.limits_mut().rmpp_bytes = 1000;
     let tid = start(&mut pair, agent, 1_000_000);
     let first = pair.client.sent_one().with(rmpp::PAYLOAD_LENGTH, 0);
@@ -198,14 +194,14 @@ fn an_ignored_req_leaves_nothing_and_its_repeat_is_new() {
     pair.run_for(5000);
     let second = next_event!(pair.server, Event::Request(request) => request.id);
     pair.accept(second);
-    assert_eq!(pair.server.events(), [Event::Established { id: second }]);
+    pair.server
+        .expect_events(&[Event::Established { id: second }]);
     assert!(pair.server.ignore(second).is_err());
 }
 
 #[test]
 fn lookups_and_mad_requests_are_refused_while_events_are_not_polled() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     pair.server.limits_mut().queued_events = 1;
     for _ in 0..2 {
         pair.request(agent, vendor().message(Method::GET, 1, Vec::new()));
@@ -215,7 +211,7 @@ fn lookups_and_mad_requests_are_refused_while_events_are_not_polled() {
     expect_lookup_refused(&mut pair);
     assert_eq!(pair.server.counter("mad_drop_limit"), 1);
     let first = next_event!(pair.server, Event::MadRequest { message, .. } => message);
-    assert_eq!(pair.server.events(), []);
+    pair.server.expect_events(&[]);
 
     pair.run_for(2000);
     let repeat = next_event!(pair.server, Event::MadRequest { message, .. } => message);

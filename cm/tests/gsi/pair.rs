@@ -8,7 +8,7 @@ use rockfall_clock::{Instant, earliest};
 use rockfall_cm::*;
 use rockfall_wire::mad::cm::Kind;
 use rockfall_wire::mad::{Class, Mad, Method};
-use rockfall_wire::{Envelope, Ethernet, Guid, Headers, Mac, Packet, PacketSink, Path, Psn, Qpn};
+use rockfall_wire::{Envelope, Ethernet, Guid, Headers, Packet, PacketSink, Path, Psn, Qpn};
 
 pub(crate) const SERVICE: ServiceId = ServiceId::new(PortSpace::TCP, 7471);
 pub(crate) const CLIENT_QP: Qpn = Qpn::new(17);
@@ -74,12 +74,8 @@ impl End {
         headers: Headers,
         payload: &[u8],
     ) {
-        let ethernet = Ethernet {
-            source: Mac::default(),
-            destination: Mac::default(),
-            vlan: None,
-        };
-        let envelope = Envelope::new(ethernet, &Path::new(source, self.path.local), 0);
+        let path = Path::new(source, self.path.local);
+        let envelope = Envelope::new(Ethernet::local_for(&path), &path, 0);
         self.gsi.handle_packet(
             now,
             &Packet {
@@ -127,6 +123,12 @@ impl End {
         next_event!(self, Event::Rejected { reason, .. } if reason == expected);
     }
 
+    /// Takes the next event, which must be a transfer that the peer ended with this status.
+    #[track_caller]
+    pub(crate) fn expect_refused(&mut self, status: rockfall_wire::mad::rmpp::Status) {
+        next_event!(self, Event::MadFailed { failure, .. } if failure == MadFailure::Refused(status));
+    }
+
     /// Takes all events, which must be only the failure of this transaction.
     #[track_caller]
     pub(crate) fn expect_failure(&mut self, agent: AgentId, tid: u64, failure: MadFailure) {
@@ -136,6 +138,12 @@ impl End {
             failure,
         };
         assert_eq!(self.events(), [failed]);
+    }
+
+    /// Takes all events, which must be these.
+    #[track_caller]
+    pub(crate) fn expect_events(&mut self, expected: &[Event]) {
+        assert_eq!(self.events(), expected);
     }
 
     pub(crate) fn events(&mut self) -> Vec<Event> {
@@ -187,6 +195,23 @@ impl Pair {
             log: Vec::new(),
             loses: Box::new(|_| false),
         }
+    }
+
+    /// A pair with [`vendor`] registered on both ends, and the client's agent.
+    pub(crate) fn with_agent() -> (Self, AgentId) {
+        let mut pair = Self::new();
+        let (agent, _) = pair.agents();
+        (pair, agent)
+    }
+
+    /// Sends a message that needs no response from the server to the client.
+    pub(crate) fn server_sends(
+        &mut self,
+        agent: AgentId,
+        message: Message,
+    ) -> Result<u64, rockfall_cm::Error> {
+        let (path, retry) = (self.server.path, Retry::default());
+        self.server.send(self.now, agent, path, message, retry)
     }
 
     pub(crate) fn lose_if(&mut self, loses: impl FnMut(&Mad) -> bool + 'static) {

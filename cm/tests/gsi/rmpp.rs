@@ -42,11 +42,10 @@ fn every_length_around_a_segment_and_a_window_arrives_whole() {
         65 * 216 + 1,
         100_000,
     ] {
-        let mut pair = Pair::new();
-        let (agent, _) = pair.agents();
+        let (mut pair, agent) = Pair::with_agent();
         let tid = start(&mut pair, agent, len);
         pair.exchange();
-        assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+        pair.client.expect_events(&[Event::MadSent { agent, tid }]);
         next_event!(pair.server, Event::MadRequest { message, .. } if message.data == pattern(len));
         let segments = len.div_ceil(216).max(1);
         assert_eq!(
@@ -73,19 +72,14 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
     pair.request(client, request);
     pair.exchange();
     assert_eq!(pair.log[0].get(rmpp::PAYLOAD_LENGTH), 1000 + 5 * 20);
-    let (from, request) =
-        next_event!(pair.server, Event::MadRequest { from, message, .. } => (from, message));
+    let request = next_event!(pair.server, Event::MadRequest { message, .. } => message);
     assert_eq!(
         (&request.headers.as_bytes()[36..56], &request.data),
         (&[7; 20][..], &pattern(1000))
     );
     let response = request.response(pattern(30_000));
-    pair.server
-        .send(pair.now, server, from, response.clone(), Retry::default())
-        .unwrap();
-    let again = pair
-        .server
-        .send(pair.now, server, from, response, Retry::default());
+    pair.server_sends(server, response.clone()).unwrap();
+    let again = pair.server_sends(server, response);
     assert_eq!(again, Err(Error::TransactionInUse(request.tid())));
     pair.assert_ends_clean(1);
     next_event!(pair.client, Event::MadResponse { message, .. } if message.data == pattern(30_000));
@@ -96,8 +90,7 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
 fn any_one_packet_may_be_lost() {
     const PACKETS: usize = 70 + 3;
     for lost in 1..=PACKETS {
-        let mut pair = Pair::new();
-        let (agent, _) = pair.agents();
+        let (mut pair, agent) = Pair::with_agent();
         let mut seen = 0;
         pair.lose_if(move |_| {
             seen += 1;
@@ -106,16 +99,15 @@ fn any_one_packet_may_be_lost() {
         let tid = start(&mut pair, agent, 70 * 216);
         pair.assert_ends_clean(1);
         assert_eq!(pair.client.counter("mad_retries"), 1, "packet {lost}");
-        assert_eq!(pair.client.events(), [Event::MadSent { agent, tid }]);
+        pair.client.expect_events(&[Event::MadSent { agent, tid }]);
         next_event!(pair.server, Event::MadRequest { message, .. } if message.data == pattern(70 * 216));
-        assert_eq!(pair.server.events(), []);
+        pair.server.expect_events(&[]);
     }
 }
 
 #[test]
 fn a_sender_stays_within_the_window_and_probes_a_closed_window() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     start(&mut pair, agent, 10 * 216);
     let ack = pair.server.answer_to(&pair.client.sent_one());
     let numbers = |mads: Vec<Mad>| {
@@ -138,8 +130,7 @@ fn a_sender_stays_within_the_window_and_probes_a_closed_window() {
 
 #[test]
 fn a_sender_that_runs_out_of_tries_aborts() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     pair.lose_if(|mad| is_segment(mad, 2));
     let tid = start(&mut pair, agent, 1000);
     pair.run_for(8000);
@@ -177,20 +168,13 @@ fn a_response_that_stops_halfway_fails_its_request_after_40_seconds() {
     );
     pair.run_for(1);
     pair.client.expect_failure(agent, tid, MadFailure::TimedOut);
-    next_event!(
-        pair.server,
-        Event::MadFailed {
-            failure: MadFailure::Refused(Status::TOTAL_TIME_TOO_LONG),
-            ..
-        }
-    );
+    pair.server.expect_refused(Status::TOTAL_TIME_TOO_LONG);
     pair.assert_ends_clean(1);
 }
 
 #[test]
 fn a_bad_segment_is_aborted_with_its_status() {
-    let mut pair = Pair::new();
-    let (agent, _) = pair.agents();
+    let (mut pair, agent) = Pair::with_agent();
     start(&mut pair, agent, 1000);
     let good = pair.client.sent_one();
     let first = || good.clone();
@@ -226,8 +210,7 @@ fn a_bad_ack_is_aborted_with_its_status() {
         (1, 0, Status::WINDOW_TOO_SMALL),
         (2, 9, Status::SEGMENT_TOO_BIG),
     ] {
-        let mut pair = Pair::new();
-        let (agent, _) = pair.agents();
+        let (mut pair, agent) = Pair::with_agent();
         let tid = start(&mut pair, agent, 1000);
         let ack = pair.server.answer_to(&pair.client.sent_one());
         pair.client.receive(
@@ -252,25 +235,14 @@ fn an_agent_unregisters_at_once_with_transfers_open_and_the_link_stalled() {
         start(&mut pair, client, 1000);
     }
     pair.exchange();
-    let (path, message) = (
-        pair.server.path,
-        vendor().message(Method::SEND, 1, pattern(1000)),
-    );
-    pair.server
-        .send(pair.now, server, path, message, Retry::default())
-        .unwrap();
+    let message = vendor().message(Method::SEND, 1, pattern(1000));
+    pair.server_sends(server, message).unwrap();
     assert_eq!(pair.server.outstanding().len(), 501);
     pair.server.unregister(server);
     assert_eq!((pair.server.objects(), pair.server.timers()), (1, 0));
     pair.exchange();
     for _ in 0..500 {
-        next_event!(
-            pair.client,
-            Event::MadFailed {
-                failure: MadFailure::Refused(Status::UNSPECIFIED),
-                ..
-            }
-        );
+        pair.client.expect_refused(Status::UNSPECIFIED);
     }
     assert_eq!((pair.client.timers(), pair.server.events()), (0, vec![]));
 }

@@ -42,7 +42,8 @@ fn a_lookup_is_answered_with_a_qp() {
     };
     pair.server.answer(lookup.id, &answer).unwrap();
     pair.assert_ends_clean(0);
-    assert_eq!(pair.client.events(), [Event::Resolved { id, path, answer }]);
+    pair.client
+        .expect_events(&[Event::Resolved { id, path, answer }]);
     assert_eq!(pair.kinds(), [SidrReq, SidrReq, SidrReq, SidrRep]);
 }
 
@@ -59,26 +60,20 @@ fn a_lookup_fails_with_the_status_that_says_why() {
         .reject(pair.now, server, RejectReason::CONSUMER, b"no")
         .unwrap();
     pair.exchange();
-    assert_eq!(
-        pair.client.events(),
-        [unresolved(client, SidrStatus::REJECTED, b"no")]
-    );
+    pair.client
+        .expect_events(&[unresolved(client, SidrStatus::REJECTED, b"no")]);
 
     let (client, server) = start_lookup(&mut pair);
     pair.server.destroy(pair.now, server);
     pair.exchange();
-    assert_eq!(
-        pair.client.events(),
-        [unresolved(client, SidrStatus::REJECTED, b"")]
-    );
+    pair.client
+        .expect_events(&[unresolved(client, SidrStatus::REJECTED, b"")]);
 
     let elsewhere = Resolve::new(pair.client.path, ServiceId::new(PortSpace::UDP, 1));
     let client = pair.client.resolve(pair.now, &elsewhere).unwrap();
     pair.assert_ends_clean(0);
-    assert_eq!(
-        pair.client.events(),
-        [unresolved(client, SidrStatus::UNSUPPORTED, b"")]
-    );
+    pair.client
+        .expect_events(&[unresolved(client, SidrStatus::UNSUPPORTED, b"")]);
 }
 
 #[test]

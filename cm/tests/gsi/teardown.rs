@@ -27,7 +27,8 @@ fn a_disconnect_is_followed_by_timewait() {
         disconnect_events(client, Confirmed)[..1]
     );
     pair.run_for(1);
-    assert_eq!(pair.client.events(), [Event::TimewaitExit { id: client }]);
+    pair.client
+        .expect_events(&[Event::TimewaitExit { id: client }]);
     assert_eq!(pair.server.events(), disconnect_events(server, Peer));
     assert_eq!(pair.kinds(), [Dreq, Drep]);
     assert_eq!(
@@ -81,7 +82,7 @@ fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
         Headers::mad(Psn::new(0)),
         dreq.as_bytes(),
     );
-    assert_eq!(pair.server.events(), []);
+    pair.server.expect_events(&[]);
     pair.server.receive(pair.now, &dreq);
     assert_eq!(pair.server.events(), disconnect_events(server, Peer)[..1]);
 }
@@ -100,7 +101,7 @@ fn a_rej_carries_its_reason_and_private_data_either_way() {
         .reject(pair.now, server, RejectReason(28), &pattern(148))
         .unwrap();
     pair.exchange();
-    assert_eq!(pair.client.events(), [rejected(client, 28)]);
+    pair.client.expect_events(&[rejected(client, 28)]);
 
     let (client, server) = pair.requested_with_manual_rtu();
     pair.accept(server);
@@ -108,7 +109,7 @@ fn a_rej_carries_its_reason_and_private_data_either_way() {
         .reject(pair.now, client, RejectReason(27), &pattern(148))
         .unwrap();
     pair.assert_ends_clean(0);
-    assert_eq!(pair.server.events(), [rejected(server, 27)]);
+    pair.server.expect_events(&[rejected(server, 27)]);
     assert!(matches!(pair.client.events()[..], [Event::Reply(_)]));
 }
 

@@ -39,51 +39,19 @@ super::structures! {
 
 /// The members of `rxe_send_wr.wr`, which have no names as types in C.
 pub mod members {
-    use zerocopy::FromBytes;
-
-    #[repr(C)]
-    #[derive(FromBytes)]
-    pub struct rdma {
-        pub remote_addr: u64,
-        pub rkey: u32,
+    macro_rules! members {
+        ($($name:ident { $($($field:ident)+: $type:ty,)* })*) => {$(
+            #[repr(C)]
+            #[derive(zerocopy::FromBytes)]
+            pub struct $name { $($(pub $field: $type,)+)* }
+        )*};
     }
 
-    #[repr(C)]
-    #[derive(FromBytes)]
-    pub struct atomic {
-        pub remote_addr: u64,
-        pub compare_add: u64,
-        pub swap: u64,
-        pub rkey: u32,
-    }
-
-    #[repr(C)]
-    #[derive(FromBytes)]
-    pub struct ud {
-        pub remote_qpn: u32,
-        pub remote_qkey: u32,
-        _pkey_index: u32,
-        pub ah_num: u32,
-    }
-
-    #[repr(C)]
-    #[derive(FromBytes)]
-    pub struct mw {
-        pub addr: u64,
-        pub length: u64,
-        pub mr_lkey: u32,
-        pub mw_rkey: u32,
-        pub rkey: u32,
-        pub access: u32,
-    }
-
-    #[repr(C)]
-    #[derive(FromBytes)]
-    pub struct flush {
-        pub remote_addr: u64,
-        pub length: u32,
-        pub rkey: u32,
-        pub r#type: u8,
-        pub level: u8,
+    members! {
+        rdma { remote_addr: u64, rkey: u32, }
+        atomic { remote_addr compare_add swap: u64, rkey: u32, }
+        ud { remote_qpn remote_qkey pkey_index ah_num: u32, }
+        mw { addr length: u64, mr_lkey mw_rkey rkey access: u32, }
+        flush { remote_addr: u64, length rkey: u32, r#type level: u8, }
     }
 }

@@ -258,10 +258,7 @@ impl Recording {
         );
         self.ucma::<()>(BIND_IP, with!(rdma_ucm_bind_ip { addr, id: listener }));
         self.ucma::<()>(LISTEN, [listener, 1]);
-        self.ucma::<()>(
-            RESOLVE_IP,
-            with!(rdma_ucm_resolve_ip { dst_addr: addr, id }),
-        );
+        self.resolve(id, addr);
         self.ucma::<()>(RESOLVE_ROUTE, [id, 0]);
         self.ucma::<()>(QUERY_ROUTE, with!(rdma_ucm_query { response, id }));
         let conn_param = |qp_num| with!(rdma_ucm_conn_param { qp_num, valid: 1 });
@@ -299,6 +296,11 @@ impl Recording {
         self.ucma::<()>(DESTROY_ID, with!(rdma_ucm_destroy_id { response, id }));
     }
 
+    fn resolve(&mut self, id: u32, dst_addr: sockaddr_in6) {
+        let body = with!(rdma_ucm_resolve_ip { dst_addr, id });
+        self.ucma::<()>(ucma::command::RESOLVE_IP, body);
+    }
+
     fn multicast(&mut self) {
         use ucma::command::*;
         let response = RESPONSE;
@@ -315,10 +317,7 @@ impl Recording {
             sin6_family: 2,
             sin6_flowinfo: [239, 0, 0, 1]
         });
-        self.ucma::<()>(
-            RESOLVE_IP,
-            with!(rdma_ucm_resolve_ip { dst_addr: addr, id }),
-        );
+        self.resolve(id, addr);
         let id = self.ucma(
             JOIN_IP_MCAST,
             with!(rdma_ucm_join_ip_mcast { response, addr, id }),

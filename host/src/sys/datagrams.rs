@@ -65,22 +65,14 @@ impl Ancillary {
 #[derive(Clone, Copy)]
 pub(crate) struct Outgoing<'a> {
     pub(crate) body: &'a [u8],
-    pub(crate) trailer: Option<[u8; 4]>,
-    pub(crate) to: Option<SockaddrStorage>,
+    pub(crate) trailer: [u8; 4],
+    pub(crate) to: SockaddrStorage,
     pub(crate) ancillary: Ancillary,
 }
 
 impl Outgoing<'_> {
-    pub(crate) const EMPTY: Self = Self {
-        body: &[],
-        trailer: None,
-        to: None,
-        ancillary: Ancillary::EMPTY,
-    };
-
     fn parts(&self) -> [iovec; 2] {
-        let trailer = self.trailer.as_ref().map_or(&[][..], |bytes| bytes);
-        [self.body, trailer].map(|part| iovec {
+        [self.body, &self.trailer].map(|part| iovec {
             iov_base: part.as_ptr().cast_mut().cast(),
             iov_len: part.len(),
         })
@@ -108,10 +100,8 @@ pub(crate) fn send(socket: impl AsFd, datagrams: &[Outgoing]) -> Result<usize, E
         header.msg_iovlen = parts.len() as _;
         header.msg_control = datagram.ancillary.bytes.as_ptr().cast_mut().cast();
         header.msg_controllen = datagram.ancillary.len as _;
-        if let Some(address) = &datagram.to {
-            header.msg_name = address.as_ptr().cast_mut().cast();
-            header.msg_namelen = address.len();
-        }
+        header.msg_name = datagram.to.as_ptr().cast_mut().cast();
+        header.msg_namelen = datagram.to.len();
     }
     let (fd, count) = (socket.as_fd().as_raw_fd(), datagrams.len().min(BATCH) as _);
     // SAFETY: the first `count` headers point into `parts` and `datagrams`, which outlive the call.
@@ -261,8 +251,8 @@ mod tests {
         options::set_int(&socket, libc::IPPROTO_IP, libc::IP_RECVTTL, 1).unwrap();
         let datagrams = [7, 9].map(|ttl| Outgoing {
             body: b"abc",
-            trailer: Some(*b"defg"),
-            to: Some(address.into()),
+            trailer: *b"defg",
+            to: address.into(),
             ancillary: Ancillary::EMPTY
                 .with_int(libc::IPPROTO_IP, libc::IP_TOS, 2)
                 .with_int(libc::IPPROTO_IP, libc::IP_TTL, ttl),

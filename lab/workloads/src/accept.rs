@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::net::{Ipv6Addr, SocketAddr};
-use std::time::Duration;
 
 use super::endpoint::{ConnectionOptions, QpEndpoint};
 use super::rdma::{
@@ -70,9 +69,7 @@ impl AcceptServer {
                 report::completion(&wc, None);
             }
         }
-        while let Some(event) = self.session.get_async_event(Duration::ZERO)? {
-            report::async_event(&event);
-        }
+        report::async_events(&mut self.session)?;
         event.map_or(Ok(()), |event| self.handle(&event))
     }
 

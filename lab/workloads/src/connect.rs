@@ -9,8 +9,8 @@ use rockfall_clock::duration;
 
 use super::endpoint::{ConnectionOptions, QpEndpoint, offered};
 use super::rdma::{
-    CmEvent, CmEventType, CmId, CmOption, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam,
-    RdmaPortSpace, Result, SendOp, SysfsPort, VerbsError, VerbsSession,
+    CmEvent, CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, Result,
+    SendOp, SysfsPort, VerbsError, VerbsSession,
 };
 use super::signals::ScenarioSignals;
 use super::{DEFAULT_PORT, report};
@@ -115,11 +115,8 @@ impl ConnectClient {
     fn new(options: ConnectArguments) -> Result<Self> {
         let signals = ScenarioSignals::listen()?;
         let mut session = VerbsSession::open(SysfsPort::towards(options.address)?)?;
-        let id = session.cm_create_id(RdmaPortSpace::Tcp)?;
-        if let Some(code) = options.ack_timeout {
-            session.cm_set_option(id, CmOption::AckTimeout(code))?;
-        }
-        session.cm_resolve(id, (options.address, options.port).into())?;
+        let to = (options.address, options.port).into();
+        let id = session.cm_resolved(to, options.ack_timeout)?;
         let pd = session.alloc_pd()?;
         let size = options.size.iter().copied().max().unwrap_or(0);
         let endpoint = QpEndpoint::new(&mut session, pd, id, size, options.depth.into())?;
@@ -208,9 +205,7 @@ impl ConnectClient {
                 (None, _) => {}
             }
         }
-        while let Some(event) = self.session.get_async_event(Duration::ZERO)? {
-            report::async_event(&event);
-        }
+        report::async_events(&mut self.session)?;
         if let Some(event) = &event {
             self.handle(event)?;
         }

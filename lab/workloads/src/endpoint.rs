@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::rdma::{
-    CmId, IbvAccess, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpInit, IbvQpType, IbvRecvWr, IbvWc,
-    IbvWcStatus, RdmaConnParam, RemoteBuffer, Result, VerbsSession,
+    CmId, IbvAccess, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpInit, IbvQpType, IbvWc, IbvWcStatus,
+    RdmaConnParam, RemoteBuffer, Result, VerbsSession,
 };
 
 const RECEIVES: u32 = 16;
@@ -37,7 +37,7 @@ impl QpEndpoint {
 
     fn post_receive(&self, session: &mut VerbsSession) -> Result<()> {
         let whole = self.mr.sge(0, self.mr.length as u32);
-        session.post_recvs(self.qp, vec![IbvRecvWr::new(RECEIVE, &[whole])])
+        session.post_recv(self.qp, RECEIVE, vec![whole])
     }
 
     /// Takes a completion if there is one, and replaces the receive that it used up.

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::QpEndpoint;
 use super::rdma::{
-    CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, RdmaPortSpace, Result,
-    SendOp, SysfsPort, VerbsError, VerbsSession,
+    CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, Result, SendOp,
+    SysfsPort, VerbsError, VerbsSession,
 };
 use super::report;
 
@@ -105,8 +105,7 @@ impl ProbeArguments {
 /// After a failure, the objects are left until the process exits, because destroying them might
 /// block.
 fn connect_and_send(session: &mut VerbsSession, to: (IpAddr, u16)) -> Result<()> {
-    let id = session.cm_create_id(RdmaPortSpace::Tcp)?;
-    session.cm_resolve(id, to.into())?;
+    let id = session.cm_resolved(to.into(), None)?;
     let pd = session.alloc_pd()?;
     let endpoint = QpEndpoint::new(session, pd, id, MESSAGE_SIZE, 1)?;
     session.cm_connect(id, RdmaConnParam::default())?;

@@ -1,10 +1,10 @@
 //! The lines that workloads print: a word, then `key=value` pairs. Scenarios' checks read them.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use super::rdma::{AsyncEvent, CmEvent, IbvWc, IbvWcStatus, Result};
+use super::rdma::{CmEvent, IbvWc, IbvWcStatus, Result, VerbsSession};
 
 /// Prints one line. The workload continues even if its output is closed.
 pub(super) fn line(text: impl Display) {
@@ -18,13 +18,17 @@ pub(super) fn cm_event(event: &CmEvent) {
     ));
 }
 
-pub(super) fn async_event(event: &AsyncEvent) {
-    line(format_args!("async-event event={}", event.kind));
+/// Takes and prints the asynchronous events that have arrived.
+pub(super) fn async_events(session: &mut VerbsSession) -> Result<()> {
+    while let Some(event) = session.get_async_event(Duration::ZERO)? {
+        line(format_args!("async-event event={}", event.kind));
+    }
+    Ok(())
 }
 
 /// `took` is the time since a send request was posted.
 pub(super) fn completion(wc: &IbvWc, took: Option<Duration>) {
-    line(CompletionLine { wc, took });
+    line(completion_line(wc, took));
 }
 
 /// Makes a call that may block, and prints how it ended and how long it took.
@@ -44,23 +48,16 @@ pub(super) fn timed<T>(name: &str, call: impl FnOnce() -> Result<T>) -> Result<T
     result
 }
 
-struct CompletionLine<'a> {
-    wc: &'a IbvWc,
-    took: Option<Duration>,
-}
-
-impl Display for CompletionLine<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let IbvWc { status, opcode, .. } = self.wc;
-        write!(f, "completion status={} name={status}", status.code())?;
-        if *status == IbvWcStatus::Success {
-            write!(f, " op={opcode} bytes={}", self.wc.byte_len)?;
-        }
-        match self.took {
-            Some(took) => write!(f, " request={} ms={}", self.wc.wr_id, took.as_millis()),
-            None => Ok(()),
-        }
+fn completion_line(wc: &IbvWc, took: Option<Duration>) -> String {
+    let IbvWc { status, opcode, .. } = wc;
+    let mut text = format!("completion status={} name={status}", status.code());
+    if *status == IbvWcStatus::Success {
+        text += &format!(" op={opcode} bytes={}", wc.byte_len);
     }
+    if let Some(took) = took {
+        text += &format!(" request={} ms={}", wc.wr_id, took.as_millis());
+    }
+    text
 }
 
 #[cfg(test)]
@@ -80,7 +77,7 @@ mod tests {
             src_qp: 0,
             grh: false,
         };
-        CompletionLine { wc, took }.to_string()
+        completion_line(wc, took)
     }
 
     #[test]

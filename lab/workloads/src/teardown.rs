@@ -1,14 +1,14 @@
 //! `guest teardown`: destroys a CQ that still has its QP, and then a QP that still has packets out.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use rockfall_clock::duration;
 
 use super::endpoint::{QpEndpoint, small_qp};
 use super::rdma::{
-    AhAttr, CmEventType, CmOption, IbvAccess, IbvPd, IbvQpType, IbvSendWr, QpSetup, RdmaConnParam,
-    RdmaPortSpace, Result, SendOp, SysfsPort, VerbsError, VerbsSession,
+    AhAttr, CmEventType, IbvAccess, IbvPd, IbvQpType, IbvSendWr, QpSetup, RdmaConnParam, Result,
+    SendOp, SysfsPort, VerbsError, VerbsSession,
 };
 use super::signals::ScenarioSignals;
 use super::{DEFAULT_PORT, report};
@@ -84,9 +84,7 @@ impl TeardownArguments {
     }
 
     fn connected(&self, session: &mut VerbsSession, pd: IbvPd) -> Result<(QpEndpoint, SendOp)> {
-        let id = session.cm_create_id(RdmaPortSpace::Tcp)?;
-        session.cm_set_option(id, CmOption::AckTimeout(ACK_TIMEOUT))?;
-        session.cm_resolve(id, SocketAddr::new(self.address, self.port))?;
+        let id = session.cm_resolved((self.address, self.port).into(), Some(ACK_TIMEOUT))?;
         let endpoint = QpEndpoint::new(session, pd, id, self.size, self.count.into())?;
         session.cm_connect(id, RdmaConnParam::default())?;
         report::cm_event(&session.cm_expect(id, CmEventType::Established, CONNECT_TIMEOUT)?);

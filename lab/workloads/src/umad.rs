@@ -31,10 +31,8 @@ impl UmadAgentArguments {
         let mut signals = ScenarioSignals::listen()?;
         let registration = MadRegistration {
             class: self.class,
-            class_version: 1,
             oui: self.oui,
             methods: vec![self.method],
-            rmpp: true,
         };
         let mut agent =
             UmadFile::register(&SysfsPort::named(self.device.as_deref())?, registration)?;

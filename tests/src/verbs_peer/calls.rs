@@ -66,30 +66,30 @@ calls! {
     fn get_cq_event(cq: IbvCq, timeout: Duration) -> bool;
     fn get_async_event(timeout: Duration) -> Option<AsyncEvent>;
 
-    fn create_srq(pd: IbvPd, attr: IbvSrqAttr) -> IbvSrq;
-    fn modify_srq(srq: IbvSrq, max_wr: Option<u32>, srq_limit: Option<u32>) -> ();
-    fn query_srq(srq: IbvSrq) -> IbvSrqAttr;
+    fn create_srq(pd: IbvPd, max_wr: u32) -> IbvSrq;
+    fn set_srq_limit(srq: IbvSrq, srq_limit: u32) -> ();
+    fn srq_limit(srq: IbvSrq) -> u32;
     fn destroy_srq(srq: IbvSrq) -> ();
 
     fn create_qp(init: IbvQpInit) -> IbvQp;
-    fn modify_qp(qp: IbvQp, attr: IbvQpAttr) -> ();
+    fn set_qp_state(qp: IbvQp, state: IbvQpState) -> ();
+    fn set_qp_access(qp: IbvQp, access: IbvAccess) -> ();
     fn set_up_qp(qp: IbvQp, setup: QpSetup) -> ();
-    fn query_qp(qp: IbvQp) -> IbvQpAttr;
+    fn query_qp(qp: IbvQp) -> (IbvQpState, QpSetup);
     fn destroy_qp(qp: IbvQp) -> ();
     fn create_ah(pd: IbvPd, attr: AhAttr) -> IbvAh;
-    fn destroy_ah(ah: IbvAh) -> ();
     fn attach_mcast(qp: IbvQp, group: IpAddr) -> ();
     fn detach_mcast(qp: IbvQp, group: IpAddr) -> ();
 
     fn post_sends(qp: IbvQp, requests: Vec<IbvSendWr>) -> ();
-    fn post_recvs(qp: IbvQp, requests: Vec<IbvRecvWr>) -> ();
-    fn post_srq_recvs(srq: IbvSrq, requests: Vec<IbvRecvWr>) -> ();
+    fn post_recv(qp: IbvQp, wr_id: u64, sg_list: Vec<IbvSge>) -> ();
+    fn post_srq_recv(srq: IbvSrq, wr_id: u64, sg_list: Vec<IbvSge>) -> ();
 
     fn counters() -> BTreeMap<String, u64>;
 
     fn cm_create_id(port_space: RdmaPortSpace) -> CmId;
     fn cm_destroy_id(id: CmId) -> ();
-    fn cm_set_option(id: CmId, option: CmOption) -> ();
+    fn cm_set_ack_timeout(id: CmId, code: u8) -> ();
     fn cm_bind(id: CmId, address: SocketAddr) -> ();
     fn cm_listen(id: CmId, backlog: u16) -> ();
     fn cm_resolve(id: CmId, to: SocketAddr) -> ();

@@ -88,11 +88,6 @@ impl VerbsPeer {
         self.post_sends(qp, vec![request])
     }
 
-    /// Posts one receive request.
-    pub fn post_recv(&mut self, qp: IbvQp, request: IbvRecvWr) -> Result<()> {
-        self.post_recvs(qp, vec![request])
-    }
-
     /// Waits for the next `count` completions.
     #[track_caller]
     pub fn completions(&mut self, cq: IbvCq, count: usize) -> Vec<IbvWc> {
@@ -105,6 +100,12 @@ impl VerbsPeer {
     #[track_caller]
     pub fn completion(&mut self, cq: IbvCq) -> IbvWc {
         self.completions(cq, 1)[0]
+    }
+
+    /// Waits for the next completion, which must be a success.
+    #[track_caller]
+    pub fn succeeds(&mut self, cq: IbvCq) {
+        assert_eq!(self.completion(cq).status, IbvWcStatus::Success);
     }
 
     /// Waits for the next asynchronous event of this kind, skipping others.

@@ -92,10 +92,7 @@ impl Bench {
         retry_count: u8,
     ) -> (CmId, Endpoint) {
         let id = self.peer.resolved(RdmaPortSpace::Tcp, (OUR_IP, port));
-        (self
-            .peer
-            .cm_set_option(id, CmOption::AckTimeout(ack_timeout)))
-        .unwrap();
+        (self.peer.cm_set_ack_timeout(id, ack_timeout)).unwrap();
         let end = self.peer.cm_endpoint(id, IbvQpType::Rc, 1 << 17);
         let param = RdmaConnParam {
             retry_count,

@@ -92,6 +92,21 @@ impl Bench {
         self.last_number
     }
 
+    /// Makes a call of our device, which must succeed.
+    #[track_caller]
+    pub(crate) fn device<T, E: std::fmt::Debug>(
+        &self,
+        work: impl FnOnce(&mut Device, Instant) -> Result<T, E>,
+    ) -> T {
+        self.rig.device(work).unwrap()
+    }
+
+    /// Makes a call of our QP 1, which must succeed.
+    #[track_caller]
+    pub(crate) fn cm<T>(&self, work: impl FnOnce(&mut Gsi, Instant) -> Result<T, cm::Error>) -> T {
+        self.gsi(work).unwrap()
+    }
+
     /// Makes calls of our verbs, which must succeed.
     #[track_caller]
     pub(crate) fn verbs(&self, work: impl FnOnce(&mut Transport) -> Result<(), Error>) {
@@ -152,7 +167,7 @@ impl Bench {
     }
 
     pub(crate) fn we_listen_on(&mut self, service: ServiceId) {
-        self.gsi(|gsi, _| gsi.listen(service)).unwrap();
+        self.cm(|gsi, _| gsi.listen(service));
         self.services.push(service);
     }
 
@@ -219,7 +234,7 @@ impl Bench {
     /// yet.
     pub(crate) fn we_accept(&mut self, id: CommId) {
         let param = self.our_param();
-        self.gsi(|gsi, now| gsi.accept(now, id, &param)).unwrap();
+        self.cm(|gsi, now| gsi.accept(now, id, &param));
         self.peer_event(CmEventType::ConnectResponse, 0);
     }
 
@@ -238,15 +253,16 @@ impl Bench {
     /// A request for a new listener on the peer.
     pub(crate) fn proposal(&mut self) -> Connect {
         let port = self.peer_listens(RdmaPortSpace::Tcp, PEER_IP);
-        Connect::new(
-            TO_PEER,
-            ServiceId::new(cm::PortSpace::TCP, port),
-            self.our_param().qpn,
-        )
+        self.request_for(port)
+    }
+
+    pub(crate) fn request_for(&mut self, port: u16) -> Connect {
+        let service = ServiceId::new(cm::PortSpace::TCP, port);
+        Connect::new(TO_PEER, service, self.our_param().qpn)
     }
 
     pub(crate) fn we_connect(&mut self, connect: &Connect) -> CommId {
-        let id = self.gsi(|gsi, now| gsi.connect(now, connect)).unwrap();
+        let id = self.cm(|gsi, now| gsi.connect(now, connect));
         self.our_ids.push(id);
         id
     }
@@ -316,6 +332,11 @@ impl OurQp {
         assert_eq!(completion.status, WcStatus::Success);
         completion
     }
+}
+
+pub(crate) fn with_manual_rtu(mut connect: Connect) -> Connect {
+    connect.manual_rtu = true;
+    connect
 }
 
 /// `data`, padded with zeros to the size of its field.

@@ -12,22 +12,15 @@ use crate::bench::*;
 const LEN: usize = 3000;
 
 pub(crate) fn we_send(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
-    b.peer
-        .post_recv(
-            theirs.qp,
-            rxe::IbvRecvWr::new(1, &[theirs.mr.sge(0, LEN as _)]),
-        )
-        .unwrap();
+    let room = vec![theirs.mr.sge(0, LEN as u32)];
+    b.peer.post_recv(theirs.qp, 1, room).unwrap();
     let buffer = [ours.mr.sge(0, LEN as u32)];
     b.verbs(|verbs| {
         verbs.write_mr(ours.mr, 0, &pattern(1, LEN))?;
         verbs.post_send(ours.qpn, &SendWr::new(1, Operation::Send, &buffer))
     });
     ours.completion(&b.rig);
-    assert_eq!(
-        b.peer.completion(theirs.cq).status,
-        rxe::IbvWcStatus::Success
-    );
+    b.peer.succeeds(theirs.cq);
     assert!(b.peer.holds_pattern(theirs.mr, 0, LEN, 1));
 }
 
@@ -42,10 +35,7 @@ pub(crate) fn peer_sends(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
     );
     b.peer.post_send(theirs.qp, send).unwrap();
     ours.completion(&b.rig);
-    assert_eq!(
-        b.peer.completion(theirs.cq).status,
-        rxe::IbvWcStatus::Success
-    );
+    b.peer.succeeds(theirs.cq);
     let mut received = vec![0; LEN];
     b.verbs(|verbs| verbs.read_mr(ours.mr, 0, &mut received));
     assert_eq!(received, pattern(2, LEN));
@@ -94,9 +84,7 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
             rnr_retry_count: 3,
             ..cm::ConnParam::new(ours.qpn)
         };
-        b.rig
-            .device(|device, now| device.accept(now, request.id, &param))
-            .unwrap();
+        b.device(|device, now| device.accept(now, request.id, &param));
         let established = b.peer_event(Established, 0);
         our_event!(b, request.id, Event::Established { .. });
         assert_eq!(established.param.private_data, pattern(4, 196));
@@ -105,12 +93,9 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
             (Some(ip.source), ip.source.ip(), ip.destination),
             (established.local, peer_ip, our_ip)
         );
-        let qp = b.peer.query_qp(theirs.qp).unwrap();
-        assert_eq!(
-            (qp.dest_qp_num, qp.sq_psn),
-            (Some(ours.qpn.get()), Some(0xff_fffe))
-        );
-        assert_eq!([qp.rnr_retry, qp.max_dest_rd_atomic], [3, 4].map(Some));
+        let (_, qp) = b.peer.query_qp(theirs.qp).unwrap();
+        assert_eq!((qp.dest_qp_num, qp.sq_psn), (ours.qpn.get(), 0xff_fffe));
+        assert_eq!([qp.rnr_retry, qp.max_dest_rd_atomic], [3, 4]);
         assert_eq!(established.param.initiator_depth, 6);
         peer_sends(b, ours, theirs);
         we_send(b, ours, theirs);
@@ -120,15 +105,13 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
 pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut Bench) {
     for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
         let (port, ours) = (b.peer_listens(RdmaPortSpace::Tcp, peer_ip), rc_qp(b));
-        let proposal = b
-            .rig
-            .device(|device, _| device.request_to((peer_ip, port).into(), ours.qpn));
+        let proposal = b.device(|device, _| device.request_to((peer_ip, port).into(), ours.qpn));
         let mut connect = Connect {
             source_port: Some(4000),
             mtu: Some(Mtu::Mtu512),
             ack_timeout: AckTimeout::from_code(20),
             retry_count: 5,
-            ..proposal.unwrap()
+            ..proposal
         };
         connect.path.traffic_class = 0x68;
         connect.param = cm::ConnParam {
@@ -138,10 +121,7 @@ pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut Bench) {
             rnr_retry_count: 2,
             ..connect.param
         };
-        let id = b
-            .rig
-            .device(|device, now| device.connect(now, &connect))
-            .unwrap();
+        let id = b.device(|device, now| device.connect(now, &connect));
         let request = b.peer_event(ConnectRequest, 0);
         assert_eq!(request.peer, Some((our_ip, 4000).into()));
         // rdma_cm swaps the two depths: our initiator depth is the listener's responder resources.
@@ -180,15 +160,9 @@ pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut Bench) {
             ),
             (2, 4, 3)
         );
-        let qp = b.peer.query_qp(theirs.qp).unwrap();
-        assert_eq!(
-            [qp.timeout, qp.retry_cnt, qp.rnr_retry],
-            [20, 5, 2].map(Some)
-        );
-        assert_eq!(
-            (qp.path_mtu, qp.ah_attr.unwrap().traffic_class),
-            (Some(512), 0x68)
-        );
+        let (_, qp) = b.peer.query_qp(theirs.qp).unwrap();
+        assert_eq!([qp.timeout, qp.retry_cnt, qp.rnr_retry], [20, 5, 2]);
+        assert_eq!((qp.path_mtu, qp.ah_attr.traffic_class), (512, 0x68));
         we_send(b, ours, theirs);
         peer_sends(b, ours, theirs);
     }
@@ -232,8 +206,7 @@ pub(crate) fn ece_is_carried_both_ways(b: &mut Bench) {
         ece: ours,
         ..b.our_param()
     };
-    b.gsi(|gsi, now| gsi.accept(now, request.id, &param))
-        .unwrap();
+    b.cm(|gsi, now| gsi.accept(now, request.id, &param));
     b.peer_event(ConnectResponse, 0);
     assert_eq!(b.peer.cm_get_remote_ece(peer_id).unwrap(), from_us);
 }
@@ -243,19 +216,14 @@ pub(crate) fn a_port_without_a_listener_is_rejected(b: &mut Bench) {
     b.peer_connects(port, param);
     b.peer_event(Rejected, 8);
 
-    let connect = Connect::new(
-        TO_PEER,
-        ServiceId::new(cm::PortSpace::TCP, port),
-        b.our_param().qpn,
-    );
+    let connect = b.request_for(port);
     let id = b.we_connect(&connect);
     b.expect_rejected(id, RejectReason::INVALID_SERVICE_ID);
 }
 
 pub(crate) fn a_req_is_rejected_with_private_data(b: &mut Bench) {
     let (id, _) = b.peer_requests();
-    b.gsi(|gsi, now| gsi.reject(now, id, RejectReason::CONSUMER, &pattern(7, 148)))
-        .unwrap();
+    b.cm(|gsi, now| gsi.reject(now, id, RejectReason::CONSUMER, &pattern(7, 148)));
     assert_eq!(
         b.peer_event(Rejected, 28).param.private_data,
         pattern(7, 148)
@@ -269,14 +237,10 @@ pub(crate) fn a_req_is_rejected_with_private_data(b: &mut Bench) {
 }
 
 pub(crate) fn a_rep_is_rejected(b: &mut Bench) {
-    let connect = Connect {
-        manual_rtu: true,
-        ..b.proposal()
-    };
+    let connect = with_manual_rtu(b.proposal());
     let ids = b.we_request(&connect);
     b.peer_accepts(ids);
-    b.gsi(|gsi, now| gsi.reject(now, ids.0, RejectReason(27), b"no"))
-        .unwrap();
+    b.cm(|gsi, now| gsi.reject(now, ids.0, RejectReason(27), b"no"));
     assert_eq!(
         b.peer_event(Rejected, 27).param.private_data,
         padded(b"no", 148)

@@ -40,10 +40,7 @@ pub(crate) fn lost_messages_are_repeated(b: &mut Bench) {
 }
 
 pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(b: &mut Bench) {
-    let mut connect = Connect {
-        manual_rtu: true,
-        ..b.proposal()
-    };
+    let mut connect = with_manual_rtu(b.proposal());
     connect.timing.own_response_timeout = CmTimeout::from_code(14);
     connect.timing.retries = 3;
     // Our CM would answer a repeat with an MRA.
@@ -57,22 +54,16 @@ pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(b: &mut Bench) {
 
 pub(crate) fn data_overtakes_our_rtu(b: &mut Bench) {
     let ours = rc_qp(b);
-    let mut connect = Connect {
-        manual_rtu: true,
-        ..b.proposal()
-    };
+    let mut connect = with_manual_rtu(b.proposal());
     connect.param.qpn = ours.qpn;
-    let id = b
-        .rig
-        .device(|device, now| device.connect(now, &connect))
-        .unwrap();
+    let id = b.device(|device, now| device.connect(now, &connect));
     let peer_id = b.peer_event(ConnectRequest, 0).id;
     let theirs = b.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
     b.peer_accepts((id, peer_id));
     we_send(b, ours, theirs);
     b.peer.cm_notify_established(peer_id).unwrap();
     b.peer_event(Established, 0);
-    b.gsi(|gsi, _| gsi.establish(id)).unwrap();
+    b.cm(|gsi, _| gsi.establish(id));
     peer_sends(b, ours, theirs);
 }
 
@@ -83,9 +74,7 @@ pub(crate) fn data_overtakes_the_rtu_of_rxe(b: &mut Bench) {
     let theirs = b.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
     b.peer.cm_connect(peer_id, Default::default()).unwrap();
     let (id, param) = (b.request_on(port).id, cm::ConnParam::new(ours.qpn));
-    b.rig
-        .device(|device, now| device.accept(now, id, &param))
-        .unwrap();
+    b.device(|device, now| device.accept(now, id, &param));
     b.peer_event(Established, 0);
     b.rig.await_hits(&lost, 1);
     peer_sends(b, ours, theirs);
@@ -115,18 +104,12 @@ pub(crate) fn rxe_sends_an_mra(b: &mut Bench) {
 }
 
 pub(crate) fn we_send_an_mra(b: &mut Bench) {
-    let active = {
-        let connect = Connect {
-            manual_rtu: true,
-            ..with_fast_retries(b)
-        };
-        b.we_request(&connect)
-    };
+    let connect = with_manual_rtu(with_fast_retries(b));
+    let active = b.we_request(&connect);
     b.peer_accepts(active);
     let passive = b.peer_requests();
     for (id, _) in [active, passive] {
-        b.gsi(|gsi, _| gsi.mra(id, CmTimeout::from_code(26)))
-            .unwrap();
+        b.cm(|gsi, _| gsi.mra(id, CmTimeout::from_code(26)));
     }
     // The check is that no REQ comes. So wait first for the retries already in flight, and then for
     // more than 6.1 s, the longest retry interval of these kernels.
@@ -135,7 +118,7 @@ pub(crate) fn we_send_an_mra(b: &mut Bench) {
     thread::sleep(Duration::from_secs(6));
     assert_eq!(b.rig.hits(&repeats), 0);
     b.rig.clear_rules();
-    b.gsi(|gsi, _| gsi.establish(active.0)).unwrap();
+    b.cm(|gsi, _| gsi.establish(active.0));
     b.peer_event(Established, 0);
     b.we_accept(passive.0);
     b.peer_establishes(passive);

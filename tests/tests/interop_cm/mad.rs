@@ -41,6 +41,15 @@ fn vendor(oui: u32) -> Registration {
     }
 }
 
+fn to_us(message: &Message, timeout: Duration, retries: u32) -> MadSend {
+    MadSend {
+        to: OUR_IP6,
+        bytes: [&message.headers.as_bytes()[..HEADERS], &message.data].concat(),
+        timeout,
+        retries,
+    }
+}
+
 /// An agent on each end, registered with a vendor OUI that no other check uses.
 struct Agents {
     vendor: Registration,
@@ -54,13 +63,11 @@ impl Agents {
         let vendor = vendor(b.number().into());
         let theirs = MadRegistration {
             class: vendor.class.0,
-            class_version: vendor.class_version,
             oui: vendor.oui,
             methods: vendor.methods.iter().map(|method| method.0).collect(),
-            rmpp: true,
         };
         let agents = Self {
-            ours: b.gsi(|gsi, _| gsi.register(&vendor)).unwrap(),
+            ours: b.cm(|gsi, _| gsi.register(&vendor)),
             theirs: b.peer.mad_register(theirs).unwrap(),
             vendor,
         };
@@ -90,13 +97,7 @@ impl Agents {
 
     /// With a timeout, the kernel waits for a response.
     fn peer_sends(&self, b: &mut Bench, message: &Message, timeout: Duration) {
-        let bytes = [&message.headers.as_bytes()[..HEADERS], &message.data].concat();
-        let send = MadSend {
-            to: OUR_IP6,
-            bytes,
-            timeout,
-            retries: RETRY.retries.into(),
-        };
+        let send = to_us(message, timeout, RETRY.retries.into());
         b.peer.mad_send(self.theirs, send).unwrap();
     }
 
@@ -123,8 +124,7 @@ impl Agents {
     }
 
     fn we_send(&self, b: &mut Bench, to: Address, message: Message) -> Event {
-        b.gsi(|gsi, now| gsi.send(now, self.ours, to, message, RETRY))
-            .unwrap();
+        b.cm(|gsi, now| gsi.send(now, self.ours, to, message, RETRY));
         self.our_event(b)
     }
 }
@@ -134,8 +134,7 @@ pub(crate) fn a_get_without_an_agent_is_refused(b: &mut Bench) {
         let set = agents.message(Method::SET, None);
         agents.peer_sends(b, &set, TIMEOUT);
         let (theirs, _) = agents.peer_receives(b);
-        b.gsi(|gsi, now| gsi.request(now, agents.ours, TO_PEER6, set, Retry::once(TIMEOUT)))
-            .unwrap();
+        b.cm(|gsi, now| gsi.request(now, agents.ours, TO_PEER6, set, Retry::once(TIMEOUT)));
         let Event::MadResponse { message: ours, .. } = agents.our_event(b) else {
             panic!("the kernel did not answer");
         };
@@ -172,9 +171,7 @@ pub(crate) fn we_ask_and_rxe_responds(b: &mut Bench) {
     Agents::with(b, |b, agents| {
         for (asked, answered) in LENGTHS.into_iter().zip(LENGTHS.into_iter().rev()) {
             let (get, retry) = (agents.message(Method::GET, asked), Retry::once(TIMEOUT));
-            let tid = b
-                .gsi(|gsi, now| gsi.request(now, agents.ours, TO_PEER6, get.clone(), retry))
-                .unwrap();
+            let tid = b.cm(|gsi, now| gsi.request(now, agents.ours, TO_PEER6, get.clone(), retry));
             let (headers, data) = agents.peer_receives(b);
             assert_eq!((headers.tid(), data), (tid, get.data));
             let response = agents.response(tid, answered);
@@ -226,13 +223,7 @@ pub(crate) fn rxe_obeys_our_rmpp_stop(b: &mut Bench) {
                 .then_some(())
         });
         message.data.truncate(1000);
-        let bytes = [&message.headers.as_bytes()[..HEADERS], &message.data].concat();
-        let again = MadSend {
-            to: OUR_IP6,
-            bytes,
-            timeout: Duration::ZERO,
-            retries: 0,
-        };
+        let again = to_us(&message, Duration::ZERO, 0);
         let deadline = std::time::Instant::now() + TIMEOUT / 2;
         while let Err(error) = b.peer.mad_send(agents.theirs, again.clone()) {
             assert!(

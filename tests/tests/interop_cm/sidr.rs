@@ -38,7 +38,7 @@ fn we_ask(b: &Bench, service: ServiceId) -> CommId {
         private_data: pattern(2, 180),
         ..Resolve::new(TO_PEER, service)
     };
-    b.gsi(|gsi, now| gsi.resolve(now, &resolve)).unwrap()
+    b.cm(|gsi, now| gsi.resolve(now, &resolve))
 }
 
 #[track_caller]
@@ -59,7 +59,7 @@ pub(crate) fn rxe_looks_up(b: &mut Bench) {
         private_data: pattern(3, 136),
         ..Answer::new(Qpn::new(77))
     };
-    b.gsi(|gsi, _| gsi.answer(lookup.id, &answer)).unwrap();
+    b.cm(|gsi, _| gsi.answer(lookup.id, &answer));
     let established = b.peer_event(Established, 0);
     let ud = established.ud.unwrap();
     assert_eq!(
@@ -69,8 +69,7 @@ pub(crate) fn rxe_looks_up(b: &mut Bench) {
 
     peer_asks(b, port);
     let id = lookup_on(b, service).id;
-    b.gsi(|gsi, now| gsi.reject(now, id, RejectReason::CONSUMER, &[]))
-        .unwrap();
+    b.cm(|gsi, now| gsi.reject(now, id, RejectReason::CONSUMER, &[]));
     b.peer_event(Unreachable, SidrStatus::REJECTED.0.into());
 
     let nobody = b.number();
@@ -162,8 +161,7 @@ pub(crate) fn udaddy_is_the_client(b: &mut Bench) {
     let udaddy = format!("udaddy -s {OUR_IP} -C {MESSAGES} -S {SIZE}");
     let udaddy = b.rig.guest.spawn(udaddy).unwrap();
     let id = lookup_on(b, UDADDY).id;
-    b.gsi(|gsi, _| gsi.answer(id, &Answer::new(ours.qpn)))
-        .unwrap();
+    b.cm(|gsi, _| gsi.answer(id, &Answer::new(ours.qpn)));
     send_messages(b, ours, receive_messages(b, ours));
     assert_finishes(udaddy);
 }

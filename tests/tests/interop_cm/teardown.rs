@@ -24,7 +24,7 @@ pub(crate) fn either_side_disconnects_and_both_leave_timewait(b: &mut Bench) {
                 b.peer.cm_disconnect(peer_id).unwrap();
                 assert_disconnected(b, id, cause);
             } else {
-                b.gsi(|gsi, now| gsi.disconnect(now, id)).unwrap();
+                b.cm(|gsi, now| gsi.disconnect(now, id));
                 b.peer_event(Disconnected, 0);
                 // Linux sends its DREP when the application disconnects too.
                 b.peer.cm_disconnect(peer_id).unwrap();
@@ -42,7 +42,7 @@ pub(crate) fn dreqs_cross(b: &mut Bench) {
     let (id, peer_id) = b.peer_connected();
     let held = ["in", "out"].map(|dir| b.rig.add_rule(&format!("hold cm.dreq dir={dir}")));
     b.peer.cm_disconnect(peer_id).unwrap();
-    b.gsi(|gsi, now| gsi.disconnect(now, id)).unwrap();
+    b.cm(|gsi, now| gsi.disconnect(now, id));
     held.iter().for_each(|rule| b.rig.await_hits(rule, 1));
     b.rig.driver.call(|node, now| {
         for rule in &held {
@@ -57,7 +57,7 @@ pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(b: &mut Bench) {
     let (id, peer_id) = b.we_connected(&connect);
     b.rig.add_rule("drop cm.dreq dir=in");
     b.peer_destroys(peer_id);
-    b.gsi(|gsi, now| gsi.disconnect(now, id)).unwrap();
+    b.cm(|gsi, now| gsi.disconnect(now, id));
     b.expect_disconnected(id, DisconnectCause::Confirmed);
     b.rig.clear_rules();
 

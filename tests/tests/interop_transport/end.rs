@@ -18,6 +18,15 @@ pub(crate) struct Spec {
     pub(crate) srq_limit: Option<u32>,
 }
 
+impl Spec {
+    /// The default for RC, with a change.
+    pub(crate) fn rc(change: impl FnOnce(&mut Self)) -> Self {
+        let mut spec = IbvQpType::Rc.into();
+        change(&mut spec);
+        spec
+    }
+}
+
 impl From<IbvQpType> for Spec {
     fn from(qp_type: IbvQpType) -> Self {
         Self {
@@ -45,8 +54,8 @@ pub(crate) trait End {
     fn move_to(&self, state: IbvQpState);
     fn state(&self) -> IbvQpState;
 
-    fn sge(&self, offset: u64, length: u32) -> IbvSge;
-    fn remote(&self, offset: u64) -> RemoteBuffer;
+    /// The region's address, its local key and its remote key.
+    fn region(&self) -> (u64, u32, u32);
     fn write(&self, offset: u64, bytes: &[u8]);
     fn read(&self, offset: u64, length: u32) -> Vec<u8>;
     /// Stores [`pattern`]`(seed, length)`.
@@ -69,6 +78,24 @@ pub(crate) trait End {
     fn await_notification(&self);
     fn is_notified(&self) -> bool;
     fn await_event(&self, kind: AsyncEventType);
+
+    fn sge(&self, offset: u64, length: u32) -> IbvSge {
+        let (start, lkey, _) = self.region();
+        let addr = start.wrapping_add(offset);
+        IbvSge { addr, length, lkey }
+    }
+
+    fn remote(&self, offset: u64) -> RemoteBuffer {
+        let (start, _, rkey) = self.region();
+        let addr = start.wrapping_add(offset);
+        RemoteBuffer { addr, rkey }
+    }
+
+    /// Posts `count` requests at once. Request `n` has the id `n`, and uses the `n`th `length` bytes.
+    fn post_series(&self, count: u64, length: u32, op: &dyn Fn(u64) -> SendOp) {
+        let request = |n| self.request(n, op(n), n * u64::from(length), length);
+        self.post_all((0..count).map(request).collect());
+    }
 
     fn post(&self, wr_id: u64, op: SendOp, offset: u64, length: u32) {
         self.post_all(vec![self.request(wr_id, op, offset, length)]);

@@ -49,18 +49,12 @@ impl Port for Rockfall<'_> {
                 .reg_mr(pd, vec![0; spec.memory], access(spec.access))
                 .unwrap();
             let mut init = verbs::QpInit::new(qp_type, pd, verbs.create_cq(spec.cq_depth).unwrap());
-            init.srq = spec.srq_limit.map(|limit| {
-                verbs
-                    .create_srq(
-                        pd,
-                        verbs::SrqAttr {
-                            max_wr: 16,
-                            max_sge: 1,
-                            limit,
-                        },
-                    )
-                    .unwrap()
-            });
+            let attr = |limit| verbs::SrqAttr {
+                max_wr: 16,
+                max_sge: 1,
+                limit,
+            };
+            init.srq = (spec.srq_limit).map(|limit| verbs.create_srq(pd, attr(limit)).unwrap());
             let qpn = verbs.create_qp(init).unwrap();
             Box::new(RockfallEnd {
                 port: self,
@@ -88,10 +82,9 @@ impl RockfallEnd<'_> {
     }
 
     fn await_verbs_event(&self, wanted: Event) {
-        let seen = self.port.rig.driver.wait(TIMEOUT, |node, _| {
-            self.take_event(node, wanted).then_some(())
-        });
-        assert!(seen.unwrap().is_some(), "no event came to say: {wanted}");
+        let seen =
+            |node: &mut rockfall_device::Node, _| self.take_event(node, wanted).then_some(());
+        self.port.rig.wait(&wanted.to_string(), seen);
     }
 }
 
@@ -102,7 +95,7 @@ impl End for RockfallEnd<'_> {
 
     fn connect(&self, setup: QpSetup) {
         if self.init.qp_type == verbs::QpType::Ud {
-            return self.verbs(|verbs| verbs.activate_ud_qp(self.qpn, Qkey(setup.qkey)));
+            return self.verbs(|verbs| verbs.activate_ud_qp(self.qpn, Qkey(QpSetup::QKEY)));
         }
         let path = Path::new(self.port.ip, setup.ah_attr.dest);
         let mtu = Mtu::from_bytes(setup.path_mtu as usize).unwrap();
@@ -126,18 +119,8 @@ impl End for RockfallEnd<'_> {
         (self.verbs(|verbs| verbs.query_qp(self.qpn)).state as u32).into()
     }
 
-    fn sge(&self, offset: u64, length: u32) -> IbvSge {
-        let verbs::Sge { addr, lkey, .. } = self.mr.sge(offset, length);
-        IbvSge {
-            addr,
-            length,
-            lkey: lkey.0,
-        }
-    }
-
-    fn remote(&self, offset: u64) -> RemoteBuffer {
-        let verbs::Remote { addr, rkey } = self.mr.remote(offset);
-        RemoteBuffer { addr, rkey: rkey.0 }
+    fn region(&self) -> (u64, u32, u32) {
+        (self.mr.addr(), self.mr.lkey().0, self.mr.rkey().0)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) {

@@ -53,11 +53,6 @@ impl<'a> Roles<'a> {
         self.requester.name() == "rxe"
     }
 
-    /// Puts a rule in force until the case ends.
-    pub(crate) fn add_rule(&self, rule: &str) {
-        self.rig.add_rule(rule);
-    }
-
     /// How often the case's rules have fired.
     pub(crate) fn hits(&self) -> u64 {
         self.rig.driver.call(|node, _| hits(node))

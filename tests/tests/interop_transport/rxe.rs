@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use rockfall_tests::verbs_peer::{
-    AhAttr, EventObject, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpAttr, IbvQpInit, IbvRecvWr, IbvSrq,
-    IbvSrqAttr, MwBind, TIMEOUT, VerbsPeer,
+    AhAttr, EventObject, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpInit, IbvSrq, MwBind, TIMEOUT, VerbsPeer,
 };
 
 use crate::end::*;
@@ -40,17 +39,8 @@ impl Port for Rxe {
         let cq = peer.create_cq(spec.cq_depth).unwrap();
         let mr = peer.reg_mr(pd, spec.memory, spec.access).unwrap();
         let srq = spec.srq_limit.map(|limit| {
-            let srq = peer
-                .create_srq(
-                    pd,
-                    IbvSrqAttr {
-                        max_wr: 16,
-                        max_sge: 1,
-                        srq_limit: 0,
-                    },
-                )
-                .unwrap();
-            peer.modify_srq(srq, None, Some(limit)).unwrap();
+            let srq = peer.create_srq(pd, 16).unwrap();
+            peer.set_srq_limit(srq, limit).unwrap();
             srq
         });
         let qp = peer
@@ -90,23 +80,15 @@ impl End for RxeEnd<'_> {
     }
 
     fn move_to(&self, state: IbvQpState) {
-        let attr = IbvQpAttr {
-            en_sqd_async_notify: (state == IbvQpState::Sqd).then_some(true),
-            ..IbvQpAttr::state(state)
-        };
-        self.peer().modify_qp(self.qp, attr).unwrap();
+        self.peer().set_qp_state(self.qp, state).unwrap();
     }
 
     fn state(&self) -> IbvQpState {
-        self.peer().query_qp(self.qp).unwrap().qp_state.unwrap()
+        self.peer().query_qp(self.qp).unwrap().0
     }
 
-    fn sge(&self, offset: u64, length: u32) -> IbvSge {
-        self.mr.sge(offset, length)
-    }
-
-    fn remote(&self, offset: u64) -> RemoteBuffer {
-        self.mr.remote(offset)
+    fn region(&self) -> (u64, u32, u32) {
+        (self.mr.addr, self.mr.lkey, self.mr.rkey)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) {
@@ -146,10 +128,9 @@ impl End for RxeEnd<'_> {
     }
 
     fn receive_into(&self, wr_id: u64, sges: &[IbvSge]) {
-        let requests = vec![IbvRecvWr::new(wr_id, sges)];
         match self.srq {
-            Some(srq) => self.peer().post_srq_recvs(srq, requests).unwrap(),
-            None => self.peer().post_recvs(self.qp, requests).unwrap(),
+            Some(srq) => self.peer().post_srq_recv(srq, wr_id, sges.into()).unwrap(),
+            None => self.peer().post_recv(self.qp, wr_id, sges.into()).unwrap(),
         }
     }
 
@@ -210,8 +191,6 @@ impl End for RxeEnd<'_> {
 impl Drop for RxeEnd<'_> {
     /// Only stops the QP, which might retry for ever. The objects are freed when the guest exits.
     fn drop(&mut self) {
-        self.peer()
-            .modify_qp(self.qp, IbvQpAttr::state(IbvQpState::Err))
-            .ok();
+        self.peer().set_qp_state(self.qp, IbvQpState::Err).ok();
     }
 }

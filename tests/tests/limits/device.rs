@@ -40,15 +40,7 @@ fn make_two_of_each(verbs: &mut Transport) -> Result<(), Error> {
             max_inline_data: 2,
         };
         let qpn = verbs.create_qp(init)?;
-        let (max_wr, max_sge, limit) = (2, 2, 0);
-        verbs.create_srq(
-            pd,
-            SrqAttr {
-                max_wr,
-                max_sge,
-                limit,
-            },
-        )?;
+        verbs.create_srq(pd, SrqAttr::new(2, 2))?;
         for group in [1, 2] {
             verbs.attach_mcast(qpn, Ipv4Addr::new(239, 0, 0, group).into())?;
         }

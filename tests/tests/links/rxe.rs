@@ -128,18 +128,16 @@ impl Bench {
         server.wait(TIMEOUT).unwrap();
     }
 
-    fn over_qemu(&self) {
-        [Route::v4, Route::v6, Route::tagged]
-            .iter()
-            .for_each(|route| self.ping(&route("qemu:nic")));
+    fn ping_every_route(&self, link: &'static str, size: usize) {
+        for route in [Route::v4, Route::v6, Route::tagged].map(|route| route(link)) {
+            self.ping(&Route { size, ..route });
+        }
     }
 
     fn over_raw(&self) {
         self.net.ok(VETH);
         let _cable = self.cable_to("raw:far");
-        [Route::v4, Route::v6, Route::tagged]
-            .iter()
-            .for_each(|route| self.ping(&route("raw:near")));
+        self.ping_every_route("raw:near", SIZE);
     }
 
     fn over_tap(&self) {
@@ -153,15 +151,8 @@ impl Bench {
     /// fills in their UDP checksums, which shows which packets were offloaded. rxe then checks
     /// those checksums and the ICRCs.
     fn with_offload(&self) {
-        let proxy = "proxy --link qemu:nic --link tap:cut0 --pcap cut.pcapng";
-        let mut cable = self.net.start(proxy);
-        cable.wait_for("link a connected");
-        for route in [Route::v4, Route::v6, Route::tagged] {
-            self.ping(&Route {
-                size: LARGE,
-                ..route("raw:cut0")
-            });
-        }
+        let cable = self.cable_to("tap:cut0 --pcap cut.pcapng");
+        self.ping_every_route("raw:cut0", LARGE);
         cable.interrupt().exited(0);
         let count = |filter: &str| tshark::count(&self.net.path("cut.pcapng"), filter);
         for route in ["ip && !vlan", "ipv6", "vlan"] {
@@ -187,7 +178,7 @@ impl Bench {
 fn rping_passes_over_every_link(kernel: &str) {
     let bench = Bench::boot(kernel);
     bench.with_offload();
-    bench.over_qemu();
+    bench.ping_every_route("qemu:nic", SIZE);
     bench.over_raw();
     bench.over_tap();
     bench.over_udp();

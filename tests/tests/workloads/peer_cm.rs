@@ -85,10 +85,8 @@ fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
     const HEADERS: usize = 40;
     let registration = |methods: &[u8]| MadRegistration {
         class: 0x30,
-        class_version: 1,
         oui: 0x00_1405,
         methods: methods.to_vec(),
-        rmpp: true,
     };
     let receiver = peer.mad_register(registration(&[3])).unwrap();
     let sender = peer.mad_register(registration(&[])).unwrap();

@@ -44,8 +44,8 @@ fn perform(peer: &mut VerbsPeer, end: Endpoint, op: SendOp, sg_list: &[IbvSge]) 
 }
 
 fn post_receive(peer: &mut VerbsPeer, end: Endpoint) {
-    let request = IbvRecvWr::new(1, &[end.mr.sge(0, SIZE as u32)]);
-    peer.post_recv(end.qp, request).unwrap();
+    let whole = end.mr.sge(0, SIZE as u32);
+    peer.post_recv(end.qp, 1, vec![whole]).unwrap();
 }
 
 fn word(peer: &mut VerbsPeer, mr: IbvMr) -> u64 {
@@ -104,11 +104,10 @@ fn notification_and_refusals(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert!(peer.counter("sent_pkts") > sent_before);
 
     post_receive(peer, a);
-    peer.modify_qp(a.qp, IbvQpAttr::state(IbvQpState::Err))
-        .unwrap();
+    peer.set_qp_state(a.qp, IbvQpState::Err).unwrap();
     let wc = peer.completion(a.cq);
     assert_eq!((wc.wr_id, wc.status), (1, IbvWcStatus::WrFlushErr));
-    assert_eq!(peer.query_qp(a.qp).unwrap().qp_state, Some(IbvQpState::Err));
+    assert_eq!(peer.query_qp(a.qp).unwrap().0, IbvQpState::Err);
 
     let busy = peer.destroy_cq(a.cq).unwrap_err();
     assert_eq!(busy.errno(), Some(Errno::EBUSY));
@@ -136,7 +135,7 @@ fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     };
     let mw = peer.alloc_mw(b.pd, IbvMwType::One).unwrap();
     let rkey = peer.bind_mw(b.qp, mw, 1, bind).unwrap();
-    assert_eq!(peer.completion(b.cq).status, IbvWcStatus::Success);
+    peer.succeeds(b.cq);
     write_through(peer, rkey);
     peer.dealloc_mw(mw).unwrap();
 
@@ -156,11 +155,7 @@ fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
 fn atomic_write_and_flush(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
     let mr = peer.reg_mr(b.pd, SIZE, access).unwrap();
-    let attr = IbvQpAttr {
-        qp_access_flags: Some(access),
-        ..IbvQpAttr::default()
-    };
-    peer.modify_qp(b.qp, attr).unwrap();
+    peer.set_qp_access(b.qp, access).unwrap();
     let (remote, value) = (mr.remote(0), 77u64.to_ne_bytes());
     let opcode = perform(peer, a, SendOp::AtomicWrite { remote, value }, &[]);
     assert_eq!((opcode, word(peer, mr)), (IbvWcOpcode::AtomicWrite, 77));
@@ -198,12 +193,7 @@ fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
 
 fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
     let a = peer.endpoint(IbvQpType::Rc, SIZE);
-    let attr = IbvSrqAttr {
-        max_wr: 4,
-        max_sge: 1,
-        srq_limit: 0,
-    };
-    let srq = peer.create_srq(a.pd, attr).unwrap();
+    let srq = peer.create_srq(a.pd, 4).unwrap();
     let cq = peer.create_cq(4).unwrap();
     let init = IbvQpInit {
         srq: Some(srq),
@@ -211,10 +201,11 @@ fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
     };
     let qp = peer.create_qp(init).unwrap();
     join(peer, address, a.qp, qp);
-    let receive = IbvRecvWr::new(5, &[a.mr.sge(64, 64)]);
-    peer.post_srq_recvs(srq, vec![receive; 2]).unwrap();
-    peer.modify_srq(srq, None, Some(2)).unwrap();
-    assert_eq!(peer.query_srq(srq).unwrap().srq_limit, 2);
+    for _ in 0..2 {
+        peer.post_srq_recv(srq, 5, vec![a.mr.sge(64, 64)]).unwrap();
+    }
+    peer.set_srq_limit(srq, 2).unwrap();
+    assert_eq!(peer.srq_limit(srq).unwrap(), 2);
     perform(peer, a, SendOp::Send { imm: None }, &[a.mr.sge(0, 8)]);
     assert_eq!(peer.completion(cq).wr_id, 5);
     let event = peer.async_event(AsyncEventType::SrqLimitReached);

@@ -24,7 +24,7 @@ impl Qp {
                 self.fail(shared);
             }
             (QpState::Rts, QpState::Sqd) => self.requester.drain(&self.settings, shared),
-            (QpState::Sqd, QpState::Rts) => self.requester.stop_draining(),
+            (QpState::Sqd, QpState::Rts) => self.requester.draining = false,
             _ => {}
         }
         self.settings.state = to;
@@ -55,7 +55,7 @@ impl Qp {
                 sq_psn: attr.sq_psn.map(|_| self.requester.next_psn()),
                 ..attr
             },
-            sq_draining: self.requester.is_draining(),
+            sq_draining: self.requester.draining,
             outstanding_sends: self.requester.len(),
         }
     }

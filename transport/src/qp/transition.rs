@@ -5,24 +5,43 @@ use rockfall_wire::Mtu;
 use crate::error::{check_range, require};
 use crate::{Error, MAX_RD_ATOMIC, QpAttr, QpState, QpType};
 
-bitflags::bitflags! {
-    /// A set of the fields of [`QpAttr`].
-    #[derive(Clone, Copy)]
-    struct Fields: u16 {
-        const ACCESS = 1;
-        const QKEY = 1 << 1;
-        const PATH = 1 << 2;
-        const PATH_MTU = 1 << 3;
-        const DEST_QPN = 1 << 4;
-        const RQ_PSN = 1 << 5;
-        const MAX_DEST_RD_ATOMIC = 1 << 6;
-        const MIN_RNR_TIMER = 1 << 7;
-        const SQ_PSN = 1 << 8;
-        const TIMEOUT = 1 << 9;
-        const RETRY_CNT = 1 << 10;
-        const RNR_RETRY = 1 << 11;
-        const MAX_RD_ATOMIC = 1 << 12;
-    }
+/// Lists the optional fields of [`QpAttr`], each with its bit in `Fields`.
+macro_rules! attributes {
+    ($($field:ident: $flag:ident = $bit:literal,)*) => {
+        bitflags::bitflags! {
+            /// A set of the fields of [`QpAttr`].
+            #[derive(Clone, Copy)]
+            struct Fields: u16 { $(const $flag = 1 << $bit;)* }
+        }
+
+        impl QpAttr {
+            /// Takes every attribute that `change` sets.
+            pub(super) fn update(&mut self, change: &Self) {
+                *self = Self { state: None, $($field: change.$field.or(self.$field),)* };
+            }
+
+            /// Each field's bit, its name, and whether it is set.
+            fn fields(&self) -> impl IntoIterator<Item = (Fields, &'static str, bool)> {
+                [$((Fields::$flag, stringify!($field), self.$field.is_some())),*]
+            }
+        }
+    };
+}
+
+attributes! {
+    access: ACCESS = 0,
+    qkey: QKEY = 1,
+    path: PATH = 2,
+    path_mtu: PATH_MTU = 3,
+    dest_qpn: DEST_QPN = 4,
+    rq_psn: RQ_PSN = 5,
+    max_dest_rd_atomic: MAX_DEST_RD_ATOMIC = 6,
+    min_rnr_timer: MIN_RNR_TIMER = 7,
+    sq_psn: SQ_PSN = 8,
+    timeout: TIMEOUT = 9,
+    retry_cnt: RETRY_CNT = 10,
+    rnr_retry: RNR_RETRY = 11,
+    max_rd_atomic: MAX_RD_ATOMIC = 12,
 }
 
 impl Fields {
@@ -78,45 +97,6 @@ impl QpAttr {
             }
         }
         self.check_values(port_mtu).map(|()| to)
-    }
-
-    /// Takes every attribute that `change` sets.
-    pub(super) fn update(&mut self, change: &Self) {
-        *self = Self {
-            state: None,
-            access: change.access.or(self.access),
-            qkey: change.qkey.or(self.qkey),
-            path: change.path.or(self.path),
-            path_mtu: change.path_mtu.or(self.path_mtu),
-            dest_qpn: change.dest_qpn.or(self.dest_qpn),
-            rq_psn: change.rq_psn.or(self.rq_psn),
-            max_dest_rd_atomic: change.max_dest_rd_atomic.or(self.max_dest_rd_atomic),
-            min_rnr_timer: change.min_rnr_timer.or(self.min_rnr_timer),
-            sq_psn: change.sq_psn.or(self.sq_psn),
-            timeout: change.timeout.or(self.timeout),
-            retry_cnt: change.retry_cnt.or(self.retry_cnt),
-            rnr_retry: change.rnr_retry.or(self.rnr_retry),
-            max_rd_atomic: change.max_rd_atomic.or(self.max_rd_atomic),
-        };
-    }
-
-    #[rustfmt::skip]
-    fn fields(&self) -> [(Fields, &'static str, bool); 13] {
-        [
-            (Fields::ACCESS, "access", self.access.is_some()),
-            (Fields::QKEY, "qkey", self.qkey.is_some()),
-            (Fields::PATH, "path", self.path.is_some()),
-            (Fields::PATH_MTU, "path_mtu", self.path_mtu.is_some()),
-            (Fields::DEST_QPN, "dest_qpn", self.dest_qpn.is_some()),
-            (Fields::RQ_PSN, "rq_psn", self.rq_psn.is_some()),
-            (Fields::MAX_DEST_RD_ATOMIC, "max_dest_rd_atomic", self.max_dest_rd_atomic.is_some()),
-            (Fields::MIN_RNR_TIMER, "min_rnr_timer", self.min_rnr_timer.is_some()),
-            (Fields::SQ_PSN, "sq_psn", self.sq_psn.is_some()),
-            (Fields::TIMEOUT, "timeout", self.timeout.is_some()),
-            (Fields::RETRY_CNT, "retry_cnt", self.retry_cnt.is_some()),
-            (Fields::RNR_RETRY, "rnr_retry", self.rnr_retry.is_some()),
-            (Fields::MAX_RD_ATOMIC, "max_rd_atomic", self.max_rd_atomic.is_some()),
-        ]
     }
 
     fn check_values(&self, port_mtu: Mtu) -> Result<(), Error> {

@@ -102,6 +102,7 @@ impl SendQueue {
 }
 
 /// A FIFO of lists of any length, stored end to end in one ring buffer.
+#[derive(Default)]
 struct Lists<T> {
     items: VecDeque<T>,
     /// How many items have been removed.
@@ -112,15 +113,6 @@ struct Lists<T> {
 struct Span {
     start: u64,
     len: usize,
-}
-
-impl<T> Default for Lists<T> {
-    fn default() -> Self {
-        Self {
-            items: VecDeque::new(),
-            base: 0,
-        }
-    }
 }
 
 impl<T: Copy> Lists<T> {

@@ -28,6 +28,17 @@ pub struct SrqAttr {
     pub limit: u32,
 }
 
+impl SrqAttr {
+    /// An SRQ of this size, with no limit set.
+    pub fn new(max_wr: u32, max_sge: u32) -> Self {
+        Self {
+            max_wr,
+            max_sge,
+            limit: 0,
+        }
+    }
+}
+
 pub(crate) struct SharedQueue {
     pub(crate) handle: Srq,
     pub(crate) pd: Pd,

@@ -71,8 +71,7 @@ fn a_misaligned_atomic_is_an_invalid_request() {
     ] {
         let mut pair = Pair::new(QpType::Rc);
         pair.a.post(1, operation, 0, length);
-        pair.run();
-        assert_eq!(pair.a.outcomes(), [(1, RemoteInvalidRequest)]);
+        pair.run_expecting(&[(1, RemoteInvalidRequest)]);
         assert_eq!(pair.b.bytes(0, 16), [0; 16]);
     }
 }

@@ -140,11 +140,7 @@ impl Victim {
             b.post(1, Operation::BindMw(self.window), 0, 0);
         }
         if qp_type == QpType::Rc {
-            b.post_wr(SendWr::new(
-                2,
-                Operation::Read(self.targets[0].remote),
-                &sges,
-            ));
+            b.post_sges(2, Operation::Read(self.targets[0].remote), &sges);
         }
         self.drain();
         self

@@ -99,8 +99,7 @@ fn a_sender_at_its_slowest_finishes_without_a_retry() {
     let mut pair = Pair::rc_with(|it| (it.retry_cnt, it.timeout) = (0, AckTimeout::from_code(10)));
     mark_what_a_sends(&mut pair);
     pair.write_to_b(1, 0, MEMORY as u32);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, WcStatus::Success)]);
+    pair.run_expecting(&[(1, WcStatus::Success)]);
     let [before, last] = pair.a.sent.last_chunk().unwrap();
     assert_eq!(last.at - before.at, Duration::from_nanos(838_860));
 }

@@ -1,6 +1,6 @@
 //! Work that fails, and packets that are dropped.
 
-use rockfall_wire::{Aeth, Lkey};
+use rockfall_wire::Aeth;
 
 use crate::pair::WcStatus::*;
 use crate::pair::*;
@@ -87,8 +87,7 @@ fn a_write_that_would_overrun_stores_none_of_its_packets() {
     let offset = MEMORY as u64 - 2999;
     pair.a.fill(0, &[1; 3000]);
     pair.write_to_b(1, offset, 3000);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, RemoteAccess)]);
+    pair.run_expecting(&[(1, RemoteAccess)]);
     assert_eq!(pair.b.bytes(offset, 2999), [0; 2999]);
 }
 
@@ -99,8 +98,7 @@ fn a_short_receive_fails_at_both_ends() {
     pair.b.receive(1, 0, 1999);
     pair.b.receive(2, 4000, 4000);
     pair.a.post(1, Operation::Send, 0, 2000);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, RemoteOperation)]);
+    pair.run_expecting(&[(1, RemoteOperation)]);
     assert_eq!(pair.b.outcomes(), [(1, LocalQpOperation), (2, Flushed)]);
     assert_eq!(pair.b.bytes(1999, 1), [0]);
 }
@@ -111,20 +109,9 @@ fn a_local_error_waits_for_the_work_before_it() {
     let write = Operation::Write(pair.b.mr.remote(0));
     pair.lose(1, |_| true);
     pair.a.post(1, write, 0, 8);
-    pair.a.post_wr(SendWr::new(
-        2,
-        write,
-        &[Sge {
-            lkey: Lkey(7),
-            ..pair.a.mr.sge(0, 8)
-        }],
-    ));
+    pair.a.post_sges(2, write, &[pair.a.bad_sge()]);
     pair.a.post(3, write, 0, 8);
-    pair.run();
-    assert_eq!(
-        pair.a.outcomes(),
-        [(1, Success), (2, LocalProtection), (3, Flushed)]
-    );
+    pair.run_expecting(&[(1, Success), (2, LocalProtection), (3, Flushed)]);
     assert_eq!(pair.a.psns(), [0, 0]);
 }
 
@@ -132,13 +119,9 @@ fn a_local_error_waits_for_the_work_before_it() {
 fn a_read_needs_memory_that_it_may_write() {
     let mut pair = Pair::new(QpType::Rc);
     let mr = pair.a.register_word(pair.a.pd, Access::empty());
-    pair.a.post_wr(SendWr::new(
-        1,
-        Operation::Read(pair.b.mr.remote(0)),
-        &[mr.sge(0, 8)],
-    ));
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, LocalProtection)]);
+    pair.a
+        .post_sges(1, Operation::Read(pair.b.mr.remote(0)), &[mr.sge(0, 8)]);
+    pair.run_expecting(&[(1, LocalProtection)]);
 }
 
 #[test]
@@ -147,8 +130,7 @@ fn deregistering_stops_a_read_that_was_accepted() {
     pair.read_from_b(1, 0, 5000);
     pair.step(pair.now + LATENCY);
     pair.b.verbs.dereg_mr(pair.b.mr).unwrap();
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, RemoteAccess)]);
+    pair.run_expecting(&[(1, RemoteAccess)]);
 }
 
 #[test]

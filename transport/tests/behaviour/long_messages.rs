@@ -76,11 +76,11 @@ fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> Operation) {
         .unwrap();
     // With work on either side of it, the longest READ spans more than half of the PSNs.
     a.post(1, Operation::Write(b.mr.remote(0)), 0, 8);
-    a.post_wr(SendWr::new(
+    a.post_sges(
         2,
         operation(remote.remote(0)),
         &[local.sge(0, MAX_MESSAGE_LEN)],
-    ));
+    );
     a.post(3, Operation::Write(b.mr.remote(0)), 0, 8);
     while a.verbs.wants_transmit() {
         a.verbs

@@ -11,7 +11,7 @@ pub(crate) use rockfall_wire::{
     AckTimeout, Ecn, Envelope, Headers, Mtu, NakCode, Opcode, Packet, Path, Position, Psn, Qkey,
     Qpn, Reth, Rkey, RnrTimer, Syndrome,
 };
-use rockfall_wire::{Ethernet, Mac, PacketSink};
+use rockfall_wire::{Ethernet, PacketSink};
 
 pub(crate) const A: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 pub(crate) const B: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
@@ -31,12 +31,7 @@ pub(crate) fn pattern(seed: u64, length: usize) -> Vec<u8> {
 }
 
 pub(crate) fn envelope(path: &Path, source_port: u16) -> Envelope {
-    let ethernet = Ethernet {
-        source: Mac::local_for(path.local),
-        destination: Mac::local_for(path.remote),
-        vlan: None,
-    };
-    Envelope::new(ethernet, path, source_port)
+    Envelope::new(Ethernet::local_for(path), path, source_port)
 }
 
 /// Collects packets as frames, up to the given number.
@@ -132,6 +127,13 @@ impl End {
         self.verbs.write_mr(self.mr, offset, bytes).unwrap();
     }
 
+    /// Stores a [`pattern`] at the start of the region, and returns it.
+    pub(crate) fn fill_pattern(&mut self, seed: u64, length: usize) -> Vec<u8> {
+        let data = pattern(seed, length);
+        self.fill(0, &data);
+        data
+    }
+
     pub(crate) fn bytes(&self, offset: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         self.verbs.read_mr(self.mr, offset, &mut bytes).unwrap();
@@ -147,14 +149,15 @@ impl End {
         self.verbs.post_send(self.qpn, &wr).unwrap();
     }
 
+    #[track_caller]
+    pub(crate) fn post_sges(&mut self, wr_id: u64, operation: Operation, sges: &[Sge]) {
+        self.post_wr(SendWr::new(wr_id, operation, sges));
+    }
+
     /// Posts a signalled request on a part of the end's region.
     #[track_caller]
     pub(crate) fn post(&mut self, wr_id: u64, operation: Operation, offset: u64, length: u32) {
-        self.post_wr(SendWr::new(
-            wr_id,
-            operation,
-            &[self.mr.sge(offset, length)],
-        ));
+        self.post_sges(wr_id, operation, &[self.mr.sge(offset, length)]);
     }
 
     #[track_caller]
@@ -164,8 +167,21 @@ impl End {
     }
 
     #[track_caller]
+    pub(crate) fn modify(&mut self, attr: QpAttr) {
+        self.verbs.modify_qp(self.qpn, &attr).unwrap();
+    }
+
+    #[track_caller]
     pub(crate) fn move_to(&mut self, state: QpState) {
-        self.verbs.modify_qp(self.qpn, &state.into()).unwrap();
+        self.modify(state.into());
+    }
+
+    /// A gather entry with a key that no region has.
+    pub(crate) fn bad_sge(&self) -> Sge {
+        Sge {
+            lkey: rockfall_wire::Lkey(7),
+            ..self.mr.sge(0, 8)
+        }
     }
 
     pub(crate) fn status(&self) -> QpStatus {
@@ -279,6 +295,13 @@ impl Pair {
         self.a.post(wr_id, write, 0, length);
     }
 
+    /// Has `b` post a receive and `a` a SEND, both at the start of their regions.
+    #[track_caller]
+    pub(crate) fn send_to_b(&mut self, wr_id: u64, length: u32) {
+        self.b.receive(wr_id, 0, length);
+        self.a.post(wr_id, Operation::Send, 0, length);
+    }
+
     /// Has `a` post a READ from `offset` in `b`'s region to the start of its own.
     #[track_caller]
     pub(crate) fn read_from_b(&mut self, wr_id: u64, offset: u64, length: u32) {
@@ -331,6 +354,13 @@ impl Pair {
         let limit = self.now + Duration::from_secs(600);
         while self.step(limit) {}
         assert_eq!(self.next_event(), None, "the pair never comes to rest");
+    }
+
+    /// Runs until nothing is pending, and checks the id and the status of each completion of `a`.
+    #[track_caller]
+    pub(crate) fn run_expecting(&mut self, outcomes: &[(u64, WcStatus)]) {
+        self.run();
+        assert_eq!(self.a.outcomes(), outcomes);
     }
 
     pub(crate) fn run_for(&mut self, duration: Duration) {

@@ -52,8 +52,7 @@ fn as_mlx5_acks_are_coalesced_and_count_the_receives() {
 fn zero_credits_do_not_stop_the_sender() {
     let mut pair = Pair::unconnected(QpType::Rc, Profile::Mlx5).connect(|_| {});
     for wr_id in 0..2 {
-        pair.b.receive(wr_id, 0, 8);
-        pair.a.post(wr_id, Operation::Send, 0, 8);
+        pair.send_to_b(wr_id, 8);
         pair.run_for(2 * LATENCY);
         assert_eq!(pair.a.outcomes(), [(wr_id, WcStatus::Success)]);
     }
@@ -68,8 +67,7 @@ fn ack_req_is_answered_in_mid_message_and_ignored_on_uc() {
             (headers.bth.ack_req, headers.bth.mig_req) = (true, true);
             envelope.source_port ^= headers.bth.psn.get() as u16;
         });
-        pair.b.receive(1, 0, 3000);
-        pair.a.post(1, Operation::Send, 0, 3000);
+        pair.send_to_b(1, 3000);
         pair.run();
         assert_eq!(pair.b.psns(), acked);
         assert_eq!(

@@ -10,8 +10,7 @@ const SEQUENCE_NAK: Option<Syndrome> = Some(Syndrome::Nak(NakCode::PsnSequence))
 #[test]
 fn a_gap_gets_one_nak_and_the_sender_goes_back_to_it() {
     let mut pair = Pair::new(QpType::Rc);
-    let data = pattern(1, 5000);
-    pair.a.fill(0, &data);
+    let data = pair.a.fill_pattern(1, 5000);
     pair.lose(1, |sent| sent.psn() == 2);
     pair.write_to_b(1, 0, 5000);
     pair.run_for(4 * LATENCY);
@@ -53,16 +52,14 @@ fn a_later_ack_replaces_a_lost_one() {
     pair.lose(1, |sent| sent.kind() == Kind::Acknowledge);
     pair.write_to_b(1, 0, 8);
     pair.write_to_b(2, 0, 8);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+    pair.run_expecting(&[(1, Success), (2, Success)]);
     assert_eq!(pair.a.psns(), [0, 1]);
 }
 
 #[test]
 fn a_read_resumes_at_the_first_lost_response() {
     let mut pair = Pair::new(QpType::Rc);
-    let data = pattern(2, 5000);
-    pair.b.fill(0, &data);
+    let data = pair.b.fill_pattern(2, 5000);
     pair.lose(1, |sent| sent.psn() == 2);
     pair.read_from_b(1, 0, 5000);
     pair.run_for(4 * LATENCY);
@@ -101,8 +98,7 @@ fn the_retry_count_is_exact_and_seven_is_not_for_ever() {
             pair.lose(2 * losses, |_| true);
             pair.write_to_b(0, 0, 8);
             pair.write_to_b(1, 0, 8);
-            pair.run();
-            assert_eq!(pair.a.outcomes(), [(0, outcomes[0]), (1, outcomes[1])]);
+            pair.run_expecting(&[(0, outcomes[0]), (1, outcomes[1])]);
             assert_eq!(pair.a.sent.len(), 2 * (retries + 1));
         }
     }
@@ -114,8 +110,7 @@ fn progress_restores_the_retries() {
     for wr_id in 0..3 {
         pair.lose(1, |_| true);
         pair.write_to_b(wr_id, 0, 8);
-        pair.run();
-        assert_eq!(pair.a.outcomes(), [(wr_id, Success)]);
+        pair.run_expecting(&[(wr_id, Success)]);
     }
 }
 
@@ -165,8 +160,7 @@ fn an_rnr_nak_is_retried_after_its_delay_for_ever() {
         "what follows an RNR NAK gets no NAK of its own"
     );
     pair.b.receive(1, 0, 2000);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    pair.run_expecting(&[(1, Success)]);
 }
 
 #[test]
@@ -174,8 +168,7 @@ fn rnr_retries_run_out() {
     let mut pair = Pair::rc_with(|it| it.rnr_retry = 2);
     pair.write_to_b(1, 0, 8);
     pair.a.post(2, Operation::Send, 0, 8);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success), (2, RnrRetryExceeded)]);
+    pair.run_expecting(&[(1, Success), (2, RnrRetryExceeded)]);
     assert_eq!(pair.a.psns(), [0, 1, 1, 1]);
     assert_eq!(pair.b.status().state, QpState::Rts);
 }

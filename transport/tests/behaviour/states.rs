@@ -1,7 +1,5 @@
 //! The QP state machine, teardown and reboot.
 
-use rockfall_wire::Lkey;
-
 use crate::pair::WcStatus::*;
 use crate::pair::*;
 
@@ -12,18 +10,12 @@ fn a_qp_takes_packets_from_rtr_on_and_reports_the_first() {
         pair.b.qpn,
         Connection::new(Path::new(B, A), Mtu::Mtu1024, pair.a.qpn),
     );
-    pair.b
-        .verbs
-        .modify_qp(qpn, &QpAttr::init(ALL_ACCESS))
-        .unwrap();
+    pair.b.modify(QpAttr::init(ALL_ACCESS));
     pair.b.receive(1, 0, 8);
     pair.b.receive(2, 0, 8);
     pair.inject(pair.headers(0x04, 0), b"data");
     assert_eq!(pair.b.counters().dropped(DropReason::WrongState), 1);
-    pair.b
-        .verbs
-        .modify_qp(qpn, &connection.rtr(QpType::Rc))
-        .unwrap();
+    pair.b.modify(connection.rtr(QpType::Rc));
     pair.inject(pair.headers(0x04, 0), b"data");
     pair.inject(pair.headers(0x04, 1), b"data");
     assert_eq!(pair.b.outcomes(), [(1, Success), (2, Success)]);
@@ -42,13 +34,11 @@ fn sqd_finishes_started_requests_and_starts_no_others() {
     pair.a.move_to(QpState::Sqd);
     pair.a.post(3, write, 0, 8);
     assert!(pair.a.status().sq_draining && pair.a.events().is_empty());
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    pair.run_expecting(&[(1, Success)]);
     assert_eq!(pair.a.events(), [Event::SqDrained(pair.a.qpn)]);
     assert!(pair.a.verbs.outstanding()[0].ends_with("waits for the QP to leave SQD"));
     pair.a.move_to(QpState::Rts);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(2, Success), (3, Success)]);
+    pair.run_expecting(&[(2, Success), (3, Success)]);
 }
 
 #[test]
@@ -71,8 +61,7 @@ fn reset_discards_work_and_the_qp_serves_again() {
     pair.a.move_to(QpState::Reset);
     pair.b.move_to(QpState::Reset);
     let mut pair = pair.connect(|it| (it.sq_psn, it.rq_psn) = (Psn::new(500), Psn::new(500)));
-    pair.b.receive(2, 0, 8);
-    pair.a.post(2, Operation::Send, 0, 8);
+    pair.send_to_b(2, 8);
     pair.run();
     assert_eq!([pair.a.outcomes(), pair.b.outcomes()], [[(2, Success)]; 2]);
 }
@@ -86,8 +75,7 @@ fn a_qp_that_is_stopped_on_its_last_completion_still_acknowledges() {
     ];
     for stop in stops {
         let mut pair = Pair::new(QpType::Rc);
-        pair.b.receive(1, 0, 8);
-        pair.a.post(1, Operation::Send, 0, 8);
+        pair.send_to_b(1, 8);
         pair.step(pair.now + LATENCY);
         assert_eq!(pair.b.outcomes(), [(1, Success)]);
         stop(&mut pair.b);
@@ -114,23 +102,13 @@ fn a_qp_that_is_stopped_reads_no_more_memory() {
 #[test]
 fn as_mlx5_a_send_error_on_uc_leads_to_sqe_and_back() {
     let mut pair = Pair::unconnected(QpType::Uc, Profile::Mlx5).connect(|_| {});
-    let sges = [
-        pair.a.mr.sge(0, 1024),
-        Sge {
-            lkey: Lkey(7),
-            ..pair.a.mr.sge(0, 8)
-        },
-    ];
+    let sges = [pair.a.mr.sge(0, 1024), pair.a.bad_sge()];
     pair.a.receive(9, 0, 8);
     pair.b.receive(9, 0, 2000);
-    pair.a.post_wr(SendWr::new(1, Operation::Send, &sges));
+    pair.a.post_sges(1, Operation::Send, &sges);
     pair.a.post(2, Operation::Send, 0, 8);
     pair.b.post(1, Operation::Send, 0, 8);
-    pair.run();
-    assert_eq!(
-        pair.a.outcomes(),
-        [(1, LocalProtection), (2, Flushed), (9, Success)]
-    );
+    pair.run_expecting(&[(1, LocalProtection), (2, Flushed), (9, Success)]);
     assert_eq!(pair.a.status().state, QpState::Sqe);
     pair.a.move_to(QpState::Rts);
     pair.a.post(3, Operation::Send, 0, 8);

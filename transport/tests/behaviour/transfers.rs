@@ -75,10 +75,9 @@ fn sge_boundaries_are_independent_of_packet_boundaries() {
     ];
     let scatter = [to.sge(0, 0), to.sge(4000, 2047), to.sge(0, 2000)];
     pair.b.verbs.post_recv(pair.b.qpn, 1, &scatter).unwrap();
-    pair.a.post_wr(SendWr::new(1, Operation::Send, &gather));
+    pair.a.post_sges(1, Operation::Send, &gather);
     let back = [from.sge(30_000, 1025), from.sge(20_000, 1022)];
-    pair.a
-        .post_wr(SendWr::new(2, Operation::Read(to.remote(4000)), &back));
+    pair.a.post_sges(2, Operation::Read(to.remote(4000)), &back);
     pair.run();
     assert_eq!(
         [pair.b.bytes(4000, 2047), pair.b.bytes(0, 953)].concat(),
@@ -115,8 +114,7 @@ fn an_empty_write_or_read_needs_no_key() {
     };
     pair.a.post(1, Operation::Write(nowhere), 0, 0);
     pair.a.post(2, Operation::Read(nowhere), 0, 0);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+    pair.run_expecting(&[(1, Success), (2, Success)]);
 }
 
 #[test]
@@ -140,8 +138,7 @@ fn an_unsignalled_send_has_no_completion_unless_the_qp_signals_all() {
 #[test]
 fn a_fenced_write_waits_until_the_read_completes() {
     let mut pair = Pair::new(QpType::Rc);
-    let data = pattern(3, 5000);
-    pair.b.fill(0, &data);
+    let data = pair.b.fill_pattern(3, 5000);
     pair.read_from_b(1, 0, 5000);
     let sges = [pair.a.mr.sge(0, 5000)];
     let copy = SendWr::new(2, Operation::Write(pair.b.mr.remote(8000)), &sges);
@@ -188,13 +185,11 @@ fn a_long_message_stays_within_the_window_and_requests_intermediate_acks() {
 fn psns_wrap_within_a_message() {
     let mut pair =
         Pair::rc_with(|it| (it.sq_psn, it.rq_psn) = (Psn::new(0xff_fffe), Psn::new(0xff_fffe)));
-    let data = pattern(4, 4000);
-    pair.b.fill(0, &data);
+    let data = pair.b.fill_pattern(4, 4000);
     pair.lose(1, |sent| sent.psn() == 0xff_ffff);
     pair.read_from_b(1, 0, 4000);
     pair.write_to_b(2, 8000, 1);
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success), (2, Success)]);
+    pair.run_expecting(&[(1, Success), (2, Success)]);
     assert_eq!(pair.a.bytes(0, 4000), data);
     assert_eq!(pair.a.psns(), [0xff_fffe, 2, 0xff_ffff, 2]);
 }

@@ -8,8 +8,7 @@ use crate::pair::*;
 fn send_datagram(pair: &mut Pair, to: Destination, operation: Operation, length: u32) {
     pair.a
         .post_wr(SendWr::new(1, operation, &[pair.a.mr.sge(0, length)]).to(to));
-    pair.run();
-    assert_eq!(pair.a.outcomes(), [(1, Success)]);
+    pair.run_expecting(&[(1, Success)]);
 }
 
 pub(crate) fn to_b(pair: &Pair) -> Destination {
@@ -23,8 +22,7 @@ pub(crate) fn to_b(pair: &Pair) -> Destination {
 #[test]
 fn uc_sends_and_writes_without_acknowledgement() {
     let mut pair = Pair::new(QpType::Uc);
-    let data = pattern(1, 200_000);
-    pair.a.fill(0, &data);
+    let data = pair.a.fill_pattern(1, 200_000);
     pair.b.receive(1, 0, 3000);
     pair.b.receive(2, 0, 0);
     pair.a.post(1, Operation::Send, 0, 3000);

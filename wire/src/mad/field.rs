@@ -106,24 +106,6 @@ impl Area {
     }
 }
 
-impl Value for bool {
-    fn from_bits(bits: u128) -> Self {
-        bits != 0
-    }
-    fn to_bits(self) -> u128 {
-        self.into()
-    }
-}
-
-impl Value for Gid {
-    fn from_bits(bits: u128) -> Self {
-        Self(bits.to_be_bytes())
-    }
-    fn to_bits(self) -> u128 {
-        u128::from_be_bytes(self.0)
-    }
-}
-
 /// Implements [`Value`] for numbers (`as`), tuple structs (`wraps`) and checked types (`new`, `code`).
 macro_rules! values {
     (as: $($type:ty),+) => {
@@ -156,6 +138,8 @@ values!(as: u8, u16, u32, u64);
 values!(wraps: CommId, Guid, Qkey);
 values!(new: Psn, Qpn);
 values!(code: AckTimeout);
+values!(@impl bool, |bits| bits != 0, |value| value);
+values!(@impl Gid, |bits| Self(bits.to_be_bytes()), |gid| u128::from_be_bytes(gid.0));
 
 #[cfg(test)]
 mod tests {

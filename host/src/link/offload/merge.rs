@@ -151,7 +151,7 @@ impl Head {
 mod tests {
     use rand::rngs::ChaCha8Rng;
     use rand::{RngExt, SeedableRng};
-    use rockfall_wire::{Envelope, Ethernet, Headers, Mac, Packet, Path, Vlan};
+    use rockfall_wire::{Envelope, Ethernet, Headers, Packet, Path, Vlan};
 
     use super::*;
 
@@ -167,11 +167,8 @@ mod tests {
             false => ["2001:db8::1", "2001:db8::2"],
         };
         let [from, to] = addresses.map(|text| text.parse().unwrap());
-        let ethernet = Ethernet {
-            source: Mac::local_for(from),
-            destination: Mac::local_for(to),
-            vlan,
-        };
+        let mut ethernet = Ethernet::local_for(&Path::new(from, to));
+        ethernet.vlan = vlan;
         let frame = |(index, &len): (usize, &usize)| {
             let envelope = Envelope {
                 ip_id: 0xfffe_u16.wrapping_add(index as u16),

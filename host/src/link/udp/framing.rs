@@ -7,13 +7,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use etherparse::checksum::Sum16BitWords;
 use etherparse::{
-    EtherType, Ethernet2Header, IpDscp, IpEcn, IpNumber, Ipv4Header, Ipv6Header, NetSlice,
-    SlicedPacket, TransportSlice, UdpHeader,
+    Ethernet2Header, Ipv4Header, Ipv6Header, NetSlice, SlicedPacket, TransportSlice, UdpHeader,
 };
 use libc::{IPPROTO_IP, IPPROTO_IPV6, c_int};
 use rockfall_wire::icrc::linear as crc;
-use rockfall_wire::{Gid, Mac, Path, ROCE_PORT, icrc};
+use rockfall_wire::{Envelope, Ethernet, Path, ROCE_PORT, icrc};
 
 use crate::sys::datagrams::{Ancillary, DatagramInfo, Outgoing};
 
@@ -54,13 +54,13 @@ pub(super) fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
     };
     Some(Outgoing {
         body,
-        trailer: Some(icrc.to_le_bytes()),
-        to: Some(SocketAddr::new(to, ROCE_PORT).into()),
+        trailer: icrc.to_le_bytes(),
+        to: SocketAddr::new(to, ROCE_PORT).into(),
         ancillary,
     })
 }
 
-/// A received datagram's path, with `local` as its receiver, and its source port.
+/// The path from a received datagram's sender to `local`, and the datagram's source port.
 pub(super) fn origin(arrival: &DatagramInfo, local: IpAddr) -> Option<(Path, u16)> {
     let value = |level, kind| match *arrival.ancillary.find(level, kind)? {
         [byte] => Some(byte),
@@ -75,7 +75,7 @@ pub(super) fn origin(arrival: &DatagramInfo, local: IpAddr) -> Option<(Path, u16
     let path = Path {
         traffic_class: value(level, class)?,
         hop_limit: value(level, hops)?,
-        ..Path::new(local, sender.ip())
+        ..Path::new(sender.ip(), local)
     };
     Some((path, sender.port()))
 }
@@ -86,72 +86,27 @@ pub(super) fn reframe<'a>(
     path: &Path,
     source_port: u16,
 ) -> Option<&'a mut [u8]> {
-    let length = u16::try_from(UdpHeader::LEN + buffer.len() - HEADROOM).ok()?;
-    let udp = UdpHeader {
-        source_port,
-        destination_port: ROCE_PORT,
-        length,
-        checksum: 0,
-    };
-    let mut start = HEADROOM;
-    let mut prepend = |header: &[u8]| {
-        start -= header.len();
-        buffer[start..][..header.len()].copy_from_slice(header);
-    };
-    prepend(&udp.to_bytes());
-    let ipv4 = ipv4_header(path, length);
-    match &ipv4 {
-        Some(header) => prepend(&header.to_bytes()),
-        None => prepend(&ipv6_header(path, length).to_bytes()),
-    }
-    let ethernet = Ethernet2Header {
-        source: Mac::local_for(path.remote).0,
-        destination: Mac::local_for(path.local).0,
-        ether_type: if ipv4.is_some() {
-            EtherType::IPV4
-        } else {
-            EtherType::IPV6
-        },
-    };
-    prepend(&ethernet.to_bytes());
-    let frame = &mut buffer[start..];
-    if let Some(mut header) = ipv4 {
+    let payload_len = buffer.len() - HEADROOM;
+    u16::try_from(UdpHeader::LEN + payload_len).ok()?;
+    let envelope = Envelope::new(Ethernet::local_for(path), path, source_port);
+    let frame = &mut buffer[HEADROOM - envelope.wire_len()..];
+    envelope.write(payload_len, &mut frame[..envelope.wire_len()]);
+    if path.local.is_ipv4() {
         let standard = |frame: &mut [u8]| {
             icrc::seal(frame);
             0
         };
-        header.identification = solve_ip_id(frame, standard)
+        let id = solve_ip_id(frame, standard)
             .or_else(|| solve_ip_id(frame, icrc::seal_as_rxe))
             .unwrap_or(0);
-        header.header_checksum = header.calc_header_checksum();
-        frame[Ethernet2Header::LEN..][..Ipv4Header::MIN_LEN].copy_from_slice(&header.to_bytes());
+        let header = &mut frame[Ethernet2Header::LEN..][..Ipv4Header::MIN_LEN];
+        header[IP_ID..][..2].copy_from_slice(&id.to_be_bytes());
+        // The checksum was computed with an ID of 0, so only the ID is added (RFC 1624).
+        let sum = Sum16BitWords::new().add_2bytes([!header[10], !header[11]]);
+        let checksum = sum.add_2bytes(id.to_be_bytes()).ones_complement();
+        header[10..12].copy_from_slice(&checksum.to_ne_bytes());
     }
     Some(frame)
-}
-
-fn ipv4_header(path: &Path, udp_len: u16) -> Option<Ipv4Header> {
-    let (IpAddr::V4(source), IpAddr::V4(destination)) = (path.remote, path.local) else {
-        return None;
-    };
-    let (source, destination) = (source.octets(), destination.octets());
-    Some(Ipv4Header {
-        dscp: IpDscp::try_new(path.traffic_class >> 2).ok()?,
-        ecn: IpEcn::try_new(path.traffic_class & 0x3).ok()?,
-        dont_fragment: true,
-        ..Ipv4Header::new(udp_len, path.hop_limit, IpNumber::UDP, source, destination).ok()?
-    })
-}
-
-fn ipv6_header(path: &Path, udp_len: u16) -> Ipv6Header {
-    Ipv6Header {
-        traffic_class: path.traffic_class,
-        payload_length: udp_len,
-        next_header: IpNumber::UDP,
-        hop_limit: path.hop_limit,
-        source: Gid::from(path.remote).0,
-        destination: Gid::from(path.local).0,
-        ..Ipv6Header::default()
-    }
 }
 
 /// Finds the IPv4 ID for which the ICRC is right, in a frame whose ID is 0. `seal` writes one form
@@ -172,20 +127,14 @@ fn solve_ip_id(frame: &mut [u8], seal: fn(&mut [u8]) -> usize) -> Option<u16> {
 
 #[cfg(test)]
 mod tests {
-    use rockfall_wire::{Envelope, Ethernet, Headers, Packet, Qpn};
+    use rockfall_wire::{Headers, Packet, Qpn};
 
     use super::*;
 
     fn frame(path: &Path, ip_id: u16, source_port: u16, payload: &[u8]) -> Vec<u8> {
-        let [source, destination] = [path.local, path.remote].map(Mac::local_for);
-        let ethernet = Ethernet {
-            source,
-            destination,
-            vlan: None,
-        };
         let envelope = Envelope {
             ip_id,
-            ..Envelope::new(ethernet, path, source_port)
+            ..Envelope::new(Ethernet::local_for(path), path, source_port)
         };
         Packet {
             envelope,
@@ -195,14 +144,13 @@ mod tests {
         .to_vec()
     }
 
-    fn paths() -> [(Path, Path); 2] {
+    fn paths() -> [Path; 2] {
         [["192.0.2.2", "192.0.2.1"], ["2001:db8::2", "2001:db8::1"]].map(|addresses| {
             let [from, to] = addresses.map(|text| text.parse().unwrap());
-            let path = |local, remote| Path {
+            Path {
                 traffic_class: 0x6a,
-                ..Path::new(local, remote)
-            };
-            (path(from, to), path(to, from))
+                ..Path::new(from, to)
+            }
         })
     }
 
@@ -213,63 +161,58 @@ mod tests {
 
     #[test]
     fn a_received_frame_is_rebuilt_with_its_hidden_id() {
-        for (there, back) in paths() {
+        for path in paths() {
             for (ip_id, len) in [(0, 0), (1, 256), (0xbeef, 4096), (0xffff, 1021)] {
-                let sent = frame(&there, ip_id, 0xc123, &vec![7; len]);
+                let sent = frame(&path, ip_id, 0xc123, &vec![7; len]);
                 let payload = &sent[Packet::parse(&sent).unwrap().envelope.wire_len()..];
-                assert_eq!(received(payload, &back, 0xc123), sent);
+                assert_eq!(received(payload, &path, 0xc123), sent);
 
                 let mut damaged = payload.to_vec();
                 damaged[13] ^= 1;
-                assert!(!icrc::is_good(&received(&damaged, &back, 0xc123)));
+                assert!(!icrc::is_good(&received(&damaged, &path, 0xc123)));
             }
         }
     }
 
     #[test]
     fn a_sent_icrc_fits_what_the_socket_sends_unless_it_was_wrong() {
-        for (there, _) in paths() {
-            let on_wire = frame(&there, 0, ROCE_PORT, &[7; 300]);
+        for path in paths() {
+            let on_wire = frame(&path, 0, ROCE_PORT, &[7; 300]);
+            let icrc = on_wire.last_chunk().unwrap();
             let mut sent = frame(
-                &there,
+                &path,
                 0x1234,
                 rockfall_wire::source_port(Qpn::GSI),
                 &[7; 300],
             );
-            assert_eq!(
-                unframe(&sent).unwrap().trailer.as_ref(),
-                on_wire.last_chunk()
-            );
+            assert_eq!(&unframe(&sent).unwrap().trailer, icrc);
             *sent.last_mut().unwrap() ^= 1;
-            assert_ne!(
-                unframe(&sent).unwrap().trailer.as_ref(),
-                on_wire.last_chunk()
-            );
+            assert_ne!(&unframe(&sent).unwrap().trailer, icrc);
         }
     }
 
     #[test]
     fn a_flush_keeps_the_icrc_that_rxe_gives_it() {
-        for (there, back) in paths() {
+        for path in paths() {
             let flush = |ip_id, source_port| {
-                let mut frame = frame(&there, ip_id, source_port, &[7; 12]);
+                let mut frame = frame(&path, ip_id, source_port, &[7; 12]);
                 let bth = Packet::parse(&frame).unwrap().envelope.wire_len();
                 frame[bth] = 0x1c;
                 icrc::seal_as_rxe(&mut frame);
                 (frame, bth)
             };
             let (sent, bth) = flush(0x1234, 0xc123);
-            assert_eq!(received(&sent[bth..], &back, 0xc123), sent);
+            assert_eq!(received(&sent[bth..], &path, 0xc123), sent);
             let trailer = unframe(&sent).unwrap().trailer;
-            assert_eq!(trailer.as_ref(), flush(0, ROCE_PORT).0.last_chunk());
+            assert_eq!(Some(&trailer), flush(0, ROCE_PORT).0.last_chunk());
         }
     }
 
     #[test]
     fn a_runt_is_passed_on_for_the_device_to_count() {
-        for (_, back) in paths() {
+        for path in paths() {
             for len in 0..20 {
-                assert!(Packet::parse(&received(&vec![0x64; len], &back, 1)).is_err());
+                assert!(Packet::parse(&received(&vec![0x64; len], &path, 1)).is_err());
             }
         }
     }

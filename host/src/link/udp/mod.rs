@@ -15,7 +15,7 @@ use framing::{HEADROOM, origin, reframe, unframe};
 use super::{Deliver, FrameLink, LinkLosses};
 use crate::error::{HostError, Result};
 use crate::sys::address::AddressWatch;
-use crate::sys::datagrams::{self, BATCH, Inbox, Outgoing};
+use crate::sys::datagrams::{self, BATCH, Inbox};
 use crate::sys::options;
 
 const V4_OPTIONS: &[(c_int, c_int, c_int)] = &[
@@ -114,18 +114,13 @@ impl FrameLink for Udp {
 
     fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize> {
         self.is_full = false;
-        let mut batch = [Outgoing::EMPTY; BATCH];
-        let datagrams = frames.iter().map_while(|frame| unframe(frame));
-        let count = batch
-            .iter_mut()
-            .zip(datagrams)
-            .map(|(slot, datagram)| *slot = datagram)
-            .count();
-        if count == 0 {
+        let mut batch = arrayvec::ArrayVec::<_, BATCH>::new();
+        batch.extend(frames.iter().take(BATCH).map_while(|frame| unframe(frame)));
+        if batch.is_empty() {
             self.losses.malformed += 1;
             return Ok(1);
         }
-        let sent = datagrams::send(&self.socket, &batch[..count]);
+        let sent = datagrams::send(&self.socket, &batch);
         let taken = self.losses.account(sent)?;
         self.is_full = taken == 0;
         Ok(taken)

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
-use super::error::done;
+use super::error::checked;
 use super::{
-    AsyncEventType, CmEventType, CmId, CmOption, IbvEce, RdmaConnParam, RdmaPortSpace, Result,
-    VerbsError, VerbsSession, sys,
+    AsyncEventType, CmEventType, CmId, IbvEce, RdmaConnParam, RdmaPortSpace, Result, VerbsError,
+    VerbsSession, sys,
 };
 
 /// The timeout is short, and resolution is retried: when the neighbour answers before the kernel has queued the request,
@@ -26,10 +26,8 @@ impl VerbsSession {
         let (mut id, space) = (ptr::null_mut(), port_space.code());
         // SAFETY: the channel is open, and the id is taken over only once it exists.
         unsafe {
-            let status = self
-                .cm
-                .rdma_create_id(self.cm_channel, &mut id, ptr::null_mut(), space);
-            done("rdma_create_id", status)?;
+            let (channel, context) = (self.cm_channel, ptr::null_mut());
+            checked!(self.cm.rdma_create_id(channel, &mut id, context, space))?;
             Ok(self.adopt(id))
         }
     }
@@ -43,55 +41,44 @@ impl VerbsSession {
         CmId(handle)
     }
 
-    /// Looks up the id, passes it to a librdmacm function, and turns the status into a result.
-    fn on_id(
-        &self,
-        id: CmId,
-        name: &str,
-        call: impl FnOnce(*mut sys::rdma_cm_id) -> c_int,
-    ) -> Result<()> {
-        done(name, call(*self.ids.get(id.0)?))
+    pub(super) fn raw_id(&self, id: CmId) -> Result<*mut sys::rdma_cm_id> {
+        self.ids.get(id.0).copied()
     }
 
     /// `rdma_destroy_id`. Its QP lives on.
     pub fn cm_destroy_id(&mut self, id: CmId) -> Result<()> {
         // SAFETY: the id is alive, and its events were acknowledged as they came.
-        self.on_id(id, "rdma_destroy_id", |id| unsafe {
-            self.cm.rdma_destroy_id(id)
-        })?;
+        unsafe { checked!(self.cm.rdma_destroy_id(self.raw_id(id)?)) }?;
         self.cm_events.retain(|event| event.id != id);
         self.ids.remove(id.0).map(drop)
     }
 
-    /// `rdma_set_option`.
-    pub fn cm_set_option(&mut self, id: CmId, option: CmOption) -> Result<()> {
-        let (name, mut value) = match option {
-            CmOption::Tos(tos) => (sys::RDMA_OPTION_ID_TOS, tos),
-            CmOption::AckTimeout(code) => (sys::RDMA_OPTION_ID_ACK_TIMEOUT, code),
-        };
-        let (level, name) = (sys::RDMA_OPTION_ID as c_int, name as c_int);
+    /// `rdma_set_option`, for the code of the QP's local ACK timeout.
+    pub fn cm_set_ack_timeout(&mut self, id: CmId, mut code: u8) -> Result<()> {
+        let (id, value) = (self.raw_id(id)?, (&raw mut code).cast());
+        let [level, name] = [sys::RDMA_OPTION_ID, sys::RDMA_OPTION_ID_ACK_TIMEOUT];
         // SAFETY: the id is alive, and the value is one byte.
-        self.on_id(id, "rdma_set_option", |id| unsafe {
-            self.cm
-                .rdma_set_option(id, level, name, (&raw mut value).cast(), 1)
-        })
+        unsafe { checked!(self.cm.rdma_set_option(id, level as _, name as _, value, 1)) }
+    }
+
+    /// A new id for an RC connection, with its route to `to` resolved.
+    pub(crate) fn cm_resolved(&mut self, to: SocketAddr, ack_timeout: Option<u8>) -> Result<CmId> {
+        let id = self.cm_create_id(RdmaPortSpace::Tcp)?;
+        ack_timeout.map_or(Ok(()), |code| self.cm_set_ack_timeout(id, code))?;
+        self.cm_resolve(id, to).map(|()| id)
     }
 
     /// `rdma_bind_addr`.
     pub fn cm_bind(&mut self, id: CmId, address: SocketAddr) -> Result<()> {
         let address = SockaddrStorage::from(address);
         // SAFETY: the id and the address are alive.
-        self.on_id(id, "rdma_bind_addr", |id| unsafe {
-            self.cm.rdma_bind_addr(id, sockaddr(&address))
-        })
+        unsafe { checked!(self.cm.rdma_bind_addr(self.raw_id(id)?, sockaddr(&address))) }
     }
 
     /// `rdma_listen`.
     pub fn cm_listen(&mut self, id: CmId, backlog: u16) -> Result<()> {
         // SAFETY: the id is alive.
-        self.on_id(id, "rdma_listen", |id| unsafe {
-            self.cm.rdma_listen(id, backlog.into())
-        })
+        unsafe { checked!(self.cm.rdma_listen(self.raw_id(id)?, backlog.into())) }
     }
 
     /// Resolves the address and then the route, and takes their two events. Others stay queued.
@@ -113,42 +100,44 @@ impl VerbsSession {
 
     pub(crate) fn cm_resolve_addr(&mut self, id: CmId, to: SocketAddr) -> Result<()> {
         let address = SockaddrStorage::from(to);
+        let (from, to) = (ptr::null_mut(), sockaddr(&address));
         // SAFETY: the id and the address are alive.
-        self.on_id(id, "rdma_resolve_addr", |id| unsafe {
-            self.cm
-                .rdma_resolve_addr(id, ptr::null_mut(), sockaddr(&address), RESOLVE_TIMEOUT_MS)
-        })
+        unsafe {
+            checked!(
+                self.cm
+                    .rdma_resolve_addr(self.raw_id(id)?, from, to, RESOLVE_TIMEOUT_MS)
+            )
+        }
     }
 
     pub(crate) fn cm_resolve_route(&mut self, id: CmId) -> Result<()> {
         // SAFETY: the id is alive.
-        self.on_id(id, "rdma_resolve_route", |id| unsafe {
-            self.cm.rdma_resolve_route(id, RESOLVE_TIMEOUT_MS)
-        })
+        unsafe {
+            checked!(
+                self.cm
+                    .rdma_resolve_route(self.raw_id(id)?, RESOLVE_TIMEOUT_MS)
+            )
+        }
     }
 
     /// `rdma_connect`: a REQ, or a SIDR REQ in the UDP port space.
     pub fn cm_connect(&mut self, id: CmId, param: RdmaConnParam) -> Result<()> {
         let mut raw = self.conn_param(id, &param)?;
         // SAFETY: the id is alive and has a device, and `param` outlives the call.
-        self.on_id(id, "rdma_connect", |id| unsafe {
-            self.cm.rdma_connect(id, &mut raw)
-        })
+        unsafe { checked!(self.cm.rdma_connect(self.raw_id(id)?, &mut raw)) }
     }
 
     /// `rdma_accept`.
     pub fn cm_accept(&mut self, id: CmId, param: RdmaConnParam) -> Result<()> {
         let mut raw = self.conn_param(id, &param)?;
         // SAFETY: the id is alive and has a device, and `param` outlives the call.
-        self.on_id(id, "rdma_accept", |id| unsafe {
-            self.cm.rdma_accept(id, &mut raw)
-        })
+        unsafe { checked!(self.cm.rdma_accept(self.raw_id(id)?, &mut raw)) }
     }
 
     /// Refuses an id that has no device, for calls in which librdmacm would crash on one.
     fn require_device(&self, id: CmId) -> Result<()> {
         // SAFETY: the id is in its table.
-        if unsafe { (**self.ids.get(id.0)?).verbs }.is_null() {
+        if unsafe { (*self.raw_id(id)?).verbs }.is_null() {
             return Err(VerbsError::other(
                 "the id has no device yet; resolve it first",
             ));
@@ -173,38 +162,29 @@ impl VerbsSession {
 
     /// `rdma_reject`.
     pub fn cm_reject(&mut self, id: CmId, private_data: Vec<u8>) -> Result<()> {
-        let length = length_of(&private_data)?;
+        let (data, length) = (private_data.as_ptr().cast(), length_of(&private_data)?);
         // SAFETY: the id is alive, and the data is that long.
-        self.on_id(id, "rdma_reject", |id| unsafe {
-            self.cm
-                .rdma_reject(id, private_data.as_ptr().cast(), length)
-        })
+        unsafe { checked!(self.cm.rdma_reject(self.raw_id(id)?, data, length)) }
     }
 
     /// `rdma_establish`: an id without a QP sends its RTU, after `ConnectResponse`.
     pub fn cm_establish(&mut self, id: CmId) -> Result<()> {
         // SAFETY: the id is alive.
-        self.on_id(id, "rdma_establish", |id| unsafe {
-            self.cm.rdma_establish(id)
-        })
+        unsafe { checked!(self.cm.rdma_establish(self.raw_id(id)?)) }
     }
 
     /// `rdma_notify`: data has come before the RTU.
     pub fn cm_notify_established(&mut self, id: CmId) -> Result<()> {
         let event = AsyncEventType::CommEst.code();
         // SAFETY: the id is alive.
-        self.on_id(id, "rdma_notify", |id| unsafe {
-            self.cm.rdma_notify(id, event)
-        })
+        unsafe { checked!(self.cm.rdma_notify(self.raw_id(id)?, event)) }
     }
 
     /// `rdma_disconnect`.
     pub fn cm_disconnect(&mut self, id: CmId) -> Result<()> {
         self.require_device(id)?;
         // SAFETY: the id is alive and has a device.
-        self.on_id(id, "rdma_disconnect", |id| unsafe {
-            self.cm.rdma_disconnect(id)
-        })
+        unsafe { checked!(self.cm.rdma_disconnect(self.raw_id(id)?)) }
     }
 
     /// `rdma_set_local_ece`, which only an id without a QP may call.
@@ -215,18 +195,14 @@ impl VerbsSession {
             comp_mask: 0,
         };
         // SAFETY: the id is alive.
-        self.on_id(id, "rdma_set_local_ece", |id| unsafe {
-            self.cm.rdma_set_local_ece(id, &mut ece)
-        })
+        unsafe { checked!(self.cm.rdma_set_local_ece(self.raw_id(id)?, &mut ece)) }
     }
 
     /// `rdma_get_remote_ece`, which only an id without a QP may call.
     pub fn cm_get_remote_ece(&mut self, id: CmId) -> Result<IbvEce> {
         let mut ece = sys::ibv_ece::default();
         // SAFETY: the id is alive.
-        self.on_id(id, "rdma_get_remote_ece", |id| unsafe {
-            self.cm.rdma_get_remote_ece(id, &mut ece)
-        })?;
+        unsafe { checked!(self.cm.rdma_get_remote_ece(self.raw_id(id)?, &mut ece)) }?;
         Ok(IbvEce {
             vendor_id: ece.vendor_id,
             options: ece.options,

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
-use super::error::done;
+use super::error::checked;
 use super::{
     CmEvent, CmEventType, CmId, RdmaConnParam, RdmaPortSpace, Result, UdParam, VerbsError,
     VerbsSession, readable, sys,
@@ -66,7 +66,7 @@ impl VerbsSession {
     /// The port that a resolved id is bound to.
     pub(crate) fn cm_local_port(&self, id: CmId) -> Result<u16> {
         // SAFETY: the id is in its table.
-        let local = unsafe { &(**self.ids.get(id.0)?).route.addr.anon1.src_storage };
+        let local = unsafe { &(*self.raw_id(id)?).route.addr.anon1.src_storage };
         Ok(socket_address(local).map_or(0, |address| address.port()))
     }
 
@@ -75,10 +75,7 @@ impl VerbsSession {
         let mut raw = ptr::null_mut();
         // SAFETY: the channel is open, and an event is read only between its get and its ack.
         unsafe {
-            while let Err(error) = done(
-                "rdma_get_cm_event",
-                self.cm.rdma_get_cm_event(self.cm_channel, &mut raw),
-            ) {
+            while let Err(error) = checked!(self.cm.rdma_get_cm_event(self.cm_channel, &mut raw)) {
                 if error.errno() != Some(Errno::EAGAIN) {
                     return Err(error);
                 }
@@ -102,8 +99,7 @@ impl VerbsSession {
         // SAFETY: such an event keeps its ids and its private data alive. librdmacm zeroes the
         // whole union, and both of its members start with the private data.
         unsafe {
-            let is_request = kind == CmEventType::ConnectRequest;
-            let id = match is_request {
+            let id = match kind == CmEventType::ConnectRequest {
                 true => self.adopt(raw.id),
                 false => CmId((*raw.id).context.addr()),
             };
@@ -114,10 +110,9 @@ impl VerbsSession {
                 kind,
                 status: raw.status,
                 id,
-                listen_id: is_request.then(|| CmId((*raw.listen_id).context.addr())),
                 param: conn_param(&raw.param.conn),
                 ud: has_destination.then(|| UdParam {
-                    ah_attr: self.ah_attr_from(&raw.param.ud.ah_attr),
+                    ah_attr: super::qp::ah_attr_from(&raw.param.ud.ah_attr),
                     qp_num: raw.param.ud.qp_num,
                     qkey: raw.param.ud.qkey,
                 }),

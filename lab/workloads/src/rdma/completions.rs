@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use super::error::{created, done, provided};
+use super::error::{checked, created, done, provided};
 use super::{AsyncEvent, EventObject, IbvCq, IbvSrq, IbvWc, Result, VerbsSession, readable, sys};
 
 /// Spinning would take the CPU from rxe in a guest that has only one.
@@ -34,10 +34,7 @@ impl VerbsSession {
         let cq = *self.cqs.get(cq.0)?;
         // SAFETY: the CQ is in its table.
         unsafe {
-            done(
-                "ibv_resize_cq",
-                self.verbs.ibv_resize_cq(cq, entries as c_int),
-            )?;
+            checked!(self.verbs.ibv_resize_cq(cq, entries as c_int))?;
             Ok((*cq).cqe as u32)
         }
     }
@@ -48,7 +45,7 @@ impl VerbsSession {
         // SAFETY: the CQ is in its table, and no other CQ uses its channel.
         unsafe {
             let channel = (*raw).channel;
-            done("ibv_destroy_cq", self.verbs.ibv_destroy_cq(raw))?;
+            checked!(self.verbs.ibv_destroy_cq(raw))?;
             self.verbs.ibv_destroy_comp_channel(channel);
         }
         self.cqs.remove(cq.0).map(drop)
@@ -91,10 +88,10 @@ impl VerbsSession {
             if !readable((*channel).fd, timeout)? {
                 return Ok(false);
             }
-            let status = self
-                .verbs
-                .ibv_get_cq_event(channel, &mut cq, &mut ptr::null_mut());
-            done("ibv_get_cq_event", status)?;
+            checked!(
+                self.verbs
+                    .ibv_get_cq_event(channel, &mut cq, &mut ptr::null_mut())
+            )?;
             self.verbs.ibv_ack_cq_events(cq, 1);
         }
         Ok(true)
@@ -109,8 +106,7 @@ impl VerbsSession {
         // SAFETY: the context is open, and only an event that was received is acknowledged. The
         // union started as zeroes, so it can be read as a pointer whichever member was set.
         let object = unsafe {
-            let status = self.verbs.ibv_get_async_event(self.context, &mut event);
-            done("ibv_get_async_event", status)?;
+            checked!(self.verbs.ibv_get_async_event(self.context, &mut event))?;
             self.verbs.ibv_ack_async_event(&mut event);
             event.element.qp.cast()
         };

@@ -68,6 +68,14 @@ pub(super) fn created<T>(call: &str, object: *mut T) -> Result<*mut T> {
     }
 }
 
+/// Calls a function of a C library, and gives its name and its status to [`done`].
+macro_rules! checked {
+    ($session:ident.$library:ident.$function:ident($($argument:expr),* $(,)?)) => {
+        super::error::done(stringify!($function), $session.$library.$function($($argument),*))
+    };
+}
+pub(super) use checked;
+
 /// For a call that returns 0, an error number of either sign, or -1 with `errno` set.
 pub(super) fn done(call: &str, status: c_int) -> Result<()> {
     match status {

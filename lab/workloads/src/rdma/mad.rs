@@ -55,9 +55,9 @@ impl UmadFile {
         let mut request = sys::ib_user_mad_reg_req2 {
             qpn: GSI_QPN,
             mgmt_class: registration.class,
-            mgmt_class_version: registration.class_version,
+            mgmt_class_version: 1,
             oui: registration.oui,
-            rmpp_version: registration.rmpp.into(),
+            rmpp_version: 1,
             ..Default::default()
         };
         for method in registration.methods {

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use memmap2::MmapMut;
 
-use super::error::{created, done, provided};
+use super::error::{checked, created, done, provided};
 use super::{
     IbvAccess, IbvMr, IbvMw, IbvMwType, IbvPd, IbvQp, IbvSendFlags, IbvSge, MwBind, Result,
     VerbsError, VerbsSession, digest, pattern, sys,
@@ -34,8 +34,7 @@ impl VerbsSession {
     /// `ibv_dealloc_pd`.
     pub fn dealloc_pd(&mut self, pd: IbvPd) -> Result<()> {
         // SAFETY: the PD is in its table.
-        let status = unsafe { self.verbs.ibv_dealloc_pd(*self.pds.get(pd.0)?) };
-        done("ibv_dealloc_pd", status)?;
+        unsafe { checked!(self.verbs.ibv_dealloc_pd(*self.pds.get(pd.0)?)) }?;
         self.pds.remove(pd.0).map(drop)
     }
 
@@ -65,8 +64,7 @@ impl VerbsSession {
     /// `ibv_dereg_mr`, which also frees the memory.
     pub fn dereg_mr(&mut self, mr: IbvMr) -> Result<()> {
         // SAFETY: the region is in its table.
-        let status = unsafe { self.verbs.ibv_dereg_mr(self.mrs.get(mr.handle)?.mr) };
-        done("ibv_dereg_mr", status)?;
+        unsafe { checked!(self.verbs.ibv_dereg_mr(self.mrs.get(mr.handle)?.mr)) }?;
         self.mrs.remove(mr.handle).map(drop)
     }
 

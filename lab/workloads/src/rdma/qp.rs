@@ -5,12 +5,12 @@ use std::ffi::c_int;
 use std::net::{IpAddr, UdpSocket};
 use std::ptr;
 
-use super::error::{created, done};
+use super::error::{checked, created, done};
 use super::port::{address_of, gid_of};
 use super::rxe_ring::{DeviceMappings, SendRing};
 use super::{
-    AhAttr, CmId, IbvAccess, IbvAh, IbvPd, IbvQp, IbvQpAttr, IbvQpInit, IbvQpState, IbvQpType,
-    IbvSrq, IbvSrqAttr, QpSetup, Result, VerbsError, VerbsSession, sys,
+    AhAttr, CmId, IbvAccess, IbvAh, IbvPd, IbvQp, IbvQpInit, IbvQpState, IbvQpType, IbvSrq,
+    QpSetup, Result, VerbsError, VerbsSession, sys,
 };
 
 /// The sizes of `ibv_mtu` 1 to 5.
@@ -64,10 +64,11 @@ impl VerbsSession {
     }
 
     fn init_attr(&self, init: &IbvQpInit) -> Result<sys::ibv_qp_init_attr> {
+        let cq = *self.cqs.get(init.cq.0)?;
         Ok(sys::ibv_qp_init_attr {
             qp_context: ptr::null_mut(),
-            send_cq: *self.cqs.get(init.send_cq.0)?,
-            recv_cq: *self.cqs.get(init.recv_cq.0)?,
+            send_cq: cq,
+            recv_cq: cq,
             srq: match init.srq {
                 Some(srq) => *self.srqs.get(srq.0)?,
                 None => ptr::null_mut(),
@@ -80,7 +81,7 @@ impl VerbsSession {
                 max_inline_data: init.max_inline_data,
             },
             qp_type: init.qp_type.code(),
-            sq_sig_all: init.sq_sig_all.into(),
+            sq_sig_all: 0,
         })
     }
 
@@ -93,8 +94,7 @@ impl VerbsSession {
     /// `ibv_destroy_qp`, also for a QP of `cm_create_qp`.
     pub fn destroy_qp(&mut self, qp: IbvQp) -> Result<()> {
         // SAFETY: the QP is in its table.
-        let status = unsafe { self.verbs.ibv_destroy_qp(self.qps.get(qp.handle)?.raw) };
-        done("ibv_destroy_qp", status)?;
+        unsafe { checked!(self.verbs.ibv_destroy_qp(self.qps.get(qp.handle)?.raw)) }?;
         let owner = self.qps.remove(qp.handle)?.owner;
         if let Some(&id) = owner.and_then(|id| self.ids.get(id.0).ok()) {
             // SAFETY: the id is in its table. `rdma_destroy_qp` does the same, but hides failure.
@@ -105,138 +105,127 @@ impl VerbsSession {
 
     /// Takes a QP of any type from RESET to RTS.
     pub fn set_up_qp(&mut self, qp: IbvQp, setup: QpSetup) -> Result<()> {
-        let steps = setup.steps(self.qps.get(qp.handle)?.qp_type);
-        steps
-            .into_iter()
-            .try_for_each(|attr| self.modify_qp(qp, attr))
+        use sys::*;
+        let mut attr = ibv_qp_attr {
+            port_num: self.port.number,
+            qkey: QpSetup::QKEY,
+            qp_access_flags: setup.qp_access_flags.bits(),
+            ah_attr: self.ah_attr(setup.ah_attr)?,
+            path_mtu: mtu_code(setup.path_mtu)?,
+            dest_qp_num: setup.dest_qp_num,
+            rq_psn: setup.rq_psn,
+            sq_psn: setup.sq_psn,
+            timeout: setup.timeout,
+            retry_cnt: setup.retry_cnt,
+            rnr_retry: setup.rnr_retry,
+            min_rnr_timer: setup.min_rnr_timer,
+            max_rd_atomic: setup.max_rd_atomic,
+            max_dest_rd_atomic: setup.max_dest_rd_atomic,
+            ..Default::default()
+        };
+        let peer = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
+        let responder = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+        let requester =
+            IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC;
+        let (init, rtr, rts) = match self.qps.get(qp.handle)?.qp_type {
+            IbvQpType::Ud => (IBV_QP_QKEY, 0, 0),
+            IbvQpType::Rc => (IBV_QP_ACCESS_FLAGS, peer | responder, requester),
+            _ => (IBV_QP_ACCESS_FLAGS, peer, 0),
+        };
+        for (state, mask) in [
+            (IbvQpState::Init, init | IBV_QP_PORT | IBV_QP_PKEY_INDEX),
+            (IbvQpState::Rtr, rtr),
+            (IbvQpState::Rts, rts | IBV_QP_SQ_PSN),
+        ] {
+            attr.qp_state = state.code();
+            self.modify_qp(qp, attr, mask | IBV_QP_STATE)?;
+        }
+        Ok(())
     }
 
-    /// `ibv_modify_qp`.
-    pub fn modify_qp(&mut self, qp: IbvQp, attr: IbvQpAttr) -> Result<()> {
-        let ah_attr = attr.ah_attr.map(|ah| self.ah_attr(ah)).transpose()?;
-        let path_mtu = attr.path_mtu.map(mtu_code).transpose()?;
-        let mut raw = sys::ibv_qp_attr::default();
-        let mut mask = 0;
-        macro_rules! set {
-            ($field:ident, $bit:ident) => {
-                set!($field, $bit, attr.$field)
-            };
-            ($field:ident, $bit:ident, $value:expr) => {
-                if let Some(value) = $value {
-                    raw.$field = value;
-                    mask |= sys::$bit;
-                }
-            };
+    /// Changes only a QP's state. A move to SQD asks for the `SqDrained` event.
+    pub fn set_qp_state(&mut self, qp: IbvQp, state: IbvQpState) -> Result<()> {
+        let (mut attr, mut mask) = (sys::ibv_qp_attr::default(), sys::IBV_QP_STATE);
+        attr.qp_state = state.code();
+        if state == IbvQpState::Sqd {
+            attr.en_sqd_async_notify = 1;
+            mask |= sys::IBV_QP_EN_SQD_ASYNC_NOTIFY;
         }
-        let access = attr.qp_access_flags.map(|access| access.bits());
-        let notify = attr.en_sqd_async_notify.map(u8::from);
-        set!(qp_state, IBV_QP_STATE, attr.qp_state.map(IbvQpState::code));
-        set!(en_sqd_async_notify, IBV_QP_EN_SQD_ASYNC_NOTIFY, notify);
-        set!(qp_access_flags, IBV_QP_ACCESS_FLAGS, access);
-        set!(ah_attr, IBV_QP_AV, ah_attr);
-        set!(path_mtu, IBV_QP_PATH_MTU, path_mtu);
-        set!(qkey, IBV_QP_QKEY);
-        set!(timeout, IBV_QP_TIMEOUT);
-        set!(retry_cnt, IBV_QP_RETRY_CNT);
-        set!(rnr_retry, IBV_QP_RNR_RETRY);
-        set!(rq_psn, IBV_QP_RQ_PSN);
-        set!(max_rd_atomic, IBV_QP_MAX_QP_RD_ATOMIC);
-        set!(min_rnr_timer, IBV_QP_MIN_RNR_TIMER);
-        set!(sq_psn, IBV_QP_SQ_PSN);
-        set!(max_dest_rd_atomic, IBV_QP_MAX_DEST_RD_ATOMIC);
-        set!(dest_qp_num, IBV_QP_DEST_QPN);
-        if attr.qp_state == Some(IbvQpState::Init) {
-            raw.port_num = self.port.number;
-            mask |= sys::IBV_QP_PORT | sys::IBV_QP_PKEY_INDEX;
-        }
+        self.modify_qp(qp, attr, mask)
+    }
 
+    /// Changes only what a QP allows its peer.
+    pub fn set_qp_access(&mut self, qp: IbvQp, access: IbvAccess) -> Result<()> {
+        let attr = sys::ibv_qp_attr {
+            qp_access_flags: access.bits(),
+            ..Default::default()
+        };
+        self.modify_qp(qp, attr, sys::IBV_QP_ACCESS_FLAGS)
+    }
+
+    fn modify_qp(&self, qp: IbvQp, mut attr: sys::ibv_qp_attr, mask: u32) -> Result<()> {
         let qp = self.qps.get(qp.handle)?.raw;
         // SAFETY: the QP is in its table.
-        let status = unsafe { self.verbs.ibv_modify_qp(qp, &mut raw, mask as c_int) };
-        done("ibv_modify_qp", status)
+        unsafe { checked!(self.verbs.ibv_modify_qp(qp, &mut attr, mask as c_int)) }
     }
 
-    /// `ibv_query_qp`.
-    pub fn query_qp(&mut self, qp: IbvQp) -> Result<IbvQpAttr> {
+    /// `ibv_query_qp`. An attribute that was never set has no meaning.
+    pub fn query_qp(&mut self, qp: IbvQp) -> Result<(IbvQpState, QpSetup)> {
         const EVERYTHING: c_int = ((sys::IBV_QP_DEST_QPN as c_int) << 1) - 1;
         let qp = self.qps.get(qp.handle)?.raw;
         let (mut raw, mut init) = Default::default();
         // SAFETY: the QP is in its table.
-        let status = unsafe { self.verbs.ibv_query_qp(qp, &mut raw, EVERYTHING, &mut init) };
-        done("ibv_query_qp", status)?;
-        Ok(IbvQpAttr {
-            qp_state: Some(raw.qp_state.into()),
-            en_sqd_async_notify: None,
-            qp_access_flags: Some(IbvAccess::from_bits_retain(raw.qp_access_flags)),
-            qkey: Some(raw.qkey),
-            ah_attr: (raw.ah_attr.is_global != 0).then(|| self.ah_attr_from(&raw.ah_attr)),
-            path_mtu: MTUS.get((raw.path_mtu as usize).wrapping_sub(1)).copied(),
-            timeout: Some(raw.timeout),
-            retry_cnt: Some(raw.retry_cnt),
-            rnr_retry: Some(raw.rnr_retry),
-            rq_psn: Some(raw.rq_psn),
-            max_rd_atomic: Some(raw.max_rd_atomic),
-            min_rnr_timer: Some(raw.min_rnr_timer),
-            sq_psn: Some(raw.sq_psn),
-            max_dest_rd_atomic: Some(raw.max_dest_rd_atomic),
-            dest_qp_num: Some(raw.dest_qp_num),
-            sq_draining: Some(raw.sq_draining != 0),
-        })
+        unsafe { checked!(self.verbs.ibv_query_qp(qp, &mut raw, EVERYTHING, &mut init)) }?;
+        let path_mtu = MTUS.get((raw.path_mtu as usize).wrapping_sub(1));
+        let setup = QpSetup {
+            qp_access_flags: IbvAccess::from_bits_retain(raw.qp_access_flags),
+            ah_attr: ah_attr_from(&raw.ah_attr),
+            path_mtu: path_mtu.copied().unwrap_or(0),
+            dest_qp_num: raw.dest_qp_num,
+            rq_psn: raw.rq_psn,
+            sq_psn: raw.sq_psn,
+            timeout: raw.timeout,
+            retry_cnt: raw.retry_cnt,
+            rnr_retry: raw.rnr_retry,
+            min_rnr_timer: raw.min_rnr_timer,
+            max_rd_atomic: raw.max_rd_atomic,
+            max_dest_rd_atomic: raw.max_dest_rd_atomic,
+        };
+        Ok((raw.qp_state.into(), setup))
     }
 
-    /// `ibv_create_srq`.
-    pub fn create_srq(&mut self, pd: IbvPd, attr: IbvSrqAttr) -> Result<IbvSrq> {
-        let mut init = sys::ibv_srq_init_attr {
-            srq_context: ptr::null_mut(),
-            attr: sys::ibv_srq_attr {
-                max_wr: attr.max_wr,
-                max_sge: attr.max_sge,
-                srq_limit: attr.srq_limit,
-            },
-        };
+    /// `ibv_create_srq`, for receives with one scatter entry.
+    pub fn create_srq(&mut self, pd: IbvPd, max_wr: u32) -> Result<IbvSrq> {
+        let mut init = sys::ibv_srq_init_attr::default();
+        (init.attr.max_wr, init.attr.max_sge) = (max_wr, 1);
         // SAFETY: the PD is in its table.
         let srq = unsafe { self.verbs.ibv_create_srq(*self.pds.get(pd.0)?, &mut init) };
         Ok(IbvSrq(self.srqs.insert(created("ibv_create_srq", srq)?)))
     }
 
-    /// `ibv_modify_srq`: resizes the queue, arms its limit, or both.
-    pub fn modify_srq(
-        &mut self,
-        srq: IbvSrq,
-        max_wr: Option<u32>,
-        srq_limit: Option<u32>,
-    ) -> Result<()> {
-        let srq = *self.srqs.get(srq.0)?;
-        let mask =
-            max_wr.map_or(0, |_| sys::IBV_SRQ_MAX_WR) | srq_limit.map_or(0, |_| sys::IBV_SRQ_LIMIT);
+    /// `ibv_modify_srq`, to arm the limit.
+    pub fn set_srq_limit(&mut self, srq: IbvSrq, srq_limit: u32) -> Result<()> {
+        let (srq, mask) = (*self.srqs.get(srq.0)?, sys::IBV_SRQ_LIMIT as c_int);
         let mut attr = sys::ibv_srq_attr {
-            max_wr: max_wr.unwrap_or(0),
-            max_sge: 0,
-            srq_limit: srq_limit.unwrap_or(0),
+            srq_limit,
+            ..Default::default()
         };
         // SAFETY: the SRQ is in its table.
-        let status = unsafe { self.verbs.ibv_modify_srq(srq, &mut attr, mask as c_int) };
-        done("ibv_modify_srq", status)
+        unsafe { checked!(self.verbs.ibv_modify_srq(srq, &mut attr, mask)) }
     }
 
-    /// `ibv_query_srq`.
-    pub fn query_srq(&mut self, srq: IbvSrq) -> Result<IbvSrqAttr> {
+    /// `ibv_query_srq`, for the limit, which is 0 if it is not armed.
+    pub fn srq_limit(&mut self, srq: IbvSrq) -> Result<u32> {
         let mut attr = sys::ibv_srq_attr::default();
         // SAFETY: the SRQ is in its table.
-        let status = unsafe { self.verbs.ibv_query_srq(*self.srqs.get(srq.0)?, &mut attr) };
-        done("ibv_query_srq", status)?;
-        Ok(IbvSrqAttr {
-            max_wr: attr.max_wr,
-            max_sge: attr.max_sge,
-            srq_limit: attr.srq_limit,
-        })
+        unsafe { checked!(self.verbs.ibv_query_srq(*self.srqs.get(srq.0)?, &mut attr)) }?;
+        Ok(attr.srq_limit)
     }
 
     /// `ibv_destroy_srq`.
     pub fn destroy_srq(&mut self, srq: IbvSrq) -> Result<()> {
         // SAFETY: the SRQ is in its table.
-        let status = unsafe { self.verbs.ibv_destroy_srq(*self.srqs.get(srq.0)?) };
-        done("ibv_destroy_srq", status)?;
+        unsafe { checked!(self.verbs.ibv_destroy_srq(*self.srqs.get(srq.0)?)) }?;
         self.srqs.remove(srq.0).map(drop)
     }
 
@@ -248,25 +237,13 @@ impl VerbsSession {
         Ok(IbvAh(self.ahs.insert(created("ibv_create_ah", ah)?)))
     }
 
-    /// `ibv_destroy_ah`.
-    pub fn destroy_ah(&mut self, ah: IbvAh) -> Result<()> {
-        // SAFETY: the address handle is in its table.
-        let status = unsafe { self.verbs.ibv_destroy_ah(*self.ahs.get(ah.0)?) };
-        done("ibv_destroy_ah", status)?;
-        self.ahs.remove(ah.0).map(drop)
-    }
-
     fn ah_attr(&self, attr: AhAttr) -> Result<sys::ibv_ah_attr> {
-        let sgid_index = match attr.source {
-            Some(source) => self.port.index_of(source)?,
-            None => self.port.index_towards(attr.dest)?,
-        };
         Ok(sys::ibv_ah_attr {
             grh: sys::ibv_global_route {
                 dgid: gid(attr.dest),
-                flow_label: attr.flow_label,
-                sgid_index,
-                hop_limit: attr.hop_limit,
+                flow_label: 0,
+                sgid_index: self.port.index_towards(attr.dest)?,
+                hop_limit: 64,
                 traffic_class: attr.traffic_class,
             },
             is_global: 1,
@@ -275,23 +252,11 @@ impl VerbsSession {
         })
     }
 
-    pub(super) fn ah_attr_from(&self, raw: &sys::ibv_ah_attr) -> AhAttr {
-        AhAttr {
-            // SAFETY: both members of the union are 16 bytes without padding.
-            dest: address_of(unsafe { raw.grh.dgid.raw }),
-            source: self.port.address(raw.grh.sgid_index),
-            hop_limit: raw.grh.hop_limit,
-            traffic_class: raw.grh.traffic_class,
-            flow_label: raw.grh.flow_label,
-        }
-    }
-
     /// `ibv_attach_mcast`. The interface joins the IP group too, which rxe does not do itself.
     pub fn attach_mcast(&mut self, qp: IbvQp, group: IpAddr) -> Result<()> {
         let qp = self.qps.get_mut(qp.handle)?;
         // SAFETY: the QP is in its table.
-        let status = unsafe { self.verbs.ibv_attach_mcast(qp.raw, &gid(group), 0) };
-        done("ibv_attach_mcast", status)?;
+        unsafe { checked!(self.verbs.ibv_attach_mcast(qp.raw, &gid(group), 0)) }?;
         qp.groups.insert(group, self.port.join(group)?);
         Ok(())
     }
@@ -300,10 +265,17 @@ impl VerbsSession {
     pub fn detach_mcast(&mut self, qp: IbvQp, group: IpAddr) -> Result<()> {
         let qp = self.qps.get_mut(qp.handle)?;
         // SAFETY: the QP is in its table.
-        let status = unsafe { self.verbs.ibv_detach_mcast(qp.raw, &gid(group), 0) };
-        done("ibv_detach_mcast", status)?;
+        unsafe { checked!(self.verbs.ibv_detach_mcast(qp.raw, &gid(group), 0)) }?;
         qp.groups.remove(&group);
         Ok(())
+    }
+}
+
+pub(super) fn ah_attr_from(raw: &sys::ibv_ah_attr) -> AhAttr {
+    AhAttr {
+        // SAFETY: both members of the union are 16 bytes without padding.
+        dest: address_of(unsafe { raw.grh.dgid.raw }),
+        traffic_class: raw.grh.traffic_class,
     }
 }
 

@@ -8,8 +8,8 @@ use std::ptr;
 
 use super::error::{done, provided};
 use super::{
-    IbvQp, IbvQpType, IbvRecvWr, IbvSendFlags, IbvSendWr, IbvSge, IbvSrq, RemoteBuffer, Result,
-    SendOp, VerbsError, VerbsSession, sys,
+    IbvQp, IbvQpType, IbvSendFlags, IbvSendWr, IbvSge, IbvSrq, RemoteBuffer, Result, SendOp,
+    VerbsError, VerbsSession, sys,
 };
 
 impl VerbsSession {
@@ -98,26 +98,22 @@ impl VerbsSession {
         Ok(Some(wr))
     }
 
-    /// `ibv_post_recv` for each request, up to the first that is refused.
-    pub fn post_recvs(&mut self, qp: IbvQp, requests: Vec<IbvRecvWr>) -> Result<()> {
+    /// `ibv_post_recv`. On UD, the first 40 bytes take the GRH.
+    pub fn post_recv(&mut self, qp: IbvQp, wr_id: u64, sg_list: Vec<IbvSge>) -> Result<()> {
         let qp = self.qps.get(qp.handle)?.raw;
         let post = provided("ibv_post_recv", self.context().ops.post_recv)?;
-        requests.iter().try_for_each(|request| {
-            // SAFETY: the QP is in its table, and the scatter list outlives the call.
-            let status = unsafe { post(qp, &mut recv_wr(request), &mut ptr::null_mut()) };
-            done("ibv_post_recv", status)
-        })
+        // SAFETY: the QP is in its table, and the scatter list outlives the call.
+        let status = unsafe { post(qp, &mut recv_wr(wr_id, &sg_list), &mut ptr::null_mut()) };
+        done("ibv_post_recv", status)
     }
 
-    /// `ibv_post_srq_recv` for each request, up to the first that is refused.
-    pub fn post_srq_recvs(&mut self, srq: IbvSrq, requests: Vec<IbvRecvWr>) -> Result<()> {
+    /// `ibv_post_srq_recv`.
+    pub fn post_srq_recv(&mut self, srq: IbvSrq, wr_id: u64, sg_list: Vec<IbvSge>) -> Result<()> {
         let srq = *self.srqs.get(srq.0)?;
         let post = provided("ibv_post_srq_recv", self.context().ops.post_srq_recv)?;
-        requests.iter().try_for_each(|request| {
-            // SAFETY: the SRQ is in its table, and the scatter list outlives the call.
-            let status = unsafe { post(srq, &mut recv_wr(request), &mut ptr::null_mut()) };
-            done("ibv_post_srq_recv", status)
-        })
+        // SAFETY: the SRQ is in its table, and the scatter list outlives the call.
+        let status = unsafe { post(srq, &mut recv_wr(wr_id, &sg_list), &mut ptr::null_mut()) };
+        done("ibv_post_srq_recv", status)
     }
 }
 
@@ -139,12 +135,12 @@ fn set_atomic(wr: &mut sys::ibv_send_wr, remote: RemoteBuffer, compare_add: u64,
     wr.wr.atomic.rkey = remote.rkey;
 }
 
-fn recv_wr(request: &IbvRecvWr) -> sys::ibv_recv_wr {
+fn recv_wr(wr_id: u64, sg_list: &[IbvSge]) -> sys::ibv_recv_wr {
     sys::ibv_recv_wr {
-        wr_id: request.wr_id,
+        wr_id,
         next: ptr::null_mut(),
-        sg_list: request.sg_list.as_ptr().cast_mut().cast(),
-        num_sge: count(&request.sg_list),
+        sg_list: sg_list.as_ptr().cast_mut().cast(),
+        num_sge: count(sg_list),
     }
 }
 

@@ -47,10 +47,7 @@ pub(crate) fn bad_rkey(roles: &Roles) {
 }
 
 pub(crate) fn out_of_bounds(roles: &Roles) {
-    let spec = Spec {
-        memory: 4096,
-        ..IbvQpType::Rc.into()
-    };
+    let spec = Spec::rc(|it| it.memory = 4096);
     for (operation, offset) in OPERATIONS.into_iter().zip([4089, u64::MAX, 4096]) {
         refused(
             roles,
@@ -63,10 +60,7 @@ pub(crate) fn out_of_bounds(roles: &Roles) {
 }
 
 pub(crate) fn region_without_the_right(roles: &Roles) {
-    let spec = Spec {
-        access: IbvAccess::LOCAL_WRITE,
-        ..IbvQpType::Rc.into()
-    };
+    let spec = Spec::rc(|it| it.access = IbvAccess::LOCAL_WRITE);
     refused(roles, spec, ALL, |b| read(b.remote(0)), RemAccessErr);
 }
 
@@ -115,7 +109,7 @@ pub(crate) fn invalidating_a_bad_key(roles: &Roles) {
 
 pub(crate) fn retries_run_out(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| (it.timeout, it.retry_cnt) = (13, 2));
-    roles.add_rule("drop rc.write");
+    roles.rig.add_rule("drop rc.write");
     let before = roles.requester.counter("retry_exceeded_err");
     a.post(1, write(b.remote(0)), 0, 8);
     a.expect(&[RetryExcErr]);

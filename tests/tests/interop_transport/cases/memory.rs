@@ -8,29 +8,14 @@ pub(crate) fn atomics(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     let (remote, start) = (b.remote(8), 0x0102_0304_0506_07ff_u64);
     b.write(8, &start.to_ne_bytes());
-    a.post_all(vec![
-        a.request(1, SendOp::FetchAdd { remote, add: 2 }, 0, 8),
-        a.request(
-            2,
-            SendOp::CompareSwap {
-                remote,
-                compare: start,
-                swap: 70,
-            },
-            8,
-            8,
-        ),
-        a.request(
-            3,
-            SendOp::CompareSwap {
-                remote,
-                compare: start + 2,
-                swap: 80,
-            },
-            16,
-            8,
-        ),
-    ]);
+    let swap = |compare, swap| SendOp::CompareSwap {
+        remote,
+        compare,
+        swap,
+    };
+    let add = SendOp::FetchAdd { remote, add: 2 };
+    let ops = [add, swap(start, 70), swap(start + 2, 80)];
+    a.post_series(3, 8, &|n| ops[n as usize]);
     let opcodes: Vec<_> = a.expect(&[Success; 3]).iter().map(|wc| wc.opcode).collect();
     assert_eq!(
         opcodes,
@@ -64,36 +49,23 @@ pub(crate) fn atomic_write(roles: &Roles) {
 
 pub(crate) fn flush(roles: &Roles) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
-    let spec = Spec {
-        access,
-        ..IbvQpType::Rc.into()
-    };
+    let spec = Spec::rc(|it| it.access = access);
     let (a, b) = roles.pair_with(spec, |it| it.qp_access_flags = access);
-    let flush = |length, whole_region| SendOp::Flush {
+    let flush = |length, placement, whole_region| SendOp::Flush {
         remote: b.remote(0),
         length,
-        placement: 1,
+        placement,
         whole_region,
     };
     a.fill(0, 3000, 1);
     a.post_all(vec![
         a.request(1, write(b.remote(0)), 0, 3000),
-        a.request(2, flush(1000, false), 0, 0),
-        a.request(3, flush(0, true), 0, 0),
+        a.request(2, flush(1000, 1, false), 0, 0),
+        a.request(3, flush(0, 1, true), 0, 0),
     ]);
     assert_eq!(a.expect(&[Success; 3])[2].opcode, IbvWcOpcode::Flush);
     assert!(b.holds(0, 3000, 1));
-    a.post(
-        4,
-        SendOp::Flush {
-            remote: b.remote(0),
-            length: 8,
-            placement: 2,
-            whole_region: false,
-        },
-        0,
-        0,
-    );
+    a.post(4, flush(8, 2, false), 0, 0);
     a.expect(&[RemInvReqErr]);
 }
 
@@ -105,10 +77,7 @@ fn through_a_window<'a>(
     extra: IbvAccess,
 ) -> (Ends<'a>, RemoteBuffer) {
     let access = IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND;
-    let (a, b) = roles.pair(Spec {
-        access,
-        ..IbvQpType::Rc.into()
-    });
+    let (a, b) = roles.pair(Spec::rc(|it| it.access = access));
     let rkey = b.bind(
         mw_type,
         1000,

@@ -6,10 +6,8 @@ use crate::roles::{Ends, Roles};
 
 /// An RC pair, whose responder is opened with this change.
 fn with_responder<'a>(roles: &Roles<'a>, change: fn(&mut Spec)) -> Ends<'a> {
-    let mut spec = Spec::from(IbvQpType::Rc);
-    let requester = roles.requester.open(spec);
-    change(&mut spec);
-    roles.connect((requester, roles.responder.open(spec)), |_| {})
+    let requester = roles.requester.open(IbvQpType::Rc.into());
+    roles.connect((requester, roles.responder.open(Spec::rc(change))), |_| {})
 }
 
 fn with_srq<'a>(roles: &Roles<'a>) -> Ends<'a> {
@@ -21,7 +19,7 @@ fn with_srq<'a>(roles: &Roles<'a>) -> Ends<'a> {
 pub(crate) fn srq_and_its_limit(roles: &Roles) {
     let (a, b) = with_srq(roles);
     a.fill(0, 6000, 1);
-    a.post_all((0..3).map(|n| a.request(n, SEND, n * 2000, 2000)).collect());
+    a.post_series(3, 2000, &|_| SEND);
     a.expect(&[Success; 3]);
     assert!(b.expect(&[Success; 3]).iter().map(|wc| wc.wr_id).eq(0..3));
     assert!(b.holds(0, 6000, 1));

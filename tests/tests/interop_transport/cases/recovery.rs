@@ -11,7 +11,7 @@ fn pair_with_short_timeout<'a>(roles: &Roles<'a>) -> Ends<'a> {
 
 pub(crate) fn lost_request(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    roles.add_rule("drop rc.write skip=2 count=1");
+    roles.rig.add_rule("drop rc.write skip=2 count=1");
     let before = roles.responder.counter("out_of_seq_request");
     a.fill(0, 6000, 1);
     a.post(1, write(b.remote(0)), 0, 6000);
@@ -22,7 +22,7 @@ pub(crate) fn lost_request(roles: &Roles) {
 
 pub(crate) fn lost_ack(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
-    roles.add_rule("drop rc.ack count=1");
+    roles.rig.add_rule("drop rc.ack count=1");
     let before = roles.responder.counter("duplicate_request");
     (0..2).for_each(|n| b.receive(n, 0, 8));
     a.post(1, SEND, 0, 8);
@@ -34,7 +34,9 @@ pub(crate) fn lost_ack(roles: &Roles) {
 pub(crate) fn lost_read_response(roles: &Roles) {
     for skip in [0, 2, 5] {
         let (a, b) = pair_with_short_timeout(roles);
-        roles.add_rule(&format!("drop rc.read-response skip={skip} count=1"));
+        roles
+            .rig
+            .add_rule(&format!("drop rc.read-response skip={skip} count=1"));
         b.fill(0, 6000, 1);
         a.post(1, read(b.remote(0)), 0, 6000);
         a.succeeds();
@@ -46,12 +48,8 @@ pub(crate) fn lost_read_response(roles: &Roles) {
 pub(crate) fn repeated_atomics(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
     let back = format!("from={}", roles.responder.ip());
-    roles.add_rule(&format!("drop rc {back} count=2"));
-    a.post_all(
-        (0..3)
-            .map(|n| a.request(n, fetch_add(b.remote(0)), n * 8, 8))
-            .collect(),
-    );
+    roles.rig.add_rule(&format!("drop rc {back} count=2"));
+    a.post_series(3, 8, &|_| fetch_add(b.remote(0)));
     a.expect(&[Success; 3]);
     roles.await_hits(2);
     assert_eq!([a.word(0), a.word(8), a.word(16), b.word(0)], [0, 1, 2, 3]);
@@ -70,7 +68,7 @@ pub(crate) fn receiver_not_ready(roles: &Roles) {
 
 pub(crate) fn uc_loses_one_message(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Uc);
-    roles.add_rule("drop uc count=1");
+    roles.rig.add_rule("drop uc count=1");
     a.fill(4000, 2500, 1);
     b.receive(1, 0, 3000);
     a.post_all(vec![
@@ -83,14 +81,10 @@ pub(crate) fn uc_loses_one_message(roles: &Roles) {
 
 pub(crate) fn random_loss(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
-    roles.add_rule("drop rc chance=3%");
+    roles.rig.add_rule("drop rc chance=3%");
     a.fill(0, 60_000, 1);
     (0..12).for_each(|n| b.receive(n, n * 5000, 5000));
-    a.post_all(
-        (0..12)
-            .map(|n| a.request(n, SEND, n * 5000, 5000))
-            .collect(),
-    );
+    a.post_series(12, 5000, &|_| SEND);
     a.post(12, write(b.remote(60_000)), 0, 60_000);
     a.expect(&[Success; 13]);
     assert!(b.expect(&[Success; 12]).iter().map(|wc| wc.wr_id).eq(0..12));

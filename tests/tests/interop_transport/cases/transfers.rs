@@ -156,11 +156,7 @@ pub(crate) fn read_depth(roles: &Roles) {
             (it.max_rd_atomic, it.max_dest_rd_atomic) = (depth, depth)
         });
         b.fill(0, 12 * 1500, 1);
-        a.post_all(
-            (0..12)
-                .map(|n| a.request(n, read(b.remote(n * 1500)), n * 1500, 1500))
-                .collect(),
-        );
+        a.post_series(12, 1500, &|n| read(b.remote(n * 1500)));
         assert!(a.expect(&[Success; 12]).iter().map(|wc| wc.wr_id).eq(0..12));
         assert!(a.holds(0, 12 * 1500, 1));
     }
@@ -168,10 +164,7 @@ pub(crate) fn read_depth(roles: &Roles) {
 
 /// A WRITE and a READ of `length` bytes, far more than the window.
 fn long(roles: &Roles, length: u32) {
-    let spec = Spec {
-        memory: length as usize,
-        ..IbvQpType::Rc.into()
-    };
+    let spec = Spec::rc(|it| it.memory = length as usize);
     let (a, b) = roles.pair_with(spec, |it| (it.path_mtu, it.timeout) = (4096, 22));
     a.fill(0, length, 1);
     a.post(1, write(b.remote(0)), 0, length);

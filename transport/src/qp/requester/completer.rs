@@ -54,14 +54,6 @@ impl Requester {
         self.report_drained(qp, shared);
     }
 
-    pub(in crate::qp) fn stop_draining(&mut self) {
-        self.draining = false;
-    }
-
-    pub(in crate::qp) fn is_draining(&self) -> bool {
-        self.draining
-    }
-
     pub(in crate::qp) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
         while let Some(wqe) = self.queue.pop() {
             complete(&wqe, WcStatus::Flushed, qp, shared);

@@ -43,7 +43,8 @@ pub(super) struct Requester {
     reads: u8,
     retries: Retries,
     wait: Wait,
-    draining: bool,
+    /// The QP is in SQD, and `SqDrained` has not been raised yet.
+    pub(super) draining: bool,
 }
 
 /// Why the WQE at the cursor cannot be sent.

@@ -1,5 +1,5 @@
-//! Where each field of each CM message sits. Offsets count from the end of the MAD header, as the
-//! specification's tables do. The communication ids, which all messages share, are one level up.
+//! The positions of the CM messages' fields that rockfall uses. Offsets count from the end of the
+//! MAD header, as in the specification's tables. The parent module has the communication ids.
 
 use super::{AprStatus, CmTimeout, RejectReason, ServiceId, SidrStatus, Subject, TransportType};
 use crate::mad::{Area, Field, header};
@@ -13,7 +13,7 @@ const fn area(byte: usize, size: usize) -> Area {
     Area::new(header::LEN + byte, size)
 }
 
-/// The fields that describe one path, in a REQ or a LAP.
+/// The fields that describe one path, in a REQ.
 #[derive(Clone, Copy, Debug)]
 pub struct PathFields {
     /// The sender's LID, which RoCE does not use.
@@ -26,16 +26,10 @@ pub struct PathFields {
     pub remote_gid: Field<Gid>,
     /// The flow label.
     pub flow_label: Field<u32>,
-    /// The static rate.
-    pub packet_rate: Field<u8>,
     /// The traffic class.
     pub traffic_class: Field<u8>,
     /// The hop limit.
     pub hop_limit: Field<u8>,
-    /// The service level.
-    pub service_level: Field<u8>,
-    /// Whether no router is on the path.
-    pub subnet_local: Field<bool>,
     /// The ACK timeout for the receiver's QP.
     pub ack_timeout: Field<AckTimeout>,
 }
@@ -50,14 +44,10 @@ pub mod req {
     pub const SERVICE_ID: Field<ServiceId> = field(8, 0, 64);
     /// The sender's node GUID.
     pub const LOCAL_CA_GUID: Field<Guid> = field(16, 0, 64);
-    /// The sender's Q_Key, for reliable datagrams.
-    pub const LOCAL_QKEY: Field<Qkey> = field(28, 0, 32);
     /// The sender's QP.
     pub const LOCAL_QPN: Field<Qpn> = field(32, 0, 24);
     /// The reads and atomics that the sender can serve at once.
     pub const RESPONDER_RESOURCES: Field<u8> = field(35, 0, 8);
-    /// The sender's end-to-end context, for reliable datagrams.
-    pub const LOCAL_EECN: Field<u32> = field(36, 0, 24);
     /// The reads and atomics that the sender wants to have outstanding.
     pub const INITIATOR_DEPTH: Field<u8> = field(39, 0, 8);
     /// How soon the receiver must answer.
@@ -98,11 +88,8 @@ pub mod req {
             local_gid: field(start + 4, 0, 128),
             remote_gid: field(start + 20, 0, 128),
             flow_label: field(start + 36, 0, 20),
-            packet_rate: field(start + 39, 2, 6),
             traffic_class: field(start + 40, 0, 8),
             hop_limit: field(start + 41, 0, 8),
-            service_level: field(start + 42, 0, 4),
-            subnet_local: field(start + 42, 4, 1),
             ack_timeout: field(start + 43, 0, 5),
         }
     }
@@ -142,14 +129,10 @@ pub mod rej {
 pub mod rep {
     use super::*;
 
-    /// The sender's Q_Key, for reliable datagrams.
-    pub const LOCAL_QKEY: Field<Qkey> = field(8, 0, 32);
     /// The sender's QP.
     pub const LOCAL_QPN: Field<Qpn> = field(12, 0, 24);
     /// The ECE vendor id, most significant byte first.
     pub const VENDOR_ID: [Field<u32>; 3] = [field(15, 0, 8), field(19, 0, 8), field(23, 0, 8)];
-    /// The sender's end-to-end context, for reliable datagrams.
-    pub const LOCAL_EECN: Field<u32> = field(16, 0, 24);
     /// The first PSN that the sender expects to receive.
     pub const STARTING_PSN: Field<Psn> = field(20, 0, 24);
     /// The reads and atomics that the sender can serve at once.
@@ -206,20 +189,6 @@ pub mod lap {
     pub const REMOTE_QPN: Field<Qpn> = field(12, 0, 24);
     /// How soon the receiver must answer.
     pub const REMOTE_CM_RESPONSE_TIMEOUT: Field<CmTimeout> = field(15, 0, 5);
-    /// The path to migrate to.
-    pub const ALTERNATE: PathFields = PathFields {
-        local_lid: field(20, 0, 16),
-        remote_lid: field(22, 0, 16),
-        local_gid: field(24, 0, 128),
-        remote_gid: field(40, 0, 128),
-        flow_label: field(56, 0, 20),
-        traffic_class: field(59, 0, 8),
-        hop_limit: field(60, 0, 8),
-        packet_rate: field(61, 2, 6),
-        service_level: field(62, 0, 4),
-        subnet_local: field(62, 4, 1),
-        ack_timeout: field(63, 0, 5),
-    };
     /// The consumer's data.
     pub const PRIVATE_DATA: Area = area(64, 168);
 }
@@ -228,12 +197,8 @@ pub mod lap {
 pub mod apr {
     use super::*;
 
-    /// The bytes of [`INFO`] in use.
-    pub const INFO_LENGTH: Field<u8> = field(8, 0, 8);
     /// The outcome.
     pub const STATUS: Field<AprStatus> = field(9, 0, 8);
-    /// Additional information, whose form the status gives.
-    pub const INFO: Area = area(12, 72);
     /// The consumer's data.
     pub const PRIVATE_DATA: Area = area(84, 148);
 }
@@ -256,8 +221,6 @@ pub mod sidr_rep {
 
     /// The outcome.
     pub const STATUS: Field<SidrStatus> = field(4, 0, 8);
-    /// The bytes of [`INFO`] in use.
-    pub const INFO_LENGTH: Field<u8> = field(5, 0, 8);
     /// The ECE vendor id, most significant part first.
     pub const VENDOR_ID: [Field<u32>; 2] = [field(6, 0, 16), field(11, 0, 8)];
     /// The QP that serves the service.
@@ -266,8 +229,6 @@ pub mod sidr_rep {
     pub const SERVICE_ID: Field<ServiceId> = field(12, 0, 64);
     /// That QP's Q_Key.
     pub const QKEY: Field<Qkey> = field(20, 0, 32);
-    /// Additional information, whose form the status gives.
-    pub const INFO: Area = area(24, 72);
     /// The consumer's data.
     pub const PRIVATE_DATA: Area = area(96, 136);
 }

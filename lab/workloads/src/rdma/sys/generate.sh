@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")"
 
 verbs_functions=(
     ibv_get_device_name ibv_{get,ack}_async_event ibv_{alloc,dealloc}_pd ibv_{reg,dereg}_mr
-    ibv_{create,destroy}_{comp_channel,ah} ibv_{create,resize,destroy}_cq ibv_get_cq_event
+    ibv_{create,destroy}_comp_channel ibv_create_ah ibv_{create,resize,destroy}_cq ibv_get_cq_event
     ibv_ack_cq_events ibv_{create,modify,query,destroy}_{srq,qp} ibv_{attach,detach}_mcast
 )
 cm_functions=(

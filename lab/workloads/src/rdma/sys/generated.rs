@@ -1521,7 +1521,6 @@ pub struct Verbs {
     ) -> ffi::c_int,
     pub ibv_destroy_qp: unsafe extern "C" fn(qp: *mut ibv_qp) -> ffi::c_int,
     pub ibv_create_ah: unsafe extern "C" fn(pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah,
-    pub ibv_destroy_ah: unsafe extern "C" fn(ah: *mut ibv_ah) -> ffi::c_int,
     pub ibv_attach_mcast:
         unsafe extern "C" fn(qp: *mut ibv_qp, gid: *const ibv_gid, lid: u16) -> ffi::c_int,
     pub ibv_detach_mcast:
@@ -1567,7 +1566,6 @@ impl Verbs {
         let ibv_query_qp = __library.get(b"ibv_query_qp\0").map(|sym| *sym)?;
         let ibv_destroy_qp = __library.get(b"ibv_destroy_qp\0").map(|sym| *sym)?;
         let ibv_create_ah = __library.get(b"ibv_create_ah\0").map(|sym| *sym)?;
-        let ibv_destroy_ah = __library.get(b"ibv_destroy_ah\0").map(|sym| *sym)?;
         let ibv_attach_mcast = __library.get(b"ibv_attach_mcast\0").map(|sym| *sym)?;
         let ibv_detach_mcast = __library.get(b"ibv_detach_mcast\0").map(|sym| *sym)?;
         Ok(Verbs {
@@ -1595,7 +1593,6 @@ impl Verbs {
             ibv_query_qp,
             ibv_destroy_qp,
             ibv_create_ah,
-            ibv_destroy_ah,
             ibv_attach_mcast,
             ibv_detach_mcast,
         })
@@ -1721,9 +1718,6 @@ impl Verbs {
     }
     pub unsafe fn ibv_create_ah(&self, pd: *mut ibv_pd, attr: *mut ibv_ah_attr) -> *mut ibv_ah {
         (self.ibv_create_ah)(pd, attr)
-    }
-    pub unsafe fn ibv_destroy_ah(&self, ah: *mut ibv_ah) -> ffi::c_int {
-        (self.ibv_destroy_ah)(ah)
     }
     pub unsafe fn ibv_attach_mcast(
         &self,

@@ -18,15 +18,6 @@ c_enum! {
     }
 }
 
-/// An option of `rdma_set_option`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum CmOption {
-    /// The traffic class of the path.
-    Tos(u8),
-    /// The QP's local ACK timeout code.
-    AckTimeout(u8),
-}
-
 /// `rdma_conn_param`. Received private data is padded to the size of its field.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -109,8 +100,6 @@ pub struct CmEvent {
     pub status: i32,
     /// The id of the event. For a connect request it is a new id.
     pub id: CmId,
-    /// The listener that took a connect request.
-    pub listen_id: Option<CmId>,
     /// What the other side sent. In the UDP port space, only its private data counts.
     pub param: RdmaConnParam,
     /// Present once a datagram id is established or has joined a group.

@@ -9,19 +9,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MadAgent(pub(crate) usize);
 
-/// What an agent registers for.
+/// What an agent registers for. The class version is 1, and the kernel does RMPP.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct MadRegistration {
     /// The management class.
     pub class: u8,
-    /// Its version.
-    pub class_version: u8,
     /// The vendor, for classes 0x30 to 0x4f.
     pub oui: u32,
     /// The methods of the requests it takes. Responses to its own requests need none.
     pub methods: Vec<u8>,
-    /// Whether the kernel segments and reassembles its messages.
-    pub rmpp: bool,
 }
 
 /// A message to send.

@@ -121,17 +121,6 @@ impl IbvAccess {
     pub const READ_WRITE_ATOMIC: Self = Self(0xf);
 }
 
-/// `ibv_srq_attr`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IbvSrqAttr {
-    /// How many receives it holds.
-    pub max_wr: u32,
-    /// Scatter entries in each.
-    pub max_sge: u32,
-    /// The level below which it raises an event; 0 is disarmed.
-    pub srq_limit: u32,
-}
-
 c_enum! {
     /// `ibv_event_type`.
     AsyncEventType, "IBV_EVENT_" {

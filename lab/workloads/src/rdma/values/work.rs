@@ -122,25 +122,6 @@ impl IbvSendWr {
     }
 }
 
-/// `ibv_recv_wr`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct IbvRecvWr {
-    /// Comes back in the completion.
-    pub wr_id: u64,
-    /// Where the message goes. On UD, the first 40 bytes take the GRH.
-    pub sg_list: Vec<IbvSge>,
-}
-
-impl IbvRecvWr {
-    /// A request for one message.
-    pub fn new(wr_id: u64, sg_list: &[IbvSge]) -> Self {
-        Self {
-            wr_id,
-            sg_list: sg_list.to_vec(),
-        }
-    }
-}
-
 c_enum! {
     /// `ibv_wc_status`.
     IbvWcStatus, "IBV_WC_" {
