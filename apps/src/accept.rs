@@ -91,15 +91,15 @@ struct AcceptCounts {
 }
 
 impl SharedQueues {
-    fn post_receive(&self, device: &mut Device) -> Result<(), verbs::Error> {
+    fn post_receive(&self, device: &mut Device) -> Result<(), verbs::VerbsError> {
         let buffer = self.region.sge(0, self.region.length() as u32);
         device.verbs().post_srq_recv(self.srq, 0, &[buffer])
     }
 
     fn accept(&self, now: Instant, device: &mut Device, request: &Request) -> Option<Qpn> {
         let qp_type = match request.qp_type {
-            cm::QpType::Rc => QpType::Rc,
-            cm::QpType::Uc => QpType::Uc,
+            cm::ConnectedQpType::Rc => QpType::Rc,
+            cm::ConnectedQpType::Uc => QpType::Uc,
         };
         let qpn = self.queues.create_qp(device, qp_type, 0).ok()?;
         let param = ConnParam {
@@ -112,7 +112,11 @@ impl SharedQueues {
         accepted.is_ok().then_some(qpn)
     }
 
-    fn drain(&self, device: &mut Device, counts: &mut AcceptCounts) -> Result<(), verbs::Error> {
+    fn drain(
+        &self,
+        device: &mut Device,
+        counts: &mut AcceptCounts,
+    ) -> Result<(), verbs::VerbsError> {
         while let Some(completion) = self.queues.poll(device)? {
             match completion.status {
                 WcStatus::Success => counts.messages += 1,
@@ -141,14 +145,14 @@ impl Accept {
         }
     }
 
-    fn handle_cm(&mut self, now: Instant, device: &mut Device, event: &cm::Event) -> Interest {
+    fn handle_cm(&mut self, now: Instant, device: &mut Device, event: &cm::GsiEvent) -> Interest {
         let known = event.id().and_then(|id| Some((id, *self.qps.get(&id)?)));
         match (event, known) {
-            (cm::Event::Request(request), _) if request.service.port() == Some(self.port) => {
+            (cm::GsiEvent::Request(request), _) if request.service.port() == Some(self.port) => {
                 self.open(now, device, request);
             }
             (_, None) => return Interest::NotMine,
-            (cm::Event::Established { .. }, _) => self.counts.connections += 1,
+            (cm::GsiEvent::Established { .. }, _) => self.counts.connections += 1,
             (_, Some((id, qpn))) if closes(event) => {
                 self.counts.disconnects += u64::from(!event.ends());
                 self.qps.remove(&id);

@@ -18,15 +18,15 @@ pub use accept::{offer, offered_region};
 use options::AppOptions;
 pub use options::ServiceError;
 
-/// Part of the error of a client that was sent back other data than it sent.
+/// The words in a client's error when the echoed data differs from the data sent.
 pub const CAME_BACK_WRONG: &str = "came back wrong";
 
 /// Whether an app listens or connects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppRole {
-    /// It listens, and never ends by itself.
+    /// Listens, and never ends by itself.
     Service,
-    /// It is given a peer, and ends.
+    /// Connects to a given peer, and ends.
     Client,
 }
 
@@ -44,13 +44,13 @@ impl fmt::Display for AppRole {
 pub struct AppKind {
     /// What users call it.
     pub name: &'static str,
-    /// Whether it is a service or a client.
+    /// Whether the app is a service or a client.
     pub role: AppRole,
-    /// Its rdma_cm port, if none is given. 0 means that it uses none.
+    /// The rdma_cm port if the user gives none. 0 for an app that uses no port.
     default_port: u16,
     /// The options that it takes.
     pub options: &'static [&'static str],
-    /// What it counts.
+    /// The names of the app's counters.
     pub counts: &'static [&'static str],
     build: Build,
 }

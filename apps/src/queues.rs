@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use rockfall_clock::Instant;
 use rockfall_device::cm::{self, DisconnectCause, RejectReason};
 use rockfall_device::verbs::{
-    Access, Cq, Error, Mr, Notify, Pd, QpAttr, QpCap, QpInit, QpType, Srq, SrqAttr, Wc, WcStatus,
+    Access, Cq, Mr, Notify, Pd, QpAttr, QpCap, QpInit, QpType, Srq, SrqAttr, VerbsError, Wc,
+    WcStatus,
 };
 use rockfall_device::{AppError, Device};
 use rockfall_wire::{CommId, Qpn};
@@ -22,7 +23,7 @@ pub(super) struct Queues {
 const CQ_DEPTH: u32 = 1 << 20;
 
 impl Queues {
-    pub(super) fn new(device: &mut Device) -> Result<Self, Error> {
+    pub(super) fn new(device: &mut Device) -> Result<Self, VerbsError> {
         let verbs = device.verbs();
         let depth = CQ_DEPTH.min(verbs.config().limits.max_cqe);
         let pd = verbs.alloc_pd()?;
@@ -40,7 +41,7 @@ impl Queues {
     }
 
     /// Registers zeroed memory that the peer may read and write.
-    pub(super) fn register(&mut self, device: &mut Device, len: usize) -> Result<Mr, Error> {
+    pub(super) fn register(&mut self, device: &mut Device, len: usize) -> Result<Mr, VerbsError> {
         let region = device
             .verbs()
             .reg_mr(self.pd, vec![0; len], Access::READ_WRITE)?;
@@ -53,7 +54,7 @@ impl Queues {
         &mut self,
         device: &mut Device,
         max_wr: u32,
-    ) -> Result<Srq, Error> {
+    ) -> Result<Srq, VerbsError> {
         let attr = SrqAttr::new(max_wr, 1);
         Ok(*self.srq.insert(device.verbs().create_srq(self.pd, attr)?))
     }
@@ -64,7 +65,7 @@ impl Queues {
         device: &mut Device,
         qp_type: QpType,
         depth: u32,
-    ) -> Result<Qpn, Error> {
+    ) -> Result<Qpn, VerbsError> {
         let mut init = QpInit::new(qp_type, self.pd, self.cq);
         init.srq = self.srq;
         init.cap = QpCap {
@@ -79,7 +80,7 @@ impl Queues {
     }
 
     /// Takes a completion. When there is none, the next will raise an event.
-    pub(super) fn poll(&self, device: &mut Device) -> Result<Option<Wc>, Error> {
+    pub(super) fn poll(&self, device: &mut Device) -> Result<Option<Wc>, VerbsError> {
         let completion = device.verbs().poll_cq(self.cq)?;
         if completion.is_none() {
             device.verbs().req_notify_cq(self.cq, Notify::Next)?;
@@ -138,17 +139,19 @@ pub(super) fn refuse(now: Instant, device: &mut Device, id: CommId) {
 }
 
 /// Whether the connection carries no more data after this event.
-pub(super) fn closes(event: &cm::Event) -> bool {
-    event.ends() || matches!(event, cm::Event::Disconnected { .. })
+pub(super) fn closes(event: &cm::GsiEvent) -> bool {
+    event.ends() || matches!(event, cm::GsiEvent::Disconnected { .. })
 }
 
 /// Why a client's connection closed, if the client did not ask for that.
-pub(super) fn closing_error(event: &cm::Event) -> Option<AppError> {
+pub(super) fn closing_error(event: &cm::GsiEvent) -> Option<AppError> {
     use DisconnectCause::{Peer, Stale};
     let text = match event {
-        cm::Event::Rejected { reason, .. } => format!("the connection was rejected with {reason}"),
-        cm::Event::Unreachable { .. } => "the peer never answered the connection request".into(),
-        cm::Event::Disconnected {
+        cm::GsiEvent::Rejected { reason, .. } => {
+            format!("the connection was rejected with {reason}")
+        }
+        cm::GsiEvent::Unreachable { .. } => "the peer never answered the connection request".into(),
+        cm::GsiEvent::Disconnected {
             cause: cause @ (Peer | Stale),
             ..
         } => {

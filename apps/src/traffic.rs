@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rockfall_clock::{Instant, Wheel};
 use rockfall_device::cm;
-use rockfall_device::verbs::{self, Mr, Operation, QpType, Remote, SendWr, Wc};
+use rockfall_device::verbs::{self, Mr, QpType, Remote, SendWr, Wc, WrOperation};
 use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::{CommId, Qpn};
 
@@ -37,14 +37,14 @@ pub(super) const KIND: AppKind = AppKind {
 };
 
 /// Makes a request from the region that the peer's REP offers.
-type Op = fn(Remote) -> Operation;
+type Op = fn(Remote) -> WrOperation;
 
 fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, ServiceError> {
-    let send: Op = |_| Operation::Send;
+    let send: Op = |_| WrOperation::Send;
     let ops = [
         ("send", send),
-        ("write", Operation::Write),
-        ("read", Operation::Read),
+        ("write", WrOperation::Write),
+        ("read", WrOperation::Read),
     ];
     let endings = [("disconnect", false), ("stay", true)];
     let plan = Plan {
@@ -90,7 +90,7 @@ struct TrafficClient {
 
 struct TrafficConnection {
     qpn: Qpn,
-    operation: Operation,
+    operation: WrOperation,
     posted: u64,
     completed: u64,
 }
@@ -148,14 +148,14 @@ impl TrafficClient {
         now: Instant,
         device: &mut Device,
         id: CommId,
-        event: &cm::Event,
+        event: &cm::GsiEvent,
     ) -> Result<(), AppError> {
         match (event, self.flows.get_mut(&id)) {
-            (cm::Event::Reply(reply), Some(flow)) => {
+            (cm::GsiEvent::Reply(reply), Some(flow)) => {
                 let region = accept::offered_region(&reply.peer.private_data);
                 flow.operation = region.map_or(flow.operation, self.plan.op);
             }
-            (cm::Event::Established { .. }, _) => {
+            (cm::GsiEvent::Established { .. }, _) => {
                 self.counts.connections += 1;
                 if self.plan.count == 0 {
                     return self.leave(now, device, id);
@@ -219,7 +219,7 @@ impl App for TrafficClient {
             let id = connect_qp(now, device, self.plan.peer, qpn)?;
             let flow = TrafficConnection {
                 qpn,
-                operation: Operation::Send,
+                operation: WrOperation::Send,
                 posted: 0,
                 completed: 0,
             };

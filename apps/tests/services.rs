@@ -10,7 +10,7 @@ use rockfall_sim::{Sim, StepOutcome};
 const CLIENT: usize = 0;
 const SERVER: usize = 1;
 
-struct Pair {
+struct ServicePair {
     sim: Sim,
     service: AppId,
 }
@@ -28,7 +28,7 @@ fn count(status: &AppStatus, name: &str) -> u64 {
     status.counts.iter().find(|(it, _)| *it == name).unwrap().1
 }
 
-impl Pair {
+impl ServicePair {
     /// Two devices. The server runs the service and applies the rules.
     fn new(seed: u64, service: &str, rules: &[&str]) -> Self {
         let mut sim = Sim::new();
@@ -101,7 +101,7 @@ fn clients_finish_over_a_bad_network_and_leak_no_object() {
     ];
     for seed in 0..25 {
         for (service, client, settings, counted, expected) in runs {
-            let mut pair = Pair::new(seed, service, &rules);
+            let mut pair = ServicePair::new(seed, service, &rules);
             let before = pair.live_objects();
             let status = pair.run(client, settings);
             let case = format!("seed {seed}, {settings}");
@@ -137,7 +137,7 @@ fn a_failure_is_reported_with_its_cause_and_leaks_no_object() {
     ];
     for (client, rule, cause) in failures {
         let service = if client == "rping" { "rping" } else { "accept" };
-        let mut pair = Pair::new(0, service, &[rule]);
+        let mut pair = ServicePair::new(0, service, &[rule]);
         let before = pair.live_objects();
         let outcome = pair.run(client, "").outcome;
         assert!(
@@ -154,7 +154,7 @@ fn a_service_serves_again_after_a_reboot() {
         ("rping", "rping", "pings"),
         ("accept", "traffic", "messages"),
     ] {
-        let mut pair = Pair::new(0, service, &["reboot rc.send dir=in"]);
+        let mut pair = ServicePair::new(0, service, &["reboot rc.send dir=in"]);
         assert!(matches!(
             pair.run(client, "").outcome,
             AppOutcome::Failed(_)
@@ -166,7 +166,7 @@ fn a_service_serves_again_after_a_reboot() {
 
 #[test]
 fn a_thousand_connections_are_accepted_at_once() {
-    let mut pair = Pair::new(0, "accept", &[]);
+    let mut pair = ServicePair::new(0, "accept", &[]);
     assert_eq!(
         pair.run("traffic", "connections=1000 count=1").outcome,
         AppOutcome::Ok
@@ -177,7 +177,7 @@ fn a_thousand_connections_are_accepted_at_once() {
 
 #[test]
 fn a_pause_holds_the_peers_frames_for_its_length() {
-    let mut pair = Pair::new(0, "accept", &["pause cm.rtu for=100ms"]);
+    let mut pair = ServicePair::new(0, "accept", &["pause cm.rtu for=100ms"]);
     assert_eq!(
         pair.run("traffic", "then=stay").outcome,
         AppOutcome::Running

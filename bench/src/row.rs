@@ -13,14 +13,14 @@ pub struct Series {
     pub median: f64,
     /// The least sample.
     pub min: f64,
-    /// The greatest.
+    /// The greatest sample.
     pub max: f64,
-    /// All of them, in the order in which they were taken.
+    /// All samples, in the order in which they were taken.
     pub samples: Vec<f64>,
 }
 
 impl Series {
-    /// With no samples, its figures are not numbers, and meet no target.
+    /// Summarises the samples. With none, the figures are NaN and meet no target.
     pub fn new(label: impl Into<String>, samples: &[f64]) -> Self {
         let mut sorted = samples.to_vec();
         sorted.sort_by(f64::total_cmp);
@@ -40,15 +40,15 @@ impl Series {
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BenchTarget {
-    /// The measure, divided by the baseline.
+    /// A lower limit on the measure divided by the baseline.
     RatioAtLeast(f64),
-    /// The same, as an upper limit.
+    /// An upper limit on the measure divided by the baseline.
     RatioAtMost(f64),
-    /// The measure, less the baseline.
+    /// An upper limit on the measure minus the baseline.
     ExcessAtMost(f64),
-    /// The measure itself.
+    /// A lower limit on the measure.
     AtLeast(f64),
-    /// The same, as an upper limit.
+    /// An upper limit on the measure.
     AtMost(f64),
 }
 
@@ -71,13 +71,13 @@ pub struct BenchRow {
     pub unit: &'static str,
     /// rockfall, under the load in question.
     pub measure: Series,
-    /// What it is compared with, unless its target is absolute.
+    /// What the measure is compared with, unless its target is absolute.
     pub baseline: Option<Series>,
     /// The ratio of their medians.
     pub ratio: Option<f64>,
-    /// What it must reach.
+    /// What the measure must reach.
     pub target: BenchTarget,
-    /// Whether it did.
+    /// Whether the target was reached.
     pub met: bool,
 }
 

@@ -12,7 +12,7 @@ const BLOCK_BITS: u32 = WORDS as u32 * u64::BITS;
 pub(crate) struct Serial(NonZeroU64);
 
 #[derive(Debug)]
-struct Block {
+struct SerialBlock {
     bits: [u64; WORDS],
     /// How many of the block's bits are set or not yet issued. At 0, the block can be reused.
     unfinished: u32,
@@ -22,7 +22,7 @@ struct Block {
 
 #[derive(Debug, Default)]
 pub(crate) struct Serials {
-    blocks: Vec<Block>,
+    blocks: Vec<SerialBlock>,
     finished: Vec<u32>,
     /// The next bit to issue. At a block boundary, a new block is opened instead.
     next: u32,
@@ -100,7 +100,7 @@ impl Serials {
 
     fn open_block(&mut self) -> u32 {
         let index = self.finished.pop().unwrap_or_else(|| {
-            self.blocks.push(Block {
+            self.blocks.push(SerialBlock {
                 bits: [0; WORDS],
                 unfinished: 0,
                 generation: NonZeroU32::MIN,

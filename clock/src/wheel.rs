@@ -33,7 +33,7 @@ pub struct TimerId {
 }
 
 #[derive(Debug)]
-struct Slot<T> {
+struct WheelSlot<T> {
     /// In the order of their arrival, cancelled ones included.
     timers: VecDeque<(TimerId, T)>,
     /// How many of them are pending.
@@ -43,7 +43,7 @@ struct Slot<T> {
     earliest: u64,
 }
 
-impl<T> Slot<T> {
+impl<T> WheelSlot<T> {
     const EMPTY: Self = Self {
         timers: VecDeque::new(),
         live: 0,
@@ -55,7 +55,7 @@ impl<T> Slot<T> {
 #[derive(Debug)]
 pub struct Wheel<T> {
     /// Level after level, up to the highest that has been used.
-    slots: Vec<Slot<T>>,
+    slots: Vec<WheelSlot<T>>,
     /// A bit for each slot that holds a pending timer.
     occupied: [u64; LEVELS],
     pending: Serials,
@@ -172,7 +172,7 @@ impl<T> Wheel<T> {
     #[cold]
     fn add_levels(&mut self, index: usize) {
         let len = (index + 1).next_multiple_of(SLOTS);
-        self.slots.resize_with(len, || Slot::EMPTY);
+        self.slots.resize_with(len, || WheelSlot::EMPTY);
     }
 
     fn move_down(&mut self, index: usize) {

@@ -8,7 +8,7 @@ use proptest::test_runner::RngSeed;
 use rockfall_clock::{Instant, Wheel};
 
 #[derive(Clone, Debug)]
-enum Step {
+enum WheelStep {
     Insert(Duration),
     /// Cancels any timer ever inserted, pending or not.
     Cancel(prop::sample::Index),
@@ -22,12 +22,12 @@ fn duration() -> impl Strategy<Value = Duration> {
     prop_oneof![4 => spread, 1 => 0..4u64, 1 => Just(5000)].prop_map(Duration::from_nanos)
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn step() -> impl Strategy<Value = WheelStep> {
     prop_oneof![
-        6 => duration().prop_map(Step::Insert),
-        2 => any::<prop::sample::Index>().prop_map(Step::Cancel),
-        1 => duration().prop_map(|by| Step::Advance(by / 4096)),
-        1 => Just(Step::AdvanceToNextDeadline),
+        6 => duration().prop_map(WheelStep::Insert),
+        2 => any::<prop::sample::Index>().prop_map(WheelStep::Cancel),
+        1 => duration().prop_map(|by| WheelStep::Advance(by / 4096)),
+        1 => Just(WheelStep::AdvanceToNextDeadline),
     ]
 }
 
@@ -44,17 +44,17 @@ proptest! {
         let (mut now, mut inserted) = (Instant::ZERO, Vec::new());
         for (number, step) in steps.into_iter().enumerate() {
             match step {
-                Step::Insert(after) => {
+                WheelStep::Insert(after) => {
                     map.insert((now + after, number), number);
                     inserted.push((wheel.insert(now + after, number), (now + after, number)));
                 }
-                Step::Cancel(_) if inserted.is_empty() => {}
-                Step::Cancel(which) => {
+                WheelStep::Cancel(_) if inserted.is_empty() => {}
+                WheelStep::Cancel(which) => {
                     let (id, key) = which.get(&inserted);
                     prop_assert_eq!(wheel.cancel(*id), map.remove(key).is_some());
                 }
-                Step::Advance(by) => now += by,
-                Step::AdvanceToNextDeadline => now = wheel.next_deadline().unwrap_or(now),
+                WheelStep::Advance(by) => now += by,
+                WheelStep::AdvanceToNextDeadline => now = wheel.next_deadline().unwrap_or(now),
             }
             while let Some(due) = map.first_entry().filter(|first| first.key().0 <= now) {
                 prop_assert_eq!(wheel.expire(now), Some(due.remove()));

@@ -4,11 +4,11 @@ use rockfall_wire::mad::cm::CmTimeout;
 use rockfall_wire::{Guid, Mtu};
 
 use crate::error::at_most;
-use crate::{Error, Retry};
+use crate::{GsiError, Retry};
 
 /// The settings of a [`Gsi`](crate::Gsi).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Config {
+pub struct GsiConfig {
     /// The node GUID, by which peers recognise a stale connection. No two ports may share one.
     pub guid: Guid,
     /// The port's MTU. A REQ for a larger one is rejected.
@@ -16,13 +16,13 @@ pub struct Config {
     /// Together with the GUID, seeds the communication ids, transaction ids and starting PSNs.
     pub seed: u64,
     /// The resource limits.
-    pub limits: Limits,
+    pub limits: GsiLimits,
 }
 
 /// Resource limits. A request that would exceed a limit is refused and counted. Existing objects
 /// are not affected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
+pub struct GsiLimits {
     /// Communication ids in any state, timewait and SIDR included.
     pub connections: usize,
     /// Connections and SIDR lookups that a peer requested, and that are not yet established or
@@ -40,7 +40,7 @@ pub struct Limits {
     pub queued_events: usize,
 }
 
-impl Default for Limits {
+impl Default for GsiLimits {
     fn default() -> Self {
         Self {
             connections: 262_144,
@@ -56,7 +56,7 @@ impl Default for Limits {
 
 /// The CM's timeout and retries for one request. The default is Linux 6.12's: 16 tries in 74 s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timing {
+pub struct CmTiming {
     /// How long we give the peer to answer.
     pub response_timeout: CmTimeout,
     /// How long the peer should wait for our answer before it repeats a REP or a DREQ.
@@ -67,7 +67,7 @@ pub struct Timing {
     pub retries: u8,
 }
 
-impl Default for Timing {
+impl Default for CmTiming {
     fn default() -> Self {
         Self {
             response_timeout: CmTimeout::from_code(20),
@@ -78,8 +78,8 @@ impl Default for Timing {
     }
 }
 
-impl Timing {
-    pub(crate) fn retry(self) -> Result<Retry, Error> {
+impl CmTiming {
+    pub(crate) fn retry(self) -> Result<Retry, GsiError> {
         Ok(Retry {
             timeout: self.response_timeout.duration() + 2 * self.packet_lifetime.duration(),
             retries: at_most("the CM retry count", self.retries, 15)?.into(),

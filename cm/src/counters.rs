@@ -6,12 +6,12 @@ macro_rules! counters {
     ($($name:ident),+ $(,)?) => {
         /// `docs/device.md` says what each one counts.
         #[derive(Debug, Default)]
-        pub(crate) struct Counters {
+        pub(crate) struct GsiCounters {
             $(pub(crate) $name: u64,)+
             by_kind: [[u64; 2]; Kind::ALL.len()],
         }
 
-        impl Counters {
+        impl GsiCounters {
             fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
                 [$((stringify!($name), self.$name)),+].into_iter()
             }
@@ -54,7 +54,7 @@ const BY_KIND: [[&str; 2]; Kind::ALL.len()] = sent_and_received!(
     "req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr"
 );
 
-impl Counters {
+impl GsiCounters {
     pub(crate) fn sent(&mut self, kind: Option<Kind>) {
         self.mad_sent += 1;
         self.count(kind, 0);
@@ -86,7 +86,7 @@ mod tests {
     #[test]
     fn each_kind_is_counted_under_its_own_name() {
         for kind in Kind::ALL {
-            let mut counters = Counters::default();
+            let mut counters = GsiCounters::default();
             counters.received(Some(kind));
             let mut named = counters.named();
             named.retain(|&(_, count)| count != 0);

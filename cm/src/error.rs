@@ -4,12 +4,12 @@ use rockfall_wire::CommId;
 use rockfall_wire::mad::cm::ServiceId;
 use rockfall_wire::mad::{Class, Method, TooLong};
 
-use crate::service::Named;
+use crate::service::ServiceName;
 
 /// Why a call was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum GsiError {
     /// The id has ended, or never existed.
     #[error("connection {:#010x} has ended, or never existed", .0.0)]
     UnknownId(CommId),
@@ -24,7 +24,7 @@ pub enum Error {
         state: &'static str,
     },
     /// The service has a listener already.
-    #[error("{} has a listener already; choose another", Named(*.0))]
+    #[error("{} has a listener already; choose another", ServiceName(*.0))]
     ServiceInUse(ServiceId),
     /// Private data, or the data of a class without RMPP, does not fit.
     #[error(transparent)]
@@ -42,10 +42,10 @@ pub enum Error {
     /// The path joins an IPv4 address to an IPv6 address.
     #[error("a path needs two IPv4 addresses or two IPv6 addresses")]
     MixedFamilies,
-    /// One of the [`Limits`](crate::Limits) is reached.
+    /// One of the [`GsiLimits`](crate::GsiLimits) is reached.
     #[error("the limit `{name}` of {limit} is reached; wait for some to end, or raise it")]
     Limit {
-        /// The field of `Limits`.
+        /// The field of `GsiLimits`.
         name: &'static str,
         /// Its value.
         limit: usize,
@@ -75,18 +75,18 @@ pub(crate) fn at_most<T: Copy + Into<u32>>(
     name: &'static str,
     value: T,
     max: u32,
-) -> Result<T, Error> {
+) -> Result<T, GsiError> {
     match value.into() {
-        value if value > max => Err(Error::OutOfRange { name, value, max }),
+        value if value > max => Err(GsiError::OutOfRange { name, value, max }),
         _ => Ok(value),
     }
 }
 
 /// Checks that one more fits under a limit.
-pub(crate) fn room_under(name: &'static str, limit: usize, used: usize) -> Result<(), Error> {
+pub(crate) fn room_under(name: &'static str, limit: usize, used: usize) -> Result<(), GsiError> {
     if used < limit {
         Ok(())
     } else {
-        Err(Error::Limit { name, limit })
+        Err(GsiError::Limit { name, limit })
     }
 }

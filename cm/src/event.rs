@@ -5,13 +5,13 @@ use std::fmt;
 use rockfall_wire::mad::cm::{CmTimeout, RejectReason, SidrStatus};
 use rockfall_wire::{CommId, Path};
 
-use crate::service::Named;
+use crate::service::ServiceName;
 use crate::{Address, AgentId, Answer, Lookup, MadFailure, Message, Reply, Request};
 
 /// Something that a peer or a timer did. Private data comes padded to the size of its field.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
-pub enum Event {
+pub enum GsiEvent {
     /// A REQ arrived. Accept it or reject it.
     Request(Request),
     /// The REP arrived. Move the QP to RTS before the next transmit.
@@ -80,7 +80,7 @@ pub enum DisconnectCause {
     Stale,
 }
 
-impl Event {
+impl GsiEvent {
     /// The communication id that the event is about. An agent's events have none.
     pub fn id(&self) -> Option<CommId> {
         match *self {
@@ -126,7 +126,7 @@ impl Event {
     }
 }
 
-impl fmt::Display for Event {
+impl fmt::Display for GsiEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(id) = self.id() {
             write!(f, "connection {:#010x}: ", id.0)?;
@@ -142,7 +142,7 @@ impl fmt::Display for Event {
                 ..
             }) => {
                 let (from, qpn) = (path.remote, peer.qpn);
-                write!(f, "QP {qpn} of {from} asks for {}", Named(*service))
+                write!(f, "QP {qpn} of {from} asks for {}", ServiceName(*service))
             }
             Self::Reply(Reply { peer, .. }) => write!(f, "accepted by QP {}", peer.qpn),
             Self::Established { .. } => write!(f, "established"),
@@ -164,7 +164,7 @@ impl fmt::Display for Event {
                     f,
                     "{} asks which QP serves {}",
                     path.remote,
-                    Named(*service)
+                    ServiceName(*service)
                 )
             }
             Self::Resolved { answer, .. } => write!(f, "resolved to QP {}", answer.qpn),

@@ -10,15 +10,15 @@ use rustc_hash::FxHashSet;
 
 use crate::agent::Agents;
 use crate::connection::Connections;
-use crate::port::{Port, Waiter};
+use crate::port::{GsiPort, Waiter};
 use crate::service::Refusal;
 use crate::sidr::Lookups;
-use crate::{Address, Config, Error, Event, Limits};
+use crate::{Address, GsiConfig, GsiError, GsiEvent, GsiLimits};
 
 /// A port's general services interface: the connection manager and the MAD agents.
 #[derive(Debug)]
 pub struct Gsi {
-    pub(crate) port: Port,
+    pub(crate) port: GsiPort,
     pub(crate) listeners: FxHashSet<ServiceId>,
     pub(crate) connections: Connections,
     pub(crate) lookups: Lookups,
@@ -28,9 +28,9 @@ pub struct Gsi {
 
 impl Gsi {
     /// QP 1 with no listener and no agent.
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: GsiConfig) -> Self {
         Self {
-            port: Port::new(config),
+            port: GsiPort::new(config),
             listeners: FxHashSet::default(),
             connections: Connections::default(),
             lookups: Lookups::default(),
@@ -133,12 +133,12 @@ impl Gsi {
     }
 
     /// Takes the oldest event.
-    pub fn poll_event(&mut self) -> Option<Event> {
+    pub fn poll_event(&mut self) -> Option<GsiEvent> {
         self.port.events.pop_front()
     }
 
     /// Sends one MAD as it is, on behalf of no agent. Nothing waits for an answer to it.
-    pub fn send_raw(&mut self, to: impl Into<Address>, mad: Mad) -> Result<(), Error> {
+    pub fn send_raw(&mut self, to: impl Into<Address>, mad: Mad) -> Result<(), GsiError> {
         self.port.check_outbox()?;
         self.port.send(to, mad);
         Ok(())
@@ -154,7 +154,7 @@ impl Gsi {
     }
 
     /// The limits, to read or to change. Lowering one ends nothing that is already there.
-    pub fn limits_mut(&mut self) -> &mut Limits {
+    pub fn limits_mut(&mut self) -> &mut GsiLimits {
         &mut self.port.config.limits
     }
 

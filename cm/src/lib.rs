@@ -13,13 +13,13 @@
 //!
 //! | Side | Call | Events | Then |
 //! |---|---|---|---|
-//! | Active | [`connect`](Gsi::connect) | [`Reply`](Event::Reply), [`Established`](Event::Established) | [`disconnect`](Gsi::disconnect) |
-//! | Passive | [`listen`](Gsi::listen) | [`Request`](Event::Request) | [`accept`](Gsi::accept), [`reject`](Gsi::reject) or [`mra`](Gsi::mra) |
-//! | Datagram client | [`resolve`](Gsi::resolve) | [`Resolved`](Event::Resolved) | |
-//! | Datagram server | [`listen`](Gsi::listen) | [`Lookup`](Event::Lookup) | [`answer`](Gsi::answer) or [`reject`](Gsi::reject) |
-//! | Agent | [`register`](Gsi::register) | [`MadRequest`](Event::MadRequest) | [`send`](Gsi::send) |
+//! | Active | [`connect`](Gsi::connect) | [`Reply`](GsiEvent::Reply), [`Established`](GsiEvent::Established) | [`disconnect`](Gsi::disconnect) |
+//! | Passive | [`listen`](Gsi::listen) | [`Request`](GsiEvent::Request) | [`accept`](Gsi::accept), [`reject`](Gsi::reject) or [`mra`](Gsi::mra) |
+//! | Datagram client | [`resolve`](Gsi::resolve) | [`Resolved`](GsiEvent::Resolved) | |
+//! | Datagram server | [`listen`](Gsi::listen) | [`Lookup`](GsiEvent::Lookup) | [`answer`](Gsi::answer) or [`reject`](Gsi::reject) |
+//! | Agent | [`register`](Gsi::register) | [`MadRequest`](GsiEvent::MadRequest) | [`send`](Gsi::send) |
 //!
-//! A communication id is freed by the event that [ends](Event::ends) it, or by the owner's
+//! A communication id is freed by the event that [ends](GsiEvent::ends) it, or by the owner's
 //! [`reject`](Gsi::reject), [`ignore`](Gsi::ignore), [`answer`](Gsi::answer) or
 //! [`destroy`](Gsi::destroy). Its number is not used again before 2^32 others have been, so a late
 //! call fails and harms no other connection.
@@ -39,10 +39,10 @@ mod sidr;
 pub mod tracker;
 
 pub use agent::{AgentId, MadFailure, Message, Registration};
-pub use config::{Config, Limits, Timing};
-pub use connection::{Agreement, ConnParam, Connect, Phase, QpType, Reply, Request};
-pub use error::Error;
-pub use event::{DisconnectCause, Event};
+pub use config::{CmTiming, GsiConfig, GsiLimits};
+pub use connection::{Agreement, ConnParam, Connect, ConnectedQpType, Phase, Reply, Request};
+pub use error::GsiError;
+pub use event::{DisconnectCause, GsiEvent};
 pub use gsi::Gsi;
 pub use port::Address;
 pub use rockfall_wire::CommId;

@@ -8,9 +8,9 @@ use rockfall_wire::mad::Mad;
 use rockfall_wire::{CommId, Path, Psn, Qpn};
 
 use crate::agent::Transaction;
-use crate::counters::Counters;
+use crate::counters::GsiCounters;
 use crate::tracker::Tracker;
-use crate::{Config, Event};
+use crate::{GsiConfig, GsiEvent};
 
 /// Where a MAD came from, or goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,25 +45,25 @@ pub enum Waiter {
 }
 
 #[derive(Debug)]
-pub(crate) struct Port {
-    pub(crate) config: Config,
-    pub(crate) counters: Counters,
+pub(crate) struct GsiPort {
+    pub(crate) config: GsiConfig,
+    pub(crate) counters: GsiCounters,
     pub(crate) tracker: Tracker,
     pub(crate) outbox: VecDeque<(Address, Mad)>,
-    pub(crate) events: VecDeque<Event>,
+    pub(crate) events: VecDeque<GsiEvent>,
     random: ChaCha8Rng,
     last_id: u32,
     last_tid: u64,
     last_agent: u64,
 }
 
-impl Port {
-    pub(crate) fn new(config: Config) -> Self {
+impl GsiPort {
+    pub(crate) fn new(config: GsiConfig) -> Self {
         let mut random = ChaCha8Rng::seed_from_u64(config.seed);
         random.set_stream(config.guid.0);
         Self {
             config,
-            counters: Counters::default(),
+            counters: GsiCounters::default(),
             tracker: Tracker::default(),
             outbox: VecDeque::new(),
             events: VecDeque::new(),
@@ -89,7 +89,7 @@ impl Port {
 
     /// Queues a MAD that a peer can trigger any number of times, such as a refusal. These may use
     /// only half the queue, which leaves room for those of [`Self::send`].
-    pub(crate) fn react(&mut self, to: impl Into<Address>, mad: Mad) {
+    pub(crate) fn send_low_priority(&mut self, to: impl Into<Address>, mad: Mad) {
         self.enqueue(to.into(), mad, self.config.limits.queued_mads / 2);
     }
 
@@ -102,12 +102,12 @@ impl Port {
     }
 
     /// Refuses the owner's call if no further MAD can be queued.
-    pub(crate) fn check_outbox(&self) -> Result<(), crate::Error> {
+    pub(crate) fn check_outbox(&self) -> Result<(), crate::GsiError> {
         let limit = self.config.limits.queued_mads;
         crate::error::room_under("queued_mads", limit, self.outbox.len())
     }
 
-    pub(crate) fn report(&mut self, event: Event) {
+    pub(crate) fn report(&mut self, event: GsiEvent) {
         self.events.push_back(event);
     }
 

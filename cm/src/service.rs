@@ -11,7 +11,7 @@ use rockfall_wire::mad::{Mad, TooLong};
 use rockfall_wire::{CommId, Path};
 
 use crate::error::room_under;
-use crate::{Address, Error, Gsi};
+use crate::{Address, Gsi, GsiError};
 
 /// Why the CM refuses a request without asking the owner.
 #[derive(Clone, Copy, Debug)]
@@ -46,12 +46,13 @@ impl Refusal {
 
 impl Gsi {
     /// Takes requests for `service`, on any of the port's addresses: REQs as
-    /// [`Event::Request`](crate::Event::Request), SIDR REQs as [`Event::Lookup`](crate::Event::Lookup).
-    pub fn listen(&mut self, service: ServiceId) -> Result<(), Error> {
+    /// [`GsiEvent::Request`](crate::GsiEvent::Request), SIDR REQs as
+    /// [`GsiEvent::Lookup`](crate::GsiEvent::Lookup).
+    pub fn listen(&mut self, service: ServiceId) -> Result<(), GsiError> {
         self.listeners
             .insert(service)
             .then_some(())
-            .ok_or(Error::ServiceInUse(service))
+            .ok_or(GsiError::ServiceInUse(service))
     }
 
     /// Refuses requests for `service` from now on. Requests already reported still need an answer.
@@ -64,7 +65,7 @@ impl Gsi {
     }
 
     /// An id that nothing uses.
-    pub(crate) fn new_id(&mut self) -> Result<CommId, Error> {
+    pub(crate) fn new_id(&mut self) -> Result<CommId, GsiError> {
         room_under(
             "connections",
             self.port.config.limits.connections,
@@ -121,7 +122,7 @@ impl Gsi {
                 .with(rej::SUBJECT, kind.unwrap_or(Kind::Req).subject())
                 .with(rej::REASON, refusal.reason()),
         };
-        self.port.react(from, answer);
+        self.port.send_low_priority(from, answer);
     }
 }
 
@@ -147,13 +148,13 @@ pub(crate) fn with_private_data(
     Path { local, remote, .. }: Path,
     source_port: Option<u16>,
     data: &[u8],
-) -> Result<Mad, Error> {
+) -> Result<Mad, GsiError> {
     let (area, service) = match Kind::of(&mad) {
         Some(Kind::SidrReq) => (sidr_req::PRIVATE_DATA, sidr_req::SERVICE_ID),
         _ => (req::PRIVATE_DATA, req::SERVICE_ID),
     };
     if local.is_ipv4() != remote.is_ipv4() {
-        return Err(Error::MixedFamilies);
+        return Err(GsiError::MixedFamilies);
     }
     if mad.get(service).port().is_none() {
         return Ok(mad.with_area(area, data)?);
@@ -170,9 +171,9 @@ pub(crate) fn with_private_data(
 }
 
 /// Displays a service as its rdma_cm port, or else as its id.
-pub(crate) struct Named(pub(crate) ServiceId);
+pub(crate) struct ServiceName(pub(crate) ServiceId);
 
-impl fmt::Display for Named {
+impl fmt::Display for ServiceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.port() {
             Some(port) => write!(f, "port {port}"),

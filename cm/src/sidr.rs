@@ -12,9 +12,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connection::with_ece;
 use crate::port::Waiter;
-use crate::service::{Admitted, Named, sidr_reply, with_private_data};
+use crate::service::{Admitted, ServiceName, sidr_reply, with_private_data};
 use crate::tracker::Expiry;
-use crate::{Address, Error, Event, Gsi, Timing};
+use crate::{Address, CmTiming, Gsi, GsiError, GsiEvent};
 
 /// A SIDR REQ to send.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ pub struct Resolve {
     /// Up to 180 bytes, or 216 for a service that is not one of rdma_cm's.
     pub private_data: Vec<u8>,
     /// The timeout and retries.
-    pub timing: Timing,
+    pub timing: CmTiming,
 }
 
 impl Resolve {
@@ -39,7 +39,7 @@ impl Resolve {
             service,
             source_port: None,
             private_data: Vec::new(),
-            timing: Timing::default(),
+            timing: CmTiming::default(),
         }
     }
 }
@@ -62,9 +62,9 @@ pub struct Lookup {
 /// The QP that serves a service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
-    /// Its number.
+    /// The QP's number.
     pub qpn: Qpn,
-    /// Its Q_Key.
+    /// The QP's Q_Key.
     pub qkey: Qkey,
     /// A vendor's options.
     pub ece: Ece,
@@ -89,12 +89,12 @@ impl Answer {
 
 /// An unanswered SIDR REQ, and its peer.
 #[derive(Debug)]
-struct Open {
+struct OpenLookup {
     peer: Address,
     request: Mad,
 }
 
-impl Open {
+impl OpenLookup {
     /// The key by which a repeated request is recognised.
     fn origin(&self) -> (IpAddr, CommId) {
         (self.peer.path.remote, self.request.get(LOCAL_COMM_ID))
@@ -103,8 +103,8 @@ impl Open {
 
 #[derive(Debug, Default)]
 pub(crate) struct Lookups {
-    sent: FxHashMap<CommId, Open>,
-    received: FxHashMap<CommId, Open>,
+    sent: FxHashMap<CommId, OpenLookup>,
+    received: FxHashMap<CommId, OpenLookup>,
     /// The origins of `received`.
     origins: FxHashSet<(IpAddr, CommId)>,
 }
@@ -131,7 +131,7 @@ impl Lookups {
         sent.chain(received).map(|((id, open), awaited)| {
             let (peer, service) = (
                 open.peer.path.remote,
-                Named(open.request.get(sidr_req::SERVICE_ID)),
+                ServiceName(open.request.get(sidr_req::SERVICE_ID)),
             );
             format!(
                 "lookup {:#010x} of {service} with {peer} waits for {awaited}",
@@ -142,9 +142,9 @@ impl Lookups {
 }
 
 impl Gsi {
-    /// Asks which QP serves a service. [`Event::Resolved`], [`Event::Unresolved`] or
-    /// [`Event::Unreachable`] follows.
-    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId, Error> {
+    /// Asks which QP serves a service. [`GsiEvent::Resolved`], [`GsiEvent::Unresolved`] or
+    /// [`GsiEvent::Unreachable`] follows.
+    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId, GsiError> {
         let (path, source_port) = (resolve.path, resolve.source_port);
         let (retry, id) = (resolve.timing.retry()?, self.new_id()?);
         let request = Kind::SidrReq
@@ -157,7 +157,7 @@ impl Gsi {
         self.port.tracker.start(now, Waiter::Lookup(id), retry);
         self.lookups.sent.insert(
             id,
-            Open {
+            OpenLookup {
                 peer: path.into(),
                 request,
             },
@@ -165,9 +165,9 @@ impl Gsi {
         Ok(id)
     }
 
-    /// Answers an [`Event::Lookup`], which ends its id. If the answer is lost, the peer's next try
-    /// is a new lookup.
-    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<(), Error> {
+    /// Answers an [`GsiEvent::Lookup`], which ends its id. If the answer is lost, the peer's next
+    /// try is a new lookup.
+    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<(), GsiError> {
         self.end_lookup(id, |request| {
             let reply = sidr_reply(request, SidrStatus::SUCCESS)
                 .with(sidr_rep::QPN, answer.qpn)
@@ -177,7 +177,11 @@ impl Gsi {
         })
     }
 
-    pub(crate) fn reject_lookup(&mut self, id: CommId, private_data: &[u8]) -> Result<(), Error> {
+    pub(crate) fn reject_lookup(
+        &mut self,
+        id: CommId,
+        private_data: &[u8],
+    ) -> Result<(), GsiError> {
         self.end_lookup(id, |request| {
             let reply = sidr_reply(request, SidrStatus::REJECTED);
             Ok(reply.with_area(sidr_rep::PRIVATE_DATA, private_data)?)
@@ -187,15 +191,15 @@ impl Gsi {
     fn end_lookup(
         &mut self,
         id: CommId,
-        reply: impl FnOnce(&Mad) -> Result<Mad, Error>,
-    ) -> Result<(), Error> {
+        reply: impl FnOnce(&Mad) -> Result<Mad, GsiError>,
+    ) -> Result<(), GsiError> {
         let Some(open) = self.lookups.received.get(&id) else {
             let (call, state) = ("answer", "is not a peer's SIDR REQ");
             let exists = self.lookups.contains(id) || self.connections.contains(id);
             return Err(if exists {
-                Error::WrongState { id, call, state }
+                GsiError::WrongState { id, call, state }
             } else {
-                Error::UnknownId(id)
+                GsiError::UnknownId(id)
             });
         };
         self.port.send(open.peer, reply(&open.request)?);
@@ -212,7 +216,7 @@ impl Gsi {
     }
 
     pub(crate) fn handle_sidr_req(&mut self, from: Address, request: &Mad) {
-        let open = Open {
+        let open = OpenLookup {
             peer: from,
             request: request.clone(),
         };
@@ -229,7 +233,7 @@ impl Gsi {
             }) => {
                 self.lookups.origins.insert(open.origin());
                 self.lookups.received.insert(id, open);
-                self.port.report(Event::Lookup(Lookup {
+                self.port.report(GsiEvent::Lookup(Lookup {
                     id,
                     service,
                     path: from.path,
@@ -260,9 +264,9 @@ impl Gsi {
                     ece: Ece::of(reply),
                     private_data,
                 };
-                Event::Resolved { id, path, answer }
+                GsiEvent::Resolved { id, path, answer }
             }
-            status => Event::Unresolved {
+            status => GsiEvent::Unresolved {
                 id,
                 status,
                 private_data,
@@ -279,7 +283,7 @@ impl Gsi {
             _ => {
                 self.port.counters.cm_timeouts += 1;
                 self.lookups.sent.remove(&id);
-                self.port.report(Event::Unreachable { id });
+                self.port.report(GsiEvent::Unreachable { id });
             }
         }
     }

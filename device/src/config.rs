@@ -32,7 +32,7 @@ pub struct DeviceConfig {
     /// The limits on verbs objects.
     pub verbs_limits: rockfall_transport::Limits,
     /// The limits on connections and MADs.
-    pub cm_limits: rockfall_cm::Limits,
+    pub cm_limits: rockfall_cm::GsiLimits,
 }
 
 /// Why a device cannot have these settings.

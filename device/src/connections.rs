@@ -4,8 +4,8 @@
 use std::net::{IpAddr, SocketAddr};
 
 use rockfall_clock::Instant;
-use rockfall_cm::{Agreement, ConnParam, Connect, Event, PortSpace, RejectReason, ServiceId};
-use rockfall_transport::{Connection, QpState, QpType};
+use rockfall_cm::{Agreement, ConnParam, Connect, GsiEvent, PortSpace, RejectReason, ServiceId};
+use rockfall_transport::{QpConnection, QpState, QpType};
 use rockfall_wire::{CommId, IdMap, Qpn};
 
 use crate::Device;
@@ -16,10 +16,10 @@ use crate::Device;
 pub enum DeviceError {
     /// The verbs refused it.
     #[error(transparent)]
-    Verbs(#[from] rockfall_transport::Error),
+    Verbs(#[from] rockfall_transport::VerbsError),
     /// The CM refused it.
     #[error(transparent)]
-    Cm(#[from] rockfall_cm::Error),
+    Cm(#[from] rockfall_cm::GsiError),
     /// The device has no address of the peer's family.
     #[error("cannot reach {0}: give the device an address of that family")]
     NoRoute(IpAddr),
@@ -79,7 +79,7 @@ impl Device {
         let init = self.verbs.query_qp(qpn)?.init;
         connect.param.srq = init.srq.is_some();
         if init.qp_type == QpType::Uc {
-            connect.qp_type = rockfall_cm::QpType::Uc;
+            connect.qp_type = rockfall_cm::ConnectedQpType::Uc;
         }
         Ok(connect)
     }
@@ -131,8 +131,8 @@ impl Device {
     }
 
     /// The CM's next event. The state of the connection's QP is changed first.
-    pub(crate) fn poll_cm_event(&mut self, now: Instant) -> Option<Event> {
-        let is_abandoned = |event: &Event| {
+    pub(crate) fn poll_cm_event(&mut self, now: Instant) -> Option<GsiEvent> {
+        let is_abandoned = |event: &GsiEvent| {
             event
                 .id()
                 .is_some_and(|id| self.bindings.abandoned == Some(id))
@@ -142,7 +142,7 @@ impl Device {
         Some(self.follow(now, event))
     }
 
-    fn follow(&mut self, now: Instant, event: Event) -> Event {
+    fn follow(&mut self, now: Instant, event: GsiEvent) -> GsiEvent {
         let Some((id, &qpn)) = event
             .id()
             .and_then(|id| Some((id, self.bindings.qps.get(&id)?)))
@@ -150,17 +150,17 @@ impl Device {
             return event;
         };
         match &event {
-            Event::Reply(reply) if self.ready_qp(&reply.agreement).is_err() => {
+            GsiEvent::Reply(reply) if self.ready_qp(&reply.agreement).is_err() => {
                 self.destroy_id(now, id);
                 self.bindings.abandoned = Some(id);
-                return Event::Rejected {
+                return GsiEvent::Rejected {
                     id,
                     reason: RejectReason::NO_RESOURCES,
                     private_data: Vec::new(),
                 };
             }
-            Event::Established { .. } => drop(self.bindings.unconfirmed.remove(&qpn)),
-            Event::Disconnected { .. } => self.flush_qp(id),
+            GsiEvent::Established { .. } => drop(self.bindings.unconfirmed.remove(&qpn)),
+            GsiEvent::Disconnected { .. } => self.flush_qp(id),
             _ if event.ends() => self.flush_qp(id),
             _ => {}
         }
@@ -178,7 +178,7 @@ impl Device {
 
     fn ready_qp(&mut self, agreed: &Agreement) -> Result<(), DeviceError> {
         let given = self.verbs.query_qp(agreed.qpn)?.attr;
-        let mut connection = Connection::new(agreed.path, agreed.path_mtu, agreed.dest_qpn);
+        let mut connection = QpConnection::new(agreed.path, agreed.path_mtu, agreed.dest_qpn);
         connection.access = given.access.unwrap_or(connection.access);
         connection.rq_psn = agreed.rq_psn;
         connection.sq_psn = agreed.sq_psn;

@@ -43,7 +43,7 @@ impl Device {
             limits: config.verbs_limits,
             ..Default::default()
         });
-        let gsi = Gsi::new(rockfall_cm::Config {
+        let gsi = Gsi::new(rockfall_cm::GsiConfig {
             guid: mac.into(),
             mtu,
             seed: config.seed,

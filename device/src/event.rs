@@ -14,7 +14,7 @@ pub enum DeviceEvent {
     Verbs(rockfall_transport::Event),
     /// An event of the CM or of a MAD agent. The connection's QP, if any, has already changed
     /// state.
-    Cm(rockfall_cm::Event),
+    Cm(rockfall_cm::GsiEvent),
     /// The carrier went away.
     PortDown,
     /// The carrier came back.

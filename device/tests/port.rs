@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use rockfall_clock::Instant;
 use rockfall_device::verbs::{
-    Access, Connection, Cq, Destination, Operation, QpInit, QpType, SendFlags, SendWr,
+    Access, Cq, Destination, QpConnection, QpInit, QpType, SendFlags, SendWr, WrOperation,
 };
 use rockfall_device::{DeviceConfig, Node};
 use rockfall_wire::{
@@ -58,7 +58,7 @@ fn create_qp(node: &mut Node, kind: QpType) -> (Qpn, Cq) {
         QpType::Ud => verbs.activate_ud_qp(qpn, QKEY),
         _ => {
             let path = Path::new(ip("192.0.2.1"), ip("192.0.2.2"));
-            verbs.connect_qp(qpn, &Connection::new(path, Mtu::Mtu1024, Qpn::new(99)))
+            verbs.connect_qp(qpn, &QpConnection::new(path, Mtu::Mtu1024, Qpn::new(99)))
         }
     }
     .unwrap();
@@ -68,7 +68,7 @@ fn create_qp(node: &mut Node, kind: QpType) -> (Qpn, Cq) {
 
 fn send_datagram(node: &mut Node, from: Qpn, to: &str, qpn: Qpn) -> Vec<Vec<u8>> {
     let path = node.device().path_to(ip(to)).unwrap();
-    let request = SendWr::inline(0, Operation::Send, b"hello").flags(SendFlags::empty());
+    let request = SendWr::inline(0, WrOperation::Send, b"hello").flags(SendFlags::empty());
     let request = request.to(Destination {
         path,
         qpn,
@@ -97,10 +97,10 @@ fn peers_send(change: impl FnOnce(&mut Envelope, &mut Headers)) -> Vec<u8> {
     let qpn = verbs.create_qp(QpInit::new(QpType::Rc, pd, cq)).unwrap();
     let path = Path::new(ip("192.0.2.2"), ip("192.0.2.1"));
     verbs
-        .connect_qp(qpn, &Connection::new(path, Mtu::Mtu1024, qpn))
+        .connect_qp(qpn, &QpConnection::new(path, Mtu::Mtu1024, qpn))
         .unwrap();
     verbs
-        .post_send(qpn, &SendWr::inline(0, Operation::Send, &[1; 64]))
+        .post_send(qpn, &SendWr::inline(0, WrOperation::Send, &[1; 64]))
         .unwrap();
     let frame = transmit(&mut peer).remove(0);
     let mut packet = Packet::parse(&frame).unwrap();

@@ -85,22 +85,22 @@ impl From<Errno> for Unfinished {
     }
 }
 
-impl From<verbs::Error> for Unfinished {
-    fn from(error: verbs::Error) -> Self {
+impl From<verbs::VerbsError> for Unfinished {
+    fn from(error: verbs::VerbsError) -> Self {
         Self::Failed(match error {
-            verbs::Error::Busy { .. } => Errno::EBUSY,
-            verbs::Error::Exhausted { .. } | verbs::Error::QueueFull(_) => Errno::ENOMEM,
-            verbs::Error::Memory(_) => Errno::EFAULT,
+            verbs::VerbsError::Busy { .. } => Errno::EBUSY,
+            verbs::VerbsError::Exhausted { .. } | verbs::VerbsError::QueueFull(_) => Errno::ENOMEM,
+            verbs::VerbsError::Memory(_) => Errno::EFAULT,
             _ => Errno::EINVAL,
         })
     }
 }
 
-impl From<cm::Error> for Unfinished {
-    fn from(error: cm::Error) -> Self {
+impl From<cm::GsiError> for Unfinished {
+    fn from(error: cm::GsiError) -> Self {
         Self::Failed(match error {
-            cm::Error::ServiceInUse(_) => Errno::EADDRINUSE,
-            cm::Error::Limit { .. } => Errno::ENOMEM,
+            cm::GsiError::ServiceInUse(_) => Errno::EADDRINUSE,
+            cm::GsiError::Limit { .. } => Errno::ENOMEM,
             _ => Errno::EINVAL,
         })
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rockfall_device::cm::{CmTimeout, Timing};
+use rockfall_device::cm::{CmTimeout, CmTiming};
 use rockfall_device::{ObservedFrame, Observer};
 use rockfall_fault::{Direction, Owner, Rule, RuleName, Viewpoint};
 use rockfall_host::Capture;
@@ -105,7 +105,7 @@ pub(crate) struct JobState {
     pub(crate) capture: Option<Capture>,
     /// Present only if the job's packets must be distinguished from those of other jobs.
     pub(crate) claims: Option<Arc<JobClaims>>,
-    pub(crate) timing: Timing,
+    pub(crate) timing: CmTiming,
     pub(crate) health: Health,
     /// Whether a rule has made the port read as down, whatever the carrier.
     pub(crate) has_port_error: bool,
@@ -129,7 +129,7 @@ impl JobState {
             rules: Vec::new(),
             capture: None,
             claims: None,
-            timing: Timing::default(),
+            timing: CmTiming::default(),
             health: Health::Working,
             has_port_error: false,
             has_ended: false,
@@ -203,14 +203,14 @@ fn direction_for(claims: &JobClaims, observed: &ObservedFrame<'_>) -> Option<Dir
 }
 
 /// The CM's timing that gives up after about `total`, in up to 16 tries.
-pub(crate) fn timing_for(total: Duration) -> Timing {
+pub(crate) fn timing_for(total: Duration) -> CmTiming {
     let packet_lifetime = CmTimeout::from_code(0);
     let one_try = |timeout: CmTimeout| timeout.duration() + 2 * packet_lifetime.duration();
     let mut timeouts = (8..CmTimeout::MAX).map(CmTimeout::from_code);
     let shortest = timeouts.find(|&timeout| one_try(timeout) * 16 >= total);
     let timeout = shortest.unwrap_or(CmTimeout::from_code(CmTimeout::MAX));
     let tries = total.div_duration_f64(one_try(timeout)).round();
-    Timing {
+    CmTiming {
         response_timeout: timeout,
         own_response_timeout: timeout,
         packet_lifetime,

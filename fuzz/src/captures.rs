@@ -7,10 +7,10 @@ use rockfall_report::{self as report, Packets};
 use rockfall_sim::Sim;
 use rockfall_wire::icrc;
 
-use crate::{Target, rules, samples, scenarios};
+use crate::{FuzzTarget, rules, samples, scenarios};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "captures",
     body,
     seeds,

@@ -10,10 +10,10 @@ use rockfall_host::control::{ControlRequest, Instance, converse};
 use rockfall_host::{DriverOptions, Standby};
 use serde_json::{Value, json};
 
-use crate::{Target, rules, verbs};
+use crate::{FuzzTarget, rules, verbs};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "control",
     body,
     seeds,

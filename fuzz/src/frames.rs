@@ -7,18 +7,18 @@ use std::net::SocketAddr;
 use rockfall_apps as apps;
 use rockfall_device::cm::{self, CommId, ConnParam};
 use rockfall_device::verbs::{
-    Access, Bind, Cq, Destination, FlushScope, Memory, MemoryFault, Mr, Mw, MwType, Operation,
-    QpAttr, QpInit, QpState, QpType, Remote, SendFlags, SendWr, Srq, SrqAttr, Transport, WcStatus,
+    Access, Bind, Cq, Destination, FlushScope, Memory, MemoryFault, Mr, Mw, MwType, QpAttr, QpInit,
+    QpState, QpType, Remote, SendFlags, SendWr, Srq, SrqAttr, Transport, WcStatus, WrOperation,
 };
 use rockfall_device::{Device, DeviceEvent};
 use rockfall_wire::{Psn, Qkey, Qpn};
 
-use crate::Target;
-use crate::pair::{Pair, op, rule_step};
+use crate::FuzzTarget;
+use crate::pair::{NodePair, op, rule_step};
 use crate::script::{self, Step};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "frames",
     body: |input| drop(run(input)),
     seeds,
@@ -66,7 +66,7 @@ impl Memory for Forbidden {
     }
 }
 
-struct End {
+struct VerbsEnd {
     cq: Cq,
     srq: Srq,
     region: Mr,
@@ -75,7 +75,7 @@ struct End {
     ids: Vec<CommId>,
 }
 
-impl End {
+impl VerbsEnd {
     fn new(verbs: &mut Transport) -> Self {
         let (pd, other_pd) = (verbs.alloc_pd().unwrap(), verbs.alloc_pd().unwrap());
         let all = Access::all() - Access::FLUSH_PERSISTENT - Access::ZERO_BASED;
@@ -113,24 +113,24 @@ impl End {
             rkey: [region.rkey(), window_key][usize::from(kind / OPERATIONS % 2)],
         };
         let operation = match kind % OPERATIONS {
-            0 => Operation::Send,
-            1 => Operation::SendWithImm(1),
-            2 => Operation::Write(remote),
-            3 => Operation::WriteWithImm(remote, 1),
-            4 => Operation::Read(remote),
-            5 => Operation::FetchAdd { remote, add: 1 },
-            6 => Operation::CompareSwap {
+            0 => WrOperation::Send,
+            1 => WrOperation::SendWithImm(1),
+            2 => WrOperation::Write(remote),
+            3 => WrOperation::WriteWithImm(remote, 1),
+            4 => WrOperation::Read(remote),
+            5 => WrOperation::FetchAdd { remote, add: 1 },
+            6 => WrOperation::CompareSwap {
                 remote,
                 compare: 0,
                 swap: 1,
             },
-            7 => Operation::AtomicWrite(remote, [1; 8]),
-            8 => Operation::Flush {
+            7 => WrOperation::AtomicWrite(remote, [1; 8]),
+            8 => WrOperation::Flush {
                 remote,
                 scope: FlushScope::Range(length.into()),
                 placement: Access::FLUSH_GLOBAL,
             },
-            9 => Operation::BindMw(Bind {
+            9 => WrOperation::BindMw(Bind {
                 mw: self.window,
                 tag: 1,
                 lkey: region.lkey(),
@@ -138,8 +138,8 @@ impl End {
                 length: length.into(),
                 access: Access::REMOTE_READ | Access::REMOTE_WRITE | Access::REMOTE_ATOMIC,
             }),
-            10 => Operation::LocalInvalidate(window_key),
-            _ => Operation::SendWithInvalidate(window_key),
+            10 => WrOperation::LocalInvalidate(window_key),
+            _ => WrOperation::SendWithInvalidate(window_key),
         };
         let data = [region.sge(0, length.into())];
         let has_data = !(7..=10).contains(&(kind % OPERATIONS));
@@ -150,16 +150,16 @@ impl End {
     }
 }
 
-struct Session {
-    pair: Pair,
-    ends: [End; 2],
+struct FrameSession {
+    pair: NodePair,
+    ends: [VerbsEnd; 2],
     successes: usize,
 }
 
-impl Session {
+impl FrameSession {
     fn connect(first: &mut Step) -> Self {
-        let mut pair = Pair::new(first, cm::Limits::default());
-        let mut ends = [0, 1].map(|end| End::new(pair.device(end).verbs()));
+        let mut pair = NodePair::new(first, cm::GsiLimits::default());
+        let mut ends = [0, 1].map(|end| VerbsEnd::new(pair.device(end).verbs()));
         pair.device(0).listen(PORT).unwrap();
         let (listener, now) = (SocketAddr::new(pair.address(0), PORT), pair.now);
         for &qpn in &ends[1].qps[..UD] {
@@ -168,7 +168,7 @@ impl Session {
             (ends[1].ids).push(pair.device(1).connect(now, &request).unwrap());
         }
         pair.carry(16);
-        while let Some(DeviceEvent::Cm(cm::Event::Request(request))) =
+        while let Some(DeviceEvent::Cm(cm::GsiEvent::Request(request))) =
             pair.nodes[0].poll_unclaimed()
         {
             let mut param = ConnParam::new(request.peer.qpn);
@@ -223,9 +223,9 @@ impl Session {
     }
 }
 
-fn run(input: &[u8]) -> Session {
+fn run(input: &[u8]) -> FrameSession {
     let mut steps = script::steps(input);
-    let mut session = Session::connect(&mut steps.next().unwrap());
+    let mut session = FrameSession::connect(&mut steps.next().unwrap());
     for mut step in steps {
         if let Some(call) = session.pair.take(&mut step) {
             session.call(call, &mut step);

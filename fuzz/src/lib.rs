@@ -21,7 +21,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Every target.
-pub const TARGETS: [Target; 8] = [
+pub const TARGETS: [FuzzTarget; 8] = [
     frames::TARGET,
     mads::TARGET,
     rules::TARGET,
@@ -33,7 +33,7 @@ pub const TARGETS: [Target; 8] = [
 ];
 
 /// One entry point for untrusted bytes.
-pub struct Target {
+pub struct FuzzTarget {
     /// The name that `cargo fuzz run` takes.
     pub name: &'static str,
     body: fn(&[u8]),
@@ -42,7 +42,7 @@ pub struct Target {
     words: &'static [&'static str],
 }
 
-impl Target {
+impl FuzzTarget {
     /// Tries one input.
     pub fn run(&self, input: &[u8]) {
         (self.body)(input);

@@ -7,10 +7,10 @@ use rockfall_inspect::kernel_log::{self, Signature};
 use rockfall_report as report;
 use rockfall_scenario::bundled_signatures;
 
-use crate::{Target, samples, scenarios, utf16};
+use crate::{FuzzTarget, samples, scenarios, utf16};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "logs",
     body,
     seeds,

@@ -7,18 +7,18 @@ use std::time::Duration;
 
 use rockfall_device::DeviceEvent;
 use rockfall_device::cm::{
-    self, AgentId, Answer, CmTimeout, CommId, ConnParam, Connect, Limits, Message, PortSpace,
+    self, AgentId, Answer, CmTimeout, CommId, ConnParam, Connect, GsiLimits, Message, PortSpace,
     Registration, RejectReason, Resolve, Retry, ServiceId,
 };
 use rockfall_wire::Qpn;
 use rockfall_wire::mad::{Class, Method};
 
-use crate::Target;
-use crate::pair::{Pair, op, rule_step};
+use crate::FuzzTarget;
+use crate::pair::{NodePair, op, rule_step};
 use crate::script::{self, Step};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "mads",
     body: |input| run(input).assert_nothing_is_left(),
     seeds,
@@ -65,38 +65,38 @@ fn registration(class: Class) -> Registration {
 }
 
 /// The ids, agents and requests that the owner of one QP 1 knows.
-struct End {
+struct MadEnd {
     agents: [AgentId; 3],
     ids: Vec<CommId>,
     request: Option<(AgentId, cm::Address, Message)>,
 }
 
-struct Session {
-    pair: Pair,
-    ends: [End; 2],
+struct MadSession {
+    pair: NodePair,
+    ends: [MadEnd; 2],
     /// How many exchanges succeeded.
     successes: usize,
 }
 
-impl Session {
+impl MadSession {
     fn new(first: &mut Step) -> Self {
         // The limits are low, so that a short input can reach them.
-        let limits = Limits {
+        let limits = GsiLimits {
             connections: 8,
             handshakes: 4,
             transactions: 4,
             rmpp_transfers: 2,
             rmpp_bytes: 32 << 10,
             queued_mads: 32,
-            ..Limits::default()
+            ..GsiLimits::default()
         };
-        let mut pair = Pair::new(first, limits);
+        let mut pair = NodePair::new(first, limits);
         let ends = [0, 1].map(|end| {
             let gsi = pair.device(end).gsi();
             for service in services() {
                 gsi.listen(service).unwrap();
             }
-            End {
+            MadEnd {
                 agents: CLASSES.map(|class| gsi.register(&registration(class)).unwrap()),
                 ids: Vec::new(),
                 request: None,
@@ -173,16 +173,18 @@ impl Session {
                 };
                 drop(event.to_string());
                 match event {
-                    cm::Event::Request(_) | cm::Event::Lookup(_) => end.ids.extend(event.id()),
-                    cm::Event::MadRequest {
+                    cm::GsiEvent::Request(_) | cm::GsiEvent::Lookup(_) => {
+                        end.ids.extend(event.id())
+                    }
+                    cm::GsiEvent::MadRequest {
                         agent,
                         from,
                         message,
                     } => end.request = Some((agent, from, message)),
-                    cm::Event::Disconnected { .. }
-                    | cm::Event::Rejected { .. }
-                    | cm::Event::Resolved { .. }
-                    | cm::Event::MadResponse { .. } => self.successes += 1,
+                    cm::GsiEvent::Disconnected { .. }
+                    | cm::GsiEvent::Rejected { .. }
+                    | cm::GsiEvent::Resolved { .. }
+                    | cm::GsiEvent::MadResponse { .. } => self.successes += 1,
                     _ => {}
                 }
             }
@@ -213,9 +215,9 @@ impl Session {
     }
 }
 
-fn run(input: &[u8]) -> Session {
+fn run(input: &[u8]) -> MadSession {
     let mut steps = script::steps(input);
-    let mut session = Session::new(&mut steps.next().unwrap());
+    let mut session = MadSession::new(&mut steps.next().unwrap());
     for mut step in steps {
         if let Some(call) = session.pair.take(&mut step) {
             session.call(call, &mut step);

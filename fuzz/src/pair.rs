@@ -16,7 +16,7 @@ use rockfall_wire::{Batch, Frame, ROCE_PORT, icrc};
 
 use crate::script::Step;
 
-/// A step begins with one of these. What follows it is in brackets.
+/// The first byte of a step. Each comment lists the step's further bytes in brackets.
 pub(crate) mod op {
     /// Delivers frames (how many).
     pub(crate) const CARRY: u8 = 0;
@@ -46,16 +46,16 @@ const TIMEOUTS_PER_WAIT: usize = 32;
 /// A frame, and the end that it is for.
 type InFlight = (usize, Vec<u8>);
 
-pub(crate) struct Pair {
+pub(crate) struct NodePair {
     pub(crate) now: Instant,
     pub(crate) nodes: [Node; 2],
     wire: VecDeque<InFlight>,
     delivered: Vec<InFlight>,
 }
 
-impl Pair {
+impl NodePair {
     /// The step chooses the address family and each end's profile.
-    pub(crate) fn new(step: &mut Step, limits: rockfall_device::cm::Limits) -> Self {
+    pub(crate) fn new(step: &mut Step, limits: rockfall_device::cm::GsiLimits) -> Self {
         let is_ipv6 = step.flag();
         let nodes = [0, 1].map(|end| {
             let mut config = Sim::config(end, 0);

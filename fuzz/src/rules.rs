@@ -6,10 +6,10 @@ use std::sync::LazyLock;
 use rockfall_fault::{Matcher, Rule};
 use rockfall_format::parse_rule;
 
-use crate::{Target, frames, text_of};
+use crate::{FuzzTarget, frames, text_of};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "rules",
     body,
     seeds: || examples().map(Vec::from).collect(),

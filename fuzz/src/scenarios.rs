@@ -5,10 +5,10 @@
 use rockfall_format::{Settings, Source};
 use rockfall_scenario::library::LIBRARY;
 
-use crate::{Target, utf16};
+use crate::{FuzzTarget, utf16};
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "scenarios",
     body,
     seeds,

@@ -43,11 +43,11 @@ pub fn finish(command: &mut Command) -> Finished {
 pub struct Finished {
     /// The command line, which a failed assertion shows.
     command: String,
-    /// Its exit status, or `None` if a signal ended it.
+    /// The program's exit status, or `None` if a signal ended it.
     pub code: Option<i32>,
-    /// Its standard output.
+    /// The program's standard output.
     pub stdout: String,
-    /// Its standard error.
+    /// The program's standard error.
     pub stderr: String,
 }
 
@@ -83,7 +83,7 @@ impl Finished {
     }
 }
 
-enum Line {
+enum OutputLine {
     Stdout(String),
     Stderr(String),
 }
@@ -91,7 +91,7 @@ enum Line {
 /// A program in the background. Dropping it kills the program.
 pub struct Running {
     child: Child,
-    lines: Receiver<Line>,
+    lines: Receiver<OutputLine>,
     so_far: Finished,
 }
 
@@ -105,8 +105,12 @@ impl Running {
             .spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let (sender, lines) = channel();
-        forward(child.stdout.take().unwrap(), Line::Stdout, sender.clone());
-        forward(child.stderr.take().unwrap(), Line::Stderr, sender);
+        forward(
+            child.stdout.take().unwrap(),
+            OutputLine::Stdout,
+            sender.clone(),
+        );
+        forward(child.stderr.take().unwrap(), OutputLine::Stderr, sender);
         let so_far = Finished {
             command: format!("{command:?}"),
             ..Finished::default()
@@ -159,8 +163,8 @@ impl Running {
     fn collect_line(&mut self, deadline: Instant) -> bool {
         let left = deadline.saturating_duration_since(Instant::now());
         match self.lines.recv_timeout(left) {
-            Ok(Line::Stdout(line)) => self.so_far.stdout += &line,
-            Ok(Line::Stderr(line)) => self.so_far.stderr += &line,
+            Ok(OutputLine::Stdout(line)) => self.so_far.stdout += &line,
+            Ok(OutputLine::Stderr(line)) => self.so_far.stderr += &line,
             Err(RecvTimeoutError::Disconnected) => return false,
             Err(RecvTimeoutError::Timeout) => panic!("timed out{}", self.so_far.transcript()),
         }
@@ -176,7 +180,11 @@ impl Drop for Running {
     }
 }
 
-fn forward(stream: impl Read + Send + 'static, kind: fn(String) -> Line, to: Sender<Line>) {
+fn forward(
+    stream: impl Read + Send + 'static,
+    kind: fn(String) -> OutputLine,
+    to: Sender<OutputLine>,
+) {
     std::thread::spawn(move || {
         for line in BufReader::new(stream).split(b'\n').map_while(Result::ok) {
             // Keep reading after the receiver is dropped, so that the program never blocks.

@@ -9,7 +9,7 @@ use rockfall_wire::{Qpn, Rkey};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WcStatus {
-    /// It was done.
+    /// The request was done.
     Success = 0,
     /// A receive's buffer was too short, or a datagram too long. Only with hardware statuses.
     LocalLength = 1,
@@ -98,9 +98,9 @@ pub enum WcOpcode {
 pub struct Wc {
     /// The caller's tag from the work request.
     pub wr_id: u64,
-    /// How it ended.
+    /// How the request ended.
     pub status: WcStatus,
-    /// What it was. Unlike libibverbs', this is valid after a failure too.
+    /// What the request was. Unlike libibverbs', this is valid after a failure too.
     pub opcode: WcOpcode,
     /// The QP that did the work.
     pub qpn: Qpn,

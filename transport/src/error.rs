@@ -38,7 +38,7 @@ impl fmt::Display for Object {
 /// A refused verb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum VerbsError {
     /// The handle is not valid.
     #[error("no such {0}: it was destroyed, or belongs to another device")]
     NoSuch(Object),
@@ -127,12 +127,12 @@ pub(crate) fn check_range(
     value: impl Into<u64>,
     min: u32,
     max: impl Into<u64>,
-) -> Result<(), Error> {
+) -> Result<(), VerbsError> {
     let (value, min, max) = (value.into(), min.into(), max.into());
     if (min..=max).contains(&value) {
         return Ok(());
     }
-    Err(Error::OutOfRange {
+    Err(VerbsError::OutOfRange {
         name,
         value,
         min,
@@ -141,6 +141,6 @@ pub(crate) fn check_range(
 }
 
 /// Refuses, with `reason`, unless `holds`.
-pub(crate) fn require(holds: bool, reason: &'static str) -> Result<(), Error> {
-    holds.then_some(()).ok_or(Error::Invalid(reason))
+pub(crate) fn require(holds: bool, reason: &'static str) -> Result<(), VerbsError> {
+    holds.then_some(()).ok_or(VerbsError::Invalid(reason))
 }

@@ -24,7 +24,7 @@ pub enum Event {
     RequestError(Qpn),
     /// An SRQ fell below its limit. The limit is now zero.
     SrqLimitReached(Srq),
-    /// A QP with an SRQ entered the error state, and takes no more from that SRQ.
+    /// A QP with an SRQ entered the error state, and takes no more receives from that SRQ.
     LastWqeReached(Qpn),
 }
 

@@ -8,9 +8,9 @@
 //! 4. [`Transport::poll_event`] until it is empty. Any other call can raise an event, step 3
 //!    included: an unreliable send completes as it leaves.
 //!
-//! Failure has three forms: a refused call is an [`Error`] and changes nothing, a dropped packet is
-//! counted under its [`DropReason`], and a failed work request completes with a [`WcStatus`].
-//! Statuses, events and counters are those of Linux's rxe.
+//! Failure has three forms: a refused call is an [`VerbsError`] and changes nothing, a dropped
+//! packet is counted under its [`DropReason`], and a failed work request completes with a
+//! [`WcStatus`]. Statuses, events and counters are those of Linux's rxe.
 
 #![forbid(unsafe_code)]
 
@@ -32,14 +32,14 @@ mod work;
 pub use completion::{Notify, Wc, WcOpcode, WcStatus};
 pub use config::{Config, Limits, MAX_MESSAGE_LEN, MAX_RD_ATOMIC, Profile};
 pub use counters::{Counters, DropReason};
-pub use error::{Error, Object};
+pub use error::{Object, VerbsError};
 pub use event::Event;
 pub use memory::{Access, Memory, MemoryFault, Mr, Mw, MwType, Pd};
 pub use port::{Numbering, Transport};
-pub use qp::attr::{Connection, QpAttr, QpCap, QpInit, QpState, QpStatus, QpType};
+pub use qp::attr::{QpAttr, QpCap, QpConnection, QpInit, QpState, QpStatus, QpType};
 pub use queue::cq::Cq;
 pub use queue::recv::ReceiveRing;
 pub use queue::srq::{Srq, SrqAttr};
 pub use work::{
-    Bind, Data, Destination, FlushScope, GRH_LEN, Operation, Remote, SendFlags, SendWr, Sge,
+    Bind, Data, Destination, FlushScope, GRH_LEN, Remote, SendFlags, SendWr, Sge, WrOperation,
 };

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 
 use rockfall_wire::{Headers, PacketSink, Path};
 
-/// Further packets are dropped, as they might be on the link.
+/// The most packets queued. Further packets are dropped, as they might be on the link.
 const CAPACITY: usize = 4096;
 
 pub(crate) struct ControlPacket {
@@ -25,7 +25,7 @@ impl Outbox {
         self.0.is_empty()
     }
 
-    /// Returns whether there was room.
+    /// Queues a packet, and returns whether there was room.
     pub(crate) fn push(&mut self, packet: ControlPacket) -> bool {
         let has_room = self.0.len() < CAPACITY;
         if has_room {
@@ -34,7 +34,7 @@ impl Outbox {
         has_room
     }
 
-    /// Returns how many packets it sent.
+    /// Sends packets while the sink has room, and returns how many.
     pub(crate) fn transmit(&mut self, sink: &mut impl PacketSink) -> u64 {
         let mut sent = 0;
         while sink.has_room()

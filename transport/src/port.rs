@@ -56,7 +56,7 @@ impl Transport {
         self.resources.has_hardware_statuses = true;
     }
 
-    /// Its counters. A reboot does not clear them.
+    /// The transport's counters. A reboot does not clear them.
     pub fn counters(&self) -> &Counters {
         &self.resources.counters
     }

@@ -7,7 +7,7 @@ use rockfall_wire::Qpn;
 
 use crate::memory::keys::Keys;
 use crate::outbox::Outbox;
-use crate::queue::cq::{CompletionQueue, Overrun};
+use crate::queue::cq::{CqState, Overrun};
 use crate::queue::srq::SharedQueue;
 use crate::table::{Table, Users};
 use crate::{Config, Counters, Cq, Event, Object, Wc, WcStatus};
@@ -16,7 +16,7 @@ pub(crate) struct Resources {
     pub(crate) config: Config,
     pub(crate) pds: Table<Users>,
     pub(crate) keys: Keys,
-    pub(crate) cqs: Table<CompletionQueue>,
+    pub(crate) cqs: Table<CqState>,
     pub(crate) srqs: Table<SharedQueue>,
     /// At most one entry for each QP.
     pub(crate) timers: Wheel<Qpn>,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use rockfall_wire::IdMap;
 
-use crate::{Error, Object};
+use crate::{Object, VerbsError};
 
 pub(crate) struct Table<T> {
     entries: IdMap<u32, T>,
@@ -45,9 +45,9 @@ impl<T> Table<T> {
         self.next
     }
 
-    pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32, Error> {
+    pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32, VerbsError> {
         if self.len() >= self.limit as usize {
-            return Err(Error::Exhausted {
+            return Err(VerbsError::Exhausted {
                 name: self.limit_name(),
                 limit: self.limit,
             });
@@ -61,16 +61,20 @@ impl<T> Table<T> {
         Ok(id)
     }
 
-    pub(crate) fn get(&self, id: u32) -> Result<&T, Error> {
-        self.entries.get(&id).ok_or(Error::NoSuch(self.object))
+    pub(crate) fn get(&self, id: u32) -> Result<&T, VerbsError> {
+        self.entries.get(&id).ok_or(VerbsError::NoSuch(self.object))
     }
 
-    pub(crate) fn get_mut(&mut self, id: u32) -> Result<&mut T, Error> {
-        self.entries.get_mut(&id).ok_or(Error::NoSuch(self.object))
+    pub(crate) fn get_mut(&mut self, id: u32) -> Result<&mut T, VerbsError> {
+        self.entries
+            .get_mut(&id)
+            .ok_or(VerbsError::NoSuch(self.object))
     }
 
-    pub(crate) fn remove(&mut self, id: u32) -> Result<T, Error> {
-        self.entries.remove(&id).ok_or(Error::NoSuch(self.object))
+    pub(crate) fn remove(&mut self, id: u32) -> Result<T, VerbsError> {
+        self.entries
+            .remove(&id)
+            .ok_or(VerbsError::NoSuch(self.object))
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -118,11 +122,15 @@ impl Users {
         self.0 == 0
     }
 
-    pub(crate) fn require_none(self, object: Object, remedy: &'static str) -> Result<(), Error> {
+    pub(crate) fn require_none(
+        self,
+        object: Object,
+        remedy: &'static str,
+    ) -> Result<(), VerbsError> {
         if self.is_empty() {
             Ok(())
         } else {
-            Err(Error::Busy { object, remedy })
+            Err(VerbsError::Busy { object, remedy })
         }
     }
 }

@@ -10,9 +10,9 @@ pub const GRH_LEN: u32 = 40;
 /// One piece of a scatter or gather list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sge {
-    /// Where it starts, in the region's addresses.
+    /// Where the piece starts, in the region's addresses.
     pub addr: u64,
-    /// Its length in bytes.
+    /// The piece's length in bytes.
     pub length: u32,
     /// The region's key.
     pub lkey: Lkey,
@@ -49,7 +49,7 @@ pub struct Bind {
     pub lkey: Lkey,
     /// Where the window starts, in the region's addresses.
     pub addr: u64,
-    /// Its length in bytes. Zero unbinds a type 1 window.
+    /// The window's length in bytes. Zero unbinds a type 1 window.
     pub length: u64,
     /// What the peer may do through it.
     pub access: Access,
@@ -67,7 +67,7 @@ pub enum FlushScope {
 /// What a send queue can be asked to do. UD has the first two; UC has those, WRITEs and binding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Operation {
+pub enum WrOperation {
     /// Sends the data into the peer's next receive.
     Send,
     /// A SEND with immediate data.
@@ -102,7 +102,7 @@ pub enum Operation {
     Flush {
         /// The start of what is flushed.
         remote: Remote,
-        /// Its extent.
+        /// The operation's extent.
         scope: FlushScope,
         /// [`Access::FLUSH_GLOBAL`], [`Access::FLUSH_PERSISTENT`] or both.
         placement: Access,
@@ -113,7 +113,7 @@ pub enum Operation {
     LocalInvalidate(Rkey),
 }
 
-impl Operation {
+impl WrOperation {
     pub(crate) fn wc_opcode(&self) -> WcOpcode {
         match self {
             Self::Send | Self::SendWithImm(_) | Self::SendWithInvalidate(_) => WcOpcode::Send,
@@ -143,17 +143,18 @@ impl Operation {
         }
     }
 
-    /// Whether its packets carry the work request's data.
+    /// Whether the operation's packets carry the work request's data.
     pub(crate) fn sends_data(&self) -> bool {
         matches!(self.wc_opcode(), WcOpcode::Send | WcOpcode::RdmaWrite)
     }
 
-    /// Whether it sends no packet.
+    /// Whether the operation sends no packet.
     pub(crate) fn is_local(&self) -> bool {
         matches!(self, Self::BindMw(_) | Self::LocalInvalidate(_))
     }
 
-    /// Whether it needs its own response, and not only an ACK. These count against the read depth.
+    /// Whether the operation needs its own response, and not only an ACK. These count against the
+    /// read depth.
     pub(crate) fn awaits_response(&self) -> bool {
         !self.sends_data() && !self.is_local()
     }
@@ -188,18 +189,18 @@ pub struct SendWr<'a> {
     /// The caller's tag, returned in the completion.
     pub wr_id: u64,
     /// What to do.
-    pub operation: Operation,
+    pub operation: WrOperation,
     /// The local data or buffer.
     pub data: Data<'a>,
-    /// Its options.
+    /// The request's options.
     pub flags: SendFlags,
-    /// Where it goes: needed on UD, refused on RC and UC.
+    /// Where the request goes: needed on UD, refused on RC and UC.
     pub destination: Option<Destination>,
 }
 
 impl<'a> SendWr<'a> {
     /// A signalled request on registered memory.
-    pub fn new(wr_id: u64, operation: Operation, sges: &'a [Sge]) -> Self {
+    pub fn new(wr_id: u64, operation: WrOperation, sges: &'a [Sge]) -> Self {
         Self {
             wr_id,
             operation,
@@ -210,7 +211,7 @@ impl<'a> SendWr<'a> {
     }
 
     /// A signalled request with inline data.
-    pub fn inline(wr_id: u64, operation: Operation, bytes: &'a [u8]) -> Self {
+    pub fn inline(wr_id: u64, operation: WrOperation, bytes: &'a [u8]) -> Self {
         Self {
             data: Data::Inline(bytes),
             ..Self::new(wr_id, operation, &[])

@@ -31,17 +31,17 @@ impl Batch {
         self.capacity = capacity;
     }
 
-    /// How many frames it holds.
+    /// How many frames the batch holds.
     pub fn len(&self) -> usize {
         self.frames.len()
     }
 
-    /// Whether it holds none.
+    /// Whether the batch holds none.
     pub fn is_empty(&self) -> bool {
         self.frames.is_empty()
     }
 
-    /// Whether it is not yet full. A producer that can wait stops when it is.
+    /// Whether the batch is not yet full. A producer that can wait stops when it is.
     pub fn has_room(&self) -> bool {
         self.frames.len() < self.capacity
     }

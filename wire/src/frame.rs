@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use etherparse::{EtherType, Icmpv4Slice, Icmpv4Type, Icmpv6Slice, Icmpv6Type, IpNumber};
 
-use crate::ip::Datagram;
+use crate::ip::IpDatagram;
 use crate::{Echo, Ethernet, Packet, PacketView, Resolution};
 
 /// Why a frame cannot be read.
@@ -57,7 +57,7 @@ impl<'a> Frame<'a> {
         if let (_, EtherType::ARP, body) = Ethernet::read(frame)? {
             return Ok(Resolution::read_arp(body)?.map_or(Self::Other(None), Self::Arp));
         }
-        let Some(datagram) = Datagram::read(frame)? else {
+        let Some(datagram) = IpDatagram::read(frame)? else {
             return Ok(Self::Other(None));
         };
         let known = match datagram.protocol {
@@ -79,7 +79,7 @@ impl<'a> Frame<'a> {
         }
     }
 
-    fn read_icmpv4(datagram: &Datagram<'a>) -> Option<Self> {
+    fn read_icmpv4(datagram: &IpDatagram<'a>) -> Option<Self> {
         let icmp = Icmpv4Slice::from_slice(datagram.body).ok()?;
         let Icmpv4Type::EchoRequest(header) = icmp.icmp_type() else {
             return None;
@@ -88,7 +88,7 @@ impl<'a> Frame<'a> {
         Some(Self::Echo(echo))
     }
 
-    fn read_icmpv6(datagram: &Datagram<'a>) -> Option<Self> {
+    fn read_icmpv6(datagram: &IpDatagram<'a>) -> Option<Self> {
         let icmp = Icmpv6Slice::from_slice(datagram.body).ok()?;
         let envelope = &datagram.envelope();
         match icmp.icmp_type() {

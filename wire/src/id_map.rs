@@ -11,7 +11,7 @@ use rustc_hash::FxHasher;
 
 const RUN_BITS: u32 = 3;
 
-/// Its order depends only on what was done to it.
+/// A map whose order of iteration depends only on its inserts and removals, with no random seed.
 pub type IdMap<K, V> = HashMap<K, V, BuildHasherDefault<IdHasher>>;
 
 /// The hasher of an [`IdMap`].

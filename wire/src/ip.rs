@@ -11,7 +11,7 @@ use etherparse::{
 use crate::{Envelope, Ethernet, Malformed, Path};
 
 /// An IP datagram, without whatever the link added after it.
-pub(crate) struct Datagram<'a> {
+pub(crate) struct IpDatagram<'a> {
     ethernet: Ethernet,
     ip: Header<'a>,
     pub(crate) protocol: IpNumber,
@@ -25,7 +25,7 @@ enum Header<'a> {
     V6(Ipv6HeaderSlice<'a>),
 }
 
-impl<'a> Datagram<'a> {
+impl<'a> IpDatagram<'a> {
     /// The datagram in a frame, or `None` if that is not IP.
     #[inline(always)]
     pub(crate) fn read(frame: &'a [u8]) -> Result<Option<Self>, Malformed> {
@@ -78,7 +78,7 @@ impl<'a> Datagram<'a> {
         }
     }
 
-    /// Its envelope, but for the UDP fields.
+    /// The datagram's envelope, but for the UDP fields.
     #[inline(always)]
     pub(crate) fn envelope(&self) -> Envelope {
         let (source, destination) = self.addresses();

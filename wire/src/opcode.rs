@@ -229,7 +229,7 @@ impl Opcode {
         self.position
     }
 
-    /// What it carries beside the data.
+    /// What the packet carries beside the data.
     pub const fn extra(self) -> Extra {
         self.extra
     }

@@ -4,7 +4,7 @@ use crate::{Headers, Path, Qpn};
 
 /// Takes packets, and adds what carries them: Ethernet, IP, UDP, padding and the ICRC.
 pub trait PacketSink {
-    /// Whether it can take another packet now.
+    /// Whether the sink can take another packet now.
     fn has_room(&self) -> bool;
 
     /// Sends one packet. `fill` copies the payload straight into the frame; if it fails, nothing

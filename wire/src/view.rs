@@ -5,13 +5,13 @@
 
 use etherparse::{IpNumber, UdpHeaderSlice};
 
-use crate::ip::Datagram;
+use crate::ip::IpDatagram;
 use crate::layout::RawHeaders;
 use crate::{Envelope, Malformed, Packet, ROCE_PORT, icrc};
 
 /// A frame that is known to hold a well-formed packet.
 pub struct PacketView<'a> {
-    datagram: Datagram<'a>,
+    datagram: IpDatagram<'a>,
     udp: UdpHeaderSlice<'a>,
     headers: RawHeaders<'a>,
     payload: &'a [u8],
@@ -21,7 +21,7 @@ impl<'a> PacketView<'a> {
     /// Checks all but the ICRC. A frame that is not UDP to the RoCEv2 port is `None`.
     #[inline(always)]
     pub fn of(frame: &'a [u8]) -> Result<Option<Self>, Malformed> {
-        let Some(datagram) = Datagram::read(frame)?.filter(|it| it.protocol == IpNumber::UDP)
+        let Some(datagram) = IpDatagram::read(frame)?.filter(|it| it.protocol == IpNumber::UDP)
         else {
             return Ok(None);
         };

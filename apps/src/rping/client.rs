@@ -150,9 +150,9 @@ impl RpingClient {
         &mut self,
         device: &mut Device,
         link: RpingConnection,
-        event: &cm::Event,
+        event: &cm::GsiEvent,
     ) -> Result<(), AppError> {
-        if let cm::Event::Established { .. } = event {
+        if let cm::GsiEvent::Established { .. } = event {
             return self.ping(device, link);
         }
         if self.phase == PingPhase::Disconnecting && closes(event) {

@@ -8,7 +8,7 @@ pub(super) mod client;
 pub(super) mod server;
 
 use rockfall_device::Device;
-use rockfall_device::verbs::{Error, Mr, Operation, QpType, Remote, SendWr, Wc};
+use rockfall_device::verbs::{Mr, QpType, Remote, SendWr, VerbsError, Wc, WrOperation};
 use rockfall_wire::{Qpn, Rkey};
 
 use super::queues::Queues;
@@ -55,7 +55,7 @@ impl MessageQp {
     /// Lost ACKs can leave a few sends outstanding when the peer has long since answered them.
     const DEPTH: u32 = 4096;
 
-    fn new(device: &mut Device, queues: &mut Queues) -> Result<Self, Error> {
+    fn new(device: &mut Device, queues: &mut Queues) -> Result<Self, VerbsError> {
         let inbox = queues.register(device, MESSAGE_LEN)?;
         let qpn = queues.create_qp(device, QpType::Rc, Self::DEPTH)?;
         let channel = Self { qpn, inbox };
@@ -63,21 +63,21 @@ impl MessageQp {
         Ok(channel)
     }
 
-    fn post_receive(self, device: &mut Device) -> Result<(), Error> {
+    fn post_receive(self, device: &mut Device) -> Result<(), VerbsError> {
         let buffer = self.inbox.sge(0, MESSAGE_LEN as u32);
         device.verbs().post_recv(self.qpn, 0, &[buffer])
     }
 
     /// The message of a completed receive, or `None` if its length is wrong.
-    fn take(self, device: &mut Device, completion: &Wc) -> Result<Option<Advert>, Error> {
+    fn take(self, device: &mut Device, completion: &Wc) -> Result<Option<Advert>, VerbsError> {
         let mut bytes = [0; MESSAGE_LEN];
         device.verbs().read_mr(self.inbox, 0, &mut bytes)?;
         self.post_receive(device)?;
         Ok((completion.byte_len as usize == MESSAGE_LEN).then(|| Advert::from_bytes(bytes)))
     }
 
-    fn send(self, device: &mut Device, message: [u8; MESSAGE_LEN]) -> Result<(), Error> {
-        let request = SendWr::inline(0, Operation::Send, &message);
+    fn send(self, device: &mut Device, message: [u8; MESSAGE_LEN]) -> Result<(), VerbsError> {
+        let request = SendWr::inline(0, WrOperation::Send, &message);
         device.verbs().post_send(self.qpn, &request)
     }
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use rockfall_clock::Instant;
 use rockfall_device::cm::{self, ConnParam};
-use rockfall_device::verbs::{self, Cq, Mr, Operation, SendWr, Wc, WcOpcode};
+use rockfall_device::verbs::{self, Cq, Mr, SendWr, Wc, WcOpcode, WrOperation};
 use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::CommId;
 
@@ -97,9 +97,9 @@ impl RpingSession {
             .filter(|it| it.size <= MAX_SIZE)
             .ok_or("not an rping message")?;
         let (operation, size) = match self.loaded.take() {
-            Some(size) => (Operation::Write(advert.remote), size.min(advert.size)),
+            Some(size) => (WrOperation::Write(advert.remote), size.min(advert.size)),
             None => (
-                Operation::Read(advert.remote),
+                WrOperation::Read(advert.remote),
                 *self.loaded.insert(advert.size),
             ),
         };
@@ -142,14 +142,14 @@ impl RpingServer {
         Ok(())
     }
 
-    fn handle_cm(&mut self, now: Instant, device: &mut Device, event: &cm::Event) -> Interest {
+    fn handle_cm(&mut self, now: Instant, device: &mut Device, event: &cm::GsiEvent) -> Interest {
         let known = event.id().and_then(|id| self.cqs.get(&id));
         match (event, known) {
-            (cm::Event::Request(request), _) if request.service.port() == Some(self.port) => {
+            (cm::GsiEvent::Request(request), _) if request.service.port() == Some(self.port) => {
                 self.open(now, device, request.id);
             }
             (_, None) => return Interest::NotMine,
-            (cm::Event::Established { .. }, _) => self.connections += 1,
+            (cm::GsiEvent::Established { .. }, _) => self.connections += 1,
             (_, Some(&cq)) if closes(event) => self.close(now, device, cq),
             _ => {}
         }

@@ -15,7 +15,7 @@ const SINK: &str = "192.0.2.12";
 const SOURCE: &str = "192.0.2.13";
 const PERFTEST_PORT: u16 = 18515;
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// perftest says that it waits before it listens.
+/// How often to look for perftest's socket. perftest prints that it waits before the socket exists.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {

@@ -3,7 +3,7 @@
 
 use rockfall_device::Device;
 use rockfall_device::verbs::{
-    Access, Cq, Mr, Notify, Operation, QpAttr, QpInit, QpType, Remote, SendWr, Wc, WcStatus,
+    Access, Cq, Mr, Notify, QpAttr, QpInit, QpType, Remote, SendWr, Wc, WcStatus, WrOperation,
 };
 use rockfall_wire::Qpn;
 
@@ -63,12 +63,12 @@ impl JobEndpoint {
         let (offset, len) = (pattern::offset_of(self.posted), self.load.message_len());
         let message = self.pattern.sge(offset, len);
         let (operation, local) = match (self.load, remote) {
-            (JobLoad::Send | JobLoad::Ping, _) => (Operation::Send, message),
-            (JobLoad::Write, Some(remote)) => (Operation::Write(remote), message),
+            (JobLoad::Send | JobLoad::Ping, _) => (WrOperation::Send, message),
+            (JobLoad::Write, Some(remote)) => (WrOperation::Write(remote), message),
             (JobLoad::Read, Some(Remote { addr, rkey })) => {
                 let addr = addr.wrapping_add(offset);
                 let room = self.checked.sge(0, len);
-                (Operation::Read(Remote { addr, rkey }), room)
+                (WrOperation::Read(Remote { addr, rkey }), room)
             }
             (_, None) => return Err("the peer offered no memory".into()),
         };

@@ -14,7 +14,7 @@ use crate::Result;
 const DELAY: Duration = Duration::from_millis(1);
 const RULE: &str = "delay rc.send dir=out by=1ms round=1";
 
-/// Times each frame's stay with the rule, by the machine's clock and not the device's.
+/// Measures how long the rule holds each frame, by the machine's clock and not the device's.
 struct Stopwatch {
     taken: Option<Instant>,
     stays: mpsc::Sender<Duration>,

@@ -30,9 +30,9 @@ const PORT: u16 = 7471;
 pub enum JobLoad {
     /// WRITEs of 64 KiB, many at a time. The figure is the payload's rate, in Gb/s.
     Write,
-    /// Likewise, SENDs.
+    /// SENDs, measured as the WRITEs are.
     Send,
-    /// Likewise, READs.
+    /// READs, measured as the WRITEs are.
     Read,
     /// SENDs of 64 bytes, each answered by another. The figure is half the round trip, in us.
     Ping,
@@ -69,13 +69,13 @@ impl Length {
 #[derive(clap::Subcommand)]
 #[expect(missing_docs, reason = "the arguments' types say what they are")]
 pub enum BenchJob {
-    /// A device that takes one connection, and bears its load
+    /// A device that accepts one connection, and receives its traffic
     Sink {
         load: JobLoad,
         #[command(flatten)]
         port: JobDevice,
     },
-    /// A device that connects to a sink, and loads it
+    /// A device that connects to a sink, and sends the traffic
     Source {
         load: JobLoad,
         peer: IpAddr,
@@ -92,7 +92,7 @@ pub enum BenchJob {
         #[command(flatten)]
         length: Length,
     },
-    /// The same figure for sleeps in ppoll
+    /// Sleeps of 1 ms in ppoll; the figure is the 99th percentile error, in us
     Sleep(Length),
     /// A packet socket that counts what comes; the figure is in Gb/s
     BareSink {

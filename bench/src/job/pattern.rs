@@ -17,7 +17,7 @@ pub(super) fn bytes(message_len: u32) -> Vec<u8> {
     bytes
 }
 
-/// Where in them a message begins.
+/// Where in [`bytes`] the message with this number begins.
 pub(super) fn offset_of(message: u64) -> u64 {
     message % OFFSETS * STEP
 }

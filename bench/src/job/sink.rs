@@ -37,7 +37,7 @@ impl App for SinkApp {
         event: &DeviceEvent,
     ) -> Result<Interest> {
         match (event, &mut self.end) {
-            (DeviceEvent::Cm(cm::Event::Request(request)), None) => {
+            (DeviceEvent::Cm(cm::GsiEvent::Request(request)), None) => {
                 let end = self.end.insert(JobEndpoint::new(device, self.load)?);
                 let param = ConnParam {
                     private_data: end.offer(),
@@ -45,7 +45,7 @@ impl App for SinkApp {
                 };
                 device.accept(now, request.id, &param)?;
             }
-            (DeviceEvent::Cm(cm::Event::Disconnected { .. }), _) => self.is_finished = true,
+            (DeviceEvent::Cm(cm::GsiEvent::Disconnected { .. }), _) => self.is_finished = true,
             (DeviceEvent::Verbs(verbs::Event::Completion(_)), Some(end)) => {
                 while let Some(completion) = end.poll(device)? {
                     if completion.opcode != WcOpcode::Recv {

@@ -133,19 +133,19 @@ impl App for SourceApp {
         event: &DeviceEvent,
     ) -> Result<Interest> {
         match (event, self.phase) {
-            (DeviceEvent::Cm(cm::Event::Reply(reply)), _) => {
+            (DeviceEvent::Cm(cm::GsiEvent::Reply(reply)), _) => {
                 self.remote = rockfall_apps::offered_region(&reply.peer.private_data);
             }
-            (DeviceEvent::Cm(cm::Event::Established { .. }), _) => {
+            (DeviceEvent::Cm(cm::GsiEvent::Established { .. }), _) => {
                 let until = now + self.length.warm_up();
                 self.phase = LoadPhase::Warming { until };
                 self.keep_going(now, device)?;
             }
-            (DeviceEvent::Cm(cm::Event::Disconnected { .. }), LoadPhase::Leaving(counts)) => {
+            (DeviceEvent::Cm(cm::GsiEvent::Disconnected { .. }), LoadPhase::Leaving(counts)) => {
                 self.phase = LoadPhase::Gone(counts);
             }
             (DeviceEvent::Cm(event), _)
-                if event.ends() || matches!(event, cm::Event::Disconnected { .. }) =>
+                if event.ends() || matches!(event, cm::GsiEvent::Disconnected { .. }) =>
             {
                 return Err("the sink is not there, or left early".into());
             }

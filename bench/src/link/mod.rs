@@ -4,14 +4,14 @@ mod process;
 mod rig;
 mod veth;
 
-use self::rig::{VethRig, Way};
+use self::rig::{VethPath, VethRig};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
 const RATE: &str = "Gb/s";
 
 pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let ours = |load| rig.devices(load, Way::Direct, &[]);
+    let ours = |load| rig.devices(load, VethPath::Direct, &[]);
     let [tcp, bare, write, send, read] = setup.sample(|| {
         let (tcp, bare) = (rig.iperf3()?, rig.bare_sockets()?);
         Ok([tcp, bare, ours("write")?, ours("send")?, ours("read")?])
@@ -33,7 +33,7 @@ pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
 pub(crate) fn latency(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let [ours, udp] =
-        setup.sample(|| Ok([rig.devices("ping", Way::Direct, &[])?, rig.udp_ping()?]))?;
+        setup.sample(|| Ok([rig.devices("ping", VethPath::Direct, &[])?, rig.udp_ping()?]))?;
     Ok(vec![BenchRow::beside(
         "us",
         Series::new("64-byte SEND, one way", &ours),
@@ -61,7 +61,7 @@ fn rules_that_miss() -> Vec<String> {
 
 pub(crate) fn rules(setup: &Setup) -> Result<Vec<BenchRow>> {
     let (rig, rules) = (VethRig::new(setup)?, rules_that_miss());
-    let write = |rules| rig.devices("write", Way::Direct, rules);
+    let write = |rules| rig.devices("write", VethPath::Direct, rules);
     let [with, without] = setup.sample(|| Ok([write(&rules)?, write(&[])?]))?;
     Ok(vec![BenchRow::beside(
         RATE,
@@ -74,9 +74,9 @@ pub(crate) fn rules(setup: &Setup) -> Result<Vec<BenchRow>> {
 pub(crate) fn proxy(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let _proxy = rig.start_proxy()?;
-    let write = |way| rig.devices("write", way, &[]);
+    let write = |path| rig.devices("write", path, &[]);
     let [through, direct] =
-        setup.sample(|| Ok([write(Way::ThroughProxy)?, write(Way::Direct)?]))?;
+        setup.sample(|| Ok([write(VethPath::ThroughProxy)?, write(VethPath::Direct)?]))?;
     Ok(vec![BenchRow::beside(
         RATE,
         Series::new("WRITE through a proxy", &through),

@@ -1,4 +1,4 @@
-//! Takes one sample of each kind on the veth pairs, with new processes every time.
+//! The measurements on the veth pairs. Each call starts new processes, and returns one sample.
 
 use std::time::{Duration, Instant};
 
@@ -11,9 +11,9 @@ use crate::{Result, Setup};
 const SOURCE: &str = "192.0.2.11";
 const SINK: &str = "192.0.2.12";
 
-/// Which interfaces the two devices are on.
+/// The path between the two devices. The discriminant is the number in their interfaces' names.
 #[derive(Clone, Copy)]
-pub(super) enum Way {
+pub(super) enum VethPath {
     Direct = 0,
     ThroughProxy = 1,
 }
@@ -21,7 +21,7 @@ pub(super) enum Way {
 pub(super) struct VethRig<'a> {
     setup: &'a Setup,
     veth: Veth,
-    /// For control sockets, so that `rockfall ctl` finds none of these instances.
+    /// Holds the control sockets, so that the user's `rockfall ctl` does not find them.
     folder: TempDir,
     /// How long a sample lasts.
     length: Duration,
@@ -37,21 +37,29 @@ impl<'a> VethRig<'a> {
         })
     }
 
-    /// The figure of a load between two devices that both have these rules.
-    pub(super) fn devices(&self, load: &str, way: Way, rules: &[String]) -> Result<f64> {
-        self.against_sink(&format!("source {load}"), load, way, rules)
+    /// Measures a `JobLoad`, given by name, between two devices that both have these rules.
+    pub(super) fn devices(&self, load: &str, path: VethPath, rules: &[String]) -> Result<f64> {
+        self.run_with_sink(&format!("source {load}"), load, path, rules)
     }
 
+    /// The 99th percentile error of a rule's 1 ms delay, in us.
     pub(super) fn delayed(&self) -> Result<f64> {
-        self.against_sink("delayed", "ping", Way::Direct, &[])
+        self.run_with_sink("delayed", "ping", VethPath::Direct, &[])
     }
 
+    /// The 99th percentile error of a 1 ms `ppoll`, in us.
     pub(super) fn sleep(&self) -> Result<f64> {
         self.timed_job(&self.veth.a, "sleep", &[])?.figure()
     }
 
-    fn against_sink(&self, job: &str, load: &str, way: Way, rules: &[String]) -> Result<f64> {
-        let (Veth { a, b }, pair) = (&self.veth, way as u8);
+    fn run_with_sink(
+        &self,
+        job: &str,
+        load: &str,
+        path: VethPath,
+        rules: &[String],
+    ) -> Result<f64> {
+        let (Veth { a, b }, pair) = (&self.veth, path as u8);
         let rules: Vec<_> = rules.iter().map(|it| format!("--fault={it}")).collect();
         let sink = format!("sink {load} --link raw:b{pair} --ip {SINK}/24");
         let sink = self.job(b, &sink, &rules)?.wait_for_output("ready")?;
@@ -60,12 +68,14 @@ impl<'a> VethRig<'a> {
         sink.finish().map(|_| figure)
     }
 
+    /// What two packet sockets move with no protocol, in Gb/s.
     pub(super) fn bare_sockets(&self) -> Result<f64> {
         let sink = (self.timed_job(&self.veth.b, "bare-sink b0", &[])?).wait_for_output("ready")?;
         let _source = self.job(&self.veth.a, "bare-source a0", &[])?;
         sink.figure()
     }
 
+    /// Half the round trip between two UDP sockets, in us.
     pub(super) fn udp_ping(&self) -> Result<f64> {
         let echo = self.job(&self.veth.b, &format!("udp-echo {HOST_B}"), &[])?;
         let _echo = echo.wait_for_output("ready")?;
@@ -97,7 +107,7 @@ impl<'a> VethRig<'a> {
         let Veth { a, b } = &self.veth;
         let serve = format!("serve --service accept --link raw:b0 --ip {SINK}/24");
         let serve = self.instance(b, &serve, &[])?;
-        // Its DREQ is dropped, and it is stopped when it has sent one.
+        // The client's DREQ is dropped and the client is then killed, so `serve` stays connected.
         let client = format!("connect traffic {SINK} --link raw:a0 --ip {SOURCE}/24");
         let client = self.instance(a, &client, &["--fault=drop cm.dreq name=last"])?;
         let socket = format!("--socket={}", self.socket("connect"));
@@ -110,16 +120,16 @@ impl<'a> VethRig<'a> {
     }
 
     /// Starts one of rockfall's own commands, and waits until it is ready.
-    fn instance(&self, place: &Netns, line: &str, more: &[&str]) -> Result<Subprocess> {
+    fn instance(&self, netns: &Netns, line: &str, more: &[&str]) -> Result<Subprocess> {
         let command = line.split(' ').next().unwrap_or_default();
         let socket = format!("--socket={}", self.socket(command));
         let arguments = line
             .split(' ')
             .chain([&*socket])
             .chain(more.iter().copied());
-        let instance = place.start(&self.setup.program, arguments)?;
+        let instance = netns.start(&self.setup.program, arguments)?;
         let wait = ["ctl", &socket, "wait", "ready", "--timeout=60s"];
-        place.start(&self.setup.program, wait)?.finish()?;
+        netns.start(&self.setup.program, wait)?.finish()?;
         Ok(instance)
     }
 
@@ -127,14 +137,14 @@ impl<'a> VethRig<'a> {
         self.folder.path().join(command).display().to_string()
     }
 
-    fn timed_job(&self, place: &Netns, line: &str, more: &[String]) -> Result<Subprocess> {
+    fn timed_job(&self, netns: &Netns, line: &str, more: &[String]) -> Result<Subprocess> {
         let millis = self.length.as_millis();
-        self.job(place, &format!("{line} --millis {millis}"), more)
+        self.job(netns, &format!("{line} --millis {millis}"), more)
     }
 
-    fn job(&self, place: &Netns, line: &str, more: &[String]) -> Result<Subprocess> {
+    fn job(&self, netns: &Netns, line: &str, more: &[String]) -> Result<Subprocess> {
         let words = ["bench-job"].into_iter().chain(line.split(' '));
-        place.start(
+        netns.start(
             &self.setup.program,
             words.chain(more.iter().map(String::as_str)),
         )

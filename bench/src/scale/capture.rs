@@ -48,7 +48,8 @@ fn rate(packets: u64, read: impl FnOnce() -> Result<Option<u64>>) -> Result<f64>
     Ok(packets as f64 * 1e6 / (cpu_time()? - before) as f64)
 }
 
-/// It also checks every ICRC and the protocol, and fails on a violation.
+/// Counts RoCE packets with `inspect`, which also checks every ICRC and the protocol, and fails on
+/// a violation.
 fn count_with_inspect(program: &Path, capture: &Path) -> Result<Option<u64>> {
     let report = output_of(
         Command::new(program)
@@ -58,7 +59,7 @@ fn count_with_inspect(program: &Path, capture: &Path) -> Result<Option<u64>> {
     Ok(serde_json::from_str::<serde_json::Value>(&report)?["roce_packets"].as_u64())
 }
 
-/// It dissects each packet, and neither filters nor prints any.
+/// Counts RoCE packets with tshark, which dissects each packet but filters and prints none.
 fn count_with_tshark(capture: &Path) -> Result<Option<u64>> {
     let options = ["-n", "-q", "-z", "io,phs", "-r"];
     let table = output_of(Command::new("tshark").args(options).arg(capture))?;

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use rockfall_device::verbs::{Operation, SendWr, WcStatus};
+use rockfall_device::verbs::{SendWr, WcStatus, WrOperation};
 use rockfall_wire::Qpn;
 
 use super::pair::{DevicePair, REGION_LEN};
@@ -97,7 +97,7 @@ fn write_window(pair: &mut DevicePair, qpn: Qpn, stamp: u64) -> Result<()> {
     verbs.write_mr(from, 0, sent.as_flattened())?;
     for offset in (0..REGION_LEN as u64).step_by(MESSAGE_LEN) {
         let (write, data) = (
-            Operation::Write(to.remote(offset)),
+            WrOperation::Write(to.remote(offset)),
             [from.sge(offset, MESSAGE_LEN as u32)],
         );
         verbs.post_send(qpn, &SendWr::new(offset, write, &data))?;

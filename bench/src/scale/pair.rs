@@ -132,18 +132,18 @@ impl DeviceEnd {
         while let Some(event) = self.node.poll_unclaimed() {
             let device = self.node.device_mut();
             match event {
-                DeviceEvent::Cm(cm::Event::Request(request)) => {
+                DeviceEvent::Cm(cm::GsiEvent::Request(request)) => {
                     let qpn = device.verbs().create_qp(self.init)?;
                     device.accept(now, request.id, &ConnParam::new(qpn))?;
                     self.qps.insert(request.id, qpn);
                 }
-                DeviceEvent::Cm(cm::Event::Reply(_)) => {}
-                DeviceEvent::Cm(cm::Event::Established { .. }) => self.established += 1,
-                DeviceEvent::Cm(cm::Event::Disconnected { id, .. }) => {
+                DeviceEvent::Cm(cm::GsiEvent::Reply(_)) => {}
+                DeviceEvent::Cm(cm::GsiEvent::Established { .. }) => self.established += 1,
+                DeviceEvent::Cm(cm::GsiEvent::Disconnected { id, .. }) => {
                     let qpn = self.qps.remove(&id).ok_or("an unknown connection ended")?;
                     device.verbs().destroy_qp(qpn)?;
                 }
-                DeviceEvent::Cm(cm::Event::TimewaitExit { .. }) => self.ended += 1,
+                DeviceEvent::Cm(cm::GsiEvent::TimewaitExit { .. }) => self.ended += 1,
                 event => return Err(format!("unexpectedly, {event}").into()),
             }
         }

@@ -16,7 +16,7 @@ use super::{ensure, timed};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
 const TIMEOUT_CODES: [u8; 6] = [14, 16, 18, 20, 22, 24];
-/// As many waits end in a turn, so a turn has 64 events, like a driver's.
+/// The same number of waits end in each turn, so a turn has 64 events, like a driver's batch.
 const STARTS_PER_TURN: usize = 32;
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {

@@ -24,7 +24,7 @@ pub(super) struct OwnedCq {
 pub struct Completion {
     /// The id that it was posted with.
     pub id: u64,
-    /// How it ended.
+    /// How the request ended.
     pub status: WcStatus,
     /// The operation that completed.
     pub opcode: WcOpcode,

@@ -85,7 +85,7 @@ impl ConnectOptions {
         }
     }
 
-    pub(super) fn apply_to(&self, connection: &mut verbs::Connection) {
+    pub(super) fn apply_to(&self, connection: &mut verbs::QpConnection) {
         connection.max_rd_atomic = self.read_depth;
         connection.max_dest_rd_atomic = self.read_depth;
         connection.retry_cnt = self.retry_count;

@@ -67,7 +67,7 @@ impl Device {
         Self(Arc::new(SharedDevice { backend, store }))
     }
 
-    /// Its IP address.
+    /// The device's IP address.
     pub fn ip(&self) -> IpAddr {
         self.0.backend.call(|node, _| node.device().address())
     }
@@ -182,7 +182,7 @@ impl DeviceRef {
 
     pub(super) fn verbs<T>(
         &self,
-        work: impl FnOnce(&mut verbs::Transport) -> Result<T, verbs::Error>,
+        work: impl FnOnce(&mut verbs::Transport) -> Result<T, verbs::VerbsError>,
     ) -> Result<T> {
         self.call(|it| work(it.device.verbs()).lift())
     }

@@ -91,8 +91,8 @@ macro_rules! refusals {
 }
 
 refusals!(
-    verbs::Error,
-    cm::Error,
+    verbs::VerbsError,
+    cm::GsiError,
     rockfall_device::DeviceError,
     ConfigError,
     FaultError

@@ -43,8 +43,8 @@ impl EventStore {
         }
     }
 
-    fn sort(&mut self, event: &cm::Event) {
-        if let cm::Event::Request(request) = event
+    fn sort(&mut self, event: &cm::GsiEvent) {
+        if let cm::GsiEvent::Request(request) = event
             && let Some(queue) = request
                 .service
                 .port()
@@ -53,7 +53,7 @@ impl EventStore {
             queue.push_back(request.clone());
         } else if let Some(events) = event.id().and_then(|id| self.connections.get_mut(&id)) {
             events.follow(event);
-        } else if let cm::Event::Rejected { id, .. } = event {
+        } else if let cm::GsiEvent::Rejected { id, .. } = event {
             for queue in self.listeners.values_mut() {
                 queue.retain(|request| request.id != *id);
             }
@@ -73,12 +73,12 @@ impl EventStore {
 }
 
 impl ConnectionEvents {
-    fn follow(&mut self, event: &cm::Event) {
+    fn follow(&mut self, event: &cm::GsiEvent) {
         let mut end = |kind| _ = self.end.get_or_insert(Error::new(kind, event));
         match event {
-            cm::Event::Reply(reply) => self.private_data.clone_from(&reply.peer.private_data),
-            cm::Event::Established { .. } => self.established = true,
-            cm::Event::Rejected {
+            cm::GsiEvent::Reply(reply) => self.private_data.clone_from(&reply.peer.private_data),
+            cm::GsiEvent::Established { .. } => self.established = true,
+            cm::GsiEvent::Rejected {
                 reason,
                 private_data,
                 ..
@@ -86,8 +86,8 @@ impl ConnectionEvents {
                 end(ErrorKind::Rejected(reason.0));
                 self.private_data.clone_from(private_data);
             }
-            cm::Event::Unreachable { .. } => end(ErrorKind::Unreachable),
-            cm::Event::Disconnected { .. } => end(ErrorKind::Disconnected),
+            cm::GsiEvent::Unreachable { .. } => end(ErrorKind::Unreachable),
+            cm::GsiEvent::Disconnected { .. } => end(ErrorKind::Disconnected),
             _ => {}
         }
     }

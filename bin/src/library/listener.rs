@@ -88,8 +88,8 @@ impl ConnectRequest {
         let (qp, id) = (qp.0.clone(), self.request.id);
         self.device_ref.check_same(&qp.device_ref, "queue pair")?;
         let wanted = match self.request.qp_type {
-            cm::QpType::Rc => QpType::Rc,
-            cm::QpType::Uc => QpType::Uc,
+            cm::ConnectedQpType::Rc => QpType::Rc,
+            cm::ConnectedQpType::Uc => QpType::Uc,
         };
         self.device_ref.call(|it| {
             if it.device.verbs().query_qp(qp.qpn).lift()?.init.qp_type != wanted {

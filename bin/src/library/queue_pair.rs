@@ -59,7 +59,7 @@ impl Device {
     }
 }
 
-/// The QP allows a peer everything, so that each region's own access decides.
+/// The move to INIT. The QP allows a peer everything, so that each region's own access decides.
 fn first_step(kind: QpType) -> QpAttr {
     if kind != QpType::Ud {
         return QpAttr::init(Access::READ_WRITE | Access::FLUSH_GLOBAL);
@@ -75,12 +75,12 @@ pub(super) fn checked_qpn(number: u32) -> Result<Qpn> {
 }
 
 impl QueuePair {
-    /// Its number.
+    /// The QP's number.
     pub fn qpn(&self) -> u32 {
         self.0.qpn.get()
     }
 
-    /// Its state.
+    /// The QP's state.
     pub fn state(&self) -> Result<QpState> {
         let status = self.0.device_ref.verbs(|verbs| verbs.query_qp(self.0.qpn));
         Ok(status?.state)
@@ -107,7 +107,7 @@ impl QueuePair {
         self.0.device_ref.call(|it| {
             let path = it.device.path_to(peer.ip).lift()?;
             let mut connection =
-                verbs::Connection::new(path, it.device.mtu(), checked_qpn(peer.qpn)?);
+                verbs::QpConnection::new(path, it.device.mtu(), checked_qpn(peer.qpn)?);
             connection.sq_psn = Psn::new(psn);
             connection.rq_psn = Psn::new(peer.psn);
             options.apply_to(&mut connection);

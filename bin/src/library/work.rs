@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use rockfall_device::Device;
-use rockfall_device::verbs::{Destination, Operation, SendFlags, SendWr, Sge};
+use rockfall_device::verbs::{Destination, SendFlags, SendWr, Sge, WrOperation};
 use rockfall_wire::Qkey;
 
 use super::error::Lift;
@@ -15,7 +15,7 @@ use super::{Error, RemoteAddr, Result, Slice};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Work {
-    operation: Operation,
+    operation: WrOperation,
     sges: Vec<Sge>,
     immediate: Option<u32>,
     flags: SendFlags,
@@ -23,7 +23,7 @@ pub struct Work {
 }
 
 impl Work {
-    fn new(operation: Operation, slices: &[Slice]) -> Self {
+    fn new(operation: WrOperation, slices: &[Slice]) -> Self {
         Self {
             operation,
             sges: slices.iter().map(|slice| slice.0).collect(),
@@ -35,24 +35,24 @@ impl Work {
 
     /// Sends the slices into the peer's next receive.
     pub fn send(from: &[Slice]) -> Self {
-        Self::new(Operation::Send, from)
+        Self::new(WrOperation::Send, from)
     }
 
     /// Writes the slices into the peer's memory.
     pub fn write(from: &[Slice], to: RemoteAddr) -> Self {
-        Self::new(Operation::Write(to.inner()), from)
+        Self::new(WrOperation::Write(to.inner()), from)
     }
 
     /// Reads the peer's memory into the slices.
     pub fn read(into: &[Slice], from: RemoteAddr) -> Self {
-        Self::new(Operation::Read(from.inner()), into)
+        Self::new(WrOperation::Read(from.inner()), into)
     }
 
     /// Replaces 8 aligned bytes of the peer's if they hold `compare`. `old` gets what they held.
     pub fn compare_swap(old: Slice, at: RemoteAddr, compare: u64, swap: u64) -> Self {
         let remote = at.inner();
         Self::new(
-            Operation::CompareSwap {
+            WrOperation::CompareSwap {
                 remote,
                 compare,
                 swap,
@@ -64,7 +64,7 @@ impl Work {
     /// Adds to 8 aligned bytes of the peer's. `old` gets what they held.
     pub fn fetch_add(old: Slice, at: RemoteAddr, add: u64) -> Self {
         let remote = at.inner();
-        Self::new(Operation::FetchAdd { remote, add }, &[old])
+        Self::new(WrOperation::FetchAdd { remote, add }, &[old])
     }
 
     /// Gives a send or a write immediate data.
@@ -102,8 +102,8 @@ impl Work {
     pub(super) fn request(&self, id: u64, device: &Device) -> Result<SendWr<'_>> {
         let operation = match (self.operation, self.immediate) {
             (operation, None) => operation,
-            (Operation::Send, Some(data)) => Operation::SendWithImm(data),
-            (Operation::Write(remote), Some(data)) => Operation::WriteWithImm(remote, data),
+            (WrOperation::Send, Some(data)) => WrOperation::SendWithImm(data),
+            (WrOperation::Write(remote), Some(data)) => WrOperation::WriteWithImm(remote, data),
             _ => {
                 return Err(Error::refused(
                     "only a send or a write can have immediate data",

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use rockfall_wire::mad::{Mad, Method, Status, header, rmpp};
+use rockfall_wire::mad::{Mad, MadStatus, Method, header, rmpp};
 
 /// A management message: the headers of its class, and data of any length.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ impl Message {
         };
         let headers = without_rmpp(&self.headers)
             .with(header::METHOD, method)
-            .with(header::STATUS, Status::SUCCESS);
+            .with(header::STATUS, MadStatus::SUCCESS);
         Self {
             headers: Box::new(headers),
             data,

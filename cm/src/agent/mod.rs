@@ -14,7 +14,7 @@ use std::hash::BuildHasher;
 use std::net::IpAddr;
 
 use rockfall_clock::Instant;
-use rockfall_wire::mad::{Mad, Method, Status, header, rmpp};
+use rockfall_wire::mad::{Mad, MadStatus, Method, header, rmpp};
 use rustc_hash::FxBuildHasher;
 
 pub use message::Message;
@@ -23,8 +23,8 @@ pub use registry::{AgentId, Registration};
 use registry::{Protocol, Registry};
 use sender::Sender;
 
-use crate::port::Port;
-use crate::{Address, Error, Event, Gsi};
+use crate::port::GsiPort;
+use crate::{Address, Gsi, GsiError, GsiEvent};
 
 /// Why a message was not delivered, or not answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl fmt::Display for MadFailure {
 
 /// One half of a transaction with a peer: its request, or its response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-// Without padding, a wait for it fits one cache line.
+// Packed, so that the tracker's record of a wait fits one cache line.
 #[repr(Rust, packed)]
 pub struct Transaction {
     tid: u64,
@@ -69,7 +69,7 @@ impl Transaction {
         }
     }
 
-    /// A hash of all but its id, and that id.
+    /// A hash of every field but the transaction id, and that id.
     pub(crate) fn numbered(self) -> (u64, u64) {
         (FxBuildHasher.hash_one(Self { tid: 0, ..self }), self.tid)
     }
@@ -93,8 +93,8 @@ pub(crate) struct Agents {
 }
 
 impl Gsi {
-    /// Adds an agent. Requests for its methods come as [`Event::MadRequest`].
-    pub fn register(&mut self, registration: &Registration) -> Result<AgentId, Error> {
+    /// Adds an agent. Requests for its methods come as [`GsiEvent::MadRequest`].
+    pub fn register(&mut self, registration: &Registration) -> Result<AgentId, GsiError> {
         let agent = AgentId(self.port.next_agent());
         self.agents.registry.add(agent, registration)?;
         Ok(agent)
@@ -129,7 +129,13 @@ impl Agents {
         )
     }
 
-    pub(crate) fn handle_mad(&mut self, port: &mut Port, now: Instant, from: Address, mad: &Mad) {
+    pub(crate) fn handle_mad(
+        &mut self,
+        port: &mut GsiPort,
+        now: Instant,
+        from: Address,
+        mad: &Mad,
+    ) {
         let key = Transaction::of(from, mad);
         match rmpp::Type::of(mad) {
             Some(kind) => self.handle_rmpp(port, now, from, kind, mad),
@@ -143,7 +149,7 @@ impl Agents {
 
     fn handle_rmpp(
         &mut self,
-        port: &mut Port,
+        port: &mut GsiPort,
         now: Instant,
         from: Address,
         kind: rmpp::Type,
@@ -158,7 +164,7 @@ impl Agents {
                 }
                 return;
             }
-            _ if !self.concerns_an_agent(key, mad) => return turn_away(port, from, mad),
+            _ if !self.concerns_an_agent(key, mad) => return refuse_unserved(port, from, mad),
             _ if mad.get(rmpp::VERSION) != rmpp::SUPPORTED_VERSION => {
                 Err(rmpp::Status::UNSUPPORTED_VERSION)
             }
@@ -172,7 +178,7 @@ impl Agents {
                 rmpp::Status::RESOURCES_EXHAUSTED => port.counters.rmpp_refused_limit += 1,
                 _ => port.counters.rmpp_violations += 1,
             }
-            port.react(from, message::refusal(mad, status));
+            port.send_low_priority(from, message::refusal(mad, status));
             self.end_transfers(port, key, MadFailure::Aborted(status));
         }
     }
@@ -185,12 +191,12 @@ impl Agents {
 
     /// Ends the transfers that a packet with `key` may refer to: the one that receives `key`, and
     /// the one that sends the other half. Returns whether either existed.
-    fn end_transfers(&mut self, port: &mut Port, key: Transaction, failure: MadFailure) -> bool {
+    fn end_transfers(&mut self, port: &mut GsiPort, key: Transaction, failure: MadFailure) -> bool {
         self.receivers.abandon(port, key) | self.fail(port, key.reversed(), failure)
     }
 
     /// The agent for a new message. On `None`, the drop has been counted and answered if needed.
-    fn recipient(&self, port: &mut Port, from: Address, mad: &Mad) -> Option<AgentId> {
+    fn recipient(&self, port: &mut GsiPort, from: Address, mad: &Mad) -> Option<AgentId> {
         let key = Transaction::of(from, mad);
         let agent = if key.is_response {
             self.senders.get(&key.reversed()).and_then(Sender::asker)
@@ -198,7 +204,7 @@ impl Agents {
             self.registry.server_of(mad)
         };
         if agent.is_none() {
-            turn_away(port, from, mad);
+            refuse_unserved(port, from, mad);
         } else if !key.is_response && !port.takes_events() {
             port.counters.mad_drop_limit += 1;
             return None;
@@ -208,27 +214,27 @@ impl Agents {
 
     fn deliver(
         &mut self,
-        port: &mut Port,
+        port: &mut GsiPort,
         agent: AgentId,
         from: Address,
         key: Transaction,
         message: Message,
     ) {
         if !key.is_response {
-            port.report(Event::MadRequest {
+            port.report(GsiEvent::MadRequest {
                 agent,
                 from,
                 message,
             });
         } else if self.remove_sender(port, key.reversed()).is_some() {
-            port.report(Event::MadResponse { agent, message });
+            port.report(GsiEvent::MadResponse { agent, message });
         }
     }
 }
 
 /// Counts a MAD that has no agent. A Get or a Set gets an error response, so its sender need not
 /// wait.
-fn turn_away(port: &mut Port, from: Address, mad: &Mad) {
+fn refuse_unserved(port: &mut GsiPort, from: Address, mad: &Mad) {
     let opens_a_message = rmpp::Type::of(mad).is_none_or(|kind| kind == rmpp::Type::DATA);
     if mad.method().is_response() || !opens_a_message {
         port.counters.mad_drop_unmatched += 1;
@@ -239,10 +245,10 @@ fn turn_away(port: &mut Port, from: Address, mad: &Mad) {
         let mut answer = mad
             .clone()
             .with(header::METHOD, Method::GET_RESP)
-            .with(header::STATUS, Status::UNSUPPORTED_METHOD_ATTRIBUTE);
+            .with(header::STATUS, MadStatus::UNSUPPORTED_METHOD_ATTRIBUTE);
         if mad.class().has_rmpp() {
             answer.area_mut(rmpp::HEADER).fill(0);
         }
-        port.react(from, answer);
+        port.send_low_priority(from, answer);
     }
 }

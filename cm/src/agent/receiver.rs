@@ -11,7 +11,7 @@ use rockfall_wire::mad::{MAD_LEN, Mad, rmpp};
 
 use super::message::{ack, class_header_len, headers_of, refusal};
 use super::{AgentId, Agents, MadFailure, Message, Transaction};
-use crate::port::{Port, Waiter};
+use crate::port::{GsiPort, Waiter};
 use crate::{Address, Retry};
 
 // These three values are the same as in Linux.
@@ -76,7 +76,7 @@ impl Receiver {
 }
 
 #[derive(Debug)]
-struct Finished {
+struct FinishedTransfer {
     agent: AgentId,
     last_ack: Mad,
 }
@@ -84,7 +84,7 @@ struct Finished {
 #[derive(Debug, Default)]
 pub(super) struct Receivers {
     open: BTreeMap<Transaction, Receiver>,
-    finished: BTreeMap<Transaction, Finished>,
+    finished: BTreeMap<Transaction, FinishedTransfer>,
     /// The total size of the transfers in `open`.
     bytes: usize,
 }
@@ -105,11 +105,11 @@ impl Receivers {
     }
 
     /// Drops an open transfer. Returns whether there was one.
-    pub(super) fn abandon(&mut self, port: &mut Port, key: Transaction) -> bool {
+    pub(super) fn abandon(&mut self, port: &mut GsiPort, key: Transaction) -> bool {
         self.close(port, key).is_some()
     }
 
-    fn close(&mut self, port: &mut Port, key: Transaction) -> Option<Receiver> {
+    fn close(&mut self, port: &mut GsiPort, key: Transaction) -> Option<Receiver> {
         let receiver = self.open.remove(&key)?;
         self.bytes -= receiver.bytes();
         port.tracker.stop(Waiter::Receiver(key));
@@ -120,7 +120,7 @@ impl Receivers {
 impl Agents {
     pub(super) fn handle_data(
         &mut self,
-        port: &mut Port,
+        port: &mut GsiPort,
         now: Instant,
         from: Address,
         mad: &Mad,
@@ -130,7 +130,7 @@ impl Agents {
             return Err(rmpp::Status::BAD_SEGMENT);
         }
         if let Some(finished) = self.receivers.finished.get(&key) {
-            port.react(from, finished.last_ack.clone());
+            port.send_low_priority(from, finished.last_ack.clone());
             return Ok(());
         }
         if number == 1 && !self.receivers.open.contains_key(&key) {
@@ -157,16 +157,16 @@ impl Agents {
             self.finish_receiver(port, now, key);
         } else if receiver.received == receiver.window_last {
             receiver.window_last = receiver.window_last.saturating_add(WINDOW);
-            port.react(from, receiver.ack());
+            port.send_low_priority(from, receiver.ack());
         } else if number <= receiver.acked {
-            port.react(from, receiver.ack());
+            port.send_low_priority(from, receiver.ack());
         }
         Ok(())
     }
 
     fn open_receiver(
         &mut self,
-        port: &mut Port,
+        port: &mut GsiPort,
         now: Instant,
         agent: AgentId,
         from: Address,
@@ -200,7 +200,7 @@ impl Agents {
         Ok(())
     }
 
-    fn finish_receiver(&mut self, port: &mut Port, now: Instant, key: Transaction) {
+    fn finish_receiver(&mut self, port: &mut GsiPort, now: Instant, key: Transaction) {
         let Some(mut receiver) = self.receivers.close(port, key) else {
             return;
         };
@@ -209,18 +209,18 @@ impl Agents {
         if self.receivers.finished.len() < port.config.limits.rmpp_transfers {
             self.receivers
                 .finished
-                .insert(key, Finished { agent, last_ack });
+                .insert(key, FinishedTransfer { agent, last_ack });
             port.tracker
                 .start(now, Waiter::Receiver(key), Retry::once(REMEMBERED_FOR));
         }
         self.deliver(port, agent, receiver.from, key, receiver.message);
     }
 
-    pub(crate) fn receiver_expired(&mut self, port: &mut Port, key: Transaction) {
+    pub(crate) fn receiver_expired(&mut self, port: &mut GsiPort, key: Transaction) {
         self.receivers.finished.remove(&key);
         if let Some(Receiver { from, message, .. }) = self.receivers.close(port, key) {
             port.counters.rmpp_timeouts += 1;
-            port.react(
+            port.send_low_priority(
                 from,
                 refusal(&message.headers, rmpp::Status::TOTAL_TIME_TOO_LONG),
             );
@@ -230,7 +230,7 @@ impl Agents {
         }
     }
 
-    pub(super) fn drop_receivers(&mut self, port: &mut Port, agent: AgentId) {
+    pub(super) fn drop_receivers(&mut self, port: &mut GsiPort, agent: AgentId) {
         let Receivers {
             open,
             finished,
@@ -239,7 +239,7 @@ impl Agents {
         for (key, receiver) in open.extract_if(.., |_, receiver| receiver.agent == agent) {
             *bytes -= receiver.bytes();
             port.tracker.stop(Waiter::Receiver(key));
-            port.react(
+            port.send_low_priority(
                 receiver.from,
                 refusal(&receiver.message.headers, rmpp::Status::UNSPECIFIED),
             );

@@ -7,7 +7,7 @@ use rockfall_wire::mad::{Class, Mad, Method, header};
 use rustc_hash::FxHashMap;
 
 use super::Message;
-use crate::Error;
+use crate::GsiError;
 use crate::error::at_most;
 
 /// Names a registered agent.
@@ -25,7 +25,7 @@ impl fmt::Display for AgentId {
 pub struct Registration {
     /// The management class.
     pub class: Class,
-    /// Its version.
+    /// The class's version.
     pub class_version: u8,
     /// The vendor, in classes 0x30 to 0x4f. Other classes ignore it.
     pub oui: u32,
@@ -85,7 +85,11 @@ impl Registry {
         self.agents.len()
     }
 
-    pub(super) fn add(&mut self, agent: AgentId, registration: &Registration) -> Result<(), Error> {
+    pub(super) fn add(
+        &mut self,
+        agent: AgentId,
+        registration: &Registration,
+    ) -> Result<(), GsiError> {
         let &Registration {
             class,
             class_version,
@@ -93,15 +97,15 @@ impl Registry {
             ref methods,
         } = registration;
         if class == Class::CM || class.is_subnet_management() {
-            return Err(Error::ReservedClass(class));
+            return Err(GsiError::ReservedClass(class));
         }
         let protocol = Protocol::new(class, class_version, at_most("the OUI", oui, 0xff_ffff)?);
         for &method in methods {
             if method.is_response() {
-                return Err(Error::NotARequest(method));
+                return Err(GsiError::NotARequest(method));
             }
             if self.methods.contains_key(&(protocol, method)) {
-                return Err(Error::MethodInUse(method));
+                return Err(GsiError::MethodInUse(method));
             }
         }
         self.methods
@@ -123,10 +127,10 @@ impl Registry {
     }
 
     /// Checks that `agent` may send a message with these headers.
-    pub(super) fn check(&self, agent: AgentId, headers: &Mad) -> Result<(), Error> {
+    pub(super) fn check(&self, agent: AgentId, headers: &Mad) -> Result<(), GsiError> {
         match self.agents.get(&agent) {
-            None => Err(Error::UnknownAgent),
-            Some(&protocol) if protocol != Protocol::of(headers) => Err(Error::ForeignClass),
+            None => Err(GsiError::UnknownAgent),
+            Some(&protocol) if protocol != Protocol::of(headers) => Err(GsiError::ForeignClass),
             Some(_) => Ok(()),
         }
     }

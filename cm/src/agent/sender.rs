@@ -9,9 +9,9 @@ use rockfall_wire::mad::{Mad, TooLong, header, rmpp};
 use super::message::{ack, sender_abort, without_rmpp};
 use super::{AgentId, Agents, MadFailure, Message, Transaction};
 use crate::error::room_under;
-use crate::port::{Port, Waiter};
+use crate::port::{GsiPort, Waiter};
 use crate::tracker::Expiry;
-use crate::{Address, Error, Event, Gsi, Retry};
+use crate::{Address, Gsi, GsiError, GsiEvent, Retry};
 
 #[derive(Debug)]
 pub(super) struct Sender {
@@ -25,14 +25,14 @@ pub(super) struct Sender {
 #[derive(Debug)]
 enum Body {
     Single(Box<Mad>),
-    Segments(Message, Window),
+    Segments(Message, SendWindow),
     /// The peer has received the whole message.
     Delivered,
 }
 
 /// Segment numbers: the last acknowledged, the last sent, and the last that may be sent.
 #[derive(Clone, Copy, Debug)]
-struct Window {
+struct SendWindow {
     acked: u32,
     sent: u32,
     last: u32,
@@ -51,7 +51,7 @@ impl Body {
             len if len > room => Err(TooLong { len, room }),
             _ => Ok(Self::Segments(
                 message,
-                Window {
+                SendWindow {
                     acked: 0,
                     sent: 0,
                     last: 1,
@@ -81,16 +81,16 @@ impl Sender {
     }
 
     /// Tells the receiver of an unfinished transfer that no more will come.
-    fn send_abort(&self, port: &mut Port, status: rmpp::Status) {
+    fn send_abort(&self, port: &mut GsiPort, status: rmpp::Status) {
         if let Body::Segments(message, _) = &self.body {
-            port.react(self.to, sender_abort(&message.headers, status));
+            port.send_low_priority(self.to, sender_abort(&message.headers, status));
         }
     }
 }
 
 impl Gsi {
-    /// Sends a request, and returns the transaction id that it was given. [`Event::MadResponse`] or
-    /// [`Event::MadFailed`] follows.
+    /// Sends a request, and returns the transaction id that it was given. [`GsiEvent::MadResponse`]
+    /// or [`GsiEvent::MadFailed`] follows.
     pub fn request(
         &mut self,
         now: Instant,
@@ -98,16 +98,16 @@ impl Gsi {
         to: impl Into<Address>,
         message: Message,
         retry: Retry,
-    ) -> Result<u64, Error> {
+    ) -> Result<u64, GsiError> {
         match message.headers.method() {
-            method if method.is_response() => Err(Error::NotARequest(method)),
+            method if method.is_response() => Err(GsiError::NotARequest(method)),
             _ => self.start_sender(now, agent, to.into(), message, retry, true),
         }
     }
 
     /// Sends a message that gets no response, and returns its transaction id: a new one, unless the
-    /// message is itself a response. [`Event::MadSent`] or [`Event::MadFailed`] follows. `retry`
-    /// matters only to RMPP.
+    /// message is itself a response. [`GsiEvent::MadSent`] or [`GsiEvent::MadFailed`] follows.
+    /// `retry` matters only to RMPP.
     pub fn send(
         &mut self,
         now: Instant,
@@ -115,7 +115,7 @@ impl Gsi {
         to: impl Into<Address>,
         message: Message,
         retry: Retry,
-    ) -> Result<u64, Error> {
+    ) -> Result<u64, GsiError> {
         self.start_sender(now, agent, to.into(), message, retry, false)
     }
 
@@ -127,7 +127,7 @@ impl Gsi {
         mut message: Message,
         retry: Retry,
         wants_response: bool,
-    ) -> Result<u64, Error> {
+    ) -> Result<u64, GsiError> {
         let Self { port, agents, .. } = self;
         let limits = port.config.limits;
         agents.registry.check(agent, &message.headers)?;
@@ -138,13 +138,13 @@ impl Gsi {
         }
         let key = Transaction::of(to, &message.headers);
         if agents.senders.contains_key(&key) {
-            return Err(Error::TransactionInUse(key.tid));
+            return Err(GsiError::TransactionInUse(key.tid));
         }
         let body = Body::new(message)?;
         if let Body::Single(mad) = &body {
             port.send(to, Mad::clone(mad));
             if !wants_response {
-                port.report(Event::MadSent {
+                port.report(GsiEvent::MadSent {
                     agent,
                     tid: key.tid,
                 });
@@ -193,7 +193,7 @@ impl Agents {
 
     pub(super) fn handle_ack(
         &mut self,
-        port: &mut Port,
+        port: &mut GsiPort,
         now: Instant,
         from: Address,
         mad: &Mad,
@@ -224,7 +224,7 @@ impl Agents {
             port.send(from, ack(mad, 0, 1));
             sender.body = Body::Delivered;
         } else {
-            port.report(Event::MadSent {
+            port.report(GsiEvent::MadSent {
                 agent: sender.agent,
                 tid: key.tid,
             });
@@ -234,7 +234,7 @@ impl Agents {
     }
 
     /// Stops retrying a request whose RMPP response has begun. The receiver's timer takes over.
-    pub(super) fn await_rest(&mut self, port: &mut Port, key: Transaction) {
+    pub(super) fn await_rest(&mut self, port: &mut GsiPort, key: Transaction) {
         if let Some(sender) = self.senders.get_mut(&key) {
             sender.body = Body::Delivered;
             self.ready.remove(&key);
@@ -242,7 +242,7 @@ impl Agents {
         }
     }
 
-    pub(crate) fn sender_expired(&mut self, port: &mut Port, key: Transaction, expiry: Expiry) {
+    pub(crate) fn sender_expired(&mut self, port: &mut GsiPort, key: Transaction, expiry: Expiry) {
         let Some(sender) = self.senders.get_mut(&key) else {
             return;
         };
@@ -265,11 +265,16 @@ impl Agents {
     }
 
     /// Ends a message in failure. Returns whether there was one.
-    pub(super) fn fail(&mut self, port: &mut Port, key: Transaction, failure: MadFailure) -> bool {
+    pub(super) fn fail(
+        &mut self,
+        port: &mut GsiPort,
+        key: Transaction,
+        failure: MadFailure,
+    ) -> bool {
         let Some(Sender { agent, .. }) = self.remove_sender(port, key) else {
             return false;
         };
-        port.report(Event::MadFailed {
+        port.report(GsiEvent::MadFailed {
             agent,
             tid: key.tid,
             failure,
@@ -277,13 +282,13 @@ impl Agents {
         true
     }
 
-    pub(super) fn remove_sender(&mut self, port: &mut Port, key: Transaction) -> Option<Sender> {
+    pub(super) fn remove_sender(&mut self, port: &mut GsiPort, key: Transaction) -> Option<Sender> {
         port.tracker.stop(Waiter::Sender(key));
         self.ready.remove(&key);
         self.senders.remove(&key)
     }
 
-    pub(super) fn drop_senders(&mut self, port: &mut Port, agent: AgentId) {
+    pub(super) fn drop_senders(&mut self, port: &mut GsiPort, agent: AgentId) {
         for (key, sender) in self
             .senders
             .extract_if(.., |_, sender| sender.agent == agent)
@@ -295,7 +300,7 @@ impl Agents {
     }
 }
 
-impl Window {
+impl SendWindow {
     fn is_open(&self, message: &Message) -> bool {
         self.sent < self.last.min(message.segments())
     }

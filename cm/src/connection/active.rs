@@ -6,24 +6,24 @@ use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{Kind, RejectReason};
 
 use super::messages::{REP, build_req};
-use super::state::{Connection, Remote, State};
+use super::state::{CmState, ConnectionRecord, RemoteEnd};
 use super::{Agreement, Connect, Reply};
 use crate::port::Waiter;
 use crate::service::Refusal;
-use crate::{Address, Error, Event, Gsi};
+use crate::{Address, Gsi, GsiError, GsiEvent};
 
 impl Gsi {
-    /// Sends a REQ. [`Event::Reply`] and [`Event::Established`] follow, or else
-    /// [`Event::Rejected`] or [`Event::Unreachable`].
-    pub fn connect(&mut self, now: Instant, connect: &Connect) -> Result<CommId, Error> {
+    /// Sends a REQ. [`GsiEvent::Reply`] and [`GsiEvent::Established`] follow, or else
+    /// [`GsiEvent::Rejected`] or [`GsiEvent::Unreachable`].
+    pub fn connect(&mut self, now: Instant, connect: &Connect) -> Result<CommId, GsiError> {
         let (retry, id) = (connect.timing.retry()?, self.new_id()?);
         let req = build_req(&mut self.port, id, connect)?;
-        let state = State::ReqSent {
+        let state = CmState::ReqSent {
             req: Box::new(req.clone()),
             manual_rtu: connect.manual_rtu,
             delayed: false,
         };
-        let mut connection = Connection::new(id, connect.path, &req, retry, state);
+        let mut connection = ConnectionRecord::new(id, connect.path, &req, retry, state);
         connection.qpn = connect.param.qpn;
         self.connections.insert(connection);
         self.port.send(connect.path, req);
@@ -35,19 +35,19 @@ impl Gsi {
         let Some(connection) = self.connections.addressed(from, rep) else {
             return self.refuse(from, rep, Refusal::Invalid(RejectReason::INVALID_COMM_ID));
         };
-        let State::ReqSent {
+        let CmState::ReqSent {
             ref req,
             manual_rtu,
             ..
         } = connection.state
         else {
             let answer = match connection.state {
-                State::Established => Some(connection.message(Kind::Rtu)),
+                CmState::Established => Some(connection.message(Kind::Rtu)),
                 _ => connection.mra(),
             };
             return self.repeat_answer(from, answer);
         };
-        let (id, remote) = (connection.id, Remote::of(&REP, rep));
+        let (id, remote) = (connection.id, RemoteEnd::of(&REP, rep));
         let agreement = Agreement::of_active(connection.path, req, rep);
         if self
             .connections
@@ -63,8 +63,8 @@ impl Gsi {
             self.port.tracker.stop(Waiter::Connection(id));
             self.connections.pair(id, remote);
             self.connections
-                .enter(id, State::RepReceived { promised: None });
-            self.port.report(Event::Reply(Reply {
+                .enter(id, CmState::RepReceived { promised: None });
+            self.port.report(GsiEvent::Reply(Reply {
                 id,
                 peer: REP.read(rep),
                 agreement,

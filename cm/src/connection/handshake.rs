@@ -5,15 +5,15 @@ use rockfall_wire::CommId;
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{AprStatus, CmTimeout, Kind, Subject, apr, mra};
 
-use super::state::{Connection, Phase, State};
+use super::state::{CmState, ConnectionRecord, Phase};
 use crate::port::Waiter;
-use crate::{Address, Error, Event, Gsi};
+use crate::{Address, Gsi, GsiError, GsiEvent};
 
 impl Gsi {
     /// Leaves to the owner all that Linux's CM leaves to its consumer. The read depths in the REP
-    /// are not reduced to the peer's. After a DREQ and its [`Event::Disconnected`], the DREP and
+    /// are not reduced to the peer's. After a DREQ and its [`GsiEvent::Disconnected`], the DREP and
     /// timewait wait for [`disconnect`](Self::disconnect) or [`destroy`](Self::destroy).
-    pub fn leave_to_owner(&mut self, id: CommId) -> Result<(), Error> {
+    pub fn leave_to_owner(&mut self, id: CommId) -> Result<(), GsiError> {
         self.connections.owned(id)?.is_manual = true;
         Ok(())
     }
@@ -27,9 +27,9 @@ impl Gsi {
     /// Sends an MRA: our answer to the REQ or the REP may take `service_timeout`.
     ///
     /// Without this call, a repeated message gets an MRA of 65 s, as from rdma_cm.
-    pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<(), Error> {
+    pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<(), GsiError> {
         let connection = self.connections.owned(id)?;
-        if let State::ReqReceived { promised, .. } | State::RepReceived { promised } =
+        if let CmState::ReqReceived { promised, .. } | CmState::RepReceived { promised } =
             &mut connection.state
         {
             *promised = Some(service_timeout);
@@ -42,13 +42,13 @@ impl Gsi {
     }
 
     /// Finishes the handshake. The active side sends the RTU that it held back. The passive side
-    /// stops waiting for one, which is right once data has arrived. [`Event::Established`] follows,
-    /// unless it has come already.
-    pub fn establish(&mut self, id: CommId) -> Result<(), Error> {
+    /// stops waiting for one, which is right once data has arrived. [`GsiEvent::Established`]
+    /// follows, unless it has come already.
+    pub fn establish(&mut self, id: CommId) -> Result<(), GsiError> {
         let connection = self.connections.owned(id)?;
         match connection.state {
-            State::RepSent { .. } | State::RepReceived { .. } => self.finish_handshake(id),
-            State::Established => {}
+            CmState::RepSent { .. } | CmState::RepReceived { .. } => self.finish_handshake(id),
+            CmState::Established => {}
             _ => return Err(connection.cannot("establish")),
         }
         Ok(())
@@ -56,21 +56,21 @@ impl Gsi {
 
     pub(super) fn finish_handshake(&mut self, id: CommId) {
         if let Some(connection) = self.connections.get(id)
-            && matches!(connection.state, State::RepReceived { .. })
+            && matches!(connection.state, CmState::RepReceived { .. })
         {
             self.port
                 .send(connection.path, connection.message(Kind::Rtu));
         }
         self.port.tracker.stop(Waiter::Connection(id));
-        self.connections.enter(id, State::Established);
-        self.port.report(Event::Established { id });
+        self.connections.enter(id, CmState::Established);
+        self.port.report(GsiEvent::Established { id });
     }
 
     /// Counts a duplicate message, and repeats the earlier answer if there is one.
     pub(super) fn repeat_answer(&mut self, to: Address, answer: Option<Mad>) {
         self.port.counters.cm_duplicates += 1;
         if let Some(answer) = answer {
-            self.port.react(to, answer);
+            self.port.send_low_priority(to, answer);
         }
     }
 
@@ -78,8 +78,8 @@ impl Gsi {
         let connection = self.connections.addressed(from, mad);
         let waiting = connection.and_then(|connection| {
             match (&mut connection.state, mad.get(mra::SUBJECT)) {
-                (State::ReqSent { delayed, .. }, Subject::REQ)
-                | (State::RepSent { delayed, .. }, Subject::REP) => Some((
+                (CmState::ReqSent { delayed, .. }, Subject::REQ)
+                | (CmState::RepSent { delayed, .. }, Subject::REP) => Some((
                     connection.id,
                     connection.round_trip,
                     std::mem::replace(delayed, true),
@@ -94,7 +94,7 @@ impl Gsi {
                 self.port
                     .tracker
                     .prolong(now, Waiter::Connection(id), timeout);
-                self.port.report(Event::Delayed {
+                self.port.report(GsiEvent::Delayed {
                     id,
                     service_timeout,
                 });
@@ -107,13 +107,13 @@ impl Gsi {
 
     pub(crate) fn handle_lap(&mut self, from: Address, lap: &Mad) {
         let status = match self.connections.addressed(from, lap) {
-            Some(Connection {
-                state: State::Established,
+            Some(ConnectionRecord {
+                state: CmState::Established,
                 ..
             }) => AprStatus::UNSUPPORTED,
             _ => AprStatus::INVALID_COMM_ID,
         };
         self.port
-            .react(from, Kind::Apr.reply_to(lap).with(apr::STATUS, status));
+            .send_low_priority(from, Kind::Apr.reply_to(lap).with(apr::STATUS, status));
     }
 }

@@ -8,10 +8,10 @@ use rockfall_wire::mad::cm::{
 use rockfall_wire::mad::{Field, Mad};
 use rockfall_wire::{Bth, CommId, Guid, Mtu, Path, Psn, Qpn};
 
-use super::{Agreement, ConnParam, Connect, QpType};
-use crate::Error;
+use super::{Agreement, ConnParam, Connect, ConnectedQpType};
+use crate::GsiError;
 use crate::error::at_most;
-use crate::port::Port;
+use crate::port::GsiPort;
 use crate::service::with_private_data;
 
 /// Where a REQ or a REP keeps its sender's [`ConnParam`].
@@ -62,7 +62,7 @@ impl EndFields {
     }
 
     /// Writes all but the private data.
-    fn write(&self, port: &mut Port, mad: Mad, param: &ConnParam) -> Result<Mad, Error> {
+    fn write(&self, port: &mut GsiPort, mad: Mad, param: &ConnParam) -> Result<Mad, GsiError> {
         let mad = mad
             .with(self.guid, port.config.guid)
             .with(self.qpn, param.qpn)
@@ -82,13 +82,17 @@ impl EndFields {
     }
 }
 
-pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad, Error> {
+pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad, GsiError> {
     at_most("the ECE vendor id", ece.vendor_id, 0xff_ffff)?;
     ece.write(&mut mad);
     Ok(mad)
 }
 
-pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Result<Mad, Error> {
+pub(super) fn build_req(
+    port: &mut GsiPort,
+    id: CommId,
+    connect: &Connect,
+) -> Result<Mad, GsiError> {
     let &Connect { path, timing, .. } = connect;
     let mtu = connect.mtu.unwrap_or(port.config.mtu);
     at_most(
@@ -97,8 +101,8 @@ pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Resul
         port.config.mtu.bytes() as u32,
     )?;
     let transport = match connect.qp_type {
-        QpType::Rc => TransportType::RC,
-        QpType::Uc => TransportType::UC,
+        ConnectedQpType::Rc => TransportType::RC,
+        ConnectedQpType::Uc => TransportType::UC,
     };
     let mad = Kind::Req
         .message(port.next_tid())
@@ -135,13 +139,13 @@ pub(super) fn check_req(
     req: &Mad,
     arrival: Path,
     port_mtu: Mtu,
-) -> Result<(QpType, Path), RejectReason> {
+) -> Result<(ConnectedQpType, Path), RejectReason> {
     let qp_type = match (
         req.get(req::TRANSPORT_TYPE),
         req.get(req::EXTENDED_TRANSPORT_TYPE),
     ) {
-        (TransportType::RC, 0) => QpType::Rc,
-        (TransportType::UC, 0) => QpType::Uc,
+        (TransportType::RC, 0) => ConnectedQpType::Rc,
+        (TransportType::UC, 0) => ConnectedQpType::Uc,
         _ => return Err(RejectReason::INVALID_TRANSPORT_TYPE),
     };
     let [sender, receiver] =
@@ -162,12 +166,12 @@ pub(super) fn check_req(
 
 /// Builds a REP, with its read depths limited to those in the REQ.
 pub(super) fn build_rep(
-    port: &mut Port,
+    port: &mut GsiPort,
     id: CommId,
     req: &Mad,
     param: &ConnParam,
-) -> Result<Mad, Error> {
-    /// The same as rxe's: 134 ms. The peer adds it to its ACK timeout.
+) -> Result<Mad, GsiError> {
+    /// 134 ms, as on rxe. The peer adds this delay to its ACK timeout.
     const ACK_DELAY: CmTimeout = CmTimeout::from_code(15);
     const FAILOVER_UNSUPPORTED: u8 = 1;
     let has_alternate = req.get(req::ALTERNATE.local_gid) != Default::default();

@@ -20,6 +20,6 @@ mod table;
 mod teardown;
 
 pub(crate) use messages::with_ece;
-pub use params::{Agreement, ConnParam, Connect, QpType, Reply, Request};
+pub use params::{Agreement, ConnParam, Connect, ConnectedQpType, Reply, Request};
 pub use state::Phase;
 pub(crate) use table::Connections;

@@ -3,11 +3,11 @@
 use rockfall_wire::mad::cm::{Ece, IpHeader, ServiceId};
 use rockfall_wire::{AckTimeout, CommId, Mtu, Path, Psn, Qpn};
 
-use crate::Timing;
+use crate::CmTiming;
 
 /// The kinds of QP that can be connected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum QpType {
+pub enum ConnectedQpType {
     /// Reliable connection.
     #[default]
     Rc,
@@ -28,9 +28,9 @@ pub struct ConnParam {
     pub initiator_depth: u8,
     /// How often the other end's QP retries after an RNR NAK, up to 7, which is for ever.
     pub rnr_retry_count: u8,
-    /// Whether it gives end-to-end credits.
+    /// Whether the end gives end-to-end credits.
     pub flow_control: bool,
-    /// Whether its QP has a shared receive queue.
+    /// Whether the end's QP has a shared receive queue.
     pub srq: bool,
     /// A vendor's options.
     pub ece: Ece,
@@ -67,7 +67,7 @@ pub struct Connect {
     /// Our parameters.
     pub param: ConnParam,
     /// The kind of both QPs.
-    pub qp_type: QpType,
+    pub qp_type: ConnectedQpType,
     /// The path MTU. `None` is the port's.
     pub mtu: Option<Mtu>,
     /// The ACK timeout of both QPs. It is also the length of timewait.
@@ -75,7 +75,7 @@ pub struct Connect {
     /// The transport retries of both QPs, up to 7.
     pub retry_count: u8,
     /// The timeouts and retries of both CMs.
-    pub timing: Timing,
+    pub timing: CmTiming,
     /// Holds the RTU back until [`Gsi::establish`](crate::Gsi::establish), so that the REP can be
     /// rejected or answered with an MRA.
     pub manual_rtu: bool,
@@ -89,11 +89,11 @@ impl Connect {
             service,
             source_port: None,
             param: ConnParam::new(qpn),
-            qp_type: QpType::Rc,
+            qp_type: ConnectedQpType::Rc,
             mtu: None,
             ack_timeout: AckTimeout::from_code(17),
             retry_count: 7,
-            timing: Timing::default(),
+            timing: CmTiming::default(),
             manual_rtu: false,
         }
     }
@@ -111,7 +111,7 @@ pub struct Request {
     /// rdma_cm's IP header, for a service in one of its port spaces. Removed from the private data.
     pub ip: Option<IpHeader>,
     /// The kind of QP to accept it with.
-    pub qp_type: QpType,
+    pub qp_type: ConnectedQpType,
     /// The peer's parameters.
     pub peer: ConnParam,
 }

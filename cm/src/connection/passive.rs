@@ -6,22 +6,22 @@ use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{Kind, RejectReason, rej, rep, req};
 
 use super::messages::{REQ, build_rep, check_req};
-use super::state::{Connection, Remote, State};
+use super::state::{CmState, ConnectionRecord, RemoteEnd};
 use super::{Agreement, ConnParam, Request};
 use crate::port::Waiter;
 use crate::service::{Admitted, Refusal};
-use crate::{Address, Error, Event, Gsi, Retry};
+use crate::{Address, Gsi, GsiError, GsiEvent, Retry};
 
 impl Gsi {
-    /// Answers an [`Event::Request`] with a REP, whose read depths are cut to what the peer can
-    /// match. Move the QP to RTS before the next transmit. [`Event::Established`] follows, or else
-    /// [`Event::Rejected`], [`Event::Unreachable`] or [`Event::Disconnected`].
+    /// Answers an [`GsiEvent::Request`] with a REP, whose read depths are cut to what the peer can
+    /// match. Move the QP to RTS before the next transmit. [`GsiEvent::Established`] follows, or
+    /// else [`GsiEvent::Rejected`], [`GsiEvent::Unreachable`] or [`GsiEvent::Disconnected`].
     pub fn accept(
         &mut self,
         now: Instant,
         id: CommId,
         param: &ConnParam,
-    ) -> Result<Agreement, Error> {
+    ) -> Result<Agreement, GsiError> {
         let connection = self.connections.owned(id)?;
         let req = connection.req_to("accept")?;
         let mut rep = build_rep(&mut self.port, id, req, param)?;
@@ -37,7 +37,7 @@ impl Gsi {
             .start(now, Waiter::Connection(id), connection.retry);
         self.connections.enter(
             id,
-            State::RepSent {
+            CmState::RepSent {
                 rep: Box::new(rep),
                 delayed: false,
             },
@@ -47,16 +47,16 @@ impl Gsi {
 
     /// The attributes that [`accept`](Self::accept) would return, for an owner that modifies its QP
     /// first. Give both calls the same starting PSN.
-    pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement, Error> {
+    pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement, GsiError> {
         let connection = self.connections.owned(id)?;
         let req = connection.req_to("accept")?;
         let rep = build_rep(&mut self.port, id, req, param)?;
         Ok(Agreement::of_passive(connection.path, req, &rep))
     }
 
-    /// Discards an [`Event::Request`] without answering, for an owner that has no room for it. The
-    /// peer's retry arrives as a new request.
-    pub fn ignore(&mut self, id: CommId) -> Result<(), Error> {
+    /// Discards an [`GsiEvent::Request`] without answering, for an owner that has no room for it.
+    /// The peer's retry arrives as a new request.
+    pub fn ignore(&mut self, id: CommId) -> Result<(), GsiError> {
         self.connections.owned(id)?.req_to("ignore")?;
         self.port.counters.cm_refused_limit += 1;
         self.connections.remove(id);
@@ -64,11 +64,11 @@ impl Gsi {
     }
 
     pub(crate) fn handle_req(&mut self, now: Instant, from: Address, req: &Mad) {
-        let remote = Remote::of(&REQ, req);
+        let remote = RemoteEnd::of(&REQ, req);
         if let Some(connection) = self.connections.with_remote_id(remote.guid, remote.id) {
             let answer = match &connection.state {
-                State::RepSent { rep, .. } => Some(Mad::clone(rep)),
-                State::TimeWait => Some(
+                CmState::RepSent { rep, .. } => Some(Mad::clone(rep)),
+                CmState::TimeWait => Some(
                     Kind::Rej
                         .reply_to(req)
                         .with(rej::REASON, RejectReason::STALE_CONNECTION),
@@ -84,7 +84,7 @@ impl Gsi {
         }
     }
 
-    fn open(&mut self, from: Address, req: &Mad, remote: Remote) -> Result<(), Refusal> {
+    fn open(&mut self, from: Address, req: &Mad, remote: RemoteEnd) -> Result<(), Refusal> {
         let (qp_type, path) =
             check_req(req, from.path, self.port.config.mtu).map_err(Refusal::Invalid)?;
         let service = req.get(req::SERVICE_ID);
@@ -97,18 +97,18 @@ impl Gsi {
             timeout: req.get(req::LOCAL_CM_RESPONSE_TIMEOUT).duration(),
             retries: req.get(req::MAX_CM_RETRIES).into(),
         };
-        let state = State::ReqReceived {
+        let state = CmState::ReqReceived {
             req: Box::new(req.clone()),
             promised: None,
         };
         self.connections
-            .insert(Connection::new(id, path, req, retry, state));
+            .insert(ConnectionRecord::new(id, path, req, retry, state));
         self.connections.pair(id, remote);
         let peer = ConnParam {
             private_data,
             ..REQ.read(req)
         };
-        self.port.report(Event::Request(Request {
+        self.port.report(GsiEvent::Request(Request {
             id,
             service,
             path,
@@ -121,9 +121,9 @@ impl Gsi {
 
     pub(crate) fn handle_rtu(&mut self, from: Address, rtu: &Mad) {
         match self.connections.addressed(from, rtu) {
-            Some(&mut Connection {
+            Some(&mut ConnectionRecord {
                 id,
-                state: State::RepSent { .. },
+                state: CmState::RepSent { .. },
                 ..
             }) => self.finish_handshake(id),
             Some(_) => self.port.counters.cm_duplicates += 1,

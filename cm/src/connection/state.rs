@@ -9,14 +9,14 @@ use rockfall_wire::mad::cm::{
 use rockfall_wire::{CommId, Guid, Path, Qpn};
 
 use super::messages::EndFields;
-use crate::{Address, Error, Retry};
+use crate::{Address, GsiError, Retry};
 
 /// What rdma_cm promises when a message is repeated before the application has answered: 65 s.
 const SERVICE_TIMEOUT: CmTimeout = CmTimeout::from_code(24);
 
 /// Messages are boxed, so that an established connection is small.
 #[derive(Debug)]
-pub(super) enum State {
+pub(super) enum CmState {
     /// `delayed` is set by the peer's MRA.
     ReqSent {
         req: Box<Mad>,
@@ -66,7 +66,7 @@ pub enum Phase {
     Disconnecting,
 }
 
-impl State {
+impl CmState {
     /// Whether a peer began this connection and has not finished it.
     pub(super) fn is_handshake(&self) -> bool {
         matches!(self, Self::ReqReceived { .. } | Self::RepSent { .. })
@@ -124,13 +124,13 @@ impl State {
 
 /// The other end, as its REQ or REP names it.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Remote {
+pub(super) struct RemoteEnd {
     pub(super) guid: Guid,
     pub(super) id: CommId,
     pub(super) qpn: Qpn,
 }
 
-impl Remote {
+impl RemoteEnd {
     pub(super) fn of(fields: &EndFields, mad: &Mad) -> Self {
         Self {
             guid: mad.get(fields.guid),
@@ -141,14 +141,14 @@ impl Remote {
 }
 
 #[derive(Debug)]
-pub(super) struct Connection {
+pub(super) struct ConnectionRecord {
     pub(super) id: CommId,
-    pub(super) state: State,
+    pub(super) state: CmState,
     pub(super) path: Path,
     /// Our QP, once the owner has named it.
     pub(super) qpn: Qpn,
     /// All zeros, as on the wire, until the REP has come.
-    pub(super) remote: Remote,
+    pub(super) remote: RemoteEnd,
     pub(super) retry: Retry,
     /// The round-trip time, from the REQ's ACK timeout.
     pub(super) round_trip: Duration,
@@ -162,14 +162,14 @@ pub(super) struct Connection {
     tid: u64,
 }
 
-impl Connection {
-    pub(super) fn new(id: CommId, path: Path, req: &Mad, retry: Retry, state: State) -> Self {
+impl ConnectionRecord {
+    pub(super) fn new(id: CommId, path: Path, req: &Mad, retry: Retry, state: CmState) -> Self {
         Self {
             id,
             state,
             path,
             qpn: Qpn::default(),
-            remote: Remote::default(),
+            remote: RemoteEnd::default(),
             retry,
             round_trip: CmTimeout::from_code(req.get(req::PRIMARY.ack_timeout).code()).duration(),
             abandoned: false,
@@ -187,7 +187,8 @@ impl Connection {
 
     /// The MRA for the message that the owner has yet to answer, if there is one.
     pub(super) fn mra(&self) -> Option<Mad> {
-        let (State::ReqReceived { promised, .. } | State::RepReceived { promised }) = self.state
+        let (CmState::ReqReceived { promised, .. } | CmState::RepReceived { promised }) =
+            self.state
         else {
             return None;
         };
@@ -212,15 +213,15 @@ impl Connection {
     }
 
     /// The unanswered REQ that `call` needs.
-    pub(super) fn req_to(&self, call: &'static str) -> Result<&Mad, Error> {
+    pub(super) fn req_to(&self, call: &'static str) -> Result<&Mad, GsiError> {
         match &self.state {
-            State::ReqReceived { req, .. } => Ok(req),
+            CmState::ReqReceived { req, .. } => Ok(req),
             _ => Err(self.cannot(call)),
         }
     }
 
-    pub(super) fn cannot(&self, call: &'static str) -> Error {
-        Error::WrongState {
+    pub(super) fn cannot(&self, call: &'static str) -> GsiError {
+        GsiError::WrongState {
             id: self.id,
             call,
             state: self.state.describe(),

@@ -1,18 +1,18 @@
 //! The connections, and the ways to find one.
 //!
-//! A peer's id finds its connection to the end of timewait, so that a late REQ starts nothing. A
+//! A peer's id stays in the index until timewait ends, so that a late REQ starts nothing. A
 //! peer's QP is free for another connection as soon as either side disconnects.
 
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{LOCAL_COMM_ID, REMOTE_COMM_ID};
 use rockfall_wire::{CommId, Guid, IdMap, Qpn};
 
-use super::state::{Connection, Remote, State};
-use crate::{Address, Error};
+use super::state::{CmState, ConnectionRecord, RemoteEnd};
+use crate::{Address, GsiError};
 
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
-    by_id: IdMap<CommId, Connection>,
+    by_id: IdMap<CommId, ConnectionRecord>,
     by_remote_id: IdMap<(Guid, CommId), CommId>,
     by_remote_qp: IdMap<(Guid, Qpn), CommId>,
     handshakes: usize,
@@ -32,12 +32,12 @@ impl Connections {
     }
 
     pub(crate) fn outstanding(&self) -> impl Iterator<Item = String> {
-        let at_rest = |state: &State| matches!(state, State::Established | State::TimeWait);
+        let at_rest = |state: &CmState| matches!(state, CmState::Established | CmState::TimeWait);
         self.by_id
             .values()
             .filter(move |connection| !at_rest(&connection.state))
             .map(
-                |Connection {
+                |ConnectionRecord {
                      id, path, state, ..
                  }| {
                     format!(
@@ -50,46 +50,47 @@ impl Connections {
             )
     }
 
-    pub(super) fn get(&self, id: CommId) -> Option<&Connection> {
+    pub(super) fn get(&self, id: CommId) -> Option<&ConnectionRecord> {
         self.by_id.get(&id)
     }
 
     /// For changing fields. [`Self::enter`] changes the state.
-    pub(super) fn get_mut(&mut self, id: CommId) -> Option<&mut Connection> {
+    pub(super) fn get_mut(&mut self, id: CommId) -> Option<&mut ConnectionRecord> {
         self.by_id.get_mut(&id)
     }
 
     /// The connection that a call names.
-    pub(super) fn owned(&mut self, id: CommId) -> Result<&mut Connection, Error> {
+    pub(super) fn owned(&mut self, id: CommId) -> Result<&mut ConnectionRecord, GsiError> {
         self.get_mut(id)
             .filter(|connection| !connection.abandoned)
-            .ok_or(Error::UnknownId(id))
+            .ok_or(GsiError::UnknownId(id))
     }
 
-    /// The connection that a message is for. Until the REP has come, any sender's id will do.
-    pub(super) fn addressed(&mut self, from: Address, mad: &Mad) -> Option<&mut Connection> {
+    /// The connection that a message is for. Until the REP has come, the sender's id is not
+    /// checked.
+    pub(super) fn addressed(&mut self, from: Address, mad: &Mad) -> Option<&mut ConnectionRecord> {
         self.get_mut(mad.get(REMOTE_COMM_ID)).filter(|connection| {
-            let unpaired = matches!(connection.state, State::ReqSent { .. });
+            let unpaired = matches!(connection.state, CmState::ReqSent { .. });
             connection.path.remote == from.path.remote
                 && (unpaired || connection.remote.id == mad.get(LOCAL_COMM_ID))
         })
     }
 
-    pub(super) fn with_remote_id(&self, guid: Guid, id: CommId) -> Option<&Connection> {
+    pub(super) fn with_remote_id(&self, guid: Guid, id: CommId) -> Option<&ConnectionRecord> {
         self.get(*self.by_remote_id.get(&(guid, id))?)
     }
 
-    pub(super) fn with_remote_qp(&self, remote: Remote) -> Option<CommId> {
+    pub(super) fn with_remote_qp(&self, remote: RemoteEnd) -> Option<CommId> {
         self.by_remote_qp.get(&(remote.guid, remote.qpn)).copied()
     }
 
-    pub(super) fn insert(&mut self, connection: Connection) {
+    pub(super) fn insert(&mut self, connection: ConnectionRecord) {
         self.handshakes += usize::from(connection.state.is_handshake());
         self.by_id.insert(connection.id, connection);
     }
 
     /// Records the other end, whose id and QP no other connection has.
-    pub(super) fn pair(&mut self, id: CommId, remote: Remote) {
+    pub(super) fn pair(&mut self, id: CommId, remote: RemoteEnd) {
         if let Some(connection) = self.by_id.get_mut(&id) {
             connection.remote = remote;
             self.by_remote_id.insert((remote.guid, remote.id), id);
@@ -97,15 +98,15 @@ impl Connections {
         }
     }
 
-    pub(super) fn enter(&mut self, id: CommId, state: State) {
+    pub(super) fn enter(&mut self, id: CommId, state: CmState) {
         let Some(connection) = self.by_id.get_mut(&id) else {
             return;
         };
         if matches!(
             state,
-            State::DreqSent { .. } | State::DreqReceived { .. } | State::TimeWait
+            CmState::DreqSent { .. } | CmState::DreqReceived { .. } | CmState::TimeWait
         ) {
-            let Remote { guid, qpn, .. } = connection.remote;
+            let RemoteEnd { guid, qpn, .. } = connection.remote;
             unlink(&mut self.by_remote_qp, (guid, qpn), id);
         }
         self.handshakes += usize::from(state.is_handshake());
@@ -114,8 +115,8 @@ impl Connections {
     }
 
     pub(super) fn remove(&mut self, id: CommId) {
-        self.enter(id, State::TimeWait);
-        if let Some(Connection { remote, .. }) = self.by_id.remove(&id) {
+        self.enter(id, CmState::TimeWait);
+        if let Some(ConnectionRecord { remote, .. }) = self.by_id.remove(&id) {
             unlink(&mut self.by_remote_id, (remote.guid, remote.id), id);
         }
     }

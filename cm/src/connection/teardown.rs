@@ -5,10 +5,10 @@ use rockfall_wire::CommId;
 use rockfall_wire::mad::cm::{Kind, LOCAL_COMM_ID, RejectReason, dreq, rej};
 use rockfall_wire::mad::{Mad, header};
 
-use super::state::{Connection, State};
+use super::state::{CmState, ConnectionRecord};
 use crate::port::Waiter;
 use crate::tracker::Expiry;
-use crate::{Address, DisconnectCause, Error, Event, Gsi, Retry};
+use crate::{Address, DisconnectCause, Gsi, GsiError, GsiEvent, Retry};
 
 impl Gsi {
     /// Rejects a REQ, a REP or a SIDR REQ, or withdraws our own REP. The id ends with no further
@@ -19,12 +19,12 @@ impl Gsi {
         id: CommId,
         reason: RejectReason,
         private_data: &[u8],
-    ) -> Result<(), Error> {
+    ) -> Result<(), GsiError> {
         if self.lookups.contains(id) {
             return self.reject_lookup(id, private_data);
         }
         let connection = self.connections.owned(id)?;
-        let (State::ReqReceived { .. } | State::RepSent { .. } | State::RepReceived { .. }) =
+        let (CmState::ReqReceived { .. } | CmState::RepSent { .. } | CmState::RepReceived { .. }) =
             connection.state
         else {
             return Err(connection.cannot("reject"));
@@ -38,15 +38,15 @@ impl Gsi {
         Ok(())
     }
 
-    /// Sends a DREQ, at any time after the REP. [`Event::Disconnected`] follows, unless it has come
-    /// already. If a DREP was [left to the owner](Self::leave_to_owner), that is sent instead.
-    pub fn disconnect(&mut self, now: Instant, id: CommId) -> Result<(), Error> {
+    /// Sends a DREQ, at any time after the REP. [`GsiEvent::Disconnected`] follows, unless it has
+    /// come already. If a DREP was [left to the owner](Self::leave_to_owner), that is sent instead.
+    pub fn disconnect(&mut self, now: Instant, id: CommId) -> Result<(), GsiError> {
         let connection = self.connections.owned(id)?;
         if !connection.state.is_past_rep() {
             return Err(connection.cannot("disconnect"));
         }
         match connection.state {
-            State::DreqReceived { .. } => self.send_drep(now, id),
+            CmState::DreqReceived { .. } => self.send_drep(now, id),
             _ => self.send_dreq(now, id),
         }
         Ok(())
@@ -60,17 +60,17 @@ impl Gsi {
         };
         connection.abandoned = true;
         match connection.state {
-            State::ReqSent { .. } => self.give_up(now, id, RejectReason::TIMEOUT, None),
-            State::Established => self.send_dreq(now, id),
-            State::DreqReceived { .. } => self.send_drep(now, id),
-            State::DreqSent { .. } | State::TimeWait => {}
+            CmState::ReqSent { .. } => self.give_up(now, id, RejectReason::TIMEOUT, None),
+            CmState::Established => self.send_dreq(now, id),
+            CmState::DreqReceived { .. } => self.send_drep(now, id),
+            CmState::DreqSent { .. } | CmState::TimeWait => {}
             _ => self.give_up(now, id, RejectReason::CONSUMER, None),
         }
     }
 
     fn send_drep(&mut self, now: Instant, id: CommId) {
         if let Some(connection) = self.connections.get(id)
-            && let State::DreqReceived { from, drep } = &connection.state
+            && let CmState::DreqReceived { from, drep } = &connection.state
         {
             self.port.send(**from, Mad::clone(drep));
             self.enter_timewait(now, id);
@@ -81,7 +81,7 @@ impl Gsi {
         if let Some(connection) = self.connections.get(id) {
             let retry = Retry::once(connection.round_trip);
             self.port.tracker.start(now, Waiter::Connection(id), retry);
-            self.connections.enter(id, State::TimeWait);
+            self.connections.enter(id, CmState::TimeWait);
         }
     }
 
@@ -89,7 +89,7 @@ impl Gsi {
         let Some(connection) = self.connections.get(id) else {
             return;
         };
-        if let State::RepSent { .. } | State::RepReceived { .. } | State::Established =
+        if let CmState::RepSent { .. } | CmState::RepReceived { .. } | CmState::Established =
             connection.state
         {
             let dreq = connection
@@ -101,7 +101,7 @@ impl Gsi {
                 .tracker
                 .start(now, Waiter::Connection(id), connection.retry);
             let dreq = Box::new(dreq);
-            self.connections.enter(id, State::DreqSent { dreq });
+            self.connections.enter(id, CmState::DreqSent { dreq });
         }
     }
 
@@ -120,7 +120,7 @@ impl Gsi {
                 now,
                 id,
                 reason,
-                Some(Event::Rejected {
+                Some(GsiEvent::Rejected {
                     id,
                     reason,
                     private_data,
@@ -129,7 +129,7 @@ impl Gsi {
         }
     }
 
-    fn give_up(&mut self, now: Instant, id: CommId, reason: RejectReason, event: Option<Event>) {
+    fn give_up(&mut self, now: Instant, id: CommId, reason: RejectReason, event: Option<GsiEvent>) {
         if let Some(connection) = self.connections.get(id) {
             self.port.send(
                 connection.path,
@@ -140,16 +140,16 @@ impl Gsi {
     }
 
     /// Tells the owner, and frees the id: at once, or after timewait if a QP may have used it.
-    fn close(&mut self, now: Instant, id: CommId, event: Option<Event>) {
+    fn close(&mut self, now: Instant, id: CommId, event: Option<GsiEvent>) {
         let Some(connection) = self.connections.get_mut(id) else {
             return;
         };
         let event = event.filter(|_| !connection.abandoned);
-        connection.abandoned = event.as_ref().is_none_or(Event::ends);
+        connection.abandoned = event.as_ref().is_none_or(GsiEvent::ends);
         self.port.events.extend(event);
         let waiter = Waiter::Connection(id);
         match connection.state {
-            State::ReqSent { .. } | State::ReqReceived { .. } | State::TimeWait => {
+            CmState::ReqSent { .. } | CmState::ReqReceived { .. } | CmState::TimeWait => {
                 self.port.tracker.stop(waiter);
                 self.connections.remove(id);
             }
@@ -163,7 +163,7 @@ impl Gsi {
             .get(id)
             .is_some_and(|connection| connection.stale);
         let cause = if stale { DisconnectCause::Stale } else { cause };
-        self.close(now, id, Some(Event::Disconnected { id, cause }));
+        self.close(now, id, Some(GsiEvent::Disconnected { id, cause }));
     }
 
     pub(crate) fn handle_rej(&mut self, now: Instant, from: Address, rej: &Mad) {
@@ -178,10 +178,10 @@ impl Gsi {
         };
         match connection.map(|connection| (connection.id, &connection.state)) {
             None => self.port.counters.cm_unexpected += 1,
-            Some((_, State::TimeWait | State::DreqReceived { .. })) => {
+            Some((_, CmState::TimeWait | CmState::DreqReceived { .. })) => {
                 self.port.counters.cm_duplicates += 1
             }
-            Some((id, State::DreqSent { .. })) => {
+            Some((id, CmState::DreqSent { .. })) => {
                 self.disconnected(now, id, DisconnectCause::Confirmed)
             }
             Some((id, _)) => {
@@ -189,7 +189,7 @@ impl Gsi {
                 self.close(
                     now,
                     id,
-                    Some(Event::Rejected {
+                    Some(GsiEvent::Rejected {
                         id,
                         reason,
                         private_data,
@@ -211,9 +211,9 @@ impl Gsi {
                 self.port.counters.cm_unexpected += 1;
                 return;
             }
-            State::TimeWait => return self.repeat_answer(from, Some(drep)),
-            State::DreqReceived { .. } => return self.repeat_answer(from, None),
-            State::DreqSent { .. } => DisconnectCause::Confirmed,
+            CmState::TimeWait => return self.repeat_answer(from, Some(drep)),
+            CmState::DreqReceived { .. } => return self.repeat_answer(from, None),
+            CmState::DreqSent { .. } => DisconnectCause::Confirmed,
             _ => DisconnectCause::Peer,
         };
         let id = connection.id;
@@ -221,8 +221,8 @@ impl Gsi {
             let (from, drep) = (Box::new(from), Box::new(drep));
             self.port.tracker.stop(Waiter::Connection(id));
             self.connections
-                .enter(id, State::DreqReceived { from, drep });
-            return self.port.report(Event::Disconnected { id, cause });
+                .enter(id, CmState::DreqReceived { from, drep });
+            return self.port.report(GsiEvent::Disconnected { id, cause });
         }
         self.port.send(from, drep);
         self.disconnected(now, id, cause);
@@ -230,15 +230,15 @@ impl Gsi {
 
     pub(crate) fn handle_drep(&mut self, now: Instant, from: Address, drep: &Mad) {
         match self.connections.addressed(from, drep) {
-            Some(&mut Connection {
+            Some(&mut ConnectionRecord {
                 id,
-                state: State::DreqSent { .. },
+                state: CmState::DreqSent { .. },
                 ..
             }) => {
                 self.disconnected(now, id, DisconnectCause::Confirmed);
             }
-            Some(Connection {
-                state: State::TimeWait,
+            Some(ConnectionRecord {
+                state: CmState::TimeWait,
                 ..
             }) => self.port.counters.cm_duplicates += 1,
             _ => self.port.counters.cm_unexpected += 1,
@@ -250,7 +250,7 @@ impl Gsi {
             return;
         };
         let Some(unanswered) = connection.state.unanswered() else {
-            return self.close(now, id, Some(Event::TimewaitExit { id }));
+            return self.close(now, id, Some(GsiEvent::TimewaitExit { id }));
         };
         if expiry == Expiry::Repeat {
             self.port.counters.cm_retries += 1;
@@ -258,12 +258,12 @@ impl Gsi {
         }
         self.port.counters.cm_timeouts += 1;
         match connection.state {
-            State::DreqSent { .. } => self.disconnected(now, id, DisconnectCause::TimedOut),
+            CmState::DreqSent { .. } => self.disconnected(now, id, DisconnectCause::TimedOut),
             _ => self.give_up(
                 now,
                 id,
                 RejectReason::TIMEOUT,
-                Some(Event::Unreachable { id }),
+                Some(GsiEvent::Unreachable { id }),
             ),
         }
     }

@@ -1,33 +1,33 @@
-//! The starts and stops that the index has yet to learn of.
+//! The starts and stops of waits that are not yet applied to the index.
 
-use super::index::Link;
+use super::index::IndexEntry;
 use super::{BATCH, Waiter};
 
 const MARK_WORDS: usize = BATCH / 2;
 
-/// Either one ends the wait that the key had.
+/// A start or a stop. Both end the key's earlier wait, if there is one.
 #[derive(Debug)]
-pub(super) enum Change {
-    Start(Link),
+pub(super) enum IndexChange {
+    Start(IndexEntry),
     Stop { key: Waiter, hash: u32 },
 }
 
-impl Change {
+impl IndexChange {
     pub(super) fn hash(&self) -> u32 {
-        let (Self::Start(Link { hash, .. }) | Self::Stop { hash, .. }) = *self;
+        let (Self::Start(IndexEntry { hash, .. }) | Self::Stop { hash, .. }) = *self;
         hash
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Changes {
+pub(super) struct IndexChanges {
     /// Oldest first.
-    pub(super) list: Vec<Change>,
-    /// A bit for each hash in the list, which spares most searches of it.
+    pub(super) list: Vec<IndexChange>,
+    /// A bit for each hash in the list, so that most lookups need not search the list.
     marks: [u64; MARK_WORDS],
 }
 
-impl Default for Changes {
+impl Default for IndexChanges {
     fn default() -> Self {
         Self {
             list: Vec::new(),
@@ -36,21 +36,21 @@ impl Default for Changes {
     }
 }
 
-impl Changes {
+impl IndexChanges {
     #[inline(always)]
-    pub(super) fn push(&mut self, change: Change) {
+    pub(super) fn push(&mut self, change: IndexChange) {
         let (word, bit) = mark(change.hash());
         self.marks[word] |= bit;
         self.list.push(change);
     }
 
-    /// Whether any is for a key with this hash.
-    pub(super) fn concern(&self, hash: u32) -> bool {
+    /// Whether any change is for a key with this hash.
+    pub(super) fn has_hash(&self, hash: u32) -> bool {
         let (word, bit) = mark(hash);
         self.marks[word] & bit != 0 && self.list.iter().any(|change| change.hash() == hash)
     }
 
-    pub(super) fn take(&mut self) -> Vec<Change> {
+    pub(super) fn take(&mut self) -> Vec<IndexChange> {
         self.marks.fill(0);
         std::mem::replace(&mut self.list, Vec::with_capacity(BATCH))
     }

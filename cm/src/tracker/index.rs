@@ -1,6 +1,6 @@
 //! From a key's hash to the place of its wait, in one cache line.
 //!
-//! It is a table with linear probing, at most a third full, and emptier while room costs nothing.
+//! The table uses linear probing. It is at most a third full, or an eighth while it fits in cache.
 //! The standard map cannot be asked to fetch the memory of many lookups at once.
 
 use std::hash::BuildHasher;
@@ -11,29 +11,30 @@ use super::{FITS_IN_CACHE, Waiter};
 
 /// How many consecutive numbers share a stretch of the table.
 const RUN: u64 = 32;
-/// How far apart they are there. Any closer, and two runs that overlap make searches long.
+/// The distance in cells between consecutive numbers. With less, overlapping runs make searches
+/// long.
 const STRIDE: u64 = 3;
 
 /// A wait's place, with the hash of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Link {
+pub(super) struct IndexEntry {
     pub(super) hash: u32,
     pub(super) place: u32,
 }
 
-const VACANT: Link = Link {
+const VACANT: IndexEntry = IndexEntry {
     hash: 0,
     place: u32::MAX,
 };
 
 #[derive(Debug)]
 pub(super) struct Index {
-    /// Their number is a power of two.
-    cells: Vec<Link>,
+    /// The number of cells is a power of two.
+    cells: Vec<IndexEntry>,
     len: usize,
 }
 
-/// Ids count up, so waits that begin together find their cells in memory that has just been used.
+/// Gives consecutive ids nearby cells, so that waits that begin together share cache lines.
 #[inline]
 pub(super) fn hash_of(key: &Waiter) -> u32 {
     let (series, number) = match key {
@@ -55,18 +56,18 @@ impl Default for Index {
 
 impl Index {
     /// Reads where a search for the hash begins, with no branch on what is there.
-    pub(super) fn touch(&self, hash: u32) -> u32 {
+    pub(super) fn prefetch(&self, hash: u32) -> u32 {
         let home = self.wrap(hash as usize);
         self.cells[home].hash ^ self.cells[self.wrap(home + 1)].hash
     }
 
     /// The first link with this hash whose place is the wanted one.
-    pub(super) fn find(&self, hash: u32, is_wanted: impl Fn(u32) -> bool) -> Option<Link> {
+    pub(super) fn find(&self, hash: u32, is_wanted: impl Fn(u32) -> bool) -> Option<IndexEntry> {
         let cell = self.search(hash, |link| link.hash == hash && is_wanted(link.place));
         Some(self.cells[cell]).filter(|&link| link != VACANT)
     }
 
-    pub(super) fn insert(&mut self, link: Link) {
+    pub(super) fn insert(&mut self, link: IndexEntry) {
         self.len += 1;
         let cells_each = if self.len > FITS_IN_CACHE { 3 } else { 8 };
         if cells_each * self.len > self.cells.len() {
@@ -77,8 +78,8 @@ impl Index {
         self.put(link);
     }
 
-    /// Closes the gap, so that no search stops short at it.
-    pub(super) fn remove(&mut self, link: Link) {
+    /// Removes an entry, and moves later entries back, so that no search ends early at the gap.
+    pub(super) fn remove(&mut self, link: IndexEntry) {
         let mut gap = self.search(link.hash, |other| other == link);
         let mut cell = self.wrap(gap + 1);
         while self.cells[cell] != VACANT {
@@ -93,13 +94,13 @@ impl Index {
         self.len -= 1;
     }
 
-    fn put(&mut self, link: Link) {
+    fn put(&mut self, link: IndexEntry) {
         let cell = self.search(link.hash, |_| false);
         self.cells[cell] = link;
     }
 
     /// The first cell, from the hash's own on, that is vacant or wanted.
-    fn search(&self, hash: u32, is_wanted: impl Fn(Link) -> bool) -> usize {
+    fn search(&self, hash: u32, is_wanted: impl Fn(IndexEntry) -> bool) -> usize {
         let mut cell = self.wrap(hash as usize);
         while self.cells[cell] != VACANT && !is_wanted(self.cells[cell]) {
             cell = self.wrap(cell + 1);

@@ -17,11 +17,11 @@ use std::time::Duration;
 use rockfall_clock::{Instant, TimerId, Wheel};
 use slab::Slab;
 
-use self::changes::{Change, Changes};
-use self::index::{Index, Link, hash_of};
+use self::changes::{IndexChange, IndexChanges};
+use self::index::{Index, IndexEntry, hash_of};
 pub use crate::port::Waiter;
 
-/// Up to this many waits, nothing is gained by putting a change off.
+/// Up to this many waits, changes are applied at once, since batching them gains nothing.
 const FITS_IN_CACHE: usize = 4096;
 /// The most changes, or expiries, whose memory is fetched together.
 const BATCH: usize = 256;
@@ -64,10 +64,10 @@ pub enum Expiry {
     Exhausted,
 }
 
-/// It fills one cache line, which a [`Retry`]'s padding would not allow.
+/// One wait, in one cache line. A [`Retry`] field would not fit, because of its padding.
 #[derive(Debug)]
 #[repr(align(64))]
-struct Wait {
+struct PendingWait {
     key: Waiter,
     timer: TimerId,
     timeout_nanos: u64,
@@ -77,37 +77,37 @@ struct Wait {
 /// The waits that are pending, by key and by deadline.
 #[derive(Debug, Default)]
 pub struct Tracker {
-    waits: Slab<Wait>,
+    waits: Slab<PendingWait>,
     index: Index,
-    wheel: Wheel<Link>,
-    changes: Changes,
+    wheel: Wheel<IndexEntry>,
+    changes: IndexChanges,
     /// Taken off the wheel, and not yet reported.
-    due: VecDeque<Link>,
+    due: VecDeque<IndexEntry>,
 }
 
 impl Tracker {
     /// Begins a wait, in place of any that the key had.
-    // Out of line, it would stall on reading a key that has just been written in pieces.
+    // Without inlining, passing `key` through memory causes a store forwarding stall.
     #[inline(always)]
     pub fn start(&mut self, now: Instant, key: Waiter, left: Retry) {
         let (hash, place) = (hash_of(&key), self.waits.vacant_key() as u32);
-        let link = Link { hash, place };
+        let link = IndexEntry { hash, place };
         let timer = self.wheel.insert(now + left.timeout, link);
-        self.waits.insert(Wait {
+        self.waits.insert(PendingWait {
             key,
             timer,
             timeout_nanos: u64::try_from(left.timeout.as_nanos()).unwrap_or(u64::MAX),
             retries: left.retries,
         });
         match self.is_gathering() {
-            true => self.gather(Change::Start(link)),
+            true => self.gather(IndexChange::Start(link)),
             false => self.enter(link),
         }
     }
 
     /// Waits `timeout` from now, and after each of the tries that are left.
     pub fn prolong(&mut self, now: Instant, key: Waiter, timeout: Duration) {
-        self.settle();
+        self.apply_changes();
         if let Some(link) = self.find(&key, hash_of(&key)) {
             let retries = self.waits[link.place as usize].retries;
             self.start(now, key, Retry { timeout, retries });
@@ -119,7 +119,7 @@ impl Tracker {
     pub fn stop(&mut self, key: Waiter) {
         let hash = hash_of(&key);
         match self.is_gathering() {
-            true => self.gather(Change::Stop { key, hash }),
+            true => self.gather(IndexChange::Stop { key, hash }),
             false => self.end(self.find(&key, hash)),
         }
     }
@@ -129,11 +129,11 @@ impl Tracker {
         while self.is_gathering() {
             if self.is_large() {
                 self.take_due(now);
-                if !self.changes.concern(self.due.front()?.hash) {
+                if !self.changes.has_hash(self.due.front()?.hash) {
                     break;
                 }
             }
-            self.settle();
+            self.apply_changes();
         }
         let link = self.due.pop_front().or_else(|| self.wheel.expire(now))?;
         let wait = self.remove(link);
@@ -167,21 +167,25 @@ impl Tracker {
     }
 
     #[inline(always)]
-    fn gather(&mut self, change: Change) {
+    fn gather(&mut self, change: IndexChange) {
         self.changes.push(change);
         if self.changes.list.len() == BATCH {
-            self.settle();
+            self.apply_changes();
         }
     }
 
-    /// Each pass over the changes fetches what the next one reads.
-    fn settle(&mut self) {
+    /// Applies the gathered changes. Each pass first loads the memory that the next pass reads.
+    fn apply_changes(&mut self) {
         let changes = self.changes.take();
-        fetch(changes.iter().map(|change| self.index.touch(change.hash())));
+        fetch(
+            changes
+                .iter()
+                .map(|change| self.index.prefetch(change.hash())),
+        );
         let (mut places, mut count) = ([0; BATCH], 0);
         let stops = changes
             .iter()
-            .filter(|it| matches!(it, Change::Stop { .. }));
+            .filter(|it| matches!(it, IndexChange::Stop { .. }));
         for link in stops.filter_map(|stop| self.index.find(stop.hash(), |_| true)) {
             places[count] = link.place as usize;
             count += 1;
@@ -191,19 +195,19 @@ impl Tracker {
         fetch(waits().map(|wait| self.wheel.is_pending(wait.timer).into()));
         for change in &changes {
             match change {
-                Change::Start(link) => self.enter(*link),
-                Change::Stop { key, hash } => self.end(self.find(key, *hash)),
+                IndexChange::Start(link) => self.enter(*link),
+                IndexChange::Stop { key, hash } => self.end(self.find(key, *hash)),
             }
         }
     }
 
-    fn enter(&mut self, link: Link) {
+    fn enter(&mut self, link: IndexEntry) {
         self.end(self.find(&self.waits[link.place as usize].key, link.hash));
         self.index.insert(link);
     }
 
     #[inline]
-    fn end(&mut self, found: Option<Link>) {
+    fn end(&mut self, found: Option<IndexEntry>) {
         if let Some(link) = found {
             let timer = self.remove(link).timer;
             if !self.wheel.cancel(timer) {
@@ -222,15 +226,15 @@ impl Tracker {
             self.due.push_back(link);
         }
         fetch(self.due.iter().map(|link| {
-            self.index.touch(link.hash) ^ u32::from(self.waits[link.place as usize].retries)
+            self.index.prefetch(link.hash) ^ u32::from(self.waits[link.place as usize].retries)
         }));
     }
 
-    fn find(&self, key: &Waiter, hash: u32) -> Option<Link> {
+    fn find(&self, key: &Waiter, hash: u32) -> Option<IndexEntry> {
         (self.index).find(hash, |place| self.waits[place as usize].key == *key)
     }
 
-    fn remove(&mut self, link: Link) -> Wait {
+    fn remove(&mut self, link: IndexEntry) -> PendingWait {
         self.index.remove(link);
         self.waits.remove(link.place as usize)
     }

@@ -9,7 +9,7 @@ use super::*;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Each shares its hash with one other.
+/// The key with this number. Keys 2n and 2n + 1 have the same hash.
 fn key(number: u32) -> Waiter {
     [Waiter::Connection, Waiter::Lookup][number as usize % 2](CommId(number / 2))
 }
@@ -57,7 +57,7 @@ fn a_key_has_one_timer_and_none_once_stopped() {
 
 #[test]
 fn a_wait_fits_one_cache_line() {
-    assert_eq!(size_of::<Wait>(), 64);
+    assert_eq!(size_of::<PendingWait>(), 64);
 }
 
 /// The tracker as two ordered maps. Ties go to the wait that began first.

@@ -4,22 +4,22 @@ use std::time::Duration;
 
 use rockfall_clock::Instant;
 use rockfall_cm::*;
-use rockfall_wire::mad::{Class, Mad, Method, Status, TooLong, header};
+use rockfall_wire::mad::{Class, Mad, MadStatus, Method, TooLong, header};
 use rockfall_wire::{Deth, Headers, Psn, Qkey, Qpn};
 
 use crate::pair::*;
 
-fn get(pair: &mut Pair, agent: AgentId) -> u64 {
+fn get(pair: &mut GsiPair, agent: AgentId) -> u64 {
     pair.request(agent, vendor().message(Method::GET, 0x99, pattern(10)))
 }
 
 #[test]
 fn a_response_ends_its_request_and_only_once() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.agents();
     let tid = get(&mut pair, client);
     pair.exchange();
-    let (from, request) = next_event!(pair.server, Event::MadRequest { agent, from, message } if agent == server => (from, message));
+    let (from, request) = next_event!(pair.server, GsiEvent::MadRequest { agent, from, message } if agent == server => (from, message));
     assert_eq!(
         (request.tid(), &request.data),
         (tid, &padded(&pattern(10), 216))
@@ -30,10 +30,10 @@ fn a_response_ends_its_request_and_only_once() {
             .send(pair.now, server, from, response.clone(), Retry::default())
             .unwrap();
         pair.server
-            .expect_events(&[Event::MadSent { agent: server, tid }]);
+            .expect_events(&[GsiEvent::MadSent { agent: server, tid }]);
     }
     pair.assert_ends_clean(1);
-    pair.client.expect_events(&[Event::MadResponse {
+    pair.client.expect_events(&[GsiEvent::MadResponse {
         agent: client,
         message: response,
     }]);
@@ -42,7 +42,7 @@ fn a_response_ends_its_request_and_only_once() {
 
 #[test]
 fn an_unanswered_request_is_repeated_and_then_fails() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     let tid = get(&mut pair, agent);
     pair.assert_ends_clean(1);
     assert_eq!(
@@ -54,7 +54,7 @@ fn an_unanswered_request_is_repeated_and_then_fails() {
 
 #[test]
 fn without_an_agent_only_a_get_or_a_set_is_answered() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     pair.agents();
     let served = *vendor().message(Method::GET, 0x99, Vec::new()).headers;
     for unserved in [
@@ -67,7 +67,7 @@ fn without_an_agent_only_a_get_or_a_set_is_answered() {
         let expected = unserved
             .clone()
             .with(header::METHOD, Method::GET_RESP)
-            .with(header::STATUS, Status(0x0c));
+            .with(header::STATUS, MadStatus(0x0c));
         assert_eq!(pair.server.answer_to(&unserved), expected);
     }
     pair.server
@@ -78,7 +78,7 @@ fn without_an_agent_only_a_get_or_a_set_is_answered() {
 
 #[test]
 fn the_answer_goes_to_the_qp_that_asked() {
-    let (now, mut server) = (Instant::ZERO, Pair::new().server);
+    let (now, mut server) = (Instant::ZERO, GsiPair::new().server);
     let headers = Headers {
         deth: Some(Deth::new(Qkey::GSI, Qpn::new(77))),
         ..Headers::mad(Psn::new(0))
@@ -92,7 +92,7 @@ fn the_answer_goes_to_the_qp_that_asked() {
 
 #[test]
 fn an_invalid_packet_for_qp_1_is_dropped_and_counted() {
-    let (now, mut server) = (Instant::ZERO, Pair::new().server);
+    let (now, mut server) = (Instant::ZERO, GsiPair::new().server);
     let (from, good) = (server.path.remote, Headers::mad(Psn::new(0)));
     let get = Mad::new(Class(0x04), 1, Method::GET, 1, 5);
     let mut other_partition = good;
@@ -118,18 +118,21 @@ fn an_invalid_packet_for_qp_1_is_dropped_and_counted() {
 
 #[test]
 fn a_method_has_one_agent_and_an_agent_one_class() {
-    let (now, mut server) = (Instant::ZERO, Pair::new().server);
+    let (now, mut server) = (Instant::ZERO, GsiPair::new().server);
     let (path, retry) = (server.path, Retry::default());
     let first = server.register(&vendor()).unwrap();
     assert_eq!(
         server.register(&vendor()),
-        Err(Error::MethodInUse(Method::GET))
+        Err(GsiError::MethodInUse(Method::GET))
     );
     let cm = Registration {
         class: Class::CM,
         ..vendor()
     };
-    assert_eq!(server.register(&cm), Err(Error::ReservedClass(Class::CM)));
+    assert_eq!(
+        server.register(&cm),
+        Err(GsiError::ReservedClass(Class::CM))
+    );
 
     let plain = Registration {
         class: Class(0x09),
@@ -139,7 +142,7 @@ fn a_method_has_one_agent_and_an_agent_one_class() {
     let long = plain.message(Method::SEND, 1, pattern(233));
     assert_eq!(
         server.send(now, first, path, long.clone(), retry),
-        Err(Error::ForeignClass)
+        Err(GsiError::ForeignClass)
     );
     assert_eq!(
         server.send(now, agent, path, long.clone(), retry),
@@ -152,7 +155,7 @@ fn a_method_has_one_agent_and_an_agent_one_class() {
     server.unregister(first);
     assert_eq!(
         server.send(now, first, path, long, retry),
-        Err(Error::UnknownAgent)
+        Err(GsiError::UnknownAgent)
     );
     assert_ne!(server.register(&vendor()).unwrap(), first);
 }

@@ -14,7 +14,7 @@ use crate::pair::*;
 
 #[test]
 fn both_ends_agree_on_their_qps() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let ece = Ece {
         vendor_id: 0x15b3,
         options: 7,
@@ -24,7 +24,7 @@ fn both_ends_agree_on_their_qps() {
         ack_timeout: AckTimeout::from_code(14),
         retry_count: 3,
         source_port: Some(4000),
-        qp_type: QpType::Uc,
+        qp_type: ConnectedQpType::Uc,
         ..pair.proposal()
     };
     connect.path.traffic_class = 0x68;
@@ -39,10 +39,10 @@ fn both_ends_agree_on_their_qps() {
     };
     pair.client.connect(pair.now, &connect).unwrap();
     pair.exchange();
-    let request = next_event!(pair.server, Event::Request(request) => request);
+    let request = next_event!(pair.server, GsiEvent::Request(request) => request);
     assert_eq!(
         (&request.peer, request.qp_type),
-        (&connect.param, QpType::Uc)
+        (&connect.param, ConnectedQpType::Uc)
     );
     assert_eq!(request.ip.unwrap().source.to_string(), "192.0.2.1:4000");
 
@@ -56,7 +56,7 @@ fn both_ends_agree_on_their_qps() {
     };
     let server = pair.server.accept(pair.now, request.id, &param).unwrap();
     pair.exchange();
-    let reply = next_event!(pair.client, Event::Reply(reply) => reply);
+    let reply = next_event!(pair.client, GsiEvent::Reply(reply) => reply);
     assert_eq!(
         reply.peer,
         ConnParam {
@@ -98,7 +98,7 @@ fn both_ends_agree_on_their_qps() {
 
 #[test]
 fn a_service_without_a_port_has_all_the_private_data() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let mut connect = Connect {
         service: ServiceId(0x1000_0000_0000_0042),
         ..pair.proposal()
@@ -107,12 +107,12 @@ fn a_service_without_a_port_has_all_the_private_data() {
     pair.server.listen(connect.service).unwrap();
     pair.client.connect(pair.now, &connect).unwrap();
     pair.exchange();
-    next_event!(pair.server, Event::Request(Request { ip: None, peer, .. }) if peer.private_data == pattern(92));
+    next_event!(pair.server, GsiEvent::Request(Request { ip: None, peer, .. }) if peer.private_data == pattern(92));
 }
 
 #[test]
 fn an_unanswered_req_is_sent_16_times_in_74_seconds() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     pair.lose_if(|_| true);
     let id = pair.connect();
     pair.run_for(73_727);
@@ -121,7 +121,7 @@ fn an_unanswered_req_is_sent_16_times_in_74_seconds() {
         (vec![Req; 16], vec![])
     );
     pair.run_for(1);
-    pair.client.expect_events(&[Event::Unreachable { id }]);
+    pair.client.expect_events(&[GsiEvent::Unreachable { id }]);
     assert_eq!(pair.kinds(), [Rej]);
     pair.assert_ends_clean(0);
 }
@@ -133,30 +133,30 @@ fn any_one_message_of_the_handshake_may_be_lost() {
         (Rep, &[Req, Rep, Rep, Rtu]),
         (Rtu, &[Req, Rep, Rtu, Rep, Rtu]),
     ] {
-        let mut pair = Pair::new();
+        let mut pair = GsiPair::new();
         pair.lose(lost, 1);
         let client = pair.connect();
         pair.run_for(if lost == Req { 4608 } else { 0 });
-        let server = next_event!(pair.server, Event::Request(request) => request.id);
+        let server = next_event!(pair.server, GsiEvent::Request(request) => request.id);
         pair.accept(server);
         pair.settle();
         assert_eq!(pair.kinds(), expected);
         assert_eq!(
             pair.client.events()[1..],
-            [Event::Established { id: client }]
+            [GsiEvent::Established { id: client }]
         );
         pair.server
-            .expect_events(&[Event::Established { id: server }]);
+            .expect_events(&[GsiEvent::Established { id: server }]);
     }
 }
 
 #[test]
 fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
-    let mut pair = Pair::new();
-    let timing = Timing {
+    let mut pair = GsiPair::new();
+    let timing = CmTiming {
         own_response_timeout: CmTimeout::from_code(14),
         retries: 2,
-        ..Timing::default()
+        ..CmTiming::default()
     };
     let (client, server) = pair.requested(&Connect {
         timing,
@@ -168,18 +168,18 @@ fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
     pair.server.expect_events(&[]);
     pair.run_for(1);
     pair.server
-        .expect_events(&[Event::Unreachable { id: server }]);
+        .expect_events(&[GsiEvent::Unreachable { id: server }]);
     assert_eq!(pair.kinds(), [Req, Rep, Rtu, Rep, Rtu, Rep, Rtu, Rej]);
     let last = pair.client.events().pop().unwrap();
     assert!(
-        matches!(last, Event::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == client)
+        matches!(last, GsiEvent::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == client)
     );
     pair.assert_ends_clean(0);
 }
 
 #[test]
 fn data_before_the_rtu_establishes_once() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.requested_with_manual_rtu();
     pair.accept(server);
     pair.server.establish(server).unwrap();
@@ -188,38 +188,38 @@ fn data_before_the_rtu_establishes_once() {
     pair.exchange();
     pair.server.establish(server).unwrap();
     pair.server
-        .expect_events(&[Event::Established { id: server }]);
+        .expect_events(&[GsiEvent::Established { id: server }]);
     assert_eq!(pair.kinds(), [Req, Rep, Rtu]);
 }
 
 #[test]
 fn an_mra_delays_the_retries_of_a_req_and_of_a_rep() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let service_timeout = CmTimeout::from_code(26);
     let (client, server) = pair.requested_with_manual_rtu();
     pair.server.mra(server, service_timeout).unwrap();
     pair.run_for(262_000);
-    pair.client.expect_events(&[Event::Delayed {
+    pair.client.expect_events(&[GsiEvent::Delayed {
         id: client,
         service_timeout,
     }]);
     pair.accept(server);
     pair.client.mra(client, service_timeout).unwrap();
     pair.run_for(262_000);
-    pair.server.expect_events(&[Event::Delayed {
+    pair.server.expect_events(&[GsiEvent::Delayed {
         id: server,
         service_timeout,
     }]);
     pair.client.establish(client).unwrap();
     pair.exchange();
     pair.server
-        .expect_events(&[Event::Established { id: server }]);
+        .expect_events(&[GsiEvent::Established { id: server }]);
     assert_eq!(pair.kinds(), [Req, Mra, Rep, Mra, Rtu]);
 }
 
 #[test]
 fn an_application_that_never_answers_causes_mras_but_the_peer_still_gives_up() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.requested(&pair.proposal());
     assert!(
         pair.server.outstanding()[0]
@@ -233,15 +233,15 @@ fn an_application_that_never_answers_causes_mras_but_the_peer_still_gives_up() {
     );
     assert_eq!(
         pair.client.events()[1..],
-        [Event::Unreachable { id: client }]
+        [GsiEvent::Unreachable { id: client }]
     );
-    next_event!(pair.server, Event::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == server);
+    next_event!(pair.server, GsiEvent::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == server);
     pair.assert_ends_clean(0);
 }
 
 #[test]
 fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let good = pair.a_req(1);
     let req = || good.clone();
     for (bad, reason) in [
@@ -269,7 +269,7 @@ fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
 
 #[test]
 fn a_lap_is_refused_and_the_connection_goes_on() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.established();
     let lap = Lap
         .message(5)
@@ -288,13 +288,13 @@ fn a_lap_is_refused_and_the_connection_goes_on() {
 }
 
 #[track_caller]
-fn assert_wrong_state(result: Result<(), Error>) {
-    assert!(matches!(result, Err(Error::WrongState { .. })));
+fn assert_wrong_state(result: Result<(), GsiError>) {
+    assert!(matches!(result, Err(GsiError::WrongState { .. })));
 }
 
 #[test]
 fn a_refused_call_names_its_cause_and_changes_nothing() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     type Change = fn(&mut Connect);
     let cases: [(Change, &str); 7] = [
         (
@@ -340,7 +340,7 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
     assert_eq!((pair.client.objects(), pair.client.sent()), (0, vec![]));
     assert_eq!(
         pair.server.listen(SERVICE),
-        Err(Error::ServiceInUse(SERVICE))
+        Err(GsiError::ServiceInUse(SERVICE))
     );
 
     let (_, id) = pair.requested(&pair.proposal());
@@ -359,6 +359,6 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
     assert_wrong_state(pair.server.disconnect(pair.now, id));
     assert_wrong_state(pair.server.establish(id));
     pair.accept(id);
-    pair.server.expect_events(&[Event::Established { id }]);
+    pair.server.expect_events(&[GsiEvent::Established { id }]);
     assert_wrong_state(pair.server.mra(id, CmTimeout::from_code(20)));
 }

@@ -11,7 +11,7 @@ use crate::rmpp::start;
 const STOPPED: MadFailure = MadFailure::Refused(Status::RESOURCES_EXHAUSTED);
 
 /// Hands the server REQs from `count` new QPs.
-fn flood(pair: &mut Pair, count: u32) {
+fn flood(pair: &mut GsiPair, count: u32) {
     for qpn in 1000..1000 + count {
         let req = pair.a_req(qpn);
         pair.server.receive(pair.now, &req);
@@ -19,19 +19,19 @@ fn flood(pair: &mut Pair, count: u32) {
 }
 
 #[track_caller]
-fn expect_lookup_refused(pair: &mut Pair) {
-    next_event!(pair.client, Event::Unresolved { status, .. } if status == SidrStatus::NO_QP);
+fn expect_lookup_refused(pair: &mut GsiPair) {
+    next_event!(pair.client, GsiEvent::Unresolved { status, .. } if status == SidrStatus::NO_QP);
 }
 
 #[test]
 fn a_flood_of_reqs_is_refused_beyond_each_limit() {
-    let ten: [fn(&mut Limits); 3] = [
+    let ten: [fn(&mut GsiLimits); 3] = [
         |l| l.handshakes = 10,
         |l| l.connections = 11,
         |l| l.queued_events = 10,
     ];
     for set_limit in ten {
-        let mut pair = Pair::new();
+        let mut pair = GsiPair::new();
         let (client, server) = pair.established();
         set_limit(pair.server.limits_mut());
         flood(&mut pair, 1000);
@@ -50,7 +50,7 @@ fn a_flood_of_reqs_is_refused_beyond_each_limit() {
         pair.settle();
         next_event!(
             pair.client,
-            Event::Disconnected {
+            GsiEvent::Disconnected {
                 cause: DisconnectCause::Confirmed,
                 ..
             }
@@ -68,25 +68,25 @@ fn a_flood_of_reqs_is_refused_beyond_each_limit() {
 
 #[test]
 fn lookups_count_as_handshakes_and_established_connections_do_not() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     pair.server.limits_mut().handshakes = 1;
     pair.established();
     for _ in 0..2 {
         pair.resolve();
     }
     pair.exchange();
-    next_event!(pair.server, Event::Lookup(_));
+    next_event!(pair.server, GsiEvent::Lookup(_));
     expect_lookup_refused(&mut pair);
 }
 
 #[test]
 fn refusals_on_a_stalled_link_leave_room_for_a_dreq() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (_, server) = pair.established();
-    *pair.server.limits_mut() = Limits {
+    *pair.server.limits_mut() = GsiLimits {
         handshakes: 0,
         queued_mads: 20,
-        ..Limits::default()
+        ..GsiLimits::default()
     };
     flood(&mut pair, 100);
     pair.server.disconnect(pair.now, server).unwrap();
@@ -97,18 +97,18 @@ fn refusals_on_a_stalled_link_leave_room_for_a_dreq() {
 
 #[test]
 fn our_own_calls_are_refused_at_the_limits() {
-    let (mut pair, agent) = Pair::with_agent();
-    *pair.client.limits_mut() = Limits {
+    let (mut pair, agent) = GsiPair::with_agent();
+    *pair.client.limits_mut() = GsiLimits {
         connections: 1,
         transactions: 1,
-        ..Limits::default()
+        ..GsiLimits::default()
     };
     pair.established();
     start(&mut pair, agent, 1000);
     let connect = pair.proposal();
     assert_eq!(
         pair.client.connect(pair.now, &connect),
-        Err(Error::Limit {
+        Err(GsiError::Limit {
             name: "connections",
             limit: 1
         })
@@ -119,7 +119,7 @@ fn our_own_calls_are_refused_at_the_limits() {
         .send(pair.now, agent, connect.path, message, Retry::default());
     assert_eq!(
         refused,
-        Err(Error::Limit {
+        Err(GsiError::Limit {
             name: "transactions",
             limit: 1
         })
@@ -128,7 +128,7 @@ fn our_own_calls_are_refused_at_the_limits() {
 
 #[test]
 fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().rmpp_transfers = 10;
     let tid = start(&mut pair, agent, 1000);
     let first = pair.client.sent_one();
@@ -144,13 +144,14 @@ fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
 
     pair.client.receive(pair.now, &ack);
     pair.assert_ends_clean(1);
-    pair.client.expect_events(&[Event::MadSent { agent, tid }]);
+    pair.client
+        .expect_events(&[GsiEvent::MadSent { agent, tid }]);
     assert_eq!(pair.server.counter("rmpp_timeouts"), 9);
 }
 
 #[test]
 fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().rmpp_bytes = 1000;
     for (len, fits) in [
         (1000, true),
@@ -161,7 +162,8 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
         let tid = start(&mut pair, agent, len);
         pair.exchange();
         if fits {
-            pair.client.expect_events(&[Event::MadSent { agent, tid }]);
+            pair.client
+                .expect_events(&[GsiEvent::MadSent { agent, tid }]);
         } else {
             pair.client.expect_failure(agent, tid, STOPPED);
         }
@@ -174,7 +176,7 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
 
 #[test]
 fn a_transfer_of_unannounced_length_is_stopped_at_the_limit() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().rmpp_bytes = 1000;
     let tid = start(&mut pair, agent, 1_000_000);
     let first = pair.client.sent_one().with(rmpp::PAYLOAD_LENGTH, 0);
@@ -185,23 +187,23 @@ fn a_transfer_of_unannounced_length_is_stopped_at_the_limit() {
 
 #[test]
 fn an_ignored_req_leaves_nothing_and_its_repeat_is_new() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (_, first) = pair.requested(&pair.proposal());
     pair.server.ignore(first).unwrap();
     assert_eq!((pair.server.objects(), pair.server.sent().len()), (1, 0));
     assert_eq!(pair.server.counter("cm_refused_limit"), 1);
 
     pair.run_for(5000);
-    let second = next_event!(pair.server, Event::Request(request) => request.id);
+    let second = next_event!(pair.server, GsiEvent::Request(request) => request.id);
     pair.accept(second);
     pair.server
-        .expect_events(&[Event::Established { id: second }]);
+        .expect_events(&[GsiEvent::Established { id: second }]);
     assert!(pair.server.ignore(second).is_err());
 }
 
 #[test]
 fn lookups_and_mad_requests_are_refused_while_events_are_not_polled() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().queued_events = 1;
     for _ in 0..2 {
         pair.request(agent, vendor().message(Method::GET, 1, Vec::new()));
@@ -210,10 +212,10 @@ fn lookups_and_mad_requests_are_refused_while_events_are_not_polled() {
     pair.exchange();
     expect_lookup_refused(&mut pair);
     assert_eq!(pair.server.counter("mad_drop_limit"), 1);
-    let first = next_event!(pair.server, Event::MadRequest { message, .. } => message);
+    let first = next_event!(pair.server, GsiEvent::MadRequest { message, .. } => message);
     pair.server.expect_events(&[]);
 
     pair.run_for(2000);
-    let repeat = next_event!(pair.server, Event::MadRequest { message, .. } => message);
+    let repeat = next_event!(pair.server, GsiEvent::MadRequest { message, .. } => message);
     assert_eq!(repeat, first);
 }

@@ -48,18 +48,18 @@ impl PacketSink for Sink {
     }
 }
 
-pub(crate) struct End {
+pub(crate) struct GsiEnd {
     gsi: Gsi,
     /// The path to the other end.
     pub(crate) path: Path,
 }
 
-impl End {
+impl GsiEnd {
     fn new(host: u8, other: u8) -> Self {
         let ip = |host| IpAddr::from(Ipv4Addr::new(192, 0, 2, host));
-        let gsi = Gsi::new(Config {
+        let gsi = Gsi::new(GsiConfig {
             guid: Guid(host.into()),
-            ..Config::default()
+            ..GsiConfig::default()
         });
         Self {
             gsi,
@@ -120,19 +120,19 @@ impl End {
     /// Takes the next event, which must be a REJ with this reason.
     #[track_caller]
     pub(crate) fn expect_rejected(&mut self, expected: RejectReason) {
-        next_event!(self, Event::Rejected { reason, .. } if reason == expected);
+        next_event!(self, GsiEvent::Rejected { reason, .. } if reason == expected);
     }
 
     /// Takes the next event, which must be a transfer that the peer ended with this status.
     #[track_caller]
     pub(crate) fn expect_refused(&mut self, status: rockfall_wire::mad::rmpp::Status) {
-        next_event!(self, Event::MadFailed { failure, .. } if failure == MadFailure::Refused(status));
+        next_event!(self, GsiEvent::MadFailed { failure, .. } if failure == MadFailure::Refused(status));
     }
 
     /// Takes all events, which must be only the failure of this transaction.
     #[track_caller]
     pub(crate) fn expect_failure(&mut self, agent: AgentId, tid: u64, failure: MadFailure) {
-        let failed = Event::MadFailed {
+        let failed = GsiEvent::MadFailed {
             agent,
             tid,
             failure,
@@ -142,11 +142,11 @@ impl End {
 
     /// Takes all events, which must be these.
     #[track_caller]
-    pub(crate) fn expect_events(&mut self, expected: &[Event]) {
+    pub(crate) fn expect_events(&mut self, expected: &[GsiEvent]) {
         assert_eq!(self.events(), expected);
     }
 
-    pub(crate) fn events(&mut self) -> Vec<Event> {
+    pub(crate) fn events(&mut self) -> Vec<GsiEvent> {
         std::iter::from_fn(|| self.poll_event()).collect()
     }
 
@@ -160,7 +160,7 @@ impl End {
     }
 }
 
-impl Deref for End {
+impl Deref for GsiEnd {
     type Target = Gsi;
 
     fn deref(&self) -> &Gsi {
@@ -168,29 +168,29 @@ impl Deref for End {
     }
 }
 
-impl DerefMut for End {
+impl DerefMut for GsiEnd {
     fn deref_mut(&mut self) -> &mut Gsi {
         &mut self.gsi
     }
 }
 
-pub(crate) struct Pair {
+pub(crate) struct GsiPair {
     pub(crate) now: Instant,
-    pub(crate) client: End,
+    pub(crate) client: GsiEnd,
     /// Listens on [`SERVICE`].
-    pub(crate) server: End,
+    pub(crate) server: GsiEnd,
     /// Every MAD that either end has sent, including the lost ones.
     pub(crate) log: Vec<Mad>,
     loses: Box<dyn FnMut(&Mad) -> bool>,
 }
 
-impl Pair {
+impl GsiPair {
     pub(crate) fn new() -> Self {
-        let mut server = End::new(2, 1);
+        let mut server = GsiEnd::new(2, 1);
         server.listen(SERVICE).unwrap();
         Self {
             now: Instant::ZERO,
-            client: End::new(1, 2),
+            client: GsiEnd::new(1, 2),
             server,
             log: Vec::new(),
             loses: Box::new(|_| false),
@@ -209,7 +209,7 @@ impl Pair {
         &mut self,
         agent: AgentId,
         message: Message,
-    ) -> Result<u64, rockfall_cm::Error> {
+    ) -> Result<u64, rockfall_cm::GsiError> {
         let (path, retry) = (self.server.path, Retry::default());
         self.server.send(self.now, agent, path, message, retry)
     }
@@ -317,7 +317,7 @@ impl Pair {
         self.exchange();
         (
             client,
-            next_event!(self.server, Event::Request(request) => request.id),
+            next_event!(self.server, GsiEvent::Request(request) => request.id),
         )
     }
 
@@ -348,9 +348,9 @@ impl Pair {
     pub(crate) fn established(&mut self) -> (CommId, CommId) {
         let (client, server) = self.requested(&self.proposal());
         self.accept(server);
-        next_event!(self.client, Event::Reply(_));
-        assert_eq!(self.client.events(), [Event::Established { id: client }]);
-        assert_eq!(self.server.events(), [Event::Established { id: server }]);
+        next_event!(self.client, GsiEvent::Reply(_));
+        assert_eq!(self.client.events(), [GsiEvent::Established { id: client }]);
+        assert_eq!(self.server.events(), [GsiEvent::Established { id: server }]);
         self.log.clear();
         (client, server)
     }

@@ -34,7 +34,7 @@ struct OpenExchanges {
 
 struct World {
     now: Instant,
-    ends: [End; 2],
+    ends: [GsiEnd; 2],
     agents: [AgentId; 2],
     open: [OpenExchanges; 2],
     faults: NetworkFaults,
@@ -48,7 +48,7 @@ struct World {
 
 impl World {
     fn new(seed: u64, faults: NetworkFaults) -> Self {
-        let mut pair = Pair::new();
+        let mut pair = GsiPair::new();
         pair.client.listen(SERVICE).unwrap();
         Self {
             now: Instant::ZERO,
@@ -111,13 +111,13 @@ impl World {
         open.ids.retain(|&other| !ended || other != id);
     }
 
-    fn take(&mut self, side: usize, event: Event) {
+    fn take(&mut self, side: usize, event: GsiEvent) {
         let (qpn, prompt) = (self.some_qp(), self.random.random_bool(0.8));
         let (now, end, open) = (self.now, &mut self.ends[side], &mut self.open[side]);
         let intact = |message: &Message| {
             self.faults.damage > 0.0 || message.data == pattern(message.data.len())
         };
-        if let Event::Request(Request { id, .. }) | Event::Lookup(Lookup { id, .. }) = event {
+        if let GsiEvent::Request(Request { id, .. }) | GsiEvent::Lookup(Lookup { id, .. }) = event {
             open.ids.push(id);
         }
         if let Some(id) = event.id() {
@@ -125,15 +125,15 @@ impl World {
             open.ids.retain(|&other| !event.ends() || other != id);
         }
         match event {
-            Event::Request(request) if prompt => {
+            GsiEvent::Request(request) if prompt => {
                 _ = end.accept(now, request.id, &ConnParam::new(qpn)).unwrap()
             }
-            Event::Lookup(lookup) if prompt => {
+            GsiEvent::Lookup(lookup) if prompt => {
                 end.answer(lookup.id, &Answer::new(qpn)).unwrap();
                 open.ids.pop();
             }
-            Event::Established { .. } => self.established += 1,
-            Event::MadRequest {
+            GsiEvent::Established { .. } => self.established += 1,
+            GsiEvent::MadRequest {
                 agent,
                 from,
                 message,
@@ -143,12 +143,14 @@ impl World {
                 open.tids
                     .extend(end.send(now, agent, from, response, Retry::default()));
             }
-            Event::MadResponse { message, .. } => {
+            GsiEvent::MadResponse { message, .. } => {
                 assert!(intact(&message));
                 self.responses += 1;
                 open.end_transaction(message.tid());
             }
-            Event::MadSent { tid, .. } | Event::MadFailed { tid, .. } => open.end_transaction(tid),
+            GsiEvent::MadSent { tid, .. } | GsiEvent::MadFailed { tid, .. } => {
+                open.end_transaction(tid)
+            }
             _ => {}
         }
     }

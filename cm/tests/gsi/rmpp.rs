@@ -9,7 +9,7 @@ use rockfall_wire::mad::{Class, Mad, Method, header};
 use crate::pair::*;
 
 /// Starts a transfer from the client that needs no response.
-pub(crate) fn start(pair: &mut Pair, agent: AgentId, len: usize) -> u64 {
+pub(crate) fn start(pair: &mut GsiPair, agent: AgentId, len: usize) -> u64 {
     let (path, mut message) = (
         pair.client.path,
         vendor().message(Method::SEND, 1, pattern(len)),
@@ -42,11 +42,12 @@ fn every_length_around_a_segment_and_a_window_arrives_whole() {
         65 * 216 + 1,
         100_000,
     ] {
-        let (mut pair, agent) = Pair::with_agent();
+        let (mut pair, agent) = GsiPair::with_agent();
         let tid = start(&mut pair, agent, len);
         pair.exchange();
-        pair.client.expect_events(&[Event::MadSent { agent, tid }]);
-        next_event!(pair.server, Event::MadRequest { message, .. } if message.data == pattern(len));
+        pair.client
+            .expect_events(&[GsiEvent::MadSent { agent, tid }]);
+        next_event!(pair.server, GsiEvent::MadRequest { message, .. } if message.data == pattern(len));
         let segments = len.div_ceil(216).max(1);
         assert_eq!(
             pair.log.len(),
@@ -59,7 +60,7 @@ fn every_length_around_a_segment_and_a_window_arrives_whole() {
 
 #[test]
 fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let administration = Registration {
         class: Class(0x03),
         class_version: 2,
@@ -72,7 +73,7 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
     pair.request(client, request);
     pair.exchange();
     assert_eq!(pair.log[0].get(rmpp::PAYLOAD_LENGTH), 1000 + 5 * 20);
-    let request = next_event!(pair.server, Event::MadRequest { message, .. } => message);
+    let request = next_event!(pair.server, GsiEvent::MadRequest { message, .. } => message);
     assert_eq!(
         (&request.headers.as_bytes()[36..56], &request.data),
         (&[7; 20][..], &pattern(1000))
@@ -80,17 +81,17 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
     let response = request.response(pattern(30_000));
     pair.server_sends(server, response.clone()).unwrap();
     let again = pair.server_sends(server, response);
-    assert_eq!(again, Err(Error::TransactionInUse(request.tid())));
+    assert_eq!(again, Err(GsiError::TransactionInUse(request.tid())));
     pair.assert_ends_clean(1);
-    next_event!(pair.client, Event::MadResponse { message, .. } if message.data == pattern(30_000));
-    next_event!(pair.server, Event::MadSent { .. });
+    next_event!(pair.client, GsiEvent::MadResponse { message, .. } if message.data == pattern(30_000));
+    next_event!(pair.server, GsiEvent::MadSent { .. });
 }
 
 #[test]
 fn any_one_packet_may_be_lost() {
     const PACKETS: usize = 70 + 3;
     for lost in 1..=PACKETS {
-        let (mut pair, agent) = Pair::with_agent();
+        let (mut pair, agent) = GsiPair::with_agent();
         let mut seen = 0;
         pair.lose_if(move |_| {
             seen += 1;
@@ -99,15 +100,16 @@ fn any_one_packet_may_be_lost() {
         let tid = start(&mut pair, agent, 70 * 216);
         pair.assert_ends_clean(1);
         assert_eq!(pair.client.counter("mad_retries"), 1, "packet {lost}");
-        pair.client.expect_events(&[Event::MadSent { agent, tid }]);
-        next_event!(pair.server, Event::MadRequest { message, .. } if message.data == pattern(70 * 216));
+        pair.client
+            .expect_events(&[GsiEvent::MadSent { agent, tid }]);
+        next_event!(pair.server, GsiEvent::MadRequest { message, .. } if message.data == pattern(70 * 216));
         pair.server.expect_events(&[]);
     }
 }
 
 #[test]
 fn a_sender_stays_within_the_window_and_probes_a_closed_window() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     start(&mut pair, agent, 10 * 216);
     let ack = pair.server.answer_to(&pair.client.sent_one());
     let numbers = |mads: Vec<Mad>| {
@@ -130,7 +132,7 @@ fn a_sender_stays_within_the_window_and_probes_a_closed_window() {
 
 #[test]
 fn a_sender_that_runs_out_of_tries_aborts() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     pair.lose_if(|mad| is_segment(mad, 2));
     let tid = start(&mut pair, agent, 1000);
     pair.run_for(8000);
@@ -144,12 +146,12 @@ fn a_sender_that_runs_out_of_tries_aborts() {
 
 #[test]
 fn a_response_that_stops_halfway_fails_its_request_after_40_seconds() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (agent, server) = pair.agents();
     let tid = pair.request(agent, vendor().message(Method::GET, 1, Vec::new()));
     pair.exchange();
     let (from, request) =
-        next_event!(pair.server, Event::MadRequest { from, message, .. } => (from, message));
+        next_event!(pair.server, GsiEvent::MadRequest { from, message, .. } => (from, message));
     pair.lose_if(|mad| is_segment(mad, 2));
     let long_wait = Retry::once(Duration::from_secs(100));
     pair.server
@@ -174,7 +176,7 @@ fn a_response_that_stops_halfway_fails_its_request_after_40_seconds() {
 
 #[test]
 fn a_bad_segment_is_aborted_with_its_status() {
-    let (mut pair, agent) = Pair::with_agent();
+    let (mut pair, agent) = GsiPair::with_agent();
     start(&mut pair, agent, 1000);
     let good = pair.client.sent_one();
     let first = || good.clone();
@@ -210,7 +212,7 @@ fn a_bad_ack_is_aborted_with_its_status() {
         (1, 0, Status::WINDOW_TOO_SMALL),
         (2, 9, Status::SEGMENT_TOO_BIG),
     ] {
-        let (mut pair, agent) = Pair::with_agent();
+        let (mut pair, agent) = GsiPair::with_agent();
         let tid = start(&mut pair, agent, 1000);
         let ack = pair.server.answer_to(&pair.client.sent_one());
         pair.client.receive(
@@ -228,7 +230,7 @@ fn a_bad_ack_is_aborted_with_its_status() {
 
 #[test]
 fn an_agent_unregisters_at_once_with_transfers_open_and_the_link_stalled() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.agents();
     pair.lose_if(|mad| is_segment(mad, 2));
     for _ in 0..500 {

@@ -5,18 +5,18 @@ use rockfall_wire::mad::cm::Kind::*;
 
 use crate::pair::*;
 
-fn start_lookup(pair: &mut Pair) -> (CommId, CommId) {
+fn start_lookup(pair: &mut GsiPair) -> (CommId, CommId) {
     let client = pair.resolve();
     pair.exchange();
     (
         client,
-        next_event!(pair.server, Event::Lookup(lookup) => lookup.id),
+        next_event!(pair.server, GsiEvent::Lookup(lookup) => lookup.id),
     )
 }
 
 #[test]
 fn a_lookup_is_answered_with_a_qp() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let path = pair.client.path;
     let resolve = Resolve {
         private_data: pattern(180),
@@ -24,7 +24,7 @@ fn a_lookup_is_answered_with_a_qp() {
     };
     let id = pair.client.resolve(pair.now, &resolve).unwrap();
     pair.run_for(10_000);
-    let [Event::Lookup(lookup)] = &pair.server.events()[..] else {
+    let [GsiEvent::Lookup(lookup)] = &pair.server.events()[..] else {
         panic!("three tries must make one lookup");
     };
     assert_eq!(
@@ -43,14 +43,14 @@ fn a_lookup_is_answered_with_a_qp() {
     pair.server.answer(lookup.id, &answer).unwrap();
     pair.assert_ends_clean(0);
     pair.client
-        .expect_events(&[Event::Resolved { id, path, answer }]);
+        .expect_events(&[GsiEvent::Resolved { id, path, answer }]);
     assert_eq!(pair.kinds(), [SidrReq, SidrReq, SidrReq, SidrRep]);
 }
 
 #[test]
 fn a_lookup_fails_with_the_status_that_says_why() {
-    let mut pair = Pair::new();
-    let unresolved = |id, status, data| Event::Unresolved {
+    let mut pair = GsiPair::new();
+    let unresolved = |id, status, data| GsiEvent::Unresolved {
         id,
         status,
         private_data: padded(data, 136),
@@ -78,19 +78,19 @@ fn a_lookup_fails_with_the_status_that_says_why() {
 
 #[test]
 fn an_unanswered_lookup_times_out() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     pair.lose_if(|_| true);
     let id = pair.resolve();
     pair.assert_ends_clean(0);
     assert_eq!(
         (pair.kinds(), pair.client.events()),
-        (vec![SidrReq; 16], vec![Event::Unreachable { id }])
+        (vec![SidrReq; 16], vec![GsiEvent::Unreachable { id }])
     );
 }
 
 #[test]
 fn an_answer_to_a_destroyed_lookup_is_dropped() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = start_lookup(&mut pair);
     pair.client.destroy(pair.now, client);
     pair.server.answer(server, &Answer::new(SERVER_QP)).unwrap();

@@ -8,16 +8,16 @@ use rockfall_wire::{Headers, Psn, Qpn};
 
 use crate::pair::*;
 
-fn disconnect_events(id: CommId, cause: DisconnectCause) -> [Event; 2] {
+fn disconnect_events(id: CommId, cause: DisconnectCause) -> [GsiEvent; 2] {
     [
-        Event::Disconnected { id, cause },
-        Event::TimewaitExit { id },
+        GsiEvent::Disconnected { id, cause },
+        GsiEvent::TimewaitExit { id },
     ]
 }
 
 #[test]
 fn a_disconnect_is_followed_by_timewait() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.established();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.run_for(511);
@@ -28,19 +28,19 @@ fn a_disconnect_is_followed_by_timewait() {
     );
     pair.run_for(1);
     pair.client
-        .expect_events(&[Event::TimewaitExit { id: client }]);
+        .expect_events(&[GsiEvent::TimewaitExit { id: client }]);
     assert_eq!(pair.server.events(), disconnect_events(server, Peer));
     assert_eq!(pair.kinds(), [Dreq, Drep]);
     assert_eq!(
         pair.client.disconnect(pair.now, client),
-        Err(Error::UnknownId(client))
+        Err(GsiError::UnknownId(client))
     );
     pair.assert_ends_clean(0);
 }
 
 #[test]
 fn crossing_dreqs_end_each_side_once() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.established();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.server.disconnect(pair.now, server).unwrap();
@@ -53,7 +53,7 @@ fn crossing_dreqs_end_each_side_once() {
 #[test]
 fn a_dreq_is_answered_even_after_timewait_and_an_unanswered_dreq_times_out() {
     for (lost, tries, cause) in [(1, 2, Confirmed), (16, 16, TimedOut)] {
-        let mut pair = Pair::new();
+        let mut pair = GsiPair::new();
         let (client, server) = pair.established();
         pair.lose(Drep, lost);
         pair.client.disconnect(pair.now, client).unwrap();
@@ -66,7 +66,7 @@ fn a_dreq_is_answered_even_after_timewait_and_an_unanswered_dreq_times_out() {
 
 #[test]
 fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.established();
     let dreq = Dreq
         .message(1)
@@ -89,8 +89,8 @@ fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
 
 #[test]
 fn a_rej_carries_its_reason_and_private_data_either_way() {
-    let mut pair = Pair::new();
-    let rejected = |id, reason| Event::Rejected {
+    let mut pair = GsiPair::new();
+    let rejected = |id, reason| GsiEvent::Rejected {
         id,
         reason: RejectReason(reason),
         private_data: pattern(148),
@@ -110,12 +110,12 @@ fn a_rej_carries_its_reason_and_private_data_either_way() {
         .unwrap();
     pair.assert_ends_clean(0);
     pair.server.expect_events(&[rejected(server, 27)]);
-    assert!(matches!(pair.client.events()[..], [Event::Reply(_)]));
+    assert!(matches!(pair.client.events()[..], [GsiEvent::Reply(_)]));
 }
 
 #[test]
 fn a_rep_may_be_answered_with_a_dreq() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.requested_with_manual_rtu();
     pair.accept(server);
     pair.client.disconnect(pair.now, client).unwrap();
@@ -125,7 +125,7 @@ fn a_rep_may_be_answered_with_a_dreq() {
 
 #[test]
 fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
-    for (steps, destroys_client, farewell) in [
+    for (steps, destroys_client, last_message) in [
         (0, true, Rej),
         (0, false, Rej),
         (1, true, Rej),
@@ -133,7 +133,7 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
         (2, true, Dreq),
         (2, false, Dreq),
     ] {
-        let mut pair = Pair::new();
+        let mut pair = GsiPair::new();
         let (client, server) = pair.requested_with_manual_rtu();
         if steps >= 1 {
             pair.accept(server);
@@ -148,7 +148,7 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
             false => pair.server.destroy(pair.now, server),
         }
         pair.assert_ends_clean(0);
-        assert_eq!(pair.kinds()[0], farewell);
+        assert_eq!(pair.kinds()[0], last_message);
         let mut events = [pair.client.events(), pair.server.events()];
         events.rotate_left(usize::from(!destroys_client));
         assert_eq!(events[0], []);
@@ -158,7 +158,7 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
 
 #[test]
 fn a_rep_for_an_abandoned_id_is_rejected() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.requested(&pair.proposal());
     pair.lose(Rej, 1);
     pair.client.destroy(pair.now, client);
@@ -170,7 +170,7 @@ fn a_rep_for_an_abandoned_id_is_rejected() {
 
 #[test]
 fn a_late_req_starts_nothing_until_timewait_is_over() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, server) = pair.requested(&pair.proposal());
     let req = pair.log[0].clone();
     pair.accept(server);
@@ -189,7 +189,7 @@ fn a_late_req_starts_nothing_until_timewait_is_over() {
 
 #[test]
 fn a_rebooted_clients_req_ends_its_stale_connection() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (_, old) = pair.established();
     pair.client.reboot();
     pair.connect();
@@ -202,7 +202,7 @@ fn a_rebooted_clients_req_ends_its_stale_connection() {
 
 #[test]
 fn a_rebooted_servers_rep_ends_its_stale_connection() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (old, _) = pair.established();
     pair.server.reboot();
     pair.server.listen(SERVICE).unwrap();
@@ -211,14 +211,17 @@ fn a_rebooted_servers_rep_ends_its_stale_connection() {
     pair.server.expect_rejected(RejectReason::STALE_CONNECTION);
     pair.run_for(4608);
     assert_eq!(pair.client.events(), disconnect_events(old, Stale));
-    let server = next_event!(pair.server, Event::Request(request) => request.id);
+    let server = next_event!(pair.server, GsiEvent::Request(request) => request.id);
     pair.accept(server);
-    assert_eq!(pair.client.events()[1..], [Event::Established { id: new }]);
+    assert_eq!(
+        pair.client.events()[1..],
+        [GsiEvent::Established { id: new }]
+    );
 }
 
 #[test]
 fn a_qp_can_connect_again_while_its_last_connection_is_in_timewait() {
-    let mut pair = Pair::new();
+    let mut pair = GsiPair::new();
     let (client, _) = pair.established();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.exchange();

@@ -35,12 +35,12 @@ struct IncomingRequest {
     service: ServiceId,
     path: Path,
     ip: Option<IpHeader>,
-    qp_type: Option<cm::QpType>,
+    qp_type: Option<cm::ConnectedQpType>,
 }
 
 impl Ucma {
-    pub(crate) fn handle_event(&mut self, core: &mut Core, event: cm::Event) {
-        if let cm::Event::Request(_) | cm::Event::Lookup(_) = event {
+    pub(crate) fn handle_event(&mut self, core: &mut Core, event: cm::GsiEvent) {
+        if let cm::GsiEvent::Request(_) | cm::GsiEvent::Lookup(_) = event {
             return self.handle_request(core, event, core.now + LISTEN_AGAIN_TIMEOUT);
         }
         let handle = event
@@ -60,9 +60,9 @@ impl Ucma {
         }
     }
 
-    fn handle_request(&mut self, core: &mut Core, event: cm::Event, deadline: Instant) {
+    fn handle_request(&mut self, core: &mut Core, event: cm::GsiEvent, deadline: Instant) {
         let (connection, outcome) = match &event {
-            cm::Event::Request(request)
+            cm::GsiEvent::Request(request)
                 if core.now < deadline
                     && self.early.len() < MOST_EARLY
                     && self.may_listen_again(request.service) =>
@@ -70,15 +70,15 @@ impl Ucma {
                 return self.early.push((event, deadline));
             }
             // As in Linux, the REQ is dropped, and the peer repeats it. A SIDR REQ is rejected.
-            cm::Event::Request(request)
+            cm::GsiEvent::Request(request)
                 if (self.listener(request.service, request.path.local))
                     .is_some_and(|listener| self.is_full(listener)) =>
             {
                 let _ = core.gsi().ignore(request.id);
                 return;
             }
-            cm::Event::Request(request) => (request.id, self.take_request(core, request)),
-            cm::Event::Lookup(lookup) => (lookup.id, self.take_lookup(core, lookup)),
+            cm::GsiEvent::Request(request) => (request.id, self.take_request(core, request)),
+            cm::GsiEvent::Lookup(lookup) => (lookup.id, self.take_lookup(core, lookup)),
             _ => return,
         };
         if let Err(reason) = outcome {
@@ -192,18 +192,18 @@ impl Ucma {
     }
 }
 
-fn translate(core: &Core, id: &mut Id, event: &cm::Event) -> Option<UcmaEvent> {
+fn translate(core: &Core, id: &mut Id, event: &cm::GsiEvent) -> Option<UcmaEvent> {
     Some(match event {
-        cm::Event::Reply(reply) => {
+        cm::GsiEvent::Reply(reply) => {
             id.agreement = Some(reply.agreement);
             UcmaEvent::new(id, CONNECT_RESPONSE, 0)
                 .with(&connection_parameters(&reply.peer), reply.peer.ece)
         }
         // On the active side, librdmacm generates ESTABLISHED itself.
-        cm::Event::Established { .. } if id.state == IdState::Passive => {
+        cm::GsiEvent::Established { .. } if id.state == IdState::Passive => {
             UcmaEvent::new(id, ESTABLISHED, 0)
         }
-        cm::Event::Rejected {
+        cm::GsiEvent::Rejected {
             reason,
             private_data,
             ..
@@ -212,14 +212,14 @@ fn translate(core: &Core, id: &mut Id, event: &cm::Event) -> Option<UcmaEvent> {
             (param.private_data, param.private_data_len) = padded(private_data);
             UcmaEvent::new(id, REJECTED, reason.0.into()).with(&param, Ece::default())
         }
-        cm::Event::Unreachable { .. } => UcmaEvent::new(id, UNREACHABLE, TIMED_OUT),
-        cm::Event::Disconnected {
+        cm::GsiEvent::Unreachable { .. } => UcmaEvent::new(id, UNREACHABLE, TIMED_OUT),
+        cm::GsiEvent::Disconnected {
             cause: DisconnectCause::TimedOut,
             ..
         } => UcmaEvent::new(id, DISCONNECTED, TIMED_OUT),
-        cm::Event::Disconnected { .. } => UcmaEvent::new(id, DISCONNECTED, 0),
-        cm::Event::TimewaitExit { .. } => UcmaEvent::new(id, TIMEWAIT_EXIT, 0),
-        cm::Event::Resolved { path, answer, .. } => {
+        cm::GsiEvent::Disconnected { .. } => UcmaEvent::new(id, DISCONNECTED, 0),
+        cm::GsiEvent::TimewaitExit { .. } => UcmaEvent::new(id, TIMEWAIT_EXIT, 0),
+        cm::GsiEvent::Resolved { path, answer, .. } => {
             let param = rdma_ucm_ud_param {
                 qp_num: answer.qpn.get(),
                 qkey: answer.qkey.0,
@@ -228,7 +228,7 @@ fn translate(core: &Core, id: &mut Id, event: &cm::Event) -> Option<UcmaEvent> {
             };
             UcmaEvent::new(id, ESTABLISHED, 0).with(&param, answer.ece)
         }
-        cm::Event::Unresolved {
+        cm::GsiEvent::Unresolved {
             status,
             private_data,
             ..

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use nix::errno::Errno;
 use rockfall_abi::ucma::*;
 use rockfall_abi::uverbs::{cm_event, qp_type};
-use rockfall_device::cm::{Agreement, PortSpace, QpType};
+use rockfall_device::cm::{Agreement, ConnectedQpType, PortSpace};
 use rockfall_fault::Owner;
 use rockfall_wire::{AckTimeout, CommId, Path, Qpn};
 use rustc_hash::FxHashMap;
@@ -57,7 +57,7 @@ pub(super) struct Id {
     pub(super) uid: u64,
     pub(super) space: PortSpace,
     /// None for datagrams.
-    pub(super) qp_type: Option<QpType>,
+    pub(super) qp_type: Option<ConnectedQpType>,
     pub(super) state: IdState,
     pub(super) options: IdOptions,
     pub(super) source: Option<SocketAddr>,
@@ -131,8 +131,8 @@ impl UcmaHandler<'_> {
     pub(super) fn create_id(&mut self, command: rdma_ucm_create_id) -> Result {
         let space = PortSpace(command.ps);
         let qp_type = match (space, command.qp_type) {
-            (PortSpace::TCP, _) | (PortSpace::IB, qp_type::RC) => Some(QpType::Rc),
-            (PortSpace::IB, qp_type::UC) => Some(QpType::Uc),
+            (PortSpace::TCP, _) | (PortSpace::IB, qp_type::RC) => Some(ConnectedQpType::Rc),
+            (PortSpace::IB, qp_type::UC) => Some(ConnectedQpType::Uc),
             (PortSpace::UDP | PortSpace::IPOIB, _) | (PortSpace::IB, qp_type::UD) => None,
             _ => return Err(Errno::EINVAL.into()),
         };
@@ -184,7 +184,7 @@ impl UcmaHandler<'_> {
             }
             (option::ID, option::ID_ACK_TIMEOUT) => {
                 read(byte.as_mut_bytes())?;
-                require(id.qp_type == Some(QpType::Rc))?;
+                require(id.qp_type == Some(ConnectedQpType::Rc))?;
                 id.options.ack_timeout = Some(AckTimeout::from_code(byte));
             }
             (option::ID, option::ID_REUSEADDR) => {

@@ -38,7 +38,7 @@ pub(crate) struct Ucma {
     connections: FxHashMap<CommId, UcmaHandle>,
     memberships: FxHashMap<UcmaHandle, Membership>,
     /// Requests that wait for a listener, and until when.
-    early: Vec<(cm::Event, Instant)>,
+    early: Vec<(cm::GsiEvent, Instant)>,
 }
 
 /// All that one command may read and change. Each command is a method.

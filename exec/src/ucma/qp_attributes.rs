@@ -3,7 +3,7 @@
 use nix::errno::Errno;
 use rockfall_abi::ucma::rdma_ucm_init_qp_attr;
 use rockfall_abi::uverbs::{ib_uverbs_qp_attr, qp_mask::*};
-use rockfall_device::cm::{Agreement, Answer, Phase, QpType};
+use rockfall_device::cm::{Agreement, Answer, ConnectedQpType, Phase};
 use rockfall_device::verbs::{Access, QpState};
 
 use super::UcmaHandler;
@@ -89,7 +89,7 @@ fn ready_to_send(id: &Id, agreement: &Agreement) -> ib_uverbs_qp_attr {
 
 fn if_reliable(id: &Id, attributes: u32) -> u32 {
     match id.qp_type {
-        Some(QpType::Rc) => attributes,
+        Some(ConnectedQpType::Rc) => attributes,
         _ => 0,
     }
 }

@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use rockfall_abi::netlink::attribute::*;
 use rockfall_abi::ucma::*;
 use rockfall_abi::uverbs::qp_type;
-use rockfall_device::cm::{QpType, ServiceId, Timing};
+use rockfall_device::cm::{CmTiming, ConnectedQpType, ServiceId};
 use rockfall_wire::{Bth, Gid, Path};
 use zerocopy::IntoBytes;
 
@@ -118,7 +118,7 @@ fn describe(id: &Id) -> Attributes {
         IdState::Removed => 9,
     };
     let qp_type = match id.qp_type {
-        Some(QpType::Rc) => qp_type::RC,
+        Some(ConnectedQpType::Rc) => qp_type::RC,
         Some(_) => qp_type::UC,
         None => qp_type::UD,
     };
@@ -203,7 +203,7 @@ fn path_record(core: &Core, path: &Path) -> ib_user_path_rec {
         rate_selector: EXACTLY,
         rate: RATE_10_GBPS,
         packet_life_time_selector: EXACTLY,
-        packet_life_time: Timing::default().packet_lifetime.code(),
+        packet_life_time: CmTiming::default().packet_lifetime.code(),
         ..Default::default()
     }
 }

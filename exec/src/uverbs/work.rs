@@ -2,8 +2,8 @@
 
 use rockfall_abi::rxe::{WR_FLUSH, members, opcode::*, rxe_send_wqe, rxe_sge, send_flag};
 use rockfall_device::verbs::{
-    Access, Bind, Data, Destination, FlushScope, Operation, QpType, Remote, SendFlags, SendWr, Sge,
-    WcOpcode, WcStatus,
+    Access, Bind, Data, Destination, FlushScope, QpType, Remote, SendFlags, SendWr, Sge, WcOpcode,
+    WcStatus, WrOperation,
 };
 use rockfall_wire::{Lkey, Qkey, Qpn, Rkey};
 use zerocopy::FromBytes;
@@ -99,28 +99,28 @@ fn operation(
     context: &UverbsContext,
     wqe: &rxe_send_wqe,
     data: &[u8],
-) -> Result<Operation, WcStatus> {
+) -> Result<WrOperation, WcStatus> {
     let (rdma, atomic): (members::rdma, members::atomic) = (member(wqe), member(wqe));
     let (place, immediate) = (remote(rdma.remote_addr, rdma.rkey), u32::from_be(wqe.wr.ex));
     Ok(match wqe.wr.opcode {
-        SEND => Operation::Send,
-        SEND_WITH_IMM => Operation::SendWithImm(immediate),
-        SEND_WITH_INV => Operation::SendWithInvalidate(Rkey(wqe.wr.ex)),
-        RDMA_WRITE => Operation::Write(place),
-        RDMA_WRITE_WITH_IMM => Operation::WriteWithImm(place, immediate),
-        RDMA_READ => Operation::Read(place),
-        ATOMIC_CMP_AND_SWP => Operation::CompareSwap {
+        SEND => WrOperation::Send,
+        SEND_WITH_IMM => WrOperation::SendWithImm(immediate),
+        SEND_WITH_INV => WrOperation::SendWithInvalidate(Rkey(wqe.wr.ex)),
+        RDMA_WRITE => WrOperation::Write(place),
+        RDMA_WRITE_WITH_IMM => WrOperation::WriteWithImm(place, immediate),
+        RDMA_READ => WrOperation::Read(place),
+        ATOMIC_CMP_AND_SWP => WrOperation::CompareSwap {
             remote: remote(atomic.remote_addr, atomic.rkey),
             compare: atomic.compare_add,
             swap: atomic.swap,
         },
-        ATOMIC_FETCH_AND_ADD => Operation::FetchAdd {
+        ATOMIC_FETCH_AND_ADD => WrOperation::FetchAdd {
             remote: remote(atomic.remote_addr, atomic.rkey),
             add: atomic.compare_add,
         },
-        ATOMIC_WRITE => Operation::AtomicWrite(place, *data.first_chunk().ok_or(INVALID)?),
-        LOCAL_INV => Operation::LocalInvalidate(Rkey(wqe.wr.ex)),
-        BIND_MW => Operation::BindMw(bind(core, context, &member(wqe)).ok_or(WcStatus::MwBind)?),
+        ATOMIC_WRITE => WrOperation::AtomicWrite(place, *data.first_chunk().ok_or(INVALID)?),
+        LOCAL_INV => WrOperation::LocalInvalidate(Rkey(wqe.wr.ex)),
+        BIND_MW => WrOperation::BindMw(bind(core, context, &member(wqe)).ok_or(WcStatus::MwBind)?),
         WR_FLUSH => flush(&member(wqe), wqe.dma.length),
         _ => return Err(INVALID),
     })
@@ -143,8 +143,8 @@ fn bind(core: &mut Core, context: &UverbsContext, window: &members::mw) -> Optio
 }
 
 /// The provider leaves the length in `flush` unset.
-fn flush(flush: &members::flush, length: u32) -> Operation {
-    Operation::Flush {
+fn flush(flush: &members::flush, length: u32) -> WrOperation {
+    WrOperation::Flush {
         remote: remote(flush.remote_addr, flush.rkey),
         scope: match flush.level {
             0 => FlushScope::Range(length),

@@ -14,11 +14,11 @@ use rockfall_device::{DeviceConfig, Node};
 use rockfall_exec::{Adapter, AdapterPort};
 use rockfall_fault::Abilities;
 
-use crate::{Target, script};
+use crate::{FuzzTarget, script};
 use program::Program;
 
-/// The target.
-pub const TARGET: Target = Target {
+/// This module's fuzz target.
+pub const TARGET: FuzzTarget = FuzzTarget {
     name: "verbs",
     body,
     seeds: seeds::all,

@@ -23,7 +23,7 @@ use rockfall_host::Engine;
 use super::protocol;
 use crate::script::Step;
 
-/// A step begins with one of these. What follows it is in brackets.
+/// The first byte of a step. Each comment lists the step's further bytes in brackets.
 pub(super) mod op {
     /// Writes a command to `uverbs0` (which of the program's files it names, its bytes).
     pub(in crate::verbs) const UVERBS: u8 = 0;
@@ -106,7 +106,7 @@ impl Program {
         program
     }
 
-    /// Says whether the step was carried out.
+    /// Performs a step, and returns whether it succeeded.
     pub(super) fn take(&mut self, step: &mut Step) -> bool {
         let files = self.files.len();
         match step.byte() % 7 {

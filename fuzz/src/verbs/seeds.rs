@@ -22,12 +22,12 @@ macro_rules! with {
     ($name:ident { $($fields:tt)* }) => { $name { $($fields)*, ..Default::default() } };
 }
 
-struct Recording {
+struct SeedRecorder {
     program: Program,
     steps: Vec<Vec<u8>>,
 }
 
-impl Recording {
+impl SeedRecorder {
     fn of(scenario: impl FnOnce(&mut Self)) -> Vec<u8> {
         let mut recording = Self {
             program: Program::start(),
@@ -334,10 +334,10 @@ pub(super) fn all() -> Vec<Vec<u8>> {
     let reliable = (opcode::RDMA_WRITE..=opcode::ATOMIC_FETCH_AND_ADD).map(|it| (qp_type::RC, it));
     let transfers = reliable.chain([(qp_type::UC, opcode::SEND), (qp_type::UD, opcode::SEND)]);
     let mut seeds: Vec<_> = transfers
-        .map(|(qp_type, opcode)| Recording::of(|it| it.transfer(qp_type, opcode)))
+        .map(|(qp_type, opcode)| SeedRecorder::of(|it| it.transfer(qp_type, opcode)))
         .collect();
-    seeds.extend([TCP, UDP].map(|space| Recording::of(|it| it.connection(space))));
-    seeds.extend([Recording::other_objects, Recording::multicast].map(Recording::of));
+    seeds.extend([TCP, UDP].map(|space| SeedRecorder::of(|it| it.connection(space))));
+    seeds.extend([SeedRecorder::other_objects, SeedRecorder::multicast].map(SeedRecorder::of));
     for rule in [
         "fail verb.post-send errno=ENOMEM",
         "complete verb.post-recv status=local-length",

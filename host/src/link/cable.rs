@@ -24,11 +24,11 @@ use crate::sys::interface::Interface;
 const DEFAULT_MTU: u32 = 1500;
 /// Loopback's 65,536 is of no use to RoCE, whose largest packet fits in this.
 const LARGEST_MTU: u32 = 9000;
-/// What may wait for a link that is full. Beyond it, frames are lost as overload.
+/// The most bytes that wait for a full link. Further frames are lost as overload.
 const BACKLOG_BYTES: usize = 16 << 20;
 /// If a link takes no frame for this long, stop holding its sender back.
 const LONGEST_BACKPRESSURE: Duration = Duration::from_secs(2);
-/// What a waiting frame costs besides its bytes.
+/// The bytes of bookkeeping that each waiting frame adds to the backlog.
 const FRAME_OVERHEAD: usize = 64;
 
 /// How to open a link.

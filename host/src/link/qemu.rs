@@ -134,7 +134,7 @@ impl QemuStream {
         count
     }
 
-    /// Says how many frames the socket had not taken whole.
+    /// Empties `outbound`, and returns how many frames the socket had not taken whole.
     fn discard_unwritten(&mut self) -> u64 {
         let (mut end, mut count) = (0, 0);
         while let Some(prefix) = self.outbound[end..].first_chunk() {
@@ -146,7 +146,7 @@ impl QemuStream {
         count
     }
 
-    /// Says how many frames were lost because the guest no longer reads.
+    /// Writes what the socket takes, and returns how many frames were lost to a closed stream.
     fn write(&mut self) -> u64 {
         if self.outbound.is_empty() {
             return 0;
@@ -199,7 +199,8 @@ impl FrameLink for Qemu {
         Ok(())
     }
 
-    /// A guest that has hung up is kept, so that `receive` can read its last frames.
+    /// A guest that has closed its end is not dropped here, so that `receive` can read its last
+    /// frames.
     fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize> {
         self.flush()?;
         let Some(guest) = &mut self.guest else {
@@ -266,8 +267,8 @@ mod tests {
         let stream = b"\0\0\0\x03one\0\0\0\0\0\0\0\x05three";
         for cut in 1..stream.len() {
             let mut frames = Vec::new();
-            for disconnect in [&stream[..cut], &stream[cut..]] {
-                peer.write_all(disconnect).unwrap();
+            for part in [&stream[..cut], &stream[cut..]] {
+                peer.write_all(part).unwrap();
                 frames.extend(receive(&mut link));
             }
             assert_eq!(frames, [&b"one"[..], b"", b"three"]);

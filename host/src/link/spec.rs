@@ -36,7 +36,7 @@ impl FromStr for LinkSpec {
     }
 }
 
-/// The kernel would cut a long name short, and fill in a `%d`, without saying so.
+/// Checks a name, since the kernel would silently truncate a long one and replace a `%d`.
 fn interface_name(name: &str) -> Result<String, HostError> {
     let allowed = |c: char| c.is_ascii_graphic() && !"/:%".contains(c);
     if (1..libc::IFNAMSIZ).contains(&name.len()) && name.chars().all(allowed) {

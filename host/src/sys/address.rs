@@ -14,7 +14,7 @@ use crate::error::{HostError, Result};
 /// The size of `ifaddrmsg`.
 const ADDRESS_HEADER: usize = 8;
 
-/// Is readable when the socket is, or when any address has changed.
+/// A descriptor that is readable when the socket is, or when any address has changed.
 pub(crate) struct AddressWatch {
     address: IpAddr,
     announcements: OwnedFd,

@@ -14,7 +14,7 @@ use crate::error::{HostError, Result};
 
 const LINK_HEADER: usize = 16;
 const UP: u32 = libc::IFF_UP as u32;
-/// Of `tx_dropped` in `rtnl_link_stats64`.
+/// The offset of `tx_dropped` in `rtnl_link_stats64`.
 const TX_DROPPED_OFFSET: usize = 56;
 
 pub(crate) struct Interface {
@@ -31,7 +31,7 @@ pub(crate) struct InterfaceState {
     pub(crate) is_ethernet: bool,
     pub(crate) is_up: bool,
     pub(crate) mtu: u32,
-    /// It is a port of a bridge, a bond or the like.
+    /// The interface is a port of a bridge, a bond or the like.
     pub(crate) has_master: bool,
     /// `veth`, `tun`, `bridge`; empty for hardware.
     pub(crate) kind: String,

@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, fchmod};
 use crate::error::{HostError, Result};
 
 pub(crate) struct SocketListener {
-    /// Does not block.
+    /// In non-blocking mode.
     pub(crate) socket: UnixListener,
     path: PathBuf,
     inode: u64,
@@ -77,8 +77,8 @@ fn stream_socket() -> nix::Result<OwnedFd> {
 
 /// Whether nobody listens at `path`, found without blocking on a listener that is busy.
 pub(crate) fn is_abandoned(path: &Path) -> bool {
-    let knock = || socket::connect(stream_socket()?.as_raw_fd(), &UnixAddr::new(path)?);
-    matches!(knock(), Err(Errno::ECONNREFUSED | Errno::ENOENT))
+    let connect = || socket::connect(stream_socket()?.as_raw_fd(), &UnixAddr::new(path)?);
+    matches!(connect(), Err(Errno::ECONNREFUSED | Errno::ENOENT))
 }
 
 #[cfg(test)]

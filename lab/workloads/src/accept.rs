@@ -5,7 +5,7 @@ use std::net::{Ipv6Addr, SocketAddr};
 
 use super::endpoint::{ConnectionOptions, QpEndpoint};
 use super::rdma::{
-    CmEvent, CmEventType, CmId, IbvPd, POLL_INTERVAL, RdmaPortSpace, Result, VerbsError,
+    CallError, CmEvent, CmEventType, CmId, IbvPd, POLL_INTERVAL, RdmaPortSpace, Result,
     VerbsSession,
 };
 use super::signals::ScenarioSignals;
@@ -81,12 +81,13 @@ impl AcceptServer {
             | CmEventType::Rejected
             | CmEventType::Unreachable
             | CmEventType::ConnectError => self.close(event.id),
-            CmEventType::DeviceRemoval => Err(VerbsError::other("the device was removed")),
+            CmEventType::DeviceRemoval => Err(CallError::other("the device was removed")),
             _ => Ok(()),
         }
     }
 
-    /// The other side may have given up already, so a failure ends only this connection.
+    /// Accepts or rejects a request. The peer may have given up, so a failure ends only this
+    /// connection.
     fn answer(&mut self, id: CmId) -> Result<()> {
         let Self {
             options, session, ..

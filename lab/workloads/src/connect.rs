@@ -9,8 +9,8 @@ use rockfall_clock::duration;
 
 use super::endpoint::{ConnectionOptions, QpEndpoint, offered};
 use super::rdma::{
-    CmEvent, CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, Result,
-    SendOp, SysfsPort, VerbsError, VerbsSession,
+    CallError, CmEvent, CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam,
+    Result, SendOp, SysfsPort, VerbsSession,
 };
 use super::signals::ScenarioSignals;
 use super::{DEFAULT_PORT, report};
@@ -90,11 +90,9 @@ impl ConnectArguments {
         let was_cut_short = client.disconnected && succeeded < client.options.count;
         client.leave()?;
         match failed {
-            0 if was_cut_short => Err(VerbsError::other("disconnected before its last request")),
+            0 if was_cut_short => Err(CallError::other("disconnected before its last request")),
             0 => Ok(()),
-            _ => Err(VerbsError::other(format!(
-                "{failed} of the requests failed"
-            ))),
+            _ => Err(CallError::other(format!("{failed} of the requests failed"))),
         }
     }
 }
@@ -102,7 +100,7 @@ impl ConnectArguments {
 impl RequestKind {
     fn send_op(self, established: &CmEvent) -> Result<SendOp> {
         let remote = offered(&established.param.private_data)
-            .ok_or_else(|| VerbsError::other("the REP offers no region to write or read"));
+            .ok_or_else(|| CallError::other("the REP offers no region to write or read"));
         match self {
             Self::Send => Ok(SendOp::Send { imm: None }),
             Self::Write => remote.map(|remote| SendOp::Write { remote, imm: None }),
@@ -144,13 +142,13 @@ impl ConnectClient {
             match self.observe()? {
                 Some(event) if event.kind == CmEventType::Established => return Ok(event),
                 Some(event) => {
-                    return Err(VerbsError::other(format!("not connected: {}", event.kind)));
+                    return Err(CallError::other(format!("not connected: {}", event.kind)));
                 }
                 None => {}
             }
         }
         report::timed("rdma_destroy_id", || self.session.cm_destroy_id(self.id))?;
-        Err(VerbsError::other("gave up before it was connected"))
+        Err(CallError::other("gave up before it was connected"))
     }
 
     /// Posts the requests, up to the first that fails, and waits for all that it posted.
@@ -221,7 +219,7 @@ impl ConnectClient {
                 let _ = self.session.cm_disconnect(self.id);
                 Ok(())
             }
-            CmEventType::DeviceRemoval => Err(VerbsError::other("the device was removed")),
+            CmEventType::DeviceRemoval => Err(CallError::other("the device was removed")),
             _ => Ok(()),
         }
     }

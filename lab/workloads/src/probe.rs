@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::QpEndpoint;
 use super::rdma::{
-    CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, Result, SendOp,
-    SysfsPort, VerbsError, VerbsSession,
+    CallError, CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, Result,
+    SendOp, SysfsPort, VerbsSession,
 };
 use super::report;
 
@@ -55,7 +55,7 @@ pub enum ProbeOutcome {
 impl ProbeArguments {
     pub(super) fn run(self) -> Result<()> {
         let outcome = self.probe().err().unwrap_or(ProbeOutcome::Works);
-        report::line(serde_json::to_string(&outcome).map_err(VerbsError::other)?);
+        report::line(serde_json::to_string(&outcome).map_err(CallError::other)?);
         Ok(())
     }
 
@@ -64,7 +64,7 @@ impl ProbeArguments {
         let Some(to) = self.to.zip(self.port) else {
             return Ok(());
         };
-        let untested = |error: VerbsError| ProbeOutcome::Untested(error.to_string());
+        let untested = |error: CallError| ProbeOutcome::Untested(error.to_string());
         let mut session = VerbsSession::open(port).map_err(untested)?;
         let start = Instant::now();
         loop {
@@ -75,7 +75,7 @@ impl ProbeArguments {
         }
     }
 
-    /// The kernel takes a moment to act on a carrier that has come back.
+    /// Waits for the port to become active, which takes a moment after its carrier returns.
     fn active_port(&self) -> Result<SysfsPort, ProbeOutcome> {
         let Self { interface, own, .. } = self;
         let flags = fs::read_to_string(format!("/sys/class/net/{interface}/flags"));
@@ -121,9 +121,9 @@ fn send(session: &mut VerbsSession, id: CmId, endpoint: &QpEndpoint) -> Result<(
     while start.elapsed() < TRY_TIMEOUT {
         match endpoint.poll(session)?.map(|wc| wc.status) {
             Some(IbvWcStatus::Success) => return session.cm_disconnect(id),
-            Some(status) => return Err(VerbsError::other(format!("its SEND ended in {status}"))),
+            Some(status) => return Err(CallError::other(format!("its SEND ended in {status}"))),
             None => sleep(POLL_INTERVAL),
         }
     }
-    Err(VerbsError::other("its SEND did not complete"))
+    Err(CallError::other("its SEND did not complete"))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::rdma::{Result, VerbsError};
+use super::rdma::{CallError, Result};
 
 /// The longest that a workload waits for anything else before it checks for a signal.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -23,7 +23,7 @@ impl ScenarioSignals {
         let signals = set
             .thread_block()
             .and_then(|()| SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK))
-            .map_err(|errno| VerbsError::call("signalfd", errno))?;
+            .map_err(|errno| CallError::call("signalfd", errno))?;
         Ok(Self {
             signals,
             go: false,

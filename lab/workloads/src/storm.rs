@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use nix::errno::Errno;
 
 use super::rdma::{
-    CmEvent, CmEventType, CmId, RdmaConnParam, RdmaPortSpace, Result, SysfsPort, VerbsError,
+    CallError, CmEvent, CmEventType, CmId, RdmaConnParam, RdmaPortSpace, Result, SysfsPort,
     VerbsSession,
 };
 use super::signals::{POLL_INTERVAL, ScenarioSignals};
@@ -13,7 +13,7 @@ use super::{DEFAULT_PORT, report};
 
 /// How many ids may be resolving their address or route at once.
 const WINDOW: u32 = 64;
-/// Far above the numbers that rxe gives real QPs.
+/// The first QP number that a storm claims. It is far above the numbers that rxe gives real QPs.
 const FIRST_QPN: u32 = 0x80_0000;
 
 /// The arguments of `guest connect-storm`.
@@ -79,7 +79,7 @@ impl StormArguments {
             }
             CmEventType::RouteError | CmEventType::DeviceRemoval => {
                 report::cm_event(event);
-                Err(VerbsError::other(format!(
+                Err(CallError::other(format!(
                     "cannot go on after {}",
                     event.kind
                 )))
@@ -109,7 +109,7 @@ impl StormArguments {
             ..RdmaConnParam::default()
         };
         session.cm_connect(id, param).map_err(|error| {
-            VerbsError::other(format!(
+            CallError::other(format!(
                 "{error}, after {} connects; each takes one of the device's address handles \
                  (max_ah in `ibv_devinfo -v`)",
                 counts.started
@@ -123,9 +123,9 @@ impl StormArguments {
     }
 }
 
-fn out_of_ports(error: VerbsError) -> VerbsError {
+fn out_of_ports(error: CallError) -> CallError {
     match error.errno() {
-        Some(Errno::EADDRNOTAVAIL) => VerbsError::other(format!(
+        Some(Errno::EADDRNOTAVAIL) => CallError::other(format!(
             "{error}; each connect takes a local port, so widen net.ipv4.ip_local_port_range"
         )),
         _ => error,

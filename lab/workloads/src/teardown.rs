@@ -1,4 +1,4 @@
-//! `guest teardown`: destroys a CQ that still has its QP, and then a QP that still has packets out.
+//! `guest teardown`: destroys a CQ that still has its QP, and then a QP with packets in flight.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,15 +7,15 @@ use rockfall_clock::duration;
 
 use super::endpoint::{QpEndpoint, small_qp};
 use super::rdma::{
-    AhAttr, CmEventType, IbvAccess, IbvPd, IbvQpType, IbvSendWr, QpSetup, RdmaConnParam, Result,
-    SendOp, SysfsPort, VerbsError, VerbsSession,
+    AhAttr, CallError, CmEventType, IbvAccess, IbvPd, IbvQpType, IbvSendWr, QpSetup, RdmaConnParam,
+    Result, SendOp, SysfsPort, VerbsSession,
 };
 use super::signals::ScenarioSignals;
 use super::{DEFAULT_PORT, report};
 
-/// Longer than the CM's own retries.
+/// How long to wait for the connection. The CM's own retries end sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
-/// 67 ms, as `ibv_rc_pingpong` has it.
+/// The code for an ACK timeout of 67 ms, the same as in `ibv_rc_pingpong`.
 const ACK_TIMEOUT: u8 = 14;
 /// The destination QP of datagrams. It need not exist, because a sender gets no reply.
 const UNUSED_QPN: u32 = 0xff_fffe;
@@ -54,8 +54,8 @@ impl TeardownArguments {
         let mut session = VerbsSession::open(SysfsPort::towards(self.address)?)?;
         let pd = session.alloc_pd()?;
         let (endpoint, op) = match self.qp {
-            TeardownQpType::Ud => self.datagram(&mut session, pd)?,
-            TeardownQpType::Rc => self.connected(&mut session, pd)?,
+            TeardownQpType::Ud => self.ud_endpoint(&mut session, pd)?,
+            TeardownQpType::Rc => self.rc_endpoint(&mut session, pd)?,
         };
         report::line(format_args!("ready qpn={}", endpoint.qp.qpn));
         if signals.wait_to_go() {
@@ -63,13 +63,13 @@ impl TeardownArguments {
         }
         let QpEndpoint { cq, qp, .. } = endpoint;
         if report::timed("ibv_destroy_cq", || session.destroy_cq(cq)).is_ok() {
-            return Err(VerbsError::other("the CQ was destroyed under its QP"));
+            return Err(CallError::other("the CQ was destroyed under its QP"));
         }
         report::timed("ibv_destroy_qp", || session.destroy_qp(qp))?;
         report::timed("ibv_destroy_cq", || session.destroy_cq(cq))
     }
 
-    fn datagram(&self, session: &mut VerbsSession, pd: IbvPd) -> Result<(QpEndpoint, SendOp)> {
+    fn ud_endpoint(&self, session: &mut VerbsSession, pd: IbvPd) -> Result<(QpEndpoint, SendOp)> {
         let cq = session.create_cq(self.count.into())?;
         let mr = session.reg_mr(pd, self.size.max(1) as usize, IbvAccess::LOCAL_WRITE)?;
         let qp = session.create_qp(small_qp(IbvQpType::Ud, pd, cq, self.count.into()))?;
@@ -83,7 +83,7 @@ impl TeardownArguments {
         Ok((QpEndpoint { cq, mr, qp }, op))
     }
 
-    fn connected(&self, session: &mut VerbsSession, pd: IbvPd) -> Result<(QpEndpoint, SendOp)> {
+    fn rc_endpoint(&self, session: &mut VerbsSession, pd: IbvPd) -> Result<(QpEndpoint, SendOp)> {
         let id = session.cm_resolved((self.address, self.port).into(), Some(ACK_TIMEOUT))?;
         let endpoint = QpEndpoint::new(session, pd, id, self.size, self.count.into())?;
         session.cm_connect(id, RdmaConnParam::default())?;

@@ -112,13 +112,13 @@ calls! {
 
 impl VerbsPeer {
     fn call<T: DeserializeOwned>(&mut self, request: &PeerRequest) -> Result<T> {
-        let request = serde_json::to_string(request).map_err(VerbsError::other)?;
+        let request = serde_json::to_string(request).map_err(CallError::other)?;
         let sent = self.0.write(format!("{request}\n"));
         let reply = sent.and_then(|()| self.0.read_line(TIMEOUT + crate::guest::TIMEOUT));
         let reply = reply
-            .map_err(|error| VerbsError::other(format!("no answer to {request:.200}: {error}")))?;
+            .map_err(|error| CallError::other(format!("no answer to {request:.200}: {error}")))?;
         serde_json::from_str(&reply)
-            .map_err(|error| VerbsError::other(format!("cannot read {reply:.200}: {error}")))?
+            .map_err(|error| CallError::other(format!("cannot read {reply:.200}: {error}")))?
     }
 }
 
@@ -127,14 +127,14 @@ pub fn serve() -> Result<()> {
     let mut session = VerbsSession::on_device(None)?;
     let mut output = io::stdout().lock();
     for line in io::stdin().lock().lines() {
-        let reply = match serde_json::from_str::<PeerRequest>(&line.map_err(VerbsError::other)?) {
+        let reply = match serde_json::from_str::<PeerRequest>(&line.map_err(CallError::other)?) {
             Ok(request) => request.perform(&mut session),
-            Err(error) => serde_json::to_string(&Err::<(), _>(VerbsError::other(error))),
+            Err(error) => serde_json::to_string(&Err::<(), _>(CallError::other(error))),
         };
-        let reply = reply.map_err(VerbsError::other)? + "\n";
+        let reply = reply.map_err(CallError::other)? + "\n";
         output
             .write_all(reply.as_bytes())
-            .map_err(VerbsError::other)?;
+            .map_err(CallError::other)?;
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ pub struct VerbsPeer(Process);
 
 /// A QP with its own PD, CQ and MR.
 #[derive(Clone, Copy, Debug)]
-pub struct Endpoint {
+pub struct PeerEndpoint {
     /// The protection domain of the MR and the QP.
     pub pd: IbvPd,
     /// 1,024 entries, for both queues.
@@ -57,20 +57,20 @@ impl VerbsPeer {
 
     /// An endpoint with `length` bytes of memory, whose QP is in RESET.
     #[track_caller]
-    pub fn endpoint(&mut self, qp_type: IbvQpType, length: usize) -> Endpoint {
+    pub fn endpoint(&mut self, qp_type: IbvQpType, length: usize) -> PeerEndpoint {
         let (pd, cq, mr) = self.resources(length);
         let qp = self.create_qp(IbvQpInit::new(qp_type, pd, cq)).unwrap();
-        Endpoint { pd, cq, mr, qp }
+        PeerEndpoint { pd, cq, mr, qp }
     }
 
     /// An endpoint whose QP belongs to `id`, which is resolved or came with a connect request.
     #[track_caller]
-    pub fn cm_endpoint(&mut self, id: CmId, qp_type: IbvQpType, length: usize) -> Endpoint {
+    pub fn cm_endpoint(&mut self, id: CmId, qp_type: IbvQpType, length: usize) -> PeerEndpoint {
         let (pd, cq, mr) = self.resources(length);
         let qp = self
             .cm_create_qp(id, IbvQpInit::new(qp_type, pd, cq))
             .unwrap();
-        Endpoint { pd, cq, mr, qp }
+        PeerEndpoint { pd, cq, mr, qp }
     }
 
     #[track_caller]

@@ -32,7 +32,7 @@ pub(crate) struct Bench {
 /// rxe's end of a connection to the device.
 #[derive(Clone, Copy)]
 pub(crate) struct Connection {
-    pub(crate) end: Endpoint,
+    pub(crate) end: PeerEndpoint,
     /// The device's memory.
     pub(crate) remote: RemoteBuffer,
 }
@@ -90,7 +90,7 @@ impl Bench {
         port: u16,
         ack_timeout: u8,
         retry_count: u8,
-    ) -> (CmId, Endpoint) {
+    ) -> (CmId, PeerEndpoint) {
         let id = self.peer.resolved(RdmaPortSpace::Tcp, (OUR_IP, port));
         (self.peer.cm_set_ack_timeout(id, ack_timeout)).unwrap();
         let end = self.peer.cm_endpoint(id, IbvQpType::Rc, 1 << 17);

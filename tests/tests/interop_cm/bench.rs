@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use rockfall_clock::Instant;
 use rockfall_device::cm::{self, CommId, Connect, Gsi, ServiceId};
 use rockfall_device::verbs::{
-    Access, Cq, Error, Mr, QpAttr, QpInit, QpType, Transport, Wc, WcStatus,
+    Access, Cq, Mr, QpAttr, QpInit, QpType, Transport, VerbsError, Wc, WcStatus,
 };
 use rockfall_device::{Device, DeviceEvent};
 use rockfall_tests::rig::{OUR_IP, PEER_IP, Rig};
@@ -30,18 +30,18 @@ macro_rules! our_event {
 }
 pub(crate) use our_event;
 
-pub(crate) struct Bench {
+pub(crate) struct CmBench {
     pub(crate) peer: VerbsPeer,
     pub(crate) rig: Rig,
     /// Our events that no check has asked for yet.
-    events: Vec<cm::Event>,
+    events: Vec<cm::GsiEvent>,
     our_ids: Vec<CommId>,
     peer_ids: Vec<CmId>,
     services: Vec<ServiceId>,
     last_number: u16,
 }
 
-impl Bench {
+impl CmBench {
     pub(crate) fn boot(kernel: &str) -> Self {
         let rig = Rig::boot(kernel);
         rig.guest.load_module("ib_umad").unwrap();
@@ -63,7 +63,7 @@ impl Bench {
             self.peer.cm_destroy_id(id).unwrap();
         }
         self.rig.device(|device, now| {
-            *device.gsi().limits_mut() = cm::Limits::default();
+            *device.gsi().limits_mut() = cm::GsiLimits::default();
             self.services
                 .drain(..)
                 .for_each(|service| device.gsi().stop_listening(service));
@@ -103,13 +103,16 @@ impl Bench {
 
     /// Makes a call of our QP 1, which must succeed.
     #[track_caller]
-    pub(crate) fn cm<T>(&self, work: impl FnOnce(&mut Gsi, Instant) -> Result<T, cm::Error>) -> T {
+    pub(crate) fn cm<T>(
+        &self,
+        work: impl FnOnce(&mut Gsi, Instant) -> Result<T, cm::GsiError>,
+    ) -> T {
         self.gsi(work).unwrap()
     }
 
     /// Makes calls of our verbs, which must succeed.
     #[track_caller]
-    pub(crate) fn verbs(&self, work: impl FnOnce(&mut Transport) -> Result<(), Error>) {
+    pub(crate) fn verbs(&self, work: impl FnOnce(&mut Transport) -> Result<(), VerbsError>) {
         self.rig.device(|device, _| work(device.verbs())).unwrap();
     }
 
@@ -119,7 +122,7 @@ impl Bench {
 
     /// Waits for the first of our events that is `wanted`. Others stay queued.
     #[track_caller]
-    pub(crate) fn event(&mut self, wanted: impl Fn(&cm::Event) -> bool) -> cm::Event {
+    pub(crate) fn event(&mut self, wanted: impl Fn(&cm::GsiEvent) -> bool) -> cm::GsiEvent {
         let event = self.rig.wait("an event of QP 1", |node, _| {
             while let Some(event) = node.poll_unclaimed() {
                 if let DeviceEvent::Cm(event) = event {
@@ -134,19 +137,19 @@ impl Bench {
 
     /// The next event of `id`. MRAs are skipped, because a slow guest may send one at any time.
     #[track_caller]
-    pub(crate) fn event_of(&mut self, id: CommId) -> cm::Event {
-        self.event(|event| event.id() == Some(id) && !matches!(event, cm::Event::Delayed { .. }))
+    pub(crate) fn event_of(&mut self, id: CommId) -> cm::GsiEvent {
+        self.event(|event| event.id() == Some(id) && !matches!(event, cm::GsiEvent::Delayed { .. }))
     }
 
     /// The next event of `id` must be a REJ with this reason. Returns its private data.
     #[track_caller]
     pub(crate) fn expect_rejected(&mut self, id: CommId, expected: cm::RejectReason) -> Vec<u8> {
-        our_event!(self, id, cm::Event::Rejected { reason, private_data, .. } if reason == expected => private_data)
+        our_event!(self, id, cm::GsiEvent::Rejected { reason, private_data, .. } if reason == expected => private_data)
     }
 
     #[track_caller]
     pub(crate) fn expect_disconnected(&mut self, id: CommId, cause: cm::DisconnectCause) {
-        assert_eq!(self.event_of(id), cm::Event::Disconnected { id, cause });
+        assert_eq!(self.event_of(id), cm::GsiEvent::Disconnected { id, cause });
     }
 
     /// Waits for the peer's next event, which must be of this kind and status.
@@ -208,9 +211,9 @@ impl Bench {
     #[track_caller]
     pub(crate) fn request_on(&mut self, port: u16) -> cm::Request {
         match self.event(
-            |event| matches!(event, cm::Event::Request(it) if it.service.port() == Some(port)),
+            |event| matches!(event, cm::GsiEvent::Request(it) if it.service.port() == Some(port)),
         ) {
-            cm::Event::Request(request) => request,
+            cm::GsiEvent::Request(request) => request,
             _ => unreachable!(),
         }
     }
@@ -240,7 +243,7 @@ impl Bench {
 
     pub(crate) fn peer_establishes(&mut self, (ours, theirs): (CommId, CmId)) {
         self.peer.cm_establish(theirs).unwrap();
-        our_event!(self, ours, cm::Event::Established { .. });
+        our_event!(self, ours, cm::GsiEvent::Established { .. });
     }
 
     pub(crate) fn peer_connected(&mut self) -> (CommId, CmId) {
@@ -284,13 +287,13 @@ impl Bench {
 
     #[track_caller]
     pub(crate) fn reply_to(&mut self, id: CommId) -> cm::Reply {
-        our_event!(self, id, cm::Event::Reply(reply) => reply)
+        our_event!(self, id, cm::GsiEvent::Reply(reply) => reply)
     }
 
     pub(crate) fn we_connected(&mut self, connect: &Connect) -> (CommId, CmId) {
         let ids = self.we_request(connect);
         self.peer_accepts(ids);
-        our_event!(self, ids.0, cm::Event::Established { .. });
+        our_event!(self, ids.0, cm::GsiEvent::Established { .. });
         self.peer_event(CmEventType::Established, 0);
         ids
     }

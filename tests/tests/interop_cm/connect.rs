@@ -1,30 +1,30 @@
 //! Connections that are made, and those that are refused.
 
-use rockfall_device::cm::{self, Connect, Event, RejectReason, ServiceId};
-use rockfall_device::verbs::{self, Operation, SendWr};
+use rockfall_device::cm::{self, Connect, GsiEvent, RejectReason};
+use rockfall_device::verbs::{self, SendWr, WrOperation};
 use rockfall_tests::rig::{OUR_IP, OUR_IP6, PEER_IP, PEER_IP6};
 use rockfall_tests::verbs_peer::CmEventType::*;
-use rockfall_tests::verbs_peer::{self as rxe, Endpoint, IbvQpType, RdmaPortSpace, pattern};
+use rockfall_tests::verbs_peer::{self as rxe, IbvQpType, PeerEndpoint, RdmaPortSpace, pattern};
 use rockfall_wire::{AckTimeout, Mtu, Psn, Qpn};
 
 use crate::bench::*;
 
 const LEN: usize = 3000;
 
-pub(crate) fn we_send(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
+pub(crate) fn we_send(b: &mut CmBench, ours: OurQp, theirs: PeerEndpoint) {
     let room = vec![theirs.mr.sge(0, LEN as u32)];
     b.peer.post_recv(theirs.qp, 1, room).unwrap();
     let buffer = [ours.mr.sge(0, LEN as u32)];
     b.verbs(|verbs| {
         verbs.write_mr(ours.mr, 0, &pattern(1, LEN))?;
-        verbs.post_send(ours.qpn, &SendWr::new(1, Operation::Send, &buffer))
+        verbs.post_send(ours.qpn, &SendWr::new(1, WrOperation::Send, &buffer))
     });
     ours.completion(&b.rig);
     b.peer.succeeds(theirs.cq);
     assert!(b.peer.holds_pattern(theirs.mr, 0, LEN, 1));
 }
 
-pub(crate) fn peer_sends(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
+pub(crate) fn peer_sends(b: &mut CmBench, ours: OurQp, theirs: PeerEndpoint) {
     let buffer = [ours.mr.sge(0, LEN as u32)];
     b.verbs(|verbs| verbs.post_recv(ours.qpn, 2, &buffer));
     b.peer.fill_mr(theirs.mr, 0, LEN, 2).unwrap();
@@ -41,12 +41,12 @@ pub(crate) fn peer_sends(b: &mut Bench, ours: OurQp, theirs: Endpoint) {
     assert_eq!(received, pattern(2, LEN));
 }
 
-pub(crate) fn rc_qp(b: &Bench) -> OurQp {
+pub(crate) fn rc_qp(b: &CmBench) -> OurQp {
     b.rig
         .device(|device, _| OurQp::new(device, verbs::QpType::Rc))
 }
 
-pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
+pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut CmBench) {
     for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
         let port = b.we_listen(cm::PortSpace::TCP);
         let id = b.peer_resolves(RdmaPortSpace::Tcp, our_ip, port);
@@ -86,7 +86,7 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
         };
         b.device(|device, now| device.accept(now, request.id, &param));
         let established = b.peer_event(Established, 0);
-        our_event!(b, request.id, Event::Established { .. });
+        our_event!(b, request.id, GsiEvent::Established { .. });
         assert_eq!(established.param.private_data, pattern(4, 196));
         let ip = request.ip.unwrap();
         assert_eq!(
@@ -102,7 +102,7 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(b: &mut Bench) {
     }
 }
 
-pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut Bench) {
+pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut CmBench) {
     for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
         let (port, ours) = (b.peer_listens(RdmaPortSpace::Tcp, peer_ip), rc_qp(b));
         let proposal = b.device(|device, _| device.request_to((peer_ip, port).into(), ours.qpn));
@@ -168,7 +168,7 @@ pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut Bench) {
     }
 }
 
-pub(crate) fn ece_is_carried_both_ways(b: &mut Bench) {
+pub(crate) fn ece_is_carried_both_ways(b: &mut CmBench) {
     let ours = cm::Ece {
         vendor_id: 0xa1_b2c3,
         options: 0x0102_0304,
@@ -211,7 +211,7 @@ pub(crate) fn ece_is_carried_both_ways(b: &mut Bench) {
     assert_eq!(b.peer.cm_get_remote_ece(peer_id).unwrap(), from_us);
 }
 
-pub(crate) fn a_port_without_a_listener_is_rejected(b: &mut Bench) {
+pub(crate) fn a_port_without_a_listener_is_rejected(b: &mut CmBench) {
     let (port, param) = (b.number(), b.peer_param());
     b.peer_connects(port, param);
     b.peer_event(Rejected, 8);
@@ -221,7 +221,7 @@ pub(crate) fn a_port_without_a_listener_is_rejected(b: &mut Bench) {
     b.expect_rejected(id, RejectReason::INVALID_SERVICE_ID);
 }
 
-pub(crate) fn a_req_is_rejected_with_private_data(b: &mut Bench) {
+pub(crate) fn a_req_is_rejected_with_private_data(b: &mut CmBench) {
     let (id, _) = b.peer_requests();
     b.cm(|gsi, now| gsi.reject(now, id, RejectReason::CONSUMER, &pattern(7, 148)));
     assert_eq!(
@@ -236,7 +236,7 @@ pub(crate) fn a_req_is_rejected_with_private_data(b: &mut Bench) {
     assert_eq!(received, pattern(8, 148));
 }
 
-pub(crate) fn a_rep_is_rejected(b: &mut Bench) {
+pub(crate) fn a_rep_is_rejected(b: &mut CmBench) {
     let connect = with_manual_rtu(b.proposal());
     let ids = b.we_request(&connect);
     b.peer_accepts(ids);
@@ -254,7 +254,7 @@ pub(crate) fn a_rep_is_rejected(b: &mut Bench) {
     assert_eq!(received, padded(b"nor I", 148));
 }
 
-pub(crate) fn reqs_beyond_the_limit_are_refused(b: &mut Bench) {
+pub(crate) fn reqs_beyond_the_limit_are_refused(b: &mut CmBench) {
     let refused = b.rig.counter("cm_refused_limit");
     b.gsi(|gsi, _| gsi.limits_mut().handshakes = 1);
     let ids = b.peer_requests();

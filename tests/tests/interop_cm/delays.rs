@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use rockfall_device::cm::{self, CmTimeout, Connect, Event, Timing};
+use rockfall_device::cm::{self, CmTimeout, CmTiming, Connect, GsiEvent};
 use rockfall_tests::rig::OUR_IP;
 use rockfall_tests::verbs_peer::CmEventType::*;
 use rockfall_tests::verbs_peer::{IbvQpType, RdmaPortSpace};
@@ -14,9 +14,9 @@ use crate::connect::{peer_sends, rc_qp, we_send};
 const ETIMEDOUT: i32 = 110;
 
 /// A request with which both CMs retry about once a second, instead of every four seconds.
-fn with_fast_retries(b: &mut Bench) -> Connect {
+fn with_fast_retries(b: &mut CmBench) -> Connect {
     let second = CmTimeout::from_code(18);
-    let timing = Timing {
+    let timing = CmTiming {
         response_timeout: second,
         own_response_timeout: second,
         packet_lifetime: CmTimeout::from_code(8),
@@ -28,18 +28,18 @@ fn with_fast_retries(b: &mut Bench) -> Connect {
     }
 }
 
-pub(crate) fn lost_messages_are_repeated(b: &mut Bench) {
+pub(crate) fn lost_messages_are_repeated(b: &mut CmBench) {
     let kinds = ["req", "rep", "rtu", "dreq"];
     let rules = kinds.map(|kind| b.rig.add_rule(&format!("drop cm.{kind} count=1")));
     let connect = with_fast_retries(b);
     let (id, peer_id) = b.we_connected(&connect);
     b.peer.cm_disconnect(peer_id).unwrap();
-    our_event!(b, id, Event::Disconnected { .. });
+    our_event!(b, id, GsiEvent::Disconnected { .. });
     b.peer_event(Disconnected, 0);
     assert_eq!(rules.map(|rule| b.rig.hits(&rule)), [1; 4]);
 }
 
-pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(b: &mut Bench) {
+pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(b: &mut CmBench) {
     let mut connect = with_manual_rtu(b.proposal());
     connect.timing.own_response_timeout = CmTimeout::from_code(14);
     connect.timing.retries = 3;
@@ -52,7 +52,7 @@ pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(b: &mut Bench) {
     assert_eq!(b.rig.hits(&repeats), 3);
 }
 
-pub(crate) fn data_overtakes_our_rtu(b: &mut Bench) {
+pub(crate) fn data_overtakes_our_rtu(b: &mut CmBench) {
     let ours = rc_qp(b);
     let mut connect = with_manual_rtu(b.proposal());
     connect.param.qpn = ours.qpn;
@@ -67,7 +67,7 @@ pub(crate) fn data_overtakes_our_rtu(b: &mut Bench) {
     peer_sends(b, ours, theirs);
 }
 
-pub(crate) fn data_overtakes_the_rtu_of_rxe(b: &mut Bench) {
+pub(crate) fn data_overtakes_the_rtu_of_rxe(b: &mut CmBench) {
     let lost = b.rig.add_rule("drop cm.rtu");
     let (port, ours) = (b.we_listen(cm::PortSpace::TCP), rc_qp(b));
     let peer_id = b.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
@@ -78,11 +78,11 @@ pub(crate) fn data_overtakes_the_rtu_of_rxe(b: &mut Bench) {
     b.peer_event(Established, 0);
     b.rig.await_hits(&lost, 1);
     peer_sends(b, ours, theirs);
-    our_event!(b, id, Event::Established { .. });
+    our_event!(b, id, GsiEvent::Established { .. });
 }
 
 /// rdma_cm sends an MRA when a message is repeated before its application has answered.
-pub(crate) fn rxe_sends_an_mra(b: &mut Bench) {
+pub(crate) fn rxe_sends_an_mra(b: &mut CmBench) {
     let passive = b.peer_requests();
     b.we_accept(passive.0);
     let connect = with_fast_retries(b);
@@ -92,7 +92,7 @@ pub(crate) fn rxe_sends_an_mra(b: &mut Bench) {
         let event = b.event(|event| event.id() == Some(id));
         assert_eq!(
             event,
-            Event::Delayed {
+            GsiEvent::Delayed {
                 id,
                 service_timeout
             }
@@ -103,7 +103,7 @@ pub(crate) fn rxe_sends_an_mra(b: &mut Bench) {
     b.peer_event(Established, 0);
 }
 
-pub(crate) fn we_send_an_mra(b: &mut Bench) {
+pub(crate) fn we_send_an_mra(b: &mut CmBench) {
     let connect = with_manual_rtu(with_fast_retries(b));
     let active = b.we_request(&connect);
     b.peer_accepts(active);

@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
-use rockfall_device::cm::{Address, AgentId, Event, MadFailure, Message, Registration, Retry};
+use rockfall_device::cm::{Address, AgentId, GsiEvent, MadFailure, Message, Registration, Retry};
 use rockfall_tests::rig::{OUR_IP6, PEER_IP6};
 use rockfall_tests::verbs_peer::{MadAgent, MadRegistration, MadSend, TIMEOUT, pattern};
 use rockfall_wire::Path;
-use rockfall_wire::mad::{Class, MAD_LEN, Mad, Method, Status, header, rmpp};
+use rockfall_wire::mad::{Class, MAD_LEN, Mad, MadStatus, Method, header, rmpp};
 
 use crate::bench::*;
 
@@ -51,15 +51,15 @@ fn to_us(message: &Message, timeout: Duration, retries: u32) -> MadSend {
 }
 
 /// An agent on each end, registered with a vendor OUI that no other check uses.
-struct Agents {
+struct AgentPair {
     vendor: Registration,
     ours: AgentId,
     theirs: MadAgent,
 }
 
-impl Agents {
+impl AgentPair {
     /// Runs `check` between registering both and unregistering them.
-    fn with(b: &mut Bench, check: impl FnOnce(&mut Bench, &Self)) {
+    fn with(b: &mut CmBench, check: impl FnOnce(&mut CmBench, &Self)) {
         let vendor = vendor(b.number().into());
         let theirs = MadRegistration {
             class: vendor.class.0,
@@ -95,14 +95,14 @@ impl Agents {
         message
     }
 
-    /// With a timeout, the kernel waits for a response.
-    fn peer_sends(&self, b: &mut Bench, message: &Message, timeout: Duration) {
+    /// Sends from the peer's agent. If `timeout` is not zero, the kernel waits for a response.
+    fn peer_sends(&self, b: &mut CmBench, message: &Message, timeout: Duration) {
         let send = to_us(message, timeout, RETRY.retries.into());
         b.peer.mad_send(self.theirs, send).unwrap();
     }
 
     /// The headers and the data of the peer's next message.
-    fn peer_receives(&self, b: &mut Bench) -> (Mad, Vec<u8>) {
+    fn peer_receives(&self, b: &mut CmBench) -> (Mad, Vec<u8>) {
         let received = b.peer.mad(self.theirs);
         assert_eq!((received.status, received.from), (0, OUR_IP6));
         let (headers, data) = received.bytes.split_at(HEADERS);
@@ -112,41 +112,41 @@ impl Agents {
         )
     }
 
-    fn our_event(&self, b: &mut Bench) -> Event {
+    fn our_event(&self, b: &mut CmBench) -> GsiEvent {
         b.event(|event| event.agent() == Some(self.ours))
     }
 
-    fn we_receive(&self, b: &mut Bench) -> (Address, Message) {
+    fn we_receive(&self, b: &mut CmBench) -> (Address, Message) {
         match self.our_event(b) {
-            Event::MadRequest { from, message, .. } => (from, message),
+            GsiEvent::MadRequest { from, message, .. } => (from, message),
             other => panic!("expected a request, got {other}"),
         }
     }
 
-    fn we_send(&self, b: &mut Bench, to: Address, message: Message) -> Event {
+    fn we_send(&self, b: &mut CmBench, to: Address, message: Message) -> GsiEvent {
         b.cm(|gsi, now| gsi.send(now, self.ours, to, message, RETRY));
         self.our_event(b)
     }
 }
 
-pub(crate) fn a_get_without_an_agent_is_refused(b: &mut Bench) {
-    Agents::with(b, |b, agents| {
+pub(crate) fn a_get_without_an_agent_is_refused(b: &mut CmBench) {
+    AgentPair::with(b, |b, agents| {
         let set = agents.message(Method::SET, None);
         agents.peer_sends(b, &set, TIMEOUT);
         let (theirs, _) = agents.peer_receives(b);
         b.cm(|gsi, now| gsi.request(now, agents.ours, TO_PEER6, set, Retry::once(TIMEOUT)));
-        let Event::MadResponse { message: ours, .. } = agents.our_event(b) else {
+        let GsiEvent::MadResponse { message: ours, .. } = agents.our_event(b) else {
             panic!("the kernel did not answer");
         };
         for answer in [theirs, *ours.headers] {
-            let expected = (Method::GET_RESP, Status::UNSUPPORTED_METHOD_ATTRIBUTE);
+            let expected = (Method::GET_RESP, MadStatus::UNSUPPORTED_METHOD_ATTRIBUTE);
             assert_eq!((answer.method(), answer.get(header::STATUS)), expected);
         }
     });
 }
 
-pub(crate) fn rxe_asks_and_we_respond(b: &mut Bench) {
-    Agents::with(b, |b, agents| {
+pub(crate) fn rxe_asks_and_we_respond(b: &mut CmBench) {
+    AgentPair::with(b, |b, agents| {
         for (tid, (asked, answered)) in
             (1..).zip(LENGTHS.into_iter().zip(LENGTHS.into_iter().rev()))
         {
@@ -160,15 +160,15 @@ pub(crate) fn rxe_asks_and_we_respond(b: &mut Bench) {
             );
             let response = agents.response(request.tid(), answered);
             let sent = agents.we_send(b, from, response.clone());
-            assert!(matches!(sent, Event::MadSent { .. }), "{sent}");
+            assert!(matches!(sent, GsiEvent::MadSent { .. }), "{sent}");
             let (headers, data) = agents.peer_receives(b);
             assert_eq!((headers.tid(), data), (request.tid(), response.data));
         }
     });
 }
 
-pub(crate) fn we_ask_and_rxe_responds(b: &mut Bench) {
-    Agents::with(b, |b, agents| {
+pub(crate) fn we_ask_and_rxe_responds(b: &mut CmBench) {
+    AgentPair::with(b, |b, agents| {
         for (asked, answered) in LENGTHS.into_iter().zip(LENGTHS.into_iter().rev()) {
             let (get, retry) = (agents.message(Method::GET, asked), Retry::once(TIMEOUT));
             let tid = b.cm(|gsi, now| gsi.request(now, agents.ours, TO_PEER6, get.clone(), retry));
@@ -176,7 +176,7 @@ pub(crate) fn we_ask_and_rxe_responds(b: &mut Bench) {
             assert_eq!((headers.tid(), data), (tid, get.data));
             let response = agents.response(tid, answered);
             agents.peer_sends(b, &response, Duration::ZERO);
-            let Event::MadResponse { message, .. } = agents.our_event(b) else {
+            let GsiEvent::MadResponse { message, .. } = agents.our_event(b) else {
                 panic!("no response to a request of {asked:?} bytes");
             };
             assert_eq!((message.tid(), message.data), (tid, response.data));
@@ -184,8 +184,8 @@ pub(crate) fn we_ask_and_rxe_responds(b: &mut Bench) {
     });
 }
 
-pub(crate) fn transfers_survive_loss(b: &mut Bench) {
-    Agents::with(b, |b, agents| {
+pub(crate) fn transfers_survive_loss(b: &mut CmBench) {
+    AgentPair::with(b, |b, agents| {
         let rules = ["in", "out"].map(|dir| {
             [
                 format!("drop rmpp.data dir={dir} skip=30 count=2"),
@@ -195,7 +195,7 @@ pub(crate) fn transfers_survive_loss(b: &mut Bench) {
         });
         let message = agents.message(Method::SEND, Some(30_000));
         let sent = agents.we_send(b, TO_PEER6.into(), message.clone());
-        assert!(matches!(sent, Event::MadSent { .. }), "{sent}");
+        assert!(matches!(sent, GsiEvent::MadSent { .. }), "{sent}");
         assert_eq!(agents.peer_receives(b).1, message.data);
         // With no timeout the kernel waits 2 s for each ACK. With one of 2 s or less, it adds the
         // clock to its deadline a second time after the first ACK, and never retries.
@@ -208,8 +208,8 @@ pub(crate) fn transfers_survive_loss(b: &mut Bench) {
     });
 }
 
-pub(crate) fn rxe_obeys_our_rmpp_stop(b: &mut Bench) {
-    Agents::with(b, |b, agents| {
+pub(crate) fn rxe_obeys_our_rmpp_stop(b: &mut CmBench) {
+    AgentPair::with(b, |b, agents| {
         let refused = b.rig.counter("rmpp_refused_limit");
         b.gsi(|gsi, _| gsi.limits_mut().rmpp_bytes = 1000);
         let mut message = agents.message(Method::SEND, Some(5000));
@@ -235,13 +235,13 @@ pub(crate) fn rxe_obeys_our_rmpp_stop(b: &mut Bench) {
     });
 }
 
-pub(crate) fn rxe_aborts_a_bad_segment(b: &mut Bench) {
-    Agents::with(b, |b, agents| {
+pub(crate) fn rxe_aborts_a_bad_segment(b: &mut CmBench) {
+    AgentPair::with(b, |b, agents| {
         b.rig.add_rule("set rmpp.data dir=out segment=5");
         let sent = agents.we_send(b, TO_PEER6.into(), agents.message(Method::SEND, Some(1000)));
         let failure = MadFailure::Refused(rmpp::Status::BAD_SEGMENT);
         assert!(
-            matches!(sent, Event::MadFailed { failure: it, .. } if it == failure),
+            matches!(sent, GsiEvent::MadFailed { failure: it, .. } if it == failure),
             "{sent}"
         );
     });

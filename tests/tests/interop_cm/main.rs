@@ -11,7 +11,7 @@ mod teardown;
 
 use std::time::Instant;
 
-use bench::Bench;
+use bench::CmBench;
 
 macro_rules! checks {
     ($($check:path),+ $(,)?) => {
@@ -19,7 +19,7 @@ macro_rules! checks {
     };
 }
 
-type Check = fn(&mut Bench);
+type Check = fn(&mut CmBench);
 
 /// We connect first, so that the guest knows our MAC and never waits for address resolution.
 const CHECKS: &[(&str, Check)] = checks![
@@ -64,7 +64,7 @@ fn run_checks(kernel: &str) {
         checks.peek().is_some(),
         "no check has `{wanted}` in its name"
     );
-    let mut bench = Bench::boot(kernel);
+    let mut bench = CmBench::boot(kernel);
     for (name, check) in checks {
         let start = Instant::now();
         println!("{kernel}: {name}");

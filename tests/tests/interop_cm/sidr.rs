@@ -1,9 +1,9 @@
 //! Service id resolution, with rdma_cm's calls and with stock `udaddy`.
 
 use rockfall_device::cm::{
-    self, Answer, CommId, Event, Lookup, RejectReason, Resolve, ServiceId, SidrStatus,
+    self, Answer, CommId, GsiEvent, Lookup, RejectReason, Resolve, ServiceId, SidrStatus,
 };
-use rockfall_device::verbs::{self, Destination, Operation, SendWr, Wc};
+use rockfall_device::verbs::{self, Destination, SendWr, Wc, WrOperation};
 use rockfall_tests::guest::{Process, TIMEOUT};
 use rockfall_tests::rig::{OUR_IP, PEER_IP};
 use rockfall_tests::verbs_peer::CmEventType::*;
@@ -17,14 +17,14 @@ const MESSAGES: u32 = 10;
 const SIZE: u32 = 100;
 const GRH: u32 = 40;
 
-fn lookup_on(b: &mut Bench, service: ServiceId) -> Lookup {
-    match b.event(|event| matches!(event, Event::Lookup(it) if it.service == service)) {
-        Event::Lookup(lookup) => lookup,
+fn lookup_on(b: &mut CmBench, service: ServiceId) -> Lookup {
+    match b.event(|event| matches!(event, GsiEvent::Lookup(it) if it.service == service)) {
+        GsiEvent::Lookup(lookup) => lookup,
         _ => unreachable!(),
     }
 }
 
-fn peer_asks(b: &mut Bench, port: u16) {
+fn peer_asks(b: &mut CmBench, port: u16) {
     let id = b.peer_resolves(RdmaPortSpace::Udp, OUR_IP, port);
     let param = rxe::RdmaConnParam {
         private_data: pattern(1, 180),
@@ -33,7 +33,7 @@ fn peer_asks(b: &mut Bench, port: u16) {
     b.peer.cm_connect(id, param).unwrap();
 }
 
-fn we_ask(b: &Bench, service: ServiceId) -> CommId {
+fn we_ask(b: &CmBench, service: ServiceId) -> CommId {
     let resolve = Resolve {
         private_data: pattern(2, 180),
         ..Resolve::new(TO_PEER, service)
@@ -42,11 +42,11 @@ fn we_ask(b: &Bench, service: ServiceId) -> CommId {
 }
 
 #[track_caller]
-fn expect_unresolved(b: &mut Bench, id: CommId, expected: SidrStatus) {
-    our_event!(b, id, Event::Unresolved { status, .. } if status == expected);
+fn expect_unresolved(b: &mut CmBench, id: CommId, expected: SidrStatus) {
+    our_event!(b, id, GsiEvent::Unresolved { status, .. } if status == expected);
 }
 
-pub(crate) fn rxe_looks_up(b: &mut Bench) {
+pub(crate) fn rxe_looks_up(b: &mut CmBench) {
     let port = b.we_listen(cm::PortSpace::UDP);
     let service = ServiceId::new(cm::PortSpace::UDP, port);
     peer_asks(b, port);
@@ -77,7 +77,7 @@ pub(crate) fn rxe_looks_up(b: &mut Bench) {
     b.peer_event(Unreachable, SidrStatus::UNSUPPORTED.0.into());
 }
 
-pub(crate) fn we_look_up(b: &mut Bench) {
+pub(crate) fn we_look_up(b: &mut CmBench) {
     let service = ServiceId::new(
         cm::PortSpace::UDP,
         b.peer_listens(RdmaPortSpace::Udp, PEER_IP),
@@ -97,7 +97,7 @@ pub(crate) fn we_look_up(b: &mut Bench) {
     };
     assert_eq!(
         b.event_of(id),
-        Event::Resolved {
+        GsiEvent::Resolved {
             id,
             path: TO_PEER,
             answer
@@ -115,7 +115,7 @@ pub(crate) fn we_look_up(b: &mut Bench) {
 }
 
 /// A UD QP with a receive posted for each of udaddy's messages.
-fn datagram_qp(b: &Bench) -> OurQp {
+fn datagram_qp(b: &CmBench) -> OurQp {
     b.rig.device(|device, _| {
         let ours = OurQp::new(device, verbs::QpType::Ud);
         for _ in 0..MESSAGES {
@@ -129,19 +129,19 @@ fn datagram_qp(b: &Bench) -> OurQp {
 }
 
 /// udaddy's server answers to the QP that the immediate data names.
-fn send_messages(b: &Bench, ours: OurQp, qpn: Qpn) {
+fn send_messages(b: &CmBench, ours: OurQp, qpn: Qpn) {
     let to = Destination {
         path: TO_PEER,
         qpn,
         qkey: Answer::RDMA_UDP_QKEY,
     };
     let buffer = [ours.mr.sge(4096, SIZE)];
-    let send = SendWr::new(1, Operation::SendWithImm(ours.qpn.get()), &buffer).to(to);
+    let send = SendWr::new(1, WrOperation::SendWithImm(ours.qpn.get()), &buffer).to(to);
     b.verbs(|verbs| (0..MESSAGES).try_for_each(|_| verbs.post_send(ours.qpn, &send)));
 }
 
 /// Waits for all of udaddy's messages, and returns the QP that sent them.
-fn receive_messages(b: &Bench, ours: OurQp) -> Qpn {
+fn receive_messages(b: &CmBench, ours: OurQp) -> Qpn {
     let completions = std::iter::repeat_with(|| ours.completion(&b.rig));
     let receives: Vec<Wc> = completions
         .filter(|wc| wc.wr_id == 0)
@@ -155,7 +155,7 @@ fn receive_messages(b: &Bench, ours: OurQp) -> Qpn {
     receives[0].src_qp.unwrap()
 }
 
-pub(crate) fn udaddy_is_the_client(b: &mut Bench) {
+pub(crate) fn udaddy_is_the_client(b: &mut CmBench) {
     let ours = datagram_qp(b);
     b.we_listen_on(UDADDY);
     let udaddy = format!("udaddy -s {OUR_IP} -C {MESSAGES} -S {SIZE}");
@@ -166,7 +166,7 @@ pub(crate) fn udaddy_is_the_client(b: &mut Bench) {
     assert_finishes(udaddy);
 }
 
-pub(crate) fn udaddy_is_the_server(b: &mut Bench) {
+pub(crate) fn udaddy_is_the_server(b: &mut CmBench) {
     let ours = datagram_qp(b);
     let udaddy = format!("udaddy -C {MESSAGES} -S {SIZE}");
     let udaddy = b.rig.guest.spawn(udaddy).unwrap();
@@ -174,7 +174,7 @@ pub(crate) fn udaddy_is_the_server(b: &mut Bench) {
         .guest
         .sh("until rdma resource show cm_id | grep -q 'LISTEN.*udaddy'; do sleep 0.1; done");
     let id = we_ask(b, UDADDY);
-    let qpn = our_event!(b, id, Event::Resolved { answer, .. } => answer.qpn);
+    let qpn = our_event!(b, id, GsiEvent::Resolved { answer, .. } => answer.qpn);
     send_messages(b, ours, qpn);
     assert_eq!(receive_messages(b, ours), qpn);
     assert_finishes(udaddy);

@@ -1,17 +1,17 @@
 //! The ways that a connection ends.
 
-use rockfall_device::cm::{self, CommId, DisconnectCause, Event, RejectReason};
+use rockfall_device::cm::{self, CommId, DisconnectCause, GsiEvent, RejectReason};
 use rockfall_tests::verbs_peer::CmEventType::*;
 
 use crate::bench::*;
 
 #[track_caller]
-fn assert_disconnected(b: &mut Bench, id: CommId, cause: DisconnectCause) {
+fn assert_disconnected(b: &mut CmBench, id: CommId, cause: DisconnectCause) {
     b.expect_disconnected(id, cause);
     b.peer_event(Disconnected, 0);
 }
 
-pub(crate) fn either_side_disconnects_and_both_leave_timewait(b: &mut Bench) {
+pub(crate) fn either_side_disconnects_and_both_leave_timewait(b: &mut CmBench) {
     for we_are_active in [true, false] {
         for cause in [DisconnectCause::Confirmed, DisconnectCause::Peer] {
             let connect = b.proposal();
@@ -31,14 +31,14 @@ pub(crate) fn either_side_disconnects_and_both_leave_timewait(b: &mut Bench) {
                 b.expect_disconnected(id, cause);
             }
             if we_are_active {
-                our_event!(b, id, Event::TimewaitExit { .. });
+                our_event!(b, id, GsiEvent::TimewaitExit { .. });
                 assert_eq!(b.peer_event(TimewaitExit, 0).id, peer_id);
             }
         }
     }
 }
 
-pub(crate) fn dreqs_cross(b: &mut Bench) {
+pub(crate) fn dreqs_cross(b: &mut CmBench) {
     let (id, peer_id) = b.peer_connected();
     let held = ["in", "out"].map(|dir| b.rig.add_rule(&format!("hold cm.dreq dir={dir}")));
     b.peer.cm_disconnect(peer_id).unwrap();
@@ -52,7 +52,7 @@ pub(crate) fn dreqs_cross(b: &mut Bench) {
     assert_disconnected(b, id, DisconnectCause::Confirmed);
 }
 
-pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(b: &mut Bench) {
+pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(b: &mut CmBench) {
     let connect = b.proposal();
     let (id, peer_id) = b.we_connected(&connect);
     b.rig.add_rule("drop cm.dreq dir=in");
@@ -68,7 +68,7 @@ pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(b: &mut Bench) {
     b.peer_event(Disconnected, 0);
 }
 
-pub(crate) fn a_pending_connect_is_abandoned(b: &mut Bench) {
+pub(crate) fn a_pending_connect_is_abandoned(b: &mut CmBench) {
     let (id, peer_id) = b.peer_requests();
     b.peer_destroys(peer_id);
     b.expect_rejected(id, RejectReason::TIMEOUT);
@@ -83,7 +83,7 @@ pub(crate) fn a_pending_connect_is_abandoned(b: &mut Bench) {
     assert_eq!(b.peer_event(Rejected, 4).id, peer_id);
 }
 
-pub(crate) fn rxe_finds_our_connection_stale(b: &mut Bench) {
+pub(crate) fn rxe_finds_our_connection_stale(b: &mut CmBench) {
     let connect = b.proposal();
     let (_, old) = b.we_connected(&connect);
     b.gsi(|gsi, _| gsi.reboot());
@@ -93,7 +93,7 @@ pub(crate) fn rxe_finds_our_connection_stale(b: &mut Bench) {
     b.we_connected(&connect);
 }
 
-pub(crate) fn we_find_a_connection_of_rxe_stale(b: &mut Bench) {
+pub(crate) fn we_find_a_connection_of_rxe_stale(b: &mut CmBench) {
     let (port, param) = (b.we_listen(cm::PortSpace::TCP), b.peer_param());
     let old_peer_id = b.peer_connects(port, param.clone());
     let old = b.request_on(port).id;

@@ -1,6 +1,6 @@
 //! Between libibverbs' values, which the cases use, and the transport's.
 
-use rockfall_device::verbs::{self, FlushScope, Operation};
+use rockfall_device::verbs::{self, FlushScope, WrOperation};
 use rockfall_wire::{Lkey, Rkey};
 
 use crate::end::*;
@@ -18,40 +18,40 @@ pub(crate) fn sges(list: &[IbvSge]) -> Vec<verbs::Sge> {
     list.iter().map(sge).collect()
 }
 
-pub(crate) fn operation(op: SendOp) -> Operation {
+pub(crate) fn operation(op: SendOp) -> WrOperation {
     let at = |RemoteBuffer { addr, rkey }| verbs::Remote {
         addr,
         rkey: Rkey(rkey),
     };
     match op {
-        SendOp::Send { imm } => imm.map_or(Operation::Send, Operation::SendWithImm),
-        SendOp::SendWithInv { rkey } => Operation::SendWithInvalidate(Rkey(rkey)),
-        SendOp::Write { remote, imm: None } => Operation::Write(at(remote)),
+        SendOp::Send { imm } => imm.map_or(WrOperation::Send, WrOperation::SendWithImm),
+        SendOp::SendWithInv { rkey } => WrOperation::SendWithInvalidate(Rkey(rkey)),
+        SendOp::Write { remote, imm: None } => WrOperation::Write(at(remote)),
         SendOp::Write {
             remote,
             imm: Some(imm),
-        } => Operation::WriteWithImm(at(remote), imm),
-        SendOp::Read { remote } => Operation::Read(at(remote)),
+        } => WrOperation::WriteWithImm(at(remote), imm),
+        SendOp::Read { remote } => WrOperation::Read(at(remote)),
         SendOp::CompareSwap {
             remote,
             compare,
             swap,
-        } => Operation::CompareSwap {
+        } => WrOperation::CompareSwap {
             remote: at(remote),
             compare,
             swap,
         },
-        SendOp::FetchAdd { remote, add } => Operation::FetchAdd {
+        SendOp::FetchAdd { remote, add } => WrOperation::FetchAdd {
             remote: at(remote),
             add,
         },
-        SendOp::AtomicWrite { remote, value } => Operation::AtomicWrite(at(remote), value),
+        SendOp::AtomicWrite { remote, value } => WrOperation::AtomicWrite(at(remote), value),
         SendOp::Flush {
             remote,
             length,
             placement,
             whole_region,
-        } => Operation::Flush {
+        } => WrOperation::Flush {
             remote: at(remote),
             scope: if whole_region {
                 FlushScope::Region
@@ -63,7 +63,7 @@ pub(crate) fn operation(op: SendOp) -> Operation {
                 _ => verbs::Access::FLUSH_PERSISTENT,
             },
         },
-        SendOp::LocalInv { rkey } => Operation::LocalInvalidate(Rkey(rkey)),
+        SendOp::LocalInv { rkey } => WrOperation::LocalInvalidate(Rkey(rkey)),
         SendOp::SendTo { .. } | SendOp::BindMw { .. } => {
             panic!("{op:?} holds a handle of the guest's")
         }

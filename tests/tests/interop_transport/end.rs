@@ -7,9 +7,9 @@ pub(crate) use rockfall_tests::verbs_peer::{
     IbvWc, IbvWcOpcode, IbvWcStatus, QpSetup, RemoteBuffer, SendOp, pattern,
 };
 
-/// What an [`End`] is made with.
+/// What an [`QpEnd`] is made with.
 #[derive(Clone, Copy)]
-pub(crate) struct Spec {
+pub(crate) struct EndSpec {
     pub(crate) qp_type: IbvQpType,
     pub(crate) memory: usize,
     pub(crate) access: IbvAccess,
@@ -18,7 +18,7 @@ pub(crate) struct Spec {
     pub(crate) srq_limit: Option<u32>,
 }
 
-impl Spec {
+impl EndSpec {
     /// The default for RC, with a change.
     pub(crate) fn rc(change: impl FnOnce(&mut Self)) -> Self {
         let mut spec = IbvQpType::Rc.into();
@@ -27,7 +27,7 @@ impl Spec {
     }
 }
 
-impl From<IbvQpType> for Spec {
+impl From<IbvQpType> for EndSpec {
     fn from(qp_type: IbvQpType) -> Self {
         Self {
             qp_type,
@@ -39,16 +39,16 @@ impl From<IbvQpType> for Spec {
     }
 }
 
-pub(crate) trait Port {
+pub(crate) trait RdmaPort {
     fn name(&self) -> &'static str;
     fn ip(&self) -> IpAddr;
     /// A QP in RESET, with a domain, a CQ and a region of its own.
-    fn open(&self, spec: Spec) -> Box<dyn End + '_>;
+    fn open(&self, spec: EndSpec) -> Box<dyn QpEnd + '_>;
     fn counter(&self, name: &str) -> u64;
 }
 
 /// Every method panics if the verb fails, or if a wait times out.
-pub(crate) trait End {
+pub(crate) trait QpEnd {
     fn qpn(&self) -> u32;
     fn connect(&self, setup: QpSetup);
     fn move_to(&self, state: IbvQpState);
@@ -91,7 +91,8 @@ pub(crate) trait End {
         RemoteBuffer { addr, rkey }
     }
 
-    /// Posts `count` requests at once. Request `n` has the id `n`, and uses the `n`th `length` bytes.
+    /// Posts `count` requests at once. Request `n` has the id `n`, and uses the `n`th `length`
+    /// bytes.
     fn post_series(&self, count: u64, length: u32, op: &dyn Fn(u64) -> SendOp) {
         let request = |n| self.request(n, op(n), n * u64::from(length), length);
         self.post_all((0..count).map(request).collect());

@@ -22,7 +22,7 @@ use rockfall_tests::rig::{OUR_IP, OUR_IP6, PEER_IP, PEER_IP6, Rig};
 use rockfall_tests::verbs_peer::VerbsPeer;
 
 use crate::cases::Case;
-use crate::end::Port;
+use crate::end::RdmaPort;
 use crate::ours::Rockfall;
 use crate::roles::{Roles, Version};
 use crate::rxe::Rxe;
@@ -58,7 +58,7 @@ fn run_cases(kernel: &str, profile: Profile, [our_ip, peer_ip]: [IpAddr; 2]) {
         peer: RefCell::new(VerbsPeer::start(&rig.guest)),
         ip: peer_ip,
     };
-    let orders: [(&dyn Port, &dyn Port); 2] = [(&rockfall, &rxe), (&rxe, &rockfall)];
+    let orders: [(&dyn RdmaPort, &dyn RdmaPort); 2] = [(&rockfall, &rxe), (&rxe, &rockfall)];
     let both_ways = orders.map(|(requester, responder)| Roles {
         requester,
         responder,

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use rockfall_device::verbs::{self, Event, Operation, Transport};
+use rockfall_device::verbs::{self, Event, Transport, WrOperation};
 use rockfall_tests::rig::Rig;
 use rockfall_tests::verbs_peer::TIMEOUT;
 use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer};
@@ -28,7 +28,7 @@ impl Rockfall<'_> {
     }
 }
 
-impl Port for Rockfall<'_> {
+impl RdmaPort for Rockfall<'_> {
     fn name(&self) -> &'static str {
         "rockfall"
     }
@@ -37,7 +37,7 @@ impl Port for Rockfall<'_> {
         self.ip
     }
 
-    fn open(&self, spec: Spec) -> Box<dyn End + '_> {
+    fn open(&self, spec: EndSpec) -> Box<dyn QpEnd + '_> {
         let qp_type = match spec.qp_type {
             IbvQpType::Uc => verbs::QpType::Uc,
             IbvQpType::Ud => verbs::QpType::Ud,
@@ -71,7 +71,7 @@ impl Port for Rockfall<'_> {
 }
 
 impl RockfallEnd<'_> {
-    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::Error>) -> T {
+    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::VerbsError>) -> T {
         self.port.verbs(call).unwrap()
     }
 
@@ -88,7 +88,7 @@ impl RockfallEnd<'_> {
     }
 }
 
-impl End for RockfallEnd<'_> {
+impl QpEnd for RockfallEnd<'_> {
     fn qpn(&self) -> u32 {
         self.qpn.get()
     }
@@ -99,7 +99,7 @@ impl End for RockfallEnd<'_> {
         }
         let path = Path::new(self.port.ip, setup.ah_attr.dest);
         let mtu = Mtu::from_bytes(setup.path_mtu as usize).unwrap();
-        let mut to = verbs::Connection::new(path, mtu, Qpn::new(setup.dest_qp_num));
+        let mut to = verbs::QpConnection::new(path, mtu, Qpn::new(setup.dest_qp_num));
         to.access = access(setup.qp_access_flags);
         (to.rq_psn, to.sq_psn) = (Psn::new(setup.rq_psn), Psn::new(setup.sq_psn));
         (to.retry_cnt, to.rnr_retry) = (setup.retry_cnt, setup.rnr_retry);
@@ -209,7 +209,7 @@ impl End for RockfallEnd<'_> {
             length,
             access: access(allowed),
         };
-        let wr = verbs::SendWr::new(0, Operation::BindMw(bind), &[]);
+        let wr = verbs::SendWr::new(0, WrOperation::BindMw(bind), &[]);
         self.verbs(|verbs| verbs.post_send(self.qpn, &wr));
         bind.mw.rkey(bind.tag).0
     }

@@ -11,11 +11,11 @@ use crate::end::*;
 /// A kernel's major and minor version.
 pub(crate) type Version = (u32, u32);
 
-pub(crate) type Ends<'a> = (Box<dyn End + 'a>, Box<dyn End + 'a>);
+pub(crate) type Ends<'a> = (Box<dyn QpEnd + 'a>, Box<dyn QpEnd + 'a>);
 
 pub(crate) struct Roles<'a> {
-    pub(crate) requester: &'a dyn Port,
-    pub(crate) responder: &'a dyn Port,
+    pub(crate) requester: &'a dyn RdmaPort,
+    pub(crate) responder: &'a dyn RdmaPort,
     pub(crate) kernel: Version,
     pub(crate) profile: Profile,
     pub(crate) rig: &'a Rig,
@@ -23,14 +23,14 @@ pub(crate) struct Roles<'a> {
 
 impl<'a> Roles<'a> {
     /// The requester's end and the responder's, in RTS.
-    pub(crate) fn pair(&self, spec: impl Into<Spec>) -> Ends<'a> {
+    pub(crate) fn pair(&self, spec: impl Into<EndSpec>) -> Ends<'a> {
         self.pair_with(spec, |_| {})
     }
 
     /// As [`Self::pair`], with `change` applied to the attributes of both QPs.
     pub(crate) fn pair_with(
         &self,
-        spec: impl Into<Spec>,
+        spec: impl Into<EndSpec>,
         change: impl Fn(&mut QpSetup),
     ) -> Ends<'a> {
         let spec = spec.into();
@@ -69,7 +69,7 @@ impl<'a> Roles<'a> {
 
     /// rxe has no event for a counter's change, so this polls whenever our device has been active.
     #[track_caller]
-    pub(crate) fn await_counter(&self, port: &dyn Port, name: &str, at_least: u64) {
+    pub(crate) fn await_counter(&self, port: &dyn RdmaPort, name: &str, at_least: u64) {
         let deadline = Instant::now() + TIMEOUT;
         while port.counter(name) < at_least {
             assert!(Instant::now() < deadline, "{name} never reached {at_least}");

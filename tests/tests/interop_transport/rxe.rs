@@ -24,7 +24,7 @@ struct RxeEnd<'a> {
     srq: Option<IbvSrq>,
 }
 
-impl Port for Rxe {
+impl RdmaPort for Rxe {
     fn name(&self) -> &'static str {
         "rxe"
     }
@@ -33,7 +33,7 @@ impl Port for Rxe {
         self.ip
     }
 
-    fn open(&self, spec: Spec) -> Box<dyn End + '_> {
+    fn open(&self, spec: EndSpec) -> Box<dyn QpEnd + '_> {
         let mut peer = self.peer.borrow_mut();
         let pd = peer.alloc_pd().unwrap();
         let cq = peer.create_cq(spec.cq_depth).unwrap();
@@ -70,7 +70,7 @@ impl RxeEnd<'_> {
     }
 }
 
-impl End for RxeEnd<'_> {
+impl QpEnd for RxeEnd<'_> {
     fn qpn(&self) -> u32 {
         self.qp.qpn
     }
@@ -189,7 +189,8 @@ impl End for RxeEnd<'_> {
 }
 
 impl Drop for RxeEnd<'_> {
-    /// Only stops the QP, which might retry for ever. The objects are freed when the guest exits.
+    /// Stops the QP, which might otherwise retry for ever. The objects are freed when the guest
+    /// exits.
     fn drop(&mut self) {
         self.peer().set_qp_state(self.qp, IbvQpState::Err).ok();
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rockfall::{ConnectOptions, ErrorKind, Options, QpState, QpType, Simulator, WcStatus, Work};
 
-use crate::{End, PORT, TIMEOUT, accept, connect, two_ends};
+use crate::{LibraryEnd, PORT, TIMEOUT, accept, connect, two_ends};
 
 fn failure(connection: &rockfall::Connection) -> ErrorKind {
     connection.wait_established(TIMEOUT).unwrap_err().kind()
@@ -122,8 +122,8 @@ fn a_handle_from_before_a_reboot_cannot_reach_a_new_object_with_its_number() {
 #[test]
 fn requests_beyond_the_limit_are_refused_while_a_connection_goes_on() {
     let sim = Simulator::new();
-    let a = End::new(&sim, &Options::new("2001:db8::1/64"), QpType::Rc, 0);
-    let b = End::new(
+    let a = LibraryEnd::new(&sim, &Options::new("2001:db8::1/64"), QpType::Rc, 0);
+    let b = LibraryEnd::new(
         &sim,
         &Options::new("2001:db8::2/64").max_handshakes(3),
         QpType::Rc,

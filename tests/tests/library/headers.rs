@@ -8,14 +8,14 @@ use rockfall::{ConnectOptions, Options, QpType, RemoteAddr, Simulator, Work};
 use rockfall_tests::tshark::{count, fields, number};
 use tempfile::TempDir;
 
-use crate::{End, PORT, TIMEOUT, connect};
+use crate::{LibraryEnd, PORT, TIMEOUT, connect};
 
 /// Connects, posts work and disconnects. Returns the two QP numbers and the work's remote address.
 fn record(path: &Path, seed: u64, rule: Option<&str>) -> ([u64; 2], RemoteAddr) {
     let sim = Simulator::new();
     let options = |ip| Options::new(ip).vlan(100).seed(seed);
-    let a = End::new(&sim, &options("192.0.2.1/24").pcap(path), QpType::Rc, b'a');
-    let mut b = End::new(&sim, &options("192.0.2.2/24"), QpType::Rc, b'b');
+    let a = LibraryEnd::new(&sim, &options("192.0.2.1/24").pcap(path), QpType::Rc, b'a');
+    let mut b = LibraryEnd::new(&sim, &options("192.0.2.2/24"), QpType::Rc, b'b');
     b.qp = b.device.create_qp(QpType::Rc, &b.cq, 16).unwrap();
     rule.map(|rule| a.add_rule(rule));
     let timeout = Some(Duration::from_millis(67));

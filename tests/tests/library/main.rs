@@ -15,14 +15,14 @@ const TIMEOUT: Duration = Duration::from_secs(600);
 const PORT: u16 = 7471;
 
 /// A device with one QP and 8 KiB of memory, each byte of which is `fill`.
-struct End {
+struct LibraryEnd {
     device: Device,
     cq: CompletionQueue,
     qp: QueuePair,
     memory: MemoryRegion,
 }
 
-impl End {
+impl LibraryEnd {
     fn new(sim: &Simulator, options: &Options, kind: QpType, fill: u8) -> Self {
         let device = sim.add_device(options).unwrap();
         let cq = device.create_cq(64).unwrap();
@@ -38,7 +38,7 @@ impl End {
         }
     }
 
-    fn start_connect(&self, peer: &End, options: &ConnectOptions) -> Connection {
+    fn start_connect(&self, peer: &LibraryEnd, options: &ConnectOptions) -> Connection {
         self.qp
             .connect((peer.device.ip(), PORT).into(), options)
             .unwrap()
@@ -49,10 +49,10 @@ impl End {
     }
 }
 
-fn two_ends(kind: QpType) -> (Simulator, End, End) {
+fn two_ends(kind: QpType) -> (Simulator, LibraryEnd, LibraryEnd) {
     let sim = Simulator::new();
-    let a = End::new(&sim, &Options::new("192.0.2.1/24"), kind, b'a');
-    let b = End::new(&sim, &Options::new("192.0.2.2/24"), kind, b'b');
+    let a = LibraryEnd::new(&sim, &Options::new("192.0.2.1/24"), kind, b'a');
+    let b = LibraryEnd::new(&sim, &Options::new("192.0.2.2/24"), kind, b'b');
     (sim, a, b)
 }
 
@@ -61,7 +61,7 @@ fn accept(listener: &Listener, qp: &QueuePair, options: &ConnectOptions) -> Conn
     listener.wait(TIMEOUT).unwrap().accept(qp, options).unwrap()
 }
 
-fn connect(client: &End, server: &End, options: &ConnectOptions) -> [Connection; 2] {
+fn connect(client: &LibraryEnd, server: &LibraryEnd, options: &ConnectOptions) -> [Connection; 2] {
     let listener = server.device.listen(PORT).unwrap();
     let active = client.start_connect(server, options);
     let passive = accept(&listener, &server.qp, options);

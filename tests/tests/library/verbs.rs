@@ -7,9 +7,9 @@ use rockfall::{
     WcOpcode, WcStatus, Work,
 };
 
-use crate::{End, TIMEOUT, connect, two_ends};
+use crate::{LibraryEnd, TIMEOUT, connect, two_ends};
 
-fn run(end: &End, work: &Work) -> WcStatus {
+fn run(end: &LibraryEnd, work: &Work) -> WcStatus {
     end.qp.post_send(7, work).unwrap();
     let completion = end.cq.wait(TIMEOUT).unwrap();
     assert_eq!((completion.id, completion.qpn), (7, end.qp.qpn()));
@@ -52,7 +52,7 @@ fn every_kind_of_work_moves_its_bytes() {
 fn qps_pair_without_the_cm_across_the_wrap_of_the_psn() {
     for kind in [QpType::Rc, QpType::Uc] {
         let (_sim, a, b) = two_ends(kind);
-        let endpoint = |end: &End| Endpoint {
+        let endpoint = |end: &LibraryEnd| Endpoint {
             ip: end.device.ip(),
             qpn: end.qp.qpn(),
             psn: 0xff_fffe,

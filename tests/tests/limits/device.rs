@@ -6,8 +6,8 @@ use std::time::Duration;
 use rockfall_apps as apps;
 use rockfall_clock::Instant;
 use rockfall_device::verbs::{
-    Access, Connection, Error, Limits, MwType, Operation, QpCap, QpInit, QpType, SendWr, SrqAttr,
-    Transport,
+    Access, Limits, MwType, QpCap, QpConnection, QpInit, QpType, SendWr, SrqAttr, Transport,
+    VerbsError, WrOperation,
 };
 use rockfall_device::{DeviceConfig, Node};
 use rockfall_sim::Sim;
@@ -26,7 +26,7 @@ fn count(counts: &[(&str, u64)], name: &str) -> u64 {
 }
 
 /// Creates two objects of each kind, each with a capacity of two.
-fn make_two_of_each(verbs: &mut Transport) -> Result<(), Error> {
+fn make_two_of_each(verbs: &mut Transport) -> Result<(), VerbsError> {
     for _ in 0..2 {
         let (pd, cq) = (verbs.alloc_pd()?, verbs.create_cq(2)?);
         verbs.reg_mr(pd, vec![0], Access::READ_WRITE)?;
@@ -97,13 +97,13 @@ fn a_peer_that_reads_without_taking_the_replies_is_dropped() {
         let verbs = nodes[end].device_mut().verbs();
         let (pd, cq) = (verbs.alloc_pd().unwrap(), verbs.create_cq(1).unwrap());
         let qpn: Qpn = verbs.create_qp(QpInit::new(QpType::Rc, pd, cq)).unwrap();
-        let connection = Connection::new(path, Mtu::Mtu1024, qpn);
+        let connection = QpConnection::new(path, Mtu::Mtu1024, qpn);
         verbs.connect_qp(qpn, &connection).unwrap();
         (qpn, verbs.reg_mr(pd, vec![0], Access::READ_WRITE).unwrap())
     });
     let [responder, requester] = &mut nodes;
     let (into, mut batch) = ([region.sge(0, 1)], Batch::new(1));
-    let read = SendWr::new(0, Operation::Read(region.remote(0)), &into);
+    let read = SendWr::new(0, WrOperation::Read(region.remote(0)), &into);
     (requester.device_mut().verbs().post_send(qpn, &read)).unwrap();
     requester.poll_transmit(NOW, &mut batch, &mut ());
     let mut frame = batch.get(0).unwrap().to_vec();

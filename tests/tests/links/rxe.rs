@@ -19,7 +19,7 @@ const WRITE_MIDDLE: u8 = 0x07;
 const READ_RESPONSE_MIDDLE: u8 = 0x0e;
 
 /// How rockfall is attached, and what the guest's address is there.
-struct Route {
+struct Attachment {
     link: &'static str,
     ours: &'static str,
     theirs: &'static str,
@@ -27,7 +27,7 @@ struct Route {
     size: usize,
 }
 
-impl Route {
+impl Attachment {
     fn v4(link: &'static str) -> Self {
         Self {
             link,
@@ -63,12 +63,12 @@ impl Route {
     }
 }
 
-struct Bench {
+struct LinkBench {
     guest: TestGuest,
     net: Namespace,
 }
 
-impl Bench {
+impl LinkBench {
     fn boot(kernel: &str) -> Self {
         let net = Namespace::create();
         let guest = guest::boot_relayed(kernel, net.path("nic"));
@@ -86,14 +86,14 @@ impl Bench {
     }
 
     /// Pings both ways, with every payload compared by rping and by rockfall.
-    fn ping(&self, route: &Route) {
+    fn ping(&self, route: &Attachment) {
         eprintln!("{}", route.flags());
         self.guest.sh("ip neighbour flush all");
         self.ping_rockfall(route);
         self.ping_guest(route);
     }
 
-    fn ping_rockfall(&self, route: &Route) {
+    fn ping_rockfall(&self, route: &Attachment) {
         let server = self.net.start(&format!(
             "serve --service rping --pcap run.pcapng {}",
             route.flags()
@@ -112,7 +112,7 @@ impl Bench {
         }
     }
 
-    fn ping_guest(&self, route: &Route) {
+    fn ping_guest(&self, route: &Attachment) {
         let server = self
             .guest
             .spawn(format!("rping -s -a {} -S {}", route.theirs, route.size).as_str())
@@ -129,8 +129,8 @@ impl Bench {
     }
 
     fn ping_every_route(&self, link: &'static str, size: usize) {
-        for route in [Route::v4, Route::v6, Route::tagged].map(|route| route(link)) {
-            self.ping(&Route { size, ..route });
+        for route in [Attachment::v4, Attachment::v6, Attachment::tagged].map(|route| route(link)) {
+            self.ping(&Attachment { size, ..route });
         }
     }
 
@@ -144,7 +144,7 @@ impl Bench {
         self.net
             .ok("ip tuntap add rock0 mode tap; ip link set rock0 up");
         let _cable = self.cable_to("raw:rock0");
-        self.ping(&Route::v4("tap:rock0"));
+        self.ping(&Attachment::v4("tap:rock0"));
     }
 
     /// A TAP has no segmentation offload, so the kernel segments our merged frames. The kernel
@@ -169,14 +169,14 @@ impl Bench {
     fn over_udp(&self) {
         let _cable = self.cable_to("tap:guest0");
         self.net.ok("ip address add 192.0.2.1/24 dev guest0; ip address add 2001:db8::1/64 dev guest0 nodad");
-        [Route::v4, Route::v6]
+        [Attachment::v4, Attachment::v6]
             .iter()
             .for_each(|route| self.ping(&route("udp")));
     }
 }
 
 fn rping_passes_over_every_link(kernel: &str) {
-    let bench = Bench::boot(kernel);
+    let bench = LinkBench::boot(kernel);
     bench.with_offload();
     bench.ping_every_route("qemu:nic", SIZE);
     bench.over_raw();

@@ -1,4 +1,4 @@
-//! The peer's rdma_cm and umad calls, from one of its ids or agents to another.
+//! The rdma_cm and umad calls of `verbs-peer`, with both ends of each exchange in one guest.
 
 use std::net::IpAddr;
 use std::time::Duration;

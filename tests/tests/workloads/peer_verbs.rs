@@ -10,7 +10,7 @@ const GRH: usize = 40;
 const SIZE: usize = 8192;
 
 pub(crate) fn check(peer: &mut VerbsPeer, address: IpAddr, kernel: &str) {
-    let mut pair = |check: fn(&mut VerbsPeer, Endpoint, Endpoint), qp_type| {
+    let mut pair = |check: fn(&mut VerbsPeer, PeerEndpoint, PeerEndpoint), qp_type| {
         let (a, b) = (peer.endpoint(qp_type, SIZE), peer.endpoint(qp_type, SIZE));
         join(peer, address, a.qp, b.qp);
         check(peer, a, b);
@@ -35,7 +35,7 @@ fn join(peer: &mut VerbsPeer, address: IpAddr, a: IbvQp, b: IbvQp) {
 }
 
 #[track_caller]
-fn perform(peer: &mut VerbsPeer, end: Endpoint, op: SendOp, sg_list: &[IbvSge]) -> IbvWcOpcode {
+fn perform(peer: &mut VerbsPeer, end: PeerEndpoint, op: SendOp, sg_list: &[IbvSge]) -> IbvWcOpcode {
     peer.post_send(end.qp, IbvSendWr::new(7, op, sg_list))
         .unwrap();
     let wc = peer.completion(end.cq);
@@ -43,7 +43,7 @@ fn perform(peer: &mut VerbsPeer, end: Endpoint, op: SendOp, sg_list: &[IbvSge]) 
     wc.opcode
 }
 
-fn post_receive(peer: &mut VerbsPeer, end: Endpoint) {
+fn post_receive(peer: &mut VerbsPeer, end: PeerEndpoint) {
     let whole = end.mr.sge(0, SIZE as u32);
     peer.post_recv(end.qp, 1, vec![whole]).unwrap();
 }
@@ -52,7 +52,7 @@ fn word(peer: &mut VerbsPeer, mr: IbvMr) -> u64 {
     u64::from_ne_bytes(peer.read_mr(mr, 0, 8).unwrap().try_into().unwrap())
 }
 
-fn sends_and_writes(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn sends_and_writes(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let (imm, data) = (Some(0x0102_0304), [a.mr.sge(0, 1), a.mr.sge(1, 2999)]);
     peer.fill_mr(a.mr, 0, 3000, 1).unwrap();
     post_receive(peer, b);
@@ -72,7 +72,7 @@ fn sends_and_writes(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert!(peer.holds_pattern(b.mr, 4096, 3000, 1));
 }
 
-fn reads_and_atomics(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn reads_and_atomics(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     peer.fill_mr(b.mr, 8, 3000, 2).unwrap();
     let remote = b.mr.remote(8);
     perform(peer, a, SendOp::Read { remote }, &[a.mr.sge(8, 3000)]);
@@ -90,7 +90,7 @@ fn reads_and_atomics(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert_eq!((word(peer, a.mr), word(peer, b.mr)), (5, 9));
 }
 
-fn notification_and_refusals(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn notification_and_refusals(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let sent_before = peer.counter("sent_pkts");
     assert!(peer.resize_cq(b.cq, 2000).unwrap() >= 2000);
     peer.req_notify_cq(b.cq, true).unwrap();
@@ -118,7 +118,7 @@ fn notification_and_refusals(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     peer.dealloc_pd(a.pd).unwrap();
 }
 
-fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn windows(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let mr = peer.reg_mr(b.pd, SIZE, IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND);
     let bind = MwBind {
         mr: mr.unwrap(),
@@ -152,7 +152,7 @@ fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert_eq!(opcode, IbvWcOpcode::LocalInv);
 }
 
-fn atomic_write_and_flush(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn atomic_write_and_flush(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
     let mr = peer.reg_mr(b.pd, SIZE, access).unwrap();
     peer.set_qp_access(b.qp, access).unwrap();

@@ -17,7 +17,7 @@ pub struct MemoryFault;
 ///
 /// The transport never passes a range that ends beyond [`Memory::size`].
 pub trait Memory: Send {
-    /// Its length in bytes, asked once at registration.
+    /// The memory's length in bytes, asked once at registration.
     fn size(&self) -> u64;
 
     /// Copies out the bytes at `offset`.
@@ -117,7 +117,7 @@ impl Access {
 pub struct Pd(pub(crate) u32);
 
 impl Pd {
-    /// Its number on the device.
+    /// The PD's number on the device.
     pub fn number(self) -> u32 {
         self.0
     }
@@ -132,12 +132,12 @@ pub struct Mr {
 }
 
 impl Mr {
-    /// Its key in local work requests.
+    /// The region's key in local work requests.
     pub fn lkey(self) -> Lkey {
         Lkey(self.key)
     }
 
-    /// Its key in the peer's requests.
+    /// The region's key in the peer's requests.
     pub fn rkey(self) -> Rkey {
         Rkey(self.key)
     }
@@ -147,7 +147,7 @@ impl Mr {
         self.addr
     }
 
-    /// Its length in bytes.
+    /// The region's length in bytes.
     pub fn length(self) -> u64 {
         self.length
     }

@@ -1,7 +1,7 @@
 //! A memory region. Every access to registered memory passes the bounds check here.
 
 use super::{Access, Memory, MemoryFault, Pd};
-use crate::Error;
+use crate::VerbsError;
 use crate::error::require;
 use crate::table::Users;
 
@@ -30,7 +30,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(crate) fn check_access(access: Access) -> Result<(), Error> {
+    pub(crate) fn check_access(access: Access) -> Result<(), VerbsError> {
         require(
             !access.lets_peer_write() || access.contains(Access::LOCAL_WRITE),
             "a region with REMOTE_WRITE or REMOTE_ATOMIC needs LOCAL_WRITE too",

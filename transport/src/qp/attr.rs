@@ -92,9 +92,9 @@ impl Default for QpCap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QpInit {
-    /// Its service type.
+    /// The QP's service type.
     pub qp_type: QpType,
-    /// Its protection domain.
+    /// The QP's protection domain.
     pub pd: Pd,
     /// Where sends complete.
     pub send_cq: Cq,
@@ -181,7 +181,7 @@ impl From<QpState> for QpAttr {
 /// All that an RC or UC QP must know of its connection. The fields are those of [`QpAttr`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Connection {
+pub struct QpConnection {
     /// The path to the peer.
     pub path: Path,
     /// The most payload in a packet.
@@ -208,7 +208,7 @@ pub struct Connection {
     pub rnr_retry: u8,
 }
 
-impl Connection {
+impl QpConnection {
     /// A connection with both PSNs 0, all access, read depths of 16, a timeout of 67 ms, an RNR
     /// delay of 0.64 ms, and both retry counts 7.
     pub fn new(path: Path, path_mtu: Mtu, dest_qpn: Qpn) -> Self {
@@ -261,13 +261,13 @@ impl Connection {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QpStatus {
-    /// What it was created with.
+    /// What the QP was created with.
     pub init: QpInit,
-    /// Its state.
+    /// The QP's state.
     pub state: QpState,
     /// The attributes set since RESET, with both PSNs as they have advanced.
     pub attr: QpAttr,
-    /// Whether it is in SQD with sends still to finish.
+    /// Whether the QP is in SQD with sends still to finish.
     pub sq_draining: bool,
     /// Sends posted and not completed.
     pub outstanding_sends: usize,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use rockfall_clock::Instant;
 use rockfall_wire::{Ecn, Headers, Packet, Path};
 
-use super::settings::Settings;
+use super::settings::QpSettings;
 use crate::outbox::ControlPacket;
 use crate::resources::Resources;
 
@@ -37,7 +37,7 @@ impl Notifier {
         &mut self,
         now: Instant,
         marked: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) {
         shared.counters.np_ecn_marked_roce_packets += 1;

@@ -21,7 +21,7 @@ use rockfall_wire::{Ecn, Packet, PacketSink, Qpn, Service};
 use self::congestion::{Notifier, Pacer};
 use self::requester::Requester;
 use self::responder::Responder;
-use self::settings::Settings;
+use self::settings::QpSettings;
 use crate::resources::Resources;
 use crate::table::Users;
 use crate::{Config, DropReason, Event, QpInit, QpState};
@@ -53,7 +53,7 @@ impl From<Broken> for PacketFailure {
 }
 
 pub(crate) struct Qp {
-    settings: Settings,
+    settings: QpSettings,
     requester: Requester,
     responder: Responder,
     pacer: Pacer,
@@ -69,7 +69,7 @@ pub(crate) struct Qp {
 impl Qp {
     pub(crate) fn new(qpn: Qpn, init: QpInit, config: &Config) -> Self {
         Self {
-            settings: Settings::new(qpn, init, config),
+            settings: QpSettings::new(qpn, init, config),
             requester: Requester::default(),
             responder: Responder::new(&init.cap),
             pacer: Pacer::default(),

@@ -3,13 +3,13 @@
 use rockfall_wire::Path;
 
 use super::Qp;
-use super::settings::Settings;
+use super::settings::QpSettings;
 use crate::error::{check_range, require};
 use crate::resources::Resources;
 use crate::work::total_length;
 use crate::{
-    Access, Data, Error, FlushScope, MAX_MESSAGE_LEN, Operation, QpState, QpType, ReceiveRing,
-    SendWr, Sge, Wc, WcOpcode, WcStatus,
+    Access, Data, FlushScope, MAX_MESSAGE_LEN, QpState, QpType, ReceiveRing, SendWr, Sge,
+    VerbsError, Wc, WcOpcode, WcStatus, WrOperation,
 };
 
 impl Qp {
@@ -17,11 +17,11 @@ impl Qp {
         &mut self,
         wr: &SendWr<'_>,
         shared: &mut Resources,
-    ) -> Result<(), Error> {
+    ) -> Result<(), VerbsError> {
         let qp = &self.settings;
         let (state, needed) = (qp.state, QpState::Rts);
         if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
-            return Err(Error::NotReady { state, needed });
+            return Err(VerbsError::NotReady { state, needed });
         }
         check_service(wr, qp.init.qp_type)?;
         let length = check_data(wr, qp)?;
@@ -40,7 +40,7 @@ impl Qp {
             "max_rd_atomic is 0, so this would never be sent: connect with a read depth",
         )?;
         if self.requester.len() >= qp.init.cap.max_send_wr as usize {
-            return Err(Error::QueueFull(qp.init.cap.max_send_wr));
+            return Err(VerbsError::QueueFull(qp.init.cap.max_send_wr));
         }
         self.requester.post(wr, length, qp);
         Ok(())
@@ -55,7 +55,7 @@ impl Qp {
         wr_id: u64,
         sges: &[Sge],
         shared: &mut Resources,
-    ) -> Result<(), Error> {
+    ) -> Result<(), VerbsError> {
         let qp = &self.settings;
         let (state, needed) = (qp.state, QpState::Init);
         require(
@@ -63,7 +63,7 @@ impl Qp {
             "the queue pair takes its receives from an SRQ: post them there",
         )?;
         match state {
-            QpState::Reset => Err(Error::NotReady { state, needed }),
+            QpState::Reset => Err(VerbsError::NotReady { state, needed }),
             QpState::Error => {
                 let wc = Wc::new(qp.qpn, wr_id, WcOpcode::Recv, WcStatus::Flushed);
                 shared.complete_or_lose(qp.init.recv_cq, wc);
@@ -74,15 +74,15 @@ impl Qp {
     }
 }
 
-pub(super) fn check_path(path: &Path) -> Result<(), Error> {
+pub(super) fn check_path(path: &Path) -> Result<(), VerbsError> {
     require(
         path.local.is_ipv4() == path.remote.is_ipv4(),
         "the path mixes IPv4 and IPv6: give both ends addresses of one family",
     )
 }
 
-fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<(), Error> {
-    use Operation::*;
+fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<(), VerbsError> {
+    use WrOperation::*;
     let supported = match wr.operation {
         Send | SendWithImm(_) => true,
         Write(_) | WriteWithImm(..) | BindMw(_) | LocalInvalidate(_) => qp_type != QpType::Ud,
@@ -90,22 +90,22 @@ fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<(), Error> {
     };
     if !supported {
         let operation = wr.operation.name();
-        return Err(Error::Unsupported { operation, qp_type });
+        return Err(VerbsError::Unsupported { operation, qp_type });
     }
     match (&wr.destination, qp_type) {
         (Some(destination), QpType::Ud) => check_path(&destination.path),
-        (None, QpType::Ud) => Err(Error::Invalid(
+        (None, QpType::Ud) => Err(VerbsError::Invalid(
             "a datagram needs a destination: add one with `to`",
         )),
-        (Some(_), _) => Err(Error::Invalid(
+        (Some(_), _) => Err(VerbsError::Invalid(
             "a connected queue pair has its peer: give no destination",
         )),
         (None, _) => Ok(()),
     }
 }
 
-/// Returns the length of the message.
-fn check_data(wr: &SendWr<'_>, qp: &Settings) -> Result<u32, Error> {
+/// Checks a request's data against its operation and the QP, and returns the message's length.
+fn check_data(wr: &SendWr<'_>, qp: &QpSettings) -> Result<u32, VerbsError> {
     let cap = &qp.init.cap;
     let length = match wr.data {
         Data::Sges(sges) => {
@@ -128,20 +128,20 @@ fn check_data(wr: &SendWr<'_>, qp: &Settings) -> Result<u32, Error> {
     };
     check_range("the message's length", length, 0, MAX_MESSAGE_LEN)?;
     match wr.operation {
-        Operation::CompareSwap { .. } | Operation::FetchAdd { .. } => {
+        WrOperation::CompareSwap { .. } | WrOperation::FetchAdd { .. } => {
             require(
                 length == 8,
                 "an atomic needs a scatter list of exactly 8 bytes",
             )?;
         }
-        Operation::Flush {
+        WrOperation::Flush {
             scope, placement, ..
         } => check_flush(scope, placement)?,
         _ => {}
     }
     let uses_data = !matches!(
         wr.operation,
-        Operation::AtomicWrite(..) | Operation::Flush { .. }
+        WrOperation::AtomicWrite(..) | WrOperation::Flush { .. }
     );
     require(
         length == 0 || (uses_data && !wr.operation.is_local()),
@@ -150,7 +150,7 @@ fn check_data(wr: &SendWr<'_>, qp: &Settings) -> Result<u32, Error> {
     Ok(length as u32)
 }
 
-fn check_flush(scope: FlushScope, placement: Access) -> Result<(), Error> {
+fn check_flush(scope: FlushScope, placement: Access) -> Result<(), VerbsError> {
     if let FlushScope::Range(length) = scope {
         check_range("the length to flush", length, 0, MAX_MESSAGE_LEN)?;
     }

@@ -8,10 +8,10 @@ use super::seq::Seq;
 use crate::memory::keys::Accessor;
 use crate::{Access, Config, Profile, QpAttr, QpInit, QpState, QpType};
 
-/// rxe counts its timeout in jiffies. A peer in software can seldom answer sooner anyway.
+/// One jiffy, the shortest timeout that rxe has. A software peer seldom answers sooner.
 const SHORTEST_ACK_TIMEOUT: Duration = Duration::from_millis(4);
 
-pub(super) struct Settings {
+pub(super) struct QpSettings {
     pub(super) qpn: Qpn,
     pub(super) init: QpInit,
     pub(super) state: QpState,
@@ -21,7 +21,7 @@ pub(super) struct Settings {
     profile: Profile,
 }
 
-impl Settings {
+impl QpSettings {
     pub(super) fn new(qpn: Qpn, init: QpInit, config: &Config) -> Self {
         Self {
             qpn,
@@ -68,21 +68,21 @@ impl Settings {
         self.attr.max_rd_atomic.unwrap_or(0)
     }
 
-    /// `None` is for ever.
+    /// The ACK timeout. `None` waits for ever.
     pub(super) fn ack_timeout(&self) -> Option<Duration> {
         Some(self.attr.timeout?.duration()?.max(SHORTEST_ACK_TIMEOUT))
     }
 
     /// The other end of a connected QP.
-    pub(super) fn peer(&self) -> Option<Peer> {
+    pub(super) fn peer(&self) -> Option<PacketTarget> {
         Some(self.peer_at(self.attr.path?, self.attr.dest_qpn?))
     }
 
-    pub(super) fn peer_at(&self, mut path: Path, qpn: Qpn) -> Peer {
+    pub(super) fn peer_at(&self, mut path: Path, qpn: Qpn) -> PacketTarget {
         if self.imitates_mlx5() {
             path.traffic_class = Ecn::Ect0.within(path.traffic_class);
         }
-        Peer {
+        PacketTarget {
             path,
             qpn,
             source_port: rockfall_wire::source_port(self.qpn),
@@ -93,14 +93,14 @@ impl Settings {
 
 /// Where a packet goes, with the profile's settings applied.
 #[derive(Clone, Copy)]
-pub(super) struct Peer {
+pub(super) struct PacketTarget {
     pub(super) path: Path,
     pub(super) qpn: Qpn,
     pub(super) source_port: u16,
     mig_req: bool,
 }
 
-impl Peer {
+impl PacketTarget {
     pub(super) fn bth(&self, opcode: Opcode, seq: Seq) -> Bth {
         Bth {
             mig_req: self.mig_req,

@@ -4,10 +4,14 @@ use super::requester::Requester;
 use super::responder::Responder;
 use super::{Pacer, Qp};
 use crate::resources::Resources;
-use crate::{Error, QpAttr, QpState, QpStatus};
+use crate::{QpAttr, QpState, QpStatus, VerbsError};
 
 impl Qp {
-    pub(crate) fn modify(&mut self, change: &QpAttr, shared: &mut Resources) -> Result<(), Error> {
+    pub(crate) fn modify(
+        &mut self,
+        change: &QpAttr,
+        shared: &mut Resources,
+    ) -> Result<(), VerbsError> {
         let from = self.settings.state;
         let to = change.check(self.init().qp_type, from, shared.config.mtu)?;
         self.settings.attr.update(change);

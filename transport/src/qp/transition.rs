@@ -3,7 +3,7 @@
 use rockfall_wire::Mtu;
 
 use crate::error::{check_range, require};
-use crate::{Error, MAX_RD_ATOMIC, QpAttr, QpState, QpType};
+use crate::{MAX_RD_ATOMIC, QpAttr, QpState, QpType, VerbsError};
 
 /// Lists the optional fields of [`QpAttr`], each with its bit in `Fields`.
 macro_rules! attributes {
@@ -84,22 +84,23 @@ impl QpAttr {
         qp_type: QpType,
         from: QpState,
         port_mtu: Mtu,
-    ) -> Result<QpState, Error> {
+    ) -> Result<QpState, VerbsError> {
         let to = self.state.unwrap_or(from);
-        let (needed, optional) = Fields::on_edge(from, to).ok_or(Error::Transition { from, to })?;
+        let (needed, optional) =
+            Fields::on_edge(from, to).ok_or(VerbsError::Transition { from, to })?;
         let relevant = Fields::of(qp_type);
         for (field, name, is_set) in self.fields() {
             if is_set && !((needed | optional) & relevant).contains(field) {
-                return Err(Error::UnexpectedAttribute { name, to });
+                return Err(VerbsError::UnexpectedAttribute { name, to });
             }
             if !is_set && (needed & relevant).contains(field) {
-                return Err(Error::MissingAttribute { name, to });
+                return Err(VerbsError::MissingAttribute { name, to });
             }
         }
         self.check_values(port_mtu).map(|()| to)
     }
 
-    fn check_values(&self, port_mtu: Mtu) -> Result<(), Error> {
+    fn check_values(&self, port_mtu: Mtu) -> Result<(), VerbsError> {
         for (name, value, max) in [
             ("retry_cnt", self.retry_cnt, 7),
             ("rnr_retry", self.rnr_retry, 7),

@@ -10,7 +10,7 @@ use crate::{Event, Notify, Wc, WcStatus};
 pub struct Cq(pub(crate) u32);
 
 impl Cq {
-    /// Its number on the device.
+    /// The CQ's number on the device.
     pub fn number(self) -> u32 {
         self.0
     }
@@ -20,7 +20,7 @@ impl Cq {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Overrun;
 
-pub(crate) struct CompletionQueue {
+pub(crate) struct CqState {
     handle: Cq,
     pub(crate) entries: VecDeque<Wc>,
     pub(crate) depth: u32,
@@ -29,7 +29,7 @@ pub(crate) struct CompletionQueue {
     overrun: bool,
 }
 
-impl CompletionQueue {
+impl CqState {
     pub(crate) fn new(handle: Cq, depth: u32) -> Self {
         Self {
             handle,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::error::check_range;
 use crate::work::total_length;
-use crate::{Error, MAX_MESSAGE_LEN, Sge};
+use crate::{MAX_MESSAGE_LEN, Sge, VerbsError};
 
 /// A source of receives that are posted without a call, such as a ring in shared memory.
 pub trait ReceiveRing: Send {
@@ -47,12 +47,12 @@ impl RecvQueue {
         self.wqes.len() as u32 + self.ring.as_ref().map_or(0, |ring| ring.posted())
     }
 
-    pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+    pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
         let length = total_length(sges);
         check_range("the number of SGEs", sges.len() as u64, 0, self.max_sge)?;
         check_range("the receive's length", length, 0, MAX_MESSAGE_LEN)?;
         if self.len() >= self.max_wr {
-            return Err(Error::QueueFull(self.max_wr));
+            return Err(VerbsError::QueueFull(self.max_wr));
         }
         self.sges.extend(sges);
         self.wqes.push_back(RecvWqe {

@@ -4,16 +4,16 @@ use std::collections::VecDeque;
 
 use crate::memory::keys::{Denied, Keys};
 use crate::qp::seq::Seq;
-use crate::{Data, Destination, Operation, Pd, SendFlags, SendWr, Sge, WcStatus};
+use crate::{Data, Destination, Pd, SendFlags, SendWr, Sge, WcStatus, WrOperation};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct SendWqe {
     pub(crate) wr_id: u64,
-    pub(crate) operation: Operation,
+    pub(crate) operation: WrOperation,
     pub(crate) flags: SendFlags,
     pub(crate) destination: Option<Destination>,
     pub(crate) length: u32,
-    /// Its first PSN.
+    /// The WQE's first PSN.
     pub(crate) first: Seq,
     /// One past its last PSN. Equal to `first` if it sends nothing.
     pub(crate) end: Seq,

@@ -11,7 +11,7 @@ use crate::{Event, Pd, Sge};
 pub struct Srq(pub(crate) u32);
 
 impl Srq {
-    /// Its number on the device.
+    /// The SRQ's number on the device.
     pub fn number(self) -> u32 {
         self.0
     }
@@ -20,7 +20,7 @@ impl Srq {
 /// The size and the limit of a shared receive queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqAttr {
-    /// How many receives it holds.
+    /// How many receives the SRQ holds.
     pub max_wr: u32,
     /// The longest scatter list.
     pub max_sge: u32,

@@ -5,15 +5,15 @@ use std::net::IpAddr;
 use rockfall_wire::Qpn;
 
 use crate::error::require;
-use crate::{Error, QpType, Transport};
+use crate::{QpType, Transport, VerbsError};
 
 impl Transport {
     /// Gives a UD QP a copy of each datagram sent to `group`. Attaching twice changes nothing.
-    pub fn attach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<(), Error> {
+    pub fn attach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<(), VerbsError> {
         let limits = self.config().limits;
         let qp = self.qps.get_mut(qpn.get())?;
         if qp.init().qp_type != QpType::Ud {
-            return Err(Error::Unsupported {
+            return Err(VerbsError::Unsupported {
                 operation: "multicast",
                 qp_type: qp.init().qp_type,
             });
@@ -40,14 +40,15 @@ impl Transport {
     }
 
     /// Undoes [`Transport::attach_mcast`].
-    pub fn detach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<(), Error> {
+    pub fn detach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<(), VerbsError> {
         let qp = self.qps.get_mut(qpn.get())?;
         let members = self.groups.get_mut(&group);
-        let members = members
-            .filter(|members| members.contains(&qpn))
-            .ok_or(Error::Invalid(
-                "the queue pair is not attached to that group",
-            ))?;
+        let members =
+            members
+                .filter(|members| members.contains(&qpn))
+                .ok_or(VerbsError::Invalid(
+                    "the queue pair is not attached to that group",
+                ))?;
         members.retain(|member| *member != qpn);
         if members.is_empty() {
             self.groups.remove(&group);
@@ -62,10 +63,10 @@ impl Transport {
     }
 }
 
-fn check_room(name: &'static str, used: usize, limit: u32) -> Result<(), Error> {
+fn check_room(name: &'static str, used: usize, limit: u32) -> Result<(), VerbsError> {
     if used < limit as usize {
         Ok(())
     } else {
-        Err(Error::Exhausted { name, limit })
+        Err(VerbsError::Exhausted { name, limit })
     }
 }

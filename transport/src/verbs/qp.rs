@@ -7,13 +7,13 @@ use crate::qp::Qp;
 use crate::resources::Resources;
 use crate::table::Users;
 use crate::{
-    Connection, Error, Object, QpAttr, QpInit, QpState, QpStatus, ReceiveRing, SendWr, Sge,
-    Transport,
+    Object, QpAttr, QpConnection, QpInit, QpState, QpStatus, ReceiveRing, SendWr, Sge, Transport,
+    VerbsError,
 };
 
 impl Transport {
     /// Creates a queue pair, in RESET.
-    pub fn create_qp(&mut self, init: QpInit) -> Result<Qpn, Error> {
+    pub fn create_qp(&mut self, init: QpInit) -> Result<Qpn, VerbsError> {
         let (cap, limits) = (init.cap, &self.config().limits);
         check_range("max_send_wr", cap.max_send_wr, 0, limits.max_wr)?;
         check_range("max_send_sge", cap.max_send_sge, 0, limits.max_sge)?;
@@ -37,7 +37,7 @@ impl Transport {
     }
 
     /// Changes a QP's state and attributes, by the rules of `ibv_modify_qp`.
-    pub fn modify_qp(&mut self, qpn: Qpn, attr: &QpAttr) -> Result<(), Error> {
+    pub fn modify_qp(&mut self, qpn: Qpn, attr: &QpAttr) -> Result<(), VerbsError> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.modify(attr, &mut self.resources)?;
         qp.schedule(&mut self.ready, &mut self.resources);
@@ -45,7 +45,7 @@ impl Transport {
     }
 
     /// Takes an RC or UC QP from RESET or INIT to RTS.
-    pub fn connect_qp(&mut self, qpn: Qpn, connection: &Connection) -> Result<(), Error> {
+    pub fn connect_qp(&mut self, qpn: Qpn, connection: &QpConnection) -> Result<(), VerbsError> {
         let QpStatus { init, state, .. } = self.query_qp(qpn)?;
         let steps = [
             QpAttr::init(connection.access),
@@ -56,7 +56,7 @@ impl Transport {
     }
 
     /// Takes a UD QP from RESET or INIT to RTS.
-    pub fn activate_ud_qp(&mut self, qpn: Qpn, qkey: Qkey) -> Result<(), Error> {
+    pub fn activate_ud_qp(&mut self, qpn: Qpn, qkey: Qkey) -> Result<(), VerbsError> {
         let steps = [
             QpAttr {
                 qkey: Some(qkey),
@@ -72,13 +72,13 @@ impl Transport {
     }
 
     /// A QP's state and attributes.
-    pub fn query_qp(&self, qpn: Qpn) -> Result<QpStatus, Error> {
+    pub fn query_qp(&self, qpn: Qpn) -> Result<QpStatus, VerbsError> {
         Ok(self.qps.get(qpn.get())?.status())
     }
 
     /// Destroys a QP at once, in any state. Its outstanding work does not complete, but its queued
     /// acknowledgements are still sent.
-    pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<(), Error> {
+    pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<(), VerbsError> {
         let groups = self.qps.get(qpn.get())?.groups;
         groups.require_none(Object::Qp, "detach it from its multicast groups")?;
         let windows = self.resources.keys.windows_bound_by(qpn);
@@ -90,7 +90,7 @@ impl Transport {
     }
 
     /// Posts a send work request, from RTS on. In the error state it is flushed at once.
-    pub fn post_send(&mut self, qpn: Qpn, wr: &SendWr<'_>) -> Result<(), Error> {
+    pub fn post_send(&mut self, qpn: Qpn, wr: &SendWr<'_>) -> Result<(), VerbsError> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.post_send(wr, &mut self.resources)?;
         qp.schedule(&mut self.ready, &mut self.resources);
@@ -98,7 +98,7 @@ impl Transport {
     }
 
     /// Posts a receive, from INIT on. In the error state it is flushed at once.
-    pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+    pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.post_recv(wr_id, sges, &mut self.resources)
     }
@@ -109,7 +109,7 @@ impl Transport {
         &mut self,
         qpn: Qpn,
         ring: impl ReceiveRing + 'static,
-    ) -> Result<(), Error> {
+    ) -> Result<(), VerbsError> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.set_receive_ring(Box::new(ring));
         Ok(())
@@ -121,7 +121,7 @@ impl Transport {
         qpn: Qpn,
         mut from: QpState,
         steps: &[QpAttr],
-    ) -> Result<(), Error> {
+    ) -> Result<(), VerbsError> {
         let qp_type = self.qps.get(qpn.get())?.init().qp_type;
         for step in steps {
             from = step.check(qp_type, from, self.config().mtu)?;
@@ -135,7 +135,7 @@ fn for_each_dependency(
     resources: &mut Resources,
     init: &QpInit,
     visit: fn(&mut Users),
-) -> Result<(), Error> {
+) -> Result<(), VerbsError> {
     visit(resources.pds.get_mut(init.pd.0)?);
     visit(&mut resources.cqs.get_mut(init.send_cq.0)?.qps);
     visit(&mut resources.cqs.get_mut(init.recv_cq.0)?.qps);

@@ -4,11 +4,11 @@ use crate::error::{check_range, require};
 use crate::queue::recv::RecvQueue;
 use crate::queue::srq::SharedQueue;
 use crate::table::Users;
-use crate::{Error, Object, Pd, ReceiveRing, Sge, Srq, SrqAttr, Transport};
+use crate::{Object, Pd, ReceiveRing, Sge, Srq, SrqAttr, Transport, VerbsError};
 
 impl Transport {
     /// Creates a shared receive queue. Its buffers are in `pd`, whichever QP fills them.
-    pub fn create_srq(&mut self, pd: Pd, attr: SrqAttr) -> Result<Srq, Error> {
+    pub fn create_srq(&mut self, pd: Pd, attr: SrqAttr) -> Result<Srq, VerbsError> {
         self.check_srq_attr(attr, 0)?;
         let users = self.resources.pds.get_mut(pd.0)?;
         let id = self.resources.srqs.insert(|id| SharedQueue {
@@ -23,7 +23,7 @@ impl Transport {
     }
 
     /// An SRQ's size, and its limit: zero once that has been reached.
-    pub fn query_srq(&self, srq: Srq) -> Result<SrqAttr, Error> {
+    pub fn query_srq(&self, srq: Srq) -> Result<SrqAttr, VerbsError> {
         let srq = self.resources.srqs.get(srq.0)?;
         Ok(SrqAttr {
             max_wr: srq.queue.max_wr,
@@ -33,7 +33,7 @@ impl Transport {
     }
 
     /// Resizes an SRQ, to no less than what it holds, and sets its limit.
-    pub fn modify_srq(&mut self, srq: Srq, attr: SrqAttr) -> Result<(), Error> {
+    pub fn modify_srq(&mut self, srq: Srq, attr: SrqAttr) -> Result<(), VerbsError> {
         let queue = &self.resources.srqs.get(srq.0)?.queue;
         require(
             attr.max_sge == queue.max_sge,
@@ -46,7 +46,7 @@ impl Transport {
     }
 
     /// Destroys an SRQ that no QP uses. Its receives do not complete.
-    pub fn destroy_srq(&mut self, srq: Srq) -> Result<(), Error> {
+    pub fn destroy_srq(&mut self, srq: Srq) -> Result<(), VerbsError> {
         let qps = self.resources.srqs.get(srq.0)?.qps;
         qps.require_none(Object::Srq, "destroy its QPs")?;
         let pd = self.resources.srqs.remove(srq.0)?.pd;
@@ -54,7 +54,7 @@ impl Transport {
     }
 
     /// Posts a receive to an SRQ.
-    pub fn post_srq_recv(&mut self, srq: Srq, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+    pub fn post_srq_recv(&mut self, srq: Srq, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
         self.resources.srqs.get_mut(srq.0)?.queue.push(wr_id, sges)
     }
 
@@ -63,12 +63,12 @@ impl Transport {
         &mut self,
         srq: Srq,
         ring: impl ReceiveRing + 'static,
-    ) -> Result<(), Error> {
+    ) -> Result<(), VerbsError> {
         self.resources.srqs.get_mut(srq.0)?.queue.ring = Some(Box::new(ring));
         Ok(())
     }
 
-    fn check_srq_attr(&self, attr: SrqAttr, posted: u32) -> Result<(), Error> {
+    fn check_srq_attr(&self, attr: SrqAttr, posted: u32) -> Result<(), VerbsError> {
         let limits = &self.config().limits;
         check_range(
             "the SRQ's max_wr",

@@ -5,12 +5,13 @@ use crate::pair::*;
 
 #[test]
 fn atomics_return_what_the_memory_held() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let remote = pair.b.mr.remote(8);
     pair.b.fill(8, &u64::MAX.to_ne_bytes());
-    pair.a.post(1, Operation::FetchAdd { remote, add: 6 }, 0, 8);
+    pair.a
+        .post(1, WrOperation::FetchAdd { remote, add: 6 }, 0, 8);
     for (wr_id, compare, swap, offset) in [(2, 4, 70, 8), (3, 5, 80, 16)] {
-        let operation = Operation::CompareSwap {
+        let operation = WrOperation::CompareSwap {
             remote,
             compare,
             swap,
@@ -27,12 +28,16 @@ fn atomics_return_what_the_memory_held() {
 
 #[test]
 fn a_duplicate_atomic_is_answered_from_its_saved_result() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let remote = pair.b.mr.remote(0);
     pair.lose(4, |sent| sent.kind() == Kind::AtomicAcknowledge);
     for index in 0..3 {
-        pair.a
-            .post(index, Operation::FetchAdd { remote, add: 10 }, index * 8, 8);
+        pair.a.post(
+            index,
+            WrOperation::FetchAdd { remote, add: 10 },
+            index * 8,
+            8,
+        );
     }
     pair.run();
     assert_eq!([0, 8, 16].map(|offset| pair.a.word(offset)), [0, 10, 20]);
@@ -42,11 +47,11 @@ fn a_duplicate_atomic_is_answered_from_its_saved_result() {
 
 #[test]
 fn a_duplicate_atomic_write_is_not_stored_again() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.lose(1, |sent| sent.kind() == Kind::ReadResponse);
     pair.a.post(
         1,
-        Operation::AtomicWrite(pair.b.mr.remote(8), *b"8 bytes!"),
+        WrOperation::AtomicWrite(pair.b.mr.remote(8), *b"8 bytes!"),
         0,
         0,
     );
@@ -64,12 +69,12 @@ fn a_duplicate_atomic_write_is_not_stored_again() {
 
 #[test]
 fn a_misaligned_atomic_is_an_invalid_request() {
-    let remote = Pair::new(QpType::Rc).b.mr.remote(4);
+    let remote = QpPair::new(QpType::Rc).b.mr.remote(4);
     for (operation, length) in [
-        (Operation::FetchAdd { remote, add: 1 }, 8),
-        (Operation::AtomicWrite(remote, [1; 8]), 0),
+        (WrOperation::FetchAdd { remote, add: 1 }, 8),
+        (WrOperation::AtomicWrite(remote, [1; 8]), 0),
     ] {
-        let mut pair = Pair::new(QpType::Rc);
+        let mut pair = QpPair::new(QpType::Rc);
         pair.a.post(1, operation, 0, length);
         pair.run_expecting(&[(1, RemoteInvalidRequest)]);
         assert_eq!(pair.b.bytes(0, 16), [0; 16]);
@@ -99,11 +104,11 @@ fn a_flush_is_checked_for_its_range_and_its_placement() {
         ),
         (0, FlushScope::Region, persistent, persistent, RemoteAccess),
     ] {
-        let mut pair = Pair::rc_with(|it| it.access = allowed);
+        let mut pair = QpPair::rc_with(|it| it.access = allowed);
         let remote = pair.b.mr.remote(offset);
         pair.a.post(
             1,
-            Operation::Flush {
+            WrOperation::Flush {
                 remote,
                 scope,
                 placement,

@@ -24,23 +24,26 @@ const COUNTER: u64 = 4 * REQUESTS * SLOT;
 const RECEIVE: u64 = 1 << 32;
 
 #[derive(Clone, Copy)]
-struct Request {
-    operation: Operation,
+struct PlannedRequest {
+    operation: WrOperation,
     length: u32,
 }
 
-impl Request {
+impl PlannedRequest {
     fn random(rng: &mut ChaCha8Rng, index: u64, peer: Mr) -> Self {
         let written = peer.remote(WRITTEN + index * SLOT);
         let length =
             [0, 1, 256, 1024, rng.random_range(0..=SLOT as u32)][rng.random_range(0..8).min(4)];
         let (operation, length) = match rng.random_range(0..7) {
-            0 | 1 => (Operation::SendWithImm(index as u32), length),
-            2 => (Operation::Write(written), length),
-            3 => (Operation::WriteWithImm(written, index as u32), length),
-            4 | 5 => (Operation::Read(peer.remote(SOURCE + index * SLOT)), length),
+            0 | 1 => (WrOperation::SendWithImm(index as u32), length),
+            2 => (WrOperation::Write(written), length),
+            3 => (WrOperation::WriteWithImm(written, index as u32), length),
+            4 | 5 => (
+                WrOperation::Read(peer.remote(SOURCE + index * SLOT)),
+                length,
+            ),
             _ => (
-                Operation::FetchAdd {
+                WrOperation::FetchAdd {
                     remote: peer.remote(COUNTER),
                     add: 1,
                 },
@@ -52,7 +55,7 @@ impl Request {
 
     fn post(&self, rng: &mut ChaCha8Rng, index: u64, end: &mut End) {
         let area = match self.operation {
-            Operation::Read(_) | Operation::FetchAdd { .. } => RESULTS,
+            WrOperation::Read(_) | WrOperation::FetchAdd { .. } => RESULTS,
             _ => SOURCE,
         };
         let (start, cut) = (area + index * SLOT, rng.random_range(0..=self.length));
@@ -68,33 +71,33 @@ impl Request {
     fn takes_a_receive(&self) -> bool {
         matches!(
             self.operation,
-            Operation::SendWithImm(_) | Operation::WriteWithImm(..)
+            WrOperation::SendWithImm(_) | WrOperation::WriteWithImm(..)
         )
     }
 
     fn is_atomic(&self) -> bool {
-        matches!(self.operation, Operation::FetchAdd { .. })
+        matches!(self.operation, WrOperation::FetchAdd { .. })
     }
 }
 
-/// Returns whether all the work succeeded.
+/// Runs one seed, and returns whether all the work succeeded.
 fn run(seed: u64, loss: f64, duplication: f64, lateness: f64) -> bool {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut pair = connect(&mut rng);
-    let mut weather = ChaCha8Rng::seed_from_u64(!seed);
+    let mut link_rng = ChaCha8Rng::seed_from_u64(!seed);
     pair.link = Box::new(move |_, _| {
-        let copies =
-            usize::from(!weather.random_bool(loss)) + usize::from(weather.random_bool(duplication));
-        let mut delay = || match weather.random_bool(lateness) {
+        let copies = usize::from(!link_rng.random_bool(loss))
+            + usize::from(link_rng.random_bool(duplication));
+        let mut delay = || match link_rng.random_bool(lateness) {
             // From a little reordering up to twice the timeout.
-            true => Duration::from_micros(1 << weather.random_range(3..14)),
+            true => Duration::from_micros(1 << link_rng.random_range(3..14)),
             false => LATENCY,
         };
         (0..copies).map(|_| delay()).collect()
     });
     let plans = [pair.b.mr, pair.a.mr].map(|peer| {
         (0..REQUESTS)
-            .map(|index| Request::random(&mut rng, index, peer))
+            .map(|index| PlannedRequest::random(&mut rng, index, peer))
             .collect::<Vec<_>>()
     });
     for index in 0..REQUESTS {
@@ -115,12 +118,12 @@ fn run(seed: u64, loss: f64, duplication: f64, lateness: f64) -> bool {
     judge(pair, &plans)
 }
 
-fn connect(rng: &mut ChaCha8Rng) -> Pair {
+fn connect(rng: &mut ChaCha8Rng) -> QpPair {
     let profile = [Profile::Rxe, Profile::Mlx5][rng.random_range(0..2)];
     let mtu = Mtu::ALL[rng.random_range(0..3)];
     let psn = Psn::new(0) - rng.random_range(0..200);
     let depth = rng.random_range(1..6);
-    let mut pair = Pair::unconnected(QpType::Rc, profile).connect(|it| {
+    let mut pair = QpPair::unconnected(QpType::Rc, profile).connect(|it| {
         (it.path_mtu, it.timeout) = (mtu, AckTimeout::from_code(10));
         (it.sq_psn, it.rq_psn) = (psn, psn);
         (it.max_rd_atomic, it.max_dest_rd_atomic) = (depth, depth);
@@ -133,7 +136,7 @@ fn connect(rng: &mut ChaCha8Rng) -> Pair {
     pair
 }
 
-fn judge(mut pair: Pair, plans: &[Vec<Request>; 2]) -> bool {
+fn judge(mut pair: QpPair, plans: &[Vec<PlannedRequest>; 2]) -> bool {
     let [(a_sends, a_receives), (b_sends, b_receives)] = [&mut pair.a, &mut pair.b].map(|end| {
         assert_eq!(end.verbs.outstanding(), [""; 0]);
         end.move_to(QpState::Error);
@@ -155,9 +158,9 @@ fn judge(mut pair: Pair, plans: &[Vec<Request>; 2]) -> bool {
     done == [REQUESTS as usize; 2]
 }
 
-/// Returns how many requests succeeded.
+/// Checks the memory and completions of one direction, and returns how many requests succeeded.
 fn judge_direction(
-    plan: &[Request],
+    plan: &[PlannedRequest],
     (from, sends): (&End, &[Wc]),
     (to, receives): (&End, &[Wc]),
 ) -> usize {
@@ -174,13 +177,13 @@ fn judge_direction(
     for (index, request) in (0..).zip(&plan[..done]) {
         let (slot, length) = (index * SLOT, request.length as usize);
         match request.operation {
-            Operation::Write(_) | Operation::WriteWithImm(..) => {
+            WrOperation::Write(_) | WrOperation::WriteWithImm(..) => {
                 assert!(to.bytes(WRITTEN + slot, length) == from.bytes(SOURCE + slot, length));
             }
-            Operation::Read(_) => {
+            WrOperation::Read(_) => {
                 assert!(from.bytes(RESULTS + slot, length) == to.bytes(SOURCE + slot, length))
             }
-            Operation::FetchAdd { .. } => assert_eq!(from.word(RESULTS + slot), atomics),
+            WrOperation::FetchAdd { .. } => assert_eq!(from.word(RESULTS + slot), atomics),
             _ => {}
         }
         atomics += u64::from(request.is_atomic());

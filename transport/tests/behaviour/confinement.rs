@@ -57,8 +57,8 @@ struct Target {
     length: u64,
 }
 
-struct Victim {
-    pair: Pair,
+struct GuardedPair {
+    pair: QpPair,
     targets: Vec<Target>,
     window: Bind,
     buffers: Mr,
@@ -66,9 +66,9 @@ struct Victim {
     uses: Vec<Arc<AtomicU32>>,
 }
 
-impl Victim {
+impl GuardedPair {
     fn new(qp_type: QpType) -> Self {
-        let mut pair = Pair::unconnected(qp_type, Profile::Rxe);
+        let mut pair = QpPair::unconnected(qp_type, Profile::Rxe);
         let End { verbs, pd, .. } = &mut pair.b;
         let (pd, other_pd, local) = (*pd, verbs.alloc_pd().unwrap(), Access::LOCAL_WRITE);
         let regions = [
@@ -137,10 +137,10 @@ impl Victim {
         (0..8).for_each(|wr_id| b.verbs.post_recv(b.qpn, wr_id, &sges).unwrap());
         let qp_type = b.status().init.qp_type;
         if qp_type != QpType::Ud {
-            b.post(1, Operation::BindMw(self.window), 0, 0);
+            b.post(1, WrOperation::BindMw(self.window), 0, 0);
         }
         if qp_type == QpType::Rc {
-            b.post_sges(2, Operation::Read(self.targets[0].remote), &sges);
+            b.post_sges(2, WrOperation::Read(self.targets[0].remote), &sges);
         }
         self.drain();
         self
@@ -149,7 +149,7 @@ impl Victim {
     fn drain(&mut self) {
         let b = &mut self.pair.b;
         b.verbs
-            .poll_transmit(Instant::ZERO, &mut Frames(Vec::new(), usize::MAX));
+            .poll_transmit(Instant::ZERO, &mut FrameSink(Vec::new(), usize::MAX));
         b.completions();
     }
 
@@ -208,22 +208,22 @@ impl Victim {
     }
 }
 
-/// Returns which regions were reached.
+/// Sends random packets to one QP, and returns which regions they reached.
 fn send_random_packets(qp_type: QpType, opcodes: Range<u8>, packets: usize) -> Vec<bool> {
     let mut rng = ChaCha8Rng::seed_from_u64(opcodes.start.into());
     let opcodes: Vec<_> = opcodes.filter_map(Opcode::from_byte).collect();
-    let mut victim = Victim::new(qp_type).restart();
+    let mut guarded = GuardedPair::new(qp_type).restart();
     for _ in 0..packets {
-        let (headers, len) = victim.random_packet(&mut rng, &opcodes);
-        victim.pair.inject(headers, &vec![0x55; len]);
+        let (headers, len) = guarded.random_packet(&mut rng, &opcodes);
+        guarded.pair.inject(headers, &vec![0x55; len]);
         if rng.random() {
-            victim.drain();
+            guarded.drain();
         }
-        if victim.pair.b.status().state == QpState::Error || rng.random_bool(0.02) {
-            victim = victim.restart();
+        if guarded.pair.b.status().state == QpState::Error || rng.random_bool(0.02) {
+            guarded = guarded.restart();
         }
     }
-    victim
+    guarded
         .uses
         .iter()
         .map(|uses| uses.load(Ordering::Relaxed) > 0)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::pair::*;
 use crate::unreliable::to_b;
 
-fn mark_what_a_sends(pair: &mut Pair) {
+fn mark_what_a_sends(pair: &mut QpPair) {
     pair.alter(|envelope, _| {
         if envelope.source == A {
             envelope.traffic_class = Ecn::Ce.within(envelope.traffic_class);
@@ -14,7 +14,7 @@ fn mark_what_a_sends(pair: &mut Pair) {
 }
 
 /// Gives `b` that many CNPs, far enough apart that each counts.
-fn slow_b(pair: &mut Pair, cnps: u32) {
+fn slow_b(pair: &mut QpPair, cnps: u32) {
     for _ in 0..cnps {
         pair.run_for(Duration::from_micros(50));
         pair.inject(Headers::cnp(pair.b.qpn), &[0; 16]);
@@ -22,9 +22,9 @@ fn slow_b(pair: &mut Pair, cnps: u32) {
 }
 
 /// The time between the last two packets of a message that `b` sends now.
-fn spacing(pair: &mut Pair) -> Duration {
+fn spacing(pair: &mut QpPair) -> Duration {
     pair.b
-        .post(1, Operation::Write(pair.a.mr.remote(0)), 0, 32 * 1024);
+        .post(1, WrOperation::Write(pair.a.mr.remote(0)), 0, 32 * 1024);
     while pair.b.completions().is_empty() {
         assert!(pair.step(pair.now + TIMEOUT));
     }
@@ -34,7 +34,7 @@ fn spacing(pair: &mut Pair) -> Duration {
 
 #[test]
 fn a_burst_of_marks_gets_one_cnp() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     mark_what_a_sends(&mut pair);
     pair.write_to_b(1, 0, 5000);
     pair.run();
@@ -58,17 +58,17 @@ fn a_burst_of_marks_gets_one_cnp() {
 
 #[test]
 fn a_marked_datagram_gets_a_cnp_for_its_source_qp() {
-    let mut pair = Pair::new(QpType::Ud);
+    let mut pair = QpPair::new(QpType::Ud);
     mark_what_a_sends(&mut pair);
     pair.a
-        .post_wr(SendWr::inline(1, Operation::Send, b"x").to(to_b(&pair)));
+        .post_wr(SendWr::inline(1, WrOperation::Send, b"x").to(to_b(&pair)));
     pair.run();
     assert_eq!(pair.a.counters().rp_cnp_handled, 1);
 }
 
 #[test]
 fn each_cnp_halves_the_rate_and_time_without_cnps_restores_it() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     // 1,024 bytes take 819.2 ns at 10 Gb/s.
     let halved = |times: u32| Duration::from_nanos((8192 << times) / 10);
     assert_eq!(spacing(&mut pair), Duration::ZERO);
@@ -84,7 +84,7 @@ fn each_cnp_halves_the_rate_and_time_without_cnps_restores_it() {
 
 #[test]
 fn read_responses_slow_down_too() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     slow_b(&mut pair, 6);
     pair.read_from_b(1, 0, 4096);
     pair.run();
@@ -96,7 +96,8 @@ fn read_responses_slow_down_too() {
 
 #[test]
 fn a_sender_at_its_slowest_finishes_without_a_retry() {
-    let mut pair = Pair::rc_with(|it| (it.retry_cnt, it.timeout) = (0, AckTimeout::from_code(10)));
+    let mut pair =
+        QpPair::rc_with(|it| (it.retry_cnt, it.timeout) = (0, AckTimeout::from_code(10)));
     mark_what_a_sends(&mut pair);
     pair.write_to_b(1, 0, MEMORY as u32);
     pair.run_expecting(&[(1, WcStatus::Success)]);

@@ -5,25 +5,25 @@ use rockfall_wire::Aeth;
 use crate::pair::WcStatus::*;
 use crate::pair::*;
 
-type MakeOperation = fn(Remote) -> Operation;
+type MakeOperation = fn(Remote) -> WrOperation;
 const OPERATIONS: [(MakeOperation, Access); 3] = [
-    (Operation::Write, Access::REMOTE_WRITE),
-    (Operation::Read, Access::REMOTE_READ),
+    (WrOperation::Write, Access::REMOTE_WRITE),
+    (WrOperation::Read, Access::REMOTE_READ),
     (
-        |remote| Operation::FetchAdd { remote, add: 1 },
+        |remote| WrOperation::FetchAdd { remote, add: 1 },
         Access::REMOTE_ATOMIC,
     ),
 ];
 
 /// Posts `operation` between two good SENDs, and checks that only it fails with `status`.
 #[track_caller]
-fn assert_refused(mut pair: Pair, operation: Operation, status: WcStatus) {
+fn assert_refused(mut pair: QpPair, operation: WrOperation, status: WcStatus) {
     pair.b.receive(9, 0, 8);
     pair.b.receive(10, 0, 8);
-    pair.a.post(1, Operation::Send, 0, 8);
+    pair.a.post(1, WrOperation::Send, 0, 8);
     pair.a
         .post_wr(SendWr::new(2, operation, &[pair.a.mr.sge(0, 8)]).flags(SendFlags::empty()));
-    pair.a.post(3, Operation::Send, 0, 8);
+    pair.a.post(3, WrOperation::Send, 0, 8);
     pair.run();
     assert_eq!(
         pair.a.outcomes(),
@@ -62,7 +62,7 @@ fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
             },
         ];
         for wrong in wrongs {
-            let mut pair = Pair::new(QpType::Rc);
+            let mut pair = QpPair::new(QpType::Rc);
             let remote = wrong(&mut pair.b);
             assert_refused(pair, operation(remote), RemoteAccess);
         }
@@ -72,18 +72,18 @@ fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
 #[test]
 fn what_the_qp_does_not_allow_is_an_invalid_request() {
     for (operation, right) in OPERATIONS {
-        let pair = Pair::rc_with(|it| it.access -= right);
+        let pair = QpPair::rc_with(|it| it.access -= right);
         let remote = pair.b.mr.remote(0);
         assert_refused(pair, operation(remote), RemoteInvalidRequest);
     }
-    let pair = Pair::rc_with(|it| it.max_dest_rd_atomic = 0);
-    let read = Operation::Read(pair.b.mr.remote(0));
+    let pair = QpPair::rc_with(|it| it.max_dest_rd_atomic = 0);
+    let read = WrOperation::Read(pair.b.mr.remote(0));
     assert_refused(pair, read, RemoteInvalidRequest);
 }
 
 #[test]
 fn a_write_that_would_overrun_stores_none_of_its_packets() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let offset = MEMORY as u64 - 2999;
     pair.a.fill(0, &[1; 3000]);
     pair.write_to_b(1, offset, 3000);
@@ -93,11 +93,11 @@ fn a_write_that_would_overrun_stores_none_of_its_packets() {
 
 #[test]
 fn a_short_receive_fails_at_both_ends() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.a.fill(0, &[1; 2000]);
     pair.b.receive(1, 0, 1999);
     pair.b.receive(2, 4000, 4000);
-    pair.a.post(1, Operation::Send, 0, 2000);
+    pair.a.post(1, WrOperation::Send, 0, 2000);
     pair.run_expecting(&[(1, RemoteOperation)]);
     assert_eq!(pair.b.outcomes(), [(1, LocalQpOperation), (2, Flushed)]);
     assert_eq!(pair.b.bytes(1999, 1), [0]);
@@ -105,8 +105,8 @@ fn a_short_receive_fails_at_both_ends() {
 
 #[test]
 fn a_local_error_waits_for_the_work_before_it() {
-    let mut pair = Pair::new(QpType::Rc);
-    let write = Operation::Write(pair.b.mr.remote(0));
+    let mut pair = QpPair::new(QpType::Rc);
+    let write = WrOperation::Write(pair.b.mr.remote(0));
     pair.lose(1, |_| true);
     pair.a.post(1, write, 0, 8);
     pair.a.post_sges(2, write, &[pair.a.bad_sge()]);
@@ -117,16 +117,16 @@ fn a_local_error_waits_for_the_work_before_it() {
 
 #[test]
 fn a_read_needs_memory_that_it_may_write() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let mr = pair.a.register_word(pair.a.pd, Access::empty());
     pair.a
-        .post_sges(1, Operation::Read(pair.b.mr.remote(0)), &[mr.sge(0, 8)]);
+        .post_sges(1, WrOperation::Read(pair.b.mr.remote(0)), &[mr.sge(0, 8)]);
     pair.run_expecting(&[(1, LocalProtection)]);
 }
 
 #[test]
 fn deregistering_stops_a_read_that_was_accepted() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.read_from_b(1, 0, 5000);
     pair.step(pair.now + LATENCY);
     pair.b.verbs.dereg_mr(pair.b.mr).unwrap();
@@ -147,7 +147,7 @@ fn a_malformed_message_is_an_invalid_request() {
         &[(0x06, 1024), (0x07, 1024)],
     ];
     for message in messages {
-        let mut pair = Pair::new(QpType::Rc);
+        let mut pair = QpPair::new(QpType::Rc);
         pair.b.receive(1, 0, 8192);
         let Remote { addr, rkey } = pair.b.mr.remote(0);
         let reth = Some(Reth {
@@ -179,9 +179,9 @@ fn a_malformed_message_is_an_invalid_request() {
 #[test]
 fn a_response_that_does_not_fit_is_a_bad_response() {
     for (opcode, len) in [(0x10, 12), (0x10, 4), (0x12, 0)] {
-        let mut pair = Pair::new(QpType::Rc);
+        let mut pair = QpPair::new(QpType::Rc);
         pair.lose(1, |_| true);
-        pair.b.post(1, Operation::Read(pair.a.mr.remote(0)), 0, 8);
+        pair.b.post(1, WrOperation::Read(pair.a.mr.remote(0)), 0, 8);
         pair.run_for(LATENCY);
         pair.inject(pair.headers(opcode, 0), &vec![1; len]);
         assert_eq!(pair.b.outcomes(), [(1, BadResponse)]);
@@ -191,8 +191,8 @@ fn a_response_that_does_not_fit_is_a_bad_response() {
 
 #[test]
 fn a_response_without_a_request_is_dropped() {
-    let mut pair = Pair::new(QpType::Rc);
-    pair.b.post(1, Operation::Send, 0, 8);
+    let mut pair = QpPair::new(QpType::Rc);
+    pair.b.post(1, WrOperation::Send, 0, 8);
     for syndrome in [Syndrome::ACK, Syndrome::Nak(NakCode::RemoteAccess)] {
         pair.inject(
             Headers::acknowledge(pair.b.qpn, Psn::new(0), Aeth { syndrome, msn: 0 }),
@@ -220,9 +220,9 @@ fn a_stray_packet_is_counted_by_its_reason() {
         (|it, _| it.source = [192, 0, 2, 9].into(), "drop_wrong_peer"),
     ];
     for (change, name) in strays {
-        let mut pair = Pair::new(QpType::Rc);
+        let mut pair = QpPair::new(QpType::Rc);
         pair.alter(change);
-        pair.a.post(1, Operation::Send, 0, 8);
+        pair.a.post(1, WrOperation::Send, 0, 8);
         pair.run_for(2 * LATENCY);
         let counted: Vec<_> = pair
             .b

@@ -66,8 +66,8 @@ impl PacketSink for Direct<'_> {
     }
 }
 
-fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> Operation) {
-    let Pair { mut a, mut b, .. } = Pair::rc_with(|it| it.path_mtu = mtu);
+fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> WrOperation) {
+    let QpPair { mut a, mut b, .. } = QpPair::rc_with(|it| it.path_mtu = mtu);
     let memory = Stamped::default();
     let local = a.verbs.reg_mr(a.pd, memory.clone(), ALL_ACCESS).unwrap();
     let remote = b.verbs.reg_mr(b.pd, memory.clone(), ALL_ACCESS).unwrap();
@@ -75,13 +75,13 @@ fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> Operation) {
         .post_recv(b.qpn, 1, &[remote.sge(0, MAX_MESSAGE_LEN)])
         .unwrap();
     // With work on either side of it, the longest READ spans more than half of the PSNs.
-    a.post(1, Operation::Write(b.mr.remote(0)), 0, 8);
+    a.post(1, WrOperation::Write(b.mr.remote(0)), 0, 8);
     a.post_sges(
         2,
         operation(remote.remote(0)),
         &[local.sge(0, MAX_MESSAGE_LEN)],
     );
-    a.post(3, Operation::Write(b.mr.remote(0)), 0, 8);
+    a.post(3, WrOperation::Write(b.mr.remote(0)), 0, 8);
     while a.verbs.wants_transmit() {
         a.verbs
             .poll_transmit(Instant::ZERO, &mut Direct(&mut b.verbs, [0; 4096]));
@@ -98,7 +98,7 @@ fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> Operation) {
 
 #[test]
 fn each_operation_moves_two_gib() {
-    for operation in [|_| Operation::Send, Operation::Write, Operation::Read] {
+    for operation in [|_| WrOperation::Send, WrOperation::Write, WrOperation::Read] {
         move_two_gib(Mtu::Mtu4096, operation);
     }
 }
@@ -106,5 +106,5 @@ fn each_operation_moves_two_gib() {
 #[test]
 #[ignore = "slow"]
 fn a_read_may_span_half_of_the_psns() {
-    move_two_gib(Mtu::Mtu256, Operation::Read);
+    move_two_gib(Mtu::Mtu256, WrOperation::Read);
 }

@@ -17,7 +17,7 @@ pub(crate) const A: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 pub(crate) const B: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
 pub(crate) const QKEY: Qkey = Qkey(0x1234);
 pub(crate) const LATENCY: Duration = Duration::from_micros(5);
-/// The timeout of [`Connection::new`].
+/// The timeout of [`QpConnection::new`].
 pub(crate) const TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
 pub(crate) const MEMORY: usize = 1 << 20;
 pub(crate) const ALL_ACCESS: Access = Access::READ_WRITE
@@ -35,9 +35,9 @@ pub(crate) fn envelope(path: &Path, source_port: u16) -> Envelope {
 }
 
 /// Collects packets as frames, up to the given number.
-pub(crate) struct Frames(pub(crate) Vec<Vec<u8>>, pub(crate) usize);
+pub(crate) struct FrameSink(pub(crate) Vec<Vec<u8>>, pub(crate) usize);
 
-impl PacketSink for Frames {
+impl PacketSink for FrameSink {
     fn has_room(&self) -> bool {
         self.0.len() < self.1
     }
@@ -150,13 +150,13 @@ impl End {
     }
 
     #[track_caller]
-    pub(crate) fn post_sges(&mut self, wr_id: u64, operation: Operation, sges: &[Sge]) {
+    pub(crate) fn post_sges(&mut self, wr_id: u64, operation: WrOperation, sges: &[Sge]) {
         self.post_wr(SendWr::new(wr_id, operation, sges));
     }
 
     /// Posts a signalled request on a part of the end's region.
     #[track_caller]
-    pub(crate) fn post(&mut self, wr_id: u64, operation: Operation, offset: u64, length: u32) {
+    pub(crate) fn post(&mut self, wr_id: u64, operation: WrOperation, offset: u64, length: u32) {
         self.post_sges(wr_id, operation, &[self.mr.sge(offset, length)]);
     }
 
@@ -233,7 +233,7 @@ impl End {
 /// frame.
 type Link = Box<dyn FnMut(&Sent, &mut [u8]) -> Vec<Duration>>;
 
-pub(crate) struct Pair {
+pub(crate) struct QpPair {
     pub(crate) a: End,
     pub(crate) b: End,
     pub(crate) now: Instant,
@@ -243,7 +243,7 @@ pub(crate) struct Pair {
     copies: usize,
 }
 
-impl Pair {
+impl QpPair {
     /// A pair whose QPs are in RESET.
     pub(crate) fn unconnected(qp_type: QpType, profile: Profile) -> Self {
         let config = |first_qpn| Config {
@@ -267,18 +267,18 @@ impl Pair {
         Self::unconnected(qp_type, Profile::Rxe).connect(|_| {})
     }
 
-    pub(crate) fn rc_with(change: impl Fn(&mut Connection)) -> Self {
+    pub(crate) fn rc_with(change: impl Fn(&mut QpConnection)) -> Self {
         Self::unconnected(QpType::Rc, Profile::Rxe).connect(change)
     }
 
     /// Takes both QPs to RTS. `change` is applied to each one's connection.
-    pub(crate) fn connect(mut self, change: impl Fn(&mut Connection)) -> Self {
+    pub(crate) fn connect(mut self, change: impl Fn(&mut QpConnection)) -> Self {
         let (a, b) = (self.a.qpn, self.b.qpn);
         for (end, path, peer) in [
             (&mut self.a, Path::new(A, B), b),
             (&mut self.b, Path::new(B, A), a),
         ] {
-            let mut connection = Connection::new(path, Mtu::Mtu1024, peer);
+            let mut connection = QpConnection::new(path, Mtu::Mtu1024, peer);
             change(&mut connection);
             match end.status().init.qp_type {
                 QpType::Ud => end.verbs.activate_ud_qp(end.qpn, QKEY).unwrap(),
@@ -291,7 +291,7 @@ impl Pair {
     /// Has `a` post a WRITE from the start of its region to `offset` in `b`'s.
     #[track_caller]
     pub(crate) fn write_to_b(&mut self, wr_id: u64, offset: u64, length: u32) {
-        let write = Operation::Write(self.b.mr.remote(offset));
+        let write = WrOperation::Write(self.b.mr.remote(offset));
         self.a.post(wr_id, write, 0, length);
     }
 
@@ -299,13 +299,13 @@ impl Pair {
     #[track_caller]
     pub(crate) fn send_to_b(&mut self, wr_id: u64, length: u32) {
         self.b.receive(wr_id, 0, length);
-        self.a.post(wr_id, Operation::Send, 0, length);
+        self.a.post(wr_id, WrOperation::Send, 0, length);
     }
 
     /// Has `a` post a READ from `offset` in `b`'s region to the start of its own.
     #[track_caller]
     pub(crate) fn read_from_b(&mut self, wr_id: u64, offset: u64, length: u32) {
-        let read = Operation::Read(self.b.mr.remote(offset));
+        let read = WrOperation::Read(self.b.mr.remote(offset));
         self.a.post(wr_id, read, 0, length);
     }
 
@@ -409,7 +409,7 @@ impl Pair {
         for end in [&mut self.a, &mut self.b] {
             while end.verbs.wants_transmit() {
                 // A small batch, so that every test also stops and resumes in mid-message.
-                let mut frames = Frames(Vec::new(), 7);
+                let mut frames = FrameSink(Vec::new(), 7);
                 end.verbs.poll_transmit(self.now, &mut frames);
                 for mut frame in frames.0 {
                     let Packet {

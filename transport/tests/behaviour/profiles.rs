@@ -3,17 +3,17 @@
 use crate::pair::*;
 
 /// Three SENDs into 13 receives.
-fn exchange(profile: Profile) -> Pair {
+fn exchange(profile: Profile) -> QpPair {
     let mut pair =
-        Pair::unconnected(QpType::Rc, profile).connect(|it| it.path.traffic_class = 26 << 2);
+        QpPair::unconnected(QpType::Rc, profile).connect(|it| it.path.traffic_class = 26 << 2);
     (0..13).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
-    (0..3).for_each(|wr_id| pair.a.post(wr_id, Operation::Send, 0, 8));
+    (0..3).for_each(|wr_id| pair.a.post(wr_id, WrOperation::Send, 0, 8));
     pair.run();
     assert_eq!(pair.a.completions().len(), 3);
     pair
 }
 
-fn acks(pair: &Pair) -> Vec<(u32, u8, u32)> {
+fn acks(pair: &QpPair) -> Vec<(u32, u8, u32)> {
     let ack = |sent: &Sent| {
         (
             sent.psn(),
@@ -24,7 +24,7 @@ fn acks(pair: &Pair) -> Vec<(u32, u8, u32)> {
     pair.b.sent.iter().map(ack).collect()
 }
 
-fn assert_marks(pair: &Pair, mig_req: bool, ecn: Ecn) {
+fn assert_marks(pair: &QpPair, mig_req: bool, ecn: Ecn) {
     for sent in pair.a.sent.iter().chain(&pair.b.sent) {
         assert_eq!(
             (sent.headers.bth.mig_req, sent.envelope.traffic_class),
@@ -50,7 +50,7 @@ fn as_mlx5_acks_are_coalesced_and_count_the_receives() {
 
 #[test]
 fn zero_credits_do_not_stop_the_sender() {
-    let mut pair = Pair::unconnected(QpType::Rc, Profile::Mlx5).connect(|_| {});
+    let mut pair = QpPair::unconnected(QpType::Rc, Profile::Mlx5).connect(|_| {});
     for wr_id in 0..2 {
         pair.send_to_b(wr_id, 8);
         pair.run_for(2 * LATENCY);
@@ -62,7 +62,7 @@ fn zero_credits_do_not_stop_the_sender() {
 #[test]
 fn ack_req_is_answered_in_mid_message_and_ignored_on_uc() {
     for (qp_type, acked) in [(QpType::Rc, &[0, 1, 2][..]), (QpType::Uc, &[])] {
-        let mut pair = Pair::new(qp_type);
+        let mut pair = QpPair::new(qp_type);
         pair.alter(|envelope, headers| {
             (headers.bth.ack_req, headers.bth.mig_req) = (true, true);
             envelope.source_port ^= headers.bth.psn.get() as u16;

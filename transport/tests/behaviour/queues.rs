@@ -3,14 +3,14 @@
 use crate::pair::WcStatus::*;
 use crate::pair::*;
 
-fn send(pair: &mut Pair, flags: SendFlags) {
+fn send(pair: &mut QpPair, flags: SendFlags) {
     pair.a
-        .post_wr(SendWr::inline(1, Operation::Send, b"hello").flags(flags));
+        .post_wr(SendWr::inline(1, WrOperation::Send, b"hello").flags(flags));
     pair.run();
 }
 
-fn with_srq(limit: u32) -> (Pair, Srq) {
-    let mut pair = Pair::unconnected(QpType::Rc, Profile::Rxe);
+fn with_srq(limit: u32) -> (QpPair, Srq) {
+    let mut pair = QpPair::unconnected(QpType::Rc, Profile::Rxe);
     let attr = SrqAttr {
         max_wr: 4,
         max_sge: 1,
@@ -27,7 +27,7 @@ fn with_srq(limit: u32) -> (Pair, Srq) {
 
 #[test]
 fn an_armed_cq_reports_once() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     (0..3).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
     send(&mut pair, SendFlags::empty());
     pair.b.verbs.req_notify_cq(pair.b.cq, Notify::Next).unwrap();
@@ -39,7 +39,7 @@ fn an_armed_cq_reports_once() {
 
 #[test]
 fn a_cq_armed_for_solicited_completions_reports_those_and_errors() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let cq = pair.b.cq;
     (0..3).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
     pair.b.verbs.req_notify_cq(cq, Notify::Solicited).unwrap();
@@ -54,7 +54,7 @@ fn a_cq_armed_for_solicited_completions_reports_those_and_errors() {
 
 #[test]
 fn a_receive_that_overruns_its_cq_fails_the_qp() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.b.verbs.resize_cq(pair.b.cq, 2).unwrap();
     (0..5).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
     (0..3).for_each(|_| send(&mut pair, SendFlags::SIGNALED));
@@ -68,7 +68,7 @@ fn a_receive_that_overruns_its_cq_fails_the_qp() {
 
 #[test]
 fn resizing_keeps_what_a_cq_holds() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     (0..3).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
     (0..2).for_each(|_| send(&mut pair, SendFlags::empty()));
     assert!(pair.b.verbs.resize_cq(pair.b.cq, 1).is_err());
@@ -89,7 +89,7 @@ fn an_srq_reports_its_limit_once_and_is_rnr_when_empty() {
     assert_eq!(pair.b.events(), [Event::SrqLimitReached(srq)]);
     assert_eq!(pair.b.verbs.query_srq(srq).unwrap().limit, 0);
     assert_eq!(pair.b.bytes(3 * 4096, 5), b"hello");
-    pair.a.post(1, Operation::Send, 0, 8);
+    pair.a.post(1, WrOperation::Send, 0, 8);
     pair.run_for(2 * LATENCY);
     assert_eq!(pair.a.counters().rcvd_rnr_err, 1);
 }

@@ -9,7 +9,7 @@ const SEQUENCE_NAK: Option<Syndrome> = Some(Syndrome::Nak(NakCode::PsnSequence))
 
 #[test]
 fn a_gap_gets_one_nak_and_the_sender_goes_back_to_it() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let data = pair.a.fill_pattern(1, 5000);
     pair.lose(1, |sent| sent.psn() == 2);
     pair.write_to_b(1, 0, 5000);
@@ -32,11 +32,11 @@ fn a_gap_gets_one_nak_and_the_sender_goes_back_to_it() {
 
 #[test]
 fn a_lost_ack_costs_a_timeout_and_delivers_nothing_twice() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.lose(1, |sent| sent.kind() == Kind::Acknowledge);
     pair.b.receive(1, 0, 8);
     pair.b.receive(2, 0, 8);
-    pair.a.post(1, Operation::Send, 0, 8);
+    pair.a.post(1, WrOperation::Send, 0, 8);
     pair.run();
     assert_eq!(pair.a.sent[1].at - pair.a.sent[0].at, TIMEOUT);
     assert_eq!(
@@ -48,7 +48,7 @@ fn a_lost_ack_costs_a_timeout_and_delivers_nothing_twice() {
 
 #[test]
 fn a_later_ack_replaces_a_lost_one() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.lose(1, |sent| sent.kind() == Kind::Acknowledge);
     pair.write_to_b(1, 0, 8);
     pair.write_to_b(2, 0, 8);
@@ -58,7 +58,7 @@ fn a_later_ack_replaces_a_lost_one() {
 
 #[test]
 fn a_read_resumes_at_the_first_lost_response() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let data = pair.b.fill_pattern(2, 5000);
     pair.lose(1, |sent| sent.psn() == 2);
     pair.read_from_b(1, 0, 5000);
@@ -75,7 +75,7 @@ fn a_read_resumes_at_the_first_lost_response() {
 
 #[test]
 fn an_ack_never_replaces_a_lost_read_response() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.b.fill(0, b"the data");
     pair.lose(1, |sent| sent.kind() == Kind::ReadResponse);
     pair.read_from_b(1, 0, 8);
@@ -94,7 +94,7 @@ fn the_retry_count_is_exact_and_seven_is_not_for_ever() {
             (retries, [Success, Success]),
             (retries + 1, [RetryExceeded, Flushed]),
         ] {
-            let mut pair = Pair::rc_with(|it| it.retry_cnt = retries as u8);
+            let mut pair = QpPair::rc_with(|it| it.retry_cnt = retries as u8);
             pair.lose(2 * losses, |_| true);
             pair.write_to_b(0, 0, 8);
             pair.write_to_b(1, 0, 8);
@@ -106,7 +106,7 @@ fn the_retry_count_is_exact_and_seven_is_not_for_ever() {
 
 #[test]
 fn progress_restores_the_retries() {
-    let mut pair = Pair::rc_with(|it| it.retry_cnt = 1);
+    let mut pair = QpPair::rc_with(|it| it.retry_cnt = 1);
     for wr_id in 0..3 {
         pair.lose(1, |_| true);
         pair.write_to_b(wr_id, 0, 8);
@@ -116,10 +116,10 @@ fn progress_restores_the_retries() {
 
 #[test]
 fn with_no_timeout_a_loss_is_a_stall_that_outstanding_describes() {
-    let mut pair = Pair::rc_with(|it| it.timeout = AckTimeout::from_code(0));
+    let mut pair = QpPair::rc_with(|it| it.timeout = AckTimeout::from_code(0));
     pair.lose(2, |_| true);
-    pair.a.post(1, Operation::Send, 0, 8);
-    pair.a.post(2, Operation::Send, 0, 8);
+    pair.a.post(1, WrOperation::Send, 0, 8);
+    pair.a.post(2, WrOperation::Send, 0, 8);
     pair.run();
     assert_eq!(
         pair.a.verbs.outstanding(),
@@ -131,20 +131,20 @@ fn with_no_timeout_a_loss_is_a_stall_that_outstanding_describes() {
 
 #[test]
 fn a_sender_blocked_by_the_link_does_not_time_out() {
-    let mut pair = Pair::rc_with(|it| it.retry_cnt = 0);
-    pair.a.post(1, Operation::Send, 0, 50_000);
+    let mut pair = QpPair::rc_with(|it| it.retry_cnt = 0);
+    pair.a.post(1, WrOperation::Send, 0, 50_000);
     pair.a
         .verbs
-        .poll_transmit(pair.now, &mut Frames(Vec::new(), 10));
+        .poll_transmit(pair.now, &mut FrameSink(Vec::new(), 10));
     assert_eq!(pair.a.verbs.next_deadline(), None);
 }
 
 #[test]
 fn an_rnr_nak_is_retried_after_its_delay_for_ever() {
     let mut pair =
-        Pair::rc_with(|it| (it.retry_cnt, it.min_rnr_timer) = (0, RnrTimer::from_code(14)));
+        QpPair::rc_with(|it| (it.retry_cnt, it.min_rnr_timer) = (0, RnrTimer::from_code(14)));
     let round = Duration::from_micros(1280) + 2 * LATENCY;
-    pair.a.post(1, Operation::Send, 0, 2000);
+    pair.a.post(1, WrOperation::Send, 0, 2000);
     pair.run_for(100 * round - LATENCY);
     assert_eq!(pair.a.sent[2].at - pair.a.sent[0].at, round);
     assert_eq!(
@@ -165,9 +165,9 @@ fn an_rnr_nak_is_retried_after_its_delay_for_ever() {
 
 #[test]
 fn rnr_retries_run_out() {
-    let mut pair = Pair::rc_with(|it| it.rnr_retry = 2);
+    let mut pair = QpPair::rc_with(|it| it.rnr_retry = 2);
     pair.write_to_b(1, 0, 8);
-    pair.a.post(2, Operation::Send, 0, 8);
+    pair.a.post(2, WrOperation::Send, 0, 8);
     pair.run_expecting(&[(1, Success), (2, RnrRetryExceeded)]);
     assert_eq!(pair.a.psns(), [0, 1, 1, 1]);
     assert_eq!(pair.b.status().state, QpState::Rts);
@@ -175,9 +175,13 @@ fn rnr_retries_run_out() {
 
 #[test]
 fn a_write_with_immediate_needs_its_receive_only_at_the_end() {
-    let mut pair = Pair::new(QpType::Rc);
-    pair.a
-        .post(1, Operation::WriteWithImm(pair.b.mr.remote(0), 5), 0, 3000);
+    let mut pair = QpPair::new(QpType::Rc);
+    pair.a.post(
+        1,
+        WrOperation::WriteWithImm(pair.b.mr.remote(0), 5),
+        0,
+        3000,
+    );
     pair.run_for(2 * LATENCY);
     pair.b.receive(1, 0, 0);
     pair.run();
@@ -187,7 +191,7 @@ fn a_write_with_immediate_needs_its_receive_only_at_the_end() {
 
 #[test]
 fn a_duplicate_read_outside_the_original_range_is_dropped() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.read_from_b(1, 100, 2000);
     pair.run();
     let original = pair.a.sent[0].headers;
@@ -207,7 +211,7 @@ fn a_duplicate_read_outside_the_original_range_is_dropped() {
 
 #[test]
 fn reads_beyond_the_backlog_limit_are_dropped_on_a_stalled_link() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     for psn in 0..1100 {
         pair.inject(pair.headers(0x0c, psn), &[]);
     }

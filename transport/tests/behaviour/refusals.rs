@@ -4,7 +4,7 @@ use crate::pair::*;
 use crate::unreliable::to_b;
 
 #[track_caller]
-fn assert_says<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
+fn assert_says<T: std::fmt::Debug>(result: Result<T, VerbsError>, words: &str) {
     let message = result.unwrap_err().to_string();
     assert!(message.contains(words), "{message:?} lacks {words:?}");
 }
@@ -12,7 +12,7 @@ fn assert_says<T: std::fmt::Debug>(result: Result<T, Error>, words: &str) {
 #[test]
 fn a_state_change_needs_a_valid_transition_and_its_attributes() {
     let End { mut verbs, qpn, .. } = End::new(QpType::Rc, Config::default());
-    let connection = Connection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
+    let connection = QpConnection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
     assert_says(
         verbs.modify_qp(qpn, &connection.rts(QpType::Rc)),
         "cannot go from RESET to RTS",
@@ -34,7 +34,7 @@ fn a_state_change_needs_a_valid_transition_and_its_attributes() {
 
 #[test]
 fn a_connection_is_made_whole_or_not_at_all() {
-    type Change = fn(&mut Connection);
+    type Change = fn(&mut QpConnection);
     let mistakes: [(Change, &str); 5] = [
         (
             |it| it.retry_cnt = 8,
@@ -56,7 +56,7 @@ fn a_connection_is_made_whole_or_not_at_all() {
     ];
     for (mistake, words) in mistakes {
         let mut end = End::new(QpType::Rc, Config::default());
-        let mut connection = Connection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
+        let mut connection = QpConnection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
         mistake(&mut connection);
         assert_says(end.verbs.connect_qp(end.qpn, &connection), words);
         assert_eq!(end.status().state, QpState::Reset);
@@ -65,7 +65,7 @@ fn a_connection_is_made_whole_or_not_at_all() {
 
 #[test]
 fn work_is_checked_as_it_is_posted() {
-    let pair = Pair::new(QpType::Rc);
+    let pair = QpPair::new(QpType::Rc);
     let (to, mr) = (to_b(&pair), pair.a.mr);
     let remote = mr.remote(0);
     let (short, many, huge) = (
@@ -73,13 +73,13 @@ fn work_is_checked_as_it_is_posted() {
         [mr.sge(0, 1); 5],
         [mr.sge(0, 1 << 31), mr.sge(0, 1)],
     );
-    let (read, write) = (Operation::Read(remote), Operation::Write(remote));
-    let fetch_add = Operation::FetchAdd { remote, add: 1 };
-    let atomic_write = Operation::AtomicWrite(remote, [0; 8]);
+    let (read, write) = (WrOperation::Read(remote), WrOperation::Write(remote));
+    let fetch_add = WrOperation::FetchAdd { remote, add: 1 };
+    let atomic_write = WrOperation::AtomicWrite(remote, [0; 8]);
     let with_short_sge = |operation| SendWr::new(1, operation, &short);
-    let send = with_short_sge(Operation::Send);
+    let send = with_short_sge(WrOperation::Send);
     let assert_refused = |qp_type, wr: SendWr<'_>, words| {
-        let mut end = Pair::new(qp_type).a;
+        let mut end = QpPair::new(qp_type).a;
         assert_says(end.verbs.post_send(end.qpn, &wr), words);
         assert_eq!(end.status().outstanding_sends, 0, "{words}");
     };
@@ -92,13 +92,13 @@ fn work_is_checked_as_it_is_posted() {
     }
     for (wr, words) in [
         (send.to(to), "give no destination"),
-        (SendWr::new(1, Operation::Send, &many), "SGEs is 5"),
+        (SendWr::new(1, WrOperation::Send, &many), "SGEs is 5"),
         (
-            SendWr::new(1, Operation::Send, &huge),
+            SendWr::new(1, WrOperation::Send, &huge),
             "length is 2147483649",
         ),
         (
-            SendWr::inline(1, Operation::Send, &[0; 257]),
+            SendWr::inline(1, WrOperation::Send, &[0; 257]),
             "inline length is 257",
         ),
         (SendWr::inline(1, read, &[0]), "only a SEND or a WRITE"),
@@ -111,13 +111,13 @@ fn work_is_checked_as_it_is_posted() {
 
 #[test]
 fn work_needs_the_right_state_and_room() {
-    let send = SendWr::new(1, Operation::Send, &[]);
+    let send = SendWr::new(1, WrOperation::Send, &[]);
     let mut end = End::new(QpType::Rc, Config::default());
     assert_says(end.verbs.post_send(end.qpn, &send), "move it to RTS");
     assert_says(end.verbs.post_recv(end.qpn, 1, &[]), "move it to INIT");
 
-    let mut end = Pair::rc_with(|it| it.max_rd_atomic = 0).a;
-    let read = SendWr::new(1, Operation::Read(end.mr.remote(0)), &[]);
+    let mut end = QpPair::rc_with(|it| it.max_rd_atomic = 0).a;
+    let read = SendWr::new(1, WrOperation::Read(end.mr.remote(0)), &[]);
     assert_says(end.verbs.post_send(end.qpn, &read), "max_rd_atomic is 0");
     for _ in 0..256 {
         end.post_wr(send);
@@ -125,11 +125,11 @@ fn work_needs_the_right_state_and_room() {
     }
     assert_eq!(
         end.verbs.post_send(end.qpn, &send),
-        Err(Error::QueueFull(256))
+        Err(VerbsError::QueueFull(256))
     );
     assert_eq!(
         end.verbs.post_recv(end.qpn, 1, &[]),
-        Err(Error::QueueFull(256))
+        Err(VerbsError::QueueFull(256))
     );
 }
 

@@ -5,10 +5,10 @@ use crate::pair::*;
 
 #[test]
 fn a_qp_takes_packets_from_rtr_on_and_reports_the_first() {
-    let mut pair = Pair::unconnected(QpType::Rc, Profile::Rxe);
+    let mut pair = QpPair::unconnected(QpType::Rc, Profile::Rxe);
     let (qpn, connection) = (
         pair.b.qpn,
-        Connection::new(Path::new(B, A), Mtu::Mtu1024, pair.a.qpn),
+        QpConnection::new(Path::new(B, A), Mtu::Mtu1024, pair.a.qpn),
     );
     pair.b.modify(QpAttr::init(ALL_ACCESS));
     pair.b.receive(1, 0, 8);
@@ -25,8 +25,8 @@ fn a_qp_takes_packets_from_rtr_on_and_reports_the_first() {
 
 #[test]
 fn sqd_finishes_started_requests_and_starts_no_others() {
-    let mut pair = Pair::new(QpType::Rc);
-    let write = Operation::Write(pair.b.mr.remote(0));
+    let mut pair = QpPair::new(QpType::Rc);
+    let write = WrOperation::Write(pair.b.mr.remote(0));
     pair.lose(1, |sent| sent.psn() == 299);
     pair.a.post(1, write, 0, 300 * 1024);
     pair.a.post(2, write, 0, 8);
@@ -43,19 +43,19 @@ fn sqd_finishes_started_requests_and_starts_no_others() {
 
 #[test]
 fn the_error_state_flushes_all_work_and_all_that_follows() {
-    let mut end = Pair::new(QpType::Rc).a;
-    end.post_wr(SendWr::inline(1, Operation::Send, b"x").flags(SendFlags::empty()));
+    let mut end = QpPair::new(QpType::Rc).a;
+    end.post_wr(SendWr::inline(1, WrOperation::Send, b"x").flags(SendFlags::empty()));
     end.receive(2, 0, 8);
     end.move_to(QpState::Error);
-    end.post(3, Operation::Send, 0, 8);
+    end.post(3, WrOperation::Send, 0, 8);
     end.receive(4, 0, 8);
     assert_eq!(end.outcomes(), [1, 2, 3, 4].map(|wr_id| (wr_id, Flushed)));
 }
 
 #[test]
 fn reset_discards_work_and_the_qp_serves_again() {
-    let mut pair = Pair::new(QpType::Rc);
-    pair.a.post(1, Operation::Send, 0, 8);
+    let mut pair = QpPair::new(QpType::Rc);
+    pair.a.post(1, WrOperation::Send, 0, 8);
     pair.run_for(4 * LATENCY);
     pair.b.receive(1, 0, 8);
     pair.a.move_to(QpState::Reset);
@@ -74,12 +74,12 @@ fn a_qp_that_is_stopped_on_its_last_completion_still_acknowledges() {
         End::tear_down,
     ];
     for stop in stops {
-        let mut pair = Pair::new(QpType::Rc);
+        let mut pair = QpPair::new(QpType::Rc);
         pair.send_to_b(1, 8);
         pair.step(pair.now + LATENCY);
         assert_eq!(pair.b.outcomes(), [(1, Success)]);
         stop(&mut pair.b);
-        let mut owed = Frames(Vec::new(), 8);
+        let mut owed = FrameSink(Vec::new(), 8);
         pair.b.verbs.poll_owed(&mut owed);
         pair.a
             .verbs
@@ -90,7 +90,7 @@ fn a_qp_that_is_stopped_on_its_last_completion_still_acknowledges() {
 
 #[test]
 fn a_qp_that_is_stopped_reads_no_more_memory() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.read_from_b(1, 0, 8);
     pair.step(pair.now + LATENCY);
     pair.b.move_to(QpState::Error);
@@ -101,25 +101,25 @@ fn a_qp_that_is_stopped_reads_no_more_memory() {
 
 #[test]
 fn as_mlx5_a_send_error_on_uc_leads_to_sqe_and_back() {
-    let mut pair = Pair::unconnected(QpType::Uc, Profile::Mlx5).connect(|_| {});
+    let mut pair = QpPair::unconnected(QpType::Uc, Profile::Mlx5).connect(|_| {});
     let sges = [pair.a.mr.sge(0, 1024), pair.a.bad_sge()];
     pair.a.receive(9, 0, 8);
     pair.b.receive(9, 0, 2000);
-    pair.a.post_sges(1, Operation::Send, &sges);
-    pair.a.post(2, Operation::Send, 0, 8);
-    pair.b.post(1, Operation::Send, 0, 8);
+    pair.a.post_sges(1, WrOperation::Send, &sges);
+    pair.a.post(2, WrOperation::Send, 0, 8);
+    pair.b.post(1, WrOperation::Send, 0, 8);
     pair.run_expecting(&[(1, LocalProtection), (2, Flushed), (9, Success)]);
     assert_eq!(pair.a.status().state, QpState::Sqe);
     pair.a.move_to(QpState::Rts);
-    pair.a.post(3, Operation::Send, 0, 8);
+    pair.a.post(3, WrOperation::Send, 0, 8);
     pair.run();
     assert_eq!(pair.b.outcomes(), [(1, Success), (9, Success)]);
 }
 
 #[test]
 fn teardown_in_mid_transfer_leaves_no_timer() {
-    let mut pair = Pair::new(QpType::Rc);
-    pair.a.post(1, Operation::Send, 0, 8);
+    let mut pair = QpPair::new(QpType::Rc);
+    pair.a.post(1, WrOperation::Send, 0, 8);
     pair.run_for(LATENCY);
     assert!(pair.a.verbs.next_deadline().is_some());
     pair.a.tear_down();
@@ -130,8 +130,8 @@ fn teardown_in_mid_transfer_leaves_no_timer() {
 #[test]
 fn a_reboot_discards_all_state_and_sends_nothing() {
     for (numbering, next_qpn) in [(Numbering::Restart, 0x100), (Numbering::Continue, 0x101)] {
-        let mut pair = Pair::new(QpType::Rc);
-        pair.a.post(1, Operation::Send, 0, 8);
+        let mut pair = QpPair::new(QpType::Rc);
+        pair.a.post(1, WrOperation::Send, 0, 8);
         pair.run_for(LATENCY);
         let End {
             verbs, pd: old_pd, ..
@@ -146,7 +146,10 @@ fn a_reboot_discards_all_state_and_sends_nothing() {
             (0, None, false)
         );
         let (pd, cq) = (verbs.alloc_pd().unwrap(), verbs.create_cq(1).unwrap());
-        assert_eq!(verbs.dealloc_pd(*old_pd), Err(Error::NoSuch(Object::Pd)));
+        assert_eq!(
+            verbs.dealloc_pd(*old_pd),
+            Err(VerbsError::NoSuch(Object::Pd))
+        );
         assert_eq!(
             verbs.create_qp(QpInit::new(QpType::Rc, pd, cq)),
             Ok(Qpn::new(next_qpn))

@@ -8,14 +8,14 @@ fn every_operation_moves_every_size_at_every_mtu() {
     for mtu in Mtu::ALL {
         let size = mtu.bytes();
         for length in [0, 1, size - 1, size, size + 1, 2 * size, 3 * size + 5] {
-            let mut pair = Pair::rc_with(|it| it.path_mtu = mtu);
+            let mut pair = QpPair::rc_with(|it| it.path_mtu = mtu);
             let (data, len) = (pattern(1, length), length as u32);
             let remote = pair.b.mr.remote(0x10001);
             pair.a.fill(3, &data);
             pair.b.receive(9, 0, len);
-            pair.a.post(1, Operation::Send, 3, len);
-            pair.a.post(2, Operation::Write(remote), 3, len);
-            pair.a.post(3, Operation::Read(remote), 0x20000, len);
+            pair.a.post(1, WrOperation::Send, 3, len);
+            pair.a.post(2, WrOperation::Write(remote), 3, len);
+            pair.a.post(3, WrOperation::Read(remote), 0x20000, len);
             pair.run();
 
             let done = pair.a.completed(|wc| (wc.status, wc.opcode, wc.byte_len));
@@ -36,14 +36,14 @@ fn every_operation_moves_every_size_at_every_mtu() {
 #[test]
 fn immediate_data_arrives_with_the_last_packet() {
     for length in [0, 10, 3000] {
-        let mut pair = Pair::new(QpType::Rc);
+        let mut pair = QpPair::new(QpType::Rc);
         pair.b.receive(1, 0, 4096);
         pair.b.receive(2, 0, 0);
         pair.a
-            .post(1, Operation::SendWithImm(0x0102_0304), 0, length);
+            .post(1, WrOperation::SendWithImm(0x0102_0304), 0, length);
         pair.a.post(
             2,
-            Operation::WriteWithImm(pair.b.mr.remote(0), 7),
+            WrOperation::WriteWithImm(pair.b.mr.remote(0), 7),
             0,
             length,
         );
@@ -61,7 +61,7 @@ fn immediate_data_arrives_with_the_last_packet() {
 
 #[test]
 fn sge_boundaries_are_independent_of_packet_boundaries() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let data = pattern(2, 3000);
     pair.a.fill(9000, &data[..1]);
     pair.a.fill(0, &data[1..1500]);
@@ -75,9 +75,10 @@ fn sge_boundaries_are_independent_of_packet_boundaries() {
     ];
     let scatter = [to.sge(0, 0), to.sge(4000, 2047), to.sge(0, 2000)];
     pair.b.verbs.post_recv(pair.b.qpn, 1, &scatter).unwrap();
-    pair.a.post_sges(1, Operation::Send, &gather);
+    pair.a.post_sges(1, WrOperation::Send, &gather);
     let back = [from.sge(30_000, 1025), from.sge(20_000, 1022)];
-    pair.a.post_sges(2, Operation::Read(to.remote(4000)), &back);
+    pair.a
+        .post_sges(2, WrOperation::Read(to.remote(4000)), &back);
     pair.run();
     assert_eq!(
         [pair.b.bytes(4000, 2047), pair.b.bytes(0, 953)].concat(),
@@ -91,10 +92,10 @@ fn sge_boundaries_are_independent_of_packet_boundaries() {
 
 #[test]
 fn inline_data_is_kept_for_a_retransmission() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.lose(1, |sent| sent.kind() == Kind::Write && sent.psn() == 1);
     for index in 0..3 {
-        let write = Operation::Write(pair.b.mr.remote(index * 200));
+        let write = WrOperation::Write(pair.b.mr.remote(index * 200));
         pair.a
             .post_wr(SendWr::inline(index, write, &pattern(index, 200)));
     }
@@ -107,13 +108,13 @@ fn inline_data_is_kept_for_a_retransmission() {
 
 #[test]
 fn an_empty_write_or_read_needs_no_key() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let nowhere = Remote {
         addr: 1,
         rkey: Rkey(0),
     };
-    pair.a.post(1, Operation::Write(nowhere), 0, 0);
-    pair.a.post(2, Operation::Read(nowhere), 0, 0);
+    pair.a.post(1, WrOperation::Write(nowhere), 0, 0);
+    pair.a.post(2, WrOperation::Read(nowhere), 0, 0);
     pair.run_expecting(&[(1, Success), (2, Success)]);
 }
 
@@ -123,10 +124,10 @@ fn an_unsignalled_send_has_no_completion_unless_the_qp_signals_all() {
         (false, &[(2, Success)][..]),
         (true, &[(1, Success), (2, Success)]),
     ] {
-        let mut pair = Pair::unconnected(QpType::Rc, Profile::Rxe);
+        let mut pair = QpPair::unconnected(QpType::Rc, Profile::Rxe);
         pair.a.recreate_qp(|init| init.sq_sig_all = sq_sig_all);
         let mut pair = pair.connect(|_| {});
-        let write = Operation::Write(pair.b.mr.remote(0));
+        let write = WrOperation::Write(pair.b.mr.remote(0));
         pair.a
             .post_wr(SendWr::inline(1, write, b"x").flags(SendFlags::empty()));
         pair.a.post(2, write, 0, 1);
@@ -137,11 +138,11 @@ fn an_unsignalled_send_has_no_completion_unless_the_qp_signals_all() {
 
 #[test]
 fn a_fenced_write_waits_until_the_read_completes() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     let data = pair.b.fill_pattern(3, 5000);
     pair.read_from_b(1, 0, 5000);
     let sges = [pair.a.mr.sge(0, 5000)];
-    let copy = SendWr::new(2, Operation::Write(pair.b.mr.remote(8000)), &sges);
+    let copy = SendWr::new(2, WrOperation::Write(pair.b.mr.remote(8000)), &sges);
     pair.a.post_wr(copy.flags(SendFlags::FENCE));
     pair.run();
     assert_eq!(pair.b.bytes(8000, 5000), data);
@@ -149,7 +150,7 @@ fn a_fenced_write_waits_until_the_read_completes() {
 
 #[test]
 fn no_more_reads_are_outstanding_than_the_depth() {
-    let mut pair = Pair::rc_with(|it| it.max_rd_atomic = 3);
+    let mut pair = QpPair::rc_with(|it| it.max_rd_atomic = 3);
     for wr_id in 0..7 {
         pair.read_from_b(wr_id, 0, 2000);
     }
@@ -166,7 +167,7 @@ fn no_more_reads_are_outstanding_than_the_depth() {
 
 #[test]
 fn a_long_message_stays_within_the_window_and_requests_intermediate_acks() {
-    let mut pair = Pair::new(QpType::Rc);
+    let mut pair = QpPair::new(QpType::Rc);
     pair.write_to_b(1, 0, 200 * 1024);
     pair.run();
     assert_eq!(
@@ -184,7 +185,7 @@ fn a_long_message_stays_within_the_window_and_requests_intermediate_acks() {
 #[test]
 fn psns_wrap_within_a_message() {
     let mut pair =
-        Pair::rc_with(|it| (it.sq_psn, it.rq_psn) = (Psn::new(0xff_fffe), Psn::new(0xff_fffe)));
+        QpPair::rc_with(|it| (it.sq_psn, it.rq_psn) = (Psn::new(0xff_fffe), Psn::new(0xff_fffe)));
     let data = pair.b.fill_pattern(4, 4000);
     pair.lose(1, |sent| sent.psn() == 0xff_ffff);
     pair.read_from_b(1, 0, 4000);
@@ -196,15 +197,15 @@ fn psns_wrap_within_a_message() {
 
 #[test]
 fn qps_take_turns_on_the_link() {
-    let mut end = Pair::new(QpType::Rc).a;
+    let mut end = QpPair::new(QpType::Rc).a;
     let other = end.verbs.create_qp(end.status().init).unwrap();
-    let connection = Connection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(0x999));
+    let connection = QpConnection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(0x999));
     end.verbs.connect_qp(other, &connection).unwrap();
-    end.post(1, Operation::Send, 0, 100_000);
+    end.post(1, WrOperation::Send, 0, 100_000);
     end.verbs
-        .post_send(other, &SendWr::inline(2, Operation::Send, b"x"))
+        .post_send(other, &SendWr::inline(2, WrOperation::Send, b"x"))
         .unwrap();
-    let mut frames = Frames(Vec::new(), 20);
+    let mut frames = FrameSink(Vec::new(), 20);
     end.verbs.poll_transmit(Instant::ZERO, &mut frames);
     let is_other =
         |frame: &Vec<u8>| Packet::parse(frame).unwrap().headers.bth.dest_qp.get() == 0x999;

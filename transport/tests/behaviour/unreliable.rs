@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use crate::pair::WcStatus::*;
 use crate::pair::*;
 
-fn send_datagram(pair: &mut Pair, to: Destination, operation: Operation, length: u32) {
+fn send_datagram(pair: &mut QpPair, to: Destination, operation: WrOperation, length: u32) {
     pair.a
         .post_wr(SendWr::new(1, operation, &[pair.a.mr.sge(0, length)]).to(to));
     pair.run_expecting(&[(1, Success)]);
 }
 
-pub(crate) fn to_b(pair: &Pair) -> Destination {
+pub(crate) fn to_b(pair: &QpPair) -> Destination {
     Destination {
         path: Path::new(A, B),
         qpn: pair.b.qpn,
@@ -21,14 +21,14 @@ pub(crate) fn to_b(pair: &Pair) -> Destination {
 
 #[test]
 fn uc_sends_and_writes_without_acknowledgement() {
-    let mut pair = Pair::new(QpType::Uc);
+    let mut pair = QpPair::new(QpType::Uc);
     let data = pair.a.fill_pattern(1, 200_000);
     pair.b.receive(1, 0, 3000);
     pair.b.receive(2, 0, 0);
-    pair.a.post(1, Operation::Send, 0, 3000);
+    pair.a.post(1, WrOperation::Send, 0, 3000);
     pair.a.post(
         2,
-        Operation::WriteWithImm(pair.b.mr.remote(4000), 3),
+        WrOperation::WriteWithImm(pair.b.mr.remote(4000), 3),
         0,
         200_000,
     );
@@ -45,13 +45,13 @@ fn uc_sends_and_writes_without_acknowledgement() {
 #[test]
 fn uc_loses_the_whole_message_and_keeps_the_receive() {
     for lost in 0..3 {
-        let mut pair = Pair::new(QpType::Uc);
+        let mut pair = QpPair::new(QpType::Uc);
         pair.lose(1, move |sent| sent.psn() == lost);
         pair.a.fill(0, &pattern(2, 5500));
         pair.b.receive(1, 0, 3000);
         pair.b.receive(2, 4000, 3000);
-        pair.a.post(1, Operation::Send, 0, 3000);
-        pair.a.post(2, Operation::Send, 3000, 2500);
+        pair.a.post(1, WrOperation::Send, 0, 3000);
+        pair.a.post(2, WrOperation::Send, 3000, 2500);
         pair.run();
         let wc = pair.b.completion();
         assert_eq!((wc.wr_id, wc.byte_len), (1, 2500));
@@ -61,10 +61,10 @@ fn uc_loses_the_whole_message_and_keeps_the_receive() {
 
 #[test]
 fn uc_drops_a_bad_write_or_a_send_without_a_receive_and_continues() {
-    let mut pair = Pair::new(QpType::Uc);
+    let mut pair = QpPair::new(QpType::Uc);
     pair.a.fill(0, b"still up");
     pair.write_to_b(1, MEMORY as u64, 8);
-    pair.a.post(2, Operation::Send, 0, 8);
+    pair.a.post(2, WrOperation::Send, 0, 8);
     pair.write_to_b(3, 0, 8);
     pair.run();
     let drops =
@@ -75,11 +75,11 @@ fn uc_drops_a_bad_write_or_a_send_without_a_receive_and_continues() {
 
 #[test]
 fn a_datagram_arrives_behind_its_ip_header() {
-    let mut pair = Pair::new(QpType::Ud);
+    let mut pair = QpPair::new(QpType::Ud);
     let (to, data) = (to_b(&pair), pattern(3, 4096));
     pair.a.fill(0, &data);
     pair.b.receive(1, 0, 4136);
-    send_datagram(&mut pair, to, Operation::SendWithImm(6), 4096);
+    send_datagram(&mut pair, to, WrOperation::SendWithImm(6), 4096);
     let wc = pair.b.completion();
     assert_eq!(
         (wc.byte_len, wc.imm, wc.src_qp),
@@ -91,9 +91,9 @@ fn a_datagram_arrives_behind_its_ip_header() {
 
 #[test]
 fn a_datagram_that_cannot_be_taken_is_dropped_and_the_receive_stays() {
-    let mut pair = Pair::new(QpType::Ud);
+    let mut pair = QpPair::new(QpType::Ud);
     let to = to_b(&pair);
-    send_datagram(&mut pair, to, Operation::Send, 8);
+    send_datagram(&mut pair, to, WrOperation::Send, 8);
     pair.b.receive(1, 0, 48);
     send_datagram(
         &mut pair,
@@ -101,11 +101,11 @@ fn a_datagram_that_cannot_be_taken_is_dropped_and_the_receive_stays() {
             qkey: Qkey(1),
             ..to
         },
-        Operation::Send,
+        WrOperation::Send,
         8,
     );
-    send_datagram(&mut pair, to, Operation::Send, 9);
-    send_datagram(&mut pair, to, Operation::Send, 8);
+    send_datagram(&mut pair, to, WrOperation::Send, 9);
+    send_datagram(&mut pair, to, WrOperation::Send, 8);
     let reasons = [
         DropReason::NoReceive,
         DropReason::BadQkey,
@@ -117,16 +117,16 @@ fn a_datagram_that_cannot_be_taken_is_dropped_and_the_receive_stays() {
 
 #[test]
 fn a_datagram_above_the_mtu_completes_successfully_and_is_not_sent() {
-    let mut pair = Pair::new(QpType::Ud);
+    let mut pair = QpPair::new(QpType::Ud);
     let to = to_b(&pair);
-    send_datagram(&mut pair, to, Operation::Send, 4097);
+    send_datagram(&mut pair, to, WrOperation::Send, 4097);
     assert!(pair.a.sent.is_empty());
     assert_eq!(pair.a.counters().dropped(DropReason::BadLength), 1);
 }
 
 #[test]
 fn each_attached_qp_gets_a_copy_of_a_multicast() {
-    let mut pair = Pair::new(QpType::Ud);
+    let mut pair = QpPair::new(QpType::Ud);
     let group = IpAddr::from([239, 1, 2, 3]);
     let to = Destination {
         path: Path::new(A, group),
@@ -143,14 +143,14 @@ fn each_attached_qp_gets_a_copy_of_a_multicast() {
             .post_recv(qpn, 1, &[pair.b.mr.sge(0, 100)])
             .unwrap();
     }
-    let receivers = |pair: &mut Pair| -> Vec<Qpn> {
-        send_datagram(pair, to, Operation::Send, 8);
+    let receivers = |pair: &mut QpPair| -> Vec<Qpn> {
+        send_datagram(pair, to, WrOperation::Send, 8);
         pair.b.completed(|wc| wc.qpn)
     };
     assert_eq!(receivers(&mut pair), [first, second]);
     assert!(matches!(
         pair.b.verbs.destroy_qp(second),
-        Err(Error::Busy { .. })
+        Err(VerbsError::Busy { .. })
     ));
     pair.b.verbs.detach_mcast(second, group).unwrap();
     assert_eq!(receivers(&mut pair), [first]);

@@ -9,46 +9,46 @@
 use crc32fast::Hasher;
 
 /// The maximum distance, in words, by which a word's bits are moved.
-const REACH: usize = 5;
+const CARRY_WORDS: usize = 5;
 /// For fewer bytes, folding is not faster.
 const LEAST_BYTES: usize = 128;
 
 /// Adds bytes to a CRC, with the method that is faster on this CPU.
 #[inline]
 pub(super) fn update(crc: &mut Hasher, bytes: &[u8]) {
-    match bytes.len() >= LEAST_BYTES && lacks_multiplier() {
+    match bytes.len() >= LEAST_BYTES && lacks_clmul() {
         true => fold(crc, bytes),
         false => crc.update(bytes),
     }
 }
 
 #[inline]
-fn lacks_multiplier() -> bool {
+fn lacks_clmul() -> bool {
     cfg_select! {
         target_arch = "x86_64" => !std::arch::is_x86_feature_detected!("pclmulqdq"),
         _ => false,
     }
 }
 
-/// `bytes` must have at least [`REACH`] words.
+/// `bytes` must have at least [`CARRY_WORDS`] words.
 fn fold(crc: &mut Hasher, bytes: &[u8]) {
     let (words, odd_bytes) = bytes.as_chunks::<8>();
-    let (body, last) = words.split_at(words.len() - REACH);
+    let (body, last) = words.split_at(words.len() - CARRY_WORDS);
     // A CRC's register is the complement of its value, and is added to the next four bytes.
     let register = !std::mem::replace(crc, Hasher::new_with_initial(!0)).finalize();
-    let mut flips: [u64; REACH] = [register.into(), 0, 0, 0, 0];
+    let mut carries: [u64; CARRY_WORDS] = [register.into(), 0, 0, 0, 0];
     for word in body {
-        let word = u64::from_le_bytes(*word) ^ flips[0];
-        flips = [
-            flips[1],
-            flips[2] ^ (word << 17) ^ (word << 55),
-            flips[3] ^ (word >> 47) ^ (word >> 9) ^ (word << 19),
-            flips[4] ^ (word >> 45) ^ (word << 44),
+        let word = u64::from_le_bytes(*word) ^ carries[0];
+        carries = [
+            carries[1],
+            carries[2] ^ (word << 17) ^ (word << 55),
+            carries[3] ^ (word >> 47) ^ (word >> 9) ^ (word << 19),
+            carries[4] ^ (word >> 45) ^ (word << 44),
             word >> 20,
         ];
     }
-    let flipped = |at: usize| (u64::from_le_bytes(last[at]) ^ flips[at]).to_le_bytes();
-    crc.update(std::array::from_fn::<_, REACH, _>(flipped).as_flattened());
+    let flipped = |at: usize| (u64::from_le_bytes(last[at]) ^ carries[at]).to_le_bytes();
+    crc.update(std::array::from_fn::<_, CARRY_WORDS, _>(flipped).as_flattened());
     crc.update(odd_bytes);
 }
 
@@ -60,7 +60,7 @@ mod tests {
     fn folding_gives_the_crc_of_any_length_after_any_start() {
         let noise = |index: u32| crc32fast::hash(&index.to_le_bytes()) as u8;
         let message: Vec<_> = (0..4200).map(noise).collect();
-        for len in (8 * REACH..300).chain(4090..4110) {
+        for len in (8 * CARRY_WORDS..300).chain(4090..4110) {
             let (start, rest) = message[..len % 53 + len].split_at(len % 53);
             let mut crc = Hasher::new();
             crc.update(start);

@@ -48,7 +48,7 @@ pub fn effect(change: [u8; 4], distance: usize) -> u32 {
     shift(u32::from_le_bytes(change), distance, &FORWARDS)
 }
 
-/// The change, starting `distance` bytes before the ICRC, that has this effect on it.
+/// The inverse of [`effect`]: the four bytes at `distance` that change the ICRC by `effect`.
 pub fn cause(effect: u32, distance: usize) -> [u8; 4] {
     shift(effect, distance, &BACKWARDS).to_le_bytes()
 }

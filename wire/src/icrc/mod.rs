@@ -14,7 +14,7 @@ use std::ops::Range;
 use etherparse::{IpNumber, Ipv4Header, Ipv6Header, UdpHeader};
 
 use crate::ROCE_PORT;
-use crate::ip::Datagram;
+use crate::ip::IpDatagram;
 use crate::layout::BTH_LEN;
 
 /// The length of the ICRC.
@@ -81,7 +81,7 @@ pub fn seal(frame: &mut [u8]) -> bool {
 
 /// Where the IP datagram is, if it is for the RoCEv2 port and long enough for a BTH and an ICRC.
 fn locate(frame: &[u8]) -> Option<Range<usize>> {
-    let datagram = Datagram::read(frame).ok()??;
+    let datagram = IpDatagram::read(frame).ok()??;
     let (udp, rest) = UdpHeader::from_slice(datagram.body).ok()?;
     let is_roce = datagram.protocol == IpNumber::UDP
         && !datagram.has_options()

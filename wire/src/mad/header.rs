@@ -15,7 +15,7 @@ pub const CLASS_VERSION: Field<u8> = Field::new(2, 0, 8);
 /// The method, with its response bit.
 pub const METHOD: Field<Method> = Field::new(3, 0, 8);
 /// The outcome, in a response.
-pub const STATUS: Field<Status> = Field::new(4, 0, 16);
+pub const STATUS: Field<MadStatus> = Field::new(4, 0, 16);
 /// The transaction id, which a response repeats.
 pub const TID: Field<u64> = Field::new(8, 0, 64);
 /// What the method acts on.
@@ -105,13 +105,13 @@ impl Method {
 
 /// The status of a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(pub u16);
+pub struct MadStatus(pub u16);
 
-impl Status {
+impl MadStatus {
     /// The request was carried out.
     pub const SUCCESS: Self = Self(0);
     /// Nothing here serves that method for that attribute.
     pub const UNSUPPORTED_METHOD_ATTRIBUTE: Self = Self(0x000c);
 }
 
-values!(wraps: Class, Method, Status);
+values!(wraps: Class, Method, MadStatus);

@@ -22,7 +22,7 @@ pub mod rmpp;
 use std::fmt;
 
 pub use field::{Area, Field, Value};
-pub use header::{Class, Method, Status};
+pub use header::{Class, MadStatus, Method};
 
 /// The size of every MAD, in bytes.
 pub const MAD_LEN: usize = 256;

@@ -67,7 +67,7 @@ impl Offload {
         header
     }
 
-    /// For the same frame with `bytes` more in its Ethernet header.
+    /// The offload request for the same frame with `bytes` more in its Ethernet header.
     pub(super) fn moved_by(self, bytes: usize) -> Self {
         Self {
             transport: self.transport + bytes,

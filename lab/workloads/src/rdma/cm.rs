@@ -9,7 +9,7 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
 use super::error::checked;
 use super::{
-    AsyncEventType, CmEventType, CmId, IbvEce, RdmaConnParam, RdmaPortSpace, Result, VerbsError,
+    AsyncEventType, CallError, CmEventType, CmId, IbvEce, RdmaConnParam, RdmaPortSpace, Result,
     VerbsSession, sys,
 };
 
@@ -92,7 +92,7 @@ impl VerbsSession {
                     .map(drop);
             }
         }
-        Err(VerbsError::other(format!(
+        Err(CallError::other(format!(
             "cannot resolve {}: nothing answers ARP or NDP for it, or no RDMA port leads there",
             to.ip()
         )))
@@ -138,7 +138,7 @@ impl VerbsSession {
     fn require_device(&self, id: CmId) -> Result<()> {
         // SAFETY: the id is in its table.
         if unsafe { (*self.raw_id(id)?).verbs }.is_null() {
-            return Err(VerbsError::other(
+            return Err(CallError::other(
                 "the id has no device yet; resolve it first",
             ));
         }
@@ -216,6 +216,5 @@ fn sockaddr(address: &SockaddrStorage) -> *mut sys::sockaddr {
 }
 
 fn length_of(private_data: &[u8]) -> Result<u8> {
-    u8::try_from(private_data.len())
-        .map_err(|_| VerbsError::other("private data ends at 255 bytes"))
+    u8::try_from(private_data.len()).map_err(|_| CallError::other("private data ends at 255 bytes"))
 }

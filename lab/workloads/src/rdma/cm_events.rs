@@ -11,7 +11,7 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 
 use super::error::checked;
 use super::{
-    CmEvent, CmEventType, CmId, RdmaConnParam, RdmaPortSpace, Result, UdParam, VerbsError,
+    CallError, CmEvent, CmEventType, CmId, RdmaConnParam, RdmaPortSpace, Result, UdParam,
     VerbsSession, readable, sys,
 };
 
@@ -23,7 +23,7 @@ impl VerbsSession {
         let changed = fcntl(channel, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
         changed
             .map(drop)
-            .map_err(|errno| VerbsError::call("fcntl", errno))
+            .map_err(|errno| CallError::call("fcntl", errno))
     }
 
     /// Takes the next event of any id, if one comes in time.
@@ -43,7 +43,7 @@ impl VerbsSession {
             }
             self.cm_events.push_back(event);
         }
-        Err(VerbsError::other(format!("no CM event in {timeout:?}")))
+        Err(CallError::other(format!("no CM event in {timeout:?}")))
     }
 
     /// Takes the next new event of `id`, and fails unless it is of this kind.
@@ -57,7 +57,7 @@ impl VerbsSession {
             event if event.kind == kind => Ok(event),
             CmEvent {
                 kind: got, status, ..
-            } => Err(VerbsError::other(format!(
+            } => Err(CallError::other(format!(
                 "expected {kind}, got {got} with status {status}"
             ))),
         }

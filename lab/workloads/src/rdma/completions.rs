@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::error::{checked, created, done, provided};
 use super::{AsyncEvent, EventObject, IbvCq, IbvSrq, IbvWc, Result, VerbsSession, readable, sys};
 
-/// Spinning would take the CPU from rxe in a guest that has only one.
+/// The sleep between polls of a CQ. Spinning would starve rxe in a guest with one CPU.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 impl VerbsSession {

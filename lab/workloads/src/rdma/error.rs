@@ -8,11 +8,11 @@ use nix::errno::Errno;
 use serde::{Deserialize, Serialize};
 
 /// The result of a call.
-pub type Result<T, E = VerbsError> = std::result::Result<T, E>;
+pub type Result<T, E = CallError> = std::result::Result<T, E>;
 
 /// Why a call failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum VerbsError {
+pub enum CallError {
     /// The library or the kernel refused.
     #[error("{call}: {}", Errno::from_raw(*errno))]
     Refused {
@@ -26,7 +26,7 @@ pub enum VerbsError {
     Other(String),
 }
 
-impl VerbsError {
+impl CallError {
     /// The error number, if the library or the kernel refused.
     pub fn errno(&self) -> Option<Errno> {
         match self {
@@ -57,13 +57,13 @@ impl VerbsError {
 
 /// For an entry of `ibv_context_ops`, which is null if the provider lacks that verb.
 pub(super) fn provided<F>(call: &str, function: Option<F>) -> Result<F> {
-    function.ok_or_else(|| VerbsError::call(call, Errno::EOPNOTSUPP))
+    function.ok_or_else(|| CallError::call(call, Errno::EOPNOTSUPP))
 }
 
 /// For a call that returns an object, or null with `errno` set.
 pub(super) fn created<T>(call: &str, object: *mut T) -> Result<*mut T> {
     match object.is_null() {
-        true => Err(VerbsError::call(call, Errno::last())),
+        true => Err(CallError::call(call, Errno::last())),
         false => Ok(object),
     }
 }
@@ -80,7 +80,7 @@ pub(super) use checked;
 pub(super) fn done(call: &str, status: c_int) -> Result<()> {
     match status {
         0 => Ok(()),
-        -1 => Err(VerbsError::call(call, Errno::last())),
-        errno => Err(VerbsError::call(call, Errno::from_raw(errno.abs()))),
+        -1 => Err(CallError::call(call, Errno::last())),
+        errno => Err(CallError::call(call, Errno::from_raw(errno.abs()))),
     }
 }

@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use super::port::{address_of, gid_of};
 use super::{
-    MadAgent, MadReceived, MadRegistration, MadSend, Result, SysfsPort, VerbsError, VerbsSession,
+    CallError, MadAgent, MadReceived, MadRegistration, MadSend, Result, SysfsPort, VerbsSession,
     readable, sys,
 };
 
@@ -30,7 +30,7 @@ impl VerbsSession {
         Ok(MadAgent(self.agents.insert(agent)))
     }
 
-    /// Unregisters it.
+    /// Unregisters a umad agent.
     pub fn mad_unregister(&mut self, agent: MadAgent) -> Result<()> {
         self.agents.remove(agent.0)?.unregister()
     }
@@ -51,7 +51,7 @@ impl UmadFile {
         let path = port.umad_device()?;
         let file = File::options().read(true).write(true).open(&path);
         let file =
-            file.map_err(|error| VerbsError::io(&format!("open {}", path.display()), error))?;
+            file.map_err(|error| CallError::io(&format!("open {}", path.display()), error))?;
         let mut request = sys::ib_user_mad_reg_req2 {
             qpn: GSI_QPN,
             mgmt_class: registration.class,
@@ -62,12 +62,12 @@ impl UmadFile {
         };
         for method in registration.methods {
             let word = request.method_mask.get_mut(usize::from(method / 64));
-            *word.ok_or_else(|| VerbsError::other("a request's method ends at 0x7f"))? |=
+            *word.ok_or_else(|| CallError::other("a request's method ends at 0x7f"))? |=
                 1 << (method % 64);
         }
         // SAFETY: the file is open, and the request is the structure that this ioctl takes.
         unsafe { sys::ioctl::register_agent2(file.as_raw_fd(), &mut request) }
-            .map_err(|errno| VerbsError::call("register the MAD agent", errno))?;
+            .map_err(|errno| CallError::call("register the MAD agent", errno))?;
         let id = request.id;
         Ok(Self { file, id })
     }
@@ -76,7 +76,7 @@ impl UmadFile {
         // SAFETY: the file is open, and this ioctl takes an agent's number.
         unsafe { sys::ioctl::unregister_agent(self.file.as_raw_fd(), &self.id) }
             .map(drop)
-            .map_err(|errno| VerbsError::call("unregister the MAD agent", errno))
+            .map_err(|errno| CallError::call("unregister the MAD agent", errno))
     }
 
     fn send(&mut self, port: &SysfsPort, mad: &MadSend) -> Result<()> {
@@ -95,7 +95,7 @@ impl UmadFile {
         let written = self
             .file
             .write_all(&[header.as_bytes(), &mad.bytes].concat());
-        written.map_err(|error| VerbsError::io("send the MAD", error))
+        written.map_err(|error| CallError::io("send the MAD", error))
     }
 
     pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Option<MadReceived>> {
@@ -110,11 +110,11 @@ impl UmadFile {
                 Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
                     buffer.resize(2 * buffer.len(), 0)
                 }
-                length => break length.map_err(|error| VerbsError::io("receive a MAD", error))?,
+                length => break length.map_err(|error| CallError::io("receive a MAD", error))?,
             }
         };
         let (header, bytes) = sys::ib_user_mad_hdr::read_from_prefix(&buffer[..length])
-            .map_err(|_| VerbsError::other("the umad device gave less than a header"))?;
+            .map_err(|_| CallError::other("the umad device gave less than a header"))?;
         Ok(Some(MadReceived {
             status: header.status,
             from: address_of(header.gid),

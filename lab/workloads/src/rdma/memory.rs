@@ -6,8 +6,8 @@ use memmap2::MmapMut;
 
 use super::error::{checked, created, done, provided};
 use super::{
-    IbvAccess, IbvMr, IbvMw, IbvMwType, IbvPd, IbvQp, IbvSendFlags, IbvSge, MwBind, Result,
-    VerbsError, VerbsSession, digest, pattern, sys,
+    CallError, IbvAccess, IbvMr, IbvMw, IbvMwType, IbvPd, IbvQp, IbvSendFlags, IbvSge, MwBind,
+    Result, VerbsSession, digest, pattern, sys,
 };
 
 pub(super) struct OpenRegion {
@@ -41,8 +41,7 @@ impl VerbsSession {
     /// `ibv_reg_mr`, on new memory full of zeros.
     pub fn reg_mr(&mut self, pd: IbvPd, length: usize, access: IbvAccess) -> Result<IbvMr> {
         let pd = *self.pds.get(pd.0)?;
-        let mut memory =
-            MmapMut::map_anon(length).map_err(|error| VerbsError::io("mmap", error))?;
+        let mut memory = MmapMut::map_anon(length).map_err(|error| CallError::io("mmap", error))?;
         let start = memory.as_mut_ptr();
         // SAFETY: the PD is in its table, and the memory stays mapped until `dereg_mr`.
         let (mr, lkey, rkey) = unsafe {
@@ -73,7 +72,7 @@ impl VerbsSession {
         let size = memory.len();
         let bytes = memory.get_mut(offset..offset.saturating_add(length));
         bytes.ok_or_else(|| {
-            VerbsError::other(format!(
+            CallError::other(format!(
                 "{length} bytes at {offset} are outside a region of {size}"
             ))
         })

@@ -32,7 +32,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 pub(super) use completions::POLL_INTERVAL;
-pub use error::{Result, VerbsError};
+pub use error::{CallError, Result};
 pub(super) use mad::UmadFile;
 pub use pattern::{digest, pattern};
 pub(super) use port::{SysfsPort, source_towards};
@@ -70,7 +70,7 @@ impl VerbsSession {
 
     pub(super) fn open(port: SysfsPort) -> Result<Self> {
         let missing = |error| {
-            VerbsError::other(format!(
+            CallError::other(format!(
                 "{error}; install libibverbs and librdmacm, from rdma-core 31 or later"
             ))
         };
@@ -124,7 +124,7 @@ fn context_of(verbs: &sys::Verbs, cm: &sys::Cm, device: &str) -> Result<*mut sys
         })
     };
     found.ok_or_else(|| {
-        VerbsError::other(format!(
+        CallError::other(format!(
             "librdmacm cannot open {device}; load rdma_ucm and install ibverbs-providers"
         ))
     })
@@ -138,7 +138,7 @@ pub(super) fn readable(fd: c_int, timeout: Duration) -> Result<bool> {
     loop {
         match poll(&mut [PollFd::new(fd, PollFlags::POLLIN)], timeout) {
             Err(Errno::EINTR) => {}
-            ready => return Ok(ready.map_err(|errno| VerbsError::call("poll", errno))? > 0),
+            ready => return Ok(ready.map_err(|errno| CallError::call("poll", errno))? > 0),
         }
     }
 }

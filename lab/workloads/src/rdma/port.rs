@@ -6,12 +6,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{Result, VerbsError};
+use super::{CallError, Result};
 
 const DEVICES: &str = "/sys/class/infiniband";
 const UMAD_DEVICES: &str = "/sys/class/infiniband_mad";
 
-/// The kernel answers from a cache for 10 ms, rounded up to jiffies.
+/// The wait before counters are read. The kernel caches them for 10 ms, rounded up to jiffies.
 const COUNTER_CACHE: Duration = Duration::from_millis(25);
 
 /// One port of one device.
@@ -26,7 +26,7 @@ impl SysfsPort {
         let wanted = |port: &Self| device.is_none_or(|name| name == port.device);
         Self::all().find(wanted).ok_or_else(|| {
             let name = device.map(|name| format!(" {name}")).unwrap_or_default();
-            VerbsError::other(format!("there is no RDMA device{name}; see `rdma link`"))
+            CallError::other(format!("there is no RDMA device{name}; see `rdma link`"))
         })
     }
 
@@ -34,7 +34,7 @@ impl SysfsPort {
     pub(crate) fn towards(address: IpAddr) -> Result<Self> {
         let source = source_towards(address)?;
         Self::with_address(source).ok_or_else(|| {
-            VerbsError::other(format!(
+            CallError::other(format!(
                 "{address} is reached from {source}, which no RoCEv2 port has; see `rdma link`"
             ))
         })
@@ -118,12 +118,12 @@ impl SysfsPort {
             (IpAddr::V6(group), _) => {
                 let name = read(self.path(&format!("gid_attrs/ndevs/{index}"))).unwrap_or_default();
                 let interface = nix::net::if_::if_nametoindex(name.as_str())
-                    .map_err(|errno| VerbsError::call("if_nametoindex", errno))?;
+                    .map_err(|errno| CallError::call("if_nametoindex", errno))?;
                 socket.join_multicast_v6(&group, interface)
             }
             _ => return Err(self.lacks("an IPv4 address")),
         };
-        joined.map_err(|error| VerbsError::io("join the IP group", error))?;
+        joined.map_err(|error| CallError::io("join the IP group", error))?;
         Ok(socket)
     }
 
@@ -149,8 +149,8 @@ impl SysfsPort {
         Ok(Path::new("/dev/infiniband").join(name))
     }
 
-    fn lacks(&self, what: &str) -> VerbsError {
-        VerbsError::other(format!("{} port {} lacks {what}", self.device, self.number))
+    fn lacks(&self, what: &str) -> CallError {
+        CallError::other(format!("{} port {} lacks {what}", self.device, self.number))
     }
 }
 
@@ -160,7 +160,7 @@ pub(crate) fn source_towards(dest: IpAddr) -> Result<IpAddr> {
     let local = socket
         .connect((dest, 4791))
         .and_then(|()| socket.local_addr());
-    let local = local.map_err(|error| VerbsError::io(&format!("find a route to {dest}"), error))?;
+    let local = local.map_err(|error| CallError::io(&format!("find a route to {dest}"), error))?;
     Ok(local.ip())
 }
 
@@ -169,7 +169,7 @@ fn socket_for(address: IpAddr) -> Result<UdpSocket> {
         IpAddr::V4(_) => IpAddr::from(Ipv4Addr::UNSPECIFIED),
         IpAddr::V6(_) => IpAddr::from(Ipv6Addr::UNSPECIFIED),
     };
-    UdpSocket::bind((any, 0)).map_err(|error| VerbsError::io("socket", error))
+    UdpSocket::bind((any, 0)).map_err(|error| CallError::io("socket", error))
 }
 
 pub(super) fn gid_of(address: IpAddr) -> [u8; 16] {

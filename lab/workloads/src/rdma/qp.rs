@@ -9,8 +9,8 @@ use super::error::{checked, created, done};
 use super::port::{address_of, gid_of};
 use super::rxe_ring::{DeviceMappings, SendRing};
 use super::{
-    AhAttr, CmId, IbvAccess, IbvAh, IbvPd, IbvQp, IbvQpInit, IbvQpState, IbvQpType, IbvSrq,
-    QpSetup, Result, VerbsError, VerbsSession, sys,
+    AhAttr, CallError, CmId, IbvAccess, IbvAh, IbvPd, IbvQp, IbvQpInit, IbvQpState, IbvQpType,
+    IbvSrq, QpSetup, Result, VerbsSession, sys,
 };
 
 /// The sizes of `ibv_mtu` 1 to 5.
@@ -287,6 +287,6 @@ fn gid(address: IpAddr) -> sys::ibv_gid {
 fn mtu_code(bytes: u32) -> Result<u32> {
     let code = (1..).zip(MTUS).find(|&(_, size)| size == bytes);
     let (code, _) =
-        code.ok_or_else(|| VerbsError::other(format!("{bytes} is not one of {MTUS:?}")))?;
+        code.ok_or_else(|| CallError::other(format!("{bytes} is not one of {MTUS:?}")))?;
     Ok(code)
 }

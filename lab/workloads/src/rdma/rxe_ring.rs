@@ -14,7 +14,7 @@ use rockfall_abi::{rxe, uverbs};
 use zerocopy::IntoBytes;
 
 use super::qp::OpenQp;
-use super::{IbvSendWr, Result, SendOp, VerbsError, VerbsSession, sys};
+use super::{CallError, IbvSendWr, Result, SendOp, VerbsSession, sys};
 
 /// The parts of the uverbs device that this process has mapped.
 pub(super) struct DeviceMappings {
@@ -98,7 +98,7 @@ struct Wqe(rxe::rxe_send_wqe, [u8; 8]);
 
 impl VerbsSession {
     pub(super) fn post_to_ring(&self, qp: &OpenQp, request: &IbvSendWr) -> Result<()> {
-        let refused = |errno| VerbsError::call("post to rxe's ring", errno);
+        let refused = |errno| CallError::call("post to rxe's ring", errno);
         let ring = qp.send_ring.as_ref().ok_or(Errno::EOPNOTSUPP);
         ring.and_then(|ring| ring.push(wqe(request)?))
             .and_then(|()| self.ring_doorbell(qp))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Result, VerbsError};
+use super::{CallError, Result};
 
 pub(super) struct HandleTable<T> {
     kind: &'static str,
@@ -47,8 +47,8 @@ impl<T> HandleTable<T> {
     }
 }
 
-fn unknown(kind: &str, handle: usize) -> VerbsError {
-    VerbsError::other(format!("there is no {kind} {handle}"))
+fn unknown(kind: &str, handle: usize) -> CallError {
+    CallError::other(format!("there is no {kind} {handle}"))
 }
 
 #[cfg(test)]
@@ -62,7 +62,7 @@ mod tests {
         assert_eq!(table.remove(first), Ok('a'));
         assert!(table.objects.is_empty());
         let second = table.insert('b');
-        assert_eq!(table.get(first), Err(VerbsError::other("there is no QP 0")));
+        assert_eq!(table.get(first), Err(CallError::other("there is no QP 0")));
         assert_eq!(table.position(|&object| object == 'b'), Some(second));
     }
 }

@@ -8,8 +8,8 @@ use std::ptr;
 
 use super::error::{done, provided};
 use super::{
-    IbvQp, IbvQpType, IbvSendFlags, IbvSendWr, IbvSge, IbvSrq, RemoteBuffer, Result, SendOp,
-    VerbsError, VerbsSession, sys,
+    CallError, IbvQp, IbvQpType, IbvSendFlags, IbvSendWr, IbvSge, IbvSrq, RemoteBuffer, Result,
+    SendOp, VerbsSession, sys,
 };
 
 impl VerbsSession {
@@ -23,13 +23,13 @@ impl VerbsSession {
     pub(crate) fn post_send(&mut self, qp: IbvQp, request: &IbvSendWr) -> Result<()> {
         let qp = self.qps.get(qp.handle)?;
         if (qp.qp_type == IbvQpType::Ud) != matches!(request.op, SendOp::SendTo { .. }) {
-            return Err(VerbsError::other(
+            return Err(CallError::other(
                 "SendTo is for UD QPs, and they take nothing else",
             ));
         }
         let inline = request.flags.contains(IbvSendFlags::INLINE);
         if inline && !request.sg_list.iter().all(|sge| self.is_mapped(sge)) {
-            return Err(VerbsError::other("inline data must lie in a region"));
+            return Err(CallError::other("inline data must lie in a region"));
         }
         let Some(mut wr) = self.send_wr(request)? else {
             return self.post_to_ring(qp, request);

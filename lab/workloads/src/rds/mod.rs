@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rockfall_clock::duration;
 
-use super::rdma::{Result, VerbsError, source_towards};
+use super::rdma::{CallError, Result, source_towards};
 use super::report;
 use super::signals::ScenarioSignals;
 use messages::{ArrivalCounts, HEADER_SIZE, RdsMessage};
@@ -42,7 +42,7 @@ struct RdsOutage {
     sent: u64,
 }
 
-struct Exchange {
+struct RdsExchange {
     socket: RdsSocket,
     size: usize,
     sent: u64,
@@ -61,7 +61,7 @@ impl RdsArguments {
         let mut signals = ScenarioSignals::listen()?;
         let local = (source_towards(self.address)?, self.port).into();
         let socket = RdsSocket::bind(local, (self.address, self.port).into())?;
-        let mut exchange = Exchange::new(socket, self.size as usize)?;
+        let mut exchange = RdsExchange::new(socket, self.size as usize)?;
         let mut buffer = vec![0; MAX_SIZE as usize];
         report::line(format_args!("bound address={local}"));
         while !exchange.is_over(signals.told_to_end()) {
@@ -77,7 +77,7 @@ impl RdsArguments {
     }
 }
 
-impl Exchange {
+impl RdsExchange {
     fn new(socket: RdsSocket, size: usize) -> Result<Self> {
         Ok(Self {
             resets: socket.resets()?,
@@ -96,8 +96,8 @@ impl Exchange {
         })
     }
 
-    /// Closing the socket drops what it has not delivered. So the side that answers the other's
-    /// last message with its own stays until it too is told to end.
+    /// Whether the socket may be closed, which drops its undelivered messages. So even the side
+    /// that has answered the peer's last message waits for its own signal to end.
     fn is_over(&self, told_to_end: bool) -> bool {
         told_to_end && (!self.has_heard || (self.sent_last && self.heard_last))
     }
@@ -151,10 +151,10 @@ impl Exchange {
         ));
         match (self.has_heard, self.arrivals.is_clean()) {
             (true, true) => Ok(()),
-            (true, false) => Err(VerbsError::other(
+            (true, false) => Err(CallError::other(
                 "not every message came once, intact and in order",
             )),
-            (false, _) => Err(VerbsError::other("nothing came from the other machine")),
+            (false, _) => Err(CallError::other("nothing came from the other machine")),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags, SockaddrStorage};
 
-use crate::rdma::{Result, VerbsError, readable};
+use crate::rdma::{CallError, Result, readable};
 
 const SOL_RDS: c_int = 276;
 const SO_RDS_TRANSPORT: c_int = 8;
@@ -28,7 +28,7 @@ pub(super) struct RdsSocket {
 impl RdsSocket {
     pub(super) fn bind(local: SocketAddr, peer: SocketAddr) -> Result<Self> {
         let missing = |call, errno| {
-            VerbsError::other(format!("{}; load rds_rdma", VerbsError::call(call, errno)))
+            CallError::other(format!("{}; load rds_rdma", CallError::call(call, errno)))
         };
         // SAFETY: the descriptor is new, and the option is one integer.
         let fd = unsafe {
@@ -41,7 +41,7 @@ impl RdsSocket {
             fd
         };
         socket::bind(fd.as_raw_fd(), &SockaddrStorage::from(local))
-            .map_err(|errno| VerbsError::call(&format!("bind to {local}"), errno))?;
+            .map_err(|errno| CallError::call(&format!("bind to {local}"), errno))?;
         let peer = peer.into();
         Ok(Self { fd, peer })
     }
@@ -52,7 +52,7 @@ impl RdsSocket {
         match socket::sendto(fd, message, &self.peer, MsgFlags::MSG_DONTWAIT) {
             Ok(_) => Ok(true),
             Err(Errno::EAGAIN | Errno::ENOBUFS) => Ok(false),
-            Err(errno) => Err(VerbsError::call("sendto", errno)),
+            Err(errno) => Err(CallError::call("sendto", errno)),
         }
     }
 
@@ -62,7 +62,7 @@ impl RdsSocket {
         match socket::recv(self.fd.as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT) {
             Ok(length) => Ok(Some(length)),
             Err(Errno::EAGAIN) => Ok(None),
-            Err(errno) => Err(VerbsError::call("recv", errno)),
+            Err(errno) => Err(CallError::call("recv", errno)),
         }
     }
 
@@ -73,11 +73,11 @@ impl RdsSocket {
         let (fd, buffer) = (self.fd.as_raw_fd(), counters.as_mut_ptr().cast());
         // SAFETY: the buffer is as long as `size` says.
         let status = unsafe { libc::getsockopt(fd, SOL_RDS, RDS_INFO_COUNTERS, buffer, &mut size) };
-        Errno::result(status).map_err(|errno| VerbsError::call("read RDS's counters", errno))?;
+        Errno::result(status).map_err(|errno| CallError::call("read RDS's counters", errno))?;
         let counter = counters
             .iter()
             .find(|entry| entry.starts_with(b"conn_reset\0"));
         let value = counter.and_then(|entry| entry.last_chunk().copied().map(u64::from_ne_bytes));
-        value.ok_or_else(|| VerbsError::other("RDS has no conn_reset counter"))
+        value.ok_or_else(|| CallError::other("RDS has no conn_reset counter"))
     }
 }

@@ -16,14 +16,14 @@ fn to(ip: IpAddr, qpn: u32) -> Datagram {
     }
 }
 
-fn send(a: &dyn End, to: Datagram, length: u32) {
+fn send(a: &dyn QpEnd, to: Datagram, length: u32) {
     a.fill(0, length, length.into());
     a.send_to(to, a.sge(0, length));
     a.succeeds();
 }
 
 /// Checks the next datagram that `b` has, with the addresses that end its GRH.
-fn expect(roles: &Roles, a: &dyn End, b: &dyn End, to: Datagram, length: u32) {
+fn expect(roles: &Roles, a: &dyn QpEnd, b: &dyn QpEnd, to: Datagram, length: u32) {
     let wc = b.succeeds();
     assert_eq!(
         (wc.byte_len, wc.imm, wc.src_qp, wc.grh),

@@ -10,9 +10,9 @@ const OPERATIONS: [fn(RemoteBuffer) -> SendOp; 3] = [write, read, fetch_add];
 /// The request fails with `status`, the next is flushed, and so is the responder's receive.
 fn refused(
     roles: &Roles,
-    spec: Spec,
+    spec: EndSpec,
     allowed: IbvAccess,
-    op: impl Fn(&dyn End) -> SendOp,
+    op: impl Fn(&dyn QpEnd) -> SendOp,
     status: IbvWcStatus,
 ) {
     // 5.10 fails its QP without the NAK, unless the request had taken a receive.
@@ -35,7 +35,7 @@ fn refused(
 
 pub(crate) fn bad_rkey(roles: &Roles) {
     for operation in OPERATIONS {
-        let op = |b: &dyn End| {
+        let op = |b: &dyn QpEnd| {
             let RemoteBuffer { addr, rkey } = b.remote(0);
             operation(RemoteBuffer {
                 addr,
@@ -47,7 +47,7 @@ pub(crate) fn bad_rkey(roles: &Roles) {
 }
 
 pub(crate) fn out_of_bounds(roles: &Roles) {
-    let spec = Spec::rc(|it| it.memory = 4096);
+    let spec = EndSpec::rc(|it| it.memory = 4096);
     for (operation, offset) in OPERATIONS.into_iter().zip([4089, u64::MAX, 4096]) {
         refused(
             roles,
@@ -60,7 +60,7 @@ pub(crate) fn out_of_bounds(roles: &Roles) {
 }
 
 pub(crate) fn region_without_the_right(roles: &Roles) {
-    let spec = Spec::rc(|it| it.access = IbvAccess::LOCAL_WRITE);
+    let spec = EndSpec::rc(|it| it.access = IbvAccess::LOCAL_WRITE);
     refused(roles, spec, ALL, |b| read(b.remote(0)), RemAccessErr);
 }
 

@@ -49,7 +49,7 @@ pub(crate) fn atomic_write(roles: &Roles) {
 
 pub(crate) fn flush(roles: &Roles) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
-    let spec = Spec::rc(|it| it.access = access);
+    let spec = EndSpec::rc(|it| it.access = access);
     let (a, b) = roles.pair_with(spec, |it| it.qp_access_flags = access);
     let flush = |length, placement, whole_region| SendOp::Flush {
         remote: b.remote(0),
@@ -77,7 +77,7 @@ fn through_a_window<'a>(
     extra: IbvAccess,
 ) -> (Ends<'a>, RemoteBuffer) {
     let access = IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND;
-    let (a, b) = roles.pair(Spec::rc(|it| it.access = access));
+    let (a, b) = roles.pair(EndSpec::rc(|it| it.access = access));
     let rkey = b.bind(
         mw_type,
         1000,

@@ -4,12 +4,16 @@ use crate::end::IbvWcStatus::*;
 use crate::end::*;
 use crate::roles::{Ends, Roles};
 
-/// An RC pair, whose responder is opened with this change.
-fn with_responder<'a>(roles: &Roles<'a>, change: fn(&mut Spec)) -> Ends<'a> {
+/// A connected RC pair. `change` edits the settings of the responder only.
+fn with_responder<'a>(roles: &Roles<'a>, change: fn(&mut EndSpec)) -> Ends<'a> {
     let requester = roles.requester.open(IbvQpType::Rc.into());
-    roles.connect((requester, roles.responder.open(Spec::rc(change))), |_| {})
+    roles.connect(
+        (requester, roles.responder.open(EndSpec::rc(change))),
+        |_| {},
+    )
 }
 
+/// An RC pair whose responder has an SRQ with four receives and a limit of two.
 fn with_srq<'a>(roles: &Roles<'a>) -> Ends<'a> {
     let (a, b) = with_responder(roles, |spec| spec.srq_limit = Some(2));
     (0..4).for_each(|n| b.receive(n, n * 2000, 2000));

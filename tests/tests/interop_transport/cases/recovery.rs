@@ -4,7 +4,7 @@ use crate::end::IbvWcStatus::Success;
 use crate::end::*;
 use crate::roles::{Ends, Roles};
 
-/// With a timeout of 268 ms.
+/// An RC pair with an ACK timeout of 268 ms.
 fn pair_with_short_timeout<'a>(roles: &Roles<'a>) -> Ends<'a> {
     roles.pair_with(IbvQpType::Rc, |it| it.timeout = 16)
 }

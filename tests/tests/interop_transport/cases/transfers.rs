@@ -8,7 +8,7 @@ use crate::roles::Roles;
 const TARGET: u64 = 1 << 16;
 
 /// A SEND and a WRITE of `length` bytes, each with immediate data if there is any.
-fn send_and_write(a: &dyn End, b: &dyn End, length: u32, imm: Option<u32>) {
+fn send_and_write(a: &dyn QpEnd, b: &dyn QpEnd, length: u32, imm: Option<u32>) {
     let seed = u64::from(length) + u64::from(imm.unwrap_or(0));
     let remote = b.remote(TARGET + 1);
     a.fill(3, length, seed);
@@ -44,7 +44,7 @@ fn send_and_write(a: &dyn End, b: &dyn End, length: u32, imm: Option<u32>) {
     );
 }
 
-fn read_back(a: &dyn End, b: &dyn End, length: u32) {
+fn read_back(a: &dyn QpEnd, b: &dyn QpEnd, length: u32) {
     let seed = !u64::from(length);
     b.fill(1, length, seed);
     a.post(3, read(b.remote(1)), TARGET + 2, length);
@@ -164,7 +164,7 @@ pub(crate) fn read_depth(roles: &Roles) {
 
 /// A WRITE and a READ of `length` bytes, far more than the window.
 fn long(roles: &Roles, length: u32) {
-    let spec = Spec::rc(|it| it.memory = length as usize);
+    let spec = EndSpec::rc(|it| it.memory = length as usize);
     let (a, b) = roles.pair_with(spec, |it| (it.path_mtu, it.timeout) = (4096, 22));
     a.fill(0, length, 1);
     a.post(1, write(b.remote(0)), 0, length);

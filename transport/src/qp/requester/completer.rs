@@ -8,18 +8,18 @@ use rockfall_wire::{self as wire, NakCode, Packet, Syndrome};
 
 use super::Requester;
 use crate::qp::seq::{Segment, Seq};
-use crate::qp::settings::Settings;
+use crate::qp::settings::QpSettings;
 use crate::qp::{Broken, PacketFailure};
 use crate::queue::send::SendWqe;
 use crate::resources::Resources;
-use crate::{DropReason, Event, Operation, SendFlags, Wc, WcOpcode, WcStatus};
+use crate::{DropReason, Event, SendFlags, Wc, WcOpcode, WcStatus, WrOperation};
 
 impl Requester {
     pub(in crate::qp) fn handle_response(
         &mut self,
         now: Instant,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), PacketFailure> {
         shared.counters.ack_deferred += 1;
@@ -49,12 +49,12 @@ impl Requester {
     }
 
     /// Begins to drain the send queue. `SqDrained` is raised once every started WQE has completed.
-    pub(in crate::qp) fn drain(&mut self, qp: &Settings, shared: &mut Resources) {
+    pub(in crate::qp) fn drain(&mut self, qp: &QpSettings, shared: &mut Resources) {
         self.draining = true;
         self.report_drained(qp, shared);
     }
 
-    pub(in crate::qp) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
+    pub(in crate::qp) fn flush(&mut self, qp: &QpSettings, shared: &mut Resources) {
         while let Some(wqe) = self.queue.pop() {
             complete(&wqe, WcStatus::Flushed, qp, shared);
         }
@@ -62,7 +62,7 @@ impl Requester {
     }
 
     /// Completes the WQEs that are done, up to one that has failed.
-    pub(super) fn retire(&mut self, qp: &Settings, shared: &mut Resources) -> Result<(), Broken> {
+    pub(super) fn retire(&mut self, qp: &QpSettings, shared: &mut Resources) -> Result<(), Broken> {
         while self.begun > 0
             && let Some(wqe) = self.queue.wqes.front()
         {
@@ -83,11 +83,11 @@ impl Requester {
         Ok(())
     }
 
-    /// The QP must be flushed after this.
+    /// Completes the oldest WQE with an error. The caller must then flush the QP.
     pub(super) fn fail_oldest(
         &mut self,
         status: WcStatus,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Broken {
         if let Some(wqe) = self.queue.pop() {
@@ -101,7 +101,7 @@ impl Requester {
         now: Instant,
         seq: Seq,
         syndrome: Syndrome,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), Broken> {
         let is_ack = matches!(syndrome, Syndrome::Ack { .. });
@@ -130,7 +130,7 @@ impl Requester {
         &mut self,
         now: Instant,
         end: Seq,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<bool, Broken> {
         let mut covered = self.queue.wqes.iter().take_while(|wqe| wqe.first < end);
@@ -143,7 +143,7 @@ impl Requester {
         &mut self,
         now: Instant,
         unacked: Seq,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), Broken> {
         if unacked <= self.unacked {
@@ -160,7 +160,7 @@ impl Requester {
     fn store_response(
         &self,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), WcStatus> {
         let Packet {
@@ -174,10 +174,11 @@ impl Requester {
         );
         let original = headers.atomic_ack.map(u64::to_ne_bytes);
         let bytes = match (wqe.operation, &original) {
-            (Operation::CompareSwap { .. } | Operation::FetchAdd { .. }, Some(bytes)) => bytes,
-            (Operation::Read(_) | Operation::AtomicWrite(..) | Operation::Flush { .. }, None) => {
-                payload
-            }
+            (WrOperation::CompareSwap { .. } | WrOperation::FetchAdd { .. }, Some(bytes)) => bytes,
+            (
+                WrOperation::Read(_) | WrOperation::AtomicWrite(..) | WrOperation::Flush { .. },
+                None,
+            ) => payload,
             _ => return Err(WcStatus::BadResponse),
         };
         if !is_ack || bytes.len() != segment.len as usize {
@@ -194,7 +195,7 @@ impl Requester {
         stored.or(Err(WcStatus::LocalProtection))
     }
 
-    fn report_drained(&mut self, qp: &Settings, shared: &mut Resources) {
+    fn report_drained(&mut self, qp: &QpSettings, shared: &mut Resources) {
         if self.draining && self.begun == 0 {
             self.draining = false;
             shared.events.push_back(Event::SqDrained(qp.qpn));
@@ -214,7 +215,7 @@ fn refusal(syndrome: Syndrome) -> Option<WcStatus> {
     }
 }
 
-fn complete(wqe: &SendWqe, status: WcStatus, qp: &Settings, shared: &mut Resources) {
+fn complete(wqe: &SendWqe, status: WcStatus, qp: &QpSettings, shared: &mut Resources) {
     let mut wc = Wc::new(qp.qpn, wqe.wr_id, wqe.operation.wc_opcode(), status);
     if status == WcStatus::Success {
         shared.counters.rdma_sends += u64::from(wc.opcode == WcOpcode::Send);
@@ -222,7 +223,7 @@ fn complete(wqe: &SendWqe, status: WcStatus, qp: &Settings, shared: &mut Resourc
             return;
         }
         wc.byte_len = match wqe.operation {
-            Operation::AtomicWrite(_, bytes) => bytes.len() as u32,
+            WrOperation::AtomicWrite(_, bytes) => bytes.len() as u32,
             _ => wqe.length,
         };
     }

@@ -11,13 +11,13 @@ mod retry;
 use rockfall_clock::Instant;
 use rockfall_wire::{PacketSink, Psn, Service};
 
-use self::retry::{Retries, Wait};
+use self::retry::{RequesterWait, Retries};
 use super::Broken;
 use super::seq::{HALF_SPACE, Seq, packets};
-use super::settings::Settings;
+use super::settings::QpSettings;
 use crate::queue::send::{SendQueue, SendWqe};
 use crate::resources::Resources;
-use crate::{Operation, QpState, SendFlags, SendWr, WcStatus};
+use crate::{QpState, SendFlags, SendWr, WcStatus, WrOperation};
 
 /// How far requests may run ahead of acknowledgements, in PSNs. It is rxe's figure.
 const WINDOW: u64 = 128;
@@ -42,7 +42,7 @@ pub(super) struct Requester {
     /// How many of those count against the read depth.
     reads: u8,
     retries: Retries,
-    wait: Wait,
+    wait: RequesterWait,
     /// The QP is in SQD, and `SqDrained` has not been raised yet.
     pub(super) draining: bool,
 }
@@ -72,7 +72,7 @@ impl Requester {
         self.queue.wqes.len()
     }
 
-    pub(super) fn post(&mut self, wr: &SendWr<'_>, length: u32, qp: &Settings) {
+    pub(super) fn post(&mut self, wr: &SendWr<'_>, length: u32, qp: &QpSettings) {
         let first = self.posted;
         self.posted += match qp.service() {
             _ if wr.operation.is_local() => 0,
@@ -82,7 +82,7 @@ impl Requester {
         self.queue.push(wr, length, first, self.posted);
     }
 
-    pub(super) fn can_transmit(&self, qp: &Settings) -> bool {
+    pub(super) fn can_transmit(&self, qp: &QpSettings) -> bool {
         self.blocker(qp).is_none()
     }
 
@@ -92,7 +92,7 @@ impl Requester {
         &mut self,
         now: Instant,
         sink: &mut impl PacketSink,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<u32, Broken> {
         let wqe = self.queue.wqes[self.cursor];
@@ -103,8 +103,8 @@ impl Requester {
         let not_invalidated = shared.status(WcStatus::LocalQpOperation, WcStatus::MwBind);
         let (keys, by) = (&mut shared.keys, qp.accessor());
         let outcome = match wqe.operation {
-            Operation::BindMw(bind) => keys.bind(by, &bind).map(|()| 0).or(Err(WcStatus::MwBind)),
-            Operation::LocalInvalidate(rkey) => keys
+            WrOperation::BindMw(bind) => keys.bind(by, &bind).map(|()| 0).or(Err(WcStatus::MwBind)),
+            WrOperation::LocalInvalidate(rkey) => keys
                 .invalidate(by, rkey)
                 .map(|()| 0)
                 .or(Err(not_invalidated)),
@@ -119,7 +119,7 @@ impl Requester {
     }
 
     /// What the queue is waiting for, if it holds anything.
-    pub(super) fn outstanding(&self, qp: &Settings) -> Option<String> {
+    pub(super) fn outstanding(&self, qp: &QpSettings) -> Option<String> {
         let oldest = self.queue.wqes.front()?.operation.name();
         let psn = self.unacked.psn();
         let awaited = match self.blocker(qp) {
@@ -136,7 +136,7 @@ impl Requester {
         })
     }
 
-    fn blocker(&self, qp: &Settings) -> Option<Blocker> {
+    fn blocker(&self, qp: &QpSettings) -> Option<Blocker> {
         let Some(wqe) = self.queue.wqes.get(self.cursor) else {
             return Some(Blocker::NoWork);
         };
@@ -144,7 +144,7 @@ impl Requester {
         let too_far = is_read && wqe.end - self.unacked > HALF_SPACE;
         if wqe.failure.is_some() {
             Some(Blocker::Failed)
-        } else if matches!(self.wait, Wait::Rnr(_)) {
+        } else if matches!(self.wait, RequesterWait::Rnr(_)) {
             Some(Blocker::Rnr)
         } else if self.next - self.unacked >= WINDOW || too_far {
             Some(Blocker::Window)
@@ -163,7 +163,7 @@ impl Requester {
 
     fn is_fenced(&self, wqe: &SendWqe) -> bool {
         match wqe.operation {
-            Operation::LocalInvalidate(_) => self.begun > 0,
+            WrOperation::LocalInvalidate(_) => self.begun > 0,
             _ => wqe.flags.contains(SendFlags::FENCE) && self.reads > 0,
         }
     }

@@ -7,12 +7,12 @@ use rockfall_wire::{
 
 use super::Requester;
 use crate::qp::seq::{Segment, Seq};
-use crate::qp::settings::{Peer, Settings};
+use crate::qp::settings::{PacketTarget, QpSettings};
 use crate::queue::send::SendWqe;
 use crate::resources::Resources;
-use crate::{DropReason, FlushScope, Operation, Remote, SendFlags, WcStatus};
+use crate::{DropReason, FlushScope, Remote, SendFlags, WcStatus, WrOperation};
 
-/// A long message asks for an ACK this often, so that the window opens before it has closed.
+/// A long message asks for an ACK this often, so that an ACK arrives before the window is full.
 const ACK_EVERY: u64 = super::WINDOW / 2;
 
 impl Requester {
@@ -22,14 +22,14 @@ impl Requester {
         now: Instant,
         wqe: &SendWqe,
         sink: &mut impl PacketSink,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<u32, WcStatus> {
         if wqe.destination.is_some() && wqe.length as usize > qp.mtu().bytes() {
             if shared.has_hardware_statuses {
                 return Err(WcStatus::LocalLength);
             }
-            // rxe has an oversized datagram succeed without being sent.
+            // As on rxe, an oversized datagram completes successfully and is not sent.
             shared.counters.count_drop(DropReason::BadLength);
             self.move_next(wqe.end);
             return Ok(0);
@@ -43,12 +43,12 @@ impl Requester {
         let headers =
             headers(wqe, self.next, segment, &peer, qp).ok_or(WcStatus::LocalQpOperation)?;
         let len = match wqe.operation {
-            Operation::AtomicWrite(_, bytes) => bytes.len() as u32,
+            WrOperation::AtomicWrite(_, bytes) => bytes.len() as u32,
             operation if operation.sends_data() => segment.len,
             _ => 0,
         };
         let fill = |payload: &mut [u8]| {
-            if let Operation::AtomicWrite(_, bytes) = &wqe.operation {
+            if let WrOperation::AtomicWrite(_, bytes) = &wqe.operation {
                 payload.copy_from_slice(bytes);
                 return Ok(());
             }
@@ -75,20 +75,21 @@ impl Requester {
     }
 }
 
-/// `None` if the QP's service has no such packet, which posting rules out.
+/// The headers of the packet at `seq`. `None` if the QP's service has no such opcode, but
+/// `post_send` refuses those requests.
 fn headers(
     wqe: &SendWqe,
     seq: Seq,
     segment: Segment,
-    peer: &Peer,
-    qp: &Settings,
+    peer: &PacketTarget,
+    qp: &QpSettings,
 ) -> Option<Headers> {
     let index = seq - wqe.first;
     let position = match wqe.operation.sends_data() {
         true => Position::of(index == 0, segment.is_last),
         false => Position::Only,
     };
-    let (operation, extra) = on_the_wire(&wqe.operation)?;
+    let (operation, extra) = wire_operation(&wqe.operation)?;
     let wakes_receiver =
         position.ends() && (operation == wire::Operation::Send || extra != Extra::None);
     let extra = if position.ends() { extra } else { Extra::None };
@@ -103,20 +104,20 @@ fn headers(
     Some(headers)
 }
 
-fn on_the_wire(operation: &Operation) -> Option<(wire::Operation, Extra)> {
+fn wire_operation(operation: &WrOperation) -> Option<(wire::Operation, Extra)> {
     use wire::Operation::*;
     Some(match operation {
-        Operation::Send => (Send, Extra::None),
-        Operation::SendWithImm(_) => (Send, Extra::Immediate),
-        Operation::SendWithInvalidate(_) => (Send, Extra::Invalidate),
-        Operation::Write(_) => (Write, Extra::None),
-        Operation::WriteWithImm(..) => (Write, Extra::Immediate),
-        Operation::Read(_) => (Read, Extra::None),
-        Operation::CompareSwap { .. } => (CompareSwap, Extra::None),
-        Operation::FetchAdd { .. } => (FetchAdd, Extra::None),
-        Operation::AtomicWrite(..) => (AtomicWrite, Extra::None),
-        Operation::Flush { .. } => (Flush, Extra::None),
-        Operation::BindMw(_) | Operation::LocalInvalidate(_) => return None,
+        WrOperation::Send => (Send, Extra::None),
+        WrOperation::SendWithImm(_) => (Send, Extra::Immediate),
+        WrOperation::SendWithInvalidate(_) => (Send, Extra::Invalidate),
+        WrOperation::Write(_) => (Write, Extra::None),
+        WrOperation::WriteWithImm(..) => (Write, Extra::Immediate),
+        WrOperation::Read(_) => (Read, Extra::None),
+        WrOperation::CompareSwap { .. } => (CompareSwap, Extra::None),
+        WrOperation::FetchAdd { .. } => (FetchAdd, Extra::None),
+        WrOperation::AtomicWrite(..) => (AtomicWrite, Extra::None),
+        WrOperation::Flush { .. } => (Flush, Extra::None),
+        WrOperation::BindMw(_) | WrOperation::LocalInvalidate(_) => return None,
     })
 }
 
@@ -139,24 +140,24 @@ fn add_operands(headers: &mut Headers, wqe: &SendWqe, offset: u32) {
         })
     };
     match wqe.operation {
-        Operation::Send | Operation::BindMw(_) | Operation::LocalInvalidate(_) => {}
-        Operation::SendWithImm(imm) => headers.immediate = Some(imm),
-        Operation::SendWithInvalidate(rkey) => headers.invalidate = Some(rkey),
-        Operation::Write(remote) | Operation::Read(remote) => {
+        WrOperation::Send | WrOperation::BindMw(_) | WrOperation::LocalInvalidate(_) => {}
+        WrOperation::SendWithImm(imm) => headers.immediate = Some(imm),
+        WrOperation::SendWithInvalidate(rkey) => headers.invalidate = Some(rkey),
+        WrOperation::Write(remote) | WrOperation::Read(remote) => {
             headers.reth = reth(remote, wqe.length)
         }
-        Operation::WriteWithImm(remote, imm) => {
+        WrOperation::WriteWithImm(remote, imm) => {
             headers.reth = reth(remote, wqe.length);
             headers.immediate = Some(imm);
         }
-        Operation::CompareSwap {
+        WrOperation::CompareSwap {
             remote,
             compare,
             swap,
         } => headers.atomic_eth = atomic(remote, swap, compare),
-        Operation::FetchAdd { remote, add } => headers.atomic_eth = atomic(remote, add, 0),
-        Operation::AtomicWrite(remote, bytes) => headers.reth = reth(remote, bytes.len() as u32),
-        Operation::Flush {
+        WrOperation::FetchAdd { remote, add } => headers.atomic_eth = atomic(remote, add, 0),
+        WrOperation::AtomicWrite(remote, bytes) => headers.reth = reth(remote, bytes.len() as u32),
+        WrOperation::Flush {
             remote,
             scope,
             placement,

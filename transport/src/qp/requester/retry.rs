@@ -9,7 +9,7 @@ use rockfall_wire::RnrTimer;
 use super::Requester;
 use crate::WcStatus;
 use crate::qp::Broken;
-use crate::qp::settings::Settings;
+use crate::qp::settings::QpSettings;
 use crate::resources::Resources;
 
 const RNR_RETRY_FOR_EVER: u8 = 7;
@@ -24,7 +24,7 @@ pub(super) struct Retries {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) enum Wait {
+pub(super) enum RequesterWait {
     #[default]
     Nothing,
     Answer(Instant),
@@ -34,43 +34,43 @@ pub(super) enum Wait {
 impl Requester {
     pub(in crate::qp) fn deadline(&self) -> Option<Instant> {
         match self.wait {
-            Wait::Nothing => None,
-            Wait::Answer(deadline) | Wait::Rnr(deadline) => Some(deadline),
+            RequesterWait::Nothing => None,
+            RequesterWait::Answer(deadline) | RequesterWait::Rnr(deadline) => Some(deadline),
         }
     }
 
     pub(in crate::qp) fn handle_timeout(
         &mut self,
         now: Instant,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), Broken> {
         match self.wait {
-            Wait::Answer(deadline) if deadline <= now => return self.retry(qp, shared),
-            Wait::Rnr(deadline) if deadline <= now => self.wait = Wait::Nothing,
+            RequesterWait::Answer(deadline) if deadline <= now => return self.retry(qp, shared),
+            RequesterWait::Rnr(deadline) if deadline <= now => self.wait = RequesterWait::Nothing,
             _ => {}
         }
         Ok(())
     }
 
     /// Notes that the packet just sent must be answered.
-    pub(super) fn expect_answer(&mut self, now: Instant, qp: &Settings) {
+    pub(super) fn expect_answer(&mut self, now: Instant, qp: &QpSettings) {
         self.asked = self.next;
-        if matches!(self.wait, Wait::Nothing) {
+        if matches!(self.wait, RequesterWait::Nothing) {
             self.restart_timeout(now, qp);
         }
     }
 
     /// Notes that `unacked` has moved.
-    pub(super) fn note_progress(&mut self, now: Instant, qp: &Settings) {
+    pub(super) fn note_progress(&mut self, now: Instant, qp: &QpSettings) {
         self.retries = Retries::default();
         self.restart_timeout(now, qp);
     }
 
     /// Restarts the timeout on an out-of-sequence response. The responder is still answering
     /// packets from before the retransmission, so it cannot have seen the new ones yet.
-    pub(super) fn note_stray_response(&mut self, now: Instant, qp: &Settings) {
-        if matches!(self.wait, Wait::Answer(_)) {
+    pub(super) fn note_stray_response(&mut self, now: Instant, qp: &QpSettings) {
+        if matches!(self.wait, RequesterWait::Answer(_)) {
             self.restart_timeout(now, qp);
         }
     }
@@ -78,7 +78,7 @@ impl Requester {
     /// A response shows that the packet at `unacked`, or the response to it, was lost.
     pub(super) fn handle_gap(
         &mut self,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), Broken> {
         if self.retries.recovering {
@@ -91,10 +91,10 @@ impl Requester {
         &mut self,
         now: Instant,
         delay: RnrTimer,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), Broken> {
-        if matches!(self.wait, Wait::Rnr(_)) {
+        if matches!(self.wait, RequesterWait::Rnr(_)) {
             return Ok(());
         }
         let allowed = qp.attr.rnr_retry.unwrap_or(0);
@@ -108,11 +108,11 @@ impl Requester {
         // The packet did arrive, so losses during a long wait for a receive do not add up.
         self.retries.transport = 0;
         self.rewind();
-        self.wait = Wait::Rnr(now + delay.duration());
+        self.wait = RequesterWait::Rnr(now + delay.duration());
         Ok(())
     }
 
-    fn retry(&mut self, qp: &Settings, shared: &mut Resources) -> Result<(), Broken> {
+    fn retry(&mut self, qp: &QpSettings, shared: &mut Resources) -> Result<(), Broken> {
         if self.retries.transport >= qp.attr.retry_cnt.unwrap_or(0) {
             shared.counters.retry_exceeded_err += 1;
             return Err(self.fail_oldest(WcStatus::RetryExceeded, qp, shared));
@@ -126,11 +126,13 @@ impl Requester {
     fn rewind(&mut self) {
         (self.next, self.asked, self.cursor) = (self.unacked, self.unacked, 0);
         self.retries.recovering = true;
-        self.wait = Wait::Nothing;
+        self.wait = RequesterWait::Nothing;
     }
 
-    fn restart_timeout(&mut self, now: Instant, qp: &Settings) {
+    fn restart_timeout(&mut self, now: Instant, qp: &QpSettings) {
         let timeout = qp.ack_timeout().filter(|_| self.asked > self.unacked);
-        self.wait = timeout.map_or(Wait::Nothing, |timeout| Wait::Answer(now + timeout));
+        self.wait = timeout.map_or(RequesterWait::Nothing, |timeout| {
+            RequesterWait::Answer(now + timeout)
+        });
     }
 }

@@ -3,16 +3,16 @@
 
 use rockfall_wire::{AtomicEth, Headers, Operation, Packet, Position, Reth};
 
-use super::replies::Answer;
-use super::{Refusal, Responder};
+use super::replies::ReplyBody;
+use super::{RequestError, Responder};
 use crate::qp::seq::packets;
-use crate::qp::settings::Settings;
+use crate::qp::settings::QpSettings;
 use crate::resources::Resources;
 use crate::{Access, GRH_LEN, MAX_MESSAGE_LEN, Remote, WcOpcode};
 
 /// The progress of a multi-packet message.
 #[derive(Clone, Copy)]
-pub(super) enum Message {
+pub(super) enum PartialMessage {
     Send { received: u32 },
     Write { reth: Reth, written: u32 },
 }
@@ -21,23 +21,26 @@ impl Responder {
     pub(super) fn execute(
         &mut self,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let bth = &packet.headers.bth;
         let position = bth.opcode.position();
         let reth = packet.headers.reth.unwrap_or_default();
-        ensure(position.starts() == self.message.is_none(), Refusal::Order)?;
+        ensure(
+            position.starts() == self.message.is_none(),
+            RequestError::Order,
+        )?;
         let message = match (bth.opcode.operation(), self.message) {
             (Operation::Send, None) => self.send(packet, 0, qp, shared),
-            (Operation::Send, Some(Message::Send { received })) => {
+            (Operation::Send, Some(PartialMessage::Send { received })) => {
                 self.send(packet, received, qp, shared)
             }
             (Operation::Write, None) => self.write(packet, reth, 0, qp, shared),
-            (Operation::Write, Some(Message::Write { reth, written })) => {
+            (Operation::Write, Some(PartialMessage::Write { reth, written })) => {
                 self.write(packet, reth, written, qp, shared)
             }
-            (_, Some(_)) => Err(Refusal::Order),
+            (_, Some(_)) => Err(RequestError::Order),
             (_, None) => return self.answer(packet, qp, shared),
         }?;
         self.message = (!position.ends()).then_some(message);
@@ -56,9 +59,9 @@ impl Responder {
         &mut self,
         packet: &Packet<'_>,
         mut received: u32,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
-    ) -> Result<Message, Refusal> {
+    ) -> Result<PartialMessage, RequestError> {
         let Packet {
             headers, payload, ..
         } = packet;
@@ -68,7 +71,7 @@ impl Responder {
         if headers.deth.is_some() {
             ensure(
                 GRH_LEN + payload.len() as u32 <= room,
-                Refusal::ShortReceive,
+                RequestError::ShortReceive,
             )?;
             self.receives
                 .store(0, &packet.grh(), payload.is_empty(), shared)?;
@@ -76,7 +79,7 @@ impl Responder {
         }
         ensure(
             payload.len() as u32 <= room - received,
-            Refusal::ShortReceive,
+            RequestError::ShortReceive,
         )?;
         self.receives.store(received, payload, ends, shared)?;
         received += payload.len() as u32;
@@ -84,13 +87,13 @@ impl Responder {
             shared
                 .keys
                 .invalidate(qp.accessor(), rkey)
-                .or(Err(Refusal::BadInvalidate))?;
+                .or(Err(RequestError::BadInvalidate))?;
         }
         if ends {
             self.receives
                 .complete(WcOpcode::Recv, received, packet, qp, shared)?;
         }
-        Ok(Message::Send { received })
+        Ok(PartialMessage::Send { received })
     }
 
     fn write(
@@ -98,18 +101,18 @@ impl Responder {
         packet: &Packet<'_>,
         reth: Reth,
         written: u32,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
-    ) -> Result<Message, Refusal> {
+    ) -> Result<PartialMessage, RequestError> {
         let Packet {
             headers, payload, ..
         } = packet;
-        ensure(qp.allows(Access::REMOTE_WRITE), Refusal::Invalid)?;
+        ensure(qp.allows(Access::REMOTE_WRITE), RequestError::Invalid)?;
         if headers.immediate.is_some() {
             self.receives.hold(qp, shared)?;
         }
         check_payload(packet, qp)?;
-        ensure(reth.len <= MAX_MESSAGE_LEN, Refusal::Length)?;
+        ensure(reth.len <= MAX_MESSAGE_LEN, RequestError::Length)?;
         let (len, left) = (payload.len() as u32, reth.len - written);
         let ends = headers.bth.opcode.position().ends();
         // An empty WRITE need not have a key or an address.
@@ -120,7 +123,10 @@ impl Responder {
                     .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_WRITE)
             })
             .transpose()?;
-        ensure(if ends { len == left } else { len < left }, Refusal::Length)?;
+        ensure(
+            if ends { len == left } else { len < left },
+            RequestError::Length,
+        )?;
         match target {
             Some((region, addr)) if ends => {
                 region.write_tail(addr + u64::from(written), payload)?
@@ -133,32 +139,35 @@ impl Responder {
                 .complete(WcOpcode::RecvRdmaWithImm, reth.len, packet, qp, shared)?;
         }
         let written = written + len;
-        Ok(Message::Write { reth, written })
+        Ok(PartialMessage::Write { reth, written })
     }
 
     /// Executes a request that has a response of its own.
     fn answer(
         &mut self,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         let headers = &packet.headers;
         let operation = headers.bth.opcode.operation();
         let has_depth = qp.attr.max_dest_rd_atomic.is_some_and(|depth| depth > 0);
-        ensure(has_depth || operation == Operation::Flush, Refusal::Invalid)?;
+        ensure(
+            has_depth || operation == Operation::Flush,
+            RequestError::Invalid,
+        )?;
         let reth = headers.reth.unwrap_or_default();
-        ensure(reth.len <= MAX_MESSAGE_LEN, Refusal::Length)?;
+        ensure(reth.len <= MAX_MESSAGE_LEN, RequestError::Length)?;
         let answer = match (operation, headers.atomic_eth) {
             (Operation::Read, _) => read(reth, qp, shared),
             (Operation::AtomicWrite, _) => atomic_write(reth, packet.payload, qp, shared),
             (Operation::Flush, _) => flush(headers, reth, qp, shared),
             (_, Some(operands)) => atomic(operation, operands, qp, shared),
-            (_, None) => Err(Refusal::Invalid),
+            (_, None) => Err(RequestError::Invalid),
         }?;
         let first = self.expected;
         self.expected += match answer {
-            Answer::Read(reth) => packets(reth.len, qp.mtu()),
+            ReplyBody::Read(reth) => packets(reth.len, qp.mtu()),
             _ => 1,
         };
         self.replies.count_message();
@@ -167,36 +176,36 @@ impl Responder {
     }
 }
 
-fn read(reth: Reth, qp: &Settings, shared: &mut Resources) -> Result<Answer, Refusal> {
-    ensure(qp.allows(Access::REMOTE_READ), Refusal::Invalid)?;
+fn read(reth: Reth, qp: &QpSettings, shared: &mut Resources) -> Result<ReplyBody, RequestError> {
+    ensure(qp.allows(Access::REMOTE_READ), RequestError::Invalid)?;
     if reth.len > 0 {
         shared
             .keys
             .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_READ)?;
     }
-    Ok(Answer::Read(reth))
+    Ok(ReplyBody::Read(reth))
 }
 
 fn atomic(
     operation: Operation,
     operands: AtomicEth,
-    qp: &Settings,
+    qp: &QpSettings,
     shared: &mut Resources,
-) -> Result<Answer, Refusal> {
+) -> Result<ReplyBody, RequestError> {
     let AtomicEth {
         addr,
         rkey,
         swap_add,
         compare,
     } = operands;
-    ensure(qp.allows(Access::REMOTE_ATOMIC), Refusal::Invalid)?;
+    ensure(qp.allows(Access::REMOTE_ATOMIC), RequestError::Invalid)?;
     let (region, addr) = shared.keys.open(
         qp.accessor(),
         Remote { addr, rkey },
         8,
         Access::REMOTE_ATOMIC,
     )?;
-    ensure(addr.is_multiple_of(8), Refusal::Invalid)?;
+    ensure(addr.is_multiple_of(8), RequestError::Invalid)?;
     let mut bytes = [0; 8];
     region.read(addr, &mut bytes)?;
     let original = u64::from_ne_bytes(bytes);
@@ -207,47 +216,47 @@ fn atomic(
     if let Some(new) = new {
         region.write(addr, &new.to_ne_bytes())?;
     }
-    Ok(Answer::Atomic(original))
+    Ok(ReplyBody::Atomic(original))
 }
 
 fn atomic_write(
     reth: Reth,
     payload: &[u8],
-    qp: &Settings,
+    qp: &QpSettings,
     shared: &mut Resources,
-) -> Result<Answer, Refusal> {
-    ensure(qp.allows(Access::REMOTE_WRITE), Refusal::Invalid)?;
+) -> Result<ReplyBody, RequestError> {
+    ensure(qp.allows(Access::REMOTE_WRITE), RequestError::Invalid)?;
     let (region, addr) =
         shared
             .keys
             .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_WRITE)?;
-    ensure(reth.len == 8 && payload.len() == 8, Refusal::Length)?;
-    ensure(addr.is_multiple_of(8), Refusal::Invalid)?;
+    ensure(reth.len == 8 && payload.len() == 8, RequestError::Length)?;
+    ensure(addr.is_multiple_of(8), RequestError::Invalid)?;
     region.write(addr, payload)?;
-    Ok(Answer::Done)
+    Ok(ReplyBody::Done)
 }
 
-/// Earlier WRITEs are in memory already, so there is only the permission to check.
+/// Executes a FLUSH. Earlier WRITEs are in memory already, so only the permission is checked.
 fn flush(
     headers: &Headers,
     reth: Reth,
-    qp: &Settings,
+    qp: &QpSettings,
     shared: &mut Resources,
-) -> Result<Answer, Refusal> {
+) -> Result<ReplyBody, RequestError> {
     let feth = headers.feth.unwrap_or_default();
     let access = Access::of_placement(feth.placement());
-    ensure(qp.allows(access), Refusal::Invalid)?;
+    ensure(qp.allows(access), RequestError::Invalid)?;
     let (keys, by) = (&mut shared.keys, qp.accessor());
     match feth.selectivity() {
         0 => keys.open(by, remote(reth), reth.len, access).map(drop)?,
         1 => keys.permits(by, reth.rkey, access)?,
-        _ => return Err(Refusal::Invalid),
+        _ => return Err(RequestError::Invalid),
     }
-    Ok(Answer::Done)
+    Ok(ReplyBody::Done)
 }
 
-/// Every packet but the last of a message is full.
-fn check_payload(packet: &Packet<'_>, qp: &Settings) -> Result<(), Refusal> {
+/// Checks the payload's length: every packet but the last of a message must be full.
+fn check_payload(packet: &Packet<'_>, qp: &QpSettings) -> Result<(), RequestError> {
     let mtu = qp.mtu().bytes();
     let least = match packet.headers.bth.opcode.position() {
         Position::First | Position::Middle => mtu,
@@ -256,7 +265,7 @@ fn check_payload(packet: &Packet<'_>, qp: &Settings) -> Result<(), Refusal> {
     };
     ensure(
         (least..=mtu).contains(&packet.payload.len()),
-        Refusal::Length,
+        RequestError::Length,
     )
 }
 
@@ -264,6 +273,6 @@ pub(super) fn remote(Reth { addr, rkey, .. }: Reth) -> Remote {
     Remote { addr, rkey }
 }
 
-fn ensure(holds: bool, otherwise: Refusal) -> Result<(), Refusal> {
+fn ensure(holds: bool, otherwise: RequestError) -> Result<(), RequestError> {
     holds.then_some(()).ok_or(otherwise)
 }

@@ -10,11 +10,11 @@ mod transmit;
 
 use rockfall_wire::{NakCode, Operation, Packet, Psn, Service, Syndrome};
 
-use self::execute::Message;
+use self::execute::PartialMessage;
 use self::receives::Receives;
 use self::replies::Replies;
 use super::seq::Seq;
-use super::settings::Settings;
+use super::settings::QpSettings;
 use super::{Broken, PacketFailure};
 use crate::memory::keys::Denied;
 use crate::resources::Resources;
@@ -28,14 +28,14 @@ pub(super) struct Responder {
     /// the end of its READ or atomic, without the data.
     last_data: Seq,
     /// The message that has begun and not ended.
-    message: Option<Message>,
+    message: Option<PartialMessage>,
     /// A NAK was sent for `expected`, so later PSNs are dropped without another NAK.
     nak_sent: bool,
 }
 
 /// Why a request at the expected PSN was not executed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Refusal {
+enum RequestError {
     NoReceive,
     /// The opcode is not valid after the previous packet's.
     Order,
@@ -75,7 +75,7 @@ impl Responder {
     pub(super) fn handle_request(
         &mut self,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), PacketFailure> {
         match qp.service() {
@@ -84,7 +84,7 @@ impl Responder {
         }
     }
 
-    pub(super) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
+    pub(super) fn flush(&mut self, qp: &QpSettings, shared: &mut Resources) {
         self.message = None;
         self.receives.flush(qp, shared);
     }
@@ -92,7 +92,7 @@ impl Responder {
     fn handle_reliable(
         &mut self,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), PacketFailure> {
         if self.replies.is_full() {
@@ -119,7 +119,7 @@ impl Responder {
         &mut self,
         seq: Seq,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
     ) -> Result<(), DropReason> {
         match packet.headers.bth.opcode.operation() {
             Operation::Send | Operation::Write => self.replies.acknowledge_again(self.last_data),
@@ -131,40 +131,40 @@ impl Responder {
     /// Tells the requester why the packet at `expected` was not executed.
     fn refuse(
         &mut self,
-        refusal: Refusal,
-        qp: &Settings,
+        refusal: RequestError,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), Broken> {
         let (syndrome, status) = match refusal {
-            Refusal::NoReceive => {
+            RequestError::NoReceive => {
                 shared.counters.send_rnr_err += 1;
                 self.nak(Syndrome::Rnr(qp.attr.min_rnr_timer.unwrap_or_default()));
                 return Ok(());
             }
-            Refusal::CqOverrun => return Err(Broken),
-            Refusal::Order | Refusal::Invalid | Refusal::Length => (
+            RequestError::CqOverrun => return Err(Broken),
+            RequestError::Order | RequestError::Invalid | RequestError::Length => (
                 Syndrome::Nak(NakCode::InvalidRequest),
                 WcStatus::RemoteInvalidRequest,
             ),
-            Refusal::Access => (
+            RequestError::Access => (
                 Syndrome::Nak(NakCode::RemoteAccess),
                 shared.status(WcStatus::RemoteAccess, WcStatus::LocalAccess),
             ),
-            Refusal::ShortReceive if shared.has_hardware_statuses => (
+            RequestError::ShortReceive if shared.has_hardware_statuses => (
                 Syndrome::Nak(NakCode::InvalidRequest),
                 WcStatus::LocalLength,
             ),
-            Refusal::ShortReceive | Refusal::BadReceive => (
+            RequestError::ShortReceive | RequestError::BadReceive => (
                 Syndrome::Nak(NakCode::RemoteOperational),
                 shared.status(WcStatus::LocalQpOperation, WcStatus::LocalProtection),
             ),
             // As on rxe, the sender gets an ACK, and only the receiver sees the error.
-            Refusal::BadInvalidate => (Syndrome::ACK, WcStatus::RemoteInvalidRequest),
+            RequestError::BadInvalidate => (Syndrome::ACK, WcStatus::RemoteInvalidRequest),
         };
         self.nak(syndrome);
         let event = match refusal {
-            Refusal::Access => Some(Event::AccessError(qp.qpn)),
-            Refusal::Order | Refusal::Invalid | Refusal::Length => {
+            RequestError::Access => Some(Event::AccessError(qp.qpn)),
+            RequestError::Order | RequestError::Invalid | RequestError::Length => {
                 Some(Event::RequestError(qp.qpn))
             }
             _ => None,
@@ -187,7 +187,7 @@ impl Responder {
     fn handle_unreliable(
         &mut self,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<(), PacketFailure> {
         let bth = &packet.headers.bth;
@@ -200,23 +200,23 @@ impl Responder {
         };
         self.message = None;
         let (reason, status) = match refusal {
-            Refusal::NoReceive => (DropReason::NoReceive, None),
-            Refusal::Order => (DropReason::OutOfSequence, None),
-            Refusal::Invalid => (DropReason::AccessDenied, None),
-            Refusal::Length => (DropReason::BadLength, Some(WcStatus::RemoteInvalidRequest)),
-            Refusal::Access => (DropReason::AccessDenied, Some(WcStatus::RemoteAccess)),
-            Refusal::ShortReceive if packet.headers.deth.is_some() => {
+            RequestError::NoReceive => (DropReason::NoReceive, None),
+            RequestError::Order => (DropReason::OutOfSequence, None),
+            RequestError::Invalid => (DropReason::AccessDenied, None),
+            RequestError::Length => (DropReason::BadLength, Some(WcStatus::RemoteInvalidRequest)),
+            RequestError::Access => (DropReason::AccessDenied, Some(WcStatus::RemoteAccess)),
+            RequestError::ShortReceive if packet.headers.deth.is_some() => {
                 if shared.has_hardware_statuses {
                     self.receives.fail(WcStatus::LocalLength, qp, shared);
                 }
                 (DropReason::BadLength, Some(WcStatus::RemoteInvalidRequest))
             }
-            Refusal::ShortReceive
-            | Refusal::BadReceive
-            | Refusal::BadInvalidate
-            | Refusal::CqOverrun => {
+            RequestError::ShortReceive
+            | RequestError::BadReceive
+            | RequestError::BadInvalidate
+            | RequestError::CqOverrun => {
                 let of_hardware = match refusal {
-                    Refusal::ShortReceive => WcStatus::LocalLength,
+                    RequestError::ShortReceive => WcStatus::LocalLength,
                     _ => WcStatus::LocalProtection,
                 };
                 let status = shared.status(WcStatus::LocalQpOperation, of_hardware);
@@ -232,13 +232,13 @@ impl Responder {
     }
 }
 
-impl From<Denied> for Refusal {
+impl From<Denied> for RequestError {
     fn from(_: Denied) -> Self {
         Self::Access
     }
 }
 
-impl From<MemoryFault> for Refusal {
+impl From<MemoryFault> for RequestError {
     fn from(_: MemoryFault) -> Self {
         Self::Access
     }

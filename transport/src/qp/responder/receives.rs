@@ -2,11 +2,11 @@
 
 use rockfall_wire::Packet;
 
-use super::Refusal;
-use crate::qp::settings::Settings;
+use super::RequestError;
+use crate::qp::settings::QpSettings;
 use crate::queue::recv::{RecvQueue, RecvWqe};
 use crate::resources::Resources;
-use crate::{Error, Event, Pd, QpCap, Sge, Wc, WcOpcode, WcStatus};
+use crate::{Event, Pd, QpCap, Sge, VerbsError, Wc, WcOpcode, WcStatus};
 
 pub(in crate::qp) struct Receives {
     pub(in crate::qp) queue: RecvQueue,
@@ -24,9 +24,9 @@ impl Receives {
         }
     }
 
-    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
         if self.len() >= self.queue.max_wr {
-            return Err(Error::QueueFull(self.queue.max_wr));
+            return Err(VerbsError::QueueFull(self.queue.max_wr));
         }
         self.queue.push(wr_id, sges)
     }
@@ -41,7 +41,11 @@ impl Receives {
     }
 
     /// Takes a receive unless one is held already, and returns its length.
-    pub(super) fn hold(&mut self, qp: &Settings, shared: &mut Resources) -> Result<u32, Refusal> {
+    pub(super) fn hold(
+        &mut self,
+        qp: &QpSettings,
+        shared: &mut Resources,
+    ) -> Result<u32, RequestError> {
         if self.held.is_none() {
             let sges = &mut self.held_sges;
             self.held = match qp.init.srq.and_then(|srq| shared.srqs.get_mut(srq.0).ok()) {
@@ -51,7 +55,7 @@ impl Receives {
         }
         self.held
             .map(|(wqe, _)| wqe.length)
-            .ok_or(Refusal::NoReceive)
+            .ok_or(RequestError::NoReceive)
     }
 
     pub(super) fn store(
@@ -60,12 +64,12 @@ impl Receives {
         bytes: &[u8],
         is_last: bool,
         shared: &mut Resources,
-    ) -> Result<(), Refusal> {
-        let (_, pd) = self.held.ok_or(Refusal::NoReceive)?;
+    ) -> Result<(), RequestError> {
+        let (_, pd) = self.held.ok_or(RequestError::NoReceive)?;
         shared
             .keys
             .scatter(pd, &self.held_sges, offset, bytes, is_last)
-            .or(Err(Refusal::BadReceive))
+            .or(Err(RequestError::BadReceive))
     }
 
     /// Completes the receive that is held, given the message's last packet.
@@ -74,10 +78,10 @@ impl Receives {
         opcode: WcOpcode,
         byte_len: u32,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
-    ) -> Result<(), Refusal> {
-        let (wqe, _) = self.held.take().ok_or(Refusal::NoReceive)?;
+    ) -> Result<(), RequestError> {
+        let (wqe, _) = self.held.take().ok_or(RequestError::NoReceive)?;
         let last = &packet.headers;
         let wc = Wc {
             byte_len,
@@ -91,18 +95,18 @@ impl Receives {
         shared.counters.rdma_recvs += 1;
         shared
             .complete(qp.init.recv_cq, wc, last.bth.solicited)
-            .or(Err(Refusal::CqOverrun))
+            .or(Err(RequestError::CqOverrun))
     }
 
     /// Ends the receive that is held, if one is.
-    pub(super) fn fail(&mut self, status: WcStatus, qp: &Settings, shared: &mut Resources) {
+    pub(super) fn fail(&mut self, status: WcStatus, qp: &QpSettings, shared: &mut Resources) {
         if let Some((wqe, _)) = self.held.take() {
             let wc = Wc::new(qp.qpn, wqe.wr_id, WcOpcode::Recv, status);
             shared.complete_or_lose(qp.init.recv_cq, wc);
         }
     }
 
-    pub(super) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
+    pub(super) fn flush(&mut self, qp: &QpSettings, shared: &mut Resources) {
         self.fail(WcStatus::Flushed, qp, shared);
         if qp.init.srq.is_some() {
             shared.events.push_back(Event::LastWqeReached(qp.qpn));

@@ -15,7 +15,7 @@ const BACKLOG: usize = 8 * MAX_RD_ATOMIC as usize;
 
 /// What a reply says.
 #[derive(Clone, Copy)]
-pub(super) enum Answer {
+pub(super) enum ReplyBody {
     Acknowledge(Syndrome),
     Read(Reth),
     /// What the memory held before.
@@ -25,8 +25,8 @@ pub(super) enum Answer {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Reply {
-    pub(super) answer: Answer,
+pub(super) struct QueuedReply {
+    pub(super) answer: ReplyBody,
     pub(super) msn: u32,
     /// The PSN of its first packet.
     pub(super) first: Seq,
@@ -34,25 +34,25 @@ pub(super) struct Reply {
     pub(super) next: Seq,
 }
 
-impl Reply {
+impl QueuedReply {
     pub(super) fn is_read(&self) -> bool {
-        matches!(self.answer, Answer::Read(_))
+        matches!(self.answer, ReplyBody::Read(_))
     }
 
     fn is_acknowledge(&self) -> bool {
-        matches!(self.answer, Answer::Acknowledge(_))
+        matches!(self.answer, ReplyBody::Acknowledge(_))
     }
 }
 
 struct Saved {
     psns: Range<Seq>,
     operation: Operation,
-    answer: Answer,
+    answer: ReplyBody,
 }
 
 #[derive(Default)]
 pub(super) struct Replies {
-    pub(super) waiting: VecDeque<Reply>,
+    pub(super) waiting: VecDeque<QueuedReply>,
     /// Holds `MAX_RD_ATOMIC` results, whatever depth this QP agreed to. rxe does not enforce the
     /// agreed depth either.
     saved: VecDeque<Saved>,
@@ -72,24 +72,24 @@ impl Replies {
     pub(super) fn acknowledge(&mut self, seq: Seq, merge: bool) {
         if merge || self.waiting.len() >= BACKLOG / 2 {
             self.waiting
-                .pop_back_if(|last| matches!(last.answer, Answer::Acknowledge(Syndrome::ACK)));
+                .pop_back_if(|last| matches!(last.answer, ReplyBody::Acknowledge(Syndrome::ACK)));
         }
-        self.push(seq, Answer::Acknowledge(Syndrome::ACK));
+        self.push(seq, ReplyBody::Acknowledge(Syndrome::ACK));
     }
 
     /// Acknowledges a duplicate, unless a queued reply already acknowledges it.
     pub(super) fn acknowledge_again(&mut self, seq: Seq) {
         if self.waiting.back().is_none_or(|last| last.next < seq) {
-            self.push(seq, Answer::Acknowledge(Syndrome::ACK));
+            self.push(seq, ReplyBody::Acknowledge(Syndrome::ACK));
         }
     }
 
     pub(super) fn nak(&mut self, seq: Seq, syndrome: Syndrome) {
-        self.push(seq, Answer::Acknowledge(syndrome));
+        self.push(seq, ReplyBody::Acknowledge(syndrome));
     }
 
     /// Queues the response to a new request, and saves it.
-    pub(super) fn answer(&mut self, psns: Range<Seq>, operation: Operation, answer: Answer) {
+    pub(super) fn answer(&mut self, psns: Range<Seq>, operation: Operation, answer: ReplyBody) {
         self.push(psns.start, answer);
         if self.saved.len() == usize::from(MAX_RD_ATOMIC) {
             self.saved.pop_front();
@@ -114,7 +114,8 @@ impl Replies {
             .answer_to(seq, request, mtu)
             .ok_or(DropReason::StaleDuplicate)?;
         let reply = self.reply(seq, answer);
-        let is_same = |it: &&mut Reply| !it.is_acknowledge() && saved.psns.contains(&it.first);
+        let is_same =
+            |it: &&mut QueuedReply| !it.is_acknowledge() && saved.psns.contains(&it.first);
         match self.waiting.iter_mut().find(is_same) {
             Some(same) if same.next <= seq => {}
             Some(same) => *same = reply,
@@ -126,12 +127,12 @@ impl Replies {
         Ok(())
     }
 
-    fn push(&mut self, seq: Seq, answer: Answer) {
+    fn push(&mut self, seq: Seq, answer: ReplyBody) {
         self.waiting.push_back(self.reply(seq, answer));
     }
 
-    fn reply(&self, seq: Seq, answer: Answer) -> Reply {
-        Reply {
+    fn reply(&self, seq: Seq, answer: ReplyBody) -> QueuedReply {
+        QueuedReply {
             answer,
             msn: self.msn,
             first: seq,
@@ -142,11 +143,11 @@ impl Replies {
 
 impl Saved {
     /// A duplicate READ may ask for any part of the original, and for nothing else.
-    fn answer_to(&self, seq: Seq, request: &Headers, mtu: Mtu) -> Option<Answer> {
+    fn answer_to(&self, seq: Seq, request: &Headers, mtu: Mtu) -> Option<ReplyBody> {
         if request.bth.opcode.operation() != self.operation {
             return None;
         }
-        let (Answer::Read(whole), Some(part)) = (self.answer, request.reth) else {
+        let (ReplyBody::Read(whole), Some(part)) = (self.answer, request.reth) else {
             return Some(self.answer);
         };
         let end = part
@@ -154,6 +155,6 @@ impl Saved {
             .checked_sub(whole.addr)?
             .checked_add(part.len.into())?;
         let is_part = part.rkey == whole.rkey && end <= whole.len.into();
-        (is_part && seq + packets(part.len, mtu) <= self.psns.end).then_some(Answer::Read(part))
+        (is_part && seq + packets(part.len, mtu) <= self.psns.end).then_some(ReplyBody::Read(part))
     }
 }

@@ -6,12 +6,12 @@ use rockfall_wire::{
 
 use super::Responder;
 use super::execute::remote;
-use super::replies::{Answer, Reply};
+use super::replies::{QueuedReply, ReplyBody};
 use crate::memory::keys::Denied;
 use crate::outbox::ControlPacket;
 use crate::qp::Broken;
 use crate::qp::seq::Segment;
-use crate::qp::settings::{Peer, Settings};
+use crate::qp::settings::{PacketTarget, QpSettings};
 use crate::resources::Resources;
 use crate::{Access, Event};
 
@@ -26,13 +26,13 @@ impl Responder {
     pub(in crate::qp) fn transmit(
         &mut self,
         sink: &mut impl PacketSink,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
     ) -> Result<u32, Broken> {
         let mut reply = self.replies.waiting.pop_front().ok_or(Broken)?;
         let peer = qp.peer().ok_or(Broken)?;
         let (length, source) = match reply.answer {
-            Answer::Read(reth) if reth.len > 0 => (reth.len, Some(remote(reth))),
+            ReplyBody::Read(reth) if reth.len > 0 => (reth.len, Some(remote(reth))),
             _ => (0, None),
         };
         let segment = Segment::of(length, qp.mtu(), reply.next - reply.first);
@@ -80,7 +80,7 @@ impl Responder {
 
     /// Moves the queued replies, up to the first READ, to the port's outbox. A program may stop its
     /// QP on its last completion, and the peer must still get the ACK, as it would from a NIC.
-    pub(in crate::qp) fn hand_over_replies(&mut self, qp: &Settings, shared: &mut Resources) {
+    pub(in crate::qp) fn hand_over_replies(&mut self, qp: &QpSettings, shared: &mut Resources) {
         let Some(peer) = qp.peer() else { return };
         while let Some(reply) = self.replies.waiting.pop_front_if(|it| !it.is_read())
             && let Some(headers) = self.headers(&reply, true, &peer, qp)
@@ -94,12 +94,18 @@ impl Responder {
         }
     }
 
-    fn headers(&self, reply: &Reply, is_last: bool, peer: &Peer, qp: &Settings) -> Option<Headers> {
+    fn headers(
+        &self,
+        reply: &QueuedReply,
+        is_last: bool,
+        peer: &PacketTarget,
+        qp: &QpSettings,
+    ) -> Option<Headers> {
         let position = Position::of(reply.next == reply.first, is_last);
         let (operation, syndrome, atomic_ack) = match reply.answer {
-            Answer::Acknowledge(syndrome) => (Operation::Acknowledge, syndrome, None),
-            Answer::Read(_) | Answer::Done => (Operation::ReadResponse, Syndrome::ACK, None),
-            Answer::Atomic(original) => {
+            ReplyBody::Acknowledge(syndrome) => (Operation::Acknowledge, syndrome, None),
+            ReplyBody::Read(_) | ReplyBody::Done => (Operation::ReadResponse, Syndrome::ACK, None),
+            ReplyBody::Atomic(original) => {
                 (Operation::AtomicAcknowledge, Syndrome::ACK, Some(original))
             }
         };

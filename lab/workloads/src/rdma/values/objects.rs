@@ -24,7 +24,7 @@ pub struct IbvAh(pub(crate) usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IbvQp {
     pub(crate) handle: usize,
-    /// Its number on the wire.
+    /// The QP's number on the wire.
     pub qpn: u32,
 }
 
@@ -34,7 +34,7 @@ pub struct IbvMr {
     pub(crate) handle: usize,
     /// The address of its first byte.
     pub addr: u64,
-    /// Its size in bytes.
+    /// The region's size in bytes.
     pub length: usize,
     /// The key for local access.
     pub lkey: u32,

@@ -19,7 +19,7 @@ pub struct IbvSge {
 /// A place in the other side's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RemoteBuffer {
-    /// Its virtual address.
+    /// The buffer's virtual address.
     pub addr: u64,
     /// The key of its region or window.
     pub rkey: u32,
@@ -101,7 +101,7 @@ pub struct IbvSendWr {
     pub op: SendOp,
     /// The local memory.
     pub sg_list: Vec<IbvSge>,
-    /// How to do it.
+    /// The request's flags.
     pub flags: IbvSendFlags,
 }
 
