@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use rockfall_lab::{Accel, KernelSpec};
 
-use crate::Result;
+use crate::{BenchRow, BenchTarget, Result, Series};
 
 /// How to measure.
 #[derive(Clone, Debug)]
@@ -25,6 +25,19 @@ impl Setup {
     /// The size of a load: the real one, or the one for a quick run.
     pub fn load<T>(&self, full: T, quick: T) -> T {
         if self.quick { quick } else { full }
+    }
+
+    /// One row, from rounds that each give the measure and then its baseline.
+    pub(crate) fn compare(
+        &self,
+        unit: &'static str,
+        [measure, baseline]: [&str; 2],
+        target: BenchTarget,
+        round: impl FnMut() -> Result<[f64; 2]>,
+    ) -> Result<Vec<BenchRow>> {
+        let [ours, theirs] = self.sample(round)?;
+        let (ours, theirs) = (Series::new(measure, &ours), Series::new(baseline, &theirs));
+        Ok(vec![BenchRow::beside(unit, ours, theirs, target)])
     }
 
     /// Samples all `N` figures in each round, so that changes in the machine's load affect them

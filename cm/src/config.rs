@@ -3,8 +3,8 @@
 use rockfall_wire::mad::cm::CmTimeout;
 use rockfall_wire::{Guid, Mtu};
 
-use crate::error::at_most;
-use crate::{GsiError, Retry};
+use crate::Retry;
+use crate::error::{Result, at_most};
 
 /// The settings of a [`Gsi`](crate::Gsi).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,7 +79,7 @@ impl Default for CmTiming {
 }
 
 impl CmTiming {
-    pub(crate) fn retry(self) -> Result<Retry, GsiError> {
+    pub(crate) fn retry(self) -> Result<Retry> {
         Ok(Retry {
             timeout: self.response_timeout.duration() + 2 * self.packet_lifetime.duration(),
             retries: at_most("the CM retry count", self.retries, 15)?.into(),

@@ -6,6 +6,8 @@ use rockfall_wire::mad::{Class, Method, TooLong};
 
 use crate::service::ServiceName;
 
+pub(crate) type Result<T, E = GsiError> = std::result::Result<T, E>;
+
 /// Why a call was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -71,11 +73,7 @@ pub enum GsiError {
 }
 
 /// Checks that `value` fits its field.
-pub(crate) fn at_most<T: Copy + Into<u32>>(
-    name: &'static str,
-    value: T,
-    max: u32,
-) -> Result<T, GsiError> {
+pub(crate) fn at_most<T: Copy + Into<u32>>(name: &'static str, value: T, max: u32) -> Result<T> {
     match value.into() {
         value if value > max => Err(GsiError::OutOfRange { name, value, max }),
         _ => Ok(value),
@@ -83,7 +81,7 @@ pub(crate) fn at_most<T: Copy + Into<u32>>(
 }
 
 /// Checks that one more fits under a limit.
-pub(crate) fn room_under(name: &'static str, limit: usize, used: usize) -> Result<(), GsiError> {
+pub(crate) fn room_under(name: &'static str, limit: usize, used: usize) -> Result<()> {
     if used < limit {
         Ok(())
     } else {

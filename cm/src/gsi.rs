@@ -10,10 +10,11 @@ use rustc_hash::FxHashSet;
 
 use crate::agent::Agents;
 use crate::connection::Connections;
+use crate::error::Result;
 use crate::port::{GsiPort, Waiter};
 use crate::service::Refusal;
 use crate::sidr::Lookups;
-use crate::{Address, GsiConfig, GsiError, GsiEvent, GsiLimits};
+use crate::{Address, GsiConfig, GsiEvent, GsiLimits};
 
 /// A port's general services interface: the connection manager and the MAD agents.
 #[derive(Debug)]
@@ -138,7 +139,7 @@ impl Gsi {
     }
 
     /// Sends one MAD as it is, on behalf of no agent. Nothing waits for an answer to it.
-    pub fn send_raw(&mut self, to: impl Into<Address>, mad: Mad) -> Result<(), GsiError> {
+    pub fn send_raw(&mut self, to: impl Into<Address>, mad: Mad) -> Result<()> {
         self.port.check_outbox()?;
         self.port.send(to, mad);
         Ok(())

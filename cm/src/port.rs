@@ -9,6 +9,7 @@ use rockfall_wire::{CommId, Path, Psn, Qpn};
 
 use crate::agent::Transaction;
 use crate::counters::GsiCounters;
+use crate::error::Result;
 use crate::tracker::Tracker;
 use crate::{GsiConfig, GsiEvent};
 
@@ -102,7 +103,7 @@ impl GsiPort {
     }
 
     /// Refuses the owner's call if no further MAD can be queued.
-    pub(crate) fn check_outbox(&self) -> Result<(), crate::GsiError> {
+    pub(crate) fn check_outbox(&self) -> Result<()> {
         let limit = self.config.limits.queued_mads;
         crate::error::room_under("queued_mads", limit, self.outbox.len())
     }

@@ -10,7 +10,7 @@ use rockfall_wire::mad::cm::{
 use rockfall_wire::mad::{Mad, TooLong};
 use rockfall_wire::{CommId, Path};
 
-use crate::error::room_under;
+use crate::error::{Result, room_under};
 use crate::{Address, Gsi, GsiError};
 
 /// Why the CM refuses a request without asking the owner.
@@ -48,7 +48,7 @@ impl Gsi {
     /// Takes requests for `service`, on any of the port's addresses: REQs as
     /// [`GsiEvent::Request`](crate::GsiEvent::Request), SIDR REQs as
     /// [`GsiEvent::Lookup`](crate::GsiEvent::Lookup).
-    pub fn listen(&mut self, service: ServiceId) -> Result<(), GsiError> {
+    pub fn listen(&mut self, service: ServiceId) -> Result<()> {
         self.listeners
             .insert(service)
             .then_some(())
@@ -65,7 +65,7 @@ impl Gsi {
     }
 
     /// An id that nothing uses.
-    pub(crate) fn new_id(&mut self) -> Result<CommId, GsiError> {
+    pub(crate) fn new_id(&mut self) -> Result<CommId> {
         room_under(
             "connections",
             self.port.config.limits.connections,
@@ -148,7 +148,7 @@ pub(crate) fn with_private_data(
     Path { local, remote, .. }: Path,
     source_port: Option<u16>,
     data: &[u8],
-) -> Result<Mad, GsiError> {
+) -> Result<Mad> {
     let (area, service) = match Kind::of(&mad) {
         Some(Kind::SidrReq) => (sidr_req::PRIVATE_DATA, sidr_req::SERVICE_ID),
         _ => (req::PRIVATE_DATA, req::SERVICE_ID),

@@ -11,6 +11,7 @@ use rockfall_wire::{Bth, CommId, Path, Qkey, Qpn};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connection::with_ece;
+use crate::error::Result;
 use crate::port::Waiter;
 use crate::service::{Admitted, ServiceName, sidr_reply, with_private_data};
 use crate::tracker::Expiry;
@@ -144,7 +145,7 @@ impl Lookups {
 impl Gsi {
     /// Asks which QP serves a service. [`GsiEvent::Resolved`], [`GsiEvent::Unresolved`] or
     /// [`GsiEvent::Unreachable`] follows.
-    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId, GsiError> {
+    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId> {
         let (path, source_port) = (resolve.path, resolve.source_port);
         let (retry, id) = (resolve.timing.retry()?, self.new_id()?);
         let request = Kind::SidrReq
@@ -167,7 +168,7 @@ impl Gsi {
 
     /// Answers an [`GsiEvent::Lookup`], which ends its id. If the answer is lost, the peer's next
     /// try is a new lookup.
-    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<(), GsiError> {
+    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<()> {
         self.end_lookup(id, |request| {
             let reply = sidr_reply(request, SidrStatus::SUCCESS)
                 .with(sidr_rep::QPN, answer.qpn)
@@ -177,22 +178,14 @@ impl Gsi {
         })
     }
 
-    pub(crate) fn reject_lookup(
-        &mut self,
-        id: CommId,
-        private_data: &[u8],
-    ) -> Result<(), GsiError> {
+    pub(crate) fn reject_lookup(&mut self, id: CommId, private_data: &[u8]) -> Result<()> {
         self.end_lookup(id, |request| {
             let reply = sidr_reply(request, SidrStatus::REJECTED);
             Ok(reply.with_area(sidr_rep::PRIVATE_DATA, private_data)?)
         })
     }
 
-    fn end_lookup(
-        &mut self,
-        id: CommId,
-        reply: impl FnOnce(&Mad) -> Result<Mad, GsiError>,
-    ) -> Result<(), GsiError> {
+    fn end_lookup(&mut self, id: CommId, reply: impl FnOnce(&Mad) -> Result<Mad>) -> Result<()> {
         let Some(open) = self.lookups.received.get(&id) else {
             let (call, state) = ("answer", "is not a peer's SIDR REQ");
             let exists = self.lookups.contains(id) || self.connections.contains(id);

@@ -4,6 +4,8 @@ use std::fmt;
 
 use crate::{QpState, QpType};
 
+pub(crate) type Result<T, E = VerbsError> = std::result::Result<T, E>;
+
 /// A kind of verbs object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -127,7 +129,7 @@ pub(crate) fn check_range(
     value: impl Into<u64>,
     min: u32,
     max: impl Into<u64>,
-) -> Result<(), VerbsError> {
+) -> Result<()> {
     let (value, min, max) = (value.into(), min.into(), max.into());
     if (min..=max).contains(&value) {
         return Ok(());
@@ -141,6 +143,6 @@ pub(crate) fn check_range(
 }
 
 /// Refuses, with `reason`, unless `holds`.
-pub(crate) fn require(holds: bool, reason: &'static str) -> Result<(), VerbsError> {
+pub(crate) fn require(holds: bool, reason: &'static str) -> Result<()> {
     holds.then_some(()).ok_or(VerbsError::Invalid(reason))
 }

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use rockfall_wire::IdMap;
 
+use crate::error::Result;
 use crate::{Object, VerbsError};
 
 pub(crate) struct Table<T> {
@@ -45,7 +46,7 @@ impl<T> Table<T> {
         self.next
     }
 
-    pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32, VerbsError> {
+    pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32> {
         if self.len() >= self.limit as usize {
             return Err(VerbsError::Exhausted {
                 name: self.limit_name(),
@@ -61,17 +62,17 @@ impl<T> Table<T> {
         Ok(id)
     }
 
-    pub(crate) fn get(&self, id: u32) -> Result<&T, VerbsError> {
+    pub(crate) fn get(&self, id: u32) -> Result<&T> {
         self.entries.get(&id).ok_or(VerbsError::NoSuch(self.object))
     }
 
-    pub(crate) fn get_mut(&mut self, id: u32) -> Result<&mut T, VerbsError> {
+    pub(crate) fn get_mut(&mut self, id: u32) -> Result<&mut T> {
         self.entries
             .get_mut(&id)
             .ok_or(VerbsError::NoSuch(self.object))
     }
 
-    pub(crate) fn remove(&mut self, id: u32) -> Result<T, VerbsError> {
+    pub(crate) fn remove(&mut self, id: u32) -> Result<T> {
         self.entries
             .remove(&id)
             .ok_or(VerbsError::NoSuch(self.object))
@@ -122,11 +123,7 @@ impl Users {
         self.0 == 0
     }
 
-    pub(crate) fn require_none(
-        self,
-        object: Object,
-        remedy: &'static str,
-    ) -> Result<(), VerbsError> {
+    pub(crate) fn require_none(self, object: Object, remedy: &'static str) -> Result<()> {
         if self.is_empty() {
             Ok(())
         } else {

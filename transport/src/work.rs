@@ -102,7 +102,7 @@ pub enum WrOperation {
     Flush {
         /// The start of what is flushed.
         remote: Remote,
-        /// The operation's extent.
+        /// How much is flushed.
         scope: FlushScope,
         /// [`Access::FLUSH_GLOBAL`], [`Access::FLUSH_PERSISTENT`] or both.
         placement: Access,

@@ -36,7 +36,7 @@ impl Batch {
         self.frames.len()
     }
 
-    /// Whether the batch holds none.
+    /// Whether the batch holds no frame.
     pub fn is_empty(&self) -> bool {
         self.frames.is_empty()
     }

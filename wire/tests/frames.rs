@@ -19,11 +19,15 @@ fn envelope(ipv6: bool, vlan: Option<Vlan>) -> Envelope {
 
 /// An RC SEND of five bytes on IPv4. Its BTH starts at [`BTH`].
 fn send() -> Vec<u8> {
-    let opcode = Opcode::from_byte(0x04).unwrap();
+    frame_of(0x04, b"hello")
+}
+
+fn frame_of(opcode: u8, payload: &[u8]) -> Vec<u8> {
+    let opcode = Opcode::from_byte(opcode).unwrap();
     let packet = Packet {
         envelope: envelope(false, None),
         headers: Headers::new(Bth::new(opcode, Qpn::new(17), Psn::new(9))),
-        payload: b"hello",
+        payload,
     };
     packet.to_vec()
 }
@@ -131,13 +135,7 @@ fn the_icrc_covers_all_but_what_the_network_may_change() {
 
 #[test]
 fn a_flush_may_have_either_icrc_and_keeps_it_through_an_edit() {
-    let opcode = Opcode::from_byte(0x1c).unwrap();
-    let packet = Packet {
-        envelope: envelope(false, None),
-        headers: Headers::new(Bth::new(opcode, Qpn::new(17), Psn::new(9))),
-        payload: &[],
-    };
-    let (standard, mut as_rxe) = (packet.to_vec(), packet.to_vec());
+    let (standard, mut as_rxe) = (frame_of(0x1c, &[]), frame_of(0x1c, &[]));
     assert_eq!(icrc::seal_as_rxe(&mut as_rxe), 32);
     for (mut frame, twice) in [(standard, 0), (as_rxe, 32)] {
         Packet::edit(&mut frame, |_, headers, _| headers.bth.psn += 1).unwrap();

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rockfall_lab::{Accel, Guest, GuestOptions, Link};
 
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// A boot is not saved while another lab saves one, or if the machine's load has upset its clocks.
 const TRIES_TO_SAVE: usize = 5;
@@ -17,13 +17,9 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     saved.accel = Accel::Tcg;
     let mut cold = saved.clone();
     (saved.cold_boot, cold.cold_boot) = (false, true);
-    let [second, first] = setup.sample(|| Ok([resume(&saved)?, boot(&cold)?.0]))?;
-    Ok(vec![BenchRow::beside(
-        "s",
-        Series::new("second boot of an emulated guest", &second),
-        Series::new("a cold boot", &first),
-        BenchTarget::RatioAtMost(1.0 / 3.0),
-    )])
+    let labels = ["second boot of an emulated guest", "a cold boot"];
+    let round = || Ok([resume(&saved)?, boot(&cold)?.0]);
+    setup.compare("s", labels, BenchTarget::RatioAtMost(1.0 / 3.0), round)
 }
 
 fn resume(options: &GuestOptions) -> Result<f64> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rockfall_lab::{Guest, Link};
 
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 const ON_RXE: &[&str] = &[];
@@ -35,13 +35,9 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
         wait $!"
     );
     let rate = |device| rate_in(&sh(device, &script)?.stdout, messages);
-    let [ours, theirs] = setup.sample(|| Ok([rate(UNDER_EXEC)?, rate(ON_RXE)?]))?;
-    Ok(vec![BenchRow::beside(
-        "Gb/s",
-        Series::new("ib_write_bw under exec, in a guest", &ours),
-        Series::new("on rxe there", &theirs),
-        BenchTarget::RatioAtLeast(1.0),
-    )])
+    let labels = ["ib_write_bw under exec, in a guest", "on rxe there"];
+    let round = || Ok([rate(UNDER_EXEC)?, rate(ON_RXE)?]);
+    setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(1.0), round)
 }
 
 /// The Gb/s in a report of `ib_write_bw`, computed from the message rate, which has more digits.

@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use rockfall_lab::{Guest, Link, Process};
 
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// Wide enough for a path MTU of 4096.
 const ETHERNET_MTU: u32 = 4200;
@@ -21,13 +21,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let pair = GuestPair::boot(setup)?;
     let (millis, messages) = setup.load((3000, 1000), (20, 5));
-    let [ours, rxe] = setup.sample(|| Ok([pair.rockfall(millis)?, pair.rxe(messages)?]))?;
-    Ok(vec![BenchRow::beside(
-        "Gb/s",
-        Series::new("64 KiB WRITE between two guests", &ours),
-        Series::new("ib_write_bw on rxe in both", &rxe),
-        BenchTarget::RatioAtLeast(2.0),
-    )])
+    let labels = [
+        "64 KiB WRITE between two guests",
+        "ib_write_bw on rxe in both",
+    ];
+    let round = || Ok([pair.rockfall(millis)?, pair.rxe(messages)?]);
+    setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(2.0), round)
 }
 
 struct GuestPair {

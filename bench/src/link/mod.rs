@@ -32,14 +32,9 @@ pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
 
 pub(crate) fn latency(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let [ours, udp] =
-        setup.sample(|| Ok([rig.devices("ping", VethPath::Direct, &[])?, rig.udp_ping()?]))?;
-    Ok(vec![BenchRow::beside(
-        "us",
-        Series::new("64-byte SEND, one way", &ours),
-        Series::new("UDP ping-pong", &udp),
-        BenchTarget::RatioAtMost(1.2),
-    )])
+    let labels = ["64-byte SEND, one way", "UDP ping-pong"];
+    let round = || Ok([rig.devices("ping", VethPath::Direct, &[])?, rig.udp_ping()?]);
+    setup.compare("us", labels, BenchTarget::RatioAtMost(1.2), round)
 }
 
 /// Half are for other kinds of packet. The rest are for WRITEs, and each misses by one of its keys.
@@ -62,38 +57,25 @@ fn rules_that_miss() -> Vec<String> {
 pub(crate) fn rules(setup: &Setup) -> Result<Vec<BenchRow>> {
     let (rig, rules) = (VethRig::new(setup)?, rules_that_miss());
     let write = |rules| rig.devices("write", VethPath::Direct, rules);
-    let [with, without] = setup.sample(|| Ok([write(&rules)?, write(&[])?]))?;
-    Ok(vec![BenchRow::beside(
-        RATE,
-        Series::new("WRITE past 100 rules", &with),
-        Series::new("no rules", &without),
-        BenchTarget::RatioAtLeast(0.9),
-    )])
+    let labels = ["WRITE past 100 rules", "no rules"];
+    let round = || Ok([write(&rules)?, write(&[])?]);
+    setup.compare(RATE, labels, BenchTarget::RatioAtLeast(0.9), round)
 }
 
 pub(crate) fn proxy(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let _proxy = rig.start_proxy()?;
     let write = |path| rig.devices("write", path, &[]);
-    let [through, direct] =
-        setup.sample(|| Ok([write(VethPath::ThroughProxy)?, write(VethPath::Direct)?]))?;
-    Ok(vec![BenchRow::beside(
-        RATE,
-        Series::new("WRITE through a proxy", &through),
-        Series::new("the direct link", &direct),
-        BenchTarget::RatioAtLeast(0.5),
-    )])
+    let labels = ["WRITE through a proxy", "the direct link"];
+    let round = || Ok([write(VethPath::ThroughProxy)?, write(VethPath::Direct)?]);
+    setup.compare(RATE, labels, BenchTarget::RatioAtLeast(0.5), round)
 }
 
 pub(crate) fn delay(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let [rule, sleep] = setup.sample(|| Ok([rig.delayed()?, rig.sleep()?]))?;
-    Ok(vec![BenchRow::beside(
-        "us",
-        Series::new("p99 error of a 1 ms delay", &rule),
-        Series::new("a bare ppoll", &sleep),
-        BenchTarget::ExcessAtMost(50.0),
-    )])
+    let labels = ["p99 error of a 1 ms delay", "a bare ppoll"];
+    let round = || Ok([rig.delayed()?, rig.sleep()?]);
+    setup.compare("us", labels, BenchTarget::ExcessAtMost(50.0), round)
 }
 
 pub(crate) fn idle(setup: &Setup) -> Result<Vec<BenchRow>> {

@@ -13,7 +13,7 @@ use rockfall_host::Capture;
 use rockfall_sim::{Sim, StepOutcome};
 
 use super::{ensure, output_of};
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// Each operation, with the size of its messages.
 const TRAFFIC: [(&str, u32); 3] = [("send", 64), ("write", 8192), ("read", 4096)];
@@ -24,16 +24,12 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let folder = rockfall_host::private_folder()?;
     let path = folder.path().join("capture.pcapng");
     let packets = record(&path, setup.load(2000, 2))?;
-    let [ours, theirs] = setup.sample(|| {
+    let label = format!("packets that inspect reads, of {packets}");
+    let target = BenchTarget::RatioAtLeast(10.0);
+    setup.compare("/s", [&label, "tshark"], target, || {
         let ours = rate(packets, || count_with_inspect(&setup.program, &path))?;
         Ok([ours, rate(packets, || count_with_tshark(&path))?])
-    })?;
-    Ok(vec![BenchRow::beside(
-        "/s",
-        Series::new(format!("packets that inspect reads, of {packets}"), &ours),
-        Series::new("tshark", &theirs),
-        BenchTarget::RatioAtLeast(10.0),
-    )])
+    })
 }
 
 /// The packets a second that a reader achieves. The reader must find every packet.

@@ -23,8 +23,9 @@ pub use registry::{AgentId, Registration};
 use registry::{Protocol, Registry};
 use sender::Sender;
 
+use crate::error::Result;
 use crate::port::GsiPort;
-use crate::{Address, Gsi, GsiError, GsiEvent};
+use crate::{Address, Gsi, GsiEvent};
 
 /// Why a message was not delivered, or not answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,7 +95,7 @@ pub(crate) struct Agents {
 
 impl Gsi {
     /// Adds an agent. Requests for its methods come as [`GsiEvent::MadRequest`].
-    pub fn register(&mut self, registration: &Registration) -> Result<AgentId, GsiError> {
+    pub fn register(&mut self, registration: &Registration) -> Result<AgentId> {
         let agent = AgentId(self.port.next_agent());
         self.agents.registry.add(agent, registration)?;
         Ok(agent)
@@ -192,7 +193,7 @@ impl Agents {
     /// Ends the transfers that a packet with `key` may refer to: the one that receives `key`, and
     /// the one that sends the other half. Returns whether either existed.
     fn end_transfers(&mut self, port: &mut GsiPort, key: Transaction, failure: MadFailure) -> bool {
-        self.receivers.abandon(port, key) | self.fail(port, key.reversed(), failure)
+        self.receivers.close(port, key).is_some() | self.fail(port, key.reversed(), failure)
     }
 
     /// The agent for a new message. On `None`, the drop has been counted and answered if needed.

@@ -20,7 +20,7 @@ const TOTAL_TIME: Duration = Duration::from_secs(40);
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
-struct Receiver {
+pub(super) struct Receiver {
     agent: AgentId,
     from: Address,
     /// The first segment's headers, and the data of the segments up to `received`.
@@ -104,12 +104,8 @@ impl Receivers {
             .map(|(key, receiver)| (key, format!("waits for segment {}", receiver.received + 1)))
     }
 
-    /// Drops an open transfer. Returns whether there was one.
-    pub(super) fn abandon(&mut self, port: &mut GsiPort, key: Transaction) -> bool {
-        self.close(port, key).is_some()
-    }
-
-    fn close(&mut self, port: &mut GsiPort, key: Transaction) -> Option<Receiver> {
+    /// Removes an open transfer, and stops its timer.
+    pub(super) fn close(&mut self, port: &mut GsiPort, key: Transaction) -> Option<Receiver> {
         let receiver = self.open.remove(&key)?;
         self.bytes -= receiver.bytes();
         port.tracker.stop(Waiter::Receiver(key));

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Message;
 use crate::GsiError;
-use crate::error::at_most;
+use crate::error::{Result, at_most};
 
 /// Names a registered agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -85,11 +85,7 @@ impl Registry {
         self.agents.len()
     }
 
-    pub(super) fn add(
-        &mut self,
-        agent: AgentId,
-        registration: &Registration,
-    ) -> Result<(), GsiError> {
+    pub(super) fn add(&mut self, agent: AgentId, registration: &Registration) -> Result<()> {
         let &Registration {
             class,
             class_version,
@@ -127,7 +123,7 @@ impl Registry {
     }
 
     /// Checks that `agent` may send a message with these headers.
-    pub(super) fn check(&self, agent: AgentId, headers: &Mad) -> Result<(), GsiError> {
+    pub(super) fn check(&self, agent: AgentId, headers: &Mad) -> Result<()> {
         match self.agents.get(&agent) {
             None => Err(GsiError::UnknownAgent),
             Some(&protocol) if protocol != Protocol::of(headers) => Err(GsiError::ForeignClass),

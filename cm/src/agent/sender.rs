@@ -8,7 +8,7 @@ use rockfall_wire::mad::{Mad, TooLong, header, rmpp};
 
 use super::message::{ack, sender_abort, without_rmpp};
 use super::{AgentId, Agents, MadFailure, Message, Transaction};
-use crate::error::room_under;
+use crate::error::{Result, room_under};
 use crate::port::{GsiPort, Waiter};
 use crate::tracker::Expiry;
 use crate::{Address, Gsi, GsiError, GsiEvent, Retry};
@@ -98,7 +98,7 @@ impl Gsi {
         to: impl Into<Address>,
         message: Message,
         retry: Retry,
-    ) -> Result<u64, GsiError> {
+    ) -> Result<u64> {
         match message.headers.method() {
             method if method.is_response() => Err(GsiError::NotARequest(method)),
             _ => self.start_sender(now, agent, to.into(), message, retry, true),
@@ -115,7 +115,7 @@ impl Gsi {
         to: impl Into<Address>,
         message: Message,
         retry: Retry,
-    ) -> Result<u64, GsiError> {
+    ) -> Result<u64> {
         self.start_sender(now, agent, to.into(), message, retry, false)
     }
 
@@ -127,7 +127,7 @@ impl Gsi {
         mut message: Message,
         retry: Retry,
         wants_response: bool,
-    ) -> Result<u64, GsiError> {
+    ) -> Result<u64> {
         let Self { port, agents, .. } = self;
         let limits = port.config.limits;
         agents.registry.check(agent, &message.headers)?;

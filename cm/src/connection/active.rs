@@ -8,14 +8,15 @@ use rockfall_wire::mad::cm::{Kind, RejectReason};
 use super::messages::{REP, build_req};
 use super::state::{CmState, ConnectionRecord, RemoteEnd};
 use super::{Agreement, Connect, Reply};
+use crate::error::Result;
 use crate::port::Waiter;
 use crate::service::Refusal;
-use crate::{Address, Gsi, GsiError, GsiEvent};
+use crate::{Address, Gsi, GsiEvent};
 
 impl Gsi {
     /// Sends a REQ. [`GsiEvent::Reply`] and [`GsiEvent::Established`] follow, or else
     /// [`GsiEvent::Rejected`] or [`GsiEvent::Unreachable`].
-    pub fn connect(&mut self, now: Instant, connect: &Connect) -> Result<CommId, GsiError> {
+    pub fn connect(&mut self, now: Instant, connect: &Connect) -> Result<CommId> {
         let (retry, id) = (connect.timing.retry()?, self.new_id()?);
         let req = build_req(&mut self.port, id, connect)?;
         let state = CmState::ReqSent {

@@ -6,14 +6,15 @@ use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{AprStatus, CmTimeout, Kind, Subject, apr, mra};
 
 use super::state::{CmState, ConnectionRecord, Phase};
+use crate::error::Result;
 use crate::port::Waiter;
-use crate::{Address, Gsi, GsiError, GsiEvent};
+use crate::{Address, Gsi, GsiEvent};
 
 impl Gsi {
     /// Leaves to the owner all that Linux's CM leaves to its consumer. The read depths in the REP
     /// are not reduced to the peer's. After a DREQ and its [`GsiEvent::Disconnected`], the DREP and
     /// timewait wait for [`disconnect`](Self::disconnect) or [`destroy`](Self::destroy).
-    pub fn leave_to_owner(&mut self, id: CommId) -> Result<(), GsiError> {
+    pub fn leave_to_owner(&mut self, id: CommId) -> Result<()> {
         self.connections.owned(id)?.is_manual = true;
         Ok(())
     }
@@ -27,7 +28,7 @@ impl Gsi {
     /// Sends an MRA: our answer to the REQ or the REP may take `service_timeout`.
     ///
     /// Without this call, a repeated message gets an MRA of 65 s, as from rdma_cm.
-    pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<(), GsiError> {
+    pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<()> {
         let connection = self.connections.owned(id)?;
         if let CmState::ReqReceived { promised, .. } | CmState::RepReceived { promised } =
             &mut connection.state
@@ -44,7 +45,7 @@ impl Gsi {
     /// Finishes the handshake. The active side sends the RTU that it held back. The passive side
     /// stops waiting for one, which is right once data has arrived. [`GsiEvent::Established`]
     /// follows, unless it has come already.
-    pub fn establish(&mut self, id: CommId) -> Result<(), GsiError> {
+    pub fn establish(&mut self, id: CommId) -> Result<()> {
         let connection = self.connections.owned(id)?;
         match connection.state {
             CmState::RepSent { .. } | CmState::RepReceived { .. } => self.finish_handshake(id),

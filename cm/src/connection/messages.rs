@@ -9,8 +9,7 @@ use rockfall_wire::mad::{Field, Mad};
 use rockfall_wire::{Bth, CommId, Guid, Mtu, Path, Psn, Qpn};
 
 use super::{Agreement, ConnParam, Connect, ConnectedQpType};
-use crate::GsiError;
-use crate::error::at_most;
+use crate::error::{Result, at_most};
 use crate::port::GsiPort;
 use crate::service::with_private_data;
 
@@ -62,7 +61,7 @@ impl EndFields {
     }
 
     /// Writes all but the private data.
-    fn write(&self, port: &mut GsiPort, mad: Mad, param: &ConnParam) -> Result<Mad, GsiError> {
+    fn write(&self, port: &mut GsiPort, mad: Mad, param: &ConnParam) -> Result<Mad> {
         let mad = mad
             .with(self.guid, port.config.guid)
             .with(self.qpn, param.qpn)
@@ -82,17 +81,13 @@ impl EndFields {
     }
 }
 
-pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad, GsiError> {
+pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad> {
     at_most("the ECE vendor id", ece.vendor_id, 0xff_ffff)?;
     ece.write(&mut mad);
     Ok(mad)
 }
 
-pub(super) fn build_req(
-    port: &mut GsiPort,
-    id: CommId,
-    connect: &Connect,
-) -> Result<Mad, GsiError> {
+pub(super) fn build_req(port: &mut GsiPort, id: CommId, connect: &Connect) -> Result<Mad> {
     let &Connect { path, timing, .. } = connect;
     let mtu = connect.mtu.unwrap_or(port.config.mtu);
     at_most(
@@ -170,7 +165,7 @@ pub(super) fn build_rep(
     id: CommId,
     req: &Mad,
     param: &ConnParam,
-) -> Result<Mad, GsiError> {
+) -> Result<Mad> {
     /// 134 ms, as on rxe. The peer adds this delay to its ACK timeout.
     const ACK_DELAY: CmTimeout = CmTimeout::from_code(15);
     const FAILOVER_UNSUPPORTED: u8 = 1;

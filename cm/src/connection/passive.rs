@@ -8,20 +8,16 @@ use rockfall_wire::mad::cm::{Kind, RejectReason, rej, rep, req};
 use super::messages::{REQ, build_rep, check_req};
 use super::state::{CmState, ConnectionRecord, RemoteEnd};
 use super::{Agreement, ConnParam, Request};
+use crate::error::Result;
 use crate::port::Waiter;
 use crate::service::{Admitted, Refusal};
-use crate::{Address, Gsi, GsiError, GsiEvent, Retry};
+use crate::{Address, Gsi, GsiEvent, Retry};
 
 impl Gsi {
     /// Answers an [`GsiEvent::Request`] with a REP, whose read depths are cut to what the peer can
     /// match. Move the QP to RTS before the next transmit. [`GsiEvent::Established`] follows, or
     /// else [`GsiEvent::Rejected`], [`GsiEvent::Unreachable`] or [`GsiEvent::Disconnected`].
-    pub fn accept(
-        &mut self,
-        now: Instant,
-        id: CommId,
-        param: &ConnParam,
-    ) -> Result<Agreement, GsiError> {
+    pub fn accept(&mut self, now: Instant, id: CommId, param: &ConnParam) -> Result<Agreement> {
         let connection = self.connections.owned(id)?;
         let req = connection.req_to("accept")?;
         let mut rep = build_rep(&mut self.port, id, req, param)?;
@@ -47,7 +43,7 @@ impl Gsi {
 
     /// The attributes that [`accept`](Self::accept) would return, for an owner that modifies its QP
     /// first. Give both calls the same starting PSN.
-    pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement, GsiError> {
+    pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement> {
         let connection = self.connections.owned(id)?;
         let req = connection.req_to("accept")?;
         let rep = build_rep(&mut self.port, id, req, param)?;
@@ -56,7 +52,7 @@ impl Gsi {
 
     /// Discards an [`GsiEvent::Request`] without answering, for an owner that has no room for it.
     /// The peer's retry arrives as a new request.
-    pub fn ignore(&mut self, id: CommId) -> Result<(), GsiError> {
+    pub fn ignore(&mut self, id: CommId) -> Result<()> {
         self.connections.owned(id)?.req_to("ignore")?;
         self.port.counters.cm_refused_limit += 1;
         self.connections.remove(id);

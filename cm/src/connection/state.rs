@@ -9,6 +9,7 @@ use rockfall_wire::mad::cm::{
 use rockfall_wire::{CommId, Guid, Path, Qpn};
 
 use super::messages::EndFields;
+use crate::error::Result;
 use crate::{Address, GsiError, Retry};
 
 /// What rdma_cm promises when a message is repeated before the application has answered: 65 s.
@@ -213,7 +214,7 @@ impl ConnectionRecord {
     }
 
     /// The unanswered REQ that `call` needs.
-    pub(super) fn req_to(&self, call: &'static str) -> Result<&Mad, GsiError> {
+    pub(super) fn req_to(&self, call: &'static str) -> Result<&Mad> {
         match &self.state {
             CmState::ReqReceived { req, .. } => Ok(req),
             _ => Err(self.cannot(call)),

@@ -8,6 +8,7 @@ use rockfall_wire::mad::cm::{LOCAL_COMM_ID, REMOTE_COMM_ID};
 use rockfall_wire::{CommId, Guid, IdMap, Qpn};
 
 use super::state::{CmState, ConnectionRecord, RemoteEnd};
+use crate::error::Result;
 use crate::{Address, GsiError};
 
 #[derive(Debug, Default)]
@@ -60,7 +61,7 @@ impl Connections {
     }
 
     /// The connection that a call names.
-    pub(super) fn owned(&mut self, id: CommId) -> Result<&mut ConnectionRecord, GsiError> {
+    pub(super) fn owned(&mut self, id: CommId) -> Result<&mut ConnectionRecord> {
         self.get_mut(id)
             .filter(|connection| !connection.abandoned)
             .ok_or(GsiError::UnknownId(id))

@@ -6,9 +6,10 @@ use rockfall_wire::mad::cm::{Kind, LOCAL_COMM_ID, RejectReason, dreq, rej};
 use rockfall_wire::mad::{Mad, header};
 
 use super::state::{CmState, ConnectionRecord};
+use crate::error::Result;
 use crate::port::Waiter;
 use crate::tracker::Expiry;
-use crate::{Address, DisconnectCause, Gsi, GsiError, GsiEvent, Retry};
+use crate::{Address, DisconnectCause, Gsi, GsiEvent, Retry};
 
 impl Gsi {
     /// Rejects a REQ, a REP or a SIDR REQ, or withdraws our own REP. The id ends with no further
@@ -19,7 +20,7 @@ impl Gsi {
         id: CommId,
         reason: RejectReason,
         private_data: &[u8],
-    ) -> Result<(), GsiError> {
+    ) -> Result<()> {
         if self.lookups.contains(id) {
             return self.reject_lookup(id, private_data);
         }
@@ -40,7 +41,7 @@ impl Gsi {
 
     /// Sends a DREQ, at any time after the REP. [`GsiEvent::Disconnected`] follows, unless it has
     /// come already. If a DREP was [left to the owner](Self::leave_to_owner), that is sent instead.
-    pub fn disconnect(&mut self, now: Instant, id: CommId) -> Result<(), GsiError> {
+    pub fn disconnect(&mut self, now: Instant, id: CommId) -> Result<()> {
         let connection = self.connections.owned(id)?;
         if !connection.state.is_past_rep() {
             return Err(connection.cannot("disconnect"));

@@ -7,8 +7,8 @@ use rockfall_clock::duration;
 
 use super::endpoint::{QpEndpoint, small_qp};
 use super::rdma::{
-    AhAttr, CallError, CmEventType, IbvAccess, IbvPd, IbvQpType, IbvSendWr, QpSetup, RdmaConnParam,
-    Result, SendOp, SysfsPort, VerbsSession,
+    CallError, CmEventType, IbvAccess, IbvPd, IbvQpType, IbvSendWr, QpSetup, RdmaConnParam, Result,
+    SendOp, SysfsPort, VerbsSession,
 };
 use super::signals::ScenarioSignals;
 use super::{DEFAULT_PORT, report};
@@ -75,7 +75,7 @@ impl TeardownArguments {
         let qp = session.create_qp(small_qp(IbvQpType::Ud, pd, cq, self.count.into()))?;
         session.set_up_qp(qp, QpSetup::new(self.address, UNUSED_QPN))?;
         let op = SendOp::SendTo {
-            ah: session.create_ah(pd, AhAttr::to(self.address))?,
+            ah: session.create_ah(pd, self.address)?,
             qpn: UNUSED_QPN,
             qkey: QpSetup::QKEY,
             imm: None,

@@ -77,7 +77,7 @@ calls! {
     fn set_up_qp(qp: IbvQp, setup: QpSetup) -> ();
     fn query_qp(qp: IbvQp) -> (IbvQpState, QpSetup);
     fn destroy_qp(qp: IbvQp) -> ();
-    fn create_ah(pd: IbvPd, attr: AhAttr) -> IbvAh;
+    fn create_ah(pd: IbvPd, dest: IpAddr) -> IbvAh;
     fn attach_mcast(qp: IbvQp, group: IpAddr) -> ();
     fn detach_mcast(qp: IbvQp, group: IpAddr) -> ();
 

@@ -131,8 +131,8 @@ fn a_changed_rep_disables_rnr_retries(bench: &mut Bench) {
     bench.add_rule("rnr count=1");
     let connection = bench.connect(LONG_ACK_TIMEOUT);
     assert_eq!(
-        bench.peer.query_qp(connection.end.qp).unwrap().rnr_retry,
-        Some(0)
+        bench.peer.query_qp(connection.end.qp).unwrap().1.rnr_retry,
+        0
     );
     bench.expect(connection, SEND, 64, IbvWcStatus::RnrRetryExcErr);
 }

@@ -162,7 +162,7 @@ pub(crate) fn we_connect_and_both_qps_carry_data(b: &mut CmBench) {
         );
         let (_, qp) = b.peer.query_qp(theirs.qp).unwrap();
         assert_eq!([qp.timeout, qp.retry_cnt, qp.rnr_retry], [20, 5, 2]);
-        assert_eq!((qp.path_mtu, qp.ah_attr.traffic_class), (512, 0x68));
+        assert_eq!((qp.path_mtu, qp.traffic_class), (512, 0x68));
         we_send(b, ours, theirs);
         peer_sends(b, ours, theirs);
     }

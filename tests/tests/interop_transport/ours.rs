@@ -97,7 +97,7 @@ impl QpEnd for RockfallEnd<'_> {
         if self.init.qp_type == verbs::QpType::Ud {
             return self.verbs(|verbs| verbs.activate_ud_qp(self.qpn, Qkey(QpSetup::QKEY)));
         }
-        let path = Path::new(self.port.ip, setup.ah_attr.dest);
+        let path = Path::new(self.port.ip, setup.dest);
         let mtu = Mtu::from_bytes(setup.path_mtu as usize).unwrap();
         let mut to = verbs::QpConnection::new(path, mtu, Qpn::new(setup.dest_qp_num));
         to.access = access(setup.qp_access_flags);

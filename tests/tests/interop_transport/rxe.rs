@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use rockfall_tests::verbs_peer::{
-    AhAttr, EventObject, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpInit, IbvSrq, MwBind, TIMEOUT, VerbsPeer,
+    EventObject, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpInit, IbvSrq, MwBind, TIMEOUT, VerbsPeer,
 };
 
 use crate::end::*;
@@ -119,7 +119,7 @@ impl QpEnd for RxeEnd<'_> {
     }
 
     fn send_to(&self, Datagram { ip, qpn, qkey, imm }: Datagram, data: IbvSge) {
-        let ah = self.peer().create_ah(self.pd, AhAttr::to(ip)).unwrap();
+        let ah = self.peer().create_ah(self.pd, ip).unwrap();
         self.post_all(vec![IbvSendWr::new(
             0,
             SendOp::SendTo { ah, qpn, qkey, imm },

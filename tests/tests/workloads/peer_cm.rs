@@ -75,10 +75,7 @@ fn resolves_a_datagram_service(peer: &mut VerbsPeer, address: IpAddr) {
     peer.cm_accept(request.id, RdmaConnParam::default())
         .unwrap();
     let found = peer.cm_event(CmEventType::Established).ud.unwrap();
-    assert_eq!(
-        (found.ah_attr.dest, found.qp_num),
-        (address, service.qp.qpn)
-    );
+    assert_eq!((found.dest, found.qp_num), (address, service.qp.qpn));
 }
 
 fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {

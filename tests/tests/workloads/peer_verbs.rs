@@ -177,7 +177,7 @@ fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
     let group = IpAddr::from(Ipv4Addr::new(239, 1, 2, 3));
     peer.attach_mcast(b.qp, group).unwrap();
     let op = SendOp::SendTo {
-        ah: peer.create_ah(a.pd, AhAttr::to(address)).unwrap(),
+        ah: peer.create_ah(a.pd, address).unwrap(),
         qpn: b.qp.qpn,
         qkey: QpSetup::QKEY,
         imm: None,

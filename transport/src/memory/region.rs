@@ -1,8 +1,7 @@
 //! A memory region. Every access to registered memory passes the bounds check here.
 
 use super::{Access, Memory, MemoryFault, Pd};
-use crate::VerbsError;
-use crate::error::require;
+use crate::error::{Result, require};
 use crate::table::Users;
 
 /// A range of addresses that does not wrap.
@@ -30,7 +29,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(crate) fn check_access(access: Access) -> Result<(), VerbsError> {
+    pub(crate) fn check_access(access: Access) -> Result<()> {
         require(
             !access.lets_peer_write() || access.contains(Access::LOCAL_WRITE),
             "a region with REMOTE_WRITE or REMOTE_ATOMIC needs LOCAL_WRITE too",

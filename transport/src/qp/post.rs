@@ -4,7 +4,7 @@ use rockfall_wire::Path;
 
 use super::Qp;
 use super::settings::QpSettings;
-use crate::error::{check_range, require};
+use crate::error::{Result, check_range, require};
 use crate::resources::Resources;
 use crate::work::total_length;
 use crate::{
@@ -13,11 +13,7 @@ use crate::{
 };
 
 impl Qp {
-    pub(crate) fn post_send(
-        &mut self,
-        wr: &SendWr<'_>,
-        shared: &mut Resources,
-    ) -> Result<(), VerbsError> {
+    pub(crate) fn post_send(&mut self, wr: &SendWr<'_>, shared: &mut Resources) -> Result<()> {
         let qp = &self.settings;
         let (state, needed) = (qp.state, QpState::Rts);
         if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
@@ -55,7 +51,7 @@ impl Qp {
         wr_id: u64,
         sges: &[Sge],
         shared: &mut Resources,
-    ) -> Result<(), VerbsError> {
+    ) -> Result<()> {
         let qp = &self.settings;
         let (state, needed) = (qp.state, QpState::Init);
         require(
@@ -74,14 +70,14 @@ impl Qp {
     }
 }
 
-pub(super) fn check_path(path: &Path) -> Result<(), VerbsError> {
+pub(super) fn check_path(path: &Path) -> Result<()> {
     require(
         path.local.is_ipv4() == path.remote.is_ipv4(),
         "the path mixes IPv4 and IPv6: give both ends addresses of one family",
     )
 }
 
-fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<(), VerbsError> {
+fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<()> {
     use WrOperation::*;
     let supported = match wr.operation {
         Send | SendWithImm(_) => true,
@@ -105,7 +101,7 @@ fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<(), VerbsError> {
 }
 
 /// Checks a request's data against its operation and the QP, and returns the message's length.
-fn check_data(wr: &SendWr<'_>, qp: &QpSettings) -> Result<u32, VerbsError> {
+fn check_data(wr: &SendWr<'_>, qp: &QpSettings) -> Result<u32> {
     let cap = &qp.init.cap;
     let length = match wr.data {
         Data::Sges(sges) => {
@@ -150,7 +146,7 @@ fn check_data(wr: &SendWr<'_>, qp: &QpSettings) -> Result<u32, VerbsError> {
     Ok(length as u32)
 }
 
-fn check_flush(scope: FlushScope, placement: Access) -> Result<(), VerbsError> {
+fn check_flush(scope: FlushScope, placement: Access) -> Result<()> {
     if let FlushScope::Range(length) = scope {
         check_range("the length to flush", length, 0, MAX_MESSAGE_LEN)?;
     }

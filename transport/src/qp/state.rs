@@ -3,15 +3,12 @@
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Pacer, Qp};
+use crate::error::Result;
 use crate::resources::Resources;
-use crate::{QpAttr, QpState, QpStatus, VerbsError};
+use crate::{QpAttr, QpState, QpStatus};
 
 impl Qp {
-    pub(crate) fn modify(
-        &mut self,
-        change: &QpAttr,
-        shared: &mut Resources,
-    ) -> Result<(), VerbsError> {
+    pub(crate) fn modify(&mut self, change: &QpAttr, shared: &mut Resources) -> Result<()> {
         let from = self.settings.state;
         let to = change.check(self.init().qp_type, from, shared.config.mtu)?;
         self.settings.attr.update(change);

@@ -2,7 +2,7 @@
 
 use rockfall_wire::Mtu;
 
-use crate::error::{check_range, require};
+use crate::error::{Result, check_range, require};
 use crate::{MAX_RD_ATOMIC, QpAttr, QpState, QpType, VerbsError};
 
 /// Lists the optional fields of [`QpAttr`], each with its bit in `Fields`.
@@ -79,12 +79,7 @@ impl Fields {
 
 impl QpAttr {
     /// The state that this change leads to, if it is allowed.
-    pub(crate) fn check(
-        &self,
-        qp_type: QpType,
-        from: QpState,
-        port_mtu: Mtu,
-    ) -> Result<QpState, VerbsError> {
+    pub(crate) fn check(&self, qp_type: QpType, from: QpState, port_mtu: Mtu) -> Result<QpState> {
         let to = self.state.unwrap_or(from);
         let (needed, optional) =
             Fields::on_edge(from, to).ok_or(VerbsError::Transition { from, to })?;
@@ -100,7 +95,7 @@ impl QpAttr {
         self.check_values(port_mtu).map(|()| to)
     }
 
-    fn check_values(&self, port_mtu: Mtu) -> Result<(), VerbsError> {
+    fn check_values(&self, port_mtu: Mtu) -> Result<()> {
         for (name, value, max) in [
             ("retry_cnt", self.retry_cnt, 7),
             ("rnr_retry", self.rnr_retry, 7),

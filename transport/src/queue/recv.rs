@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::error::check_range;
+use crate::error::{Result, check_range};
 use crate::work::total_length;
 use crate::{MAX_MESSAGE_LEN, Sge, VerbsError};
 
@@ -22,6 +22,7 @@ pub(crate) struct RecvWqe {
     num_sge: u32,
 }
 
+#[derive(Default)]
 pub(crate) struct RecvQueue {
     wqes: VecDeque<RecvWqe>,
     /// The scatter lists of all the WQEs, end to end.
@@ -35,11 +36,9 @@ pub(crate) struct RecvQueue {
 impl RecvQueue {
     pub(crate) fn new(max_wr: u32, max_sge: u32) -> Self {
         Self {
-            wqes: VecDeque::new(),
-            sges: VecDeque::new(),
-            ring: None,
             max_wr,
             max_sge,
+            ..Self::default()
         }
     }
 
@@ -47,7 +46,7 @@ impl RecvQueue {
         self.wqes.len() as u32 + self.ring.as_ref().map_or(0, |ring| ring.posted())
     }
 
-    pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
+    pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         let length = total_length(sges);
         check_range("the number of SGEs", sges.len() as u64, 0, self.max_sge)?;
         check_range("the receive's length", length, 0, MAX_MESSAGE_LEN)?;

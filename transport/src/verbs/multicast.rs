@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use rockfall_wire::Qpn;
 
-use crate::error::require;
+use crate::error::{Result, require};
 use crate::{QpType, Transport, VerbsError};
 
 impl Transport {
     /// Gives a UD QP a copy of each datagram sent to `group`. Attaching twice changes nothing.
-    pub fn attach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<(), VerbsError> {
+    pub fn attach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<()> {
         let limits = self.config().limits;
         let qp = self.qps.get_mut(qpn.get())?;
         if qp.init().qp_type != QpType::Ud {
@@ -40,7 +40,7 @@ impl Transport {
     }
 
     /// Undoes [`Transport::attach_mcast`].
-    pub fn detach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<(), VerbsError> {
+    pub fn detach_mcast(&mut self, qpn: Qpn, group: IpAddr) -> Result<()> {
         let qp = self.qps.get_mut(qpn.get())?;
         let members = self.groups.get_mut(&group);
         let members =
@@ -63,7 +63,7 @@ impl Transport {
     }
 }
 
-fn check_room(name: &'static str, used: usize, limit: u32) -> Result<(), VerbsError> {
+fn check_room(name: &'static str, used: usize, limit: u32) -> Result<()> {
     if used < limit as usize {
         Ok(())
     } else {

@@ -2,18 +2,17 @@
 
 use rockfall_wire::{Psn, Qkey, Qpn};
 
-use crate::error::check_range;
+use crate::error::{Result, check_range};
 use crate::qp::Qp;
 use crate::resources::Resources;
 use crate::table::Users;
 use crate::{
     Object, QpAttr, QpConnection, QpInit, QpState, QpStatus, ReceiveRing, SendWr, Sge, Transport,
-    VerbsError,
 };
 
 impl Transport {
     /// Creates a queue pair, in RESET.
-    pub fn create_qp(&mut self, init: QpInit) -> Result<Qpn, VerbsError> {
+    pub fn create_qp(&mut self, init: QpInit) -> Result<Qpn> {
         let (cap, limits) = (init.cap, &self.config().limits);
         check_range("max_send_wr", cap.max_send_wr, 0, limits.max_wr)?;
         check_range("max_send_sge", cap.max_send_sge, 0, limits.max_sge)?;
@@ -37,7 +36,7 @@ impl Transport {
     }
 
     /// Changes a QP's state and attributes, by the rules of `ibv_modify_qp`.
-    pub fn modify_qp(&mut self, qpn: Qpn, attr: &QpAttr) -> Result<(), VerbsError> {
+    pub fn modify_qp(&mut self, qpn: Qpn, attr: &QpAttr) -> Result<()> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.modify(attr, &mut self.resources)?;
         qp.schedule(&mut self.ready, &mut self.resources);
@@ -45,7 +44,7 @@ impl Transport {
     }
 
     /// Takes an RC or UC QP from RESET or INIT to RTS.
-    pub fn connect_qp(&mut self, qpn: Qpn, connection: &QpConnection) -> Result<(), VerbsError> {
+    pub fn connect_qp(&mut self, qpn: Qpn, connection: &QpConnection) -> Result<()> {
         let QpStatus { init, state, .. } = self.query_qp(qpn)?;
         let steps = [
             QpAttr::init(connection.access),
@@ -56,7 +55,7 @@ impl Transport {
     }
 
     /// Takes a UD QP from RESET or INIT to RTS.
-    pub fn activate_ud_qp(&mut self, qpn: Qpn, qkey: Qkey) -> Result<(), VerbsError> {
+    pub fn activate_ud_qp(&mut self, qpn: Qpn, qkey: Qkey) -> Result<()> {
         let steps = [
             QpAttr {
                 qkey: Some(qkey),
@@ -72,13 +71,13 @@ impl Transport {
     }
 
     /// A QP's state and attributes.
-    pub fn query_qp(&self, qpn: Qpn) -> Result<QpStatus, VerbsError> {
+    pub fn query_qp(&self, qpn: Qpn) -> Result<QpStatus> {
         Ok(self.qps.get(qpn.get())?.status())
     }
 
     /// Destroys a QP at once, in any state. Its outstanding work does not complete, but its queued
     /// acknowledgements are still sent.
-    pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<(), VerbsError> {
+    pub fn destroy_qp(&mut self, qpn: Qpn) -> Result<()> {
         let groups = self.qps.get(qpn.get())?.groups;
         groups.require_none(Object::Qp, "detach it from its multicast groups")?;
         let windows = self.resources.keys.windows_bound_by(qpn);
@@ -90,7 +89,7 @@ impl Transport {
     }
 
     /// Posts a send work request, from RTS on. In the error state it is flushed at once.
-    pub fn post_send(&mut self, qpn: Qpn, wr: &SendWr<'_>) -> Result<(), VerbsError> {
+    pub fn post_send(&mut self, qpn: Qpn, wr: &SendWr<'_>) -> Result<()> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.post_send(wr, &mut self.resources)?;
         qp.schedule(&mut self.ready, &mut self.resources);
@@ -98,30 +97,21 @@ impl Transport {
     }
 
     /// Posts a receive, from INIT on. In the error state it is flushed at once.
-    pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
+    pub fn post_recv(&mut self, qpn: Qpn, wr_id: u64, sges: &[Sge]) -> Result<()> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.post_recv(wr_id, sges, &mut self.resources)
     }
 
     /// Has a QP take its receives from `ring`, until it is reset. What is posted there after the QP
     /// has entered the error state stays there.
-    pub fn set_receive_ring(
-        &mut self,
-        qpn: Qpn,
-        ring: impl ReceiveRing + 'static,
-    ) -> Result<(), VerbsError> {
+    pub fn set_receive_ring(&mut self, qpn: Qpn, ring: impl ReceiveRing + 'static) -> Result<()> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.set_receive_ring(Box::new(ring));
         Ok(())
     }
 
     /// Applies all the steps, or none if any would be refused.
-    fn modify_in_steps(
-        &mut self,
-        qpn: Qpn,
-        mut from: QpState,
-        steps: &[QpAttr],
-    ) -> Result<(), VerbsError> {
+    fn modify_in_steps(&mut self, qpn: Qpn, mut from: QpState, steps: &[QpAttr]) -> Result<()> {
         let qp_type = self.qps.get(qpn.get())?.init().qp_type;
         for step in steps {
             from = step.check(qp_type, from, self.config().mtu)?;
@@ -135,7 +125,7 @@ fn for_each_dependency(
     resources: &mut Resources,
     init: &QpInit,
     visit: fn(&mut Users),
-) -> Result<(), VerbsError> {
+) -> Result<()> {
     visit(resources.pds.get_mut(init.pd.0)?);
     visit(&mut resources.cqs.get_mut(init.send_cq.0)?.qps);
     visit(&mut resources.cqs.get_mut(init.recv_cq.0)?.qps);

@@ -1,14 +1,14 @@
 //! Verbs for shared receive queues.
 
-use crate::error::{check_range, require};
+use crate::error::{Result, check_range, require};
 use crate::queue::recv::RecvQueue;
 use crate::queue::srq::SharedQueue;
 use crate::table::Users;
-use crate::{Object, Pd, ReceiveRing, Sge, Srq, SrqAttr, Transport, VerbsError};
+use crate::{Object, Pd, ReceiveRing, Sge, Srq, SrqAttr, Transport};
 
 impl Transport {
     /// Creates a shared receive queue. Its buffers are in `pd`, whichever QP fills them.
-    pub fn create_srq(&mut self, pd: Pd, attr: SrqAttr) -> Result<Srq, VerbsError> {
+    pub fn create_srq(&mut self, pd: Pd, attr: SrqAttr) -> Result<Srq> {
         self.check_srq_attr(attr, 0)?;
         let users = self.resources.pds.get_mut(pd.0)?;
         let id = self.resources.srqs.insert(|id| SharedQueue {
@@ -23,7 +23,7 @@ impl Transport {
     }
 
     /// An SRQ's size, and its limit: zero once that has been reached.
-    pub fn query_srq(&self, srq: Srq) -> Result<SrqAttr, VerbsError> {
+    pub fn query_srq(&self, srq: Srq) -> Result<SrqAttr> {
         let srq = self.resources.srqs.get(srq.0)?;
         Ok(SrqAttr {
             max_wr: srq.queue.max_wr,
@@ -33,7 +33,7 @@ impl Transport {
     }
 
     /// Resizes an SRQ, to no less than what it holds, and sets its limit.
-    pub fn modify_srq(&mut self, srq: Srq, attr: SrqAttr) -> Result<(), VerbsError> {
+    pub fn modify_srq(&mut self, srq: Srq, attr: SrqAttr) -> Result<()> {
         let queue = &self.resources.srqs.get(srq.0)?.queue;
         require(
             attr.max_sge == queue.max_sge,
@@ -46,7 +46,7 @@ impl Transport {
     }
 
     /// Destroys an SRQ that no QP uses. Its receives do not complete.
-    pub fn destroy_srq(&mut self, srq: Srq) -> Result<(), VerbsError> {
+    pub fn destroy_srq(&mut self, srq: Srq) -> Result<()> {
         let qps = self.resources.srqs.get(srq.0)?.qps;
         qps.require_none(Object::Srq, "destroy its QPs")?;
         let pd = self.resources.srqs.remove(srq.0)?.pd;
@@ -54,21 +54,17 @@ impl Transport {
     }
 
     /// Posts a receive to an SRQ.
-    pub fn post_srq_recv(&mut self, srq: Srq, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
+    pub fn post_srq_recv(&mut self, srq: Srq, wr_id: u64, sges: &[Sge]) -> Result<()> {
         self.resources.srqs.get_mut(srq.0)?.queue.push(wr_id, sges)
     }
 
     /// Has an SRQ take its receives from `ring`.
-    pub fn set_srq_ring(
-        &mut self,
-        srq: Srq,
-        ring: impl ReceiveRing + 'static,
-    ) -> Result<(), VerbsError> {
+    pub fn set_srq_ring(&mut self, srq: Srq, ring: impl ReceiveRing + 'static) -> Result<()> {
         self.resources.srqs.get_mut(srq.0)?.queue.ring = Some(Box::new(ring));
         Ok(())
     }
 
-    fn check_srq_attr(&self, attr: SrqAttr, posted: u32) -> Result<(), VerbsError> {
+    fn check_srq_attr(&self, attr: SrqAttr, posted: u32) -> Result<()> {
         let limits = &self.config().limits;
         check_range(
             "the SRQ's max_wr",

@@ -112,7 +112,7 @@ impl VerbsSession {
                 id,
                 param: conn_param(&raw.param.conn),
                 ud: has_destination.then(|| UdParam {
-                    ah_attr: super::qp::ah_attr_from(&raw.param.ud.ah_attr),
+                    dest: super::qp::destination_of(&raw.param.ud.ah_attr),
                     qp_num: raw.param.ud.qp_num,
                     qkey: raw.param.ud.qkey,
                 }),

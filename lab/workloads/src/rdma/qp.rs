@@ -9,8 +9,8 @@ use super::error::{checked, created, done};
 use super::port::{address_of, gid_of};
 use super::rxe_ring::{DeviceMappings, SendRing};
 use super::{
-    AhAttr, CallError, CmId, IbvAccess, IbvAh, IbvPd, IbvQp, IbvQpInit, IbvQpState, IbvQpType,
-    IbvSrq, QpSetup, Result, VerbsSession, sys,
+    CallError, CmId, IbvAccess, IbvAh, IbvPd, IbvQp, IbvQpInit, IbvQpState, IbvQpType, IbvSrq,
+    QpSetup, Result, VerbsSession, sys,
 };
 
 /// The sizes of `ibv_mtu` 1 to 5.
@@ -110,7 +110,7 @@ impl VerbsSession {
             port_num: self.port.number,
             qkey: QpSetup::QKEY,
             qp_access_flags: setup.qp_access_flags.bits(),
-            ah_attr: self.ah_attr(setup.ah_attr)?,
+            ah_attr: self.ah_attr(setup.dest, setup.traffic_class)?,
             path_mtu: mtu_code(setup.path_mtu)?,
             dest_qp_num: setup.dest_qp_num,
             rq_psn: setup.rq_psn,
@@ -179,7 +179,8 @@ impl VerbsSession {
         let path_mtu = MTUS.get((raw.path_mtu as usize).wrapping_sub(1));
         let setup = QpSetup {
             qp_access_flags: IbvAccess::from_bits_retain(raw.qp_access_flags),
-            ah_attr: ah_attr_from(&raw.ah_attr),
+            dest: destination_of(&raw.ah_attr),
+            traffic_class: raw.ah_attr.grh.traffic_class,
             path_mtu: path_mtu.copied().unwrap_or(0),
             dest_qp_num: raw.dest_qp_num,
             rq_psn: raw.rq_psn,
@@ -230,21 +231,21 @@ impl VerbsSession {
     }
 
     /// `ibv_create_ah`.
-    pub fn create_ah(&mut self, pd: IbvPd, attr: AhAttr) -> Result<IbvAh> {
-        let mut attr = self.ah_attr(attr)?;
+    pub fn create_ah(&mut self, pd: IbvPd, dest: IpAddr) -> Result<IbvAh> {
+        let mut attr = self.ah_attr(dest, 0)?;
         // SAFETY: the PD is in its table.
         let ah = unsafe { self.verbs.ibv_create_ah(*self.pds.get(pd.0)?, &mut attr) };
         Ok(IbvAh(self.ahs.insert(created("ibv_create_ah", ah)?)))
     }
 
-    fn ah_attr(&self, attr: AhAttr) -> Result<sys::ibv_ah_attr> {
+    fn ah_attr(&self, dest: IpAddr, traffic_class: u8) -> Result<sys::ibv_ah_attr> {
         Ok(sys::ibv_ah_attr {
             grh: sys::ibv_global_route {
-                dgid: gid(attr.dest),
+                dgid: gid(dest),
                 flow_label: 0,
-                sgid_index: self.port.index_towards(attr.dest)?,
+                sgid_index: self.port.index_towards(dest)?,
                 hop_limit: 64,
-                traffic_class: attr.traffic_class,
+                traffic_class,
             },
             is_global: 1,
             port_num: self.port.number,
@@ -271,12 +272,9 @@ impl VerbsSession {
     }
 }
 
-pub(super) fn ah_attr_from(raw: &sys::ibv_ah_attr) -> AhAttr {
-    AhAttr {
-        // SAFETY: both members of the union are 16 bytes without padding.
-        dest: address_of(unsafe { raw.grh.dgid.raw }),
-        traffic_class: raw.grh.traffic_class,
-    }
+pub(super) fn destination_of(attr: &sys::ibv_ah_attr) -> IpAddr {
+    // SAFETY: both members of the union are 16 bytes without padding.
+    address_of(unsafe { attr.grh.dgid.raw })
 }
 
 fn gid(address: IpAddr) -> sys::ibv_gid {

@@ -19,14 +19,7 @@ use super::{CallError, IbvSendWr, Result, SendOp, VerbsSession, sys};
 /// The parts of the uverbs device that this process has mapped.
 pub(super) struct DeviceMappings {
     device: String,
-    before: BTreeSet<DeviceMapping>,
-}
-
-/// Ordered by offset in the device.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct DeviceMapping {
-    offset: usize,
-    start: usize,
+    before: BTreeSet<(usize, usize)>,
 }
 
 impl DeviceMappings {
@@ -41,12 +34,13 @@ impl DeviceMappings {
     /// the send ring the lower offset.
     pub(super) fn new_send_ring(self) -> Option<SendRing> {
         let now = mappings(&self.device)?;
-        let ring = now.difference(&self.before).next()?;
-        Some(SendRing(ring.start as *mut rxe::rxe_queue_buf))
+        let &(_, start) = now.difference(&self.before).next()?;
+        Some(SendRing(start as *mut rxe::rxe_queue_buf))
     }
 }
 
-fn mappings(device: &str) -> Option<BTreeSet<DeviceMapping>> {
+/// The offset in the device and the start address of each of the device's mappings.
+fn mappings(device: &str) -> Option<BTreeSet<(usize, usize)>> {
     let hex = |text| usize::from_str_radix(text, 16).ok();
     let maps = fs::read_to_string("/proc/self/maps").ok()?;
     let lines = maps.lines().filter(|line| line.ends_with(device));
@@ -55,7 +49,7 @@ fn mappings(device: &str) -> Option<BTreeSet<DeviceMapping>> {
             let mut fields = line.split(' ');
             let start = hex(fields.next()?.split('-').next()?)?;
             let offset = hex(fields.nth(1)?)?;
-            Some(DeviceMapping { offset, start })
+            Some((offset, start))
         })
         .collect()
 }

@@ -17,9 +17,11 @@ use super::seq::Seq;
 use super::settings::QpSettings;
 use super::{Broken, PacketFailure};
 use crate::memory::keys::Denied;
+use crate::queue::recv::RecvQueue;
 use crate::resources::Resources;
 use crate::{DropReason, Event, MemoryFault, QpCap, WcStatus};
 
+#[derive(Default)]
 pub(super) struct Responder {
     pub(super) receives: Receives,
     replies: Replies,
@@ -53,14 +55,9 @@ enum RequestError {
 
 impl Responder {
     pub(super) fn new(cap: &QpCap) -> Self {
-        Self {
-            receives: Receives::new(cap),
-            replies: Replies::default(),
-            expected: Seq::default(),
-            last_data: Seq::default(),
-            message: None,
-            nak_sent: false,
-        }
+        let mut responder = Self::default();
+        responder.receives.queue = RecvQueue::new(cap.max_recv_wr, cap.max_recv_sge);
+        responder
     }
 
     pub(super) fn start_at(&mut self, psn: Psn) {

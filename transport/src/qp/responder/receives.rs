@@ -3,11 +3,13 @@
 use rockfall_wire::Packet;
 
 use super::RequestError;
+use crate::error::Result;
 use crate::qp::settings::QpSettings;
 use crate::queue::recv::{RecvQueue, RecvWqe};
 use crate::resources::Resources;
-use crate::{Event, Pd, QpCap, Sge, VerbsError, Wc, WcOpcode, WcStatus};
+use crate::{Event, Pd, Sge, VerbsError, Wc, WcOpcode, WcStatus};
 
+#[derive(Default)]
 pub(in crate::qp) struct Receives {
     pub(in crate::qp) queue: RecvQueue,
     /// Taken from its queue and not yet completed, with the domain that its keys belong to.
@@ -16,15 +18,7 @@ pub(in crate::qp) struct Receives {
 }
 
 impl Receives {
-    pub(super) fn new(cap: &QpCap) -> Self {
-        Self {
-            queue: RecvQueue::new(cap.max_recv_wr, cap.max_recv_sge),
-            held: None,
-            held_sges: Vec::new(),
-        }
-    }
-
-    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), VerbsError> {
+    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         if self.len() >= self.queue.max_wr {
             return Err(VerbsError::QueueFull(self.queue.max_wr));
         }

@@ -1,10 +1,10 @@
 //! rdma_cm's identifiers, parameters and events.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AhAttr, c_enum};
+use super::c_enum;
 
 /// An `rdma_cm_id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,7 +55,7 @@ impl Default for RdmaConnParam {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are librdmacm's")]
 pub struct UdParam {
-    pub ah_attr: AhAttr,
+    pub dest: IpAddr,
     pub qp_num: u32,
     pub qkey: u32,
 }

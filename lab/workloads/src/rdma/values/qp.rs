@@ -61,32 +61,15 @@ impl IbvQpInit {
     }
 }
 
-/// `ibv_ah_attr`, with an IP address in place of the GID. Routing picks the source address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct AhAttr {
-    /// A unicast address or a multicast group.
-    pub dest: IpAddr,
-    /// DSCP and ECN.
-    pub traffic_class: u8,
-}
-
-impl AhAttr {
-    /// The default attributes for `dest`.
-    pub fn to(dest: impl Into<IpAddr>) -> Self {
-        Self {
-            dest: dest.into(),
-            traffic_class: 0,
-        }
-    }
-}
-
 /// The attributes that take a QP from RESET to RTS without the CM. Each QP type uses only some of
 /// them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are libibverbs'")]
 pub struct QpSetup {
     pub qp_access_flags: IbvAccess,
-    pub ah_attr: AhAttr,
+    /// The peer's address. Routing picks the source address.
+    pub dest: IpAddr,
+    pub traffic_class: u8,
     /// In bytes.
     pub path_mtu: u32,
     pub dest_qp_num: u32,
@@ -108,7 +91,8 @@ impl QpSetup {
     pub fn new(dest: impl Into<IpAddr>, dest_qp_num: u32) -> Self {
         Self {
             qp_access_flags: IbvAccess::READ_WRITE_ATOMIC,
-            ah_attr: AhAttr::to(dest),
+            dest: dest.into(),
+            traffic_class: 0,
             path_mtu: 1024,
             dest_qp_num,
             rq_psn: 0,
