@@ -17,7 +17,7 @@ use rockfall_device::App;
 use options::AppOptions;
 pub use options::ServiceError;
 
-/// Part of the error of a client that was sent back other data than it sent.
+/// The words by which a scenario's `error` condition recognises wrong data in an echo.
 pub const CAME_BACK_WRONG: &str = "came back wrong";
 
 /// Whether an app listens or connects.

@@ -141,7 +141,7 @@ fn a_failure_is_reported_with_its_cause_and_leaks_no_object() {
         let before = pair.live_objects();
         let outcome = pair.run(client, "").outcome;
         assert!(
-            matches!(&outcome, AppOutcome::Failed(why) if why.contains(cause)),
+            matches!(&outcome, AppOutcome::Failed(why) | AppOutcome::GotWrongData(why) if why.contains(cause)),
             "{rule}: {outcome:?}"
         );
         assert_eq!(pair.live_objects(), before, "{rule}");

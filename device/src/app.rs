@@ -21,7 +21,14 @@ pub enum AppOutcome {
     Ok,
     /// The app failed, for this reason.
     Failed(String),
+    /// The app failed with a [`WrongData`] error, which has this text.
+    GotWrongData(String),
 }
+
+/// The error of an app that received other data than was sent.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongData(pub String);
 
 /// An app's outcome, and what it has counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,8 +41,8 @@ pub struct AppStatus {
 
 /// A user of the verbs and the CM that is driven by the device's events.
 ///
-/// An error from any call ends the app, with [`AppOutcome::Failed`]. An app that has ended is not
-/// called again, except for its counts.
+/// An error from any call ends the app, with the error in its [`AppOutcome`]. An app that has ended
+/// is not called again, except for its counts.
 pub trait App: Send {
     /// Listens or connects. It is called once.
     fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError>;
@@ -157,6 +164,7 @@ impl Apps {
         }
         let result = call(app.as_mut(), device);
         *outcome = match &result {
+            Err(error) if error.is::<WrongData>() => AppOutcome::GotWrongData(error.to_string()),
             Err(error) => AppOutcome::Failed(error.to_string()),
             Ok(_) if app.is_finished() => AppOutcome::Ok,
             Ok(_) => return result.ok(),

@@ -17,7 +17,7 @@ mod node;
 mod observer;
 mod proxy;
 
-pub use app::{App, AppError, AppId, AppOutcome, AppStatus, Interest};
+pub use app::{App, AppError, AppId, AppOutcome, AppStatus, Interest, WrongData};
 pub use config::{ConfigError, DeviceConfig};
 pub use connections::DeviceError;
 pub use device::Device;

@@ -13,26 +13,23 @@ use crate::schedule::Harm;
 use crate::traffic_profile::TrafficProfile;
 
 pub(crate) fn check_passes(baseline: &Record) -> Result<(), HuntError> {
-    let Record {
-        scenario,
-        verdict,
-        reason,
-        folder,
-        ..
-    } = baseline;
+    let (scenario, verdict, reason) = (&baseline.scenario, baseline.verdict, &baseline.reason);
     let hangs = !baseline.stall.is_empty()
         || !baseline.findings.is_empty()
         || baseline.processes.iter().any(|it| it.hang.is_some());
     let why = match verdict {
         Verdict::Skipped => {
-            return Err(HuntError::Unfit(format!("{scenario} is skipped: {reason}")));
+            return Err(HuntError::CannotRun(format!(
+                "{scenario} is skipped: {reason}"
+            )));
         }
-        _ if *verdict != baseline.expected => format!("is {verdict}: {reason}"),
+        _ if verdict != baseline.expected => format!("is {verdict}: {reason}"),
         _ if hangs => "shows a hang or a kernel finding already".into(),
         _ => return Ok(()),
     };
-    Err(HuntError::Unfit(format!(
-        "a hunt needs a scenario that passes, and {scenario} {why} (evidence: {folder})"
+    Err(HuntError::CannotRun(format!(
+        "a hunt needs a scenario that passes, and {scenario} {why} (evidence: {})",
+        baseline.folder
     )))
 }
 
@@ -44,7 +41,7 @@ pub(crate) fn targets(
 ) -> Result<Targets, HuntError> {
     let traffic_profile = TrafficProfile::of(folder, place)?;
     if !traffic_profile.has(&["rc", "uc", "ud", "cm", "rmpp"]) {
-        return Err(HuntError::Unfit(format!(
+        return Err(HuntError::CannotRun(format!(
             "{} sends no RoCE packet, so there is nothing to disturb",
             scenario.name
         )));
@@ -80,7 +77,8 @@ fn prefix(scenario: &Scenario) -> String {
     prefix
 }
 
-/// Faults change the timing, so a scenario's own link step or reboot may come at the worst moment.
+/// The harm of the scenario's own link steps and reboots. Faults change the timing, so such a step
+/// may come at the worst moment.
 pub(crate) fn own_harm(scenario: &Scenario) -> Harm {
     let mut rules = own_rules(scenario);
     let cuts_link =
@@ -91,7 +89,8 @@ pub(crate) fn own_harm(scenario: &Scenario) -> Harm {
     }
 }
 
-/// `pause` is not among them: rxe ignores it, and the simulator takes it as a stall.
+/// The actions that interrupt a link here. `pause` is left out: rxe ignores a pause, and the
+/// simulator treats a pause as a stall.
 fn link_actions(place: &Place, scenario: &Scenario) -> Vec<(&'static str, &'static str)> {
     let actions: &[_] = match place {
         Place::Simulator | Place::Guests(_) => &["link-down", "stall"],
@@ -102,11 +101,8 @@ fn link_actions(place: &Place, scenario: &Scenario) -> Vec<(&'static str, &'stat
         2 => &[" side=a", " side=b"],
         _ => &[""],
     };
-    let each_side = |action: &&'static str| {
-        sides
-            .iter()
-            .map(|side| (*action, *side))
-            .collect::<Vec<_>>()
-    };
-    actions.iter().flat_map(each_side).collect()
+    let pairs = actions
+        .iter()
+        .flat_map(|&action| sides.iter().map(move |&side| (action, side)));
+    pairs.collect()
 }

@@ -30,15 +30,15 @@ use rockfall_format::{ScenarioError, Settings, Source};
 use rockfall_scenario::runner::{self, FolderError, Place, RunError};
 
 use state::HuntState;
-use trial::{FailedTrial, TrialRunner};
+use trial::TrialRunner;
 
 /// One hunt of one scenario.
 pub struct Hunt<'a> {
-    /// The scenario, which must pass as it is.
+    /// The scenario, which must pass with no faults added.
     pub source: &'a Source,
-    /// What the command line changes about it.
+    /// The command line's changes to the scenario.
     pub settings: &'a Settings,
-    /// Where it runs.
+    /// Where the trials run.
     pub place: &'a Place,
     /// The last seed. The first is 1.
     pub seeds: u64,
@@ -54,10 +54,10 @@ pub struct Hunt<'a> {
     pub interrupted: &'a AtomicBool,
 }
 
-/// What a hunt is doing, for whoever waits for it.
+/// What a hunt is doing, for a progress display.
 #[derive(Clone, Copy, Debug)]
 pub enum HuntProgress<'a> {
-    /// The scenario is being run as it is.
+    /// The baseline is running: the scenario with no faults added.
     Baseline(runner::Progress<'a>),
     /// Seeds are being tried. This comes several times a second.
     Searching(&'a HuntReport),
@@ -83,13 +83,10 @@ pub enum HuntError {
     FolderTaken {
         /// The folder.
         folder: PathBuf,
-        /// What is there.
+        /// What the folder holds, as the rest of a sentence.
         why: String,
     },
-    /// The scenario does not pass as it is, or sends no packet.
-    #[error("{0}")]
-    Unfit(String),
-    /// A trial did not reach its first step.
+    /// The scenario does not pass without faults or sends no packet, or a trial could not begin.
     #[error("{0}")]
     CannotRun(String),
 }
@@ -108,14 +105,14 @@ impl Hunt<'_> {
     pub fn run(&self, progress: &mut dyn FnMut(HuntProgress)) -> Result<HuntReport, HuntError> {
         let scenario = rockfall_scenario::read(self.source, self.settings)?;
         let mut state = HuntState::open(self, &scenario)?;
-        if !state.is_complete() {
+        if state.untried_after(0).is_some() {
             let trials = TrialRunner::from_baseline(self, &scenario, progress);
             if !self.is_interrupted() {
                 let searched = self.find_failures(&trials?, &mut state, progress);
                 searched.and(state.save())?;
             }
         }
-        Ok(state.into_report())
+        Ok(state.report().clone())
     }
 
     fn find_failures(
@@ -124,15 +121,20 @@ impl Hunt<'_> {
         state: &mut HuntState,
         progress: &mut dyn FnMut(HuntProgress),
     ) -> Result<(), HuntError> {
-        while let Some(failed) = search::until_new_failure(self, trials, state, progress)? {
+        while let Some(failed) = search::until_new_failure(trials, state, progress)? {
             progress(HuntProgress::Failed(failed.seed, &failed.failure.what));
+            let drawn = failed.schedule.faults.len();
+            let smallest = shrink::shrink(trials, failed, progress)?;
+            if self.is_interrupted() {
+                break;
+            }
+            progress(HuntProgress::Replaying);
+            let saved = trials.save_finding(smallest, drawn, self.interrupted);
+            if self.is_interrupted() {
+                break;
+            }
             // A seed without a finding is not marked as tried, so it will be tried again.
-            let Some(finding) = self.investigate(trials, failed, progress)? else {
-                match self.is_interrupted() {
-                    true => break,
-                    false => continue,
-                }
-            };
+            let Some(finding) = saved? else { continue };
             state.note_finding(finding);
             state.save()?;
             if !self.keep_going {
@@ -140,27 +142,6 @@ impl Hunt<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Shrinks a failure, and saves it as a scenario. There is no finding if the hunt is
-    /// interrupted, or if the seed must be tried again with more time.
-    fn investigate(
-        &self,
-        trials: &TrialRunner,
-        failed: FailedTrial,
-        progress: &mut dyn FnMut(HuntProgress),
-    ) -> Result<Option<HuntFinding>, HuntError> {
-        let drawn = failed.schedule.faults.len();
-        let smallest = shrink::shrink(self, trials, failed, progress)?;
-        if self.is_interrupted() {
-            return Ok(None);
-        }
-        progress(HuntProgress::Replaying);
-        let finding = trials.save_finding(smallest, drawn, self.interrupted);
-        match self.is_interrupted() {
-            true => Ok(None),
-            false => finding,
-        }
     }
 
     fn is_interrupted(&self) -> bool {

@@ -19,9 +19,9 @@ pub struct HuntReport {
     pub kernel: Option<String>,
     /// `I/N`.
     pub shard: String,
-    /// How many seeds it is to try.
+    /// How many seeds the hunt is to try.
     pub seeds: u64,
-    /// How many it has tried.
+    /// How many seeds the hunt has tried.
     pub tried: u64,
     /// Each way of failing, in the order in which they were found.
     pub findings: Vec<HuntFinding>,
@@ -34,11 +34,11 @@ pub struct HuntReport {
 /// One way of failing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HuntFinding {
-    /// Its kind.
+    /// The kind of failure.
     pub kind: FailureKind,
     /// What happened, in words.
     pub what: String,
-    /// What its repeats have in common, in this hunt and in other shards.
+    /// What repeats of the failure have in common, in this hunt and in other shards.
     pub signature: String,
     /// How many seeds failed in this way.
     pub count: u64,
@@ -48,9 +48,9 @@ pub struct HuntFinding {
     pub rules: Vec<String>,
     /// How many rules that seed had.
     pub drawn: usize,
-    /// The scenario that shows it, within the hunt's folder.
+    /// The path of a scenario that reproduces the failure, within the hunt's folder.
     pub scenario: String,
-    /// Whether that scenario showed it again when it was run.
+    /// Whether that scenario reproduced the failure when the hunt ran it.
     pub replays: bool,
 }
 

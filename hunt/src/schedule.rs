@@ -110,8 +110,8 @@ impl FaultSchedule {
     }
 }
 
-/// A duration as rules and scenarios take it.
-pub(crate) fn written(duration: Duration) -> String {
+/// A duration in one unit, since a rule's value cannot hold the spaces of `1s 500ms`.
+pub(crate) fn in_one_unit(duration: Duration) -> String {
     match duration.as_micros() {
         micros if micros % 1_000_000 == 0 => format!("{}s", micros / 1_000_000),
         micros if micros % 1000 == 0 => format!("{}ms", micros / 1000),

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::state::HuntState;
 use crate::trial::{FailedTrial, TrialOutcome, TrialRunner};
-use crate::{Hunt, HuntError, HuntProgress};
+use crate::{HuntError, HuntProgress};
 
 const TICK: Duration = Duration::from_millis(100);
 /// The most work that is lost if rockfall is killed outright, besides the running trials.
@@ -34,7 +34,6 @@ struct SearchState<'a> {
 
 /// Seeds are given out in order, so in the simulator the number of jobs does not change the result.
 pub(crate) fn until_new_failure(
-    hunt: &Hunt,
     trials: &TrialRunner,
     state: &mut HuntState,
     progress: &mut dyn FnMut(HuntProgress),
@@ -53,7 +52,7 @@ pub(crate) fn until_new_failure(
     thread::scope(|scope| {
         // Nothing is sent: the channel closes when the last worker has ended.
         let (working, all_ended) = channel::bounded::<()>(0);
-        for working in std::iter::repeat_n(working, hunt.jobs.get()) {
+        for working in std::iter::repeat_n(working, trials.hunt.jobs.get()) {
             scope.spawn(|| {
                 search.work();
                 drop(working);
@@ -61,7 +60,7 @@ pub(crate) fn until_new_failure(
         }
         let mut saved = Instant::now();
         loop {
-            search.tick(hunt, &mut saved, progress);
+            search.tick(&mut saved, progress);
             if all_ended.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
                 break;
             }
@@ -92,10 +91,12 @@ impl Search<'_> {
         Some(shared.last_given)
     }
 
-    fn tick(&self, hunt: &Hunt, saved: &mut Instant, progress: &mut dyn FnMut(HuntProgress)) {
+    fn tick(&self, saved: &mut Instant, progress: &mut dyn FnMut(HuntProgress)) {
         let mut shared = self.shared.lock();
         // A real trial may take minutes, and the failure that was found matters more.
-        if hunt.is_interrupted() || (shared.is_over() && !self.trials.targets.is_simulated) {
+        if self.trials.hunt.is_interrupted()
+            || (shared.is_over() && !self.trials.targets.is_simulated)
+        {
             self.cancelled.store(true, Ordering::Relaxed);
         }
         if saved.elapsed() >= SAVE_INTERVAL {

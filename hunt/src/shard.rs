@@ -11,18 +11,18 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// How many of the seeds from 1 to `last` it has.
+    /// How many of the seeds from 1 to `last` belong to the shard.
     pub(crate) fn share_of(self, last: u64) -> u64 {
         let beyond_first = last.checked_sub(self.first.into());
         beyond_first.map_or(0, |beyond| beyond / u64::from(self.stride) + 1)
     }
 
-    /// Its seed at a position, from 0.
+    /// The shard's seed at a position, from 0.
     pub(crate) fn seed(self, position: u64) -> u64 {
         u64::from(self.first) + position * u64::from(self.stride)
     }
 
-    /// The position of one of its seeds.
+    /// The position of one of the shard's seeds.
     pub(crate) fn position(self, seed: u64) -> u64 {
         self.share_of(seed) - 1
     }

@@ -6,15 +6,14 @@ use std::thread;
 
 use crate::schedule::FaultSchedule;
 use crate::trial::{FailedTrial, TrialOutcome, TrialRunner};
-use crate::{Hunt, HuntError, HuntProgress};
+use crate::{HuntError, HuntProgress};
 
 pub(crate) fn shrink(
-    hunt: &Hunt,
     trials: &TrialRunner,
     failed: FailedTrial,
     progress: &mut dyn FnMut(HuntProgress),
 ) -> Result<FailedTrial, HuntError> {
-    let mut subsets = failed.fired.subsets();
+    let (hunt, mut subsets) = (trials.hunt, failed.fired.subsets());
     if failed.fired.faults.len() < failed.schedule.faults.len() {
         subsets.push(failed.fired.clone());
     }
@@ -25,36 +24,22 @@ pub(crate) fn shrink(
         for subset in batch {
             progress(HuntProgress::Shrinking(&trials.template.describe(subset)));
         }
-        for outcome in run_at_once(hunt, trials, failed.seed, batch) {
-            match outcome {
-                _ if hunt.is_interrupted() => break,
-                Ok(TrialOutcome::Failed(subset))
-                    if subset.failure.signature == failed.failure.signature =>
-                {
-                    return Ok(*subset);
-                }
-                other => drop(other?),
+        let outcomes = thread::scope(|scope| {
+            let start = |subset: &FaultSchedule| {
+                let subset = subset.clone();
+                scope.spawn(|| trials.try_schedule(failed.seed, subset, hunt.interrupted))
+            };
+            let threads = Vec::from_iter(batch.iter().map(start));
+            Vec::from_iter(threads.into_iter().map(|it| it.join()))
+        });
+        for outcome in outcomes.into_iter().filter(|_| !hunt.is_interrupted()) {
+            let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            if let TrialOutcome::Failed(subset) = outcome?
+                && subset.failure.signature == failed.failure.signature
+            {
+                return Ok(*subset);
             }
         }
     }
     Ok(failed)
-}
-
-fn run_at_once(
-    hunt: &Hunt,
-    trials: &TrialRunner,
-    seed: u64,
-    schedules: &[FaultSchedule],
-) -> Vec<Result<TrialOutcome, HuntError>> {
-    thread::scope(|scope| {
-        let run = |schedule: &FaultSchedule| {
-            let schedule = schedule.clone();
-            scope.spawn(move || trials.try_schedule(seed, schedule, hunt.interrupted))
-        };
-        let trials: Vec<_> = schedules.iter().map(run).collect();
-        let outcomes = trials.into_iter().map(|trial| trial.join());
-        outcomes
-            .map(|joined| joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
 }

@@ -21,11 +21,11 @@ const MOST_LISTED: usize = 20;
 struct StateFile {
     #[serde(flatten)]
     report: HuntReport,
-    resume: Resume,
+    resume: ResumePoint,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Resume {
+struct ResumePoint {
     /// A hash of the scenario as it is run, and of the guests' settings.
     digest: String,
     /// A checksum of the kernel's modules, which can be rebuilt without a new `uname`.
@@ -90,14 +90,7 @@ impl HuntState {
         &self.file.report
     }
 
-    pub(crate) fn into_report(self) -> HuntReport {
-        self.file.report
-    }
-
-    pub(crate) fn is_complete(&self) -> bool {
-        self.untried_after(0).is_none()
-    }
-
+    /// The first seed above `seed` that this hunt has yet to try.
     pub(crate) fn untried_after(&self, seed: u64) -> Option<u64> {
         let StateFile { report, resume } = &self.file;
         let mut positions = self.shard.share_of(seed).max(resume.without_gap)..report.seeds;
@@ -159,11 +152,11 @@ impl StateFile {
         let (mut kernel, mut modules) = (None, None);
         if let Place::Guests(guests) = hunt.place {
             (guests.cpus, guests.memory_mib, &guests.append).hash(&mut digest);
-            modules = (guests.kernel.as_ref().ok()).and_then(|it| it.modules_checksum());
-            let build = guests.kernel.as_ref().map(|kernel| kernel.build());
-            kernel = build
-                .ok()
-                .map(|it| format!("{} {}", it.release, it.version));
+            if let Ok(booted) = &guests.kernel {
+                let build = booted.build();
+                kernel = Some(format!("{} {}", build.release, build.version));
+                modules = booted.modules_checksum();
+            }
         }
         Self {
             report: HuntReport {
@@ -175,15 +168,15 @@ impl StateFile {
                 shard: hunt.shard.to_string(),
                 ..HuntReport::default()
             },
-            resume: Resume {
+            resume: ResumePoint {
                 digest: format!("{:016x}", digest.finish()),
                 modules,
-                ..Resume::default()
+                ..ResumePoint::default()
             },
         }
     }
 
-    /// The earlier file, if it is of the same hunt; or else what differs.
+    /// Returns `earlier` if it is of the same hunt. The error names the setting that differs.
     fn resume_from(self, mut earlier: Self) -> Result<Self, &'static str> {
         earlier.resume.modules = earlier.resume.modules.or(self.resume.modules);
         let (now, then) = (&self.report, &earlier.report);

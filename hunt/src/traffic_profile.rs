@@ -55,12 +55,14 @@ pub(crate) struct TrafficProfile {
 impl TrafficProfile {
     pub(crate) fn of(run: &Folder, place: &Place) -> Result<Self, HuntError> {
         let capture = &run.capture();
-        let matchers = PATTERNS.iter().filter_map(|pattern| {
-            let matcher: Matcher = pattern.parse().ok()?;
-            Some((*pattern, matcher))
+        let matchers = PATTERNS.map(|it| it.parse::<Matcher>().expect("the pattern is valid"));
+        let mut counts = PATTERNS.map(|pattern| {
+            [Direction::In, Direction::Out].map(|direction| FrameCount {
+                pattern,
+                direction,
+                frames: 0,
+            })
         });
-        let matchers: Vec<_> = matchers.collect();
-        let mut counts = vec![[0; 2]; matchers.len()];
         let (mut tracker, mut connections) = (FlowTracker::default(), BTreeSet::new());
         let cannot_read = |why: &dyn std::fmt::Display| {
             HuntError::CannotRun(format!("cannot read {}: {why}", capture.display()))
@@ -69,40 +71,30 @@ impl TrafficProfile {
         let read = read_frames(file, |record| {
             let direction = place.direction(record);
             let frame = tracker.observe(direction, record.frame);
-            let Some(kind) = matchers.iter().position(|(_, it)| it.matches(&frame)) else {
+            let Some(kind) = matchers.iter().position(|it| it.matches(&frame)) else {
                 return;
             };
-            counts[kind][usize::from(direction == Direction::Out)] += 1;
-            if matchers[kind].0 == "cm.rtu" && !matches!(record.rule, Some((_, Touch::Taken))) {
+            counts[kind][usize::from(direction == Direction::Out)].frames += 1;
+            if PATTERNS[kind] == "cm.rtu" && !matches!(record.rule, Some((_, Touch::Taken))) {
                 connections.insert(frame.connection());
             }
         });
         read.map_err(|error| cannot_read(&error))?;
-        let traffic = matchers
-            .iter()
-            .zip(counts)
-            .flat_map(|((pattern, _), each)| {
-                let ways = [Direction::In, Direction::Out].into_iter().zip(each);
-                ways.map(|(direction, frames)| FrameCount {
-                    pattern,
-                    direction,
-                    frames,
-                })
-            });
+        let traffic = counts.into_iter().flatten();
         Ok(Self {
             traffic: traffic.filter(|traffic| traffic.frames > 0).collect(),
             connections: connections.len(),
         })
     }
 
-    /// Whether it has frames whose pattern begins with any of these.
+    /// Whether the run had frames whose pattern begins with one of the prefixes.
     pub(crate) fn has(&self, prefixes: &[&str]) -> bool {
         self.traffic.iter().any(|traffic| traffic.is(prefixes))
     }
 }
 
 impl FrameCount {
-    /// Whether its pattern begins with any of these.
+    /// Whether the pattern begins with one of the prefixes.
     pub(crate) fn is(&self, prefixes: &[&str]) -> bool {
         prefixes.iter().any(|it| self.pattern.starts_with(it))
     }

@@ -5,9 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
+use rockfall_format::document::Document;
 use rockfall_format::{Scenario, Settings};
 use rockfall_report::record::{Record, Verdict};
-use rockfall_scenario::runner::{self, Folder, Place, Run, RunOutcome, cannot_write};
+use rockfall_scenario::runner::{self, Folder, Run, RunOutcome, cannot_write};
 
 use crate::draw::Targets;
 use crate::failure::{FailureKind, FinishedTrial, TrialFailure};
@@ -15,13 +16,10 @@ use crate::schedule::{FaultSchedule, Harm};
 use crate::template::TrialTemplate;
 use crate::traffic_profile::TrafficProfile;
 use crate::{Hunt, HuntError, HuntFinding, HuntProgress, baseline};
-use rockfall_format::document::Document;
 
 /// Runs the trials of one hunt.
 pub(crate) struct TrialRunner<'a> {
-    place: &'a Place,
-    /// The hunt's folder.
-    folder: &'a Path,
+    pub(crate) hunt: &'a Hunt<'a>,
     /// Where trials keep their evidence until they are judged.
     trial_folders: TempFolder,
     baseline: Record,
@@ -60,11 +58,11 @@ impl Drop for TempFolder {
 impl<'a> TrialRunner<'a> {
     /// Runs the scenario as it is, to learn what there is to disturb and how long things take.
     pub(crate) fn from_baseline(
-        hunt: &Hunt<'a>,
+        hunt: &'a Hunt<'a>,
         scenario: &Scenario,
         progress: &mut dyn FnMut(HuntProgress),
     ) -> Result<Self, HuntError> {
-        let folder = emptied(&hunt.folder.join("baseline"))?;
+        let folder = empty_folder(&hunt.folder.join("baseline"))?;
         let run = Run {
             source: hunt.source,
             settings: &Settings {
@@ -81,9 +79,8 @@ impl<'a> TrialRunner<'a> {
             .record;
         baseline::check_passes(&baseline)?;
         Ok(Self {
-            place: hunt.place,
-            folder: hunt.folder,
-            trial_folders: TempFolder(emptied(&hunt.folder.join("trials"))?),
+            hunt,
+            trial_folders: TempFolder(empty_folder(&hunt.folder.join("trials"))?),
             own_harm: baseline::own_harm(scenario),
             targets: baseline::targets(hunt.place, scenario, &baseline, &folder)?,
             template: TrialTemplate::new(hunt.source, hunt.settings, scenario, &baseline)?,
@@ -131,19 +128,14 @@ impl<'a> TrialRunner<'a> {
         drawn: usize,
         cancelled: &AtomicBool,
     ) -> Result<Option<HuntFinding>, HuntError> {
-        let FailedTrial {
-            seed,
-            schedule,
-            failure,
-            ..
-        } = &failed;
+        let (seed, schedule, failure) = (failed.seed, &failed.schedule, &failed.failure);
         let name = format!("{}-seed-{seed}", failure.kind);
-        let folder = emptied(&self.folder.join(&name))?;
-        let document = self.template.finding(*seed, schedule, failure);
+        let folder = empty_folder(&self.hunt.folder.join(&name))?;
+        let document = self.template.finding(seed, schedule, failure);
         let (record, again) = self.judge(&document, schedule, Some(&folder), cancelled)?;
         let replays = record.is_some_and(|record| record.verdict == Verdict::Reproduced)
             || again.is_some_and(|again| again.signature == failure.signature);
-        if !replays && failure.may_yet_end.is_some() && !self.template.wait_in_every_trial() {
+        if !replays && failure.needs_last_wait.is_some() && !self.template.wait_in_every_trial() {
             drop(TempFolder(folder));
             return Ok(None);
         }
@@ -156,7 +148,7 @@ impl<'a> TrialRunner<'a> {
             what: failure.what.clone(),
             signature: failure.signature.clone(),
             count: 1,
-            seeds: vec![*seed],
+            seeds: vec![seed],
             rules: self.template.describe(schedule),
             drawn,
             scenario: format!("{name}/scenario.toml"),
@@ -164,7 +156,7 @@ impl<'a> TrialRunner<'a> {
         }))
     }
 
-    /// There is no record if rockfall itself panicked.
+    /// Runs a document, and classifies its failure. There is no record if rockfall itself panicked.
     fn judge(
         &self,
         document: &Document,
@@ -172,10 +164,8 @@ impl<'a> TrialRunner<'a> {
         folder: Option<&Folder>,
         cancelled: &AtomicBool,
     ) -> Result<(Option<Record>, Option<TrialFailure>), HuntError> {
-        let RunOutcome {
-            record,
-            still_running,
-        } = match catch_unwind(AssertUnwindSafe(|| self.run(document, folder, cancelled))) {
+        let outcome = match catch_unwind(AssertUnwindSafe(|| self.run(document, folder, cancelled)))
+        {
             Ok(outcome) => outcome?,
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(String::as_str);
@@ -187,19 +177,19 @@ impl<'a> TrialRunner<'a> {
         let wanted = self.targets.traffic_profile.connections;
         let made = folder.filter(|_| !self.targets.is_simulated);
         let made = made
-            .map(|folder| TrafficProfile::of(folder, self.place))
+            .map(|folder| TrafficProfile::of(folder, self.hunt.place))
             .transpose()?;
         let trial = FinishedTrial {
-            record: &record,
-            still_running: still_running.as_deref(),
-            place: self.place,
+            record: &outcome.record,
+            still_running: outcome.still_running.as_deref(),
+            place: self.hunt.place,
             baseline: &self.baseline,
             participants: &self.template.participants,
-            harm: schedule.fired_in(&record).harm().and(self.own_harm),
+            harm: schedule.fired_in(&outcome.record).harm().and(self.own_harm),
             fully_connected: made.is_none_or(|made| wanted > 0 && made.connections >= wanted),
         };
         let failure = trial.failure();
-        Ok((Some(record), failure))
+        Ok((Some(outcome.record), failure))
     }
 
     fn run(
@@ -220,7 +210,7 @@ impl<'a> TrialRunner<'a> {
             Some(folder) => Run {
                 source: &self.template.as_file(document),
                 settings: &Settings::default(),
-                place: self.place,
+                place: self.hunt.place,
                 expected: None,
                 folder,
                 interrupted: cancelled,
@@ -238,7 +228,7 @@ impl<'a> TrialRunner<'a> {
 }
 
 /// An empty folder at `path`. What an interrupted hunt left there is removed.
-fn emptied(path: &Path) -> Result<Folder, HuntError> {
+fn empty_folder(path: &Path) -> Result<Folder, HuntError> {
     // If this fails, `claim` reports that the folder is not empty.
     let _ = fs::remove_dir_all(path);
     Ok(Folder::claim(path)?)

@@ -11,7 +11,7 @@ use crate::capture;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 const UTF16_MARKS: [[u8; 2]; 2] = [[0xff, 0xfe], [0xfe, 0xff]];
 const HEAD_LEN: u64 = 1024;
-/// A log that was emptied under its writer begins with as many NULs as it had bytes.
+/// A log that was truncated while open for writing begins with as many NULs as it had bytes.
 const MAX_NULS: u64 = 4 << 30;
 
 /// What a file holds, once it is decompressed.
@@ -69,7 +69,7 @@ fn text_among_nuls(content: Box<dyn Read>) -> (InputKind, Box<dyn Read>) {
 fn peek(mut content: Box<dyn Read>) -> io::Result<(Vec<u8>, Box<dyn Read>)> {
     let mut head = Vec::new();
     let result = content.by_ref().take(HEAD_LEN).read_to_end(&mut head);
-    // A stream that breaks off later does so again for whoever reads on.
+    // An error after the first byte is ignored here, since the next read gives it again.
     if head.is_empty() {
         result?;
     }

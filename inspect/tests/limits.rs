@@ -12,7 +12,7 @@ use rockfall_wire::{
 #[derive(Clone, Copy, PartialEq)]
 enum Damage {
     None,
-    Strange,
+    Unexplained,
     ByRule,
 }
 
@@ -23,13 +23,7 @@ fn datagram(connection: u32) -> Vec<u8> {
         destination: Mac([2, 0, 0, 0, 0, 2]),
         vlan: None,
     };
-    let path = Path {
-        local: [192, 0, 2, 1].into(),
-        remote: [192, 0, 2, 2].into(),
-        traffic_class: 0,
-        hop_limit: 64,
-        flow_label: 0,
-    };
+    let path = Path::new([192, 0, 2, 1].into(), [192, 0, 2, 2].into());
     let qpn = Qpn::new(2 + connection);
     let mut headers = Headers::new(Bth::new(Opcode::UD_SEND, qpn, Psn::new(0)));
     headers.deth = Some(Deth::new(Qkey(1), qpn));
@@ -68,8 +62,8 @@ fn the_oldest_connection_is_closed_to_follow_one_more() {
 
 #[test]
 fn connections_past_those_listed_are_counted_and_checked() {
-    let sound = (0..100_000).map(|it| (it, Damage::None));
-    let summary = summary(sound.chain([(100_000, Damage::Strange)]));
+    let valid = (0..100_000).map(|it| (it, Damage::None));
+    let summary = summary(valid.chain([(100_000, Damage::Unexplained)]));
     assert_eq!(summary.connections.len(), 100_000);
     assert_eq!(summary.connections_omitted, 1);
     assert_eq!(summary.violations[0].frame, 100_001);
@@ -83,7 +77,7 @@ fn violations_past_those_listed_are_counted() {
         (1000, 1, 1000, 0),
         (1001, 1, 1000, 1),
     ] {
-        let all = (0..connections).flat_map(|it| vec![(it, Damage::Strange); each]);
+        let all = (0..connections).flat_map(|it| vec![(it, Damage::Unexplained); each]);
         let summary = summary(all);
         assert_eq!(
             (summary.violations.len(), summary.violations_omitted),
@@ -96,7 +90,7 @@ fn violations_past_those_listed_are_counted() {
 #[test]
 fn violations_caused_by_rules_do_not_displace_an_endpoints_violation() {
     let provoked = (0..1500).map(|it| (it, Damage::ByRule));
-    let summary = summary(provoked.chain([(1500, Damage::Strange)]));
+    let summary = summary(provoked.chain([(1500, Damage::Unexplained)]));
     assert_eq!(summary.violations_omitted, 501);
     let last = &summary.violations[999];
     assert_eq!((last.frame, &last.rule), (1501, &None));
@@ -144,12 +138,12 @@ fn a_capture_is_read_until_it_exceeds_the_limit_on_interfaces() {
     let plain = block(1, &[1, 0], &[]);
     // 64 KiB: a comment, and the end of the options.
     let comment = [vec![b'x'; 65_508], vec![0; 4]].concat();
-    let wordy = block(1, &[1, 0, 65_508 << 16 | 1], &comment);
+    let commented = block(1, &[1, 0, 65_508 << 16 | 1], &comment);
     for (interface, count, frames, warning) in [
         (&plain, 4096, 4096, None),
         (&plain, 4097, 4096, Some("more than 4096 interfaces")),
-        (&wordy, 64, 64, None),
-        (&wordy, 65, 64, Some("more than 4 MiB")),
+        (&commented, 64, 64, None),
+        (&commented, 65, 64, Some("more than 4 MiB")),
     ] {
         let rest = [&interface[..], &packet].concat().repeat(count);
         let summary = analyse(&[&section[..], &rest].concat()[..]).unwrap();

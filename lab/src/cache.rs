@@ -12,6 +12,7 @@ use std::{env, io};
 use tempfile::TempDir;
 
 use crate::error::IoContext;
+use crate::progress::OnProgress;
 use crate::{Error, LabProgress, Result};
 
 /// The folder where kernels are kept between runs. Any number of processes may share it.
@@ -82,8 +83,8 @@ impl Cache {
     pub(crate) fn get_or_fill(
         &self,
         name: &str,
-        progress: &mut dyn FnMut(LabProgress),
-        fill: impl FnOnce(&Path, &mut dyn FnMut(LabProgress)) -> Result<()>,
+        progress: OnProgress,
+        fill: impl FnOnce(&Path, OnProgress) -> Result<()>,
     ) -> Result<PathBuf> {
         let entry = self.entry(name);
         if entry.exists() {
@@ -106,8 +107,8 @@ impl Cache {
     pub(crate) fn get_or_link(
         &self,
         name: &str,
-        progress: &mut dyn FnMut(LabProgress),
-        find: impl FnOnce(&mut dyn FnMut(LabProgress)) -> Result<String>,
+        progress: OnProgress,
+        find: impl FnOnce(OnProgress) -> Result<String>,
     ) -> Result<PathBuf> {
         let entry = self.entry(name);
         if entry.exists() {
@@ -136,11 +137,7 @@ impl Cache {
     }
 
     /// Takes the lock of `name`, and removes any work directory that a killed process left for it.
-    pub(crate) fn work_directory(
-        &self,
-        name: &str,
-        progress: &mut dyn FnMut(LabProgress),
-    ) -> Result<WorkDirectory> {
+    pub(crate) fn work_directory(&self, name: &str, progress: OnProgress) -> Result<WorkDirectory> {
         let _lock = self.lock(name, progress)?;
         let prefix = format!(".{name}.partial-");
         self.remove_leftovers(&prefix);
@@ -174,7 +171,7 @@ impl Cache {
         self.root.join("kernels")
     }
 
-    fn lock(&self, name: &str, progress: &mut dyn FnMut(LabProgress)) -> Result<File> {
+    fn lock(&self, name: &str, progress: OnProgress) -> Result<File> {
         fs::create_dir_all(self.kernels()).context("make the kernel cache", self.kernels())?;
         let path = self.kernels().join(format!(".{name}.lock"));
         let file = File::create(&path).context("write", &path)?;
@@ -216,7 +213,7 @@ mod tests {
 
     use super::*;
 
-    fn write(folder: &Path, _: &mut dyn FnMut(LabProgress)) -> Result<()> {
+    fn write(folder: &Path, _: OnProgress) -> Result<()> {
         fs::write(folder.join("file"), "whole").context("write", folder)
     }
 

@@ -45,3 +45,4 @@ pub use progress::LabProgress;
 pub use remote::{RemoteMachine, RemoteOptions};
 pub use rockfall_agent::protocol::{Activity, Exit, Selection, Task};
 pub use rockfall_workloads::probe::ProbeOutcome;
+pub use tools::Tool;

@@ -4,6 +4,9 @@ use std::fmt;
 
 use crate::{Accel, KernelVersion, UnreadSuite};
 
+/// Receives each progress message.
+pub(crate) type OnProgress<'a> = &'a mut dyn FnMut(LabProgress);
+
 /// A step that is starting, or a warning.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

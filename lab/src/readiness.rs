@@ -1,7 +1,7 @@
 //! Checks whether this machine can boot a guest, without booting one or using the network.
 
 use crate::guest::{busybox, open_kvm};
-use crate::kernel::Mirror;
+use crate::kernel::MirrorUrls;
 use crate::tools::{DEPMOD, DPKG_DEB, QEMU, RDMA, XZ, ZSTD};
 use crate::{Cache, Error, Kernel, KernelSpec, Result};
 
@@ -46,7 +46,7 @@ pub fn default_kernel(cache: &Cache) -> Result<Option<Kernel>> {
     let mut cached = Kernel::cached(cache).into_iter();
     match cached.find(|(entry, _)| *entry == name) {
         Some((_, kernel)) => kernel.map(Some),
-        None => Mirror::find(&name).and(DPKG_DEB.find()).map(|_| None),
+        None => MirrorUrls::find(&name).and(DPKG_DEB.find()).map(|_| None),
     }
 }
 

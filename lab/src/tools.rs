@@ -13,7 +13,7 @@ const STDERR_LINES: usize = 10;
 
 /// A program, and the Debian package that has it.
 #[derive(Clone, Copy)]
-pub(crate) struct Tool(&'static str, &'static str);
+pub struct Tool(pub &'static str, pub &'static str);
 
 pub(crate) const APT_CACHE: Tool = Tool("apt-cache", "apt");
 pub(crate) const APT_GET: Tool = Tool("apt-get", "apt");
@@ -29,7 +29,7 @@ pub(crate) const ZSTD: Tool = Tool("zstd", "zstd");
 
 impl Tool {
     /// Searches `PATH`, and then the `sbin` folders, which an ordinary user's `PATH` often lacks.
-    pub(crate) fn find(self) -> Result<PathBuf> {
+    pub fn find(self) -> Result<PathBuf> {
         let Self(program, package) = self;
         let path = env::var_os("PATH").unwrap_or_default();
         env::split_paths(&path)

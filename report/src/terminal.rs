@@ -3,6 +3,7 @@
 use console::{Color, style};
 use rockfall_clock::duration::show_seconds;
 use rockfall_inspect::distinct;
+use rockfall_inspect::kernel_log::FindingKind;
 
 use crate::record::{Record, RecordedFinding, RecordedHang, RecordedProcess, Verdict};
 use crate::text::{columns, printable};
@@ -122,7 +123,8 @@ fn findings(record: &Record) -> Vec<String> {
     kinds.sort_by_key(|(it, _)| it.described);
     // The kernel's reports of a blocked task add nothing to the stack of a hang.
     let has_hang = record.processes.iter().any(|it| it.hang.is_some());
-    let of_blocked_task = ["hung-task", "cm-destroy-id-wait-timeout"];
+    let of_blocked_task =
+        [FindingKind::HungTask, FindingKind::CmDestroyIdWaitTimeout].map(FindingKind::name);
     kinds.retain(|(it, _)| !(has_hang && it.described && of_blocked_task.contains(&&*it.kind)));
     let shown = kinds.into_iter().take(FINDINGS_SHOWN);
     shown.map(|(it, _)| finding(it)).collect()

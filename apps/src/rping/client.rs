@@ -6,7 +6,7 @@ use std::time::Duration;
 use rockfall_clock::Instant;
 use rockfall_device::cm;
 use rockfall_device::verbs::{self, Mr, WcOpcode};
-use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
+use rockfall_device::{App, AppError, Device, DeviceEvent, Interest, WrongData};
 use rockfall_wire::CommId;
 
 use super::{Advert, MAX_SIZE, MessageQp, PORT, text};
@@ -121,7 +121,10 @@ impl RpingClient {
         device.verbs().read_mr(link.sink, 0, &mut echo)?;
         let sent = text(self.pings, self.size);
         match sent.iter().zip(&echo).position(|(sent, echo)| sent != echo) {
-            Some(at) => Err(format!("ping {} {CAME_BACK_WRONG} at byte {at}", self.pings).into()),
+            Some(at) => {
+                let text = format!("ping {} {CAME_BACK_WRONG} at byte {at}", self.pings);
+                Err(WrongData(text).into())
+            }
             None => Ok(()),
         }
     }

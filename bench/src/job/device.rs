@@ -54,7 +54,7 @@ impl JobDevice {
         driver.stop()?;
         match &status.outcome {
             AppOutcome::Ok => Ok(status),
-            AppOutcome::Failed(why) => Err(why.as_str().into()),
+            AppOutcome::Failed(why) | AppOutcome::GotWrongData(why) => Err(why.as_str().into()),
             AppOutcome::Running => Err("the peer never came, or never finished".into()),
         }
     }

@@ -27,6 +27,15 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> Result<(), Failure> {
     print(&json_line(value)?)
 }
 
+/// Prints `value` if `--json` was given, and else `text`.
+pub(super) fn print_result(
+    json: bool,
+    value: &impl serde::Serialize,
+    text: impl FnOnce() -> String,
+) -> Result<(), Failure> {
+    print(&if json { json_line(value)? } else { text() })
+}
+
 /// What `--json` makes of a result, in every command.
 pub(super) fn json_line(value: &impl serde::Serialize) -> Result<String, Failure> {
     Ok(serde_json::to_string(value).map_err(Failure::cannot_run)? + "\n")

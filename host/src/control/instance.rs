@@ -202,7 +202,7 @@ fn counts(pairs: Vec<(&'static str, u64)>) -> NamedCounts {
 fn app_report(node: &Node, name: &str, app: AppId) -> AppReport {
     let status = node.status(app);
     let failure = match status.outcome {
-        AppOutcome::Failed(why) => Some(why),
+        AppOutcome::Failed(why) | AppOutcome::GotWrongData(why) => Some(why),
         AppOutcome::Running | AppOutcome::Ok => None,
     };
     AppReport {

@@ -11,7 +11,7 @@ use rockfall_fault::Direction;
 use crate::schedule::{FaultSchedule, Harm, ScheduledFault};
 use crate::traffic_profile::{FrameCount, TrafficProfile};
 
-/// What faults can be aimed at, and what the place can do.
+/// The baseline's traffic and steps, and the actions that work where the hunt runs.
 pub(crate) struct Targets {
     pub(crate) traffic_profile: TrafficProfile,
     /// How long each step took.
@@ -26,8 +26,9 @@ pub(crate) struct Targets {
     pub(crate) is_simulated: bool,
 }
 
-/// A rule, the step that it comes before, and its harm. There is none if nothing can be aimed at.
-type Drawn = Option<(String, usize, Harm)>;
+/// A rule, the index of the step that it comes before, and its harm. `None` if the baseline had no
+/// frame that the rule could match.
+type DrawnFault = Option<(String, usize, Harm)>;
 
 impl Targets {
     pub(crate) fn draw(&self, seed: u64) -> FaultSchedule {
@@ -35,7 +36,7 @@ impl Targets {
             rng: ChaCha8Rng::seed_from_u64(seed),
             targets: self,
         };
-        // A real trial takes seconds, so it has to try more than one thing.
+        // A trial outside the simulator takes seconds, so it gets at least two faults.
         let (least, most) = if self.is_simulated { (1, 5) } else { (2, 4) };
         let wanted = picker.rng.random_range(least..=most);
         // Kernels recover well from lost packets, and less well from packets that cannot be sent.
@@ -60,16 +61,16 @@ struct FaultPicker<'a> {
 }
 
 /// The frames that a rule will match, and the step before which the rule is added.
-struct Aim {
+struct FrameMatch {
     traffic: FrameCount,
-    /// The match with its keys.
-    words: String,
+    /// The match as a rule spells it, such as `rc.send dir=in skip=3`.
+    text: String,
     step: usize,
 }
 
-impl Aim {
-    fn rule(self, action: &str, keys: &str, harm: Harm) -> Drawn {
-        Some((format!("{action} {} {keys}", self.words), self.step, harm))
+impl FrameMatch {
+    fn rule(self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
+        Some((format!("{action} {} {keys}", self.text), self.step, harm))
     }
 }
 
@@ -84,51 +85,52 @@ impl FaultPicker<'_> {
         self.pick(&[choices, long].concat())
     }
 
-    /// A step, and a time within it.
-    fn moment(&mut self) -> (usize, Duration) {
+    /// A random step's index, and a random time after that step begins.
+    fn pick_step_and_delay(&mut self) -> (usize, Duration) {
         let steps = &self.targets.steps;
         let step = self.rng.random_range(0..steps.len());
         let micros = self.rng.random_range(0..=steps[step].as_micros() as u64);
-        // Two digits are exact enough, and read well.
+        // Round to two significant digits, so that the rule is easy to read.
         let unit = 10_u64.pow(micros.checked_ilog10().unwrap_or(0).saturating_sub(1));
         let is_at_once = self.rng.random_ratio(1, 3);
         let micros = if is_at_once { 0 } else { micros / unit * unit };
         (step, Duration::from_micros(micros))
     }
 
-    fn aim(&mut self, prefixes: &[&str]) -> Option<Aim> {
-        let traffic = self.traffic(prefixes)?;
-        Some(self.aim_at(traffic))
+    fn pick_match(&mut self, prefixes: &[&str]) -> Option<FrameMatch> {
+        let traffic = self.pick_traffic(prefixes)?;
+        Some(self.match_for(traffic))
     }
 
-    /// Aims at the commonest kind of frame, and so at a time when the link is busy.
-    fn aim_at_commonest(&mut self) -> Option<Aim> {
+    /// Matches the commonest kind of frame, and so at a time when the link is busy.
+    fn match_commonest(&mut self) -> Option<FrameMatch> {
         let all = self.targets.traffic_profile.traffic.iter();
         let traffic = *all.max_by_key(|traffic| traffic.frames)?;
-        Some(self.aim_at(traffic))
+        Some(self.match_for(traffic))
     }
 
-    fn aim_at(&mut self, traffic: FrameCount) -> Aim {
-        let mut words = format!("{} dir={}", traffic.pattern, traffic.direction);
+    fn match_for(&mut self, traffic: FrameCount) -> FrameMatch {
+        let mut text = format!("{} dir={}", traffic.pattern, traffic.direction);
         // The first and the last frames of a kind are where states change.
         let (step, skip) = match self.rng.random_range(0..10) {
             0..2 => (0, 0),
             2..4 => (0, traffic.frames - 1),
             4..8 => (0, self.rng.random_range(0..traffic.frames)),
-            _ => (self.moment().0, 0),
+            _ => (self.pick_step_and_delay().0, 0),
         };
         if skip > 0 {
-            words += &format!(" skip={skip}");
+            text += &format!(" skip={skip}");
         }
-        Aim {
+        FrameMatch {
             traffic,
-            words,
+            text,
             step,
         }
     }
 
-    /// Mostly a kind of frame that the baseline had; sometimes one that only another fault would cause.
-    fn traffic(&mut self, prefixes: &[&str]) -> Option<FrameCount> {
+    /// Picks a kind of frame that the baseline had, or sometimes a DREQ, REJ or NAK, which another
+    /// fault may cause.
+    fn pick_traffic(&mut self, prefixes: &[&str]) -> Option<FrameCount> {
         let traffic_profile = &self.targets.traffic_profile;
         let mut choices = traffic_profile.traffic.clone();
         if self.rng.random_ratio(1, 4) {

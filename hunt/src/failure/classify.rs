@@ -11,7 +11,7 @@ use super::{FailureKind, TrialFailure};
 use crate::schedule::Harm;
 use crate::template::Participants;
 
-/// Frames that say only that a thread waits, or how the kernel came to report it.
+/// The prefixes of functions that only put a thread to sleep, or print a report.
 const GENERIC_FRAMES: [&str; 14] = [
     "schedule",
     "wait_for_completion",
@@ -70,12 +70,7 @@ impl FinishedTrial<'_> {
         let findings = &self.record.findings;
         let first = findings.first()?;
         let function = significant_function(&first.frames);
-        let what = format!("the kernel reported: {}", first.title);
-        let failure = TrialFailure::new(FailureKind::Kernel, what).with_signature(format!(
-            "{} in {}",
-            first.kind,
-            function.unwrap_or("?")
-        ));
+        let failure = kernel_failure("", first);
         let symptom = ConditionTable {
             kernel: literals([first.kind.as_str()]),
             frames: function.and_then(|function| literals([function])),
@@ -109,7 +104,8 @@ impl FinishedTrial<'_> {
     }
 
     fn wrong_data(&self) -> Option<TrialFailure> {
-        if let Some((name, error)) = self.errors().find(|(_, it)| it.contains(CAME_BACK_WRONG)) {
+        if let Some(app) = self.record.apps.iter().find(|it| it.got_wrong_data) {
+            let (name, error) = (&app.name, app.error.as_deref()?);
             let symptom = ConditionTable {
                 client: literal(name),
                 error: literal(CAME_BACK_WRONG),
@@ -159,7 +155,7 @@ impl FinishedTrial<'_> {
         let mut stuck = process.threads.iter().filter(|task| task.state == "D");
         let stuck = stuck.find_map(|task| Some((task, significant_function(&task.frames)?)));
         let place = stuck.map(|(_, function)| format!(", in state D under {function}"));
-        // A correct process may be in any function for a while, so only its not ending is the symptom.
+        // A correct process may be in any function for a while, so the symptom names no function.
         let mut failure = TrialFailure::new(FailureKind::Hang, what + &place.unwrap_or_default())
             .with_symptom(ConditionTable::process_is_running(name, true));
         failure.note = stuck.map(|(_, function)| ConditionTable {
@@ -174,12 +170,13 @@ impl FinishedTrial<'_> {
         })
     }
 
-    /// Whether the steps waited out their whole timeout for this process or client.
+    /// Whether this process or client was given its whole timeout in which to end.
     fn was_awaited(&self, name: &str) -> bool {
         self.record.steps.iter().all(|step| step.ok) || self.still_running == Some(name)
     }
 
-    /// RC has no keepalive, and a listener cannot know of a client that never reached it.
+    /// Whether a correct program may never end. RC has no keepalive, and a listener cannot know of
+    /// a client that never reached it.
     fn may_wait_for_ever(&self) -> bool {
         let gave_up = |it: &record::RecordedProcess| it.ended_at.is_some() && it.exit != Some(0);
         let one_gave_up =
@@ -199,12 +196,7 @@ impl FinishedTrial<'_> {
     }
 
     fn hung_client(&self) -> Option<TrialFailure> {
-        let mut running = self
-            .record
-            .apps
-            .iter()
-            .filter(|it| it.outcome == AppState::Running);
-        let client = running.find(|app| self.participants.clients.contains(&app.name))?;
+        let client = self.clients().find(|it| it.outcome == AppState::Running)?;
         let name = &client.name;
         let symptom = ConditionTable::client_has_outcome(name, AppState::Running);
         let failure = TrialFailure::new(FailureKind::Hang, format!("{name} does not end"));
@@ -216,7 +208,8 @@ impl FinishedTrial<'_> {
         is_hung.then(|| failure.with_symptom(symptom))
     }
 
-    /// Only in the simulator is it known how often both ends retry.
+    /// A client failed although retries should have recovered. The retry counts of both ends are
+    /// known only in the simulator.
     fn needless_error(&self) -> Option<TrialFailure> {
         let was_ok = |name: &str| {
             let mut apps = self.baseline.apps.iter();
@@ -239,15 +232,8 @@ impl FinishedTrial<'_> {
             .recovery
             .as_ref()
             .filter(|_| matches!(self.place, Place::Guests(_)))?;
-        let finding = recovery.findings.first().map(|it| {
-            let what = format!(
-                "once the faults were healed, the kernel reported: {}",
-                it.title
-            );
-            let function = significant_function(&it.frames).unwrap_or("?");
-            TrialFailure::new(FailureKind::Kernel, what)
-                .with_signature(format!("{} in {function}", it.kind))
-        });
+        let finding = recovery.findings.first();
+        let finding = finding.map(|it| kernel_failure("once the faults were healed, ", it));
         let stuck = recovery.stuck.iter().filter(|it| !it.is_over());
         // A process that may wait for ever may do so in state D.
         let stuck = stuck.filter(|_| !self.may_wait_for_ever());
@@ -268,6 +254,12 @@ impl FinishedTrial<'_> {
         finding.or(stuck).or(port)
     }
 
+    /// The clients that must end.
+    fn clients(&self) -> impl Iterator<Item = &record::RecordedApp> {
+        let apps = self.record.apps.iter();
+        apps.filter(|it| self.participants.clients.contains(&it.name))
+    }
+
     /// Each app that failed, and why.
     fn errors(&self) -> impl Iterator<Item = (&str, &str)> {
         let apps = self.record.apps.iter();
@@ -281,19 +273,21 @@ impl FinishedTrial<'_> {
     /// Whether every step, client and process reported success.
     fn all_succeeded(&self) -> bool {
         let Record {
-            apps,
-            processes,
-            steps,
-            ..
+            processes, steps, ..
         } = self.record;
-        let mut clients = apps
-            .iter()
-            .filter(|it| self.participants.clients.contains(&it.name));
         !self.participants.has_endless_client
             && steps.iter().all(|step| step.ok)
-            && clients.all(|client| client.outcome == AppState::Ok)
+            && self.clients().all(|client| client.outcome == AppState::Ok)
             && processes.iter().all(|process| process.exit == Some(0))
     }
+}
+
+/// `preamble` begins the failure's text.
+fn kernel_failure(preamble: &str, finding: &record::RecordedFinding) -> TrialFailure {
+    let what = format!("{preamble}the kernel reported: {}", finding.title);
+    let function = significant_function(&finding.frames).unwrap_or("?");
+    TrialFailure::new(FailureKind::Kernel, what)
+        .with_signature(format!("{} in {function}", finding.kind))
 }
 
 fn is_in_rdma_stack(task: &record::RecordedTask) -> bool {

@@ -2,36 +2,33 @@
 
 mod classify;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
+use rockfall_fault::keywords;
 use rockfall_format::document::ConditionTable;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use classify::FinishedTrial;
 
-/// What went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FailureKind {
-    /// A kernel reported something.
-    Kernel,
-    /// A program died of a fault of its own, or rockfall panicked.
-    Crash,
-    /// Something did not end.
-    Hang,
-    /// What arrived is not what was sent.
-    WrongData,
-    /// The scenario's own symptoms were seen.
-    Symptom,
-    /// An end broke the protocol.
-    Violation,
-    /// A simulated client gave up under faults that its retries should have overcome.
-    NeedlessError,
-}
-
-impl Display for FailureKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+keywords! {
+    /// What went wrong.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum FailureKind {
+        /// A kernel reported something.
+        Kernel = "kernel",
+        /// A program died of a fault of its own, or rockfall panicked.
+        Crash = "crash",
+        /// Something did not end.
+        Hang = "hang",
+        /// What arrived is not what was sent.
+        WrongData = "wrong-data",
+        /// The scenario's own symptoms were seen.
+        Symptom = "symptom",
+        /// An end broke the protocol.
+        Violation = "violation",
+        /// A simulated client gave up under faults that its retries should have overcome.
+        NeedlessError = "needless-error",
     }
 }
 
@@ -46,7 +43,7 @@ pub(crate) struct TrialFailure {
     /// The `[[note]]` of that scenario.
     pub(crate) note: Option<ConditionTable>,
     /// The process or client that had not ended, if more time might yet let it.
-    pub(crate) may_yet_end: Option<String>,
+    pub(crate) needs_last_wait: Option<String>,
 }
 
 impl TrialFailure {
@@ -60,26 +57,23 @@ impl TrialFailure {
             what,
             symptom: None,
             note: None,
-            may_yet_end: None,
+            needs_last_wait: None,
         }
     }
 
-    fn with_signature(self, signature: impl Display) -> Self {
-        let signature = format!("{}: {signature}", self.kind);
-        Self { signature, ..self }
+    fn with_signature(mut self, signature: impl Display) -> Self {
+        self.signature = format!("{}: {signature}", self.kind);
+        self
     }
 
-    fn needing_last_wait(self, name: &str) -> Self {
-        let may_yet_end = Some(name.to_owned());
-        Self {
-            may_yet_end,
-            ..self
-        }
+    fn needing_last_wait(mut self, name: &str) -> Self {
+        self.needs_last_wait = Some(name.to_owned());
+        self
     }
 
-    fn with_symptom(self, symptom: ConditionTable) -> Self {
-        let symptom = Some(symptom);
-        Self { symptom, ..self }
+    fn with_symptom(mut self, symptom: ConditionTable) -> Self {
+        self.symptom = Some(symptom);
+        self
     }
 }
 

@@ -3,97 +3,91 @@ use rockfall_format::{Settings, Source};
 use rockfall_inspect::capture::{ProtocolCheck, Violation};
 use rockfall_report::record::{self, CheckKind, Record};
 use rockfall_scenario::runner::Place;
-use serde_json::json;
+use serde_json::{from_value, json};
 
 use super::*;
 use crate::schedule::Harm;
 use crate::template::Participants;
 
-fn judge(
-    record: &Record,
-    participants: &Participants,
-    harm: Harm,
-    fully_connected: bool,
-) -> Option<String> {
-    let trial = FinishedTrial {
-        record,
-        still_running: None,
-        place: &Place::Exec,
-        baseline: record,
-        participants,
-        harm,
-        fully_connected,
-    };
-    trial.failure().map(|failure| failure.what)
+/// The evidence of a trial under `exec`, in which every process must end.
+struct TrialEvidence {
+    record: Record,
+    participants: Participants,
 }
 
-fn process(name: &str, exit: Option<i32>) -> record::RecordedProcess {
-    let ended_at = exit.map(|_| 1.0);
-    let process = json!({
-        "name": name, "peer": 1, "started_at": 0.0, "ended_at": ended_at, "exit": exit, "output": [],
-    });
-    serde_json::from_value(process).unwrap()
-}
+impl TrialEvidence {
+    /// Each process has a name, and an exit status if the process has ended.
+    fn with_processes(processes: &[(&str, Option<i32>)]) -> Self {
+        let (mut record, mut participants) = (Record::default(), Participants::default());
+        for &(name, exit) in processes {
+            let process = json!({
+                "name": name, "peer": 1, "started_at": 0.0, "ended_at": exit.map(|_| 1.0),
+                "exit": exit, "output": [],
+            });
+            record.processes.push(from_value(process).unwrap());
+            participants.processes.insert(name.into());
+        }
+        Self {
+            record,
+            participants,
+        }
+    }
 
-fn with_processes(processes: Vec<record::RecordedProcess>) -> (Record, Participants) {
-    let participants = Participants {
-        processes: processes.iter().map(|it| it.name.clone()).collect(),
-        ..Participants::default()
-    };
-    let record = Record {
-        processes,
-        ..Record::default()
-    };
-    (record, participants)
+    /// Kills the first process, which then stays in state D with this stack.
+    fn kill_and_block(&mut self, frames: &[&str]) {
+        let process = &mut self.record.processes[0];
+        self.participants.killed.insert(process.name.clone());
+        process.threads.push(record::RecordedTask {
+            state: "D".into(),
+            frames: frames.iter().map(|&it| it.into()).collect(),
+            ..record::RecordedTask::default()
+        });
+    }
+
+    /// A trial that made all its connections, under a fault that ends a connection.
+    fn trial(&self) -> FinishedTrial<'_> {
+        FinishedTrial {
+            record: &self.record,
+            still_running: None,
+            place: &Place::Exec,
+            baseline: &self.record,
+            participants: &self.participants,
+            harm: Harm::FATAL,
+            fully_connected: true,
+        }
+    }
 }
 
 #[test]
 fn a_server_may_wait_only_for_a_client_that_never_reached_it() {
-    let (record, participants) =
-        with_processes(vec![process("server", None), process("client", Some(1))]);
-    assert_eq!(judge(&record, &participants, Harm::FATAL, false), None);
-    let hang = judge(&record, &participants, Harm::FATAL, true);
-    assert_eq!(hang.as_deref(), Some("server does not end"));
+    let evidence = TrialEvidence::with_processes(&[("server", None), ("client", Some(1))]);
+    let mut trial = evidence.trial();
+    assert_eq!(trial.failure().unwrap().what, "server does not end");
+    trial.fully_connected = false;
+    assert!(trial.failure().is_none());
 }
 
 #[test]
 fn silence_excuses_waiting_but_not_outliving_a_kill() {
-    let (mut record, mut participants) = with_processes(vec![process("app", None)]);
-    assert_eq!(judge(&record, &participants, Harm::SILENT, true), None);
-    participants.killed.insert("app".into());
-    let frames = ["__flush_work+0x1/0x2", "cm_destroy_id.cold+0x3/0x4 [ib_cm]"];
-    record.processes[0].threads.push(record::RecordedTask {
-        state: "D".into(),
-        frames: frames.map(String::from).into(),
-        ..record::RecordedTask::default()
-    });
-    assert_eq!(
-        judge(&record, &participants, Harm::SILENT, true).as_deref(),
-        Some("app outlives SIGKILL, in state D under cm_destroy_id")
-    );
+    let under_silence = |evidence: &TrialEvidence| {
+        let mut trial = evidence.trial();
+        trial.harm = Harm::SILENT;
+        trial.failure()
+    };
+    let mut evidence = TrialEvidence::with_processes(&[("app", None)]);
+    assert!(under_silence(&evidence).is_none());
+    evidence.kill_and_block(&["__flush_work+0x1/0x2", "cm_destroy_id.cold+0x3/0x4 [ib_cm]"]);
+    let what = under_silence(&evidence).unwrap().what;
+    assert_eq!(what, "app outlives SIGKILL, in state D under cm_destroy_id");
 }
 
 #[test]
 fn a_wait_for_io_is_no_symptom_and_gets_time_to_end() {
     for (function, needs_time) in [("folio_wait_bit_common", true), ("rxe_destroy_qp", false)] {
-        let (mut record, mut participants) = with_processes(vec![process("io", None)]);
-        participants.killed.insert("io".into());
-        record.processes[0].threads.push(record::RecordedTask {
-            state: "D".into(),
-            frames: vec![format!("{function}+0x1/0x2")],
-            ..record::RecordedTask::default()
-        });
-        let trial = FinishedTrial {
-            record: &record,
-            still_running: None,
-            place: &Place::Exec,
-            baseline: &record,
-            participants: &participants,
-            harm: Harm::FATAL,
-            fully_connected: true,
-        };
-        let failure = trial.failure().unwrap();
-        assert_eq!(failure.may_yet_end.is_some(), needs_time);
+        let mut evidence = TrialEvidence::with_processes(&[("io", None)]);
+        evidence.kill_and_block(&[&format!("{function}+0x1/0x2")]);
+        let failure = evidence.trial().failure().unwrap();
+        assert_eq!(failure.needs_last_wait.is_some(), needs_time);
         let symptom = ConditionTable::process_is_running("io", true);
         assert_eq!(failure.symptom, Some(symptom));
     }
@@ -101,55 +95,45 @@ fn a_wait_for_io_is_no_symptom_and_gets_time_to_end() {
 
 #[test]
 fn steps_that_stop_early_show_a_hang_only_of_the_process_that_stopped_them() {
-    let (mut record, participants) = with_processes(vec![process("app", None)]);
+    let mut evidence = TrialEvidence::with_processes(&[("app", None)]);
     let step = json!({ "line": 1, "at": 0.0, "seconds": 0.0, "text": "start app", "ok": false });
-    record.steps.push(serde_json::from_value(step).unwrap());
+    evidence.record.steps.push(from_value(step).unwrap());
+    let mut trial = evidence.trial();
     for (still_running, is_hung) in [(None, false), (Some("other"), false), (Some("app"), true)] {
-        let trial = FinishedTrial {
-            record: &record,
-            still_running,
-            place: &Place::Exec,
-            baseline: &record,
-            participants: &participants,
-            harm: Harm::FATAL,
-            fully_connected: true,
-        };
+        trial.still_running = still_running;
         assert_eq!(trial.failure().is_some(), is_hung);
     }
 }
 
 #[test]
 fn an_error_status_is_clean_and_a_segmentation_fault_is_not() {
-    let (record, participants) = with_processes(vec![process("app", Some(255))]);
-    assert_eq!(judge(&record, &participants, Harm::FATAL, true), None);
-    let (record, participants) = with_processes(vec![process("app", Some(139))]);
-    let crash = judge(&record, &participants, Harm::FATAL, true);
-    assert_eq!(crash.as_deref(), Some("app died of SIGSEGV"));
+    for (exit, failure) in [(255, None), (139, Some("app died of SIGSEGV"))] {
+        let evidence = TrialEvidence::with_processes(&[("app", Some(exit))]);
+        let what = evidence.trial().failure().map(|it| it.what);
+        assert_eq!(what.as_deref(), failure);
+    }
 }
 
 #[test]
 fn a_broken_expectation_counts_only_if_everyone_succeeded() {
     for (exit, is_failure) in [(0, true), (1, false)] {
-        let (mut record, participants) = with_processes(vec![process("app", Some(exit))]);
-        record.checks.push(record::RecordedCheck {
+        let mut evidence = TrialEvidence::with_processes(&[("app", Some(exit))]);
+        evidence.record.checks.push(record::RecordedCheck {
             kind: CheckKind::Expect,
             line: 1,
             wanted: "10 messages".into(),
             seen: "9".into(),
             holds: false,
         });
-        assert_eq!(
-            judge(&record, &participants, Harm::FATAL, true).is_some(),
-            is_failure
-        );
+        assert_eq!(evidence.trial().failure().is_some(), is_failure);
     }
 }
 
 #[test]
 fn a_violation_counts_only_if_no_rule_caused_it() {
     for rule in [None, Some("hunt-1".to_owned())] {
-        let (mut record, participants) = with_processes(Vec::new());
-        record.violations.push(Violation {
+        let mut evidence = TrialEvidence::with_processes(&[]);
+        evidence.record.violations.push(Violation {
             check: ProtocolCheck::GoBackN,
             frame: 7,
             time: 0.0,
@@ -157,10 +141,7 @@ fn a_violation_counts_only_if_no_rule_caused_it() {
             text: "it does not go back".into(),
             rule: rule.clone(),
         });
-        assert_eq!(
-            judge(&record, &participants, Harm::FATAL, true).is_some(),
-            rule.is_none()
-        );
+        assert_eq!(evidence.trial().failure().is_some(), rule.is_none());
     }
 }
 
@@ -179,25 +160,14 @@ fn repeats_differ_only_in_their_numbers() {
 
 #[test]
 fn a_kernel_finding_becomes_a_symptom_that_a_scenario_can_have() {
-    let (mut record, participants) = with_processes(vec![process("app", None)]);
+    let mut evidence = TrialEvidence::with_processes(&[("app", None)]);
     let finding = json!({
         "kind": "hung-task", "title": "INFO: task app:7 blocked for more than 120 seconds.",
         "frames": ["__schedule", "schedule_timeout", "cm_destroy_id"],
         "peer": 1, "at": 0.0, "described": false,
     });
-    record
-        .findings
-        .push(serde_json::from_value(finding).unwrap());
-    let trial = FinishedTrial {
-        record: &record,
-        still_running: None,
-        place: &Place::Exec,
-        baseline: &record,
-        participants: &participants,
-        harm: Harm::FATAL,
-        fully_connected: true,
-    };
-    let failure = trial.failure().unwrap();
+    evidence.record.findings.push(from_value(finding).unwrap());
+    let failure = evidence.trial().failure().unwrap();
     assert_eq!(failure.signature, "kernel: hung-task in cm_destroy_id");
     let step = StepTable {
         peer: literal("true"),

@@ -16,7 +16,7 @@ use rockfall_report::record::Record;
 
 use crate::HuntError;
 use crate::failure::{FailureKind, TrialFailure};
-use crate::schedule::{FaultSchedule, ScheduledFault, written};
+use crate::schedule::{FaultSchedule, ScheduledFault, in_one_unit};
 pub(crate) use steps::Participants;
 use steps::StepRewriter;
 
@@ -44,6 +44,7 @@ pub(crate) struct TrialTemplate {
     expectations: List<ConditionTable>,
     /// The timeout of a wait for a program to end, before the schedule's delay is added.
     timeout: Duration,
+    /// The "last wait": the extra time that a program gets to end, after all faults are healed.
     last_wait: Duration,
     /// Whether every trial has the last wait, since some program has been seen to need it.
     always_waits: AtomicBool,
@@ -90,7 +91,7 @@ impl TrialTemplate {
             base,
             steps,
             symptoms: list(symptoms.cloned()),
-            expectations: list(checks(&user.expect).filter_map(about_data)),
+            expectations: list(checks(&user.expect).filter_map(data_expectation)),
             timeout: steps::with_margin(took, 3.0, slack),
             last_wait: match baseline.kernel {
                 Some(_) => LAST_WAIT_ON_A_KERNEL,
@@ -117,7 +118,7 @@ impl TrialTemplate {
         }
     }
 
-    /// The scenario whose symptom is that failure.
+    /// A scenario that has `failure` as its symptom.
     pub(crate) fn finding(
         &self,
         seed: u64,
@@ -135,7 +136,7 @@ impl TrialTemplate {
             },
             symptom: list(failure.symptom.clone()),
             note: list(failure.note.clone()),
-            ..self.without_checks(seed, schedule, failure.may_yet_end.as_ref())
+            ..self.without_checks(seed, schedule, failure.needs_last_wait.as_ref())
         };
         match (failure.kind, &failure.symptom) {
             (FailureKind::Symptom, _) => document.symptom = self.symptoms.clone(),
@@ -160,19 +161,19 @@ impl TrialTemplate {
         schedule.faults.iter().map(describe).collect()
     }
 
-    /// The participant `unended` gets the last wait, even if the others do not.
+    /// The participant `still_running` gets the last wait, even if the others do not.
     fn without_checks(
         &self,
         seed: u64,
         schedule: &FaultSchedule,
-        unended: Option<&String>,
+        still_running: Option<&String>,
     ) -> Document {
         let Participants {
             processes, clients, ..
         } = &self.participants;
         let awaited = match self.always_waits.load(Ordering::Relaxed) {
             true => Vec::from_iter(processes.iter().chain(clients)),
-            false => Vec::from_iter(unended),
+            false => Vec::from_iter(still_running),
         };
         let mut timeout = self.timeout + schedule.harm().delay;
         if self.has_repeat && !awaited.is_empty() {
@@ -182,41 +183,34 @@ impl TrialTemplate {
             let faults = schedule.faults.iter().filter(move |it| it.step == step);
             faults.map(|fault| format!("{} name={}", fault.rule, fault.name))
         };
+        let add_step = |rule: String| StepTable {
+            add: literal(&rule),
+            ..StepTable::default()
+        };
         let mut steps = Vec::new();
         for (index, own) in self.steps.iter().enumerate() {
-            steps.extend(
-                rules_before(index)
-                    .filter(|_| index > 0)
-                    .map(|rule| StepTable {
-                        add: literal(&rule),
-                        ..StepTable::default()
-                    }),
-            );
+            steps.extend(rules_before(index).filter(|_| index > 0).map(add_step));
             steps.extend_from_slice(own);
         }
         steps.extend(self.participants.last_waits(&awaited, self.last_wait));
         let first_rules = rules_before(0).map(|rule| Located::from(fault(&rule)));
+        let own_rules = elements(&self.base.fault).iter().cloned();
         let mut document = Document {
             seed: template(seed),
-            fault: list(
-                elements(&self.base.fault)
-                    .iter()
-                    .cloned()
-                    .chain(first_rules),
-            ),
+            fault: list(own_rules.chain(first_rules)),
             step: list(steps),
             ..self.base.clone()
         };
         document.set_param(
             TIMEOUT_PARAM,
-            &written(Duration::from_secs(timeout.as_secs())),
+            &in_one_unit(Duration::from_secs(timeout.as_secs())),
         );
         document
     }
 }
 
 /// What an `[[expect]]` says of data, without what it says of times, packets and outcomes.
-fn about_data(check: &ConditionTable) -> Option<ConditionTable> {
+fn data_expectation(check: &ConditionTable) -> Option<ConditionTable> {
     let copy = check.clone();
     if let Some(mut counts) = copy.counts {
         counts.retain(|name, _| DATA_COUNTS.contains(&name.as_str()));

@@ -16,7 +16,7 @@ use rockfall_lab::Signal;
 use rockfall_report::record::Record;
 
 use super::TIMEOUT_PARAM;
-use crate::schedule::written;
+use crate::schedule::in_one_unit;
 
 /// The processes and clients that must have exited by the last step.
 #[derive(Debug, Default)]
@@ -32,18 +32,22 @@ pub(crate) struct Participants {
 impl Participants {
     /// Steps that heal every fault, and then give each of the `names` time to end.
     pub(super) fn last_waits(&self, names: &[&String], timeout: Duration) -> Vec<StepTable> {
-        let waits = names.iter().map(|&name| {
-            let condition = match self.processes.contains(name) {
-                true => ConditionTable::process_is_running(name, false),
-                false => ConditionTable::client_has_outcome(name, AppState::Ok),
-            };
-            giving_up_after(written(timeout), StepTable::waiting_for(condition))
-        });
+        let waits = names
+            .iter()
+            .map(|name| self.wait_for_end(name, in_one_unit(timeout)));
         let heal = names.first().map(|_| StepTable {
             clear: template(true),
             ..StepTable::default()
         });
         heal.into_iter().chain(waits).collect()
+    }
+
+    fn wait_for_end(&self, name: &str, timeout: String) -> StepTable {
+        let condition = match self.processes.contains(name) {
+            true => ConditionTable::process_is_running(name, false),
+            false => ConditionTable::client_has_outcome(name, AppState::Ok),
+        };
+        giving_up_after(timeout, StepTable::waiting_for(condition))
     }
 }
 
@@ -54,13 +58,13 @@ pub(super) struct StepRewriter<'s> {
     awaited: BTreeSet<String>,
 }
 
-/// `factor` times as many seconds and `slack` more, rounded up.
+/// `seconds` times `factor`, rounded up, plus `slack` seconds.
 pub(super) fn with_margin(seconds: f64, factor: f64, slack: u64) -> Duration {
     Duration::from_secs((seconds * factor).ceil() as u64 + slack)
 }
 
 impl<'s> StepRewriter<'s> {
-    /// For each of the scenario's steps, those that replace it. Last come the waits for its programs.
+    /// The replacement of each step, followed by the waits for the programs to end.
     pub(super) fn rewrite(
         scenario: &'s Scenario,
         tables: &List<StepTable>,
@@ -83,11 +87,11 @@ impl<'s> StepRewriter<'s> {
         let steps = scenario
             .steps
             .iter()
-            .zip(outside_control(scenario, tables))
+            .zip(without_control_steps(scenario, tables))
             .zip(&baseline.steps);
         let steps = steps.map(|((step, table), ran)| rewriter.step(step, table, ran.seconds));
         let mut steps: Vec<_> = steps.collect();
-        steps.push(rewriter.ending());
+        steps.push(rewriter.final_waits());
         (steps, rewriter.participants)
     }
 
@@ -97,15 +101,15 @@ impl<'s> StepRewriter<'s> {
             StepAction::Run(command) => {
                 self.participants.processes.insert(command.name.clone());
                 (table.start, table.timeout) = (literal(&command.name), None);
-                return vec![table, self.wait_for_process(&command.name)];
+                return vec![table, self.wait_for_end(&command.name)];
             }
             StepAction::Start(command) => {
                 self.participants.killed.remove(&command.name);
                 self.awaited.remove(&command.name);
             }
             StepAction::StartApp(app) => {
-                let ends = self.participants.clients.contains(&app.name);
-                self.participants.has_endless_client |= app.kind.is_client && !ends;
+                let participant_to_end = self.participants.clients.contains(&app.name);
+                self.participants.has_endless_client |= app.kind.is_client && !participant_to_end;
                 self.awaited.remove(&app.name);
             }
             StepAction::Kill {
@@ -119,14 +123,17 @@ impl<'s> StepRewriter<'s> {
                 table.optional = template(true);
             }
             StepAction::Wait { claims, .. } => {
-                let timeout = match claims.iter().find_map(|claim| self.ends(claim)) {
+                let timeout = match claims
+                    .iter()
+                    .find_map(|claim| self.participant_to_end(claim))
+                {
                     Some(name) => self.timeout_for(name, took),
-                    None => written(with_margin(took, 2.0, 5)),
+                    None => in_one_unit(with_margin(took, 2.0, 5)),
                 };
                 table = giving_up_after(timeout, table);
             }
             StepAction::Repeat(times, steps) => {
-                let inner = outside_control(self.scenario, &table.steps);
+                let inner = without_control_steps(self.scenario, &table.steps);
                 let round = took / f64::from(*times);
                 let inner = steps.iter().zip(inner);
                 let inner = inner.flat_map(|(step, table)| self.step(step, table, round));
@@ -138,7 +145,7 @@ impl<'s> StepRewriter<'s> {
     }
 
     /// The participant that must end for the claim to hold.
-    fn ends<'c>(&self, claim: &'c Claim) -> Option<&'c str> {
+    fn participant_to_end<'c>(&self, claim: &'c Claim) -> Option<&'c str> {
         use ProcessClaim::{Exit, Killed, Running};
         let (name, participants) = match claim {
             Claim::Process(name, Running(false) | Exit(_) | Killed) => {
@@ -156,31 +163,21 @@ impl<'s> StepRewriter<'s> {
     fn timeout_for(&mut self, name: &str, took: f64) -> String {
         self.awaited.insert(name.to_owned());
         match self.participants.killed.contains(name) {
-            true => written(with_margin(took, 3.0, 10)),
+            true => in_one_unit(with_margin(took, 3.0, 10)),
             false => format!("${{{TIMEOUT_PARAM}}}"),
         }
     }
 
-    fn wait_for_process(&mut self, name: &str) -> StepTable {
-        self.wait(name, ConditionTable::process_is_running(name, false))
+    fn wait_for_end(&mut self, name: &str) -> StepTable {
+        let timeout = self.timeout_for(name, 0.0);
+        self.participants.wait_for_end(name, timeout)
     }
 
-    fn wait(&mut self, name: &str, condition: ConditionTable) -> StepTable {
-        giving_up_after(
-            self.timeout_for(name, 0.0),
-            StepTable::waiting_for(condition),
-        )
-    }
-
-    fn ending(&mut self) -> Vec<StepTable> {
-        let mut steps = Vec::new();
-        for name in &self.participants.processes - &self.awaited {
-            steps.push(self.wait_for_process(&name));
-        }
-        for name in &self.participants.clients - &self.awaited {
-            let condition = ConditionTable::client_has_outcome(&name, AppState::Ok);
-            steps.push(self.wait(&name, condition));
-        }
+    /// The waits for the participants whose end no step has waited for.
+    fn final_waits(&mut self) -> Vec<StepTable> {
+        let unawaited = [&self.participants.processes, &self.participants.clients]
+            .map(|names| names - &self.awaited);
+        let mut steps = Vec::from_iter(unawaited.iter().flatten().map(|it| self.wait_for_end(it)));
         // With no endless client, the simulator can run until it is idle, which reveals a stall.
         if self.scenario.peers == 0 && !self.participants.has_endless_client {
             steps.push(StepTable {
@@ -201,7 +198,7 @@ fn giving_up_after(timeout: String, step: StepTable) -> StepTable {
 }
 
 /// The steps that are not for the control run alone. They pair with the steps of the bound scenario.
-fn outside_control(scenario: &Scenario, steps: &List<StepTable>) -> Vec<StepTable> {
+fn without_control_steps(scenario: &Scenario, steps: &List<StepTable>) -> Vec<StepTable> {
     let steps = elements(steps).iter().map(|step| step.value.clone());
     steps
         .filter(|step| !scenario.is_control_only(&step.only))

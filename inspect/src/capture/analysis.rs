@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rockfall_fault::{Direction, Touch};
+use rockfall_fault::Touch;
 use rockfall_wire::{Bth, Malformed, Mtu, Packet, PacketView, icrc};
 
 use super::connections::ConnectionSorter;
 use super::layers::{self, Content, RoceDatagram};
 use super::merge::{CopyDetector, CopyStatus};
-use super::packet::Icrc;
+use super::packet::{Icrc, RoceFrame};
 use super::rebuild::rebuild;
 use super::{CapturedFrame, OtherProtocol, ProtocolCheck, Summary, Unchecked, Violation};
 
@@ -22,11 +22,11 @@ const MAX_WAIT: u64 = 32_768;
 /// What became of a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FrameOutcome {
-    /// It is not RoCE.
+    /// The frame is not RoCE.
     NotRoce,
-    /// It is RoCE, and could not be checked.
+    /// The frame is RoCE, and could not be checked.
     Unchecked(Unchecked),
-    /// It was checked, as a packet of a connection.
+    /// The frame was checked, as a packet of a connection.
     Checked {
         /// The index of the end that sent it.
         from: usize,
@@ -46,6 +46,7 @@ pub struct Analysis {
     end: Duration,
     summary: Summary,
     connections: ConnectionSorter,
+    /// The time, IP id, BTH and source of the latest packets, to find those that a network copied.
     recent: VecDeque<(Duration, (u16, Bth, IpAddr))>,
     /// `Some` only if a sniffer made the capture.
     merge: Option<CopyDetector>,
@@ -55,16 +56,14 @@ pub struct Analysis {
 
 /// A packet that waits until it is known whether the capture is merged.
 struct PossibleCopy {
-    number: u64,
-    time: Duration,
-    frame: Vec<u8>,
-    captured: usize,
-    direction: Option<Direction>,
+    /// Its `frame` is empty, as `bytes` holds the frame.
+    record: CapturedFrame<'static>,
+    bytes: Vec<u8>,
     icrc: Icrc,
 }
 
 impl Analysis {
-    /// For anyone's capture, which a sniffer may have changed, and which may be merged from several.
+    /// For a capture from another tool, which may have changed packets or merged several captures.
     pub fn of_sniffer() -> Self {
         Self {
             merge: Some(CopyDetector::new()),
@@ -82,8 +81,8 @@ impl Analysis {
         self.start.get_or_insert(record.time);
         self.summary.frames = record.number;
         self.end = self.end.max(record.time);
-        if (self.suspect.as_ref()).is_some_and(|it| it.number + MAX_WAIT < record.number) {
-            self.release(false, observer);
+        if (self.suspect.as_ref()).is_some_and(|it| it.record.number + MAX_WAIT < record.number) {
+            self.resolve_suspect(false, observer);
         }
         let frame = &record.frame[..record.captured.min(record.frame.len())];
         if let Ok(Some(view)) = PacketView::of(frame) {
@@ -104,7 +103,7 @@ impl Analysis {
                 if let Some(hosts) = hosts {
                     self.connections.versions.see_v1(hosts);
                 }
-                return self.leave_out(record, Unchecked::Rocev1, observer);
+                return self.count_unchecked(record, Unchecked::Rocev1, observer);
             }
             Content::Other(_) if record.frame.is_empty() => OtherProtocol::UnknownLinkType,
             Content::Other(protocol) => protocol,
@@ -117,7 +116,12 @@ impl Analysis {
         record.time.saturating_sub(self.start.unwrap_or_default())
     }
 
-    fn leave_out(&mut self, record: &CapturedFrame<'_>, reason: Unchecked, observer: OnFrame<'_>) {
+    fn count_unchecked(
+        &mut self,
+        record: &CapturedFrame<'_>,
+        reason: Unchecked,
+        observer: OnFrame<'_>,
+    ) {
         *self.summary.unchecked.entry(reason).or_default() += 1;
         observer(record, FrameOutcome::Unchecked(reason));
     }
@@ -132,7 +136,7 @@ impl Analysis {
     ) {
         let rebuilt = match rebuild(datagram, frame) {
             Ok(rebuilt) => rebuilt,
-            Err(reason) => return self.leave_out(record, reason, observer),
+            Err(reason) => return self.count_unchecked(record, reason, observer),
         };
         self.connections.warnings.wrong_checksums += u64::from(rebuilt.had_wrong_checksum);
         let record = &CapturedFrame {
@@ -153,7 +157,7 @@ impl Analysis {
             }
             _ => Unchecked::Malformed,
         };
-        self.leave_out(record, reason, observer);
+        self.count_unchecked(record, reason, observer);
     }
 
     fn see_packet(
@@ -164,40 +168,46 @@ impl Analysis {
     ) {
         let packet = &view.packet();
         if !record.has_headers(packet) {
-            return self.leave_out(record, Unchecked::CutInHeaders, observer);
+            return self.count_unchecked(record, Unchecked::CutInHeaders, observer);
         }
         let is_good = !record.is_cut() && view.has_good_icrc();
         if !is_good && holds_several_packets(packet) {
-            return self.leave_out(record, Unchecked::MergedByOffload, observer);
+            return self.count_unchecked(record, Unchecked::MergedByOffload, observer);
         }
         let icrc = match is_good {
             true => Icrc::Right,
             false => self.explain_icrc(record),
         };
+        let frame = RoceFrame {
+            record,
+            packet,
+            icrc,
+        };
         let found = match &mut self.merge {
-            Some(merge) => merge.see(record, packet, icrc),
+            Some(merge) => merge.see(frame),
             None => match self.is_echo(record, packet) {
                 true => CopyStatus::Copy,
                 false => CopyStatus::Original,
             },
         };
         if !matches!(found, CopyStatus::Original | CopyStatus::Copy) {
-            self.release(found == CopyStatus::Proof, observer);
+            self.resolve_suspect(found == CopyStatus::Proof, observer);
         }
         match found {
-            CopyStatus::Original | CopyStatus::Hint => self.follow(record, packet, icrc, observer),
+            CopyStatus::Original | CopyStatus::Hint => self.follow(frame, observer),
             CopyStatus::Proof | CopyStatus::Echo | CopyStatus::Copy => {
                 self.connections.warnings.has_rewritten_copy |=
                     matches!(icrc, Icrc::RightForPort(_));
-                self.leave_out(record, Unchecked::CapturedTwice, observer);
+                self.count_unchecked(record, Unchecked::CapturedTwice, observer);
             }
             CopyStatus::Suspect => {
                 self.suspect = Some(PossibleCopy {
-                    number: record.number,
-                    time: record.time,
-                    frame: record.frame.to_vec(),
-                    captured: record.captured,
-                    direction: record.direction,
+                    record: CapturedFrame {
+                        frame: &[],
+                        rule: None,
+                        ..*record
+                    },
+                    bytes: record.frame.to_vec(),
                     icrc,
                 });
             }
@@ -218,7 +228,7 @@ impl Analysis {
     }
 
     /// Checks only the ICRC, for a packet whose transport headers cannot be parsed.
-    fn check_icrc_alone(&mut self, record: &CapturedFrame<'_>, from: IpAddr, oddity: &str) {
+    fn check_icrc_alone(&mut self, record: &CapturedFrame<'_>, from: IpAddr, defect: &str) {
         if !record.is_cut() && icrc::is_good(record.frame) {
             return;
         }
@@ -228,7 +238,7 @@ impl Analysis {
                 frame: record.number,
                 time: self.since_start(record).as_secs_f64(),
                 from,
-                text: format!("a packet with {oddity} has a wrong ICRC"),
+                text: format!("a packet with {defect} has a wrong ICRC"),
                 rule: record.rule.map(|(rule, _)| rule.to_owned()),
             }),
             Icrc::RightForPort(_) => self.connections.warnings.rewritten += 1,
@@ -253,48 +263,46 @@ impl Analysis {
         is_echo
     }
 
-    fn follow(
-        &mut self,
-        record: &CapturedFrame<'_>,
-        packet: &Packet<'_>,
-        icrc: Icrc,
-        observer: OnFrame<'_>,
-    ) {
+    fn follow(&mut self, frame: RoceFrame<'_>, observer: OnFrame<'_>) {
         self.summary.checked_packets += 1;
-        let time = self.since_start(record);
-        observer(record, self.connections.see(record, time, packet, icrc));
+        let time = self.since_start(frame.record);
+        observer(frame.record, self.connections.see(frame, time));
     }
 
     /// Processes the packet that was held back as a possible copy, if there is one.
-    pub fn release(&mut self, is_copy: bool, observer: OnFrame<'_>) {
+    pub fn resolve_suspect(&mut self, is_copy: bool, observer: OnFrame<'_>) {
         let Some(suspect) = self.suspect.take() else {
             return;
         };
         let record = &CapturedFrame {
-            number: suspect.number,
-            time: suspect.time,
-            frame: &suspect.frame,
-            captured: suspect.captured,
-            direction: suspect.direction,
-            rule: None,
+            frame: &suspect.bytes,
+            ..suspect.record
         };
         match Packet::parse(record.frame) {
-            Ok(packet) if !is_copy => self.follow(record, &packet, suspect.icrc, observer),
+            Ok(packet) if !is_copy => {
+                let (packet, icrc) = (&packet, suspect.icrc);
+                self.follow(
+                    RoceFrame {
+                        record,
+                        packet,
+                        icrc,
+                    },
+                    observer,
+                );
+            }
             _ => {
                 self.merge.iter_mut().for_each(CopyDetector::drop_suspect);
-                self.leave_out(record, Unchecked::CapturedTwice, observer);
+                self.count_unchecked(record, Unchecked::CapturedTwice, observer);
             }
         }
     }
 
     /// Makes the summary. `warnings` are those from reading the file.
     pub fn finish(mut self, warnings: Vec<String>) -> Summary {
-        self.release(false, &mut |_, _| {});
+        self.resolve_suspect(false, &mut |_, _| {});
+        let length = self.end.saturating_sub(self.start.unwrap_or_default());
         let mut summary = Summary {
-            seconds: self
-                .end
-                .saturating_sub(self.start.unwrap_or_default())
-                .as_secs_f64(),
+            seconds: length.as_secs_f64(),
             warnings,
             ..self.summary
         };

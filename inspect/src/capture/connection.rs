@@ -9,13 +9,13 @@ use rockfall_wire::{Qpn, Service};
 use super::analysis::FrameOutcome;
 use super::connections::LookupKey;
 use super::handshake::Handshake;
-use super::icrcs::Icrcs;
+use super::icrcs::IcrcChecks;
 use super::marking::Markings;
 use super::packet::CheckedPacket;
 use super::request_flow::RequestFlow;
 use super::reset::{self, PossibleReset};
 use super::text::end_name;
-use super::violations::{Omitted, Violations};
+use super::violations::{OmittedViolations, Violations};
 use super::warnings::WarningCounts;
 use super::{ConnectionEnd, ConnectionSummary, ProtocolCheck, Violation, ending};
 
@@ -27,7 +27,7 @@ pub(super) struct OpenConnection {
     pub(super) key: u64,
     pub(super) keys: Vec<LookupKey>,
     violations: Vec<Violation>,
-    omitted: Omitted,
+    omitted: OmittedViolations,
     pub(super) ends: [ConnectionEnd; 2],
     pub(super) handshake: Handshake,
     /// Indexed by the end that sends the requests.
@@ -36,12 +36,13 @@ pub(super) struct OpenConnection {
     began_with_reset: bool,
     pub(super) ended_with_reset: bool,
     service: Option<&'static str>,
+    /// The number and the time of the first frame, and of the last.
     first: (u64, Duration),
     last: (u64, Duration),
-    pub(super) heard: [bool; 2],
+    pub(super) is_end_seen: [bool; 2],
     /// The rule that last changed or wrote one of its frames.
     last_rule: Option<String>,
-    icrcs: Icrcs,
+    icrcs: IcrcChecks,
     markings: Markings,
 }
 
@@ -63,7 +64,7 @@ impl OpenConnection {
             key: first.0,
             keys: Vec::new(),
             violations: Vec::new(),
-            omitted: Omitted::default(),
+            omitted: OmittedViolations::default(),
             ends,
             handshake: Handshake::default(),
             flows: [None, None],
@@ -73,9 +74,9 @@ impl OpenConnection {
             service: None,
             first,
             last: first,
-            heard: [false; 2],
+            is_end_seen: [false; 2],
             last_rule: None,
-            icrcs: Icrcs::default(),
+            icrcs: IcrcChecks::default(),
             markings: Markings::default(),
         }
     }
@@ -89,34 +90,25 @@ impl OpenConnection {
             self.last_rule = Some(rule.to_owned());
         }
         let cm = seen.mad.and_then(|mad| Some((Kind::of(mad)?, mad)));
-        let mut before_reset = None;
-        let (from, is_repeat, violation) = match cm {
-            Some((kind, mad)) => {
-                let from = self.handshake.sender(kind, mad, seen, &self.ends);
-                let handshake = &mut self.handshake;
-                let is_repeat = handshake.has_sent(from, kind);
-                (
-                    from,
-                    is_repeat,
-                    handshake.see(from, kind, mad, seen, &mut self.ends[from]),
-                )
-            }
-            None => {
-                let from = self.sender(seen);
-                let requester = self.learn(from, seen);
-                before_reset = self.look_for_reset(requester, seen);
-                match before_reset {
-                    Some(_) => (from, false, None),
-                    None => {
-                        let limits = self.handshake.limits[requester];
-                        let flow = self.flow(requester);
-                        let is_repeat = flow.is_repeat(seen);
-                        (from, is_repeat, flow.see(seen, limits))
-                    }
-                }
-            }
+        let from = match cm {
+            Some((kind, mad)) => self.handshake.sender(kind, mad, seen, &self.ends),
+            None => self.sender(seen),
         };
-        self.heard[from] = true;
+        let (mut is_repeat, mut violation, mut before_reset) = (false, None, None);
+        if let Some((kind, mad)) = cm {
+            is_repeat = self.handshake.has_sent(from, kind);
+            violation = (self.handshake).see(from, kind, mad, seen, &mut self.ends[from]);
+        } else {
+            let requester = self.learn(from, seen);
+            before_reset = self.look_for_reset(requester, seen);
+            if before_reset.is_none() {
+                let limits = self.handshake.limits[requester];
+                let flow = self.flow(requester);
+                is_repeat = flow.is_repeat(seen);
+                violation = flow.see(seen, limits);
+            }
+        }
+        self.is_end_seen[from] = true;
         self.last = self.last.max((seen.frame, seen.time));
         if seen.was_sent() {
             self.markings.see(from, seen.packet, self.handshake.mtu);
@@ -184,7 +176,7 @@ impl OpenConnection {
                 (self.last, new.first) = (self.last.min(reset.before), new.first.min(reset.first));
                 self.flows[from] = Some(Box::new(reset.old));
                 new.flows[from] = Some(Box::new(reset.new));
-                new.heard[from] = true;
+                new.is_end_seen[from] = true;
             }
         }
         self.ended_with_reset = true;
@@ -224,15 +216,15 @@ impl OpenConnection {
         }
     }
 
-    /// Whether it is one direction of an RC connection whose other direction may yet turn up.
+    /// Whether this is one direction of an RC connection whose other direction has not been seen.
     pub(super) fn is_unpaired(&self) -> bool {
-        self.service == Some("RC") && self.handshake.is_empty() && self.heard != [true; 2]
+        self.service == Some("RC") && self.handshake.is_empty() && self.is_end_seen != [true; 2]
     }
 
     /// Merges in the second end's packets from before the two directions were paired.
     pub(super) fn merge_from(&mut self, mut half: Self) {
         self.first = self.first.min(half.first);
-        if half.heard[0] && self.flows[1].is_none() {
+        if half.is_end_seen[0] && self.flows[1].is_none() {
             self.flows[1] = half.flows[0].take();
         }
         self.icrcs.merge_from(&half.icrcs);
@@ -243,7 +235,7 @@ impl OpenConnection {
         }
     }
 
-    /// Makes the checks that need the whole connection, and hands over what was found.
+    /// Makes the checks that need the whole connection, and adds the results to the totals.
     pub(super) fn finish(&mut self, warnings: &mut WarningCounts, violations: &mut Violations) {
         for from in 0..2 {
             if let Some(violation) = self.flows[from].as_ref().and_then(|it| it.last_violation()) {
@@ -254,7 +246,7 @@ impl OpenConnection {
             self.record(from, violation, None);
         }
         let expects_answers = matches!(self.service, None | Some("RC"));
-        warnings.one_sided += u64::from(expects_answers && self.heard != [true; 2]);
+        warnings.one_sided += u64::from(expects_answers && self.is_end_seen != [true; 2]);
         warnings.rewritten += self.icrcs.rewritten;
         warnings.accepted += self.discount_sniffer_icrcs();
         violations.omitted.add(self.omitted);
@@ -270,7 +262,7 @@ impl OpenConnection {
         let went_on = self.icrcs.last_frame < self.last.0 || count > 1;
         let has_no_retries =
             !self.handshake.has_repeats() && flows.all(|flow| flow.has_no_retries());
-        if count == 0 || self.heard != [true; 2] || !went_on || !has_no_retries {
+        if count == 0 || self.is_end_seen != [true; 2] || !went_on || !has_no_retries {
             return 0;
         }
         let listed = self.violations.len();

@@ -4,19 +4,18 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rockfall_fault::{ConnectionId, Direction, FlowKey, FlowTracker};
-use rockfall_wire::Packet;
 use rockfall_wire::mad::Mad;
 use rustc_hash::FxHashMap;
 
 use super::analysis::FrameOutcome;
 use super::connection::OpenConnection;
-use super::packet::{CheckedPacket, Icrc};
-use super::versions::{Hosts, Versions};
+use super::packet::{CheckedPacket, RoceFrame};
+use super::versions::{Hosts, RoceVersions};
 use super::violations::Violations;
 use super::warnings::WarningCounts;
-use super::{CapturedFrame, ConnectionSummary, Summary};
+use super::{ConnectionSummary, Summary};
 
-/// Connections that are followed at once. Past that, the oldest is closed.
+/// The most connections that are followed at once. Beyond this limit, the oldest is closed.
 const MAX_OPEN: usize = 65_536;
 const MAX_LISTED: usize = 100_000;
 
@@ -37,17 +36,12 @@ pub(super) struct ConnectionSorter {
     omitted: u64,
     pub(super) warnings: WarningCounts,
     pub(super) violations: Violations,
-    pub(super) versions: Versions,
+    pub(super) versions: RoceVersions,
 }
 
 impl ConnectionSorter {
-    pub(super) fn see(
-        &mut self,
-        record: &CapturedFrame<'_>,
-        time: Duration,
-        packet: &Packet<'_>,
-        icrc: Icrc,
-    ) -> FrameOutcome {
+    pub(super) fn see(&mut self, frame: RoceFrame<'_>, time: Duration) -> FrameOutcome {
+        let RoceFrame { record, packet, .. } = frame;
         let observed = self.tracker.observe(Direction::In, record.frame);
         // A `Mad` is large, and unboxed it would be copied for every packet.
         let mad = packet
@@ -62,7 +56,7 @@ impl ConnectionSorter {
             sender: observed.sender(),
             mad: mad.as_deref(),
             rule: record.rule,
-            icrc,
+            icrc: frame.icrc,
         };
         let known = observed
             .connection()
@@ -76,9 +70,9 @@ impl ConnectionSorter {
                     (self.open.entry(key)).or_insert_with(|| OpenConnection::new(&seen))
                 }
             };
-        let heard = connection.heard;
+        let is_end_seen = connection.is_end_seen;
         let (outcome, before_reset) = connection.see(&seen);
-        if connection.heard != heard {
+        if connection.is_end_seen != is_end_seen {
             self.versions.see_v2(Hosts::of(&packet.envelope));
         }
         if let Some(before_reset) = before_reset {

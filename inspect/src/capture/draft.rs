@@ -10,17 +10,12 @@ use super::{ConnectionSummary, Summary};
 
 /// The draft, or `None` if nothing in the capture was lost, repeated or refused.
 pub fn draft(summary: &Summary) -> Option<String> {
-    let troubled = summary.connections.iter().filter(|it| !it.rules.is_empty());
-    let connection = troubled.rev().max_by_key(|it| it.rules.len())?;
-    let [asker, asked] = [0, 1].map(|index| end_name(&connection.ends, index));
+    let with_losses = summary.connections.iter().filter(|it| !it.rules.is_empty());
+    let connection = with_losses.rev().max_by_key(|it| it.rules.len())?;
+    let [active, passive] = [0, 1].map(|index| end_name(&connection.ends, index));
     let (frame, ending) = (connection.first_frame, &connection.ending);
-    let mut faults = Vec::from_iter(
-        connection
-            .rules
-            .iter()
-            .zip(1..)
-            .map(|(rule, number)| Located::from(fault(&format!("{rule} name=loss-{number}")))),
-    );
+    let named = |(rule, number)| Located::from(fault(&format!("{rule} name=loss-{number}")));
+    let mut faults = Vec::from_iter(connection.rules.iter().zip(1..).map(named));
     faults[0].comment =
         Some("GUESS: a capture shows what was sent again, and not where it was lost.".into());
     let has_fired = |number: usize| ConditionTable {
@@ -31,7 +26,7 @@ pub fn draft(summary: &Summary) -> Option<String> {
     let document = Document {
         about: literal(&format!(
             "Drafted from the connection that begins at frame {frame} of a capture, where: {ending}.\n\
-             rockfall stands for {asked}, and the peer for {asker}."
+             rockfall stands for {passive}, and the peer for {active}."
         )),
         services: literals(["accept"]),
         require: list((1..=faults.len()).map(has_fired)),
@@ -42,7 +37,7 @@ pub fn draft(summary: &Summary) -> Option<String> {
             has_fired(1),
         )]),
         ..Document::titled(&format!(
-            "The losses between {asker} and {asked}, caused again"
+            "The losses between {active} and {passive}, caused again"
         ))
     };
     Some(document.to_toml())
@@ -74,7 +69,7 @@ fn steps(connection: &ConnectionSummary) -> [Located<StepTable>; 3] {
     ]
 }
 
-/// The flags that make the `connect` workload do as the first end mostly did.
+/// The flags that make the `connect` workload imitate the active end's commonest operation.
 fn workload(connection: &ConnectionSummary) -> String {
     let traffic = connection.traffic.iter().find(|traffic| traffic.from == 0);
     let operations = traffic.into_iter().flat_map(|traffic| &traffic.operations);

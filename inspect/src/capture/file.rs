@@ -35,7 +35,7 @@ const OTHER_FORMATS: [(&[u8], &str); 8] = [
     ),
 ];
 const LONGEST_MAGIC: u64 = 40;
-/// The reader keeps every interface's description.
+/// The pcapng parser keeps every interface's description, so their number and size are limited.
 const MAX_INTERFACES: usize = 4096;
 const MAX_DESCRIPTIONS_MIB: u64 = 4;
 const MAX_NAMED_LINK_TYPES: usize = 16;
@@ -122,7 +122,7 @@ pub fn read_frames(
     let mut head = Vec::new();
     // Ignore an error here: the next read gives it again.
     let _ = input.by_ref().take(LONGEST_MAGIC).read_to_end(&mut head);
-    let mut frames = Frames {
+    let mut frames = FrameReader {
         visit,
         count: 0,
         known: 0,
@@ -168,12 +168,12 @@ impl<R: Read> Read for ShortReads<R> {
     }
 }
 
-struct Frames<V> {
+struct FrameReader<V> {
     visit: V,
     count: u64,
     /// The frames of a link type that is read.
     known: u64,
-    /// Whether any of them holds a protocol that has a name here.
+    /// Whether any frame holds a protocol that `layers` recognises.
     has_protocol: bool,
     scratch: Vec<u8>,
     unknown: BTreeSet<u32>,
@@ -187,10 +187,10 @@ struct StoredFrame<'a> {
 }
 
 /// Why reading stopped before the end.
-type Stop = Option<String>;
+type EarlyStop = Option<String>;
 
-impl<V: FnMut(&CapturedFrame<'_>)> Frames<V> {
-    fn read_pcap(&mut self, input: impl Read) -> Result<Stop, CaptureError> {
+impl<V: FnMut(&CapturedFrame<'_>)> FrameReader<V> {
+    fn read_pcap(&mut self, input: impl Read) -> Result<EarlyStop, CaptureError> {
         let mut reader =
             PcapReader::new(input).map_err(|error| CaptureError::Header(describe(&error)))?;
         let header = reader.header();
@@ -214,7 +214,7 @@ impl<V: FnMut(&CapturedFrame<'_>)> Frames<V> {
         Ok(None)
     }
 
-    fn read_pcapng(&mut self, input: impl Read) -> Result<Stop, CaptureError> {
+    fn read_pcapng(&mut self, input: impl Read) -> Result<EarlyStop, CaptureError> {
         let mut reader =
             PcapNgReader::new(input).map_err(|error| CaptureError::Header(describe(&error)))?;
         let (mut described, mut description_start) = (0, None);

@@ -34,7 +34,7 @@ pub(super) struct SentMessage {
     kind: Kind,
     pub(super) from: usize,
     pub(super) count: u64,
-    /// How many of them were far enough apart to be retries.
+    /// How many of the copies were far enough apart to be retries.
     tries: u64,
     /// Whether the end itself sent one, and not only a rule on its behalf.
     pub(super) is_own: bool,
@@ -70,7 +70,7 @@ impl Handshake {
             .find(|sent| (sent.from, sent.kind) == (from, kind))
     }
 
-    /// Which end sent a message. Two on one host are told apart by their ids.
+    /// The index of the end that sent a message. Two ends on one host differ in their comm ids.
     pub(super) fn sender(
         &mut self,
         kind: Kind,
@@ -97,12 +97,12 @@ impl Handshake {
         seen: &CheckedPacket<'_>,
         end: &mut ConnectionEnd,
     ) -> Option<Violation> {
-        let disorder = self
-            .disorder(from, kind, mad.get(cm::LOCAL_COMM_ID), seen.time)
+        let order_violation = self
+            .order_violation(from, kind, mad.get(cm::LOCAL_COMM_ID), seen.time)
             .filter(|_| seen.was_sent());
         if self.by(from, kind).is_none() {
             let detail = self.learn(kind, mad, end);
-            let (first, last) = (seen.time, seen.time);
+
             self.sent.push(SentMessage {
                 kind,
                 from,
@@ -112,8 +112,8 @@ impl Handshake {
                 id: mad.get(cm::LOCAL_COMM_ID),
                 ends_nothing: kind == Kind::Rej
                     && mad.get(rej::REASON) == RejectReason::STALE_CONNECTION,
-                first,
-                last,
+                first: seen.time,
+                last: seen.time,
                 detail,
             });
         }
@@ -136,20 +136,23 @@ impl Handshake {
             .cm_retries
             .filter(|&retries| is_bound && is_try && sent.tries == u64::from(retries) + 2);
         let excess = excess.map(|retries| {
-            let text = format!(
-                "{} is sent {} times, and the REQ allows {retries} retries",
-                seen.label(),
-                sent.tries
-            );
-            seen.violation(ProtocolCheck::RetryLimit, text)
+            let tries = sent.tries;
+            let text = format!("is sent {tries} times, and the REQ allows {retries} retries");
+            seen.violation(ProtocolCheck::RetryLimit, &text)
         });
-        disorder
-            .map(|why| seen.violation(ProtocolCheck::CmOrder, format!("{} {why}", seen.label())))
+        order_violation
+            .map(|why| seen.violation(ProtocolCheck::CmOrder, &why))
             .or(excess)
     }
 
-    /// What is wrong with this end sending this message now, whatever the capture has missed.
-    fn disorder(&self, from: usize, kind: Kind, id: CommId, now: Duration) -> Option<String> {
+    /// Why the sender's role or state forbids this message, even if the capture has missed frames.
+    fn order_violation(
+        &self,
+        from: usize,
+        kind: Kind,
+        id: CommId,
+        now: Duration,
+    ) -> Option<String> {
         let own = |kind| self.by(from, kind).filter(|sent| sent.is_own);
         let (wrong_role, too_late): (&[Kind], &[Kind]) = match kind {
             Kind::Req => (
@@ -184,10 +187,8 @@ impl Handshake {
                 return format!("RNR retries {}", mad.get(rep::RNR_RETRY_COUNT));
             }
             Kind::Mra => {
-                return format!(
-                    "asks for {}",
-                    duration::show(mad.get(mra::SERVICE_TIMEOUT).duration())
-                );
+                let timeout = mad.get(mra::SERVICE_TIMEOUT).duration();
+                return format!("asks for {}", duration::show(timeout));
             }
             Kind::Rej => return self.reason.insert(mad.get(rej::REASON)).to_string(),
             Kind::SidrReq => self.port = mad.get(sidr_req::SERVICE_ID).port(),
@@ -246,6 +247,7 @@ impl Handshake {
         if self.by(1, Kind::Mra).is_some() && self.find(Kind::Rep).is_none() {
             return vec!["mra cm.req".to_owned()];
         }
+        let is_req_repeated = self.find(Kind::Req).is_some_and(|it| it.count > 1);
         for (question, answer) in [
             (Kind::Req, Kind::Rep),
             (Kind::Rep, Kind::Rtu),
@@ -258,14 +260,8 @@ impl Handshake {
             rules.push(match self.find(answer) {
                 None if answer == Kind::Rtu => "drop cm.rtu".to_owned(),
                 None => format!("drop cm.{question}"),
-                Some(answered)
-                    if answered.count == 1
-                        && self
-                            .find(Kind::Req)
-                            .is_some_and(|it| answer == Kind::Rtu && it.count > 1) =>
-                {
-                    continue;
-                }
+                // Each repeated REQ causes another REP, so those REPs show no loss.
+                Some(rtu) if answer == Kind::Rtu && rtu.count == 1 && is_req_repeated => continue,
                 Some(answered) if answered.count == 1 => {
                     format!("drop cm.{question} round=1..{lost}")
                 }

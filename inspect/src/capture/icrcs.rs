@@ -4,10 +4,10 @@ use super::packet::{CheckedPacket, Icrc};
 use super::{ProtocolCheck, Violation};
 
 #[derive(Default)]
-pub(super) struct Icrcs {
+pub(super) struct IcrcChecks {
     /// The wrong ICRCs that no rule made and no source port explains.
     pub(super) unexplained: u64,
-    /// The last frame that had one.
+    /// The number of the last frame with an unexplained ICRC.
     pub(super) last_frame: u64,
     /// The wrong ICRCs that are right for another source port.
     pub(super) rewritten: u64,
@@ -18,14 +18,9 @@ pub(super) struct Icrcs {
     ports: [Option<u16>; 2],
 }
 
-impl Icrcs {
+impl IcrcChecks {
     pub(super) fn see(&mut self, from: usize, seen: &CheckedPacket<'_>) -> Option<Violation> {
-        let violation = || {
-            seen.violation(
-                ProtocolCheck::Icrc,
-                format!("{} has a wrong ICRC", seen.label()),
-            )
-        };
+        let violation = || seen.violation(ProtocolCheck::Icrc, "has a wrong ICRC");
         match seen.icrc {
             Icrc::Right => self.ports[from] = Some(seen.packet.envelope.source_port),
             Icrc::Cut => {}

@@ -83,7 +83,7 @@ pub(super) fn content(frame: &[u8]) -> Content<'_> {
     }
 }
 
-/// Whether a frame holds a protocol that has a name here, which bytes read out of place do not.
+/// Whether a frame holds a known protocol. A frame that is read at the wrong offset does not.
 pub(super) fn is_recognised(frame: &[u8]) -> bool {
     !matches!(
         content(frame),
@@ -169,7 +169,7 @@ fn erspan<'a>(bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLayer<'a> {
     layer_at(if has_subheader { 20 } else { 12 }, inner, bytes)
 }
 
-/// Nothing says what follows the last label, so its first four bits must.
+/// MPLS does not name its payload's protocol, so the payload's first four bits decide.
 fn mpls(bytes: &[u8]) -> NextLayer<'_> {
     let labels = bytes.as_chunks::<4>().0.iter();
     let end = 4 * (labels.take_while(|label| label[2] & 1 == 0).count() + 1);

@@ -11,8 +11,8 @@ pub(super) enum LossCause {
     /// The ACK of the packet with this number.
     AckLost(u64),
     ResponseLost,
-    NotReady(RnrTimer),
-    Refused(NakCode),
+    RnrNak(RnrTimer),
+    FatalNak(NakCode),
 }
 
 /// Each entry is a packet's number, the cause of its loss, and how often that happened.
@@ -52,11 +52,11 @@ impl Losses {
                 LossCause::ResponseLost => {
                     format!("drop rc.read-response dir={back} packet={number}{onwards}{rounds}")
                 }
-                LossCause::NotReady(timer) => format!(
+                LossCause::RnrNak(timer) => format!(
                     "rnr rc dir={there} packet={number}{rounds} timer=code:{}",
                     timer.code()
                 ),
-                LossCause::Refused(code) => {
+                LossCause::FatalNak(code) => {
                     format!("nak rc dir={there} packet={number} code={}", code as u8)
                 }
             }

@@ -14,11 +14,11 @@ use rockfall_fault::Touch;
 use rockfall_wire::{Bth, Opcode, Packet, Psn, Service};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::CapturedFrame;
-use super::packet::Icrc;
+use super::packet::{Icrc, RoceFrame};
 
+/// The largest offset between two sniffers' clocks that is detected.
 const MAX_OFFSET: u32 = 60_000_000;
-/// The offset differs by direction and with queues, by this much and a sixteenth.
+/// Direction and queueing change the offset by up to this time, plus a sixteenth of the offset.
 const JITTER: u32 = 2000;
 /// A capture on several interfaces of one host shows a packet on each within this time.
 const ECHO: u32 = 1000;
@@ -102,10 +102,11 @@ fn ack_msn(packet: &Packet<'_>) -> Option<u32> {
     (packet.headers.bth.opcode == Opcode::ACKNOWLEDGE).then_some(aeth.msn)
 }
 
+#[derive(Default)]
 pub(super) struct CopyDetector {
     buckets: Vec<[Entry; WAYS]>,
     /// For each bucket, how many entries were written. They fill its slots round-robin.
-    turns: Vec<u8>,
+    writes: Vec<u8>,
     flows: FxHashMap<u64, FlowHistory>,
     /// The latest repeat that may be a copy: its fingerprint, and how long after it came.
     suspect: Option<(u32, u32)>,
@@ -116,27 +117,28 @@ pub(super) struct CopyDetector {
 
 /// An entry for the same packet, with the same IP id.
 #[derive(Clone, Copy)]
-struct Earlier {
+struct EarlierEntry {
     age: u32,
     bucket: usize,
     way: usize,
 }
 
 /// A packet, as it is looked up.
-struct Key {
+struct PacketKey {
     hash: u64,
     entry: Entry,
     is_sampled: bool,
 }
 
-impl Key {
-    fn of(record: &CapturedFrame<'_>, packet: &Packet<'_>, flow: u64, icrc: Icrc) -> Self {
+impl PacketKey {
+    fn of(frame: RoceFrame<'_>, flow: u64) -> Self {
+        let RoceFrame { record, packet, .. } = frame;
         let (headers, payload) = (&packet.headers, packet.payload);
         // Two sniffers may cut at different lengths. A MAD that is read at all has this much.
         let head = payload
             .first_chunk::<PAYLOAD_BYTES>()
             .filter(|_| packet.is_mad());
-        let (bth, is_damaged) = (&headers.bth, icrc == Icrc::Wrong);
+        let (bth, is_damaged) = (&headers.bth, frame.icrc == Icrc::Wrong);
         let extension = match (headers.aeth, headers.reth, headers.deth) {
             (Some(aeth), ..) => u64::from(aeth.syndrome.byte()) << 24 | u64::from(aeth.msn),
             (_, Some(reth), _) => reth.addr ^ u64::from(reth.len).rotate_right(32),
@@ -144,7 +146,7 @@ impl Key {
         };
         let place = u32::from(bth.opcode.byte()) << 24 | bth.psn.get();
         // Damage between two sniffers shows in one copy only, and must not be lost with it.
-        let hash = mixed((flow, place, extension, payload.len(), head, is_damaged));
+        let hash = mixed_hash((flow, place, extension, payload.len(), head, is_damaged));
         let (ip_id, time) = (packet.envelope.ip_id, record.time.as_micros() as u32);
         Self {
             hash,
@@ -153,7 +155,8 @@ impl Key {
         }
     }
 
-    /// The later tries of one packet are spread by their IP ids, and so is all of a known merge.
+    /// `by_ip_id` spreads equal packets over several buckets. It is set for a packet's later tries,
+    /// and for every packet once the capture is known to be merged.
     fn bucket(&self, by_ip_id: bool) -> usize {
         let index = self.hash as usize ^ if by_ip_id { self.entry[1] as usize } else { 0 };
         match self.is_sampled {
@@ -173,7 +176,7 @@ impl Key {
 }
 
 /// FxHash alone maps near values to near hashes, and then fingerprints collide.
-fn mixed(value: impl std::hash::Hash) -> u64 {
+fn mixed_hash(value: impl std::hash::Hash) -> u64 {
     let hash = FxBuildHasher.hash_one(value);
     FxBuildHasher.hash_one(hash ^ hash >> 29)
 }
@@ -185,7 +188,7 @@ fn bits(address: IpAddr) -> u128 {
     }
 }
 
-fn agree(age: u32, offset: u32) -> bool {
+fn matches_offset(age: u32, offset: u32) -> bool {
     age.abs_diff(offset) <= JITTER + offset / 16
 }
 
@@ -193,24 +196,15 @@ impl CopyDetector {
     pub(super) fn new() -> Self {
         Self {
             buckets: vec![[[0; 3]; WAYS]; BUCKETS + SAMPLE_BUCKETS],
-            turns: vec![0; BUCKETS + SAMPLE_BUCKETS],
-            flows: FxHashMap::default(),
-            suspect: None,
-            offset: None,
-            originals: 0,
-            copies: 0,
+            writes: vec![0; BUCKETS + SAMPLE_BUCKETS],
+            ..Self::default()
         }
     }
 
-    pub(super) fn see(
-        &mut self,
-        record: &CapturedFrame<'_>,
-        packet: &Packet<'_>,
-        icrc: Icrc,
-    ) -> CopyStatus {
-        let found = match record.rule {
+    pub(super) fn see(&mut self, frame: RoceFrame<'_>) -> CopyStatus {
+        let found = match frame.record.rule {
             Some((_, Touch::Injected)) => CopyStatus::Original,
-            _ => self.look_up(record, packet, icrc),
+            _ => self.look_up(frame),
         };
         match found.is_copy() {
             true => self.copies += 1,
@@ -232,19 +226,15 @@ impl CopyDetector {
         Some(Duration::from_micros(offset.into()))
     }
 
-    fn look_up(
-        &mut self,
-        record: &CapturedFrame<'_>,
-        packet: &Packet<'_>,
-        icrc: Icrc,
-    ) -> CopyStatus {
+    fn look_up(&mut self, frame: RoceFrame<'_>) -> CopyStatus {
+        let packet = frame.packet;
         let (envelope, bth) = (&packet.envelope, &packet.headers.bth);
-        let flow_hash = mixed((
+        let flow_hash = mixed_hash((
             bits(envelope.source),
             bits(envelope.destination),
             bth.dest_qp,
         ));
-        let key = Key::of(record, packet, flow_hash, icrc);
+        let key = PacketKey::of(frame, flow_hash);
         if self.flows.len() > MAX_FLOWS {
             self.flows.clear();
         }
@@ -257,7 +247,7 @@ impl CopyDetector {
         }
         let flow = *flow;
         let found = match self.earlier(&key) {
-            Some(earlier) => self.judge(record, packet, &key, flow, earlier),
+            Some(earlier) => self.judge(frame, &key, flow, earlier),
             None => {
                 let flow = self.flows.entry(flow_hash).or_default();
                 flow.learn(key.entry[0], packet);
@@ -278,13 +268,12 @@ impl CopyDetector {
     /// Classifies a packet that has been seen before.
     fn judge(
         &mut self,
-        record: &CapturedFrame<'_>,
-        packet: &Packet<'_>,
-        key: &Key,
+        frame: RoceFrame<'_>,
+        key: &PacketKey,
         flow: FlowHistory,
-        earlier: Earlier,
+        earlier: EarlierEntry,
     ) -> CopyStatus {
-        let age = earlier.age;
+        let (packet, age) = (frame.packet, earlier.age);
         let ip_id = packet.envelope.ip_id;
         let opcode = packet.headers.bth.opcode;
         // A sender that increments its IP id gives a retransmission a new id. Others put 0 or 1 in
@@ -295,10 +284,10 @@ impl CopyDetector {
         let is_old_ack = ack_msn(packet).is_some_and(|msn| msn != flow.msn);
         let is_unreliable = matches!(opcode.service(), Service::Uc | Service::Ud);
         let found = match self.offset {
-            Some(offset) if counts_ids || agree(age, offset) => CopyStatus::Copy,
+            Some(offset) if counts_ids || matches_offset(age, offset) => CopyStatus::Copy,
             Some(_) => CopyStatus::Original,
             // What a rule did must not be lost with a frame that only looks like a copy.
-            None if record.rule.is_some() => match counts_ids && age > ECHO {
+            None if frame.record.rule.is_some() => match counts_ids && age > ECHO {
                 true => self.compare_offset(key, age, CopyStatus::Hint),
                 false => CopyStatus::Original,
             },
@@ -319,7 +308,7 @@ impl CopyDetector {
 
     /// Finds an earlier entry for this packet. Of several, it takes the one whose age is nearest to
     /// the offset.
-    fn earlier(&self, key: &Key) -> Option<Earlier> {
+    fn earlier(&self, key: &PacketKey) -> Option<EarlierEntry> {
         let expected = self.offset.or(self.suspect.map(|(_, age)| age));
         let buckets = [
             Some(key.bucket(false)),
@@ -328,7 +317,7 @@ impl CopyDetector {
         let found = buckets.into_iter().flatten().flat_map(|bucket| {
             let entries = self.buckets[bucket].iter().enumerate();
             let same = entries.filter(|(_, it)| key.is_try(it) && it[1] == key.entry[1]);
-            same.map(move |(way, it)| Earlier {
+            same.map(move |(way, it)| EarlierEntry {
                 age: key.age_of(it),
                 bucket,
                 way,
@@ -337,9 +326,9 @@ impl CopyDetector {
         found.min_by_key(|it| it.age.abs_diff(expected.unwrap_or(0)))
     }
 
-    fn compare_offset(&mut self, key: &Key, age: u32, otherwise: CopyStatus) -> CopyStatus {
+    fn compare_offset(&mut self, key: &PacketKey, age: u32, otherwise: CopyStatus) -> CopyStatus {
         match self.suspect.replace((key.entry[0], age)) {
-            Some((other, offset)) if other != key.entry[0] && agree(age, offset) => {
+            Some((other, offset)) if other != key.entry[0] && matches_offset(age, offset) => {
                 self.offset = Some(age);
                 CopyStatus::Proof
             }
@@ -347,10 +336,10 @@ impl CopyDetector {
         }
     }
 
-    fn remember(&mut self, key: &Key, by_ip_id: bool) {
+    fn remember(&mut self, key: &PacketKey, by_ip_id: bool) {
         let bucket = key.bucket(by_ip_id);
-        let turn = &mut self.turns[bucket];
-        self.buckets[bucket][usize::from(*turn) % WAYS] = key.entry;
-        *turn = turn.wrapping_add(1);
+        let writes = &mut self.writes[bucket];
+        self.buckets[bucket][usize::from(*writes) % WAYS] = key.entry;
+        *writes = writes.wrapping_add(1);
     }
 }

@@ -9,6 +9,7 @@ mod analysis;
 mod connection;
 mod connections;
 mod draft;
+mod editcap;
 mod ending;
 mod file;
 mod handshake;
@@ -34,6 +35,7 @@ use std::io::Read;
 
 pub use analysis::{Analysis, FrameOutcome};
 pub use draft::draft;
+pub use editcap::read_converted;
 pub(crate) use file::is_capture;
 pub use file::{CaptureError, CapturedFrame, read_frames};
 pub use packet::operation_name;
@@ -42,6 +44,7 @@ pub use summary::{
     CmMessageSummary, ConnectionEnd, ConnectionSummary, Marking, Operations, Oversized,
     PacketClass, ProtocolCheck, Summary, TrafficSummary, Violation,
 };
+pub use text::counted;
 
 /// Reads a pcap or pcapng stream to its end, or to where it is cut.
 pub fn analyse(input: impl Read) -> Result<Summary, CaptureError> {

@@ -7,17 +7,25 @@ use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::Kind;
 use rockfall_wire::{Opcode, Operation, Packet, Position, Qpn};
 
-use super::{ProtocolCheck, Violation};
+use super::{CapturedFrame, ProtocolCheck, Violation};
 
 /// What a packet's ICRC shows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Icrc {
     Right,
-    /// It was not captured.
+    /// The ICRC was not captured.
     Cut,
-    /// It is wrong, but would be right with this UDP source port.
+    /// The ICRC is wrong, but would be right with this UDP source port.
     RightForPort(u16),
     Wrong,
+}
+
+/// A captured frame that holds a RoCE packet.
+#[derive(Clone, Copy)]
+pub(super) struct RoceFrame<'a> {
+    pub(super) record: &'a CapturedFrame<'a>,
+    pub(super) packet: &'a Packet<'a>,
+    pub(super) icrc: Icrc,
 }
 
 /// A RoCE packet, with what the capture and the tracker say of it.
@@ -25,7 +33,7 @@ pub(super) struct CheckedPacket<'a> {
     pub(super) frame: u64,
     pub(super) time: Duration,
     pub(super) packet: &'a Packet<'a>,
-    /// Its number in its flow.
+    /// The packet's position in its flow, from 1. Unlike a PSN, the position does not wrap.
     pub(super) number: Option<u64>,
     pub(super) sender: Option<Qpn>,
     pub(super) mad: Option<&'a Mad>,
@@ -45,13 +53,14 @@ impl CheckedPacket<'_> {
             .is_none_or(|(_, touch)| touch != Touch::Taken && self.icrc != Icrc::Wrong)
     }
 
-    pub(super) fn violation(&self, check: ProtocolCheck, text: String) -> Violation {
+    /// A violation by this packet. `predicate` follows the packet's label in the text.
+    pub(super) fn violation(&self, check: ProtocolCheck, predicate: &str) -> Violation {
         Violation {
             check,
             frame: self.frame,
             time: self.time.as_secs_f64(),
             from: self.packet.envelope.source,
-            text,
+            text: format!("{} {predicate}", self.label()),
             rule: None,
         }
     }

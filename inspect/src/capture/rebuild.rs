@@ -5,7 +5,7 @@ use etherparse::{EtherType, Ipv4Header, Ipv4HeaderSlice, Ipv6Header, UdpHeader};
 use super::Unchecked;
 use super::layers::RoceDatagram;
 
-/// What the new frame lacks.
+/// How a rebuilt frame differs from the captured bytes.
 pub(super) struct Rebuilt {
     /// How many of its bytes are real. The rest are zeros.
     pub(super) captured: usize,

@@ -13,7 +13,7 @@ use super::packet::{CheckedPacket, opcode_name};
 use super::{ProtocolCheck, Violation};
 
 /// A count of 7 means no limit: for RNR retries everywhere, and for transport retries on rxe.
-const FOR_EVER: u8 = 7;
+const INFINITE_RETRIES: u8 = 7;
 /// The shortest ACK timeout that is assumed of a requester whose REQ was not seen.
 const LEAST_TIMEOUT: Duration = Duration::from_millis(4);
 /// Shorter RNR delays are within the error of a capture's clock.
@@ -33,15 +33,15 @@ pub(super) struct RetryLimits {
 pub(super) struct RequesterChecks {
     /// The packet that a sequence NAK asks for, and how often the requester then restarted from a
     /// later one.
-    wanted: Option<(u64, u8)>,
-    /// Reported only if the wanted packet never appears. Until then, it may have been lost each
-    /// time.
+    sequence_nak: Option<(u64, u8)>,
+    /// Reported only if the packet that the NAK asks for never appears. Until then, that packet may
+    /// have been lost each time.
     pub(super) never_went_back: Option<Violation>,
-    /// The latest RNR NAK that has had no retry.
-    not_ready: Option<(u64, Duration, RnrTimer)>,
+    /// The latest RNR NAK that has had no retry: the packet's number, the NAK's time and its timer.
+    open_rnr_nak: Option<(u64, Duration, RnrTimer)>,
     early_retries: u8,
     /// The packet that the requester last went back to, or else the first that is unanswered.
-    repeated: Repeated,
+    repeated: RetriedPacket,
     /// Whether the requester's timer starts short and grows. Such a NIC gives up after a time, not
     /// a count.
     is_adaptive: bool,
@@ -50,15 +50,15 @@ pub(super) struct RequesterChecks {
 }
 
 #[derive(Clone, Default)]
-struct Repeated {
+struct RetriedPacket {
     number: u64,
     time: Duration,
-    /// Times that it was sent again for a timeout, with no answer of any kind between.
+    /// The retransmissions after a timeout, since the last response.
     timeouts: u64,
     after_rnr: u64,
-    /// Whether any answer has come since it was last sent.
+    /// Whether any response has come since the last try.
     is_answered: bool,
-    /// The wait before it was last sent, if a timer ended that well before the ACK timeout.
+    /// The wait before the last try, if that wait was much shorter than the ACK timeout.
     early_wait: Option<Duration>,
 }
 
@@ -67,22 +67,23 @@ impl RequesterChecks {
         let repeated = &mut self.repeated;
         (repeated.timeouts, repeated.is_answered, repeated.early_wait) = (0, true, None);
         let is_ack = matches!(syndrome, Syndrome::Ack { .. });
-        self.wanted.take_if(|(wanted, _)| {
+        self.sequence_nak.take_if(|(wanted, _)| {
             number > *wanted || number == *wanted && syndrome != Syndrome::Nak(NakCode::PsnSequence)
         });
-        self.never_went_back.take_if(|_| self.wanted.is_none());
-        self.not_ready
+        self.never_went_back
+            .take_if(|_| self.sequence_nak.is_none());
+        self.open_rnr_nak
             .take_if(|(refused, ..)| is_ack && number >= *refused);
         match syndrome {
-            Syndrome::Nak(NakCode::PsnSequence) => _ = self.wanted.get_or_insert((number, 0)),
-            Syndrome::Rnr(timer) => _ = self.not_ready.get_or_insert((number, now, timer)),
+            Syndrome::Nak(NakCode::PsnSequence) => _ = self.sequence_nak.get_or_insert((number, 0)),
+            Syndrome::Rnr(timer) => _ = self.open_rnr_nak.get_or_insert((number, now, timer)),
             _ => {}
         }
     }
 
     /// The time of the RNR NAK that covers this packet, and the delay that it asked for.
     pub(super) fn rnr_nak(&self, number: u64) -> Option<(Duration, RnrTimer)> {
-        let (refused, time, timer) = self.not_ready?;
+        let (refused, time, timer) = self.open_rnr_nak?;
         (number <= refused).then_some((time, timer))
     }
 
@@ -103,9 +104,9 @@ impl RequesterChecks {
         let since =
             (self.repeated.number == number).then(|| seen.time.saturating_sub(self.repeated.time));
         if since.is_none() {
-            self.repeated = Repeated {
+            self.repeated = RetriedPacket {
                 number,
-                ..Repeated::default()
+                ..RetriedPacket::default()
             };
         }
         self.repeated.time = seen.time;
@@ -135,7 +136,7 @@ impl RequesterChecks {
     }
 
     fn go_back_n(&mut self, seen: &CheckedPacket<'_>, number: u64) {
-        let Some((wanted, skips)) = &mut self.wanted else {
+        let Some((wanted, skips)) = &mut self.sequence_nak else {
             return;
         };
         if number <= *wanted {
@@ -146,11 +147,13 @@ impl RequesterChecks {
         if *skips == 2 {
             let psn = seen.packet.headers.bth.psn.get();
             let psn = Psn::new(psn.wrapping_sub((number - *wanted) as u32)).get();
-            let text = format!(
+            let violation = self
+                .never_went_back
+                .insert(seen.violation(ProtocolCheck::GoBackN, ""));
+            violation.text = format!(
                 "a NAK asks for PSN {psn}, but the requester goes back only to {}",
                 seen.label()
             );
-            self.never_went_back = Some(seen.violation(ProtocolCheck::GoBackN, text));
         }
     }
 
@@ -161,7 +164,7 @@ impl RequesterChecks {
         timer: RnrTimer,
         limits: RetryLimits,
     ) -> Option<Violation> {
-        self.not_ready = None;
+        self.open_rnr_nak = None;
         self.repeated.after_rnr += 1;
         let (asked, waited) = (timer.duration(), seen.time.saturating_sub(refused));
         // A requester that never got the NAK tries again when its ACK timeout runs out.
@@ -173,23 +176,19 @@ impl RequesterChecks {
             0
         };
         if self.early_retries == 2 {
-            let text = format!(
-                "{} comes again {} after an RNR NAK that asks for {}",
-                seen.label(),
-                duration::show(waited),
-                duration::show(asked)
-            );
-            return Some(seen.violation(ProtocolCheck::RnrDelay, text));
+            let [waited, asked] = [waited, asked].map(duration::show);
+            let text = format!("comes again {waited} after an RNR NAK that asks for {asked}");
+            return Some(seen.violation(ProtocolCheck::RnrDelay, &text));
         }
         // Each NAK that was lost on its way costs a transport retry instead.
-        let allowed = limits.rnr_retries.filter(|&count| count < FOR_EVER)?;
+        let allowed = limits
+            .rnr_retries
+            .filter(|&count| count < INFINITE_RETRIES)?;
         let tries = self.repeated.after_rnr;
         (tries == u64::from(allowed) + u64::from(limits.retries?) + 1).then(|| {
-            let text = format!(
-                "{} is retried after {tries} RNR NAKs, and {allowed} retries were granted",
-                seen.label()
-            );
-            seen.violation(ProtocolCheck::RetryLimit, text)
+            let text =
+                format!("is retried after {tries} RNR NAKs, and {allowed} retries were granted");
+            seen.violation(ProtocolCheck::RetryLimit, &text)
         })
     }
 
@@ -205,17 +204,14 @@ impl RequesterChecks {
             return None;
         }
         self.repeated.timeouts += 1;
-        let allowed = limits.retries.filter(|&count| count < FOR_EVER)?;
+        let allowed = limits.retries.filter(|&count| count < INFINITE_RETRIES)?;
         if self.is_adaptive {
             self.adaptive_retries += u64::from(self.repeated.timeouts > u64::from(allowed));
             return None;
         }
         (self.repeated.timeouts == u64::from(allowed) + 1).then(|| {
-            let text = format!(
-                "{} is retried more than the {allowed} times that the REQ allows",
-                seen.label()
-            );
-            seen.violation(ProtocolCheck::RetryLimit, text)
+            let text = format!("is retried more than the {allowed} times that the REQ allows");
+            seen.violation(ProtocolCheck::RetryLimit, &text)
         })
     }
 }
@@ -228,7 +224,7 @@ fn opcode_order(before: Opcode, seen: &CheckedPacket<'_>) -> Option<Violation> {
         false => !opcode.position().starts() && opcode.operation() == before.operation(),
     };
     (!follows).then(|| {
-        let text = format!("{} follows {}", seen.label(), opcode_name(before));
-        seen.violation(ProtocolCheck::OpcodeOrder, text)
+        let text = format!("follows {}", opcode_name(before));
+        seen.violation(ProtocolCheck::OpcodeOrder, &text)
     })
 }

@@ -48,14 +48,14 @@ pub(super) fn see(
     let opcode = seen.packet.headers.bth.opcode;
     let starts = is_as_sent && opcode.is_request() && opcode.position().starts();
     let differs = starts && flow.differs_from_first(seen);
-    let is_candidate = starts && (differs || flow.may_begin_again(seen));
+    let is_candidate = starts && (differs || flow.may_start_new_flow(seen));
     // During a possible reset, a request belongs to the new flow unless its PSN or contents rule
     // that out.
-    let is_placed = |reset: &PossibleReset| match reset.new.number(seen) {
+    let fits_new_flow = |reset: &PossibleReset| match reset.new.number(seen) {
         Some(number) => number == 1 || !differs,
         None => false,
     };
-    if is_candidate && !reset.as_deref().is_some_and(is_placed) {
+    if is_candidate && !reset.as_deref().is_some_and(fits_new_flow) {
         *reset = Some(Box::new(PossibleReset {
             old: flow.clone(),
             new: RequestFlow::after_reset(),
@@ -78,7 +78,7 @@ pub(super) fn see(
 }
 
 impl PossibleReset {
-    /// Whether it was a reset, if this packet tells.
+    /// `Some(true)` if the packet proves a reset, and `Some(false)` if the packet rules one out.
     fn decide(&self, seen: &CheckedPacket<'_>) -> Option<bool> {
         let (headers, number) = (&seen.packet.headers, self.new.number(seen));
         if headers.bth.opcode.service() == Service::Uc {
@@ -89,12 +89,13 @@ impl PossibleReset {
         let Some(number) = number else {
             return Some(false);
         };
-        let fall = self.old.msn.wrapping_sub(aeth.msn) & MSN_MASK;
-        let has_fallen = (1..=MSN_MASK / 2).contains(&fall) && aeth.msn <= self.messages;
+        let msn_decrease = self.old.msn.wrapping_sub(aeth.msn) & MSN_MASK;
+        let has_msn_restarted =
+            (1..=MSN_MASK / 2).contains(&msn_decrease) && aeth.msn <= self.messages;
         // A READ or an atomic that is asked again may be answered with its old MSN. But a requester
-        // that has had all its answers and has gone on does not ask again.
-        let is_current = headers.bth.opcode == Opcode::ACKNOWLEDGE || self.old.went_on_after(seen);
+        // does not repeat a request once it has had all responses and has sent new requests.
+        let is_current = headers.bth.opcode == Opcode::ACKNOWLEDGE || self.old.has_acted_on(seen);
         let has_recovered = self.old.is_in_error && matches!(aeth.syndrome, Syndrome::Ack { .. });
-        Some(self.new.has_sent_number(number) && (has_fallen && is_current || has_recovered))
+        Some(self.new.has_sent_number(number) && (has_msn_restarted && is_current || has_recovered))
     }
 }

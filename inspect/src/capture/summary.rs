@@ -1,9 +1,9 @@
 //! What a capture was found to hold. Times are seconds since its first frame.
 
 use std::collections::BTreeMap;
-use std::fmt::{self, Display};
 use std::net::IpAddr;
 
+use rockfall_fault::keywords;
 use serde::{Deserialize, Serialize};
 
 use super::{OtherProtocol, Unchecked};
@@ -33,7 +33,7 @@ pub struct Summary {
     pub violations: Vec<Violation>,
     /// The violations that are not listed.
     pub violations_omitted: u64,
-    /// What the capture lacks.
+    /// Defects of the capture, and unusual traffic that is no violation.
     pub warnings: Vec<String>,
 }
 
@@ -42,15 +42,15 @@ pub struct Summary {
 pub struct ConnectionSummary {
     /// `RC`, `UC`, `UD`, `MAD`, `SIDR`, `CNP`, or `CM` if only the CM's messages were seen.
     pub service: &'static str,
-    /// The end that asked or else spoke first, and the other.
+    /// The active end, or else the end that sent the first request, and then the other end.
     pub ends: [ConnectionEnd; 2],
     /// The rdma_cm port that was asked for.
     pub port: Option<u16>,
     /// Its first frame's number.
     pub first_frame: u64,
-    /// When that was.
+    /// The time of the first frame.
     pub start: f64,
-    /// When its last frame was.
+    /// The time of the last frame.
     pub end: f64,
     /// Its CM messages, in the order in which each first came.
     pub handshake: Vec<CmMessageSummary>,
@@ -69,9 +69,9 @@ pub struct ConnectionSummary {
 /// One way in which an end marked one class of its packets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Marking {
-    /// The index of that end.
+    /// The sender's index in [`ConnectionSummary::ends`].
     pub from: usize,
-    /// Which of its packets.
+    /// The class of the packets.
     pub class: PacketClass,
     /// The DSCP.
     pub dscp: u8,
@@ -81,24 +81,26 @@ pub struct Marking {
     pub priority: Option<u8>,
 }
 
-/// The packets that an end may mark differently.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum PacketClass {
-    /// CM messages and other MADs.
-    Mads,
-    /// Requests and datagrams.
-    Requests,
-    /// ACKs, NAKs and the answers to READs and atomics.
-    Responses,
-    /// Congestion notifications.
-    Cnps,
+keywords! {
+    /// The packets that an end may mark differently.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum PacketClass {
+        /// CM messages and other MADs.
+        Mads = "MADs",
+        /// Requests and datagrams.
+        Requests = "requests",
+        /// ACKs, NAKs and the answers to READs and atomics.
+        Responses = "responses",
+        /// Congestion notifications.
+        Cnps = "CNPs",
+    }
 }
 
 /// One end's packets whose payload is larger than the MTU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Oversized {
-    /// The index of that end.
+    /// The sender's index in [`ConnectionSummary::ends`].
     pub from: usize,
     /// The number of such packets.
     pub packets: u64,
@@ -126,9 +128,9 @@ pub struct CmMessageSummary {
     pub from: usize,
     /// How often the message was sent.
     pub count: u64,
-    /// When it first came.
+    /// The time of the first copy.
     pub start: f64,
-    /// When it last came.
+    /// The time of the last copy.
     pub end: f64,
     /// The message's main fields, in words.
     pub detail: String,
@@ -137,9 +139,9 @@ pub struct CmMessageSummary {
 /// One end's requests.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct TrafficSummary {
-    /// The index of that end.
+    /// The sender's index in [`ConnectionSummary::ends`].
     pub from: usize,
-    /// What it asked for, by name. Nothing is counted twice.
+    /// The operations, by name. A retransmission is not counted.
     pub operations: BTreeMap<&'static str, Operations>,
     /// Its request packets, retransmissions included.
     pub packets: u64,
@@ -157,9 +159,9 @@ pub struct TrafficSummary {
     pub rnr_naks: u64,
     /// The time from each RNR NAK to the next try, summed.
     pub rnr_wait: f64,
-    /// Packets of its own that were marked Congestion Experienced.
+    /// This end's packets that were marked Congestion Experienced.
     pub ecn_marks: u64,
-    /// CNPs sent to it.
+    /// The CNPs that this end received.
     pub cnps: u64,
     /// Jumps in its PSNs.
     pub gaps: u64,
@@ -187,7 +189,7 @@ pub struct Violation {
     pub frame: u64,
     /// The time of that frame.
     pub time: f64,
-    /// Who sent that frame.
+    /// The source address of that frame.
     pub from: IpAddr,
     /// What is wrong.
     pub text: String,
@@ -195,26 +197,22 @@ pub struct Violation {
     pub rule: Option<String>,
 }
 
-/// What is checked.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum ProtocolCheck {
-    /// The ICRC is right.
-    Icrc,
-    /// Each message runs First, Middle, Last.
-    OpcodeOrder,
-    /// After a NAK, the requester goes back to the packet that it names.
-    GoBackN,
-    /// After an RNR NAK, the requester waits as long as it asks.
-    RnrDelay,
-    /// Nothing is sent more often than the REQ and the REP allow.
-    RetryLimit,
-    /// Each end sends only the CM messages that its role and state allow.
-    CmOrder,
-}
-
-impl Display for ProtocolCheck {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+keywords! {
+    /// What is checked.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    pub enum ProtocolCheck {
+        /// The ICRC is right.
+        Icrc = "icrc",
+        /// Each message runs First, Middle, Last.
+        OpcodeOrder = "opcode-order",
+        /// After a NAK, the requester goes back to the packet that it names.
+        GoBackN = "go-back-n",
+        /// After an RNR NAK, the requester waits as long as it asks.
+        RnrDelay = "rnr-delay",
+        /// Nothing is sent more often than the REQ and the REP allow.
+        RetryLimit = "retry-limit",
+        /// Each end sends only the CM messages that its role and state allow.
+        CmOrder = "cm-order",
     }
 }

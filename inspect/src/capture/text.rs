@@ -6,8 +6,8 @@ use std::fmt::{self, Display, Formatter};
 use rockfall_clock::duration;
 
 use super::{
-    CmMessageSummary, ConnectionEnd, ConnectionSummary, Marking, PacketClass, Summary,
-    TrafficSummary, Unchecked, Violation,
+    CmMessageSummary, ConnectionEnd, ConnectionSummary, Marking, Summary, TrafficSummary,
+    Unchecked, Violation,
 };
 use crate::distinct;
 
@@ -18,11 +18,12 @@ const MAX_UNFOLDED: usize = 6;
 /// A shorter wait, in seconds, is not mentioned.
 const NOTABLE_WAIT: f64 = 0.05;
 
-pub(super) fn counted(count: u64, noun: &str) -> String {
+/// `1 packet`, `2 packets`.
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// An end's address, and if the other has the same, what tells them apart.
+/// An end's address. If both ends have that address, the end's QP or role is added.
 pub(super) fn end_name(ends: &[ConnectionEnd; 2], index: usize) -> String {
     let (end, other) = (ends[index], ends[1 - index]);
     match end.qpn {
@@ -86,18 +87,15 @@ impl Summary {
 impl ConnectionSummary {
     /// The properties that must be equal for two connections to be shown as one.
     fn kind(&self) -> impl Ord {
-        let messages: Vec<_> = self
-            .handshake
-            .iter()
-            .map(|it| (&it.message, it.from, it.count > 1))
-            .collect();
+        let messages = self.handshake.iter();
+        let messages = Vec::from_iter(messages.map(|it| (&it.message, it.from, it.count > 1)));
         let shape = |it: &TrafficSummary| {
-            let troubles =
+            let anomalies =
                 [it.retransmissions, it.naks, it.rnr_naks, it.cnps].map(|count| count > 0);
             (
                 it.from,
                 Vec::from_iter(it.operations.keys().copied()),
-                troubles,
+                anomalies,
             )
         };
         let traffic: Vec<_> = self.traffic.iter().map(shape).collect();
@@ -123,13 +121,10 @@ impl ConnectionSummary {
     fn markings_of(&self, from: usize) -> String {
         let mut classes = BTreeMap::<_, Vec<_>>::new();
         for marking in self.markings.iter().filter(|it| it.from == from) {
-            let class = match marking.class {
-                PacketClass::Mads => "MADs",
-                PacketClass::Requests => "requests",
-                PacketClass::Responses => "responses",
-                PacketClass::Cnps => "CNPs",
-            };
-            classes.entry(marking.to_string()).or_default().push(class);
+            classes
+                .entry(marking.to_string())
+                .or_default()
+                .push(marking.class.name());
         }
         let words = classes.iter().map(|(marking, those)| match classes.len() {
             1 => marking.clone(),
@@ -151,16 +146,16 @@ impl Display for Summary {
             counted(connections, "connection")
         )?;
         self.left_out().try_for_each(|line| writeln!(f, "{line}"))?;
-        let mut told = 0;
+        let mut listed = 0;
         for (connection, count) in self.kinds().into_iter().take(MAX_SHOWN) {
             write!(f, "\n{connection}")?;
             if count > 1 {
                 writeln!(f, "  ({} more like it)", count - 1)?;
             }
-            told += count;
+            listed += count;
         }
-        if told < connections {
-            writeln!(f, "\n{} more are not shown", connections - told)?;
+        if listed < connections {
+            writeln!(f, "\n{} more are not shown", connections - listed)?;
         }
         let violations = self.violations.len() as u64 + self.violations_omitted;
         let stop = if violations == 0 { '.' } else { ':' };
@@ -276,7 +271,7 @@ impl Display for TrafficSummary {
             ", with {} spent waiting",
             duration::show_seconds(self.rnr_wait)
         );
-        let troubles = [
+        let anomalies = [
             (self.retransmissions, "retransmission", ""),
             (
                 self.injected,
@@ -295,8 +290,8 @@ impl Display for TrafficSummary {
             (self.gaps, "gap", " in its PSNs"),
             (self.missed_by_capture, "packet", " missed by the capture"),
         ];
-        let troubles = troubles.into_iter().filter(|&(count, ..)| count > 0);
-        parts.extend(troubles.map(|(count, noun, rest)| counted(count, noun) + rest));
+        let anomalies = anomalies.into_iter().filter(|&(count, ..)| count > 0);
+        parts.extend(anomalies.map(|(count, noun, rest)| counted(count, noun) + rest));
         if self.longest_wait >= NOTABLE_WAIT {
             parts.push(format!(
                 "up to {} without progress",

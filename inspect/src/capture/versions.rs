@@ -36,12 +36,12 @@ impl Hosts {
 }
 
 #[derive(Default)]
-pub(super) struct Versions {
+pub(super) struct RoceVersions {
     v1: FxHashSet<Hosts>,
     v2: FxHashSet<Hosts>,
 }
 
-impl Versions {
+impl RoceVersions {
     pub(super) fn see_v1(&mut self, hosts: Hosts) {
         if self.v1.len() < MAX_PAIRS {
             self.v1.insert(hosts);

@@ -11,13 +11,13 @@ const MAX_LISTED: usize = 1000;
 
 /// How many violations found no room in a list.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Omitted {
+pub(super) struct OmittedViolations {
     /// The violations that depend on packet times.
     timed: u64,
     pub(super) untimed: u64,
 }
 
-impl Omitted {
+impl OmittedViolations {
     pub(super) fn count(&mut self, violation: &Violation) {
         match is_timed(violation) {
             true => self.timed += 1,
@@ -43,7 +43,7 @@ pub(super) struct Violations {
     listed: Vec<Violation>,
     /// The violations that a rule caused. They are listed only if the others leave room.
     caused_by_rule: Vec<Violation>,
-    pub(super) omitted: Omitted,
+    pub(super) omitted: OmittedViolations,
 }
 
 impl Violations {
@@ -58,12 +58,12 @@ impl Violations {
         }
     }
 
-    /// `uncertainty` is how far the time of a packet may be wrong. With any, a violation that rests
-    /// on times is only a warning.
+    /// `uncertainty` is how far the time of a packet may be wrong. If there is any, a violation
+    /// that depends on times becomes a warning.
     pub(super) fn finish(mut self, summary: &mut Summary, uncertainty: Option<Duration>) {
         self.listed.append(&mut self.caused_by_rule);
         if let Some(offset) = uncertainty {
-            summary.warnings.push(self.withhold(offset));
+            summary.warnings.push(self.demote_timed(offset));
         }
         let excess = self.listed.len().saturating_sub(MAX_LISTED) as u64;
         self.listed.truncate(MAX_LISTED);
@@ -72,7 +72,7 @@ impl Violations {
         summary.violations_omitted = self.omitted.timed + self.omitted.untimed + excess;
     }
 
-    fn withhold(&mut self, offset: Duration) -> String {
+    fn demote_timed(&mut self, offset: Duration) -> String {
         let withheld = Vec::from_iter(self.listed.extract_if(.., |it| is_timed(it)));
         let count = withheld.len() as u64 + std::mem::take(&mut self.omitted.timed);
         let mut warning = format!(

@@ -8,7 +8,8 @@ use super::{FindingKind, headline};
 #[derive(Debug, Default)]
 pub(super) struct Assembler {
     origin: Origin,
-    open: Option<KernelReport>,
+    /// The report that is being read. The caller takes it when the log ends.
+    pub(super) open: Option<KernelReport>,
     previous: Option<PreviousReport>,
     next_frame: NextFrame,
 }
@@ -37,10 +38,6 @@ impl Assembler {
             origin,
             ..Self::default()
         }
-    }
-
-    pub(super) fn open_report(&self) -> Option<&KernelReport> {
-        self.open.as_ref()
     }
 
     /// Call this before the tokens of every message, even one without tokens. Returns the open
@@ -76,11 +73,6 @@ impl Assembler {
             self.open = self.stack_without_headline(line, &token);
         }
         ended
-    }
-
-    /// Ends the log, and returns the open report.
-    pub(super) fn finish(&mut self) -> Option<KernelReport> {
-        self.open.take()
     }
 
     fn take_headline(&mut self, line: usize, headline: &Headline) -> Option<KernelReport> {

@@ -18,29 +18,18 @@ type FindingClass = (FindingKind, bool);
 /// The distinct findings of a log, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct DistinctFindings {
-    findings: Vec<Finding>,
+    pub(super) findings: Vec<Finding>,
     /// The hash of each complete finding's identity, in the same order.
     hashes: Vec<u64>,
     /// How many complete findings there are of each class.
     kept: FxHashMap<FindingClass, usize>,
     /// The index in `findings` of the report that is still being read.
     open: Option<usize>,
-    left_out: u64,
+    /// How many findings were dropped because their class was full.
+    pub(super) left_out: u64,
 }
 
 impl DistinctFindings {
-    pub(super) fn findings(&self) -> &[Finding] {
-        &self.findings
-    }
-
-    pub(super) fn into_findings(self) -> Vec<Finding> {
-        self.findings
-    }
-
-    pub(super) fn left_out(&self) -> u64 {
-        self.left_out
-    }
-
     /// Replaces the entry of the open report with `finding`, unless its class is full.
     pub(super) fn update_open(&mut self, finding: Option<&Finding>) {
         if self.open.map(|index| &self.findings[index]) == finding {

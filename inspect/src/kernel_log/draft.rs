@@ -7,20 +7,21 @@ use rockfall_format::document::{
 
 use super::{Finding, FindingKind, Signature, function};
 
-/// More would tie the symptom to one kernel's inlining.
+/// The most functions in a symptom. More would tie the symptom to one kernel's inlining.
 const MAX_FUNCTIONS: usize = 2;
 
-/// The draft for the first finding that has telling frames, or `None` if there is none.
+/// The draft for the first finding with an RDMA function, or else with any function that is not
+/// generic. `None` if there is no such finding.
 pub fn draft(findings: &[Finding], signatures: &[Signature]) -> Option<String> {
-    let with = |pick: fn(&str) -> bool| {
+    let first_with = |pick: fn(&str) -> bool| {
         findings
             .iter()
             .map(move |finding| (finding, functions(finding, pick)))
             .find(|(_, it)| !it.is_empty())
     };
     let (finding, functions) =
-        with(function::is_rdma).or_else(|| with(|name| !function::is_generic(name)))?;
-    let (kind, place, line) = (finding.kind, functions[0], finding.line);
+        first_with(function::is_rdma).or_else(|| first_with(|name| !function::is_generic(name)))?;
+    let (kind, innermost, line) = (finding.kind, functions[0], finding.line);
     let (mut symptom, mut note) = (ConditionTable::default(), None);
     if Signature::BLOCKED.contains(&kind) {
         symptom.process = literal("app");
@@ -68,7 +69,7 @@ pub fn draft(findings: &[Finding], signatures: &[Signature]) -> Option<String> {
             symptom,
         )]),
         note: list(note),
-        ..Document::titled(&format!("The kernel's {kind} in {place}"))
+        ..Document::titled(&format!("The kernel's {kind} in {innermost}"))
     };
     Some(document.to_toml())
 }
@@ -126,8 +127,7 @@ fn functions(finding: &Finding, pick: fn(&str) -> bool) -> Vec<&str> {
         .workqueue
         .iter()
         .filter_map(|work| work.split(' ').nth(1));
-    let frames = finding.frames.iter().chain(&finding.guessed_frames);
-    let names = frames.map(String::as_str).chain(work);
+    let names = finding.all_frames().map(String::as_str).chain(work);
     let is_symbol = |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let mut names: Vec<_> = names
         .filter_map(|name| name.split('.').next())

@@ -49,8 +49,13 @@ impl Finding {
         self.frames.iter().cloned().chain(guesses).collect()
     }
 
+    /// The frames, and then the guessed frames.
+    pub(super) fn all_frames(&self) -> impl Iterator<Item = &String> {
+        self.frames.iter().chain(&self.guessed_frames)
+    }
+
     pub(super) fn has_stack(&self) -> bool {
-        !self.frames.is_empty() || !self.guessed_frames.is_empty()
+        self.all_frames().next().is_some()
     }
 
     /// The frames, and then the worker's queue and work function.

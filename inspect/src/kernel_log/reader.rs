@@ -37,17 +37,17 @@ impl Reader {
     /// repeats an earlier finding, whose `count` then grows. Other entries never change place
     /// among themselves, and a finding keeps its `line`.
     pub fn findings(&self) -> &[Finding] {
-        self.distinct.findings()
+        &self.distinct.findings
     }
 
     /// How many new reports were dropped because the limit on findings was reached.
     pub fn left_out(&self) -> u64 {
-        self.distinct.left_out()
+        self.distinct.left_out
     }
 
     /// Ends the report that is still being read, as the end of the log does.
     pub fn finish(&mut self) {
-        let ended = self.assembler.finish();
+        let ended = self.assembler.open.take();
         self.update(ended);
     }
 
@@ -55,7 +55,7 @@ impl Reader {
         for report in ended {
             self.distinct.add(report.finding);
         }
-        let open = self.assembler.open_report();
+        let open = self.assembler.open.as_ref();
         self.distinct
             .update_open(open.map(|report| &report.finding));
     }

@@ -16,6 +16,6 @@ pub(super) fn split(line: &str) -> impl Iterator<Item = &str> {
     STAMP.split(line)
 }
 
-pub(super) fn is_in(line: &str) -> bool {
+pub(super) fn has_timestamp(line: &str) -> bool {
     STAMP.is_match(line)
 }

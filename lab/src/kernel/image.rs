@@ -37,15 +37,10 @@ impl ImageHeader {
     pub(super) fn read(image: &Path) -> std::result::Result<Self, String> {
         let name = image.display();
         let mut setup = Vec::new();
-        let length = File::open(image)
-            .and_then(|file| {
-                (&file)
-                    .take(MAX_SETUP)
-                    .read_to_end(&mut setup)
-                    .and(file.metadata())
-            })
-            .map_err(|error| format!("cannot read {name}: {error}"))?
-            .len();
+        let unreadable = |error| format!("cannot read {name}: {error}");
+        let file = File::open(image).map_err(unreadable)?;
+        let length = file.metadata().map_err(unreadable)?.len();
+        (file.take(MAX_SETUP).read_to_end(&mut setup)).map_err(unreadable)?;
         match Self::parse(&setup) {
             None => Err(format!(
                 "{name} is not an x86 bzImage; a build leaves one in arch/x86/boot"

@@ -15,7 +15,7 @@ use std::{env, fmt, fs};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-pub(crate) use debian::Mirror;
+pub(crate) use debian::MirrorUrls;
 pub use debian::{DebianBuilds, DebianKernel, KernelVersion, UnreadSuite, UpstreamSeries};
 use image::ImageHeader;
 use layout::PackageRoots;
@@ -23,7 +23,8 @@ pub(crate) use modules::Modules;
 pub use spec::KernelSpec;
 
 use crate::error::IoContext;
-use crate::{Cache, Error, LabProgress, Result};
+use crate::progress::OnProgress;
+use crate::{Cache, Error, Result};
 
 /// Which build of a kernel this is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,22 +45,22 @@ impl fmt::Display for BuildIdentity {
 
 /// A kernel that is ready to boot. Clones are cheap.
 #[derive(Clone)]
-pub struct Kernel(Arc<Inner>);
+pub struct Kernel(Arc<KernelParts>);
 
-struct Inner {
+struct KernelParts {
     build: BuildIdentity,
-    files: Files,
+    files: KernelFiles,
     modules: Option<Modules>,
     cache: Cache,
 }
 
 /// Where a kernel's parts are.
 #[derive(Default)]
-struct Files {
+struct KernelFiles {
     image: PathBuf,
     uncompressed_image: Option<PathBuf>,
     modules: Option<PathBuf>,
-    /// The cache entry that holds them.
+    /// The cache entry that holds the files, if they are in the cache.
     entry: Option<PathBuf>,
     /// A temporary, indexed folder of symlinks to the modules of a build tree or unpacked package.
     _links: Option<TempDir>,
@@ -72,16 +73,18 @@ impl Kernel {
         spec: &KernelSpec,
         modules: Option<&Path>,
         cache: &Cache,
-        progress: &mut dyn FnMut(LabProgress),
+        progress: OnProgress,
     ) -> Result<Self> {
         let mut files = match spec {
-            KernelSpec::Debian(kernel) => Files::of_entry(debian::entry(*kernel, cache, progress)?),
-            KernelSpec::Packages(given) => Files::of_packages(spec, given, cache, progress)?,
-            KernelSpec::CachedPackages(name) => Files::of_cached(name, cache)?,
-            KernelSpec::Unpacked(root) => Files::of_unpacked(root)?,
-            KernelSpec::Host => Files::of_host()?,
-            KernelSpec::Tree(tree) => Files::of_tree(tree)?,
-            KernelSpec::Image(image) => Files::of_image(image.clone()),
+            KernelSpec::Debian(kernel) => {
+                KernelFiles::of_entry(debian::entry(*kernel, cache, progress)?)
+            }
+            KernelSpec::Packages(given) => KernelFiles::of_packages(spec, given, cache, progress)?,
+            KernelSpec::CachedPackages(name) => KernelFiles::of_cached(name, cache)?,
+            KernelSpec::Unpacked(root) => KernelFiles::of_unpacked(root)?,
+            KernelSpec::Host => KernelFiles::of_host()?,
+            KernelSpec::Tree(tree) => KernelFiles::of_tree(tree)?,
+            KernelSpec::Image(image) => KernelFiles::of_image(image.clone()),
         };
         files.modules = modules.map(Path::to_owned).or(files.modules);
         Self::open(spec.to_string(), files, cache)
@@ -90,13 +93,13 @@ impl Kernel {
     /// Each entry of the cache: its name, and its kernel or what is wrong with it.
     pub fn cached(cache: &Cache) -> Vec<(String, Result<Self>)> {
         let open = |name: String| {
-            let files = Files::of_entry(cache.entry(&name));
+            let files = KernelFiles::of_entry(cache.entry(&name));
             (name.clone(), Self::open(name, files, cache))
         };
         cache.names().into_iter().map(open).collect()
     }
 
-    fn open(name: String, files: Files, cache: &Cache) -> Result<Self> {
+    fn open(name: String, files: KernelFiles, cache: &Cache) -> Result<Self> {
         let unusable = |reason: String| match &files.entry {
             Some(entry) => {
                 // Name the symlink's target: removing only a series' link would leave the damage.
@@ -114,7 +117,7 @@ impl Kernel {
             release: header.release,
             version: header.version,
         };
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(KernelParts {
             build,
             files,
             modules,
@@ -122,12 +125,12 @@ impl Kernel {
         })))
     }
 
-    /// Which build it is.
+    /// The kernel's release and version.
     pub fn build(&self) -> &BuildIdentity {
         &self.0.build
     }
 
-    /// Its `bzImage`.
+    /// The kernel's `bzImage`.
     pub fn image(&self) -> &Path {
         &self.0.files.image
     }
@@ -166,7 +169,7 @@ impl fmt::Debug for Kernel {
     }
 }
 
-impl Files {
+impl KernelFiles {
     fn of_image(image: PathBuf) -> Self {
         Self {
             image,
@@ -188,7 +191,7 @@ impl Files {
         spec: &KernelSpec,
         given: &[PathBuf],
         cache: &Cache,
-        progress: &mut dyn FnMut(LabProgress),
+        progress: OnProgress,
     ) -> Result<Self> {
         let unusable = |error| Error::no_kernel(spec, error);
         let files = package::expand(given).map_err(unusable)?;

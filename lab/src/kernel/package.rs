@@ -11,6 +11,7 @@ use std::{fs, io};
 use super::layout::PackageRoots;
 use super::modules;
 use crate::error::IoContext;
+use crate::progress::OnProgress;
 use crate::tools::{self, BSDTAR, DPKG_DEB};
 use crate::{Error, LabProgress, Result};
 
@@ -82,10 +83,8 @@ pub(super) fn entry_name(packages: &[PathBuf]) -> io::Result<String> {
             [_] => error,
             _ => io::Error::other(format!("{}: {error}", package.display())),
         };
-        let (file, path) = (
-            fs::metadata(package).map_err(named)?,
-            package.canonicalize()?,
-        );
+        let file = fs::metadata(package).map_err(named)?;
+        let path = package.canonicalize()?;
         (path, file.len(), file.mtime(), file.mtime_nsec()).hash(&mut hasher);
     }
     Ok(format!("{ENTRY_PREFIX}{:016x}", hasher.finish()))
@@ -96,7 +95,7 @@ pub(super) fn unpack(
     kernel: &str,
     packages: &[PathBuf],
     entry: &Path,
-    progress: &mut dyn FnMut(LabProgress),
+    progress: OnProgress,
 ) -> Result<()> {
     let files = tempfile::tempdir_in(entry).context("write in", entry)?;
     // Each package gets its own root, so that it cannot write through another package's symlink.

@@ -76,6 +76,11 @@ impl Packets {
         Ok(reader.finish(analysis.finish(warnings)))
     }
 
+    /// Only a summary, for a caller that draws no packets.
+    pub fn of_summary(summary: Summary) -> Self {
+        CaptureReader::new(None).finish(summary)
+    }
+
     /// Reads a run's capture. If that cannot be done there are no packets, and a warning says why.
     pub fn of_run(record: &Record, capture: &Path) -> Self {
         let (mut reader, mut analysis) = (CaptureReader::new(Some(record)), Analysis::default());
@@ -137,7 +142,7 @@ impl CaptureReader {
     ) -> Result<Vec<String>, capture::CaptureError> {
         let mut observer = |record: &capture::CapturedFrame<'_>, outcome| self.see(record, outcome);
         let warnings = capture::read_frames(input, |it| analysis.see_with(it, &mut observer));
-        analysis.release(false, &mut observer);
+        analysis.resolve_suspect(false, &mut observer);
         warnings
     }
 

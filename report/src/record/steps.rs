@@ -87,6 +87,9 @@ pub struct RecordedApp {
     pub outcome: AppState,
     /// Why it failed.
     pub error: Option<String>,
+    /// Whether the error is wrong data. Only a hunt reads this, so `result.json` omits it.
+    #[serde(skip)]
+    pub got_wrong_data: bool,
     /// What it counted.
     pub counts: BTreeMap<String, u64>,
 }

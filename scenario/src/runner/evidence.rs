@@ -243,10 +243,13 @@ impl Evidence {
     }
 
     pub(super) fn note_app(&mut self, name: &str, status: AppStatus) {
+        let got_wrong_data = matches!(status.outcome, AppOutcome::GotWrongData(_));
         let (outcome, error) = match status.outcome {
             AppOutcome::Running => (AppState::Running, None),
             AppOutcome::Ok => (AppState::Ok, None),
-            AppOutcome::Failed(error) => (AppState::Failed, Some(error)),
+            AppOutcome::Failed(error) | AppOutcome::GotWrongData(error) => {
+                (AppState::Failed, Some(error))
+            }
         };
         // This runs at every step of the simulator, so it reuses the strings.
         let app = match self.apps.get_mut(name) {
@@ -254,7 +257,7 @@ impl Evidence {
             None => self.apps.entry(name.to_owned()).or_default(),
         };
         name.clone_into(&mut app.name);
-        (app.outcome, app.error) = (outcome, error);
+        (app.outcome, app.error, app.got_wrong_data) = (outcome, error, got_wrong_data);
         update(&mut app.counts, status.counts);
     }
 

@@ -71,8 +71,8 @@ fn a_result_of_version_1_is_read_whole_and_its_keys_are_still_written() {
     let old: Value = RESULT.parse().unwrap();
     let read = work_dir.ok("inspect . --json").json();
     assert!(keeps(&read, &old, &[]), "{read:#}");
-    let told = work_dir.ok("inspect . --html report.html");
-    told.said("reproduced on Linux 6.1");
+    let output = work_dir.ok("inspect . --html report.html");
+    output.said("reproduced on Linux 6.1");
 
     work_dir.ok("run lost-reply --out new");
     let new = work_dir.result("new");

@@ -95,11 +95,7 @@ fn the_summary_gives_the_rule_and_a_command_that_replays_it() {
     let replay = lines.find_map(|line| line.strip_prefix("  replay  rockfall "));
     work_dir.ok(replay.unwrap()).said("reproduced");
     let entries = fs::read_dir(work_dir.path("out")).unwrap();
-    assert_eq!(
-        entries.count(),
-        3,
-        "the ledger, the baseline and the finding"
-    );
+    assert_eq!(entries.count(), 3, "hunt.json, a baseline and a finding");
 }
 
 #[test]

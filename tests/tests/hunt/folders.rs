@@ -1,17 +1,19 @@
 //! Grouping, resuming and splitting a hunt.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::process::Command;
 
 use nix::sys::signal::Signal;
-use rockfall_tests::command::{executable, finish};
 use rockfall_tests::output::text;
 use serde_json::Value;
 
 use crate::{NO_TIMEOUT, WorkDir, work_dir_with_weakness};
 
 const HUNT: &str = "hunt scenario.toml --seeds 60 --json";
+
+/// Returns the report of a hunt that must find something.
+fn hunt(work_dir: &WorkDir, flags: &str) -> Value {
+    work_dir.run(&format!("{HUNT} {flags}")).exited(1).json()
+}
 
 /// The seeds of each signature.
 fn groups<'a>(reports: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, Vec<u64>> {
@@ -30,8 +32,7 @@ fn groups<'a>(reports: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, 
 }
 
 fn uninterrupted_hunt(work_dir: &WorkDir) -> Value {
-    let line = format!("{HUNT} --keep-going --jobs 1 --out whole");
-    let report = work_dir.run(&line).exited(1).json();
+    let report = hunt(work_dir, "--keep-going --jobs 1 --out whole");
     assert_eq!(report["tried"], 60);
     assert!(groups([&report]).values().any(|seeds| seeds.len() > 1));
     report
@@ -40,12 +41,7 @@ fn uninterrupted_hunt(work_dir: &WorkDir) -> Value {
 #[test]
 fn resuming_after_each_finding_gives_the_findings_of_an_uninterrupted_hunt() {
     let work_dir = work_dir_with_weakness(NO_TIMEOUT);
-    let resume = || {
-        work_dir
-            .run(&format!("{HUNT} --jobs 8 --out out"))
-            .exited(1)
-            .json()
-    };
+    let resume = || hunt(&work_dir, "--jobs 8 --out out");
     let first = resume();
     let last = std::iter::repeat_with(resume)
         .take(10)
@@ -60,15 +56,9 @@ fn resuming_after_each_finding_gives_the_findings_of_an_uninterrupted_hunt() {
 fn shards_under_gnu_parallel_give_the_findings_of_a_single_hunt() {
     let work_dir = work_dir_with_weakness(NO_TIMEOUT);
     let shards = format!("{HUNT} --keep-going --shard {{}}/3 --out shard-{{}} ::: 1 2 3");
-    let mut parallel = Command::new("parallel");
-    parallel
-        .arg("--quote")
-        .arg(executable())
-        .args(shards.split(' '));
-    parallel
-        .current_dir(work_dir.folder())
-        .env("PARALLEL_HOME", work_dir.folder());
-    let finished = finish(&mut parallel);
+    let finished = work_dir.sh(&format!(
+        r#"PARALLEL_HOME=$PWD parallel --quote "$0" {shards}"#
+    ));
     assert_ne!(finished.code, Some(0), "{finished:?}");
     let reports = [1, 2, 3].map(|shard| work_dir.json(&format!("shard-{shard}/hunt.json")));
     assert!(reports.iter().all(|report| report["tried"] == 20));
@@ -122,7 +112,7 @@ fn an_unrelated_folder_is_refused_and_not_changed() {
     assert_eq!(work_dir.json("out/hunt.json"), before);
     let run_folder = work_dir.run("hunt lost-reply --out out/baseline");
     run_folder.exited(2).said("not an empty folder");
-    fs::write(work_dir.path("out/hunt.json"), "{").unwrap();
+    work_dir.write("out/hunt.json", "{");
     let damaged = work_dir.run("hunt lost-reply --out out");
     damaged.exited(2).said("cannot be read");
 }

@@ -8,7 +8,7 @@ use crate::{WorkDir, only_finding, replay, rules, work_dir_with_example};
 #[test]
 #[ignore = "slow"]
 fn a_teardown_hang_is_found_with_no_hint() {
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let work_dir = work_dir_with_example("killed-sender.toml");
     let finding = only_finding(&work_dir, "--on vm --jobs 1");
     assert!(

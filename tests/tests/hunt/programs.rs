@@ -1,26 +1,31 @@
 //! A hunt in a program under `exec`: the example that ignores a CM event.
 
-use std::process::Command;
-
-use rockfall_tests::command::Running;
 use rockfall_tests::output::text;
 
-use crate::{WorkDir, example, only_finding, replay, rules, work_dir_with, work_dir_with_example};
+use crate::{WorkDir, example, only_finding, replay, rules, work_dir_with_example};
 
-fn compile(work_dir: &WorkDir, flags: &[&str]) {
-    let mut cc = Command::new("cc");
-    cc.args(["-Wall", "-Wextra", "-Werror"]).args(flags);
-    cc.arg(example("greeter.c"))
-        .arg("-o")
-        .arg(work_dir.path("greeter"));
-    let compiling = Running::start(cc.args(["-lrdmacm", "-libverbs"]));
-    compiling.wait().exited(0);
+fn compile(work_dir: &WorkDir, flags: &str) {
+    let source = example("greeter.c");
+    let line = format!("cc -Wall -Wextra -Werror {flags} {source:?} -o greeter -lrdmacm -libverbs");
+    work_dir.sh(&line).exited(0);
+}
+
+/// A scenario that runs the fixed greeter, and then the shell command `on_error` if that fails.
+fn fixed_greeter_with(on_error: &str) -> WorkDir {
+    let work_dir = WorkDir::with_scenario(&format!(
+        r#"services = ["accept"]
+        peer = {{ exec = true }}
+        [[step]]
+        peer = "ulimit -c 0; ${{here}}/greeter ${{rockfall.ip}} 7471 || {on_error}""#
+    ));
+    compile(&work_dir, "-DFIXED");
+    work_dir
 }
 
 #[test]
 fn the_planted_bug_is_found_and_its_fix_is_proved() {
     let work_dir = work_dir_with_example("greeter.toml");
-    compile(&work_dir, &[]);
+    compile(&work_dir, "");
     let finding = only_finding(&work_dir, "--on exec --jobs 12");
     assert_eq!(finding["what"], "greeter does not end");
     let rules = rules(&finding);
@@ -30,26 +35,16 @@ fn the_planted_bug_is_found_and_its_fix_is_proved() {
     );
     let trial = text(&finding["scenario"]).replace("scenario.toml", "as-found");
     assert!(work_dir.path(&format!("out/{trial}/result.json")).exists());
-    compile(&work_dir, &["-DFIXED"]);
+    compile(&work_dir, "-DFIXED");
     replay(&work_dir, &finding, "--expect healthy").exited(0);
 }
 
 #[test]
 #[ignore = "slow"]
 fn a_program_that_crashes_on_its_error_path_is_found() {
-    let scenario = r#"
-format = 1
-title = "A crash on an error path"
-services = ["accept"]
-peer = { exec = true }
-
-[[step]]
-peer = "ulimit -c 0; ${here}/greeter ${rockfall.ip} 7471 || kill -SEGV $$"
-"#;
-    let work_dir = work_dir_with(scenario);
-    compile(&work_dir, &["-DFIXED"]);
+    let work_dir = fixed_greeter_with("kill -SEGV $$");
     let finding = only_finding(&work_dir, "--jobs 12");
-    assert_eq!(finding["what"], "line-8 died of SIGSEGV");
+    assert_eq!(finding["what"], "line-6 died of SIGSEGV");
     replay(&work_dir, &finding, "").exited(0).said("reproduced");
 }
 
@@ -57,7 +52,7 @@ peer = "ulimit -c 0; ${here}/greeter ${rockfall.ip} 7471 || kill -SEGV $$"
 #[ignore = "slow"]
 fn the_fixed_program_only_fails_cleanly() {
     let work_dir = work_dir_with_example("greeter.toml");
-    compile(&work_dir, &["-DFIXED"]);
+    compile(&work_dir, "-DFIXED");
     let hunted = work_dir.ok("hunt scenario.toml --jobs 25");
     hunted.said("nothing found in 100 seeds");
 }
@@ -66,17 +61,7 @@ fn the_fixed_program_only_fails_cleanly() {
 #[test]
 #[ignore = "slow"]
 fn a_program_that_is_only_slow_to_end_is_no_hang() {
-    let scenario = r#"
-format = 1
-title = "A slow error path"
-services = ["accept"]
-peer = { exec = true }
-
-[[step]]
-peer = "${here}/greeter ${rockfall.ip} 7471 || sleep 60"
-"#;
-    let work_dir = work_dir_with(scenario);
-    compile(&work_dir, &["-DFIXED"]);
+    let work_dir = fixed_greeter_with("sleep 60");
     let hunted = work_dir.ok("hunt scenario.toml --jobs 30 --seeds 30");
     hunted
         .said("does not end")

@@ -11,15 +11,17 @@ use crate::inspect;
 /// `words`.
 #[track_caller]
 fn report(name: &str, words: &[&str]) -> Value {
-    let told = inspect(&case(name), &[]).exited(0);
-    let told = words.iter().fold(told, |told, words| told.said(words));
+    let output = inspect(&case(name), &[]).exited(0);
+    let output = words
+        .iter()
+        .fold(output, |output, words| output.said(words));
     let report = inspect(&case(name), &["--json"]).exited(0).json();
     assert_eq!(report["violations"], json!([]));
     assert_eq!(
-        told.stdout.contains("No protocol violation"),
+        output.stdout.contains("No protocol violation"),
         report["checked_packets"] != 0
     );
-    assert!(!told.stderr.contains("mirror port") && !told.stderr.contains("one direction"));
+    assert!(!output.stderr.contains("mirror port") && !output.stderr.contains("one direction"));
     report
 }
 

@@ -6,10 +6,10 @@ use rockfall_tests::work_dir::WorkDir;
 use serde_json::{Value, json};
 
 use crate::frames::real_captures;
-use crate::{Capture, Exchange, inspect, with_rules, with_rules_on_both};
+use crate::{CaptureFile, capture_exchange, inspect, with_rules, with_rules_on_both};
 
 #[track_caller]
-fn expect_violation(check: &str, capture: &Capture) -> Value {
+fn expect_violation(check: &str, capture: &CaptureFile) -> Value {
     let report = inspect(&capture.path(), &["--json"]).exited(1).json();
     let violations = report["violations"].as_array().unwrap();
     assert!(
@@ -23,10 +23,7 @@ fn expect_violation(check: &str, capture: &Capture) -> Value {
 fn a_wrong_icrc_is_found_and_attributed_to_its_rule_if_the_capture_names_one() {
     let rules = &["corrupt rc.write count=1 name=flip"];
     let seen = expect_violation("icrc", &with_rules(rules));
-    assert_eq!(
-        (&seen["rule"], &seen["from"]),
-        (&json!("flip"), &json!("192.0.2.1"))
-    );
+    assert_eq!([&seen["rule"], &seen["from"]], ["flip", "192.0.2.1"]);
     let unseen = expect_violation("icrc", &with_rules_on_both(&[], rules));
     assert_eq!(unseen["rule"], Value::Null);
     assert_eq!(
@@ -88,13 +85,8 @@ fn each_kind_of_retry_beyond_its_limit_is_found() {
     ];
     for (server_rules, client_rules, words) in cases {
         let options = ConnectOptions::new().rnr_retry_count(2);
-        let exchange = Exchange {
-            client_rules,
-            server_rules,
-            options,
-            seed: 0,
-        };
-        let violation = expect_violation("retry-limit", &exchange.capture());
+        let capture = capture_exchange(server_rules, client_rules, &options, 0);
+        let violation = expect_violation("retry-limit", &capture);
         assert_has(text(&violation["text"]), words);
     }
 }
@@ -121,13 +113,7 @@ fn loss_on_either_side_of_the_capture_is_no_violation() {
     ];
     for seed in 0..40 {
         let options = ConnectOptions::new().retry_count(3).rnr_retry_count(2);
-        let capture = Exchange {
-            client_rules,
-            server_rules,
-            options,
-            seed,
-        }
-        .capture();
+        let capture = capture_exchange(server_rules, client_rules, &options, seed);
         assert_eq!(capture.json()["violations"], json!([]), "seed {seed}");
     }
 }
@@ -154,9 +140,7 @@ fn a_capture_that_missed_frames_or_a_direction_says_so() {
         ("editcap \"$1\" \"$2\" 1-7", "No protocol violation"),
     ];
     for (line, warning) in flawed {
-        inspect(&whole.through(line).path(), &[])
-            .exited(0)
-            .said(warning);
+        whole.through(line).report(0).said(warning);
     }
 }
 
@@ -185,11 +169,8 @@ fn real_traffic_has_no_violation() {
             report["checked_packets"], report["roce_packets"],
             "{file:?}"
         );
-        assert_eq!(
-            (&report["bad_icrc"], &report["violations"]),
-            (&json!(0), &json!([])),
-            "{file:?}"
-        );
+        assert_eq!(report["bad_icrc"], 0, "{file:?}");
+        assert_eq!(report["violations"], json!([]), "{file:?}");
     }
 }
 

@@ -1,17 +1,16 @@
 //! The report on a connection, and the scenario that is drafted from that report.
 
-use std::fs;
-
-use rockfall_tests::command::run;
+use rockfall_tests::output::assert_has;
+use rockfall_tests::work_dir::WorkDir;
 use serde_json::json;
 
-use crate::{inspect, with_rules};
+use crate::{CaptureFile, with_rules};
 
 #[test]
 fn a_connection_without_errors_is_reported_completely() {
-    let told = inspect(&with_rules(&[]).path(), &[]).exited(0);
-    assert_eq!(told.stderr, "");
-    told.said("RC 192.0.2.1 QP 0x11 -> 192.0.2.2 QP 0x11, port 7471")
+    let output = with_rules(&[]).report(0);
+    assert_eq!(output.stderr, "");
+    output.said("RC 192.0.2.1 QP 0x11 -> 192.0.2.2 QP 0x11, port 7471")
         .said("192.0.2.1 REQ: MTU 1024, ACK timeout 537 ms, retries 7, RNR retries 7")
         .said("192.0.2.1: 3 READs (12000 bytes), 3 SENDs (12000 bytes), 3 WRITEs (12000 bytes) in 27 packets\n")
         .said("End: 192.0.2.1 disconnected.");
@@ -19,7 +18,7 @@ fn a_connection_without_errors_is_reported_completely() {
 
 #[test]
 fn each_problem_is_reported_with_the_rule_that_caused_it() {
-    let troubles = [
+    let cases = [
         (
             "drop cm.req",
             "sent its REQ 16 times in 69.1 s, and no answer is seen",
@@ -62,9 +61,9 @@ fn each_problem_is_reported_with_the_rule_that_caused_it() {
             "drop rc.read-response dir=out packet=26 round=1..1",
         ),
     ];
-    for (rule, words, inferred) in troubles {
+    for (rule, words, inferred) in cases {
         let capture = with_rules(&[rule]);
-        inspect(&capture.path(), &[]).exited(0).said(words);
+        capture.report(0).said(words);
         let connection = capture.json()["connections"][0].take();
         assert_eq!(connection["rules"], json!([inferred]), "{rule}");
         let again = with_rules(&[inferred]).json()["connections"][0].take();
@@ -75,36 +74,34 @@ fn each_problem_is_reported_with_the_rule_that_caused_it() {
 
 #[test]
 fn a_forged_packet_is_not_attributed_to_an_endpoint() {
-    let told = |rule| inspect(&with_rules(&[rule]).path(), &[]).exited(0);
-    told("disconnect rc.write count=1").said("a rule, in the name of 192.0.2.");
-    told("duplicate rc.send").said("in 27 packets; 12 packets copied, written or let go by a rule");
+    let output = |rule| with_rules(&[rule]).report(0);
+    output("disconnect rc.write count=1").said("a rule, in the name of 192.0.2.");
+    output("duplicate rc.send")
+        .said("in 27 packets; 12 packets copied, written or let go by a rule");
 }
 
 #[test]
 fn congestion_is_counted() {
     let traffic = &with_rules(&["ecn rc.write count=1"]).json()["connections"][0]["traffic"][0];
-    assert_eq!(
-        (&traffic["ecn_marks"], &traffic["cnps"]),
-        (&json!(1), &json!(1))
-    );
+    assert_eq!([&traffic["ecn_marks"], &traffic["cnps"]], [1, 1]);
 }
 
 #[test]
 fn a_draft_is_a_valid_scenario_and_replaces_no_file() {
     let capture = with_rules(&["drop rc.write packet=14 round=1"]);
-    let path = capture.0.path().join("draft.toml");
-    let flags = ["--scenario", path.to_str().unwrap()];
-    inspect(&capture.path(), &flags).exited(0).said("GUESS");
-    let draft = fs::read_to_string(&path).unwrap();
-    assert!(
-        draft.contains("# GUESS") && draft.contains("drop rc dir=in packet=14 round=1..1"),
-        "{draft}"
-    );
-    run(["check", flags[1]]).exited(0);
-    inspect(&capture.path(), &flags)
-        .exited(2)
-        .said("File exists");
-    inspect(&with_rules(&[]).path(), &flags)
-        .exited(3)
-        .said("nothing in the capture was lost");
+    let work_dir = WorkDir::new();
+    let draft_from = |capture: &CaptureFile| {
+        work_dir.run_with(
+            "inspect --scenario draft.toml",
+            &[capture.path().to_str().unwrap()],
+        )
+    };
+    draft_from(&capture).exited(0).said("GUESS");
+    let draft = work_dir.text("draft.toml");
+    assert_has(&draft, "# GUESS");
+    assert_has(&draft, "drop rc dir=in packet=14 round=1..1");
+    work_dir.ok("check draft.toml");
+    draft_from(&capture).exited(2).said("File exists");
+    let lossless = draft_from(&with_rules(&[])).exited(3);
+    lossless.said("nothing in the capture was lost");
 }

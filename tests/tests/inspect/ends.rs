@@ -2,26 +2,25 @@
 
 use std::net::IpAddr;
 
+use rockfall_tests::output::assert_has;
 use rockfall_wire::Vlan;
 
-use crate::frames::{Frames, checks, warns};
+use crate::frames::{FrameList, checks, warns};
 use crate::{with_rules, with_rules_on_both};
 
 const CLIENT: [u8; 4] = [192, 0, 2, 1];
 
 #[track_caller]
-fn assert_report_has(frames: &Frames, lines: &[&str]) {
-    let told = frames.summary().to_string();
-    for line in lines {
-        assert!(told.contains(line), "no {line:?} in {told}");
-    }
+fn assert_report_has(frames: &FrameList, lines: &[&str]) {
+    let report = frames.summary().to_string();
+    lines.iter().for_each(|line| assert_has(&report, line));
 }
 
 #[test]
 fn each_directions_dscp_and_priority_are_reported() {
-    let frames = Frames::read(&with_rules(&["ecn rc.write count=1"]).path());
+    let frames = with_rules(&["ecn rc.write count=1"]).frames();
     assert_report_has(
-        &Frames::of_rxe("rping-v6"),
+        &FrameList::of_rxe("rping-v6"),
         &["Both ends send with DSCP 0, no VLAN tag\n"],
     );
     let marked = frames.edit(|it| {
@@ -44,9 +43,9 @@ fn each_directions_dscp_and_priority_are_reported() {
 
 #[test]
 fn packets_larger_than_the_reqs_mtu_are_reported() {
-    let sound = Frames::read(&with_rules(&[]).path());
-    assert!(sound.summary().connections[0].oversized.is_empty());
-    let frames = sound.map(|frame| {
+    let valid = with_rules(&[]).frames();
+    assert!(valid.summary().connections[0].oversized.is_empty());
+    let frames = valid.map(|frame| {
         let mut frame = frame.to_vec();
         let _ = rockfall_wire::Packet::edit(&mut frame, |_, headers, mad| {
             // The REQ's attribute id, and its MTU.
@@ -69,22 +68,22 @@ fn packets_larger_than_the_reqs_mtu_are_reported() {
 
 #[test]
 fn endpoints_with_the_same_address_are_distinguished() {
-    let on_one_host = |frames: &Frames| {
+    let on_one_host = |frames: &FrameList| {
         frames.edit(|it| {
             (it.envelope.source, it.envelope.destination) = (CLIENT.into(), CLIENT.into())
         })
     };
-    let mut frames = Frames::default();
+    let mut frames = FrameList::default();
     frames.push_sends(0, 0, 3, 8);
     frames.push_sends(1, 700, 2, 8);
     let lines = ["192.0.2.1 QP 0x20: 3 SENDs", "192.0.2.1 QP 0x21: 2 SENDs"];
     assert_report_has(&on_one_host(&frames), &lines);
 
-    let rejected = on_one_host(&Frames::of_rxe("reject"));
+    let rejected = on_one_host(&FrameList::of_rxe("reject"));
     assert_report_has(&rejected, &["End: 192.0.2.1 (passive) rejected it"]);
 
     let capture = with_rules_on_both(&["drop cm.req"], &["set cm.req max-cm-retries=3"]);
-    let hasty = on_one_host(&Frames::read(&capture.path()));
-    assert_eq!(checks(&hasty.summary()).len(), 1);
-    assert_report_has(&hasty, &["retries, sent by 192.0.2.1 QP 0x11"]);
+    let over_limit = on_one_host(&capture.frames());
+    assert_eq!(checks(&over_limit.summary()).len(), 1);
+    assert_report_has(&over_limit, &["retries, sent by 192.0.2.1 QP 0x11"]);
 }

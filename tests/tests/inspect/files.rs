@@ -1,55 +1,44 @@
 //! Captures as people save them, and files that are no captures.
 
-use std::fs::{self, File};
+use std::fs;
 
 use pcap_file::DataLink;
-use pcap_file::pcap::{PcapHeader, PcapPacket, PcapReader, PcapWriter};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rockfall_inspect::capture;
 use rockfall_tests::command::{finish, rockfall};
+use serde_json::Value;
 
-use crate::{Capture, inspect, with_rules};
+use crate::{CaptureFile, with_rules};
 
-/// The capture with each frame's Ethernet header replaced.
-fn relinked(capture: &Capture, datalink: DataLink, header: impl Fn(&[u8]) -> Vec<u8>) -> Capture {
-    let new = capture.through("editcap -F nsecpcap \"$1\" \"$2\"");
-    let old = fs::read(new.path()).unwrap();
-    let mut reader = PcapReader::new(&old[..]).unwrap();
-    let file_header = PcapHeader {
-        datalink,
-        ..reader.header()
-    };
-    let mut writer =
-        PcapWriter::with_header(File::create(new.path()).unwrap(), file_header).unwrap();
-    while let Some(packet) = reader.next_packet().transpose().unwrap() {
-        let data = [&header(&packet.data()[12..14]), &packet.data()[14..]].concat();
-        let packet = PcapPacket::new(packet.timestamp(), data.len() as u32, data);
-        writer.write_packet(&packet.unwrap()).unwrap();
-    }
+/// The capture with each frame's Ethernet header replaced by `before`, the EtherType and `after`.
+fn relinked(capture: &CaptureFile, datalink: DataLink, before: &[u8], after: &[u8]) -> CaptureFile {
+    let frames = capture
+        .frames()
+        .map(|it| [before, &it[12..14], after, &it[14..]].concat());
+    let new = CaptureFile(tempfile::tempdir().unwrap());
+    fs::write(new.path(), frames.pcap(datalink)).unwrap();
     new
+}
+
+fn operations(capture: &CaptureFile) -> Value {
+    capture.json()["connections"][0]["traffic"][0]["operations"].take()
 }
 
 #[test]
 fn every_form_of_a_capture_gives_the_same_report() {
     let capture = with_rules(&[]);
-    let tags = [0x88, 0xa8, 0, 1, 0x81, 0, 0, 2];
+    let tags = [&[0; 12][..], &[0x88, 0xa8, 0, 1, 0x81, 0, 0, 2]].concat();
     let forms = [
-        capture.through("editcap -F nsecpcap \"$1\" \"$2\""),
+        capture.editcap("-F nsecpcap"),
         capture.through("gzip <\"$1\" >\"$2\""),
-        relinked(&capture, DataLink::LINUX_SLL, |kind| {
-            [&[0; 14], kind].concat()
-        }),
-        relinked(&capture, DataLink::LINUX_SLL2, |kind| {
-            [kind, &[0; 18]].concat()
-        }),
+        relinked(&capture, DataLink::LINUX_SLL, &[0; 14], &[]),
+        relinked(&capture, DataLink::LINUX_SLL2, &[], &[0; 18]),
     ];
     for form in forms {
         assert_eq!(form.json(), capture.json());
     }
-    let tagged = relinked(&capture, DataLink::ETHERNET, |kind| {
-        [&[0; 12][..], &tags, kind].concat()
-    });
+    let tagged = relinked(&capture, DataLink::ETHERNET, &tags, &[]);
     let mut expected = capture.json();
     for marking in expected["connections"][0]["markings"]
         .as_array_mut()
@@ -58,14 +47,8 @@ fn every_form_of_a_capture_gives_the_same_report() {
         (marking["vlan"], marking["priority"]) = (2.into(), 0.into());
     }
     assert_eq!(tagged.json(), expected);
-    let snapped = capture
-        .through("editcap -F pcap -s 200 \"$1\" \"$2\"")
-        .json();
-    let operations = "/connections/0/traffic/0/operations";
-    assert_eq!(
-        snapped.pointer(operations),
-        capture.json().pointer(operations)
-    );
+    let snapped = capture.editcap("-F pcap -s 200");
+    assert_eq!(operations(&snapped), operations(&capture));
 }
 
 #[test]
@@ -82,7 +65,7 @@ fn what_rules_did_survives_saving_with_wireshark() {
         assert_eq!(capture.through(line).json(), capture.json(), "{line}");
     }
     // Classic pcap has no comments.
-    let bare = capture.through("editcap -F nsecpcap \"$1\" \"$2\"");
+    let bare = capture.editcap("-F nsecpcap");
     assert_ne!(bare.json(), capture.json());
 }
 
@@ -95,8 +78,9 @@ fn a_truncated_capture_is_read_to_its_end() {
         "gzip <\"$1\" | head -c -300 >\"$2\"",
     ];
     for cut in cuts {
-        let told = inspect(&capture.through(cut).path(), &[]).exited(0);
-        told.said("warning: the file is cut short after frame")
+        let output = capture.through(cut).report(0);
+        output
+            .said("warning: the file is cut short after frame")
             .said("192.0.2.1 RTU");
     }
 }
@@ -116,16 +100,14 @@ fn a_file_of_another_kind_is_named() {
         ("true", "No such file"),
     ];
     for (line, words) in others {
-        inspect(&capture.through(line).path(), &[])
-            .exited(2)
-            .said(words);
+        capture.through(line).report(2).said(words);
     }
 }
 
 #[test]
 fn another_format_is_read_through_editcap_or_else_named() {
     let capture = with_rules(&[]);
-    let operations = "/connections/0/traffic/0/operations";
+
     for (format, name) in [
         ("snoop", "a snoop capture; convert it with `editcap"),
         (
@@ -134,11 +116,8 @@ fn another_format_is_read_through_editcap_or_else_named() {
         ),
         ("5views", "not a capture"),
     ] {
-        let other = capture.through(&format!("editcap -F {format} \"$1\" \"$2\""));
-        assert_eq!(
-            other.json().pointer(operations),
-            capture.json().pointer(operations)
-        );
+        let other = capture.editcap(&format!("-F {format}"));
+        assert_eq!(operations(&other), operations(&capture));
         let mut without_editcap = rockfall(["inspect"]);
         without_editcap
             .arg(other.path())
@@ -146,26 +125,22 @@ fn another_format_is_read_through_editcap_or_else_named() {
         finish(&mut without_editcap).exited(2).said(name);
     }
     let cut = capture.through("editcap -F snoop \"$1\" - | head -c 5000 >\"$2\"");
-    inspect(&cut.path(), &[])
-        .exited(0)
-        .said("editcap may not have converted all");
+    cut.report(0).said("editcap may not have converted all");
 }
 
 #[test]
 fn a_rules_name_in_a_capture_cannot_send_escapes_to_the_terminal() {
     let capture = with_rules(&["corrupt rc count=1 name=XXXX"])
         .through("sed 's/XXXX/\\x1b[2J/' \"$1\" >\"$2\"");
-    let told = inspect(&capture.path(), &[]).exited(1).said("[2J");
-    assert!(!told.stdout.contains('\x1b'));
+    let output = capture.report(1).said("[2J");
+    assert!(!output.stdout.contains('\x1b'));
 }
 
 #[test]
 fn a_damaged_capture_is_read_as_far_as_it_can_be() {
-    let capture = with_rules(&["drop rc chance=20%"]).through("editcap -s 200 \"$1\" \"$2\"");
-    let (bytes, mut random) = (
-        fs::read(capture.path()).unwrap(),
-        ChaCha8Rng::seed_from_u64(1),
-    );
+    let capture = with_rules(&["drop rc chance=20%"]).editcap("-s 200");
+    let bytes = fs::read(capture.path()).unwrap();
+    let mut random = ChaCha8Rng::seed_from_u64(1);
     let frames = capture.json()["frames"].as_u64().unwrap();
     for _ in 0..300 {
         let mut damaged = bytes.clone();

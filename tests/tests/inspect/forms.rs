@@ -8,7 +8,7 @@ use rockfall_inspect::capture::{OtherProtocol, Summary, Unchecked};
 use rockfall_tests::output::assert_has;
 use rockfall_wire::Packet;
 
-use crate::frames::{Frames, SEND, analyse, captures_in, case, real_captures, warns};
+use crate::frames::{FrameList, SEND, analyse, captures_in, case, real_captures, warns};
 use crate::{inspect, shell};
 
 const MACS: [u8; 12] = [2, 0, 0, 0, 0, 9, 2, 0, 0, 0, 0, 8];
@@ -57,16 +57,8 @@ fn erspan_2(frame: &[u8]) -> Vec<u8> {
 
 fn erspan_3(flags: [u8; 2], subheader: &[u8], frame: &[u8]) -> Vec<u8> {
     let gre = [0x10, 0, 0x22, 0xeb, 0, 0, 0, 1];
-    in_ipv4(
-        47,
-        &[
-            &gre,
-            &[0x20, 0, 0, 1, 0, 0, 0, 0, 0, 0],
-            &flags,
-            subheader,
-            frame,
-        ],
-    )
+    let erspan = [0x20, 0, 0, 1, 0, 0, 0, 0, 0, 0];
+    in_ipv4(47, &[&gre, &erspan, &flags, subheader, frame])
 }
 
 fn without_checksum(frame: &[u8]) -> Vec<u8> {
@@ -158,7 +150,7 @@ fn without_markings(mut summary: Summary) -> Summary {
 
 #[test]
 fn encapsulation_does_not_change_the_summary() {
-    for plain in ["rping-v4", "rping-v6"].map(Frames::of_rxe) {
+    for plain in ["rping-v4", "rping-v6"].map(FrameList::of_rxe) {
         let expected = without_markings(plain.summary());
         assert!(expected.checked_packets > 20);
         for (name, wrap) in WRAPPINGS {
@@ -185,14 +177,14 @@ fn a_vlan_tag_in_the_erspan_header_is_reported() {
     let gre = [0x10, 0, 0x88, 0xbe, 0, 0, 0, 1];
     for (session, words) in [(0x70, "VLAN 100 priority 3"), (0x60, "no VLAN tag")] {
         let wrap = |it: &[u8]| in_ipv4(47, &[&gre, &[0x10, 100, session, 1, 0, 0, 0, 0], it]);
-        let told = Frames::of_rxe("reject").map(wrap).summary().to_string();
-        assert!(told.contains(words), "{told}");
+        let output = FrameList::of_rxe("reject").map(wrap).summary().to_string();
+        assert_has(output, words);
     }
 }
 
 #[test]
 fn a_cut_with_no_snap_length_loses_only_the_icrc() {
-    let whole = Frames::of_rxe("read-bw");
+    let whole = FrameList::of_rxe("read-bw");
     let cut = |frame: &[u8]| frame[..frame.len().min(200)].to_vec();
     let with_ip_length_cut = |frame: &[u8]| {
         let mut frame = cut(frame);
@@ -222,12 +214,12 @@ fn a_cut_with_no_snap_length_loses_only_the_icrc() {
 
 #[test]
 fn a_frame_is_counted_wherever_it_is_cut() {
-    let mut one = Frames::default();
+    let mut one = FrameList::default();
     one.push(0, SEND, 0, 0, 8);
     for (name, wrap) in WRAPPINGS {
         let (time, frame) = &one.map(wrap).0[0];
         let cuts = (0..frame.len()).map(|len| (*time, frame[..len].to_vec()));
-        let summary = Frames(cuts.collect()).summary();
+        let summary = FrameList(cuts.collect()).summary();
         // A frame is recognised as RoCE once it includes the UDP ports.
         assert!(summary.roce_packets >= 4 + 12 + 8 + 4, "{name}");
         assert_eq!(summary.bad_icrc, 0, "{name}");
@@ -236,7 +228,7 @@ fn a_frame_is_counted_wherever_it_is_cut() {
 
 #[test]
 fn what_is_not_checked_is_counted_by_reason() {
-    let mut frames = Frames::default();
+    let mut frames = FrameList::default();
     frames.push(0, SEND, 0, 0, 1024);
     frames.push(0, SEND, 1, 0, 1024);
     let [(time, first), (_, second)] = frames.0.clone().try_into().unwrap();
@@ -261,17 +253,17 @@ fn what_is_not_checked_is_counted_by_reason() {
         first[..20].to_vec(),
     ];
     frames.0.extend(others.map(|frame| (time, frame)));
-    let told = frames.summary().to_string();
+    let output = frames.summary().to_string();
     for line in [
         "RoCE that was not checked: 1 cut within the headers, 1 merged by offload, 1 malformed",
         "Not RoCE: 1 ARP, 1 ICMP, 1 TCP, 1 UDP to other ports, 1 PFC or pause, 1 LLDP, \
          1 later IP fragments, 1 of other IP protocols, 1 of other EtherTypes, 1 unreadable",
         "No protocol violation in the 2 packets that could be checked.",
     ] {
-        assert!(told.lines().any(|it| it == line), "{told}");
+        assert!(output.lines().any(|it| it == line), "{output}");
     }
     for nothing in [
-        Frames::default(),
+        FrameList::default(),
         frames.map(|it| it[..it.len().min(44)].to_vec()),
     ] {
         assert_has(nothing.summary(), "Nothing was checked");
@@ -305,9 +297,9 @@ fn a_block_with_a_wrong_length_or_option_is_still_read() {
 
 #[test]
 fn endpoints_with_different_roce_versions_are_reported() {
-    let mut v2 = Frames::default();
+    let mut v2 = FrameList::default();
     v2.push(1, SEND, 0, 0, 8);
-    let mut v1 = Frames::read(&case("rocev1"));
+    let mut v1 = FrameList::read(&case("rocev1"));
     assert!(!warns(&v1.summary(), "speaks"));
     v1.0.truncate(1);
     let summary = v1.merged(&v2, v1.0[0].0).summary();
@@ -319,11 +311,14 @@ fn endpoints_with_different_roce_versions_are_reported() {
 
     let link_local = v1.map(|it| [&it[..22], &[0xfe, 0x80], &it[24..]].concat());
     assert!(warns(&link_local.merged(&v2, v1.0[0].0).summary(), "fe80:"));
-    let stranger = v2.edit(|it| {
+    let third_host = v2.edit(|it| {
         it.envelope.source = [192, 0, 2, 3].into();
         it.envelope.ethernet.source.0[5] = 3;
     });
-    assert!(!warns(&v1.merged(&stranger, v1.0[0].0).summary(), "speaks"));
+    assert!(!warns(
+        &v1.merged(&third_host, v1.0[0].0).summary(),
+        "speaks"
+    ));
 }
 
 /// Asserts that `inspect` finds as many packets as tshark, and returns tshark's count.
@@ -349,10 +344,10 @@ fn finds_as_many_as_tshark(file: &Path, about: &str) -> usize {
 fn tshark_finds_no_more_packets_in_any_wrapping() {
     let (file, plain) = (
         tempfile::NamedTempFile::new().unwrap(),
-        Frames::of_rxe("reject"),
+        FrameList::of_rxe("reject"),
     );
     let wrapped = WRAPPINGS.iter().flat_map(|(_, wrap)| plain.map(wrap).0);
-    fs::write(&file, Frames(wrapped.collect()).pcap(DataLink::ETHERNET)).unwrap();
+    fs::write(&file, FrameList(wrapped.collect()).pcap(DataLink::ETHERNET)).unwrap();
     // So tshark also confirms that the wrappings are real. It does not know Linux's VXLAN port,
     // or Mellanox's mirror.
     let theirs = finds_as_many_as_tshark(file.path(), "wrapped");
@@ -364,11 +359,11 @@ fn tshark_finds_no_more_packets_in_any_wrapping() {
 fn tshark_finds_no_more_packets_in_any_form_of_any_capture() {
     let folder = tempfile::tempdir().unwrap();
     let [all, form] = ["all", "form"].map(|name| folder.path().join(name));
-    let mut frames = Frames::default();
+    let mut frames = FrameList::default();
     let cases = captures_in(case("any").parent().unwrap());
     for file in real_captures().iter().chain(&cases) {
         assert!(finds_as_many_as_tshark(file, &format!("{file:?}")) > 0);
-        frames.0.extend(Frames::read(file).0);
+        frames.0.extend(FrameList::read(file).0);
     }
     // tshark is slow to start, so all captures are merged into one before each form is made.
     for (name, wrap) in WRAPPINGS {

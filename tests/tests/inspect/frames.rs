@@ -10,7 +10,7 @@ use rockfall_inspect::capture::{self, ProtocolCheck, Summary};
 use rockfall_wire::{Aeth, Bth, Envelope, Ethernet, Headers, Mac, Opcode, Packet, Psn, Qpn, Reth};
 
 #[derive(Clone, Default)]
-pub(crate) struct Frames(pub(crate) Vec<(Duration, Vec<u8>)>);
+pub(crate) struct FrameList(pub(crate) Vec<(Duration, Vec<u8>)>);
 
 /// One of the small captures that were made for these tests.
 pub(crate) fn case(name: &str) -> PathBuf {
@@ -58,7 +58,7 @@ pub(crate) fn warns(summary: &Summary, words: &str) -> bool {
     summary.warnings.iter().any(|it| it.contains(words))
 }
 
-impl Frames {
+impl FrameList {
     pub(crate) fn read(path: &Path) -> Self {
         let mut frames = Vec::new();
         let keep = |it: &capture::CapturedFrame<'_>| frames.push((it.time, it.frame.to_vec()));

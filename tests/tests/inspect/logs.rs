@@ -7,9 +7,9 @@ use std::sync::LazyLock;
 
 use rockfall_inspect::kernel_log::{Finding, Signature, read_pasted};
 use rockfall_scenario::bundled_signatures;
-use rockfall_tests::command::run;
+use rockfall_tests::command::Finished;
+use rockfall_tests::work_dir::WorkDir;
 use serde_json::{Value, json};
-use tempfile::TempDir;
 
 use crate::inspect;
 
@@ -33,11 +33,14 @@ const FRAMES: [&str; 4] = [
     "ucma_close",
 ];
 
+fn inspect_text(log: impl AsRef<[u8]>, flags: &[&str]) -> Finished {
+    let (work_dir, name) = (WorkDir::new(), "pasted log é.txt");
+    work_dir.write(name, log);
+    inspect(&work_dir.path(name), flags)
+}
+
 fn in_json(log: impl AsRef<[u8]>) -> Value {
-    let folder = TempDir::new().unwrap();
-    let path = folder.path().join("pasted log é.txt");
-    fs::write(&path, log).unwrap();
-    inspect(&path, &["--json"]).exited(0).json()
+    inspect_text(log, &["--json"]).exited(0).json()
 }
 
 fn findings(log: impl AsRef<[u8]>) -> Vec<Value> {
@@ -164,9 +167,9 @@ fn the_json_has_the_task_every_match_and_what_is_not_listed() {
         .replace("cm_destroy_id", "ib_unregister_mad_agent")
         .replace("ucma_close", "disable_device");
     let idle = "a I 0 7 2\n schedule+0x1/0x2\n worker_thread+0x1/0x2\n";
-    let told = in_json(format!("{removal}{idle}{removal}"));
-    assert_eq!([&told["idle_tasks"], &told["findings_omitted"]], [1, 0]);
-    let finding = &told["findings"][0];
+    let output = in_json(format!("{removal}{idle}{removal}"));
+    assert_eq!([&output["idle_tasks"], &output["findings_omitted"]], [1, 0]);
+    let finding = &output["findings"][0];
     let found = ["task", "pid", "count", "scenario", "fidelity"].map(|key| &finding[key]);
     assert_eq!(
         json!(found),
@@ -184,13 +187,9 @@ fn the_text_marks_unreliable_frames_and_claims_no_stack_where_there_is_none() {
     inspect(&pasted("sysrq-t-idle-workers"), &[])
         .exited(0)
         .said("are idle: 1 stack");
-    let told = inspect(&pasted("same-stack-with-no-stack"), &[]).exited(0);
-    assert!(
-        !told
-            .said("Try: rockfall run cm-destroy-hang\n")
-            .stdout
-            .contains("stack")
-    );
+    let output = inspect(&pasted("same-stack-with-no-stack"), &[]).exited(0);
+    let output = output.said("Try: rockfall run cm-destroy-hang\n");
+    assert!(!output.stdout.contains("stack"));
 }
 
 #[test]
@@ -205,11 +204,9 @@ fn a_log_among_nuls_or_in_utf16_is_text() {
     ] {
         assert_eq!(findings(log)[0]["frames"], json!(FRAMES));
     }
-    let folder = TempDir::new().unwrap();
-    let path = folder.path().join("zeros");
     for rest in ["", "\x01\x02\x03"] {
-        fs::write(&path, format!("{nuls}{rest}")).unwrap();
-        inspect(&path, &[]).exited(2).said("binary data");
+        let refused = inspect_text(format!("{nuls}{rest}"), &[]);
+        refused.exited(2).said("binary data");
     }
 }
 
@@ -224,45 +221,40 @@ fn an_unrelated_trace_matches_no_scenario() {
     );
     let longer_name = HUNG.replace("cm_destroy_id", "iwcm_destroy_id");
     for log in [elsewhere, other_kind, longer_name] {
-        let scenarios: Vec<_> = findings(log)
-            .iter()
-            .map(|it| it["scenario"].clone())
-            .collect();
-        assert_eq!(scenarios, [Value::Null]);
+        let found = findings(log);
+        assert!(
+            found.len() == 1 && found[0]["scenario"].is_null(),
+            "{found:?}"
+        );
     }
     assert!(findings("Dear all,\nit hangs.\n").is_empty());
 }
 
 #[test]
 fn a_match_gives_its_evidence_and_a_draft_has_the_frames() {
-    let folder = TempDir::new().unwrap();
-    let (log, draft) = (folder.path().join("log"), folder.path().join("draft.toml"));
-    fs::write(&log, HUNG.replace("my-server", "\x07\"x\"").repeat(2)).unwrap();
-    let told = inspect(&log, &["--scenario", draft.to_str().unwrap()]).exited(0);
-    assert!(!told.stdout.contains('\x07'));
-    told.said("1 more like it")
+    let work_dir = WorkDir::new();
+    work_dir.write("log", HUNG.replace("my-server", "\x07\"x\"").repeat(2));
+    let output = work_dir.ok("inspect log --scenario draft.toml");
+    assert!(!output.stdout.contains('\x07'));
+    output
+        .said("1 more like it")
         .said("rests on its kind, hung-task, and cm_destroy_id on the stack");
-    let text = fs::read_to_string(&draft).unwrap();
+    let text = work_dir.text("draft.toml");
     assert!(
         text.contains(r#"blocked_in = ["cm_destroy_id", "ucma_close"]"#)
             && text.contains("# GUESS")
             && text.contains("[[note]]")
     );
-    run(["check", draft.to_str().unwrap()]).exited(0);
+    work_dir.ok("check draft.toml");
 }
 
 /// `ROCKFALL_LOGS` may name a folder of real logs, each named after its scenario.
 #[test]
 fn real_logs_match_their_scenarios() {
     let bundled = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inspect/logs");
-    for folder in [bundled]
-        .into_iter()
-        .chain(std::env::var_os("ROCKFALL_LOGS").map(Into::into))
-    {
-        let files: Vec<_> = fs::read_dir(folder)
-            .unwrap()
-            .map(|entry| entry.unwrap().path())
-            .collect();
+    let further = std::env::var_os("ROCKFALL_LOGS").map(PathBuf::from);
+    for folder in [bundled].into_iter().chain(further) {
+        let files = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
         assert!(!files.is_empty());
         for file in files {
             let found = findings(fs::read(&file).unwrap());

@@ -20,6 +20,8 @@ use rockfall_tests::command::{Finished, finish, rockfall};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::frames::FrameList;
+
 const TIMEOUT: Duration = Duration::from_secs(200);
 
 fn inspect(file: &Path, flags: &[&str]) -> Finished {
@@ -33,85 +35,87 @@ fn shell(line: &str, paths: &[&Path]) -> Finished {
 
 /// A client connects, does three each of SEND, WRITE and READ of four packets, and disconnects.
 /// The capture is the server's, so it does not show what the client's own rules do.
-#[derive(Default)]
-struct Exchange<'a> {
-    server_rules: &'a [&'a str],
-    client_rules: &'a [&'a str],
-    options: ConnectOptions,
+fn capture_exchange(
+    server_rules: &[&str],
+    client_rules: &[&str],
+    options: &ConnectOptions,
     seed: u64,
-}
-
-struct Capture(TempDir);
-
-impl Exchange<'_> {
-    fn capture(&self) -> Capture {
-        let capture = Capture(TempDir::new().unwrap());
-        let sim = Simulator::new();
-        let add = |options: Options, rules: &[&str]| {
-            let device = sim.add_device(&options.seed(self.seed)).unwrap();
-            for rule in rules {
-                device.add_rule(rule.parse().unwrap()).unwrap();
-            }
-            let cq = device.create_cq(64).unwrap();
-            let qp = device.create_qp(QpType::Rc, &cq, 16).unwrap();
-            let memory = device.register(vec![7; 4000], Access::READ_WRITE).unwrap();
-            (device, cq, qp, memory)
-        };
-        let (server, _, server_qp, target) = add(
-            Options::new("192.0.2.2/24").pcap(capture.path()),
-            self.server_rules,
-        );
-        let (_client, cq, qp, source) = add(Options::new("192.0.2.1/24"), self.client_rules);
-        let listener = server.listen(7471).unwrap();
-        let connection = qp
-            .connect((server.ip(), 7471).into(), &self.options)
-            .unwrap();
-        let accepted = listener
-            .wait(TIMEOUT)
-            .and_then(|it| it.accept(&server_qp, &self.options));
-        if accepted.is_ok() && connection.wait_established(TIMEOUT).is_ok() {
-            let (all, there) = (&[source.slice(..).unwrap()], target.remote_addr(0));
-            for work in [
-                Work::send(all),
-                Work::write(all, there),
-                Work::read(all, there),
-            ] {
-                for _ in 0..3 {
-                    server_qp
-                        .post_recv(0, &[target.slice(..).unwrap()])
-                        .unwrap();
-                    qp.post_send(0, &work).unwrap();
-                }
-            }
-            let _completed = (0..9).take_while(|_| cq.wait(TIMEOUT).is_ok()).count();
-            connection.disconnect().unwrap();
+) -> CaptureFile {
+    let capture = CaptureFile(TempDir::new().unwrap());
+    let sim = Simulator::new();
+    let add = |device: Options, rules: &[&str]| {
+        let device = sim.add_device(&device.seed(seed)).unwrap();
+        for rule in rules {
+            device.add_rule(rule.parse().unwrap()).unwrap();
         }
-        sim.advance(TIMEOUT);
-        server.close().unwrap();
-        capture
+        let cq = device.create_cq(64).unwrap();
+        let qp = device.create_qp(QpType::Rc, &cq, 16).unwrap();
+        let memory = device.register(vec![7; 4000], Access::READ_WRITE).unwrap();
+        (device, cq, qp, memory)
+    };
+    let (server, _, server_qp, target) = add(
+        Options::new("192.0.2.2/24").pcap(capture.path()),
+        server_rules,
+    );
+    let (_client, cq, qp, source) = add(Options::new("192.0.2.1/24"), client_rules);
+    let listener = server.listen(7471).unwrap();
+    let connection = qp.connect((server.ip(), 7471).into(), options).unwrap();
+    let accepted = listener
+        .wait(TIMEOUT)
+        .and_then(|it| it.accept(&server_qp, options));
+    if accepted.is_ok() && connection.wait_established(TIMEOUT).is_ok() {
+        let (all, there) = (&[source.slice(..).unwrap()], target.remote_addr(0));
+        for work in [
+            Work::send(all),
+            Work::write(all, there),
+            Work::read(all, there),
+        ] {
+            for _ in 0..3 {
+                server_qp
+                    .post_recv(0, &[target.slice(..).unwrap()])
+                    .unwrap();
+                qp.post_send(0, &work).unwrap();
+            }
+        }
+        let _completed = (0..9).take_while(|_| cq.wait(TIMEOUT).is_ok()).count();
+        connection.disconnect().unwrap();
     }
+    sim.advance(TIMEOUT);
+    server.close().unwrap();
+    capture
 }
 
-fn with_rules(server_rules: &[&str]) -> Capture {
+fn with_rules(server_rules: &[&str]) -> CaptureFile {
     with_rules_on_both(server_rules, &[])
 }
 
-fn with_rules_on_both(server_rules: &[&str], client_rules: &[&str]) -> Capture {
-    let exchange = Exchange {
-        server_rules,
-        client_rules,
-        ..Exchange::default()
-    };
-    exchange.capture()
+fn with_rules_on_both(server_rules: &[&str], client_rules: &[&str]) -> CaptureFile {
+    capture_exchange(server_rules, client_rules, &ConnectOptions::default(), 0)
 }
 
-impl Capture {
+struct CaptureFile(TempDir);
+
+impl CaptureFile {
     fn path(&self) -> PathBuf {
         self.0.path().join("capture.pcapng")
     }
 
     fn json(&self) -> Value {
         inspect(&self.path(), &["--json"]).json()
+    }
+
+    /// The text report, from an `inspect` that must exit with `status`.
+    #[track_caller]
+    fn report(&self, status: i32) -> Finished {
+        inspect(&self.path(), &[]).exited(status)
+    }
+
+    fn frames(&self) -> FrameList {
+        FrameList::read(&self.path())
+    }
+
+    fn editcap(&self, options: &str) -> Self {
+        self.through(&format!(r#"editcap {options} "$1" "$2""#))
     }
 
     /// Converts the capture with a shell command, which reads `$1` and writes `$2`.

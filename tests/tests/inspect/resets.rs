@@ -2,17 +2,17 @@
 
 use rockfall_wire::{NakCode, Syndrome};
 
-use crate::frames::{ACK, Frames, READ, READ_RESPONSE, SEND, UC_SEND};
+use crate::frames::{ACK, FrameList, READ, READ_RESPONSE, SEND, UC_SEND};
 
 /// For each direction of each connection: the counts of operations and of retransmissions.
 #[track_caller]
-fn flows(frames: &Frames) -> Vec<Vec<(u64, u64)>> {
+fn flows(frames: &FrameList) -> Vec<Vec<(u64, u64)>> {
     let summary = frames.summary();
     assert!(
         summary.violations.is_empty() && summary.warnings.is_empty(),
         "{summary:#?}"
     );
-    let lanes = summary.connections.iter().map(|connection| {
+    let connections = summary.connections.iter().map(|connection| {
         let each = connection.traffic.iter();
         each.map(|it| {
             (
@@ -21,7 +21,7 @@ fn flows(frames: &Frames) -> Vec<Vec<(u64, u64)>> {
             )
         })
     });
-    lanes.map(Vec::from_iter).collect()
+    connections.map(Vec::from_iter).collect()
 }
 
 #[test]
@@ -34,7 +34,7 @@ fn a_reset_is_found_at_any_psn_and_with_the_same_requests() {
         (3000, 8),
         (900_000, 8),
     ] {
-        let mut frames = Frames::default();
+        let mut frames = FrameList::default();
         frames.push_sends(0, 1000, 10, 8);
         frames.push_sends(0, psn, 7, len);
         frames.push_sends(0, psn, 12, len);
@@ -48,7 +48,7 @@ fn a_reset_is_found_at_any_psn_and_with_the_same_requests() {
 
 #[test]
 fn a_reset_starts_a_new_flow_in_both_directions() {
-    let mut frames = Frames::default();
+    let mut frames = FrameList::default();
     for _ in 0..2 {
         for index in 0..5 {
             frames.push(0, SEND, index, 0, 8);
@@ -63,7 +63,7 @@ fn a_reset_starts_a_new_flow_in_both_directions() {
 
 #[test]
 fn a_reset_after_an_error_is_found() {
-    let mut refused = Frames::default();
+    let mut refused = FrameList::default();
     refused.push_sends(0, 0, 1, 8);
     let mut frames = refused.edit(|it| {
         if let Some(aeth) = &mut it.headers.aeth {
@@ -76,7 +76,7 @@ fn a_reset_after_an_error_is_found() {
 
 #[test]
 fn a_reset_is_found_in_reads_and_in_uc_traffic() {
-    let (mut reads, mut uc) = (Frames::default(), Frames::default());
+    let (mut reads, mut uc) = (FrameList::default(), FrameList::default());
     for psn in (0..4).chain(0..4) {
         reads.push(0, READ, psn, 0, 0);
         reads.push(1, READ_RESPONSE, psn, psn + 1, 64);
@@ -88,7 +88,7 @@ fn a_reset_is_found_in_reads_and_in_uc_traffic() {
 
 #[test]
 fn going_back_to_the_first_psn_for_lost_answers_is_no_reset() {
-    let (mut sends, mut reads) = (Frames::default(), Frames::default());
+    let (mut sends, mut reads) = (FrameList::default(), FrameList::default());
     sends.push_sends(0, 0, 4, 8);
     for psn in 0..4 {
         sends.push(0, SEND, psn, 0, 8);

@@ -6,8 +6,8 @@ use rockfall::ConnectOptions;
 use rockfall_inspect::capture::{ConnectionSummary, ProtocolCheck, Summary, Unchecked};
 use rockfall_wire::{Packet, icrc};
 
-use crate::frames::{Frames, case, checks, real_captures, warns};
-use crate::{Exchange, with_rules, with_rules_on_both};
+use crate::frames::{FrameList, case, checks, real_captures, warns};
+use crate::{capture_exchange, with_rules, with_rules_on_both};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -21,9 +21,9 @@ fn with_source_port(frame: &[u8], port: u16) -> Vec<u8> {
 
 #[test]
 fn a_rewritten_source_port_is_no_violation_on_any_flow() {
-    let lossy = Frames::read(&with_rules(&["drop rc chance=20%"]).path());
+    let lossy = with_rules(&["drop rc chance=20%"]).frames();
     let one_sided = lossy.keep(|it| it.headers.bth.opcode.is_request());
-    let real = ["uc-pingpong", "ud-pingpong", "rping-v6", "reject"].map(Frames::of_rxe);
+    let real = ["uc-pingpong", "ud-pingpong", "rping-v6", "reject"].map(FrameList::of_rxe);
     for frames in real.into_iter().chain([lossy, one_sided]) {
         let summary = frames.map(|it| with_source_port(it, 0)).summary();
         assert_eq!(summary.bad_icrc, summary.roce_packets);
@@ -35,11 +35,11 @@ fn a_rewritten_source_port_is_no_violation_on_any_flow() {
 #[test]
 fn damage_is_found_among_rewritten_ports_and_in_a_port() {
     for name in ["uc-ud-source-port-rewritten", "unknown-opcode-bad-icrc"] {
-        let mut frames = Frames::read(&case(name));
+        let mut frames = FrameList::read(&case(name));
         frames.0[1].1[70] ^= 1;
         assert_eq!(checks(&frames.summary()), [ProtocolCheck::Icrc], "{name}");
     }
-    let mut frames = Frames::read(&case("uc-ud-source-port-rewritten"));
+    let mut frames = FrameList::read(&case("uc-ud-source-port-rewritten"));
     frames
         .0
         .iter_mut()
@@ -48,7 +48,7 @@ fn damage_is_found_among_rewritten_ports_and_in_a_port() {
     assert_eq!(checks(&frames.summary()), [ProtocolCheck::Icrc]);
 
     // One packet was lost between two sniffers, of which the second rewrites.
-    let mut frames = Frames::of_rxe("uc-pingpong").keep(|_| true);
+    let mut frames = FrameList::of_rxe("uc-pingpong").keep(|_| true);
     let rewritten = frames.map(|it| with_source_port(it, 0));
     frames.0.pop();
     assert_eq!(checks(&frames.merged(&rewritten, SECOND).summary()), []);
@@ -63,20 +63,20 @@ fn unnumbered(summary: &Summary) -> Vec<ConnectionSummary> {
     each.collect()
 }
 
-fn without_ip_ids(frames: &Frames) -> Frames {
+fn without_ip_ids(frames: &FrameList) -> FrameList {
     frames.edit(|it| it.envelope.ip_id = 0)
 }
 
 #[test]
 fn a_capture_merged_from_two_hosts_reads_as_one() {
-    let troubled = with_rules(&[
+    let with_faults = with_rules(&[
         "rnr rc.send count=9 timer=40ms",
         "drop rc.write count=2",
         "drop cm.req count=1",
     ]);
-    let troubled = Frames::read(&troubled.path());
-    let real = real_captures().into_iter().map(|it| Frames::read(&it));
-    for frames in real.chain([troubled]) {
+    let with_faults = with_faults.frames();
+    let real = real_captures().into_iter().map(|it| FrameList::read(&it));
+    for frames in real.chain([with_faults]) {
         let alone = frames.summary();
         for millis in [0, 3, 150, 1000, 37_000]
             .into_iter()
@@ -100,17 +100,11 @@ fn a_merge_with_loss_between_the_hosts_has_no_violation() {
     let server_rules = &["drop roce chance=15%", "rnr rc.send chance=40% timer=40ms"];
     for seed in 0..8 {
         let options = ConnectOptions::new().retry_count(3);
-        let exchange = Exchange {
-            server_rules,
-            options,
-            seed,
-            ..Exchange::default()
-        };
-        let frames = Frames::read(&exchange.capture().path());
+        let frames = capture_exchange(server_rules, &[], &options, seed).frames();
         for frames in [without_ip_ids(&frames), frames] {
             let lacking = |nth: usize| {
                 let kept = frames.0.iter().enumerate().filter(|(at, _)| at % 7 != nth);
-                Frames(kept.map(|(_, it)| it.clone()).collect())
+                FrameList(kept.map(|(_, it)| it.clone()).collect())
             };
             for nth in 0..7 {
                 let merged = lacking(nth)
@@ -130,7 +124,7 @@ fn retransmissions_without_ip_ids_are_no_merge() {
         "drop cm.rep count=3",
         "rnr rc.send count=9",
     ] {
-        let frames = Frames::read(&with_rules(&[rule]).path());
+        let frames = with_rules(&[rule]).frames();
         for ip_id in [0, 1] {
             let summary = frames.edit(|it| it.envelope.ip_id = ip_id).summary();
             assert_eq!(
@@ -145,7 +139,7 @@ fn retransmissions_without_ip_ids_are_no_merge() {
 #[test]
 fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
     let capture = with_rules_on_both(&["drop rc"], &["set cm.req retry-count=2"]);
-    let frames = Frames::read(&capture.path());
+    let frames = capture.frames();
     assert_eq!(
         checks(&frames.merged(&frames, SECOND).summary()),
         [ProtocolCheck::RetryLimit]
@@ -157,11 +151,11 @@ fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
         checks(&doubtful).is_empty() && warns(&doubtful, "1 possible violation, such as frame")
     );
 
-    let sound = Frames::of_rxe("uc-pingpong").keep(|_| true);
-    let mut damaged = sound.clone();
+    let valid = FrameList::of_rxe("uc-pingpong").keep(|_| true);
+    let mut damaged = valid.clone();
     damaged.0[9].1[70] ^= 1;
     assert_eq!(
-        checks(&sound.merged(&damaged, SECOND).summary()),
+        checks(&valid.merged(&damaged, SECOND).summary()),
         [ProtocolCheck::Icrc]
     );
 }
@@ -169,7 +163,7 @@ fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
 #[test]
 #[ignore = "slow"]
 fn a_merge_is_detected_beyond_the_limit_on_remembered_packets() {
-    let mut frames = Frames::default();
+    let mut frames = FrameList::default();
     frames.push_sends(0, 0, 150_000, 8);
     let matched = frames.merged(&frames, SECOND / 20).summary();
     assert_eq!(matched.checked_packets, 300_000);
@@ -180,7 +174,7 @@ fn a_merge_is_detected_beyond_the_limit_on_remembered_packets() {
 /// The handshake of the adaptive case, which allows 5 retries of 537 ms, and a SEND that is sent
 /// again after each of these waits.
 fn retried_after(millis: &[u64]) -> Summary {
-    let mut frames = Frames::read(&case("adaptive-retransmission"));
+    let mut frames = FrameList::read(&case("adaptive-retransmission"));
     frames.0.truncate(4 + millis.len());
     for (at, wait) in (4..).zip(millis) {
         frames.0[at].0 = frames.0[at - 1].0 + Duration::from_millis(*wait);

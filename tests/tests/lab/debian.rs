@@ -1,29 +1,25 @@
 //! Which of Debian's builds a name resolves to, when the mirror changes or is unavailable.
 
-use std::fs;
-
 use rockfall_lab::{Cache, DebianBuilds};
 use rockfall_tests::output::{named, text};
 
-use crate::fixtures::sh;
 use crate::guest::has_rxe_and_ftrace_and_its_panic_is_read;
-use crate::mirror::{MODULE, Mirror};
+use crate::mirror::{LabFolder, MODULE};
 
 /// Fetches the kernel, and returns the release that the cache has under that name.
 #[track_caller]
-fn fetch(mirror: &Mirror, kernel: &str) -> String {
+fn fetch(mirror: &LabFolder, kernel: &str) -> String {
     let report = mirror.kernels(&["--json", "--fetch", kernel]).exited(0);
     text(&named(&report.json()["kernels"], kernel)["release"]).to_owned()
 }
 
-fn expire_index(mirror: &Mirror) {
-    fs::remove_file(mirror.0.join("cache/debian-index.json")).unwrap();
+fn expire_index(mirror: &LabFolder) {
+    mirror.sh("rm cache/debian-index.json");
 }
 
 #[test]
 fn each_listed_name_is_fetched_and_then_works_offline() {
-    let folder = tempfile::tempdir().unwrap();
-    let mirror = Mirror(folder.path());
+    let mirror = LabFolder::new();
     mirror.add("bookworm", "6.1.99");
     mirror.add("bookworm-security", "6.1.170");
     mirror.add_split("trixie-backports", "7.3.8", None);
@@ -49,17 +45,16 @@ fn each_listed_name_is_fetched_and_then_works_offline() {
         assert_eq!(fetch(&mirror, name), release);
     }
     let modules = "cache/kernels/debian-latest/lib/modules/7.3.8-amd64";
-    sh(
-        mirror.0,
-        &format!("cd {modules}; ls {MODULE} modules.builtin modules.dep"),
-    );
+    mirror.sh(&format!(
+        "cd {modules}; ls {MODULE} modules.builtin modules.dep"
+    ));
 
-    sh(mirror.0, "rm -r mirror mirror-security");
+    mirror.sh("rm -r mirror mirror-security");
     expire_index(&mirror);
     for (name, release) in expected {
         assert_eq!(fetch(&mirror, name), release);
     }
-    let offline = mirror.kernels(&["--fetch", "debian-latest"]).exited(0);
+    let offline = mirror.fetch("debian-latest").exited(0);
     offline.said("debian-latest is 7.3.8 here, and Debian may have a newer build");
     let offline = mirror.kernels(&[]).exited(0).said("6.1.99-amd64");
     offline.said("Only cached kernels are listed: cannot read Debian's package lists");
@@ -67,13 +62,12 @@ fn each_listed_name_is_fetched_and_then_works_offline() {
 
 #[test]
 fn an_absent_build_is_refused_with_the_nearest_builds() {
-    let folder = tempfile::tempdir().unwrap();
-    let mirror = Mirror(folder.path());
+    let mirror = LabFolder::new();
     for version in ["6.1.9", "6.12.9", "6.12.113", "6.12.115", "6.12.122"] {
         mirror.add("bookworm", version);
     }
     mirror.add_split("trixie", "7.0.4", Some("modules"));
-    let refused = |kernel| mirror.kernels(&["--fetch", kernel]).exited(3);
+    let refused = |kernel| mirror.fetch(kernel).exited(3);
     refused("debian-6.12.114")
         .said("do not list it")
         .said("the nearest are debian-6.12.113 and debian-6.12.115");
@@ -84,13 +78,12 @@ fn an_absent_build_is_refused_with_the_nearest_builds() {
 
 #[test]
 fn a_saved_index_hides_no_change_of_the_mirror() {
-    let folder = tempfile::tempdir().unwrap();
-    let mirror = Mirror(folder.path());
+    let mirror = LabFolder::new();
     mirror.add("bookworm", "6.1.1");
     mirror.kernels(&[]).exited(0).said("debian-6.1.1");
     mirror.remove("bookworm");
     mirror.add("bookworm", "6.1.2");
-    let left = mirror.kernels(&["--fetch", "debian-6.1.1"]).exited(3);
+    let left = mirror.fetch("debian-6.1.1").exited(3);
     left.said("the nearest is debian-6.1.2");
     mirror.add("bookworm", "6.1.3");
     assert_eq!(fetch(&mirror, "debian-6.1.3"), "6.1.3-amd64");
@@ -98,8 +91,7 @@ fn a_saved_index_hides_no_change_of_the_mirror() {
 
 #[test]
 fn a_series_keeps_its_cached_build_and_latest_never_gets_older() {
-    let folder = tempfile::tempdir().unwrap();
-    let mirror = Mirror(folder.path());
+    let mirror = LabFolder::new();
     let releases = || ["debian-6.18", "debian-latest"].map(|name| fetch(&mirror, name));
     mirror.add("trixie-backports", "6.18.1");
     assert_eq!(releases(), ["6.18.1-amd64"; 2]);
@@ -112,7 +104,7 @@ fn a_series_keeps_its_cached_build_and_latest_never_gets_older() {
     expire_index(&mirror);
     assert_eq!(releases(), ["6.18.1-amd64", "6.18.2-amd64"]);
 
-    fs::remove_file(mirror.0.join("cache/kernels/debian-6.18")).unwrap();
+    mirror.sh("rm cache/kernels/debian-6.18");
     mirror.add("trixie-backports", "6.18.3");
     expire_index(&mirror);
     assert_eq!(releases(), ["6.18.3-amd64"; 2]);
@@ -121,12 +113,11 @@ fn a_series_keeps_its_cached_build_and_latest_never_gets_older() {
 /// Version 0.1 kept a series in a folder of that name, and saved no index.
 #[test]
 fn a_series_that_is_a_folder_is_used_without_a_mirror() {
-    let folder = tempfile::tempdir().unwrap();
-    let mirror = Mirror(folder.path());
+    let mirror = LabFolder::new();
     mirror.add("bookworm", "6.1.1");
     fetch(&mirror, "debian-6.1.1");
     expire_index(&mirror);
-    sh(mirror.0, "cd cache/kernels; mv debian-6.1.1 debian-6.1");
+    mirror.sh("cd cache/kernels; mv debian-6.1.1 debian-6.1");
 
     mirror.add("bookworm", "6.1.2");
     assert_eq!(fetch(&mirror, "debian-6.1.2"), "6.1.2-amd64");

@@ -8,6 +8,7 @@ use nix::unistd::Pid;
 use rockfall_lab::{Cache, Error, Guest, GuestOptions, Kernel, KernelSpec, Link};
 use rockfall_tests::command::{Running, finish, rockfall};
 use rockfall_tests::guest;
+use rockfall_tests::output::assert_has;
 
 use crate::fixtures::{eventually, processes, qemus, sh, with_wrapped_qemu, wrap_qemu};
 
@@ -16,7 +17,7 @@ fn failed_boot(change: impl FnOnce(&mut GuestOptions)) -> Error {
     // The path marks this test's QEMU.
     options.qmp.push(folder.path().join("qmp"));
     change(&mut options);
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let error = Guest::boot(&options, &mut drop)
         .err()
         .expect("the guest booted");
@@ -41,7 +42,7 @@ fn a_guest_that_never_boots_times_out() {
         options.boot_timeout = Duration::from_secs(2);
     });
     assert!(matches!(error, Error::Timeout { .. }), "{error}");
-    assert!(error.to_string().contains("the console"), "{error}");
+    assert_has(&error, "the console");
 }
 
 #[test]
@@ -51,16 +52,14 @@ fn a_guest_that_dies_while_booting_shows_its_console() {
         error.starts_with("the guest stopped while booting"),
         "{error}"
     );
-    assert!(error.contains("Kernel panic - not syncing"), "{error}");
+    assert_has(&error, "Kernel panic - not syncing");
 }
 
 #[test]
 fn an_error_from_qemu_is_quoted() {
     let error = failed_boot(|options| options.qmp.push("/nowhere/qmp".into())).to_string();
-    assert!(
-        error.contains("QEMU said:") && error.contains("/nowhere/qmp"),
-        "{error}"
-    );
+    assert_has(&error, "QEMU said:");
+    assert_has(&error, "/nowhere/qmp");
 }
 
 #[test]
@@ -94,7 +93,7 @@ fn an_image_without_its_modules_says_what_it_lacks() {
 #[test]
 fn no_qemu_outlives_a_lab_that_is_interrupted_or_killed() {
     guest::kernel("debian-6.1");
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     for (signal, tether_too) in [
         (Signal::SIGINT, false),
         (Signal::SIGKILL, false),
@@ -136,16 +135,15 @@ fn no_qemu_outlives_a_lab_that_is_interrupted_or_killed() {
 /// The fake QEMU behaves as the real one does on a machine where KVM opens but does not work.
 #[test]
 fn a_kvm_that_runs_nothing_is_noticed_once() {
-    let folder = tempfile::tempdir().unwrap();
     let lines = r#"
 case "\$*" in *"-accel kvm"*) echo "KVM internal error. Suberror: 1" >&2; set -- -S "\$@" ;; esac
 for word; do shift; case \$word in kvm) word=tcg ;; host) word=max ;; esac; set -- "\$@" "\$word"; done"#;
-    wrap_qemu(folder.path(), lines);
+    let folder = wrap_qemu(lines);
     let shell = |accel| {
         let line = format!("lab shell --accel {accel} -- true");
         Running::start(&mut with_wrapped_qemu(folder.path(), &line))
     };
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let refused = shell("kvm").wait().exited(3).said("give --accel tcg");
     let opens = !refused.stderr.contains("cannot open /dev/kvm");
     let first = shell("auto").wait().exited(0).said("(tcg)");

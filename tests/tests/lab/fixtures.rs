@@ -9,16 +9,15 @@ use std::time::{Duration, Instant};
 use rockfall_lab::Kernel;
 use rockfall_tests::command::{TIMEOUT, finish, rockfall};
 use rockfall_tests::guest;
-use tempfile::TempDir;
 
-use crate::mirror::Mirror;
+use crate::mirror::LabFolder;
 
 const MODULES: &str = "virtio_pci virtio_console virtio_net 9p 9pnet_virtio overlay crc32_generic \
                        rdma_rxe rdma_ucm";
 
-/// Puts a QEMU in `folder` that runs these lines of `sh` and then the real QEMU. The folder is also
-/// made a cache that has `debian-6.1`.
-pub(crate) fn wrap_qemu(folder: &Path, lines: &str) {
+/// A folder with a QEMU that runs these lines of `sh` and then the real QEMU. The folder is also a
+/// cache that has `debian-6.1`.
+pub(crate) fn wrap_qemu(lines: &str) -> LabFolder {
     let entry = guest::kernel("debian-6.1").image().with_file_name("");
     let script = format!(
         r#"mkdir kernels; ln -s '{}' kernels/debian-6.1
@@ -30,7 +29,9 @@ END
         chmod +x qemu-system-x86_64"#,
         entry.display()
     );
-    sh(folder, &script);
+    let folder = LabFolder::new();
+    folder.sh(&script);
+    folder
 }
 
 /// rockfall with the words of `line`, and with the QEMU and the cache of [`wrap_qemu`].
@@ -52,17 +53,23 @@ pub(crate) fn sh(folder: &Path, script: &str) -> String {
 
 /// A folder whose `root/` has the package contents of the smallest kernel that the lab can boot.
 pub(crate) struct SmallKernel {
-    pub(crate) folder: TempDir,
+    folder: LabFolder,
     pub(crate) kernel: Kernel,
+}
+
+impl std::ops::Deref for SmallKernel {
+    type Target = LabFolder;
+
+    fn deref(&self) -> &LabFolder {
+        &self.folder
+    }
 }
 
 impl SmallKernel {
     pub(crate) fn new() -> Self {
-        let (folder, kernel) = (tempfile::tempdir().unwrap(), guest::kernel("debian-6.1"));
-        let (entry, release) = (
-            kernel.image().parent().unwrap().display(),
-            &kernel.build().release,
-        );
+        let (folder, kernel) = (LabFolder::new(), guest::kernel("debian-6.1"));
+        let entry = kernel.image().parent().unwrap().display();
+        let release = &kernel.build().release;
         let script = format!(
             r#"root=$PWD/root
             mkdir -p root/boot
@@ -72,18 +79,8 @@ impl SmallKernel {
                 grep -o 'lib/modules/[^ ]*' | sort -u | xargs cp --parents -t "$root"
             cp --parents -t "$root" lib/modules/{release}/modules.builtin*"#
         );
-        sh(folder.path(), &script);
+        folder.sh(&script);
         Self { folder, kernel }
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        self.folder.path()
-    }
-
-    /// Runs a script in the folder, and returns its output.
-    #[track_caller]
-    pub(crate) fn sh(&self, script: &str) -> String {
-        sh(self.path(), script)
     }
 
     pub(crate) fn release(&self) -> &str {
@@ -131,12 +128,11 @@ impl SmallKernel {
         self.path().join("tree")
     }
 
-    /// Makes an unsigned mirror that offers it as `debian-6.1`, and returns the settings that point
-    /// rockfall at that and at an empty cache.
-    pub(crate) fn mirror(&self) -> [(&'static str, String); 3] {
-        let (mirror, name) = (Mirror(self.path()), "linux-image-6.1.0-1-amd64");
-        mirror.list("bookworm", name, "6.1.1-1", "kmod", &self.deb());
-        mirror.settings()
+    /// A small kernel that its folder's mirror offers as `debian-6.1`.
+    pub(crate) fn on_a_mirror() -> Self {
+        let (small, name) = (Self::new(), "linux-image-6.1.0-1-amd64");
+        small.list("bookworm", name, "6.1.1-1", "kmod", &small.deb());
+        small
     }
 }
 

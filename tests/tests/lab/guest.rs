@@ -215,7 +215,7 @@ fn a_guest_stopped_by_gdb_times_out(guest: &TestGuest) {
         .read("/proc/uptime")
         .unwrap_err();
     assert!(matches!(error, Error::Timeout { .. }));
-    assert!(error.to_string().contains("the console ends:\n"), "{error}");
+    assert_has(&error, "the console ends:\n");
     gdb.write_all(b"+$c#63").unwrap();
     guest.read("/proc/uptime").unwrap();
 }

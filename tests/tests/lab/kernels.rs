@@ -4,24 +4,14 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use rockfall_lab::{Cache, Kernel, KernelSpec};
 use rockfall_tests::command::{Finished, Running, executable, finish, rockfall};
 use rockfall_tests::guest;
 use rockfall_tests::output::assert_has;
+use rockfall_tests::work_dir::WorkDir;
 
 use crate::fixtures::{SmallKernel, sh};
-use crate::mirror::Mirror;
 
 const FETCH: [&str; 4] = ["lab", "kernels", "--fetch", "debian-6.1"];
-
-fn obtain(path: &Path, modules: Option<&Path>, folder: &Path) -> rockfall_lab::Result<Kernel> {
-    let spec: KernelSpec = path.to_str().unwrap().parse()?;
-    Kernel::obtain(&spec, modules, &Cache::at(folder.join("cache"))?, &mut drop)
-}
-
-fn fetch(settings: &[(&str, String)]) -> Running {
-    Running::start(rockfall(FETCH).envs(settings.iter().cloned()))
-}
 
 fn cache_entries(small: &SmallKernel) -> String {
     small.sh("ls -A cache/kernels | sed '/lock$/d'")
@@ -29,60 +19,46 @@ fn cache_entries(small: &SmallKernel) -> String {
 
 #[test]
 fn two_labs_that_want_one_kernel_download_it_once() {
-    let small = SmallKernel::new();
-    let settings = small.mirror();
-    let labs = [fetch(&settings), fetch(&settings)];
+    let small = SmallKernel::on_a_mirror();
+    let labs = [(); 2].map(|()| Running::start(rockfall(FETCH).envs(small.settings())));
     let labs = labs.map(|lab| lab.wait().exited(0).said(small.release()));
     let downloaded = |lab: &&Finished| lab.stderr.contains("downloading linux-image-6.1");
     assert_eq!(labs.iter().filter(downloaded).count(), 1);
     assert_eq!(cache_entries(&small), "debian-6.1\ndebian-6.1.1\n");
 
-    let list = || {
-        let listed = Mirror(small.path()).kernels(&["--json"]);
-        listed.exited(0).json()["kernels"].take()
-    };
+    let list = || small.kernels(&["--json"]).exited(0).json()["kernels"].take();
     assert_eq!(list()[0]["build"], "debian-6.1.1");
     assert_eq!(list()[1]["release"], small.release());
     small.sh("truncate -s 1M cache/kernels/debian-6.1/bzImage");
     assert_eq!(list()[1]["state"], "damaged");
-    fetch(&settings)
-        .wait()
-        .exited(3)
-        .said("is cut short")
-        .said("to get it again, remove ");
+    let damaged = small.fetch("debian-6.1").exited(3).said("is cut short");
+    damaged.said("to get it again, remove ");
 }
 
 #[test]
 fn a_damaged_download_is_refused_and_not_kept() {
-    let small = SmallKernel::new();
-    let settings = small.mirror();
+    let small = SmallKernel::on_a_mirror();
     small.sh("echo rot | dd of=mirror/small.deb bs=1 seek=99999 conv=notrunc");
-    let refused = fetch(&settings).wait().exited(3);
+    let refused = small.fetch("debian-6.1").exited(3);
     refused.said("the download of linux-image-6.1.0-1-amd64 is damaged; try again");
     assert_eq!(cache_entries(&small), "");
 }
 
 #[test]
 fn a_mirror_that_is_absent_or_unsigned_is_refused() {
-    let small = SmallKernel::new();
-    let settings = small.mirror();
-    let [mirror, cache, _] = settings.clone();
-    fetch(&[mirror, cache])
-        .wait()
-        .exited(3)
-        .said("cannot read Debian's package lists");
+    let small = SmallKernel::on_a_mirror();
+    let [mirror, cache, _] = small.settings();
+    let unsigned = finish(rockfall(FETCH).envs([mirror, cache])).exited(3);
+    unsigned.said("cannot read Debian's package lists");
     small.sh("rm -r mirror");
-    fetch(&settings)
-        .wait()
-        .exited(3)
-        .said("set ROCKFALL_DEBIAN_MIRROR to another mirror");
+    let absent = small.fetch("debian-6.1").exited(3);
+    absent.said("set ROCKFALL_DEBIAN_MIRROR to another mirror");
 }
 
 /// The disk fills during the download, the unpacking, and the decompression.
 #[test]
 fn a_full_disk_is_named_as_the_cause() {
-    let small = SmallKernel::new();
-    let settings = small.mirror();
+    let small = SmallKernel::on_a_mirror();
     for size in ["1M", "20M", "50M"] {
         let script = r#"mkdir -p cache; mount -t tmpfs -o size=$0 cache cache && exec "$@""#;
         let mut command = Command::new("unshare");
@@ -90,7 +66,7 @@ fn a_full_disk_is_named_as_the_cause() {
             .args(["-rm", "sh", "-c", script, size])
             .arg(executable())
             .args(FETCH);
-        command.envs(settings.clone()).current_dir(small.path());
+        command.envs(small.settings()).current_dir(small.path());
         finish(&mut command)
             .exited(3)
             .said("is full; free some space");
@@ -101,17 +77,14 @@ fn a_full_disk_is_named_as_the_cause() {
 fn an_rpm_is_unpacked_and_a_damaged_package_is_refused() {
     let small = SmallKernel::new();
     let (deb, rpm) = (small.deb(), small.rpm());
-    let kernel = obtain(&rpm, None, small.path()).unwrap();
+    let kernel = small.obtain(&rpm).unwrap();
     assert_eq!(kernel.build().version, small.kernel.build().version);
     let index = fs::read_to_string(kernel.module_folder().unwrap().join("modules.dep"));
     assert!(index.unwrap().contains("rdma_rxe.ko: "));
 
     small.sh("truncate -s 2M small.deb small.rpm");
     for package in [deb, rpm] {
-        let error = obtain(&package, None, small.path())
-            .unwrap_err()
-            .to_string();
-        assert!(error.contains("the package is damaged"), "{error}");
+        assert_has(small.obtain(package).unwrap_err(), "the package is damaged");
     }
 }
 
@@ -123,7 +96,7 @@ fn assert_boots(mut command: Command, kernel: &str, release: &str, folder: &Path
     command.args(["lab", "shell", "--accel", "tcg", "--kernel", kernel]);
     command.args(["--", "sh", "-c", script]).current_dir(folder);
     command.envs([("ROCKFALL_CACHE", folder), ("XDG_RUNTIME_DIR", folder)]);
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let said = finish(&mut command).exited(0).stdout;
     assert_eq!(said.lines().next(), Some(release));
     assert_eq!(said.matches("ping data").count(), 2);
@@ -179,21 +152,21 @@ fn a_build_tree_boots_as_make_left_it() {
     let small = SmallKernel::new();
     let tree = small.tree();
     let (mut options, _folder) = guest::lone_guest("debian-6.1");
-    options.kernel = obtain(&tree, None, small.path()).unwrap();
+    options.kernel = small.obtain(&tree).unwrap();
     let guest = guest::boot(&options);
     assert!(guest.port_is_active().unwrap());
     assert_eq!(guest.build().name, tree.to_str().unwrap());
     guest.sh("rmmod rdma_ucm && modprobe rdma_ucm");
 
     sh(&tree, "find . -name rdma_rxe.ko -delete");
-    let error = obtain(&tree, None, small.path()).unwrap_err().to_string();
+    let error = small.obtain(&tree).unwrap_err();
     assert_has(&error, "rdma_rxe.ko\" is not built; run `make modules`");
 }
 
 #[test]
 fn a_kernel_that_is_not_one_is_refused_with_the_remedy() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("text"), "no kernel").unwrap();
+    let work_dir = WorkDir::new();
+    work_dir.write("text", "no kernel");
     let image = guest::kernel("debian-6.1").image().display().to_string();
     for (arguments, status, message) in [
         (
@@ -212,10 +185,8 @@ fn a_kernel_that_is_not_one_is_refused_with_the_remedy() {
         (&[&image, "--modules", "."], 3, "`make modules_install`"),
         (&["host", "--kernel", "host"], 2, "give --kernel once"),
     ] {
-        let mut command = rockfall(["lab", "shell", "--kernel"].iter().chain(arguments));
-        finish(command.current_dir(folder.path()))
-            .exited(status)
-            .said(message);
+        let refused = work_dir.run_with("lab shell --kernel", arguments);
+        refused.exited(status).said(message);
     }
 }
 

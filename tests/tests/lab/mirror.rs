@@ -3,14 +3,46 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rockfall_lab::{Cache, Kernel};
 use rockfall_tests::command::{Finished, finish, rockfall};
+use tempfile::TempDir;
 
 use crate::fixtures::sh;
 
-/// An unsigned mirror in `FOLDER/mirror`, for a rockfall whose cache is `FOLDER/cache`.
-pub(crate) struct Mirror<'a>(pub(crate) &'a Path);
+/// A temporary folder, with an unsigned mirror in `mirror` and rockfall's cache in `cache`.
+pub(crate) struct LabFolder(TempDir);
 
-impl Mirror<'_> {
+impl LabFolder {
+    pub(crate) fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    /// Runs a script in the folder, and returns its output.
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        sh(self.path(), script)
+    }
+
+    /// Gets a kernel, named as for `--kernel`, with the folder's cache.
+    pub(crate) fn obtain(&self, kernel: impl AsRef<Path>) -> rockfall_lab::Result<Kernel> {
+        let spec = kernel.as_ref().to_str().unwrap().parse()?;
+        Kernel::obtain(
+            &spec,
+            None,
+            &Cache::at(self.path().join("cache"))?,
+            &mut drop,
+        )
+    }
+
+    /// Runs `lab kernels --fetch`.
+    pub(crate) fn fetch(&self, kernel: &str) -> Finished {
+        self.kernels(&["--fetch", kernel])
+    }
+
     /// Lists `file` in a suite, as the package `name`.
     pub(crate) fn list(&self, suite: &str, name: &str, version: &str, depends: &str, file: &Path) {
         let archive = self.archive(suite);
@@ -24,13 +56,13 @@ impl Mirror<'_> {
             mv "$file" {archive}"#,
             file.display()
         );
-        sh(self.0, &script);
+        self.sh(&script);
     }
 
     /// Lists a build that is one package, as up to Linux 6.18.
     pub(crate) fn add(&self, suite: &str, version: &str) {
         let name = format!("linux-image-{version}-amd64");
-        let file = whole_package(self.0, version);
+        let file = whole_package(self.path(), version);
         self.list(suite, &name, &format!("{version}-1"), "kmod", &file);
     }
 
@@ -38,7 +70,7 @@ impl Mirror<'_> {
     pub(crate) fn add_split(&self, suite: &str, version: &str, omitted: Option<&str>) {
         let name = |part| format!("linux-{part}-{version}-amd64");
         let parts = ["base", "binary", "modules"].map(name).join(", ");
-        for (part, file) in PARTS.into_iter().zip(split_packages(self.0, version)) {
+        for (part, file) in PARTS.into_iter().zip(split_packages(self.path(), version)) {
             let depends = if part == "image" { &parts } else { "kmod" };
             if omitted != Some(part) {
                 self.list(suite, &name(part), &format!("{version}-1"), depends, &file);
@@ -48,15 +80,15 @@ impl Mirror<'_> {
 
     /// Removes a suite and all that it lists.
     pub(crate) fn remove(&self, suite: &str) {
-        fs::remove_dir_all(self.0.join(self.archive(suite)).join("dists").join(suite)).unwrap();
+        self.sh(&format!("rm -r {}/dists/{suite}", self.archive(suite)));
     }
 
     /// The variables that point rockfall at the mirror and the cache.
     pub(crate) fn settings(&self) -> [(&'static str, String); 3] {
         let unsigned = r#"Acquire::AllowInsecureRepositories "1";
             APT::Get::AllowUnauthenticated "1"; APT::Sandbox::User "root";"#;
-        fs::write(self.0.join("apt.conf"), unsigned).unwrap();
-        let folder = self.0.display();
+        fs::write(self.path().join("apt.conf"), unsigned).unwrap();
+        let folder = self.path().display();
         [
             ("ROCKFALL_DEBIAN_MIRROR", format!("copy:{folder}/mirror")),
             ("ROCKFALL_CACHE", format!("{folder}/cache")),
@@ -67,7 +99,7 @@ impl Mirror<'_> {
     /// Runs `lab kernels` with these arguments.
     pub(crate) fn kernels(&self, arguments: &[&str]) -> Finished {
         let mut command = rockfall(["lab", "kernels"].iter().chain(arguments));
-        finish(command.envs(self.settings()).current_dir(self.0))
+        finish(command.envs(self.settings()).current_dir(self.path()))
     }
 
     fn archive(&self, suite: &str) -> &'static str {
@@ -108,10 +140,7 @@ pub(crate) fn split_packages(folder: &Path, version: &str) -> [PathBuf; 4] {
 }
 
 fn package(folder: &Path, part: &str, version: &str, files: &[(String, Vec<u8>)]) -> PathBuf {
-    let (name, root) = (
-        format!("linux-{part}-{version}-amd64"),
-        tempfile::tempdir().unwrap(),
-    );
+    let (name, root) = (format!("linux-{part}-{version}-amd64"), LabFolder::new());
     let control = format!(
         "Package: {name}\nVersion: {version}-1\nArchitecture: amd64\nMaintainer: none\n\
          Description: kernel\n"
@@ -126,7 +155,7 @@ fn package(folder: &Path, part: &str, version: &str, files: &[(String, Vec<u8>)]
     }
     let file = folder.join(format!("{name}_{version}-1_amd64.deb"));
     let build = "chmod 755 . DEBIAN; dpkg-deb -Znone --root-owner-group -b .";
-    sh(root.path(), &format!("{build} '{}'", file.display()));
+    root.sh(&format!("{build} '{}'", file.display()));
     file
 }
 

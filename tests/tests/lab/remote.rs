@@ -36,15 +36,17 @@ fn a_remote_machine_is_left_as_it_was_found() {
     a_session_that_is_closed_restores_all_it_can(&guest);
     a_session_that_is_cut_off_restores_too(&guest);
 
-    let ssh = StandIn::new(&guest);
-    let error = refusal(&options(&ssh.shell(), "192.0.2.99"));
-    assert_has(&error, "no RDMA device has the address 192.0.2.99");
-    let ssh = StandIn::new(&guest);
-    let error = refusal(&options(
-        &format!("{} setpriv --reuid 65534", ssh.shell()),
-        "192.0.2.2",
-    ));
-    assert!(error.contains("try adding sudo"), "{error}");
+    for (prefix, address, cause) in [
+        (
+            "",
+            "192.0.2.99",
+            "no RDMA device has the address 192.0.2.99",
+        ),
+        (" setpriv --reuid 65534", "192.0.2.2", "try adding sudo"),
+    ] {
+        let ssh = StandIn::new(&guest);
+        assert_has(refusal(&options(&(ssh.shell() + prefix), address)), cause);
+    }
 }
 
 fn the_vagrant_script_makes_rxe(guest: &TestGuest) {
@@ -120,10 +122,8 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
 
     remote.defer("exit 7").unwrap();
     let error = remote.close().unwrap_err().to_string();
-    assert!(
-        error.contains("put back") && error.contains("`exit 7` ended"),
-        "{error}"
-    );
+    assert_has(&error, "put back");
+    assert_has(&error, "`exit 7` ended");
     assert_eq!(changes(guest), 0);
 }
 

@@ -87,27 +87,23 @@ fn random_id_of_a_resumed_guest(options: &GuestOptions, shared: &Path) -> String
 /// The fake QEMU logs each start, and gives a resumed guest the wrong memory size.
 #[test]
 fn a_refused_or_damaged_saved_boot_is_replaced_by_a_cold_boot() {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
     let lines = r#"
 case "\$*" in
 *-incoming*) echo resumed >>$PWD/starts; set -- "\$@" -m 512M ;;
 *) echo cold >>$PWD/starts ;;
 esac"#;
-    wrap_qemu(folder, lines);
-    let _room = guest::slots::<1>();
+    let lab = wrap_qemu(lines);
+    let folder = lab.path();
+    let _slot = guest::slots::<1>();
     let starts = || {
         let line = "lab shell --accel tcg -- rping -c -a 192.0.2.1 -C 1";
         let mut command = with_wrapped_qemu(folder, line);
         command.env_remove("ROCKFALL_COLD_BOOT");
         finish(&mut command).exited(0);
-        sh(folder, "cat starts; rm starts")
+        lab.sh("cat starts; rm starts")
     };
     until_saved(folder, || assert_eq!(starts(), "cold\n"));
     assert_eq!(starts(), "resumed\ncold\n");
-    sh(
-        folder,
-        "echo rot | dd of=$(echo boots/*) bs=1 seek=9999999 conv=notrunc",
-    );
+    lab.sh("echo rot | dd of=$(echo boots/*) bs=1 seek=9999999 conv=notrunc");
     assert_eq!(starts(), "cold\n");
 }

@@ -8,7 +8,7 @@ use nix::unistd::geteuid;
 use rockfall_tests::command::{Running, executable, finish, rockfall};
 use rockfall_tests::guest;
 
-use crate::fixtures::{SmallKernel, sh};
+use crate::fixtures::SmallKernel;
 
 #[test]
 fn an_ordinary_user_boots_a_deb_and_pings_rockfall() {
@@ -16,7 +16,7 @@ fn an_ordinary_user_boots_a_deb_and_pings_rockfall() {
     let folder = small.path();
     small.deb();
     fs::copy(executable(), folder.join("rockfall")).unwrap();
-    sh(folder, "mkdir -m 777 out; chmod 777 .; echo typed >input");
+    small.sh("mkdir -m 777 out; chmod 777 .; echo typed >input");
     let script = "cat >out/file; rping -c -a 192.0.2.1 -C 2 -V -v; echo hello >/dev/kmsg; exit 42";
     let mut command = Command::new("setpriv");
     if geteuid().is_root() {
@@ -31,10 +31,10 @@ fn an_ordinary_user_boots_a_deb_and_pings_rockfall() {
         .env("TMPDIR", folder);
     command.stdin(fs::File::open(folder.join("input")).unwrap());
 
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let finished = finish(&mut command).exited(42).said("] hello\n");
     assert_eq!(finished.stdout.matches("ping data").count(), 2);
-    assert_eq!(sh(folder, "cat out/file"), "typed\n");
+    assert_eq!(small.sh("cat out/file"), "typed\n");
 }
 
 /// `script` gives the command a terminal.
@@ -52,7 +52,7 @@ fn a_prompt_takes_keys_while_ctl_changes_its_peer() {
     command
         .env("SHELL", "/bin/sh")
         .env("XDG_RUNTIME_DIR", folder.path());
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let mut shell = Running::start(&mut command);
     shell.wait_for("Ctrl-] stops the guest");
 

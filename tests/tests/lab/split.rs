@@ -1,83 +1,75 @@
 //! A kernel whose image and modules are in several packages.
 
 use std::fs;
-use std::path::Path;
 
-use rockfall_lab::{Cache, Kernel};
 use rockfall_tests::command::{finish, rockfall};
 
 use crate::fixtures::sh;
-use crate::mirror::{MODULE, Mirror, split_packages, whole_package};
-
-fn obtain(kernel: &str, folder: &Path) -> rockfall_lab::Result<Kernel> {
-    let cache = Cache::at(folder.join("cache"))?;
-    Kernel::obtain(&kernel.parse()?, None, &cache, &mut drop)
-}
+use crate::mirror::{LabFolder, MODULE, split_packages, whole_package};
 
 #[track_caller]
-fn assert_whole(kernel: &str, folder: &Path) {
-    let kernel = obtain(kernel, folder).unwrap();
+fn assert_whole(kernel: &str, lab: &LabFolder) {
+    let kernel = lab.obtain(kernel).unwrap();
     assert_eq!(kernel.build().release, "7.3.8-amd64");
+    let modules = kernel.module_folder().unwrap();
     for file in [MODULE, "modules.builtin", "modules.dep"] {
-        assert!(
-            kernel.module_folder().unwrap().join(file).exists(),
-            "{file}"
-        );
+        assert!(modules.join(file).exists(), "{file}");
     }
 }
 
 #[test]
 fn the_parts_are_found_from_a_list_one_file_or_a_folder() {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
-    let files = split_packages(folder, "7.3.8").map(|it| it.display().to_string());
-    fs::write(folder.join("linux-image-7.3.8-amd64-dbg_1.deb"), "unread").unwrap();
-    assert_whole(folder.to_str().unwrap(), folder);
-    assert_whole(&files[1..3].join(","), folder);
+    let lab = &LabFolder::new();
+    let files = split_packages(lab.path(), "7.3.8").map(|it| it.display().to_string());
+    fs::write(
+        lab.path().join("linux-image-7.3.8-amd64-dbg_1.deb"),
+        "unread",
+    )
+    .unwrap();
+    assert_whole(lab.path().to_str().unwrap(), lab);
+    assert_whole(&files[1..3].join(","), lab);
 
-    split_packages(folder, "7.3.4");
+    split_packages(lab.path(), "7.3.4");
     for file in &files {
-        assert_whole(file, folder);
+        assert_whole(file, lab);
     }
-    let report = Mirror(folder).kernels(&["--json", "--fetch", &files[0]]);
+    let report = lab.kernels(&["--json", "--fetch", &files[0]]);
     let report = report.exited(0).json();
     let rows = report["kernels"].as_array().unwrap();
     assert_eq!(rows.len(), 2, "the same files share an entry");
     for row in rows {
-        assert_whole(row["name"].as_str().unwrap(), folder);
+        assert_whole(row["name"].as_str().unwrap(), lab);
     }
 }
 
 #[test]
 fn a_folder_of_unpacked_parts_is_used_and_not_changed() {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
-    split_packages(folder, "7.3.8");
-    sh(folder, "for file in *.deb; do dpkg-deb -x $file root; done");
-    let root = folder.join("root");
+    let lab = &LabFolder::new();
+    split_packages(lab.path(), "7.3.8");
+    lab.sh("for file in *.deb; do dpkg-deb -x $file root; done");
+    let root = lab.path().join("root");
     for script in ["true", "ln -s usr/lib lib; depmod -b . 7.3.8-amd64"] {
         sh(&root, script);
         let files = || sh(&root, "find . -printf '%p %i %T@\n'");
         let before = files();
-        assert_whole(root.to_str().unwrap(), folder);
+        assert_whole(root.to_str().unwrap(), lab);
         assert_eq!(files(), before);
     }
 }
 
 #[test]
 fn packages_that_are_not_one_whole_kernel_are_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let folder = folder.path();
-    let refused = |kernel: &str| Mirror(folder).kernels(&["--fetch", kernel]).exited(3);
-    let [_, binary, modules, _] = split_packages(folder, "7.3.8");
-    let other = whole_package(folder, "6.1.1");
+    let lab = &LabFolder::new();
+    let refused = |kernel: &str| lab.fetch(kernel).exited(3);
+    let [_, binary, modules, _] = split_packages(lab.path(), "7.3.8");
+    let other = whole_package(lab.path(), "6.1.1");
     refused(".").said("it holds several kernels (6.1.1-amd64, 7.3.8-amd64)");
     refused(&format!("{},absent.deb", other.display())).said("absent.deb: No such file");
     refused("package-0123").said("it is not in the cache");
 
     fs::remove_file(modules).unwrap();
     let mut shell = rockfall(["lab", "shell", "--kernel"]);
-    shell.arg(&binary).envs(Mirror(folder).settings());
+    shell.arg(&binary).envs(lab.settings());
     let lacking = finish(&mut shell);
     lacking.exited(3).said("or give all of its packages");
 

@@ -28,8 +28,8 @@ fn in_checkout(work_dir: &WorkDir, script: &str) -> String {
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or(checkout().join("target").into());
     shell.env("CARGO_TARGET_DIR", target);
     let output = shell.current_dir(checkout()).output().unwrap();
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{complaint}");
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{stderr}");
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -54,7 +54,7 @@ fn use_as_a_new_user(work_dir: &WorkDir) {
     run("doctor").said("will be fetched");
     run("run lost-reply").said("reproduced");
     run("exec -- ibv_devinfo").said("PORT_ACTIVE");
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     run("run cm-destroy-hang --accel tcg").said("reproduced on Linux");
 }
 

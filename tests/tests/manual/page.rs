@@ -15,7 +15,7 @@ pub(crate) struct Page {
 }
 
 /// A fenced block.
-pub(crate) struct Block<'a> {
+pub(crate) struct FencedBlock<'a> {
     pub(crate) language: &'a str,
     pub(crate) text: &'a str,
 }
@@ -28,10 +28,10 @@ impl Page {
         Self { path, text }
     }
 
-    pub(crate) fn blocks(&self) -> impl Iterator<Item = Block<'_>> {
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = FencedBlock<'_>> {
         self.text.split("```").skip(1).step_by(2).map(|block| {
             let (language, text) = block.split_once('\n').unwrap();
-            Block { language, text }
+            FencedBlock { language, text }
         })
     }
 
@@ -41,7 +41,7 @@ impl Page {
     }
 }
 
-impl<'a> Block<'a> {
+impl<'a> FencedBlock<'a> {
     /// The lines of an `sh` block, without their comments.
     pub(crate) fn commands(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let lines = self.text.lines().filter(|line| !line.is_empty());
@@ -50,7 +50,7 @@ impl<'a> Block<'a> {
 }
 
 /// Adapts a command to a machine with no KVM and no kernel tree: `debian-6.12` replaces `~/linux`.
-pub(crate) fn for_here(command: &str) -> String {
+pub(crate) fn adapt_command(command: &str) -> String {
     let command = command.replace("~/linux", "debian-6.12");
     match command.starts_with("rockfall run ") && !command.contains(" lost-reply") {
         true => command.replace("--repeat 10", "--repeat 1") + " --accel tcg",

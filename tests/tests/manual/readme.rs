@@ -5,7 +5,7 @@ use rockfall_tests::guest;
 use rockfall_tests::netns::Namespace;
 
 use crate::install;
-use crate::page::{Page, assert_printed, checkout, for_here};
+use crate::page::{Page, adapt_command, assert_printed, checkout};
 
 const FIRST: &str = "./x run cm-destroy-hang";
 /// This command runs these tests, so they cannot run it.
@@ -36,7 +36,7 @@ fn run_block<'a>(net: &Namespace, commands: impl Iterator<Item = &'a str>) -> us
     for command in commands {
         count += 1;
         if !keeps_running(command) {
-            net.ok(&for_here(command));
+            net.ok(&adapt_command(command));
         } else if command.starts_with("rockfall exec") {
             let server = net.spawn(command);
             net.ok(r#"until rockfall ctl --json stats | grep -q '"exec_listeners":1'; do sleep 0.05; done"#);
@@ -83,9 +83,9 @@ fn the_rules_are_rules() {
 #[ignore = "slow"]
 fn the_commands_that_boot_a_guest_run() {
     let (readme, net) = (Page::read("README.md"), machine());
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     assert!(readme.text.contains(FIRST));
-    let first = net.ok(&for_here(&FIRST.replace("./x", "rockfall")));
+    let first = net.ok(&adapt_command(&FIRST.replace("./x", "rockfall")));
     let shown = readme.blocks().find(|block| block.language == "text");
     assert_printed(&first, shown.unwrap().text);
 
@@ -98,12 +98,12 @@ fn the_commands_that_boot_a_guest_run() {
     assert!(!fix_tests.is_empty() && !comparisons.is_empty());
     for command in fix_tests {
         // The kernel that replaces `~/linux` does not have the fix.
-        net.run(&for_here(command))
+        net.run(&adapt_command(command))
             .exited(1)
             .said("(expected healthy)");
     }
     for command in comparisons {
-        let results = net.ok(&format!("{} --json", for_here(command))).json();
+        let results = net.ok(&format!("{} --json", adapt_command(command))).json();
         let verdicts = results.as_array().unwrap().iter().map(|it| &it["verdict"]);
         let kernels = command.matches("--kernel").count();
         assert_eq!(Vec::from_iter(verdicts), vec!["reproduced"; kernels]);

@@ -34,9 +34,9 @@ fn every_link_leads_somewhere() {
                 "" => page.path.clone(),
                 _ => page.path.with_file_name(file),
             };
-            let leads = path.exists()
+            let resolves = path.exists()
                 && (anchor.is_empty() || anchors(&Page::read(path)).iter().any(|it| it == anchor));
-            assert!(leads, "{} links to {target}", page.path.display());
+            assert!(resolves, "{} links to {target}", page.path.display());
         }
     }
 }

@@ -20,12 +20,12 @@ fn problems(net: &Namespace, before: &str, name: &str) -> String {
 
 #[test]
 fn doctor_finds_all_that_these_tests_use() {
-    let told = Namespace::create().ok("rockfall doctor").stdout;
-    for line in told.lines().skip(1).take_while(|line| !line.is_empty()) {
+    let output = Namespace::create().ok("rockfall doctor").stdout;
+    for line in output.lines().skip(1).take_while(|line| !line.is_empty()) {
         let words = Vec::from_iter(line.split_whitespace());
-        assert!(words[1] == "yes" || words[0] == "kvm", "{told}");
+        assert!(words[1] == "yes" || words[0] == "kvm", "{output}");
     }
-    assert!(told.contains("ibv_devices sees rxe0"), "{told}");
+    assert!(output.contains("ibv_devices sees rxe0"), "{output}");
 }
 
 #[test]

@@ -6,7 +6,7 @@
 use rockfall_tests::guest;
 use rockfall_tests::work_dir::WorkDir;
 
-use crate::page::{Page, assert_printed, checkout, for_here};
+use crate::page::{Page, adapt_command, assert_printed, checkout};
 
 fn follow(wanted: impl Fn(&str) -> bool) -> usize {
     let (tutorial, work_dir) = (Page::read("docs/tutorial.md"), WorkDir::new());
@@ -20,14 +20,14 @@ fn follow(wanted: impl Fn(&str) -> bool) -> usize {
                 let steps = text.split("\n$ ").skip(1);
                 let steps = steps.map(|step| step.split_once('\n').unwrap_or((step, "")));
                 for (command, shown) in steps.filter(|(command, _)| wanted(command)) {
-                    assert_printed(&work_dir.sh(&for_here(command)).exited(0), shown);
+                    assert_printed(&work_dir.sh(&adapt_command(command)).exited(0), shown);
                     count += 1;
                 }
             }
             // These commands test a fix, which the kernel that replaces `~/linux` does not have.
             "sh" => {
                 for command in block.commands().filter(|command| wanted(command)) {
-                    let refuted = work_dir.sh(&for_here(command)).exited(1);
+                    let refuted = work_dir.sh(&adapt_command(command)).exited(1);
                     refuted.said("(expected healthy)");
                 }
             }
@@ -45,6 +45,6 @@ fn the_steps_that_need_no_guest_go_as_told() {
 #[test]
 #[ignore = "slow"]
 fn every_step_goes_as_told() {
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     assert!(follow(|_| true) >= 7);
 }

@@ -11,8 +11,9 @@ fn work_dir_with_run() -> WorkDir {
 #[test]
 fn the_terminal_gets_the_steps_the_checks_and_the_runs_status() {
     let work_dir = work_dir_with_run();
-    let told = work_dir.ok("inspect run");
-    told.said("0.000000 s  Step 1: start client")
+    let output = work_dir.ok("inspect run");
+    output
+        .said("0.000000 s  Step 1: start client")
         .said("peer <- rockfall  REP, dropped by lose-replies")
         .said("peer -> rockfall  SEND ×20")
         .said("symptom  seen")

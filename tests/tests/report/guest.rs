@@ -35,9 +35,9 @@ fn a_guests_output_stacks_and_timings_are_on_the_page() {
     let work_dir = WorkDir::new();
     work_dir.write("scenario.toml", SCENARIO);
     work_dir.write("markup", format!("{MARKUP}\x1b[2J\n"));
-    let room = guest::slots::<1>();
+    let slot = guest::slots::<1>();
     work_dir.ok("run scenario.toml --accel tcg --out run");
-    drop(room);
+    drop(slot);
     let mut browser = Browser::start();
     browser.open(&work_dir.path("run/report.html"));
     browser.shows("#verdict", &["Reproduced on Linux 6.1."]);

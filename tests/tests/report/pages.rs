@@ -63,9 +63,9 @@ fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
     let (work_dir, mut browser) = (WorkDir::new(), Browser::start());
     let run = "rockfall run lossy-link --fault 'link-down rc.write skip=40 for=2s name=cut'";
     work_dir.sh(&format!("{run} --out run")).exited(0);
-    let told = work_dir.ok("inspect run --json").json();
+    let output = work_dir.ok("inspect run --json").json();
     browser.open(&work_dir.path("run/report.html"));
-    assert_eq!(frames_drawn(&mut browser), told["capture"]["frames"]);
+    assert_eq!(frames_drawn(&mut browser), output["capture"]["frames"]);
     browser.shows(
         "#sequence .row",
         &[
@@ -92,7 +92,22 @@ fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
     browser.shows("#capture", &["port 7174", "disconnected"]);
 }
 
-/// The simulator has no kernel to time, so the traces are written into the record afterwards.
+/// Opens the page of the run in `run`, with these traces: each a function, its start and its cost.
+/// The simulator has no kernel to time, so the traces are written into the record.
+fn open_with_traces(work_dir: &WorkDir, traces: &[(&str, f64, f64)]) -> Browser {
+    let trace = |(function, at, cost): &(&str, f64, f64)| {
+        json!({ "name": format!("at-{at}"), "function": function, "at": at, "calls": 1,
+                "under": {}, "median": cost, "p90": cost, "max": cost })
+    };
+    let mut record = work_dir.json("run/result.json");
+    record["traces"] = traces.iter().map(trace).collect();
+    work_dir.write("run/result.json", record.to_string());
+    work_dir.ok("inspect run --html page.html");
+    let mut browser = Browser::start();
+    browser.open(&work_dir.path("page.html"));
+    browser
+}
+
 #[test]
 fn pending_connects_are_counted_from_the_capture() {
     let work_dir = WorkDir::with_scenario(
@@ -107,16 +122,12 @@ fn pending_connects_are_counted_from_the_capture() {
         ]"#,
     );
     work_dir.ok("run scenario.toml --out run");
-    let mut record = work_dir.json("run/result.json");
-    let trace = |(at, cost): (u32, f64)| {
-        json!({ "name": format!("at-{at}"), "function": MARKUP, "at": at, "calls": 1,
-                "under": {}, "median": cost, "p90": cost, "max": cost })
-    };
-    record["traces"] = json!([(1, 1e-6), (3, 3e-6), (150, 2e-6)].map(trace));
-    work_dir.write("run/result.json", record.to_string());
-    work_dir.ok("inspect run --html page.html");
-    let mut browser = Browser::start();
-    browser.open(&work_dir.path("page.html"));
+    let traces = [
+        (MARKUP, 1.0, 1e-6),
+        (MARKUP, 3.0, 3e-6),
+        (MARKUP, 150.0, 2e-6),
+    ];
+    let mut browser = open_with_traces(&work_dir, &traces);
     let column = |number: u8| format!("#measured td:nth-child({number})");
     assert_eq!(browser.texts(&column(3)), ["20", "70", "50"]);
     assert_eq!(browser.texts(&column(4)), ["0", "50", "50"]);
@@ -138,16 +149,8 @@ fn a_trace_is_plotted_against_the_load_that_varies() {
         ]"#,
     );
     work_dir.run("run scenario.toml --out run");
-    let mut record = work_dir.json("run/result.json");
-    let trace = |(function, at): (&str, f64)| {
-        json!({ "name": "timed", "function": function, "at": at, "calls": 1,
-                "under": {}, "median": 1e-6, "p90": 1e-6, "max": 1e-6 })
-    };
-    record["traces"] = json!([("g", 0.5), ("f", 1.0), ("g", 1.5), ("f", 4.0)].map(trace));
-    work_dir.write("run/result.json", record.to_string());
-    work_dir.run("inspect run --html page.html");
-    let mut browser = Browser::start();
-    browser.open(&work_dir.path("page.html"));
+    let traces = [("g", 0.5), ("f", 1.0), ("g", 1.5), ("f", 4.0)];
+    let mut browser = open_with_traces(&work_dir, &traces.map(|(it, at)| (it, at, 1e-6)));
     let column = browser.texts("#measured td:nth-child(3)");
     assert_eq!(column, ["2", "2", "2", "7"]);
     let captions = browser.texts("#measured figcaption");
@@ -173,8 +176,8 @@ fn text_from_scenarios_captures_and_logs_is_escaped() {
     for place in ["h1", ".about", "#checks", "#step-1", "#overview", ".facts"] {
         browser.shows(place, &[shown]);
     }
-    let told = work_dir.ok("inspect run").said(MARKUP);
-    assert!(!told.stdout.contains('\x1b'));
+    let output = work_dir.ok("inspect run").said(MARKUP);
+    assert!(!output.stdout.contains('\x1b'));
 
     let name = "X".repeat(12);
     work_dir.sh(&format!(

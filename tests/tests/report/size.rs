@@ -79,6 +79,6 @@ fn the_middle_of_a_very_long_run_is_left_out() {
     let page = work_dir.text("run/report.html");
     assert!(page.contains("1,701 events") && page.contains("Step 2000"));
     assert!(page.len() < 200 << 10, "{} bytes", page.len());
-    let told = work_dir.run("inspect run").said("lines left out");
-    assert!(told.stdout.lines().count() < 70);
+    let output = work_dir.run("inspect run").said("lines left out");
+    assert!(output.stdout.lines().count() < 70);
 }

@@ -3,7 +3,7 @@
 use rockfall_tests::command::Finished;
 use rockfall_tests::output::assert_has;
 
-use crate::WorkDir;
+use crate::{PINGS, WorkDir, edited};
 
 /// Starts `command` as `p` under `exec`, and waits for it. The symptom is a line that it prints.
 fn run_program(command: &str, more: &str) -> Finished {
@@ -110,17 +110,10 @@ fn a_rule_of_the_command_line_must_fire_and_every_output_names_it() {
     again.exited(3).said("the rule idle never fired");
 }
 
-const PINGS: &str = r#"services = ["rping"]
-    step = [
-        { start = "c", client = "rping", at = "peer", options = { count = 3 } },
-        { wait = { client = "c", outcome = "ok" } },
-    ]"#;
-
 #[test]
 fn some_fault_of_a_scenario_must_happen() {
     let run = |rest: &str, flags: &str| {
-        WorkDir::with_scenario(&format!("{PINGS}\n{rest}"))
-            .run(&format!("run scenario.toml{flags}"))
+        WorkDir::with_scenario(&format!("{rest}{PINGS}")).run(&format!("run scenario.toml{flags}"))
     };
     let idle = "fault = [{ rule = 'drop rc.atomic name=idle' }]";
     run(idle, "").exited(3).said("none of the faults happened");
@@ -156,13 +149,8 @@ fn loss_that_no_rule_asked_for_is_inconclusive() {
 
 #[test]
 fn a_count_that_still_grows_when_the_watch_ends_is_inconclusive() {
-    let work_dir = WorkDir::new();
-    let text = work_dir.run("show silent-listener").stdout;
-    work_dir.write(
-        "short.toml",
-        text.replace(r#"watch = "5m""#, r#"watch = "30s""#),
-    );
-    let run = work_dir.run("run short.toml").exited(3);
+    let work_dir = edited("silent-listener", r#"watch = "5m""#, r#"watch = "30s""#);
+    let run = work_dir.run("run scenario.toml").exited(3);
     run.said("a symptom was on its way when its watch of 30 s ended");
 }
 
@@ -188,9 +176,8 @@ fn a_stall_that_no_step_waited_for_is_found_after_the_last() {
 
 #[test]
 fn the_probes_are_reported_and_stay_out_of_the_checks_and_the_capture() {
-    let work_dir = WorkDir::with_scenario(&format!(
-        "{PINGS}\nexpect = [{{ packets = 'cm.req', count = 1 }}]"
-    ));
+    let check = "expect = [{ packets = 'cm.req', count = 1 }]";
+    let work_dir = WorkDir::with_scenario(&format!("{check}{PINGS}"));
     work_dir
         .ok("run scenario.toml --out out")
         .said("a fresh connection works");

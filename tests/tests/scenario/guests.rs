@@ -2,11 +2,10 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use rockfall_tests::command::{finish, rockfall};
 use rockfall_tests::guest;
 use rockfall_tests::output::{assert_has, items, text};
 
-use crate::{WorkDir, assert_checks_hold_as_they_say};
+use crate::{WorkDir, assert_checks_hold_as_they_say, edited, result_on_a_guest};
 
 #[test]
 fn cm_destroy_hang_is_reproduced_and_recovers() {
@@ -33,13 +32,10 @@ fn cm_destroy_hang_is_reproduced_and_recovers() {
 #[test]
 #[ignore = "slow"]
 fn cm_destroy_hang_is_reproduced_after_time_enough_to_repeat_its_requests() {
-    let (work_dir, down) = (WorkDir::new(), "link = \"down\"");
-    let scenario = work_dir.run("show cm-destroy-hang").stdout;
-    assert!(scenario.contains(down));
+    let down = "link = \"down\"";
     let later = format!("sleep = '10s'\n[[step]]\n{down}");
-    work_dir.write("late.toml", scenario.replace(down, &later));
-    work_dir
-        .boot::<1>("late.toml --kernel debian-6.12")
+    edited("cm-destroy-hang", down, &later)
+        .boot::<1>("scenario.toml --kernel debian-6.12")
         .exited(0)
         .said("reproduced on Linux 6.12");
 }
@@ -57,16 +53,8 @@ fn the_control_of_cm_destroy_hang_kills_a_live_process_and_is_healthy() {
 
 #[test]
 fn cm_destroy_hang_with_a_broken_workload_is_inconclusive() {
-    let work_dir = WorkDir::new();
-    work_dir.write(
-        "broken.toml",
-        work_dir
-            .run("show cm-destroy-hang")
-            .stdout
-            .replace("ucmatose -s", "ucmatose --broken -s"),
-    );
-    work_dir
-        .boot::<1>("broken.toml --expect healthy")
+    edited("cm-destroy-hang", "ucmatose -s", "ucmatose --broken -s")
+        .boot::<1>("scenario.toml --expect healthy")
         .exited(3)
         .said("inconclusive")
         .said("app exited with 1")
@@ -148,12 +136,8 @@ note = [
         "#!/bin/sh\necho \"$1\" > \"$2\"; sleep 2; printf 'it took 42'; exit 3\n",
     );
     std::fs::set_permissions(work_dir.path("mine.sh"), PermissionsExt::from_mode(0o755)).unwrap();
-    assert_checks_hold_as_they_say(
-        &work_dir
-            .boot::<1>("scenario.toml --json --out run")
-            .exited(0)
-            .json(),
-    );
+    let run = work_dir.boot::<1>("scenario.toml --json --out run");
+    assert_checks_hold_as_they_say(&run.exited(0).json());
     assert_eq!(work_dir.text("run/shared/out"), "two  words; $(false)\n");
 }
 
@@ -171,15 +155,8 @@ fn a_panic_fails_a_scenario_that_does_not_describe_it() {
 #[test]
 fn a_missing_qemu_exits_3_with_the_remedy() {
     guest::kernel("debian-6.1");
-    let work_dir = WorkDir::new();
-    let mut command = rockfall(["run", "cm-destroy-hang"]);
-    finish(
-        command
-            .env("PATH", "/nonexistent")
-            .current_dir(work_dir.path("")),
-    )
-    .exited(3)
-    .said("apt install");
+    let run = WorkDir::new().sh("export PATH=/nonexistent; rockfall run cm-destroy-hang");
+    run.exited(3).said("apt install");
 }
 
 #[test]
@@ -193,14 +170,8 @@ symptom = [{ kernel = 'panic', frames = 'sysrq_handle_crash' }]",
     let run = work_dir
         .boot::<1>("scenario.toml --kernel debian-5.10 --kernel debian-6.12 --repeat 2 --out all")
         .exited(3);
-    let table: Vec<&str> = run
-        .stdout
-        .split("SCENARIO")
-        .nth(1)
-        .unwrap()
-        .split_whitespace()
-        .take(10)
-        .collect();
+    let (_, table) = run.stdout.split_once("SCENARIO").unwrap();
+    let table = Vec::from_iter(table.split_whitespace().take(10));
     assert_eq!(
         table.join(" "),
         "EXPECTED debian-5.10 debian-6.12 scenario.toml reproduced skipped reproduced 2 of 2"
@@ -228,14 +199,9 @@ fn a_peer_that_lacks_something_skips_the_scenario_and_says_what() {
             "no_such_function",
         ),
     ] {
-        let result = WorkDir::with_scenario(body)
-            .boot::<1>("scenario.toml --json")
-            .exited(3)
-            .json();
-        assert!(
-            result["verdict"] == "skipped" && result["reason"].as_str().unwrap().contains(lacks),
-            "{result}"
-        );
+        let result = result_on_a_guest(body, "", 3);
+        assert_eq!(result["verdict"], "skipped", "{result}");
+        assert_has(&result["reason"], lacks);
     }
 }
 
@@ -266,7 +232,7 @@ expect = [{ fault = "lose", hits = 2 }, { sequence = ["cm.req dir=in", "cm.rep d
 #[ignore = "slow"]
 fn an_interrupted_guest_run_keeps_its_evidence() {
     let work_dir = WorkDir::new();
-    let _room = guest::slots::<1>();
+    let _slot = guest::slots::<1>();
     let mut run = work_dir.start("run cm-destroy-hang --accel tcg --out run", &[]);
     run.wait_for("SIGKILL");
     run.interrupt().exited(3).said("interrupted");

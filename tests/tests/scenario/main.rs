@@ -14,6 +14,34 @@ mod storage;
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::Value;
 
+/// Three pings that pass. Keys that are not tables must come before this text.
+const PINGS: &str = r#"
+services = ["rping"]
+[[step]]
+client = "rping"
+start = "client"
+at = "peer"
+options = { count = 3 }
+[[step]]
+wait = { client = "client", outcome = "ok" }
+"#;
+
+/// A work directory whose `scenario.toml` is a bundled scenario, with `old` replaced by `new`.
+#[track_caller]
+fn edited(name: &str, old: &str, new: &str) -> WorkDir {
+    let work_dir = WorkDir::new();
+    let bundled = work_dir.ok(&format!("show {name}")).said(old).stdout;
+    work_dir.write("scenario.toml", bundled.replace(old, new));
+    work_dir
+}
+
+/// Boots one guest for a scenario with this body, and returns the result.
+#[track_caller]
+fn result_on_a_guest(body: &str, flags: &str, status: i32) -> Value {
+    let run = WorkDir::with_scenario(body).boot::<1>(&format!("scenario.toml --json{flags}"));
+    run.exited(status).json()
+}
+
 /// Each check's `say` must begin with "yes" if it should hold, and with "no" if it should not.
 #[track_caller]
 fn assert_checks_hold_as_they_say(result: &Value) {

@@ -21,12 +21,12 @@ with socket.socket(socket.AF_UNIX) as qmp:
         next(replies)
 "#;
 
-struct Machine {
+struct GuestAsMachine {
     work_dir: WorkDir,
     guest: TestGuest,
 }
 
-impl Machine {
+impl GuestAsMachine {
     fn boot(work_dir: WorkDir) -> Self {
         work_dir.write("switch.py", SWITCH);
         let guest = guest::boot_relayed("debian-6.1", work_dir.path("link"));
@@ -69,7 +69,7 @@ fn a_risky_scenario_needs_consent_before_the_peer_is_touched() {
 #[test]
 #[ignore = "slow"]
 fn a_machine_is_used_as_the_peer_and_left_as_it_was() {
-    let machine = Machine::boot(WorkDir::with_scenario(
+    let machine = GuestAsMachine::boot(WorkDir::with_scenario(
         r#"
 services = ["rping"]
 peer.sysctl = { net.core.somaxconn = 1234 }
@@ -113,7 +113,7 @@ expect = [{ service = "rping", counts = { pings = 3 } }, { log = "from afar" }, 
 #[test]
 #[ignore = "slow"]
 fn cm_destroy_hang_is_reproduced_on_a_machine_behind_a_raw_link() {
-    let Machine { work_dir, guest } = Machine::boot(WorkDir::with_scenario(
+    let GuestAsMachine { work_dir, guest } = GuestAsMachine::boot(WorkDir::with_scenario(
         "step = [{ peer = 'true' }, { link = 'stall' }]",
     ));
     let net = Namespace::create();

@@ -1,6 +1,6 @@
 //! The bundled reports other than `cm-destroy-hang`, each with its control.
 
-use rockfall_tests::output::named;
+use rockfall_tests::output::{assert_has, named};
 use serde_json::Value;
 
 use crate::WorkDir;
@@ -14,6 +14,12 @@ fn run_expecting<const N: usize>(line: &str, verdict: &str) -> Value {
     result
 }
 
+/// Runs a scenario on a kernel, or with parameters, under which its bug must not show.
+#[track_caller]
+fn run_healthy(line: &str) -> Value {
+    run_expecting::<1>(&format!("{line} --expect healthy"), "healthy")
+}
+
 /// Runs the control, and then the scenario.
 #[track_caller]
 fn reproduce(line: &str) -> Value {
@@ -25,10 +31,7 @@ fn reproduce(line: &str) -> Value {
 fn assert_hung_and_recovered(result: &Value, process: &str, function: &str) {
     let hang = &named(&result["processes"], process)["hang"];
     assert_eq!(hang["task"]["state"], "D", "{hang}");
-    assert!(
-        hang["task"]["frames"].to_string().contains(function),
-        "{hang}"
-    );
+    assert_has(&hang["task"]["frames"], function);
     assert!(hang["recovered_at"].is_number(), "{hang}");
 }
 
@@ -64,10 +67,7 @@ fn the_slow_wait_list_is_reproduced_with_any_scheduler_unless_the_kernel_limits_
         "mad-wait-list-stall --kernel debian-6.16 --append preempt=lazy",
         "reproduced",
     );
-    let fixed = run_expecting::<1>(
-        "mad-wait-list-stall --kernel debian-latest --expect healthy",
-        "healthy",
-    );
+    let fixed = run_healthy("mad-wait-list-stall --kernel debian-latest");
     let reason = fixed["reason"].as_str().unwrap();
     assert!(reason.ends_with("the kernel queued them"), "{reason}");
 }
@@ -75,10 +75,7 @@ fn the_slow_wait_list_is_reproduced_with_any_scheduler_unless_the_kernel_limits_
 #[test]
 #[ignore = "slow"]
 fn a_kernel_that_passes_cm_destroy_hang_still_hangs_in_cm_destroy_stall() {
-    let fixed = run_expecting::<1>(
-        "cm-destroy-hang --kernel debian-6.16 --expect healthy",
-        "healthy",
-    );
+    let fixed = run_healthy("cm-destroy-hang --kernel debian-6.16");
     assert!(fixed["reason"].to_string().contains("cm-destroy-stall"));
     let result = reproduce("cm-destroy-stall --kernel debian-6.16");
     assert_hung_and_recovered(&result, "app", "cm_destroy_id");
@@ -104,10 +101,7 @@ fn a_hang_that_outlasts_its_watch_is_not_healthy() {
 #[test]
 #[ignore = "slow"]
 fn the_same_number_of_dropped_connects_causes_no_lockup() {
-    run_expecting::<1>(
-        "mad-wait-list-stall --set mra_port=1 --set least_mras=0 --expect healthy",
-        "healthy",
-    );
+    run_healthy("mad-wait-list-stall --set mra_port=1 --set least_mras=0");
 }
 
 #[test]

@@ -40,16 +40,9 @@ fn junit_distinguishes_failures_errors_and_skips() {
         xml.contains(r#"tests="4" failures="1" errors="1""#) && xml.contains(r#"skipped="1""#),
         "{xml}"
     );
-    let cases: Vec<&str> = xml.split("<testcase ").skip(1).collect();
-    let elements = cases.iter().map(|case| {
-        case.lines()
-            .nth(1)
-            .unwrap()
-            .trim()
-            .split([' ', '>'])
-            .next()
-            .unwrap()
-    });
+    let cases = xml.split("<testcase ").skip(1);
+    let second_lines = cases.map(|case| case.lines().nth(1).unwrap().trim());
+    let elements = second_lines.map(|line| line.split([' ', '>']).next().unwrap());
     assert_eq!(
         elements.collect::<Vec<_>>(),
         ["<system-out", "<failure", "<error", "<skipped"]

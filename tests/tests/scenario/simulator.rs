@@ -1,30 +1,16 @@
 //! One run in the simulator: its verdict, its exit status and its folder.
 
-use std::process::Command;
-
-use rockfall_tests::command::{executable, finish, rockfall};
 use rockfall_tests::output::items;
 
-use crate::WorkDir;
-
-const PING: &str = r#"
-services = ["rping"]
-[[step]]
-client = "rping"
-start = "client"
-at = "peer"
-options = { count = 3 }
-[[step]]
-wait = { client = "client", outcome = "ok" }
-"#;
+use crate::{PINGS, WorkDir};
 
 #[test]
 fn rust_log_turns_on_a_log_on_standard_error() {
     let work_dir = WorkDir::new();
     let run = |filter| {
-        let mut command = rockfall(["run", "lost-reply", "--json"]);
-        command.current_dir(work_dir.folder());
-        finish(command.env("RUST_LOG", filter))
+        work_dir.sh(&format!(
+            "export RUST_LOG={filter}; rockfall run lost-reply --json"
+        ))
     };
     let logged = run("rockfall_scenario=debug").exited(0);
     assert!(logged.stderr.contains("a step ended"), "{}", logged.stderr);
@@ -55,17 +41,9 @@ fn every_simulated_scenario_and_its_control_end_as_expected() {
 
 #[test]
 fn the_simulator_needs_no_program_no_privilege_and_no_network() {
-    let work_dir = WorkDir::new();
-    let mut isolated = Command::new("unshare");
-    isolated
-        .args(["--user", "--net", "env", "PATH=/nonexistent"])
-        .arg(executable());
-    isolated
-        .args(["run", "lost-reply", "--on", "sim"])
-        .current_dir(work_dir.path(""));
-    finish(&mut isolated)
-        .exited(0)
-        .said("reproduced in the simulator");
+    let line = r#"unshare --user --net env PATH=/nonexistent "$0" run lost-reply --on sim"#;
+    let isolated = WorkDir::new().sh(line);
+    isolated.exited(0).said("reproduced in the simulator");
 }
 
 #[test]
@@ -89,14 +67,9 @@ fn a_stall_is_reported_with_what_is_outstanding() {
         .ok("run no-ack-timeout --out wanted")
         .said("The simulator stalled")
         .said("QP ");
-    assert!(
-        !work_dir.result("wanted")["stall"]
-            .as_array()
-            .unwrap()
-            .is_empty()
-    );
+    assert!(items(&work_dir.result("wanted")["stall"]).len() > 0);
 
-    let work_dir = WorkDir::with_scenario(PING);
+    let work_dir = WorkDir::with_scenario(PINGS);
     let faults = [
         "--fault",
         "set cm.req ack-timeout=code:0",
@@ -136,7 +109,7 @@ fn each_kind_of_check_leads_to_its_own_verdict() {
         (seen_failing, " --bisect", "failed", 125),
         (noted, "", "healthy", 0),
     ] {
-        let work_dir = WorkDir::with_scenario(&format!("{checks}{PING}"));
+        let work_dir = WorkDir::with_scenario(&format!("{checks}{PINGS}"));
         let printed = work_dir
             .run(&format!("run scenario.toml --json --out run{flags}"))
             .exited(status)
@@ -171,7 +144,7 @@ fn a_scenario_that_outlasts_the_simulators_clock_is_inconclusive() {
 
 #[test]
 fn a_step_that_times_out_is_inconclusive_and_gives_its_line() {
-    let work_dir = WorkDir::with_scenario(PING);
+    let work_dir = WorkDir::with_scenario(PINGS);
     let run = work_dir.run_with("run scenario.toml --fault", &["drop cm.req"]);
     run.exited(3)
         .said("inconclusive")
@@ -182,7 +155,7 @@ fn a_step_that_times_out_is_inconclusive_and_gives_its_line() {
 #[test]
 fn a_rule_that_never_fired_is_reported() {
     let run =
-        WorkDir::with_scenario(PING).run_with("run scenario.toml --fault", &["drop rc.atomic"]);
+        WorkDir::with_scenario(PINGS).run_with("run scenario.toml --fault", &["drop rc.atomic"]);
     run.exited(3).said("never fired  drop rc.atomic");
 }
 
@@ -220,7 +193,7 @@ fn the_out_flag_never_overwrites_a_folder() {
 
 #[test]
 fn an_interrupted_run_keeps_its_evidence() {
-    let endless = PING
+    let endless = PINGS
         .replace("count = 3", "count = 1000000000")
         .replace("outcome = \"ok\"", "counts = { pings = 2 }");
     let work_dir = WorkDir::with_scenario(&format!("{endless}[[step]]\nsleep = '1h'"));

@@ -123,7 +123,7 @@ fn a_stuck_worker_is_reported_and_a_condition_can_match_it() {
         blocked_in = "nvme_rdma_error_recovery_work""#;
     let (mut result, said) = run(NVME, &format!("{STALLED_WRITE}{body}"), "", 3);
     let stuck = result["recovery"]["stuck"].to_string();
-    assert!(stuck.contains("nvme_rdma_error_recovery_work"), "{stuck}");
+    assert_has(&stuck, "nvme_rdma_error_recovery_work");
     assert_has(&said, "After the last step, a task (kworker");
     result["checks"].as_array_mut().unwrap().remove(0);
     crate::assert_checks_hold_as_they_say(&result);
@@ -150,7 +150,7 @@ fn moving_to_another_wait_is_no_recovery() {
     let hang = hang_of(&result, "remove");
     assert!(hang["recovered_at"].is_null(), "{hang}");
     assert!(hang["waits"].as_array().unwrap().len() > 1, "{hang}");
-    assert!(said.contains("It moved to another wait"), "{said}");
+    assert_has(&said, "It moved to another wait");
 }
 
 #[test]
@@ -340,7 +340,7 @@ fn a_livelock_is_not_healthy() {
         blocked_in = "rpc_wait_bit_killable"
         at_least = "10s""#;
     let (_, said) = run(NFS, body, "", 3);
-    assert!(said.contains("slow work or a livelock"), "{said}");
+    assert_has(&said, "slow work or a livelock");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use rockfall_bench::{BENCHES, Bench, BenchJob, BenchRow, Setup};
 use rockfall_lab::{Accel, KernelSpec};
 use serde::Serialize;
 
-use super::text::{note, print, print_json};
+use super::text::{note, print, print_result};
 use super::{Failure, Status};
 
 const ROUNDS: u16 = 5;
@@ -60,10 +60,7 @@ impl BenchArguments {
             .filter(|(name, _)| self.names.is_empty() || self.names.iter().any(|it| it == name))
             .map(|(name, bench)| measure(name, bench, &setup))
             .collect();
-        match self.json {
-            true => print_json(&outcomes)?,
-            false => print(&table::show(&outcomes, self.quick))?,
-        }
+        print_result(self.json, &outcomes, || table::show(&outcomes, self.quick))?;
         let mut rows = outcomes.iter().flat_map(|outcome| &outcome.rows);
         Ok(if outcomes.iter().any(|it| it.error.is_some()) {
             Status::CannotTell

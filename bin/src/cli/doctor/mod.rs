@@ -5,7 +5,7 @@ mod probes;
 use clap::Args;
 use serde::Serialize;
 
-use super::text::{columns, print, print_json};
+use super::text::{columns, print_result};
 use super::{Failure, Status};
 
 #[derive(Args)]
@@ -49,15 +49,12 @@ impl DoctorArguments {
             rockfall: env!("CARGO_PKG_VERSION"),
             checks: checks.collect(),
         };
-        match self.json {
-            true => print_json(&report)?,
-            false => print(&in_words(&report.checks))?,
-        }
+        print_result(self.json, &report, || table_and_remedies(&report.checks))?;
         Ok(Status::AsExpected)
     }
 }
 
-fn in_words(checks: &[DoctorCheck]) -> String {
+fn table_and_remedies(checks: &[DoctorCheck]) -> String {
     let rows = checks.iter().map(|check| {
         let works = if check.works { "yes" } else { "NO" };
         let found = check.found.as_deref().unwrap_or_default();

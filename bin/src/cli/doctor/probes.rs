@@ -8,7 +8,7 @@ use std::net::Ipv4Addr;
 use std::process::{Command, Stdio};
 
 use rockfall_host::{Cable, LinkOptions, LinkSpec};
-use rockfall_lab::{Cache, KernelSpec, readiness};
+use rockfall_lab::{Cache, KernelSpec, Tool, readiness};
 
 /// What was found, or else each cause with its remedy.
 type ProbeResult = Result<String, Vec<String>>;
@@ -29,8 +29,9 @@ pub(super) const ALL: [(&str, &str, DoctorProbe); 10] = [
     ("tap", "--link tap:NAME", tap),
 ];
 
-/// A program from each Debian package that the bundled scenarios use.
-const PROGRAMS: [(&str, &str); 2] = [("rping", "rdmacm-utils"), ("ibv_devices", "ibverbs-utils")];
+// A program from each Debian package that the bundled scenarios use.
+const RPING: Tool = Tool("rping", "rdmacm-utils");
+const IBV_DEVICES: Tool = Tool("ibv_devices", "ibverbs-utils");
 /// A loopback address that no running instance is likely to have.
 const SPARE_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 47, 91, 1);
 const CAP_NET_ADMIN: u32 = 12;
@@ -40,7 +41,7 @@ fn problem(cause: impl Display) -> Vec<String> {
     vec![cause.to_string()]
 }
 
-fn unless_any(problems: Vec<String>, found: &str) -> ProbeResult {
+fn found_unless(problems: Vec<String>, found: &str) -> ProbeResult {
     match problems.is_empty() {
         true => Ok(found.to_owned()),
         false => Err(problems),
@@ -60,8 +61,8 @@ fn rockfall(arguments: &[&str]) -> ProbeResult {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
     }
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    let error = complaint.lines().find_map(|it| it.strip_prefix("error: "));
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let error = stderr.lines().find_map(|it| it.strip_prefix("error: "));
     let line = arguments.join(" ");
     let unexplained = format!("`rockfall {line}` fails; run it to see why");
     Err(problem(error.unwrap_or(&unexplained)))
@@ -74,7 +75,7 @@ fn simulator() -> ProbeResult {
 fn exec() -> ProbeResult {
     rockfall_exec::check_provider().map_err(problem)?;
     let run = |program| rockfall(&["exec", "--private", "--", program]);
-    if !is_installed("ibv_devices") {
+    if IBV_DEVICES.find().is_err() {
         return run("true").map(|_| "started a device".into());
     }
     let device = rockfall_exec::DEVICE_NAME;
@@ -86,19 +87,10 @@ fn exec() -> ProbeResult {
     }
 }
 
-fn is_installed(program: &str) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|folder| folder.join(program).is_file())
-}
-
 fn programs() -> ProbeResult {
-    let missing = PROGRAMS.into_iter().filter(|(it, _)| !is_installed(it));
-    let missing =
-        missing.map(|(program, package)| rockfall_lab::Error::MissingProgram { program, package });
-    unless_any(
-        missing.map(|it| it.to_string()).collect(),
-        "rdma-core's programs",
-    )
+    let missing = [RPING, IBV_DEVICES].map(|tool| tool.find().err());
+    let problems = missing.iter().flatten().map(|it| it.to_string());
+    found_unless(problems.collect(), "rdma-core's programs")
 }
 
 fn guests() -> ProbeResult {
@@ -106,7 +98,7 @@ fn guests() -> ProbeResult {
     // A guest uses this machine's libraries.
     let provider = rockfall_exec::check_provider().err();
     let problems = obstacles.chain(provider.map(|it| it.to_string()));
-    unless_any(problems.collect(), "QEMU and the lab's tools")
+    found_unless(problems.collect(), "QEMU and the lab's tools")
 }
 
 fn kernel() -> ProbeResult {
@@ -171,7 +163,7 @@ fn tap() -> ProbeResult {
             .to_owned()
     });
     let problems = closed.into_iter().chain(unprivileged);
-    unless_any(problems.collect(), "/dev/net/tun and CAP_NET_ADMIN")
+    found_unless(problems.collect(), "/dev/net/tun and CAP_NET_ADMIN")
 }
 
 fn has_capability(number: u32) -> bool {

@@ -9,7 +9,7 @@ use rockfall_lab::{
 use serde::Serialize;
 
 use super::{Failure, Status, note};
-use crate::cli::text::{columns, print, print_json, printable};
+use crate::cli::text::{columns, print_result, printable};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct KernelsArguments {
@@ -67,10 +67,7 @@ impl KernelsArguments {
             false => Ok(DebianBuilds::default()),
         };
         let report = KernelList::of(&cache, listed);
-        match self.json {
-            true => print_json(&report)?,
-            false => print(&report.table())?,
-        }
+        print_result(self.json, &report, || report.table())?;
         Ok(Status::AsExpected)
     }
 }

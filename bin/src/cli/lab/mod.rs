@@ -1,8 +1,8 @@
 //! The commands that manage kernels and guests.
 
 mod args;
+mod device;
 mod kernels;
-mod partner;
 mod shell;
 mod terminal;
 

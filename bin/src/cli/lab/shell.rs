@@ -10,7 +10,7 @@ use std::{env, thread};
 use rockfall_inspect::kernel_log::FindingKind;
 use rockfall_lab::{Command, Console, Error, Exit, Guest, Process, Signal};
 
-use super::partner::Partner;
+use super::device::ShellDevice;
 use super::terminal::RawTerminal;
 use super::{Failure, LabArgs, Status, note};
 use crate::cli::signals::Interrupts;
@@ -43,12 +43,12 @@ impl ShellArguments {
         };
         let kernel = self.lab.obtain(spec, &mut note)?;
         let quit = Interrupts::flag()?;
-        let partner = Partner::start()?;
-        let mut options = partner.guest(kernel);
+        let device = ShellDevice::start()?;
+        let mut options = device.guest(kernel);
         self.lab.apply(&mut options);
         options.shared = self.share.clone();
         let guest = Guest::boot_unless(&quit, &options, &mut note)?;
-        note(&partner);
+        note(&device);
         if let Some(socket) = guest.gdb() {
             note(format_args!(
                 "to debug the kernel, tell gdb: target remote {}",
@@ -57,7 +57,7 @@ impl ShellArguments {
         }
         let exit = self.attach(&guest, &quit)?;
         drop(guest);
-        partner.stop()?;
+        device.stop()?;
         Ok(Status::Other(exit.shell_status() as u8))
     }
 

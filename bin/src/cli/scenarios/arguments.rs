@@ -1,4 +1,4 @@
-//! What `run` takes.
+//! The arguments of `run`.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -102,16 +102,13 @@ impl FromStr for On {
             "sim" => Ok(Self::Sim),
             "exec" => Ok(Self::Exec),
             "vm" => Ok(Self::Vm),
-            _ => text
-                .parse()
-                .map(Self::Link)
-                .map_err(|error| match text.contains(':') {
-                    true => error.to_string(),
-                    false => {
-                        "write sim, exec, vm, or a link: tap:NAME, raw:IFACE, udp or qemu:PATH"
-                            .into()
-                    }
-                }),
+            _ => match text.parse() {
+                Ok(link) => Ok(Self::Link(link)),
+                Err(error) if text.contains(':') => Err(error.to_string()),
+                Err(_) => Err(
+                    "write sim, exec, vm, or a link: tap:NAME, raw:IFACE, udp or qemu:PATH".into(),
+                ),
+            },
         }
     }
 }

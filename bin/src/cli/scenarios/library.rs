@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use rockfall_clock::duration;
 use rockfall_format::{Scenario, ScenarioError, Settings};
-use rockfall_scenario::library::{self, Bundled, LIBRARY};
+use rockfall_scenario::library::{self, LIBRARY};
 use rockfall_scenario::runner::runs_under_exec;
 use serde_json::json;
 
@@ -12,14 +12,11 @@ use super::text::{columns, print, print_json, printable};
 use super::{Failure, Status};
 
 pub(in crate::cli) fn list(json: bool) -> Result<Status, Failure> {
-    let read = |bundled: &Bundled| {
-        Ok((
-            bundled.category,
-            rockfall_scenario::read(&bundled.source(), &Settings::default())?,
-        ))
-    };
-    let scenarios: Result<Vec<_>, ScenarioError> = LIBRARY.iter().map(read).collect();
-    let scenarios = scenarios.map_err(Failure::cannot_run)?;
+    let mut scenarios = Vec::new();
+    for bundled in LIBRARY.iter() {
+        let scenario = rockfall_scenario::read(&bundled.source(), &Settings::default());
+        scenarios.push((bundled.category, scenario.map_err(Failure::cannot_run)?));
+    }
     if json {
         print_descriptions(&scenarios)?;
         return Ok(Status::AsExpected);
@@ -89,25 +86,21 @@ pub(in crate::cli) fn show(name: &str) -> Result<Status, Failure> {
 }
 
 pub(in crate::cli) fn check(files: &[PathBuf], json: bool) -> Result<Status, Failure> {
-    let (mut sound, mut mistakes) = (Vec::new(), Vec::new());
+    let (mut valid, mut mistakes) = (Vec::new(), Vec::new());
     for file in files {
-        match read_both_ways(file) {
-            Ok(scenario) => sound.push((file, scenario)),
+        match read_with_control(file) {
+            Ok(scenario) => valid.push((file, scenario)),
             Err(mistake) => mistakes.push(mistake.to_string()),
         }
     }
     if json {
-        print_descriptions(&sound)?;
+        print_descriptions(&valid)?;
     } else {
-        let line = |(file, scenario): &(&PathBuf, Scenario)| {
-            format!(
-                "{}: no mistakes; runs on {}, and expects {}\n",
-                file.display(),
-                place(scenario),
-                scenario.verdict
-            )
-        };
-        print(&printable(&sound.iter().map(line).collect::<String>()))?;
+        for (file, scenario) in &valid {
+            let (file, place, verdict) = (file.display(), place(scenario), scenario.verdict);
+            let line = format!("{file}: no mistakes; runs on {place}, and expects {verdict}\n");
+            print(&printable(&line))?;
+        }
     }
     match mistakes.is_empty() {
         true => Ok(Status::AsExpected),
@@ -115,8 +108,9 @@ pub(in crate::cli) fn check(files: &[PathBuf], json: bool) -> Result<Status, Fai
     }
 }
 
-/// The control has parameters of its own, and so can have mistakes of its own.
-fn read_both_ways(file: &Path) -> Result<Scenario, ScenarioError> {
+/// Reads a file with faults and as the control. The control has its own parameters, and so can have
+/// its own mistakes.
+fn read_with_control(file: &Path) -> Result<Scenario, ScenarioError> {
     let source = library::find(file)?;
     let scenario = rockfall_scenario::read(&source, &Settings::default())?;
     let control = Settings {

@@ -3,7 +3,6 @@
 mod arguments;
 mod hunt;
 mod library;
-mod outcome;
 mod plan;
 mod progress;
 mod run;
@@ -11,7 +10,6 @@ mod run;
 pub(super) use arguments::RunArguments;
 pub(super) use hunt::{HuntArguments, hunt};
 pub(super) use library::{check, list, show};
-pub(super) use outcome::{BISECT_SKIP, status};
-pub(super) use run::run;
+pub(super) use run::{BISECT_SKIP, run, status};
 
 use super::{Failure, Status, text};

@@ -9,12 +9,12 @@ use rockfall_scenario::runner::{Guests, Machine, Place, runs_under_exec};
 
 use super::Failure;
 use super::arguments::{On, RemoteArgs, RunArguments};
-use super::progress::Narrator;
+use super::progress::ProgressPrinter;
 use super::text::printable;
 use crate::cli::lab::LabArgs;
 
 /// One scenario in one place: a cell of the table, which `--repeat` runs several times.
-pub(super) struct Cell {
+pub(super) struct TableCell {
     pub(super) source: Source,
     pub(super) settings: Settings,
     /// The seed of its first run.
@@ -29,8 +29,8 @@ pub(super) struct Cell {
 
 pub(super) fn plan(
     arguments: &RunArguments,
-    narrator: &mut Narrator,
-) -> Result<Vec<Cell>, Failure> {
+    printer: &mut ProgressPrinter,
+) -> Result<Vec<TableCell>, Failure> {
     let scenarios = read_scenarios(arguments)?;
     let wants_kernel = scenarios
         .iter()
@@ -38,7 +38,7 @@ pub(super) fn plan(
     check_flags_apply(arguments, wants_kernel)?;
     let simulator = [("sim".to_owned(), Place::Simulator)];
     let exec = [("exec".to_owned(), Place::Exec)];
-    let real = match &arguments.on {
+    let with_peers = match &arguments.on {
         Some(On::Link(link)) => vec![(
             link.to_string(),
             Place::Machine(machine(link, &arguments.remote)?),
@@ -46,7 +46,7 @@ pub(super) fn plan(
         Some(On::Sim) => simulator.to_vec(),
         Some(On::Exec) => exec.to_vec(),
         None if !wants_kernel => Vec::new(),
-        Some(On::Vm) | None => guests(&arguments.lab, narrator)?,
+        Some(On::Vm) | None => guests(&arguments.lab, printer)?,
     };
     let mut cells = Vec::new();
     for ((source, settings, scenario), named) in scenarios.into_iter().zip(&arguments.scenarios) {
@@ -57,9 +57,9 @@ pub(super) fn plan(
         let places = match arguments.on {
             None if scenario.peers == 0 => &simulator[..],
             None if prefers_exec(&source, &settings) => &exec,
-            _ => &real,
+            _ => &with_peers,
         };
-        cells.extend(places.iter().cloned().map(|(column, place)| Cell {
+        cells.extend(places.iter().cloned().map(|(column, place)| TableCell {
             source: source.clone(),
             settings: settings.clone(),
             seed: scenario.seed,
@@ -72,7 +72,7 @@ pub(super) fn plan(
     Ok(cells)
 }
 
-/// A control run uses the same place as the run with faults, even if it needs less.
+/// A control run uses the same place as the run with faults, even if it could run under `exec`.
 fn prefers_exec(source: &Source, settings: &Settings) -> bool {
     let with_faults = Settings {
         control: false,
@@ -81,11 +81,10 @@ fn prefers_exec(source: &Source, settings: &Settings) -> bool {
     rockfall_scenario::read(source, &with_faults).is_ok_and(|scenario| runs_under_exec(&scenario))
 }
 
-/// Each `--set` goes to the scenarios that have the parameter, and one of them must.
+/// Each `--set` goes to the scenarios that have the parameter. If none has it, that is an error.
 fn read_scenarios(arguments: &RunArguments) -> Result<Vec<(Source, Settings, Scenario)>, Failure> {
     let faults = arguments.fault.iter().map(|line| parse_rule(line));
     let common = Settings {
-        params: Vec::new(),
         seed: arguments.seed,
         faults: faults
             .collect::<Result<_, _>>()
@@ -93,14 +92,12 @@ fn read_scenarios(arguments: &RunArguments) -> Result<Vec<(Source, Settings, Sce
         control: arguments.no_faults,
         ..Settings::default()
     };
-    let sources = arguments.scenarios.iter().map(|name| {
-        let source = library::find(name)?;
-        let known = rockfall_scenario::read(&source, &common)?.params;
-        Ok((source, known))
-    });
-    let sources: Vec<_> = sources
-        .collect::<Result<_, rockfall_format::ScenarioError>>()
-        .map_err(Failure::bad_input)?;
+    let mut sources = Vec::new();
+    for name in &arguments.scenarios {
+        let source = library::find(name).map_err(Failure::bad_input)?;
+        let scenario = rockfall_scenario::read(&source, &common).map_err(Failure::bad_input)?;
+        sources.push((source, scenario.params));
+    }
     let is_unknown = |key: &String| sources.iter().all(|(_, known)| !known.contains_key(key));
     let read = sources.iter().map(|(source, known)| {
         let params = arguments
@@ -121,13 +118,11 @@ fn read_scenarios(arguments: &RunArguments) -> Result<Vec<(Source, Settings, Sce
 fn check_flags_apply(arguments: &RunArguments, wants_kernel: bool) -> Result<(), Failure> {
     let on_link = matches!(arguments.on, Some(On::Link(_)));
     let boots = matches!(arguments.on, Some(On::Vm)) || (arguments.on.is_none() && wants_kernel);
-    if !on_link
-        && arguments.remote
-            != (RemoteArgs {
-                yes: arguments.remote.yes,
-                ..RemoteArgs::default()
-            })
-    {
+    let only_yes = RemoteArgs {
+        yes: arguments.remote.yes,
+        ..RemoteArgs::default()
+    };
+    if !on_link && arguments.remote != only_yes {
         return Err(Failure::bad_input(
             "--ip, --peer-* and --link-*-cmd describe a peer that is not ours; name the link to it, such as --on raw:eth1",
         ));
@@ -138,7 +133,7 @@ fn check_flags_apply(arguments: &RunArguments, wants_kernel: bool) -> Result<(),
     }
 }
 
-/// For a command that boots no guest.
+/// Refuses the flags for guests, in a command that boots none.
 pub(super) fn refuse_lab_flags(lab: &LabArgs) -> Result<(), Failure> {
     let flags = [
         ("--kernel", !lab.kernels.is_empty()),
@@ -159,10 +154,10 @@ pub(super) fn refuse_lab_flags(lab: &LabArgs) -> Result<(), Failure> {
 
 pub(super) fn guests(
     lab: &LabArgs,
-    narrator: &mut Narrator,
+    printer: &mut ProgressPrinter,
 ) -> Result<Vec<(String, Place)>, Failure> {
     let place = |spec: &rockfall_lab::KernelSpec| {
-        let kernel = match lab.obtain(spec, &mut |step| narrator.preparing(&step.to_string())) {
+        let kernel = match lab.obtain(spec, &mut |step| printer.preparing(&step.to_string())) {
             Err(lacks @ rockfall_lab::Error::KernelLacks { .. }) => Err(lacks.to_string()),
             obtained => Ok(obtained?),
         };

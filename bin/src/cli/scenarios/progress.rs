@@ -15,18 +15,18 @@ use super::text::{note, one_line};
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const SPINNER_INTERVAL: Duration = Duration::from_millis(120);
 
-pub(super) struct Narrator {
-    /// Whether each step gets a line. With many runs, they would bury the verdicts.
-    pub(super) tells_steps: bool,
+pub(super) struct ProgressPrinter {
+    /// Whether each step gets a line. With many runs, those lines would hide the verdicts.
+    pub(super) shows_steps: bool,
     spinner: Option<ProgressBar>,
     step: String,
     last_shown: Instant,
 }
 
-impl Narrator {
+impl ProgressPrinter {
     pub(super) fn new() -> Self {
         Self {
-            tells_steps: true,
+            shows_steps: true,
             spinner: None,
             step: String::new(),
             last_shown: Instant::now(),
@@ -38,7 +38,7 @@ impl Narrator {
         self.spin("");
     }
 
-    pub(super) fn tell(&mut self, progress: Progress) {
+    pub(super) fn show(&mut self, progress: Progress) {
         match progress {
             Progress::Preparing(text) => self.preparing(text),
             Progress::Began(text) => {
@@ -49,9 +49,9 @@ impl Narrator {
             Progress::Finding(at, title) => self.timed(at, &format!("kernel: {title}")),
             Progress::Rule(rule) => {
                 self.timed(0.0, &format!("rule: {rule}"));
-                rule.notes()
-                    .iter()
-                    .for_each(|note| self.timed(0.0, &format!("note: {note}")));
+                for note in rule.notes() {
+                    self.timed(0.0, &format!("note: {note}"));
+                }
             }
             Progress::Ended(step) => self.timed(step.at + step.seconds, &outcome(step)),
         }
@@ -85,7 +85,7 @@ impl Narrator {
     }
 
     fn timed(&mut self, at: f64, text: &str) {
-        if self.tells_steps {
+        if self.shows_steps {
             self.line(&format!("{at:5.1} s  {text}"));
         }
     }
@@ -107,7 +107,7 @@ impl Narrator {
     }
 }
 
-impl Drop for Narrator {
+impl Drop for ProgressPrinter {
     fn drop(&mut self) {
         self.pause();
     }
@@ -121,7 +121,7 @@ fn spinner() -> ProgressBar {
     spinner
 }
 
-/// A bare count only repeats what the step waited for.
+/// The step's text, with what the step saw. A bare count is omitted, as the text has it already.
 fn outcome(step: &record::RecordedStep) -> String {
     match step.seen.as_deref().and_then(|seen| seen.lines().next()) {
         Some(seen) if !step.ok => format!("{}: FAILED: {seen}", step.text),

@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rockfall_format::Settings;
 use rockfall_report::record::{Record, Verdict};
+use rockfall_report::{TableEntry, table, terminal};
 use rockfall_scenario::runner::{Folder, FolderError, Place, Run, RunError};
 
 use super::arguments::RunArguments;
-use super::outcome::{BISECT_SKIP, bisect_status, status};
-use super::plan::{Cell, plan};
-use super::progress::Narrator;
+use super::plan::{TableCell, plan};
+use super::progress::ProgressPrinter;
 use super::text::{print, print_json, printable};
 use super::{Failure, Status};
 use crate::cli::signals::Interrupts;
-use rockfall_report::{TableEntry, table, terminal};
+
+/// Tells `git bisect run` to skip this commit.
+pub(in crate::cli) const BISECT_SKIP: Status = Status::Other(125);
 
 pub(in crate::cli) fn run(arguments: &RunArguments) -> Result<Status, Failure> {
     let records = run_all(arguments);
@@ -27,14 +29,38 @@ pub(in crate::cli) fn run(arguments: &RunArguments) -> Result<Status, Failure> {
     }
 }
 
+pub(in crate::cli) fn status(records: &[Record]) -> Status {
+    let is_expected = |record: &Record| record.verdict == record.expected;
+    let is_unclear =
+        |record: &Record| matches!(record.verdict, Verdict::Inconclusive | Verdict::Skipped);
+    if records.iter().all(is_expected) {
+        Status::AsExpected
+    } else if records.iter().all(|it| is_expected(it) || is_unclear(it)) {
+        Status::CannotTell
+    } else {
+        Status::NotAsExpected
+    }
+}
+
+fn bisect_status(records: &[Record]) -> Status {
+    let verdicts = Vec::from_iter(records.iter().map(|record| record.verdict));
+    if verdicts.contains(&Verdict::Reproduced) {
+        Status::NotAsExpected
+    } else if verdicts.iter().all(|&it| it == Verdict::Healthy) {
+        Status::AsExpected
+    } else {
+        BISECT_SKIP
+    }
+}
+
 fn run_all(arguments: &RunArguments) -> Result<Vec<Record>, Failure> {
-    let mut narrator = Narrator::new();
+    let mut printer = ProgressPrinter::new();
     if let Some(path) = &arguments.junit {
         rockfall_report::check_junit_file(path).map_err(Failure::bad_input)?;
     }
-    let cells = plan(arguments, &mut narrator)?;
+    let cells = plan(arguments, &mut printer)?;
     let is_single = cells.len() == 1 && arguments.repeat == 1;
-    narrator.tells_steps = is_single;
+    printer.shows_steps = is_single;
     let name = cells[0].source.name();
     let folder = match &arguments.out {
         Some(path) => Folder::claim(path),
@@ -46,13 +72,13 @@ fn run_all(arguments: &RunArguments) -> Result<Vec<Record>, Failure> {
         is_single,
         folder: folder?,
         interrupted: Interrupts::flag()?,
-        narrator,
+        printer,
         entries: Vec::new(),
     };
     write_junit(arguments, &[])?;
     let ran = cells.iter().try_for_each(|cell| series.repeat(cell));
-    series.narrator.pause();
-    series.sum_up()?;
+    series.printer.pause();
+    series.print_summary()?;
     ran?;
     Ok(series.entries.into_iter().map(|it| it.record).collect())
 }
@@ -63,12 +89,12 @@ struct RunSeries<'a> {
     is_single: bool,
     folder: Folder,
     interrupted: Arc<AtomicBool>,
-    narrator: Narrator,
+    printer: ProgressPrinter,
     entries: Vec<TableEntry>,
 }
 
 impl RunSeries<'_> {
-    fn repeat(&mut self, cell: &Cell) -> Result<(), Failure> {
+    fn repeat(&mut self, cell: &TableCell) -> Result<(), Failure> {
         for round in 0..self.arguments.repeat {
             if self.interrupted.load(Ordering::Relaxed) {
                 return Err(Failure::cannot_run("interrupted before every run was done"));
@@ -89,19 +115,18 @@ impl RunSeries<'_> {
         Ok(())
     }
 
-    fn run(&mut self, cell: &Cell, round: u32) -> Result<Record, Failure> {
+    fn run(&mut self, cell: &TableCell, round: u32) -> Result<Record, Failure> {
         let (label, subfolder) = names(cell, round, self.arguments.repeat);
         let control = if cell.settings.control {
             " (the control)"
         } else {
             ""
         };
-        let Cell { title, column, .. } = cell;
+        let TableCell { title, column, .. } = cell;
         if self.is_single {
-            self.narrator.line(&format!("{label}{control}: {title}"));
+            self.printer.line(&format!("{label}{control}: {title}"));
         } else if !matches!(cell.place, Place::Simulator) {
-            self.narrator
-                .line(&format!("{label}{control}, on {column}"));
+            self.printer.line(&format!("{label}{control}, on {column}"));
         }
         let subfolder = (!self.is_single)
             .then(|| self.folder.within(&subfolder))
@@ -117,10 +142,8 @@ impl RunSeries<'_> {
             folder: subfolder.as_ref().unwrap_or(&self.folder),
             interrupted: &self.interrupted,
         };
-        let record = run
-            .run(&mut |progress| self.narrator.tell(progress))?
-            .record;
-        self.narrator.pause();
+        let record = run.run(&mut |progress| self.printer.show(progress))?.record;
+        self.printer.pause();
         if !self.is_single && !self.arguments.json {
             print(&format!(
                 "{}: {}",
@@ -131,7 +154,7 @@ impl RunSeries<'_> {
         Ok(record)
     }
 
-    fn sum_up(&self) -> Result<(), Failure> {
+    fn print_summary(&self) -> Result<(), Failure> {
         write_junit(self.arguments, &self.entries)?;
         let mut evidence = format!("evidence: {}\n", self.folder.path().display());
         if self.is_single {
@@ -155,7 +178,7 @@ impl RunSeries<'_> {
 }
 
 /// The label of a run in the output, and the name of its subfolder.
-fn names(cell: &Cell, round: u32, repeat: u32) -> (String, String) {
+fn names(cell: &TableCell, round: u32, repeat: u32) -> (String, String) {
     let (name, place, number) = (cell.source.name(), &cell.column, round + 1);
     let short = place
         .rsplit('/')

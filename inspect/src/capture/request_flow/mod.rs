@@ -21,7 +21,7 @@ use super::packet::{CheckedPacket, Icrc, operation_name};
 use super::requester::{RequesterChecks, RetryLimits};
 use super::{TrafficSummary, Violation};
 
-/// Gaps that may still be filled. Past that, the oldest is given up.
+/// The most PSN gaps that are remembered. Beyond this limit, the oldest gap is forgotten.
 const MAX_GAPS: usize = 64;
 
 #[derive(Clone, Default)]
@@ -45,22 +45,22 @@ pub(super) struct RequestFlow {
     acknowledged: u64,
     waiting_since: Option<Duration>,
     /// The oldest request that is not acknowledged.
-    pub(super) stuck: Option<Stuck>,
+    pub(super) stuck: Option<StuckRequest>,
     /// The fatal NAK that ended the flow, and the PSN that it names.
-    pub(super) refusal: Option<(NakCode, Psn)>,
+    pub(super) fatal_nak: Option<(NakCode, Psn)>,
     /// Whether the responder itself sent that NAK, and so is in the error state.
     pub(super) is_in_error: bool,
     /// The MSN of the response with the highest PSN.
     pub(super) msn: u32,
     /// The highest number at which every request was acknowledged and the requester then sent more.
-    went_on_after: u64,
+    acted_on: u64,
     first: Option<FirstRequest>,
     /// The tracker cannot see a QP reset, and keeps the old first PSN. So count from `first` instead.
     is_after_reset: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Stuck {
+pub(super) struct StuckRequest {
     number: u64,
     pub(super) label: String,
     pub(super) tries: u64,
@@ -155,7 +155,7 @@ impl RequestFlow {
         }
         if number >= *expected.start() || is_overtaken {
             if self.acknowledged + 1 >= *expected.start() {
-                self.went_on_after = self.acknowledged;
+                self.acted_on = self.acknowledged;
             }
             self.open_gap(*expected.end()..number);
             self.highest = self.highest.max(number);
@@ -198,32 +198,24 @@ impl RequestFlow {
         let cause = match self.requester.rnr_nak(number) {
             Some((time, timer)) => {
                 self.traffic.rnr_wait += seen.time.saturating_sub(time).as_secs_f64();
-                LossCause::NotReady(timer)
+                LossCause::RnrNak(timer)
             }
             None if operation == Operation::Read => LossCause::ResponseLost,
             None if self.answered >= number => LossCause::AckLost(self.answered),
             None => LossCause::RequestLost,
         };
         self.losses.note(number, cause);
-        if self
-            .stuck
-            .as_ref()
-            .is_none_or(|stuck| stuck.number != number)
-        {
-            let label = seen.label();
-            self.stuck = Some(Stuck {
-                number,
-                label,
-                tries: 1,
-                rnr_naks: 0,
-                span: waited,
-            });
-        }
-        if let Some(stuck) = &mut self.stuck {
-            stuck.tries += 1;
-            stuck.rnr_naks += u64::from(matches!(cause, LossCause::NotReady(_)));
-            stuck.span = waited;
-        }
+        self.stuck.take_if(|stuck| stuck.number != number);
+        let stuck = self.stuck.get_or_insert_with(|| StuckRequest {
+            number,
+            label: seen.label(),
+            tries: 1,
+            rnr_naks: 0,
+            span: waited,
+        });
+        stuck.tries += 1;
+        stuck.rnr_naks += u64::from(matches!(cause, LossCause::RnrNak(_)));
+        stuck.span = waited;
     }
 
     fn count(&mut self, seen: &CheckedPacket<'_>) {
@@ -285,11 +277,11 @@ impl RequestFlow {
         }
         if let Syndrome::Nak(code) = syndrome
             && code != NakCode::PsnSequence
-            && self.refusal.is_none()
+            && self.fatal_nak.is_none()
         {
-            self.refusal = Some((code, headers.bth.psn));
+            self.fatal_nak = Some((code, headers.bth.psn));
             self.is_in_error = seen.rule.is_none();
-            self.losses.note(number, LossCause::Refused(code));
+            self.losses.note(number, LossCause::FatalNak(code));
         }
         self.requester.answer(seen.time, number, syndrome);
         self.advance(seen.time, through);
@@ -303,12 +295,10 @@ impl RequestFlow {
         let unseen = *self.expected().end()..through + 1;
         if !unseen.is_empty() {
             self.traffic.missed_by_capture += unseen.end - unseen.start;
-            let goes_on = self.overtaken.end == unseen.start;
-            self.overtaken = if goes_on {
-                self.overtaken.start..unseen.end
-            } else {
-                unseen
-            };
+            if self.overtaken.end != unseen.start {
+                self.overtaken.start = unseen.start;
+            }
+            self.overtaken.end = unseen.end;
         }
         self.highest = self.highest.max(through);
     }
@@ -340,7 +330,7 @@ impl RequestFlow {
     }
 
     pub(super) fn rules(&self, from: usize) -> Vec<String> {
-        let stuck = self.stuck.as_ref().filter(|_| self.refusal.is_none());
+        let stuck = self.stuck.as_ref().filter(|_| self.fatal_nak.is_none());
         self.losses.rules(from, stuck.map(|stuck| stuck.number))
     }
 

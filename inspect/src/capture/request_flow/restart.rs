@@ -49,16 +49,22 @@ impl RequestFlow {
     }
 
     /// Whether a request is neither the next, nor one that still waits for its answer.
-    pub(in crate::capture) fn may_begin_again(&self, seen: &CheckedPacket<'_>) -> bool {
+    pub(in crate::capture) fn may_start_new_flow(&self, seen: &CheckedPacket<'_>) -> bool {
         let number = self.number(seen).unwrap_or(0);
         let is_reliable = seen.packet.headers.bth.opcode.service() == Service::Rc;
-        let is_odd = number <= self.answered || number > *self.expected().end() || self.is_in_error;
-        self.has_requests() && if is_reliable { is_odd } else { number <= 1 }
+        let is_out_of_order =
+            number <= self.answered || number > *self.expected().end() || self.is_in_error;
+        self.has_requests()
+            && if is_reliable {
+                is_out_of_order
+            } else {
+                number <= 1
+            }
     }
 
     /// Whether the requester has acted on an answer with this PSN.
-    pub(in crate::capture) fn went_on_after(&self, seen: &CheckedPacket<'_>) -> bool {
+    pub(in crate::capture) fn has_acted_on(&self, seen: &CheckedPacket<'_>) -> bool {
         let number = self.number(seen);
-        number.is_none_or(|it| it <= self.went_on_after || !self.has_sent_number(it))
+        number.is_none_or(|it| it <= self.acted_on || !self.has_sent_number(it))
     }
 }

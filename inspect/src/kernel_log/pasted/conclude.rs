@@ -98,12 +98,11 @@ impl FindingCollector {
     }
 
     pub(super) fn finish(self) -> PastedLog {
-        let left_out = self.distinct.left_out();
-        let mut findings = without_quotations(self.distinct.into_findings());
+        let mut findings = without_quotations(self.distinct.findings);
         findings.sort_by_cached_key(|finding| !finding.is_of_rdma());
         PastedLog {
             findings,
-            left_out,
+            left_out: self.distinct.left_out,
             idle_tasks: self.idle_tasks,
         }
     }
@@ -132,7 +131,7 @@ fn add_interrupted_function(report: &mut KernelReport) {
 /// Many messages name one function, so a single frame counts as a stack only with more evidence.
 fn is_stack(report: &KernelReport) -> bool {
     let finding = &report.finding;
-    match finding.frames.len() + finding.guessed_frames.len() {
+    match finding.all_frames().count() {
         0 => false,
         1 => report.has_heading || report.has_running || finding.is_of_rdma(),
         _ => true,
@@ -149,18 +148,11 @@ fn kind_of(report: &KernelReport) -> FindingKind {
 
 fn kind_by_reporter(report: &KernelReport) -> Option<FindingKind> {
     // A sleeping task's stack memory may hold stale addresses from an earlier warning.
-    let guesses = if is_asleep(report) {
-        0
-    } else {
-        report.leading_guesses
+    let guesses = match is_asleep(report) {
+        true => &[],
+        false => &report.guesses[..report.leading_guesses],
     };
-    let names = || {
-        report
-            .finding
-            .frames
-            .iter()
-            .chain(&report.guesses[..guesses])
-    };
+    let names = || report.finding.frames.iter().chain(guesses);
     let has = |reporters| names().any(|name| function::is_one_of(name, reporters));
     Some(REPORTERS.iter().find(|(_, reporters)| has(reporters))?.0)
 }
@@ -188,8 +180,7 @@ fn missing_title(report: &KernelReport) -> String {
 }
 
 fn is_idle(report: &KernelReport) -> bool {
-    let finding = &report.finding;
-    let names = || finding.frames.iter().chain(&finding.guessed_frames);
+    let names = || report.finding.all_frames();
     let mut own = names().filter(|name| !function::is_generic(name));
     let (innermost, caller) = (own.next(), own.next());
     let is_busy = names().any(|name| function::has_any_prefix(name, &BUSY));
@@ -211,7 +202,7 @@ fn is_idle(report: &KernelReport) -> bool {
 
 /// Removes findings that only quote a title or a few frames of another finding, as people do in the
 /// text around a report.
-fn without_quotations(findings: Vec<Finding>) -> Vec<Finding> {
+fn without_quotations(mut findings: Vec<Finding>) -> Vec<Finding> {
     let is_short = |it: &Finding| {
         !it.kind.is_reported() && it.pid.is_none() && it.shown_frames().len() <= MAX_QUOTED_FRAMES
     };
@@ -219,15 +210,10 @@ fn without_quotations(findings: Vec<Finding>) -> Vec<Finding> {
     let titles = FxHashSet::from_iter(whole().map(|it| &it.title));
     let frames = FxHashSet::from_iter(whole().flat_map(|it| &it.frames));
     let is_quotation = |it: &Finding| match it.has_stack() {
-        true => {
-            let mut names = it.frames.iter().chain(&it.guessed_frames);
-            is_short(it) && names.all(|name| frames.contains(name))
-        }
+        true => is_short(it) && it.all_frames().all(|name| frames.contains(name)),
         false => it.count == 1 && titles.contains(&it.title),
     };
-    let verdicts = Vec::from_iter(findings.iter().map(is_quotation));
-    let findings = findings.into_iter().zip(verdicts);
-    Vec::from_iter(
-        findings.filter_map(|(finding, is_quotation)| (!is_quotation).then_some(finding)),
-    )
+    let mut are_quotations = Vec::from_iter(findings.iter().map(is_quotation)).into_iter();
+    findings.retain(|_| are_quotations.next() == Some(false));
+    findings
 }

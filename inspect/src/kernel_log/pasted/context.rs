@@ -30,7 +30,7 @@ pub(super) struct LogPrefix {
 
 /// The text between a token and the previous token or timestamp.
 #[derive(Clone, Copy)]
-struct Lead<'a> {
+struct TextBefore<'a> {
     text: &'a str,
     is_after_stamp: bool,
 }
@@ -43,7 +43,7 @@ impl LogPrefix {
             let message = message.trim_end();
             let mut end = 0;
             for found in token::scan(message) {
-                let lead = Lead {
+                let lead = TextBefore {
                     text: &message[end..found.span.start],
                     is_after_stamp: index > 0,
                 };
@@ -66,7 +66,7 @@ impl LogPrefix {
     fn accept<'a>(
         &mut self,
         token: Token<'a>,
-        lead: Lead,
+        lead: TextBefore,
         rest: &str,
         next: &str,
     ) -> Option<Token<'a>> {
@@ -190,5 +190,5 @@ pub(super) fn mentions_a_stack(text: &str) -> bool {
 
 /// Whether the line has a timestamp or a time of day, which shows that a program wrote it.
 pub(super) fn has_time(line: &str) -> bool {
-    stamp::is_in(line) || TIME.is_match(line)
+    stamp::has_timestamp(line) || TIME.is_match(line)
 }

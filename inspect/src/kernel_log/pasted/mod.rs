@@ -84,7 +84,8 @@ struct PastedReader {
 impl PastedReader {
     fn push(&mut self, number: usize, line: &str) {
         // Two consoles on one terminal show each message twice.
-        if (self.held.as_ref()).is_some_and(|(_, held)| held == line && stamp::is_in(line)) {
+        if (self.held.as_ref()).is_some_and(|(_, held)| held == line && stamp::has_timestamp(line))
+        {
             return;
         }
         if let Some((_, held)) = &mut self.held

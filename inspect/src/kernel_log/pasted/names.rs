@@ -27,7 +27,7 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
 static ARROW: LazyLock<Regex> = LazyLock::new(|| regex(" *(?:<-+|←|(?<calls>-+>|→)) *"));
 
 #[derive(Debug)]
-struct Name {
+struct ListedName {
     line: usize,
     function: String,
     is_guess: bool,
@@ -36,7 +36,7 @@ struct Name {
 
 /// What the line before a list was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Before {
+enum PreviousLine {
     #[default]
     Text,
     /// `Call Trace:`
@@ -46,8 +46,8 @@ enum Before {
 
 #[derive(Debug, Default)]
 pub(super) struct NameList {
-    names: Vec<Name>,
-    before: Before,
+    names: Vec<ListedName>,
+    before: PreviousLine,
     line_before: String,
 }
 
@@ -101,10 +101,10 @@ impl NameList {
     /// Records a line that is not part of a list, as context for a list that may follow it.
     pub(super) fn note_other_line(&mut self, line: &str, tokens: &[Token]) {
         self.before = match tokens.last() {
-            Some(Token::TraceStart) => Before::Heading,
-            Some(Token::Frame(_)) => Before::Frame,
+            Some(Token::TraceStart) => PreviousLine::Heading,
+            Some(Token::Frame(_)) => PreviousLine::Frame,
             Some(Token::Ignored) => self.before,
-            _ => Before::Text,
+            _ => PreviousLine::Text,
         };
         line.clone_into(&mut self.line_before);
     }
@@ -113,7 +113,7 @@ impl NameList {
     pub(super) fn end(&mut self, mut visit: impl FnMut(usize, StackFrame)) {
         let mut names = std::mem::take(&mut self.names);
         // Trim plain words from both ends of the list: they are the writer's text.
-        let is_symbol = |it: &Name| {
+        let is_symbol = |it: &ListedName| {
             it.has_offset || is_snake_case(&it.function) || is_well_known_frame(&it.function)
         };
         let (Some(first), Some(last)) = (
@@ -128,7 +128,7 @@ impl NameList {
         }
         // A tree of calls has the innermost function last.
         let line = names[0].line;
-        let sleeps = |name: &Name| function::is_sleep_function(&name.function);
+        let sleeps = |name: &ListedName| function::is_sleep_function(&name.function);
         if names.last().is_some_and(sleeps) && !function::is_generic(&names[0].function) {
             names.reverse();
         }
@@ -142,20 +142,22 @@ impl NameList {
         }
     }
 
-    fn is_stack(&self, names: &[Name]) -> bool {
+    fn is_stack(&self, names: &[ListedName]) -> bool {
         let functions = || names.iter().map(|name| name.function.as_str());
         let is_distinctive = || {
             functions().any(is_well_known_frame)
                 || functions().filter(|it| is_rdma(it)).nth(1).is_some()
         };
         match self.before {
-            Before::Heading => true,
+            PreviousLine::Heading => true,
             // These are frames that a pager has truncated.
-            Before::Frame if names.iter().all(|name| name.has_offset) => true,
-            Before::Text if context::mentions_a_stack(&self.line_before) => {
+            PreviousLine::Frame if names.iter().all(|name| name.has_offset) => true,
+            PreviousLine::Text if context::mentions_a_stack(&self.line_before) => {
                 names.len() >= MIN_NAMES || names.len() > 1 && functions().any(is_rdma)
             }
-            Before::Frame | Before::Text => names.len() >= MIN_NAMES && is_distinctive(),
+            PreviousLine::Frame | PreviousLine::Text => {
+                names.len() >= MIN_NAMES && is_distinctive()
+            }
         }
     }
 }
@@ -172,10 +174,10 @@ fn row(line: &str) -> Option<Vec<&str>> {
     (is_row && !context::has_time(line)).then(|| names().collect())
 }
 
-fn name(line: usize, text: &str) -> Option<Name> {
+fn name(line: usize, text: &str) -> Option<ListedName> {
     let found = NAME.captures(text)?;
     let function = found.name("name")?.as_str();
-    (function.len() <= MAX_SYMBOL_LEN).then(|| Name {
+    (function.len() <= MAX_SYMBOL_LEN).then(|| ListedName {
         line,
         function: function.to_owned(),
         is_guess: found.name("guess").is_some(),

@@ -39,7 +39,7 @@ pub(super) struct Sources {
 impl Sources {
     /// A line that names no source belongs to the same source as the previous line.
     pub(super) fn take_line(&mut self, number: usize, line: &str, tokens: &[Token]) {
-        let is_reading = |(_, it): &(String, Assembler)| it.open_report().is_some();
+        let is_reading = |(_, it): &(String, Assembler)| it.open.is_some();
         if !tokens.is_empty() || self.sources.len() > 1 && self.sources.iter().any(is_reading) {
             self.select(source(line), !tokens.is_empty());
         }
@@ -63,13 +63,13 @@ impl Sources {
             _ => self.sources.push((name, Assembler::new(Origin::Pasted))),
         }
         if self.sources.len() > MAX_SOURCES {
-            self.collector.add(self.sources.remove(0).1.finish());
+            self.collector.add(self.sources.remove(0).1.open);
         }
     }
 
     pub(super) fn finish(mut self) -> PastedLog {
         for (_, assembler) in &mut self.sources {
-            self.collector.add(assembler.finish());
+            self.collector.add(assembler.open.take());
         }
         self.collector.finish()
     }

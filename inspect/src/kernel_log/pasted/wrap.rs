@@ -21,7 +21,7 @@ pub(super) fn join(start: &str, rest: &str, context: &LogPrefix) -> Option<Strin
     if let Some(start) = start.strip_suffix('=')
         && may_be_wrapped
         && !start.ends_with(['=', ' '])
-        && !stamp::is_in(rest)
+        && !stamp::has_timestamp(rest)
         && !context.has_prefix(rest)
     {
         return Some(format!("{start}{rest}"));
@@ -64,60 +64,43 @@ pub(super) fn join(start: &str, rest: &str, context: &LogPrefix) -> Option<Strin
             }
         });
     }
-    let is_split_anywhere = token_spans_break(
-        &format!("{left}{right}"),
-        left.len(),
-        last,
-        |token, lead| {
-            match token {
-                // The tail of a split name also parses as a frame, so the first line must look
-                // wrapped.
-                Token::Frame(_) if first.is_some() => {
-                    may_be_wrapped && context.is_certain_prefix(lead, "")
-                }
-                Token::Ignored | Token::NextIsGuess | Token::ReportEnd => false,
-                Token::Task(_) | Token::Cpu(_) => may_be_wrapped && first.is_none(),
-                _ => true,
-            }
-        },
-    );
-    if is_split_anywhere {
+    let may_split_anywhere = |token: &Token, lead: &str| match token {
+        // The tail of a split name also parses as a frame, so the first line must look wrapped.
+        Token::Frame(_) if first.is_some() => may_be_wrapped && context.is_certain_prefix(lead, ""),
+        Token::Ignored | Token::NextIsGuess | Token::ReportEnd => false,
+        Token::Task(_) | Token::Cpu(_) => may_be_wrapped && first.is_none(),
+        _ => true,
+    };
+    if token_spans_break(left, right, last, may_split_anywhere) {
         return Some(join_directly());
     }
-    let (left, right) = (left.trim_end(), right.trim_start());
-    let is_split_at_space = token_spans_break(
-        &format!("{left} {right}"),
-        left.len(),
-        last,
-        |token, _| match token {
-            Token::Headline(_) | Token::Running(_) | Token::TraceStart => true,
-            Token::Task(_) | Token::Cpu(_) | Token::Frame(_) => first.is_none(),
-            _ => false,
-        },
-    );
-    is_split_at_space.then(join_with_space)
+    let may_split_at_space = |token: &Token, _: &str| match token {
+        Token::Headline(_) | Token::Running(_) | Token::TraceStart => true,
+        Token::Task(_) | Token::Cpu(_) | Token::Frame(_) => first.is_none(),
+        _ => false,
+    };
+    let (left, right) = (left.trim_end(), &format!(" {}", right.trim_start()));
+    token_spans_break(left, right, last, may_split_at_space).then(join_with_space)
 }
 
 /// Whether joining creates a token that spans the break, and `accepts` approves that token and the
 /// text before it. `last` is the last token of the first line alone.
 fn token_spans_break(
-    joined: &str,
-    break_at: usize,
+    left: &str,
+    right: &str,
     last: Option<&TokenMatch>,
     accepts: impl Fn(&Token, &str) -> bool,
 ) -> bool {
-    let is_new = |found: &TokenMatch| match (last, &found.token) {
-        (None, _) => true,
-        (Some(last), _) if last.span.end <= found.span.start => true,
-        // `BUG: unable to` parses as a warning, and becomes an oops once its next words are joined.
-        (
-            Some(TokenMatch {
-                token: Token::Headline(old),
-                ..
-            }),
-            Token::Headline(new),
-        ) => (old.kind, old.live) != (new.kind, new.live),
-        _ => false,
+    let (joined, break_at) = (format!("{left}{right}"), left.len());
+    let is_new = |found: &TokenMatch| {
+        last.is_none_or(|last| match (&last.token, &found.token) {
+            _ if last.span.end <= found.span.start => true,
+            // `BUG: unable to` parses as a warning, and is an oops once its next words are joined.
+            (Token::Headline(old), Token::Headline(new)) => {
+                (old.kind, old.live) != (new.kind, new.live)
+            }
+            _ => false,
+        })
     };
     token::scan(joined.trim_end()).iter().any(|found| {
         let lead = joined.get(last.map_or(0, |it| it.span.end)..found.span.start);

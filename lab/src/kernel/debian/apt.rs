@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::mirror::Mirror;
+use super::mirror::MirrorUrls;
 use crate::error::IoContext;
 use crate::tools::{self, APT_CACHE, APT_GET, Tool};
 use crate::{Error, Result};
@@ -39,7 +39,7 @@ pub(super) struct Apt<'a> {
 impl<'a> Apt<'a> {
     /// Fetches the suite's index into the empty `folder`.
     pub(super) fn update(
-        mirror: &Mirror,
+        mirror: &MirrorUrls,
         suite: &str,
         folder: &'a Path,
         failed: impl FnOnce(String) -> Error,

@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::apt::Apt;
 use super::listing::{self, ListedBuild};
-use super::mirror::{self, MIRROR_SETTING, Mirror};
+use super::mirror::{self, MIRROR_SETTING, MirrorUrls};
 use super::{DebianKernel, KernelVersion};
+use crate::progress::OnProgress;
 use crate::{Cache, Error, LabProgress, Result};
 
 /// Where several suites have the same upload, it is taken from the first.
@@ -79,12 +80,8 @@ impl DebianIndex {
     }
 
     /// Reads every suite, and fails only if none can be read. `kernel` is the name for the error.
-    pub(super) fn read(
-        kernel: &str,
-        cache: &Cache,
-        progress: &mut dyn FnMut(LabProgress),
-    ) -> Result<Self> {
-        let (asked_at, mirror) = (SystemTime::now(), &Mirror::find(kernel)?);
+    pub(super) fn read(kernel: &str, cache: &Cache, progress: OnProgress) -> Result<Self> {
+        let (asked_at, mirror) = (SystemTime::now(), &MirrorUrls::find(kernel)?);
         let lists = cache.work_directory("debian-index", progress)?;
         // Another process may have read the index while this one waited for the lock.
         if let Some(index) = Self::saved(cache).filter(|it| it.read_at >= asked_at) {
@@ -128,7 +125,7 @@ impl DebianIndex {
         Ok(index)
     }
 
-    pub(super) fn warn_of_unread(&self, progress: &mut dyn FnMut(LabProgress)) {
+    pub(super) fn warn_of_unread(&self, progress: OnProgress) {
         for suite in &self.unread {
             progress(LabProgress::SuiteUnread(suite.clone()));
         }
@@ -190,7 +187,7 @@ impl DebianIndex {
 }
 
 /// An apt failure becomes [`Error::NoKernel`], with the suite's name in its `kernel` field.
-fn read_suite(mirror: &Mirror, suite: &str, lists: &Path) -> Result<Vec<ListedBuild>> {
+fn read_suite(mirror: &MirrorUrls, suite: &str, lists: &Path) -> Result<Vec<ListedBuild>> {
     let failed = |stderr: String| {
         let mut lines = stderr.lines().map(str::trim);
         let error = lines.clone().find_map(|line| line.strip_prefix("E: "));

@@ -19,12 +19,12 @@ const SUITES: [&str; 8] = [
 ];
 
 /// The URLs of Debian's two archives.
-pub(crate) struct Mirror {
+pub(crate) struct MirrorUrls {
     main: String,
     security: String,
 }
 
-impl Mirror {
+impl MirrorUrls {
     /// `kernel` is used only in the error message.
     pub(crate) fn find(kernel: &str) -> Result<Self> {
         configured_mirror().ok_or_else(|| {
@@ -49,12 +49,12 @@ pub(super) fn fingerprint() -> u32 {
     crc32fast::hash(env::var(MIRROR_SETTING).unwrap_or_default().as_bytes())
 }
 
-fn configured_mirror() -> Option<Mirror> {
+fn configured_mirror() -> Option<MirrorUrls> {
     let security_url = |main: &str| format!("{}-security", main.trim_end_matches('/'));
     if let Some(main) = env::var(MIRROR_SETTING).ok().filter(|it| !it.is_empty()) {
         APT_GET.find().ok()?;
         let security = security_url(&main);
-        return Some(Mirror { main, security });
+        return Some(MirrorUrls { main, security });
     }
     // Origins are known only once the system's lists have been fetched.
     let sources = system_sources(&["Origin: Debian"])? + &system_sources(&["--no-release-info"])?;
@@ -69,7 +69,7 @@ fn configured_mirror() -> Option<Mirror> {
     };
     let main = find("")?;
     let security = find("-security").unwrap_or_else(|| security_url(&main));
-    Some(Mirror { main, security })
+    Some(MirrorUrls { main, security })
 }
 
 /// Lines of `SUITE URL`.

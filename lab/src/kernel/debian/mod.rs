@@ -18,11 +18,12 @@ use index::DebianIndex;
 pub use index::UnreadSuite;
 use listing::ListedBuild;
 use mirror::MIRROR_SETTING;
-pub(crate) use mirror::Mirror;
+pub(crate) use mirror::MirrorUrls;
 pub use name::{DebianKernel, KernelVersion, UpstreamSeries};
 
 use super::package;
 use crate::error::IoContext;
+use crate::progress::OnProgress;
 use crate::{Cache, Error, LabProgress, Result};
 
 /// The builds that can be fetched from Debian.
@@ -38,7 +39,7 @@ pub struct DebianBuilds {
 
 impl DebianBuilds {
     /// Reads Debian's indexes, unless the cache has a recent copy of them all.
-    pub fn list(cache: &Cache, progress: &mut dyn FnMut(LabProgress)) -> Result<Self> {
+    pub fn list(cache: &Cache, progress: OnProgress) -> Result<Self> {
         let index = match DebianIndex::saved(cache).filter(|it| it.unread.is_empty()) {
             Some(index) => index,
             None => DebianIndex::read("debian-*", cache, progress)?,
@@ -53,13 +54,9 @@ impl DebianBuilds {
 }
 
 /// The kernel's entry, which is fetched if need be.
-pub(super) fn entry(
-    kernel: DebianKernel,
-    cache: &Cache,
-    progress: &mut dyn FnMut(LabProgress),
-) -> Result<PathBuf> {
+pub(super) fn entry(kernel: DebianKernel, cache: &Cache, progress: OnProgress) -> Result<PathBuf> {
     let name = kernel.to_string();
-    let fetch_listed = |progress: &mut dyn FnMut(LabProgress)| {
+    let fetch_listed = |progress: OnProgress| {
         with_index(kernel, cache, progress, |index, progress| {
             let version = fetch(kernel, index, cache, progress)?;
             if let DebianKernel::Series(_) = kernel {
@@ -84,8 +81,8 @@ fn entry_name(version: KernelVersion) -> String {
 fn with_index<T>(
     kernel: DebianKernel,
     cache: &Cache,
-    progress: &mut dyn FnMut(LabProgress),
-    attempt: impl Fn(&DebianIndex, &mut dyn FnMut(LabProgress)) -> Result<T>,
+    progress: OnProgress,
+    attempt: impl Fn(&DebianIndex, OnProgress) -> Result<T>,
 ) -> Result<T> {
     match DebianIndex::saved(cache).map(|index| attempt(&index, progress)) {
         None | Some(Err(Error::NoKernel { .. })) => {}
@@ -98,7 +95,7 @@ fn with_index<T>(
 }
 
 /// Fetches the newest build. Warns whenever Debian may have a newer one than the result.
-fn latest(cache: &Cache, progress: &mut dyn FnMut(LabProgress)) -> Result<KernelVersion> {
+fn latest(cache: &Cache, progress: OnProgress) -> Result<KernelVersion> {
     const LATEST: DebianKernel = DebianKernel::Latest;
     let previous = previous_latest(cache);
     let found = with_index(LATEST, cache, progress, |index, progress| {
@@ -144,7 +141,7 @@ fn fetch(
     kernel: DebianKernel,
     index: &DebianIndex,
     cache: &Cache,
-    progress: &mut dyn FnMut(LabProgress),
+    progress: OnProgress,
 ) -> Result<KernelVersion> {
     let ListedBuild {
         version,
@@ -159,7 +156,7 @@ fn fetch(
     let name = entry_name(*version);
     cache.get_or_fill(&name, progress, |entry, progress| {
         let downloads = tempfile::tempdir_in(entry).context("write in", entry)?;
-        let mirror = Mirror::find(&kernel.to_string())?;
+        let mirror = MirrorUrls::find(&kernel.to_string())?;
         let apt = Apt::update(&mirror, suite, downloads.path(), |stderr| {
             failure("cannot read Debian's package lists", &stderr)
         })?;

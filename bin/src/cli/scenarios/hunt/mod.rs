@@ -1,6 +1,6 @@
 //! `hunt`: its arguments, and what it prints when it ends.
 
-mod meter;
+mod printer;
 
 use std::fmt::Write;
 use std::num::NonZeroUsize;
@@ -10,16 +10,17 @@ use clap::{Args, value_parser};
 use console::style;
 use rockfall_format::{Scenario, Settings};
 use rockfall_hunt::{Hunt, HuntError, HuntFinding, HuntReport, Shard};
+use rockfall_inspect::capture::counted;
 use rockfall_scenario::library;
 use rockfall_scenario::runner::{Folder, Place, runs_under_exec};
 
 use super::arguments::{On, key_and_value};
-use super::progress::Narrator;
-use super::text::{print, print_json, printable};
+use super::progress::ProgressPrinter;
+use super::text::{print_result, printable};
 use super::{Failure, Status, plan};
 use crate::cli::lab::LabArgs;
 use crate::cli::signals::Interrupts;
-use meter::Meter;
+use printer::HuntPrinter;
 
 #[derive(Args)]
 #[command(
@@ -64,41 +65,40 @@ pub(in crate::cli) fn hunt(arguments: &HuntArguments) -> Result<Status, Failure>
         ..Settings::default()
     };
     let scenario = rockfall_scenario::read(&source, &settings).map_err(Failure::bad_input)?;
-    let mut narrator = Narrator::new();
-    let place = place(arguments, &scenario, &mut narrator)?;
+    let mut printer = ProgressPrinter::new();
+    let place = place(arguments, &scenario, &mut printer)?;
     let folder = match &arguments.out {
         Some(path) => path.clone(),
         None => (Folder::fresh(&format!("hunt-{}", scenario.name))?.path()).to_owned(),
     };
-    let usual_seeds = if scenario.peers == 0 { 10_000 } else { 100 };
+    let default_seeds = if scenario.peers == 0 { 10_000 } else { 100 };
     let jobs = arguments.jobs.and_then(|it| NonZeroUsize::new(it.into()));
     let hunt = Hunt {
         source: &source,
         settings: &settings,
         place: &place,
-        seeds: arguments.seeds.unwrap_or(usual_seeds),
+        seeds: arguments.seeds.unwrap_or(default_seeds),
         shard: arguments.shard,
         jobs: jobs.unwrap_or_else(|| place.room_for(&scenario)),
         keep_going: arguments.keep_going,
         folder: &folder,
         interrupted: &*Interrupts::flag()?,
     };
-    narrator.line(&format!("hunting in {}: {}", scenario.name, scenario.title));
-    let mut meter = Meter::new(narrator);
-    let report = hunt.run(&mut |progress| meter.tell(progress));
-    drop(meter);
+    printer.line(&format!("hunting in {}: {}", scenario.name, scenario.title));
+    let mut hunt_printer = HuntPrinter::new(printer);
+    let report = hunt.run(&mut |progress| hunt_printer.show(progress));
+    drop(hunt_printer);
     let report = report?;
-    match arguments.json {
-        true => print_json(&report)?,
-        false => print(&summary(&report, &folder, &place))?,
-    }
+    print_result(arguments.json, &report, || {
+        summary(&report, &folder, &place)
+    })?;
     Ok(status(&report))
 }
 
 fn place(
     arguments: &HuntArguments,
     scenario: &Scenario,
-    narrator: &mut Narrator,
+    printer: &mut ProgressPrinter,
 ) -> Result<Place, Failure> {
     let lab = &arguments.lab;
     let place = match (&arguments.on, scenario.peers) {
@@ -115,7 +115,7 @@ fn place(
                 "a hunt takes one --kernel and no --gdb; give those to `run`, with the scenario that it finds",
             ));
         }
-        (Some(On::Vm) | None, _) => return Ok(plan::guests(lab, narrator)?.remove(0).1),
+        (Some(On::Vm) | None, _) => return Ok(plan::guests(lab, printer)?.remove(0).1),
     };
     plan::refuse_lab_flags(lab).map(|()| place)
 }
@@ -139,14 +139,9 @@ fn summary(report: &HuntReport, folder: &Path, place: &Place) -> String {
     }
     let found = match report.findings.len() {
         0 => style("nothing found".to_owned()).green(),
-        ways => style(counted(ways as u64, "finding")).red(),
+        count => style(counted(count as u64, "finding")).red(),
     };
-    let _ = write!(
-        text,
-        "{} in {}",
-        found.bold(),
-        counted(report.tried, "seed")
-    );
+    text += &format!("{} in {}", found.bold(), counted(report.tried, "seed"));
     if report.unclear_count > 0 {
         let _ = write!(text, ", of which {} said nothing", report.unclear_count);
     }
@@ -178,16 +173,12 @@ fn finding(finding: &HuntFinding, folder: &Path, place: &Place) -> String {
     format!("{}{}\n", style(finding.kind).red().bold(), printable(&text))
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 impl From<HuntError> for Failure {
     fn from(error: HuntError) -> Self {
         match error {
             HuntError::Folder(error) => error.into(),
             HuntError::Scenario(_) | HuntError::FolderTaken { .. } => Self::bad_input(error),
-            HuntError::Unfit(_) | HuntError::CannotRun(_) => Self::cannot_run(error),
+            HuntError::CannotRun(_) => Self::cannot_run(error),
         }
     }
 }

@@ -6,33 +6,33 @@ use rockfall_clock::duration;
 use rockfall_hunt::{HuntProgress, HuntReport};
 use rockfall_scenario::runner;
 
-use super::{Narrator, counted};
+use super::{ProgressPrinter, counted};
 
-pub(super) struct Meter {
-    narrator: Narrator,
+pub(super) struct HuntPrinter {
+    printer: ProgressPrinter,
     /// When the search began, and how many seeds an earlier hunt had tried.
     start: Option<(Instant, u64)>,
 }
 
-impl Meter {
-    pub(super) fn new(narrator: Narrator) -> Self {
+impl HuntPrinter {
+    pub(super) fn new(printer: ProgressPrinter) -> Self {
         Self {
-            narrator,
+            printer,
             start: None,
         }
     }
 
-    pub(super) fn tell(&mut self, progress: HuntProgress) {
+    pub(super) fn show(&mut self, progress: HuntProgress) {
         match progress {
-            HuntProgress::Baseline(progress) => self.narrator.tell(progress),
+            HuntProgress::Baseline(progress) => self.printer.show(progress),
             HuntProgress::Searching(report) => self.searching(report),
-            HuntProgress::Failed(seed, what) => self.narrator.line(&format!("seed {seed}: {what}")),
-            HuntProgress::Shrinking([]) => self.narrator.preparing("again, with no rule"),
+            HuntProgress::Failed(seed, what) => self.printer.line(&format!("seed {seed}: {what}")),
+            HuntProgress::Shrinking([]) => self.printer.preparing("again, with no rule"),
             HuntProgress::Shrinking(rules) => {
                 let text = format!("again, with only: {}", rules.join("; "));
-                self.narrator.preparing(&text);
+                self.printer.preparing(&text);
             }
-            HuntProgress::Replaying => self.narrator.preparing("again, as a scenario of its own"),
+            HuntProgress::Replaying => self.printer.preparing("again, as a scenario of its own"),
         }
     }
 
@@ -41,8 +41,8 @@ impl Meter {
             let (left, tried) = (report.seeds.saturating_sub(report.tried), report.tried);
             let resumed = if tried > 0 { "resuming: " } else { "" };
             let text = format!("{resumed}{} to try", counted(left, "seed"));
-            self.narrator.line(&text);
-            self.narrator.tell(runner::Progress::Began("trying seeds"));
+            self.printer.line(&text);
+            self.printer.show(runner::Progress::Began("trying seeds"));
             (Instant::now(), tried)
         });
         let mut text = format!("{} of {}", report.tried, report.seeds);
@@ -58,6 +58,6 @@ impl Meter {
         if !report.findings.is_empty() {
             text += &format!("; {}", counted(report.findings.len() as u64, "finding"));
         }
-        self.narrator.tell(runner::Progress::Waiting(&text));
+        self.printer.show(runner::Progress::Waiting(&text));
     }
 }

@@ -18,13 +18,13 @@ const SERVICES: [&str; 2] = ["rping", "accept"];
 const LINK: &str = "link";
 const QMP: &str = "qmp";
 
-pub(super) struct Partner {
+pub(super) struct ShellDevice {
     driver: Driver<Node>,
     server: ControlServer,
     sockets: TempDir,
 }
 
-impl Partner {
+impl ShellDevice {
     pub(super) fn start() -> Result<Self, Failure> {
         let sockets = rockfall_host::private_folder().map_err(|error| {
             Failure::cannot_run(format!(
@@ -67,7 +67,7 @@ impl Partner {
     }
 }
 
-impl fmt::Display for Partner {
+impl fmt::Display for ShellDevice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [v4, v6] = addresses().map(|net| net.addr());
         let (services, socket) = (SERVICES.join(" and "), self.server.path().display());
