@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::error::IoContext;
 use crate::progress::OnProgress;
-use crate::{Error, LabProgress, Result};
+use crate::{LabError, LabProgress, Result};
 
 /// The folder where kernels are kept between runs. Any number of processes may share it.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl Cache {
             .or_else(|| Some(folder("XDG_CACHE_HOME")?.join("rockfall")))
             .or_else(|| Some(env::home_dir()?.join(".cache/rockfall")));
         let no_home = "there is no home folder to keep kernels in; set ROCKFALL_CACHE";
-        Self::at(root.ok_or_else(|| Error::Start(no_home.into()))?)
+        Self::at(root.ok_or_else(|| LabError::Start(no_home.into()))?)
     }
 
     /// A cache in this folder, which is made when it is first needed.
@@ -248,7 +248,7 @@ mod tests {
             write(folder, progress)?;
             fs::write("/dev/full", "more").context("write", folder)
         });
-        assert!(matches!(failed, Err(Error::DiskFull(_))));
+        assert!(matches!(failed, Err(LabError::DiskFull(_))));
         assert_eq!(cache.names(), [""; 0]);
 
         let killed = cache.entry(".k.partial-abc");

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// The lab's result.
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, LabError>;
 
 /// Why the lab could not do something.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
-pub enum Error {
+pub enum LabError {
     /// The caller's options are invalid. This is the only usage error.
     #[error("{0}")]
     BadInput(String),
@@ -90,7 +90,7 @@ pub enum Error {
     },
 }
 
-impl Error {
+impl LabError {
     pub(crate) fn no_kernel(kernel: impl Display, reason: impl Display) -> Self {
         Self::NoKernel {
             kernel: kernel.to_string(),
@@ -100,7 +100,7 @@ impl Error {
 }
 
 /// The same as `Display`, so that an `unwrap` shows the console line by line.
-impl std::fmt::Debug for Error {
+impl std::fmt::Debug for LabError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{self}")
     }
@@ -116,8 +116,10 @@ impl<T> IoContext<T> for io::Result<T> {
         self.map_err(|source| {
             let path = path.as_ref().to_owned();
             match source.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Error::DiskFull(path),
-                _ => Error::Io {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    LabError::DiskFull(path)
+                }
+                _ => LabError::Io {
                     action,
                     path,
                     source,

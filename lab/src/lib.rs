@@ -12,7 +12,7 @@
 //! let options = GuestOptions::new(kernel, Link::Relayed("link.sock".into()));
 //! let guest = Guest::boot(&options, &mut progress)?;
 //! print!("{}", guest.run("ibv_devinfo", Duration::from_secs(60))?.stdout);
-//! # Ok::<(), rockfall_lab::Error>(())
+//! # Ok::<(), rockfall_lab::LabError>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -29,7 +29,7 @@ mod remote;
 mod tools;
 
 pub use cache::Cache;
-pub use error::{Error, Result};
+pub use error::{LabError, Result};
 pub use guest::{Accel, Guest, GuestOptions, InterfaceAddress, Link, parse_memory};
 pub use kernel::{
     BuildIdentity, DebianBuilds, DebianKernel, Kernel, KernelSpec, KernelVersion, UnreadSuite,

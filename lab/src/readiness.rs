@@ -3,15 +3,15 @@
 use crate::guest::{busybox, open_kvm};
 use crate::kernel::MirrorUrls;
 use crate::tools::{DEPMOD, DPKG_DEB, QEMU, RDMA, XZ, ZSTD};
-use crate::{Cache, Error, Kernel, KernelSpec, Result};
+use crate::{Cache, Kernel, KernelSpec, LabError, Result};
 
 /// The first version with `-netdev stream`.
 const OLDEST_QEMU: (u32, u32) = (7, 2);
 
 /// The problems that would prevent a guest from booting, apart from a missing kernel.
-pub fn obstacles() -> Vec<Error> {
+pub fn obstacles() -> Vec<LabError> {
     if !cfg!(target_arch = "x86_64") {
-        return vec![Error::Start("guests need an x86-64 machine".into())];
+        return vec![LabError::Start("guests need an x86-64 machine".into())];
     }
     let tools = [DEPMOD, RDMA, XZ, ZSTD].map(|tool| tool.find().map(drop));
     let all = [check_qemu(), busybox().map(drop)].into_iter().chain(tools);
@@ -26,7 +26,7 @@ fn check_qemu() -> Result<()> {
         found => {
             let show = |(major, minor)| format!("{major}.{minor}");
             let found = found.map_or("gives no version".into(), |it| format!("is {}", show(it)));
-            Err(Error::Start(format!(
+            Err(LabError::Start(format!(
                 "QEMU {found}; install {} or later",
                 show(OLDEST_QEMU)
             )))
@@ -54,7 +54,7 @@ pub fn default_kernel(cache: &Cache) -> Result<Option<Kernel>> {
 pub fn kvm(cache: &Cache) -> Result<()> {
     open_kvm()?;
     match cache.kvm_failed() {
-        true => Err(Error::Start(
+        true => Err(LabError::Start(
             "/dev/kvm opens, but has failed to run a guest; in a virtual machine, turn nested \
              virtualisation on"
                 .into(),

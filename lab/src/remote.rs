@@ -16,7 +16,7 @@ use rockfall_agent::protocol::{AgentRequest, GREETING};
 use crate::error::IoContext;
 use crate::guest::rockfall_binary;
 use crate::peer::{AgentConnection, LogSource, printable};
-use crate::{BuildIdentity, Console, Error, LabProgress, Peer, PeerPort, Result};
+use crate::{BuildIdentity, Console, LabError, LabProgress, Peer, PeerPort, Result};
 
 /// The line that the script prints once it runs. The binary is sent only after this line, since the
 /// shell reads ahead and would consume it.
@@ -132,13 +132,13 @@ impl RemoteShell {
         }
     }
 
-    fn failure(&mut self, options: &RemoteOptions, error: &Error) -> Error {
+    fn failure(&mut self, options: &RemoteOptions, error: &LabError) -> LabError {
         let how = match error {
-            Error::Timeout { after, .. } => format!("did not answer in {after:.0?}"),
+            LabError::Timeout { after, .. } => format!("did not answer in {after:.0?}"),
             _ => "ended".to_owned(),
         };
         self.end(Duration::from_secs(1));
-        Error::Start(format!(
+        LabError::Start(format!(
             "`{} sh` {how} before rockfall ran on the peer; --peer-shell must run the command \
              that follows it there, as root, and pass its input and output through\n{}",
             options.shell,
@@ -151,7 +151,7 @@ impl RemoteShell {
             return Ok(());
         }
         let stderr = self.stderr.last_lines();
-        Err(Error::Failed(format!(
+        Err(LabError::Failed(format!(
             "some settings may not have been put back\n{stderr}"
         )))
     }

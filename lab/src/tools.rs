@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use crate::error::IoContext;
 use crate::peer::printable;
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// How many lines of a program's stderr an error shows.
 const STDERR_LINES: usize = 10;
@@ -37,7 +37,7 @@ impl Tool {
             .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
             .map(|folder| folder.join(program))
             .find(|file| file.is_file())
-            .ok_or(Error::MissingProgram { program, package })
+            .ok_or(LabError::MissingProgram { program, package })
     }
 
     /// A command for the program in the C locale, since the lab matches some of its messages.
@@ -63,7 +63,7 @@ impl Tool {
 pub(crate) fn run(
     command: &mut Command,
     folder: &Path,
-    failed: impl FnOnce(String) -> Error,
+    failed: impl FnOnce(String) -> LabError,
 ) -> Result<Vec<u8>> {
     tracing::debug!(?command, "running");
     let output = command.output().context("run", command.get_program())?;
@@ -72,7 +72,7 @@ pub(crate) fn run(
     }
     let stderr = printable(&String::from_utf8_lossy(&output.stderr));
     if is_full(folder) || stderr.contains("No space left") || stderr.contains("quota exceeded") {
-        return Err(Error::DiskFull(folder.to_owned()));
+        return Err(LabError::DiskFull(folder.to_owned()));
     }
     let lines: Vec<_> = stderr.lines().rev().take(STDERR_LINES).collect();
     let mut text: String = lines.iter().rev().map(|it| format!("\n  {it}")).collect();

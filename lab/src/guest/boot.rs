@@ -20,7 +20,7 @@ use super::scratch::{self, Scratch};
 use super::{Accel, Guest, GuestOptions, Link, initramfs, migration, needs, qemu};
 use crate::error::IoContext;
 use crate::peer::{AgentConnection, LogSource};
-use crate::{Error, Peer, PeerPort, Result};
+use crate::{LabError, Peer, PeerPort, Result};
 
 /// How often a wait for the guest checks for Ctrl-C and for a KVM failure.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -64,7 +64,7 @@ impl Boot<'_> {
         match slot.open().ok().and_then(|saved| self.resume(saved)) {
             // The guest is already running. Do not retry: a second boot would hide its failure.
             Some(started) => self.second_stage(started).inspect_err(|error| {
-                if !matches!(error, Error::Interrupted) {
+                if !matches!(error, LabError::Interrupted) {
                     slot.clear();
                 }
             }),
@@ -163,16 +163,16 @@ impl Boot<'_> {
         loop {
             let waited = started.connection.wait_for_line(line, POLL_INTERVAL);
             if self.interrupted.load(Ordering::Relaxed) {
-                return Err(Error::Interrupted);
+                return Err(LabError::Interrupted);
             }
             match waited {
-                Err(Error::Timeout { .. }) => {}
+                Err(LabError::Timeout { .. }) => {}
                 Err(_) => return Err(self.boot_failure(machine)),
                 Ok(()) => return Ok(()),
             }
             let failure = kvm_failure(machine, started.at);
             if let Some(reason) = failure.filter(|_| self.accel == Accel::Kvm) {
-                return Err(Error::Kvm(reason));
+                return Err(LabError::Kvm(reason));
             }
             if started.at.elapsed() > timeout {
                 return Err(machine.console.timeout("the guest to boot", timeout));
@@ -180,7 +180,7 @@ impl Boot<'_> {
         }
     }
 
-    fn boot_failure(&self, machine: &QemuProcess) -> Error {
+    fn boot_failure(&self, machine: &QemuProcess) -> LabError {
         let console = machine.console.text();
         let init_error = console
             .lines()
@@ -220,7 +220,7 @@ fn save<'a>(machine: &QemuProcess, slot: &'a BootSlot) -> Result<Option<PendingS
     };
     let saved = migration::save(machine, &mut pending);
     migration::start(machine).map_err(|error| {
-        Error::Start(format!(
+        LabError::Start(format!(
             "QEMU did not resume after saving the boot: {error}; ROCKFALL_COLD_BOOT=1 disables saving"
         ))
     })?;

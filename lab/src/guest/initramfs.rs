@@ -9,7 +9,7 @@ use std::path::Path;
 use super::{GuestOptions, needs};
 use crate::error::IoContext;
 use crate::tools::{self, BUSYBOX, RDMA, Tool};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 pub(super) const INIT: &str = include_str!("init.sh");
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -86,7 +86,7 @@ pub(crate) fn busybox() -> Result<Vec<u8>> {
     let program = fs::read(&path).context("read", &path)?;
     let headers = &program[..program.len().min(4096)];
     match headers.windows(4).any(|bytes| bytes == b"/ld-") {
-        true => Err(Error::MissingProgram {
+        true => Err(LabError::MissingProgram {
             program: "a statically linked busybox",
             package: "busybox-static",
         }),
@@ -105,7 +105,7 @@ fn module(file: &Path) -> Result<Vec<u8>> {
         .arg("-dc")
         .stdin(File::open(file).context("read", file)?);
     tools::run(&mut command, Path::new(""), |stderr| {
-        Error::Start(format!("{} is damaged:{stderr}", file.display()))
+        LabError::Start(format!("{} is damaged:{stderr}", file.display()))
     })
 }
 

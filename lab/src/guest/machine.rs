@@ -17,7 +17,7 @@ use nix::poll::{PollFd, PollFlags, poll};
 use super::scratch::Scratch;
 use crate::error::IoContext;
 use crate::tools::QEMU;
-use crate::{Accel, Console, Error, Result};
+use crate::{Accel, Console, LabError, Result};
 
 /// How often `accept` checks whether QEMU has exited.
 const POLL_INTERVAL_MS: u16 = 50;
@@ -83,7 +83,7 @@ impl QemuProcess {
     }
 
     /// The error for a QEMU that ended before its guest was ready.
-    pub(super) fn ended(&self) -> Error {
+    pub(super) fn ended(&self) -> LabError {
         self.stderr.wait_until_closed(STDERR_TIMEOUT);
         let mut message = match self.console.is_empty() {
             true => "QEMU ended before the guest printed anything".to_owned(),
@@ -101,8 +101,8 @@ impl QemuProcess {
         }
         // If the guest printed anything, KVM works. A retry without KVM would hide the failure.
         match self.accel == Accel::Kvm && self.console.is_empty() {
-            true => Error::Kvm(message),
-            false => Error::Start(message),
+            true => LabError::Kvm(message),
+            false => LabError::Start(message),
         }
     }
 }

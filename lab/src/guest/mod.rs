@@ -26,7 +26,7 @@ use relay::Relay;
 
 use crate::error::IoContext;
 use crate::tools::QEMU;
-use crate::{Error, LabProgress, Peer, Result};
+use crate::{LabError, LabProgress, Peer, Result};
 
 /// A running guest. QEMU is killed when this is dropped or this process exits.
 pub struct Guest {
@@ -54,7 +54,7 @@ impl Guest {
         options.check()?;
         if !cfg!(target_arch = "x86_64") {
             let reason = "a guest runs this machine's programs, and the lab has only x86-64 guests";
-            return Err(Error::Start(reason.into()));
+            return Err(LabError::Start(reason.into()));
         }
         QEMU.find()?;
         let rockfall = rockfall_binary(options.rockfall.as_deref())?;
@@ -79,7 +79,7 @@ impl Guest {
             (Accel::Kvm, Err(error)) => Err(error),
             (Accel::Kvm, Ok(())) => attempt(Accel::Kvm, progress),
             (Accel::Auto, Ok(())) if !cache.kvm_failed() => match attempt(Accel::Kvm, progress) {
-                Err(Error::Kvm(_)) => {
+                Err(LabError::Kvm(_)) => {
                     progress(LabProgress::KvmFailed);
                     attempt(Accel::Tcg, progress).inspect(|_| cache.note_kvm_failure())
                 }
@@ -133,7 +133,7 @@ pub(crate) fn open_kvm() -> Result<()> {
                 std::io::ErrorKind::PermissionDenied => "join the group `kvm`, or give --accel tcg",
                 _ => "give --accel tcg",
             };
-            Err(Error::Start(format!(
+            Err(LabError::Start(format!(
                 "cannot open /dev/kvm: {error}; {remedy}"
             )))
         }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, Kernel, Result};
+use crate::{Kernel, LabError, Result};
 
 /// A module, the feature's name for error messages, and the Kconfig option.
 struct Requirement(&'static str, &'static str, &'static str);
@@ -46,7 +46,7 @@ pub(super) fn module_files(kernel: &Kernel, extra: &[String]) -> Result<Vec<Path
     Ok(files)
 }
 
-pub(super) fn lacks(kernel: &Kernel, module: &str) -> Error {
+pub(super) fn lacks(kernel: &Kernel, module: &str) -> LabError {
     let need = REQUIRED
         .iter()
         .chain([&DEVTMPFS])
@@ -65,7 +65,7 @@ pub(super) fn lacks(kernel: &Kernel, module: &str) -> Error {
         }
         Some(_) => "",
     };
-    Error::KernelLacks {
+    LabError::KernelLacks {
         kernel: kernel.build().release.clone(),
         feature,
         remedy,

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 use std::{env, fmt};
 
-use crate::{Error, Kernel};
+use crate::{Kernel, LabError};
 
 /// With less, Debian's kernels run out of memory before the agent starts.
 const MIN_MEMORY_MIB: u32 = 256;
@@ -160,7 +160,7 @@ impl GuestOptions {
         } else {
             return Ok(());
         };
-        Err(Error::BadInput(mistake))
+        Err(LabError::BadInput(mistake))
     }
 }
 
@@ -179,7 +179,7 @@ pub fn parse_memory(text: &str) -> crate::Result<u32> {
     };
     let mib = (number.parse::<u32>().ok().zip(scale)).and_then(|(n, scale)| n.checked_mul(scale));
     mib.filter(|&mib| mib >= MIN_MEMORY_MIB).ok_or_else(|| {
-        Error::BadInput(format!(
+        LabError::BadInput(format!(
             "expected a size such as 2G, of {MIN_MEMORY_MIB}M or more"
         ))
     })

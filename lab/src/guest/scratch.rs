@@ -7,7 +7,7 @@ use std::{env, io};
 use tempfile::TempDir;
 
 use crate::error::IoContext;
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 pub(super) struct Scratch(TempDir);
 
@@ -48,7 +48,7 @@ impl Scratch {
 
 pub(super) fn listen(path: &Path) -> Result<UnixListener> {
     match UnixListener::bind(path) {
-        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(Error::Start(format!(
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Err(LabError::Start(format!(
             "{} is too long for a socket's name; set TMPDIR to a shorter path",
             path.display()
         ))),

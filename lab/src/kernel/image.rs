@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::error::IoContext;
 use crate::tools::{self, Tool};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 const SETUP_SECTORS: usize = 0x1f1;
 const SYSTEM_PARAGRAPHS: usize = 0x1f4;
@@ -33,7 +33,7 @@ pub(super) struct ImageHeader {
 }
 
 impl ImageHeader {
-    /// The error is the `reason` for an [`Error::NoKernel`].
+    /// The error is the `reason` for an [`LabError::NoKernel`].
     pub(super) fn read(image: &Path) -> std::result::Result<Self, String> {
         let name = image.display();
         let mut setup = Vec::new();
@@ -91,7 +91,7 @@ impl ImageHeader {
         command.stdin(File::open(&packed).context("read", &packed)?);
         command.stdout(File::create(vmlinux).context("write", vmlinux)?);
         tools::run(&mut command, vmlinux, |stderr| {
-            Error::no_kernel(&self.release, format!("its image is damaged:{stderr}"))
+            LabError::no_kernel(&self.release, format!("its image is damaged:{stderr}"))
         })?;
         fs::remove_file(&packed).context("remove", &packed)
     }

@@ -24,7 +24,7 @@ pub use spec::KernelSpec;
 
 use crate::error::IoContext;
 use crate::progress::OnProgress;
-use crate::{Cache, Error, Result};
+use crate::{Cache, LabError, Result};
 
 /// Which build of a kernel this is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,9 +105,9 @@ impl Kernel {
                 // Name the symlink's target: removing only a series' link would leave the damage.
                 let entry = entry.canonicalize().unwrap_or_else(|_| entry.clone());
                 let reason = format!("{reason}\nto get it again, remove {}", entry.display());
-                Error::no_kernel(&name, reason)
+                LabError::no_kernel(&name, reason)
             }
-            None => Error::no_kernel(&name, reason),
+            None => LabError::no_kernel(&name, reason),
         };
         let header = ImageHeader::read(&files.image).map_err(unusable)?;
         let modules = (files.modules.as_deref()).map(|it| Modules::open(it, &header.release));
@@ -193,7 +193,7 @@ impl KernelFiles {
         cache: &Cache,
         progress: OnProgress,
     ) -> Result<Self> {
-        let unusable = |error| Error::no_kernel(spec, error);
+        let unusable = |error| LabError::no_kernel(spec, error);
         let files = package::expand(given).map_err(unusable)?;
         let name = package::entry_name(&files).map_err(unusable)?;
         let entry = cache.get_or_fill(&name, progress, |entry, progress| {
@@ -205,12 +205,12 @@ impl KernelFiles {
     fn of_cached(name: &str, cache: &Cache) -> Result<Self> {
         let absent = "it is not in the cache; `rockfall lab kernels` lists what is";
         let entry = Some(cache.entry(name)).filter(|it| it.exists());
-        (entry.map(Self::of_entry)).ok_or_else(|| Error::no_kernel(name, absent))
+        (entry.map(Self::of_entry)).ok_or_else(|| LabError::no_kernel(name, absent))
     }
 
     fn of_unpacked(root: &Path) -> Result<Self> {
         let layout = PackageRoots(&[root.to_owned()]);
-        let unusable = |reason| Error::no_kernel(root.display(), reason);
+        let unusable = |reason| LabError::no_kernel(root.display(), reason);
         let (image, ImageHeader { release, .. }) = layout.image().map_err(unusable)?;
         Self::with_links(image, |links| {
             tree::link_unpacked(&layout.modules(&release), &release, links)
@@ -231,7 +231,7 @@ impl KernelFiles {
                 "there is no /boot/vmlinuz-{release}, as in a container; give --kernel {}",
                 KernelSpec::default()
             );
-            Error::no_kernel("host", reason)
+            LabError::no_kernel("host", reason)
         })?;
         Ok(Self {
             modules: Some(modules),
@@ -242,7 +242,7 @@ impl KernelFiles {
     fn of_tree(tree: &Path) -> Result<Self> {
         let image = tree.join(tree::IMAGE);
         let unbuilt =
-            |reason| Error::no_kernel(tree.display(), format!("{reason}; run `make` there"));
+            |reason| LabError::no_kernel(tree.display(), format!("{reason}; run `make` there"));
         let header = ImageHeader::read(&image).map_err(unbuilt)?;
         Self::with_links(image, |links| {
             tree::link_modules(tree, &header.release, links)

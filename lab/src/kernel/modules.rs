@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::tools::{self, DEPMOD};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// A folder such as `/lib/modules/RELEASE`.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub(crate) struct Modules {
 
 impl Modules {
     /// Opens the module folder for `release` under `folder`, or else `folder` itself. The error is
-    /// the `reason` for an [`Error::NoKernel`].
+    /// the `reason` for an [`LabError::NoKernel`].
     pub(super) fn open(folder: &Path, release: &str) -> std::result::Result<Self, String> {
         let places = ["lib/modules", "usr/lib/modules", ""];
         let folder = (places.iter().map(|it| folder.join(it).join(release)))
@@ -84,7 +84,7 @@ impl Modules {
 pub(super) fn index(root: &Path, release: &str) -> Result<()> {
     let mut depmod = DEPMOD.command()?;
     depmod.arg("-b").arg(root).arg(release);
-    let failed = |stderr| Error::no_kernel(release, format!("depmod failed:{stderr}"));
+    let failed = |stderr| LabError::no_kernel(release, format!("depmod failed:{stderr}"));
     tools::run(&mut depmod, root, failed).map(drop)
 }
 

@@ -13,7 +13,7 @@ use super::modules;
 use crate::error::IoContext;
 use crate::progress::OnProgress;
 use crate::tools::{self, BSDTAR, DPKG_DEB};
-use crate::{Error, LabProgress, Result};
+use crate::{LabError, LabProgress, Result};
 
 pub(super) const IMAGE: &str = "bzImage";
 pub(super) const UNCOMPRESSED_IMAGE: &str = "vmlinux";
@@ -110,7 +110,7 @@ pub(super) fn unpack(
     }
 
     let layout = PackageRoots(&roots);
-    let (image, header) = (layout.image()).map_err(|reason| Error::no_kernel(kernel, reason))?;
+    let (image, header) = (layout.image()).map_err(|reason| LabError::no_kernel(kernel, reason))?;
     if layout.has_pvh_entry(&header.release) {
         header.extract(&image, &entry.join(UNCOMPRESSED_IMAGE))?;
     }
@@ -153,7 +153,7 @@ fn extract(kernel: &str, package: &Path, files: &Path) -> Result<()> {
     }
     let damaged = |stderr| {
         let reason = format!("the package is damaged; download or build it again{stderr}");
-        Error::no_kernel(kernel, reason)
+        LabError::no_kernel(kernel, reason)
     };
     tools::run(&mut command, files, damaged).map(drop)
 }

@@ -6,7 +6,7 @@ use std::{fmt, slice};
 
 use super::layout::PackageRoots;
 use super::{DebianKernel, UpstreamSeries, package, tree};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// A value of `--kernel`. The default is `debian-6.1`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl KernelSpec {
 }
 
 impl FromStr for KernelSpec {
-    type Err = Error;
+    type Err = LabError;
 
     fn from_str(text: &str) -> Result<Self> {
         let path = Path::new(text);
@@ -74,8 +74,8 @@ impl FromStr for KernelSpec {
     }
 }
 
-fn unknown(text: &str) -> Error {
-    Error::BadInput(format!(
+fn unknown(text: &str) -> LabError {
+    LabError::BadInput(format!(
         "{text:?} is neither a kernel's name nor a file; give debian-latest, a series such as \
          debian-6.12, a build such as debian-6.12.113, host, .deb or .rpm files, a folder of them, \
          a build tree or a bzImage. `rockfall lab kernels` lists Debian's"

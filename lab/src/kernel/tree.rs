@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::modules;
 use crate::error::IoContext;
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 pub(super) const IMAGE: &str = "arch/x86/boot/bzImage";
 
@@ -49,7 +49,7 @@ pub(super) fn link_modules(tree: &Path, release: &str, root: &Path) -> Result<()
         let (module, link) = (tree.join(&name), folder.join("kernel").join(&name));
         if !is_inside || !module.is_file() {
             let reason = format!("{name:?} is not built; run `make modules` in the tree");
-            return Err(Error::no_kernel(tree.display(), reason));
+            return Err(LabError::no_kernel(tree.display(), reason));
         }
         if !link.exists() {
             let parent = link.parent().unwrap_or(&folder);

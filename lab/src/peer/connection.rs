@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use rockfall_agent::protocol::{self, AgentCall, AgentMessage, AgentRequest, Exit, GREETING};
 
 use super::Console;
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// Long, because an emulated guest on a busy host can be very slow.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
@@ -166,7 +166,7 @@ impl AgentConnection {
         data: &[u8],
         what: &str,
     ) -> Result<Vec<u8>> {
-        let failed = |reason| Error::Failed(format!("{what} failed: {reason}"));
+        let failed = |reason| LabError::Failed(format!("{what} failed: {reason}"));
         tracing::debug!(id, ?request, "to the agent");
         let message = protocol::encode(&AgentCall { id, request }, data);
         let message = message.map_err(|error| failed(error.to_string()))?;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rockfall_inspect::kernel_log::{Finding, Reader};
 
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// Past this, only the last lines are kept. Findings are still read from every line.
 const MAX_TEXT: usize = 32 << 20;
@@ -153,16 +153,16 @@ impl Console {
         lines.trim_end().to_owned()
     }
 
-    pub(crate) fn timeout(&self, what: &str, after: Duration) -> Error {
-        Error::Timeout {
+    pub(crate) fn timeout(&self, what: &str, after: Duration) -> LabError {
+        LabError::Timeout {
             what: what.to_owned(),
             after,
             console: self.excerpt(),
         }
     }
 
-    pub(crate) fn gone(&self, what: &str) -> Error {
-        Error::Gone {
+    pub(crate) fn gone(&self, what: &str) -> LabError {
+        LabError::Gone {
             what: what.to_owned(),
             console: self.excerpt(),
         }
@@ -244,10 +244,10 @@ mod tests {
         let console = Console::default();
         console.push(b"last words\n");
         let error = console.wait_for("never", Duration::ZERO).unwrap_err();
-        assert!(matches!(error, Error::Timeout { .. }));
+        assert!(matches!(error, LabError::Timeout { .. }));
         assert!(error.to_string().ends_with("  last words"));
         console.close();
         let error = console.wait_for("never", Duration::MAX).unwrap_err();
-        assert!(matches!(error, Error::Gone { .. }));
+        assert!(matches!(error, LabError::Gone { .. }));
     }
 }

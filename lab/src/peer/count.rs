@@ -8,7 +8,7 @@ use rockfall_inspect::kernel_log::symbol_is;
 
 use super::trace::{TRACEFS, check_name};
 use super::{Command, Peer};
-use crate::{Error, Exit, Result};
+use crate::{Exit, LabError, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -45,7 +45,7 @@ pub struct CallCount {
 impl Peer {
     /// Starts counting the calls of `function`, and those with each of `callers` on the stack.
     ///
-    /// On [`Error::KernelLacks`], ftrace is left unchanged, so the caller can try another name.
+    /// On [`LabError::KernelLacks`], ftrace is left unchanged, so the caller can try another name.
     pub fn count_calls(&self, function: &str, callers: Vec<String>) -> Result<Counting> {
         check_name(function)?;
         let instance = format!("{TRACEFS}/instances/rockfall-{}", self.connection.new_id());
@@ -66,7 +66,7 @@ impl Peer {
         Err(match output.exit {
             NO_FTRACE => self.lacks_tracer("FUNCTION_TRACER"),
             NO_FUNCTION => self.lacks_function(function),
-            _ => Error::Failed(format!("setting up ftrace ended with {output}")),
+            _ => LabError::Failed(format!("setting up ftrace ended with {output}")),
         })
     }
 }
@@ -89,7 +89,7 @@ impl Counting {
                 self.callers,
             ),
             (false, _) => {
-                return Err(Error::Failed(
+                return Err(LabError::Failed(
                     "there were too many calls to keep the stack of each".into(),
                 ));
             }

@@ -23,7 +23,7 @@ pub use process::{Output, Process};
 pub use trace::{FunctionTrace, TracedCall, TracedCalls};
 pub use wakeups::{Waker, Wakeups, Woken};
 
-use crate::{BuildIdentity, Error, Result};
+use crate::{BuildIdentity, LabError, Result};
 
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -106,7 +106,7 @@ impl Peer {
         if output.exit.success() {
             return Ok(output);
         }
-        Err(Error::Failed(format!("`{name}` ended with {output}")))
+        Err(LabError::Failed(format!("`{name}` ended with {output}")))
     }
 
     /// A file's text, up to 16 MiB. This is much quicker than running `cat`.
@@ -142,7 +142,7 @@ impl Peer {
     pub fn load_module(&self, module: &str) -> Result<()> {
         let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
         if module.is_empty() || module.starts_with('-') || !module.chars().all(is_name) {
-            return Err(Error::BadInput(format!(
+            return Err(LabError::BadInput(format!(
                 "{module:?} is not a module's name"
             )));
         }
@@ -167,7 +167,7 @@ impl Peer {
     /// The names of the loaded modules, newest first.
     fn loaded_modules(&self) -> Result<Vec<String>> {
         let list = match self.read("/proc/modules") {
-            Err(Error::Failed(_)) => String::new(),
+            Err(LabError::Failed(_)) => String::new(),
             list => list?,
         };
         let names = list.lines().filter_map(|line| line.split(' ').next());
@@ -187,8 +187,8 @@ impl Peer {
         process::tasks(&self.connection, selection)
     }
 
-    fn lacks(&self, feature: &str, remedy: &str) -> Error {
-        Error::KernelLacks {
+    fn lacks(&self, feature: &str, remedy: &str) -> LabError {
+        LabError::KernelLacks {
             kernel: self.build.release.clone(),
             feature: feature.into(),
             remedy: remedy.into(),

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{AgentConnection, Command, Peer, Process, printable};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 const DEVICES: &str = "/sys/class/infiniband";
 /// sysfs does not announce a change of state.
@@ -52,7 +52,7 @@ impl PeerPort {
             }
         }
         let named = device.map(|it| format!(" called {it}")).unwrap_or_default();
-        Err(Error::Failed(format!(
+        Err(LabError::Failed(format!(
             "no RDMA device{named} has the address {address}; see `rdma link` and `ip address` there"
         )))
     }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::Command;
 use super::connection::{AgentConnection, ProcessState};
 use super::console::printable;
-use crate::{Error, Result, Signal};
+use crate::{LabError, Result, Signal};
 
 const INPUT_CHUNK: usize = 1 << 20;
 /// How much of a process's output an error shows.
@@ -187,12 +187,14 @@ impl Process {
         let printed = || excerpt(&self.stdout(), &self.stderr());
         match waited {
             Ok(Ok(value)) => Ok(value),
-            Ok(Err(exit)) => Err(Error::Failed(format!(
+            Ok(Err(exit)) => Err(LabError::Failed(format!(
                 "`{name}` did not {verb}: it ended with {exit}{}",
                 printed()
             ))),
             Err(mut error) => {
-                if let Error::Timeout { console, .. } | Error::Gone { console, .. } = &mut error {
+                if let LabError::Timeout { console, .. } | LabError::Gone { console, .. } =
+                    &mut error
+                {
                     console.push_str(&printed());
                 }
                 Err(error)
@@ -239,5 +241,5 @@ pub(super) fn tasks(connection: &AgentConnection, selection: Selection) -> Resul
 
 fn decode<T: DeserializeOwned>(reply: &[u8]) -> Result<T> {
     serde_json::from_slice(reply)
-        .map_err(|error| Error::Failed(format!("the agent's reply is malformed: {error}")))
+        .map_err(|error| LabError::Failed(format!("the agent's reply is malformed: {error}")))
 }

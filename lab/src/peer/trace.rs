@@ -10,7 +10,7 @@ use rockfall_agent::protocol::AgentRequest;
 use rockfall_inspect::kernel_log::symbol_is;
 
 use super::Peer;
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
 /// The size of the ring buffers of all CPUs together. It holds about 250,000 calls.
@@ -55,21 +55,23 @@ pub struct TracedCalls {
 impl Peer {
     /// Starts timing these kernel functions. Their modules must be loaded.
     ///
-    /// On [`Error::KernelLacks`], ftrace is left unchanged, so the caller can try another name.
+    /// On [`LabError::KernelLacks`], ftrace is left unchanged, so the caller can try another name.
     pub fn trace(&self, functions: &[impl AsRef<str>]) -> Result<FunctionTrace> {
         let file = |name: &str| format!("{TRACEFS}/{name}");
         match self.read(&file("available_tracers")) {
             Ok(tracers) if tracers.contains("function_graph") => {}
-            Ok(_) | Err(Error::Failed(_)) => return Err(self.lacks_tracer("FUNCTION_GRAPH_TRACER")),
+            Ok(_) | Err(LabError::Failed(_)) => {
+                return Err(self.lacks_tracer("FUNCTION_GRAPH_TRACER"));
+            }
             Err(error) => return Err(error),
         }
         let filter = self.read(&file("set_ftrace_filter"))?;
         if self.read(&file("current_tracer"))?.trim() != "nop" || !filter.starts_with('#') {
             let busy = "ftrace is in use; clear its current_tracer and set_ftrace_filter";
-            return Err(Error::Failed(busy.into()));
+            return Err(LabError::Failed(busy.into()));
         }
         if functions.is_empty() {
-            return Err(Error::BadInput("there is no function to trace".into()));
+            return Err(LabError::BadInput("there is no function to trace".into()));
         }
         self.defer(&format!("echo >{}", file("set_ftrace_filter")))?;
         if let Err(error) = self.set_filter(functions) {
@@ -113,18 +115,18 @@ impl Peer {
             };
             let renamed = ["isra", "constprop"].map(|suffix| format!("{function}.{suffix}.*"));
             let mut tries = [function.to_owned()].into_iter().chain(renamed).map(add);
-            (tries.find(|outcome| !matches!(outcome, Err(Error::Failed(_)))))
+            (tries.find(|outcome| !matches!(outcome, Err(LabError::Failed(_)))))
                 .unwrap_or_else(|| Err(self.lacks_function(function)))?;
         }
         Ok(())
     }
 
-    pub(super) fn lacks_tracer(&self, option: &str) -> Error {
+    pub(super) fn lacks_tracer(&self, option: &str) -> LabError {
         let remedy = format!("it needs CONFIG_{option}, tracefs on {TRACEFS}, and no lockdown");
         self.lacks("ftrace", &remedy)
     }
 
-    pub(super) fn lacks_function(&self, function: &str) -> Error {
+    pub(super) fn lacks_function(&self, function: &str) -> LabError {
         self.lacks(
             &format!("a function {function} that ftrace can see"),
             "it may be misspelt, inlined, or in a module that is not loaded",
@@ -137,7 +139,7 @@ pub(super) fn check_name(function: &str) -> Result<()> {
     let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '.';
     match function.chars().all(is_name) && function.starts_with(|c: char| !c.is_numeric()) {
         true => Ok(()),
-        false => Err(Error::BadInput(format!(
+        false => Err(LabError::BadInput(format!(
             "{function:?} is not a function's name"
         ))),
     }

@@ -189,11 +189,11 @@ impl Abort {
     }
 }
 
-impl From<rockfall_lab::Error> for Abort {
-    fn from(error: rockfall_lab::Error) -> Self {
+impl From<rockfall_lab::LabError> for Abort {
+    fn from(error: rockfall_lab::LabError) -> Self {
         match error {
-            rockfall_lab::Error::KernelLacks { .. } => Self::Unfit(error.to_string()),
-            rockfall_lab::Error::Interrupted => Self::Interrupted,
+            rockfall_lab::LabError::KernelLacks { .. } => Self::Unfit(error.to_string()),
+            rockfall_lab::LabError::Interrupted => Self::Interrupted,
             _ => Self::step(error),
         }
     }

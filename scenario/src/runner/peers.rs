@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rockfall_format::{Claim, PeerCommand, Scenario, TraceClaim};
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Error, Peer, PeerPort, Signal};
+use rockfall_lab::{LabError, Peer, PeerPort, Signal};
 use rockfall_report::record;
 
 use super::Abort;
@@ -85,7 +85,7 @@ impl<'s> Peers<'s> {
                 && name.starts_with("peer.")
             {
                 let value = peers.read_counter(name).map_err(|error| match error {
-                    Error::Failed(_) => {
+                    LabError::Failed(_) => {
                         Abort::Unfit(format!("the peer's port has no counter {name}: {error}"))
                     }
                     error => error.into(),
@@ -240,13 +240,13 @@ impl<'s> Peers<'s> {
         }
     }
 
-    fn read_counter(&self, name: &str) -> Result<u64, Error> {
+    fn read_counter(&self, name: &str) -> Result<u64, LabError> {
         let peer = &self.hosts[0].peer;
         let (PeerPort { device, number, .. }, name) =
             (peer.port(), name.trim_start_matches("peer."));
         let file = format!("/sys/class/infiniband/{device}/ports/{number}/hw_counters/{name}");
         let value = peer.read(&file)?.trim().parse();
-        value.map_err(|_| Error::Failed(format!("{file} holds no number")))
+        value.map_err(|_| LabError::Failed(format!("{file} holds no number")))
     }
 
     pub(super) fn start_trace(

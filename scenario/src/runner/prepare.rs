@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use rockfall_format::{KernelSeries, PeerNeeds};
-use rockfall_lab::{Command, Error, Output, Peer};
+use rockfall_lab::{Command, LabError, Output, Peer};
 
 use super::Abort;
 
@@ -40,7 +40,7 @@ pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, other_end: IpAddr) -> Resu
     }
     for (name, value) in &needs.sysctl {
         peer.set(name, value).map_err(|error| match error {
-            Error::Failed(why) => {
+            LabError::Failed(why) => {
                 Abort::Unfit(format!("the peer cannot set {name} to {value}: {why}"))
             }
             error => error.into(),
@@ -54,6 +54,6 @@ pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, other_end: IpAddr) -> Resu
     Ok(())
 }
 
-fn shell(peer: &Peer, script: &str, argument: &str) -> Result<Output, Error> {
+fn shell(peer: &Peer, script: &str, argument: &str) -> Result<Output, LabError> {
     peer.output(Command::new(["sh", "-c", script, "sh", argument]), TIMEOUT)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rockfall_lab::{Counting, Error, Peer};
+use rockfall_lab::{Counting, LabError, Peer};
 use rockfall_report::record;
 
 use super::Abort;
@@ -34,7 +34,7 @@ impl Trace {
                     .map(Probe::Counting),
             };
             match probe {
-                Err(error @ Error::KernelLacks { .. }) => lacks.push(error.to_string()),
+                Err(error @ LabError::KernelLacks { .. }) => lacks.push(error.to_string()),
                 probe => {
                     record.function.clone_from(function);
                     return Ok(Self {

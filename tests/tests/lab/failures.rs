@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rockfall_lab::{Cache, Error, Guest, GuestOptions, Kernel, KernelSpec, Link};
+use rockfall_lab::{Cache, Guest, GuestOptions, Kernel, KernelSpec, LabError, Link};
 use rockfall_tests::command::{Running, finish, rockfall};
 use rockfall_tests::guest;
 use rockfall_tests::output::assert_has;
 
 use crate::fixtures::{eventually, processes, qemus, sh, with_wrapped_qemu, wrap_qemu};
 
-fn failed_boot(change: impl FnOnce(&mut GuestOptions)) -> Error {
+fn failed_boot(change: impl FnOnce(&mut GuestOptions)) -> LabError {
     let (mut options, folder) = guest::lone_guest("debian-6.1");
     // The path marks this test's QEMU.
     options.qmp.push(folder.path().join("qmp"));
@@ -41,7 +41,7 @@ fn a_guest_that_never_boots_times_out() {
         options.append = "rdinit=/absent root=/dev/absent rootwait".into();
         options.boot_timeout = Duration::from_secs(2);
     });
-    assert!(matches!(error, Error::Timeout { .. }), "{error}");
+    assert!(matches!(error, LabError::Timeout { .. }), "{error}");
     assert_has(&error, "the console");
 }
 
@@ -72,7 +72,7 @@ fn options_that_cannot_work_are_bad_input() {
         |options| options.link = Link::Stream("/nowhere".into()),
     ];
     for error in changes.map(failed_boot) {
-        assert!(matches!(error, Error::BadInput(_)), "{error}");
+        assert!(matches!(error, LabError::BadInput(_)), "{error}");
     }
 }
 
@@ -82,7 +82,7 @@ fn an_image_without_its_modules_says_what_it_lacks() {
         let image = KernelSpec::Image(guest::kernel("debian-6.12").image().into());
         options.kernel = Kernel::obtain(&image, None, &Cache::user().unwrap(), &mut drop).unwrap();
     });
-    assert!(matches!(error, Error::KernelLacks { .. }), "{error}");
+    assert!(matches!(error, LabError::KernelLacks { .. }), "{error}");
     assert!(
         error
             .to_string()

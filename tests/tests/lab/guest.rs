@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::Error;
+use rockfall_lab::LabError;
 use rockfall_tests::guest::{self, Command, Exit, KERNELS, Link, Signal, TIMEOUT, TestGuest};
 use rockfall_tests::output::assert_has;
 
@@ -37,7 +37,7 @@ pub(crate) fn has_rxe_and_ftrace_and_its_panic_is_read(kernel: &str, series: &st
     guest.assert_no_findings();
 
     let crash = guest.write("/proc/sysrq-trigger", "c");
-    assert!(matches!(crash, Err(Error::Gone { .. })), "{crash:?}");
+    assert!(matches!(crash, Err(LabError::Gone { .. })), "{crash:?}");
     assert!(!guest.is_alive());
     let [panic] = &guest.console().findings()[..] else {
         panic!("not one finding")
@@ -127,7 +127,7 @@ fn a_signal_reaches_a_shells_children(guest: &TestGuest) {
     });
     assert!(matches!(
         shell.wait(Duration::ZERO),
-        Err(Error::Timeout { .. })
+        Err(LabError::Timeout { .. })
     ));
     shell.signal(Signal::SIGKILL).unwrap();
     assert_eq!(shell.wait(TIMEOUT).unwrap(), Exit::Signal(9));
@@ -164,7 +164,7 @@ fn the_link_is_the_only_network(guest: &TestGuest, qemu: i32) {
 fn a_hung_task_has_a_stack_and_a_finding(guest: &TestGuest) {
     let absent = guest.load_module("no_such_module");
     assert!(
-        matches!(absent, Err(Error::KernelLacks { .. })),
+        matches!(absent, Err(LabError::KernelLacks { .. })),
         "{absent:?}"
     );
     guest.load_module("loop").unwrap();
@@ -214,7 +214,7 @@ fn a_guest_stopped_by_gdb_times_out(guest: &TestGuest) {
         .with_timeout(Duration::from_millis(200))
         .read("/proc/uptime")
         .unwrap_err();
-    assert!(matches!(error, Error::Timeout { .. }));
+    assert!(matches!(error, LabError::Timeout { .. }));
     assert_has(&error, "the console ends:\n");
     gdb.write_all(b"+$c#63").unwrap();
     guest.read("/proc/uptime").unwrap();

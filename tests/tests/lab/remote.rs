@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Error, RemoteMachine, RemoteOptions};
+use rockfall_lab::{LabError, RemoteMachine, RemoteOptions};
 use rockfall_tests::command::executable;
 use rockfall_tests::guest::{self, StandIn, TIMEOUT, TestGuest};
 use rockfall_tests::output::assert_has;
@@ -114,7 +114,7 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
         (FindingKind::Warning, "BUG: only a test")
     );
     let stays_up = remote.wait_for_port(false, Duration::ZERO);
-    assert!(matches!(stays_up, Err(Error::Timeout { .. })));
+    assert!(matches!(stays_up, Err(LabError::Timeout { .. })));
     for (state, active) in [("down", false), ("up", true)] {
         guest.sh(&format!("ip link set eth0 {state}"));
         remote.wait_for_port(active, TIMEOUT).unwrap();
@@ -132,7 +132,7 @@ fn a_session_that_is_cut_off_restores_too(guest: &TestGuest) {
     let remote = connect_and_make_changes(&ssh, "2001:db8::2");
     ssh.cut_off();
     eventually("the machine is restored", || changes(guest) == 0);
-    assert!(matches!(remote.read(SETTING), Err(Error::Gone { .. })));
+    assert!(matches!(remote.read(SETTING), Err(LabError::Gone { .. })));
 }
 
 #[test]

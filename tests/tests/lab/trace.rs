@@ -1,6 +1,6 @@
 //! Measuring kernel functions with ftrace.
 
-use rockfall_lab::Error;
+use rockfall_lab::LabError;
 use rockfall_tests::guest::{self, TestGuest};
 use rockfall_tests::output::assert_has;
 
@@ -45,9 +45,9 @@ fn a_missing_function_leaves_ftrace_as_it_was(guest: &TestGuest) {
         guest.count_calls("no_such_function", Vec::new()).err(),
     ];
     assert_kernel_lacks(refusals, "lacks a function no_such_function");
-    assert!(matches!(guest.trace(&["*"]), Err(Error::BadInput(_))));
+    assert!(matches!(guest.trace(&["*"]), Err(LabError::BadInput(_))));
     let pattern = guest.count_calls("*", Vec::new());
-    assert!(matches!(pattern, Err(Error::BadInput(_))));
+    assert!(matches!(pattern, Err(LabError::BadInput(_))));
     assert_eq!(state(), before);
 }
 
@@ -64,9 +64,9 @@ fn a_kernel_without_ftrace_says_so() {
 }
 
 #[track_caller]
-fn assert_kernel_lacks(refusals: [Option<Error>; 2], words: &str) {
+fn assert_kernel_lacks(refusals: [Option<LabError>; 2], words: &str) {
     for refusal in refusals.map(Option::unwrap) {
-        assert!(matches!(refusal, Error::KernelLacks { .. }), "{refusal}");
+        assert!(matches!(refusal, LabError::KernelLacks { .. }), "{refusal}");
         assert_has(refusal, words);
     }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rockfall_lab::{
-    Accel, Cache, Error, GuestOptions, Kernel, KernelSpec, LabProgress, parse_memory,
+    Accel, Cache, GuestOptions, Kernel, KernelSpec, LabError, LabProgress, parse_memory,
 };
 
 use crate::cli::Failure;
@@ -48,7 +48,7 @@ impl LabArgs {
         &self,
         spec: &KernelSpec,
         progress: &mut dyn FnMut(LabProgress),
-    ) -> Result<Kernel, Error> {
+    ) -> Result<Kernel, LabError> {
         Kernel::obtain(spec, self.modules.as_deref(), &Cache::user()?, progress)
     }
 
@@ -64,10 +64,10 @@ impl LabArgs {
     }
 }
 
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
+impl From<LabError> for Failure {
+    fn from(error: LabError) -> Self {
         match error {
-            Error::BadInput(_) => Self::bad_input(error),
+            LabError::BadInput(_) => Self::bad_input(error),
             _ => Self::cannot_run(error),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rockfall_lab::{
-    Cache, DebianBuilds, DebianKernel, Error, Kernel, KernelSpec, KernelVersion, UnreadSuite,
+    Cache, DebianBuilds, DebianKernel, Kernel, KernelSpec, KernelVersion, LabError, UnreadSuite,
 };
 use serde::Serialize;
 
@@ -76,7 +76,7 @@ impl KernelList {
     /// Debian's series come first, then `debian-latest`, each build, and unpacked packages.
     fn of(cache: &Cache, listed: rockfall_lab::Result<DebianBuilds>) -> Self {
         let index_error = listed.as_ref().err().map(|error| match error {
-            Error::NoKernel { reason, .. } => reason.clone(),
+            LabError::NoKernel { reason, .. } => reason.clone(),
             _ => error.to_string(),
         });
         let listed = listed.unwrap_or_default();

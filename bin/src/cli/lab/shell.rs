@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Command, Console, Error, Exit, Guest, Process, Signal};
+use rockfall_lab::{Command, Console, Exit, Guest, LabError, Process, Signal};
 
 use super::device::ShellDevice;
 use super::terminal::RawTerminal;
@@ -130,11 +130,11 @@ fn show_output(
                     return Ok(Exit::Signal(Signal::SIGPIPE as i32));
                 }
             }
-            Err(Error::Timeout { .. }) => {}
+            Err(LabError::Timeout { .. }) => {}
             Err(_) => return Err(log.guest_failure()),
         }
         if quit.load(Ordering::Relaxed) {
-            return Err(Error::Interrupted.into());
+            return Err(LabError::Interrupted.into());
         }
     }
 }

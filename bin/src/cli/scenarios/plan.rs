@@ -158,7 +158,7 @@ pub(super) fn guests(
 ) -> Result<Vec<(String, Place)>, Failure> {
     let place = |spec: &rockfall_lab::KernelSpec| {
         let kernel = match lab.obtain(spec, &mut |step| printer.preparing(&step.to_string())) {
-            Err(lacks @ rockfall_lab::Error::KernelLacks { .. }) => Err(lacks.to_string()),
+            Err(lacks @ rockfall_lab::LabError::KernelLacks { .. }) => Err(lacks.to_string()),
             obtained => Ok(obtained?),
         };
         let guests = Guests {

@@ -10,7 +10,7 @@ use std::process::Command;
 use super::mirror::MirrorUrls;
 use crate::error::IoContext;
 use crate::tools::{self, APT_CACHE, APT_GET, Tool};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 const KERNEL_PACKAGES: &str = "^linux-(image|binary|modules|base)-[0-9].*-amd64$";
@@ -42,7 +42,7 @@ impl<'a> Apt<'a> {
         mirror: &MirrorUrls,
         suite: &str,
         folder: &'a Path,
-        failed: impl FnOnce(String) -> Error,
+        failed: impl FnOnce(String) -> LabError,
     ) -> Result<Self> {
         let keys = match Path::new(KEYRING).exists() {
             true => format!(" signed-by={KEYRING}"),
@@ -62,7 +62,10 @@ impl<'a> Apt<'a> {
     }
 
     /// The index's paragraphs about kernel packages.
-    pub(super) fn kernel_packages(&self, failed: impl FnOnce(String) -> Error) -> Result<String> {
+    pub(super) fn kernel_packages(
+        &self,
+        failed: impl FnOnce(String) -> LabError,
+    ) -> Result<String> {
         let mut search = self.command(APT_CACHE)?;
         search.args(["search", "--names-only", "--full", KERNEL_PACKAGES]);
         let paragraphs = tools::run(&mut search, self.folder, failed)?;
@@ -73,7 +76,7 @@ impl<'a> Apt<'a> {
     pub(super) fn download(
         &self,
         package: &str,
-        failed: impl Fn(String) -> Error,
+        failed: impl Fn(String) -> LabError,
     ) -> Result<PathBuf> {
         let mut download = self.command(APT_GET)?;
         download.args(["download", "--", package]);

@@ -16,7 +16,7 @@ use super::listing::{self, ListedBuild};
 use super::mirror::{self, MIRROR_SETTING, MirrorUrls};
 use super::{DebianKernel, KernelVersion};
 use crate::progress::OnProgress;
-use crate::{Cache, Error, LabProgress, Result};
+use crate::{Cache, LabError, LabProgress, Result};
 
 /// Where several suites have the same upload, it is taken from the first.
 const SUITES: [&str; 10] = [
@@ -102,7 +102,7 @@ impl DebianIndex {
         for suite in suites {
             match suite {
                 Ok(builds) => index.builds.extend(builds),
-                Err(Error::NoKernel { kernel, reason }) => index.unread.push(UnreadSuite {
+                Err(LabError::NoKernel { kernel, reason }) => index.unread.push(UnreadSuite {
                     suite: kernel,
                     reason,
                 }),
@@ -115,7 +115,7 @@ impl DebianIndex {
                  another mirror's URL\n  {}",
                 index.unread[0].reason
             );
-            return Err(Error::no_kernel(kernel, reason));
+            return Err(LabError::no_kernel(kernel, reason));
         }
         // If saving fails, the next run reads the index again.
         if let Ok(json) = serde_json::to_vec(&index) {
@@ -142,7 +142,7 @@ impl DebianIndex {
         (self.builds.iter())
             .filter(|build| build.is_complete && kernel.matches(build.version))
             .min_by_key(|build| Reverse((build.version, build.revision)))
-            .ok_or_else(|| Error::no_kernel(kernel, self.explain_absence(kernel)))
+            .ok_or_else(|| LabError::no_kernel(kernel, self.explain_absence(kernel)))
     }
 
     /// The newest version. `None` if none of `LEADING_SUITES` could be read.
@@ -186,12 +186,12 @@ impl DebianIndex {
     }
 }
 
-/// An apt failure becomes [`Error::NoKernel`], with the suite's name in its `kernel` field.
+/// An apt failure becomes [`LabError::NoKernel`], with the suite's name in its `kernel` field.
 fn read_suite(mirror: &MirrorUrls, suite: &str, lists: &Path) -> Result<Vec<ListedBuild>> {
     let failed = |stderr: String| {
         let mut lines = stderr.lines().map(str::trim);
         let error = lines.clone().find_map(|line| line.strip_prefix("E: "));
-        Error::no_kernel(suite, error.or(lines.next_back()).unwrap_or_default())
+        LabError::no_kernel(suite, error.or(lines.next_back()).unwrap_or_default())
     };
     let folder = lists.join(suite);
     let paragraphs = Apt::update(mirror, suite, &folder, failed)?.kernel_packages(failed)?;

@@ -3,7 +3,7 @@
 use std::env;
 
 use crate::tools::APT_GET;
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 pub(super) const MIRROR_SETTING: &str = "ROCKFALL_DEBIAN_MIRROR";
 /// A source with one of these suites is a Debian mirror.
@@ -32,7 +32,7 @@ impl MirrorUrls {
                 "apt knows no Debian mirror here; install apt and debian-archive-keyring and set \
                  {MIRROR_SETTING} to a mirror's URL, or give --kernel a package file or `host`"
             );
-            Error::no_kernel(kernel, reason)
+            LabError::no_kernel(kernel, reason)
         })
     }
 

@@ -24,7 +24,7 @@ pub use name::{DebianKernel, KernelVersion, UpstreamSeries};
 use super::package;
 use crate::error::IoContext;
 use crate::progress::OnProgress;
-use crate::{Cache, Error, LabProgress, Result};
+use crate::{Cache, LabError, LabProgress, Result};
 
 /// The builds that can be fetched from Debian.
 #[derive(Clone, Debug, Default)]
@@ -85,7 +85,7 @@ fn with_index<T>(
     attempt: impl Fn(&DebianIndex, OnProgress) -> Result<T>,
 ) -> Result<T> {
     match DebianIndex::saved(cache).map(|index| attempt(&index, progress)) {
-        None | Some(Err(Error::NoKernel { .. })) => {}
+        None | Some(Err(LabError::NoKernel { .. })) => {}
         Some(result) => return result,
     }
     attempt(
@@ -107,7 +107,7 @@ fn latest(cache: &Cache, progress: OnProgress) -> Result<KernelVersion> {
                     "the mirror offers none of the suites with Debian's newest kernels; try again, \
                      set {MIRROR_SETTING} to another mirror's URL, or name a series{warnings}"
                 );
-                return Err(Error::no_kernel(LATEST, reason));
+                return Err(LabError::no_kernel(LATEST, reason));
             }
             (Some(newest), Some(previous)) if previous >= newest => previous,
             _ => fetch(LATEST, index, cache, progress)?,
@@ -115,8 +115,10 @@ fn latest(cache: &Cache, progress: OnProgress) -> Result<KernelVersion> {
         Ok((version, warnings))
     });
     let (version, warnings) = match (found, previous) {
-        (Err(Error::NoKernel { reason, .. }), Some(version)) => (version, format!("\n  {reason}")),
-        (Err(error @ Error::Io { .. }), Some(version)) => (version, format!("\n  {error}")),
+        (Err(LabError::NoKernel { reason, .. }), Some(version)) => {
+            (version, format!("\n  {reason}"))
+        }
+        (Err(error @ LabError::Io { .. }), Some(version)) => (version, format!("\n  {error}")),
         (found, _) => found?,
     };
     if !warnings.is_empty() {
@@ -151,7 +153,7 @@ fn fetch(
     } = index.choose(kernel)?;
     let failure = |cause: &str, stderr: &str| {
         let remedy = format!("try again, or set {MIRROR_SETTING} to another mirror's URL");
-        Error::no_kernel(kernel, format!("{cause}; {remedy}{stderr}"))
+        LabError::no_kernel(kernel, format!("{cause}; {remedy}{stderr}"))
     };
     let name = entry_name(*version);
     cache.get_or_fill(&name, progress, |entry, progress| {

@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
-use rockfall_lab::{Error, Peer, Selection, Task, Waker, Wakeups, Woken};
+use rockfall_lab::{LabError, Peer, Selection, Task, Waker, Wakeups, Woken};
 
 use super::hang::{Movement, Sample};
 
@@ -23,7 +23,7 @@ const LEAST_TRANSFER: u64 = 64 << 10;
 /// The thread ends when this is dropped.
 pub(in crate::runner) struct Sampler {
     requests: Sender<SamplerRequest>,
-    samples: Receiver<Result<Sample, Error>>,
+    samples: Receiver<Result<Sample, LabError>>,
 }
 
 enum SamplerRequest {
@@ -44,7 +44,7 @@ struct Worker {
     /// For each thread in a large read or write, the peer's network bytes when it was first seen.
     transfers: BTreeMap<u32, u64>,
     /// Prepared before the first step if a condition looks at stacks, or else when first needed.
-    wakeups: Option<Result<Wakeups, Error>>,
+    wakeups: Option<Result<Wakeups, LabError>>,
     /// For each traced thread, since when it has been in one system call or work item.
     traced: BTreeMap<u32, Duration>,
 }
@@ -55,7 +55,7 @@ impl Sampler {
         selection: Selection,
         functions: Vec<String>,
         epoch: Instant,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, LabError> {
         let before = peer.tasks(selection.clone())?.into_iter();
         let before = before.filter(|task| task.is_blocked);
         let interval = match functions.is_empty() {
@@ -90,7 +90,7 @@ impl Sampler {
     }
 
     /// The next sample, if it comes by then.
-    pub(in crate::runner) fn next(&self, deadline: Instant) -> Option<Result<Sample, Error>> {
+    pub(in crate::runner) fn next(&self, deadline: Instant) -> Option<Result<Sample, LabError>> {
         self.samples.recv_deadline(deadline).ok()
     }
 }
@@ -100,7 +100,7 @@ impl Worker {
         mut self,
         mut interval: Duration,
         requests: &Receiver<SamplerRequest>,
-        samples: &Sender<Result<Sample, Error>>,
+        samples: &Sender<Result<Sample, LabError>>,
     ) {
         let mut due = Instant::now() + interval;
         while self.peer.is_alive() {
@@ -118,7 +118,7 @@ impl Worker {
         }
     }
 
-    fn sample(&mut self) -> Result<Sample, Error> {
+    fn sample(&mut self) -> Result<Sample, LabError> {
         let asked = self.epoch.elapsed();
         let mut tasks = self.peer.tasks(self.selection.clone())?;
         let answered = self.epoch.elapsed();
