@@ -18,7 +18,7 @@ pub use accept::{offer, offered_region};
 use options::AppOptions;
 pub use options::ServiceError;
 
-/// The words in a client's error when the echoed data differs from the data sent.
+/// The words by which a scenario's `error` condition recognises wrong data in an echo.
 pub const CAME_BACK_WRONG: &str = "came back wrong";
 
 /// Whether an app listens or connects.

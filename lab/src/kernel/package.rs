@@ -11,8 +11,9 @@ use std::{fs, io};
 use super::layout::PackageRoots;
 use super::modules;
 use crate::error::IoContext;
+use crate::progress::OnProgress;
 use crate::tools::{self, BSDTAR, DPKG_DEB};
-use crate::{Error, LabProgress, Result};
+use crate::{LabError, LabProgress, Result};
 
 pub(super) const IMAGE: &str = "bzImage";
 pub(super) const UNCOMPRESSED_IMAGE: &str = "vmlinux";
@@ -82,10 +83,8 @@ pub(super) fn entry_name(packages: &[PathBuf]) -> io::Result<String> {
             [_] => error,
             _ => io::Error::other(format!("{}: {error}", package.display())),
         };
-        let (file, path) = (
-            fs::metadata(package).map_err(named)?,
-            package.canonicalize()?,
-        );
+        let file = fs::metadata(package).map_err(named)?;
+        let path = package.canonicalize()?;
         (path, file.len(), file.mtime(), file.mtime_nsec()).hash(&mut hasher);
     }
     Ok(format!("{ENTRY_PREFIX}{:016x}", hasher.finish()))
@@ -96,7 +95,7 @@ pub(super) fn unpack(
     kernel: &str,
     packages: &[PathBuf],
     entry: &Path,
-    progress: &mut dyn FnMut(LabProgress),
+    progress: OnProgress,
 ) -> Result<()> {
     let files = tempfile::tempdir_in(entry).context("write in", entry)?;
     // Each package gets its own root, so that it cannot write through another package's symlink.
@@ -111,7 +110,7 @@ pub(super) fn unpack(
     }
 
     let layout = PackageRoots(&roots);
-    let (image, header) = (layout.image()).map_err(|reason| Error::no_kernel(kernel, reason))?;
+    let (image, header) = (layout.image()).map_err(|reason| LabError::no_kernel(kernel, reason))?;
     if layout.has_pvh_entry(&header.release) {
         header.extract(&image, &entry.join(UNCOMPRESSED_IMAGE))?;
     }
@@ -154,7 +153,7 @@ fn extract(kernel: &str, package: &Path, files: &Path) -> Result<()> {
     }
     let damaged = |stderr| {
         let reason = format!("the package is damaged; download or build it again{stderr}");
-        Error::no_kernel(kernel, reason)
+        LabError::no_kernel(kernel, reason)
     };
     tools::run(&mut command, files, damaged).map(drop)
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Error, RemoteMachine, RemoteOptions};
+use rockfall_lab::{LabError, RemoteMachine, RemoteOptions};
 use rockfall_tests::command::executable;
 use rockfall_tests::guest::{self, StandIn, TIMEOUT, TestGuest};
 use rockfall_tests::output::assert_has;
@@ -36,15 +36,17 @@ fn a_remote_machine_is_left_as_it_was_found() {
     a_session_that_is_closed_restores_all_it_can(&guest);
     a_session_that_is_cut_off_restores_too(&guest);
 
-    let ssh = StandIn::new(&guest);
-    let error = refusal(&options(&ssh.shell(), "192.0.2.99"));
-    assert_has(&error, "no RDMA device has the address 192.0.2.99");
-    let ssh = StandIn::new(&guest);
-    let error = refusal(&options(
-        &format!("{} setpriv --reuid 65534", ssh.shell()),
-        "192.0.2.2",
-    ));
-    assert!(error.contains("try adding sudo"), "{error}");
+    for (prefix, address, cause) in [
+        (
+            "",
+            "192.0.2.99",
+            "no RDMA device has the address 192.0.2.99",
+        ),
+        (" setpriv --reuid 65534", "192.0.2.2", "try adding sudo"),
+    ] {
+        let ssh = StandIn::new(&guest);
+        assert_has(refusal(&options(&(ssh.shell() + prefix), address)), cause);
+    }
 }
 
 fn the_vagrant_script_makes_rxe(guest: &TestGuest) {
@@ -112,7 +114,7 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
         (FindingKind::Warning, "BUG: only a test")
     );
     let stays_up = remote.wait_for_port(false, Duration::ZERO);
-    assert!(matches!(stays_up, Err(Error::Timeout { .. })));
+    assert!(matches!(stays_up, Err(LabError::Timeout { .. })));
     for (state, active) in [("down", false), ("up", true)] {
         guest.sh(&format!("ip link set eth0 {state}"));
         remote.wait_for_port(active, TIMEOUT).unwrap();
@@ -120,10 +122,8 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
 
     remote.defer("exit 7").unwrap();
     let error = remote.close().unwrap_err().to_string();
-    assert!(
-        error.contains("put back") && error.contains("`exit 7` ended"),
-        "{error}"
-    );
+    assert_has(&error, "put back");
+    assert_has(&error, "`exit 7` ended");
     assert_eq!(changes(guest), 0);
 }
 
@@ -132,7 +132,7 @@ fn a_session_that_is_cut_off_restores_too(guest: &TestGuest) {
     let remote = connect_and_make_changes(&ssh, "2001:db8::2");
     ssh.cut_off();
     eventually("the machine is restored", || changes(guest) == 0);
-    assert!(matches!(remote.read(SETTING), Err(Error::Gone { .. })));
+    assert!(matches!(remote.read(SETTING), Err(LabError::Gone { .. })));
 }
 
 #[test]

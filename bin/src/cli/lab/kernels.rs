@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use rockfall_lab::{
-    Cache, DebianBuilds, DebianKernel, Error, Kernel, KernelSpec, KernelVersion, UnreadSuite,
+    Cache, DebianBuilds, DebianKernel, Kernel, KernelSpec, KernelVersion, LabError, UnreadSuite,
 };
 use serde::Serialize;
 
 use super::{Failure, Status, note};
-use crate::cli::text::{columns, print, print_json, printable};
+use crate::cli::text::{columns, print_result, printable};
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct KernelsArguments {
@@ -67,10 +67,7 @@ impl KernelsArguments {
             false => Ok(DebianBuilds::default()),
         };
         let report = KernelList::of(&cache, listed);
-        match self.json {
-            true => print_json(&report)?,
-            false => print(&report.table())?,
-        }
+        print_result(self.json, &report, || report.table())?;
         Ok(Status::AsExpected)
     }
 }
@@ -79,7 +76,7 @@ impl KernelList {
     /// Debian's series come first, then `debian-latest`, each build, and unpacked packages.
     fn of(cache: &Cache, listed: rockfall_lab::Result<DebianBuilds>) -> Self {
         let index_error = listed.as_ref().err().map(|error| match error {
-            Error::NoKernel { reason, .. } => reason.clone(),
+            LabError::NoKernel { reason, .. } => reason.clone(),
             _ => error.to_string(),
         });
         let listed = listed.unwrap_or_default();
