@@ -11,10 +11,11 @@ use rockfall_wire::{Bth, CommId, Path, Qkey, Qpn};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::connection::with_ece;
+use crate::error::Result;
 use crate::port::Waiter;
-use crate::service::{Admitted, Named, OutgoingRequest, sidr_reply};
+use crate::service::{Admitted, ServiceName, sidr_reply, with_private_data};
 use crate::tracker::Expiry;
-use crate::{Address, Error, Event, Gsi, Timing};
+use crate::{Address, CmTiming, Gsi, GsiError, GsiEvent};
 
 /// A SIDR REQ to send.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +29,7 @@ pub struct Resolve {
     /// Up to 180 bytes, or 216 for a service that is not one of rdma_cm's.
     pub private_data: Vec<u8>,
     /// The timeout and retries.
-    pub timing: Timing,
+    pub timing: CmTiming,
 }
 
 impl Resolve {
@@ -39,7 +40,7 @@ impl Resolve {
             service,
             source_port: None,
             private_data: Vec::new(),
-            timing: Timing::default(),
+            timing: CmTiming::default(),
         }
     }
 }
@@ -62,9 +63,9 @@ pub struct Lookup {
 /// The QP that serves a service.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Answer {
-    /// Its number.
+    /// The QP's number.
     pub qpn: Qpn,
-    /// Its Q_Key.
+    /// The QP's Q_Key.
     pub qkey: Qkey,
     /// A vendor's options.
     pub ece: Ece,
@@ -89,12 +90,12 @@ impl Answer {
 
 /// An unanswered SIDR REQ, and its peer.
 #[derive(Debug)]
-struct Open {
+struct OpenLookup {
     peer: Address,
     request: Mad,
 }
 
-impl Open {
+impl OpenLookup {
     /// The key by which a repeated request is recognised.
     fn origin(&self) -> (IpAddr, CommId) {
         (self.peer.path.remote, self.request.get(LOCAL_COMM_ID))
@@ -103,8 +104,8 @@ impl Open {
 
 #[derive(Debug, Default)]
 pub(crate) struct Lookups {
-    sent: FxHashMap<CommId, Open>,
-    received: FxHashMap<CommId, Open>,
+    sent: FxHashMap<CommId, OpenLookup>,
+    received: FxHashMap<CommId, OpenLookup>,
     /// The origins of `received`.
     origins: FxHashSet<(IpAddr, CommId)>,
 }
@@ -131,7 +132,7 @@ impl Lookups {
         sent.chain(received).map(|((id, open), awaited)| {
             let (peer, service) = (
                 open.peer.path.remote,
-                Named(open.request.get(sidr_req::SERVICE_ID)),
+                ServiceName(open.request.get(sidr_req::SERVICE_ID)),
             );
             format!(
                 "lookup {:#010x} of {service} with {peer} waits for {awaited}",
@@ -142,35 +143,22 @@ impl Lookups {
 }
 
 impl Gsi {
-    /// Asks which QP serves a service. [`Event::Resolved`], [`Event::Unresolved`] or
-    /// [`Event::Unreachable`] follows.
-    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId, Error> {
-        let &Resolve {
-            path,
-            service,
-            source_port,
-            timing,
-            ..
-        } = resolve;
-        let (retry, id) = (timing.retry()?, self.new_id()?);
+    /// Asks which QP serves a service. [`GsiEvent::Resolved`], [`GsiEvent::Unresolved`] or
+    /// [`GsiEvent::Unreachable`] follows.
+    pub fn resolve(&mut self, now: Instant, resolve: &Resolve) -> Result<CommId> {
+        let (path, source_port) = (resolve.path, resolve.source_port);
+        let (retry, id) = (resolve.timing.retry()?, self.new_id()?);
         let request = Kind::SidrReq
             .message(self.port.next_tid())
             .with(LOCAL_COMM_ID, id)
             .with(sidr_req::PKEY, Bth::DEFAULT_PKEY)
-            .with(sidr_req::SERVICE_ID, service);
-        let call = OutgoingRequest {
-            id,
-            path,
-            service,
-            source_port,
-        };
-        let request =
-            call.with_private_data(request, sidr_req::PRIVATE_DATA, &resolve.private_data)?;
+            .with(sidr_req::SERVICE_ID, resolve.service);
+        let request = with_private_data(request, path, source_port, &resolve.private_data)?;
         self.port.send(path, request.clone());
         self.port.tracker.start(now, Waiter::Lookup(id), retry);
         self.lookups.sent.insert(
             id,
-            Open {
+            OpenLookup {
                 peer: path.into(),
                 request,
             },
@@ -178,9 +166,9 @@ impl Gsi {
         Ok(id)
     }
 
-    /// Answers an [`Event::Lookup`], which ends its id. If the answer is lost, the peer's next try
-    /// is a new lookup.
-    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<(), Error> {
+    /// Answers an [`GsiEvent::Lookup`], which ends its id. If the answer is lost, the peer's next
+    /// try is a new lookup.
+    pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<()> {
         self.end_lookup(id, |request| {
             let reply = sidr_reply(request, SidrStatus::SUCCESS)
                 .with(sidr_rep::QPN, answer.qpn)
@@ -190,25 +178,21 @@ impl Gsi {
         })
     }
 
-    pub(crate) fn reject_lookup(&mut self, id: CommId, private_data: &[u8]) -> Result<(), Error> {
+    pub(crate) fn reject_lookup(&mut self, id: CommId, private_data: &[u8]) -> Result<()> {
         self.end_lookup(id, |request| {
             let reply = sidr_reply(request, SidrStatus::REJECTED);
             Ok(reply.with_area(sidr_rep::PRIVATE_DATA, private_data)?)
         })
     }
 
-    fn end_lookup(
-        &mut self,
-        id: CommId,
-        reply: impl FnOnce(&Mad) -> Result<Mad, Error>,
-    ) -> Result<(), Error> {
+    fn end_lookup(&mut self, id: CommId, reply: impl FnOnce(&Mad) -> Result<Mad>) -> Result<()> {
         let Some(open) = self.lookups.received.get(&id) else {
             let (call, state) = ("answer", "is not a peer's SIDR REQ");
             let exists = self.lookups.contains(id) || self.connections.contains(id);
             return Err(if exists {
-                Error::WrongState { id, call, state }
+                GsiError::WrongState { id, call, state }
             } else {
-                Error::UnknownId(id)
+                GsiError::UnknownId(id)
             });
         };
         self.port.send(open.peer, reply(&open.request)?);
@@ -225,7 +209,7 @@ impl Gsi {
     }
 
     pub(crate) fn handle_sidr_req(&mut self, from: Address, request: &Mad) {
-        let open = Open {
+        let open = OpenLookup {
             peer: from,
             request: request.clone(),
         };
@@ -242,7 +226,7 @@ impl Gsi {
             }) => {
                 self.lookups.origins.insert(open.origin());
                 self.lookups.received.insert(id, open);
-                self.port.report(Event::Lookup(Lookup {
+                self.port.report(GsiEvent::Lookup(Lookup {
                     id,
                     service,
                     path: from.path,
@@ -273,9 +257,9 @@ impl Gsi {
                     ece: Ece::of(reply),
                     private_data,
                 };
-                Event::Resolved { id, path, answer }
+                GsiEvent::Resolved { id, path, answer }
             }
-            status => Event::Unresolved {
+            status => GsiEvent::Unresolved {
                 id,
                 status,
                 private_data,
@@ -292,7 +276,7 @@ impl Gsi {
             _ => {
                 self.port.counters.cm_timeouts += 1;
                 self.lookups.sent.remove(&id);
-                self.port.report(Event::Unreachable { id });
+                self.port.report(GsiEvent::Unreachable { id });
             }
         }
     }

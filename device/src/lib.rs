@@ -19,7 +19,7 @@ mod observer;
 mod proxy;
 mod switch;
 
-pub use app::{App, AppError, AppId, AppOutcome, AppStatus, Interest};
+pub use app::{App, AppError, AppId, AppOutcome, AppStatus, Interest, WrongData};
 pub use config::{ConfigError, DeviceConfig};
 pub use connections::DeviceError;
 pub use device::Device;

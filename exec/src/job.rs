@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use parking_lot::Mutex;
-use rockfall_device::cm::{CmTimeout, Timing};
+use rockfall_device::cm::{CmTimeout, CmTiming};
 use rockfall_device::{ObservedFrame, Observer};
 use rockfall_fault::{Direction, Hop, Nic, Owner, Rule, RuleName, Side, Viewpoint};
 use rockfall_host::Capture;
@@ -113,7 +113,7 @@ pub(crate) struct JobState {
     pub(crate) capture: Option<Capture>,
     /// Present only if the job's packets must be distinguished from those of other jobs.
     pub(crate) claims: Option<Arc<JobClaims>>,
-    pub(crate) timing: Timing,
+    pub(crate) timing: CmTiming,
     /// The node that the job, or the job that it is within, has asked for.
     pub(crate) node: Option<Side>,
     /// In order. Never empty.
@@ -138,7 +138,7 @@ impl JobState {
             rules: Vec::new(),
             capture: None,
             claims: None,
-            timing: Timing::default(),
+            timing: CmTiming::default(),
             node: None,
             nics,
             has_ended: false,
@@ -239,14 +239,14 @@ fn direction_for(claims: &JobClaims, observed: &ObservedFrame<'_>) -> Option<Dir
 }
 
 /// The CM's timing that gives up after about `total`, in up to 16 tries.
-pub(crate) fn timing_for(total: Duration) -> Timing {
+pub(crate) fn timing_for(total: Duration) -> CmTiming {
     let packet_lifetime = CmTimeout::from_code(0);
     let one_try = |timeout: CmTimeout| timeout.duration() + 2 * packet_lifetime.duration();
     let mut timeouts = (8..CmTimeout::MAX).map(CmTimeout::from_code);
     let shortest = timeouts.find(|&timeout| one_try(timeout) * 16 >= total);
     let timeout = shortest.unwrap_or(CmTimeout::from_code(CmTimeout::MAX));
     let tries = total.div_duration_f64(one_try(timeout)).round();
-    Timing {
+    CmTiming {
         response_timeout: timeout,
         own_response_timeout: timeout,
         packet_lifetime,

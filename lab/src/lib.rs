@@ -12,7 +12,7 @@
 //! let options = GuestOptions::new(kernel, Link::Relayed("link.sock".into()));
 //! let guest = Guest::boot(&options, &mut progress)?;
 //! print!("{}", guest.run("ibv_devinfo", Duration::from_secs(60))?.stdout);
-//! # Ok::<(), rockfall_lab::Error>(())
+//! # Ok::<(), rockfall_lab::LabError>(())
 //! ```
 
 #![forbid(unsafe_code)]
@@ -29,7 +29,7 @@ mod remote;
 mod tools;
 
 pub use cache::Cache;
-pub use error::{Error, Result};
+pub use error::{LabError, Result};
 pub use guest::{
     Accel, Guest, GuestNic, GuestOptions, InterfaceAddress, Link, check_memory, parse_memory,
 };
@@ -47,3 +47,4 @@ pub use progress::LabProgress;
 pub use remote::{RemoteMachine, RemoteOptions};
 pub use rockfall_agent::protocol::{Activity, Exit, Selection, Task};
 pub use rockfall_workloads::probe::ProbeOutcome;
+pub use tools::Tool;

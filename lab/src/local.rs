@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use crate::error::IoContext;
 use crate::guest::rockfall_binary;
 use crate::peer::{AgentConnection, LogSource};
-use crate::{BuildIdentity, Error, Peer, PeerPort, Result};
+use crate::{BuildIdentity, LabError, Peer, PeerPort, Result};
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -37,7 +37,7 @@ impl Local {
         let rockfall = rockfall_binary(None)?;
         let as_text = |(name, value): (_, OsString)| match value.into_string() {
             Ok(value) => Ok((name, value)),
-            Err(value) => Err(Error::BadInput(format!(
+            Err(value) => Err(LabError::BadInput(format!(
                 "{name} would be {value:?}, which is not UTF-8"
             ))),
         };

@@ -7,7 +7,7 @@ use std::{io, thread};
 use rockfall_fault::PortId;
 use rockfall_lab::{Guest, GuestNic, Link, Process};
 
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// Wide enough for a path MTU of 4096.
 const ETHERNET_MTU: u32 = 4200;
@@ -16,19 +16,18 @@ const SINK: &str = "192.0.2.12";
 const SOURCE: &str = "192.0.2.13";
 const PERFTEST_PORT: u16 = 18515;
 const TIMEOUT: Duration = Duration::from_secs(300);
-/// perftest says that it waits before it listens.
+/// How often to look for perftest's socket. perftest prints that it waits before the socket exists.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let pair = GuestPair::boot(setup)?;
     let (millis, messages) = setup.load((3000, 1000), (20, 5));
-    let [ours, rxe] = setup.sample(|| Ok([pair.rockfall(millis)?, pair.rxe(messages)?]))?;
-    Ok(vec![BenchRow::beside(
-        "Gb/s",
-        Series::new("64 KiB WRITE between two guests", &ours),
-        Series::new("ib_write_bw on rxe in both", &rxe),
-        BenchTarget::RatioAtLeast(2.0),
-    )])
+    let labels = [
+        "64 KiB WRITE between two guests",
+        "ib_write_bw on rxe in both",
+    ];
+    let round = || Ok([pair.rockfall(millis)?, pair.rxe(messages)?]);
+    setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(2.0), round)
 }
 
 struct GuestPair {
@@ -76,8 +75,7 @@ impl GuestPair {
         let address = self.target.port().addresses[0];
         let report = self.writer.run(format!("{perftest} {address}"), TIMEOUT)?;
         succeed(&server)?;
-        Ok(average_rate(&report.stdout)
-            .ok_or_else(|| format!("ib_write_bw gave no rate at an MTU of 4096: {report}"))?)
+        super::exec::rate_in(&report.stdout, messages)
     }
 
     fn wait_until_listening(&self, server: &Process) -> Result<()> {
@@ -108,14 +106,4 @@ fn succeed(process: &Process) -> Result<()> {
         true => Ok(()),
         false => Err(format!("the target's end of the WRITEs ended with {output}").into()),
     }
-}
-
-/// The columns of its result are the size, the count, the peak and the average.
-fn average_rate(report: &str) -> Option<f64> {
-    let rows = report
-        .lines()
-        .map(|line| Vec::from_iter(line.split_whitespace()));
-    let mut from_mtu = rows.skip_while(|words| *words != ["Mtu", ":", "4096[B]"]);
-    let result = from_mtu.find(|words| words.first() == Some(&"65536"))?;
-    result.get(3)?.parse().ok()
 }

@@ -21,7 +21,7 @@ pub struct JobDevice {
 }
 
 impl JobDevice {
-    /// Runs `app` to its end, which must be a good one.
+    /// Runs `app` until it ends. Any outcome but success is an error.
     pub(super) fn run(
         &self,
         app: Box<dyn App>,
@@ -54,7 +54,7 @@ impl JobDevice {
         driver.stop()?;
         match &status.outcome {
             AppOutcome::Ok => Ok(status),
-            AppOutcome::Failed(why) => Err(why.as_str().into()),
+            AppOutcome::Failed(why) | AppOutcome::GotWrongData(why) => Err(why.as_str().into()),
             AppOutcome::Running => Err("the peer never came, or never finished".into()),
         }
     }

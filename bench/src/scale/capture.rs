@@ -13,7 +13,7 @@ use rockfall_host::Capture;
 use rockfall_sim::{Sim, StepOutcome};
 
 use super::{ensure, output_of};
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// Each operation, with the size of its messages.
 const TRAFFIC: [(&str, u32); 3] = [("send", 64), ("write", 8192), ("read", 4096)];
@@ -24,16 +24,12 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let folder = rockfall_host::private_folder()?;
     let path = folder.path().join("capture.pcapng");
     let packets = record(&path, setup.load(2000, 2))?;
-    let [ours, theirs] = setup.sample(|| {
+    let label = format!("packets that inspect reads, of {packets}");
+    let target = BenchTarget::RatioAtLeast(10.0);
+    setup.compare("/s", [&label, "tshark"], target, || {
         let ours = rate(packets, || count_with_inspect(&setup.program, &path))?;
         Ok([ours, rate(packets, || count_with_tshark(&path))?])
-    })?;
-    Ok(vec![BenchRow::beside(
-        "/s",
-        Series::new(format!("packets that inspect reads, of {packets}"), &ours),
-        Series::new("tshark", &theirs),
-        BenchTarget::RatioAtLeast(10.0),
-    )])
+    })
 }
 
 /// The packets a second that a reader achieves. The reader must find every packet.
@@ -48,7 +44,8 @@ fn rate(packets: u64, read: impl FnOnce() -> Result<Option<u64>>) -> Result<f64>
     Ok(packets as f64 * 1e6 / (cpu_time()? - before) as f64)
 }
 
-/// It also checks every ICRC and the protocol, and fails on a violation.
+/// Counts RoCE packets with `inspect`, which also checks every ICRC and the protocol, and fails on
+/// a violation.
 fn count_with_inspect(program: &Path, capture: &Path) -> Result<Option<u64>> {
     let report = output_of(
         Command::new(program)
@@ -58,7 +55,7 @@ fn count_with_inspect(program: &Path, capture: &Path) -> Result<Option<u64>> {
     Ok(serde_json::from_str::<serde_json::Value>(&report)?["roce_packets"].as_u64())
 }
 
-/// It dissects each packet, and neither filters nor prints any.
+/// Counts RoCE packets with tshark, which dissects each packet but filters and prints none.
 fn count_with_tshark(capture: &Path) -> Result<Option<u64>> {
     let options = ["-n", "-q", "-z", "io,phs", "-r"];
     let table = output_of(Command::new("tshark").args(options).arg(capture))?;

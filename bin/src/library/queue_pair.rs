@@ -59,7 +59,7 @@ impl Device {
     }
 }
 
-/// The QP allows a peer everything, so that each region's own access decides.
+/// The move to INIT. The QP allows a peer everything, so that each region's own access decides.
 fn first_step(kind: QpType) -> QpAttr {
     if kind != QpType::Ud {
         return QpAttr::init(Access::READ_WRITE | Access::FLUSH_GLOBAL);
@@ -75,16 +75,15 @@ pub(super) fn checked_qpn(number: u32) -> Result<Qpn> {
 }
 
 impl QueuePair {
-    /// Its number.
+    /// The QP's number.
     pub fn qpn(&self) -> u32 {
         self.0.qpn.get()
     }
 
-    /// Its state.
+    /// The QP's state.
     pub fn state(&self) -> Result<QpState> {
-        self.0
-            .device_ref
-            .call(|it| Ok(it.device.verbs().query_qp(self.0.qpn).lift()?.state))
+        let status = self.0.device_ref.verbs(|verbs| verbs.query_qp(self.0.qpn));
+        Ok(status?.state)
     }
 
     /// Posts a receive. Its completion will have this `id`.
@@ -92,7 +91,7 @@ impl QueuePair {
         let sges: Vec<_> = into.iter().map(|slice| slice.0).collect();
         self.0
             .device_ref
-            .call(|it| it.device.verbs().post_recv(self.0.qpn, id, &sges).lift())
+            .verbs(|verbs| verbs.post_recv(self.0.qpn, id, &sges))
     }
 
     /// Posts to the send queue. Its completion will have this `id`.
@@ -108,7 +107,7 @@ impl QueuePair {
         self.0.device_ref.call(|it| {
             let path = it.device.path_to(peer.ip).lift()?;
             let mut connection =
-                verbs::Connection::new(path, it.device.mtu(), checked_qpn(peer.qpn)?);
+                verbs::QpConnection::new(path, it.device.mtu(), checked_qpn(peer.qpn)?);
             connection.sq_psn = Psn::new(psn);
             connection.rq_psn = Psn::new(peer.psn);
             options.apply_to(&mut connection);
@@ -118,20 +117,15 @@ impl QueuePair {
 
     /// Takes a UD QP to RTS. It receives the datagrams that carry this Q_Key.
     pub fn activate(&self, qkey: u32) -> Result<()> {
-        self.0.device_ref.call(|it| {
-            it.device
-                .verbs()
-                .activate_ud_qp(self.0.qpn, Qkey(qkey))
-                .lift()
-        })
+        self.0
+            .device_ref
+            .verbs(|verbs| verbs.activate_ud_qp(self.0.qpn, Qkey(qkey)))
     }
 }
 
 impl Drop for OwnedQp {
     fn drop(&mut self) {
         // This fails only if a reboot has destroyed the object already.
-        let _ = self
-            .device_ref
-            .call(|it| it.device.verbs().destroy_qp(self.qpn).lift());
+        let _ = self.device_ref.verbs(|verbs| verbs.destroy_qp(self.qpn));
     }
 }

@@ -8,11 +8,10 @@ use rockfall_wire::mad::cm::{
 use rockfall_wire::mad::{Field, Mad};
 use rockfall_wire::{Bth, CommId, Guid, Mtu, Path, Psn, Qpn};
 
-use super::{Agreement, ConnParam, Connect, QpType};
-use crate::Error;
-use crate::error::at_most;
-use crate::port::Port;
-use crate::service::OutgoingRequest;
+use super::{Agreement, ConnParam, Connect, ConnectedQpType};
+use crate::error::{Result, at_most};
+use crate::port::GsiPort;
+use crate::service::with_private_data;
 
 /// Where a REQ or a REP keeps its sender's [`ConnParam`].
 pub(super) struct EndFields {
@@ -62,7 +61,7 @@ impl EndFields {
     }
 
     /// Writes all but the private data.
-    fn write(&self, port: &mut Port, mad: Mad, param: &ConnParam) -> Result<Mad, Error> {
+    fn write(&self, port: &mut GsiPort, mad: Mad, param: &ConnParam) -> Result<Mad> {
         let mad = mad
             .with(self.guid, port.config.guid)
             .with(self.qpn, param.qpn)
@@ -82,20 +81,14 @@ impl EndFields {
     }
 }
 
-pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad, Error> {
+pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad> {
     at_most("the ECE vendor id", ece.vendor_id, 0xff_ffff)?;
     ece.write(&mut mad);
     Ok(mad)
 }
 
-pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Result<Mad, Error> {
-    let &Connect {
-        path,
-        service,
-        source_port,
-        timing,
-        ..
-    } = connect;
+pub(super) fn build_req(port: &mut GsiPort, id: CommId, connect: &Connect) -> Result<Mad> {
+    let &Connect { path, timing, .. } = connect;
     let mtu = connect.mtu.unwrap_or(port.config.mtu);
     at_most(
         "the path MTU",
@@ -103,13 +96,13 @@ pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Resul
         port.config.mtu.bytes() as u32,
     )?;
     let transport = match connect.qp_type {
-        QpType::Rc => TransportType::RC,
-        QpType::Uc => TransportType::UC,
+        ConnectedQpType::Rc => TransportType::RC,
+        ConnectedQpType::Uc => TransportType::UC,
     };
     let mad = Kind::Req
         .message(port.next_tid())
         .with(LOCAL_COMM_ID, id)
-        .with(req::SERVICE_ID, service)
+        .with(req::SERVICE_ID, connect.service)
         .with(req::TRANSPORT_TYPE, transport)
         .with(req::PKEY, Bth::DEFAULT_PKEY)
         .with(req::PATH_MTU, mtu.code())
@@ -122,13 +115,7 @@ pub(super) fn build_req(port: &mut Port, id: CommId, connect: &Connect) -> Resul
         .with(req::MAX_CM_RETRIES, timing.retries)
         .with(req::PRIMARY.ack_timeout, connect.ack_timeout);
     let mad = REQ.write(port, with_path(mad, &req::PRIMARY, &path), &connect.param)?;
-    let call = OutgoingRequest {
-        id,
-        path,
-        service,
-        source_port,
-    };
-    call.with_private_data(mad, req::PRIVATE_DATA, &connect.param.private_data)
+    with_private_data(mad, path, connect.source_port, &connect.param.private_data)
 }
 
 fn with_path(mad: Mad, fields: &PathFields, path: &Path) -> Mad {
@@ -147,13 +134,13 @@ pub(super) fn check_req(
     req: &Mad,
     arrival: Path,
     port_mtu: Mtu,
-) -> Result<(QpType, Path), RejectReason> {
+) -> Result<(ConnectedQpType, Path), RejectReason> {
     let qp_type = match (
         req.get(req::TRANSPORT_TYPE),
         req.get(req::EXTENDED_TRANSPORT_TYPE),
     ) {
-        (TransportType::RC, 0) => QpType::Rc,
-        (TransportType::UC, 0) => QpType::Uc,
+        (TransportType::RC, 0) => ConnectedQpType::Rc,
+        (TransportType::UC, 0) => ConnectedQpType::Uc,
         _ => return Err(RejectReason::INVALID_TRANSPORT_TYPE),
     };
     let [sender, receiver] =
@@ -174,12 +161,12 @@ pub(super) fn check_req(
 
 /// Builds a REP, with its read depths limited to those in the REQ.
 pub(super) fn build_rep(
-    port: &mut Port,
+    port: &mut GsiPort,
     id: CommId,
     req: &Mad,
     param: &ConnParam,
-) -> Result<Mad, Error> {
-    /// The same as rxe's: 134 ms. The peer adds it to its ACK timeout.
+) -> Result<Mad> {
+    /// 134 ms, as on rxe. The peer adds this delay to its ACK timeout.
     const ACK_DELAY: CmTimeout = CmTimeout::from_code(15);
     const FAILOVER_UNSUPPORTED: u8 = 1;
     let has_alternate = req.get(req::ALTERNATE.local_gid) != Default::default();

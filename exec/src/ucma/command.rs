@@ -2,7 +2,7 @@
 
 use nix::errno::Errno;
 use rockfall_abi::ucma::{command::*, *};
-use rockfall_device::cm::QpType;
+use rockfall_device::cm::ConnectedQpType;
 use rockfall_fault::{Verb, VerbCall};
 use rockfall_wire::{Qpn, Service};
 use zerocopy::{FromBytes, IntoBytes};
@@ -176,7 +176,7 @@ impl Ucma {
         described.nic = id.nic.or(chosen.map(|nic| nic.id.nic()));
         described.qpn = qpn.or(id.qpn);
         described.qp_type = Some(match id.qp_type {
-            Some(QpType::Rc) => Service::Rc,
+            Some(ConnectedQpType::Rc) => Service::Rc,
             Some(_) => Service::Uc,
             None => Service::Ud,
         });

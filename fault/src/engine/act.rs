@@ -35,13 +35,16 @@ enum Disposition {
 
 impl Disposition {
     fn of(behaviour: &Behaviour) -> Self {
-        use Behaviour::{Cnp, Delay, Duplicate, Hold, Reorder, Replay, Throttle};
+        use Behaviour::*;
         match behaviour {
-            Duplicate { .. } | Replay { .. } | Cnp => Self::Delivered,
+            Raise(raise) if raise.holds => Self::Held,
+            Duplicate { .. } | Replay { .. } | Cnp | Raise(_) | Edit(_) | AtVerbs(_) => {
+                Self::Delivered
+            }
             Delay { .. } | Reorder { .. } | Hold | Throttle(_) => Self::Held,
-            Behaviour::Raise(raise) if raise.holds => Self::Held,
-            Behaviour::Raise(_) => Self::Delivered,
-            _ => Self::Dropped,
+            Drop | Link(_) | Reboot(_) | Reject { .. } | Mra { .. } | Disconnect | Nak(_) => {
+                Self::Dropped
+            }
         }
     }
 }

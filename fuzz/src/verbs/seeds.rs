@@ -22,12 +22,12 @@ macro_rules! with {
     ($name:ident { $($fields:tt)* }) => { $name { $($fields)*, ..Default::default() } };
 }
 
-struct Recording {
+struct SeedRecorder {
     program: Program,
     steps: Vec<Vec<u8>>,
 }
 
-impl Recording {
+impl SeedRecorder {
     fn of(scenario: impl FnOnce(&mut Self)) -> Vec<u8> {
         let mut recording = Self {
             program: Program::start(),
@@ -258,10 +258,7 @@ impl Recording {
         );
         self.ucma::<()>(BIND_IP, with!(rdma_ucm_bind_ip { addr, id: listener }));
         self.ucma::<()>(LISTEN, [listener, 1]);
-        self.ucma::<()>(
-            RESOLVE_IP,
-            with!(rdma_ucm_resolve_ip { dst_addr: addr, id }),
-        );
+        self.resolve(id, addr);
         self.ucma::<()>(RESOLVE_ROUTE, [id, 0]);
         self.ucma::<()>(QUERY_ROUTE, with!(rdma_ucm_query { response, id }));
         let conn_param = |qp_num| with!(rdma_ucm_conn_param { qp_num, valid: 1 });
@@ -299,6 +296,11 @@ impl Recording {
         self.ucma::<()>(DESTROY_ID, with!(rdma_ucm_destroy_id { response, id }));
     }
 
+    fn resolve(&mut self, id: u32, dst_addr: sockaddr_in6) {
+        let body = with!(rdma_ucm_resolve_ip { dst_addr, id });
+        self.ucma::<()>(ucma::command::RESOLVE_IP, body);
+    }
+
     fn multicast(&mut self) {
         use ucma::command::*;
         let response = RESPONSE;
@@ -315,10 +317,7 @@ impl Recording {
             sin6_family: 2,
             sin6_flowinfo: [239, 0, 0, 1]
         });
-        self.ucma::<()>(
-            RESOLVE_IP,
-            with!(rdma_ucm_resolve_ip { dst_addr: addr, id }),
-        );
+        self.resolve(id, addr);
         let id = self.ucma(
             JOIN_IP_MCAST,
             with!(rdma_ucm_join_ip_mcast { response, addr, id }),
@@ -335,10 +334,10 @@ pub(super) fn all() -> Vec<Vec<u8>> {
     let reliable = (opcode::RDMA_WRITE..=opcode::ATOMIC_FETCH_AND_ADD).map(|it| (qp_type::RC, it));
     let transfers = reliable.chain([(qp_type::UC, opcode::SEND), (qp_type::UD, opcode::SEND)]);
     let mut seeds: Vec<_> = transfers
-        .map(|(qp_type, opcode)| Recording::of(|it| it.transfer(qp_type, opcode)))
+        .map(|(qp_type, opcode)| SeedRecorder::of(|it| it.transfer(qp_type, opcode)))
         .collect();
-    seeds.extend([TCP, UDP].map(|space| Recording::of(|it| it.connection(space))));
-    seeds.extend([Recording::other_objects, Recording::multicast].map(Recording::of));
+    seeds.extend([TCP, UDP].map(|space| SeedRecorder::of(|it| it.connection(space))));
+    seeds.extend([SeedRecorder::other_objects, SeedRecorder::multicast].map(SeedRecorder::of));
     for rule in [
         "fail verb.post-send errno=ENOMEM",
         "complete verb.post-recv status=local-length",

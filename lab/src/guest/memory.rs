@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// The files of one version of cgroups.
 struct CgroupFiles {
@@ -30,7 +30,7 @@ const CGROUPS: [CgroupFiles; 2] = [
 /// Refuses guests that together have more memory than this machine, or our cgroup, has available.
 pub fn check_memory(total_mib: u64) -> Result<()> {
     match available(Path::new("/")) {
-        Some((mib, place)) if mib < total_mib => Err(Error::BadInput(format!(
+        Some((mib, place)) if mib < total_mib => Err(LabError::BadInput(format!(
             "{total_mib} MiB of guest memory is needed, and {place} has {mib} MiB available; \
              give each guest less with --memory, use fewer guests, or free some memory"
         ))),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Error, GuestOptions, Kernel, Result};
+use crate::{GuestOptions, Kernel, LabError, Result};
 
 /// A module, the feature's name for error messages, and the Kconfig option.
 struct Requirement(&'static str, &'static str, &'static str);
@@ -49,7 +49,7 @@ pub(super) fn module_files(options: &GuestOptions) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub(super) fn lacks(kernel: &Kernel, module: &str) -> Error {
+pub(super) fn lacks(kernel: &Kernel, module: &str) -> LabError {
     let need = REQUIRED
         .iter()
         .chain([&DEVTMPFS, &BONDING])
@@ -68,7 +68,7 @@ pub(super) fn lacks(kernel: &Kernel, module: &str) -> Error {
         }
         Some(_) => "",
     };
-    Error::KernelLacks {
+    LabError::KernelLacks {
         kernel: kernel.build().release.clone(),
         feature,
         remedy,

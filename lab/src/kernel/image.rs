@@ -7,7 +7,7 @@ use std::path::Path;
 
 use crate::error::IoContext;
 use crate::tools::{self, Tool};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 const SETUP_SECTORS: usize = 0x1f1;
 const SYSTEM_PARAGRAPHS: usize = 0x1f4;
@@ -33,19 +33,14 @@ pub(super) struct ImageHeader {
 }
 
 impl ImageHeader {
-    /// The error is the `reason` for an [`Error::NoKernel`].
+    /// The error is the `reason` for an [`LabError::NoKernel`].
     pub(super) fn read(image: &Path) -> std::result::Result<Self, String> {
         let name = image.display();
         let mut setup = Vec::new();
-        let length = File::open(image)
-            .and_then(|file| {
-                (&file)
-                    .take(MAX_SETUP)
-                    .read_to_end(&mut setup)
-                    .and(file.metadata())
-            })
-            .map_err(|error| format!("cannot read {name}: {error}"))?
-            .len();
+        let unreadable = |error| format!("cannot read {name}: {error}");
+        let file = File::open(image).map_err(unreadable)?;
+        let length = file.metadata().map_err(unreadable)?.len();
+        (file.take(MAX_SETUP).read_to_end(&mut setup)).map_err(unreadable)?;
         match Self::parse(&setup) {
             None => Err(format!(
                 "{name} is not an x86 bzImage; a build leaves one in arch/x86/boot"
@@ -96,7 +91,7 @@ impl ImageHeader {
         command.stdin(File::open(&packed).context("read", &packed)?);
         command.stdout(File::create(vmlinux).context("write", vmlinux)?);
         tools::run(&mut command, vmlinux, |stderr| {
-            Error::no_kernel(&self.release, format!("its image is damaged:{stderr}"))
+            LabError::no_kernel(&self.release, format!("its image is damaged:{stderr}"))
         })?;
         fs::remove_file(&packed).context("remove", &packed)
     }

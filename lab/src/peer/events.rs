@@ -8,7 +8,7 @@ use rockfall_fault::{Abilities, Ability, HostEvent, HostEventKind, Nic, Side};
 use super::network::{BOND, GuestNetwork, GuestPort};
 use super::port::{DEVICES, POLL_INTERVAL};
 use super::{Command, Output, Peer, printable};
-use crate::{Error, Result};
+use crate::{LabError, Result};
 
 /// The guest's own copy. It starts much sooner than a program from the host's files.
 const BUSYBOX: &str = "/run/rockfall/busybox";
@@ -64,10 +64,10 @@ impl Peer {
     /// What is already so is a success. The event's `side` is not looked at.
     pub fn raise(&self, event: &HostEvent, undo: bool, timeout: Duration) -> Result<()> {
         let network = self.network.as_deref().ok_or_else(|| {
-            Error::BadInput("the lab raises host events only in its own guests".into())
+            LabError::BadInput("the lab raises host events only in its own guests".into())
         })?;
         if let Some(reason) = refusal(event.kind, !network.slaves.is_empty()) {
-            return Err(Error::BadInput(reason.into()));
+            return Err(LabError::BadInput(reason.into()));
         }
         let change = NetworkChange {
             peer: self.with_timeout(timeout),
@@ -93,7 +93,7 @@ impl NetworkChange<'_> {
         let GuestNetwork { ports, slaves, mtu } = self.network;
         let ports = match event.nic {
             Some(nic) if nic.index() >= ports.len().max(slaves.len()) => {
-                return Err(Error::BadInput(format!("the guest has no NIC {nic}")));
+                return Err(LabError::BadInput(format!("the guest has no NIC {nic}")));
             }
             Some(nic) if slaves.is_empty() => &ports[nic.index()..=nic.index()],
             _ => ports,
@@ -114,7 +114,7 @@ impl NetworkChange<'_> {
             (Kind::GidChange, true) => self.move_gid_back(port),
             (Kind::BondFailover, false) => self.activate(port, self.next_slave()?),
             (Kind::BondFailover, true) => self.activate(port, &slaves[Nic::FIRST.index()]),
-            (kind, _) => Err(Error::BadInput(format!(
+            (kind, _) => Err(LabError::BadInput(format!(
                 "`{kind}` cannot be done from inside a guest; drop the guest, and boot another"
             ))),
         })
@@ -124,7 +124,7 @@ impl NetworkChange<'_> {
         let device = &port.device;
         if self.has_device(port)? {
             match self.run(["rdma", "link", "delete", device]) {
-                Err(Error::Timeout { .. }) => {
+                Err(LabError::Timeout { .. }) => {
                     return Err(self.timed_out(&format!(
                         "`rdma link delete {device}` to end (the kernel waits until every program \
                          and module has released the device)"
@@ -206,7 +206,7 @@ impl NetworkChange<'_> {
                 return Ok(slave);
             }
         }
-        Err(Error::Failed(format!(
+        Err(LabError::Failed(format!(
             "{BOND} has no other NIC whose link is up; bring one up first"
         )))
     }
@@ -217,7 +217,7 @@ impl NetworkChange<'_> {
             Ok(self.is_usable(slave)? == (self.is_up(slave)? && self.has_carrier(slave)?))
         })?;
         if !self.is_usable(slave)? {
-            return Err(Error::Failed(format!(
+            return Err(LabError::Failed(format!(
                 "{slave} cannot become active in {BOND}, as its link is down; bring it up first"
             )));
         }
@@ -241,7 +241,7 @@ impl NetworkChange<'_> {
         let flags = self.attribute(interface, "flags")?;
         match u32::from_str_radix(flags.trim_start_matches("0x"), 16) {
             Ok(flags) => Ok(flags & IFF_UP != 0),
-            Err(_) => Err(Error::Failed(format!(
+            Err(_) => Err(LabError::Failed(format!(
                 "{interface} has the flags `{flags}`"
             ))),
         }
@@ -265,7 +265,7 @@ impl NetworkChange<'_> {
 
     pub(super) fn exists(&self, file: &str) -> Result<bool> {
         match self.peer.read(file) {
-            Err(Error::Failed(_)) => Ok(false),
+            Err(LabError::Failed(_)) => Ok(false),
             read => read.map(|_| true),
         }
     }
@@ -288,7 +288,7 @@ impl NetworkChange<'_> {
         Ok(())
     }
 
-    fn timed_out(&self, what: &str) -> Error {
+    fn timed_out(&self, what: &str) -> LabError {
         self.peer.console().timeout(what, self.timeout)
     }
 }

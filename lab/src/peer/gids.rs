@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::events::NetworkChange;
 use super::network::GuestPort;
 use super::port::{DEVICES, gid};
-use crate::{Error, InterfaceAddress, Result};
+use crate::{InterfaceAddress, LabError, Result};
 
 /// Where a guest's IPv4 address is at first.
 const FIRST_INDEX: usize = 1;
@@ -47,7 +47,7 @@ impl NetworkChange<'_> {
     pub(super) fn move_gid(&self, port: &GuestPort) -> Result<()> {
         let (address, device) = (ipv4(port)?, &port.device);
         if !self.has_device(port)? {
-            return Err(Error::Failed(format!(
+            return Err(LabError::Failed(format!(
                 "{device} is removed, and so has no GID to change"
             )));
         }
@@ -138,7 +138,7 @@ impl NetworkChange<'_> {
             }
             thread::sleep(RELEASE_INTERVAL);
         }
-        Err(Error::Failed(format!(
+        Err(LabError::Failed(format!(
             "GID index {FIRST_INDEX} of {} is not free: another address has it, or a QP, an AH or \
              a CM id still uses the old GID; close those before the event is undone",
             port.device
@@ -161,7 +161,7 @@ impl NetworkChange<'_> {
             &port.interface,
         ]);
         match changed {
-            Err(Error::Failed(_)) if self.has_address(port, address)? == present => {}
+            Err(LabError::Failed(_)) if self.has_address(port, address)? == present => {}
             changed => drop(changed?),
         }
         match self.has_device(port)? {
@@ -212,7 +212,7 @@ impl NetworkChange<'_> {
 fn ipv4(port: &GuestPort) -> Result<InterfaceAddress> {
     let first = port.addresses.first().filter(|it| it.0.is_ipv4());
     (first.copied())
-        .ok_or_else(|| Error::BadInput(format!("{} was given no IPv4 address", port.interface)))
+        .ok_or_else(|| LabError::BadInput(format!("{} was given no IPv4 address", port.interface)))
 }
 
 fn is_listed(listing: &str, address: InterfaceAddress) -> bool {

@@ -4,7 +4,7 @@ use rockfall_format::{Claim, ProcessClaim, Scenario};
 use rockfall_lab::{Exit, Signal};
 use rockfall_report::record::{PortHealth, Record, Recovery, Verdict};
 
-use super::evidence::{Evidence, Process, ShellError};
+use super::evidence::{Evidence, ProcessEvidence, ShellError};
 use super::judge::{Judge, show_exit};
 use super::{process, recording};
 
@@ -89,14 +89,14 @@ struct Doubts<'a> {
 }
 
 impl Doubts<'_> {
-    fn crash(&self, name: &str, process: &Process) -> Option<String> {
+    fn crash(&self, name: &str, process: &ProcessEvidence) -> Option<String> {
         let signal = self.unchecked_exit(name, process).and_then(crash_signal);
         let line = || self.unchecked_line(name, process, ShellError::Crash);
         (signal.map(|signal| format!("{name} died of {signal}")))
             .or_else(|| Some(format!("a program within {name} crashed: {}", line()?)))
     }
 
-    fn did_not_run(&self, name: &str, process: &Process) -> Option<String> {
+    fn did_not_run(&self, name: &str, process: &ProcessEvidence) -> Option<String> {
         let is_unsent = process.signalled.is_none();
         match self.unchecked_exit(name, process) {
             Some(exit @ Exit::Code(126 | 127)) => Some(format!(
@@ -119,7 +119,7 @@ impl Doubts<'_> {
     }
 
     /// The exit of a process, unless a check on that exit holds.
-    fn unchecked_exit(&self, name: &str, process: &Process) -> Option<Exit> {
+    fn unchecked_exit(&self, name: &str, process: &ProcessEvidence) -> Option<Exit> {
         let is_about_it = |claim: &&Claim| matches!(claim, Claim::Process(of, ProcessClaim::Exit(_) | ProcessClaim::Killed) if of == name);
         let (_, exit) = process.ended?;
         (!self.holding.iter().any(is_about_it)).then_some(exit)
@@ -129,7 +129,7 @@ impl Doubts<'_> {
     fn unchecked_line<'p>(
         &self,
         name: &str,
-        process: &'p Process,
+        process: &'p ProcessEvidence,
         kind: ShellError,
     ) -> Option<&'p str> {
         let (_, line) = process.shell_error.as_ref().filter(|it| it.0 == kind)?;

@@ -16,7 +16,7 @@ use rockfall_report::record;
 use super::Abort;
 use super::blocked::{LongestHang, Threads};
 use super::event_log::EventLog;
-use super::timing::Timing;
+use super::timing::TimingCache;
 
 /// How many occurrences are kept, of all events together. A run that has more is inconclusive.
 pub(super) const MOST_MOMENTS: usize = 10_000_000;
@@ -45,8 +45,8 @@ pub(super) struct Evidence {
     kept: usize,
     pub(super) overflowed: bool,
     /// A cache of the gaps and sequences found in `moments`.
-    pub(super) timing: RefCell<Timing>,
-    pub(super) processes: BTreeMap<String, Process>,
+    pub(super) timing: RefCell<TimingCache>,
+    pub(super) processes: BTreeMap<String, ProcessEvidence>,
     pub(super) apps: BTreeMap<String, record::RecordedApp>,
     /// Every rule there has been, in the order they were added.
     pub(super) rules: Vec<record::RecordedRule>,
@@ -82,7 +82,7 @@ pub(super) struct Evidence {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Process {
+pub(super) struct ProcessEvidence {
     /// Which peer it runs on, from 0.
     pub(super) peer: usize,
     /// Its pid, which is also the session id of its children.
@@ -132,7 +132,7 @@ impl UnaskedLoss {
     }
 }
 
-impl Process {
+impl ProcessEvidence {
     /// Whether the task is one of its threads, or of a child's.
     pub(super) fn owns(&self, peer: usize, task: &Task) -> bool {
         (self.peer, self.session) == (peer, task.session)
@@ -290,10 +290,13 @@ impl Evidence {
     }
 
     pub(super) fn note_app(&mut self, name: &str, status: AppStatus) {
+        let got_wrong_data = matches!(status.outcome, AppOutcome::GotWrongData(_));
         let (outcome, error) = match status.outcome {
             AppOutcome::Running => (AppState::Running, None),
             AppOutcome::Ok => (AppState::Ok, None),
-            AppOutcome::Failed(error) => (AppState::Failed, Some(error)),
+            AppOutcome::Failed(error) | AppOutcome::GotWrongData(error) => {
+                (AppState::Failed, Some(error))
+            }
         };
         // This runs at every step of the simulator, so it reuses the strings.
         let app = match self.apps.get_mut(name) {
@@ -301,7 +304,7 @@ impl Evidence {
             None => self.apps.entry(name.to_owned()).or_default(),
         };
         name.clone_into(&mut app.name);
-        (app.outcome, app.error) = (outcome, error);
+        (app.outcome, app.error, app.got_wrong_data) = (outcome, error, got_wrong_data);
         update(&mut app.counts, status.counts);
     }
 

@@ -19,7 +19,7 @@ use rockfall_wire::Packet;
 use super::Abort;
 use super::host::Participant;
 use super::live::{Live, TestbedEngine};
-use super::session::Session;
+use super::session::RunSession;
 use super::testbed::faults_for;
 
 /// A guest's MTU, so that a scenario sends the same packets in both places.
@@ -35,7 +35,7 @@ impl TestbedEngine for Adapter {
     }
 }
 
-impl Session<'_> {
+impl RunSession<'_> {
     pub(super) fn on_exec(&mut self, shared: &Path) -> Result<(), Abort> {
         rockfall_exec::check_provider().map_err(|missing| Abort::Unfit(missing.to_string()))?;
         let addresses = &BuiltIns {

@@ -12,10 +12,10 @@ use super::host::Participant;
 use super::live::{Live, TestbedEngine};
 use super::place::rockfall_addresses;
 use super::prepare::check_release;
-use super::session::Session;
+use super::session::RunSession;
 use super::{Abort, Guests, Progress};
 
-impl Session<'_> {
+impl RunSession<'_> {
     pub(super) fn on_guests(&mut self, guests: &Guests, scenario: &Scenario) -> Result<(), Abort> {
         let kernel = guests.kernel.clone().map_err(Abort::Unfit)?;
         self.note_kernel(kernel.build());

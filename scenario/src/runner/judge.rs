@@ -11,7 +11,7 @@ use rockfall_lab::{Exit, Signal};
 use rockfall_report::record;
 
 use super::blocked::LongestHang;
-use super::evidence::{Evidence, Moment, Process};
+use super::evidence::{Evidence, Moment, ProcessEvidence};
 
 /// What the evidence says of a claim.
 #[derive(Debug)]
@@ -187,7 +187,7 @@ fn judge_gaps(gaps: Option<(Duration, Duration)>, bounds: &Bounds<Duration>) -> 
     Judgement::new(bounds.contains(least) && bounds.contains(most), true, seen)
 }
 
-fn judge_process(process: &Process, claim: &ProcessClaim, now: Duration) -> Judgement {
+fn judge_process(process: &ProcessEvidence, claim: &ProcessClaim, now: Duration) -> Judgement {
     let exit = process.ended.map(|(_, exit)| exit);
     let ended = exit.is_some();
     let state = |holds| {

@@ -14,7 +14,7 @@ use rockfall_inspect::capture::Violation;
 use super::Abort;
 use super::evidence::{Evidence, UnaskedLoss};
 use super::packet_log::{FrameHop, PacketLog};
-use super::testbed::{Change, Testbed, faults_for};
+use super::testbed::{FaultChange, Testbed, faults_for};
 use crate::vocabulary::build_app;
 
 /// How often the evidence is brought up to date. Packets have their own, exact times.
@@ -211,7 +211,7 @@ impl<E: TestbedEngine> Testbed for Live<E> {
         Ok(())
     }
 
-    fn change(&mut self, change: Change, evidence: &mut Evidence) -> Result<(), Abort> {
+    fn change(&mut self, change: FaultChange, evidence: &mut Evidence) -> Result<(), Abort> {
         self.driver
             .call(|engine, now| change.apply(engine.faults_mut(), now, evidence))?;
         self.driver.settle().map_err(Abort::step)

@@ -9,11 +9,11 @@ use super::evidence::Evidence;
 use super::host::Participant;
 use super::live::Live;
 use super::prepare::check_release;
-use super::session::Session;
-use super::testbed::{Change, Testbed, faults_for};
+use super::session::RunSession;
+use super::testbed::{FaultChange, Testbed, faults_for};
 use super::{Abort, Machine, Progress};
 
-impl Session<'_> {
+impl RunSession<'_> {
     pub(super) fn on_machine(
         &mut self,
         machine: &Machine,
@@ -60,7 +60,7 @@ impl Session<'_> {
         };
         self.run(scenario, addresses, &mut testbed, vec![participant])?;
         // The machine's processes can only end cleanly over a sound link to a device that answers.
-        let healed = testbed.change(Change::Clear, &mut Evidence::default());
+        let healed = testbed.change(FaultChange::Clear, &mut Evidence::default());
         let restored = remote.close();
         healed.and(testbed.finish())?;
         // A machine that crashed cannot be put back, and the crash is the verdict.

@@ -48,7 +48,7 @@ pub use place::{Guests, Machine, Place};
 pub use simulated::simulate;
 
 use evidence::seconds;
-use session::Session;
+use session::RunSession;
 
 /// One run of one scenario.
 pub struct Run<'a> {
@@ -126,7 +126,7 @@ impl Run<'_> {
         self.folder.write_scenario(&scenario.as_run)?;
         self.folder.write_result(&record)?;
         let mut still_running = None;
-        let session = Session {
+        let session = RunSession {
             run: self,
             record: &mut record,
             still_running: &mut still_running,
@@ -192,11 +192,11 @@ impl Abort {
     }
 }
 
-impl From<rockfall_lab::Error> for Abort {
-    fn from(error: rockfall_lab::Error) -> Self {
+impl From<rockfall_lab::LabError> for Abort {
+    fn from(error: rockfall_lab::LabError) -> Self {
         match error {
-            rockfall_lab::Error::KernelLacks { .. } => Self::Unfit(error.to_string()),
-            rockfall_lab::Error::Interrupted => Self::Interrupted,
+            rockfall_lab::LabError::KernelLacks { .. } => Self::Unfit(error.to_string()),
+            rockfall_lab::LabError::Interrupted => Self::Interrupted,
             _ => Self::step(error),
         }
     }

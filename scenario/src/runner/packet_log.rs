@@ -17,21 +17,21 @@ use super::evidence::{Evidence, MOST_MOMENTS};
 
 /// Clones share what was seen, so that one can be the driver's observer and another the runner's.
 #[derive(Clone)]
-pub(super) struct PacketLog(Arc<Mutex<State>>);
+pub(super) struct PacketLog(Arc<Mutex<PacketLogState>>);
 
 /// Gives the hop that conditions see in a frame.
 pub(super) type FrameHop = fn(&ObservedFrame<'_>) -> Hop;
 
-struct State {
+struct PacketLogState {
     wanted: Vec<(EventId, EventKind)>,
     hop: FrameHop,
     tracker: FlowTracker,
     analysis: Analysis,
     frames: u64,
-    seen: Vec<Seen>,
+    seen: Vec<MatchedFrame>,
 }
 
-struct Seen {
+struct MatchedFrame {
     frame: u64,
     at: Duration,
     id: EventId,
@@ -43,7 +43,7 @@ impl PacketLog {
         let wanted = all
             .filter(|(_, what)| matches!(what, EventKind::Packet { .. }))
             .collect();
-        Self(Arc::new(Mutex::new(State {
+        Self(Arc::new(Mutex::new(PacketLogState {
             wanted,
             hop,
             tracker: FlowTracker::default(),
@@ -74,7 +74,7 @@ impl PacketLog {
         analysis.finish(Vec::new()).violations
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, PacketLogState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -108,7 +108,7 @@ impl Observer for PacketLog {
             .filter(|(_, what)| describes(what, &tracked));
         state
             .seen
-            .extend(found.map(|&(id, _)| Seen { frame, at, id }));
+            .extend(found.map(|&(id, _)| MatchedFrame { frame, at, id }));
     }
 }
 

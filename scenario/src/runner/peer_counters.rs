@@ -2,7 +2,7 @@
 
 use rockfall_fault::{PortId, Side};
 use rockfall_format::{Claim, Scenario};
-use rockfall_lab::{Error, PeerPort};
+use rockfall_lab::{LabError, PeerPort};
 
 use super::Abort;
 use super::evidence::Evidence;
@@ -28,7 +28,7 @@ impl<'s> PeerCounters<'s> {
             {
                 let written = &name.written;
                 let last = read(hosts, *port, file).map_err(|error| match error {
-                    Error::Failed(_) => {
+                    LabError::Failed(_) => {
                         Abort::Unfit(format!("the peer's port has no counter {written}: {error}"))
                     }
                     error => error.into(),
@@ -63,11 +63,11 @@ impl<'s> PeerCounters<'s> {
     }
 }
 
-fn read(hosts: &[Host], port: PortId, name: &str) -> Result<u64, Error> {
+fn read(hosts: &[Host], port: PortId, name: &str) -> Result<u64, LabError> {
     let peer = &hosts[port.side().index()].peer;
     let PeerPort { device, number, .. } = (peer.ports().get(port.nic().index()))
-        .ok_or_else(|| Error::Failed("a bond has one RDMA port".into()))?;
+        .ok_or_else(|| LabError::Failed("a bond has one RDMA port".into()))?;
     let file = format!("/sys/class/infiniband/{device}/ports/{number}/hw_counters/{name}");
     let value = peer.read(&file)?.trim().parse();
-    value.map_err(|_| Error::Failed(format!("{file} holds no number")))
+    value.map_err(|_| LabError::Failed(format!("{file} holds no number")))
 }

@@ -13,7 +13,7 @@ use rockfall_report::record;
 
 use super::Abort;
 use super::blocked::LongestHang;
-use super::evidence::{Evidence, Process};
+use super::evidence::{Evidence, ProcessEvidence};
 use super::host::Host;
 use super::host_events::{GuestWork, WorkQueue};
 use super::kernel_log::END_OF_STEPS;
@@ -69,11 +69,11 @@ impl<'s> Peers<'s> {
         }
         let peer = command.side.index();
         let watched = FollowedProcess::start(&self.hosts[peer].peer, command)?;
-        let process = Process {
+        let process = ProcessEvidence {
             peer,
             session: watched.pid(),
             started: evidence.now,
-            ..Process::default()
+            ..ProcessEvidence::default()
         };
         self.running.insert(name.clone(), watched);
         evidence.processes.insert(name.clone(), process);
@@ -114,7 +114,7 @@ impl<'s> Peers<'s> {
             match host.peer.port_is_active(port) {
                 Ok(true) if nic.is_none_or(|nic| nic == own) => return Ok(true),
                 // A rule may have removed the device.
-                Ok(_) | Err(rockfall_lab::Error::Failed(_)) => {}
+                Ok(_) | Err(rockfall_lab::LabError::Failed(_)) => {}
                 Err(error) => return Err(error.into()),
             }
         }

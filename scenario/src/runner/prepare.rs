@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use rockfall_format::{KernelSeries, PeerNeeds};
-use rockfall_lab::{Command, Error, Output, Peer};
+use rockfall_lab::{Command, LabError, Output, Peer};
 
 use super::Abort;
 
@@ -46,7 +46,7 @@ pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, neighbours: &[IpAddr]) -> 
     }
     for (name, value) in &needs.sysctl {
         peer.set(name, value).map_err(|error| match error {
-            Error::Failed(why) => {
+            LabError::Failed(why) => {
                 Abort::Unfit(format!("the peer cannot set {name} to {value}: {why}"))
             }
             error => error.into(),
@@ -68,7 +68,7 @@ fn shell(
     peer: &Peer,
     script: &str,
     arguments: impl IntoIterator<Item = String>,
-) -> Result<Output, Error> {
+) -> Result<Output, LabError> {
     let words = ["sh", "-c", script, "sh"].map(String::from).into_iter();
     peer.output(Command::new(words.chain(arguments)), TIMEOUT)
 }

@@ -7,7 +7,7 @@ use rockfall_lab::{Exit, Task, Waker};
 use rockfall_report::record::{self, Record};
 
 use super::blocked::{Hang, LongestHang, STUCK_AFTER, Wait};
-use super::evidence::{Evidence, PeerFinding, Process, describes, seconds};
+use super::evidence::{Evidence, PeerFinding, ProcessEvidence, describes, seconds};
 use super::judge::{Judge, applies};
 use super::words;
 
@@ -107,7 +107,7 @@ pub(super) fn finding(
 
 fn process(
     name: &str,
-    process: &Process,
+    process: &ProcessEvidence,
     scenario: &Scenario,
     evidence: &Evidence,
 ) -> record::RecordedProcess {
@@ -138,7 +138,7 @@ fn notable(longest: Option<&LongestHang>, at_least: Duration) -> Option<&(Wait, 
 /// The process's longest hang in the functions of a condition, or else a long hang elsewhere.
 fn process_hang<'a>(
     name: &str,
-    process: &'a Process,
+    process: &'a ProcessEvidence,
     scenario: &'a Scenario,
 ) -> Option<(&'a [String], &'a (Wait, Hang))> {
     let wanted = || scenario.blocked_claims().filter(|(of, ..)| *of == name);
@@ -152,7 +152,7 @@ fn process_hang<'a>(
 /// A hang of a process that is long enough for its conditions, wherever it was.
 pub(super) fn stray_hang<'a>(
     name: &str,
-    process: &'a Process,
+    process: &'a ProcessEvidence,
     scenario: &Scenario,
 ) -> Option<&'a (Wait, Hang)> {
     let wanted = scenario.blocked_claims().filter(|(of, ..)| *of == name);
@@ -218,7 +218,7 @@ pub(super) fn hang(
     }
 }
 
-fn ended_near_signal(hang: &Hang, left: Duration, process: &Process) -> bool {
+fn ended_near_signal(hang: &Hang, left: Duration, process: &ProcessEvidence) -> bool {
     let is_near =
         |at: Duration| at + SIGNAL_DELAY >= hang.last.last_seen && at <= left + SIGNAL_DELAY;
     let died = process.ended.is_some_and(|(at, exit)| {

@@ -18,7 +18,7 @@ pub(super) fn command(run: &Run, scenario: &Scenario) -> String {
     // A copy elsewhere would not find the programs that lie next to the file.
     let beside_programs = scenario.uses.here.then(|| source.origin());
     let named = is_bundled.then(|| source.name()).or(beside_programs);
-    let mut line = Line(format!(
+    let mut line = ReplayLine(format!(
         "rockfall run {}",
         quote(named.unwrap_or("scenario.toml"))
     ));
@@ -43,16 +43,16 @@ pub(super) fn command(run: &Run, scenario: &Scenario) -> String {
 impl Place {
     /// A line for `sh` that runs a file here.
     pub fn command_for(&self, file: &Path) -> String {
-        let mut line = Line(format!("rockfall run {}", quote(&file.to_string_lossy())));
+        let mut line = ReplayLine(format!("rockfall run {}", quote(&file.to_string_lossy())));
         line.flags("--on", [self]);
         line.details(self);
         line.0
     }
 }
 
-struct Line(String);
+struct ReplayLine(String);
 
-impl Line {
+impl ReplayLine {
     fn flags(&mut self, flag: &str, values: impl IntoIterator<Item: ToString>) {
         for value in values {
             self.0 += &format!(" {flag} {}", quote(&value.to_string()));

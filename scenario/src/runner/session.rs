@@ -20,14 +20,14 @@ use super::{Abort, Place, Progress, Run, exec};
 use crate::vocabulary::environment;
 
 /// A run in progress.
-pub(super) struct Session<'a> {
+pub(super) struct RunSession<'a> {
     pub(super) run: &'a Run<'a>,
     pub(super) record: &'a mut Record,
     pub(super) still_running: &'a mut Option<String>,
     pub(super) progress: &'a mut dyn FnMut(Progress),
 }
 
-impl Session<'_> {
+impl RunSession<'_> {
     /// Fills in the record. An error means that the steps never began, or that evidence was lost.
     pub(super) fn execute(mut self, scenario: &Scenario) -> Result<(), Abort> {
         let unfit = |why: &str| Err(Abort::Unfit(why.into()));

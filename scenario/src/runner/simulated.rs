@@ -18,7 +18,7 @@ use super::packet_log::PacketLog;
 use super::peers::Peers;
 use super::place::{networks, rockfall_addresses};
 use super::steps::{Probes, StepRunner};
-use super::testbed::{Change, Testbed, faults_for};
+use super::testbed::{FaultChange, Testbed, faults_for};
 use super::{Abort, Place};
 use crate::vocabulary::build_app;
 
@@ -169,7 +169,7 @@ impl Testbed for Simulated {
         Ok(())
     }
 
-    fn change(&mut self, change: Change, evidence: &mut Evidence) -> Result<(), Abort> {
+    fn change(&mut self, change: FaultChange, evidence: &mut Evidence) -> Result<(), Abort> {
         let now = self.sim.now();
         self.idle = false;
         change.apply(self.sim.faults_mut(), now, evidence)

@@ -57,12 +57,12 @@ pub(super) trait Testbed {
     fn start(&mut self, app: &AppSpec) -> Result<(), Abort>;
 
     /// Returns once the change is in force.
-    fn change(&mut self, change: Change, evidence: &mut Evidence) -> Result<(), Abort>;
+    fn change(&mut self, change: FaultChange, evidence: &mut Evidence) -> Result<(), Abort>;
 }
 
 /// What a step can do to the faults.
 #[derive(Clone, Copy)]
-pub(super) enum Change<'a> {
+pub(super) enum FaultChange<'a> {
     Add(&'a Rule),
     Remove(&'a str),
     Release(&'a str),
@@ -71,7 +71,7 @@ pub(super) enum Change<'a> {
     Reboot { same_qpns: bool },
 }
 
-impl Change<'_> {
+impl FaultChange<'_> {
     /// Makes the change, and keeps the counts of the rules that it removes.
     pub(super) fn apply(
         self,
@@ -124,12 +124,14 @@ pub(super) fn faults_for(
         ..FaultConfig::default()
     };
     let steps = scenario.actions().filter_map(|action| match action {
-        StepAction::Add(rule) => Some(Change::Add(rule)),
-        &StepAction::Link(command, side, nic) if !control => Some(Change::Link(command, side, nic)),
-        &StepAction::Reboot { same_qpns } if !control => Some(Change::Reboot { same_qpns }),
+        StepAction::Add(rule) => Some(FaultChange::Add(rule)),
+        &StepAction::Link(command, side, nic) if !control => {
+            Some(FaultChange::Link(command, side, nic))
+        }
+        &StepAction::Reboot { same_qpns } if !control => Some(FaultChange::Reboot { same_qpns }),
         _ => None,
     });
-    for change in scenario.faults.iter().map(Change::Add).chain(steps) {
+    for change in scenario.faults.iter().map(FaultChange::Add).chain(steps) {
         let tried = change.make(&mut Faults::new(config.clone()), Instant::ZERO);
         tried.map_err(|error| Abort::Unfit(error.to_string()))?;
     }

@@ -12,7 +12,7 @@ use super::evidence::Moment;
 
 /// What has been worked out so far. Each event belongs to one claim.
 #[derive(Debug, Default)]
-pub(super) struct Timing {
+pub(super) struct TimingCache {
     gaps: BTreeMap<EventId, Gaps>,
     /// Under the first event of each sequence.
     sequences: BTreeMap<EventId, Vec<Element>>,
@@ -35,7 +35,7 @@ struct Element {
     ends: Vec<Moment>,
 }
 
-impl Timing {
+impl TimingCache {
     /// The least and the most time between neighbours, if there are any.
     pub(super) fn gaps(&mut self, id: EventId, moments: &[Moment]) -> Option<(Duration, Duration)> {
         let (gaps, first) = (self.gaps.entry(id).or_default(), moments.first()?.serial);
@@ -106,7 +106,7 @@ mod tests {
         let sequence = [(0, None), (1, within), (2, within)];
         let mut progresses = [false; 4];
         for _ in 0..200 {
-            let (mut timing, mut moments) = (Timing::default(), vec![Vec::new(); 3]);
+            let (mut timing, mut moments) = (TimingCache::default(), vec![Vec::new(); 3]);
             let (mut at, mut since) = (Duration::ZERO, 0);
             for serial in 1..40 {
                 at += ms(random.random_range(0..10));
@@ -114,13 +114,13 @@ mod tests {
                 if random.random_ratio(1, 10) {
                     since = moments[0].len().saturating_sub(2);
                 }
-                let ask = |timing: &mut Timing| {
+                let ask = |timing: &mut TimingCache| {
                     let progress = timing.progress(&sequence, |id| &moments[id]);
                     (progress, timing.gaps(0, &moments[0][since..]))
                 };
                 if random.random() {
                     let answer = ask(&mut timing);
-                    assert_eq!(answer, ask(&mut Timing::default()));
+                    assert_eq!(answer, ask(&mut TimingCache::default()));
                     progresses[answer.0] = true;
                 }
             }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rockfall_lab::{Counting, Error, Peer};
+use rockfall_lab::{Counting, LabError, Peer};
 use rockfall_report::record;
 
 use super::Abort;
@@ -13,7 +13,7 @@ pub(super) struct Trace {
 }
 
 enum Probe {
-    Timing(rockfall_lab::FunctionTrace),
+    TimingCache(rockfall_lab::FunctionTrace),
     Counting(Counting),
 }
 
@@ -29,12 +29,12 @@ impl Trace {
         let mut lacks = Vec::new();
         for function in functions {
             let probe = match timed {
-                true => peer.trace(&[function]).map(Probe::Timing),
+                true => peer.trace(&[function]).map(Probe::TimingCache),
                 false => (peer.count_calls(function, record.under.keys().cloned().collect()))
                     .map(Probe::Counting),
             };
             match probe {
-                Err(error @ Error::KernelLacks { .. }) => lacks.push(error.to_string()),
+                Err(error @ LabError::KernelLacks { .. }) => lacks.push(error.to_string()),
                 probe => {
                     record.function.clone_from(function);
                     return Ok(Self {
@@ -51,7 +51,7 @@ impl Trace {
     pub(super) fn end(self) -> Result<record::RecordedTrace, Abort> {
         let Self { mut record, probe } = self;
         match probe {
-            Probe::Timing(trace) => {
+            Probe::TimingCache(trace) => {
                 let calls = trace.finish()?;
                 let percentile = |percent| {
                     calls

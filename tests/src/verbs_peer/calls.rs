@@ -66,30 +66,30 @@ calls! {
     fn get_cq_event(cq: IbvCq, timeout: Duration) -> bool;
     fn get_async_event(timeout: Duration) -> Option<AsyncEvent>;
 
-    fn create_srq(pd: IbvPd, attr: IbvSrqAttr) -> IbvSrq;
-    fn modify_srq(srq: IbvSrq, max_wr: Option<u32>, srq_limit: Option<u32>) -> ();
-    fn query_srq(srq: IbvSrq) -> IbvSrqAttr;
+    fn create_srq(pd: IbvPd, max_wr: u32) -> IbvSrq;
+    fn set_srq_limit(srq: IbvSrq, srq_limit: u32) -> ();
+    fn srq_limit(srq: IbvSrq) -> u32;
     fn destroy_srq(srq: IbvSrq) -> ();
 
     fn create_qp(init: IbvQpInit) -> IbvQp;
-    fn modify_qp(qp: IbvQp, attr: IbvQpAttr) -> ();
+    fn set_qp_state(qp: IbvQp, state: IbvQpState) -> ();
+    fn set_qp_access(qp: IbvQp, access: IbvAccess) -> ();
     fn set_up_qp(qp: IbvQp, setup: QpSetup) -> ();
-    fn query_qp(qp: IbvQp) -> IbvQpAttr;
+    fn query_qp(qp: IbvQp) -> (IbvQpState, QpSetup);
     fn destroy_qp(qp: IbvQp) -> ();
-    fn create_ah(pd: IbvPd, attr: AhAttr) -> IbvAh;
-    fn destroy_ah(ah: IbvAh) -> ();
+    fn create_ah(pd: IbvPd, dest: IpAddr) -> IbvAh;
     fn attach_mcast(qp: IbvQp, group: IpAddr) -> ();
     fn detach_mcast(qp: IbvQp, group: IpAddr) -> ();
 
     fn post_sends(qp: IbvQp, requests: Vec<IbvSendWr>) -> ();
-    fn post_recvs(qp: IbvQp, requests: Vec<IbvRecvWr>) -> ();
-    fn post_srq_recvs(srq: IbvSrq, requests: Vec<IbvRecvWr>) -> ();
+    fn post_recv(qp: IbvQp, wr_id: u64, sg_list: Vec<IbvSge>) -> ();
+    fn post_srq_recv(srq: IbvSrq, wr_id: u64, sg_list: Vec<IbvSge>) -> ();
 
     fn counters() -> BTreeMap<String, u64>;
 
     fn cm_create_id(port_space: RdmaPortSpace) -> CmId;
     fn cm_destroy_id(id: CmId) -> ();
-    fn cm_set_option(id: CmId, option: CmOption) -> ();
+    fn cm_set_ack_timeout(id: CmId, code: u8) -> ();
     fn cm_bind(id: CmId, address: SocketAddr) -> ();
     fn cm_listen(id: CmId, backlog: u16) -> ();
     fn cm_resolve(id: CmId, to: SocketAddr) -> ();
@@ -112,13 +112,13 @@ calls! {
 
 impl VerbsPeer {
     fn call<T: DeserializeOwned>(&mut self, request: &PeerRequest) -> Result<T> {
-        let request = serde_json::to_string(request).map_err(VerbsError::other)?;
+        let request = serde_json::to_string(request).map_err(CallError::other)?;
         let sent = self.0.write(format!("{request}\n"));
         let reply = sent.and_then(|()| self.0.read_line(TIMEOUT + crate::guest::TIMEOUT));
         let reply = reply
-            .map_err(|error| VerbsError::other(format!("no answer to {request:.200}: {error}")))?;
+            .map_err(|error| CallError::other(format!("no answer to {request:.200}: {error}")))?;
         serde_json::from_str(&reply)
-            .map_err(|error| VerbsError::other(format!("cannot read {reply:.200}: {error}")))?
+            .map_err(|error| CallError::other(format!("cannot read {reply:.200}: {error}")))?
     }
 }
 
@@ -127,14 +127,14 @@ pub fn serve() -> Result<()> {
     let mut session = VerbsSession::on_device(None)?;
     let mut output = io::stdout().lock();
     for line in io::stdin().lock().lines() {
-        let reply = match serde_json::from_str::<PeerRequest>(&line.map_err(VerbsError::other)?) {
+        let reply = match serde_json::from_str::<PeerRequest>(&line.map_err(CallError::other)?) {
             Ok(request) => request.perform(&mut session),
-            Err(error) => serde_json::to_string(&Err::<(), _>(VerbsError::other(error))),
+            Err(error) => serde_json::to_string(&Err::<(), _>(CallError::other(error))),
         };
-        let reply = reply.map_err(VerbsError::other)? + "\n";
+        let reply = reply.map_err(CallError::other)? + "\n";
         output
             .write_all(reply.as_bytes())
-            .map_err(VerbsError::other)?;
+            .map_err(CallError::other)?;
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ pub struct VerbsPeer(Process);
 
 /// A QP with its own PD, CQ and MR.
 #[derive(Clone, Copy, Debug)]
-pub struct Endpoint {
+pub struct PeerEndpoint {
     /// The protection domain of the MR and the QP.
     pub pd: IbvPd,
     /// 1,024 entries, for both queues.
@@ -57,20 +57,20 @@ impl VerbsPeer {
 
     /// An endpoint with `length` bytes of memory, whose QP is in RESET.
     #[track_caller]
-    pub fn endpoint(&mut self, qp_type: IbvQpType, length: usize) -> Endpoint {
+    pub fn endpoint(&mut self, qp_type: IbvQpType, length: usize) -> PeerEndpoint {
         let (pd, cq, mr) = self.resources(length);
         let qp = self.create_qp(IbvQpInit::new(qp_type, pd, cq)).unwrap();
-        Endpoint { pd, cq, mr, qp }
+        PeerEndpoint { pd, cq, mr, qp }
     }
 
     /// An endpoint whose QP belongs to `id`, which is resolved or came with a connect request.
     #[track_caller]
-    pub fn cm_endpoint(&mut self, id: CmId, qp_type: IbvQpType, length: usize) -> Endpoint {
+    pub fn cm_endpoint(&mut self, id: CmId, qp_type: IbvQpType, length: usize) -> PeerEndpoint {
         let (pd, cq, mr) = self.resources(length);
         let qp = self
             .cm_create_qp(id, IbvQpInit::new(qp_type, pd, cq))
             .unwrap();
-        Endpoint { pd, cq, mr, qp }
+        PeerEndpoint { pd, cq, mr, qp }
     }
 
     #[track_caller]
@@ -88,11 +88,6 @@ impl VerbsPeer {
         self.post_sends(qp, vec![request])
     }
 
-    /// Posts one receive request.
-    pub fn post_recv(&mut self, qp: IbvQp, request: IbvRecvWr) -> Result<()> {
-        self.post_recvs(qp, vec![request])
-    }
-
     /// Waits for the next `count` completions.
     #[track_caller]
     pub fn completions(&mut self, cq: IbvCq, count: usize) -> Vec<IbvWc> {
@@ -105,6 +100,12 @@ impl VerbsPeer {
     #[track_caller]
     pub fn completion(&mut self, cq: IbvCq) -> IbvWc {
         self.completions(cq, 1)[0]
+    }
+
+    /// Waits for the next completion, which must be a success.
+    #[track_caller]
+    pub fn succeeds(&mut self, cq: IbvCq) {
+        assert_eq!(self.completion(cq).status, IbvWcStatus::Success);
     }
 
     /// Waits for the next asynchronous event of this kind, skipping others.

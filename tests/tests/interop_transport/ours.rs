@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use rockfall_device::verbs::{self, Event, Operation, Transport};
+use rockfall_device::verbs::{self, Event, Transport, WrOperation};
 use rockfall_tests::rig::Rig;
 use rockfall_tests::verbs_peer::TIMEOUT;
 use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer};
@@ -28,7 +28,7 @@ impl Rockfall<'_> {
     }
 }
 
-impl Port for Rockfall<'_> {
+impl RdmaPort for Rockfall<'_> {
     fn name(&self) -> &'static str {
         "rockfall"
     }
@@ -37,7 +37,7 @@ impl Port for Rockfall<'_> {
         self.ip
     }
 
-    fn open(&self, spec: Spec) -> Box<dyn End + '_> {
+    fn open(&self, spec: EndSpec) -> Box<dyn QpEnd + '_> {
         let qp_type = match spec.qp_type {
             IbvQpType::Uc => verbs::QpType::Uc,
             IbvQpType::Ud => verbs::QpType::Ud,
@@ -49,18 +49,12 @@ impl Port for Rockfall<'_> {
                 .reg_mr(pd, vec![0; spec.memory], access(spec.access))
                 .unwrap();
             let mut init = verbs::QpInit::new(qp_type, pd, verbs.create_cq(spec.cq_depth).unwrap());
-            init.srq = spec.srq_limit.map(|limit| {
-                verbs
-                    .create_srq(
-                        pd,
-                        verbs::SrqAttr {
-                            max_wr: 16,
-                            max_sge: 1,
-                            limit,
-                        },
-                    )
-                    .unwrap()
-            });
+            let attr = |limit| verbs::SrqAttr {
+                max_wr: 16,
+                max_sge: 1,
+                limit,
+            };
+            init.srq = (spec.srq_limit).map(|limit| verbs.create_srq(pd, attr(limit)).unwrap());
             let qpn = verbs.create_qp(init).unwrap();
             Box::new(RockfallEnd {
                 port: self,
@@ -77,7 +71,7 @@ impl Port for Rockfall<'_> {
 }
 
 impl RockfallEnd<'_> {
-    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::Error>) -> T {
+    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::VerbsError>) -> T {
         self.port.verbs(call).unwrap()
     }
 
@@ -88,25 +82,24 @@ impl RockfallEnd<'_> {
     }
 
     fn await_verbs_event(&self, wanted: Event) {
-        let seen = self.port.rig.driver.wait(TIMEOUT, |node, _| {
-            self.take_event(node, wanted).then_some(())
-        });
-        assert!(seen.unwrap().is_some(), "no event came to say: {wanted}");
+        let seen =
+            |node: &mut rockfall_device::Node, _| self.take_event(node, wanted).then_some(());
+        self.port.rig.wait(&wanted.to_string(), seen);
     }
 }
 
-impl End for RockfallEnd<'_> {
+impl QpEnd for RockfallEnd<'_> {
     fn qpn(&self) -> u32 {
         self.qpn.get()
     }
 
     fn connect(&self, setup: QpSetup) {
         if self.init.qp_type == verbs::QpType::Ud {
-            return self.verbs(|verbs| verbs.activate_ud_qp(self.qpn, Qkey(setup.qkey)));
+            return self.verbs(|verbs| verbs.activate_ud_qp(self.qpn, Qkey(QpSetup::QKEY)));
         }
-        let path = Path::new(self.port.ip, setup.ah_attr.dest);
+        let path = Path::new(self.port.ip, setup.dest);
         let mtu = Mtu::from_bytes(setup.path_mtu as usize).unwrap();
-        let mut to = verbs::Connection::new(path, mtu, Qpn::new(setup.dest_qp_num));
+        let mut to = verbs::QpConnection::new(path, mtu, Qpn::new(setup.dest_qp_num));
         to.access = access(setup.qp_access_flags);
         (to.rq_psn, to.sq_psn) = (Psn::new(setup.rq_psn), Psn::new(setup.sq_psn));
         (to.retry_cnt, to.rnr_retry) = (setup.retry_cnt, setup.rnr_retry);
@@ -126,18 +119,8 @@ impl End for RockfallEnd<'_> {
         (self.verbs(|verbs| verbs.query_qp(self.qpn)).state as u32).into()
     }
 
-    fn sge(&self, offset: u64, length: u32) -> IbvSge {
-        let verbs::Sge { addr, lkey, .. } = self.mr.sge(offset, length);
-        IbvSge {
-            addr,
-            length,
-            lkey: lkey.0,
-        }
-    }
-
-    fn remote(&self, offset: u64) -> RemoteBuffer {
-        let verbs::Remote { addr, rkey } = self.mr.remote(offset);
-        RemoteBuffer { addr, rkey: rkey.0 }
+    fn region(&self) -> (u64, u32, u32) {
+        (self.mr.addr(), self.mr.lkey().0, self.mr.rkey().0)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) {
@@ -226,7 +209,7 @@ impl End for RockfallEnd<'_> {
             length,
             access: access(allowed),
         };
-        let wr = verbs::SendWr::new(0, Operation::BindMw(bind), &[]);
+        let wr = verbs::SendWr::new(0, WrOperation::BindMw(bind), &[]);
         self.verbs(|verbs| verbs.post_send(self.qpn, &wr));
         bind.mw.rkey(bind.tag).0
     }

@@ -1,4 +1,4 @@
-//! The peer's rdma_cm and umad calls, from one of its ids or agents to another.
+//! The rdma_cm and umad calls of `verbs-peer`, with both ends of each exchange in one guest.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -75,20 +75,15 @@ fn resolves_a_datagram_service(peer: &mut VerbsPeer, address: IpAddr) {
     peer.cm_accept(request.id, RdmaConnParam::default())
         .unwrap();
     let found = peer.cm_event(CmEventType::Established).ud.unwrap();
-    assert_eq!(
-        (found.ah_attr.dest, found.qp_num),
-        (address, service.qp.qpn)
-    );
+    assert_eq!((found.dest, found.qp_num), (address, service.qp.qpn));
 }
 
 fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
     const HEADERS: usize = 40;
     let registration = |methods: &[u8]| MadRegistration {
         class: 0x30,
-        class_version: 1,
         oui: 0x00_1405,
         methods: methods.to_vec(),
-        rmpp: true,
     };
     let receiver = peer.mad_register(registration(&[3])).unwrap();
     let sender = peer.mad_register(registration(&[])).unwrap();

@@ -10,7 +10,7 @@ const GRH: usize = 40;
 const SIZE: usize = 8192;
 
 pub(crate) fn check(peer: &mut VerbsPeer, address: IpAddr, kernel: &str) {
-    let mut pair = |check: fn(&mut VerbsPeer, Endpoint, Endpoint), qp_type| {
+    let mut pair = |check: fn(&mut VerbsPeer, PeerEndpoint, PeerEndpoint), qp_type| {
         let (a, b) = (peer.endpoint(qp_type, SIZE), peer.endpoint(qp_type, SIZE));
         join(peer, address, a.qp, b.qp);
         check(peer, a, b);
@@ -35,7 +35,7 @@ fn join(peer: &mut VerbsPeer, address: IpAddr, a: IbvQp, b: IbvQp) {
 }
 
 #[track_caller]
-fn perform(peer: &mut VerbsPeer, end: Endpoint, op: SendOp, sg_list: &[IbvSge]) -> IbvWcOpcode {
+fn perform(peer: &mut VerbsPeer, end: PeerEndpoint, op: SendOp, sg_list: &[IbvSge]) -> IbvWcOpcode {
     peer.post_send(end.qp, IbvSendWr::new(7, op, sg_list))
         .unwrap();
     let wc = peer.completion(end.cq);
@@ -43,16 +43,16 @@ fn perform(peer: &mut VerbsPeer, end: Endpoint, op: SendOp, sg_list: &[IbvSge]) 
     wc.opcode
 }
 
-fn post_receive(peer: &mut VerbsPeer, end: Endpoint) {
-    let request = IbvRecvWr::new(1, &[end.mr.sge(0, SIZE as u32)]);
-    peer.post_recv(end.qp, request).unwrap();
+fn post_receive(peer: &mut VerbsPeer, end: PeerEndpoint) {
+    let whole = end.mr.sge(0, SIZE as u32);
+    peer.post_recv(end.qp, 1, vec![whole]).unwrap();
 }
 
 fn word(peer: &mut VerbsPeer, mr: IbvMr) -> u64 {
     u64::from_ne_bytes(peer.read_mr(mr, 0, 8).unwrap().try_into().unwrap())
 }
 
-fn sends_and_writes(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn sends_and_writes(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let (imm, data) = (Some(0x0102_0304), [a.mr.sge(0, 1), a.mr.sge(1, 2999)]);
     peer.fill_mr(a.mr, 0, 3000, 1).unwrap();
     post_receive(peer, b);
@@ -72,7 +72,7 @@ fn sends_and_writes(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert!(peer.holds_pattern(b.mr, 4096, 3000, 1));
 }
 
-fn reads_and_atomics(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn reads_and_atomics(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     peer.fill_mr(b.mr, 8, 3000, 2).unwrap();
     let remote = b.mr.remote(8);
     perform(peer, a, SendOp::Read { remote }, &[a.mr.sge(8, 3000)]);
@@ -90,7 +90,7 @@ fn reads_and_atomics(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert_eq!((word(peer, a.mr), word(peer, b.mr)), (5, 9));
 }
 
-fn notification_and_refusals(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn notification_and_refusals(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let sent_before = peer.counter("sent_pkts");
     assert!(peer.resize_cq(b.cq, 2000).unwrap() >= 2000);
     peer.req_notify_cq(b.cq, true).unwrap();
@@ -104,11 +104,10 @@ fn notification_and_refusals(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert!(peer.counter("sent_pkts") > sent_before);
 
     post_receive(peer, a);
-    peer.modify_qp(a.qp, IbvQpAttr::state(IbvQpState::Err))
-        .unwrap();
+    peer.set_qp_state(a.qp, IbvQpState::Err).unwrap();
     let wc = peer.completion(a.cq);
     assert_eq!((wc.wr_id, wc.status), (1, IbvWcStatus::WrFlushErr));
-    assert_eq!(peer.query_qp(a.qp).unwrap().qp_state, Some(IbvQpState::Err));
+    assert_eq!(peer.query_qp(a.qp).unwrap().0, IbvQpState::Err);
 
     let busy = peer.destroy_cq(a.cq).unwrap_err();
     assert_eq!(busy.errno(), Some(Errno::EBUSY));
@@ -119,7 +118,7 @@ fn notification_and_refusals(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     peer.dealloc_pd(a.pd).unwrap();
 }
 
-fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn windows(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let mr = peer.reg_mr(b.pd, SIZE, IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND);
     let bind = MwBind {
         mr: mr.unwrap(),
@@ -136,7 +135,7 @@ fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     };
     let mw = peer.alloc_mw(b.pd, IbvMwType::One).unwrap();
     let rkey = peer.bind_mw(b.qp, mw, 1, bind).unwrap();
-    assert_eq!(peer.completion(b.cq).status, IbvWcStatus::Success);
+    peer.succeeds(b.cq);
     write_through(peer, rkey);
     peer.dealloc_mw(mw).unwrap();
 
@@ -153,14 +152,10 @@ fn windows(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
     assert_eq!(opcode, IbvWcOpcode::LocalInv);
 }
 
-fn atomic_write_and_flush(peer: &mut VerbsPeer, a: Endpoint, b: Endpoint) {
+fn atomic_write_and_flush(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
     let mr = peer.reg_mr(b.pd, SIZE, access).unwrap();
-    let attr = IbvQpAttr {
-        qp_access_flags: Some(access),
-        ..IbvQpAttr::default()
-    };
-    peer.modify_qp(b.qp, attr).unwrap();
+    peer.set_qp_access(b.qp, access).unwrap();
     let (remote, value) = (mr.remote(0), 77u64.to_ne_bytes());
     let opcode = perform(peer, a, SendOp::AtomicWrite { remote, value }, &[]);
     assert_eq!((opcode, word(peer, mr)), (IbvWcOpcode::AtomicWrite, 77));
@@ -182,7 +177,7 @@ fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
     let group = IpAddr::from(Ipv4Addr::new(239, 1, 2, 3));
     peer.attach_mcast(b.qp, group).unwrap();
     let op = SendOp::SendTo {
-        ah: peer.create_ah(a.pd, AhAttr::to(address)).unwrap(),
+        ah: peer.create_ah(a.pd, address).unwrap(),
         qpn: b.qp.qpn,
         qkey: QpSetup::QKEY,
         imm: None,
@@ -198,12 +193,7 @@ fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
 
 fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
     let a = peer.endpoint(IbvQpType::Rc, SIZE);
-    let attr = IbvSrqAttr {
-        max_wr: 4,
-        max_sge: 1,
-        srq_limit: 0,
-    };
-    let srq = peer.create_srq(a.pd, attr).unwrap();
+    let srq = peer.create_srq(a.pd, 4).unwrap();
     let cq = peer.create_cq(4).unwrap();
     let init = IbvQpInit {
         srq: Some(srq),
@@ -211,10 +201,11 @@ fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
     };
     let qp = peer.create_qp(init).unwrap();
     join(peer, address, a.qp, qp);
-    let receive = IbvRecvWr::new(5, &[a.mr.sge(64, 64)]);
-    peer.post_srq_recvs(srq, vec![receive; 2]).unwrap();
-    peer.modify_srq(srq, None, Some(2)).unwrap();
-    assert_eq!(peer.query_srq(srq).unwrap().srq_limit, 2);
+    for _ in 0..2 {
+        peer.post_srq_recv(srq, 5, vec![a.mr.sge(64, 64)]).unwrap();
+    }
+    peer.set_srq_limit(srq, 2).unwrap();
+    assert_eq!(peer.srq_limit(srq).unwrap(), 2);
     perform(peer, a, SendOp::Send { imm: None }, &[a.mr.sge(0, 8)]);
     assert_eq!(peer.completion(cq).wr_id, 5);
     let event = peer.async_event(AsyncEventType::SrqLimitReached);

@@ -3,11 +3,12 @@
 use super::requester::Requester;
 use super::responder::Responder;
 use super::{Pacer, Qp};
+use crate::error::Result;
 use crate::resources::Resources;
-use crate::{Error, QpAttr, QpState, QpStatus};
+use crate::{QpAttr, QpState, QpStatus};
 
 impl Qp {
-    pub(crate) fn modify(&mut self, change: &QpAttr, shared: &mut Resources) -> Result<(), Error> {
+    pub(crate) fn modify(&mut self, change: &QpAttr, shared: &mut Resources) -> Result<()> {
         let from = self.settings.state;
         let to = change.check(self.init().qp_type, from, shared.config.mtu)?;
         self.settings.attr.update(change);
@@ -24,7 +25,7 @@ impl Qp {
                 self.fail(shared);
             }
             (QpState::Rts, QpState::Sqd) => self.requester.drain(&self.settings, shared),
-            (QpState::Sqd, QpState::Rts) => self.requester.stop_draining(),
+            (QpState::Sqd, QpState::Rts) => self.requester.draining = false,
             _ => {}
         }
         self.settings.state = to;
@@ -55,7 +56,7 @@ impl Qp {
                 sq_psn: attr.sq_psn.map(|_| self.requester.next_psn()),
                 ..attr
             },
-            sq_draining: self.requester.is_draining(),
+            sq_draining: self.requester.draining,
             outstanding_sends: self.requester.len(),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::collections::VecDeque;
 
-use crate::error::check_range;
+use crate::error::{Result, check_range};
 use crate::work::total_length;
-use crate::{Error, MAX_MESSAGE_LEN, Sge};
+use crate::{MAX_MESSAGE_LEN, Sge, VerbsError};
 
 /// A source of receives that are posted without a call, such as a ring in shared memory.
 pub trait ReceiveRing: Send {
@@ -22,6 +22,7 @@ pub(crate) struct RecvWqe {
     num_sge: u32,
 }
 
+#[derive(Default)]
 pub(crate) struct RecvQueue {
     wqes: VecDeque<RecvWqe>,
     /// The scatter lists of all the WQEs, end to end.
@@ -35,11 +36,9 @@ pub(crate) struct RecvQueue {
 impl RecvQueue {
     pub(crate) fn new(max_wr: u32, max_sge: u32) -> Self {
         Self {
-            wqes: VecDeque::new(),
-            sges: VecDeque::new(),
-            ring: None,
             max_wr,
             max_sge,
+            ..Self::default()
         }
     }
 
@@ -47,12 +46,12 @@ impl RecvQueue {
         self.wqes.len() as u32 + self.ring.as_ref().map_or(0, |ring| ring.posted())
     }
 
-    pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+    pub(crate) fn push(&mut self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         let length = total_length(sges);
         check_range("the number of SGEs", sges.len() as u64, 0, self.max_sge)?;
         check_range("the receive's length", length, 0, MAX_MESSAGE_LEN)?;
         if self.len() >= self.max_wr {
-            return Err(Error::QueueFull(self.max_wr));
+            return Err(VerbsError::QueueFull(self.max_wr));
         }
         self.sges.extend(sges);
         self.wqes.push_back(RecvWqe {

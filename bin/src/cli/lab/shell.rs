@@ -10,9 +10,9 @@ use std::{env, thread};
 use rockfall_device::{Fabric, Node};
 use rockfall_fault::Nic;
 use rockfall_inspect::kernel_log::FindingKind;
-use rockfall_lab::{Command, Console, Error, Exit, Guest, Peer, Process, Signal};
+use rockfall_lab::{Command, Console, Exit, Guest, LabError, Peer, Process, Signal};
 
-use super::partner::{Partner, PartnerEngine};
+use super::device::{ShellDevice, ShellEngine};
 use super::terminal::RawTerminal;
 use super::{Failure, LabArgs, Status, note};
 use crate::cli::signals::Interrupts;
@@ -53,7 +53,7 @@ impl ShellArguments {
         }
     }
 
-    fn run_with<E: PartnerEngine>(self, nics: usize) -> Result<Status, Failure> {
+    fn run_with<E: ShellEngine>(self, nics: usize) -> Result<Status, Failure> {
         let [spec] = &self.lab.kernel_specs()[..] else {
             return Err(Failure::bad_input(
                 "a shell has one guest; give --kernel once",
@@ -61,13 +61,13 @@ impl ShellArguments {
         };
         let kernel = self.lab.obtain(spec, &mut note)?;
         let quit = Interrupts::flag()?;
-        let partner = Partner::<E>::start(nics, self.bond)?;
-        let mut options = partner.guest(kernel);
+        let device = ShellDevice::<E>::start(nics, self.bond)?;
+        let mut options = device.guest(kernel);
         self.lab.apply(&mut options);
         options.shared = self.share.clone();
         let guest = Guest::boot_unless(&quit, &options, &mut note)?;
-        partner.raise_events_in(Peer::clone(&guest));
-        note(&partner);
+        device.raise_events_in(Peer::clone(&guest));
+        note(&device);
         if let Some(socket) = guest.gdb() {
             note(format_args!(
                 "to debug the kernel, tell gdb: target remote {}",
@@ -76,7 +76,7 @@ impl ShellArguments {
         }
         let exit = self.attach(&guest, &quit)?;
         drop(guest);
-        partner.stop()?;
+        device.stop()?;
         Ok(Status::Other(exit.shell_status() as u8))
     }
 
@@ -149,11 +149,11 @@ fn show_output(
                     return Ok(Exit::Signal(Signal::SIGPIPE as i32));
                 }
             }
-            Err(Error::Timeout { .. }) => {}
+            Err(LabError::Timeout { .. }) => {}
             Err(_) => return Err(log.guest_failure()),
         }
         if quit.load(Ordering::Relaxed) {
-            return Err(Error::Interrupted.into());
+            return Err(LabError::Interrupted.into());
         }
     }
 }

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::apt::Apt;
 use super::listing::{self, ListedBuild};
-use super::mirror::{self, MIRROR_SETTING, Mirror};
+use super::mirror::{self, MIRROR_SETTING, MirrorUrls};
 use super::{DebianKernel, KernelVersion};
-use crate::{Cache, Error, LabProgress, Result};
+use crate::progress::OnProgress;
+use crate::{Cache, LabError, LabProgress, Result};
 
 /// Where several suites have the same upload, it is taken from the first.
 const SUITES: [&str; 10] = [
@@ -79,12 +80,8 @@ impl DebianIndex {
     }
 
     /// Reads every suite, and fails only if none can be read. `kernel` is the name for the error.
-    pub(super) fn read(
-        kernel: &str,
-        cache: &Cache,
-        progress: &mut dyn FnMut(LabProgress),
-    ) -> Result<Self> {
-        let (asked_at, mirror) = (SystemTime::now(), &Mirror::find(kernel)?);
+    pub(super) fn read(kernel: &str, cache: &Cache, progress: OnProgress) -> Result<Self> {
+        let (asked_at, mirror) = (SystemTime::now(), &MirrorUrls::find(kernel)?);
         let lists = cache.work_directory("debian-index", progress)?;
         // Another process may have read the index while this one waited for the lock.
         if let Some(index) = Self::saved(cache).filter(|it| it.read_at >= asked_at) {
@@ -105,7 +102,7 @@ impl DebianIndex {
         for suite in suites {
             match suite {
                 Ok(builds) => index.builds.extend(builds),
-                Err(Error::NoKernel { kernel, reason }) => index.unread.push(UnreadSuite {
+                Err(LabError::NoKernel { kernel, reason }) => index.unread.push(UnreadSuite {
                     suite: kernel,
                     reason,
                 }),
@@ -118,7 +115,7 @@ impl DebianIndex {
                  another mirror's URL\n  {}",
                 index.unread[0].reason
             );
-            return Err(Error::no_kernel(kernel, reason));
+            return Err(LabError::no_kernel(kernel, reason));
         }
         // If saving fails, the next run reads the index again.
         if let Ok(json) = serde_json::to_vec(&index) {
@@ -128,7 +125,7 @@ impl DebianIndex {
         Ok(index)
     }
 
-    pub(super) fn warn_of_unread(&self, progress: &mut dyn FnMut(LabProgress)) {
+    pub(super) fn warn_of_unread(&self, progress: OnProgress) {
         for suite in &self.unread {
             progress(LabProgress::SuiteUnread(suite.clone()));
         }
@@ -145,7 +142,7 @@ impl DebianIndex {
         (self.builds.iter())
             .filter(|build| build.is_complete && kernel.matches(build.version))
             .min_by_key(|build| Reverse((build.version, build.revision)))
-            .ok_or_else(|| Error::no_kernel(kernel, self.explain_absence(kernel)))
+            .ok_or_else(|| LabError::no_kernel(kernel, self.explain_absence(kernel)))
     }
 
     /// The newest version. `None` if none of `LEADING_SUITES` could be read.
@@ -189,12 +186,12 @@ impl DebianIndex {
     }
 }
 
-/// An apt failure becomes [`Error::NoKernel`], with the suite's name in its `kernel` field.
-fn read_suite(mirror: &Mirror, suite: &str, lists: &Path) -> Result<Vec<ListedBuild>> {
+/// An apt failure becomes [`LabError::NoKernel`], with the suite's name in its `kernel` field.
+fn read_suite(mirror: &MirrorUrls, suite: &str, lists: &Path) -> Result<Vec<ListedBuild>> {
     let failed = |stderr: String| {
         let mut lines = stderr.lines().map(str::trim);
         let error = lines.clone().find_map(|line| line.strip_prefix("E: "));
-        Error::no_kernel(suite, error.or(lines.next_back()).unwrap_or_default())
+        LabError::no_kernel(suite, error.or(lines.next_back()).unwrap_or_default())
     };
     let folder = lists.join(suite);
     let paragraphs = Apt::update(mirror, suite, &folder, failed)?.kernel_packages(failed)?;

@@ -4,10 +4,10 @@ use std::ffi::c_int;
 
 use memmap2::MmapMut;
 
-use super::error::{created, done, provided};
+use super::error::{checked, created, done, provided};
 use super::{
-    IbvAccess, IbvMr, IbvMw, IbvMwType, IbvPd, IbvQp, IbvSendFlags, IbvSge, MwBind, Result,
-    VerbsError, VerbsSession, digest, pattern, sys,
+    CallError, IbvAccess, IbvMr, IbvMw, IbvMwType, IbvPd, IbvQp, IbvSendFlags, IbvSge, MwBind,
+    Result, VerbsSession, digest, pattern, sys,
 };
 
 pub(super) struct OpenRegion {
@@ -34,16 +34,14 @@ impl VerbsSession {
     /// `ibv_dealloc_pd`.
     pub fn dealloc_pd(&mut self, pd: IbvPd) -> Result<()> {
         // SAFETY: the PD is in its table.
-        let status = unsafe { self.verbs.ibv_dealloc_pd(*self.pds.get(pd.0)?) };
-        done("ibv_dealloc_pd", status)?;
+        unsafe { checked!(self.verbs.ibv_dealloc_pd(*self.pds.get(pd.0)?)) }?;
         self.pds.remove(pd.0).map(drop)
     }
 
     /// `ibv_reg_mr`, on new memory full of zeros.
     pub fn reg_mr(&mut self, pd: IbvPd, length: usize, access: IbvAccess) -> Result<IbvMr> {
         let pd = *self.pds.get(pd.0)?;
-        let mut memory =
-            MmapMut::map_anon(length).map_err(|error| VerbsError::io("mmap", error))?;
+        let mut memory = MmapMut::map_anon(length).map_err(|error| CallError::io("mmap", error))?;
         let start = memory.as_mut_ptr();
         // SAFETY: the PD is in its table, and the memory stays mapped until `dereg_mr`.
         let (mr, lkey, rkey) = unsafe {
@@ -65,8 +63,7 @@ impl VerbsSession {
     /// `ibv_dereg_mr`, which also frees the memory.
     pub fn dereg_mr(&mut self, mr: IbvMr) -> Result<()> {
         // SAFETY: the region is in its table.
-        let status = unsafe { self.verbs.ibv_dereg_mr(self.mrs.get(mr.handle)?.mr) };
-        done("ibv_dereg_mr", status)?;
+        unsafe { checked!(self.verbs.ibv_dereg_mr(self.mrs.get(mr.handle)?.mr)) }?;
         self.mrs.remove(mr.handle).map(drop)
     }
 
@@ -75,7 +72,7 @@ impl VerbsSession {
         let size = memory.len();
         let bytes = memory.get_mut(offset..offset.saturating_add(length));
         bytes.ok_or_else(|| {
-            VerbsError::other(format!(
+            CallError::other(format!(
                 "{length} bytes at {offset} are outside a region of {size}"
             ))
         })

@@ -9,11 +9,11 @@ use rockfall_format::PeerCommand;
 use super::{StepResult, StepRunner};
 use crate::runner::Abort;
 use crate::runner::host_events::EVENT_TIMEOUT;
-use crate::runner::testbed::Change;
+use crate::runner::testbed::FaultChange;
 
 impl StepRunner<'_, '_> {
     /// Changes the rules, and waits for the host events that the change begins or undoes.
-    pub(super) fn change_hosts(&mut self, change: Change, timeout: Duration) -> StepResult {
+    pub(super) fn change_hosts(&mut self, change: FaultChange, timeout: Duration) -> StepResult {
         let before = self.testbed.unfinished_host_events();
         self.change(change)?;
         self.wait_for_events(timeout, |request| !before.contains(request))?;

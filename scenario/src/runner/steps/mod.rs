@@ -23,7 +23,7 @@ use rockfall_report::record::{self, CheckKind, Record};
 use super::evidence::{Evidence, seconds};
 use super::judge::show_exit;
 use super::peers::Peers;
-use super::testbed::{Change, Testbed};
+use super::testbed::{FaultChange, Testbed};
 use super::{Abort, Progress, verdict, words};
 
 /// A step's result, with words for the record if there are any.
@@ -88,7 +88,7 @@ impl StepRunner<'_, '_> {
         }
         self.evidence.origin = self.evidence.moment(self.testbed.now());
         for rule in &self.scenario.faults {
-            self.change(Change::Add(rule))?;
+            self.change(FaultChange::Add(rule))?;
             (self.progress)(Progress::Rule(rule));
         }
         Ok(())
@@ -192,13 +192,15 @@ impl StepRunner<'_, '_> {
                 Ok(Some("not in the control".into()))
             }
             &StepAction::Link(command, side, nic) => self.link(command, side, nic, step.timeout),
-            StepAction::Reboot { same_qpns } => self.change(Change::Reboot {
+            StepAction::Reboot { same_qpns } => self.change(FaultChange::Reboot {
                 same_qpns: *same_qpns,
             }),
-            StepAction::Add(rule) => self.change_hosts(Change::Add(rule), step.timeout),
-            StepAction::Remove(name) => self.change_hosts(Change::Remove(name), step.timeout),
-            StepAction::Release(name) => self.change_hosts(Change::Release(name), step.timeout),
-            StepAction::Clear => self.change_hosts(Change::Clear, step.timeout),
+            StepAction::Add(rule) => self.change_hosts(FaultChange::Add(rule), step.timeout),
+            StepAction::Remove(name) => self.change_hosts(FaultChange::Remove(name), step.timeout),
+            StepAction::Release(name) => {
+                self.change_hosts(FaultChange::Release(name), step.timeout)
+            }
+            StepAction::Clear => self.change_hosts(FaultChange::Clear, step.timeout),
             StepAction::Trace {
                 name,
                 functions,
@@ -209,7 +211,7 @@ impl StepRunner<'_, '_> {
         }
     }
 
-    fn change(&mut self, change: Change) -> StepResult {
+    fn change(&mut self, change: FaultChange) -> StepResult {
         self.testbed.change(change, self.evidence).map(|()| None)
     }
 

@@ -13,7 +13,7 @@ use super::StepRunner;
 use crate::runner::blocked::{Hang, STUCK_AFTER};
 use crate::runner::evidence::seconds;
 use crate::runner::kernel_log::END_OF_PROBES;
-use crate::runner::testbed::Change;
+use crate::runner::testbed::FaultChange;
 use crate::runner::{Abort, Progress, recording};
 
 /// A search for stuck tasks follows those that block within this time of its start. It takes this
@@ -54,7 +54,7 @@ impl StepRunner<'_, '_> {
         stuck: &mut Vec<Hang>,
     ) -> Result<(), Abort> {
         self.find_stuck(stuck)?;
-        self.change(Change::Clear)?;
+        self.change(FaultChange::Clear)?;
         recovery.healed_at = self.evidence.seconds(self.testbed.now());
         self.testbed.pass(self.testbed.now());
         recovery.stall = self.testbed.stall().unwrap_or_default();

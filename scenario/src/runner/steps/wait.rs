@@ -10,7 +10,7 @@ use rockfall_report::record::CheckKind;
 use super::{StepResult, StepRunner};
 use crate::runner::judge::{Judge, applies, show_exit};
 use crate::runner::peers::Peers;
-use crate::runner::testbed::Change;
+use crate::runner::testbed::FaultChange;
 use crate::runner::{Abort, Progress};
 
 /// What one look at the evidence tells a waiting step.
@@ -182,7 +182,7 @@ impl StepRunner<'_, '_> {
         nic: Option<Nic>,
         timeout: Duration,
     ) -> StepResult {
-        self.change(Change::Link(command, side, nic))?;
+        self.change(FaultChange::Link(command, side, nic))?;
         if command != LinkCommand::Down || self.scenario.peers == 0 {
             return Ok(None);
         }

@@ -2,12 +2,14 @@
 
 use rockfall_wire::Packet;
 
-use super::Refusal;
-use crate::qp::settings::Settings;
+use super::RequestError;
+use crate::error::Result;
+use crate::qp::settings::QpSettings;
 use crate::queue::recv::{RecvQueue, RecvWqe};
 use crate::resources::Resources;
-use crate::{Error, Event, Pd, QpCap, Sge, Wc, WcOpcode, WcStatus};
+use crate::{Event, Pd, Sge, VerbsError, Wc, WcOpcode, WcStatus};
 
+#[derive(Default)]
 pub(in crate::qp) struct Receives {
     pub(in crate::qp) queue: RecvQueue,
     /// Taken from its queue and not yet completed, with the domain that its keys belong to.
@@ -16,17 +18,9 @@ pub(in crate::qp) struct Receives {
 }
 
 impl Receives {
-    pub(super) fn new(cap: &QpCap) -> Self {
-        Self {
-            queue: RecvQueue::new(cap.max_recv_wr, cap.max_recv_sge),
-            held: None,
-            held_sges: Vec::new(),
-        }
-    }
-
-    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<(), Error> {
+    pub(in crate::qp) fn post(&mut self, wr_id: u64, sges: &[Sge]) -> Result<()> {
         if self.len() >= self.queue.max_wr {
-            return Err(Error::QueueFull(self.queue.max_wr));
+            return Err(VerbsError::QueueFull(self.queue.max_wr));
         }
         self.queue.push(wr_id, sges)
     }
@@ -41,7 +35,11 @@ impl Receives {
     }
 
     /// Takes a receive unless one is held already, and returns its length.
-    pub(super) fn hold(&mut self, qp: &Settings, shared: &mut Resources) -> Result<u32, Refusal> {
+    pub(super) fn hold(
+        &mut self,
+        qp: &QpSettings,
+        shared: &mut Resources,
+    ) -> Result<u32, RequestError> {
         if self.held.is_none() {
             let sges = &mut self.held_sges;
             self.held = match qp.init.srq.and_then(|srq| shared.srqs.get_mut(srq.0).ok()) {
@@ -51,7 +49,7 @@ impl Receives {
         }
         self.held
             .map(|(wqe, _)| wqe.length)
-            .ok_or(Refusal::NoReceive)
+            .ok_or(RequestError::NoReceive)
     }
 
     pub(super) fn store(
@@ -60,12 +58,12 @@ impl Receives {
         bytes: &[u8],
         is_last: bool,
         shared: &mut Resources,
-    ) -> Result<(), Refusal> {
-        let (_, pd) = self.held.ok_or(Refusal::NoReceive)?;
+    ) -> Result<(), RequestError> {
+        let (_, pd) = self.held.ok_or(RequestError::NoReceive)?;
         shared
             .keys
             .scatter(pd, &self.held_sges, offset, bytes, is_last)
-            .or(Err(Refusal::BadReceive))
+            .or(Err(RequestError::BadReceive))
     }
 
     /// Completes the receive that is held, given the message's last packet.
@@ -74,10 +72,10 @@ impl Receives {
         opcode: WcOpcode,
         byte_len: u32,
         packet: &Packet<'_>,
-        qp: &Settings,
+        qp: &QpSettings,
         shared: &mut Resources,
-    ) -> Result<(), Refusal> {
-        let (wqe, _) = self.held.take().ok_or(Refusal::NoReceive)?;
+    ) -> Result<(), RequestError> {
+        let (wqe, _) = self.held.take().ok_or(RequestError::NoReceive)?;
         let last = &packet.headers;
         let wc = Wc {
             byte_len,
@@ -91,18 +89,18 @@ impl Receives {
         shared.counters.rdma_recvs += 1;
         shared
             .complete(qp.init.recv_cq, wc, last.bth.solicited)
-            .or(Err(Refusal::CqOverrun))
+            .or(Err(RequestError::CqOverrun))
     }
 
     /// Ends the receive that is held, if one is.
-    pub(super) fn fail(&mut self, status: WcStatus, qp: &Settings, shared: &mut Resources) {
+    pub(super) fn fail(&mut self, status: WcStatus, qp: &QpSettings, shared: &mut Resources) {
         if let Some((wqe, _)) = self.held.take() {
             let wc = Wc::new(qp.qpn, wqe.wr_id, WcOpcode::Recv, status);
             shared.complete_or_lose(qp.init.recv_cq, wc);
         }
     }
 
-    pub(super) fn flush(&mut self, qp: &Settings, shared: &mut Resources) {
+    pub(super) fn flush(&mut self, qp: &QpSettings, shared: &mut Resources) {
         self.fail(WcStatus::Flushed, qp, shared);
         if qp.init.srq.is_some() {
             shared.events.push_back(Event::LastWqeReached(qp.qpn));

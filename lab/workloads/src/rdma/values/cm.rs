@@ -1,10 +1,10 @@
 //! rdma_cm's identifiers, parameters and events.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{AhAttr, c_enum};
+use super::c_enum;
 
 /// An `rdma_cm_id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -16,15 +16,6 @@ c_enum! {
         Tcp = 0x106,
         Udp = 0x111,
     }
-}
-
-/// An option of `rdma_set_option`.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum CmOption {
-    /// The traffic class of the path.
-    Tos(u8),
-    /// The QP's local ACK timeout code.
-    AckTimeout(u8),
 }
 
 /// `rdma_conn_param`. Received private data is padded to the size of its field.
@@ -64,7 +55,7 @@ impl Default for RdmaConnParam {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are librdmacm's")]
 pub struct UdParam {
-    pub ah_attr: AhAttr,
+    pub dest: IpAddr,
     pub qp_num: u32,
     pub qkey: u32,
 }
@@ -109,8 +100,6 @@ pub struct CmEvent {
     pub status: i32,
     /// The id of the event. For a connect request it is a new id.
     pub id: CmId,
-    /// The listener that took a connect request.
-    pub listen_id: Option<CmId>,
     /// What the other side sent. In the UDP port space, only its private data counts.
     pub param: RdmaConnParam,
     /// Present once a datagram id is established or has joined a group.

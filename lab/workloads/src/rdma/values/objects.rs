@@ -24,7 +24,7 @@ pub struct IbvAh(pub(crate) usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IbvQp {
     pub(crate) handle: usize,
-    /// Its number on the wire.
+    /// The QP's number on the wire.
     pub qpn: u32,
 }
 
@@ -34,7 +34,7 @@ pub struct IbvMr {
     pub(crate) handle: usize,
     /// The address of its first byte.
     pub addr: u64,
-    /// Its size in bytes.
+    /// The region's size in bytes.
     pub length: usize,
     /// The key for local access.
     pub lkey: u32,
@@ -119,17 +119,6 @@ bitflags::bitflags! {
 impl IbvAccess {
     /// Local write, and remote write, read and atomics. Every kernel supports these.
     pub const READ_WRITE_ATOMIC: Self = Self(0xf);
-}
-
-/// `ibv_srq_attr`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IbvSrqAttr {
-    /// How many receives it holds.
-    pub max_wr: u32,
-    /// Scatter entries in each.
-    pub max_sge: u32,
-    /// The level below which it raises an event; 0 is disarmed.
-    pub srq_limit: u32,
 }
 
 c_enum! {

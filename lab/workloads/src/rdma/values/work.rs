@@ -19,7 +19,7 @@ pub struct IbvSge {
 /// A place in the other side's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RemoteBuffer {
-    /// Its virtual address.
+    /// The buffer's virtual address.
     pub addr: u64,
     /// The key of its region or window.
     pub rkey: u32,
@@ -101,7 +101,7 @@ pub struct IbvSendWr {
     pub op: SendOp,
     /// The local memory.
     pub sg_list: Vec<IbvSge>,
-    /// How to do it.
+    /// The request's flags.
     pub flags: IbvSendFlags,
 }
 
@@ -119,25 +119,6 @@ impl IbvSendWr {
     /// The same request with exactly these flags.
     pub fn with_flags(self, flags: IbvSendFlags) -> Self {
         Self { flags, ..self }
-    }
-}
-
-/// `ibv_recv_wr`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct IbvRecvWr {
-    /// Comes back in the completion.
-    pub wr_id: u64,
-    /// Where the message goes. On UD, the first 40 bytes take the GRH.
-    pub sg_list: Vec<IbvSge>,
-}
-
-impl IbvRecvWr {
-    /// A request for one message.
-    pub fn new(wr_id: u64, sg_list: &[IbvSge]) -> Self {
-        Self {
-            wr_id,
-            sg_list: sg_list.to_vec(),
-        }
     }
 }
 

@@ -26,13 +26,13 @@ const SERVICES: [&str; 2] = ["rping", "accept"];
 const EVENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A node on the guest's only link, or a fabric on its several links.
-pub(super) trait PartnerEngine: Engine + Sized {
+pub(super) trait ShellEngine: Engine + Sized {
     fn build(config: DeviceConfig, abilities: Abilities) -> Result<Self, Failure>;
     fn node(&mut self) -> &mut Node;
     fn track(instance: &Instance<Self>, name: String, app: AppId);
 }
 
-impl PartnerEngine for Node {
+impl ShellEngine for Node {
     fn build(config: DeviceConfig, abilities: Abilities) -> Result<Self, Failure> {
         let node = Node::builder(config).abilities(abilities);
         node.build().map_err(Failure::cannot_run)
@@ -47,7 +47,7 @@ impl PartnerEngine for Node {
     }
 }
 
-impl PartnerEngine for Fabric {
+impl ShellEngine for Fabric {
     fn build(config: DeviceConfig, abilities: Abilities) -> Result<Self, Failure> {
         let faults = Faults::new(FaultConfig {
             seed: config.seed,
@@ -67,7 +67,7 @@ impl PartnerEngine for Fabric {
     }
 }
 
-pub(super) struct Partner<E: PartnerEngine> {
+pub(super) struct ShellDevice<E: ShellEngine> {
     driver: Driver<E>,
     server: ControlServer,
     addresses: Vec<IpNet>,
@@ -111,7 +111,7 @@ impl Sockets {
     }
 }
 
-impl<E: PartnerEngine> Partner<E> {
+impl<E: ShellEngine> ShellDevice<E> {
     pub(super) fn start(nics: usize, bond: bool) -> Result<Self, Failure> {
         let sockets = Sockets::new(nics)?;
         let cables = sockets.open()?;
@@ -176,7 +176,7 @@ impl<E: PartnerEngine> Partner<E> {
     }
 }
 
-impl<E: PartnerEngine> fmt::Display for Partner<E> {
+impl<E: ShellEngine> fmt::Display for ShellDevice<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pair = |nets: &[IpNet]| format!("{} and {}", nets[0].addr(), nets[1].addr());
         let addresses = Vec::from_iter(self.addresses.chunks_exact(2).map(pair)).join(", ");
