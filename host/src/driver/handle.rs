@@ -128,6 +128,13 @@ impl<E: Engine> DriverHandle<E> {
         self.shared.state.lock().links(&cables)
     }
 
+    /// Takes the carriers that are down away again. Call it after a guest has resumed a saved boot,
+    /// which brings back the carriers that it had when it was saved.
+    pub fn renew_carriers(&self) -> Result<()> {
+        self.shared.state.lock().renews_carriers = true;
+        self.settle()
+    }
+
     /// Closes the capture and drops the observer, before another frame moves. The engine goes on.
     pub fn stop_observing(&self) {
         self.shared.state.lock().observing = false;

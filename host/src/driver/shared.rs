@@ -43,6 +43,8 @@ pub(super) struct DriverState<E> {
     pub(super) carriers_asked: Vec<u64>,
     /// For each link, the number of those that are done.
     pub(super) carriers_made: Vec<u64>,
+    /// Whether the next turn takes every guest's carrier again, if the rules have it down.
+    pub(super) renews_carriers: bool,
     /// Whether the capture and the observer are still shown the frames.
     pub(super) observing: bool,
     pub(super) stopping: bool,
@@ -63,6 +65,7 @@ impl<E: Engine> SharedDriver<E> {
             turn_is_awaited: false,
             carriers_asked: vec![0; cables.len()],
             carriers_made: vec![0; cables.len()],
+            renews_carriers: false,
             observing: true,
             stopping: false,
             failure: None,

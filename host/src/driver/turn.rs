@@ -51,6 +51,8 @@ struct LinkSlot {
     /// The events that the last `ppoll` reported.
     ready: PollFlags,
     connected: bool,
+    /// Whether its QEMU has exited, and no other has connected. There is then no carrier to change.
+    has_exited: bool,
     /// A proxy does not read this link until then, because the other link has a backlog.
     held_until: Option<Instant>,
 }
@@ -67,6 +69,7 @@ impl<E: Engine> DriverLoop<E> {
                 carrier: carrier_worker(&shared, cable, port).transpose()?,
                 ready: PollFlags::empty(),
                 connected: cable.is_connected(),
+                has_exited: false,
                 held_until: None,
             })
         };
@@ -225,14 +228,14 @@ impl<E: Engine> DriverLoop<E> {
     }
 
     fn change_carrier(&self, port: PortId, up: bool, state: &mut DriverState<E>) -> Result<()> {
-        let worker = self
-            .links
-            .get(self.shared.ports.position(port))
-            .and_then(|link| link.carrier.as_ref());
-        worker
-            .ok_or_else(|| unsupported_effect(Effect::CarrierDown(port)))?
-            .request(up)?;
-        state.carriers_asked[self.shared.ports.position(port)] += 1;
+        let index = self.shared.ports.position(port);
+        let link = self.links.get(index);
+        let worker = link.and_then(|link| link.carrier.as_ref());
+        let worker = worker.ok_or_else(|| unsupported_effect(Effect::CarrierDown(port)))?;
+        if !link.is_some_and(|link| link.has_exited) {
+            worker.request(up)?;
+            state.carriers_asked[index] += 1;
+        }
         Ok(())
     }
 
@@ -242,26 +245,23 @@ impl<E: Engine> DriverLoop<E> {
         cables: &[Cable],
         state: &mut DriverState<E>,
     ) -> Result<()> {
-        for (cable, port) in cables.iter().zip(self.shared.ports.iter()) {
-            let connected = cable.is_connected();
-            if std::mem::replace(
-                &mut self.links[self.shared.ports.position(port)].connected,
-                connected,
-            ) == connected
-            {
-                continue;
+        let renews_all = std::mem::take(&mut state.renews_carriers);
+        for (index, cable) in cables.iter().enumerate() {
+            let link = &mut self.links[index];
+            let (port, connected) = (link.port, cable.is_connected());
+            let has_changed = std::mem::replace(&mut link.connected, connected) != connected;
+            if has_changed {
+                (self.eventful, link.has_exited) = (true, !connected && cable.carrier_is_qemus());
+                let change = match connected {
+                    true => LinkChange::Connected,
+                    false => LinkChange::Disconnected,
+                };
+                state.subscribers.publish_link(now, port, change);
             }
-            self.eventful = true;
-            let change = if connected {
-                LinkChange::Connected
-            } else {
-                LinkChange::Disconnected
-            };
-            state.subscribers.publish_link(now, port, change);
             // A new QEMU starts with its carrier up. Take it away again, or the guest would only
             // see lost frames.
-            if connected && state.engine.faults().link_state(port).down && cable.carrier_is_qemus()
-            {
+            let is_new = connected && (has_changed || renews_all) && cable.carrier_is_qemus();
+            if is_new && state.engine.faults().link_state(port).down {
                 self.change_carrier(port, false, state)?;
             }
         }

@@ -20,6 +20,9 @@ use super::prepare::prepare;
 /// Longer than the kernel's own timeouts: 50 s in rxe, and 98 s in the CM.
 pub(super) const EVENT_TIMEOUT: Duration = Duration::from_secs(180);
 
+/// The error says why an event did not happen, or was not undone.
+pub(super) type EventResult = Result<(), String>;
+
 /// Something to do in one guest.
 #[derive(Clone, Copy)]
 pub(super) struct GuestWork {
@@ -73,7 +76,7 @@ impl WorkQueue {
         &mut self,
         scenario: &Scenario,
         host: &mut Host,
-    ) -> Option<(GuestWork, Result<(), String>)> {
+    ) -> Option<(GuestWork, EventResult)> {
         let work = *self.waiting.front()?;
         let result = match self.thread.take_if(|it| it.is_finished()) {
             Some(thread) => match thread.join().unwrap_or(Err(Abort::PeerGone)) {

@@ -26,6 +26,8 @@ pub(super) struct Live<E: TestbedEngine> {
     apps: BTreeMap<String, AppId>,
     addresses: BuiltIns,
     host_events: Subscription,
+    /// Which peers were off when the evidence was last brought up to date.
+    was_off: [bool; Side::COUNT],
 }
 
 /// An engine with a device in it, for rockfall's services and clients.
@@ -119,6 +121,7 @@ impl<E: TestbedEngine> Live<E> {
             host_events: (engine.handle()).subscribe(|it| matches!(it, DriverEvent::Host { .. })),
             driver: engine.start(options).map_err(Abort::step)?,
             packet_log,
+            was_off: Default::default(),
             apps: BTreeMap::new(),
             addresses: fixtures.addresses,
         })
@@ -159,6 +162,9 @@ impl<E: TestbedEngine> Testbed for Live<E> {
             {
                 evidence.end_host_event(what, undo, failure)?;
             }
+        }
+        if std::mem::replace(&mut self.was_off, evidence.is_off) != evidence.is_off {
+            self.driver.renew_carriers().map_err(Abort::step)?;
         }
         self.driver.check().map_err(Abort::step)
     }

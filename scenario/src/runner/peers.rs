@@ -15,7 +15,7 @@ use super::Abort;
 use super::blocked::LongestHang;
 use super::evidence::{Evidence, ProcessEvidence};
 use super::host::Host;
-use super::host_events::{GuestWork, WorkQueue};
+use super::host_events::{EventResult, GuestWork, WorkQueue};
 use super::kernel_log::END_OF_STEPS;
 use super::peer_counters::PeerCounters;
 use super::process::FollowedProcess;
@@ -136,7 +136,7 @@ impl<'s> Peers<'s> {
         &mut self,
         requests: Vec<HostEventRequest>,
         evidence: &mut Evidence,
-    ) -> Result<Vec<(HostEventId, Result<(), String>)>, Abort> {
+    ) -> Result<Vec<(HostEventId, EventResult)>, Abort> {
         for request in requests {
             if !request.undo {
                 evidence.begin_host_event(request.event);
