@@ -9,6 +9,7 @@ use rockfall_sim::{Sim, StepOutcome};
 
 const CLIENT: usize = 0;
 const SERVER: usize = 1;
+const SEED: u64 = 0;
 
 struct ServicePair {
     sim: Sim,
@@ -24,7 +25,7 @@ fn options(text: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-fn count(status: &AppStatus, name: &str) -> u64 {
+fn count_named(status: &AppStatus, name: &str) -> u64 {
     status.counts.iter().find(|(it, _)| *it == name).unwrap().1
 }
 
@@ -50,7 +51,7 @@ impl ServicePair {
     }
 
     /// Runs a client until nothing more happens.
-    fn run(&mut self, client: &str, settings: &str) -> AppStatus {
+    fn run_client(&mut self, client: &str, settings: &str) -> AppStatus {
         let (now, peer) = (self.sim.now(), self.sim.node(SERVER).device().address());
         let client = apps::client(client, None, &options(settings), peer).unwrap();
         let client = self.sim.node_mut(CLIENT).start(now, client).unwrap();
@@ -58,8 +59,8 @@ impl ServicePair {
         self.sim.node(CLIENT).status(client)
     }
 
-    fn served(&self, name: &str) -> u64 {
-        count(&self.sim.node(SERVER).status(self.service), name)
+    fn service_count(&self, name: &str) -> u64 {
+        count_named(&self.sim.node(SERVER).status(self.service), name)
     }
 
     fn live_objects(&self) -> [usize; 2] {
@@ -103,11 +104,11 @@ fn clients_finish_over_a_bad_network_and_leak_no_object() {
         for (service, client, settings, counted, expected) in runs {
             let mut pair = ServicePair::new(seed, service, &rules);
             let before = pair.live_objects();
-            let status = pair.run(client, settings);
+            let status = pair.run_client(client, settings);
             let case = format!("seed {seed}, {settings}");
             assert_eq!(status.outcome, AppOutcome::Ok, "{case}");
-            assert_eq!(count(&status, counted), expected, "{case}");
-            assert_eq!(pair.served("errors"), 0, "{case}");
+            assert_eq!(count_named(&status, counted), expected, "{case}");
+            assert_eq!(pair.service_count("errors"), 0, "{case}");
             assert_eq!(
                 (pair.live_objects(), pair.sim.stall()),
                 (before, None),
@@ -137,9 +138,9 @@ fn a_failure_is_reported_with_its_cause_and_leaks_no_object() {
     ];
     for (client, rule, cause) in failures {
         let service = if client == "rping" { "rping" } else { "accept" };
-        let mut pair = ServicePair::new(0, service, &[rule]);
+        let mut pair = ServicePair::new(SEED, service, &[rule]);
         let before = pair.live_objects();
-        let outcome = pair.run(client, "").outcome;
+        let outcome = pair.run_client(client, "").outcome;
         assert!(
             matches!(&outcome, AppOutcome::Failed(why) | AppOutcome::GotWrongData(why) if why.contains(cause)),
             "{rule}: {outcome:?}"
@@ -154,35 +155,36 @@ fn a_service_serves_again_after_a_reboot() {
         ("rping", "rping", "pings"),
         ("accept", "traffic", "messages"),
     ] {
-        let mut pair = ServicePair::new(0, service, &["reboot rc.send dir=in"]);
+        let mut pair = ServicePair::new(SEED, service, &["reboot rc.send dir=in"]);
         assert!(matches!(
-            pair.run(client, "").outcome,
+            pair.run_client(client, "").outcome,
             AppOutcome::Failed(_)
         ));
-        assert_eq!(pair.run(client, "").outcome, AppOutcome::Ok);
-        assert_eq!(pair.served(counted), 10);
+        assert_eq!(pair.run_client(client, "").outcome, AppOutcome::Ok);
+        assert_eq!(pair.service_count(counted), 10);
     }
 }
 
 #[test]
 fn a_thousand_connections_are_accepted_at_once() {
-    let mut pair = ServicePair::new(0, "accept", &[]);
+    let mut pair = ServicePair::new(SEED, "accept", &[]);
     assert_eq!(
-        pair.run("traffic", "connections=1000 count=1").outcome,
+        pair.run_client("traffic", "connections=1000 count=1")
+            .outcome,
         AppOutcome::Ok
     );
-    let served = ["connections", "messages", "disconnects"].map(|name| pair.served(name));
+    let served = ["connections", "messages", "disconnects"].map(|name| pair.service_count(name));
     assert_eq!(served, [1000; 3]);
 }
 
 #[test]
 fn a_pause_holds_the_peers_frames_for_its_length() {
-    let mut pair = ServicePair::new(0, "accept", &["pause cm.rtu for=100ms"]);
+    let mut pair = ServicePair::new(SEED, "accept", &["pause cm.rtu for=100ms"]);
     assert_eq!(
-        pair.run("traffic", "then=stay").outcome,
+        pair.run_client("traffic", "then=stay").outcome,
         AppOutcome::Running
     );
-    assert_eq!(pair.served("messages"), 10);
+    assert_eq!(pair.service_count("messages"), 10);
     assert!(pair.sim.now().since_start() >= Duration::from_millis(100));
 }
 

@@ -17,16 +17,16 @@ enum WheelStep {
 }
 
 /// Durations of every magnitude, many of them equal.
-fn duration() -> impl Strategy<Value = Duration> {
+fn any_duration() -> impl Strategy<Value = Duration> {
     let spread = (any::<u64>(), 0..64).prop_map(|(bits, shift)| bits >> shift);
     prop_oneof![4 => spread, 1 => 0..4u64, 1 => Just(5000)].prop_map(Duration::from_nanos)
 }
 
-fn step() -> impl Strategy<Value = WheelStep> {
+fn any_step() -> impl Strategy<Value = WheelStep> {
     prop_oneof![
-        6 => duration().prop_map(WheelStep::Insert),
+        6 => any_duration().prop_map(WheelStep::Insert),
         2 => any::<prop::sample::Index>().prop_map(WheelStep::Cancel),
-        1 => duration().prop_map(|by| WheelStep::Advance(by / 4096)),
+        1 => any_duration().prop_map(|by| WheelStep::Advance(by / 4096)),
         1 => Just(WheelStep::AdvanceToNextDeadline),
     ]
 }
@@ -39,7 +39,7 @@ proptest! {
     })]
 
     #[test]
-    fn behaves_as_an_ordered_map(steps in prop::collection::vec(step(), 1..300)) {
+    fn behaves_as_an_ordered_map(steps in prop::collection::vec(any_step(), 1..300)) {
         let (mut wheel, mut map) = (Wheel::new(), BTreeMap::new());
         let (mut now, mut inserted) = (Instant::ZERO, Vec::new());
         for (number, step) in steps.into_iter().enumerate() {

@@ -29,7 +29,7 @@ fn node(change: impl FnOnce(&mut DeviceConfig)) -> Node {
     Node::builder(config).build().unwrap()
 }
 
-fn transmit(node: &mut Node) -> Vec<Vec<u8>> {
+fn take_frames(node: &mut Node) -> Vec<Vec<u8>> {
     let mut batch = Batch::new(64);
     while {
         node.poll_transmit(NOW, &mut batch, &mut ());
@@ -38,12 +38,12 @@ fn transmit(node: &mut Node) -> Vec<Vec<u8>> {
     batch.iter().map(<[u8]>::to_vec).collect()
 }
 
-fn receive(node: &mut Node, mut frame: Vec<u8>) -> Vec<Vec<u8>> {
+fn replies_to(node: &mut Node, mut frame: Vec<u8>) -> Vec<Vec<u8>> {
     node.handle_frame(NOW, &mut frame, &mut ());
-    transmit(node)
+    take_frames(node)
 }
 
-fn drops(node: &Node) -> Vec<(&'static str, u64)> {
+fn drop_counters(node: &Node) -> Vec<(&'static str, u64)> {
     let mut counters = node.counters();
     counters.retain(|(name, count)| name.starts_with("drop_") && *count > 0);
     counters
@@ -75,10 +75,10 @@ fn send_datagram(node: &mut Node, from: Qpn, to: &str, qpn: Qpn) -> Vec<Vec<u8>>
         qkey: QKEY,
     });
     node.device_mut().verbs().post_send(from, &request).unwrap();
-    transmit(node)
+    take_frames(node)
 }
 
-fn resolution(frames: &[Vec<u8>]) -> Resolution {
+fn only_resolution(frames: &[Vec<u8>]) -> Resolution {
     assert_eq!(frames.len(), 1);
     match Frame::parse(&frames[0]).unwrap() {
         Frame::Arp(message) | Frame::Ndp(message) => message,
@@ -87,7 +87,7 @@ fn resolution(frames: &[Vec<u8>]) -> Resolution {
 }
 
 /// An RC SEND from the peer to the first QP, with its headers changed.
-fn peers_send(change: impl FnOnce(&mut Envelope, &mut Headers)) -> Vec<u8> {
+fn send_frame_from_peer(change: impl FnOnce(&mut Envelope, &mut Headers)) -> Vec<u8> {
     let mut peer = node(|config| {
         config.addresses = vec!["192.0.2.2/24".parse().unwrap()];
         config.resolve_neighbours = false;
@@ -102,7 +102,7 @@ fn peers_send(change: impl FnOnce(&mut Envelope, &mut Headers)) -> Vec<u8> {
     verbs
         .post_send(qpn, &SendWr::inline(0, WrOperation::Send, &[1; 64]))
         .unwrap();
-    let frame = transmit(&mut peer).remove(0);
+    let frame = take_frames(&mut peer).remove(0);
     let mut packet = Packet::parse(&frame).unwrap();
     change(&mut packet.envelope, &mut packet.headers);
     packet.to_vec()
@@ -110,7 +110,7 @@ fn peers_send(change: impl FnOnce(&mut Envelope, &mut Headers)) -> Vec<u8> {
 
 #[test]
 fn a_bad_frame_is_dropped_and_counted_by_its_reason() {
-    let good = peers_send(|_, _| ());
+    let good = send_frame_from_peer(|_, _| ());
     let with_byte = |at: usize, byte| [&good[..at], &[byte], &good[at + 1..]].concat();
     let sealed = |mut frame: Vec<u8>| icrc::seal(&mut frame).then_some(frame).unwrap();
     let bad = [
@@ -124,31 +124,31 @@ fn a_bad_frame_is_dropped_and_counted_by_its_reason() {
         ("drop_bad_transport_version", sealed(with_byte(43, 1))),
         (
             "drop_unknown_qp",
-            peers_send(|_, headers| headers.bth.dest_qp = Qpn::new(500)),
+            send_frame_from_peer(|_, headers| headers.bth.dest_qp = Qpn::new(500)),
         ),
         (
             "drop_wrong_address",
-            peers_send(|it, _| it.ethernet.destination = PEER_MAC),
+            send_frame_from_peer(|it, _| it.ethernet.destination = PEER_MAC),
         ),
         (
             "drop_wrong_address",
-            peers_send(|it, _| it.destination = ip("192.0.2.7")),
+            send_frame_from_peer(|it, _| it.destination = ip("192.0.2.7")),
         ),
         (
             "drop_wrong_address",
-            peers_send(|it, _| it.source = ip("255.255.255.255")),
+            send_frame_from_peer(|it, _| it.source = ip("255.255.255.255")),
         ),
         (
             "drop_wrong_vlan",
-            peers_send(|it, _| it.ethernet.vlan = Some(Vlan(5))),
+            send_frame_from_peer(|it, _| it.ethernet.vlan = Some(Vlan(5))),
         ),
     ];
     for (reason, frame) in bad {
         let mut node = node(|_| ());
         create_qp(&mut node, QpType::Rc);
-        assert!(receive(&mut node, frame).is_empty(), "{reason}");
-        assert_eq!(receive(&mut node, good.clone()).len(), 1, "{reason}");
-        assert_eq!(drops(&node), [(reason, 1)]);
+        assert!(replies_to(&mut node, frame).is_empty(), "{reason}");
+        assert_eq!(replies_to(&mut node, good.clone()).len(), 1, "{reason}");
+        assert_eq!(drop_counters(&node), [(reason, 1)]);
     }
 }
 
@@ -169,10 +169,10 @@ fn address_resolution_for_our_address_is_answered_on_our_vlan() {
             };
             question.frame(None, vlan).unwrap()
         };
-        assert!(receive(&mut node, ask(other, Some(Vlan(5)))).is_empty());
-        assert!(receive(&mut node, ask(ours, None)).is_empty());
-        let frames = receive(&mut node, ask(ours, Some(Vlan(5))));
-        let answer = resolution(&frames);
+        assert!(replies_to(&mut node, ask(other, Some(Vlan(5)))).is_empty());
+        assert!(replies_to(&mut node, ask(ours, None)).is_empty());
+        let frames = replies_to(&mut node, ask(ours, Some(Vlan(5))));
+        let answer = only_resolution(&frames);
         assert_eq!(
             (answer.sender, answer.sender_mac),
             (ip(ours), node.device().mac())
@@ -195,7 +195,7 @@ fn a_packet_waits_for_the_address_of_its_next_hop() {
     for (to, next_hop) in hops {
         let mut node = node(|config| config.gateway = Some(ip("192.0.2.254")));
         let (qpn, _) = create_qp(&mut node, QpType::Ud);
-        let question = resolution(&send_datagram(&mut node, qpn, to, qpn));
+        let question = only_resolution(&send_datagram(&mut node, qpn, to, qpn));
         assert_eq!(question.target, ip(next_hop));
         let answer = Resolution {
             kind: ResolutionKind::Reply,
@@ -203,7 +203,7 @@ fn a_packet_waits_for_the_address_of_its_next_hop() {
             sender_mac: PEER_MAC,
             target: question.sender,
         };
-        let frames = receive(
+        let frames = replies_to(
             &mut node,
             answer.frame(Some(question.sender_mac), None).unwrap(),
         );
@@ -218,7 +218,7 @@ fn a_packet_waits_for_the_address_of_its_next_hop() {
 
 #[test]
 fn a_loopback_packet_matches_a_rule_once_and_only_multicast_reaches_the_link() {
-    for (to, on_link) in [("192.0.2.1", 0), ("239.1.2.3", 1)] {
+    for (to, frames_on_link) in [("192.0.2.1", 0), ("239.1.2.3", 1)] {
         let mut node = node(|_| ());
         let (qpn, cq) = create_qp(&mut node, QpType::Ud);
         node.device_mut()
@@ -229,8 +229,15 @@ fn a_loopback_packet_matches_a_rule_once_and_only_multicast_reaches_the_link() {
             .faults_mut()
             .add(NOW, "drop ud skip=1".parse().unwrap())
             .unwrap();
-        let receiver = if on_link == 1 { Qpn::MULTICAST } else { qpn };
-        assert_eq!(send_datagram(&mut node, qpn, to, receiver).len(), on_link);
+        let receiver = if frames_on_link == 1 {
+            Qpn::MULTICAST
+        } else {
+            qpn
+        };
+        assert_eq!(
+            send_datagram(&mut node, qpn, to, receiver).len(),
+            frames_on_link
+        );
         assert_eq!(
             node.device_mut()
                 .verbs()
@@ -258,12 +265,12 @@ proptest! {
     ) {
         let mut node = node(|_| ());
         create_qp(&mut node, QpType::Rc);
-        let mut frame = peers_send(|_, _| ());
+        let mut frame = send_frame_from_peer(|_, _| ());
         for (at, byte) in damage {
             frame[at] = byte;
         }
         icrc::seal(&mut frame);
-        for answer in receive(&mut node, frame) {
+        for answer in replies_to(&mut node, frame) {
             let is_roce = matches!(Frame::parse(&answer).unwrap(), Frame::Roce(_));
             prop_assert!(!is_roce || icrc::is_good(&answer));
         }

@@ -7,14 +7,14 @@ use rockfall_report::{self as report, Packets};
 use rockfall_sim::Sim;
 use rockfall_wire::icrc;
 
-use crate::{FuzzTarget, rules, samples, scenarios};
+use crate::{FuzzTarget, read_files_in, rules, scenarios};
 
 /// This module's fuzz target.
 pub const TARGET: FuzzTarget = FuzzTarget {
     name: "captures",
     body,
     seeds,
-    words: &[],
+    dictionary_files: &[],
 };
 
 /// Seeds are truncated to this length. A real capture may be truncated too.
@@ -45,14 +45,14 @@ fn render_all(summary: &Summary) {
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let mut seeds = samples("wire/tests/rxe");
-    seeds.extend(rules::examples().step_by(2).filter_map(simulated));
+    let mut seeds = read_files_in("wire/tests/rxe");
+    seeds.extend(rules::examples().step_by(2).filter_map(simulated_capture));
     seeds.iter_mut().for_each(|seed| seed.truncate(SEED_BYTES));
     seeds
 }
 
 /// Our own capture of a ping under a rule, if the simulator takes the rule.
-fn simulated(rule: &str) -> Option<Vec<u8>> {
+fn simulated_capture(rule: &str) -> Option<Vec<u8>> {
     let mut sim = Sim::new();
     for _ in 0..2 {
         sim.add_default(0).unwrap();

@@ -17,7 +17,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     name: "control",
     body,
     seeds,
-    words: &["docs/control.md", "docs/rules.md"],
+    dictionary_files: &["docs/control.md", "docs/rules.md"],
 };
 
 /// The server closes the connection after a longer line.
@@ -31,12 +31,12 @@ fn body(input: &[u8]) {
     let (client, server) = UnixStream::pair().unwrap();
     thread::scope(|scope| {
         scope.spawn(move || converse(&instance, &server));
-        talk(client, input);
+        send_requests(client, input);
         driver.stop().unwrap();
     });
 }
 
-fn talk(mut client: UnixStream, input: &[u8]) {
+fn send_requests(mut client: UnixStream, input: &[u8]) {
     let mut replies = BufReader::new(client.try_clone().unwrap()).lines();
     let mut reply = || serde_json::from_str::<Value>(&replies.next().unwrap().unwrap()).unwrap();
     assert!(reply()["protocol"].is_u64());

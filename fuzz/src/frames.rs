@@ -22,7 +22,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     name: "frames",
     body: |input| drop(run(input)),
     seeds,
-    words: &[],
+    dictionary_files: &[],
 };
 
 const PORT: u16 = 1;
@@ -32,8 +32,8 @@ const REGION_BYTES: u16 = 8192;
 const FIRST_PSN: u32 = 0xff_fffe;
 /// Each end's QPs. The second has an SRQ.
 const QP_TYPES: [QpType; 4] = [QpType::Rc, QpType::Rc, QpType::Uc, QpType::Ud];
-const UD: usize = 3;
-const OPERATIONS: u8 = 12;
+const UD_QP_INDEX: usize = 3;
+const OPERATION_COUNT: u8 = 12;
 
 /// The kinds of call. The next bytes choose the end and the QP. Further arguments are in brackets.
 mod call {
@@ -89,7 +89,7 @@ impl VerbsEnd {
             init.srq = (index == 1).then_some(srq);
             let qpn = verbs.create_qp(init).unwrap();
             match index {
-                UD => verbs.activate_ud_qp(qpn, QKEY).unwrap(),
+                UD_QP_INDEX => verbs.activate_ud_qp(qpn, QKEY).unwrap(),
                 _ => verbs.modify_qp(qpn, &QpAttr::init(all)).unwrap(),
             }
             qpn
@@ -110,9 +110,9 @@ impl VerbsEnd {
         let (region, window_key) = (self.region, self.window.rkey(1));
         let remote = Remote {
             addr: region.addr() + u64::from(offset),
-            rkey: [region.rkey(), window_key][usize::from(kind / OPERATIONS % 2)],
+            rkey: [region.rkey(), window_key][usize::from(kind / OPERATION_COUNT % 2)],
         };
-        let operation = match kind % OPERATIONS {
+        let operation = match kind % OPERATION_COUNT {
             0 => WrOperation::Send,
             1 => WrOperation::SendWithImm(1),
             2 => WrOperation::Write(remote),
@@ -142,10 +142,10 @@ impl VerbsEnd {
             _ => WrOperation::SendWithInvalidate(window_key),
         };
         let data = [region.sge(0, length.into())];
-        let has_data = !(7..=10).contains(&(kind % OPERATIONS));
+        let has_data = !(7..=10).contains(&(kind % OPERATION_COUNT));
         let mut request = SendWr::new(0, operation, &data[..has_data.into()]);
         request.flags ^= SendFlags::from_bits_truncate(step.byte().into());
-        request.destination = (qp == UD).then_some(peer);
+        request.destination = (qp == UD_QP_INDEX).then_some(peer);
         let _ = device.verbs().post_send(self.qps[qp], &request);
     }
 }
@@ -162,12 +162,12 @@ impl FrameSession {
         let mut ends = [0, 1].map(|end| VerbsEnd::new(pair.device(end).verbs()));
         pair.device(0).listen(PORT).unwrap();
         let (listener, now) = (SocketAddr::new(pair.address(0), PORT), pair.now);
-        for &qpn in &ends[1].qps[..UD] {
+        for &qpn in &ends[1].qps[..UD_QP_INDEX] {
             let mut request = pair.device(1).request_to(listener, qpn).unwrap();
             request.param.starting_psn = Some(Psn::new(FIRST_PSN));
             (ends[1].ids).push(pair.device(1).connect(now, &request).unwrap());
         }
-        pair.carry(16);
+        pair.deliver_frames(16);
         while let Some(DeviceEvent::Cm(cm::GsiEvent::Request(request))) =
             pair.nodes[0].poll_unclaimed()
         {
@@ -176,7 +176,7 @@ impl FrameSession {
             pair.device(0).accept(now, request.id, &param).unwrap();
             ends[0].ids.push(request.id);
         }
-        pair.carry(16);
+        pair.deliver_frames(16);
         Self {
             pair,
             ends,
@@ -192,7 +192,7 @@ impl FrameSession {
             call::POST => {
                 let peer = Destination {
                     path: device.path_to(peer).unwrap(),
-                    qpn: end.qps[UD],
+                    qpn: end.qps[UD_QP_INDEX],
                     qkey: QKEY,
                 };
                 end.post(device, qp, peer, step);
@@ -209,7 +209,7 @@ impl FrameSession {
                     step.pick(&[QpState::Sqd, QpState::Rts, QpState::Error, QpState::Reset]);
                 let _ = device.verbs().modify_qp(end.qps[qp], &state.into());
             }
-            call::DISCONNECT => drop(device.disconnect(now, end.ids[qp % UD])),
+            call::DISCONNECT => drop(device.disconnect(now, end.ids[qp % UD_QP_INDEX])),
             _ => {
                 let options = [("size", step.word() % 4096), ("count", 2)];
                 let options = options.map(|(key, value)| (key.to_owned(), value.to_string()));
@@ -227,7 +227,7 @@ fn run(input: &[u8]) -> FrameSession {
     let mut steps = script::steps(input);
     let mut session = FrameSession::connect(&mut steps.next().unwrap());
     for mut step in steps {
-        if let Some(call) = session.pair.take(&mut step) {
+        if let Some(call) = session.pair.perform(&mut step) {
             session.call(call, &mut step);
         }
         for (node, end) in session.pair.nodes.iter_mut().zip(&session.ends) {
@@ -239,10 +239,11 @@ fn run(input: &[u8]) -> FrameSession {
     session
 }
 
-/// Work of one kind from one end, which is known to succeed.
-fn work(from: u8, qp: u8, operation: u8) -> Vec<Vec<u8>> {
+/// The steps that post a receive at one end and a request at the other. The request is known to
+/// succeed.
+fn steps_for_work(from: u8, qp: u8, operation: u8) -> Vec<Vec<u8>> {
     let length: u16 = match (usize::from(qp), operation) {
-        (UD, _) => 100,
+        (UD_QP_INDEX, _) => 100,
         (_, 5..=7) => 8,
         _ => 2100,
     };
@@ -263,9 +264,10 @@ fn work(from: u8, qp: u8, operation: u8) -> Vec<Vec<u8>> {
     ]
 }
 
-/// Traffic of most kinds in both directions, with time for retransmissions.
+/// An input that adds the rules, and then makes traffic of most kinds in both directions, with time
+/// for retransmissions.
 pub(crate) fn under_rules<'a>(rules: impl Iterator<Item = &'a str>) -> Vec<u8> {
-    let settle = [vec![op::CARRY, 60], vec![op::WAIT, 30]];
+    let settle = [vec![op::DELIVER, 60], vec![op::WAIT, 30]];
     let mut steps = vec![vec![]];
     steps.extend(rules.map(rule_step));
     for (from, qp, operation) in [
@@ -274,9 +276,9 @@ pub(crate) fn under_rules<'a>(rules: impl Iterator<Item = &'a str>) -> Vec<u8> {
         (1, 0, 4),
         (0, 1, 5),
         (1, 2, 0),
-        (1, UD as u8, 0),
+        (1, UD_QP_INDEX as u8, 0),
     ] {
-        steps.extend(work(from, qp, operation));
+        steps.extend(steps_for_work(from, qp, operation));
     }
     steps.extend(settle.clone());
     steps.push(vec![op::CALL + call::RPING, 1, 0, 0, 64]);
@@ -287,26 +289,33 @@ pub(crate) fn under_rules<'a>(rules: impl Iterator<Item = &'a str>) -> Vec<u8> {
 
 fn seeds() -> Vec<Vec<u8>> {
     let kinds = (0..10).map(|operation| (0, operation));
-    let kinds = kinds.chain([(1, 0), (2, 0), (2, 3), (UD as u8, 1)]);
+    let kinds = kinds.chain([(1, 0), (2, 0), (2, 3), (UD_QP_INDEX as u8, 1)]);
     let mut seeds = Vec::new();
     for (qp, operation) in kinds {
-        let opening = [vec![vec![operation, qp, qp]], work(1, qp, operation)].concat();
+        let opening = [
+            vec![vec![operation, qp, qp]],
+            steps_for_work(1, qp, operation),
+        ]
+        .concat();
         let with = |steps: &[Vec<u8>]| script::join(&[&opening, steps].concat());
-        let carried = with(&[vec![op::CARRY, 20]]);
+        let carried = with(&[vec![op::DELIVER, 20]]);
         let ran = run(&carried);
         assert!(ran.successes > 0, "operation {operation} on QP {qp}");
-        let handshakes = run(&with(&[])).pair.as_forgeries().len();
-        seeds.push(with(&ran.pair.as_forgeries()[handshakes..]));
-        seeds.push(with(&[vec![op::DAMAGE, 0, 0, 42, 0], vec![op::CARRY, 20]]));
+        let handshakes = run(&with(&[])).pair.delivered_as_steps().len();
+        seeds.push(with(&ran.pair.delivered_as_steps()[handshakes..]));
+        seeds.push(with(&[
+            vec![op::DAMAGE, 0, 0, 42, 0],
+            vec![op::DELIVER, 20],
+        ]));
         seeds.push(with(&[
             vec![op::LOSE],
             vec![op::WAIT, 30],
-            vec![op::CARRY, 20],
+            vec![op::DELIVER, 20],
         ]));
         seeds.push(carried);
     }
     for is_ipv6 in [0, 1] {
-        let handshakes = run(&[is_ipv6]).pair.as_forgeries();
+        let handshakes = run(&[is_ipv6]).pair.delivered_as_steps();
         seeds.push(script::join(&[&[vec![is_ipv6]], &handshakes[..3]].concat()));
     }
     seeds.push(script::join(&[vec![], vec![op::CALL + call::MODIFY]]));

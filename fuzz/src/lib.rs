@@ -39,7 +39,7 @@ pub struct FuzzTarget {
     body: fn(&[u8]),
     seeds: fn() -> Vec<Vec<u8>>,
     /// Files of the repository from which the fuzzer's dictionary is made.
-    words: &'static [&'static str],
+    dictionary_files: &'static [&'static str],
 }
 
 impl FuzzTarget {
@@ -70,7 +70,11 @@ impl FuzzTarget {
         for (index, seed) in self.seeds().iter().enumerate() {
             fs::write(corpus.join(format!("seed-{index}")), seed).unwrap();
         }
-        fs::write(corpus.with_extension("dict"), dictionary(self.words)).unwrap();
+        fs::write(
+            corpus.with_extension("dict"),
+            dictionary(self.dictionary_files),
+        )
+        .unwrap();
     }
 }
 
@@ -109,7 +113,7 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The contents of the files in one of the repository's folders.
-fn samples(folder: &str) -> Vec<Vec<u8>> {
+fn read_files_in(folder: &str) -> Vec<Vec<u8>> {
     let files = files_in(&repository().join(folder));
     files.iter().map(|file| fs::read(file).unwrap()).collect()
 }

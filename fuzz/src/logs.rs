@@ -7,14 +7,14 @@ use rockfall_inspect::kernel_log::{self, Signature};
 use rockfall_report as report;
 use rockfall_scenario::bundled_signatures;
 
-use crate::{FuzzTarget, samples, scenarios, utf16};
+use crate::{FuzzTarget, read_files_in, scenarios, utf16};
 
 /// This module's fuzz target.
 pub const TARGET: FuzzTarget = FuzzTarget {
     name: "logs",
     body,
     seeds,
-    words: &[
+    dictionary_files: &[
         "inspect/src/kernel_log/headline.rs",
         "inspect/src/kernel_log/token.rs",
         "inspect/src/kernel_log/function.rs",
@@ -38,8 +38,8 @@ fn body(input: &[u8]) {
 
 /// Pieces of our guests' logs. Short inputs run faster.
 fn seeds() -> Vec<Vec<u8>> {
-    let logs = ["inspect/tests/logs", "tests/tests/inspect/logs"].map(samples);
-    let mut seeds = samples("tests/tests/inspect/logs-pasted");
+    let logs = ["inspect/tests/logs", "tests/tests/inspect/logs"].map(read_files_in);
+    let mut seeds = read_files_in("tests/tests/inspect/logs-pasted");
     for log in logs.concat() {
         let log = String::from_utf8_lossy(&log);
         let lines: Vec<_> = log.lines().collect();

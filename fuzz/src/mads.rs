@@ -22,7 +22,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     name: "mads",
     body: |input| run(input).assert_nothing_is_left(),
     seeds,
-    words: &[],
+    dictionary_files: &[],
 };
 
 /// A class without RMPP, the subnet administration class, and a vendor class.
@@ -206,7 +206,7 @@ impl MadSession {
         for _ in 0..100 {
             if let Some(due) = self.pair.next_deadline() {
                 self.pair.wait(due - self.pair.now);
-                self.pair.carry(32);
+                self.pair.deliver_frames(32);
             }
         }
         for node in &self.pair.nodes {
@@ -219,7 +219,7 @@ fn run(input: &[u8]) -> MadSession {
     let mut steps = script::steps(input);
     let mut session = MadSession::new(&mut steps.next().unwrap());
     for mut step in steps {
-        if let Some(call) = session.pair.take(&mut step) {
+        if let Some(call) = session.pair.perform(&mut step) {
             session.call(call, &mut step);
         }
         session.take_events();
@@ -258,11 +258,11 @@ fn seeds() -> Vec<Vec<u8>> {
         let mut forged = vec![first];
         for call in exchange {
             let call = [&[op::CALL + call[0]], &call[1..]].concat();
-            let before = run(&script::join(&carried)).pair.as_forgeries().len();
-            carried.extend([call.clone(), vec![op::CARRY, 40]]);
-            let after = run(&script::join(&carried)).pair.as_forgeries();
+            let before = run(&script::join(&carried)).pair.delivered_as_steps().len();
+            carried.extend([call.clone(), vec![op::DELIVER, 40]]);
+            let after = run(&script::join(&carried)).pair.delivered_as_steps();
             forged.extend([std::slice::from_ref(&call), &after[before..]].concat());
-            damaged.extend([call, vec![op::DAMAGE, 0, 0, 90, 0], vec![op::CARRY, 40]]);
+            damaged.extend([call, vec![op::DAMAGE, 0, 0, 90, 0], vec![op::DELIVER, 40]]);
             damaged.extend([vec![op::REPEAT], vec![op::WAIT, 31]]);
         }
         assert!(

@@ -19,7 +19,7 @@ use crate::script::Step;
 /// The first byte of a step. Each comment lists the step's further bytes in brackets.
 pub(crate) mod op {
     /// Delivers frames (how many).
-    pub(crate) const CARRY: u8 = 0;
+    pub(crate) const DELIVER: u8 = 0;
     /// Lets time pass (the logarithm of its nanoseconds).
     pub(crate) const WAIT: u8 = 1;
     /// Loses a frame (which).
@@ -40,7 +40,7 @@ pub(crate) mod op {
     pub(crate) const CALL: u8 = 9;
 }
 
-const WIRE_FRAMES: usize = 256;
+const MAX_FRAMES_IN_FLIGHT: usize = 256;
 const TIMEOUTS_PER_WAIT: usize = 32;
 
 /// A frame, and the end that it is for.
@@ -88,10 +88,10 @@ impl NodePair {
     }
 
     /// Performs a step. If the step is a call, returns the call's number (from 0) instead.
-    pub(crate) fn take(&mut self, step: &mut Step) -> Option<u8> {
+    pub(crate) fn perform(&mut self, step: &mut Step) -> Option<u8> {
         self.transmit();
         match step.byte() % 32 {
-            op::CARRY => self.carry(step.byte().into()),
+            op::DELIVER => self.deliver_frames(step.byte().into()),
             op::WAIT => self.wait(Duration::from_nanos(1 << (step.byte() % 40))),
             op::LOSE => drop(self.wire.remove(step.index(self.wire.len()))),
             op::REPEAT => {
@@ -109,7 +109,7 @@ impl NodePair {
             }
             op::FORGE => {
                 let to = step.index(2);
-                let frame = self.wrap(to, step.rest())?;
+                let frame = self.frame_around(to, step.rest())?;
                 self.deliver_sealed(to, frame);
             }
             op::FRAME => self.deliver_sealed(step.index(2), step.rest().to_vec()),
@@ -132,7 +132,7 @@ impl NodePair {
     }
 
     /// Delivers up to `frames` frames, including the replies that they cause.
-    pub(crate) fn carry(&mut self, frames: usize) {
+    pub(crate) fn deliver_frames(&mut self, frames: usize) {
         for _ in 0..frames {
             self.transmit();
             let Some((to, frame)) = self.wire.pop_front() else {
@@ -162,7 +162,7 @@ impl NodePair {
     }
 
     /// The packets that have been delivered, as steps that forge them.
-    pub(crate) fn as_forgeries(&self) -> Vec<Vec<u8>> {
+    pub(crate) fn delivered_as_steps(&self) -> Vec<Vec<u8>> {
         let forgery = |(to, frame): &InFlight| match Frame::parse(frame) {
             Ok(Frame::Roce(packet)) => {
                 let transport = &frame[packet.envelope.wire_len()..];
@@ -173,7 +173,7 @@ impl NodePair {
         self.delivered.iter().map(forgery).collect()
     }
 
-    fn wrap(&self, to: usize, transport: &[u8]) -> Option<Vec<u8>> {
+    fn frame_around(&self, to: usize, transport: &[u8]) -> Option<Vec<u8>> {
         let [source, destination] = [1 - to, to].map(|end| self.nodes[end].device());
         let ethernet = PacketBuilder::ethernet2(source.mac().0, destination.mac().0);
         let ip = match (source.address(), destination.address()) {
@@ -207,7 +207,7 @@ impl NodePair {
             if from == 1 {
                 batch.iter().for_each(assert_well_formed);
             }
-            let room = WIRE_FRAMES.saturating_sub(self.wire.len());
+            let room = MAX_FRAMES_IN_FLIGHT.saturating_sub(self.wire.len());
             let frames = batch.iter().take(room);
             (self.wire).extend(frames.map(|frame| (1 - from, frame.to_vec())));
         }

@@ -13,7 +13,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     name: "rules",
     body,
     seeds: || examples().map(Vec::from).collect(),
-    words: &["docs/rules.md"],
+    dictionary_files: &["docs/rules.md"],
 };
 
 /// The rules that the reference shows.
@@ -27,13 +27,18 @@ pub(crate) fn examples() -> impl Iterator<Item = &'static str> {
 
 fn body(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
-    let good: Vec<_> = text.lines().take(4).filter(|line| check(line)).collect();
+    let good: Vec<_> = text
+        .lines()
+        .take(4)
+        .filter(|line| check_rule(line))
+        .collect();
     if !good.is_empty() {
         frames::TARGET.run(&frames::under_rules(good.into_iter()));
     }
 }
 
-fn check(line: &str) -> bool {
+/// Checks what the parser makes of a line, and returns whether the line is a valid rule.
+fn check_rule(line: &str) -> bool {
     if let Err(error) = line.parse::<Matcher>() {
         assert!(line.get(error.span()).is_some());
     }

@@ -12,7 +12,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     name: "scenarios",
     body,
     seeds,
-    words: &["docs/scenarios.md", "docs/rules.md"],
+    dictionary_files: &["docs/scenarios.md", "docs/rules.md"],
 };
 
 fn body(input: &[u8]) {

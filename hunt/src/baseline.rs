@@ -40,7 +40,7 @@ pub(crate) fn targets(
     folder: &Folder,
 ) -> Result<Targets, HuntError> {
     let traffic_profile = TrafficProfile::of(folder, place)?;
-    if !traffic_profile.has(&["rc", "uc", "ud", "cm", "rmpp"]) {
+    if !traffic_profile.has_any(&["rc", "uc", "ud", "cm", "rmpp"]) {
         return Err(HuntError::CannotRun(format!(
             "{} sends no RoCE packet, so there is nothing to disturb",
             scenario.name
@@ -53,7 +53,7 @@ pub(crate) fn targets(
             .map(|it| Duration::from_secs_f64(it.seconds))
             .collect(),
         link_actions: link_actions(place, scenario),
-        prefix: prefix(scenario),
+        prefix: unused_name_prefix(scenario),
         can_reboot: scenario.peers < 2 && !matches!(place, Place::Exec),
         has_kernel: matches!(place, Place::Guests(_)),
         is_simulated: matches!(place, Place::Simulator),
@@ -69,7 +69,7 @@ fn own_rules(scenario: &Scenario) -> impl Iterator<Item = &Rule> {
 }
 
 /// A prefix that none of the scenario's rules has. The scenario may have come from an earlier hunt.
-fn prefix(scenario: &Scenario) -> String {
+fn unused_name_prefix(scenario: &Scenario) -> String {
     let mut prefix = "hunt-".to_owned();
     while own_rules(scenario).any(|rule| rule.name().starts_with(&prefix)) {
         prefix += "again-";

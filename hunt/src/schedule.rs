@@ -6,7 +6,8 @@ use rockfall_report::record::Record;
 
 /// RC sends a packet eight times. Half of those tries are left for the scenario's own rules.
 const MOST_SURVIVABLE_LOSSES: u32 = 4;
-/// A DREQ is repeated for 69 s. A link that loses all for about that long can hide a disconnect.
+/// A DREQ is repeated for 69 s. A link that loses every frame for about that long can hide a
+/// disconnect.
 const LONGEST_HARMLESS_SILENCE: Duration = Duration::from_secs(60);
 
 /// The most that a fault can do to correct programs.

@@ -11,7 +11,7 @@ use crate::state::HuntState;
 use crate::trial::{FailedTrial, TrialOutcome, TrialRunner};
 use crate::{HuntError, HuntProgress};
 
-const TICK: Duration = Duration::from_millis(100);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 /// The most work that is lost if rockfall is killed outright, besides the running trials.
 const SAVE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -58,10 +58,10 @@ pub(crate) fn until_new_failure(
                 drop(working);
             });
         }
-        let mut saved = Instant::now();
+        let mut last_save = Instant::now();
         loop {
-            search.tick(&mut saved, progress);
-            if all_ended.recv_timeout(TICK) != Err(RecvTimeoutError::Timeout) {
+            search.tick(&mut last_save, progress);
+            if all_ended.recv_timeout(PROGRESS_INTERVAL) != Err(RecvTimeoutError::Timeout) {
                 break;
             }
         }
@@ -91,7 +91,7 @@ impl Search<'_> {
         Some(shared.last_given)
     }
 
-    fn tick(&self, saved: &mut Instant, progress: &mut dyn FnMut(HuntProgress)) {
+    fn tick(&self, last_save: &mut Instant, progress: &mut dyn FnMut(HuntProgress)) {
         let mut shared = self.shared.lock();
         // A real trial may take minutes, and the failure that was found matters more.
         if self.trials.hunt.is_interrupted()
@@ -99,8 +99,8 @@ impl Search<'_> {
         {
             self.cancelled.store(true, Ordering::Relaxed);
         }
-        if saved.elapsed() >= SAVE_INTERVAL {
-            *saved = Instant::now();
+        if last_save.elapsed() >= SAVE_INTERVAL {
+            *last_save = Instant::now();
             let failure = shared.state.save().err();
             shared.error = shared.error.take().or(failure);
         }

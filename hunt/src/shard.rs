@@ -12,7 +12,7 @@ pub struct Shard {
 
 impl Shard {
     /// How many of the seeds from 1 to `last` belong to the shard.
-    pub(crate) fn share_of(self, last: u64) -> u64 {
+    pub(crate) fn count_up_to(self, last: u64) -> u64 {
         let beyond_first = last.checked_sub(self.first.into());
         beyond_first.map_or(0, |beyond| beyond / u64::from(self.stride) + 1)
     }
@@ -24,7 +24,7 @@ impl Shard {
 
     /// The position of one of the shard's seeds.
     pub(crate) fn position(self, seed: u64) -> u64 {
-        self.share_of(seed) - 1
+        self.count_up_to(seed) - 1
     }
 }
 
@@ -57,7 +57,7 @@ mod tests {
             let mut seeds = Vec::new();
             for number in 1..=count {
                 let shard: Shard = format!("{number}/{count}").parse().unwrap();
-                for position in 0..shard.share_of(last) {
+                for position in 0..shard.count_up_to(last) {
                     assert_eq!(shard.position(shard.seed(position)), position);
                     seeds.push(shard.seed(position));
                 }

@@ -74,7 +74,7 @@ impl HuntState {
                     .map_err(|what| taken(&format!("holds a hunt with another {what}")))?
             }
         };
-        file.report.seeds = hunt.shard.share_of(hunt.seeds);
+        file.report.seeds = hunt.shard.count_up_to(hunt.seeds);
         let mut state = Self {
             folder,
             shard: hunt.shard,
@@ -93,7 +93,7 @@ impl HuntState {
     /// The first seed above `seed` that this hunt has yet to try.
     pub(crate) fn untried_after(&self, seed: u64) -> Option<u64> {
         let StateFile { report, resume } = &self.file;
-        let mut positions = self.shard.share_of(seed).max(resume.without_gap)..report.seeds;
+        let mut positions = self.shard.count_up_to(seed).max(resume.without_gap)..report.seeds;
         let untried = positions.find(|position| !resume.beyond.contains(position));
         untried.map(|position| self.shard.seed(position))
     }

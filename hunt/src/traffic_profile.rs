@@ -88,14 +88,16 @@ impl TrafficProfile {
     }
 
     /// Whether the run had frames whose pattern begins with one of the prefixes.
-    pub(crate) fn has(&self, prefixes: &[&str]) -> bool {
-        self.traffic.iter().any(|traffic| traffic.is(prefixes))
+    pub(crate) fn has_any(&self, prefixes: &[&str]) -> bool {
+        self.traffic
+            .iter()
+            .any(|traffic| traffic.matches_any(prefixes))
     }
 }
 
 impl FrameCount {
     /// Whether the pattern begins with one of the prefixes.
-    pub(crate) fn is(&self, prefixes: &[&str]) -> bool {
+    pub(crate) fn matches_any(&self, prefixes: &[&str]) -> bool {
         prefixes.iter().any(|it| self.pattern.starts_with(it))
     }
 }

@@ -103,7 +103,7 @@ impl<'a> TrialRunner<'a> {
             )),
         };
         let folder = evidence.as_ref().map(|it| &it.0);
-        let (record, failure) = self.judge(&document, &schedule, folder, cancelled)?;
+        let (record, failure) = self.run_and_classify(&document, &schedule, folder, cancelled)?;
         let Some(failure) = failure else {
             let aborted =
                 record.filter(|it| it.unasked_loss > 0 || it.steps.iter().any(|step| !step.ok));
@@ -132,9 +132,11 @@ impl<'a> TrialRunner<'a> {
         let name = format!("{}-seed-{seed}", failure.kind);
         let folder = empty_folder(&self.hunt.folder.join(&name))?;
         let document = self.template.finding(seed, schedule, failure);
-        let (record, again) = self.judge(&document, schedule, Some(&folder), cancelled)?;
+        let (record, repeated_failure) =
+            self.run_and_classify(&document, schedule, Some(&folder), cancelled)?;
         let replays = record.is_some_and(|record| record.verdict == Verdict::Reproduced)
-            || again.is_some_and(|again| again.signature == failure.signature);
+            || repeated_failure
+                .is_some_and(|repeated_failure| repeated_failure.signature == failure.signature);
         if !replays && failure.needs_last_wait.is_some() && !self.template.wait_in_every_trial() {
             drop(TempFolder(folder));
             return Ok(None);
@@ -157,7 +159,7 @@ impl<'a> TrialRunner<'a> {
     }
 
     /// Runs a document, and classifies its failure. There is no record if rockfall itself panicked.
-    fn judge(
+    fn run_and_classify(
         &self,
         document: &Document,
         schedule: &FaultSchedule,
@@ -174,9 +176,9 @@ impl<'a> TrialRunner<'a> {
                 return Ok((None, Some(TrialFailure::new(FailureKind::Crash, what))));
             }
         };
-        let wanted = self.targets.traffic_profile.connections;
-        let made = folder.filter(|_| !self.targets.is_simulated);
-        let made = made
+        let baseline_connections = self.targets.traffic_profile.connections;
+        let trial_traffic = folder.filter(|_| !self.targets.is_simulated);
+        let trial_traffic = trial_traffic
             .map(|folder| TrafficProfile::of(folder, self.hunt.place))
             .transpose()?;
         let trial = FinishedTrial {
@@ -186,7 +188,9 @@ impl<'a> TrialRunner<'a> {
             baseline: &self.baseline,
             participants: &self.template.participants,
             harm: schedule.fired_in(&outcome.record).harm().and(self.own_harm),
-            fully_connected: made.is_none_or(|made| wanted > 0 && made.connections >= wanted),
+            fully_connected: trial_traffic.is_none_or(|trial_traffic| {
+                baseline_connections > 0 && trial_traffic.connections >= baseline_connections
+            }),
         };
         let failure = trial.failure();
         Ok((Some(outcome.record), failure))

@@ -8,7 +8,7 @@ use std::path::Path;
 use rockfall_inspect::kernel_log::FindingKind::{self, *};
 use rockfall_inspect::kernel_log::{Reader, findings};
 
-/// A kind, the start of a title, the first frame and the last.
+/// An expected finding: its kind, the start of its title, its first frame and its last frame.
 type Expected = (FindingKind, &'static str, &'static str, &'static str);
 
 const SYSCALL: &str = "entry_SYSCALL_64_after_hwframe";
@@ -42,7 +42,7 @@ const LOGS: [(&str, &[Expected]); 8] = [
     ]),
 ];
 
-fn log(name: &str) -> String {
+fn read_log(name: &str) -> String {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/logs");
     std::fs::read_to_string(folder.join(name).with_extension("log")).unwrap()
 }
@@ -50,7 +50,7 @@ fn log(name: &str) -> String {
 #[test]
 fn each_report_is_one_finding_with_its_own_stack() {
     for (name, expected) in LOGS {
-        let found = findings(&log(name));
+        let found = findings(&read_log(name));
         assert_eq!(found.len(), expected.len(), "{name}: {found:#?}");
         for (finding, &(kind, title, first, last)) in found.iter().zip(expected) {
             let ends = [finding.frames.first(), finding.frames.last()];
@@ -63,7 +63,7 @@ fn each_report_is_one_finding_with_its_own_stack() {
 
 #[test]
 fn a_finding_ignores_unreliable_frames_and_other_stacks() {
-    let mentions = |name, function| findings(&log(name))[0].mentions(function);
+    let mentions = |name, function| findings(&read_log(name))[0].mentions(function);
     assert!(
         mentions("soft-lockup", "ib-comp-unb-wq") && !mentions("soft-lockup", "rescuer_thread")
     );
@@ -73,7 +73,7 @@ fn a_finding_ignores_unreliable_frames_and_other_stacks() {
 
 #[test]
 fn a_log_truncated_anywhere_keeps_the_findings_so_far() {
-    let whole = log("rxe-oops");
+    let whole = read_log("rxe-oops");
     let all = findings(&whole);
     for (end, _) in whole.match_indices('\n') {
         let lines = whole[..end].lines().count();
@@ -93,7 +93,7 @@ fn a_log_truncated_anywhere_keeps_the_findings_so_far() {
 
 #[test]
 fn a_wait_timeout_does_not_cut_another_reports_stack() {
-    let alone = log("hung-task");
+    let alone = read_log("hung-task");
     let mixed = findings(&alone.replacen("<TASK>\n", &format!("<TASK>\n{WAIT_TIMEOUT}"), 1));
     assert_eq!(mixed[0], findings(&alone)[0]);
     assert_eq!(
@@ -104,7 +104,7 @@ fn a_wait_timeout_does_not_cut_another_reports_stack() {
 
 #[test]
 fn a_flood_of_one_kind_hides_no_other() {
-    let found = findings(&(WAIT_TIMEOUT.repeat(2000) + &log("rxe-oops")));
+    let found = findings(&(WAIT_TIMEOUT.repeat(2000) + &read_log("rxe-oops")));
     let counts = Vec::from_iter(found.iter().map(|it| (it.kind, it.count)));
     let flood = (CmDestroyIdWaitTimeout, 2000);
     assert_eq!(counts, [flood, (Warning, 1), (Oops, 1), (Panic, 1)]);

@@ -16,7 +16,8 @@ enum Damage {
     ByRule,
 }
 
-/// The datagrams to one QP are a connection.
+/// A UD packet to a QP that depends on `connection`. The analysis counts each such QP as one
+/// connection.
 fn datagram(connection: u32) -> Vec<u8> {
     let ethernet = Ethernet {
         source: Mac([2, 0, 0, 0, 0, 1]),
@@ -121,7 +122,7 @@ fn a_thousand_findings_of_a_kind_are_kept_whichever_line_gives_the_kind() {
     }
 }
 
-fn block(kind: u32, words: &[u32], rest: &[u8]) -> Vec<u8> {
+fn pcapng_block(kind: u32, words: &[u32], rest: &[u8]) -> Vec<u8> {
     let mut body = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
     body.extend(rest);
     body.resize(body.len().next_multiple_of(4), 0);
@@ -131,14 +132,14 @@ fn block(kind: u32, words: &[u32], rest: &[u8]) -> Vec<u8> {
 
 #[test]
 fn a_capture_is_read_until_it_exceeds_the_limit_on_interfaces() {
-    let section = block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0], &[]);
+    let section = pcapng_block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0], &[]);
     let frame = datagram(0);
     let length = frame.len() as u32;
-    let packet = block(6, &[0, 0, 0, length, length], &frame);
-    let plain = block(1, &[1, 0], &[]);
+    let packet = pcapng_block(6, &[0, 0, 0, length, length], &frame);
+    let plain = pcapng_block(1, &[1, 0], &[]);
     // 64 KiB: a comment, and the end of the options.
     let comment = [vec![b'x'; 65_508], vec![0; 4]].concat();
-    let commented = block(1, &[1, 0, 65_508 << 16 | 1], &comment);
+    let commented = pcapng_block(1, &[1, 0, 65_508 << 16 | 1], &comment);
     for (interface, count, frames, warning) in [
         (&plain, 4096, 4096, None),
         (&plain, 4097, 4096, Some("more than 4096 interfaces")),

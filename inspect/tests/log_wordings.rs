@@ -134,14 +134,14 @@ const NO_HEADLINES: [&str; 10] = [
     "Spectre V2 : WARNING: Unprivileged eBPF is enabled with eIBRS on",
 ];
 
-fn stamped(text: &str) -> String {
+fn with_timestamps(text: &str) -> String {
     String::from_iter(text.lines().map(|line| format!("[   45.083520] {line}\n")))
 }
 
 #[test]
 fn each_wording_is_one_finding_with_its_stack() {
     for &(kind, head) in WORDINGS {
-        let found = findings(&stamped(&format!("{head}\n{STACK}")));
+        let found = findings(&with_timestamps(&format!("{head}\n{STACK}")));
         let found = Vec::from_iter(
             found
                 .iter()
@@ -155,13 +155,13 @@ fn each_wording_is_one_finding_with_its_stack() {
 #[test]
 fn lines_that_resemble_a_headline_are_no_findings() {
     for line in NO_HEADLINES {
-        assert_eq!(findings(&stamped(line)), []);
+        assert_eq!(findings(&with_timestamps(line)), []);
     }
 }
 
 #[test]
 fn kfence_gives_the_stack_of_the_access() {
-    let found = findings(&stamped(
+    let found = findings(&with_timestamps(
         "BUG: KFENCE: use-after-free read in inner+0x10/0x20\n\n\
          Use-after-free read at 0x00000000a1 (in kfence-#7):\n inner+0x10/0x20\n outer+0x1/0x2\n\n\
          kfence-#7: 0x00000000a1-0x00000000a2, size=32, cache=kmalloc-32\n\n\
@@ -194,7 +194,7 @@ fn a_stack_before_the_reports_own_is_skipped() {
             "BUG: Bad page state in process a\npage last allocated via order 0\n{other}\n{cpu}"
         ),
     ] {
-        let log = stamped(&format!("{head}\n{STACK}"));
+        let log = with_timestamps(&format!("{head}\n{STACK}"));
         let found = findings(&log);
         assert_eq!((found.len(), found[0].pid), (1, Some(88)), "{head}");
         assert_eq!(found[0].frames, ["inner", "outer"], "{head}");
@@ -204,7 +204,7 @@ fn a_stack_before_the_reports_own_is_skipped() {
 
 #[test]
 fn kmsan_gives_the_stack_of_the_use() {
-    let found = findings(&stamped(
+    let found = findings(&with_timestamps(
         "BUG: KMSAN: uninit-value in inner+0x10/0x20\n inner+0x10/0x20\n outer+0x1/0x2\n\n\
          Uninit was created at:\n allocator+0x1/0x2\n",
     ));
@@ -216,6 +216,6 @@ fn kmsan_gives_the_stack_of_the_use() {
 fn a_mutex_owners_stack_is_no_part_of_the_hung_tasks() {
     let owner = "task:b state:S stack:0 pid:9\nCall Trace:\n <TASK>\n owner+0x1/0x2\n </TASK>";
     let log = format!("{}\n{STACK}{}\n{owner}", WORDINGS[0].1, NO_HEADLINES[0]);
-    let found = findings(&stamped(&log));
+    let found = findings(&with_timestamps(&log));
     assert_eq!((found.len(), found[0].frames.len()), (1, 2));
 }

@@ -15,14 +15,14 @@ fn frames(functions: &str) -> String {
     functions.split(' ').map(frame).collect()
 }
 
-fn task(state: char, functions: &str) -> String {
+fn task_dump(state: char, functions: &str) -> String {
     format!(
         "task:a state:{state} stack:0 pid:7 ppid:2\nCall Trace:\n{}",
         frames(functions)
     )
 }
 
-fn summary(log: &str) -> Vec<(FindingKind, String)> {
+fn kinds_and_frames(log: &str) -> Vec<(FindingKind, String)> {
     let findings = read(log).findings;
     Vec::from_iter(
         findings
@@ -56,7 +56,7 @@ fn a_stack_without_a_headline_is_classified_by_its_frames_or_its_end() {
         ("?__warn __schedule a", "", BlockedTask),
         ("a ?__warn b", "", Stack),
     ] {
-        let found = summary(&format!("Call Trace:\n{}{after}", frames(functions)));
+        let found = kinds_and_frames(&format!("Call Trace:\n{}{after}", frames(functions)));
         assert_eq!(
             Vec::from_iter(found.iter().map(|it| it.0)),
             [kind],
@@ -68,13 +68,13 @@ fn a_stack_without_a_headline_is_classified_by_its_frames_or_its_end() {
 #[test]
 fn a_stack_after_cut_here_is_a_warning() {
     let log = format!("------------[ cut here ]------------\n{}", frames("a b"));
-    assert_eq!(summary(&log), [(Warning, "a b".into())]);
+    assert_eq!(kinds_and_frames(&log), [(Warning, "a b".into())]);
 }
 
 #[test]
 fn the_interrupted_function_is_taken_from_the_unreliable_frames() {
     let log = frames("?__warn ?inner ?asm_exc_invalid_op ?stale ?inner outer");
-    assert_eq!(summary(&log), [(Warning, "inner outer".into())]);
+    assert_eq!(kinds_and_frames(&log), [(Warning, "inner outer".into())]);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn unreliable_frames_are_shown_only_if_few_are_reliable() {
         ("schedule ?a b", "schedule b"),
     ] {
         assert_eq!(
-            summary(&task('D', functions)),
+            kinds_and_frames(&task_dump('D', functions)),
             [(BlockedTask, shown.into())]
         );
     }
@@ -110,7 +110,7 @@ fn idle_tasks_are_counted_and_not_listed() {
         ('D', "schedule jbd2_commit kthread", false),
         ('R', "a b", false),
     ] {
-        let log = read(&task(state, functions));
+        let log = read(&task_dump(state, functions));
         let counts = (log.idle_tasks, log.findings.len());
         assert_eq!(
             counts,
@@ -128,7 +128,7 @@ fn idle_tasks_are_counted_and_not_listed() {
 #[test]
 fn a_hang_after_a_thousand_other_tasks_comes_first() {
     let others = (0..1002).map(|n| format!("a D 0 7 2\nschedule\nf_{n}\ng_h\n"));
-    let log = read(&(String::from_iter(others) + &task('D', "schedule cm_destroy_id")));
+    let log = read(&(String::from_iter(others) + &task_dump('D', "schedule cm_destroy_id")));
     assert!(log.findings[0].mentions("cm_destroy_id") && log.findings[1].mentions("f_0"));
     assert_eq!((log.findings.len(), log.left_out), (1001, 2));
     assert_eq!(
@@ -152,7 +152,7 @@ fn stacks_pasted_one_after_another_stay_apart() {
             (HungTask, first.into()),
             (BlockedTask, "__schedule b".into()),
         ];
-        assert_eq!(summary(&log), wanted, "{log}");
+        assert_eq!(kinds_and_frames(&log), wanted, "{log}");
     }
 }
 
@@ -172,7 +172,7 @@ fn another_cpus_backtrace_is_listed_only_if_it_has_rdma_frames() {
         cpu(2, "rxe_e f")
     );
     assert_eq!(
-        summary(&log),
+        kinds_and_frames(&log),
         [(Stack, "rxe_e f".into()), (RcuStall, "a b".into())]
     );
 }
@@ -199,7 +199,7 @@ fn a_shortened_report_keeps_its_own_stack() {
             Warning,
         ),
     ] {
-        assert_eq!(summary(&log), [(kind, "a b".into())], "{log}");
+        assert_eq!(kinds_and_frames(&log), [(kind, "a b".into())], "{log}");
     }
 }
 

@@ -4,7 +4,7 @@ use rockfall_inspect::kernel_log::FindingKind::{self, *};
 use rockfall_inspect::kernel_log::{Finding, read_pasted};
 use serde_json::json;
 
-const HUNG: &str = "\
+const HUNG_TASK_LOG: &str = "\
 INFO: task my-server:4242 blocked for more than 120 seconds.
       Not tainted 6.1.0 #1
 task:my-server       state:D stack:0     pid:4242  ppid:1      flags:0x00004002
@@ -53,15 +53,15 @@ fn assert_is_the_hang(log: impl AsRef<[u8]>) -> Finding {
     found
 }
 
-fn each_line(log: &str, form: impl Fn(&str) -> String) -> String {
+fn map_lines(log: &str, form: impl Fn(&str) -> String) -> String {
     log.lines().map(|line| form(line) + "\n").collect()
 }
 
-fn prefixed(prefix: &str) -> String {
-    each_line(HUNG, |line| format!("{prefix}{line}"))
+fn hang_with_prefix(prefix: &str) -> String {
+    map_lines(HUNG_TASK_LOG, |line| format!("{prefix}{line}"))
 }
 
-fn each_frame(form: impl Fn(usize, &str) -> String) -> String {
+fn format_frames(form: impl Fn(usize, &str) -> String) -> String {
     String::from_iter((0..).zip(FRAMES).map(|(n, name)| form(n, name) + "\n"))
 }
 
@@ -110,13 +110,13 @@ fn any_prefix_gives_the_same_finding() {
         "^[[32m[  245.123456] ^[[0m",
         "Mar  3 10:0[  245.123456] ",
     ] {
-        let title = assert_is_the_hang(prefixed(prefix)).title;
-        assert_eq!(Some(&*title), HUNG.lines().next(), "{prefix}");
+        let title = assert_is_the_hang(hang_with_prefix(prefix)).title;
+        assert_eq!(Some(&*title), HUNG_TASK_LOG.lines().next(), "{prefix}");
     }
     let levels = ["ERR", "WARN", "INFO"]
         .into_iter()
         .cycle()
-        .zip(HUNG.lines());
+        .zip(HUNG_TASK_LOG.lines());
     assert_is_the_hang(String::from_iter(
         levels.map(|(level, line)| format!("{level} {line}\n")),
     ));
@@ -126,17 +126,17 @@ fn any_prefix_gives_the_same_finding() {
 fn any_encoding_and_line_end_gives_the_same_finding() {
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
-    let marked = format!("\u{feff}{HUNG}");
+    let marked = format!("\u{feff}{HUNG_TASK_LOG}");
     for log in [
-        HUNG.replace('\n', "\r\n").into_bytes(),
-        HUNG.replace('\n', "\r").into_bytes(),
-        HUNG.replace('\n', "\n\n").into_bytes(),
-        HUNG.replace('\n', "\n\0\0").into_bytes(),
-        HUNG.replace(' ', "\u{a0}").into_bytes(),
-        [b"caf\xe9\n", HUNG.as_bytes()].concat(),
+        HUNG_TASK_LOG.replace('\n', "\r\n").into_bytes(),
+        HUNG_TASK_LOG.replace('\n', "\r").into_bytes(),
+        HUNG_TASK_LOG.replace('\n', "\n\n").into_bytes(),
+        HUNG_TASK_LOG.replace('\n', "\n\0\0").into_bytes(),
+        HUNG_TASK_LOG.replace(' ', "\u{a0}").into_bytes(),
+        [b"caf\xe9\n", HUNG_TASK_LOG.as_bytes()].concat(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(HUNG, u16::to_le_bytes),
+        utf16(HUNG_TASK_LOG, u16::to_le_bytes),
         marked.clone().into_bytes(),
     ] {
         assert_is_the_hang(log);
@@ -145,7 +145,7 @@ fn any_encoding_and_line_end_gives_the_same_finding() {
 
 #[test]
 fn markup_gives_the_same_finding() {
-    let stamped = prefixed("[  245.123456] ");
+    let stamped = hang_with_prefix("[  245.123456] ");
     let escaped = |c| match c {
         '[' | ']' | '_' | '<' | '>' | '#' | '+' | '-' | '.' => format!("\\{c}"),
         _ => c.to_string(),
@@ -155,15 +155,15 @@ fn markup_gives_the_same_finding() {
         stamped.chars().map(escaped).collect(),
         format!("```{stamped}```"),
         stamped.replace("cm_destroy_id", "**cm_destroy_id**"),
-        each_line(HUNG, |line| format!("`{line}`")),
-        each_line(HUNG, |line| format!("| {line} |")),
-        each_line(&stamped, |line| format!("    \"{line}\",")),
-        each_line(HUNG, |line| format!("{line}=20")),
-        HUNG.replace("more than 120", "more th=\nan 120"),
+        map_lines(HUNG_TASK_LOG, |line| format!("`{line}`")),
+        map_lines(HUNG_TASK_LOG, |line| format!("| {line} |")),
+        map_lines(&stamped, |line| format!("    \"{line}\",")),
+        map_lines(HUNG_TASK_LOG, |line| format!("{line}=20")),
+        HUNG_TASK_LOG.replace("more than 120", "more th=\nan 120"),
         html.replace('\n', "<br>").replace(' ', "&nbsp;"),
         format!("<pre>{}</pre>", html.replace('+', "&#43;")),
-        HUNG.replace('\n', "\\n"),
-        HUNG.replace('\n', "#012"),
+        HUNG_TASK_LOG.replace('\n', "\\n"),
+        HUNG_TASK_LOG.replace('\n', "#012"),
         stamped.replace("[ib_cm]\n", "[ib_cm]   <-- it waits here\n"),
     ] {
         assert_is_the_hang(log);
@@ -177,7 +177,7 @@ fn structured_logs_give_the_same_finding() {
         (0..30).for_each(|n| entry[format!("_FIELD{n}")] = json!("1"));
         entry
     };
-    let records = HUNG
+    let records = HUNG_TASK_LOG
         .lines()
         .map(|it| json!({"pri": 3, "time": 245.1, "msg": it}));
     let dmesg = json!({"dmesg": Vec::from_iter(records)});
@@ -185,15 +185,17 @@ fn structured_logs_give_the_same_finding() {
     let program = json!({"_TRANSPORT": "stdout", "MESSAGE": "BUG: no such user"});
     let fields = "_FIELD=1\n".repeat(30);
     for log in [
-        each_line(HUNG, |line| format!("{}\n{program}", entry(line))),
-        each_line(HUNG, |line| format!("{:#}", entry(line))),
-        each_line(HUNG, |line| format!("\x1e{}", entry(line))),
-        each_line(HUNG, |line| json!({"MESSAGE": line.as_bytes()}).to_string()),
-        each_line(HUNG, |line| format!("{fields}    MESSAGE={line}")),
+        map_lines(HUNG_TASK_LOG, |line| format!("{}\n{program}", entry(line))),
+        map_lines(HUNG_TASK_LOG, |line| format!("{:#}", entry(line))),
+        map_lines(HUNG_TASK_LOG, |line| format!("\x1e{}", entry(line))),
+        map_lines(HUNG_TASK_LOG, |line| {
+            json!({"MESSAGE": line.as_bytes()}).to_string()
+        }),
+        map_lines(HUNG_TASK_LOG, |line| format!("{fields}    MESSAGE={line}")),
         format!("{dmesg:#}"),
         format!("{dmesg:#}")[20..].to_owned(),
         json!([filler, dmesg]).to_string().replace('+', "\\u002b"),
-        json!({"stdout": "eth0: link is up\n".repeat(222) + HUNG}).to_string(),
+        json!({"stdout": "eth0: link is up\n".repeat(222) + HUNG_TASK_LOG}).to_string(),
     ] {
         assert_is_the_hang(log);
     }
@@ -205,7 +207,7 @@ fn a_line_wrapped_at_any_column_gives_the_same_finding() {
         "Mar  3 10:01:37 node-1 kernel: [  245.123456] ",
         "2026-03-03T10:01:37.123456+01:00 node-1 kernel: ",
     ] {
-        let log = prefixed(prefix);
+        let log = hang_with_prefix(prefix);
         for width in 60..100 {
             let at_column = |line: &str| match line.split_at_checked(width) {
                 Some((start, rest)) => format!("{start}\n{rest}"),
@@ -215,8 +217,8 @@ fn a_line_wrapped_at_any_column_gives_the_same_finding() {
                 Some(space) => format!("> {}\n> {}", &line[..space], &line[space + 1..]),
                 None => format!("> {line}"),
             };
-            assert_has_the_frames(each_line(&log, at_column), HungTask);
-            assert_has_the_frames(each_line(&log, at_space), HungTask);
+            assert_has_the_frames(map_lines(&log, at_column), HungTask);
+            assert_has_the_frames(map_lines(&log, at_space), HungTask);
         }
         assert_is_the_hang(
             log.replace(" for more", "\nfor more")
@@ -230,35 +232,40 @@ fn a_line_wrapped_at_any_column_gives_the_same_finding() {
 fn a_log_without_line_ends_gives_the_same_finding() {
     for prefix in ["", "[  245.123456] ", "Mar  3 10:01:37 node-1 kernel: "] {
         let filler = format!("{prefix}eth0: link is up\n").repeat(222);
-        assert_is_the_hang((filler + &prefixed(prefix)).replace('\n', " "));
+        assert_is_the_hang((filler + &hang_with_prefix(prefix)).replace('\n', " "));
     }
 }
 
 #[test]
 fn a_log_with_its_newest_line_first_gives_the_same_finding() {
     for prefix in ["", "Mar 03 10:01:37 node-1 kernel: "] {
-        let log = prefixed(prefix).repeat(2);
+        let log = hang_with_prefix(prefix).repeat(2);
         let reversed = Vec::from_iter(log.lines().rev()).join("\n");
         assert_eq!(assert_is_the_hang(reversed).count, 2);
     }
     // This log is not reversed. It is truncated after its second heading.
-    let frames = each_frame(|_, f| format!(" {f}+0x1/0x2"));
+    let frames = format_frames(|_, f| format!(" {f}+0x1/0x2"));
     assert_has_the_frames(format!("{frames}\nCall Trace:\n"), BlockedTask);
 }
 
 #[test]
 fn a_message_that_two_consoles_show_counts_once() {
-    let log = prefixed("[  245.123456] ");
-    assert_is_the_hang(each_line(&log, |line| format!("{line}\n{line}")));
+    let log = hang_with_prefix("[  245.123456] ");
+    assert_is_the_hang(map_lines(&log, |line| format!("{line}\n{line}")));
 }
 
 #[test]
 fn a_title_is_whole_and_has_nothing_else() {
     for log in [
-        json!(Vec::from_iter(HUNG.lines())).to_string(),
-        each_line(HUNG, |line| format!("msg={} source=console", json!(line))),
+        json!(Vec::from_iter(HUNG_TASK_LOG.lines())).to_string(),
+        map_lines(HUNG_TASK_LOG, |line| {
+            format!("msg={} source=console", json!(line))
+        }),
     ] {
-        assert_eq!(Some(&*assert_is_the_hang(log).title), HUNG.lines().next());
+        assert_eq!(
+            Some(&*assert_is_the_hang(log).title),
+            HUNG_TASK_LOG.lines().next()
+        );
     }
     let title = "BUG: KASAN: use-after-free in inner+0x1/0x2 [ib_cm]";
     let found = findings(title.replace(" in ", " in\n"));
@@ -267,7 +274,7 @@ fn a_title_is_whole_and_has_nothing_else() {
 
 #[test]
 fn other_output_between_the_lines_changes_nothing() {
-    let log = prefixed("Mar  3 10:01:37 node-1 kernel: ");
+    let log = hang_with_prefix("Mar  3 10:01:37 node-1 kernel: ");
     for other in [
         "Mar  3 10:01:37 node-1 sshd[9]: hello to you all",
         "Mar  3 10:01:37 node-1 app[9]: BUG: no such user",
@@ -281,7 +288,7 @@ fn other_output_between_the_lines_changes_nothing() {
 
 #[test]
 fn alternating_hosts_and_tasks_keep_their_own_stacks() {
-    let other = HUNG.replace("cm_destroy_id", "ib_drain_sq");
+    let other = HUNG_TASK_LOG.replace("cm_destroy_id", "ib_drain_sq");
     for (a, b) in [
         ("node07: ", "node08: "),
         ("East: [  245.123456] ", "West: [  245.123456] "),
@@ -291,7 +298,7 @@ fn alternating_hosts_and_tasks_keep_their_own_stacks() {
         ),
         ("[  245.123456][   T33] ", "[  245.123456][ T4100] "),
     ] {
-        let pairs = HUNG.lines().zip(other.lines());
+        let pairs = HUNG_TASK_LOG.lines().zip(other.lines());
         let log = String::from_iter(pairs.map(|(x, y)| format!("{a}{x}\n{b}{y}\n")));
         let frames = Vec::from_iter(findings(log).iter().map(|it| it.frames.join(" ")));
         let wanted = FRAMES.join(" ");
@@ -346,12 +353,12 @@ fn each_architecture_and_tool_gives_the_same_frames() {
         |_, f| format!("\tffffffffb789d270 {f}+0x1f ([kernel.kallsyms])"),
         |_, f| format!("[  245.123456]  {f}() [ib_cm]"),
     ];
-    let title = HUNG.lines().next().unwrap();
-    for frames in forms.map(each_frame) {
+    let title = HUNG_TASK_LOG.lines().next().unwrap();
+    for frames in forms.map(format_frames) {
         assert_has_the_frames(&frames, BlockedTask);
         assert_has_the_frames(format!("{title}\n{frames}"), HungTask);
         let log = format!("{title}\nCall Trace:\n{frames}");
-        assert_has_the_frames(each_line(&log, |it| format!("node07: {it}")), HungTask);
+        assert_has_the_frames(map_lines(&log, |it| format!("node07: {it}")), HungTask);
         assert_eq!(
             findings(format!("{frames}\nAnd once more, later:\n{frames}"))[0].count,
             2
@@ -362,7 +369,7 @@ fn each_architecture_and_tool_gives_the_same_frames() {
         assert_has_the_frames(format!("{title}\n{}", FRAMES.join(between)), HungTask);
     }
     assert_has_the_frames(format!("The stack is: {}", FRAMES.join(", ")), BlockedTask);
-    let tree = each_frame(|n, _| format!("{:n$}{}()", "", FRAMES[3 - n]));
+    let tree = format_frames(|n, _| format!("{:n$}{}()", "", FRAMES[3 - n]));
     assert_has_the_frames(tree, BlockedTask);
     assert_has_the_frames(
         Vec::from_iter(FRAMES.into_iter().rev()).join("() -> "),
@@ -397,8 +404,8 @@ fn the_running_function_comes_first_and_once() {
 
 #[test]
 fn text_around_a_log_is_no_part_of_it() {
-    let title = HUNG.lines().next().unwrap();
-    let open = HUNG.replace(" </TASK>\n", "");
+    let title = HUNG_TASK_LOG.lines().next().unwrap();
+    let open = HUNG_TASK_LOG.replace(" </TASK>\n", "");
     for text in [
         "other+0x110/0x190 is where the port is given back.",
         "It seems to wait in other+0x110/0x190 [ib_cm]",
@@ -418,7 +425,7 @@ fn text_around_a_log_is_no_part_of_it() {
     }
     let quoted = format!(
         "All that dmesg says is {title}\n{}",
-        each_frame(|_, f| format!("{f}+0x1/0x2"))
+        format_frames(|_, f| format!("{f}+0x1/0x2"))
     );
     assert_has_the_frames(quoted, HungTask);
 }

@@ -20,7 +20,7 @@ pub fn executable() -> PathBuf {
     profile_folder.join("rockfall-under-test")
 }
 
-/// The command with those arguments, not yet started.
+/// A `rockfall` command with these arguments, not yet started.
 pub fn rockfall(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
     let mut command = Command::new(executable());
     command.args(arguments).stdin(Stdio::null());
@@ -62,7 +62,11 @@ impl Finished {
     /// Asserts that standard output or standard error has the text.
     #[track_caller]
     pub fn said(self, text: &str) -> Self {
-        assert!(self.has(text), "no {text:?} in{}", self.transcript());
+        assert!(
+            self.output_contains(text),
+            "no {text:?} in{}",
+            self.transcript()
+        );
         self
     }
 
@@ -73,7 +77,7 @@ impl Finished {
             .unwrap_or_else(|error| panic!("{error}{}", self.transcript()))
     }
 
-    fn has(&self, text: &str) -> bool {
+    fn output_contains(&self, text: &str) -> bool {
         self.stdout.contains(text) || self.stderr.contains(text)
     }
 
@@ -105,12 +109,12 @@ impl Running {
             .spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let (sender, lines) = channel();
-        forward(
+        forward_lines(
             child.stdout.take().unwrap(),
             OutputLine::Stdout,
             sender.clone(),
         );
-        forward(child.stderr.take().unwrap(), OutputLine::Stderr, sender);
+        forward_lines(child.stderr.take().unwrap(), OutputLine::Stderr, sender);
         let so_far = Finished {
             command: format!("{command:?}"),
             ..Finished::default()
@@ -131,9 +135,13 @@ impl Running {
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) {
         let deadline = Instant::now() + TIMEOUT;
-        while !self.so_far.has(text) {
-            let more = self.collect_line(deadline);
-            assert!(more, "ended with no {text:?}{}", self.so_far.transcript());
+        while !self.so_far.output_contains(text) {
+            let got_line = self.collect_line(deadline);
+            assert!(
+                got_line,
+                "ended with no {text:?}{}",
+                self.so_far.transcript()
+            );
         }
     }
 
@@ -161,8 +169,8 @@ impl Running {
     /// Returns false once both streams have ended.
     #[track_caller]
     fn collect_line(&mut self, deadline: Instant) -> bool {
-        let left = deadline.saturating_duration_since(Instant::now());
-        match self.lines.recv_timeout(left) {
+        let time_left = deadline.saturating_duration_since(Instant::now());
+        match self.lines.recv_timeout(time_left) {
             Ok(OutputLine::Stdout(line)) => self.so_far.stdout += &line,
             Ok(OutputLine::Stderr(line)) => self.so_far.stderr += &line,
             Err(RecvTimeoutError::Disconnected) => return false,
@@ -180,7 +188,7 @@ impl Drop for Running {
     }
 }
 
-fn forward(
+fn forward_lines(
     stream: impl Read + Send + 'static,
     kind: fn(String) -> OutputLine,
     to: Sender<OutputLine>,

@@ -29,7 +29,7 @@ pub const KERNELS: [&str; 3] = ["debian-5.10", "debian-6.1", "debian-6.12"];
 /// How long a test waits for something in a guest. Only a failing test waits this long.
 pub const TIMEOUT: Duration = Duration::from_secs(180);
 
-const SLOTS: usize = 2;
+const MAX_GUESTS: usize = 2;
 
 /// A kernel from the user's cache, fetched if need be.
 pub fn kernel(name: &str) -> Kernel {
@@ -131,14 +131,14 @@ pub struct Slot {
 /// Waits for `N` free slots. A test holds them while a command that it runs boots guests: `let
 /// _room = guest::slots::<1>();`. They are file locks, so they work across test processes.
 pub fn slots<const N: usize>() -> [Slot; N] {
-    const { assert!(N <= SLOTS) };
+    const { assert!(N <= MAX_GUESTS) };
     let open = |name: &str| File::create(executable().with_file_name(name)).unwrap();
     // One test takes slots at a time. Otherwise two tests that need both slots could deadlock.
     let queue = open(".guest-queue");
     queue.lock().unwrap();
     std::array::from_fn(|_| {
         loop {
-            let mut files = (0..SLOTS).map(|slot| open(&format!(".guest-slot-{slot}")));
+            let mut files = (0..MAX_GUESTS).map(|slot| open(&format!(".guest-slot-{slot}")));
             match files.find(|file| file.try_lock().is_ok()) {
                 Some(_lock) => break Slot { _lock },
                 None => thread::sleep(Duration::from_millis(50)),

@@ -43,12 +43,12 @@ impl Namespace {
         namespace
     }
 
-    /// A path in its folder.
+    /// A path in the namespace's folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    /// Writes a file in its folder.
+    /// Writes a file in the namespace's folder.
     #[track_caller]
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         std::fs::write(self.path(name), content).unwrap();
@@ -91,10 +91,10 @@ impl Namespace {
         nsenter.arg(format!("--target={}", self.owner.id()));
         nsenter.args(unless_root(&["--user", "--preserve-credentials"]));
         nsenter.args(["--net", "sh", "-ec", script]);
-        let (ours, inherited) = (self.path("bin"), std::env::var("PATH").unwrap());
+        let (bin_folder, inherited) = (self.path("bin"), std::env::var("PATH").unwrap());
         nsenter.env(
             "PATH",
-            format!("{}:{inherited}:/usr/sbin:/sbin", ours.display()),
+            format!("{}:{inherited}:/usr/sbin:/sbin", bin_folder.display()),
         );
         nsenter.env("XDG_RUNTIME_DIR", self.folder.path());
         nsenter.current_dir(&self.folder).stdin(Stdio::null());

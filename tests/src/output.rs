@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde_json::Value;
 
-/// Asserts that a text, an error's message or a piece of JSON contains the words.
+/// Asserts that a text, an error's message or a piece of JSON contains `words`.
 #[track_caller]
 pub fn assert_has(whole: impl Display, words: &str) {
     let whole = whole.to_string();

@@ -72,10 +72,10 @@ impl Rig {
         self.driver.call(|node, now| work(node.device_mut(), now))
     }
 
-    /// Calls `look` after each activity of the driver, until it returns a value.
+    /// Calls `poll` after each activity of the driver, until it returns a value.
     #[track_caller]
-    pub fn wait<T>(&self, what: &str, look: impl FnMut(&mut Node, Instant) -> Option<T>) -> T {
-        let Some(found) = self.driver.wait(TIMEOUT, look).unwrap() else {
+    pub fn wait<T>(&self, what: &str, poll: impl FnMut(&mut Node, Instant) -> Option<T>) -> T {
+        let Some(found) = self.driver.wait(TIMEOUT, poll).unwrap() else {
             let outstanding = self.driver.call(|node, _| node.outstanding());
             panic!("timed out waiting for {what}; outstanding: {outstanding:#?}");
         };
@@ -110,7 +110,8 @@ impl Rig {
         });
     }
 
-    /// Ends what a rule holds, and waits until that has taken effect.
+    /// Releases the frames or the link fault that a rule holds, and waits until that has taken
+    /// effect.
     #[track_caller]
     pub fn release(&self, rule: &str) {
         let release = |node: &mut Node, now| node.faults_mut().release(now, rule);

@@ -67,28 +67,29 @@ impl WorkDir {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
 
-    /// The record in a run folder.
+    /// The `result.json` of a run folder.
     #[track_caller]
     pub fn result(&self, folder: &str) -> Value {
         self.json(&format!("{folder}/result.json"))
     }
 
-    /// Starts rockfall. Its arguments are `line`, split at spaces, and then `more`, not split.
+    /// Starts rockfall. `line` is split at spaces into arguments. Each item of `more` is one
+    /// further argument.
     pub fn start(&self, line: &str, more: &[&str]) -> Running {
         Running::start(rockfall(line.split(' ')).args(more).current_dir(&self.0))
     }
 
-    /// Runs rockfall with the words of `line`, and then `more`, not split.
+    /// As [`Self::start`], and waits for rockfall to exit.
     pub fn run_with(&self, line: &str, more: &[&str]) -> Finished {
         self.start(line, more).wait()
     }
 
-    /// Runs rockfall with the words of `line`.
+    /// Runs rockfall, and waits for it to exit. `line` is split at spaces into arguments.
     pub fn run(&self, line: &str) -> Finished {
         self.run_with(line, &[])
     }
 
-    /// Runs rockfall with the words of `line`, which must succeed.
+    /// As [`Self::run`], and asserts that rockfall exits with status 0.
     #[track_caller]
     pub fn ok(&self, line: &str) -> Finished {
         self.run(line).exited(0)

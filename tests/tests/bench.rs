@@ -4,7 +4,7 @@ use rockfall_tests::command::{finish, rockfall, run};
 use rockfall_tests::guest;
 
 /// Runs the named benchmarks, and returns the number of result rows.
-fn rows(names: &[&str]) -> usize {
+fn run_and_count_rows(names: &[&str]) -> usize {
     let arguments = ["bench", "--quick", "--json", "--accel", "tcg"];
     let outcomes = run(arguments.iter().chain(names)).exited(0).json();
     let outcomes = outcomes.as_array().unwrap();
@@ -23,13 +23,13 @@ fn rows(names: &[&str]) -> usize {
 #[test]
 fn the_veth_benchmarks_run() {
     let names = ["throughput", "latency", "rules", "proxy", "delay", "idle"];
-    assert_eq!(rows(&names), 11);
+    assert_eq!(run_and_count_rows(&names), 11);
 }
 
 #[test]
 fn the_guest_benchmarks_run() {
     let _room = guest::slots::<2>();
-    assert_eq!(rows(&["boot", "guests"]), 2);
+    assert_eq!(run_and_count_rows(&["boot", "guests"]), 2);
 }
 
 #[test]
@@ -55,11 +55,14 @@ fn a_benchmark_that_cannot_run_here_says_why() {
 
 #[test]
 fn the_scale_benchmarks_run() {
-    assert_eq!(rows(&["tracker", "connections", "simulator", "inspect"]), 6);
+    assert_eq!(
+        run_and_count_rows(&["tracker", "connections", "simulator", "inspect"]),
+        6
+    );
 }
 
 #[test]
 fn the_exec_benchmark_runs_in_a_guest() {
     let _room = guest::slots::<1>();
-    assert_eq!(rows(&["exec"]), 1);
+    assert_eq!(run_and_count_rows(&["exec"]), 1);
 }

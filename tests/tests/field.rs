@@ -10,7 +10,7 @@ fn assert_reproduced_with_a_healthy_control<const GUESTS: usize>(name: &str) {
     }
 }
 
-/// A test for each scenario, whose name has `-` for `_`.
+/// Defines one test for each scenario. The scenario's name is the test's, with `-` in place of `_`.
 macro_rules! reproduced {
     ($($(#[$attribute:meta])* $scenario:ident,)+) => {$(
         #[test]

@@ -7,29 +7,35 @@ use rockfall_tests::guest::{self, TIMEOUT, TestGuest};
 use serde_json::Value;
 use tempfile::TempDir;
 
-const LOSS: &str = "drop rc chance=2%";
+const LOSS_RULE: &str = "drop rc chance=2%";
 /// Ping sizes, each with a count that gives about 300 packets or more, so that the rule drops some.
-const RUNS: [(u32, u64); 3] = [(64, 30), (3000, 20), (65_000, 2)];
+const SIZES_AND_COUNTS: [(u32, u64); 3] = [(64, 30), (3000, 20), (65_000, 2)];
 
-struct Bench {
+struct RpingBench {
     guest: TestGuest,
     folder: TempDir,
 }
 
-impl Bench {
+impl RpingBench {
     fn boot(kernel: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let guest = guest::boot_relayed(kernel, folder.path().join("link"));
         Self { guest, folder }
     }
 
-    fn link(&self) -> String {
+    fn link_spec(&self) -> String {
         format!("qemu:{}", self.folder.path().join("link").display())
     }
 
-    fn start(&self, words: &str, seed: u32, fault: Option<&str>) -> Running {
-        let mut command = rockfall(words.split(' '));
-        command.args(["--json", "--ip", "192.0.2.1/24", "--link", &self.link()]);
+    fn start(&self, arguments: &str, seed: u32, fault: Option<&str>) -> Running {
+        let mut command = rockfall(arguments.split(' '));
+        command.args([
+            "--json",
+            "--ip",
+            "192.0.2.1/24",
+            "--link",
+            &self.link_spec(),
+        ]);
         command.args(["--seed", &seed.to_string(), "--socket"]);
         command.arg(self.folder.path().join("control"));
         command.args(
@@ -67,8 +73,12 @@ impl Bench {
 
     fn rockfall_pings(&self, size: u32, count: u64, fault: Option<&str>) -> Value {
         let server = self.rping_server(&format!("-v -S {size}"));
-        let words = format!("connect rping 192.0.2.2 --size {size} --count {count}");
-        let report = self.start(&words, size + 2, fault).wait().exited(0).json();
+        let arguments = format!("connect rping 192.0.2.2 --size {size} --count {count}");
+        let report = self
+            .start(&arguments, size + 2, fault)
+            .wait()
+            .exited(0)
+            .json();
         let served = server.finish(TIMEOUT).unwrap().stdout;
         assert_eq!(
             served.matches("server ping data: rdma-ping-").count() as u64,
@@ -79,14 +89,14 @@ impl Bench {
 }
 
 fn rping_passes(kernel: &str) {
-    let bench = Bench::boot(kernel);
-    type Role = fn(&Bench, u32, u64, Option<&str>) -> Value;
+    let bench = RpingBench::boot(kernel);
+    type Role = fn(&RpingBench, u32, u64, Option<&str>) -> Value;
     let roles: [(&str, Role); 2] = [
-        ("serve", Bench::guest_pings),
-        ("connect", Bench::rockfall_pings),
+        ("serve", RpingBench::guest_pings),
+        ("connect", RpingBench::rockfall_pings),
     ];
-    for fault in [None, Some(LOSS)] {
-        for (size, count) in RUNS {
+    for fault in [None, Some(LOSS_RULE)] {
+        for (size, count) in SIZES_AND_COUNTS {
             for (name, role) in roles {
                 let report = role(&bench, size, count, fault);
                 assert_eq!(report["apps"][0]["counts"]["pings"], count, "{report}");
@@ -110,7 +120,7 @@ fn rping_passes_on_6_12() {
 }
 
 /// `cargo test --workspace` builds the examples of every package.
-fn example(name: &str) -> PathBuf {
+fn example_path(name: &str) -> PathBuf {
     let path = executable().with_file_name("examples").join(name);
     assert!(path.exists(), "first run: cargo build --examples");
     path
@@ -118,10 +128,10 @@ fn example(name: &str) -> PathBuf {
 
 #[test]
 fn the_librarys_example_keeps_a_real_peer_waiting() {
-    let bench = Bench::boot("debian-6.12");
+    let bench = RpingBench::boot("debian-6.12");
     let server = bench.rping_server("");
-    let mut late_rtu = std::process::Command::new(example("late_rtu"));
-    late_rtu.args([&bench.link(), "192.0.2.1/24", "192.0.2.2:7174"]);
+    let mut late_rtu = std::process::Command::new(example_path("late_rtu"));
+    late_rtu.args([&bench.link_spec(), "192.0.2.1/24", "192.0.2.2:7174"]);
     let finished = finish(&mut late_rtu);
     finished.exited(0).said("the peer repeated its REP after");
     let complaints = server.finish(TIMEOUT).unwrap().stderr;

@@ -37,7 +37,7 @@ const ROTATING_RULES: [&str; 6] = [
 
 /// Rules that end connections, and so apply only to a port whose clients may fail. No permanent
 /// rule may act on that port's only REQ first.
-const FATAL: [&str; 3] = [
+const FATAL_RULES: [&str; 3] = [
     "disconnect rc.send service-port=7000 dir=in skip=7 count=1",
     "reject cm.req service-port=7000",
     "nak rc.send service-port=7000 code=remote-operation skip=4 count=1",
@@ -46,7 +46,7 @@ const FATAL: [&str; 3] = [
 /// Sizes of a ping, each with a count. They lie around the path MTU, and at rping's limits.
 const PINGS: [(u32, u32); 5] = [(26, 20), (1024, 10), (1025, 10), (9000, 6), (65_000, 2)];
 const RPING: &str = "rping -c -V -a 192.0.2.1";
-const CONNECTS: u32 = 32;
+const STORM_CONNECTS: u32 = 32;
 
 /// The message of stock `rping -V` for a wrong byte.
 const MISMATCH: &str = "data mismatch";
@@ -86,26 +86,34 @@ impl Soak {
         self.guest.spawn(&*format!("exec {line}")).unwrap()
     }
 
-    /// Gives the number of bytes that went there and back, and were compared.
-    fn round(&self, round: usize) -> u64 {
-        let passing = ROTATING_RULES[round % ROTATING_RULES.len()];
-        self.net.ctl(&format!("add {passing} name=passing"));
-        let storm = format!("rockfall guest connect-storm 192.0.2.1 --count {CONNECTS}");
+    /// Returns the number of bytes that rping sent, got back and compared.
+    fn run_round(&self, round: usize) -> u64 {
+        let rotating_rule = ROTATING_RULES[round % ROTATING_RULES.len()];
+        self.net.ctl(&format!("add {rotating_rule} name=passing"));
+        let storm = format!("rockfall guest connect-storm 192.0.2.1 --count {STORM_CONNECTS}");
         let storm = self.spawn(&storm);
         let (size, count) = PINGS[round % PINGS.len()];
         let pings = [(); 2].map(|()| self.spawn(&format!("{RPING} -v -S {size} -C {count}")));
         for ping in pings {
             let output = ping.finish(TIMEOUT).unwrap();
-            assert!(!output.stderr.contains(MISMATCH), "{passing}: {output}");
+            assert!(
+                !output.stderr.contains(MISMATCH),
+                "{rotating_rule}: {output}"
+            );
             let returned = output.stdout.matches("ping data: ").count();
             let stats = || self.net.ctl("stats");
-            assert_eq!(returned, count as usize, "{passing}: {output}\n{}", stats());
+            assert_eq!(
+                returned,
+                count as usize,
+                "{rotating_rule}: {output}\n{}",
+                stats()
+            );
         }
         storm.wait_for_output("started", TIMEOUT).unwrap();
         storm.signal(Signal::SIGTERM).unwrap();
         assert!(storm.wait(TIMEOUT).unwrap().success());
         self.net.ctl("remove passing");
-        self.break_a_connection(FATAL[round % FATAL.len()]);
+        self.break_a_connection(FATAL_RULES[round % FATAL_RULES.len()]);
         u64::from(2 * size * count)
     }
 
@@ -158,10 +166,10 @@ fn no_byte_is_wrong_and_nothing_grows() {
     let soak = Soak::start();
     let steady = "rockfall guest connect 192.0.2.1 --op write --size 64,3000 --interval 100ms";
     let steady = soak.spawn(&format!("{steady} --count 100000000"));
-    let (began, mut samples, mut compared) = (Instant::now(), Vec::new(), 0);
+    let (began, mut samples, mut bytes_compared) = (Instant::now(), Vec::new(), 0);
     while samples.len() < ROTATING_RULES.len() || began.elapsed() < Duration::from_mins(minutes) {
         let round = Instant::now();
-        compared += soak.round(samples.len());
+        bytes_compared += soak.run_round(samples.len());
         // A long soak rests for as long as it works, and so leaves the machine usable.
         sleep(round.elapsed() * u32::from(minutes > 0));
         steady.take_output(Duration::ZERO).unwrap();
@@ -185,9 +193,9 @@ fn no_byte_is_wrong_and_nothing_grows() {
     {
         println!("{entry}");
     }
-    println!("{compared} bytes compared; from {early:?} to {late:?}");
-    let mut standing = report["rules"].as_array().unwrap()[..PERMANENT_RULES.len()].iter();
-    assert!(standing.all(|rule| rule["hits"] != 0));
+    println!("{bytes_compared} bytes compared; from {early:?} to {late:?}");
+    let mut permanent_rules = report["rules"].as_array().unwrap()[..PERMANENT_RULES.len()].iter();
+    assert!(permanent_rules.all(|rule| rule["hits"] != 0));
     // A shorter soak ends before memory use is stable.
     assert!(minutes < 30 || late.memory_kib <= early.memory_kib + SLACK_KIB);
     assert!(late.descriptors <= early.descriptors);

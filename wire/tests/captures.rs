@@ -22,7 +22,7 @@ fn pcap_files(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Checks a file, and returns how many RoCE frames it has.
-fn check(path: &Path) -> usize {
+fn check_and_count(path: &Path) -> usize {
     let mut reader = PcapReader::new(File::open(path).unwrap()).unwrap();
     let (mut number, mut roce) = (0, 0);
     while let Some(record) = reader.next_packet() {
@@ -44,17 +44,20 @@ fn check(path: &Path) -> usize {
     roce
 }
 
-fn check_all(folder: &Path) -> usize {
-    pcap_files(folder).iter().map(|path| check(path)).sum()
+fn check_and_count_folder(folder: &Path) -> usize {
+    pcap_files(folder)
+        .iter()
+        .map(|path| check_and_count(path))
+        .sum()
 }
 
 #[test]
 fn captured_frames_are_read_and_written_back() {
     let bundled = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rxe");
     // As tshark counts them.
-    assert_eq!(check_all(&bundled), 520);
+    assert_eq!(check_and_count_folder(&bundled), 520);
     if let Some(folder) = std::env::var_os("ROCKFALL_CAPTURES") {
-        let frames = check_all(folder.as_ref());
+        let frames = check_and_count_folder(folder.as_ref());
         assert!(frames > 0, "{folder:?} has no pcap file");
         println!("{frames} RoCE frames in {folder:?}");
     }

@@ -17,8 +17,8 @@ fn envelope(ipv6: bool, vlan: Option<Vlan>) -> Envelope {
     Envelope::new(ethernet, &path, 0xc123)
 }
 
-/// An RC SEND of five bytes on IPv4. Its BTH starts at [`BTH`].
-fn send() -> Vec<u8> {
+/// An RC SEND of five bytes on IPv4. Its BTH starts at [`BTH_OFFSET`].
+fn send_frame() -> Vec<u8> {
     frame_of(0x04, b"hello")
 }
 
@@ -32,7 +32,7 @@ fn frame_of(opcode: u8, payload: &[u8]) -> Vec<u8> {
     packet.to_vec()
 }
 
-const BTH: usize = 14 + 20 + 8;
+const BTH_OFFSET: usize = 14 + 20 + 8;
 
 /// A valid frame of any opcode, with random bits in all of its other transport header fields.
 fn any_frame() -> impl Strategy<Value = Vec<u8>> {
@@ -109,27 +109,34 @@ proptest! {
 
 #[test]
 fn each_mistake_has_its_reason() {
-    let with = |at: usize, byte: u8| {
-        let mut frame = send();
+    let error_with_byte = |at: usize, byte: u8| {
+        let mut frame = send_frame();
         frame[at] = byte;
         Packet::parse(&frame).unwrap_err()
     };
-    assert_eq!(with(14 + 8, 3), Malformed::IpHeader);
-    assert_eq!(with(BTH - 3, 8), Malformed::UdpLength);
-    assert_eq!(with(BTH - 5, 0), Malformed::NotRoce);
-    assert_eq!(with(BTH, 0x15), Malformed::UnknownOpcode);
-    assert_eq!(with(BTH + 1, 0x31), Malformed::TransportVersion);
+    assert_eq!(error_with_byte(14 + 8, 3), Malformed::IpHeader);
+    assert_eq!(error_with_byte(BTH_OFFSET - 3, 8), Malformed::UdpLength);
+    assert_eq!(error_with_byte(BTH_OFFSET - 5, 0), Malformed::NotRoce);
+    assert_eq!(error_with_byte(BTH_OFFSET, 0x15), Malformed::UnknownOpcode);
+    assert_eq!(
+        error_with_byte(BTH_OFFSET + 1, 0x31),
+        Malformed::TransportVersion
+    );
     // A compare-and-swap, with no room for its header.
-    assert_eq!(with(BTH, 0x13), Malformed::Truncated);
+    assert_eq!(error_with_byte(BTH_OFFSET, 0x13), Malformed::Truncated);
 }
 
 #[test]
 fn the_icrc_covers_all_but_what_the_network_may_change() {
-    let variant = [15, 22, 24, 25, 40, 41, BTH + 4];
-    for at in 14..send().len() {
-        let mut frame = send();
+    let mutable_offsets = [15, 22, 24, 25, 40, 41, BTH_OFFSET + 4];
+    for at in 14..send_frame().len() {
+        let mut frame = send_frame();
         frame[at] ^= 0x01;
-        assert_eq!(icrc::is_good(&frame), variant.contains(&at), "byte {at}");
+        assert_eq!(
+            icrc::is_good(&frame),
+            mutable_offsets.contains(&at),
+            "byte {at}"
+        );
     }
 }
 
@@ -141,15 +148,15 @@ fn a_flush_may_have_either_icrc_and_keeps_it_through_an_edit() {
         Packet::edit(&mut frame, |_, headers, _| headers.bth.psn += 1).unwrap();
         assert!(icrc::is_good(&frame));
         assert_eq!(icrc::covered_twice(&frame), twice);
-        frame[BTH + 20] ^= 1;
+        frame[BTH_OFFSET + 20] ^= 1;
         assert!(!icrc::is_good(&frame));
     }
-    assert_eq!(icrc::seal_as_rxe(&mut send()), 0);
+    assert_eq!(icrc::seal_as_rxe(&mut send_frame()), 0);
 }
 
 #[test]
 fn the_links_padding_is_not_payload() {
-    let frame = [send(), vec![0xee; 6]].concat();
+    let frame = [send_frame(), vec![0xee; 6]].concat();
     assert_eq!(Packet::parse(&frame).unwrap().payload, b"hello");
     assert!(icrc::is_good(&frame));
 }

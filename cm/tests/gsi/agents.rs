@@ -9,15 +9,18 @@ use rockfall_wire::{Deth, Headers, Psn, Qkey, Qpn};
 
 use crate::pair::*;
 
-fn get(pair: &mut GsiPair, agent: AgentId) -> u64 {
-    pair.request(agent, vendor().message(Method::GET, 0x99, pattern(10)))
+fn send_get(pair: &mut GsiPair, agent: AgentId) -> u64 {
+    pair.request(
+        agent,
+        vendor_class().message(Method::GET, 0x99, pattern(10)),
+    )
 }
 
 #[test]
 fn a_response_ends_its_request_and_only_once() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.agents();
-    let tid = get(&mut pair, client);
+    let (client, server) = pair.register_agents();
+    let tid = send_get(&mut pair, client);
     pair.exchange();
     let (from, request) = next_event!(pair.server, GsiEvent::MadRequest { agent, from, message } if agent == server => (from, message));
     assert_eq!(
@@ -32,7 +35,7 @@ fn a_response_ends_its_request_and_only_once() {
         pair.server
             .expect_events(&[GsiEvent::MadSent { agent: server, tid }]);
     }
-    pair.assert_ends_clean(1);
+    pair.assert_only_agents_remain();
     pair.client.expect_events(&[GsiEvent::MadResponse {
         agent: client,
         message: response,
@@ -43,8 +46,8 @@ fn a_response_ends_its_request_and_only_once() {
 #[test]
 fn an_unanswered_request_is_repeated_and_then_fails() {
     let (mut pair, agent) = GsiPair::with_agent();
-    let tid = get(&mut pair, agent);
-    pair.assert_ends_clean(1);
+    let tid = send_get(&mut pair, agent);
+    pair.assert_only_agents_remain();
     assert_eq!(
         (pair.log.len(), pair.now.since_start()),
         (4, Duration::from_secs(8))
@@ -55,8 +58,10 @@ fn an_unanswered_request_is_repeated_and_then_fails() {
 #[test]
 fn without_an_agent_only_a_get_or_a_set_is_answered() {
     let mut pair = GsiPair::new();
-    pair.agents();
-    let served = *vendor().message(Method::GET, 0x99, Vec::new()).headers;
+    pair.register_agents();
+    let served = *vendor_class()
+        .message(Method::GET, 0x99, Vec::new())
+        .headers;
     for unserved in [
         served.clone().with(header::METHOD, Method::SET),
         served.clone().with(header::OUI, 1),
@@ -72,7 +77,10 @@ fn without_an_agent_only_a_get_or_a_set_is_answered() {
     }
     pair.server
         .receive(pair.now, &served.with(header::METHOD, Method::TRAP));
-    assert_eq!((pair.server.sent(), pair.server.events()), (vec![], vec![]));
+    assert_eq!(
+        (pair.server.take_sent(), pair.server.take_events()),
+        (vec![], vec![])
+    );
     assert_eq!(pair.server.counter("mad_drop_no_agent"), 6);
 }
 
@@ -113,21 +121,21 @@ fn an_invalid_packet_for_qp_1_is_dropped_and_counted() {
         ["mad_drop_bad_key", "mad_drop_malformed"].map(|name| server.counter(name)),
         [2, 3]
     );
-    assert_eq!(server.sent(), []);
+    assert_eq!(server.take_sent(), []);
 }
 
 #[test]
 fn a_method_has_one_agent_and_an_agent_one_class() {
     let (now, mut server) = (Instant::ZERO, GsiPair::new().server);
     let (path, retry) = (server.path, Retry::default());
-    let first = server.register(&vendor()).unwrap();
+    let first = server.register(&vendor_class()).unwrap();
     assert_eq!(
-        server.register(&vendor()),
+        server.register(&vendor_class()),
         Err(GsiError::MethodInUse(Method::GET))
     );
     let cm = Registration {
         class: Class::CM,
-        ..vendor()
+        ..vendor_class()
     };
     assert_eq!(
         server.register(&cm),
@@ -136,7 +144,7 @@ fn a_method_has_one_agent_and_an_agent_one_class() {
 
     let plain = Registration {
         class: Class(0x09),
-        ..vendor()
+        ..vendor_class()
     };
     let agent = server.register(&plain).unwrap();
     let long = plain.message(Method::SEND, 1, pattern(233));
@@ -157,5 +165,5 @@ fn a_method_has_one_agent_and_an_agent_one_class() {
         server.send(now, first, path, long, retry),
         Err(GsiError::UnknownAgent)
     );
-    assert_ne!(server.register(&vendor()).unwrap(), first);
+    assert_ne!(server.register(&vendor_class()).unwrap(), first);
 }

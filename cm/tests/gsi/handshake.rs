@@ -25,7 +25,7 @@ fn both_ends_agree_on_their_qps() {
         retry_count: 3,
         source_port: Some(4000),
         qp_type: ConnectedQpType::Uc,
-        ..pair.proposal()
+        ..pair.default_request()
     };
     connect.path.traffic_class = 0x68;
     connect.param = ConnParam {
@@ -92,7 +92,7 @@ fn both_ends_agree_on_their_qps() {
         ..client
     };
     assert_eq!((reply.agreement, server), (client, mirrored));
-    assert_eq!(pair.kinds(), [Req, Rep, Rtu]);
+    assert_eq!(pair.take_logged_kinds(), [Req, Rep, Rtu]);
     assert_eq!(pair.client.timers() + pair.server.timers(), 0);
 }
 
@@ -101,7 +101,7 @@ fn a_service_without_a_port_has_all_the_private_data() {
     let mut pair = GsiPair::new();
     let mut connect = Connect {
         service: ServiceId(0x1000_0000_0000_0042),
-        ..pair.proposal()
+        ..pair.default_request()
     };
     connect.param.private_data = pattern(92);
     pair.server.listen(connect.service).unwrap();
@@ -115,15 +115,15 @@ fn an_unanswered_req_is_sent_16_times_in_74_seconds() {
     let mut pair = GsiPair::new();
     pair.lose_if(|_| true);
     let id = pair.connect();
-    pair.run_for(73_727);
+    pair.run_for_ms(73_727);
     assert_eq!(
-        (pair.kinds(), pair.client.events()),
+        (pair.take_logged_kinds(), pair.client.take_events()),
         (vec![Req; 16], vec![])
     );
-    pair.run_for(1);
+    pair.run_for_ms(1);
     pair.client.expect_events(&[GsiEvent::Unreachable { id }]);
-    assert_eq!(pair.kinds(), [Rej]);
-    pair.assert_ends_clean(0);
+    assert_eq!(pair.take_logged_kinds(), [Rej]);
+    pair.assert_ends_clean();
 }
 
 #[test]
@@ -136,13 +136,13 @@ fn any_one_message_of_the_handshake_may_be_lost() {
         let mut pair = GsiPair::new();
         pair.lose(lost, 1);
         let client = pair.connect();
-        pair.run_for(if lost == Req { 4608 } else { 0 });
+        pair.run_for_ms(if lost == Req { 4608 } else { 0 });
         let server = next_event!(pair.server, GsiEvent::Request(request) => request.id);
         pair.accept(server);
         pair.settle();
-        assert_eq!(pair.kinds(), expected);
+        assert_eq!(pair.take_logged_kinds(), expected);
         assert_eq!(
-            pair.client.events()[1..],
+            pair.client.take_events()[1..],
             [GsiEvent::Established { id: client }]
         );
         pair.server
@@ -158,29 +158,32 @@ fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
         retries: 2,
         ..CmTiming::default()
     };
-    let (client, server) = pair.requested(&Connect {
+    let (client, server) = pair.connect_until_request(&Connect {
         timing,
-        ..pair.proposal()
+        ..pair.default_request()
     });
     pair.lose(Rtu, usize::MAX);
     pair.accept(server);
-    pair.run_for(3 * 64 - 1);
+    pair.run_for_ms(3 * 64 - 1);
     pair.server.expect_events(&[]);
-    pair.run_for(1);
+    pair.run_for_ms(1);
     pair.server
         .expect_events(&[GsiEvent::Unreachable { id: server }]);
-    assert_eq!(pair.kinds(), [Req, Rep, Rtu, Rep, Rtu, Rep, Rtu, Rej]);
-    let last = pair.client.events().pop().unwrap();
+    assert_eq!(
+        pair.take_logged_kinds(),
+        [Req, Rep, Rtu, Rep, Rtu, Rep, Rtu, Rej]
+    );
+    let last = pair.client.take_events().pop().unwrap();
     assert!(
         matches!(last, GsiEvent::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == client)
     );
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
 }
 
 #[test]
 fn data_before_the_rtu_establishes_once() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.requested_with_manual_rtu();
+    let (client, server) = pair.request_with_manual_rtu();
     pair.accept(server);
     pair.server.establish(server).unwrap();
     assert_eq!(pair.server.timers(), 0);
@@ -189,23 +192,23 @@ fn data_before_the_rtu_establishes_once() {
     pair.server.establish(server).unwrap();
     pair.server
         .expect_events(&[GsiEvent::Established { id: server }]);
-    assert_eq!(pair.kinds(), [Req, Rep, Rtu]);
+    assert_eq!(pair.take_logged_kinds(), [Req, Rep, Rtu]);
 }
 
 #[test]
 fn an_mra_delays_the_retries_of_a_req_and_of_a_rep() {
     let mut pair = GsiPair::new();
     let service_timeout = CmTimeout::from_code(26);
-    let (client, server) = pair.requested_with_manual_rtu();
+    let (client, server) = pair.request_with_manual_rtu();
     pair.server.mra(server, service_timeout).unwrap();
-    pair.run_for(262_000);
+    pair.run_for_ms(262_000);
     pair.client.expect_events(&[GsiEvent::Delayed {
         id: client,
         service_timeout,
     }]);
     pair.accept(server);
     pair.client.mra(client, service_timeout).unwrap();
-    pair.run_for(262_000);
+    pair.run_for_ms(262_000);
     pair.server.expect_events(&[GsiEvent::Delayed {
         id: server,
         service_timeout,
@@ -214,13 +217,13 @@ fn an_mra_delays_the_retries_of_a_req_and_of_a_rep() {
     pair.exchange();
     pair.server
         .expect_events(&[GsiEvent::Established { id: server }]);
-    assert_eq!(pair.kinds(), [Req, Mra, Rep, Mra, Rtu]);
+    assert_eq!(pair.take_logged_kinds(), [Req, Mra, Rep, Mra, Rtu]);
 }
 
 #[test]
 fn an_application_that_never_answers_causes_mras_but_the_peer_still_gives_up() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.requested(&pair.proposal());
+    let (client, server) = pair.connect_until_request(&pair.default_request());
     assert!(
         pair.server.outstanding()[0]
             .ends_with("with 192.0.2.1 waits for the application to accept it")
@@ -232,17 +235,17 @@ fn an_application_that_never_answers_causes_mras_but_the_peer_still_gives_up() {
         Duration::from_millis(4608 + 15 * (65_536 + 512))
     );
     assert_eq!(
-        pair.client.events()[1..],
+        pair.client.take_events()[1..],
         [GsiEvent::Unreachable { id: client }]
     );
     next_event!(pair.server, GsiEvent::Rejected { id, reason: RejectReason::TIMEOUT, .. } if id == server);
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
 }
 
 #[test]
 fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
     let mut pair = GsiPair::new();
-    let good = pair.a_req(1);
+    let good = pair.stateless_req(1);
     let req = || good.clone();
     for (bad, reason) in [
         (req().with(req::SERVICE_ID, ServiceId(9)), 8),
@@ -264,13 +267,13 @@ fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
     }
     assert_eq!(pair.server.counter("cm_refused_no_listener"), 1);
     assert_eq!(pair.server.counter("cm_refused_invalid"), 8);
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
 }
 
 #[test]
 fn a_lap_is_refused_and_the_connection_goes_on() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.established();
+    let (client, server) = pair.establish_connection();
     let lap = Lap
         .message(5)
         .with(LOCAL_COMM_ID, client)
@@ -284,7 +287,7 @@ fn a_lap_is_refused_and_the_connection_goes_on() {
     assert_eq!(stray.get(apr::STATUS), AprStatus::INVALID_COMM_ID);
     pair.server.expect_events(&[]);
     pair.server.disconnect(pair.now, server).unwrap();
-    assert_eq!(Kind::of(&pair.server.sent_one()), Some(Dreq));
+    assert_eq!(Kind::of(&pair.server.take_only_sent()), Some(Dreq));
 }
 
 #[track_caller]
@@ -327,7 +330,7 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
         ),
     ];
     for (change, message) in cases {
-        let mut connect = pair.proposal();
+        let mut connect = pair.default_request();
         change(&mut connect);
         assert_eq!(
             pair.client
@@ -337,13 +340,16 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
             message
         );
     }
-    assert_eq!((pair.client.objects(), pair.client.sent()), (0, vec![]));
+    assert_eq!(
+        (pair.client.objects(), pair.client.take_sent()),
+        (0, vec![])
+    );
     assert_eq!(
         pair.server.listen(SERVICE),
         Err(GsiError::ServiceInUse(SERVICE))
     );
 
-    let (_, id) = pair.requested(&pair.proposal());
+    let (_, id) = pair.connect_until_request(&pair.default_request());
     let param = ConnParam {
         private_data: pattern(197),
         ..ConnParam::new(SERVER_QP)

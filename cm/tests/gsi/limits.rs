@@ -6,14 +6,14 @@ use rockfall_wire::mad::rmpp::{self, Status, Type};
 use rockfall_wire::mad::{Method, header};
 
 use crate::pair::*;
-use crate::rmpp::start;
+use crate::rmpp::start_transfer;
 
 const STOPPED: MadFailure = MadFailure::Refused(Status::RESOURCES_EXHAUSTED);
 
 /// Hands the server REQs from `count` new QPs.
-fn flood(pair: &mut GsiPair, count: u32) {
+fn flood_with_reqs(pair: &mut GsiPair, count: u32) {
     for qpn in 1000..1000 + count {
-        let req = pair.a_req(qpn);
+        let req = pair.stateless_req(qpn);
         pair.server.receive(pair.now, &req);
     }
 }
@@ -25,17 +25,17 @@ fn expect_lookup_refused(pair: &mut GsiPair) {
 
 #[test]
 fn a_flood_of_reqs_is_refused_beyond_each_limit() {
-    let ten: [fn(&mut GsiLimits); 3] = [
+    let limits_of_ten: [fn(&mut GsiLimits); 3] = [
         |l| l.handshakes = 10,
         |l| l.connections = 11,
         |l| l.queued_events = 10,
     ];
-    for set_limit in ten {
+    for set_limit in limits_of_ten {
         let mut pair = GsiPair::new();
-        let (client, server) = pair.established();
+        let (client, server) = pair.establish_connection();
         set_limit(pair.server.limits_mut());
-        flood(&mut pair, 1000);
-        let refusals = pair.server.sent();
+        flood_with_reqs(&mut pair, 1000);
+        let refusals = pair.server.take_sent();
         assert!(
             refusals
                 .iter()
@@ -55,14 +55,14 @@ fn a_flood_of_reqs_is_refused_beyond_each_limit() {
                 ..
             }
         );
-        let events = pair.server.events();
+        let events = pair.server.take_events();
         assert_eq!((events.len(), events[10].id()), (12, Some(server)));
         for request in &events[..10] {
             pair.server.destroy(pair.now, request.id().unwrap());
         }
-        pair.assert_ends_clean(0);
-        pair.client.events();
-        pair.established();
+        pair.assert_ends_clean();
+        pair.client.take_events();
+        pair.establish_connection();
     }
 }
 
@@ -70,7 +70,7 @@ fn a_flood_of_reqs_is_refused_beyond_each_limit() {
 fn lookups_count_as_handshakes_and_established_connections_do_not() {
     let mut pair = GsiPair::new();
     pair.server.limits_mut().handshakes = 1;
-    pair.established();
+    pair.establish_connection();
     for _ in 0..2 {
         pair.resolve();
     }
@@ -82,15 +82,15 @@ fn lookups_count_as_handshakes_and_established_connections_do_not() {
 #[test]
 fn refusals_on_a_stalled_link_leave_room_for_a_dreq() {
     let mut pair = GsiPair::new();
-    let (_, server) = pair.established();
+    let (_, server) = pair.establish_connection();
     *pair.server.limits_mut() = GsiLimits {
         handshakes: 0,
         queued_mads: 20,
         ..GsiLimits::default()
     };
-    flood(&mut pair, 100);
+    flood_with_reqs(&mut pair, 100);
     pair.server.disconnect(pair.now, server).unwrap();
-    let sent = pair.server.sent();
+    let sent = pair.server.take_sent();
     assert_eq!((sent.len(), Kind::of(&sent[10])), (11, Some(Kind::Dreq)));
     assert_eq!(pair.server.counter("mad_drop_queue_full"), 90);
 }
@@ -103,9 +103,9 @@ fn our_own_calls_are_refused_at_the_limits() {
         transactions: 1,
         ..GsiLimits::default()
     };
-    pair.established();
-    start(&mut pair, agent, 1000);
-    let connect = pair.proposal();
+    pair.establish_connection();
+    start_transfer(&mut pair, agent, 1000);
+    let connect = pair.default_request();
     assert_eq!(
         pair.client.connect(pair.now, &connect),
         Err(GsiError::Limit {
@@ -113,7 +113,7 @@ fn our_own_calls_are_refused_at_the_limits() {
             limit: 1
         })
     );
-    let message = vendor().message(Method::SEND, 1, Vec::new());
+    let message = vendor_class().message(Method::SEND, 1, Vec::new());
     let refused = pair
         .client
         .send(pair.now, agent, connect.path, message, Retry::default());
@@ -130,8 +130,8 @@ fn our_own_calls_are_refused_at_the_limits() {
 fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
     let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().rmpp_transfers = 10;
-    let tid = start(&mut pair, agent, 1000);
-    let first = pair.client.sent_one();
+    let tid = start_transfer(&mut pair, agent, 1000);
+    let first = pair.client.take_only_sent();
     let ack = pair.server.answer_to(&first);
     let answers: Vec<_> = (1..1000)
         .map(|n| Type::of(&pair.server.answer_to(&first.clone().with(header::TID, n))))
@@ -143,7 +143,7 @@ fn half_finished_transfers_are_stopped_beyond_the_limit_and_time_out() {
     assert_eq!(pair.server.counter("rmpp_refused_limit"), 990);
 
     pair.client.receive(pair.now, &ack);
-    pair.assert_ends_clean(1);
+    pair.assert_only_agents_remain();
     pair.client
         .expect_events(&[GsiEvent::MadSent { agent, tid }]);
     assert_eq!(pair.server.counter("rmpp_timeouts"), 9);
@@ -159,7 +159,7 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
         (1_000_000, false),
         (1000, true),
     ] {
-        let tid = start(&mut pair, agent, len);
+        let tid = start_transfer(&mut pair, agent, len);
         pair.exchange();
         if fits {
             pair.client
@@ -178,22 +178,25 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
 fn a_transfer_of_unannounced_length_is_stopped_at_the_limit() {
     let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().rmpp_bytes = 1000;
-    let tid = start(&mut pair, agent, 1_000_000);
-    let first = pair.client.sent_one().with(rmpp::PAYLOAD_LENGTH, 0);
+    let tid = start_transfer(&mut pair, agent, 1_000_000);
+    let first = pair.client.take_only_sent().with(rmpp::PAYLOAD_LENGTH, 0);
     pair.server.receive(pair.now, &first);
-    pair.assert_ends_clean(1);
+    pair.assert_only_agents_remain();
     pair.client.expect_failure(agent, tid, STOPPED);
 }
 
 #[test]
 fn an_ignored_req_leaves_nothing_and_its_repeat_is_new() {
     let mut pair = GsiPair::new();
-    let (_, first) = pair.requested(&pair.proposal());
+    let (_, first) = pair.connect_until_request(&pair.default_request());
     pair.server.ignore(first).unwrap();
-    assert_eq!((pair.server.objects(), pair.server.sent().len()), (1, 0));
+    assert_eq!(
+        (pair.server.objects(), pair.server.take_sent().len()),
+        (1, 0)
+    );
     assert_eq!(pair.server.counter("cm_refused_limit"), 1);
 
-    pair.run_for(5000);
+    pair.run_for_ms(5000);
     let second = next_event!(pair.server, GsiEvent::Request(request) => request.id);
     pair.accept(second);
     pair.server
@@ -206,7 +209,7 @@ fn lookups_and_mad_requests_are_refused_while_events_are_not_polled() {
     let (mut pair, agent) = GsiPair::with_agent();
     pair.server.limits_mut().queued_events = 1;
     for _ in 0..2 {
-        pair.request(agent, vendor().message(Method::GET, 1, Vec::new()));
+        pair.request(agent, vendor_class().message(Method::GET, 1, Vec::new()));
     }
     pair.resolve();
     pair.exchange();
@@ -215,7 +218,7 @@ fn lookups_and_mad_requests_are_refused_while_events_are_not_polled() {
     let first = next_event!(pair.server, GsiEvent::MadRequest { message, .. } => message);
     pair.server.expect_events(&[]);
 
-    pair.run_for(2000);
+    pair.run_for_ms(2000);
     let repeat = next_event!(pair.server, GsiEvent::MadRequest { message, .. } => message);
     assert_eq!(repeat, first);
 }

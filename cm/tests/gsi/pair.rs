@@ -96,7 +96,7 @@ impl GsiEnd {
     }
 
     /// Takes all that this end wants to send.
-    pub(crate) fn sent(&mut self) -> Vec<Mad> {
+    pub(crate) fn take_sent(&mut self) -> Vec<Mad> {
         let mut sink = Sink::default();
         let wanted = self.wants_transmit();
         self.poll_transmit(Instant::ZERO, &mut sink);
@@ -105,8 +105,8 @@ impl GsiEnd {
     }
 
     #[track_caller]
-    pub(crate) fn sent_one(&mut self) -> Mad {
-        let [mad] = self.sent().try_into().unwrap();
+    pub(crate) fn take_only_sent(&mut self) -> Mad {
+        let [mad] = self.take_sent().try_into().unwrap();
         mad
     }
 
@@ -114,7 +114,7 @@ impl GsiEnd {
     #[track_caller]
     pub(crate) fn answer_to(&mut self, mad: &Mad) -> Mad {
         self.receive(Instant::ZERO, mad);
-        self.sent_one()
+        self.take_only_sent()
     }
 
     /// Takes the next event, which must be a REJ with this reason.
@@ -137,16 +137,16 @@ impl GsiEnd {
             tid,
             failure,
         };
-        assert_eq!(self.events(), [failed]);
+        assert_eq!(self.take_events(), [failed]);
     }
 
     /// Takes all events, which must be these.
     #[track_caller]
     pub(crate) fn expect_events(&mut self, expected: &[GsiEvent]) {
-        assert_eq!(self.events(), expected);
+        assert_eq!(self.take_events(), expected);
     }
 
-    pub(crate) fn events(&mut self) -> Vec<GsiEvent> {
+    pub(crate) fn take_events(&mut self) -> Vec<GsiEvent> {
         std::iter::from_fn(|| self.poll_event()).collect()
     }
 
@@ -197,10 +197,10 @@ impl GsiPair {
         }
     }
 
-    /// A pair with [`vendor`] registered on both ends, and the client's agent.
+    /// A pair with [`vendor_class`] registered on both ends, and the client's agent.
     pub(crate) fn with_agent() -> (Self, AgentId) {
         let mut pair = Self::new();
-        let (agent, _) = pair.agents();
+        let (agent, _) = pair.register_agents();
         (pair, agent)
     }
 
@@ -230,7 +230,7 @@ impl GsiPair {
     /// Delivers MADs until neither end has any to send. The clock does not advance.
     pub(crate) fn exchange(&mut self) {
         while self.client.wants_transmit() || self.server.wants_transmit() {
-            let crossing = [self.client.sent(), self.server.sent()];
+            let crossing = [self.client.take_sent(), self.server.take_sent()];
             for (mads, receiver) in crossing
                 .into_iter()
                 .zip([&mut self.server, &mut self.client])
@@ -257,7 +257,7 @@ impl GsiPair {
         }
     }
 
-    pub(crate) fn run_for(&mut self, millis: u64) {
+    pub(crate) fn run_for_ms(&mut self, millis: u64) {
         let end = self.now + Duration::from_millis(millis);
         self.run_until(Some(end));
         self.now = end;
@@ -268,9 +268,20 @@ impl GsiPair {
         self.run_until(None);
     }
 
-    /// Settles, and checks that nothing is left but the listener and `agents` agents on each end.
+    /// Settles, and checks that only the server's listener is left.
     #[track_caller]
-    pub(crate) fn assert_ends_clean(&mut self, agents: usize) {
+    pub(crate) fn assert_ends_clean(&mut self) {
+        self.settle_and_assert_left(0);
+    }
+
+    /// As [`Self::assert_ends_clean`], but each end also has its one agent.
+    #[track_caller]
+    pub(crate) fn assert_only_agents_remain(&mut self) {
+        self.settle_and_assert_left(1);
+    }
+
+    #[track_caller]
+    fn settle_and_assert_left(&mut self, agents: usize) {
         self.settle();
         for (end, listeners) in [(&self.client, 0), (&self.server, 1)] {
             assert_eq!(end.outstanding(), [""; 0]);
@@ -279,19 +290,19 @@ impl GsiPair {
     }
 
     /// The kinds of the CM messages sent since the last call.
-    pub(crate) fn kinds(&mut self) -> Vec<Kind> {
+    pub(crate) fn take_logged_kinds(&mut self) -> Vec<Kind> {
         self.log
             .drain(..)
             .filter_map(|mad| Kind::of(&mad))
             .collect()
     }
 
-    pub(crate) fn proposal(&self) -> Connect {
+    pub(crate) fn default_request(&self) -> Connect {
         Connect::new(self.client.path, SERVICE, CLIENT_QP)
     }
 
     pub(crate) fn connect(&mut self) -> CommId {
-        let connect = self.proposal();
+        let connect = self.default_request();
         self.client.connect(self.now, &connect).unwrap()
     }
 
@@ -301,18 +312,18 @@ impl GsiPair {
     }
 
     /// A REQ for which the client keeps no state.
-    pub(crate) fn a_req(&mut self, qpn: u32) -> Mad {
+    pub(crate) fn stateless_req(&mut self, qpn: u32) -> Mad {
         let connect = Connect::new(self.client.path, SERVICE, Qpn::new(qpn));
         let id = self.client.connect(self.now, &connect).unwrap();
-        let req = self.client.sent_one();
+        let req = self.client.take_only_sent();
         self.client.destroy(self.now, id);
-        self.client.sent();
+        self.client.take_sent();
         req
     }
 
     /// Connects until the server has its request event. Returns the client's id and the server's.
     #[track_caller]
-    pub(crate) fn requested(&mut self, connect: &Connect) -> (CommId, CommId) {
+    pub(crate) fn connect_until_request(&mut self, connect: &Connect) -> (CommId, CommId) {
         let client = self.client.connect(self.now, connect).unwrap();
         self.exchange();
         (
@@ -321,12 +332,12 @@ impl GsiPair {
         )
     }
 
-    /// As [`Self::requested`], but the client sends its RTU only when it is told to.
+    /// As [`Self::connect_until_request`], but the client sends its RTU only when it is told to.
     #[track_caller]
-    pub(crate) fn requested_with_manual_rtu(&mut self) -> (CommId, CommId) {
-        let mut connect = self.proposal();
+    pub(crate) fn request_with_manual_rtu(&mut self) -> (CommId, CommId) {
+        let mut connect = self.default_request();
         connect.manual_rtu = true;
-        self.requested(&connect)
+        self.connect_until_request(&connect)
     }
 
     /// Sends a request from the client, and returns its transaction id.
@@ -345,26 +356,32 @@ impl GsiPair {
 
     /// Connects, and discards the handshake's events and log.
     #[track_caller]
-    pub(crate) fn established(&mut self) -> (CommId, CommId) {
-        let (client, server) = self.requested(&self.proposal());
+    pub(crate) fn establish_connection(&mut self) -> (CommId, CommId) {
+        let (client, server) = self.connect_until_request(&self.default_request());
         self.accept(server);
         next_event!(self.client, GsiEvent::Reply(_));
-        assert_eq!(self.client.events(), [GsiEvent::Established { id: client }]);
-        assert_eq!(self.server.events(), [GsiEvent::Established { id: server }]);
+        assert_eq!(
+            self.client.take_events(),
+            [GsiEvent::Established { id: client }]
+        );
+        assert_eq!(
+            self.server.take_events(),
+            [GsiEvent::Established { id: server }]
+        );
         self.log.clear();
         (client, server)
     }
 
-    /// Registers [`vendor`] on the client and on the server.
-    pub(crate) fn agents(&mut self) -> (AgentId, AgentId) {
+    /// Registers [`vendor_class`] on the client and on the server.
+    pub(crate) fn register_agents(&mut self) -> (AgentId, AgentId) {
         let [client, server] =
-            [&mut self.client, &mut self.server].map(|end| end.register(&vendor()).unwrap());
+            [&mut self.client, &mut self.server].map(|end| end.register(&vendor_class()).unwrap());
         (client, server)
     }
 }
 
 /// A vendor class that has RMPP, with 216 bytes of data in a segment.
-pub(crate) fn vendor() -> Registration {
+pub(crate) fn vendor_class() -> Registration {
     Registration {
         class: Class(0x30),
         class_version: 1,

@@ -52,7 +52,7 @@ impl World {
         pair.client.listen(SERVICE).unwrap();
         Self {
             now: Instant::ZERO,
-            agents: pair.agents().into(),
+            agents: pair.register_agents().into(),
             ends: [pair.client, pair.server],
             open: Default::default(),
             faults,
@@ -64,14 +64,14 @@ impl World {
         }
     }
 
-    /// Few enough QPs that some connections turn out stale.
-    fn some_qp(&mut self) -> Qpn {
+    /// Picks among few QP numbers, so that some connections turn out stale.
+    fn random_qpn(&mut self) -> Qpn {
         Qpn::new(self.random.random_range(16..32))
     }
 
     /// One application makes one call. Many are invalid in their id's state, and are refused.
-    fn act(&mut self) {
-        let (side, qpn) = (self.random.random_range(0..2), self.some_qp());
+    fn make_random_call(&mut self) {
+        let (side, qpn) = (self.random.random_range(0..2), self.random_qpn());
         let (now, end, open) = (self.now, &mut self.ends[side], &mut self.open[side]);
         let (path, random) = (end.path, &mut self.random);
         let id = open
@@ -92,7 +92,8 @@ impl World {
                 .ids
                 .push(end.resolve(now, &Resolve::new(path, SERVICE)).unwrap()),
             4 | 5 => {
-                let get = vendor().message(Method::GET, 1, pattern(random.random_range(217..2000)));
+                let get =
+                    vendor_class().message(Method::GET, 1, pattern(random.random_range(217..2000)));
                 open.tids.push(
                     end.request(now, self.agents[side], path, get, Retry::default())
                         .unwrap(),
@@ -111,10 +112,10 @@ impl World {
         open.ids.retain(|&other| !ended || other != id);
     }
 
-    fn take(&mut self, side: usize, event: GsiEvent) {
-        let (qpn, prompt) = (self.some_qp(), self.random.random_bool(0.8));
+    fn handle_event(&mut self, side: usize, event: GsiEvent) {
+        let (qpn, answers_at_once) = (self.random_qpn(), self.random.random_bool(0.8));
         let (now, end, open) = (self.now, &mut self.ends[side], &mut self.open[side]);
-        let intact = |message: &Message| {
+        let is_intact = |message: &Message| {
             self.faults.damage > 0.0 || message.data == pattern(message.data.len())
         };
         if let GsiEvent::Request(Request { id, .. }) | GsiEvent::Lookup(Lookup { id, .. }) = event {
@@ -125,10 +126,10 @@ impl World {
             open.ids.retain(|&other| !event.ends() || other != id);
         }
         match event {
-            GsiEvent::Request(request) if prompt => {
+            GsiEvent::Request(request) if answers_at_once => {
                 _ = end.accept(now, request.id, &ConnParam::new(qpn)).unwrap()
             }
-            GsiEvent::Lookup(lookup) if prompt => {
+            GsiEvent::Lookup(lookup) if answers_at_once => {
                 end.answer(lookup.id, &Answer::new(qpn)).unwrap();
                 open.ids.pop();
             }
@@ -138,13 +139,13 @@ impl World {
                 from,
                 message,
             } => {
-                assert!(intact(&message));
+                assert!(is_intact(&message));
                 let response = message.response(pattern(message.data.len() * 10));
                 open.tids
                     .extend(end.send(now, agent, from, response, Retry::default()));
             }
             GsiEvent::MadResponse { message, .. } => {
-                assert!(intact(&message));
+                assert!(is_intact(&message));
                 self.responses += 1;
                 open.end_transaction(message.tid());
             }
@@ -186,9 +187,9 @@ impl World {
         loop {
             for side in 0..2 {
                 while let Some(event) = self.ends[side].poll_event() {
-                    self.take(side, event);
+                    self.handle_event(side, event);
                 }
-                for mad in self.ends[side].sent() {
+                for mad in self.ends[side].take_sent() {
                     self.send_with_faults(1 - side, &mad);
                     if self.random.random_bool(self.faults.duplication) {
                         self.send_with_faults(1 - side, &mad);
@@ -220,7 +221,7 @@ impl World {
     /// Runs the applications, shuts them down, and checks that nothing remains.
     fn run_to_end(mut self) -> Self {
         for _ in 0..60 {
-            self.act();
+            self.make_random_call();
             let pause = Duration::from_millis(self.random.random_range(0..2000));
             self.run_until(self.now + pause);
         }

@@ -9,10 +9,10 @@ use rockfall_wire::mad::{Class, Mad, Method, header};
 use crate::pair::*;
 
 /// Starts a transfer from the client that needs no response.
-pub(crate) fn start(pair: &mut GsiPair, agent: AgentId, len: usize) -> u64 {
+pub(crate) fn start_transfer(pair: &mut GsiPair, agent: AgentId, len: usize) -> u64 {
     let (path, mut message) = (
         pair.client.path,
-        vendor().message(Method::SEND, 1, pattern(len)),
+        vendor_class().message(Method::SEND, 1, pattern(len)),
     );
     message.headers.set(rmpp::ACTIVE, true);
     pair.client
@@ -43,7 +43,7 @@ fn every_length_around_a_segment_and_a_window_arrives_whole() {
         100_000,
     ] {
         let (mut pair, agent) = GsiPair::with_agent();
-        let tid = start(&mut pair, agent, len);
+        let tid = start_transfer(&mut pair, agent, len);
         pair.exchange();
         pair.client
             .expect_events(&[GsiEvent::MadSent { agent, tid }]);
@@ -54,7 +54,7 @@ fn every_length_around_a_segment_and_a_window_arrives_whole() {
             segments + 1 + (segments - 1).div_ceil(64),
             "one ACK a window"
         );
-        pair.assert_ends_clean(1);
+        pair.assert_only_agents_remain();
     }
 }
 
@@ -64,7 +64,7 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
     let administration = Registration {
         class: Class(0x03),
         class_version: 2,
-        ..vendor()
+        ..vendor_class()
     };
     let [client, server] =
         [&mut pair.client, &mut pair.server].map(|end| end.register(&administration).unwrap());
@@ -82,7 +82,7 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
     pair.server_sends(server, response.clone()).unwrap();
     let again = pair.server_sends(server, response);
     assert_eq!(again, Err(GsiError::TransactionInUse(request.tid())));
-    pair.assert_ends_clean(1);
+    pair.assert_only_agents_remain();
     next_event!(pair.client, GsiEvent::MadResponse { message, .. } if message.data == pattern(30_000));
     next_event!(pair.server, GsiEvent::MadSent { .. });
 }
@@ -97,8 +97,8 @@ fn any_one_packet_may_be_lost() {
             seen += 1;
             seen == lost
         });
-        let tid = start(&mut pair, agent, 70 * 216);
-        pair.assert_ends_clean(1);
+        let tid = start_transfer(&mut pair, agent, 70 * 216);
+        pair.assert_only_agents_remain();
         assert_eq!(pair.client.counter("mad_retries"), 1, "packet {lost}");
         pair.client
             .expect_events(&[GsiEvent::MadSent { agent, tid }]);
@@ -110,8 +110,8 @@ fn any_one_packet_may_be_lost() {
 #[test]
 fn a_sender_stays_within_the_window_and_probes_a_closed_window() {
     let (mut pair, agent) = GsiPair::with_agent();
-    start(&mut pair, agent, 10 * 216);
-    let ack = pair.server.answer_to(&pair.client.sent_one());
+    start_transfer(&mut pair, agent, 10 * 216);
+    let ack = pair.server.answer_to(&pair.client.take_only_sent());
     let numbers = |mads: Vec<Mad>| {
         mads.iter()
             .map(|mad| mad.get(rmpp::SEGMENT))
@@ -119,23 +119,23 @@ fn a_sender_stays_within_the_window_and_probes_a_closed_window() {
     };
     pair.client
         .receive(pair.now, &ack.clone().with(rmpp::NEW_WINDOW_LAST, 4));
-    assert_eq!(numbers(pair.client.sent()), [2, 3, 4]);
+    assert_eq!(numbers(pair.client.take_sent()), [2, 3, 4]);
     pair.client.receive(
         pair.now,
         &ack.with(rmpp::SEGMENT, 4).with(rmpp::NEW_WINDOW_LAST, 4),
     );
-    assert_eq!(pair.client.sent(), []);
+    assert_eq!(pair.client.take_sent(), []);
     pair.client
         .handle_timeout(pair.now + Duration::from_secs(2));
-    assert_eq!(numbers(pair.client.sent()), [4]);
+    assert_eq!(numbers(pair.client.take_sent()), [4]);
 }
 
 #[test]
 fn a_sender_that_runs_out_of_tries_aborts() {
     let (mut pair, agent) = GsiPair::with_agent();
     pair.lose_if(|mad| is_segment(mad, 2));
-    let tid = start(&mut pair, agent, 1000);
-    pair.run_for(8000);
+    let tid = start_transfer(&mut pair, agent, 1000);
+    pair.run_for_ms(8000);
     pair.client.expect_failure(agent, tid, MadFailure::TimedOut);
     assert_eq!(
         type_and_status(pair.log.last().unwrap()),
@@ -147,8 +147,8 @@ fn a_sender_that_runs_out_of_tries_aborts() {
 #[test]
 fn a_response_that_stops_halfway_fails_its_request_after_40_seconds() {
     let mut pair = GsiPair::new();
-    let (agent, server) = pair.agents();
-    let tid = pair.request(agent, vendor().message(Method::GET, 1, Vec::new()));
+    let (agent, server) = pair.register_agents();
+    let tid = pair.request(agent, vendor_class().message(Method::GET, 1, Vec::new()));
     pair.exchange();
     let (from, request) =
         next_event!(pair.server, GsiEvent::MadRequest { from, message, .. } => (from, message));
@@ -163,22 +163,22 @@ fn a_response_that_stops_halfway_fails_its_request_after_40_seconds() {
             long_wait,
         )
         .unwrap();
-    pair.run_for(39_999);
+    pair.run_for_ms(39_999);
     assert_eq!(
-        (pair.client.events(), pair.server.events()),
+        (pair.client.take_events(), pair.server.take_events()),
         (vec![], vec![])
     );
-    pair.run_for(1);
+    pair.run_for_ms(1);
     pair.client.expect_failure(agent, tid, MadFailure::TimedOut);
     pair.server.expect_refused(Status::TOTAL_TIME_TOO_LONG);
-    pair.assert_ends_clean(1);
+    pair.assert_only_agents_remain();
 }
 
 #[test]
 fn a_bad_segment_is_aborted_with_its_status() {
     let (mut pair, agent) = GsiPair::with_agent();
-    start(&mut pair, agent, 1000);
-    let good = pair.client.sent_one();
+    start_transfer(&mut pair, agent, 1000);
+    let good = pair.client.take_only_sent();
     let first = || good.clone();
     for (bad, status) in [
         (first().with(rmpp::VERSION, 2), Status::UNSUPPORTED_VERSION),
@@ -201,7 +201,10 @@ fn a_bad_segment_is_aborted_with_its_status() {
             (type_and_status(&answer), answer.get(header::METHOD)),
             ((Some(Type::ABORT), status), Method(0x83))
         );
-        assert_eq!((pair.server.timers(), pair.server.events()), (0, vec![]));
+        assert_eq!(
+            (pair.server.timers(), pair.server.take_events()),
+            (0, vec![])
+        );
     }
     assert_eq!(pair.server.counter("rmpp_violations"), 8);
 }
@@ -213,8 +216,8 @@ fn a_bad_ack_is_aborted_with_its_status() {
         (2, 9, Status::SEGMENT_TOO_BIG),
     ] {
         let (mut pair, agent) = GsiPair::with_agent();
-        let tid = start(&mut pair, agent, 1000);
-        let ack = pair.server.answer_to(&pair.client.sent_one());
+        let tid = start_transfer(&mut pair, agent, 1000);
+        let ack = pair.server.answer_to(&pair.client.take_only_sent());
         pair.client.receive(
             pair.now,
             &ack.with(rmpp::SEGMENT, acked)
@@ -231,13 +234,13 @@ fn a_bad_ack_is_aborted_with_its_status() {
 #[test]
 fn an_agent_unregisters_at_once_with_transfers_open_and_the_link_stalled() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.agents();
+    let (client, server) = pair.register_agents();
     pair.lose_if(|mad| is_segment(mad, 2));
     for _ in 0..500 {
-        start(&mut pair, client, 1000);
+        start_transfer(&mut pair, client, 1000);
     }
     pair.exchange();
-    let message = vendor().message(Method::SEND, 1, pattern(1000));
+    let message = vendor_class().message(Method::SEND, 1, pattern(1000));
     pair.server_sends(server, message).unwrap();
     assert_eq!(pair.server.outstanding().len(), 501);
     pair.server.unregister(server);
@@ -246,5 +249,8 @@ fn an_agent_unregisters_at_once_with_transfers_open_and_the_link_stalled() {
     for _ in 0..500 {
         pair.client.expect_refused(Status::UNSPECIFIED);
     }
-    assert_eq!((pair.client.timers(), pair.server.events()), (0, vec![]));
+    assert_eq!(
+        (pair.client.timers(), pair.server.take_events()),
+        (0, vec![])
+    );
 }

@@ -23,8 +23,8 @@ fn a_lookup_is_answered_with_a_qp() {
         ..Resolve::new(path, SERVICE)
     };
     let id = pair.client.resolve(pair.now, &resolve).unwrap();
-    pair.run_for(10_000);
-    let [GsiEvent::Lookup(lookup)] = &pair.server.events()[..] else {
+    pair.run_for_ms(10_000);
+    let [GsiEvent::Lookup(lookup)] = &pair.server.take_events()[..] else {
         panic!("three tries must make one lookup");
     };
     assert_eq!(
@@ -41,10 +41,13 @@ fn a_lookup_is_answered_with_a_qp() {
         ..Answer::new(SERVER_QP)
     };
     pair.server.answer(lookup.id, &answer).unwrap();
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
     pair.client
         .expect_events(&[GsiEvent::Resolved { id, path, answer }]);
-    assert_eq!(pair.kinds(), [SidrReq, SidrReq, SidrReq, SidrRep]);
+    assert_eq!(
+        pair.take_logged_kinds(),
+        [SidrReq, SidrReq, SidrReq, SidrRep]
+    );
 }
 
 #[test]
@@ -71,7 +74,7 @@ fn a_lookup_fails_with_the_status_that_says_why() {
 
     let elsewhere = Resolve::new(pair.client.path, ServiceId::new(PortSpace::UDP, 1));
     let client = pair.client.resolve(pair.now, &elsewhere).unwrap();
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
     pair.client
         .expect_events(&[unresolved(client, SidrStatus::UNSUPPORTED, b"")]);
 }
@@ -81,9 +84,9 @@ fn an_unanswered_lookup_times_out() {
     let mut pair = GsiPair::new();
     pair.lose_if(|_| true);
     let id = pair.resolve();
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
     assert_eq!(
-        (pair.kinds(), pair.client.events()),
+        (pair.take_logged_kinds(), pair.client.take_events()),
         (vec![SidrReq; 16], vec![GsiEvent::Unreachable { id }])
     );
 }
@@ -94,9 +97,12 @@ fn an_answer_to_a_destroyed_lookup_is_dropped() {
     let (client, server) = start_lookup(&mut pair);
     pair.client.destroy(pair.now, client);
     pair.server.answer(server, &Answer::new(SERVER_QP)).unwrap();
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
     assert_eq!(
-        (pair.client.events(), pair.client.counter("cm_unexpected")),
+        (
+            pair.client.take_events(),
+            pair.client.counter("cm_unexpected")
+        ),
         (vec![], 1)
     );
 }

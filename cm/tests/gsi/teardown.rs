@@ -18,56 +18,62 @@ fn disconnect_events(id: CommId, cause: DisconnectCause) -> [GsiEvent; 2] {
 #[test]
 fn a_disconnect_is_followed_by_timewait() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.established();
+    let (client, server) = pair.establish_connection();
     pair.client.disconnect(pair.now, client).unwrap();
-    pair.run_for(511);
+    pair.run_for_ms(511);
     pair.server.disconnect(pair.now, server).unwrap();
     assert_eq!(
-        pair.client.events(),
+        pair.client.take_events(),
         disconnect_events(client, Confirmed)[..1]
     );
-    pair.run_for(1);
+    pair.run_for_ms(1);
     pair.client
         .expect_events(&[GsiEvent::TimewaitExit { id: client }]);
-    assert_eq!(pair.server.events(), disconnect_events(server, Peer));
-    assert_eq!(pair.kinds(), [Dreq, Drep]);
+    assert_eq!(pair.server.take_events(), disconnect_events(server, Peer));
+    assert_eq!(pair.take_logged_kinds(), [Dreq, Drep]);
     assert_eq!(
         pair.client.disconnect(pair.now, client),
         Err(GsiError::UnknownId(client))
     );
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
 }
 
 #[test]
 fn crossing_dreqs_end_each_side_once() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.established();
+    let (client, server) = pair.establish_connection();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.server.disconnect(pair.now, server).unwrap();
-    pair.assert_ends_clean(0);
-    assert_eq!(pair.kinds(), [Dreq, Dreq, Drep, Drep]);
-    assert_eq!(pair.client.events(), disconnect_events(client, Confirmed));
-    assert_eq!(pair.server.events(), disconnect_events(server, Confirmed));
+    pair.assert_ends_clean();
+    assert_eq!(pair.take_logged_kinds(), [Dreq, Dreq, Drep, Drep]);
+    assert_eq!(
+        pair.client.take_events(),
+        disconnect_events(client, Confirmed)
+    );
+    assert_eq!(
+        pair.server.take_events(),
+        disconnect_events(server, Confirmed)
+    );
 }
 
 #[test]
 fn a_dreq_is_answered_even_after_timewait_and_an_unanswered_dreq_times_out() {
     for (lost, tries, cause) in [(1, 2, Confirmed), (16, 16, TimedOut)] {
         let mut pair = GsiPair::new();
-        let (client, server) = pair.established();
+        let (client, server) = pair.establish_connection();
         pair.lose(Drep, lost);
         pair.client.disconnect(pair.now, client).unwrap();
-        pair.assert_ends_clean(0);
-        assert_eq!(pair.kinds(), [Dreq, Drep].repeat(tries));
-        assert_eq!(pair.client.events(), disconnect_events(client, cause));
-        assert_eq!(pair.server.events(), disconnect_events(server, Peer));
+        pair.assert_ends_clean();
+        assert_eq!(pair.take_logged_kinds(), [Dreq, Drep].repeat(tries));
+        assert_eq!(pair.client.take_events(), disconnect_events(client, cause));
+        assert_eq!(pair.server.take_events(), disconnect_events(server, Peer));
     }
 }
 
 #[test]
 fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.established();
+    let (client, server) = pair.establish_connection();
     let dreq = Dreq
         .message(1)
         .with(LOCAL_COMM_ID, client)
@@ -84,7 +90,10 @@ fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
     );
     pair.server.expect_events(&[]);
     pair.server.receive(pair.now, &dreq);
-    assert_eq!(pair.server.events(), disconnect_events(server, Peer)[..1]);
+    assert_eq!(
+        pair.server.take_events(),
+        disconnect_events(server, Peer)[..1]
+    );
 }
 
 #[test]
@@ -96,31 +105,34 @@ fn a_rej_carries_its_reason_and_private_data_either_way() {
         private_data: pattern(148),
     };
 
-    let (client, server) = pair.requested_with_manual_rtu();
+    let (client, server) = pair.request_with_manual_rtu();
     pair.server
         .reject(pair.now, server, RejectReason(28), &pattern(148))
         .unwrap();
     pair.exchange();
     pair.client.expect_events(&[rejected(client, 28)]);
 
-    let (client, server) = pair.requested_with_manual_rtu();
+    let (client, server) = pair.request_with_manual_rtu();
     pair.accept(server);
     pair.client
         .reject(pair.now, client, RejectReason(27), &pattern(148))
         .unwrap();
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
     pair.server.expect_events(&[rejected(server, 27)]);
-    assert!(matches!(pair.client.events()[..], [GsiEvent::Reply(_)]));
+    assert!(matches!(
+        pair.client.take_events()[..],
+        [GsiEvent::Reply(_)]
+    ));
 }
 
 #[test]
 fn a_rep_may_be_answered_with_a_dreq() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.requested_with_manual_rtu();
+    let (client, server) = pair.request_with_manual_rtu();
     pair.accept(server);
     pair.client.disconnect(pair.now, client).unwrap();
-    pair.assert_ends_clean(0);
-    assert_eq!(pair.server.events(), disconnect_events(server, Peer));
+    pair.assert_ends_clean();
+    assert_eq!(pair.server.take_events(), disconnect_events(server, Peer));
 }
 
 #[test]
@@ -134,7 +146,7 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
         (2, false, Dreq),
     ] {
         let mut pair = GsiPair::new();
-        let (client, server) = pair.requested_with_manual_rtu();
+        let (client, server) = pair.request_with_manual_rtu();
         if steps >= 1 {
             pair.accept(server);
         }
@@ -142,14 +154,18 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
             pair.client.establish(client).unwrap();
             pair.exchange();
         }
-        let _ = (pair.client.events(), pair.server.events(), pair.kinds());
+        let _ = (
+            pair.client.take_events(),
+            pair.server.take_events(),
+            pair.take_logged_kinds(),
+        );
         match destroys_client {
             true => pair.client.destroy(pair.now, client),
             false => pair.server.destroy(pair.now, server),
         }
-        pair.assert_ends_clean(0);
-        assert_eq!(pair.kinds()[0], last_message);
-        let mut events = [pair.client.events(), pair.server.events()];
+        pair.assert_ends_clean();
+        assert_eq!(pair.take_logged_kinds()[0], last_message);
+        let mut events = [pair.client.take_events(), pair.server.take_events()];
         events.rotate_left(usize::from(!destroys_client));
         assert_eq!(events[0], []);
         assert!(events[1].last().unwrap().ends());
@@ -159,23 +175,23 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
 #[test]
 fn a_rep_for_an_abandoned_id_is_rejected() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.requested(&pair.proposal());
+    let (client, server) = pair.connect_until_request(&pair.default_request());
     pair.lose(Rej, 1);
     pair.client.destroy(pair.now, client);
     pair.exchange();
     pair.accept(server);
     pair.server.expect_rejected(RejectReason::INVALID_COMM_ID);
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
 }
 
 #[test]
 fn a_late_req_starts_nothing_until_timewait_is_over() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.requested(&pair.proposal());
+    let (client, server) = pair.connect_until_request(&pair.default_request());
     let req = pair.log[0].clone();
     pair.accept(server);
     pair.server.receive(pair.now, &req);
-    assert_eq!(pair.server.sent(), []);
+    assert_eq!(pair.server.take_sent(), []);
     pair.client.disconnect(pair.now, client).unwrap();
     pair.exchange();
     let answer = pair.server.answer_to(&req);
@@ -184,37 +200,38 @@ fn a_late_req_starts_nothing_until_timewait_is_over() {
         (Some(Rej), RejectReason::STALE_CONNECTION)
     );
     assert_eq!(pair.server.counter("cm_duplicates"), 2);
-    pair.assert_ends_clean(0);
+    pair.assert_ends_clean();
 }
 
 #[test]
 fn a_rebooted_clients_req_ends_its_stale_connection() {
     let mut pair = GsiPair::new();
-    let (_, old) = pair.established();
+    let (_, old) = pair.establish_connection();
     pair.client.reboot();
     pair.connect();
-    pair.assert_ends_clean(0);
-    assert_eq!(pair.kinds(), [Req, Rej, Dreq, Drep]);
+    pair.assert_ends_clean();
+    assert_eq!(pair.take_logged_kinds(), [Req, Rej, Dreq, Drep]);
     pair.client.expect_rejected(RejectReason::STALE_CONNECTION);
-    assert_eq!(pair.server.events(), disconnect_events(old, Stale));
-    pair.established();
+    assert_eq!(pair.server.take_events(), disconnect_events(old, Stale));
+    pair.establish_connection();
 }
 
 #[test]
 fn a_rebooted_servers_rep_ends_its_stale_connection() {
     let mut pair = GsiPair::new();
-    let (old, _) = pair.established();
+    let (old, _) = pair.establish_connection();
     pair.server.reboot();
     pair.server.listen(SERVICE).unwrap();
-    let (new, server) = pair.requested(&Connect::new(pair.client.path, SERVICE, Qpn::new(18)));
+    let (new, server) =
+        pair.connect_until_request(&Connect::new(pair.client.path, SERVICE, Qpn::new(18)));
     pair.accept(server);
     pair.server.expect_rejected(RejectReason::STALE_CONNECTION);
-    pair.run_for(4608);
-    assert_eq!(pair.client.events(), disconnect_events(old, Stale));
+    pair.run_for_ms(4608);
+    assert_eq!(pair.client.take_events(), disconnect_events(old, Stale));
     let server = next_event!(pair.server, GsiEvent::Request(request) => request.id);
     pair.accept(server);
     assert_eq!(
-        pair.client.events()[1..],
+        pair.client.take_events()[1..],
         [GsiEvent::Established { id: new }]
     );
 }
@@ -222,14 +239,14 @@ fn a_rebooted_servers_rep_ends_its_stale_connection() {
 #[test]
 fn a_qp_can_connect_again_while_its_last_connection_is_in_timewait() {
     let mut pair = GsiPair::new();
-    let (client, _) = pair.established();
+    let (client, _) = pair.establish_connection();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.exchange();
-    let _ = (pair.client.events(), pair.server.events());
-    pair.established();
+    let _ = (pair.client.take_events(), pair.server.take_events());
+    pair.establish_connection();
     pair.settle();
     // Removing the old id must not hide the new one from the check for stale connections.
-    let req = pair.a_req(CLIENT_QP.get());
+    let req = pair.stateless_req(CLIENT_QP.get());
     pair.server.receive(pair.now, &req);
     assert_eq!(pair.server.counter("cm_refused_stale"), 1);
 }

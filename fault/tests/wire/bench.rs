@@ -7,9 +7,9 @@ use rockfall_fault::{
     Abilities, Ability, Effect, FaultConfig, Faults, FrameVerdict, Injected, PortId, Ports,
 };
 
-use crate::frames::{Frame, PAIR, Pair};
+use crate::frames::{CONN, DirectedFrame, TestConnection};
 
-pub(crate) struct Bench {
+pub(crate) struct EngineBench {
     pub(crate) faults: Faults,
     pub(crate) now: Instant,
 }
@@ -39,7 +39,7 @@ pub(crate) const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-impl Bench {
+impl EngineBench {
     pub(crate) fn with(config: FaultConfig, rules: &[&str]) -> Self {
         let mut bench = Self {
             faults: Faults::new(config),
@@ -53,10 +53,10 @@ impl Bench {
         Self::with(with_every_ability(), rules)
     }
 
-    /// Connects [`PAIR`], and then adds the rules.
+    /// Connects [`CONN`], and then adds the rules.
     pub(crate) fn connected(rules: &[&str]) -> Self {
         let mut bench = Self::new(&[]);
-        bench.connect(PAIR);
+        bench.connect(CONN);
         rules.iter().for_each(|rule| bench.add(rule));
         bench
     }
@@ -65,45 +65,46 @@ impl Bench {
         self.faults.add(self.now, rule.parse().unwrap()).unwrap();
     }
 
-    pub(crate) fn connect(&mut self, pair: Pair) {
+    pub(crate) fn connect(&mut self, pair: TestConnection) {
         for frame in [pair.req(), pair.rep(), pair.rtu()] {
             assert!(self.passes(frame));
         }
     }
 
-    pub(crate) fn verdict(&mut self, frame: &mut Frame) -> FrameVerdict {
+    pub(crate) fn verdict(&mut self, frame: &mut DirectedFrame) -> FrameVerdict {
         self.faults.handle_frame(self.now, frame.0, &mut frame.1)
     }
 
     /// Sends a frame, and returns the frames that arrive at either end.
-    pub(crate) fn send(&mut self, mut frame: Frame) -> Vec<Frame> {
+    pub(crate) fn send(&mut self, mut frame: DirectedFrame) -> Vec<DirectedFrame> {
         let delivered = (!self.verdict(&mut frame).is_taken()).then_some(frame);
-        delivered.into_iter().chain(self.injected()).collect()
+        delivered.into_iter().chain(self.take_injected()).collect()
     }
 
     /// Whether the frame arrives as it is, and nothing else does.
-    pub(crate) fn passes(&mut self, frame: Frame) -> bool {
+    pub(crate) fn passes(&mut self, frame: DirectedFrame) -> bool {
         self.send(frame.clone()) == [frame]
     }
 
-    /// Sends these packets of [`PAIR`], and returns the numbers of those that do not pass.
-    pub(crate) fn stopped(&mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
-        (numbers.into_iter().filter(|&n| !self.passes(PAIR.send(n)))).collect()
+    /// Sends the SENDs of [`CONN`] that have these packet numbers, and returns the numbers that do
+    /// not pass.
+    pub(crate) fn stopped_among(&mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        (numbers.into_iter().filter(|&n| !self.passes(CONN.send(n)))).collect()
     }
 
-    pub(crate) fn injected(&mut self) -> Vec<Frame> {
+    pub(crate) fn take_injected(&mut self) -> Vec<DirectedFrame> {
         let injected = std::iter::from_fn(|| self.faults.poll_injected());
         injected
-            .map(|Injected { hop, frame, .. }| Frame(hop.direction, frame))
+            .map(|Injected { hop, frame, .. }| DirectedFrame(hop.direction, frame))
             .collect()
     }
 
-    pub(crate) fn effects(&mut self) -> Vec<Effect> {
+    pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
         std::iter::from_fn(|| self.faults.poll_effect()).collect()
     }
 
     /// Lets time pass, and collects what `take` finds at each deadline, with the time.
-    pub(crate) fn watch<T>(
+    pub(crate) fn collect_for<T>(
         &mut self,
         time: Duration,
         take: fn(&mut Self) -> Vec<T>,
@@ -125,12 +126,13 @@ impl Bench {
         }
     }
 
-    pub(crate) fn wait(&mut self, time: Duration) -> Vec<(Duration, Frame)> {
-        self.watch(time, Self::injected)
+    /// Lets time pass, and returns the frames that rules injected, each with its time.
+    pub(crate) fn wait(&mut self, time: Duration) -> Vec<(Duration, DirectedFrame)> {
+        self.collect_for(time, Self::take_injected)
     }
 
-    /// The matches and hits of each rule.
-    pub(crate) fn counts(&self) -> Vec<(u64, u64)> {
+    /// One entry for each rule, in order.
+    pub(crate) fn matches_and_hits(&self) -> Vec<(u64, u64)> {
         self.faults
             .rules()
             .map(|rule| (rule.matches, rule.hits))

@@ -25,9 +25,9 @@ pub(crate) const RESPONSE_LAST: u8 = 0x0f;
 
 /// A frame and its direction.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Frame(pub(crate) Direction, pub(crate) Vec<u8>);
+pub(crate) struct DirectedFrame(pub(crate) Direction, pub(crate) Vec<u8>);
 
-impl Frame {
+impl DirectedFrame {
     pub(crate) fn new(direction: Direction, headers: Headers, payload: &[u8]) -> Self {
         let (from, to) = match direction {
             Direction::In => (PEER, DEVICE),
@@ -65,7 +65,7 @@ impl Frame {
 
 /// A connection. Packets are numbered from 1, as rules number them.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Pair {
+pub(crate) struct TestConnection {
     pub(crate) peer_qp: Qpn,
     pub(crate) device_qp: Qpn,
     pub(crate) peer_id: CommId,
@@ -75,10 +75,10 @@ pub(crate) struct Pair {
 }
 
 /// A connection whose PSNs wrap at the third packet.
-pub(crate) const PAIR: Pair = Pair::new(0);
+pub(crate) const CONN: TestConnection = TestConnection::new(0);
 pub(crate) const PEER_GUID: Guid = Guid(0x1122_3344_5566_7788);
 
-impl Pair {
+impl TestConnection {
     pub(crate) const fn new(n: u32) -> Self {
         Self {
             peer_qp: Qpn::new(0x1_0000 + n),
@@ -94,64 +94,64 @@ impl Pair {
         self.first_psn + (number - 1)
     }
 
-    pub(crate) fn req(self) -> Frame {
+    pub(crate) fn req(self) -> DirectedFrame {
         let mad = (Kind::Req.message(7))
             .with(cm::LOCAL_COMM_ID, self.peer_id)
             .with(req::SERVICE_ID, ServiceId::new(PortSpace::TCP, self.port))
             .with(req::LOCAL_CA_GUID, PEER_GUID)
             .with(req::LOCAL_QPN, self.peer_qp);
-        Frame::of_mad(Direction::In, &mad)
+        DirectedFrame::of_mad(Direction::In, &mad)
     }
 
-    pub(crate) fn rep(self) -> Frame {
+    pub(crate) fn rep(self) -> DirectedFrame {
         let mad = (self.message(Direction::Out, Kind::Rep).mad())
             .with(rep::LOCAL_QPN, self.device_qp)
             .with(rep::STARTING_PSN, self.first_psn);
-        Frame::of_mad(Direction::Out, &mad)
+        DirectedFrame::of_mad(Direction::Out, &mad)
     }
 
-    pub(crate) fn rtu(self) -> Frame {
+    pub(crate) fn rtu(self) -> DirectedFrame {
         self.message(Direction::In, Kind::Rtu)
     }
 
-    pub(crate) fn message(self, direction: Direction, kind: Kind) -> Frame {
+    pub(crate) fn message(self, direction: Direction, kind: Kind) -> DirectedFrame {
         let (local, remote) = match direction {
             Direction::In => (self.peer_id, self.device_id),
             Direction::Out => (self.device_id, self.peer_id),
         };
         let mad = kind.message(7).with(cm::LOCAL_COMM_ID, local);
-        Frame::of_mad(direction, &mad.with(cm::REMOTE_COMM_ID, remote))
+        DirectedFrame::of_mad(direction, &mad.with(cm::REMOTE_COMM_ID, remote))
     }
 
     /// A request from the peer. The last packet of a message asks for an ACK.
-    pub(crate) fn request(self, opcode: u8, number: u32, payload: &[u8]) -> Frame {
+    pub(crate) fn request(self, opcode: u8, number: u32, payload: &[u8]) -> DirectedFrame {
         let opcode = Opcode::from_byte(opcode).unwrap();
         let bth = Bth {
             ack_req: opcode.position().ends(),
             ..Bth::new(opcode, self.device_qp, self.psn(number))
         };
-        Frame::new(Direction::In, Headers::new(bth), payload)
+        DirectedFrame::new(Direction::In, Headers::new(bth), payload)
     }
 
-    pub(crate) fn send(self, number: u32) -> Frame {
+    pub(crate) fn send(self, number: u32) -> DirectedFrame {
         self.request(SEND_ONLY, number, &[number as u8; 16])
     }
 
-    pub(crate) fn response(self, opcode: u8, number: u32) -> Frame {
+    pub(crate) fn response(self, opcode: u8, number: u32) -> DirectedFrame {
         let bth = Bth::new(
             Opcode::from_byte(opcode).unwrap(),
             self.peer_qp,
             self.psn(number),
         );
-        Frame::new(Direction::Out, Headers::new(bth), &[0; 256])
+        DirectedFrame::new(Direction::Out, Headers::new(bth), &[0; 256])
     }
 
-    pub(crate) fn ack(self, number: u32) -> Frame {
+    pub(crate) fn ack(self, number: u32) -> DirectedFrame {
         self.answer(Syndrome::ACK, number, number)
     }
 
-    pub(crate) fn answer(self, syndrome: Syndrome, number: u32, msn: u32) -> Frame {
+    pub(crate) fn answer(self, syndrome: Syndrome, number: u32, msn: u32) -> DirectedFrame {
         let headers = Headers::acknowledge(self.peer_qp, self.psn(number), Aeth { syndrome, msn });
-        Frame::new(Direction::Out, headers, &[])
+        DirectedFrame::new(Direction::Out, headers, &[])
     }
 }

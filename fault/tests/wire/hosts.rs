@@ -4,11 +4,11 @@ use rockfall_fault::{
     Abilities, Ability, Effect, FaultConfig, Hop, HopEnd, Nic, PortId, Ports, Role, Side,
 };
 
-use crate::bench::Bench;
-use crate::frames::PAIR;
+use crate::bench::EngineBench;
+use crate::frames::CONN;
 
 /// Three hosts, of which side b has two NICs.
-fn fabric(rules: &[&str]) -> Bench {
+fn three_host_bench(rules: &[&str]) -> EngineBench {
     let ports = Ports::of_hosts([1, 2, 1]);
     let abilities = Abilities::default().with_ports(ports);
     let config = FaultConfig {
@@ -16,7 +16,7 @@ fn fabric(rules: &[&str]) -> Bench {
         role: Role::Proxy,
         ..FaultConfig::default()
     };
-    Bench::with(config, rules)
+    EngineBench::with(config, rules)
 }
 
 /// `b2` is NIC 2 of side b.
@@ -28,9 +28,10 @@ fn port(name: &str) -> PortId {
     )
 }
 
-/// The hops, among all between two hosts or to rockfall (`r`), on which the rule takes a packet.
-fn cut_by(rule: &str) -> String {
-    let mut bench = fabric(&[rule]);
+/// The hops on which the rule takes a packet, such as `a1>c1`. Every hop between two hosts, or
+/// between a host and rockfall (`r`), is tried.
+fn hops_cut_by(rule: &str) -> String {
+    let mut bench = three_host_bench(&[rule]);
     let end = |name| match name {
         "r" => HopEnd::Device,
         _ => HopEnd::Port(port(name)),
@@ -38,7 +39,7 @@ fn cut_by(rule: &str) -> String {
     let ends = ["a1", "b1", "b2", "c1", "r"];
     let mut cut = Vec::new();
     for (from, to) in ends.iter().flat_map(|from| ends.map(|to| (*from, to))) {
-        let (hop, mut frame) = (Hop::new(end(from), end(to)), PAIR.send(1).1);
+        let (hop, mut frame) = (Hop::new(end(from), end(to)), CONN.send(1).1);
         if from[..1] != to[..1]
             && bench
                 .faults
@@ -65,26 +66,26 @@ fn a_rule_takes_only_the_frames_of_the_hosts_that_it_names() {
         ),
         ("drop rc dscp=1..", ""),
     ] {
-        assert_eq!(cut_by(rule), cut, "{rule}");
+        assert_eq!(hops_cut_by(rule), cut, "{rule}");
     }
 }
 
 #[test]
 fn a_link_action_with_no_nic_is_for_every_nic_of_its_host() {
     let down = ["b1", "b2"].map(|name| Effect::CarrierDown(port(name)));
-    assert_eq!(fabric(&["link-down side=b"]).effects(), down);
+    assert_eq!(three_host_bench(&["link-down side=b"]).take_effects(), down);
 }
 
 #[test]
 fn a_rule_can_narrow_by_the_dscp_that_an_earlier_rule_set() {
-    let mut bench = Bench::new(&["set rc packet=2 dscp=26", "drop rc dscp=24..31"]);
-    assert_eq!(bench.send(PAIR.send(1)).len(), 1);
-    assert_eq!(bench.send(PAIR.send(2)), []);
+    let mut bench = EngineBench::new(&["set rc packet=2 dscp=26", "drop rc dscp=24..31"]);
+    assert_eq!(bench.send(CONN.send(1)).len(), 1);
+    assert_eq!(bench.send(CONN.send(2)), []);
 }
 
 #[test]
 fn a_host_or_a_nic_that_does_not_exist_is_refused() {
-    let Bench { mut faults, now } = fabric(&[]);
+    let EngineBench { mut faults, now } = three_host_bench(&[]);
     for (rule, words) in [
         ("drop rc between=a,d", "there is no side d; the last is c"),
         ("link-down side=c nic=2", "side c has no NIC 2"),

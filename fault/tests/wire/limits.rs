@@ -8,13 +8,13 @@ use rockfall_fault::{
 use rockfall_wire::Syndrome;
 use rockfall_wire::mad::cm::Kind;
 
-use crate::bench::{Bench, ms, with_every_ability};
-use crate::frames::{Frame, PAIR, Pair, READ, RESPONSE_LAST, SEND_FIRST};
+use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::frames::{CONN, DirectedFrame, READ, RESPONSE_LAST, SEND_FIRST, TestConnection};
 
-fn limited(change: fn(&mut FaultLimits), rules: &[&str]) -> Bench {
+fn bench_with_limits(change: fn(&mut FaultLimits), rules: &[&str]) -> EngineBench {
     let mut config = with_every_ability();
     change(&mut config.limits);
-    Bench::with(config, rules)
+    EngineBench::with(config, rules)
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn a_refused_change_leaves_the_rules_as_they_were() {
         abilities: Abilities::default().refuse(Ability::Carrier(PortId::A), "give --qmp"),
         ..FaultConfig::default()
     };
-    let mut bench = Bench::with(config, &["drop rc name=lossy"]);
+    let mut bench = EngineBench::with(config, &["drop rc name=lossy"]);
     let (faults, now) = (&mut bench.faults, bench.now);
     let mut add = |rule: &str| faults.add(now, rule.parse().unwrap()).unwrap_err();
     for (error, words) in [
@@ -52,13 +52,13 @@ fn a_refused_change_leaves_the_rules_as_they_were() {
         assert!(error.to_string().contains(words), "{error}");
     }
     assert!(faults.rules().map(|rule| rule.name).eq(["lossy"]));
-    assert_eq!(bench.effects(), []);
-    assert_eq!(bench.stopped([1]), [1]);
+    assert_eq!(bench.take_effects(), []);
+    assert_eq!(bench.stopped_among([1]), [1]);
 }
 
 #[test]
 fn the_same_text_may_be_added_again_up_to_the_limit() {
-    let mut bench = limited(|limits| limits.rules = 2, &["drop uc", "drop uc"]);
+    let mut bench = bench_with_limits(|limits| limits.rules = 2, &["drop uc", "drop uc"]);
     assert!(
         bench
             .faults
@@ -76,8 +76,8 @@ fn the_same_text_may_be_added_again_up_to_the_limit() {
 
 #[test]
 fn a_rule_that_never_fired_is_remembered_after_its_removal() {
-    let mut bench = Bench::new(&["drop uc", "drop rc"]);
-    bench.stopped([1]);
+    let mut bench = EngineBench::new(&["drop uc", "drop rc"]);
+    bench.stopped_among([1]);
     bench.faults.clear(bench.now);
     bench.add("drop ud");
     assert!(bench.faults.never_fired().eq(["drop-uc", "drop-ud"]));
@@ -85,12 +85,12 @@ fn a_rule_that_never_fired_is_remembered_after_its_removal() {
 
 #[test]
 fn frames_beyond_the_memory_limit_are_lost_counted_and_reported_once() {
-    let mut bench = limited(
+    let mut bench = bench_with_limits(
         |limits| limits.held_bytes = 3 * (1000 + 128),
         &["hold any name=dam"],
     );
     let frames: Vec<_> = (0..5)
-        .map(|n| Frame(Direction::In, vec![n; 1000]))
+        .map(|n| DirectedFrame(Direction::In, vec![n; 1000]))
         .collect();
     frames
         .iter()
@@ -109,50 +109,50 @@ fn frames_beyond_the_memory_limit_are_lost_counted_and_reported_once() {
     );
 
     bench.faults.release(bench.now, "dam").unwrap();
-    assert_eq!(bench.injected(), frames[..3]);
+    assert_eq!(bench.take_injected(), frames[..3]);
     assert_eq!(bench.faults.counters().held_bytes, 0);
 }
 
 #[test]
 fn the_limit_on_held_bytes_stops_duplicates_but_not_forged_replies() {
-    let mut bench = limited(
+    let mut bench = bench_with_limits(
         |limits| limits.held_bytes = 0,
         &["duplicate rc copies=9", "reject"],
     );
-    assert!(bench.passes(PAIR.send(1)));
+    assert!(bench.passes(CONN.send(1)));
     assert_eq!(bench.faults.counters().overflow, 9);
-    assert_eq!(Kind::of(&bench.send(PAIR.req())[0].mad()), Some(Kind::Rej));
+    assert_eq!(Kind::of(&bench.send(CONN.req())[0].mad()), Some(Kind::Rej));
 }
 
 #[test]
 fn a_flood_of_connections_does_not_evict_a_busy_one() {
-    let mut bench = limited(
+    let mut bench = bench_with_limits(
         |limits| limits.flows = 4,
         &["drop rc packet=100 service-port=7000"],
     );
-    bench.connect(PAIR);
+    bench.connect(CONN);
     for n in 1..=100 {
-        bench.connect(Pair::new(n));
-        assert_eq!(bench.passes(PAIR.send(n)), n != 100);
+        bench.connect(TestConnection::new(n));
+        assert_eq!(bench.passes(CONN.send(n)), n != 100);
     }
 }
 
 #[test]
 fn a_connection_is_forgotten_two_minutes_after_its_end_and_no_sooner() {
-    let mut bench = Bench::connected(&["drop rc service-port=7000", "drop cm.drep round=1"]);
-    let drep = || PAIR.message(Direction::Out, Kind::Drep);
+    let mut bench = EngineBench::connected(&["drop rc service-port=7000", "drop cm.drep round=1"]);
+    let drep = || CONN.message(Direction::Out, Kind::Drep);
     bench.wait(ms(600_000));
     assert!(!bench.passes(drep()));
     bench.wait(ms(119_000));
-    assert!(!bench.passes(PAIR.send(1)) && bench.passes(drep()));
+    assert!(!bench.passes(CONN.send(1)) && bench.passes(drep()));
     bench.wait(ms(1000));
-    assert!(bench.passes(PAIR.send(2)) && !bench.passes(drep()));
+    assert!(bench.passes(CONN.send(2)) && !bench.passes(drep()));
 }
 
 #[test]
 fn events_that_nobody_polls_are_counted_and_dropped() {
-    let mut bench = Bench::new(&["drop rc"]);
-    bench.stopped(1..=4100);
+    let mut bench = EngineBench::new(&["drop rc"]);
+    bench.stopped_among(1..=4100);
     assert_eq!(bench.faults.counters().events_lost, 4);
 }
 
@@ -177,23 +177,23 @@ const EVERY_ACTION: [&str; 18] = [
     "replay last=3",
 ];
 
-fn damaged_frame() -> impl Strategy<Value = Frame> {
-    let mut sound = vec![
-        PAIR.req(),
-        PAIR.rep(),
-        PAIR.message(Direction::In, Kind::Drep),
+fn damaged_frame() -> impl Strategy<Value = DirectedFrame> {
+    let mut intact = vec![
+        CONN.req(),
+        CONN.rep(),
+        CONN.message(Direction::In, Kind::Drep),
     ];
     for n in 1..4 {
-        sound.extend([
-            PAIR.send(n),
-            PAIR.ack(n),
-            PAIR.answer(Syndrome::from_byte(0x60), n, 0),
+        intact.extend([
+            CONN.send(n),
+            CONN.ack(n),
+            CONN.answer(Syndrome::from_byte(0x60), n, 0),
         ]);
-        sound.extend([READ, SEND_FIRST].map(|opcode| PAIR.request(opcode, n, &[])));
-        sound.push(PAIR.response(RESPONSE_LAST, n));
+        intact.extend([READ, SEND_FIRST].map(|opcode| CONN.request(opcode, n, &[])));
+        intact.push(CONN.response(RESPONSE_LAST, n));
     }
     let damage = prop::collection::vec((42..110usize, any::<u8>()), 0..2);
-    (prop::sample::select(sound), damage, 0..4000usize).prop_map(|(mut frame, damage, length)| {
+    (prop::sample::select(intact), damage, 0..4000usize).prop_map(|(mut frame, damage, length)| {
         for (at, byte) in damage {
             frame.1.get_mut(at).into_iter().for_each(|old| *old = byte);
         }
@@ -215,14 +215,14 @@ proptest! {
         seed: u64,
         frames in prop::collection::vec(damaged_frame(), 0..150),
     ) {
-        let mut bench = Bench::with(FaultConfig { seed, role: Role::Proxy, ..with_every_ability() }, &[]);
+        let mut bench = EngineBench::with(FaultConfig { seed, role: Role::Proxy, ..with_every_ability() }, &[]);
         EVERY_ACTION.iter().for_each(|rule| bench.add(&format!("{rule} chance=10%")));
         for frame in frames {
             bench.send(frame);
             bench.wait(ms(1) / 4);
         }
         bench.faults.clear(bench.now);
-        bench.injected();
+        bench.take_injected();
         prop_assert_eq!(bench.wait(ms(1000)), []);
         let counters = bench.faults.counters();
         prop_assert_eq!((counters.held, counters.held_bytes, bench.faults.next_deadline()), (0, 0, None));

@@ -6,36 +6,36 @@ use rockfall_fault::Effect::{CarrierDown, CarrierUp, Reboot, Resume, Stall};
 use rockfall_fault::Side;
 use rockfall_fault::{Direction, FaultConfig, LinkCommand, LinkState, PortId, Role};
 
-use crate::bench::{Bench, ms, with_every_ability};
-use crate::frames::PAIR;
+use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::frames::CONN;
 
 const A: PortId = PortId::A;
 const B: PortId = PortId::B;
 
 #[test]
 fn link_down_drops_its_trigger_and_all_other_frames_until_it_ends() {
-    let mut bench = Bench::new(&["link-down cm.rtu for=30ms"]);
-    assert!(bench.passes(PAIR.req()) && bench.passes(PAIR.rep()));
-    for frame in [PAIR.rtu(), PAIR.send(1), PAIR.rep()] {
+    let mut bench = EngineBench::new(&["link-down cm.rtu for=30ms"]);
+    assert!(bench.passes(CONN.req()) && bench.passes(CONN.rep()));
+    for frame in [CONN.rtu(), CONN.send(1), CONN.rep()] {
         assert_eq!(bench.send(frame), []);
     }
-    let effects = bench.watch(ms(100), Bench::effects);
+    let effects = bench.collect_for(ms(100), EngineBench::take_effects);
     assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(30), CarrierUp(A))]);
-    assert!(bench.passes(PAIR.rtu()), "it fires once");
+    assert!(bench.passes(CONN.rtu()), "it fires once");
     assert_eq!(bench.faults.counters().link_dropped, 2);
 }
 
 #[test]
 fn a_frame_released_while_the_link_is_down_is_lost() {
-    let mut bench = Bench::new(&["delay rc by=5ms", "link-down after=1ms for=9ms"]);
-    bench.stopped([1]);
+    let mut bench = EngineBench::new(&["delay rc by=5ms", "link-down after=1ms for=9ms"]);
+    bench.stopped_among([1]);
     assert_eq!(bench.wait(ms(100)), []);
     assert_eq!(bench.faults.counters().link_dropped, 1);
 }
 
 #[test]
 fn flap_runs_its_cycles_and_leaves_the_link_up() {
-    let mut bench = Bench::new(&["flap down=5ms up=10ms cycles=2 after=1ms"]);
+    let mut bench = EngineBench::new(&["flap down=5ms up=10ms cycles=2 after=1ms"]);
     let expected = [
         (1, CarrierDown(A)),
         (6, CarrierUp(A)),
@@ -43,7 +43,7 @@ fn flap_runs_its_cycles_and_leaves_the_link_up() {
         (21, CarrierUp(A)),
     ];
     assert_eq!(
-        bench.watch(ms(1000), Bench::effects),
+        bench.collect_for(ms(1000), EngineBench::take_effects),
         expected.map(|(at, it)| (ms(at), it))
     );
     assert_eq!(bench.faults.next_deadline(), None);
@@ -51,16 +51,16 @@ fn flap_runs_its_cycles_and_leaves_the_link_up() {
 
 #[test]
 fn stall_is_returned_as_an_effect_and_drops_nothing() {
-    let mut bench = Bench::new(&["stall"]);
-    assert_eq!(bench.effects(), [Stall(A)]);
-    assert!(bench.passes(PAIR.send(1)) && bench.passes(PAIR.ack(1)));
+    let mut bench = EngineBench::new(&["stall"]);
+    assert_eq!(bench.take_effects(), [Stall(A)]);
+    assert!(bench.passes(CONN.send(1)) && bench.passes(CONN.ack(1)));
     bench.faults.release(bench.now, "stall").unwrap();
-    assert_eq!(bench.effects(), [Resume(A)]);
+    assert_eq!(bench.take_effects(), [Resume(A)]);
 }
 
 #[test]
 fn the_clock_repeats_a_fault_every_period() {
-    let mut bench = Bench::new(&["stall after=2ms every=10ms for=1ms count=2"]);
+    let mut bench = EngineBench::new(&["stall after=2ms every=10ms for=1ms count=2"]);
     let expected = [
         (2, Stall(A)),
         (3, Resume(A)),
@@ -68,15 +68,15 @@ fn the_clock_repeats_a_fault_every_period() {
         (13, Resume(A)),
     ];
     assert_eq!(
-        bench.watch(ms(1000), Bench::effects),
+        bench.collect_for(ms(1000), EngineBench::take_effects),
         expected.map(|(at, it)| (ms(at), it))
     );
 }
 
 #[test]
 fn overlapping_faults_keep_the_link_down_until_the_last_ends() {
-    let mut bench = Bench::new(&["link-down for=10ms", "link-down after=5ms for=10ms"]);
-    let effects = bench.watch(ms(100), Bench::effects);
+    let mut bench = EngineBench::new(&["link-down for=10ms", "link-down after=5ms for=10ms"]);
+    let effects = bench.collect_for(ms(100), EngineBench::take_effects);
     assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(15), CarrierUp(A))]);
 }
 
@@ -86,7 +86,7 @@ fn commands_undo_rules_and_clear_undoes_everything() {
         role: Role::Proxy,
         ..with_every_ability()
     };
-    let mut bench = Bench::with(proxy, &["flap down=1s up=1s side=both"]);
+    let mut bench = EngineBench::with(proxy, &["flap down=1s up=1s side=both"]);
     bench
         .faults
         .link(bench.now, LinkCommand::Up, (Side::A, None), None)
@@ -96,30 +96,30 @@ fn commands_undo_rules_and_clear_undoes_everything() {
         .link(bench.now, LinkCommand::Stall, (Side::A, None), None)
         .unwrap();
     assert_eq!(
-        bench.effects(),
+        bench.take_effects(),
         [CarrierDown(A), CarrierDown(B), CarrierUp(A), Stall(A)]
     );
     bench.faults.clear(bench.now);
-    let effects = bench.watch(ms(9000), Bench::effects);
+    let effects = bench.collect_for(ms(9000), EngineBench::take_effects);
     assert_eq!(effects, [(ms(0), Resume(A)), (ms(0), CarrierUp(B))]);
 }
 
 #[test]
 fn a_later_command_replaces_the_duration_of_an_earlier_one() {
-    let mut bench = Bench::new(&[]);
+    let mut bench = EngineBench::new(&[]);
     for length in [None, Some(ms(7))] {
         (bench
             .faults
             .link(bench.now, LinkCommand::Down, (Side::A, None), length))
         .unwrap();
     }
-    let effects = bench.watch(ms(100), Bench::effects);
+    let effects = bench.collect_for(ms(100), EngineBench::take_effects);
     assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(7), CarrierUp(A))]);
 }
 
 #[test]
 fn pause_is_renewed_before_it_runs_out_and_then_ended() {
-    let mut bench = Bench::new(&["pause speed=1Gb/s for=100ms"]);
+    let mut bench = EngineBench::new(&["pause speed=1Gb/s for=100ms"]);
     let frames = bench.wait(ms(1000));
     let lasts = Duration::from_nanos(0xffff * 512);
     assert!(frames.windows(2).all(|pair| pair[1].0 - pair[0].0 < lasts));
@@ -136,7 +136,9 @@ fn pause_is_renewed_before_it_runs_out_and_then_ended() {
 
 #[test]
 fn pfc_pauses_only_its_priorities() {
-    let frame = Bench::new(&["pause priority=1..2"]).injected().remove(0);
+    let frame = EngineBench::new(&["pause priority=1..2"])
+        .take_injected()
+        .remove(0);
     assert_eq!(
         frame.1[14..26],
         [1, 1, 0, 0b110, 0, 0, 0xff, 0xff, 0xff, 0xff, 0, 0]
@@ -145,12 +147,12 @@ fn pfc_pauses_only_its_priorities() {
 
 #[test]
 fn reboot_drops_frames_for_its_duration_with_the_carrier_up() {
-    let mut bench = Bench::connected(&["reboot rc.send skip=1 qpns=new for=2ms"]);
-    assert_eq!(bench.stopped(1..=3), [2, 3]);
+    let mut bench = EngineBench::connected(&["reboot rc.send skip=1 qpns=new for=2ms"]);
+    assert_eq!(bench.stopped_among(1..=3), [2, 3]);
     assert_eq!(bench.faults.link_state(A), LinkState::default());
-    let effects = bench.watch(ms(2), Bench::effects);
+    let effects = bench.collect_for(ms(2), EngineBench::take_effects);
     assert_eq!(effects, [(ms(0), Reboot { same_qpns: false })]);
-    assert!(bench.passes(PAIR.send(2)));
+    assert!(bench.passes(CONN.send(2)));
 }
 
 #[test]
@@ -159,13 +161,13 @@ fn with_count_only_rules_count_their_matches_and_have_no_effect() {
         count_only: true,
         ..with_every_ability()
     };
-    let mut bench = Bench::with(control, &["drop rc", "reboot rc", "link-down", "pause"]);
+    let mut bench = EngineBench::with(control, &["drop rc", "reboot rc", "link-down", "pause"]);
     bench
         .faults
         .link(bench.now, LinkCommand::Down, (Side::A, None), None)
         .unwrap();
     bench.faults.reboot(bench.now, true).unwrap();
-    assert_eq!(bench.stopped(1..=2), []);
-    assert_eq!(bench.watch(ms(100), Bench::effects), []);
-    assert_eq!(bench.counts(), [(2, 0), (2, 0), (1, 0), (1, 0)]);
+    assert_eq!(bench.stopped_among(1..=2), []);
+    assert_eq!(bench.collect_for(ms(100), EngineBench::take_effects), []);
+    assert_eq!(bench.matches_and_hits(), [(2, 0), (2, 0), (1, 0), (1, 0)]);
 }

@@ -5,10 +5,10 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rockfall_fault::{FaultConfig, FlowTracker, Matcher};
 
-use crate::bench::{Bench, with_every_ability};
-use crate::frames::{DEVICE, PAIR, PEER, Pair, WRITE_ONLY};
+use crate::bench::{EngineBench, with_every_ability};
+use crate::frames::{CONN, DEVICE, PEER, TestConnection, WRITE_ONLY};
 
-fn any_match(random: &mut ChaCha8Rng) -> String {
+fn random_match(random: &mut ChaCha8Rng) -> String {
     let kinds = ["rc", "rc.send", "rc.write", "rc.ack", "roce"];
     let low = random.random_range(1..=20);
     let keys = [
@@ -34,18 +34,18 @@ fn each_of_many_rules_counts_the_frames_that_it_matches() {
         count_only: true,
         ..with_every_ability()
     };
-    let (mut bench, mut tracker) = (Bench::with(config, &[]), FlowTracker::default());
+    let (mut bench, mut tracker) = (EngineBench::with(config, &[]), FlowTracker::default());
     let mut expected: Vec<(Matcher, u64)> = Vec::new();
     for _ in 0..200 {
-        let text = any_match(random);
+        let text = random_match(random);
         bench.add(&format!("drop {text}"));
         expected.push((text.parse().unwrap(), 0));
     }
-    let mut frames = vec![PAIR.req(), PAIR.rep(), PAIR.rtu()];
+    let mut frames = vec![CONN.req(), CONN.rep(), CONN.rtu()];
     for number in (1..=20).chain(10..=25) {
         let payload = vec![0; random.random_range(0..50)];
-        frames.extend([PAIR.request(WRITE_ONLY, number, &payload), PAIR.ack(number)]);
-        frames.push(Pair::new(1).send(number));
+        frames.extend([CONN.request(WRITE_ONLY, number, &payload), CONN.ack(number)]);
+        frames.push(TestConnection::new(1).send(number));
     }
     for mut frame in frames {
         let seen = tracker.observe(frame.0, &frame.1);
@@ -56,11 +56,11 @@ fn each_of_many_rules_counts_the_frames_that_it_matches() {
     }
     let expected: Vec<_> = expected.iter().map(|&(_, count)| (count, 0)).collect();
     assert!(expected.iter().filter(|(count, _)| *count > 0).count() > 50);
-    assert_eq!(bench.counts(), expected);
+    assert_eq!(bench.matches_and_hits(), expected);
 }
 
 #[test]
 fn a_rule_matches_a_packet_as_an_earlier_rule_changed_it() {
-    let mut bench = Bench::connected(&["set rc.send qpn=999", "drop rc.send dest-qp=999"]);
-    assert_eq!(bench.stopped(1..=2), [1, 2]);
+    let mut bench = EngineBench::connected(&["set rc.send qpn=999", "drop rc.send dest-qp=999"]);
+    assert_eq!(bench.stopped_among(1..=2), [1, 2]);
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use rockfall_fault::{Direction, FrameVerdict};
 use rockfall_wire::{Ecn, icrc};
 
-use crate::bench::{Bench, ms};
-use crate::frames::{Frame, PAIR, SEND_ONLY};
+use crate::bench::{EngineBench, ms};
+use crate::frames::{CONN, DirectedFrame, SEND_ONLY};
 
 fn bits_changed(a: &[u8], b: &[u8]) -> u32 {
     a.iter().zip(b).map(|(a, b)| (a ^ b).count_ones()).sum()
@@ -14,9 +14,9 @@ fn bits_changed(a: &[u8], b: &[u8]) -> u32 {
 
 #[test]
 fn drop_discards_matching_frames_and_reports_the_rules_name() {
-    let mut bench = Bench::connected(&["drop rc.ack name=deaf"]);
-    assert!(bench.passes(PAIR.send(1)));
-    let verdict = bench.verdict(&mut PAIR.ack(1));
+    let mut bench = EngineBench::connected(&["drop rc.ack name=deaf"]);
+    assert!(bench.passes(CONN.send(1)));
+    let verdict = bench.verdict(&mut CONN.ack(1));
     assert!(matches!(verdict, FrameVerdict::Taken(rule) if &*rule == "deaf"));
     assert_eq!(bench.wait(ms(1000)), []);
     assert_eq!(bench.faults.counters().dropped, 1);
@@ -24,16 +24,16 @@ fn drop_discards_matching_frames_and_reports_the_rules_name() {
 
 #[test]
 fn delay_keeps_the_order_and_is_not_matched_again() {
-    let mut bench = Bench::connected(&["delay rc.send by=5ms", "drop rc"]);
-    assert_eq!(bench.stopped(1..=2), [1, 2]);
-    assert_eq!(bench.wait(ms(100)), [1, 2].map(|n| (ms(5), PAIR.send(n))));
-    assert_eq!(bench.counts(), [(2, 2), (0, 0)]);
+    let mut bench = EngineBench::connected(&["delay rc.send by=5ms", "drop rc"]);
+    assert_eq!(bench.stopped_among(1..=2), [1, 2]);
+    assert_eq!(bench.wait(ms(100)), [1, 2].map(|n| (ms(5), CONN.send(n))));
+    assert_eq!(bench.matches_and_hits(), [(2, 2), (0, 0)]);
 }
 
 #[test]
 fn jitter_spreads_evenly_about_the_delay() {
-    let mut bench = Bench::connected(&["delay rc by=10ms jitter=4ms"]);
-    bench.stopped(1..=4000);
+    let mut bench = EngineBench::connected(&["delay rc by=10ms jitter=4ms"]);
+    bench.stopped_among(1..=4000);
     let mut bins = [0; 8];
     for (time, _) in bench.wait(ms(100)) {
         bins[time.as_millis() as usize - 6] += 1;
@@ -46,49 +46,50 @@ fn jitter_spreads_evenly_about_the_delay() {
 
 #[test]
 fn duplicate_sends_copies_at_once_or_later() {
-    let mut bench = Bench::connected(&["duplicate rc.send copies=2", "duplicate rc.ack by=1s"]);
-    assert_eq!(bench.send(PAIR.send(1)), [1, 1, 1].map(|n| PAIR.send(n)));
-    assert!(bench.passes(PAIR.ack(1)));
-    assert_eq!(bench.wait(ms(5000)), [(ms(1000), PAIR.ack(1))]);
+    let mut bench =
+        EngineBench::connected(&["duplicate rc.send copies=2", "duplicate rc.ack by=1s"]);
+    assert_eq!(bench.send(CONN.send(1)), [1, 1, 1].map(|n| CONN.send(n)));
+    assert!(bench.passes(CONN.ack(1)));
+    assert_eq!(bench.wait(ms(5000)), [(ms(1000), CONN.ack(1))]);
     assert_eq!(bench.faults.counters().written, 3);
 }
 
 #[test]
 fn reorder_lets_only_the_same_flow_overtake() {
-    let mut bench = Bench::connected(&["reorder rc.send behind=2"]);
-    let mut frames: Vec<_> = (1..=7).map(|n| PAIR.send(n)).collect();
-    frames.insert(1, PAIR.rtu());
+    let mut bench = EngineBench::connected(&["reorder rc.send behind=2"]);
+    let mut frames: Vec<_> = (1..=7).map(|n| CONN.send(n)).collect();
+    frames.insert(1, CONN.rtu());
     let arrived: Vec<_> = frames.into_iter().flat_map(|it| bench.send(it)).collect();
-    assert_eq!(arrived[0], PAIR.rtu());
-    assert_eq!(arrived[1..], [2, 3, 1, 5, 6, 4].map(|n| PAIR.send(n)));
-    assert_eq!(bench.wait(ms(100)), [(ms(10), PAIR.send(7))]);
+    assert_eq!(arrived[0], CONN.rtu());
+    assert_eq!(arrived[1..], [2, 3, 1, 5, 6, 4].map(|n| CONN.send(n)));
+    assert_eq!(bench.wait(ms(100)), [(ms(10), CONN.send(7))]);
 }
 
 #[test]
 fn hold_keeps_frames_until_it_is_released() {
-    let mut bench = Bench::connected(&["hold rc name=dam"]);
-    assert_eq!(bench.stopped(1..=3), [1, 2, 3]);
+    let mut bench = EngineBench::connected(&["hold rc name=dam"]);
+    assert_eq!(bench.stopped_among(1..=3), [1, 2, 3]);
     assert_eq!(bench.wait(Duration::from_secs(3600)), []);
     assert_eq!(bench.faults.rule("dam").unwrap().held, 3);
     bench.faults.release(bench.now, "dam").unwrap();
-    assert_eq!(bench.injected(), [1, 2, 3].map(|n| PAIR.send(n)));
-    assert!(bench.passes(PAIR.send(4)));
+    assert_eq!(bench.take_injected(), [1, 2, 3].map(|n| CONN.send(n)));
+    assert!(bench.passes(CONN.send(4)));
     assert!(bench.faults.rule("dam").unwrap().spent);
 }
 
 #[test]
 fn removing_a_rule_delivers_what_it_kept_once() {
-    let mut bench = Bench::connected(&["delay rc by=1s name=slow"]);
-    bench.stopped([1]);
+    let mut bench = EngineBench::connected(&["delay rc by=1s name=slow"]);
+    bench.stopped_among([1]);
     bench.faults.remove(bench.now, "slow").unwrap();
-    assert_eq!(bench.wait(ms(5000)), [(ms(0), PAIR.send(1))]);
+    assert_eq!(bench.wait(ms(5000)), [(ms(0), CONN.send(1))]);
     assert_eq!(bench.faults.counters().held_bytes, 0);
 }
 
 #[test]
 fn corrupt_flips_one_bit_and_leaves_the_icrc_wrong() {
-    let mut bench = Bench::connected(&["corrupt rc"]);
-    for sent in [PAIR.send(1), PAIR.ack(1)] {
+    let mut bench = EngineBench::connected(&["corrupt rc"]);
+    for sent in [CONN.send(1), CONN.ack(1)] {
         let arrived = bench.send(sent.clone()).remove(0);
         assert_eq!(bits_changed(&sent.1, &arrived.1), 1);
         assert!(!icrc::is_good(&arrived.1));
@@ -97,24 +98,24 @@ fn corrupt_flips_one_bit_and_leaves_the_icrc_wrong() {
 
 #[test]
 fn corrupt_can_make_the_icrc_right() {
-    let mut bench = Bench::connected(&["corrupt rc icrc=right offset=3"]);
-    let arrived = bench.send(PAIR.send(1)).remove(0);
+    let mut bench = EngineBench::connected(&["corrupt rc icrc=right offset=3"]);
+    let arrived = bench.send(CONN.send(1)).remove(0);
     assert!(icrc::is_good(&arrived.1));
     let payload = arrived.packet().payload;
     assert_eq!(
         (bits_changed(payload, &[1; 16]), payload[3] == 1),
         (1, false)
     );
-    assert!(bench.passes(PAIR.request(SEND_ONLY, 2, &[0; 3])));
-    assert_eq!(bench.counts(), [(2, 1)]);
+    assert!(bench.passes(CONN.request(SEND_ONLY, 2, &[0; 3])));
+    assert_eq!(bench.matches_and_hits(), [(2, 1)]);
 }
 
 #[test]
 fn throttle_paces_each_direction_to_its_rate() {
-    let mut bench = Bench::new(&["throttle any rate=1Mb/s"]);
+    let mut bench = EngineBench::new(&["throttle any rate=1Mb/s"]);
     // With Ethernet's 24 bytes, each is 1,000 bits.
     for direction in [Direction::In, Direction::In, Direction::In, Direction::Out] {
-        assert_eq!(bench.send(Frame(direction, vec![0; 101])), []);
+        assert_eq!(bench.send(DirectedFrame(direction, vec![0; 101])), []);
     }
     let times: Vec<_> = bench
         .wait(ms(100))
@@ -126,15 +127,18 @@ fn throttle_paces_each_direction_to_its_rate() {
 
 #[test]
 fn ecn_marks_congestion_and_keeps_the_packet_valid() {
-    let arrived = Bench::connected(&["ecn rc"]).send(PAIR.send(1)).remove(0);
+    let arrived = EngineBench::connected(&["ecn rc"])
+        .send(CONN.send(1))
+        .remove(0);
     assert_eq!(arrived.packet().envelope.ecn(), Ecn::Ce);
     assert!(icrc::is_good(&arrived.1));
 }
 
 #[test]
 fn edits_accumulate_and_a_later_one_does_not_repair_the_icrc() {
-    let mut bench = Bench::connected(&["corrupt name=a", "ecn name=b", "delay by=1ms name=c"]);
-    assert_eq!(bench.verdict(&mut PAIR.send(1)).rule(), Some("a, b, c"));
+    let mut bench =
+        EngineBench::connected(&["corrupt name=a", "ecn name=b", "delay by=1ms name=c"]);
+    assert_eq!(bench.verdict(&mut CONN.send(1)).rule(), Some("a, b, c"));
     let (_, late) = bench.wait(ms(1)).remove(0);
     assert_eq!(late.packet().envelope.ecn(), Ecn::Ce);
     assert!(!icrc::is_good(&late.1));

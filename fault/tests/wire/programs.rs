@@ -8,26 +8,28 @@ use rockfall_fault::{
 };
 use rockfall_wire::Packet;
 
-use crate::bench::{Bench, ms, with_every_ability};
-use crate::frames::PAIR;
+use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::frames::CONN;
 
 const OURS: Owner = Owner(1);
 const THEIRS: Owner = Owner(2);
+const COUNT_ONLY: bool = true;
+const APPLY_FAULTS: bool = false;
 
-/// A scope that gives every packet this direction. With `None`, no packet is in the scope.
+/// A viewpoint from which every packet has this direction. With `None`, it sees no packet.
 #[derive(Debug)]
-struct Always(Option<Direction>);
+struct FixedViewpoint(Option<Direction>);
 
-impl Viewpoint for Always {
+impl Viewpoint for FixedViewpoint {
     fn sees(&self, _: &Packet<'_>, direction: Direction) -> bool {
         self.0 == Some(direction)
     }
 }
 
-fn with_programs(count_only: bool, rules: &[&str]) -> Bench {
+fn bench_with_verbs(count_only: bool, rules: &[&str]) -> EngineBench {
     let abilities = with_every_ability().abilities.allow(Ability::Verbs);
     let abilities = abilities.allow(Ability::Raise(HostEventKind::PortError, Side::A));
-    Bench::with(
+    EngineBench::with(
         FaultConfig {
             abilities,
             count_only,
@@ -37,10 +39,14 @@ fn with_programs(count_only: bool, rules: &[&str]) -> Bench {
     )
 }
 
-fn confine(bench: &mut Bench, rule: &str, sees: Option<Direction>) -> Result<(), String> {
+fn add_confined_rule(
+    bench: &mut EngineBench,
+    rule: &str,
+    sees: Option<Direction>,
+) -> Result<(), String> {
     let scope = RuleScope {
         owner: OURS,
-        viewpoint: Arc::new(Always(sees)),
+        viewpoint: Arc::new(FixedViewpoint(sees)),
         seed: 0,
     };
     let added = bench
@@ -55,7 +61,7 @@ fn calls_and_work_requests_are_counted_separately() {
         "fail verb.post-send errno=EIO skip=1 count=1",
         "complete verb.post-send status=fatal skip=2",
     ];
-    let Bench { mut faults, now } = with_programs(false, &rules);
+    let EngineBench { mut faults, now } = bench_with_verbs(APPLY_FAULTS, &rules);
     assert_eq!(faults.handle_call(now, OURS, Verb::CreateQp), None);
     let calls = [(); 3].map(|()| faults.handle_call(now, OURS, Verb::PostSend));
     assert_eq!(calls, [None, Some(VerbFault::Fail(5)), None]);
@@ -65,15 +71,16 @@ fn calls_and_work_requests_are_counted_separately() {
 
 #[test]
 fn in_a_control_run_rules_only_count_calls() {
-    let Bench { mut faults, now } = with_programs(true, &["fail verb.reg-mr errno=ENOMEM name=it"]);
+    let EngineBench { mut faults, now } =
+        bench_with_verbs(COUNT_ONLY, &["fail verb.reg-mr errno=ENOMEM name=it"]);
     assert_eq!(faults.handle_call(now, OURS, Verb::RegMr), None);
     assert_eq!(faults.rule("it").unwrap().matches, 1);
 }
 
 #[test]
 fn the_clock_raises_an_event_once_for_the_rules_own_programs() {
-    let mut bench = with_programs(false, &[]);
-    confine(&mut bench, "raise event=port-error after=5ms", None).unwrap();
+    let mut bench = bench_with_verbs(APPLY_FAULTS, &[]);
+    add_confined_rule(&mut bench, "raise event=port-error after=5ms", None).unwrap();
     assert_eq!(bench.faults.poll_host_event(), None);
     bench.faults.handle_timeout(bench.now + ms(9));
     let request = bench.faults.poll_host_event().unwrap();
@@ -89,8 +96,8 @@ fn the_clock_raises_an_event_once_for_the_rules_own_programs() {
 
 #[test]
 fn a_confined_rule_does_not_affect_other_programs() {
-    let mut bench = with_programs(false, &[]);
-    confine(&mut bench, "fail verb.reg-mr errno=ENOMEM", None).unwrap();
+    let mut bench = bench_with_verbs(APPLY_FAULTS, &[]);
+    add_confined_rule(&mut bench, "fail verb.reg-mr errno=ENOMEM", None).unwrap();
     assert_eq!(
         bench.faults.handle_call(bench.now, THEIRS, Verb::RegMr),
         None
@@ -100,15 +107,15 @@ fn a_confined_rule_does_not_affect_other_programs() {
         Some(VerbFault::Fail(12))
     );
 
-    confine(&mut bench, "drop any", None).unwrap();
-    confine(&mut bench, "drop cm dir=in", Some(Direction::Out)).unwrap();
-    assert!(bench.passes(PAIR.req()));
-    confine(&mut bench, "drop cm dir=out", Some(Direction::Out)).unwrap();
-    assert!(!bench.passes(PAIR.req()) && !bench.passes(PAIR.rep()));
+    add_confined_rule(&mut bench, "drop any", None).unwrap();
+    add_confined_rule(&mut bench, "drop cm dir=in", Some(Direction::Out)).unwrap();
+    assert!(bench.passes(CONN.req()));
+    add_confined_rule(&mut bench, "drop cm dir=out", Some(Direction::Out)).unwrap();
+    assert!(!bench.passes(CONN.req()) && !bench.passes(CONN.rep()));
 
     for rule in ["link-down", "reboot", "disconnect"] {
         assert!(
-            confine(&mut bench, rule, None)
+            add_confined_rule(&mut bench, rule, None)
                 .unwrap_err()
                 .contains("shared device")
         );

@@ -2,31 +2,33 @@
 
 use rockfall_fault::{Direction, FaultConfig, FaultEvent};
 
-use crate::bench::{Bench, ms, with_every_ability};
-use crate::frames::{Frame, PAIR, Pair};
+use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::frames::{CONN, DirectedFrame, TestConnection};
+
+const SEED: u64 = 1;
 
 /// Sends `frames` frames, and returns for each whether it was lost.
 fn losses(seed: u64, rules: &[&str], frames: usize) -> Vec<bool> {
-    let mut bench = Bench::with(
+    let mut bench = EngineBench::with(
         FaultConfig {
             seed,
             ..with_every_ability()
         },
         rules,
     );
-    let mut frame = Frame(Direction::In, Vec::new());
+    let mut frame = DirectedFrame(Direction::In, Vec::new());
     (0..frames)
         .map(|_| bench.verdict(&mut frame).is_taken())
         .collect()
 }
 
-fn share(losses: &[bool]) -> f64 {
+fn loss_rate(losses: &[bool]) -> f64 {
     losses.iter().filter(|&&lost| lost).count() as f64 / losses.len() as f64
 }
 
-fn mean_burst(losses: &[bool]) -> f64 {
+fn mean_burst_len(losses: &[bool]) -> f64 {
     let bursts = losses.split(|&lost| !lost).filter(|run| !run.is_empty());
-    share(losses) * losses.len() as f64 / bursts.count() as f64
+    loss_rate(losses) * losses.len() as f64 / bursts.count() as f64
 }
 
 #[track_caller]
@@ -40,9 +42,9 @@ fn assert_near(what: &str, measured: f64, expected: f64) {
 
 #[test]
 fn skip_every_and_count_apply_in_that_order() {
-    let mut bench = Bench::new(&["drop rc skip=2 every=3 count=2"]);
-    assert_eq!(bench.stopped(1..=20), [5, 8]);
-    assert_eq!(bench.counts(), [(20, 2)]);
+    let mut bench = EngineBench::new(&["drop rc skip=2 every=3 count=2"]);
+    assert_eq!(bench.stopped_among(1..=20), [5, 8]);
+    assert_eq!(bench.matches_and_hits(), [(20, 2)]);
     let events: Vec<_> = std::iter::from_fn(|| bench.faults.poll_event()).collect();
     assert!(matches!(
         events[..],
@@ -55,11 +57,11 @@ fn skip_every_and_count_apply_in_that_order() {
 
 #[test]
 fn the_window_counts_from_the_rules_installation() {
-    let mut bench = Bench::new(&[]);
+    let mut bench = EngineBench::new(&[]);
     bench.wait(ms(100));
     bench.add("drop rc after=2ms until=5ms skip=1");
     let lost = (0..8).filter(|&n| {
-        let passed = bench.passes(PAIR.send(n + 1));
+        let passed = bench.passes(CONN.send(n + 1));
         bench.wait(ms(1));
         !passed
     });
@@ -68,42 +70,45 @@ fn the_window_counts_from_the_rules_installation() {
 
 #[test]
 fn the_first_rule_to_fire_takes_the_packet_until_its_count_is_reached() {
-    let mut bench = Bench::new(&["drop rc count=2", "hold rc count=1"]);
-    assert_eq!(bench.stopped(1..=5), [1, 2, 3]);
-    assert_eq!(bench.counts(), [(5, 2), (3, 1)]);
+    let mut bench = EngineBench::new(&["drop rc count=2", "hold rc count=1"]);
+    assert_eq!(bench.stopped_among(1..=5), [1, 2, 3]);
+    assert_eq!(bench.matches_and_hits(), [(5, 2), (3, 1)]);
 }
 
 #[test]
 fn each_connection_can_have_its_own_count() {
-    let mut bench = Bench::new(&["drop cm.req count=2 per=connection"]);
-    let passed = [0, 1, 0, 0, 1, 1].map(|n| bench.passes(Pair::new(n).req()));
+    let mut bench = EngineBench::new(&["drop cm.req count=2 per=connection"]);
+    let passed = [0, 1, 0, 0, 1, 1].map(|n| bench.passes(TestConnection::new(n).req()));
     assert_eq!(passed, [false, false, false, true, false, true]);
 }
 
 #[test]
 fn the_loss_rate_equals_chance_over_a_long_run() {
-    let lost = losses(1, &["drop any chance=5%"], 400_000);
-    assert_near("loss", share(&lost), 0.05);
-    assert_near("burst", mean_burst(&lost), 1.0 / 0.95);
-    assert_eq!(share(&losses(1, &["drop any chance=0%"], 1000)), 0.0);
-    assert_eq!(share(&losses(1, &["drop any chance=100%"], 1000)), 1.0);
+    let lost = losses(SEED, &["drop any chance=5%"], 400_000);
+    assert_near("loss", loss_rate(&lost), 0.05);
+    assert_near("burst", mean_burst_len(&lost), 1.0 / 0.95);
+    assert_eq!(loss_rate(&losses(SEED, &["drop any chance=0%"], 1000)), 0.0);
+    assert_eq!(
+        loss_rate(&losses(SEED, &["drop any chance=100%"], 1000)),
+        1.0
+    );
 }
 
 #[test]
 fn bursts_have_their_share_and_length_over_a_long_run() {
-    let lost = losses(1, &["drop any chance=10% burst=8"], 1_000_000);
-    assert_near("loss", share(&lost), 0.10);
-    assert_near("burst", mean_burst(&lost), 8.0);
+    let lost = losses(SEED, &["drop any chance=10% burst=8"], 1_000_000);
+    assert_near("loss", loss_rate(&lost), 0.10);
+    assert_near("burst", mean_burst_len(&lost), 8.0);
 }
 
 #[test]
 fn the_good_and_bad_burst_states_have_their_own_loss_rates() {
     let lost = losses(
-        1,
+        SEED,
         &["drop any chance=20% burst=5 bad-loss=50% good-loss=5%"],
         400_000,
     );
-    assert_near("loss", share(&lost), 0.2 * 0.5 + 0.8 * 0.05);
+    assert_near("loss", loss_rate(&lost), 0.2 * 0.5 + 0.8 * 0.05);
 }
 
 #[test]
@@ -119,10 +124,10 @@ fn adding_a_rule_changes_no_other_rules_choices() {
     const RULE: &str = "drop rc.send chance=20% burst=3 name=it";
     // For each frame that the rule matches, whether the rule fires.
     let choices = |rules: &[&str]| {
-        let (mut bench, mut chosen) = (Bench::connected(rules), Vec::new());
+        let (mut bench, mut chosen) = (EngineBench::connected(rules), Vec::new());
         for n in 1.. {
-            let _ = bench.verdict(&mut PAIR.ack(n));
-            let verdict = bench.verdict(&mut PAIR.send(n));
+            let _ = bench.verdict(&mut CONN.ack(n));
+            let verdict = bench.verdict(&mut CONN.send(n));
             let matches = bench.faults.rule("it").unwrap().matches;
             if verdict.rule().is_some_and(|names| names.ends_with("it")) {
                 chosen.push(matches);

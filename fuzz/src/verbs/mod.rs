@@ -22,7 +22,7 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     name: "verbs",
     body,
     seeds: seeds::all,
-    words: &[],
+    dictionary_files: &[],
 };
 
 static PORT: LazyLock<AdapterPort> =

@@ -48,18 +48,21 @@ const KINDS: [(u32, DrawFault); 14] = [
 
 impl FrameMatch {
     /// The harm of losing `losses` of the matched frames.
-    fn loss(&self, losses: u32) -> Harm {
-        if self.traffic.is(DATAGRAMS) {
+    fn harm_of_losing(&self, losses: u32) -> Harm {
+        if self.traffic.matches_any(DATAGRAMS) {
             return Harm::SILENT;
         }
-        let is_mad = self.traffic.is(&["cm", "rmpp"]);
+        let is_mad = self.traffic.matches_any(&["cm", "rmpp"]);
         let delay = if is_mad { CM_TIMEOUT } else { ACK_TIMEOUT } * losses;
         let mut harm = Harm {
             losses,
             ..Harm::delay(delay)
         };
         // The loss of these frames can hide a disconnect.
-        if self.traffic.is(&["cm.dreq", "cm.rej", "arp", "ndp"]) {
+        if self
+            .traffic
+            .matches_any(&["cm.dreq", "cm.rej", "arp", "ndp"])
+        {
             harm.silence = delay;
         }
         harm
@@ -80,14 +83,17 @@ impl FaultPicker<'_> {
 
     fn drop(&mut self) -> DrawnFault {
         let target = self.pick_match(ANY)?;
-        let all = if target.traffic.is(&["cm"]) {
+        let all_tries = if target.traffic.matches_any(&["cm"]) {
             CM_TRIES
         } else {
             8
         };
-        let count = self.pick_or_long(&[1, 1, 1, 1, 2, 2, 3, all], &[all - 1, all]);
-        let harm = target.loss(count);
-        target.rule("drop", &format!("count={count}"), harm)
+        let count = self.pick_or_long(
+            &[1, 1, 1, 1, 2, 2, 3, all_tries],
+            &[all_tries - 1, all_tries],
+        );
+        let harm = target.harm_of_losing(count);
+        target.into_fault("drop", &format!("count={count}"), harm)
     }
 
     fn random_loss(&mut self) -> DrawnFault {
@@ -102,15 +108,15 @@ impl FaultPicker<'_> {
 
     fn corrupt(&mut self) -> DrawnFault {
         let target = self.pick_match(ROCE)?;
-        let harm = target.loss(1);
-        target.rule("corrupt", "count=1", harm)
+        let harm = target.harm_of_losing(1);
+        target.into_fault("corrupt", "count=1", harm)
     }
 
     fn delay(&mut self) -> DrawnFault {
         let target = self.pick_match(ANY)?;
         let (by, count) = (self.pick_delay(), self.pick(&[1, 1, 2, 3]));
-        let harm = target.loss(count).and(Harm::delay(by));
-        target.rule(
+        let harm = target.harm_of_losing(count).and(Harm::delay(by));
+        target.into_fault(
             "delay",
             &format!("by={} count={count}", in_one_unit(by)),
             harm,
@@ -131,24 +137,25 @@ impl FaultPicker<'_> {
             false => format!("by={} count={count}", in_one_unit(self.pick_delay())),
         };
         // A NAK that comes twice uses up two retries.
-        let harm = target.loss(count * u32::from(target.traffic.is(&["rc.nak"])));
-        target.rule("duplicate", &keys, harm)
+        let harm =
+            target.harm_of_losing(count * u32::from(target.traffic.matches_any(&["rc.nak"])));
+        target.into_fault("duplicate", &keys, harm)
     }
 
     fn reorder(&mut self) -> DrawnFault {
         let target = self.pick_match(ROCE)?;
         let (behind, count) = (self.pick(&[1, 2, 5]), self.pick(&[1, 1, 3]));
-        let harm = target.loss(count);
-        target.rule("reorder", &format!("behind={behind} count={count}"), harm)
+        let harm = target.harm_of_losing(count);
+        target.into_fault("reorder", &format!("behind={behind} count={count}"), harm)
     }
 
     fn replay(&mut self) -> DrawnFault {
-        let target = self.request()?;
+        let target = self.pick_request()?;
         let keys = format!("last={} count=1", self.pick(&[1, 4, 20]));
-        target.rule("replay", &keys, Harm::default())
+        target.into_fault("replay", &keys, Harm::default())
     }
 
-    fn request(&mut self) -> Option<FrameMatch> {
+    fn pick_request(&mut self) -> Option<FrameMatch> {
         let target = self.pick_match(REQUESTS)?;
         (target.traffic.pattern != "rc.read-response").then_some(target)
     }
@@ -157,27 +164,27 @@ impl FaultPicker<'_> {
         let target = self.pick_match(&["rc.send"])?;
         let (code, count) = (self.pick(&[1, 12, 0]), self.pick(&[1, 2, 8]));
         let keys = format!("timer=code:{code} count={count}");
-        target.rule("rnr", &keys, Harm::delay(ms(700) * count))
+        target.into_fault("rnr", &keys, Harm::delay(ms(700) * count))
     }
 
     fn nak(&mut self) -> DrawnFault {
-        let target = self.request()?;
+        let target = self.pick_request()?;
         let (code, harm) = self.pick(&[
-            ("sequence-error", target.loss(1)),
+            ("sequence-error", target.harm_of_losing(1)),
             ("invalid-request", Harm::FATAL),
             ("remote-access", Harm::FATAL),
             ("remote-operation", Harm::FATAL),
         ]);
-        target.rule("nak", &format!("code={code} count=1"), harm)
+        target.into_fault("nak", &format!("code={code} count=1"), harm)
     }
 
     fn mra(&mut self) -> DrawnFault {
         let target = self.pick_match(HANDSHAKE)?;
         let code = self.pick_or_long(&[16, 20], &[24]);
-        // A longer wait than the CM's own holds for every later try too.
+        // If the MRA asks for more than the CM's own timeout, every later try waits that long too.
         let waits = Duration::from_nanos(4096 << code).saturating_sub(CM_TIMEOUT) * CM_TRIES;
-        let harm = target.loss(1).and(Harm::delay(waits));
-        target.rule("mra", &format!("service-timeout=code:{code} count=1"), harm)
+        let harm = target.harm_of_losing(1).and(Harm::delay(waits));
+        target.into_fault("mra", &format!("service-timeout=code:{code} count=1"), harm)
     }
 
     fn reject(&mut self) -> DrawnFault {
@@ -190,7 +197,7 @@ impl FaultPicker<'_> {
         ]);
         // A real peer that has accepted a message does not refuse its repeat.
         let keys = format!("round=1 reason={reason} count=1");
-        target.rule("reject", &keys, Harm::FATAL)
+        target.into_fault("reject", &keys, Harm::FATAL)
     }
 
     fn disconnect(&mut self) -> DrawnFault {
@@ -199,7 +206,7 @@ impl FaultPicker<'_> {
             return self.timed_action("disconnect", "", Harm::FATAL);
         }
         let target = self.pick_match(&["cm.rtu", "rc"])?;
-        target.rule("disconnect", "count=1", Harm::FATAL)
+        target.into_fault("disconnect", "count=1", Harm::FATAL)
     }
 
     pub(super) fn outage(&mut self) -> DrawnFault {
@@ -210,7 +217,7 @@ impl FaultPicker<'_> {
             losses: 1 + (length.as_millis() / 500) as u32,
             silence: length + CM_TIMEOUT,
         };
-        if self.targets.traffic_profile.has(DATAGRAMS) {
+        if self.targets.traffic_profile.has_any(DATAGRAMS) {
             harm = harm.and(Harm::SILENT);
         }
         let actions = &self.targets.link_actions;
@@ -221,20 +228,20 @@ impl FaultPicker<'_> {
         }
         let (action, side) = self.pick(actions);
         let keys = format!("for={}{side}", in_one_unit(length));
-        self.triggered(action, &keys, harm)
+        self.triggered_action(action, &keys, harm)
     }
 
     fn reboot(&mut self) -> DrawnFault {
         let keys = self.pick(&["qpns=same", "qpns=new"]);
-        let drawn = self.triggered("reboot", keys, Harm::SILENT);
+        let drawn = self.triggered_action("reboot", keys, Harm::SILENT);
         drawn.filter(|_| self.targets.can_reboot)
     }
 
     /// An action that happens once, triggered by a frame or by the clock.
-    fn triggered(&mut self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
+    fn triggered_action(&mut self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
         match self.rng.random_range(0..5) {
-            0..2 => self.match_commonest()?.rule(action, keys, harm),
-            2 => self.pick_match(ROCE)?.rule(action, keys, harm),
+            0..2 => self.match_commonest()?.into_fault(action, keys, harm),
+            2 => self.pick_match(ROCE)?.into_fault(action, keys, harm),
             _ => self.timed_action(action, keys, harm),
         }
     }

@@ -22,7 +22,7 @@ pub(crate) struct Targets {
     pub(crate) prefix: String,
     pub(crate) can_reboot: bool,
     pub(crate) has_kernel: bool,
-    /// Where time is virtual, long faults cost nothing.
+    /// Whether trials run in the simulator, where time is virtual and long faults cost nothing.
     pub(crate) is_simulated: bool,
 }
 
@@ -69,7 +69,7 @@ struct FrameMatch {
 }
 
 impl FrameMatch {
-    fn rule(self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
+    fn into_fault(self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
         Some((format!("{action} {} {keys}", self.text), self.step, harm))
     }
 }
@@ -137,7 +137,7 @@ impl FaultPicker<'_> {
             let reactions = [("cm", "cm.dreq"), ("cm", "cm.rej"), ("rc", "rc.nak")];
             let reactions = reactions
                 .iter()
-                .filter(|(cause, _)| traffic_profile.has(&[cause]));
+                .filter(|(cause, _)| traffic_profile.has_any(&[cause]));
             let direction = self.pick(&[Direction::In, Direction::Out]);
             choices.extend(reactions.map(|(_, pattern)| FrameCount {
                 pattern,
@@ -145,7 +145,7 @@ impl FaultPicker<'_> {
                 frames: 1,
             }));
         }
-        choices.retain(|traffic| traffic.is(prefixes));
+        choices.retain(|traffic| traffic.matches_any(prefixes));
         (!choices.is_empty()).then(|| self.pick(&choices))
     }
 }

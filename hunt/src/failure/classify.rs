@@ -48,7 +48,8 @@ pub(crate) struct FinishedTrial<'a> {
 }
 
 impl FinishedTrial<'_> {
-    /// Causes are looked for before their effects: a process may hang because its kernel crashed.
+    /// The trial's failure, if it has one. Causes are looked for before their effects: a process
+    /// may hang because its kernel crashed.
     pub(crate) fn failure(&self) -> Option<TrialFailure> {
         let detectors = [
             Self::crash,
@@ -140,9 +141,10 @@ impl FinishedTrial<'_> {
 
     /// Of several hung processes, the last to start is reported, because a server waits for its client.
     fn hung_process(&self) -> Option<TrialFailure> {
-        let is_due = |it: &&record::RecordedProcess| self.participants.processes.contains(&it.name);
+        let must_end =
+            |it: &&record::RecordedProcess| self.participants.processes.contains(&it.name);
         let is_killed = |it: &record::RecordedProcess| self.participants.killed.contains(&it.name);
-        let running = self.record.processes.iter().filter(is_due);
+        let running = self.record.processes.iter().filter(must_end);
         let hung = running
             .filter(|it| it.ended_at.is_none() && self.was_awaited(&it.name))
             .filter(|it| is_killed(it) || !self.may_wait_for_ever());

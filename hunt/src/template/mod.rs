@@ -91,15 +91,15 @@ impl TrialTemplate {
         }
         (settings.faults.iter()).for_each(|rule| base.add_required_fault(rule));
         let (steps, participants) = StepRewriter::rewrite(scenario, &user.step, baseline);
-        let took = baseline.steps.iter().map(|step| step.seconds).sum();
-        let slack = if scenario.peers == 0 { 600 } else { 10 };
+        let baseline_seconds = baseline.steps.iter().map(|step| step.seconds).sum();
+        let slack_seconds = if scenario.peers == 0 { 600 } else { 10 };
         Ok(Self {
             source: source.clone(),
             base,
             steps,
             symptoms: list(symptoms.cloned()),
             expectations: list(checks(&user.expect).filter_map(data_expectation)),
-            timeout: steps::with_margin(took, 3.0, slack),
+            timeout: steps::with_margin(baseline_seconds, 3.0, slack_seconds),
             last_wait: match baseline.kernel {
                 Some(_) => LAST_WAIT_ON_A_KERNEL,
                 None => LAST_WAIT_UNDER_EXEC,
@@ -121,7 +121,7 @@ impl TrialTemplate {
         Document {
             symptom: self.symptoms.clone(),
             expect: self.expectations.clone(),
-            ..self.without_checks(seed, schedule, None)
+            ..self.document_without_checks(seed, schedule, None)
         }
     }
 
@@ -143,7 +143,7 @@ impl TrialTemplate {
             },
             symptom: list(failure.symptom.clone()),
             note: list(failure.note.clone()),
-            ..self.without_checks(seed, schedule, failure.needs_last_wait.as_ref())
+            ..self.document_without_checks(seed, schedule, failure.needs_last_wait.as_ref())
         };
         match (failure.kind, &failure.symptom) {
             (FailureKind::Symptom, _) => document.symptom = self.symptoms.clone(),
@@ -169,7 +169,7 @@ impl TrialTemplate {
     }
 
     /// The participant `still_running` gets the last wait, even if the others do not.
-    fn without_checks(
+    fn document_without_checks(
         &self,
         seed: u64,
         schedule: &FaultSchedule,

@@ -58,9 +58,9 @@ pub(super) struct StepRewriter<'s> {
     awaited: BTreeSet<String>,
 }
 
-/// `seconds` times `factor`, rounded up, plus `slack` seconds.
-pub(super) fn with_margin(seconds: f64, factor: f64, slack: u64) -> Duration {
-    Duration::from_secs((seconds * factor).ceil() as u64 + slack)
+/// `seconds` times `factor`, rounded up, plus `slack_seconds` seconds.
+pub(super) fn with_margin(seconds: f64, factor: f64, slack_seconds: u64) -> Duration {
+    Duration::from_secs((seconds * factor).ceil() as u64 + slack_seconds)
 }
 
 impl<'s> StepRewriter<'s> {
@@ -95,8 +95,13 @@ impl<'s> StepRewriter<'s> {
         (steps, rewriter.participants)
     }
 
-    /// `took` is the step's seconds in the baseline.
-    fn step(&mut self, step: &ScenarioStep, mut table: StepTable, took: f64) -> Vec<StepTable> {
+    /// The steps that replace one of the user's steps.
+    fn step(
+        &mut self,
+        step: &ScenarioStep,
+        mut table: StepTable,
+        baseline_seconds: f64,
+    ) -> Vec<StepTable> {
         match &step.action {
             StepAction::Run(command) => {
                 self.participants.processes.insert(command.name.clone());
@@ -127,14 +132,14 @@ impl<'s> StepRewriter<'s> {
                     .iter()
                     .find_map(|claim| self.participant_to_end(claim))
                 {
-                    Some(name) => self.timeout_for(name, took),
-                    None => in_one_unit(with_margin(took, 2.0, 5)),
+                    Some(name) => self.timeout_for(name, baseline_seconds),
+                    None => in_one_unit(with_margin(baseline_seconds, 2.0, 5)),
                 };
                 table = giving_up_after(timeout, table);
             }
             StepAction::Repeat(times, steps) => {
                 let inner = without_control_steps(self.scenario, &table.steps);
-                let round = took / f64::from(*times);
+                let round = baseline_seconds / f64::from(*times);
                 let inner = steps.iter().zip(inner);
                 let inner = inner.flat_map(|(step, table)| self.step(step, table, round));
                 table.steps = list(inner);
@@ -160,10 +165,10 @@ impl<'s> StepRewriter<'s> {
     }
 
     /// A killed process must end soon under any fault, so its timeout does not grow with the schedule.
-    fn timeout_for(&mut self, name: &str, took: f64) -> String {
+    fn timeout_for(&mut self, name: &str, baseline_seconds: f64) -> String {
         self.awaited.insert(name.to_owned());
         match self.participants.killed.contains(name) {
-            true => in_one_unit(with_margin(took, 3.0, 10)),
+            true => in_one_unit(with_margin(baseline_seconds, 3.0, 10)),
             false => format!("${{{TIMEOUT_PARAM}}}"),
         }
     }

@@ -17,7 +17,7 @@ use super::{CapturedFrame, OtherProtocol, ProtocolCheck, Summary, Unchecked, Vio
 /// On one of our links, a copy of a packet comes within this many frames, and this time.
 const ECHO_WINDOW: (usize, Duration) = (16, Duration::from_millis(1));
 /// A packet that may be a copy waits for at most this many frames.
-const MAX_WAIT: u64 = 32_768;
+const MAX_WAIT_FRAMES: u64 = 32_768;
 
 /// What became of a frame.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -81,7 +81,9 @@ impl Analysis {
         self.start.get_or_insert(record.time);
         self.summary.frames = record.number;
         self.end = self.end.max(record.time);
-        if (self.suspect.as_ref()).is_some_and(|it| it.record.number + MAX_WAIT < record.number) {
+        if (self.suspect.as_ref())
+            .is_some_and(|it| it.record.number + MAX_WAIT_FRAMES < record.number)
+        {
             self.resolve_suspect(false, observer);
         }
         let frame = &record.frame[..record.captured.min(record.frame.len())];
@@ -214,10 +216,10 @@ impl Analysis {
         }
     }
 
-    /// Counts a frame whose ICRC is not known to be right.
+    /// Classifies and counts the ICRC of a frame that is cut, or whose ICRC is not right.
     fn explain_icrc(&mut self, record: &CapturedFrame<'_>) -> Icrc {
         if record.is_cut() {
-            self.connections.warnings.cut += 1;
+            self.connections.warnings.cut_packets += 1;
             return Icrc::Cut;
         }
         self.summary.bad_icrc += 1;
@@ -253,13 +255,13 @@ impl Analysis {
         if record.rule.is_some() || envelope.ip_id == 0 {
             return false;
         }
-        let mark = (envelope.ip_id, *bth, envelope.source);
+        let identity = (envelope.ip_id, *bth, envelope.source);
         let is_echo = (self.recent.iter())
-            .any(|(time, other)| *other == mark && time.abs_diff(record.time) <= ECHO_WINDOW.1);
+            .any(|(time, other)| *other == identity && time.abs_diff(record.time) <= ECHO_WINDOW.1);
         if self.recent.len() == ECHO_WINDOW.0 {
             self.recent.pop_front();
         }
-        self.recent.push_back((record.time, mark));
+        self.recent.push_back((record.time, identity));
         is_echo
     }
 

@@ -20,7 +20,7 @@ use super::warnings::WarningCounts;
 use super::{ConnectionEnd, ConnectionSummary, ProtocolCheck, Violation, ending};
 
 /// Of one connection's violations of one check, this many are listed.
-const MAX_ALIKE: usize = 5;
+const MAX_LISTED_PER_CHECK: usize = 5;
 
 pub(super) struct OpenConnection {
     /// The number of the frame that it began with, before any reset.
@@ -99,7 +99,7 @@ impl OpenConnection {
             is_repeat = self.handshake.has_sent(from, kind);
             violation = (self.handshake).see(from, kind, mad, seen, &mut self.ends[from]);
         } else {
-            let requester = self.learn(from, seen);
+            let requester = self.learn_and_find_requester(from, seen);
             before_reset = self.look_for_reset(requester, seen);
             if before_reset.is_none() {
                 let limits = self.handshake.limits[requester];
@@ -114,9 +114,9 @@ impl OpenConnection {
             self.markings.see(from, seen.packet, self.handshake.mtu);
         }
         if let Some(violation) = self.icrcs.see(from, seen) {
-            self.record(from, violation, seen.rule.map(|(rule, _)| rule.to_owned()));
+            self.record_violation(from, violation, seen.rule.map(|(rule, _)| rule.to_owned()));
         } else if let Some(violation) = violation {
-            self.record(from, violation, self.last_rule.clone());
+            self.record_violation(from, violation, self.last_rule.clone());
         }
         let is_repeat = is_repeat && seen.was_sent();
         (FrameOutcome::Checked { from, is_repeat }, before_reset)
@@ -124,7 +124,7 @@ impl OpenConnection {
 
     /// Records a packet's QPs and service. Returns the requester: the end whose flow the packet
     /// belongs to.
-    fn learn(&mut self, from: usize, seen: &CheckedPacket<'_>) -> usize {
+    fn learn_and_find_requester(&mut self, from: usize, seen: &CheckedPacket<'_>) -> usize {
         let bth = &seen.packet.headers.bth;
         self.ends[from].qpn = self.ends[from].qpn.or(seen.sender.map(Qpn::get));
         self.ends[1 - from].qpn.get_or_insert(bth.dest_qp.get());
@@ -197,20 +197,20 @@ impl OpenConnection {
         }
     }
 
-    fn record(&mut self, from: usize, mut violation: Violation, rule: Option<String>) {
+    fn record_violation(&mut self, from: usize, mut violation: Violation, rule: Option<String>) {
         if self.ends[0].ip == self.ends[1].ip {
             violation.text += &format!(", sent by {}", end_name(&self.ends, from));
         }
-        self.list(Violation { rule, ..violation });
+        self.list_or_count(Violation { rule, ..violation });
     }
 
-    fn list(&mut self, violation: Violation) {
+    fn list_or_count(&mut self, violation: Violation) {
         let kind = |it: &Violation| (it.check, it.rule.is_some());
         let alike = self
             .violations
             .iter()
             .filter(|it| kind(it) == kind(&violation));
-        match alike.count() < MAX_ALIKE {
+        match alike.count() < MAX_LISTED_PER_CHECK {
             true => self.violations.push(violation),
             false => self.omitted.count(&violation),
         }
@@ -231,7 +231,7 @@ impl OpenConnection {
         self.markings.merge_from(half.markings);
         self.omitted.add(half.omitted);
         for violation in half.violations {
-            self.list(violation);
+            self.list_or_count(violation);
         }
     }
 
@@ -239,16 +239,17 @@ impl OpenConnection {
     pub(super) fn finish(&mut self, warnings: &mut WarningCounts, violations: &mut Violations) {
         for from in 0..2 {
             if let Some(violation) = self.flows[from].as_ref().and_then(|it| it.last_violation()) {
-                self.record(from, violation, self.last_rule.clone());
+                self.record_violation(from, violation, self.last_rule.clone());
             }
         }
         if let Some((from, violation)) = self.icrcs.take_damaged_port(warnings.has_rewritten_copy) {
-            self.record(from, violation, None);
+            self.record_violation(from, violation, None);
         }
         let expects_answers = matches!(self.service, None | Some("RC"));
-        warnings.one_sided += u64::from(expects_answers && self.is_end_seen != [true; 2]);
+        warnings.one_sided_connections +=
+            u64::from(expects_answers && self.is_end_seen != [true; 2]);
         warnings.rewritten += self.icrcs.rewritten;
-        warnings.accepted += self.discount_sniffer_icrcs();
+        warnings.accepted_bad_icrcs += self.discount_sniffer_icrcs();
         violations.omitted.add(self.omitted);
         self.violations.drain(..).for_each(|it| violations.push(it));
     }
@@ -269,7 +270,7 @@ impl OpenConnection {
         self.violations
             .retain(|it| it.check != ProtocolCheck::Icrc || it.rule.is_some());
         let unlisted = count.saturating_sub((listed - self.violations.len()) as u64);
-        self.omitted.untimed = self.omitted.untimed.saturating_sub(unlisted);
+        self.omitted.time_independent = self.omitted.time_independent.saturating_sub(unlisted);
         count
     }
 

@@ -130,10 +130,10 @@ impl ConnectionSorter {
         open.finish(&mut self.warnings, &mut self.violations);
         let connection = open.summarise();
         for traffic in &connection.traffic {
-            self.warnings.missed += traffic.missed_by_capture;
+            self.warnings.missed_packets += traffic.missed_by_capture;
         }
         let is_adaptive = connection.traffic.iter().any(|it| it.adaptive_retries > 0);
-        self.warnings.adaptive += u64::from(is_adaptive);
+        self.warnings.adaptive_connections += u64::from(is_adaptive);
         for oversized in &connection.oversized {
             self.warnings.oversized += oversized.packets;
         }

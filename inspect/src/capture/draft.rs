@@ -44,7 +44,7 @@ pub fn draft(summary: &Summary) -> Option<String> {
 }
 
 fn steps(connection: &ConnectionSummary) -> [Located<StepTable>; 3] {
-    let flags = workload(connection);
+    let flags = workload_flags(connection);
     let start = StepTable {
         start: literal("app"),
         peer: template(format!("rockfall guest connect ${{rockfall.ip}} {flags}")),
@@ -70,7 +70,7 @@ fn steps(connection: &ConnectionSummary) -> [Located<StepTable>; 3] {
 }
 
 /// The flags that make the `connect` workload imitate the active end's commonest operation.
-fn workload(connection: &ConnectionSummary) -> String {
+fn workload_flags(connection: &ConnectionSummary) -> String {
     let traffic = connection.traffic.iter().find(|traffic| traffic.from == 0);
     let operations = traffic.into_iter().flat_map(|traffic| &traffic.operations);
     let known = operations.filter(|(name, _)| ["SEND", "WRITE", "READ"].contains(name));

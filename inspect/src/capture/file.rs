@@ -17,9 +17,9 @@ use rockfall_wire::Packet;
 
 use super::{layers, link};
 
-const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
-/// With microseconds and with nanoseconds.
-const PCAP: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
+const PCAPNG_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+/// The first is for times in microseconds, and the second for nanoseconds.
+const PCAP_MAGICS: [u32; 2] = [0xa1b2_c3d4, 0xa1b2_3c4d];
 /// The magic numbers of other capture formats. A format without one cannot be recognised.
 const OTHER_FORMATS: [(&[u8], &str); 8] = [
     (b"\x34\xcd\xb2\xa1", "a modified pcap"),
@@ -34,7 +34,7 @@ const OTHER_FORMATS: [(&[u8], &str); 8] = [
         "a K12 text capture",
     ),
 ];
-const LONGEST_MAGIC: u64 = 40;
+const MAX_MAGIC_LEN: u64 = 40;
 /// The pcapng parser keeps every interface's description, so their number and size are limited.
 const MAX_INTERFACES: usize = 4096;
 const MAX_DESCRIPTIONS_MIB: u64 = 4;
@@ -97,12 +97,12 @@ enum Format {
     Other(&'static str),
 }
 
-fn format(head: &[u8]) -> Option<Format> {
+fn detect_format(head: &[u8]) -> Option<Format> {
     let magic = *head.first_chunk()?;
-    let is_pcap = |read: fn([u8; 4]) -> u32| PCAP.contains(&read(magic));
+    let is_pcap = |read: fn([u8; 4]) -> u32| PCAP_MAGICS.contains(&read(magic));
     match OTHER_FORMATS.iter().find(|(it, _)| head.starts_with(it)) {
         Some((_, name)) => Some(Format::Other(name)),
-        None if magic == PCAPNG => Some(Format::PcapNg),
+        None if magic == PCAPNG_MAGIC => Some(Format::PcapNg),
         None => {
             (is_pcap(u32::from_le_bytes) || is_pcap(u32::from_be_bytes)).then_some(Format::Pcap)
         }
@@ -111,7 +111,7 @@ fn format(head: &[u8]) -> Option<Format> {
 
 /// Whether a file's first bytes are those of a capture.
 pub(crate) fn is_capture(head: &[u8]) -> bool {
-    format(head).is_some()
+    detect_format(head).is_some()
 }
 
 /// Shows each frame to `visit`, and gives warnings about what could not be read.
@@ -121,21 +121,21 @@ pub fn read_frames(
 ) -> Result<Vec<String>, CaptureError> {
     let mut head = Vec::new();
     // Ignore an error here: the next read gives it again.
-    let _ = input.by_ref().take(LONGEST_MAGIC).read_to_end(&mut head);
+    let _ = input.by_ref().take(MAX_MAGIC_LEN).read_to_end(&mut head);
     let mut frames = FrameReader {
         visit,
         count: 0,
-        known: 0,
+        readable_frames: 0,
         has_protocol: false,
         scratch: Vec::new(),
-        unknown: BTreeSet::new(),
+        unknown_links: BTreeSet::new(),
     };
     let input = ShortReads((&head[..]).chain(input));
-    let stop = match format(&head).ok_or(CaptureError::NotACapture)? {
+    let stop = match detect_format(&head).ok_or(CaptureError::NotACapture)? {
         Format::PcapNg => frames.read_pcapng(input)?,
         Format::Pcap => match frames.read_pcap(input)? {
             // Some vendors' pcap has the same first bytes, and a longer header before each frame.
-            Some(_) if frames.known > 0 && !frames.has_protocol => {
+            Some(_) if frames.readable_frames > 0 && !frames.has_protocol => {
                 return Err(CaptureError::OtherFormat(
                     "damaged, or a vendor's form of pcap",
                 ));
@@ -144,16 +144,17 @@ pub fn read_frames(
         },
         Format::Other(name) => return Err(CaptureError::OtherFormat(name)),
     };
-    let unknown = frames.unknown.iter().take(MAX_NAMED_LINK_TYPES);
-    let unknown = Vec::from_iter(unknown.map(|&it| format!("{:?}", DataLink::from(it)))).join(", ");
-    if frames.known == 0 && !unknown.is_empty() {
-        return Err(CaptureError::LinkType(unknown));
+    let unknown_links = frames.unknown_links.iter().take(MAX_NAMED_LINK_TYPES);
+    let unknown_links =
+        Vec::from_iter(unknown_links.map(|&it| format!("{:?}", DataLink::from(it)))).join(", ");
+    if frames.readable_frames == 0 && !unknown_links.is_empty() {
+        return Err(CaptureError::LinkType(unknown_links));
     }
     let read = frames.count;
     let stop =
         stop.map(|why| format!("the file {why} after frame {read}, and was read up to there"));
-    let skipped =
-        (!unknown.is_empty()).then(|| format!("frames of link type {unknown} were skipped"));
+    let skipped = (!unknown_links.is_empty())
+        .then(|| format!("frames of link type {unknown_links} were skipped"));
     Ok(stop.into_iter().chain(skipped).collect())
 }
 
@@ -172,11 +173,11 @@ struct FrameReader<V> {
     visit: V,
     count: u64,
     /// The frames of a link type that is read.
-    known: u64,
+    readable_frames: u64,
     /// Whether any frame holds a protocol that `layers` recognises.
     has_protocol: bool,
     scratch: Vec<u8>,
-    unknown: BTreeSet<u32>,
+    unknown_links: BTreeSet<u32>,
 }
 
 struct StoredFrame<'a> {
@@ -204,7 +205,7 @@ impl<V: FnMut(&CapturedFrame<'_>)> FrameReader<V> {
                 Ok(packet) => packet,
                 Err(error) => return Ok(Some(describe(&error))),
             };
-            self.show(&StoredFrame {
+            self.visit_frame(&StoredFrame {
                 link: link::without_fcs_bits(header.datalink),
                 time: Duration::from_secs(packet.ts_sec.into()) + unit * packet.ts_frac,
                 data: &packet.data,
@@ -217,11 +218,11 @@ impl<V: FnMut(&CapturedFrame<'_>)> FrameReader<V> {
     fn read_pcapng(&mut self, input: impl Read) -> Result<EarlyStop, CaptureError> {
         let mut reader =
             PcapNgReader::new(input).map_err(|error| CaptureError::Header(describe(&error)))?;
-        let (mut described, mut description_start) = (0, None);
+        let (mut description_bytes, mut description_start) = (0, None);
         loop {
             let offset = reader.bytes_parsed();
-            described += description_start.take().map_or(0, |start| offset - start);
-            if described > MAX_DESCRIPTIONS_MIB << 20 {
+            description_bytes += description_start.take().map_or(0, |start| offset - start);
+            if description_bytes > MAX_DESCRIPTIONS_MIB << 20 {
                 return Ok(Some(format!(
                     "has more than {MAX_DESCRIPTIONS_MIB} MiB about its interfaces"
                 )));
@@ -254,7 +255,7 @@ impl<V: FnMut(&CapturedFrame<'_>)> FrameReader<V> {
                 _ => continue,
             };
             let link = interfaces.get(interface as usize).map(|it| it.linktype);
-            self.show(&StoredFrame {
+            self.visit_frame(&StoredFrame {
                 link: link.unwrap_or(DataLink::Unknown(u32::MAX)),
                 time,
                 data,
@@ -263,12 +264,12 @@ impl<V: FnMut(&CapturedFrame<'_>)> FrameReader<V> {
         }
     }
 
-    fn show(&mut self, raw: &StoredFrame<'_>) {
+    fn visit_frame(&mut self, raw: &StoredFrame<'_>) {
         self.count += 1;
         let frame = link::ethernet(raw.link, raw.data, &mut self.scratch);
         match frame {
-            Some(_) => self.known += 1,
-            None => _ = self.unknown.insert(raw.link.into()),
+            Some(_) => self.readable_frames += 1,
+            None => _ = self.unknown_links.insert(raw.link.into()),
         }
         let frame = frame.unwrap_or_default();
         self.has_protocol = self.has_protocol || layers::is_recognised(frame);

@@ -61,10 +61,10 @@ impl Handshake {
     }
 
     pub(super) fn has_sent(&self, from: usize, kind: Kind) -> bool {
-        self.by(from, kind).is_some_and(|sent| sent.is_own)
+        self.sent_by(from, kind).is_some_and(|sent| sent.is_own)
     }
 
-    fn by(&self, from: usize, kind: Kind) -> Option<&SentMessage> {
+    fn sent_by(&self, from: usize, kind: Kind) -> Option<&SentMessage> {
         self.sent
             .iter()
             .find(|sent| (sent.from, sent.kind) == (from, kind))
@@ -100,7 +100,7 @@ impl Handshake {
         let order_violation = self
             .order_violation(from, kind, mad.get(cm::LOCAL_COMM_ID), seen.time)
             .filter(|_| seen.was_sent());
-        if self.by(from, kind).is_none() {
+        if self.sent_by(from, kind).is_none() {
             let detail = self.learn(kind, mad, end);
 
             self.sent.push(SentMessage {
@@ -130,11 +130,12 @@ impl Handshake {
         sent.count += 1;
         sent.tries += u64::from(is_try && seen.was_sent());
         sent.last = seen.time;
-        // A REP is also repeated for each repeated REQ, so only these two are bound by the count.
-        let is_bound = matches!(kind, Kind::Req | Kind::Dreq);
+        // The REQ's retry count limits only REQs and DREQs. A REP is also repeated for each
+        // repeated REQ.
+        let is_limited = matches!(kind, Kind::Req | Kind::Dreq);
         let excess = self
             .cm_retries
-            .filter(|&retries| is_bound && is_try && sent.tries == u64::from(retries) + 2);
+            .filter(|&retries| is_limited && is_try && sent.tries == u64::from(retries) + 2);
         let excess = excess.map(|retries| {
             let tries = sent.tries;
             let text = format!("is sent {tries} times, and the REQ allows {retries} retries");
@@ -153,7 +154,7 @@ impl Handshake {
         id: CommId,
         now: Duration,
     ) -> Option<String> {
-        let own = |kind| self.by(from, kind).filter(|sent| sent.is_own);
+        let own = |kind| self.sent_by(from, kind).filter(|sent| sent.is_own);
         let (wrong_role, too_late): (&[Kind], &[Kind]) = match kind {
             Kind::Req => (
                 &[Kind::Rep],
@@ -239,12 +240,14 @@ impl Handshake {
     /// Rules that would give this handshake its repeats and its refusals.
     pub(super) fn rules(&self) -> Vec<String> {
         let mut rules = Vec::new();
-        if let (Some(_), Some(reason), None) =
-            (self.by(1, Kind::Rej), self.reason, self.find(Kind::Rep))
-        {
+        if let (Some(_), Some(reason), None) = (
+            self.sent_by(1, Kind::Rej),
+            self.reason,
+            self.find(Kind::Rep),
+        ) {
             return vec![format!("reject cm.req reason={}", reason.0)];
         }
-        if self.by(1, Kind::Mra).is_some() && self.find(Kind::Rep).is_none() {
+        if self.sent_by(1, Kind::Mra).is_some() && self.find(Kind::Rep).is_none() {
             return vec!["mra cm.req".to_owned()];
         }
         let is_req_repeated = self.find(Kind::Req).is_some_and(|it| it.count > 1);

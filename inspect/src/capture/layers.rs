@@ -51,7 +51,7 @@ pub(super) struct RoceDatagram<'a> {
     pub(super) udp: &'a [u8],
 }
 
-enum Layer {
+enum FrameLayer {
     Ethernet,
     Typed(EtherType),
     Ip,
@@ -59,7 +59,7 @@ enum Layer {
 }
 
 /// The next layer and its bytes, or what was found. `None` if the frame ends first.
-type NextLayer<'a> = Option<ControlFlow<Content<'a>, (Layer, &'a [u8])>>;
+type NextLayer<'a> = Option<ControlFlow<Content<'a>, (FrameLayer, &'a [u8])>>;
 
 pub(super) fn content(frame: &[u8]) -> Content<'_> {
     let mut ethernet = Ethernet {
@@ -67,13 +67,13 @@ pub(super) fn content(frame: &[u8]) -> Content<'_> {
         destination: Mac([0; 6]),
         vlan: None,
     };
-    let mut next = (Layer::Ethernet, frame);
+    let mut next = (FrameLayer::Ethernet, frame);
     loop {
         let step = match next {
-            (Layer::Ethernet, bytes) => addresses(bytes, &mut ethernet),
-            (Layer::Typed(kind), bytes) => typed(kind, bytes, &mut ethernet),
-            (Layer::Ip, bytes) => ip(bytes, ethernet),
-            (Layer::Gre, bytes) => gre(bytes),
+            (FrameLayer::Ethernet, bytes) => after_mac_addresses(bytes, &mut ethernet),
+            (FrameLayer::Typed(kind), bytes) => after_ether_type(kind, bytes, &mut ethernet),
+            (FrameLayer::Ip, bytes) => ip(bytes, ethernet),
+            (FrameLayer::Gre, bytes) => gre(bytes),
         };
         match step {
             Some(Continue(inner)) => next = inner,
@@ -91,24 +91,28 @@ pub(super) fn is_recognised(frame: &[u8]) -> bool {
     )
 }
 
-fn word(bytes: &[u8], at: usize) -> Option<u16> {
+fn u16_at(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-fn layer_at(at: usize, layer: Layer, bytes: &[u8]) -> NextLayer<'_> {
+fn layer_at(at: usize, layer: FrameLayer, bytes: &[u8]) -> NextLayer<'_> {
     Some(Continue((layer, bytes.get(at..)?)))
 }
 
 /// Goes on after a header that ends with an EtherType.
 fn type_at(at: usize, bytes: &[u8]) -> NextLayer<'_> {
-    layer_at(at + 2, Layer::Typed(EtherType(word(bytes, at)?)), bytes)
+    layer_at(
+        at + 2,
+        FrameLayer::Typed(EtherType(u16_at(bytes, at)?)),
+        bytes,
+    )
 }
 
-fn other(protocol: OtherProtocol) -> NextLayer<'static> {
+fn found_other(protocol: OtherProtocol) -> NextLayer<'static> {
     Some(Break(Content::Other(protocol)))
 }
 
-fn addresses<'a>(bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLayer<'a> {
+fn after_mac_addresses<'a>(bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLayer<'a> {
     let (destination, rest) = bytes.split_first_chunk()?;
     *ethernet = Ethernet {
         destination: Mac(*destination),
@@ -118,19 +122,23 @@ fn addresses<'a>(bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLayer<'a> {
     type_at(12, bytes)
 }
 
-fn typed<'a>(kind: EtherType, bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLayer<'a> {
+fn after_ether_type<'a>(
+    kind: EtherType,
+    bytes: &'a [u8],
+    ethernet: &mut Ethernet,
+) -> NextLayer<'a> {
     match kind {
-        EtherType::IPV4 | EtherType::IPV6 => layer_at(0, Layer::Ip, bytes),
+        EtherType::IPV4 | EtherType::IPV6 => layer_at(0, FrameLayer::Ip, bytes),
         EtherType(0x8100 | 0x88a8 | 0x9100 | 0x9200 | 0x9300) => {
-            ethernet.vlan = Some(Vlan(word(bytes, 0)?));
+            ethernet.vlan = Some(Vlan(u16_at(bytes, 0)?));
             type_at(2, bytes)
         }
         VN_TAG => type_at(4, bytes),
         PORT_EXTENDER_TAG => type_at(6, bytes),
-        BACKBONE_TAG => layer_at(4, Layer::Ethernet, bytes),
-        BRIDGED_ETHERNET => layer_at(0, Layer::Ethernet, bytes),
+        BACKBONE_TAG => layer_at(4, FrameLayer::Ethernet, bytes),
+        BRIDGED_ETHERNET => layer_at(0, FrameLayer::Ethernet, bytes),
         ERSPAN_1_OR_2 | ERSPAN_3 => erspan(bytes, ethernet),
-        MELLANOX_MIRROR => layer_at(22, Layer::Ethernet, bytes),
+        MELLANOX_MIRROR => layer_at(22, FrameLayer::Ethernet, bytes),
         // The version says whether the time has 48 bits or 64.
         ARISTA_TIMESTAMP if bytes.get(3)? >> 4 == 2 => type_at(10, bytes),
         ARISTA_TIMESTAMP => type_at(12, bytes),
@@ -138,10 +146,10 @@ fn typed<'a>(kind: EtherType, bytes: &'a [u8], ethernet: &mut Ethernet) -> NextL
         // A length, and then SNAP.
         EtherType(..=1500) if bytes.starts_with(&[0xaa, 0xaa, 3, 0, 0, 0]) => type_at(6, bytes),
         ROCE_V1 => Some(Break(Content::RoceV1(grh_hosts(bytes, ethernet)))),
-        EtherType::ARP => other(OtherProtocol::Arp),
-        FLOW_CONTROL => other(OtherProtocol::Pause),
-        LLDP => other(OtherProtocol::Lldp),
-        _ => other(OtherProtocol::OtherEthernet),
+        EtherType::ARP => found_other(OtherProtocol::Arp),
+        FLOW_CONTROL => found_other(OtherProtocol::Pause),
+        LLDP => found_other(OtherProtocol::Lldp),
+        _ => found_other(OtherProtocol::OtherEthernet),
     }
 }
 
@@ -156,16 +164,20 @@ fn grh_hosts(grh: &[u8], ethernet: &Ethernet) -> Option<Hosts> {
 
 fn erspan<'a>(bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLayer<'a> {
     if bytes.first()? >> 4 != 2 {
-        let step = addresses(bytes.get(8..)?, ethernet);
+        let step = after_mac_addresses(bytes.get(8..)?, ethernet);
         // Type II may keep the frame's tag in its own header, and not in the frame.
-        let (id, session) = (word(bytes, 0)? & 0x0fff, word(bytes, 2)?);
+        let (id, session) = (u16_at(bytes, 0)? & 0x0fff, u16_at(bytes, 2)?);
         let is_tag_removed = session >> 11 & 3 == 2;
         ethernet.vlan = is_tag_removed.then_some(Vlan(session & 0xe000 | id));
         return step;
     }
-    let flags = word(bytes, 10)?;
+    let flags = u16_at(bytes, 10)?;
     let (has_subheader, is_ip) = (flags & 1 != 0, flags >> 10 & 0x1f == 2);
-    let inner = if is_ip { Layer::Ip } else { Layer::Ethernet };
+    let inner = if is_ip {
+        FrameLayer::Ip
+    } else {
+        FrameLayer::Ethernet
+    };
     layer_at(if has_subheader { 20 } else { 12 }, inner, bytes)
 }
 
@@ -174,9 +186,9 @@ fn mpls(bytes: &[u8]) -> NextLayer<'_> {
     let labels = bytes.as_chunks::<4>().0.iter();
     let end = 4 * (labels.take_while(|label| label[2] & 1 == 0).count() + 1);
     match bytes.get(end)? >> 4 {
-        4 | 6 => layer_at(end, Layer::Ip, bytes),
-        0 => layer_at(end + 4, Layer::Ethernet, bytes),
-        _ => layer_at(end, Layer::Ethernet, bytes),
+        4 | 6 => layer_at(end, FrameLayer::Ip, bytes),
+        0 => layer_at(end + 4, FrameLayer::Ethernet, bytes),
+        _ => layer_at(end, FrameLayer::Ethernet, bytes),
     }
 }
 
@@ -184,22 +196,24 @@ fn ip(bytes: &[u8], ethernet: Ethernet) -> NextLayer<'_> {
     let (ip, _) = LaxIpSlice::from_slice(bytes).ok()?;
     // A first fragment is read as a frame that was cut.
     if is_later_fragment(&ip) {
-        return other(OtherProtocol::Fragment);
+        return found_other(OtherProtocol::Fragment);
     }
     let body = ip.payload().payload;
     match ip.payload_ip_number() {
-        IpNumber::UDP if word(body, 2)? == ROCE_PORT => Some(Break(Content::Roce(RoceDatagram {
-            ethernet,
-            source: ip.source_addr(),
-            header: bytes.get(..body.as_ptr().addr() - bytes.as_ptr().addr())?,
-            udp: body,
-        }))),
+        IpNumber::UDP if u16_at(body, 2)? == ROCE_PORT => {
+            Some(Break(Content::Roce(RoceDatagram {
+                ethernet,
+                source: ip.source_addr(),
+                header: bytes.get(..body.as_ptr().addr() - bytes.as_ptr().addr())?,
+                udp: body,
+            })))
+        }
         IpNumber::UDP => udp(body),
-        IpNumber::IPV4 | IpNumber::IPV6 => layer_at(0, Layer::Ip, body),
-        IpNumber::GRE => layer_at(0, Layer::Gre, body),
-        IpNumber::TCP => other(OtherProtocol::Tcp),
-        IpNumber::ICMP | IpNumber::IPV6_ICMP => other(OtherProtocol::Icmp),
-        _ => other(OtherProtocol::OtherIp),
+        IpNumber::IPV4 | IpNumber::IPV6 => layer_at(0, FrameLayer::Ip, body),
+        IpNumber::GRE => layer_at(0, FrameLayer::Gre, body),
+        IpNumber::TCP => found_other(OtherProtocol::Tcp),
+        IpNumber::ICMP | IpNumber::IPV6_ICMP => found_other(OtherProtocol::Icmp),
+        _ => found_other(OtherProtocol::OtherIp),
     }
 }
 
@@ -213,20 +227,20 @@ fn is_later_fragment(ip: &LaxIpSlice<'_>) -> bool {
 }
 
 fn udp(bytes: &[u8]) -> NextLayer<'_> {
-    match word(bytes, 2)? {
-        VXLAN_PORT | LINUX_VXLAN_PORT => layer_at(16, Layer::Ethernet, bytes),
+    match u16_at(bytes, 2)? {
+        VXLAN_PORT | LINUX_VXLAN_PORT => layer_at(16, FrameLayer::Ethernet, bytes),
         VXLAN_GPE_PORT => match bytes.get(11)? {
-            1 | 2 => layer_at(16, Layer::Ip, bytes),
-            _ => layer_at(16, Layer::Ethernet, bytes),
+            1 | 2 => layer_at(16, FrameLayer::Ip, bytes),
+            _ => layer_at(16, FrameLayer::Ethernet, bytes),
         },
         GENEVE_PORT => {
             let options = 4 * usize::from(bytes.get(8)? & 0x3f);
-            let inner = Layer::Typed(EtherType(word(bytes, 10)?));
+            let inner = FrameLayer::Typed(EtherType(u16_at(bytes, 10)?));
             layer_at(16 + options, inner, bytes)
         }
-        GRE_PORT => layer_at(8, Layer::Gre, bytes),
-        MPLS_PORT => layer_at(8, Layer::Typed(MPLS), bytes),
-        _ => other(OtherProtocol::Udp),
+        GRE_PORT => layer_at(8, FrameLayer::Gre, bytes),
+        MPLS_PORT => layer_at(8, FrameLayer::Typed(MPLS), bytes),
+        _ => found_other(OtherProtocol::Udp),
     }
 }
 
@@ -234,11 +248,11 @@ fn gre(bytes: &[u8]) -> NextLayer<'_> {
     const CHECKSUM: u16 = 0x8000;
     const KEY: u16 = 0x2000;
     const SEQUENCE: u16 = 0x1000;
-    let (flags, kind) = (word(bytes, 0)?, EtherType(word(bytes, 2)?));
+    let (flags, kind) = (u16_at(bytes, 0)?, EtherType(u16_at(bytes, 2)?));
     let end = 4 + 4 * (flags & (CHECKSUM | KEY | SEQUENCE)).count_ones() as usize;
     // ERSPAN's type I has no sequence number, and no header of its own.
     match kind == ERSPAN_1_OR_2 && flags & SEQUENCE == 0 {
-        true => layer_at(end, Layer::Ethernet, bytes),
-        false => layer_at(end, Layer::Typed(kind), bytes),
+        true => layer_at(end, FrameLayer::Ethernet, bytes),
+        false => layer_at(end, FrameLayer::Typed(kind), bytes),
     }
 }

@@ -17,18 +17,18 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::packet::{Icrc, RoceFrame};
 
 /// The largest offset between two sniffers' clocks that is detected.
-const MAX_OFFSET: u32 = 60_000_000;
+const MAX_OFFSET_US: u32 = 60_000_000;
 /// Direction and queueing change the offset by up to this time, plus a sixteenth of the offset.
-const JITTER: u32 = 2000;
+const JITTER_US: u32 = 2000;
 /// A capture on several interfaces of one host shows a packet on each within this time.
-const ECHO: u32 = 1000;
-const WAYS: usize = 8;
+const ECHO_US: u32 = 1000;
+const ENTRIES_PER_BUCKET: usize = 8;
 /// Room for the latest 65,536 packets.
 const BUCKETS: usize = 1 << 13;
-/// MADs, and one in `SAMPLE` of the other packets, have their own buckets, and so are kept for
-/// longer.
+/// MADs, and one in `SAMPLE_PERIOD` of the other packets, have their own buckets, and so are kept
+/// for longer.
 const SAMPLE_BUCKETS: usize = 1 << 11;
-const SAMPLE: u64 = 256;
+const SAMPLE_PERIOD: u64 = 256;
 /// Until a merge is known, only the first tries of one packet are looked up: their copies come
 /// first, and among thousands of tries an IP id would come again by chance.
 const MAX_TRIES: usize = 6;
@@ -68,7 +68,7 @@ struct FlowHistory {
     /// The fingerprint and the IP id of the latest packet that was not a repeat.
     latest: Option<(u32, u16)>,
     /// Whether different packets have had different IP ids, once there have been two.
-    counts_ids: Option<bool>,
+    increments_ip_id: Option<bool>,
     /// The MSN of the latest ACK that was no repeat.
     msn: u32,
     /// The highest PSN of the responses, and of the rest.
@@ -89,8 +89,10 @@ impl FlowHistory {
     fn learn(&mut self, fingerprint: u32, packet: &Packet<'_>) {
         let ip_id = packet.envelope.ip_id;
         match self.latest.replace((fingerprint, ip_id)) {
-            Some((_, before)) if before != ip_id => self.counts_ids = Some(true),
-            Some((before, _)) if before != fingerprint => _ = self.counts_ids.get_or_insert(false),
+            Some((_, before)) if before != ip_id => self.increments_ip_id = Some(true),
+            Some((before, _)) if before != fingerprint => {
+                _ = self.increments_ip_id.get_or_insert(false)
+            }
             _ => {}
         }
         self.msn = ack_msn(packet).unwrap_or(self.msn);
@@ -104,7 +106,7 @@ fn ack_msn(packet: &Packet<'_>) -> Option<u32> {
 
 #[derive(Default)]
 pub(super) struct CopyDetector {
-    buckets: Vec<[Entry; WAYS]>,
+    buckets: Vec<[Entry; ENTRIES_PER_BUCKET]>,
     /// For each bucket, how many entries were written. They fill its slots round-robin.
     writes: Vec<u8>,
     flows: FxHashMap<u64, FlowHistory>,
@@ -151,7 +153,7 @@ impl PacketKey {
         Self {
             hash,
             entry: [(hash >> 32) as u32 | 1, ip_id.into(), time],
-            is_sampled: packet.is_mad() || (hash >> 16).is_multiple_of(SAMPLE),
+            is_sampled: packet.is_mad() || (hash >> 16).is_multiple_of(SAMPLE_PERIOD),
         }
     }
 
@@ -165,13 +167,14 @@ impl PacketKey {
         }
     }
 
-    /// A file that was appended to another goes back in time.
+    /// The time between this packet and the entry, in either order: a file that was appended to
+    /// another goes back in time.
     fn age_of(&self, entry: &Entry) -> u32 {
         (self.entry[2].wrapping_sub(entry[2]) as i32).unsigned_abs()
     }
 
-    fn is_try(&self, entry: &Entry) -> bool {
-        entry[0] == self.entry[0] && self.age_of(entry) <= MAX_OFFSET
+    fn is_same_packet(&self, entry: &Entry) -> bool {
+        entry[0] == self.entry[0] && self.age_of(entry) <= MAX_OFFSET_US
     }
 }
 
@@ -189,13 +192,13 @@ fn bits(address: IpAddr) -> u128 {
 }
 
 fn matches_offset(age: u32, offset: u32) -> bool {
-    age.abs_diff(offset) <= JITTER + offset / 16
+    age.abs_diff(offset) <= JITTER_US + offset / 16
 }
 
 impl CopyDetector {
     pub(super) fn new() -> Self {
         Self {
-            buckets: vec![[[0; 3]; WAYS]; BUCKETS + SAMPLE_BUCKETS],
+            buckets: vec![[[0; 3]; ENTRIES_PER_BUCKET]; BUCKETS + SAMPLE_BUCKETS],
             writes: vec![0; BUCKETS + SAMPLE_BUCKETS],
             ..Self::default()
         }
@@ -222,7 +225,7 @@ impl CopyDetector {
     pub(super) fn uncertainty(&self) -> Option<Duration> {
         let offset = self
             .offset
-            .filter(|&offset| offset > JITTER && self.copies < self.originals)?;
+            .filter(|&offset| offset > JITTER_US && self.copies < self.originals)?;
         Some(Duration::from_micros(offset.into()))
     }
 
@@ -246,7 +249,7 @@ impl CopyDetector {
             return CopyStatus::Original;
         }
         let flow = *flow;
-        let found = match self.earlier(&key) {
+        let found = match self.find_earlier(&key) {
             Some(earlier) => self.judge(frame, &key, flow, earlier),
             None => {
                 let flow = self.flows.entry(flow_hash).or_default();
@@ -256,7 +259,7 @@ impl CopyDetector {
         };
         let tries = self.buckets[key.bucket(false)]
             .iter()
-            .filter(|it| key.is_try(it));
+            .filter(|it| key.is_same_packet(it));
         let is_spread = self.offset.is_some() || tries.count() >= MAX_TRIES;
         let keeps_first_tries = self.offset.is_some() || !is_spread || envelope.ip_id != 0;
         if keeps_first_tries && !found.is_copy() {
@@ -278,21 +281,23 @@ impl CopyDetector {
         let opcode = packet.headers.bth.opcode;
         // A sender that increments its IP id gives a retransmission a new id. Others put 0 or 1 in
         // every packet.
-        let counts_ids = flow.counts_ids.unwrap_or(ip_id > 1);
+        let increments_ip_id = flow.increments_ip_id.unwrap_or(ip_id > 1);
         // Only a responder sends one packet twice within a microsecond.
         let is_instant = age == 0 && (opcode.is_request() || self.suspect.is_some());
         let is_old_ack = ack_msn(packet).is_some_and(|msn| msn != flow.msn);
         let is_unreliable = matches!(opcode.service(), Service::Uc | Service::Ud);
         let found = match self.offset {
-            Some(offset) if counts_ids || matches_offset(age, offset) => CopyStatus::Copy,
+            Some(offset) if increments_ip_id || matches_offset(age, offset) => CopyStatus::Copy,
             Some(_) => CopyStatus::Original,
             // What a rule did must not be lost with a frame that only looks like a copy.
-            None if frame.record.rule.is_some() => match counts_ids && age > ECHO {
+            None if frame.record.rule.is_some() => match increments_ip_id && age > ECHO_US {
                 true => self.compare_offset(key, age, CopyStatus::Hint),
                 false => CopyStatus::Original,
             },
-            None if counts_ids && age <= ECHO => self.compare_offset(key, age, CopyStatus::Echo),
-            None if counts_ids || is_instant || packet.is_mad() => {
+            None if increments_ip_id && age <= ECHO_US => {
+                self.compare_offset(key, age, CopyStatus::Echo)
+            }
+            None if increments_ip_id || is_instant || packet.is_mad() => {
                 self.compare_offset(key, age, CopyStatus::Suspect)
             }
             None if is_old_ack || is_unreliable => self.compare_offset(key, age, CopyStatus::Hint),
@@ -300,7 +305,7 @@ impl CopyDetector {
         };
         // Without IP ids, only the offset identifies a copy. Use each entry once, and update the
         // offset, as clocks drift.
-        if !counts_ids && found.is_copy() {
+        if !increments_ip_id && found.is_copy() {
             (self.buckets[earlier.bucket][earlier.way], self.offset) = ([0; 3], Some(age));
         }
         found
@@ -308,7 +313,7 @@ impl CopyDetector {
 
     /// Finds an earlier entry for this packet. Of several, it takes the one whose age is nearest to
     /// the offset.
-    fn earlier(&self, key: &PacketKey) -> Option<EarlierEntry> {
+    fn find_earlier(&self, key: &PacketKey) -> Option<EarlierEntry> {
         let expected = self.offset.or(self.suspect.map(|(_, age)| age));
         let buckets = [
             Some(key.bucket(false)),
@@ -316,7 +321,7 @@ impl CopyDetector {
         ];
         let found = buckets.into_iter().flatten().flat_map(|bucket| {
             let entries = self.buckets[bucket].iter().enumerate();
-            let same = entries.filter(|(_, it)| key.is_try(it) && it[1] == key.entry[1]);
+            let same = entries.filter(|(_, it)| key.is_same_packet(it) && it[1] == key.entry[1]);
             same.map(move |(way, it)| EarlierEntry {
                 age: key.age_of(it),
                 bucket,
@@ -339,7 +344,7 @@ impl CopyDetector {
     fn remember(&mut self, key: &PacketKey, by_ip_id: bool) {
         let bucket = key.bucket(by_ip_id);
         let writes = &mut self.writes[bucket];
-        self.buckets[bucket][usize::from(*writes) % WAYS] = key.entry;
+        self.buckets[bucket][usize::from(*writes) % ENTRIES_PER_BUCKET] = key.entry;
         *writes = writes.wrapping_add(1);
     }
 }

@@ -45,7 +45,8 @@ pub(super) fn rebuild(
     })
 }
 
-/// Says whether the checksum was wrong. `None` if the header has options, which RoCE does not allow.
+/// Writes the header, and returns whether its checksum was wrong. `None` if the header has options,
+/// which RoCE does not allow.
 fn write_ipv4(header: &[u8], udp_len: u16, frame: &mut Vec<u8>) -> Option<bool> {
     let header: &[u8; Ipv4Header::MIN_LEN] = header.try_into().ok()?;
     let mut ip = Ipv4HeaderSlice::from_slice(header).ok()?.to_header();

@@ -13,25 +13,25 @@ const MAX_LISTED: usize = 1000;
 #[derive(Clone, Copy, Default)]
 pub(super) struct OmittedViolations {
     /// The violations that depend on packet times.
-    timed: u64,
-    pub(super) untimed: u64,
+    time_dependent: u64,
+    pub(super) time_independent: u64,
 }
 
 impl OmittedViolations {
     pub(super) fn count(&mut self, violation: &Violation) {
-        match is_timed(violation) {
-            true => self.timed += 1,
-            false => self.untimed += 1,
+        match depends_on_times(violation) {
+            true => self.time_dependent += 1,
+            false => self.time_independent += 1,
         }
     }
 
     pub(super) fn add(&mut self, other: Self) {
-        self.timed += other.timed;
-        self.untimed += other.untimed;
+        self.time_dependent += other.time_dependent;
+        self.time_independent += other.time_independent;
     }
 }
 
-fn is_timed(violation: &Violation) -> bool {
+fn depends_on_times(violation: &Violation) -> bool {
     !matches!(
         violation.check,
         ProtocolCheck::Icrc | ProtocolCheck::OpcodeOrder
@@ -63,18 +63,19 @@ impl Violations {
     pub(super) fn finish(mut self, summary: &mut Summary, uncertainty: Option<Duration>) {
         self.listed.append(&mut self.caused_by_rule);
         if let Some(offset) = uncertainty {
-            summary.warnings.push(self.demote_timed(offset));
+            summary.warnings.push(self.demote_time_dependent(offset));
         }
         let excess = self.listed.len().saturating_sub(MAX_LISTED) as u64;
         self.listed.truncate(MAX_LISTED);
         self.listed.sort_by_key(|violation| violation.frame);
         summary.violations = self.listed;
-        summary.violations_omitted = self.omitted.timed + self.omitted.untimed + excess;
+        summary.violations_omitted =
+            self.omitted.time_dependent + self.omitted.time_independent + excess;
     }
 
-    fn demote_timed(&mut self, offset: Duration) -> String {
-        let withheld = Vec::from_iter(self.listed.extract_if(.., |it| is_timed(it)));
-        let count = withheld.len() as u64 + std::mem::take(&mut self.omitted.timed);
+    fn demote_time_dependent(&mut self, offset: Duration) -> String {
+        let withheld = Vec::from_iter(self.listed.extract_if(.., |it| depends_on_times(it)));
+        let count = withheld.len() as u64 + std::mem::take(&mut self.omitted.time_dependent);
         let mut warning = format!(
             "this is merged from captures whose clocks are {} apart, and some packets were matched \
              with no copy, so times and counts may be wrong; inspect each capture alone",

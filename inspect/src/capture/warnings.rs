@@ -8,18 +8,18 @@ use super::{OtherProtocol, Summary, Unchecked};
 /// Each is a count of packets or of connections.
 #[derive(Default)]
 pub(super) struct WarningCounts {
-    pub(super) cut: u64,
+    pub(super) cut_packets: u64,
     pub(super) wrong_checksums: u64,
-    pub(super) missed: u64,
+    pub(super) missed_packets: u64,
     /// Wrong ICRCs that another source port makes right.
     pub(super) rewritten: u64,
     /// Whether a packet that was captured twice had such an ICRC in its second copy.
     pub(super) has_rewritten_copy: bool,
     /// Wrong ICRCs in packets that the receiver accepted.
-    pub(super) accepted: u64,
+    pub(super) accepted_bad_icrcs: u64,
     pub(super) oversized: u64,
-    pub(super) one_sided: u64,
-    pub(super) adaptive: u64,
+    pub(super) one_sided_connections: u64,
+    pub(super) adaptive_connections: u64,
 }
 
 impl WarningCounts {
@@ -28,17 +28,17 @@ impl WarningCounts {
         let unreadable = summary.other_frames.get(&OtherProtocol::Unreadable);
         let warnings = [
             (
-                self.missed,
+                self.missed_packets,
                 "packet",
                 "acknowledged but not in the capture, which is lossy",
             ),
             (
-                self.one_sided,
+                self.one_sided_connections,
                 "connection",
                 "seen in one direction only: either nobody answered, or the capture is one-sided",
             ),
             (
-                self.cut,
+                self.cut_packets,
                 "packet",
                 "cut by the snap length or by a switch, with no ICRC to check",
             ),
@@ -64,7 +64,7 @@ impl WarningCounts {
                  if a NAT changed the port, the receiver drops them",
             ),
             (
-                self.accepted,
+                self.accepted_bad_icrcs,
                 "packet",
                 "accepted in spite of a wrong ICRC, so changed by the sniffer",
             ),
@@ -99,7 +99,7 @@ impl WarningCounts {
                 "larger than the agreed MTU, which a receiver refuses",
             ),
             (
-                self.adaptive,
+                self.adaptive_connections,
                 "connection",
                 "with more retries than the REQ allows, after early ones: \
                  a NIC with adaptive retransmission is bound by time, and not by the count",

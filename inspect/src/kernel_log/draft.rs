@@ -16,7 +16,7 @@ pub fn draft(findings: &[Finding], signatures: &[Signature]) -> Option<String> {
     let first_with = |pick: fn(&str) -> bool| {
         findings
             .iter()
-            .map(move |finding| (finding, functions(finding, pick)))
+            .map(move |finding| (finding, innermost_functions(finding, pick)))
             .find(|(_, it)| !it.is_empty())
     };
     let (finding, functions) =
@@ -122,7 +122,7 @@ fn steps(advice: &str) -> [Located<StepTable>; 7] {
 }
 
 /// The innermost functions that `pick` wants, the worker's included, without the compiler's suffixes.
-fn functions(finding: &Finding, pick: fn(&str) -> bool) -> Vec<&str> {
+fn innermost_functions(finding: &Finding, pick: fn(&str) -> bool) -> Vec<&str> {
     let work = finding
         .workqueue
         .iter()

@@ -48,7 +48,11 @@ impl Signature {
             true => finding.kind == FindingKind::CmDestroyIdWaitTimeout,
             false => self.has_specific_function(),
         };
-        let has_frames = || self.frames.iter().all(|it| find(finding, it).is_some());
+        let has_frames = || {
+            self.frames
+                .iter()
+                .all(|it| find_symbol(finding, it).is_some())
+        };
         is_distinctive && self.fits_kind(finding) && has_frames() && !self.waits_elsewhere(finding)
     }
 
@@ -86,7 +90,7 @@ impl Signature {
 
     /// The finding's own names for the signature's functions.
     pub fn functions_in<'a>(&self, finding: &'a Finding) -> Vec<&'a str> {
-        let found = self.frames.iter().filter_map(|it| find(finding, it));
+        let found = self.frames.iter().filter_map(|it| find_symbol(finding, it));
         found.collect()
     }
 
@@ -122,7 +126,7 @@ impl Signature {
 }
 
 /// The symbol in the finding that is `wanted` or is equivalent to it.
-fn find<'a>(finding: &'a Finding, wanted: &str) -> Option<&'a str> {
+fn find_symbol<'a>(finding: &'a Finding, wanted: &str) -> Option<&'a str> {
     let guesses = finding.guessed_frames.iter().map(String::as_str);
     let names = || finding.names().chain(guesses.clone());
     // A trace may be cut off before the worker's own frames.

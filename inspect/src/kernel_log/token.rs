@@ -165,7 +165,9 @@ static LEXER: LazyLock<Lexer> = LazyLock::new(|| {
 /// The tokens of a message, from left to right. The message must have no trailing space.
 pub(super) fn scan(message: &str) -> Vec<TokenMatch<'_>> {
     let matches = LEXER.regex.find_iter(message);
-    let mut matches = matches.filter_map(|it| found(message, it)).peekable();
+    let mut matches = matches
+        .filter_map(|it| token_of_match(message, it))
+        .peekable();
     let mut tokens = Vec::new();
     while let Some(mut found) = matches.next() {
         if let Token::Headline(headline) = &mut found.token {
@@ -188,7 +190,7 @@ fn ends_a_title(token: &Token) -> bool {
     )
 }
 
-fn found(message: &str, whole: Match) -> Option<TokenMatch<'_>> {
+fn token_of_match(message: &str, whole: Match) -> Option<TokenMatch<'_>> {
     let span = whole.range();
     let text = message.get(span.clone())?;
     // Finding the groups costs far more than finding the match, and most tokens need none.

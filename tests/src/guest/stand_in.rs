@@ -39,14 +39,14 @@ impl StandIn {
             mkfifo(&folder.path().join(pipe), Mode::S_IRWXU).unwrap();
         }
         let process = Arc::new(OnceLock::new());
-        let (guest, pipes, slot) = (
+        let (guest, pipes, process_cell) = (
             guest.clone(),
             folder.path().to_owned(),
             Arc::clone(&process),
         );
         thread::spawn(move || {
             let command = fs::read_to_string(pipes.join("command")).unwrap();
-            let process = slot.get_or_init(|| guest.spawn(command.trim()).unwrap());
+            let process = process_cell.get_or_init(|| guest.spawn(command.trim()).unwrap());
             thread::scope(|scope| {
                 scope.spawn(|| forward_input(&pipes, process));
                 forward_output(&pipes, process)

@@ -104,7 +104,7 @@ impl VerbsPeer {
 
     /// Waits for the next completion, which must be a success.
     #[track_caller]
-    pub fn succeeds(&mut self, cq: IbvCq) {
+    pub fn expect_success(&mut self, cq: IbvCq) {
         assert_eq!(self.completion(cq).status, IbvWcStatus::Success);
     }
 

@@ -5,11 +5,11 @@ use rockfall_tests::netns::Namespace;
 use rockfall_tests::tshark;
 use serde_json::{Value, json};
 
-use crate::{CONNECT, SERVE, ping, server};
+use crate::{CONNECT, SERVE, ping, start_server};
 
 #[test]
 fn a_rule_is_added_counted_captured_and_removed() {
-    let (net, server) = server("--pcap run.pcapng --require-hits");
+    let (net, server) = start_server("--pcap run.pcapng --require-hits");
     let added = net.ok("rockfall ctl add drop rc.send dir=in skip=3 count=1 name=one");
     assert_eq!(added.stdout, "one\n");
     ping(&net, 5);
@@ -27,7 +27,7 @@ fn a_rule_is_added_counted_captured_and_removed() {
 
 #[test]
 fn a_held_packet_is_delivered_when_it_is_released() {
-    let (net, _server) = server("--fault 'hold cm.rep name=slow'");
+    let (net, _server) = start_server("--fault 'hold cm.rep name=slow'");
     let client = net.start(&format!("{CONNECT} --count 3"));
     assert_ne!(net.ctl("--socket control wait slow")["rules"][0]["held"], 0);
     assert_eq!(
@@ -40,7 +40,7 @@ fn a_held_packet_is_delivered_when_it_is_released() {
 
 #[test]
 fn a_refused_request_leaves_the_rules_as_they_were() {
-    let (net, _server) = server("--fault 'drop cm.rep name=first'");
+    let (net, _server) = start_server("--fault 'drop cm.rep name=first'");
     let before = net.ctl("list");
     for (request, reason) in [
         ("add mra rc.ack", "^^^^^^"),
@@ -66,7 +66,7 @@ fn a_refused_request_leaves_the_rules_as_they_were() {
 
 #[test]
 fn a_wait_that_fails_reports_the_count_so_far_or_the_cause() {
-    let (net, server) = server("--fault 'delay cm.req by=1ms count=1 name=once'");
+    let (net, server) = start_server("--fault 'delay cm.req by=1ms count=1 name=once'");
     net.run("rockfall ctl wait once --timeout 10ms")
         .exited(1)
         .said("0 of 1 times");
@@ -83,7 +83,7 @@ fn a_wait_that_fails_reports_the_count_so_far_or_the_cause() {
 #[test]
 fn rules_that_never_fired_are_reported_even_once_removed() {
     for (flag, status) in [("", 0), ("--require-hits", 1)] {
-        let (net, server) = server(&format!("--fault 'drop cm.lap name=gone' {flag}"));
+        let (net, server) = start_server(&format!("--fault 'drop cm.lap name=gone' {flag}"));
         net.ok("rockfall ctl clear").said("rule gone never fired");
         net.ctl("add drop cnp name=idle");
         net.ctl("add delay cm.req by=1ms name=used");
@@ -98,7 +98,7 @@ fn rules_that_never_fired_are_reported_even_once_removed() {
 
 #[test]
 fn events_are_streamed_until_the_instance_ends() {
-    let (net, server) = server("--fault 'delay rc.send dir=in by=1us count=3 name=late'");
+    let (net, server) = start_server("--fault 'delay rc.send dir=in by=1us count=3 name=late'");
     let mut events = net.spawn("rockfall ctl events --json");
     events.wait_for("listening");
     ping(&net, 2);

@@ -2,11 +2,11 @@
 
 use rockfall_tests::netns::{Namespace, example};
 
-use crate::{CONNECT, server};
+use crate::{CONNECT, start_server};
 
 #[test]
 fn the_shell_example_stalls_rockfalls_own_client() {
-    let (net, server) = server("--require-hits");
+    let (net, server) = start_server("--require-hits");
     let client = net.start(&format!("{CONNECT} --count 100000000"));
     net.ok(&format!("{} --socket control", example("stall-rping.sh")))
         .said("going on at");

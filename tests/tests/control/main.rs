@@ -12,7 +12,7 @@ const SERVE: &str = "serve --service rping --link udp --ip 127.0.0.1/8 --json";
 const CONNECT: &str = "connect rping 127.0.0.1 --link udp --ip 127.0.0.2/8 --json";
 
 /// A server with these extra flags, whose control socket is `control`.
-fn server(flags: &str) -> (Namespace, Running) {
+fn start_server(flags: &str) -> (Namespace, Running) {
     let net = Namespace::create();
     let server = net.start(&format!("{SERVE} --socket control {flags}"));
     (net, server)

@@ -5,24 +5,24 @@ use std::net::Shutdown;
 use rockfall_tests::control_client::Client;
 use serde_json::{Value, json};
 
-use crate::{ping, server};
+use crate::{ping, start_server};
 
 const MANUAL: &str = include_str!("../../../docs/control.md");
 
 #[test]
 fn the_exchange_in_the_manual_matches_a_real_one() {
-    let (net, server) = server("");
-    let (mut client, mut last) = Client::connect_with_greeting(&net);
+    let (net, server) = start_server("");
+    let (mut client, mut last_reply) = Client::connect_with_greeting(&net);
     assert_eq!(
-        std::mem::replace(&mut last["pid"], 4242.into()),
+        std::mem::replace(&mut last_reply["pid"], 4242.into()),
         server.id()
     );
     let mut replies = 0;
     for line in MANUAL.lines() {
         if let Some(request) = line.strip_prefix("> ") {
-            last = client.ask(request);
+            last_reply = client.ask(request);
         } else if let Some(reply) = line.strip_prefix("< ") {
-            assert_eq!(last, reply.parse::<Value>().unwrap());
+            assert_eq!(last_reply, reply.parse::<Value>().unwrap());
             replies += 1;
         }
     }
@@ -48,7 +48,7 @@ fn the_exchange_in_the_manual_matches_a_real_one() {
 
 #[test]
 fn a_garbled_line_is_refused_and_the_next_one_served() {
-    let (net, _server) = server("");
+    let (net, _server) = start_server("");
     let mut client = Client::connect(&net);
     for line in [
         &b"list"[..],
@@ -80,15 +80,15 @@ fn a_garbled_line_is_refused_and_the_next_one_served() {
 #[test]
 fn slow_and_silent_clients_delay_neither_traffic_nor_exit() {
     const PINGS: u64 = 1500;
-    let (net, server) = server("--fault 'delay rc by=1us name=each'");
+    let (net, server) = start_server("--fault 'delay rc by=1us name=each'");
     let _silent = Client::connect(&net);
-    let mut halfway = Client::connect(&net);
-    halfway.send(br#"{"command":"#);
-    let mut deaf = Client::connect(&net);
-    deaf.send(&b"{\"command\":\"stats\"}\n".repeat(2000));
+    let mut half_sent = Client::connect(&net);
+    half_sent.send(br#"{"command":"#);
+    let mut never_reads = Client::connect(&net);
+    never_reads.send(&b"{\"command\":\"stats\"}\n".repeat(2000));
     let mut waiting = Client::connect(&net);
     waiting.send(b"{\"command\":\"wait\",\"name\":\"each\",\"hits\":1000000000}\n");
-    let [mut late, _asleep] = [(); 2].map(|()| {
+    let [mut late_reader, _idle_subscriber] = [(); 2].map(|()| {
         let mut client = Client::connect(&net);
         assert_eq!(client.ask(r#"{"command":"events"}"#), json!({"ok": true}));
         client
@@ -96,7 +96,7 @@ fn slow_and_silent_clients_delay_neither_traffic_nor_exit() {
 
     ping(&net, PINGS);
 
-    let mut events = std::iter::from_fn(|| late.read());
+    let mut events = std::iter::from_fn(|| late_reader.read());
     assert_ne!(
         events.find(|event| event["event"] == "lost").unwrap()["count"],
         0
@@ -107,7 +107,7 @@ fn slow_and_silent_clients_delay_neither_traffic_nor_exit() {
 
 #[test]
 fn a_client_that_has_finished_writing_still_gets_its_reply() {
-    let (net, _server) = server("--fault 'drop cnp name=never'");
+    let (net, _server) = start_server("--fault 'drop cnp name=never'");
     let mut client = Client::connect(&net);
     client.send(br#"{"command":"wait","name":"never","timeout":"500ms"}"#);
     client.0.get_ref().shutdown(Shutdown::Write).unwrap();
@@ -116,7 +116,7 @@ fn a_client_that_has_finished_writing_still_gets_its_reply() {
 
 #[test]
 fn a_client_beyond_the_limit_is_refused_with_the_reason() {
-    let (net, _server) = server("");
+    let (net, _server) = start_server("");
     let _crowd = Vec::from_iter((0..64).map(|_| Client::connect(&net)));
     net.run("rockfall ctl --socket control list")
         .exited(3)

@@ -10,7 +10,7 @@ use rockfall_tests::guest::{Process, TIMEOUT};
 use rockfall_tests::rig::{OUR_IP, PEER_IP, Rig};
 use rockfall_tests::verbs_peer::*;
 
-pub(crate) type Case = fn(&mut Bench);
+pub(crate) type Case = fn(&mut FaultBench);
 
 pub(crate) const PORT: u16 = 7471;
 pub(crate) const SEND: SendOp = SendOp::Send { imm: None };
@@ -18,11 +18,13 @@ pub(crate) const SEND: SendOp = SendOp::Send { imm: None };
 pub(crate) const SHORT_ACK_TIMEOUT: u8 = 14;
 /// 69 s, for cases in which rxe must retransmit only after a NAK.
 pub(crate) const LONG_ACK_TIMEOUT: u8 = 24;
+/// The retry count that rxe treats as no limit.
+pub(crate) const RETRY_FOR_EVER: u8 = 7;
 
-pub(crate) struct Bench {
+pub(crate) struct FaultBench {
     pub(crate) peer: VerbsPeer,
     /// rxe's counters when the case began.
-    counters: BTreeMap<String, u64>,
+    counters_at_start: BTreeMap<String, u64>,
     listener: Process,
     listener_lines: Vec<String>,
     service: AppId,
@@ -31,21 +33,21 @@ pub(crate) struct Bench {
 
 /// rxe's end of a connection to the device.
 #[derive(Clone, Copy)]
-pub(crate) struct Connection {
+pub(crate) struct RxeConnection {
     pub(crate) end: PeerEndpoint,
     /// The device's memory.
     pub(crate) remote: RemoteBuffer,
 }
 
 /// A client's options, from `key=value` words.
-pub(crate) fn options(words: &str) -> Vec<(String, String)> {
+pub(crate) fn client_options(words: &str) -> Vec<(String, String)> {
     let pairs = words.split(' ').filter_map(|pair| pair.split_once('='));
     pairs
         .map(|(key, value)| (key.into(), value.into()))
         .collect()
 }
 
-impl Bench {
+impl FaultBench {
     pub(crate) fn boot(kernel: &str) -> Self {
         let rig = Rig::boot(kernel);
         let service = apps::service("accept", Some(PORT), &[]).unwrap();
@@ -59,7 +61,7 @@ impl Bench {
         );
         Self {
             peer: VerbsPeer::start(&rig.guest),
-            counters: BTreeMap::new(),
+            counters_at_start: BTreeMap::new(),
             listener,
             listener_lines: Vec::new(),
             service,
@@ -70,7 +72,7 @@ impl Bench {
     /// Runs a case, all of whose rules must fire.
     pub(crate) fn run(&mut self, name: &str, case: Case) {
         println!("{name}");
-        self.counters = self.peer.counters().unwrap();
+        self.counters_at_start = self.peer.counters().unwrap();
         let start = Instant::now();
         case(self);
         self.rig.clear_rules();
@@ -80,11 +82,11 @@ impl Bench {
     }
 
     /// How much one of rxe's counters has grown in this case.
-    pub(crate) fn growth(&mut self, name: &str) -> u64 {
-        self.peer.counter(name) - self.counters[name]
+    pub(crate) fn counter_growth(&mut self, name: &str) -> u64 {
+        self.peer.counter(name) - self.counters_at_start[name]
     }
 
-    /// Has rxe send a REQ.
+    /// Makes rxe send a REQ.
     pub(crate) fn send_req(
         &mut self,
         port: u16,
@@ -102,7 +104,7 @@ impl Bench {
         (id, end)
     }
 
-    pub(crate) fn connect_with(&mut self, ack_timeout: u8, retry_count: u8) -> Connection {
+    pub(crate) fn connect_with(&mut self, ack_timeout: u8, retry_count: u8) -> RxeConnection {
         let (_, end) = self.send_req(PORT, ack_timeout, retry_count);
         let offer = self
             .peer
@@ -113,28 +115,39 @@ impl Bench {
             addr: u64::from_be_bytes(offer[..8].try_into().unwrap()),
             rkey: u32::from_be_bytes(offer[8..12].try_into().unwrap()),
         };
-        Connection { end, remote }
+        RxeConnection { end, remote }
     }
 
     /// A connection on which rxe retries for ever.
-    pub(crate) fn connect(&mut self, ack_timeout: u8) -> Connection {
-        self.connect_with(ack_timeout, 7)
+    pub(crate) fn connect(&mut self, ack_timeout: u8) -> RxeConnection {
+        self.connect_with(ack_timeout, RETRY_FOR_EVER)
     }
 
-    pub(crate) fn post(&mut self, Connection { end, .. }: Connection, op: SendOp, length: u32) {
+    pub(crate) fn post(
+        &mut self,
+        RxeConnection { end, .. }: RxeConnection,
+        op: SendOp,
+        length: u32,
+    ) {
         let request = IbvSendWr::new(0, op, &[end.mr.sge(0, length)]);
         self.peer.post_send(end.qp, request).unwrap();
     }
 
     /// Waits for rxe's next completion, which must have this status.
     #[track_caller]
-    pub(crate) fn expect_completion(&mut self, on: Connection, status: IbvWcStatus) {
+    pub(crate) fn expect_completion(&mut self, on: RxeConnection, status: IbvWcStatus) {
         assert_eq!(self.peer.completion(on.end.cq).status, status);
     }
 
     /// Posts a request on rxe, which must complete with this status.
     #[track_caller]
-    pub(crate) fn expect(&mut self, on: Connection, op: SendOp, length: u32, status: IbvWcStatus) {
+    pub(crate) fn post_and_expect(
+        &mut self,
+        on: RxeConnection,
+        op: SendOp,
+        length: u32,
+        status: IbvWcStatus,
+    ) {
         self.post(on, op, length);
         self.expect_completion(on, status);
     }
@@ -144,24 +157,24 @@ impl Bench {
         self.rig.add_rule(rule)
     }
 
-    /// Has rxe write a pattern to the device, and read it back.
+    /// Makes rxe write a pattern to the device, and read it back.
     #[track_caller]
-    pub(crate) fn write_and_read(&mut self, on: Connection, length: u32) {
-        let Connection { end, remote } = on;
+    pub(crate) fn write_and_read(&mut self, on: RxeConnection, length: u32) {
+        let RxeConnection { end, remote } = on;
         let seed = end.qp.qpn.into();
         self.peer.fill_mr(end.mr, 0, length as usize, seed).unwrap();
         let write = SendOp::Write { remote, imm: None };
-        self.expect(on, write, length, IbvWcStatus::Success);
+        self.post_and_expect(on, write, length, IbvWcStatus::Success);
         self.peer
             .fill_mr(end.mr, 0, length as usize, !seed)
             .unwrap();
-        self.expect(on, SendOp::Read { remote }, length, IbvWcStatus::Success);
+        self.post_and_expect(on, SendOp::Read { remote }, length, IbvWcStatus::Success);
         assert!(self.peer.holds_pattern(end.mr, 0, length as usize, seed));
     }
 
-    /// Has the device make requests of rxe, with these options of its `traffic` client.
-    pub(crate) fn traffic(&mut self, settings: &str) -> AppOutcome {
-        let client = apps::client("traffic", None, &options(settings), PEER_IP).unwrap();
+    /// Runs the device's `traffic` client against rxe, with these `key=value` settings.
+    pub(crate) fn run_traffic_client(&mut self, settings: &str) -> AppOutcome {
+        let client = apps::client("traffic", None, &client_options(settings), PEER_IP).unwrap();
         let app = (self.rig.driver.call(|node, now| node.start(now, client))).unwrap();
         self.listener_lines.clear();
         let ends = |line: &String| line.contains("DISCONNECTED") || line.contains("REJECTED");
@@ -175,7 +188,7 @@ impl Bench {
     }
 
     /// Counts the lines that begin with `start` in the output of rxe's listener for the last
-    /// [`traffic`](Self::traffic).
+    /// [`run_traffic_client`](Self::run_traffic_client).
     pub(crate) fn count_listener_lines(&self, start: &str) -> usize {
         self.listener_lines
             .iter()

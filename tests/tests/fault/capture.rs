@@ -12,12 +12,12 @@ pub(crate) fn check(capture: &Path) {
     cnps_go_to_the_senders_qp(capture);
 }
 
-fn by(rule: &str) -> String {
+fn filter_for_rule(rule: &str) -> String {
     format!("frame.comment contains \"{rule}\"")
 }
 
 fn drops_carry_their_rules_name(capture: &Path) {
-    let dropped = fields(capture, &by("fourth"), ["infiniband.bth.psn"]);
+    let dropped = fields(capture, &filter_for_rule("fourth"), ["infiniband.bth.psn"]);
     assert!(
         matches!(&dropped[..], [first, second] if first == second),
         "{dropped:?}"
@@ -26,7 +26,7 @@ fn drops_carry_their_rules_name(capture: &Path) {
 
 fn marks_are_congestion_experienced(capture: &Path) {
     assert_eq!(
-        fields(capture, &by("marked"), ["ip.dsfield.ecn"]),
+        fields(capture, &filter_for_rule("marked"), ["ip.dsfield.ecn"]),
         [["3"]; 4]
     );
 }
@@ -48,7 +48,7 @@ fn pauses_ask_for_the_longest_time_and_then_for_none(capture: &Path) {
             time,
             "_ws.malformed",
         ];
-        let frames = fields(capture, &by(rule), names);
+        let frames = fields(capture, &filter_for_rule(rule), names);
         let expected = |quanta| ["01:80:c2:00:00:01", opcode, priorities, quanta, ""];
         let (last, renewals) = frames.split_last().unwrap();
         let renewals: BTreeSet<_> = renewals.iter().collect();
@@ -65,7 +65,7 @@ fn cnps_go_to_the_senders_qp(capture: &Path) {
         "udp.length",
         "ip.dst",
     ];
-    let notices = fields(capture, &by("slow-"), names);
+    let notices = fields(capture, &filter_for_rule("slow-"), names);
     assert_eq!(notices.len(), 4);
     for [comment, opcode, qp, length, to] in notices {
         assert!(

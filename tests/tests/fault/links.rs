@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rockfall_tests::verbs_peer::*;
 
-use crate::bench::{Bench, LONG_ACK_TIMEOUT, SEND, SHORT_ACK_TIMEOUT};
+use crate::bench::{FaultBench, LONG_ACK_TIMEOUT, SEND, SHORT_ACK_TIMEOUT};
 
 crate::cases![
     link_down_takes_the_port_down,
@@ -13,7 +13,7 @@ crate::cases![
     pause_frames_do_no_harm,
 ];
 
-fn link_down_takes_the_port_down(bench: &mut Bench) {
+fn link_down_takes_the_port_down(bench: &mut FaultBench) {
     let connection = bench.connect(SHORT_ACK_TIMEOUT);
     let rule = bench.add_rule("link-down rc.send");
     bench.post(connection, SEND, 64);
@@ -21,10 +21,10 @@ fn link_down_takes_the_port_down(bench: &mut Bench) {
     bench.rig.release(&rule);
     bench.peer.async_event(AsyncEventType::PortActive);
     bench.expect_completion(connection, IbvWcStatus::Success);
-    assert_eq!(bench.growth("link_downed"), 1);
+    assert_eq!(bench.counter_growth("link_downed"), 1);
 }
 
-fn flap_takes_the_port_down_repeatedly(bench: &mut Bench) {
+fn flap_takes_the_port_down_repeatedly(bench: &mut FaultBench) {
     // Linux passes on at most one change of carrier a second.
     bench.add_rule("flap down=1200ms up=1200ms");
     for event in [AsyncEventType::PortErr, AsyncEventType::PortActive].repeat(2) {
@@ -32,10 +32,10 @@ fn flap_takes_the_port_down_repeatedly(bench: &mut Bench) {
     }
     bench.rig.clear_rules();
     bench.rig.guest.wait_for_port(true, TIMEOUT).unwrap();
-    assert!(bench.growth("link_downed") >= 2);
+    assert!(bench.counter_growth("link_downed") >= 2);
 }
 
-fn a_stall_loses_nothing(bench: &mut Bench) {
+fn a_stall_loses_nothing(bench: &mut FaultBench) {
     let connection = bench.connect(LONG_ACK_TIMEOUT);
     let rule = bench.add_rule("stall");
     bench.post(connection, SEND, 64);
@@ -45,11 +45,11 @@ fn a_stall_loses_nothing(bench: &mut Bench) {
     assert_eq!(early.unwrap(), []);
     bench.rig.release(&rule);
     bench.expect_completion(connection, IbvWcStatus::Success);
-    assert_eq!(bench.growth("completer_retry_err"), 0);
+    assert_eq!(bench.counter_growth("completer_retry_err"), 0);
 }
 
 /// virtio has no flow control, so only tshark checks the pause frames.
-fn pause_frames_do_no_harm(bench: &mut Bench) {
+fn pause_frames_do_no_harm(bench: &mut FaultBench) {
     let connection = bench.connect(LONG_ACK_TIMEOUT);
     bench.add_rule("pause speed=1Gb/s name=whole-link");
     bench.add_rule("pause speed=1Gb/s priority=3 name=one-priority");

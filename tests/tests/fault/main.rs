@@ -7,10 +7,10 @@ mod misbehaviour;
 mod network;
 mod sim;
 
-use bench::{Bench, Case};
+use bench::{Case, FaultBench};
 
 fn every_action_on(kernel: &str) {
-    let mut bench = Bench::boot(kernel);
+    let mut bench = FaultBench::boot(kernel);
     for (name, case) in [network::CASES, links::CASES, misbehaviour::CASES].concat() {
         bench.run(name, case);
     }

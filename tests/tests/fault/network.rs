@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rockfall_device::AppOutcome;
 use rockfall_tests::verbs_peer::*;
 
-use crate::bench::{Bench, LONG_ACK_TIMEOUT, PORT, SEND, SHORT_ACK_TIMEOUT};
+use crate::bench::{FaultBench, LONG_ACK_TIMEOUT, PORT, RETRY_FOR_EVER, SEND, SHORT_ACK_TIMEOUT};
 
 crate::cases![
     a_dropped_packet_is_sent_again,
@@ -20,45 +20,49 @@ crate::cases![
     an_ecn_mark_leaves_the_packet_valid,
 ];
 
-fn a_dropped_packet_is_sent_again(bench: &mut Bench) {
+fn a_dropped_packet_is_sent_again(bench: &mut FaultBench) {
     let rule = bench.add_rule("drop rc.write packet=4 round=1..2 name=fourth");
     let connection = bench.connect(SHORT_ACK_TIMEOUT);
     bench.write_and_read(connection, 8192);
     assert_eq!(bench.rig.hits(&rule), 2);
-    assert!(bench.growth("rcvd_seq_err") >= 1);
+    assert!(bench.counter_growth("rcvd_seq_err") >= 1);
 }
 
-fn dropping_everything_exhausts_the_retries(bench: &mut Bench) {
+fn dropping_everything_exhausts_the_retries(bench: &mut FaultBench) {
     bench.add_rule("drop rc");
-    let connection = bench.connect_with(SHORT_ACK_TIMEOUT, 2);
-    bench.expect(connection, SEND, 64, IbvWcStatus::RetryExcErr);
-    assert_eq!(bench.growth("retry_exceeded_err"), 1);
+    let retry_count = 2;
+    let connection = bench.connect_with(SHORT_ACK_TIMEOUT, retry_count);
+    bench.post_and_expect(connection, SEND, 64, IbvWcStatus::RetryExcErr);
+    assert_eq!(bench.counter_growth("retry_exceeded_err"), 1);
 }
 
-fn a_delayed_ack_causes_a_retransmission(bench: &mut Bench) {
+fn a_delayed_ack_causes_a_retransmission(bench: &mut FaultBench) {
     bench.add_rule("delay rc.ack by=1s");
     let (connection, start) = (bench.connect(SHORT_ACK_TIMEOUT), Instant::now());
-    bench.expect(connection, SEND, 64, IbvWcStatus::Success);
+    bench.post_and_expect(connection, SEND, 64, IbvWcStatus::Success);
     assert!(start.elapsed() >= Duration::from_secs(1));
-    assert!(bench.growth("completer_retry_err") >= 1);
+    assert!(bench.counter_growth("completer_retry_err") >= 1);
 }
 
-fn duplicates_are_recognised(bench: &mut Bench) {
+fn duplicates_are_recognised(bench: &mut FaultBench) {
     bench.add_rule("duplicate rc.send dir=out copies=2 packet=..9");
-    assert_eq!(bench.traffic("count=10"), AppOutcome::Ok);
-    assert!(bench.growth("duplicate_request") >= 18);
+    assert_eq!(bench.run_traffic_client("count=10"), AppOutcome::Ok);
+    assert!(bench.counter_growth("duplicate_request") >= 18);
     assert_eq!(bench.count_listener_lines("completion status=0 "), 10);
 }
 
-fn a_reordered_packet_is_out_of_sequence(bench: &mut Bench) {
+fn a_reordered_packet_is_out_of_sequence(bench: &mut FaultBench) {
     bench.add_rule("reorder rc.write dir=out packet=2 round=1 within=1m");
-    assert_eq!(bench.traffic("op=write count=1 size=4096"), AppOutcome::Ok);
-    assert!(bench.growth("out_of_seq_request") >= 1);
+    assert_eq!(
+        bench.run_traffic_client("op=write count=1 size=4096"),
+        AppOutcome::Ok
+    );
+    assert!(bench.counter_growth("out_of_seq_request") >= 1);
 }
 
-fn a_held_rep_connects_when_it_is_released(bench: &mut Bench) {
+fn a_held_rep_connects_when_it_is_released(bench: &mut FaultBench) {
     let rule = bench.add_rule("hold cm.rep");
-    bench.send_req(PORT, LONG_ACK_TIMEOUT, 7);
+    bench.send_req(PORT, LONG_ACK_TIMEOUT, RETRY_FOR_EVER);
     bench.rig.await_hits(&rule, 1);
     assert_eq!(
         bench.peer.cm_get_event(Duration::from_millis(300)).unwrap(),
@@ -68,20 +72,20 @@ fn a_held_rep_connects_when_it_is_released(bench: &mut Bench) {
     bench.peer.cm_event(CmEventType::Established);
 }
 
-fn a_wrong_icrc_is_caught(bench: &mut Bench) {
+fn a_wrong_icrc_is_caught(bench: &mut FaultBench) {
     bench.add_rule("corrupt rc.read-response count=1");
     let connection = bench.connect(SHORT_ACK_TIMEOUT);
     bench.write_and_read(connection, 512);
-    assert!(bench.growth("completer_retry_err") >= 1);
+    assert!(bench.counter_growth("completer_retry_err") >= 1);
 }
 
-fn damage_with_a_correct_icrc_is_accepted(bench: &mut Bench) {
+fn damage_with_a_correct_icrc_is_accepted(bench: &mut FaultBench) {
     let connection = bench.connect(LONG_ACK_TIMEOUT);
     bench.write_and_read(connection, 512);
     let before = bench.peer.read_mr(connection.end.mr, 0, 512).unwrap();
     bench.add_rule("corrupt rc.read-response icrc=right offset=100");
     let remote = connection.remote;
-    bench.expect(
+    bench.post_and_expect(
         connection,
         SendOp::Read { remote },
         512,
@@ -91,17 +95,17 @@ fn damage_with_a_correct_icrc_is_accepted(bench: &mut Bench) {
     assert!((0..512).filter(|&at| before[at] != after[at]).eq([100]));
 }
 
-fn a_throttled_write_is_limited_to_the_rate(bench: &mut Bench) {
+fn a_throttled_write_is_limited_to_the_rate(bench: &mut FaultBench) {
     bench.add_rule("throttle rc.write rate=1Mb/s");
     let (connection, start) = (bench.connect(LONG_ACK_TIMEOUT), Instant::now());
     bench.write_and_read(connection, 125_000);
     assert!(start.elapsed() >= Duration::from_secs(1));
-    assert_eq!(bench.growth("rcvd_seq_err"), 0);
+    assert_eq!(bench.counter_growth("rcvd_seq_err"), 0);
 }
 
-fn an_ecn_mark_leaves_the_packet_valid(bench: &mut Bench) {
+fn an_ecn_mark_leaves_the_packet_valid(bench: &mut FaultBench) {
     bench.add_rule("ecn rc.read-response name=marked");
     let connection = bench.connect(LONG_ACK_TIMEOUT);
     bench.write_and_read(connection, 4096);
-    assert_eq!(bench.growth("completer_retry_err"), 0);
+    assert_eq!(bench.counter_growth("completer_retry_err"), 0);
 }

@@ -8,11 +8,11 @@ use rockfall_device::{AppOutcome, FrameFate, ObservedFrame, Observer};
 use rockfall_fault::{FlowTracker, Matcher};
 use rockfall_sim::{Sim, StepOutcome};
 
-use crate::bench::options;
+use crate::bench::client_options;
 
 /// Runs a client to its end against a service that has the rules, all of which must fire.
 #[track_caller]
-fn run(
+fn run_client_under_rules(
     seed: u64,
     rules: &[&str],
     [service, client, settings]: [&str; 3],
@@ -29,7 +29,12 @@ fn run(
     server
         .start(now, apps::service(service, None, &[]).unwrap())
         .unwrap();
-    let client = apps::client(client, None, &options(settings), [10, 0, 0, 1].into());
+    let client = apps::client(
+        client,
+        None,
+        &client_options(settings),
+        [10, 0, 0, 1].into(),
+    );
     let client = sim.node_mut(1).start(now, client.unwrap()).unwrap();
     while sim.step(now + Duration::from_secs(3600), observer) == StepOutcome::Moved {}
     assert_eq!(
@@ -45,9 +50,9 @@ fn run(
 }
 
 /// For each ACK, whether it was dropped.
-struct Acks(Matcher, FlowTracker, Vec<bool>);
+struct AckFates(Matcher, FlowTracker, Vec<bool>);
 
-impl Observer for Acks {
+impl Observer for AckFates {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
         if self
             .0
@@ -60,14 +65,20 @@ impl Observer for Acks {
 
 #[test]
 fn loss_and_bursts_match_their_settings() {
-    let mut acks = Acks(
+    let mut acks = AckFates(
         "rc.ack".parse().unwrap(),
         FlowTracker::default(),
         Vec::new(),
     );
     let traffic = ["accept", "traffic", "op=write count=100000 depth=64"];
-    run(1, &["drop rc.ack chance=20% burst=4"], traffic, &mut acks);
-    let Acks(.., dropped) = acks;
+    let seed = 1;
+    run_client_under_rules(
+        seed,
+        &["drop rc.ack chance=20% burst=4"],
+        traffic,
+        &mut acks,
+    );
+    let AckFates(.., dropped) = acks;
     let bursts: Vec<_> = dropped
         .split(|&it| !it)
         .map(<[_]>::len)
@@ -99,7 +110,7 @@ fn forged_naks_lose_no_message_under_other_faults() {
     let sends = ["accept", "traffic", "count=100 size=3000 depth=8"];
     for seed in 0..20 {
         for apps in [pings, sends] {
-            run(seed, &rules, apps, &mut ());
+            run_client_under_rules(seed, &rules, apps, &mut ());
         }
     }
 }

@@ -19,18 +19,23 @@ const CONTROL: &str = include_str!("v1/control.txt");
 /// Keys of the control protocol whose values differ from run to run, or are text for people.
 const VARYING_KEYS: [&str; 5] = ["time", "pid", "rockfall", "message", "notes"];
 
-/// Whether `new` has all that `old` has. Under a key in `free`, only the type must be the same.
-fn keeps(new: &Value, old: &Value, free: &[&str]) -> bool {
+/// Whether `new` has all that `old` has. Under one of the `varying_keys`, only the type must be the
+/// same.
+fn has_all_of(new: &Value, old: &Value, varying_keys: &[&str]) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => old.iter().all(|(key, old)| {
             new.get(key)
-                .is_some_and(|new| match free.contains(&&**key) {
+                .is_some_and(|new| match varying_keys.contains(&&**key) {
                     true => std::mem::discriminant(new) == std::mem::discriminant(old),
-                    false => keeps(new, old, free),
+                    false => has_all_of(new, old, varying_keys),
                 })
         }),
         (Value::Array(new), Value::Array(old)) => {
-            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old, free))
+            new.len() == old.len()
+                && new
+                    .iter()
+                    .zip(old)
+                    .all(|(new, old)| has_all_of(new, old, varying_keys))
         }
         // Reading a number may change its last bit.
         (Value::Number(_), Value::Number(_)) => {
@@ -70,7 +75,7 @@ fn a_result_of_version_1_is_read_whole_and_its_keys_are_still_written() {
     work_dir.write("result.json", RESULT);
     let old: Value = RESULT.parse().unwrap();
     let read = work_dir.ok("inspect . --json").json();
-    assert!(keeps(&read, &old, &[]), "{read:#}");
+    assert!(has_all_of(&read, &old, &[]), "{read:#}");
     let output = work_dir.ok("inspect . --html report.html");
     output.said("reproduced on Linux 6.1");
 
@@ -101,7 +106,7 @@ fn a_client_of_protocol_1_still_gets_every_key() {
     let mut events = Vec::new();
     for line in CONTROL.lines() {
         let (kind, text) = line.split_at(2);
-        let is_kept = |new: &Value| keeps(new, &text.parse().unwrap(), &VARYING_KEYS);
+        let is_kept = |new: &Value| has_all_of(new, &text.parse().unwrap(), &VARYING_KEYS);
         match kind {
             "> " => reply = client.ask(text),
             "< " => assert!(is_kept(&reply), "was {text}\nis  {reply}"),

@@ -15,8 +15,10 @@ fn hunt(work_dir: &WorkDir, flags: &str) -> Value {
     work_dir.run(&format!("{HUNT} {flags}")).exited(1).json()
 }
 
-/// The seeds of each signature.
-fn groups<'a>(reports: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, Vec<u64>> {
+/// Merges the findings of several reports. Each list of seeds is sorted.
+fn seeds_by_signature<'a>(
+    reports: impl IntoIterator<Item = &'a Value>,
+) -> BTreeMap<String, Vec<u64>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     let findings = reports.into_iter().map(|report| &report["findings"]);
     for finding in findings.flat_map(|it| it.as_array().unwrap()) {
@@ -34,7 +36,11 @@ fn groups<'a>(reports: impl IntoIterator<Item = &'a Value>) -> BTreeMap<String, 
 fn uninterrupted_hunt(work_dir: &WorkDir) -> Value {
     let report = hunt(work_dir, "--keep-going --jobs 1 --out whole");
     assert_eq!(report["tried"], 60);
-    assert!(groups([&report]).values().any(|seeds| seeds.len() > 1));
+    assert!(
+        seeds_by_signature([&report])
+            .values()
+            .any(|seeds| seeds.len() > 1)
+    );
     report
 }
 
@@ -49,7 +55,7 @@ fn resuming_after_each_finding_gives_the_findings_of_an_uninterrupted_hunt() {
     let whole = uninterrupted_hunt(&work_dir);
     assert!(first["tried"].as_u64() < Some(60));
     assert_eq!(first["findings"][0]["rules"], whole["findings"][0]["rules"]);
-    assert_eq!(groups(&last), groups([&whole]));
+    assert_eq!(seeds_by_signature(&last), seeds_by_signature([&whole]));
 }
 
 #[test]
@@ -62,7 +68,10 @@ fn shards_under_gnu_parallel_give_the_findings_of_a_single_hunt() {
     assert_ne!(finished.code, Some(0), "{finished:?}");
     let reports = [1, 2, 3].map(|shard| work_dir.json(&format!("shard-{shard}/hunt.json")));
     assert!(reports.iter().all(|report| report["tried"] == 20));
-    assert_eq!(groups(&reports), groups([&uninterrupted_hunt(&work_dir)]));
+    assert_eq!(
+        seeds_by_signature(&reports),
+        seeds_by_signature([&uninterrupted_hunt(&work_dir)])
+    );
 }
 
 #[test]

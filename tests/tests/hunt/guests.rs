@@ -33,9 +33,9 @@ fn a_hunt_is_not_resumed_against_rebuilt_modules() {
     let flags = ["--kernel", image.to_str().unwrap()];
     let hunt = || work_dir.run_with("hunt scenario.toml --out out --modules modules", &flags);
     hunt().exited(3).said("is skipped");
-    let mut begun = work_dir.json("out/hunt.json");
-    begun["tried"] = 1.into();
-    work_dir.write("out/hunt.json", begun.to_string());
+    let mut hunt_state = work_dir.json("out/hunt.json");
+    hunt_state["tried"] = 1.into();
+    work_dir.write("out/hunt.json", hunt_state.to_string());
     hunt().exited(3).said("is skipped");
     work_dir
         .sh("cd modules/kernel/drivers/block && rm brd.ko && echo new >brd.ko")

@@ -4,7 +4,7 @@ use rockfall_tests::output::text;
 
 use crate::{WorkDir, example, only_finding, replay, rules, work_dir_with_example};
 
-fn compile(work_dir: &WorkDir, flags: &str) {
+fn compile_greeter(work_dir: &WorkDir, flags: &str) {
     let source = example("greeter.c");
     let line = format!("cc -Wall -Wextra -Werror {flags} {source:?} -o greeter -lrdmacm -libverbs");
     work_dir.sh(&line).exited(0);
@@ -18,14 +18,14 @@ fn fixed_greeter_with(on_error: &str) -> WorkDir {
         [[step]]
         peer = "ulimit -c 0; ${{here}}/greeter ${{rockfall.ip}} 7471 || {on_error}""#
     ));
-    compile(&work_dir, "-DFIXED");
+    compile_greeter(&work_dir, "-DFIXED");
     work_dir
 }
 
 #[test]
 fn the_planted_bug_is_found_and_its_fix_is_proved() {
     let work_dir = work_dir_with_example("greeter.toml");
-    compile(&work_dir, "");
+    compile_greeter(&work_dir, "");
     let finding = only_finding(&work_dir, "--on exec --jobs 12");
     assert_eq!(finding["what"], "greeter does not end");
     let rules = rules(&finding);
@@ -35,7 +35,7 @@ fn the_planted_bug_is_found_and_its_fix_is_proved() {
     );
     let trial = text(&finding["scenario"]).replace("scenario.toml", "as-found");
     assert!(work_dir.path(&format!("out/{trial}/result.json")).exists());
-    compile(&work_dir, "-DFIXED");
+    compile_greeter(&work_dir, "-DFIXED");
     replay(&work_dir, &finding, "--expect healthy").exited(0);
 }
 
@@ -52,7 +52,7 @@ fn a_program_that_crashes_on_its_error_path_is_found() {
 #[ignore = "slow"]
 fn the_fixed_program_only_fails_cleanly() {
     let work_dir = work_dir_with_example("greeter.toml");
-    compile(&work_dir, "-DFIXED");
+    compile_greeter(&work_dir, "-DFIXED");
     let hunted = work_dir.ok("hunt scenario.toml --jobs 25");
     hunted.said("nothing found in 100 seeds");
 }

@@ -4,18 +4,20 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::frames::case;
+use crate::frames::sample_capture_path;
 use crate::inspect;
 
 /// Returns a capture's report, after checking that the report has no violation and contains
 /// `words`.
 #[track_caller]
-fn report(name: &str, words: &[&str]) -> Value {
-    let output = inspect(&case(name), &[]).exited(0);
+fn clean_report(name: &str, words: &[&str]) -> Value {
+    let output = inspect(&sample_capture_path(name), &[]).exited(0);
     let output = words
         .iter()
         .fold(output, |output, words| output.said(words));
-    let report = inspect(&case(name), &["--json"]).exited(0).json();
+    let report = inspect(&sample_capture_path(name), &["--json"])
+        .exited(0)
+        .json();
     assert_eq!(report["violations"], json!([]));
     assert_eq!(
         output.stdout.contains("No protocol violation"),
@@ -28,7 +30,7 @@ fn report(name: &str, words: &[&str]) -> Value {
 #[test]
 fn frames_that_a_switch_truncated_are_analysed() {
     let words = ["1 WRITE (3072 bytes) in 3 packets\n", "3 packets cut by"];
-    let report = report("cut-with-no-snap-length", &words);
+    let report = clean_report("cut-with-no-snap-length", &words);
     assert_eq!(report["checked_packets"], 4);
     assert_eq!(report["connections"][0]["traffic"][0]["responses"], 1);
 }
@@ -38,35 +40,42 @@ fn a_rewritten_source_port_is_attributed_to_the_sniffer() {
     let words = [
         "6 packets with an ICRC that is right for another UDP source port, so changed by the sniffer",
     ];
-    assert_eq!(report("uc-ud-source-port-rewritten", &words)["bad_icrc"], 6);
+    assert_eq!(
+        clean_report("uc-ud-source-port-rewritten", &words)["bad_icrc"],
+        6
+    );
 }
 
 #[test]
 fn rocev1_is_recognised_and_reported_as_unchecked() {
-    let report = report("rocev1", &["6 RoCEv1", "Nothing was checked"]);
+    let report = clean_report("rocev1", &["6 RoCEv1", "Nothing was checked"]);
     assert_eq!(report["unchecked"], json!({"rocev1": 6}));
     let folder = tempfile::tempdir().unwrap();
     let page = folder.path().join("page.html");
-    inspect(&case("rocev1"), &["--html", page.to_str().unwrap()]).exited(0);
+    inspect(
+        &sample_capture_path("rocev1"),
+        &["--html", page.to_str().unwrap()],
+    )
+    .exited(0);
     let page = fs::read_to_string(page).unwrap();
     assert!(page.contains("6 RoCEv1") && !page.contains("No protocol violation"));
 }
 
 #[test]
 fn erspan_is_decapsulated() {
-    assert_eq!(report("erspan", &["3 SENDs"])["checked_packets"], 6);
+    assert_eq!(clean_report("erspan", &["3 SENDs"])["checked_packets"], 6);
 }
 
 #[test]
 fn the_icrc_of_an_unknown_opcode_is_checked() {
-    let report = report("unknown-opcode-bad-icrc", &["3 with a wrong ICRC"]);
+    let report = clean_report("unknown-opcode-bad-icrc", &["3 with a wrong ICRC"]);
     assert_eq!(report["unchecked"], json!({"unknown-opcode": 3}));
 }
 
 #[test]
 fn adaptive_retransmission_is_a_warning() {
     let words = ["warning: 1 connection with more retries than the REQ allows"];
-    let report = report("adaptive-retransmission", &words);
+    let report = clean_report("adaptive-retransmission", &words);
     assert_eq!(
         report["connections"][0]["traffic"][0]["retransmissions"],
         16

@@ -5,8 +5,11 @@ use rockfall_tests::output::{assert_has, text};
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::{Value, json};
 
-use crate::frames::real_captures;
-use crate::{CaptureFile, capture_exchange, inspect, with_rules, with_rules_on_both};
+use crate::frames::real_capture_paths;
+use crate::{
+    CaptureFile, DEFAULT_SEED, capture_exchange, capture_with_rules, capture_with_rules_on_both,
+    inspect,
+};
 
 #[track_caller]
 fn expect_violation(check: &str, capture: &CaptureFile) -> Value {
@@ -22,12 +25,12 @@ fn expect_violation(check: &str, capture: &CaptureFile) -> Value {
 #[test]
 fn a_wrong_icrc_is_found_and_attributed_to_its_rule_if_the_capture_names_one() {
     let rules = &["corrupt rc.write count=1 name=flip"];
-    let seen = expect_violation("icrc", &with_rules(rules));
+    let seen = expect_violation("icrc", &capture_with_rules(rules));
     assert_eq!([&seen["rule"], &seen["from"]], ["flip", "192.0.2.1"]);
-    let unseen = expect_violation("icrc", &with_rules_on_both(&[], rules));
+    let unseen = expect_violation("icrc", &capture_with_rules_on_both(&[], rules));
     assert_eq!(unseen["rule"], Value::Null);
     assert_eq!(
-        with_rules(&["corrupt rc.write count=3"]).json()["bad_icrc"],
+        capture_with_rules(&["corrupt rc.write count=3"]).json()["bad_icrc"],
         3
     );
 }
@@ -41,7 +44,7 @@ fn a_message_that_lacks_its_last_packet_is_found() {
         "set rc.send packet=5 psn=4",
     ];
     let server_rules = &["set cm.rep starting-psn=1"];
-    let capture = with_rules_on_both(server_rules, client_rules);
+    let capture = capture_with_rules_on_both(server_rules, client_rules);
     let violation = expect_violation("opcode-order", &capture);
     assert_eq!(violation["text"], "SEND First at PSN 4 follows SEND Middle");
 }
@@ -50,7 +53,7 @@ fn a_message_that_lacks_its_last_packet_is_found() {
 fn a_requester_that_does_not_go_back_far_enough_is_found() {
     let server_rules = &["drop rc.send packet=2 round=1"];
     let client_rules = &["drop rc.send packet=1..2 round=2.."];
-    let capture = with_rules_on_both(server_rules, client_rules);
+    let capture = capture_with_rules_on_both(server_rules, client_rules);
     let violation = expect_violation("go-back-n", &capture);
     assert_has(text(&violation["text"]), "goes back only to SEND Middle");
 }
@@ -59,7 +62,7 @@ fn a_requester_that_does_not_go_back_far_enough_is_found() {
 fn a_retry_before_the_rnr_delay_ends_is_found() {
     let server_rules = &["rnr rc.send timer=655ms count=3"];
     let client_rules = &["set rc.rnr rnr-timer=code:1"];
-    let capture = with_rules_on_both(server_rules, client_rules);
+    let capture = capture_with_rules_on_both(server_rules, client_rules);
     let violation = expect_violation("rnr-delay", &capture);
     assert!(text(&violation["text"]).ends_with("an RNR NAK that asks for 655 ms"));
 }
@@ -85,7 +88,7 @@ fn each_kind_of_retry_beyond_its_limit_is_found() {
     ];
     for (server_rules, client_rules, words) in cases {
         let options = ConnectOptions::new().rnr_retry_count(2);
-        let capture = capture_exchange(server_rules, client_rules, &options, 0);
+        let capture = capture_exchange(server_rules, client_rules, &options, DEFAULT_SEED);
         let violation = expect_violation("retry-limit", &capture);
         assert_has(text(&violation["text"]), words);
     }
@@ -94,7 +97,7 @@ fn each_kind_of_retry_beyond_its_limit_is_found() {
 #[test]
 fn a_req_after_the_rtu_is_found() {
     let client_rules = &["duplicate cm.req by=1s"];
-    let capture = with_rules_on_both(&[], client_rules);
+    let capture = capture_with_rules_on_both(&[], client_rules);
     let violation = expect_violation("cm-order", &capture);
     assert_eq!(violation["text"], "REQ comes 1 s after the same end's RTU");
 }
@@ -120,7 +123,7 @@ fn loss_on_either_side_of_the_capture_is_no_violation() {
 
 #[test]
 fn a_capture_that_missed_frames_or_a_direction_says_so() {
-    let whole = with_rules(&[]);
+    let whole = capture_with_rules(&[]);
     let flawed = [
         (
             "editcap \"$1\" \"$2\" 7 12-13",
@@ -140,19 +143,19 @@ fn a_capture_that_missed_frames_or_a_direction_says_so() {
         ("editcap \"$1\" \"$2\" 1-7", "No protocol violation"),
     ];
     for (line, warning) in flawed {
-        whole.through(line).report(0).said(warning);
+        whole.converted_by(line).report_with_status(0).said(warning);
     }
 }
 
 #[test]
 fn no_single_missing_frame_makes_a_violation() {
-    let whole = with_rules(&[
+    let whole = capture_with_rules(&[
         "drop rc.send packet=2 round=1",
         "rnr rc.send packet=5 count=2",
         "drop cm.rtu count=1",
     ]);
     let frames = whole.json()["frames"].as_u64().unwrap();
-    let all = whole.through(&format!(
+    let all = whole.converted_by(&format!(
         "for n in $(seq {frames}); do editcap \"$1\" \"$2.$n\" $n; done"
     ));
     for missing in 1..=frames {
@@ -162,7 +165,7 @@ fn no_single_missing_frame_makes_a_violation() {
 
 #[test]
 fn real_traffic_has_no_violation() {
-    for file in real_captures() {
+    for file in real_capture_paths() {
         let report = inspect(&file, &["--json"]).exited(0).json();
         assert!(report["roce_packets"].as_u64() > Some(0), "{file:?}");
         assert_eq!(

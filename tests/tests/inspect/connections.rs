@@ -4,11 +4,11 @@ use rockfall_tests::output::assert_has;
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::json;
 
-use crate::{CaptureFile, with_rules};
+use crate::{CaptureFile, capture_with_rules};
 
 #[test]
 fn a_connection_without_errors_is_reported_completely() {
-    let output = with_rules(&[]).report(0);
+    let output = capture_with_rules(&[]).report_with_status(0);
     assert_eq!(output.stderr, "");
     output.said("RC 192.0.2.1 QP 0x11 -> 192.0.2.2 QP 0x11, port 7471")
         .said("192.0.2.1 REQ: MTU 1024, ACK timeout 537 ms, retries 7, RNR retries 7")
@@ -62,11 +62,11 @@ fn each_problem_is_reported_with_the_rule_that_caused_it() {
         ),
     ];
     for (rule, words, inferred) in cases {
-        let capture = with_rules(&[rule]);
-        capture.report(0).said(words);
+        let capture = capture_with_rules(&[rule]);
+        capture.report_with_status(0).said(words);
         let connection = capture.json()["connections"][0].take();
         assert_eq!(connection["rules"], json!([inferred]), "{rule}");
-        let again = with_rules(&[inferred]).json()["connections"][0].take();
+        let again = capture_with_rules(&[inferred]).json()["connections"][0].take();
         assert_eq!(again["traffic"], connection["traffic"], "{rule}");
         assert_eq!(again["ending"], connection["ending"], "{rule}");
     }
@@ -74,7 +74,7 @@ fn each_problem_is_reported_with_the_rule_that_caused_it() {
 
 #[test]
 fn a_forged_packet_is_not_attributed_to_an_endpoint() {
-    let output = |rule| with_rules(&[rule]).report(0);
+    let output = |rule| capture_with_rules(&[rule]).report_with_status(0);
     output("disconnect rc.write count=1").said("a rule, in the name of 192.0.2.");
     output("duplicate rc.send")
         .said("in 27 packets; 12 packets copied, written or let go by a rule");
@@ -82,13 +82,14 @@ fn a_forged_packet_is_not_attributed_to_an_endpoint() {
 
 #[test]
 fn congestion_is_counted() {
-    let traffic = &with_rules(&["ecn rc.write count=1"]).json()["connections"][0]["traffic"][0];
+    let traffic =
+        &capture_with_rules(&["ecn rc.write count=1"]).json()["connections"][0]["traffic"][0];
     assert_eq!([&traffic["ecn_marks"], &traffic["cnps"]], [1, 1]);
 }
 
 #[test]
 fn a_draft_is_a_valid_scenario_and_replaces_no_file() {
-    let capture = with_rules(&["drop rc.write packet=14 round=1"]);
+    let capture = capture_with_rules(&["drop rc.write packet=14 round=1"]);
     let work_dir = WorkDir::new();
     let draft_from = |capture: &CaptureFile| {
         work_dir.run_with(
@@ -102,6 +103,6 @@ fn a_draft_is_a_valid_scenario_and_replaces_no_file() {
     assert_has(&draft, "drop rc dir=in packet=14 round=1..1");
     work_dir.ok("check draft.toml");
     draft_from(&capture).exited(2).said("File exists");
-    let lossless = draft_from(&with_rules(&[])).exited(3);
+    let lossless = draft_from(&capture_with_rules(&[])).exited(3);
     lossless.said("nothing in the capture was lost");
 }

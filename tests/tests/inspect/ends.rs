@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use rockfall_tests::output::assert_has;
 use rockfall_wire::Vlan;
 
-use crate::frames::{FrameList, checks, warns};
-use crate::{with_rules, with_rules_on_both};
+use crate::frames::{FrameList, HOST_A, HOST_B, PayloadLen, has_warning, violated_checks};
+use crate::{capture_with_rules, capture_with_rules_on_both};
 
 const CLIENT: [u8; 4] = [192, 0, 2, 1];
 
@@ -18,12 +18,12 @@ fn assert_report_has(frames: &FrameList, lines: &[&str]) {
 
 #[test]
 fn each_directions_dscp_and_priority_are_reported() {
-    let frames = with_rules(&["ecn rc.write count=1"]).frames();
+    let frames = capture_with_rules(&["ecn rc.write count=1"]).frames();
     assert_report_has(
         &FrameList::of_rxe("rping-v6"),
         &["Both ends send with DSCP 0, no VLAN tag\n"],
     );
-    let marked = frames.edit(|it| {
+    let marked = frames.edit_packets(|it| {
         let opcode = it.headers.bth.opcode;
         let (dscp, priority) = match it.envelope.source == IpAddr::from(CLIENT) {
             true => (26, 3),
@@ -43,7 +43,7 @@ fn each_directions_dscp_and_priority_are_reported() {
 
 #[test]
 fn packets_larger_than_the_reqs_mtu_are_reported() {
-    let valid = with_rules(&[]).frames();
+    let valid = capture_with_rules(&[]).frames();
     assert!(valid.summary().connections[0].oversized.is_empty());
     let frames = valid.map(|frame| {
         let mut frame = frame.to_vec();
@@ -60,7 +60,7 @@ fn packets_larger_than_the_reqs_mtu_are_reported() {
         "192.0.2.2 sent 12 packets larger",
     ];
     assert_report_has(&frames, &lines);
-    assert!(warns(
+    assert!(has_warning(
         &frames.summary(),
         "36 packets larger than the agreed MTU"
     ));
@@ -69,21 +69,21 @@ fn packets_larger_than_the_reqs_mtu_are_reported() {
 #[test]
 fn endpoints_with_the_same_address_are_distinguished() {
     let on_one_host = |frames: &FrameList| {
-        frames.edit(|it| {
+        frames.edit_packets(|it| {
             (it.envelope.source, it.envelope.destination) = (CLIENT.into(), CLIENT.into())
         })
     };
     let mut frames = FrameList::default();
-    frames.push_sends(0, 0, 3, 8);
-    frames.push_sends(1, 700, 2, 8);
+    frames.push_acked_sends(HOST_A, 0..3, PayloadLen(8));
+    frames.push_acked_sends(HOST_B, 700..702, PayloadLen(8));
     let lines = ["192.0.2.1 QP 0x20: 3 SENDs", "192.0.2.1 QP 0x21: 2 SENDs"];
     assert_report_has(&on_one_host(&frames), &lines);
 
     let rejected = on_one_host(&FrameList::of_rxe("reject"));
     assert_report_has(&rejected, &["End: 192.0.2.1 (passive) rejected it"]);
 
-    let capture = with_rules_on_both(&["drop cm.req"], &["set cm.req max-cm-retries=3"]);
+    let capture = capture_with_rules_on_both(&["drop cm.req"], &["set cm.req max-cm-retries=3"]);
     let over_limit = on_one_host(&capture.frames());
-    assert_eq!(checks(&over_limit.summary()).len(), 1);
+    assert_eq!(violated_checks(&over_limit.summary()).len(), 1);
     assert_report_has(&over_limit, &["retries, sent by 192.0.2.1 QP 0x11"]);
 }

@@ -9,15 +9,20 @@ use rockfall_inspect::capture;
 use rockfall_tests::command::{finish, rockfall};
 use serde_json::Value;
 
-use crate::{CaptureFile, with_rules};
+use crate::{CaptureFile, capture_with_rules};
 
 /// The capture with each frame's Ethernet header replaced by `before`, the EtherType and `after`.
-fn relinked(capture: &CaptureFile, datalink: DataLink, before: &[u8], after: &[u8]) -> CaptureFile {
+fn with_link_header(
+    capture: &CaptureFile,
+    datalink: DataLink,
+    before: &[u8],
+    after: &[u8],
+) -> CaptureFile {
     let frames = capture
         .frames()
         .map(|it| [before, &it[12..14], after, &it[14..]].concat());
     let new = CaptureFile(tempfile::tempdir().unwrap());
-    fs::write(new.path(), frames.pcap(datalink)).unwrap();
+    fs::write(new.path(), frames.to_pcap(datalink)).unwrap();
     new
 }
 
@@ -27,18 +32,18 @@ fn operations(capture: &CaptureFile) -> Value {
 
 #[test]
 fn every_form_of_a_capture_gives_the_same_report() {
-    let capture = with_rules(&[]);
+    let capture = capture_with_rules(&[]);
     let tags = [&[0; 12][..], &[0x88, 0xa8, 0, 1, 0x81, 0, 0, 2]].concat();
     let forms = [
         capture.editcap("-F nsecpcap"),
-        capture.through("gzip <\"$1\" >\"$2\""),
-        relinked(&capture, DataLink::LINUX_SLL, &[0; 14], &[]),
-        relinked(&capture, DataLink::LINUX_SLL2, &[], &[0; 18]),
+        capture.converted_by("gzip <\"$1\" >\"$2\""),
+        with_link_header(&capture, DataLink::LINUX_SLL, &[0; 14], &[]),
+        with_link_header(&capture, DataLink::LINUX_SLL2, &[], &[0; 18]),
     ];
     for form in forms {
         assert_eq!(form.json(), capture.json());
     }
-    let tagged = relinked(&capture, DataLink::ETHERNET, &tags, &[]);
+    let tagged = with_link_header(&capture, DataLink::ETHERNET, &tags, &[]);
     let mut expected = capture.json();
     for marking in expected["connections"][0]["markings"]
         .as_array_mut()
@@ -53,7 +58,7 @@ fn every_form_of_a_capture_gives_the_same_report() {
 
 #[test]
 fn what_rules_did_survives_saving_with_wireshark() {
-    let capture = with_rules(&[
+    let capture = capture_with_rules(&[
         "drop rc.send packet=2 round=1",
         "rnr rc.send packet=5 count=2",
         "corrupt rc.write count=1",
@@ -62,7 +67,7 @@ fn what_rules_did_survives_saving_with_wireshark() {
         "editcap \"$1\" \"$2\"",
         "tshark -r \"$1\" -Y frame -w \"$2\"",
     ] {
-        assert_eq!(capture.through(line).json(), capture.json(), "{line}");
+        assert_eq!(capture.converted_by(line).json(), capture.json(), "{line}");
     }
     // Classic pcap has no comments.
     let bare = capture.editcap("-F nsecpcap");
@@ -71,14 +76,14 @@ fn what_rules_did_survives_saving_with_wireshark() {
 
 #[test]
 fn a_truncated_capture_is_read_to_its_end() {
-    let capture = with_rules(&[]);
+    let capture = capture_with_rules(&[]);
     let cuts = [
         "head -c 5000 \"$1\" >\"$2\"",
         "editcap -F pcap \"$1\" - | head -c 5000 >\"$2\"",
         "gzip <\"$1\" | head -c -300 >\"$2\"",
     ];
     for cut in cuts {
-        let output = capture.through(cut).report(0);
+        let output = capture.converted_by(cut).report_with_status(0);
         output
             .said("warning: the file is cut short after frame")
             .said("192.0.2.1 RTU");
@@ -87,7 +92,7 @@ fn a_truncated_capture_is_read_to_its_end() {
 
 #[test]
 fn a_file_of_another_kind_is_named() {
-    let capture = with_rules(&[]);
+    let capture = capture_with_rules(&[]);
     let others = [
         ("xz <\"$1\" >\"$2\"", "it is a file of type xz"),
         ("head -c 4096 /bin/sh >\"$2\"", "it is a file of type elf"),
@@ -100,13 +105,13 @@ fn a_file_of_another_kind_is_named() {
         ("true", "No such file"),
     ];
     for (line, words) in others {
-        capture.through(line).report(2).said(words);
+        capture.converted_by(line).report_with_status(2).said(words);
     }
 }
 
 #[test]
 fn another_format_is_read_through_editcap_or_else_named() {
-    let capture = with_rules(&[]);
+    let capture = capture_with_rules(&[]);
 
     for (format, name) in [
         ("snoop", "a snoop capture; convert it with `editcap"),
@@ -124,21 +129,22 @@ fn another_format_is_read_through_editcap_or_else_named() {
             .env("PATH", other.0.path());
         finish(&mut without_editcap).exited(2).said(name);
     }
-    let cut = capture.through("editcap -F snoop \"$1\" - | head -c 5000 >\"$2\"");
-    cut.report(0).said("editcap may not have converted all");
+    let cut = capture.converted_by("editcap -F snoop \"$1\" - | head -c 5000 >\"$2\"");
+    cut.report_with_status(0)
+        .said("editcap may not have converted all");
 }
 
 #[test]
 fn a_rules_name_in_a_capture_cannot_send_escapes_to_the_terminal() {
-    let capture = with_rules(&["corrupt rc count=1 name=XXXX"])
-        .through("sed 's/XXXX/\\x1b[2J/' \"$1\" >\"$2\"");
-    let output = capture.report(1).said("[2J");
+    let capture = capture_with_rules(&["corrupt rc count=1 name=XXXX"])
+        .converted_by("sed 's/XXXX/\\x1b[2J/' \"$1\" >\"$2\"");
+    let output = capture.report_with_status(1).said("[2J");
     assert!(!output.stdout.contains('\x1b'));
 }
 
 #[test]
 fn a_damaged_capture_is_read_as_far_as_it_can_be() {
-    let capture = with_rules(&["drop rc chance=20%"]).editcap("-s 200");
+    let capture = capture_with_rules(&["drop rc chance=20%"]).editcap("-s 200");
     let bytes = fs::read(capture.path()).unwrap();
     let mut random = ChaCha8Rng::seed_from_u64(1);
     let frames = capture.json()["frames"].as_u64().unwrap();

@@ -6,26 +6,35 @@ use std::path::Path;
 use pcap_file::DataLink;
 use rockfall_inspect::capture::{OtherProtocol, Summary, Unchecked};
 use rockfall_tests::output::assert_has;
-use rockfall_wire::Packet;
+use rockfall_wire::{Packet, Psn};
 
-use crate::frames::{FrameList, SEND, analyse, captures_in, case, real_captures, warns};
+use crate::frames::{
+    FrameList, HOST_A, HOST_B, PayloadLen, SEND, analyse, capture_paths_in, has_warning,
+    real_capture_paths, sample_capture_path,
+};
 use crate::{inspect, shell};
 
-const MACS: [u8; 12] = [2, 0, 0, 0, 0, 9, 2, 0, 0, 0, 0, 8];
+const MAC_ADDRESSES: [u8; 12] = [2, 0, 0, 0, 0, 9, 2, 0, 0, 0, 0, 8];
 
-/// With no checksum, as offload leaves it.
+/// An Ethernet frame with an IPv4 packet of these parts. The IP checksum is zero, as with offload.
 fn in_ipv4(protocol: u8, parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
     let [high, low] = (body.len() as u16 + 20).to_be_bytes();
     let ip = [8, 0, 0x45, 0, high, low, 0, 0, 0, 0, 64, protocol, 0, 0];
-    [&MACS[..], &ip, &[198, 51, 100, 1, 198, 51, 100, 2], &body].concat()
+    [
+        &MAC_ADDRESSES[..],
+        &ip,
+        &[198, 51, 100, 1, 198, 51, 100, 2],
+        &body,
+    ]
+    .concat()
 }
 
 fn in_ipv6(protocol: u8, parts: &[&[u8]]) -> Vec<u8> {
     let body = parts.concat();
     let [high, low] = (body.len() as u16).to_be_bytes();
     let ip = [0x86, 0xdd, 0x60, 0, 0, 0, high, low, protocol, 64];
-    [&MACS[..], &ip, &[0xfd; 32], &body].concat()
+    [&MAC_ADDRESSES[..], &ip, &[0xfd; 32], &body].concat()
 }
 
 fn in_udp(port: u16, header: &[u8], frame: &[u8]) -> Vec<u8> {
@@ -89,11 +98,11 @@ const WRAPPINGS: [Wrapping; 25] = [
     }),
     ("SNAP", |it| tagged(&[5, 0xdc, 0xaa, 0xaa, 3, 0, 0, 0], it)),
     ("PBB", |it| {
-        [&MACS[..], &[0x88, 0xe7, 0, 0, 0, 1], it].concat()
+        [&MAC_ADDRESSES[..], &[0x88, 0xe7, 0, 0, 0, 1], it].concat()
     }),
     ("MPLS", |it| {
         let labels = [0x88, 0x47, 0, 1, 0, 64, 0, 2, 1, 64];
-        [&MACS[..], &labels, &it[14..]].concat()
+        [&MAC_ADDRESSES[..], &labels, &it[14..]].concat()
     }),
     ("ERSPAN I", |it| in_gre(&[0, 0, 0x88, 0xbe], it)),
     ("ERSPAN II", erspan_2),
@@ -160,12 +169,15 @@ fn encapsulation_does_not_change_the_summary() {
                 "{name}"
             );
         }
-        assert_eq!(without_markings(analyse(&plain.pcap(WITH_FCS))), expected);
+        assert_eq!(
+            without_markings(analyse(&plain.to_pcap(WITH_FCS))),
+            expected
+        );
         let loopback = plain.map(|it| [&[2, 0, 0, 0], &it[14..]].concat());
         let erf = plain.map(|it| [&[0; 8][..], &[0x82], &[0; 7 + 8 + 2], it].concat());
         for (frames, link) in [(loopback, DataLink::NULL), (erf, DataLink::ERF)] {
             assert_eq!(
-                without_markings(analyse(&frames.pcap(link))).connections,
+                without_markings(analyse(&frames.to_pcap(link))).connections,
                 expected.connections
             );
         }
@@ -208,14 +220,14 @@ fn a_cut_with_no_snap_length_loses_only_the_icrc() {
     ] {
         let summary = frames.summary();
         assert_eq!(summary.connections, whole.summary().connections);
-        assert!(summary.bad_icrc == 0 && warns(&summary, "cut by"));
+        assert!(summary.bad_icrc == 0 && has_warning(&summary, "cut by"));
     }
 }
 
 #[test]
 fn a_frame_is_counted_wherever_it_is_cut() {
     let mut one = FrameList::default();
-    one.push(0, SEND, 0, 0, 8);
+    one.push_request(HOST_A, SEND, Psn::new(0), PayloadLen(8));
     for (name, wrap) in WRAPPINGS {
         let (time, frame) = &one.map(wrap).0[0];
         let cuts = (0..frame.len()).map(|len| (*time, frame[..len].to_vec()));
@@ -229,8 +241,8 @@ fn a_frame_is_counted_wherever_it_is_cut() {
 #[test]
 fn what_is_not_checked_is_counted_by_reason() {
     let mut frames = FrameList::default();
-    frames.push(0, SEND, 0, 0, 1024);
-    frames.push(0, SEND, 1, 0, 1024);
+    frames.push_request(HOST_A, SEND, Psn::new(0), PayloadLen(1024));
+    frames.push_request(HOST_A, SEND, Psn::new(1), PayloadLen(1024));
     let [(time, first), (_, second)] = frames.0.clone().try_into().unwrap();
     let changed = |at: usize, byte| [&first[..at], &[byte], &first[at + 1..]].concat();
     let mut merged = Packet::parse(&first).unwrap();
@@ -247,8 +259,8 @@ fn what_is_not_checked_is_counted_by_reason() {
         changed(23, 89),
         changed(37, 1),
         changed(13, 6),
-        [&MACS[..], &[0x88, 0x08, 1, 1]].concat(),
-        [&MACS[..], &[0x88, 0xcc]].concat(),
+        [&MAC_ADDRESSES[..], &[0x88, 0x08, 1, 1]].concat(),
+        [&MAC_ADDRESSES[..], &[0x88, 0xcc]].concat(),
         changed(12, 0x77),
         first[..20].to_vec(),
     ];
@@ -273,7 +285,7 @@ fn what_is_not_checked_is_counted_by_reason() {
 #[test]
 fn frames_of_an_unknown_link_type_are_counted() {
     let line = "editcap -T ieee-802-11 \"$1\" - | mergecap -a -w \"$2\" \"$1\" -";
-    let mixed = crate::with_rules(&[]).through(line);
+    let mixed = crate::capture_with_rules(&[]).converted_by(line);
     let summary = analyse(&fs::read(mixed.path()).unwrap());
     assert_eq!(
         summary.other_frames[&OtherProtocol::UnknownLinkType],
@@ -283,7 +295,7 @@ fn frames_of_an_unknown_link_type_are_counted() {
 
 #[test]
 fn a_block_with_a_wrong_length_or_option_is_still_read() {
-    let capture = crate::with_rules(&["drop rc count=1 name=XXXX"]);
+    let capture = crate::capture_with_rules(&["drop rc count=1 name=XXXX"]);
     let bytes = fs::read(capture.path()).unwrap();
     let length_at =
         |at: usize| u32::from_le_bytes(*bytes[at + 4..].first_chunk().unwrap()) as usize;
@@ -298,46 +310,49 @@ fn a_block_with_a_wrong_length_or_option_is_still_read() {
 #[test]
 fn endpoints_with_different_roce_versions_are_reported() {
     let mut v2 = FrameList::default();
-    v2.push(1, SEND, 0, 0, 8);
-    let mut v1 = FrameList::read(&case("rocev1"));
-    assert!(!warns(&v1.summary(), "speaks"));
+    v2.push_request(HOST_B, SEND, Psn::new(0), PayloadLen(8));
+    let mut v1 = FrameList::read(&sample_capture_path("rocev1"));
+    assert!(!has_warning(&v1.summary(), "speaks"));
     v1.0.truncate(1);
-    let summary = v1.merged(&v2, v1.0[0].0).summary();
-    assert!(warns(
+    let summary = v1.merged_with(&v2, v1.0[0].0).summary();
+    assert!(has_warning(
         &summary,
         "192.0.2.1 speaks RoCEv1 and 192.0.2.2 speaks RoCEv2"
     ));
     assert_eq!(summary.unchecked[&Unchecked::Rocev1], 1);
 
     let link_local = v1.map(|it| [&it[..22], &[0xfe, 0x80], &it[24..]].concat());
-    assert!(warns(&link_local.merged(&v2, v1.0[0].0).summary(), "fe80:"));
-    let third_host = v2.edit(|it| {
+    assert!(has_warning(
+        &link_local.merged_with(&v2, v1.0[0].0).summary(),
+        "fe80:"
+    ));
+    let third_host = v2.edit_packets(|it| {
         it.envelope.source = [192, 0, 2, 3].into();
         it.envelope.ethernet.source.0[5] = 3;
     });
-    assert!(!warns(
-        &v1.merged(&third_host, v1.0[0].0).summary(),
+    assert!(!has_warning(
+        &v1.merged_with(&third_host, v1.0[0].0).summary(),
         "speaks"
     ));
 }
 
 /// Asserts that `inspect` finds as many packets as tshark, and returns tshark's count.
 #[track_caller]
-fn finds_as_many_as_tshark(file: &Path, about: &str) -> usize {
+fn assert_finds_as_many_as_tshark(file: &Path, about: &str) -> usize {
     // tshark exits with 2 at a damaged frame, after listing the earlier frames.
     let listed = shell(
         "tshark -n -r \"$1\" -Y infiniband -T fields -e frame.number",
         &[file],
     );
-    let theirs = listed.stdout.lines().count();
-    if theirs > 0 {
-        let ours = inspect(file, &["--json"]).json()["roce_packets"].as_u64();
+    let tshark_count = listed.stdout.lines().count();
+    if tshark_count > 0 {
+        let our_count = inspect(file, &["--json"]).json()["roce_packets"].as_u64();
         assert!(
-            ours >= Some(theirs as u64),
-            "{about}: {ours:?}, and tshark {theirs}"
+            our_count >= Some(tshark_count as u64),
+            "{about}: {our_count:?}, and tshark {tshark_count}"
         );
     }
-    theirs
+    tshark_count
 }
 
 #[test]
@@ -347,11 +362,15 @@ fn tshark_finds_no_more_packets_in_any_wrapping() {
         FrameList::of_rxe("reject"),
     );
     let wrapped = WRAPPINGS.iter().flat_map(|(_, wrap)| plain.map(wrap).0);
-    fs::write(&file, FrameList(wrapped.collect()).pcap(DataLink::ETHERNET)).unwrap();
+    fs::write(
+        &file,
+        FrameList(wrapped.collect()).to_pcap(DataLink::ETHERNET),
+    )
+    .unwrap();
     // So tshark also confirms that the wrappings are real. It does not know Linux's VXLAN port,
     // or Mellanox's mirror.
-    let theirs = finds_as_many_as_tshark(file.path(), "wrapped");
-    assert!(theirs >= (WRAPPINGS.len() - 2) * plain.summary().roce_packets as usize);
+    let tshark_count = assert_finds_as_many_as_tshark(file.path(), "wrapped");
+    assert!(tshark_count >= (WRAPPINGS.len() - 2) * plain.summary().roce_packets as usize);
 }
 
 #[test]
@@ -360,22 +379,22 @@ fn tshark_finds_no_more_packets_in_any_form_of_any_capture() {
     let folder = tempfile::tempdir().unwrap();
     let [all, form] = ["all", "form"].map(|name| folder.path().join(name));
     let mut frames = FrameList::default();
-    let cases = captures_in(case("any").parent().unwrap());
-    for file in real_captures().iter().chain(&cases) {
-        assert!(finds_as_many_as_tshark(file, &format!("{file:?}")) > 0);
+    let cases = capture_paths_in(sample_capture_path("any").parent().unwrap());
+    for file in real_capture_paths().iter().chain(&cases) {
+        assert!(assert_finds_as_many_as_tshark(file, &format!("{file:?}")) > 0);
         frames.0.extend(FrameList::read(file).0);
     }
     // tshark is slow to start, so all captures are merged into one before each form is made.
     for (name, wrap) in WRAPPINGS {
-        fs::write(&all, frames.map(wrap).pcap(DataLink::ETHERNET)).unwrap();
-        finds_as_many_as_tshark(&all, name);
+        fs::write(&all, frames.map(wrap).to_pcap(DataLink::ETHERNET)).unwrap();
+        assert_finds_as_many_as_tshark(&all, name);
     }
     for (frames, link) in [
         (frames.map(|it| [it, &[0; 4]].concat()), WITH_FCS),
         (frames.clone(), DataLink::ETHERNET),
     ] {
-        fs::write(&all, frames.pcap(link)).unwrap();
-        assert!(finds_as_many_as_tshark(&all, &format!("{link:?}")) > 0);
+        fs::write(&all, frames.to_pcap(link)).unwrap();
+        assert!(assert_finds_as_many_as_tshark(&all, &format!("{link:?}")) > 0);
     }
     let formats = "pcap pcapng nsecpcap modpcap nokiapcap rh6_1pcap suse6_3pcap snoop k12text \
                    netmon1 netmon2 ngsniffer ngwsniffer_1_1 ngwsniffer_2_0 5views nettl \
@@ -407,6 +426,6 @@ fn tshark_finds_no_more_packets_in_any_form_of_any_capture() {
     );
     for line in lines {
         shell(&line, &[&all, &form]).exited(0);
-        assert!(finds_as_many_as_tshark(&form, &line) > 0, "{line}");
+        assert!(assert_finds_as_many_as_tshark(&form, &line) > 0, "{line}");
     }
 }

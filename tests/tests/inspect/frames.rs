@@ -1,6 +1,7 @@
 //! Captures as lists of frames, for tests that change them or make them up.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use pcap_file::pcap::{PcapHeader, PcapPacket, PcapTsResolution, PcapWriter};
 use rockfall_inspect::capture::{self, ProtocolCheck, Summary};
 use rockfall_wire::{Aeth, Bth, Envelope, Ethernet, Headers, Mac, Opcode, Packet, Psn, Qpn, Reth};
 
+/// Each frame, with the time at which it was captured.
 #[derive(Clone, Default)]
 pub(crate) struct FrameList(pub(crate) Vec<(Duration, Vec<u8>)>);
 
-/// One of the small captures that were made for these tests.
-pub(crate) fn case(name: &str) -> PathBuf {
+/// The path of one of the small captures that were made for these tests.
+pub(crate) fn sample_capture_path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/inspect/captures/{name}.pcap"))
 }
 
@@ -21,11 +23,11 @@ fn rxe_folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../wire/tests/rxe")
 }
 
-pub(crate) fn captures_in(folder: &Path) -> Vec<PathBuf> {
+pub(crate) fn capture_paths_in(folder: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for path in fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()) {
         if path.is_dir() {
-            files.extend(captures_in(&path));
+            files.extend(capture_paths_in(&path));
         } else if path.extension().is_some_and(|it| it == "pcap") {
             files.push(path);
         }
@@ -34,11 +36,11 @@ pub(crate) fn captures_in(folder: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// rxe's traffic, and any in `ROCKFALL_CAPTURES`.
-pub(crate) fn real_captures() -> Vec<PathBuf> {
+/// The bundled captures of rxe's traffic, and those in the folder that `ROCKFALL_CAPTURES` names.
+pub(crate) fn real_capture_paths() -> Vec<PathBuf> {
     let further = std::env::var_os("ROCKFALL_CAPTURES").map(PathBuf::from);
     let folders = [rxe_folder()].into_iter().chain(further);
-    folders.flat_map(|it| captures_in(&it)).collect()
+    folders.flat_map(|it| capture_paths_in(&it)).collect()
 }
 
 /// Reads a capture, and asserts that each of its frames is counted once.
@@ -50,11 +52,11 @@ pub(crate) fn analyse(bytes: &[u8]) -> Summary {
     summary
 }
 
-pub(crate) fn checks(summary: &Summary) -> Vec<ProtocolCheck> {
+pub(crate) fn violated_checks(summary: &Summary) -> Vec<ProtocolCheck> {
     summary.violations.iter().map(|it| it.check).collect()
 }
 
-pub(crate) fn warns(summary: &Summary, words: &str) -> bool {
+pub(crate) fn has_warning(summary: &Summary, words: &str) -> bool {
     summary.warnings.iter().any(|it| it.contains(words))
 }
 
@@ -70,7 +72,7 @@ impl FrameList {
         Self::read(&rxe_folder().join(format!("{name}.pcap")))
     }
 
-    pub(crate) fn pcap(&self, datalink: DataLink) -> Vec<u8> {
+    pub(crate) fn to_pcap(&self, datalink: DataLink) -> Vec<u8> {
         let header = PcapHeader {
             datalink,
             ts_resolution: PcapTsResolution::NanoSecond,
@@ -85,7 +87,7 @@ impl FrameList {
     }
 
     pub(crate) fn summary(&self) -> Summary {
-        analyse(&self.pcap(DataLink::ETHERNET))
+        analyse(&self.to_pcap(DataLink::ETHERNET))
     }
 
     pub(crate) fn map(&self, mut change: impl FnMut(&[u8]) -> Vec<u8>) -> Self {
@@ -93,8 +95,8 @@ impl FrameList {
         Self(frames.collect())
     }
 
-    /// Changes each RoCE packet as its sender could have, so that its ICRC is right.
-    pub(crate) fn edit(&self, mut change: impl FnMut(&mut Packet<'_>)) -> Self {
+    /// Changes each RoCE packet, and recomputes its ICRC.
+    pub(crate) fn edit_packets(&self, mut change: impl FnMut(&mut Packet<'_>)) -> Self {
         self.map(|frame| match Packet::parse(frame) {
             Ok(mut packet) => {
                 change(&mut packet);
@@ -104,21 +106,21 @@ impl FrameList {
         })
     }
 
-    pub(crate) fn keep(&self, wanted: impl Fn(&Packet<'_>) -> bool) -> Self {
+    pub(crate) fn filter_packets(&self, wanted: impl Fn(&Packet<'_>) -> bool) -> Self {
         let is_wanted = |it: &&(_, Vec<u8>)| Packet::parse(&it.1).is_ok_and(|it| wanted(&it));
         Self(self.0.iter().filter(is_wanted).cloned().collect())
     }
 
-    /// With the frames of a capture whose clock is ahead by `offset`, in order of time.
-    pub(crate) fn merged(&self, other: &Self, offset: Duration) -> Self {
+    /// Merges two captures in order of time. `offset` is added to the times of `other`.
+    pub(crate) fn merged_with(&self, other: &Self, offset: Duration) -> Self {
         let later = other.0.iter().map(|it| (it.0 + offset, it.1.clone()));
         let mut frames = Vec::from_iter(self.0.iter().cloned().chain(later));
         frames.sort_by_key(|(time, _)| *time);
         Self(frames)
     }
 
-    /// Adds a packet from host 0 or 1, 10 us after the last. Host 0 has QP 0x20, and host 1 0x21.
-    pub(crate) fn push(&mut self, from: u8, opcode: u8, psn: u32, msn: u32, len: usize) {
+    /// Adds a packet from one host to the other, 10 us after the last frame.
+    fn push(&mut self, from: u8, opcode: u8, psn: Psn, Msn(msn): Msn, len: PayloadLen) {
         let hosts = [from + 1, 2 - from];
         let [source, destination] = hosts.map(|it| Mac([2, 0, 0, 0, 0, it]));
         let [local, remote] = hosts.map(|it| [192, 0, 2, it].into());
@@ -140,32 +142,55 @@ impl FrameList {
                 ..Aeth::default()
             }),
             reth: Some(Reth {
-                len: 64,
+                len: READ_LEN,
                 ..Reth::default()
             }),
-            ..Headers::new(Bth::new(opcode, qpn, Psn::new(psn)))
+            ..Headers::new(Bth::new(opcode, qpn, psn))
         };
         let packet = Packet {
             envelope,
             headers,
-            payload: &vec![7; len],
+            payload: &vec![7; len.0],
         };
         let time = self.0.last().map_or(Duration::ZERO, |(time, _)| *time);
         self.0
             .push((time + Duration::from_micros(10), packet.to_vec()));
     }
 
-    /// Adds SENDs from PSN `first`, each with its ACK from a responder that counts them from 1.
-    pub(crate) fn push_sends(&mut self, from: u8, first: u32, count: u32, len: usize) {
-        for index in 0..count {
-            self.push(from, SEND, first + index, 0, len);
-            self.push(1 - from, ACK, first + index, index + 1, 0);
+    pub(crate) fn push_request(&mut self, from: u8, opcode: u8, psn: Psn, len: PayloadLen) {
+        self.push(from, opcode, psn, Msn(0), len);
+    }
+
+    pub(crate) fn push_ack(&mut self, from: u8, psn: Psn, msn: Msn) {
+        self.push(from, ACK, psn, msn, PayloadLen(0));
+    }
+
+    pub(crate) fn push_read_response(&mut self, from: u8, psn: Psn, msn: Msn) {
+        self.push(from, READ_RESPONSE, psn, msn, PayloadLen(READ_LEN as usize));
+    }
+
+    /// Adds a SEND and its ACK for each PSN. The ACKs' MSNs count from 1.
+    pub(crate) fn push_acked_sends(&mut self, from: u8, psns: Range<u32>, len: PayloadLen) {
+        for (psn, msn) in psns.map(Psn::new).zip(1..) {
+            self.push_request(from, SEND, psn, len);
+            self.push_ack(1 - from, psn, Msn(msn));
         }
     }
 }
 
+pub(crate) struct Msn(pub(crate) u32);
+
+#[derive(Clone, Copy)]
+pub(crate) struct PayloadLen(pub(crate) usize);
+
+/// 192.0.2.1, with QP 0x20.
+pub(crate) const HOST_A: u8 = 0;
+/// 192.0.2.2, with QP 0x21.
+pub(crate) const HOST_B: u8 = 1;
+const READ_LEN: u32 = 64;
+
 pub(crate) const SEND: u8 = 0x04;
 pub(crate) const READ: u8 = 0x0c;
-pub(crate) const READ_RESPONSE: u8 = 0x10;
-pub(crate) const ACK: u8 = 0x11;
+const READ_RESPONSE: u8 = 0x10;
+const ACK: u8 = 0x11;
 pub(crate) const UC_SEND: u8 = 0x24;

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::inspect;
 
-const HUNG: &str = "\
+const HUNG_TASK_LOG: &str = "\
 INFO: task my-server:4242 blocked for more than 120 seconds.
       Not tainted 6.1.0 #1
 task:my-server       state:D stack:0     pid:4242  ppid:1      flags:0x00004002
@@ -39,16 +39,16 @@ fn inspect_text(log: impl AsRef<[u8]>, flags: &[&str]) -> Finished {
     inspect(&work_dir.path(name), flags)
 }
 
-fn in_json(log: impl AsRef<[u8]>) -> Value {
+fn json_report(log: impl AsRef<[u8]>) -> Value {
     inspect_text(log, &["--json"]).exited(0).json()
 }
 
 fn findings(log: impl AsRef<[u8]>) -> Vec<Value> {
-    in_json(log)["findings"].as_array().unwrap().clone()
+    json_report(log)["findings"].as_array().unwrap().clone()
 }
 
 /// The scenarios offered for each finding, read without starting a program.
-fn offers(log: &[u8]) -> Vec<(Finding, String)> {
+fn findings_with_scenarios(log: &[u8]) -> Vec<(Finding, String)> {
     static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(bundled_signatures);
     let with_offers = |finding| {
         let matching = Signature::matching(&SIGNATURES, &finding);
@@ -59,8 +59,8 @@ fn offers(log: &[u8]) -> Vec<(Finding, String)> {
     findings.into_iter().map(with_offers).collect()
 }
 
-/// The file of that name in `logs-pasted`. Its values are made up.
-fn pasted(name: &str) -> PathBuf {
+/// The path of a log in `logs-pasted`. The values in those logs are made up.
+fn pasted_log_path(name: &str) -> PathBuf {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inspect/logs-pasted");
     folder.join(name).with_extension("txt")
 }
@@ -98,7 +98,7 @@ const PASTED: [(&str, &str, &str, &str); 16] = [
 #[test]
 fn each_pasted_log_has_its_finding_and_its_scenario() {
     for (name, kind, frames, scenario) in PASTED {
-        let found = offers(&fs::read(pasted(name)).unwrap());
+        let found = findings_with_scenarios(&fs::read(pasted_log_path(name)).unwrap());
         let found = Vec::from_iter(found.iter().map(|(finding, offers)| {
             let first = offers.split(' ').next().unwrap();
             (finding.kind.name(), finding.shown_frames().join(" "), first)
@@ -109,7 +109,7 @@ fn each_pasted_log_has_its_finding_and_its_scenario() {
 
 #[test]
 fn each_form_of_the_example_reads_like_the_example() {
-    let example = offers(include_bytes!("../../../examples/hung-task.txt"));
+    let example = findings_with_scenarios(include_bytes!("../../../examples/hung-task.txt"));
     assert!(example[0].1.starts_with("cm-destroy-hang"));
     for name in [
         "dmesg-T-german",
@@ -117,20 +117,24 @@ fn each_form_of_the_example_reads_like_the_example() {
         "markdown-escaped",
         "netconsole-extended",
     ] {
-        assert_eq!(offers(&fs::read(pasted(name)).unwrap()), example, "{name}");
+        assert_eq!(
+            findings_with_scenarios(&fs::read(pasted_log_path(name)).unwrap()),
+            example,
+            "{name}"
+        );
     }
 }
 
 #[test]
 fn a_match_needs_the_functions_that_identify_the_bug() {
     let (hung, lockup) = (
-        HUNG.lines().next().unwrap(),
+        HUNG_TASK_LOG.lines().next().unwrap(),
         "BUG: soft lockup - CPU#0 stuck for 26s! [a:1]",
     );
     let unbound = &format!("{lockup}\nWorkqueue: ib-comp-unb-wq ib_cq_poll_work [ib_core]");
     let assert_offers = |head: &str, functions: &str, wanted: &str| {
         let frames = String::from_iter(functions.split(' ').map(|it| format!(" {it}+0x1/0x2\n")));
-        let found = offers(format!("{head}\nCall Trace:\n{frames}").as_bytes());
+        let found = findings_with_scenarios(format!("{head}\nCall Trace:\n{frames}").as_bytes());
         assert_eq!(found[0].1, wanted, "{functions}");
     };
     let both = "driver-unload-hang mad-unregister-hang";
@@ -163,11 +167,11 @@ fn a_match_needs_the_functions_that_identify_the_bug() {
 
 #[test]
 fn the_json_has_the_task_every_match_and_what_is_not_listed() {
-    let removal = HUNG
+    let removal = HUNG_TASK_LOG
         .replace("cm_destroy_id", "ib_unregister_mad_agent")
         .replace("ucma_close", "disable_device");
     let idle = "a I 0 7 2\n schedule+0x1/0x2\n worker_thread+0x1/0x2\n";
-    let output = in_json(format!("{removal}{idle}{removal}"));
+    let output = json_report(format!("{removal}{idle}{removal}"));
     assert_eq!([&output["idle_tasks"], &output["findings_omitted"]], [1, 0]);
     let finding = &output["findings"][0];
     let found = ["task", "pid", "count", "scenario", "fidelity"].map(|key| &finding[key]);
@@ -181,13 +185,13 @@ fn the_json_has_the_task_every_match_and_what_is_not_listed() {
 
 #[test]
 fn the_text_marks_unreliable_frames_and_claims_no_stack_where_there_is_none() {
-    inspect(&pasted("only-guessed-frames"), &[])
+    inspect(&pasted_log_path("only-guessed-frames"), &[])
         .exited(0)
         .said("    ? kiblnd_map_tx\n");
-    inspect(&pasted("sysrq-t-idle-workers"), &[])
+    inspect(&pasted_log_path("sysrq-t-idle-workers"), &[])
         .exited(0)
         .said("are idle: 1 stack");
-    let output = inspect(&pasted("same-stack-with-no-stack"), &[]).exited(0);
+    let output = inspect(&pasted_log_path("same-stack-with-no-stack"), &[]).exited(0);
     let output = output.said("Try: rockfall run cm-destroy-hang\n");
     assert!(!output.stdout.contains("stack"));
 }
@@ -197,10 +201,10 @@ fn a_log_among_nuls_or_in_utf16_is_text() {
     let nuls = "\0".repeat(100_000);
     let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
     for log in [
-        format!("{nuls}{HUNG}").into_bytes(),
-        format!("eth0: link is up\n{nuls}{HUNG}").into_bytes(),
-        utf16(&format!("\u{feff}{HUNG}")),
-        utf16(HUNG),
+        format!("{nuls}{HUNG_TASK_LOG}").into_bytes(),
+        format!("eth0: link is up\n{nuls}{HUNG_TASK_LOG}").into_bytes(),
+        utf16(&format!("\u{feff}{HUNG_TASK_LOG}")),
+        utf16(HUNG_TASK_LOG),
     ] {
         assert_eq!(findings(log)[0]["frames"], json!(FRAMES));
     }
@@ -212,14 +216,14 @@ fn a_log_among_nuls_or_in_utf16_is_text() {
 
 #[test]
 fn an_unrelated_trace_matches_no_scenario() {
-    let elsewhere = HUNG
+    let elsewhere = HUNG_TASK_LOG
         .replace("cm_destroy_id", "jbd2_log_wait_commit")
         .replace("ucma_close", "ext4_sync_file");
-    let other_kind = HUNG.replace(
+    let other_kind = HUNG_TASK_LOG.replace(
         "INFO: task my-server:4242 blocked",
         "BUG: KASAN: slab-use-after-free",
     );
-    let longer_name = HUNG.replace("cm_destroy_id", "iwcm_destroy_id");
+    let longer_name = HUNG_TASK_LOG.replace("cm_destroy_id", "iwcm_destroy_id");
     for log in [elsewhere, other_kind, longer_name] {
         let found = findings(log);
         assert!(
@@ -233,7 +237,10 @@ fn an_unrelated_trace_matches_no_scenario() {
 #[test]
 fn a_match_gives_its_evidence_and_a_draft_has_the_frames() {
     let work_dir = WorkDir::new();
-    work_dir.write("log", HUNG.replace("my-server", "\x07\"x\"").repeat(2));
+    work_dir.write(
+        "log",
+        HUNG_TASK_LOG.replace("my-server", "\x07\"x\"").repeat(2),
+    );
     let output = work_dir.ok("inspect log --scenario draft.toml");
     assert!(!output.stdout.contains('\x07'));
     output

@@ -23,6 +23,7 @@ use tempfile::TempDir;
 use crate::frames::FrameList;
 
 const TIMEOUT: Duration = Duration::from_secs(200);
+const DEFAULT_SEED: u64 = 0;
 
 fn inspect(file: &Path, flags: &[&str]) -> Finished {
     finish(rockfall(["inspect"]).arg(file).args(flags))
@@ -43,7 +44,7 @@ fn capture_exchange(
 ) -> CaptureFile {
     let capture = CaptureFile(TempDir::new().unwrap());
     let sim = Simulator::new();
-    let add = |device: Options, rules: &[&str]| {
+    let add_device = |device: Options, rules: &[&str]| {
         let device = sim.add_device(&device.seed(seed)).unwrap();
         for rule in rules {
             device.add_rule(rule.parse().unwrap()).unwrap();
@@ -53,22 +54,22 @@ fn capture_exchange(
         let memory = device.register(vec![7; 4000], Access::READ_WRITE).unwrap();
         (device, cq, qp, memory)
     };
-    let (server, _, server_qp, target) = add(
+    let (server, _, server_qp, target) = add_device(
         Options::new("192.0.2.2/24").pcap(capture.path()),
         server_rules,
     );
-    let (_client, cq, qp, source) = add(Options::new("192.0.2.1/24"), client_rules);
+    let (_client, cq, qp, source) = add_device(Options::new("192.0.2.1/24"), client_rules);
     let listener = server.listen(7471).unwrap();
     let connection = qp.connect((server.ip(), 7471).into(), options).unwrap();
     let accepted = listener
         .wait(TIMEOUT)
         .and_then(|it| it.accept(&server_qp, options));
     if accepted.is_ok() && connection.wait_established(TIMEOUT).is_ok() {
-        let (all, there) = (&[source.slice(..).unwrap()], target.remote_addr(0));
+        let (all, remote) = (&[source.slice(..).unwrap()], target.remote_addr(0));
         for work in [
             Work::send(all),
-            Work::write(all, there),
-            Work::read(all, there),
+            Work::write(all, remote),
+            Work::read(all, remote),
         ] {
             for _ in 0..3 {
                 server_qp
@@ -85,12 +86,17 @@ fn capture_exchange(
     capture
 }
 
-fn with_rules(server_rules: &[&str]) -> CaptureFile {
-    with_rules_on_both(server_rules, &[])
+fn capture_with_rules(server_rules: &[&str]) -> CaptureFile {
+    capture_with_rules_on_both(server_rules, &[])
 }
 
-fn with_rules_on_both(server_rules: &[&str], client_rules: &[&str]) -> CaptureFile {
-    capture_exchange(server_rules, client_rules, &ConnectOptions::default(), 0)
+fn capture_with_rules_on_both(server_rules: &[&str], client_rules: &[&str]) -> CaptureFile {
+    capture_exchange(
+        server_rules,
+        client_rules,
+        &ConnectOptions::default(),
+        DEFAULT_SEED,
+    )
 }
 
 struct CaptureFile(TempDir);
@@ -104,9 +110,9 @@ impl CaptureFile {
         inspect(&self.path(), &["--json"]).json()
     }
 
-    /// The text report, from an `inspect` that must exit with `status`.
+    /// Runs `inspect`, asserts its exit status, and returns its text report.
     #[track_caller]
-    fn report(&self, status: i32) -> Finished {
+    fn report_with_status(&self, status: i32) -> Finished {
         inspect(&self.path(), &[]).exited(status)
     }
 
@@ -115,11 +121,11 @@ impl CaptureFile {
     }
 
     fn editcap(&self, options: &str) -> Self {
-        self.through(&format!(r#"editcap {options} "$1" "$2""#))
+        self.converted_by(&format!(r#"editcap {options} "$1" "$2""#))
     }
 
     /// Converts the capture with a shell command, which reads `$1` and writes `$2`.
-    fn through(&self, line: &str) -> Self {
+    fn converted_by(&self, line: &str) -> Self {
         let new = Self(TempDir::new().unwrap());
         shell(line, &[&self.path(), &new.path()]).exited(0);
         new

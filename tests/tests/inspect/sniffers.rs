@@ -6,8 +6,11 @@ use rockfall::ConnectOptions;
 use rockfall_inspect::capture::{ConnectionSummary, ProtocolCheck, Summary, Unchecked};
 use rockfall_wire::{Packet, icrc};
 
-use crate::frames::{FrameList, case, checks, real_captures, warns};
-use crate::{capture_exchange, with_rules, with_rules_on_both};
+use crate::frames::{
+    FrameList, HOST_A, PayloadLen, has_warning, real_capture_paths, sample_capture_path,
+    violated_checks,
+};
+use crate::{capture_exchange, capture_with_rules, capture_with_rules_on_both};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -21,13 +24,13 @@ fn with_source_port(frame: &[u8], port: u16) -> Vec<u8> {
 
 #[test]
 fn a_rewritten_source_port_is_no_violation_on_any_flow() {
-    let lossy = with_rules(&["drop rc chance=20%"]).frames();
-    let one_sided = lossy.keep(|it| it.headers.bth.opcode.is_request());
+    let lossy = capture_with_rules(&["drop rc chance=20%"]).frames();
+    let one_sided = lossy.filter_packets(|it| it.headers.bth.opcode.is_request());
     let real = ["uc-pingpong", "ud-pingpong", "rping-v6", "reject"].map(FrameList::of_rxe);
     for frames in real.into_iter().chain([lossy, one_sided]) {
         let summary = frames.map(|it| with_source_port(it, 0)).summary();
         assert_eq!(summary.bad_icrc, summary.roce_packets);
-        assert!(summary.violations.is_empty() && warns(&summary, "changed by the sniffer"));
+        assert!(summary.violations.is_empty() && has_warning(&summary, "changed by the sniffer"));
         assert_eq!(summary.connections, frames.summary().connections);
     }
 }
@@ -35,27 +38,34 @@ fn a_rewritten_source_port_is_no_violation_on_any_flow() {
 #[test]
 fn damage_is_found_among_rewritten_ports_and_in_a_port() {
     for name in ["uc-ud-source-port-rewritten", "unknown-opcode-bad-icrc"] {
-        let mut frames = FrameList::read(&case(name));
+        let mut frames = FrameList::read(&sample_capture_path(name));
         frames.0[1].1[70] ^= 1;
-        assert_eq!(checks(&frames.summary()), [ProtocolCheck::Icrc], "{name}");
+        assert_eq!(
+            violated_checks(&frames.summary()),
+            [ProtocolCheck::Icrc],
+            "{name}"
+        );
     }
-    let mut frames = FrameList::read(&case("uc-ud-source-port-rewritten"));
+    let mut frames = FrameList::read(&sample_capture_path("uc-ud-source-port-rewritten"));
     frames
         .0
         .iter_mut()
         .for_each(|(_, frame)| assert!(icrc::seal(frame)));
     frames.0[1].1[35] ^= 1;
-    assert_eq!(checks(&frames.summary()), [ProtocolCheck::Icrc]);
+    assert_eq!(violated_checks(&frames.summary()), [ProtocolCheck::Icrc]);
 
     // One packet was lost between two sniffers, of which the second rewrites.
-    let mut frames = FrameList::of_rxe("uc-pingpong").keep(|_| true);
+    let mut frames = FrameList::of_rxe("uc-pingpong").filter_packets(|_| true);
     let rewritten = frames.map(|it| with_source_port(it, 0));
     frames.0.pop();
-    assert_eq!(checks(&frames.merged(&rewritten, SECOND).summary()), []);
+    assert_eq!(
+        violated_checks(&frames.merged_with(&rewritten, SECOND).summary()),
+        []
+    );
 }
 
-/// The connections, without the frame numbers that a merge changes.
-fn unnumbered(summary: &Summary) -> Vec<ConnectionSummary> {
+/// A merge changes the frame numbers, so a comparison must leave them out.
+fn connections_without_frame_numbers(summary: &Summary) -> Vec<ConnectionSummary> {
     let each = summary.connections.iter().map(|it| ConnectionSummary {
         first_frame: 0,
         ..it.clone()
@@ -64,18 +74,20 @@ fn unnumbered(summary: &Summary) -> Vec<ConnectionSummary> {
 }
 
 fn without_ip_ids(frames: &FrameList) -> FrameList {
-    frames.edit(|it| it.envelope.ip_id = 0)
+    frames.edit_packets(|it| it.envelope.ip_id = 0)
 }
 
 #[test]
 fn a_capture_merged_from_two_hosts_reads_as_one() {
-    let with_faults = with_rules(&[
+    let with_faults = capture_with_rules(&[
         "rnr rc.send count=9 timer=40ms",
         "drop rc.write count=2",
         "drop cm.req count=1",
     ]);
     let with_faults = with_faults.frames();
-    let real = real_captures().into_iter().map(|it| FrameList::read(&it));
+    let real = real_capture_paths()
+        .into_iter()
+        .map(|it| FrameList::read(&it));
     for frames in real.chain([with_faults]) {
         let alone = frames.summary();
         for millis in [0, 3, 150, 1000, 37_000]
@@ -83,10 +95,14 @@ fn a_capture_merged_from_two_hosts_reads_as_one() {
             .filter(|_| alone.roce_packets > 1)
         {
             let merged = frames
-                .merged(&frames, Duration::from_millis(millis))
+                .merged_with(&frames, Duration::from_millis(millis))
                 .summary();
-            assert_eq!(checks(&merged), [], "{millis} ms: {merged}");
-            assert_eq!(unnumbered(&merged), unnumbered(&alone), "{millis} ms");
+            assert_eq!(violated_checks(&merged), [], "{millis} ms: {merged}");
+            assert_eq!(
+                connections_without_frame_numbers(&merged),
+                connections_without_frame_numbers(&alone),
+                "{millis} ms"
+            );
             assert_eq!(
                 merged.unchecked[&Unchecked::CapturedTwice],
                 alone.roce_packets
@@ -102,15 +118,15 @@ fn a_merge_with_loss_between_the_hosts_has_no_violation() {
         let options = ConnectOptions::new().retry_count(3);
         let frames = capture_exchange(server_rules, &[], &options, seed).frames();
         for frames in [without_ip_ids(&frames), frames] {
-            let lacking = |nth: usize| {
+            let without_every_seventh = |nth: usize| {
                 let kept = frames.0.iter().enumerate().filter(|(at, _)| at % 7 != nth);
                 FrameList(kept.map(|(_, it)| it.clone()).collect())
             };
             for nth in 0..7 {
-                let merged = lacking(nth)
-                    .merged(&lacking((nth + 3) % 7), SECOND)
+                let merged = without_every_seventh(nth)
+                    .merged_with(&without_every_seventh((nth + 3) % 7), SECOND)
                     .summary();
-                assert_eq!(checks(&merged), [], "seed {seed}, {nth}: {merged}");
+                assert_eq!(violated_checks(&merged), [], "seed {seed}, {nth}: {merged}");
             }
         }
     }
@@ -124,9 +140,11 @@ fn retransmissions_without_ip_ids_are_no_merge() {
         "drop cm.rep count=3",
         "rnr rc.send count=9",
     ] {
-        let frames = with_rules(&[rule]).frames();
+        let frames = capture_with_rules(&[rule]).frames();
         for ip_id in [0, 1] {
-            let summary = frames.edit(|it| it.envelope.ip_id = ip_id).summary();
+            let summary = frames
+                .edit_packets(|it| it.envelope.ip_id = ip_id)
+                .summary();
             assert_eq!(
                 summary.connections,
                 frames.summary().connections,
@@ -138,24 +156,25 @@ fn retransmissions_without_ip_ids_are_no_merge() {
 
 #[test]
 fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
-    let capture = with_rules_on_both(&["drop rc"], &["set cm.req retry-count=2"]);
+    let capture = capture_with_rules_on_both(&["drop rc"], &["set cm.req retry-count=2"]);
     let frames = capture.frames();
     assert_eq!(
-        checks(&frames.merged(&frames, SECOND).summary()),
+        violated_checks(&frames.merged_with(&frames, SECOND).summary()),
         [ProtocolCheck::RetryLimit]
     );
     let doubtful = frames
-        .merged(&frames.keep(|it| it.is_mad()), SECOND)
+        .merged_with(&frames.filter_packets(|it| it.is_mad()), SECOND)
         .summary();
     assert!(
-        checks(&doubtful).is_empty() && warns(&doubtful, "1 possible violation, such as frame")
+        violated_checks(&doubtful).is_empty()
+            && has_warning(&doubtful, "1 possible violation, such as frame")
     );
 
-    let valid = FrameList::of_rxe("uc-pingpong").keep(|_| true);
+    let valid = FrameList::of_rxe("uc-pingpong").filter_packets(|_| true);
     let mut damaged = valid.clone();
     damaged.0[9].1[70] ^= 1;
     assert_eq!(
-        checks(&valid.merged(&damaged, SECOND).summary()),
+        violated_checks(&valid.merged_with(&damaged, SECOND).summary()),
         [ProtocolCheck::Icrc]
     );
 }
@@ -164,17 +183,19 @@ fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
 #[ignore = "slow"]
 fn a_merge_is_detected_beyond_the_limit_on_remembered_packets() {
     let mut frames = FrameList::default();
-    frames.push_sends(0, 0, 150_000, 8);
-    let matched = frames.merged(&frames, SECOND / 20).summary();
+    frames.push_acked_sends(HOST_A, 0..150_000, PayloadLen(8));
+    let matched = frames.merged_with(&frames, SECOND / 20).summary();
     assert_eq!(matched.checked_packets, 300_000);
-    let summary = frames.merged(&frames, 4 * SECOND).summary();
-    assert!(checks(&summary).is_empty() && warns(&summary, "inspect each capture alone"));
+    let summary = frames.merged_with(&frames, 4 * SECOND).summary();
+    assert!(
+        violated_checks(&summary).is_empty() && has_warning(&summary, "inspect each capture alone")
+    );
 }
 
-/// The handshake of the adaptive case, which allows 5 retries of 537 ms, and a SEND that is sent
-/// again after each of these waits.
+/// The summary of a SEND that is sent again after each of these waits. The handshake before the
+/// SEND allows 5 retries, with an ACK timeout of 537 ms.
 fn retried_after(millis: &[u64]) -> Summary {
-    let mut frames = FrameList::read(&case("adaptive-retransmission"));
+    let mut frames = FrameList::read(&sample_capture_path("adaptive-retransmission"));
     frames.0.truncate(4 + millis.len());
     for (at, wait) in (4..).zip(millis) {
         frames.0[at].0 = frames.0[at - 1].0 + Duration::from_millis(*wait);
@@ -188,20 +209,20 @@ fn extra_retries_are_allowed_only_with_an_adaptive_timer() {
     for adaptive in [&[4, 8, 16][..], &[8, 8, 8, 8], &[134, 268], &[1, 4, 16, 64]] {
         let summary = then_timeouts(adaptive);
         assert!(
-            checks(&summary).is_empty() && warns(&summary, "adaptive"),
+            violated_checks(&summary).is_empty() && has_warning(&summary, "adaptive"),
             "{adaptive:?}"
         );
     }
     for plain in [&[][..], &[537, 0, 0], &[537, 5]] {
         assert_eq!(
-            checks(&then_timeouts(plain)),
+            violated_checks(&then_timeouts(plain)),
             [ProtocolCheck::RetryLimit],
             "{plain:?}"
         );
     }
     assert_eq!(
-        checks(&retried_after(&[300; 9])),
+        violated_checks(&retried_after(&[300; 9])),
         [ProtocolCheck::RetryLimit]
     );
-    assert!(!warns(&retried_after(&[4, 8, 16, 537]), "adaptive"));
+    assert!(!has_warning(&retried_after(&[4, 8, 16, 537]), "adaptive"));
 }

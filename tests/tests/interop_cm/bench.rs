@@ -17,12 +17,14 @@ use rockfall_tests::verbs_peer::{
 };
 use rockfall_wire::{Path, Qpn};
 
+/// The status of an rdma_cm event that reports no error.
+pub(crate) const STATUS_OK: i32 = 0;
 pub(crate) const TO_PEER: Path = Path::new(OUR_IP, PEER_IP);
 
 /// Waits for the next event of one of our ids, which must match.
 macro_rules! our_event {
     ($bench:expr, $id:expr, $pattern:pat $(if $guard:expr)? $(=> $value:expr)?) => {
-        match $bench.event_of($id) {
+        match $bench.next_event_of($id) {
             $pattern $(if $guard)? => { $($value)? }
             other => panic!("expected {}, got {other:?}", stringify!($pattern $(if $guard)?)),
         }
@@ -57,7 +59,7 @@ impl CmBench {
     }
 
     /// Removes the rules and ids that a check has left.
-    pub(crate) fn tidy(&mut self) {
+    pub(crate) fn clean_up(&mut self) {
         self.rig.clear_rules();
         for id in self.peer_ids.drain(..).rev() {
             self.peer.cm_destroy_id(id).unwrap();
@@ -86,8 +88,8 @@ impl CmBench {
         self.rig.finish();
     }
 
-    /// A port, or the number of a QP that does not exist.
-    pub(crate) fn number(&mut self) -> u16 {
+    /// A number that no check has used, for a port or for a QP that does not exist.
+    pub(crate) fn fresh_number(&mut self) -> u16 {
         self.last_number += 1;
         self.last_number
     }
@@ -122,7 +124,7 @@ impl CmBench {
 
     /// Waits for the first of our events that is `wanted`. Others stay queued.
     #[track_caller]
-    pub(crate) fn event(&mut self, wanted: impl Fn(&cm::GsiEvent) -> bool) -> cm::GsiEvent {
+    pub(crate) fn await_event(&mut self, wanted: impl Fn(&cm::GsiEvent) -> bool) -> cm::GsiEvent {
         let event = self.rig.wait("an event of QP 1", |node, _| {
             while let Some(event) = node.poll_unclaimed() {
                 if let DeviceEvent::Cm(event) = event {
@@ -137,8 +139,10 @@ impl CmBench {
 
     /// The next event of `id`. MRAs are skipped, because a slow guest may send one at any time.
     #[track_caller]
-    pub(crate) fn event_of(&mut self, id: CommId) -> cm::GsiEvent {
-        self.event(|event| event.id() == Some(id) && !matches!(event, cm::GsiEvent::Delayed { .. }))
+    pub(crate) fn next_event_of(&mut self, id: CommId) -> cm::GsiEvent {
+        self.await_event(|event| {
+            event.id() == Some(id) && !matches!(event, cm::GsiEvent::Delayed { .. })
+        })
     }
 
     /// The next event of `id` must be a REJ with this reason. Returns its private data.
@@ -149,12 +153,15 @@ impl CmBench {
 
     #[track_caller]
     pub(crate) fn expect_disconnected(&mut self, id: CommId, cause: cm::DisconnectCause) {
-        assert_eq!(self.event_of(id), cm::GsiEvent::Disconnected { id, cause });
+        assert_eq!(
+            self.next_event_of(id),
+            cm::GsiEvent::Disconnected { id, cause }
+        );
     }
 
     /// Waits for the peer's next event, which must be of this kind and status.
     #[track_caller]
-    pub(crate) fn peer_event(&mut self, kind: CmEventType, status: i32) -> CmEvent {
+    pub(crate) fn expect_peer_event(&mut self, kind: CmEventType, status: i32) -> CmEvent {
         let event = self.peer.cm_event(kind);
         assert_eq!(event.status, status, "{event:?}");
         if kind == CmEventType::ConnectRequest {
@@ -164,7 +171,7 @@ impl CmBench {
     }
 
     pub(crate) fn we_listen(&mut self, space: cm::PortSpace) -> u16 {
-        let port = self.number();
+        let port = self.fresh_number();
         self.we_listen_on(ServiceId::new(space, port));
         port
     }
@@ -175,7 +182,7 @@ impl CmBench {
     }
 
     pub(crate) fn peer_listens(&mut self, space: RdmaPortSpace, address: IpAddr) -> u16 {
-        let port = self.number();
+        let port = self.fresh_number();
         self.peer_ids
             .push(self.peer.listener(space, (address, port)));
         port
@@ -199,18 +206,18 @@ impl CmBench {
 
     pub(crate) fn peer_param(&mut self) -> rxe::RdmaConnParam {
         rxe::RdmaConnParam {
-            qp_num: self.number().into(),
+            qp_num: self.fresh_number().into(),
             ..Default::default()
         }
     }
 
     pub(crate) fn our_param(&mut self) -> cm::ConnParam {
-        cm::ConnParam::new(Qpn::new(self.number().into()))
+        cm::ConnParam::new(Qpn::new(self.fresh_number().into()))
     }
 
     #[track_caller]
-    pub(crate) fn request_on(&mut self, port: u16) -> cm::Request {
-        match self.event(
+    pub(crate) fn await_request_on(&mut self, port: u16) -> cm::Request {
+        match self.await_event(
             |event| matches!(event, cm::GsiEvent::Request(it) if it.service.port() == Some(port)),
         ) {
             cm::GsiEvent::Request(request) => request,
@@ -230,7 +237,7 @@ impl CmBench {
     pub(crate) fn peer_requests(&mut self) -> (CommId, CmId) {
         let (port, param) = (self.we_listen(cm::PortSpace::TCP), self.peer_param());
         let theirs = self.peer_connects(port, param);
-        (self.request_on(port).id, theirs)
+        (self.await_request_on(port).id, theirs)
     }
 
     /// We accept, and wait for the peer's event. The peer has no QP, so it does not send its RTU
@@ -238,7 +245,7 @@ impl CmBench {
     pub(crate) fn we_accept(&mut self, id: CommId) {
         let param = self.our_param();
         self.cm(|gsi, now| gsi.accept(now, id, &param));
-        self.peer_event(CmEventType::ConnectResponse, 0);
+        self.expect_peer_event(CmEventType::ConnectResponse, STATUS_OK);
     }
 
     pub(crate) fn peer_establishes(&mut self, (ours, theirs): (CommId, CmId)) {
@@ -254,12 +261,12 @@ impl CmBench {
     }
 
     /// A request for a new listener on the peer.
-    pub(crate) fn proposal(&mut self) -> Connect {
+    pub(crate) fn request_for_new_listener(&mut self) -> Connect {
         let port = self.peer_listens(RdmaPortSpace::Tcp, PEER_IP);
-        self.request_for(port)
+        self.request_for_port(port)
     }
 
-    pub(crate) fn request_for(&mut self, port: u16) -> Connect {
+    pub(crate) fn request_for_port(&mut self, port: u16) -> Connect {
         let service = ServiceId::new(cm::PortSpace::TCP, port);
         Connect::new(TO_PEER, service, self.our_param().qpn)
     }
@@ -274,7 +281,8 @@ impl CmBench {
     pub(crate) fn we_request(&mut self, connect: &Connect) -> (CommId, CmId) {
         (
             self.we_connect(connect),
-            self.peer_event(CmEventType::ConnectRequest, 0).id,
+            self.expect_peer_event(CmEventType::ConnectRequest, STATUS_OK)
+                .id,
         )
     }
 
@@ -282,11 +290,11 @@ impl CmBench {
     pub(crate) fn peer_accepts(&mut self, (ours, theirs): (CommId, CmId)) {
         let param = self.peer_param();
         self.peer.cm_accept(theirs, param).unwrap();
-        self.reply_to(ours);
+        self.await_reply(ours);
     }
 
     #[track_caller]
-    pub(crate) fn reply_to(&mut self, id: CommId) -> cm::Reply {
+    pub(crate) fn await_reply(&mut self, id: CommId) -> cm::Reply {
         our_event!(self, id, cm::GsiEvent::Reply(reply) => reply)
     }
 
@@ -294,7 +302,7 @@ impl CmBench {
         let ids = self.we_request(connect);
         self.peer_accepts(ids);
         our_event!(self, ids.0, cm::GsiEvent::Established { .. });
-        self.peer_event(CmEventType::Established, 0);
+        self.expect_peer_event(CmEventType::Established, STATUS_OK);
         ids
     }
 }

@@ -9,12 +9,12 @@ use rockfall_tests::verbs_peer::CmEventType::*;
 use rockfall_tests::verbs_peer::{IbvQpType, RdmaPortSpace};
 
 use crate::bench::*;
-use crate::connect::{peer_sends, rc_qp, we_send};
+use crate::connect::{create_rc_qp, peer_sends, we_send};
 
 const ETIMEDOUT: i32 = 110;
 
 /// A request with which both CMs retry about once a second, instead of every four seconds.
-fn with_fast_retries(b: &mut CmBench) -> Connect {
+fn with_fast_retries(bench: &mut CmBench) -> Connect {
     let second = CmTimeout::from_code(18);
     let timing = CmTiming {
         response_timeout: second,
@@ -24,72 +24,75 @@ fn with_fast_retries(b: &mut CmBench) -> Connect {
     };
     Connect {
         timing,
-        ..b.proposal()
+        ..bench.request_for_new_listener()
     }
 }
 
-pub(crate) fn lost_messages_are_repeated(b: &mut CmBench) {
+pub(crate) fn lost_messages_are_repeated(bench: &mut CmBench) {
     let kinds = ["req", "rep", "rtu", "dreq"];
-    let rules = kinds.map(|kind| b.rig.add_rule(&format!("drop cm.{kind} count=1")));
-    let connect = with_fast_retries(b);
-    let (id, peer_id) = b.we_connected(&connect);
-    b.peer.cm_disconnect(peer_id).unwrap();
-    our_event!(b, id, GsiEvent::Disconnected { .. });
-    b.peer_event(Disconnected, 0);
-    assert_eq!(rules.map(|rule| b.rig.hits(&rule)), [1; 4]);
+    let rules = kinds.map(|kind| bench.rig.add_rule(&format!("drop cm.{kind} count=1")));
+    let connect = with_fast_retries(bench);
+    let (id, peer_id) = bench.we_connected(&connect);
+    bench.peer.cm_disconnect(peer_id).unwrap();
+    our_event!(bench, id, GsiEvent::Disconnected { .. });
+    bench.expect_peer_event(Disconnected, STATUS_OK);
+    assert_eq!(rules.map(|rule| bench.rig.hits(&rule)), [1; 4]);
 }
 
-pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(b: &mut CmBench) {
-    let mut connect = with_manual_rtu(b.proposal());
+pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(bench: &mut CmBench) {
+    let mut connect = with_manual_rtu(bench.request_for_new_listener());
     connect.timing.own_response_timeout = CmTimeout::from_code(14);
     connect.timing.retries = 3;
     // Our CM would answer a repeat with an MRA.
-    let repeats = b.rig.add_rule("drop cm.rep round=2..");
-    let ids = b.we_request(&connect);
-    b.peer_accepts(ids);
-    b.peer_event(Unreachable, -ETIMEDOUT);
-    b.rig.await_hits(&repeats, 3);
-    assert_eq!(b.rig.hits(&repeats), 3);
+    let repeats = bench.rig.add_rule("drop cm.rep round=2..");
+    let ids = bench.we_request(&connect);
+    bench.peer_accepts(ids);
+    bench.expect_peer_event(Unreachable, -ETIMEDOUT);
+    bench.rig.await_hits(&repeats, 3);
+    assert_eq!(bench.rig.hits(&repeats), 3);
 }
 
-pub(crate) fn data_overtakes_our_rtu(b: &mut CmBench) {
-    let ours = rc_qp(b);
-    let mut connect = with_manual_rtu(b.proposal());
+pub(crate) fn data_overtakes_our_rtu(bench: &mut CmBench) {
+    let ours = create_rc_qp(bench);
+    let mut connect = with_manual_rtu(bench.request_for_new_listener());
     connect.param.qpn = ours.qpn;
-    let id = b.device(|device, now| device.connect(now, &connect));
-    let peer_id = b.peer_event(ConnectRequest, 0).id;
-    let theirs = b.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
-    b.peer_accepts((id, peer_id));
-    we_send(b, ours, theirs);
-    b.peer.cm_notify_established(peer_id).unwrap();
-    b.peer_event(Established, 0);
-    b.cm(|gsi, _| gsi.establish(id));
-    peer_sends(b, ours, theirs);
+    let id = bench.device(|device, now| device.connect(now, &connect));
+    let peer_id = bench.expect_peer_event(ConnectRequest, STATUS_OK).id;
+    let theirs = bench.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
+    bench.peer_accepts((id, peer_id));
+    we_send(bench, ours, theirs);
+    bench.peer.cm_notify_established(peer_id).unwrap();
+    bench.expect_peer_event(Established, STATUS_OK);
+    bench.cm(|gsi, _| gsi.establish(id));
+    peer_sends(bench, ours, theirs);
 }
 
-pub(crate) fn data_overtakes_the_rtu_of_rxe(b: &mut CmBench) {
-    let lost = b.rig.add_rule("drop cm.rtu");
-    let (port, ours) = (b.we_listen(cm::PortSpace::TCP), rc_qp(b));
-    let peer_id = b.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
-    let theirs = b.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
-    b.peer.cm_connect(peer_id, Default::default()).unwrap();
-    let (id, param) = (b.request_on(port).id, cm::ConnParam::new(ours.qpn));
-    b.device(|device, now| device.accept(now, id, &param));
-    b.peer_event(Established, 0);
-    b.rig.await_hits(&lost, 1);
-    peer_sends(b, ours, theirs);
-    our_event!(b, id, GsiEvent::Established { .. });
+pub(crate) fn data_overtakes_the_rtu_of_rxe(bench: &mut CmBench) {
+    let lost = bench.rig.add_rule("drop cm.rtu");
+    let (port, ours) = (bench.we_listen(cm::PortSpace::TCP), create_rc_qp(bench));
+    let peer_id = bench.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
+    let theirs = bench.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
+    bench.peer.cm_connect(peer_id, Default::default()).unwrap();
+    let (id, param) = (
+        bench.await_request_on(port).id,
+        cm::ConnParam::new(ours.qpn),
+    );
+    bench.device(|device, now| device.accept(now, id, &param));
+    bench.expect_peer_event(Established, STATUS_OK);
+    bench.rig.await_hits(&lost, 1);
+    peer_sends(bench, ours, theirs);
+    our_event!(bench, id, GsiEvent::Established { .. });
 }
 
 /// rdma_cm sends an MRA when a message is repeated before its application has answered.
-pub(crate) fn rxe_sends_an_mra(b: &mut CmBench) {
-    let passive = b.peer_requests();
-    b.we_accept(passive.0);
-    let connect = with_fast_retries(b);
-    let active = b.we_request(&connect);
+pub(crate) fn rxe_sends_an_mra(bench: &mut CmBench) {
+    let passive = bench.peer_requests();
+    bench.we_accept(passive.0);
+    let connect = with_fast_retries(bench);
+    let active = bench.we_request(&connect);
     for (id, _) in [active, passive] {
         let service_timeout = CmTimeout::from_code(24);
-        let event = b.event(|event| event.id() == Some(id));
+        let event = bench.await_event(|event| event.id() == Some(id));
         assert_eq!(
             event,
             GsiEvent::Delayed {
@@ -98,28 +101,28 @@ pub(crate) fn rxe_sends_an_mra(b: &mut CmBench) {
             }
         );
     }
-    b.peer_establishes(passive);
-    b.peer_accepts(active);
-    b.peer_event(Established, 0);
+    bench.peer_establishes(passive);
+    bench.peer_accepts(active);
+    bench.expect_peer_event(Established, STATUS_OK);
 }
 
-pub(crate) fn we_send_an_mra(b: &mut CmBench) {
-    let connect = with_manual_rtu(with_fast_retries(b));
-    let active = b.we_request(&connect);
-    b.peer_accepts(active);
-    let passive = b.peer_requests();
+pub(crate) fn we_send_an_mra(bench: &mut CmBench) {
+    let connect = with_manual_rtu(with_fast_retries(bench));
+    let active = bench.we_request(&connect);
+    bench.peer_accepts(active);
+    let passive = bench.peer_requests();
     for (id, _) in [active, passive] {
-        b.cm(|gsi, _| gsi.mra(id, CmTimeout::from_code(26)));
+        bench.cm(|gsi, _| gsi.mra(id, CmTimeout::from_code(26)));
     }
     // The check is that no REQ comes. So wait first for the retries already in flight, and then for
     // more than 6.1 s, the longest retry interval of these kernels.
     thread::sleep(Duration::from_secs(1));
-    let repeats = b.rig.add_rule("drop cm dir=in round=2..");
+    let repeats = bench.rig.add_rule("drop cm dir=in round=2..");
     thread::sleep(Duration::from_secs(6));
-    assert_eq!(b.rig.hits(&repeats), 0);
-    b.rig.clear_rules();
-    b.cm(|gsi, _| gsi.establish(active.0));
-    b.peer_event(Established, 0);
-    b.we_accept(passive.0);
-    b.peer_establishes(passive);
+    assert_eq!(bench.rig.hits(&repeats), 0);
+    bench.rig.clear_rules();
+    bench.cm(|gsi, _| gsi.establish(active.0));
+    bench.expect_peer_event(Established, STATUS_OK);
+    bench.we_accept(passive.0);
+    bench.peer_establishes(passive);
 }

@@ -69,7 +69,7 @@ fn run_checks(kernel: &str) {
         let start = Instant::now();
         println!("{kernel}: {name}");
         check(&mut bench);
-        bench.tidy();
+        bench.clean_up();
         println!("    passed in {:.1?}", start.elapsed());
     }
     bench.finish();

@@ -1,4 +1,4 @@
-//! Between libibverbs' values, which the cases use, and the transport's.
+//! Converts between libibverbs' values, which the cases use, and the transport's.
 
 use rockfall_device::verbs::{self, FlushScope, WrOperation};
 use rockfall_wire::{Lkey, Rkey};
@@ -19,40 +19,40 @@ pub(crate) fn sges(list: &[IbvSge]) -> Vec<verbs::Sge> {
 }
 
 pub(crate) fn operation(op: SendOp) -> WrOperation {
-    let at = |RemoteBuffer { addr, rkey }| verbs::Remote {
+    let to_remote = |RemoteBuffer { addr, rkey }| verbs::Remote {
         addr,
         rkey: Rkey(rkey),
     };
     match op {
         SendOp::Send { imm } => imm.map_or(WrOperation::Send, WrOperation::SendWithImm),
         SendOp::SendWithInv { rkey } => WrOperation::SendWithInvalidate(Rkey(rkey)),
-        SendOp::Write { remote, imm: None } => WrOperation::Write(at(remote)),
+        SendOp::Write { remote, imm: None } => WrOperation::Write(to_remote(remote)),
         SendOp::Write {
             remote,
             imm: Some(imm),
-        } => WrOperation::WriteWithImm(at(remote), imm),
-        SendOp::Read { remote } => WrOperation::Read(at(remote)),
+        } => WrOperation::WriteWithImm(to_remote(remote), imm),
+        SendOp::Read { remote } => WrOperation::Read(to_remote(remote)),
         SendOp::CompareSwap {
             remote,
             compare,
             swap,
         } => WrOperation::CompareSwap {
-            remote: at(remote),
+            remote: to_remote(remote),
             compare,
             swap,
         },
         SendOp::FetchAdd { remote, add } => WrOperation::FetchAdd {
-            remote: at(remote),
+            remote: to_remote(remote),
             add,
         },
-        SendOp::AtomicWrite { remote, value } => WrOperation::AtomicWrite(at(remote), value),
+        SendOp::AtomicWrite { remote, value } => WrOperation::AtomicWrite(to_remote(remote), value),
         SendOp::Flush {
             remote,
             length,
             placement,
             whole_region,
         } => WrOperation::Flush {
-            remote: at(remote),
+            remote: to_remote(remote),
             scope: if whole_region {
                 FlushScope::Region
             } else {

@@ -7,11 +7,11 @@ pub(crate) use rockfall_tests::verbs_peer::{
     IbvWc, IbvWcOpcode, IbvWcStatus, QpSetup, RemoteBuffer, SendOp, pattern,
 };
 
-/// What an [`QpEnd`] is made with.
+/// What a [`QpEnd`] is made with.
 #[derive(Clone, Copy)]
 pub(crate) struct EndSpec {
     pub(crate) qp_type: IbvQpType,
-    pub(crate) memory: usize,
+    pub(crate) region_len: usize,
     pub(crate) access: IbvAccess,
     pub(crate) cq_depth: u32,
     /// The limit of an SRQ that the QP is to have.
@@ -31,7 +31,7 @@ impl From<IbvQpType> for EndSpec {
     fn from(qp_type: IbvQpType) -> Self {
         Self {
             qp_type,
-            memory: 1 << 17,
+            region_len: 1 << 17,
             access: IbvAccess::READ_WRITE_ATOMIC,
             cq_depth: 256,
             srq_limit: None,
@@ -59,24 +59,24 @@ pub(crate) trait QpEnd {
     fn write(&self, offset: u64, bytes: &[u8]);
     fn read(&self, offset: u64, length: u32) -> Vec<u8>;
     /// Stores [`pattern`]`(seed, length)`.
-    fn fill(&self, offset: u64, length: u32, seed: u64);
-    fn holds(&self, offset: u64, length: u32, seed: u64) -> bool;
+    fn fill_pattern(&self, offset: u64, length: u32, seed: u64);
+    fn holds_pattern(&self, offset: u64, length: u32, seed: u64) -> bool;
 
     fn post_all(&self, requests: Vec<IbvSendWr>);
     fn send_to(&self, to: Datagram, data: IbvSge);
     /// Posts to the SRQ, if the QP has one.
-    fn receive_into(&self, wr_id: u64, sges: &[IbvSge]);
-    fn completions(&self, count: usize) -> Vec<IbvWc>;
+    fn post_receive_sges(&self, wr_id: u64, sges: &[IbvSge]);
+    fn await_completions(&self, count: usize) -> Vec<IbvWc>;
     /// The completions that are there now.
     fn poll(&self) -> Vec<IbvWc>;
 
     /// Posts the binding of a new window, and returns its key.
-    fn bind(&self, mw_type: IbvMwType, offset: u64, length: u64, access: IbvAccess) -> u32;
-    fn attach(&self, group: IpAddr);
+    fn bind_window(&self, mw_type: IbvMwType, offset: u64, length: u64, access: IbvAccess) -> u32;
+    fn attach_mcast(&self, group: IpAddr);
     fn resize_cq(&self, depth: u32);
-    fn notify_solicited(&self);
+    fn arm_for_solicited(&self);
     fn await_notification(&self);
-    fn is_notified(&self) -> bool;
+    fn take_notification(&self) -> bool;
     fn await_event(&self, kind: AsyncEventType);
 
     fn sge(&self, offset: u64, length: u32) -> IbvSge {
@@ -94,38 +94,38 @@ pub(crate) trait QpEnd {
     /// Posts `count` requests at once. Request `n` has the id `n`, and uses the `n`th `length`
     /// bytes.
     fn post_series(&self, count: u64, length: u32, op: &dyn Fn(u64) -> SendOp) {
-        let request = |n| self.request(n, op(n), n * u64::from(length), length);
+        let request = |n| self.request(WorkId(n), op(n), n * u64::from(length), length);
         self.post_all((0..count).map(request).collect());
     }
 
-    fn post(&self, wr_id: u64, op: SendOp, offset: u64, length: u32) {
-        self.post_all(vec![self.request(wr_id, op, offset, length)]);
+    fn post(&self, WorkId(wr_id): WorkId, op: SendOp, offset: u64, length: u32) {
+        self.post_all(vec![self.request(WorkId(wr_id), op, offset, length)]);
     }
 
-    fn request(&self, wr_id: u64, op: SendOp, offset: u64, length: u32) -> IbvSendWr {
+    fn request(&self, WorkId(wr_id): WorkId, op: SendOp, offset: u64, length: u32) -> IbvSendWr {
         let sges = Vec::from_iter((length > 0).then(|| self.sge(offset, length)));
         IbvSendWr::new(wr_id, op, &sges)
     }
 
-    fn receive(&self, wr_id: u64, offset: u64, length: u32) {
-        self.receive_into(wr_id, &[self.sge(offset, length)]);
+    fn post_receive(&self, WorkId(wr_id): WorkId, offset: u64, length: u32) {
+        self.post_receive_sges(wr_id, &[self.sge(offset, length)]);
     }
 
     /// Waits for exactly these statuses, and returns their completions.
     #[track_caller]
-    fn expect(&self, statuses: &[IbvWcStatus]) -> Vec<IbvWc> {
-        let completions = self.completions(statuses.len());
+    fn expect_statuses(&self, statuses: &[IbvWcStatus]) -> Vec<IbvWc> {
+        let completions = self.await_completions(statuses.len());
         let seen: Vec<_> = completions.iter().map(|wc| wc.status).collect();
         assert_eq!(seen, statuses);
         completions
     }
 
     #[track_caller]
-    fn succeeds(&self) -> IbvWc {
-        self.expect(&[IbvWcStatus::Success])[0]
+    fn expect_success(&self) -> IbvWc {
+        self.expect_statuses(&[IbvWcStatus::Success])[0]
     }
 
-    fn word(&self, offset: u64) -> u64 {
+    fn read_u64(&self, offset: u64) -> u64 {
         u64::from_ne_bytes(self.read(offset, 8).try_into().unwrap())
     }
 }
@@ -137,6 +137,13 @@ pub(crate) struct Datagram {
     pub(crate) qkey: u32,
     pub(crate) imm: Option<u32>,
 }
+
+/// The `wr_id` of a work request.
+pub(crate) struct WorkId(pub(crate) u64);
+
+/// Seeds for [`pattern`].
+pub(crate) const SEED: u64 = 1;
+pub(crate) const OTHER_SEED: u64 = 2;
 
 pub(crate) const SEND: SendOp = SendOp::Send { imm: None };
 

@@ -31,13 +31,13 @@ use crate::rxe::Rxe;
 const ETHERNET_MTU: usize = 4200;
 
 /// The cases that have `wanted` in their names. Never empty.
-fn select(wanted: &str) -> Vec<&'static Case> {
+fn cases_named(wanted: &str) -> Vec<&'static Case> {
     let cases = Vec::from_iter(cases::ALL.iter().filter(|case| case.name.contains(wanted)));
     assert!(!cases.is_empty(), "no case has `{wanted}` in its name");
     cases
 }
 
-fn version(release: &str) -> Version {
+fn kernel_version(release: &str) -> Version {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit());
     let mut next = || numbers.next().unwrap().parse().unwrap();
     (next(), next())
@@ -45,11 +45,11 @@ fn version(release: &str) -> Version {
 
 fn run_cases(kernel: &str, profile: Profile, [our_ip, peer_ip]: [IpAddr; 2]) {
     let wanted = std::env::var("CASE").unwrap_or_default();
-    let cases = select(&wanted);
+    let cases = cases_named(&wanted);
     let rig = Rig::boot_with(kernel, |config| {
         (config.mtu, config.profile) = (ETHERNET_MTU, profile);
     });
-    let kernel = version(&rig.guest.build().release);
+    let kernel = kernel_version(&rig.guest.build().release);
     let rockfall = Rockfall {
         rig: &rig,
         ip: our_ip,
@@ -119,5 +119,5 @@ fn linux_latest() {
 #[test]
 #[should_panic(expected = "no case has `misspelt` in its name")]
 fn a_name_that_matches_no_case_fails() {
-    select("misspelt");
+    cases_named("misspelt");
 }

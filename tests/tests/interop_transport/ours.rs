@@ -46,7 +46,7 @@ impl RdmaPort for Rockfall<'_> {
         self.verbs(|verbs| {
             let pd = verbs.alloc_pd().unwrap();
             let mr = verbs
-                .reg_mr(pd, vec![0; spec.memory], access(spec.access))
+                .reg_mr(pd, vec![0; spec.region_len], access(spec.access))
                 .unwrap();
             let mut init = verbs::QpInit::new(qp_type, pd, verbs.create_cq(spec.cq_depth).unwrap());
             let attr = |limit| verbs::SrqAttr {
@@ -75,7 +75,7 @@ impl RockfallEnd<'_> {
         self.port.verbs(call).unwrap()
     }
 
-    /// Skips other events.
+    /// Takes events until `wanted` comes, and returns whether it came.
     fn take_event(&self, node: &mut rockfall_device::Node, wanted: Event) -> bool {
         let mut events = std::iter::from_fn(|| node.poll_unclaimed());
         events.any(|event| matches!(event, rockfall_device::DeviceEvent::Verbs(it) if it == wanted))
@@ -133,11 +133,11 @@ impl QpEnd for RockfallEnd<'_> {
         bytes
     }
 
-    fn fill(&self, offset: u64, length: u32, seed: u64) {
+    fn fill_pattern(&self, offset: u64, length: u32, seed: u64) {
         self.write(offset, &pattern(seed, length as usize));
     }
 
-    fn holds(&self, offset: u64, length: u32, seed: u64) -> bool {
+    fn holds_pattern(&self, offset: u64, length: u32, seed: u64) -> bool {
         self.read(offset, length) == pattern(seed, length as usize)
     }
 
@@ -167,14 +167,14 @@ impl QpEnd for RockfallEnd<'_> {
         self.verbs(|verbs| verbs.post_send(self.qpn, &wr));
     }
 
-    fn receive_into(&self, wr_id: u64, list: &[IbvSge]) {
+    fn post_receive_sges(&self, wr_id: u64, list: &[IbvSge]) {
         self.verbs(|verbs| match self.init.srq {
             Some(srq) => verbs.post_srq_recv(srq, wr_id, &sges(list)),
             None => verbs.post_recv(self.qpn, wr_id, &sges(list)),
         });
     }
 
-    fn completions(&self, count: usize) -> Vec<IbvWc> {
+    fn await_completions(&self, count: usize) -> Vec<IbvWc> {
         let mut taken = Vec::new();
         let all = self.port.rig.driver.wait(TIMEOUT, |node, _| {
             let next = || {
@@ -196,7 +196,7 @@ impl QpEnd for RockfallEnd<'_> {
             .collect()
     }
 
-    fn bind(&self, mw_type: IbvMwType, offset: u64, length: u64, allowed: IbvAccess) -> u32 {
+    fn bind_window(&self, mw_type: IbvMwType, offset: u64, length: u64, allowed: IbvAccess) -> u32 {
         let mw_type = match mw_type {
             IbvMwType::One => verbs::MwType::One,
             IbvMwType::Two => verbs::MwType::Two,
@@ -214,7 +214,7 @@ impl QpEnd for RockfallEnd<'_> {
         bind.mw.rkey(bind.tag).0
     }
 
-    fn attach(&self, group: IpAddr) {
+    fn attach_mcast(&self, group: IpAddr) {
         self.verbs(|verbs| verbs.attach_mcast(self.qpn, group));
     }
 
@@ -222,7 +222,7 @@ impl QpEnd for RockfallEnd<'_> {
         self.verbs(|verbs| verbs.resize_cq(self.init.send_cq, depth));
     }
 
-    fn notify_solicited(&self) {
+    fn arm_for_solicited(&self) {
         self.verbs(|verbs| verbs.req_notify_cq(self.init.send_cq, verbs::Notify::Solicited));
     }
 
@@ -230,7 +230,7 @@ impl QpEnd for RockfallEnd<'_> {
         self.await_verbs_event(Event::Completion(self.init.send_cq));
     }
 
-    fn is_notified(&self) -> bool {
+    fn take_notification(&self) -> bool {
         self.port
             .rig
             .driver

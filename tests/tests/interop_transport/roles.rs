@@ -49,7 +49,7 @@ impl<'a> Roles<'a> {
         (a, b)
     }
 
-    pub(crate) fn rxe_requests(&self) -> bool {
+    pub(crate) fn rxe_is_requester(&self) -> bool {
         self.requester.name() == "rxe"
     }
 

@@ -37,7 +37,7 @@ impl RdmaPort for Rxe {
         let mut peer = self.peer.borrow_mut();
         let pd = peer.alloc_pd().unwrap();
         let cq = peer.create_cq(spec.cq_depth).unwrap();
-        let mr = peer.reg_mr(pd, spec.memory, spec.access).unwrap();
+        let mr = peer.reg_mr(pd, spec.region_len, spec.access).unwrap();
         let srq = spec.srq_limit.map(|limit| {
             let srq = peer.create_srq(pd, 16).unwrap();
             peer.set_srq_limit(srq, limit).unwrap();
@@ -103,13 +103,13 @@ impl QpEnd for RxeEnd<'_> {
             .unwrap()
     }
 
-    fn fill(&self, offset: u64, length: u32, seed: u64) {
+    fn fill_pattern(&self, offset: u64, length: u32, seed: u64) {
         self.peer()
             .fill_mr(self.mr, offset as usize, length as usize, seed)
             .unwrap();
     }
 
-    fn holds(&self, offset: u64, length: u32, seed: u64) -> bool {
+    fn holds_pattern(&self, offset: u64, length: u32, seed: u64) -> bool {
         self.peer()
             .holds_pattern(self.mr, offset as usize, length as usize, seed)
     }
@@ -127,14 +127,14 @@ impl QpEnd for RxeEnd<'_> {
         )]);
     }
 
-    fn receive_into(&self, wr_id: u64, sges: &[IbvSge]) {
+    fn post_receive_sges(&self, wr_id: u64, sges: &[IbvSge]) {
         match self.srq {
             Some(srq) => self.peer().post_srq_recv(srq, wr_id, sges.into()).unwrap(),
             None => self.peer().post_recv(self.qp, wr_id, sges.into()).unwrap(),
         }
     }
 
-    fn completions(&self, count: usize) -> Vec<IbvWc> {
+    fn await_completions(&self, count: usize) -> Vec<IbvWc> {
         self.peer().completions(self.cq, count)
     }
 
@@ -142,7 +142,7 @@ impl QpEnd for RxeEnd<'_> {
         self.peer().poll_cq(self.cq, 256, Duration::ZERO).unwrap()
     }
 
-    fn bind(&self, mw_type: IbvMwType, offset: u64, length: u64, access: IbvAccess) -> u32 {
+    fn bind_window(&self, mw_type: IbvMwType, offset: u64, length: u64, access: IbvAccess) -> u32 {
         let mw = self.peer().alloc_mw(self.pd, mw_type).unwrap();
         let bind = MwBind {
             mr: self.mr,
@@ -154,11 +154,11 @@ impl QpEnd for RxeEnd<'_> {
             return self.peer().bind_mw(self.qp, mw, 0, bind).unwrap();
         }
         let rkey = mw.rkey ^ 1;
-        self.post(0, SendOp::BindMw { mw, rkey, bind }, 0, 0);
+        self.post(WorkId(0), SendOp::BindMw { mw, rkey, bind }, 0, 0);
         rkey
     }
 
-    fn attach(&self, group: IpAddr) {
+    fn attach_mcast(&self, group: IpAddr) {
         self.peer().attach_mcast(self.qp, group).unwrap();
     }
 
@@ -166,7 +166,7 @@ impl QpEnd for RxeEnd<'_> {
         self.peer().resize_cq(self.cq, depth).unwrap();
     }
 
-    fn notify_solicited(&self) {
+    fn arm_for_solicited(&self) {
         self.peer().req_notify_cq(self.cq, true).unwrap();
     }
 
@@ -174,17 +174,17 @@ impl QpEnd for RxeEnd<'_> {
         assert!(self.peer().get_cq_event(self.cq, TIMEOUT).unwrap());
     }
 
-    fn is_notified(&self) -> bool {
+    fn take_notification(&self) -> bool {
         self.peer().get_cq_event(self.cq, Duration::ZERO).unwrap()
     }
 
     fn await_event(&self, kind: AsyncEventType) {
-        let own = [
+        let own_objects = [
             EventObject::Cq(self.cq),
             EventObject::Qp(self.qp),
             self.srq.map_or(EventObject::Device, EventObject::Srq),
         ];
-        while !own.contains(&self.peer().async_event(kind).element) {}
+        while !own_objects.contains(&self.peer().async_event(kind).element) {}
     }
 }
 

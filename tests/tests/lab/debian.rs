@@ -3,13 +3,15 @@
 use rockfall_lab::{Cache, DebianBuilds};
 use rockfall_tests::output::{named, text};
 
-use crate::guest::has_rxe_and_ftrace_and_its_panic_is_read;
+use crate::guest::assert_has_rxe_and_ftrace_and_its_panic_is_read;
 use crate::mirror::{LabFolder, MODULE};
 
 /// Fetches the kernel, and returns the release that the cache has under that name.
 #[track_caller]
-fn fetch(mirror: &LabFolder, kernel: &str) -> String {
-    let report = mirror.kernels(&["--json", "--fetch", kernel]).exited(0);
+fn fetch_release(mirror: &LabFolder, kernel: &str) -> String {
+    let report = mirror
+        .run_lab_kernels(&["--json", "--fetch", kernel])
+        .exited(0);
     text(&named(&report.json()["kernels"], kernel)["release"]).to_owned()
 }
 
@@ -20,10 +22,10 @@ fn expire_index(mirror: &LabFolder) {
 #[test]
 fn each_listed_name_is_fetched_and_then_works_offline() {
     let mirror = LabFolder::new();
-    mirror.add("bookworm", "6.1.99");
-    mirror.add("bookworm-security", "6.1.170");
-    mirror.add_split("trixie-backports", "7.3.8", None);
-    mirror.add_split("trixie-backports", "7.4.1", Some("modules"));
+    mirror.add_build("bookworm", "6.1.99");
+    mirror.add_build("bookworm-security", "6.1.170");
+    mirror.add_split_build("trixie-backports", "7.3.8", None);
+    mirror.add_split_build("trixie-backports", "7.4.1", Some("modules"));
     let expected = [
         ("debian-6.1", "6.1.170-amd64"),
         ("debian-7.3", "7.3.8-amd64"),
@@ -33,7 +35,7 @@ fn each_listed_name_is_fetched_and_then_works_offline() {
         ("debian-7.3.8", "7.3.8-amd64"),
     ];
 
-    let report = mirror.kernels(&["--json"]).exited(0).json();
+    let report = mirror.run_lab_kernels(&["--json"]).exited(0).json();
     let rows = report["kernels"].as_array().unwrap();
     let names = Vec::from_iter(rows.iter().map(|row| row["name"].as_str().unwrap()));
     assert_eq!(names, expected.map(|(name, _)| name));
@@ -42,7 +44,7 @@ fn each_listed_name_is_fetched_and_then_works_offline() {
     assert_eq!(report["unread_suites"].as_array().unwrap().len(), 7);
 
     for (name, release) in expected {
-        assert_eq!(fetch(&mirror, name), release);
+        assert_eq!(fetch_release(&mirror, name), release);
     }
     let modules = "cache/kernels/debian-latest/lib/modules/7.3.8-amd64";
     mirror.sh(&format!(
@@ -52,11 +54,11 @@ fn each_listed_name_is_fetched_and_then_works_offline() {
     mirror.sh("rm -r mirror mirror-security");
     expire_index(&mirror);
     for (name, release) in expected {
-        assert_eq!(fetch(&mirror, name), release);
+        assert_eq!(fetch_release(&mirror, name), release);
     }
     let offline = mirror.fetch("debian-latest").exited(0);
     offline.said("debian-latest is 7.3.8 here, and Debian may have a newer build");
-    let offline = mirror.kernels(&[]).exited(0).said("6.1.99-amd64");
+    let offline = mirror.run_lab_kernels(&[]).exited(0).said("6.1.99-amd64");
     offline.said("Only cached kernels are listed: cannot read Debian's package lists");
 }
 
@@ -64,9 +66,9 @@ fn each_listed_name_is_fetched_and_then_works_offline() {
 fn an_absent_build_is_refused_with_the_nearest_builds() {
     let mirror = LabFolder::new();
     for version in ["6.1.9", "6.12.9", "6.12.113", "6.12.115", "6.12.122"] {
-        mirror.add("bookworm", version);
+        mirror.add_build("bookworm", version);
     }
-    mirror.add_split("trixie", "7.0.4", Some("modules"));
+    mirror.add_split_build("trixie", "7.0.4", Some("modules"));
     let refused = |kernel| mirror.fetch(kernel).exited(3);
     refused("debian-6.12.114")
         .said("do not list it")
@@ -79,33 +81,33 @@ fn an_absent_build_is_refused_with_the_nearest_builds() {
 #[test]
 fn a_saved_index_hides_no_change_of_the_mirror() {
     let mirror = LabFolder::new();
-    mirror.add("bookworm", "6.1.1");
-    mirror.kernels(&[]).exited(0).said("debian-6.1.1");
-    mirror.remove("bookworm");
-    mirror.add("bookworm", "6.1.2");
-    let left = mirror.fetch("debian-6.1.1").exited(3);
-    left.said("the nearest is debian-6.1.2");
-    mirror.add("bookworm", "6.1.3");
-    assert_eq!(fetch(&mirror, "debian-6.1.3"), "6.1.3-amd64");
+    mirror.add_build("bookworm", "6.1.1");
+    mirror.run_lab_kernels(&[]).exited(0).said("debian-6.1.1");
+    mirror.remove_suite("bookworm");
+    mirror.add_build("bookworm", "6.1.2");
+    let removed = mirror.fetch("debian-6.1.1").exited(3);
+    removed.said("the nearest is debian-6.1.2");
+    mirror.add_build("bookworm", "6.1.3");
+    assert_eq!(fetch_release(&mirror, "debian-6.1.3"), "6.1.3-amd64");
 }
 
 #[test]
 fn a_series_keeps_its_cached_build_and_latest_never_gets_older() {
     let mirror = LabFolder::new();
-    let releases = || ["debian-6.18", "debian-latest"].map(|name| fetch(&mirror, name));
-    mirror.add("trixie-backports", "6.18.1");
+    let releases = || ["debian-6.18", "debian-latest"].map(|name| fetch_release(&mirror, name));
+    mirror.add_build("trixie-backports", "6.18.1");
     assert_eq!(releases(), ["6.18.1-amd64"; 2]);
 
-    mirror.add("sid", "6.18.2");
+    mirror.add_build("sid", "6.18.2");
     expire_index(&mirror);
     assert_eq!(releases(), ["6.18.1-amd64", "6.18.2-amd64"]);
 
-    mirror.remove("sid");
+    mirror.remove_suite("sid");
     expire_index(&mirror);
     assert_eq!(releases(), ["6.18.1-amd64", "6.18.2-amd64"]);
 
     mirror.sh("rm cache/kernels/debian-6.18");
-    mirror.add("trixie-backports", "6.18.3");
+    mirror.add_build("trixie-backports", "6.18.3");
     expire_index(&mirror);
     assert_eq!(releases(), ["6.18.3-amd64"; 2]);
 }
@@ -114,15 +116,15 @@ fn a_series_keeps_its_cached_build_and_latest_never_gets_older() {
 #[test]
 fn a_series_that_is_a_folder_is_used_without_a_mirror() {
     let mirror = LabFolder::new();
-    mirror.add("bookworm", "6.1.1");
-    fetch(&mirror, "debian-6.1.1");
+    mirror.add_build("bookworm", "6.1.1");
+    fetch_release(&mirror, "debian-6.1.1");
     expire_index(&mirror);
     mirror.sh("cd cache/kernels; mv debian-6.1.1 debian-6.1");
 
-    mirror.add("bookworm", "6.1.2");
-    assert_eq!(fetch(&mirror, "debian-6.1.2"), "6.1.2-amd64");
-    mirror.remove("bookworm");
-    assert_eq!(fetch(&mirror, "debian-6.1"), "6.1.1-amd64");
+    mirror.add_build("bookworm", "6.1.2");
+    assert_eq!(fetch_release(&mirror, "debian-6.1.2"), "6.1.2-amd64");
+    mirror.remove_suite("bookworm");
+    assert_eq!(fetch_release(&mirror, "debian-6.1"), "6.1.1-amd64");
 }
 
 #[test]
@@ -130,5 +132,5 @@ fn a_series_that_is_a_folder_is_used_without_a_mirror() {
 fn the_newest_build_has_rxe_and_ftrace() {
     let builds = DebianBuilds::list(&Cache::user().unwrap(), &mut drop).unwrap();
     let newest = builds.latest.unwrap();
-    has_rxe_and_ftrace_and_its_panic_is_read("debian-latest", &newest.series.to_string());
+    assert_has_rxe_and_ftrace_and_its_panic_is_read("debian-latest", &newest.series.to_string());
 }

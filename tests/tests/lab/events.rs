@@ -9,7 +9,7 @@ use rockfall_tests::guest::{self, GuestOptions, Link, Slot, TIMEOUT};
 use tempfile::TempDir;
 
 /// Helpers for the guest's shell. `gid DEVICE INDEX` asks libibverbs, as a program would.
-const FUNCTIONS: &str = r#"
+const SHELL_FUNCTIONS: &str = r#"
 gid() { ibv_devinfo -v -d $1 | sed -n "s/.*GID\[ *$2\]:\s*\([^,]*\).*/\1/p"; }
 ping() { rping -c -a $1 -C 1 -V; }
 "#;
@@ -18,7 +18,7 @@ ping() { rping -c -a $1 -C 1 -V; }
 struct LabShell {
     running: Running,
     input: PipeWriter,
-    lines: usize,
+    lines_sent: usize,
     folder: TempDir,
     _room: [Slot; 1],
 }
@@ -35,25 +35,25 @@ impl LabShell {
         let mut shell = Self {
             running,
             input,
-            lines: 0,
+            lines_sent: 0,
             folder,
             _room,
         };
-        shell.sh(FUNCTIONS);
+        shell.sh(SHELL_FUNCTIONS);
         shell
     }
 
     /// Runs a line that must succeed. A failure ends the shell.
     #[track_caller]
     fn sh(&mut self, line: &str) {
-        self.lines += 1;
-        let mark = format!("line {} is done", self.lines);
+        self.lines_sent += 1;
+        let mark = format!("line {} is done", self.lines_sent);
         writeln!(self.input, "{{ {line}\n}} || exit 1; echo {mark}").unwrap();
         self.running.wait_for(&mark);
     }
 
     #[track_caller]
-    fn prints(&mut self, line: &str, expected: &str) {
+    fn assert_prints(&mut self, line: &str, expected: &str) {
         self.sh(&format!(
             r#"got=$(echo $({line})); echo "got: $got"; [ "$got" = '{expected}' ]"#
         ));
@@ -69,13 +69,14 @@ impl LabShell {
         self.ctl(&format!("add raise event={keys}")).exited(0);
     }
 
-    /// `look` must print `during` while the event is in force, and `after` once it is undone.
+    /// The shell line `probe` must print `during` while the event is in force, and `after` once it
+    /// is undone.
     #[track_caller]
-    fn raise_and_undo(&mut self, keys: &str, look: &str, [during, after]: [&str; 2]) {
+    fn raise_and_undo(&mut self, keys: &str, probe: &str, [during, after]: [&str; 2]) {
         self.raise(keys);
-        self.prints(look, during);
+        self.assert_prints(probe, during);
         self.ctl("clear").exited(0);
-        self.prints(look, after);
+        self.assert_prints(probe, after);
     }
 
     fn finish(self) {
@@ -86,7 +87,7 @@ impl LabShell {
 
 fn each_event_is_done_and_undone(kernel: &str) {
     const V4: &str = "::ffff:198.51.100.2";
-    const STATES: &str = "rdma link | cut -d' ' -f2,4";
+    const PRINT_PORT_STATES: &str = "rdma link | cut -d' ' -f2,4";
     const ACTIVE: &str = "rxe0/1 ACTIVE rxe1/1 ACTIVE";
     let mut shell = LabShell::start(kernel, "--nics 2");
     let (gids, first) = ("gid rxe1 '[1-9]'", format!("{V4} 2001:db8:1::2"));
@@ -99,8 +100,12 @@ fn each_event_is_done_and_undone(kernel: &str) {
     );
     let mtu = "ibv_devinfo | awk '/active_mtu/ { print $2 }'";
     shell.raise_and_undo("mtu-change mtu=600", mtu, ["512 512", "1024 1024"]);
-    shell.prints(gids, &first);
-    shell.raise_and_undo("device-removal nic=2", STATES, ["rxe0/1 ACTIVE", ACTIVE]);
+    shell.assert_prints(gids, &first);
+    shell.raise_and_undo(
+        "device-removal nic=2",
+        PRINT_PORT_STATES,
+        ["rxe0/1 ACTIVE", ACTIVE],
+    );
     shell.sh("ping 198.51.100.1 && ping 2001:db8:1::1");
 
     shell.ctl("link down --nic 2").exited(0);
@@ -110,7 +115,7 @@ fn each_event_is_done_and_undone(kernel: &str) {
     // This is last, as some kernels leave QP 1 in the error state afterwards.
     shell.raise_and_undo(
         "interface-down nic=1",
-        STATES,
+        PRINT_PORT_STATES,
         ["rxe0/1 DOWN rxe1/1 ACTIVE", ACTIVE],
     );
 
@@ -150,7 +155,7 @@ fn a_bond_fails_over(kernel: &str) {
         )
     };
     let mut shell = LabShell::start(kernel, "--bond");
-    shell.prints(
+    shell.assert_prints(
         "ls /sys/class/infiniband; gid rxe0 '[1-9]'",
         "rxe0 ::ffff:192.0.2.2 2001:db8::2",
     );

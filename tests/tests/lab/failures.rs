@@ -10,9 +10,11 @@ use rockfall_tests::command::{Running, finish, rockfall};
 use rockfall_tests::guest;
 use rockfall_tests::output::assert_has;
 
-use crate::fixtures::{eventually, processes, qemus, sh, with_wrapped_qemu, wrap_qemu};
+use crate::fixtures::{
+    folder_with_qemu_wrapper, pids_of, qemu_pids, rockfall_with_qemu_wrapper, sh, wait_until,
+};
 
-fn failed_boot(change: impl FnOnce(&mut GuestOptions)) -> LabError {
+fn boot_error(change: impl FnOnce(&mut GuestOptions)) -> LabError {
     let (mut options, folder) = guest::lone_guest("debian-6.1");
     // The path marks this test's QEMU.
     options.qmp.push(folder.path().join("qmp"));
@@ -21,7 +23,7 @@ fn failed_boot(change: impl FnOnce(&mut GuestOptions)) -> LabError {
     let error = Guest::boot(&options, &mut drop)
         .err()
         .expect("the guest booted");
-    assert_eq!(qemus(folder.path()), [0; 0]);
+    assert_eq!(qemu_pids(folder.path()), [0; 0]);
     error
 }
 
@@ -37,7 +39,7 @@ fn a_missing_qemu_names_its_package() {
 
 #[test]
 fn a_guest_that_never_boots_times_out() {
-    let error = failed_boot(|options| {
+    let error = boot_error(|options| {
         options.append = "rdinit=/absent root=/dev/absent rootwait".into();
         options.boot_timeout = Duration::from_secs(2);
     });
@@ -47,7 +49,7 @@ fn a_guest_that_never_boots_times_out() {
 
 #[test]
 fn a_guest_that_dies_while_booting_shows_its_console() {
-    let error = failed_boot(|options| options.append = "rdinit=/absent".into()).to_string();
+    let error = boot_error(|options| options.append = "rdinit=/absent".into()).to_string();
     assert!(
         error.starts_with("the guest stopped while booting"),
         "{error}"
@@ -57,7 +59,7 @@ fn a_guest_that_dies_while_booting_shows_its_console() {
 
 #[test]
 fn an_error_from_qemu_is_quoted() {
-    let error = failed_boot(|options| options.qmp.push("/nowhere/qmp".into())).to_string();
+    let error = boot_error(|options| options.qmp.push("/nowhere/qmp".into())).to_string();
     assert_has(&error, "QEMU said:");
     assert_has(&error, "/nowhere/qmp");
 }
@@ -75,14 +77,14 @@ fn options_that_cannot_work_are_bad_input() {
         |options| options.bond = true,
         |options| options.memory_mib = u32::MAX,
     ];
-    for error in changes.map(failed_boot) {
+    for error in changes.map(boot_error) {
         assert!(matches!(error, LabError::BadInput(_)), "{error}");
     }
 }
 
 #[test]
 fn an_image_without_its_modules_says_what_it_lacks() {
-    let error = failed_boot(|options| {
+    let error = boot_error(|options| {
         let image = KernelSpec::Image(guest::kernel("debian-6.12").image().into());
         options.kernel = Kernel::obtain(&image, None, &Cache::user().unwrap(), &mut drop).unwrap();
     });
@@ -98,7 +100,7 @@ fn an_image_without_its_modules_says_what_it_lacks() {
 fn no_qemu_outlives_a_lab_that_is_interrupted_or_killed() {
     guest::kernel("debian-6.1");
     let _slot = guest::slots::<1>();
-    for (signal, tether_too) in [
+    for (signal, kills_tether_too) in [
         (Signal::SIGINT, false),
         (Signal::SIGKILL, false),
         (Signal::SIGKILL, true),
@@ -111,21 +113,22 @@ fn no_qemu_outlives_a_lab_that_is_interrupted_or_killed() {
                 .env("TMPDIR", folder)
                 .env("XDG_RUNTIME_DIR", runtime.path()),
         );
-        eventually("QEMU runs", || !qemus(folder).is_empty());
-        if tether_too {
-            // The lab is stopped first, so that it cannot end QEMU when the tether process dies.
+        wait_until("QEMU runs", || !qemu_pids(folder).is_empty());
+        if kills_tether_too {
+            // The tether is the process that ends QEMU if the lab dies. Stop the lab first, so that
+            // the lab cannot end QEMU when the tether dies.
             lab.signal(Signal::SIGSTOP);
             kill(
-                Pid::from_raw(processes("rockfall-under-test", folder)[0]),
+                Pid::from_raw(pids_of("rockfall-under-test", folder)[0]),
                 signal,
             )
             .unwrap();
         }
         lab.signal(signal);
         let finished = lab.wait();
-        eventually("QEMU has gone", || qemus(folder).is_empty());
-        if !tether_too {
-            eventually("its files have gone", || {
+        wait_until("QEMU has gone", || qemu_pids(folder).is_empty());
+        if !kills_tether_too {
+            wait_until("its files have gone", || {
                 sh(folder, "find . -type f || echo").is_empty()
             });
         }
@@ -142,16 +145,19 @@ fn a_kvm_that_runs_nothing_is_noticed_once() {
     let lines = r#"
 case "\$*" in *"-accel kvm"*) echo "KVM internal error. Suberror: 1" >&2; set -- -S "\$@" ;; esac
 for word; do shift; case \$word in kvm) word=tcg ;; host) word=max ;; esac; set -- "\$@" "\$word"; done"#;
-    let folder = wrap_qemu(lines);
+    let folder = folder_with_qemu_wrapper(lines);
     let shell = |accel| {
         let line = format!("lab shell --accel {accel} -- true");
-        Running::start(&mut with_wrapped_qemu(folder.path(), &line))
+        Running::start(&mut rockfall_with_qemu_wrapper(folder.path(), &line))
     };
     let _slot = guest::slots::<1>();
     let refused = shell("kvm").wait().exited(3).said("give --accel tcg");
-    let opens = !refused.stderr.contains("cannot open /dev/kvm");
+    let kvm_opens = !refused.stderr.contains("cannot open /dev/kvm");
     let first = shell("auto").wait().exited(0).said("(tcg)");
-    assert_eq!(first.stderr.contains("KVM does not run guests here"), opens);
+    assert_eq!(
+        first.stderr.contains("KVM does not run guests here"),
+        kvm_opens
+    );
     let mut second = shell("auto");
     second.wait_for("booting");
     assert!(!second.interrupt().said("(tcg)").stderr.contains("(kvm)"));

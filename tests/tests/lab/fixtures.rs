@@ -12,13 +12,13 @@ use rockfall_tests::guest;
 
 use crate::mirror::LabFolder;
 
-const MODULES: &str = "virtio_pci virtio_console virtio_net 9p 9pnet_virtio overlay crc32_generic \
+const BOOT_MODULES: &str = "virtio_pci virtio_console virtio_net 9p 9pnet_virtio overlay crc32_generic \
                        rdma_rxe rdma_ucm";
 
-/// A folder with a QEMU that runs these lines of `sh` and then the real QEMU. The folder is also a
-/// cache that has `debian-6.1`.
-pub(crate) fn wrap_qemu(lines: &str) -> LabFolder {
-    let entry = guest::kernel("debian-6.1").image().with_file_name("");
+/// A folder with a `qemu-system-x86_64` script, which runs these `sh` lines and then the real QEMU.
+/// The folder is also a kernel cache that has `debian-6.1`.
+pub(crate) fn folder_with_qemu_wrapper(lines: &str) -> LabFolder {
+    let cached_kernel_folder = guest::kernel("debian-6.1").image().with_file_name("");
     let script = format!(
         r#"mkdir kernels; ln -s '{}' kernels/debian-6.1
         cat >qemu-system-x86_64 <<END
@@ -27,15 +27,16 @@ pub(crate) fn wrap_qemu(lines: &str) -> LabFolder {
 exec $(command -v qemu-system-x86_64) "\$@"
 END
         chmod +x qemu-system-x86_64"#,
-        entry.display()
+        cached_kernel_folder.display()
     );
     let folder = LabFolder::new();
     folder.sh(&script);
     folder
 }
 
-/// rockfall with the words of `line`, and with the QEMU and the cache of [`wrap_qemu`].
-pub(crate) fn with_wrapped_qemu(folder: &Path, line: &str) -> Command {
+/// A rockfall command whose arguments are `line`, split at spaces. The command uses the QEMU script
+/// and the cache in `folder`, which comes from [`folder_with_qemu_wrapper`].
+pub(crate) fn rockfall_with_qemu_wrapper(folder: &Path, line: &str) -> Command {
     let mut command = rockfall(line.split(' '));
     command.env("PATH", format!("{}:/usr/bin:/bin", folder.display()));
     command.envs([("ROCKFALL_CACHE", folder), ("XDG_RUNTIME_DIR", folder)]);
@@ -68,14 +69,14 @@ impl std::ops::Deref for SmallKernel {
 impl SmallKernel {
     pub(crate) fn new() -> Self {
         let (folder, kernel) = (LabFolder::new(), guest::kernel("debian-6.1"));
-        let entry = kernel.image().parent().unwrap().display();
+        let cached_kernel_folder = kernel.image().parent().unwrap().display();
         let release = &kernel.build().release;
         let script = format!(
             r#"root=$PWD/root
             mkdir -p root/boot
-            cd "{entry}"
+            cd "{cached_kernel_folder}"
             cp bzImage "$root/boot/vmlinuz-{release}"
-            modprobe -C /dev/null -d . -S {release} --show-depends -a {MODULES} |
+            modprobe -C /dev/null -d . -S {release} --show-depends -a {BOOT_MODULES} |
                 grep -o 'lib/modules/[^ ]*' | sort -u | xargs cp --parents -t "$root"
             cp --parents -t "$root" lib/modules/{release}/modules.builtin*"#
         );
@@ -87,7 +88,7 @@ impl SmallKernel {
         &self.kernel.build().release
     }
 
-    pub(crate) fn deb(&self) -> PathBuf {
+    pub(crate) fn build_deb(&self) -> PathBuf {
         let script = format!(
             r"mkdir -m 755 root/DEBIAN
             echo CONFIG_PVH=y >root/boot/config-{}
@@ -101,8 +102,8 @@ impl SmallKernel {
         self.path().join("small.deb")
     }
 
-    /// Laid out as Fedora's, with the image among the modules.
-    pub(crate) fn rpm(&self) -> PathBuf {
+    /// Builds an RPM with Fedora's layout, in which the image is in the modules' folder.
+    pub(crate) fn build_rpm(&self) -> PathBuf {
         let script = format!(
             r#"mv root/boot/vmlinuz-* root/lib/modules/{}/vmlinuz
             printf '%s\n' 'Name: small' 'Version: 1' 'Release: 1' 'Summary: small' 'License: none' \
@@ -116,8 +117,8 @@ impl SmallKernel {
         self.path().join("small.rpm")
     }
 
-    /// Laid out as `make` leaves it.
-    pub(crate) fn tree(&self) -> PathBuf {
+    /// Moves the files to where `make` would leave them, and returns that tree.
+    pub(crate) fn make_build_tree(&self) -> PathBuf {
         let script = r"mv root/lib/modules/*/kernel tree
             sed 's|^kernel/||' root/lib/modules/*/modules.builtin >tree/modules.builtin
             mkdir -p tree/arch/x86/boot
@@ -131,13 +132,13 @@ impl SmallKernel {
     /// A small kernel that its folder's mirror offers as `debian-6.1`.
     pub(crate) fn on_a_mirror() -> Self {
         let (small, name) = (Self::new(), "linux-image-6.1.0-1-amd64");
-        small.list("bookworm", name, "6.1.1-1", "kmod", &small.deb());
+        small.list_package("bookworm", name, "6.1.1-1", "kmod", &small.build_deb());
         small
     }
 }
 
 /// The live processes whose program is `name` and whose arguments name a file in `folder`.
-pub(crate) fn processes(name: &str, folder: &Path) -> Vec<i32> {
+pub(crate) fn pids_of(name: &str, folder: &Path) -> Vec<i32> {
     let is_wanted = |pid: &i32| {
         let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
         let line = String::from_utf8_lossy(&line);
@@ -145,19 +146,20 @@ pub(crate) fn processes(name: &str, folder: &Path) -> Vec<i32> {
         program.ends_with(name) && line.contains(folder.to_str().unwrap())
     };
     let entries = fs::read_dir("/proc").unwrap().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let pids = entries
+        .filter_map(|cached_kernel_folder| cached_kernel_folder.file_name().to_str()?.parse().ok());
     pids.filter(is_wanted).collect()
 }
 
-pub(crate) fn qemus(folder: &Path) -> Vec<i32> {
-    processes("qemu-system-x86_64", folder)
+pub(crate) fn qemu_pids(folder: &Path) -> Vec<i32> {
+    pids_of("qemu-system-x86_64", folder)
 }
 
 /// Polls for a condition that has no event to wait for.
 #[track_caller]
-pub(crate) fn eventually(what: &str, holds: impl Fn() -> bool) {
+pub(crate) fn wait_until(what: &str, condition: impl Fn() -> bool) {
     let start = Instant::now();
-    while !holds() {
+    while !condition() {
         assert!(start.elapsed() < TIMEOUT, "waited in vain until {what}");
         thread::sleep(Duration::from_millis(20));
     }

@@ -10,17 +10,20 @@ use rockfall_lab::LabError;
 use rockfall_tests::guest::{self, Command, Exit, KERNELS, Link, Signal, TIMEOUT, TestGuest};
 use rockfall_tests::output::assert_has;
 
-use crate::fixtures::{eventually, qemus};
+use crate::fixtures::{qemu_pids, wait_until};
 use crate::trace::calls_are_timed_and_counted;
 
 #[test]
 fn each_kernel_has_rxe_and_ftrace_and_its_panic_is_read_from_the_console() {
     for kernel in KERNELS {
-        has_rxe_and_ftrace_and_its_panic_is_read(kernel, kernel.strip_prefix("debian-").unwrap());
+        assert_has_rxe_and_ftrace_and_its_panic_is_read(
+            kernel,
+            kernel.strip_prefix("debian-").unwrap(),
+        );
     }
 }
 
-pub(crate) fn has_rxe_and_ftrace_and_its_panic_is_read(kernel: &str, series: &str) {
+pub(crate) fn assert_has_rxe_and_ftrace_and_its_panic_is_read(kernel: &str, series: &str) {
     let (options, _folder) = guest::lone_guest(kernel);
     let guest = guest::boot(&options);
     let build = guest.build();
@@ -50,8 +53,8 @@ pub(crate) fn has_rxe_and_ftrace_and_its_panic_is_read(kernel: &str, series: &st
 /// The kernel uses the clock rate that the lab gives it, and keeps correct time during `work`.
 fn the_guests_clock_agrees_with_the_hosts(guest: &TestGuest, work: impl FnOnce()) {
     let arguments = guest.read("/proc/cmdline").unwrap();
-    let given = (arguments.split(' ')).find_map(|it| it.strip_prefix("tsc_early_khz="));
-    let mhz = given.unwrap().parse::<f64>().unwrap() / 1000.0;
+    let given_khz = (arguments.split(' ')).find_map(|it| it.strip_prefix("tsc_early_khz="));
+    let mhz = given_khz.unwrap().parse::<f64>().unwrap() / 1000.0;
     assert_has(guest.sh("dmesg"), &format!("Detected {mhz:.3} MHz"));
 
     let uptime = || {
@@ -64,8 +67,11 @@ fn the_guests_clock_agrees_with_the_hosts(guest: &TestGuest, work: impl FnOnce()
     let end = uptime();
     let [least, most] = [end.0 - start.2, end.2 - start.0].map(|it| it.as_secs_f64());
     // The file counts hundredths, and the kernel may refine the rate by one per cent.
-    let ours = least * 0.99 - 0.01..=most * 1.01 + 0.01;
-    assert!(ours.contains(&(end.1 - start.1)), "{start:?} {end:?}");
+    let allowed_seconds = least * 0.99 - 0.01..=most * 1.01 + 0.01;
+    assert!(
+        allowed_seconds.contains(&(end.1 - start.1)),
+        "{start:?} {end:?}"
+    );
 }
 
 #[test]
@@ -80,12 +86,12 @@ fn a_guest_runs_programs_and_shows_where_they_hang() {
     processes_report_their_output_and_their_end(&guest);
     a_signal_reaches_a_shells_children(&guest);
     only_the_shared_folder_reaches_the_host(&guest, &shared);
-    the_link_is_the_only_network(&guest, qemus(folder.path())[0]);
+    the_link_is_the_only_network(&guest, qemu_pids(folder.path())[0]);
     a_hung_task_has_a_stack_and_a_finding(&guest);
     the_host_kernel_is_found(&guest, options.kernel.image());
     a_guest_stopped_by_gdb_times_out(&guest);
     drop(guest);
-    assert_eq!(qemus(folder.path()), [0; 0]);
+    assert_eq!(qemu_pids(folder.path()), [0; 0]);
 }
 
 fn processes_report_their_output_and_their_end(guest: &TestGuest) {
@@ -118,7 +124,7 @@ fn processes_report_their_output_and_their_end(guest: &TestGuest) {
 
 fn a_signal_reaches_a_shells_children(guest: &TestGuest) {
     let shell = guest.spawn("sleep 1000 & wait").unwrap();
-    eventually("it sleeps", || {
+    wait_until("it sleeps", || {
         shell
             .tasks()
             .unwrap()
@@ -131,7 +137,7 @@ fn a_signal_reaches_a_shells_children(guest: &TestGuest) {
     ));
     shell.signal(Signal::SIGKILL).unwrap();
     assert_eq!(shell.wait(TIMEOUT).unwrap(), Exit::Signal(9));
-    eventually("its child has gone", || shell.tasks().unwrap().is_empty());
+    wait_until("its child has gone", || shell.tasks().unwrap().is_empty());
 }
 
 fn only_the_shared_folder_reaches_the_host(guest: &TestGuest, shared: &std::path::Path) {
@@ -236,7 +242,7 @@ fn two_guests_on_one_wire_reach_each_other() {
     }
 
     server.spawn("rping -s").unwrap();
-    eventually("rping listens", || {
+    wait_until("rping listens", || {
         server.sh("rdma resource show cm_id").contains("LISTEN")
     });
     client.sh("busybox ping -c 1 -W 60 192.0.2.2");

@@ -20,13 +20,13 @@ fn cache_entries(small: &SmallKernel) -> String {
 #[test]
 fn two_labs_that_want_one_kernel_download_it_once() {
     let small = SmallKernel::on_a_mirror();
-    let labs = [(); 2].map(|()| Running::start(rockfall(FETCH).envs(small.settings())));
+    let labs = [(); 2].map(|()| Running::start(rockfall(FETCH).envs(small.environment())));
     let labs = labs.map(|lab| lab.wait().exited(0).said(small.release()));
     let downloaded = |lab: &&Finished| lab.stderr.contains("downloading linux-image-6.1");
     assert_eq!(labs.iter().filter(downloaded).count(), 1);
     assert_eq!(cache_entries(&small), "debian-6.1\ndebian-6.1.1\n");
 
-    let list = || small.kernels(&["--json"]).exited(0).json()["kernels"].take();
+    let list = || small.run_lab_kernels(&["--json"]).exited(0).json()["kernels"].take();
     assert_eq!(list()[0]["build"], "debian-6.1.1");
     assert_eq!(list()[1]["release"], small.release());
     small.sh("truncate -s 1M cache/kernels/debian-6.1/bzImage");
@@ -47,7 +47,7 @@ fn a_damaged_download_is_refused_and_not_kept() {
 #[test]
 fn a_mirror_that_is_absent_or_unsigned_is_refused() {
     let small = SmallKernel::on_a_mirror();
-    let [mirror, cache, _] = small.settings();
+    let [mirror, cache, _] = small.environment();
     let unsigned = finish(rockfall(FETCH).envs([mirror, cache])).exited(3);
     unsigned.said("cannot read Debian's package lists");
     small.sh("rm -r mirror");
@@ -66,7 +66,7 @@ fn a_full_disk_is_named_as_the_cause() {
             .args(["-rm", "sh", "-c", script, size])
             .arg(executable())
             .args(FETCH);
-        command.envs(small.settings()).current_dir(small.path());
+        command.envs(small.environment()).current_dir(small.path());
         finish(&mut command)
             .exited(3)
             .said("is full; free some space");
@@ -76,7 +76,7 @@ fn a_full_disk_is_named_as_the_cause() {
 #[test]
 fn an_rpm_is_unpacked_and_a_damaged_package_is_refused() {
     let small = SmallKernel::new();
-    let (deb, rpm) = (small.deb(), small.rpm());
+    let (deb, rpm) = (small.build_deb(), small.build_rpm());
     let kernel = small.obtain(&rpm).unwrap();
     assert_eq!(kernel.build().version, small.kernel.build().version);
     let index = fs::read_to_string(kernel.module_folder().unwrap().join("modules.dep"));
@@ -88,7 +88,8 @@ fn an_rpm_is_unpacked_and_a_damaged_package_is_refused() {
     }
 }
 
-/// `command` runs rockfall. In the guest, a module is loaded again and rxe pings rockfall.
+/// Boots the kernel with `command`, which runs rockfall. The guest must reload a module and rping
+/// rockfall.
 #[track_caller]
 fn assert_boots(mut command: Command, kernel: &str, release: &str, folder: &Path) {
     let script =
@@ -97,16 +98,16 @@ fn assert_boots(mut command: Command, kernel: &str, release: &str, folder: &Path
     command.args(["--", "sh", "-c", script]).current_dir(folder);
     command.envs([("ROCKFALL_CACHE", folder), ("XDG_RUNTIME_DIR", folder)]);
     let _slot = guest::slots::<1>();
-    let said = finish(&mut command).exited(0).stdout;
-    assert_eq!(said.lines().next(), Some(release));
-    assert_eq!(said.matches("ping data").count(), 2);
+    let stdout = finish(&mut command).exited(0).stdout;
+    assert_eq!(stdout.lines().next(), Some(release));
+    assert_eq!(stdout.matches("ping data").count(), 2);
 }
 
 #[test]
 #[ignore = "slow"]
 fn an_rpm_boots() {
     let small = SmallKernel::new();
-    small.rpm();
+    small.build_rpm();
     let command = Command::new(executable());
     assert_boots(command, "small.rpm", small.release(), small.path());
 }
@@ -130,9 +131,9 @@ fn the_host_kernel_boots() {
             mount -t overlay -o lowerdir=/lib,upperdir=layers/upper,workdir=layers/work lib /lib
             mkdir /lib/modules
         }
-        mount --bind "$ENTRY/lib/modules" /lib/modules
+        mount --bind "$KERNEL_FOLDER/lib/modules" /lib/modules
         mount -t tmpfs boot /boot
-        cp "$ENTRY/bzImage" "/boot/vmlinuz-$RELEASE"
+        cp "$KERNEL_FOLDER/bzImage" "/boot/vmlinuz-$RELEASE"
         echo "$RELEASE" >release
         mount --bind release /proc/sys/kernel/osrelease
         exec "$0" "$@""#;
@@ -142,7 +143,7 @@ fn the_host_kernel_boots() {
     command
         .args(["-rm", "sh", "-ec", INSTALL])
         .arg(executable());
-    command.env("ENTRY", kernel.image().with_file_name(""));
+    command.env("KERNEL_FOLDER", kernel.image().with_file_name(""));
     command.env("RELEASE", release);
     assert_boots(command, "host", release, folder.path());
 }
@@ -150,7 +151,7 @@ fn the_host_kernel_boots() {
 #[test]
 fn a_build_tree_boots_as_make_left_it() {
     let small = SmallKernel::new();
-    let tree = small.tree();
+    let tree = small.make_build_tree();
     let (mut options, _folder) = guest::lone_guest("debian-6.1");
     options.kernel = small.obtain(&tree).unwrap();
     let guest = guest::boot(&options);

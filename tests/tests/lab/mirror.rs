@@ -40,12 +40,19 @@ impl LabFolder {
 
     /// Runs `lab kernels --fetch`.
     pub(crate) fn fetch(&self, kernel: &str) -> Finished {
-        self.kernels(&["--fetch", kernel])
+        self.run_lab_kernels(&["--fetch", kernel])
     }
 
-    /// Lists `file` in a suite, as the package `name`.
-    pub(crate) fn list(&self, suite: &str, name: &str, version: &str, depends: &str, file: &Path) {
-        let archive = self.archive(suite);
+    /// Moves `file` into the mirror, and adds it to the suite's index as the package `name`.
+    pub(crate) fn list_package(
+        &self,
+        suite: &str,
+        name: &str,
+        version: &str,
+        depends: &str,
+        file: &Path,
+    ) {
+        let archive = self.archive_folder(suite);
         let script = format!(
             r#"index={archive}/dists/{suite}/main/binary-amd64 file='{}'
             mkdir -p $index
@@ -60,31 +67,34 @@ impl LabFolder {
     }
 
     /// Lists a build that is one package, as up to Linux 6.18.
-    pub(crate) fn add(&self, suite: &str, version: &str) {
+    pub(crate) fn add_build(&self, suite: &str, version: &str) {
         let name = format!("linux-image-{version}-amd64");
         let file = whole_package(self.path(), version);
-        self.list(suite, &name, &format!("{version}-1"), "kmod", &file);
+        self.list_package(suite, &name, &format!("{version}-1"), "kmod", &file);
     }
 
-    /// Lists a split build, without the package `linux-OMITTED-`.
-    pub(crate) fn add_split(&self, suite: &str, version: &str, omitted: Option<&str>) {
+    /// Lists a build that is several packages. `omitted` names one of `PARTS` to leave out.
+    pub(crate) fn add_split_build(&self, suite: &str, version: &str, omitted: Option<&str>) {
         let name = |part| format!("linux-{part}-{version}-amd64");
         let parts = ["base", "binary", "modules"].map(name).join(", ");
         for (part, file) in PARTS.into_iter().zip(split_packages(self.path(), version)) {
             let depends = if part == "image" { &parts } else { "kmod" };
             if omitted != Some(part) {
-                self.list(suite, &name(part), &format!("{version}-1"), depends, &file);
+                self.list_package(suite, &name(part), &format!("{version}-1"), depends, &file);
             }
         }
     }
 
     /// Removes a suite and all that it lists.
-    pub(crate) fn remove(&self, suite: &str) {
-        self.sh(&format!("rm -r {}/dists/{suite}", self.archive(suite)));
+    pub(crate) fn remove_suite(&self, suite: &str) {
+        self.sh(&format!(
+            "rm -r {}/dists/{suite}",
+            self.archive_folder(suite)
+        ));
     }
 
     /// The variables that point rockfall at the mirror and the cache.
-    pub(crate) fn settings(&self) -> [(&'static str, String); 3] {
+    pub(crate) fn environment(&self) -> [(&'static str, String); 3] {
         let unsigned = r#"Acquire::AllowInsecureRepositories "1";
             APT::Get::AllowUnauthenticated "1"; APT::Sandbox::User "root";"#;
         fs::write(self.path().join("apt.conf"), unsigned).unwrap();
@@ -97,12 +107,12 @@ impl LabFolder {
     }
 
     /// Runs `lab kernels` with these arguments.
-    pub(crate) fn kernels(&self, arguments: &[&str]) -> Finished {
+    pub(crate) fn run_lab_kernels(&self, arguments: &[&str]) -> Finished {
         let mut command = rockfall(["lab", "kernels"].iter().chain(arguments));
-        finish(command.envs(self.settings()).current_dir(self.path()))
+        finish(command.envs(self.environment()).current_dir(self.path()))
     }
 
-    fn archive(&self, suite: &str) -> &'static str {
+    fn archive_folder(&self, suite: &str) -> &'static str {
         match suite.ends_with("-security") {
             true => "mirror-security",
             false => "mirror",
@@ -114,14 +124,17 @@ const PARTS: [&str; 4] = ["base", "binary", "modules", "image"];
 /// The only module of these packages.
 pub(crate) const MODULE: &str = "kernel/rdma_rxe.ko";
 
-/// The release is `VERSION-amd64`.
+/// Builds one package with the image and the module of the release `VERSION-amd64`.
 pub(crate) fn whole_package(folder: &Path, version: &str) -> PathBuf {
     let modules = format!("lib/modules/{version}-amd64");
     let files = [
-        (format!("boot/vmlinuz-{version}-amd64"), image(version)),
+        (
+            format!("boot/vmlinuz-{version}-amd64"),
+            fake_bzimage(version),
+        ),
         (format!("{modules}/{MODULE}"), Vec::new()),
     ];
-    package(folder, "image", version, &files)
+    build_package(folder, "image", version, &files)
 }
 
 /// `linux-base`, `linux-binary`, `linux-modules` and the empty `linux-image`, as from Linux 6.19.
@@ -130,16 +143,16 @@ pub(crate) fn split_packages(folder: &Path, version: &str) -> [PathBuf; 4] {
     let contents = [
         vec![file("config", Vec::new())],
         vec![
-            file("vmlinuz", image(version)),
+            file("vmlinuz", fake_bzimage(version)),
             file("modules.builtin", "kernel/virtio_pci.ko\n".into()),
         ],
         vec![file(MODULE, Vec::new())],
         Vec::new(),
     ];
-    std::array::from_fn(|it| package(folder, PARTS[it], version, &contents[it]))
+    std::array::from_fn(|it| build_package(folder, PARTS[it], version, &contents[it]))
 }
 
-fn package(folder: &Path, part: &str, version: &str, files: &[(String, Vec<u8>)]) -> PathBuf {
+fn build_package(folder: &Path, part: &str, version: &str, files: &[(String, Vec<u8>)]) -> PathBuf {
     let (name, root) = (format!("linux-{part}-{version}-amd64"), LabFolder::new());
     let control = format!(
         "Package: {name}\nVersion: {version}-1\nArchitecture: amd64\nMaintainer: none\n\
@@ -160,7 +173,7 @@ fn package(folder: &Path, part: &str, version: &str, files: &[(String, Vec<u8>)]
 }
 
 /// The header of a `bzImage`: its magic number, and a pointer to its version.
-fn image(version: &str) -> Vec<u8> {
+fn fake_bzimage(version: &str) -> Vec<u8> {
     let mut image = vec![0; 0x400];
     image[0x202..0x206].copy_from_slice(b"HdrS");
     image[0x20f] = 2;

@@ -10,9 +10,9 @@ use rockfall_tests::command::executable;
 use rockfall_tests::guest::{self, StandIn, TIMEOUT, TestGuest};
 use rockfall_tests::output::assert_has;
 
-use crate::fixtures::eventually;
+use crate::fixtures::wait_until;
 
-const SETTING: &str = "/proc/sys/kernel/hung_task_timeout_secs";
+const SYSCTL_PATH: &str = "/proc/sys/kernel/hung_task_timeout_secs";
 
 fn options(shell: &str, address: &str) -> RemoteOptions {
     let mut options = RemoteOptions::new(shell, address.parse::<IpAddr>().unwrap());
@@ -20,7 +20,7 @@ fn options(shell: &str, address: &str) -> RemoteOptions {
     options
 }
 
-fn refusal(options: &RemoteOptions) -> String {
+fn connect_error(options: &RemoteOptions) -> String {
     RemoteMachine::connect(options, &mut drop)
         .err()
         .expect("it connected")
@@ -45,7 +45,10 @@ fn a_remote_machine_is_left_as_it_was_found() {
         (" setpriv --reuid 65534", "192.0.2.2", "try adding sudo"),
     ] {
         let ssh = StandIn::new(&guest);
-        assert_has(refusal(&options(&(ssh.shell() + prefix), address)), cause);
+        assert_has(
+            connect_error(&options(&(ssh.shell() + prefix), address)),
+            cause,
+        );
     }
 }
 
@@ -71,16 +74,16 @@ fn the_vagrant_script_makes_rxe(guest: &TestGuest) {
 fn connect_and_make_changes(ssh: &StandIn, address: &str) -> RemoteMachine {
     let shell = format!("{} env TMPDIR=/dev/shm/tmp", ssh.shell());
     let remote = RemoteMachine::connect(&options(&shell, address), &mut drop).unwrap();
-    remote.set(SETTING, "77").unwrap();
+    remote.set(SYSCTL_PATH, "77").unwrap();
     remote.load_module("dummy").unwrap();
     remote.spawn("sleep 4321").unwrap();
     remote.trace(&["rxe_query_port"]).unwrap();
     remote
 }
 
-fn changes(guest: &TestGuest) -> usize {
+fn count_changes(guest: &TestGuest) -> usize {
     let changes = guest.sh(&format!(
-        "ls /dev/shm/tmp; grep -x 77 {SETTING}; grep ^dummy /proc/modules; grep -ls '432[1]' /proc/*/cmdline; \
+        "ls /dev/shm/tmp; grep -x 77 {SYSCTL_PATH}; grep ^dummy /proc/modules; grep -ls '432[1]' /proc/*/cmdline; \
          cd /sys/kernel/tracing; grep -h 'graph\\|rxe' current_tracer set_ftrace_filter; :"
     ));
     changes.lines().count()
@@ -89,7 +92,7 @@ fn changes(guest: &TestGuest) -> usize {
 fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
     let ssh = StandIn::new(guest);
     let remote = connect_and_make_changes(&ssh, "192.0.2.2");
-    assert_eq!(changes(guest), 6);
+    assert_eq!(count_changes(guest), 6);
     let (port, build) = (remote.port(), remote.build());
     assert_eq!(
         (&*port.device, port.number, &*port.interface),
@@ -124,25 +127,28 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
     let error = remote.close().unwrap_err().to_string();
     assert_has(&error, "put back");
     assert_has(&error, "`exit 7` ended");
-    assert_eq!(changes(guest), 0);
+    assert_eq!(count_changes(guest), 0);
 }
 
 fn a_session_that_is_cut_off_restores_too(guest: &TestGuest) {
     let ssh = StandIn::new(guest);
     let remote = connect_and_make_changes(&ssh, "2001:db8::2");
     ssh.cut_off();
-    eventually("the machine is restored", || changes(guest) == 0);
-    assert!(matches!(remote.read(SETTING), Err(LabError::Gone { .. })));
+    wait_until("the machine is restored", || count_changes(guest) == 0);
+    assert!(matches!(
+        remote.read(SYSCTL_PATH),
+        Err(LabError::Gone { .. })
+    ));
 }
 
 #[test]
 fn a_shell_that_fails_or_never_answers_is_quoted() {
-    let error = refusal(&options("echo no route >&2; false", "192.0.2.2"));
+    let error = connect_error(&options("echo no route >&2; false", "192.0.2.2"));
     assert!(
         error.contains("ended before rockfall ran") && error.ends_with("  no route"),
         "{error}"
     );
     let mut silent = options("exec sleep 1000 #", "192.0.2.2");
     silent.timeout = Duration::from_millis(100);
-    assert!(refusal(&silent).contains("did not answer in 100ms"));
+    assert!(connect_error(&silent).contains("did not answer in 100ms"));
 }

@@ -10,12 +10,12 @@ use rockfall_lab::{Cache, Kernel, KernelSpec};
 use rockfall_tests::command::finish;
 use rockfall_tests::guest::{self, GuestOptions, Link};
 
-use crate::fixtures::{SmallKernel, sh, with_wrapped_qemu, wrap_qemu};
+use crate::fixtures::{SmallKernel, folder_with_qemu_wrapper, rockfall_with_qemu_wrapper, sh};
 
-const RARP: [u8; 2] = [0x80, 0x35];
+const RARP_ETHERTYPE: [u8; 2] = [0x80, 0x35];
 
 /// On a busy machine, a boot whose clocks went wrong is not saved.
-fn until_saved(cache: &Path, boot: impl Fn()) {
+fn boot_until_saved(cache: &Path, boot: impl Fn()) {
     let is_saved = |_| {
         boot();
         !sh(cache, "ls boots || true").is_empty()
@@ -26,7 +26,7 @@ fn until_saved(cache: &Path, boot: impl Fn()) {
 #[test]
 fn a_resumed_guest_has_this_runs_settings_and_a_new_build_boots_cold() {
     let small = SmallKernel::new();
-    let (tree, cache) = (small.tree(), small.path().join("cache"));
+    let (tree, cache) = (small.make_build_tree(), small.path().join("cache"));
     fs::create_dir(&cache).unwrap();
     let (template, folder) = guest::lone_guest("debian-6.1");
     let options = || {
@@ -36,14 +36,14 @@ fn a_resumed_guest_has_this_runs_settings_and_a_new_build_boots_cold() {
         (options.cold_boot, options.shared) = (false, Some(small.path().to_owned()));
         options
     };
-    until_saved(&cache, || assert!(!guest::boot(&options()).is_resumed()));
+    boot_until_saved(&cache, || assert!(!guest::boot(&options()).is_resumed()));
 
     let [first, second] = [2000, 4200].map(|mtu| {
-        let (mut options, own) = (options(), folder.path().join(mtu.to_string()));
-        fs::create_dir(&own).unwrap();
-        (options.mtu, options.nics[0].link) = (mtu, Link::Stream(own.join("link")));
-        options.shared = Some(own.clone());
-        random_id_of_a_resumed_guest(&options, &own)
+        let (mut options, own_folder) = (options(), folder.path().join(mtu.to_string()));
+        fs::create_dir(&own_folder).unwrap();
+        (options.mtu, options.nics[0].link) = (mtu, Link::Stream(own_folder.join("link")));
+        options.shared = Some(own_folder.clone());
+        random_id_of_a_resumed_guest(&options, &own_folder)
     });
     assert_ne!(first, second);
 
@@ -78,7 +78,7 @@ fn random_id_of_a_resumed_guest(options: &GuestOptions, shared: &Path) -> String
     link.accept().unwrap().0.read_to_end(&mut stream).unwrap();
     let mut frames = &stream[..];
     while let Some((length, rest)) = frames.split_first_chunk() {
-        assert_ne!(rest[12..14], RARP);
+        assert_ne!(rest[12..14], RARP_ETHERTYPE);
         frames = &rest[u32::from_be_bytes(*length) as usize..];
     }
     id
@@ -92,17 +92,17 @@ case "\$*" in
 *-incoming*) echo resumed >>$PWD/starts; set -- "\$@" -m 512M ;;
 *) echo cold >>$PWD/starts ;;
 esac"#;
-    let lab = wrap_qemu(lines);
+    let lab = folder_with_qemu_wrapper(lines);
     let folder = lab.path();
     let _slot = guest::slots::<1>();
     let starts = || {
         let line = "lab shell --accel tcg -- rping -c -a 192.0.2.1 -C 1";
-        let mut command = with_wrapped_qemu(folder, line);
+        let mut command = rockfall_with_qemu_wrapper(folder, line);
         command.env_remove("ROCKFALL_COLD_BOOT");
         finish(&mut command).exited(0);
         lab.sh("cat starts; rm starts")
     };
-    until_saved(folder, || assert_eq!(starts(), "cold\n"));
+    boot_until_saved(folder, || assert_eq!(starts(), "cold\n"));
     assert_eq!(starts(), "resumed\ncold\n");
     lab.sh("echo rot | dd of=$(echo boots/*) bs=1 seek=9999999 conv=notrunc");
     assert_eq!(starts(), "cold\n");

@@ -14,7 +14,7 @@ use crate::fixtures::SmallKernel;
 fn an_ordinary_user_boots_a_deb_and_pings_rockfall() {
     let small = SmallKernel::new();
     let folder = small.path();
-    small.deb();
+    small.build_deb();
     fs::copy(executable(), folder.join("rockfall")).unwrap();
     small.sh("mkdir -m 777 out; chmod 777 .; echo typed >input");
     let script = "cat >out/file; rping -c -a 192.0.2.1 -C 2 -V -v; echo hello >/dev/kmsg; exit 42";

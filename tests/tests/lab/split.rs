@@ -8,7 +8,7 @@ use crate::fixtures::sh;
 use crate::mirror::{LabFolder, MODULE, split_packages, whole_package};
 
 #[track_caller]
-fn assert_whole(kernel: &str, lab: &LabFolder) {
+fn assert_kernel_is_whole(kernel: &str, lab: &LabFolder) {
     let kernel = lab.obtain(kernel).unwrap();
     assert_eq!(kernel.build().release, "7.3.8-amd64");
     let modules = kernel.module_folder().unwrap();
@@ -26,19 +26,19 @@ fn the_parts_are_found_from_a_list_one_file_or_a_folder() {
         "unread",
     )
     .unwrap();
-    assert_whole(lab.path().to_str().unwrap(), lab);
-    assert_whole(&files[1..3].join(","), lab);
+    assert_kernel_is_whole(lab.path().to_str().unwrap(), lab);
+    assert_kernel_is_whole(&files[1..3].join(","), lab);
 
     split_packages(lab.path(), "7.3.4");
     for file in &files {
-        assert_whole(file, lab);
+        assert_kernel_is_whole(file, lab);
     }
-    let report = lab.kernels(&["--json", "--fetch", &files[0]]);
+    let report = lab.run_lab_kernels(&["--json", "--fetch", &files[0]]);
     let report = report.exited(0).json();
     let rows = report["kernels"].as_array().unwrap();
     assert_eq!(rows.len(), 2, "the same files share an entry");
     for row in rows {
-        assert_whole(row["name"].as_str().unwrap(), lab);
+        assert_kernel_is_whole(row["name"].as_str().unwrap(), lab);
     }
 }
 
@@ -52,7 +52,7 @@ fn a_folder_of_unpacked_parts_is_used_and_not_changed() {
         sh(&root, script);
         let files = || sh(&root, "find . -printf '%p %i %T@\n'");
         let before = files();
-        assert_whole(root.to_str().unwrap(), lab);
+        assert_kernel_is_whole(root.to_str().unwrap(), lab);
         assert_eq!(files(), before);
     }
 }
@@ -69,7 +69,7 @@ fn packages_that_are_not_one_whole_kernel_are_refused() {
 
     fs::remove_file(modules).unwrap();
     let mut shell = rockfall(["lab", "shell", "--kernel"]);
-    shell.arg(&binary).envs(lab.settings());
+    shell.arg(&binary).envs(lab.environment());
     let lacking = finish(&mut shell);
     lacking.exited(3).said("or give all of its packages");
 

@@ -6,7 +6,7 @@ use rockfall::{ConnectOptions, ErrorKind, Options, QpState, QpType, Simulator, W
 
 use crate::{LibraryEnd, PORT, TIMEOUT, accept, connect, two_ends};
 
-fn failure(connection: &rockfall::Connection) -> ErrorKind {
+fn connect_error(connection: &rockfall::Connection) -> ErrorKind {
     connection.wait_established(TIMEOUT).unwrap_err().kind()
 }
 
@@ -39,13 +39,13 @@ fn private_data_crosses_and_a_disconnect_flushes_both_ends() {
 fn each_kind_of_rejection_has_its_reason() {
     let (_sim, a, b) = two_ends(QpType::Rc);
     let connection = a.start_connect(&b, &ConnectOptions::new());
-    assert_eq!(failure(&connection), ErrorKind::Rejected(8));
+    assert_eq!(connect_error(&connection), ErrorKind::Rejected(8));
 
     let (_sim, a, b) = two_ends(QpType::Rc);
     let listener = b.device.listen(PORT).unwrap();
     let connection = a.start_connect(&b, &ConnectOptions::new());
     listener.wait(TIMEOUT).unwrap().reject(b"busy").unwrap();
-    assert_eq!(failure(&connection), ErrorKind::Rejected(28));
+    assert_eq!(connect_error(&connection), ErrorKind::Rejected(28));
     assert!(connection.private_data().unwrap().starts_with(b"busy"));
 
     let (sim, a, b) = two_ends(QpType::Rc);
@@ -53,7 +53,7 @@ fn each_kind_of_rejection_has_its_reason() {
     let connection = a.start_connect(&b, &ConnectOptions::new());
     sim.advance(Duration::from_millis(1));
     drop(listener);
-    assert_eq!(failure(&connection), ErrorKind::Rejected(28));
+    assert_eq!(connect_error(&connection), ErrorKind::Rejected(28));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn an_unanswered_request_is_tried_16_times_in_74_seconds() {
     let (sim, a, b) = two_ends(QpType::Rc);
     let rule = b.add_rule("drop cm.req");
     let connection = a.start_connect(&b, &ConnectOptions::new());
-    assert_eq!(failure(&connection), ErrorKind::Unreachable);
+    assert_eq!(connect_error(&connection), ErrorKind::Unreachable);
     assert_eq!(b.device.hits(&rule), Ok(16));
     assert_eq!(sim.elapsed().as_secs_f64().round(), 74.0);
 }
@@ -74,7 +74,7 @@ fn a_rep_with_depths_beyond_the_qps_limit_fails_the_connect() {
     let connection = a.start_connect(&b, &ConnectOptions::new().read_depth(200));
     let request = listener.wait(TIMEOUT).unwrap();
     let _accepted = request.accept(&b.qp, &ConnectOptions::new()).unwrap();
-    assert_eq!(failure(&connection), ErrorKind::Rejected(3));
+    assert_eq!(connect_error(&connection), ErrorKind::Rejected(3));
 }
 
 #[test]
@@ -121,13 +121,14 @@ fn a_handle_from_before_a_reboot_cannot_reach_a_new_object_with_its_number() {
 
 #[test]
 fn requests_beyond_the_limit_are_refused_while_a_connection_goes_on() {
+    const FILL_BYTE: u8 = 0;
     let sim = Simulator::new();
-    let a = LibraryEnd::new(&sim, &Options::new("2001:db8::1/64"), QpType::Rc, 0);
+    let a = LibraryEnd::new(&sim, &Options::new("2001:db8::1/64"), QpType::Rc, FILL_BYTE);
     let b = LibraryEnd::new(
         &sim,
         &Options::new("2001:db8::2/64").max_handshakes(3),
         QpType::Rc,
-        0,
+        FILL_BYTE,
     );
     let options = ConnectOptions::new();
     let _connections = connect(&a, &b, &options);

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::{LibraryEnd, PORT, TIMEOUT, connect};
 
 /// Connects, posts work and disconnects. Returns the two QP numbers and the work's remote address.
-fn record(path: &Path, seed: u64, rule: Option<&str>) -> ([u64; 2], RemoteAddr) {
+fn capture_exchange(path: &Path, seed: u64, rule: Option<&str>) -> ([u64; 2], RemoteAddr) {
     let sim = Simulator::new();
     let options = |ip| Options::new(ip).vlan(100).seed(seed);
     let a = LibraryEnd::new(&sim, &options("192.0.2.1/24").pcap(path), QpType::Rc, b'a');
@@ -46,7 +46,7 @@ fn record(path: &Path, seed: u64, rule: Option<&str>) -> ([u64; 2], RemoteAddr) 
 }
 
 /// The named InfiniBand fields, as numbers, of each frame that has the first of those fields.
-fn numbers<const N: usize>(path: &Path, prefix: &str, names: [&str; N]) -> Vec<[u64; N]> {
+fn numeric_fields<const N: usize>(path: &Path, prefix: &str, names: [&str; N]) -> Vec<[u64; N]> {
     let names = names.map(|name| format!("infiniband.{prefix}.{name}"));
     let rows = fields(path, &names[0], names.each_ref().map(String::as_str));
     rows.into_iter()
@@ -58,7 +58,8 @@ fn numbers<const N: usize>(path: &Path, prefix: &str, names: [&str; N]) -> Vec<[
 fn tshark_decodes_the_values_that_were_meant() {
     let folder = TempDir::new().unwrap();
     let path = &folder.path().join("capture.pcapng");
-    let ([a, b], target) = record(path, 1, None);
+    let seed = 1;
+    let ([a, b], target) = capture_exchange(path, seed, None);
     assert_eq!(count(path, "_ws.malformed || !(vlan.id == 100)"), 0);
 
     let req = [
@@ -72,7 +73,7 @@ fn tshark_decodes_the_values_that_were_meant() {
         "prim_localacktout",
         "startpsn",
     ];
-    let [[ref asked @ .., reply_psn]] = numbers(path, "cm.req", req)[..] else {
+    let [[ref asked @ .., reply_psn]] = numeric_fields(path, "cm.req", req)[..] else {
         panic!()
     };
     assert_eq!(*asked, [a, PORT.into(), 3, 3, 6, 5, 3, 14]);
@@ -83,7 +84,7 @@ fn tshark_decodes_the_values_that_were_meant() {
         "rnrretrcount",
         "startpsn",
     ];
-    let [[ref granted @ .., first_psn]] = numbers(path, "cm.rep", rep)[..] else {
+    let [[ref granted @ .., first_psn]] = numeric_fields(path, "cm.rep", rep)[..] else {
         panic!()
     };
     assert_eq!(*granted, [b, 3, 3, 5]);
@@ -97,9 +98,9 @@ fn tshark_decodes_the_values_that_were_meant() {
         [["192.0.2.1", "192.0.2.2"]]
     );
     let handshake = [0x10, 0x13, 0x14, 0x15, 0x16].map(|attribute| [attribute]);
-    assert_eq!(numbers(path, "mad", ["attributeid"]), handshake);
+    assert_eq!(numeric_fields(path, "mad", ["attributeid"]), handshake);
 
-    let mut packets = numbers(path, "bth", ["opcode", "destqp", "psn"]);
+    let mut packets = numeric_fields(path, "bth", ["opcode", "destqp", "psn"]);
     packets.retain(|&[_, qpn, _]| qpn != 1);
     let expected = [
         (5, b, 0),
@@ -119,10 +120,16 @@ fn tshark_decodes_the_values_that_were_meant() {
         expected.map(|(opcode, qpn, n)| [opcode, qpn, (first_psn + n) % (1 << 24)])
     );
     let (addr, rkey) = (target.addr, target.rkey.into());
-    let extents = numbers(path, "reth", ["dmalen", "va", "r_key"]);
+    let extents = numeric_fields(path, "reth", ["dmalen", "va", "r_key"]);
     assert_eq!(extents, [[2500, addr, rkey], [1500, addr, rkey]]);
-    assert_eq!(numbers(path, "atomiceth", ["cmpdt", "swapdt"]), [[11, 22]]);
-    assert_eq!(numbers(path, "aeth", ["msn"]).concat(), [1, 2, 3, 3, 4]);
+    assert_eq!(
+        numeric_fields(path, "atomiceth", ["cmpdt", "swapdt"]),
+        [[11, 22]]
+    );
+    assert_eq!(
+        numeric_fields(path, "aeth", ["msn"]).concat(),
+        [1, 2, 3, 3, 4]
+    );
     assert_eq!(
         count(
             path,
@@ -137,7 +144,7 @@ fn a_seed_decides_every_byte_of_a_capture() {
     let folder = TempDir::new().unwrap();
     let capture = |seed| {
         let path = folder.path().join("capture.pcapng");
-        record(&path, seed, Some("drop rc chance=20%"));
+        capture_exchange(&path, seed, Some("drop rc chance=20%"));
         fs::read(path).unwrap()
     };
     assert!(capture(1) == capture(1));

@@ -9,7 +9,7 @@ use rockfall::{
 
 use crate::{LibraryEnd, TIMEOUT, connect, two_ends};
 
-fn run(end: &LibraryEnd, work: &Work) -> WcStatus {
+fn post_and_wait(end: &LibraryEnd, work: &Work) -> WcStatus {
     end.qp.post_send(7, work).unwrap();
     let completion = end.cq.wait(TIMEOUT).unwrap();
     assert_eq!((completion.id, completion.qpn), (7, end.qp.qpn()));
@@ -26,7 +26,7 @@ fn every_kind_of_work_moves_its_bytes() {
     b.qp.post_recv(1, &[b.memory.slice(..100).unwrap()])
         .unwrap();
     let send = Work::send(&[slice(4..7), slice(0..3)]).immediate(9);
-    assert_eq!(run(&a, &send), WcStatus::Success);
+    assert_eq!(post_and_wait(&a, &send), WcStatus::Success);
     let received = b.cq.poll().unwrap().unwrap();
     assert_eq!(
         (received.opcode, received.len, received.immediate),
@@ -37,13 +37,13 @@ fn every_kind_of_work_moves_its_bytes() {
     let write = Work::write(&[slice(100..3100)], b.memory.remote_addr(1000));
     a.qp.post_send(1, &write.unsignalled()).unwrap();
     let read = Work::read(&[slice(5000..5004)], b.memory.remote_addr(3998)).fenced();
-    assert_eq!(run(&a, &read), WcStatus::Success);
+    assert_eq!(post_and_wait(&a, &read), WcStatus::Success);
     assert_eq!(a.memory.read(5000..=5003).unwrap(), b"aabb");
 
     let word = b.memory.remote_addr(8000);
     b.memory.write(8000, &40_u64.to_ne_bytes()).unwrap();
-    run(&a, &Work::fetch_add(slice(0..8), word, 2));
-    run(&a, &Work::compare_swap(slice(0..8), word, 42, 5));
+    post_and_wait(&a, &Work::fetch_add(slice(0..8), word, 2));
+    post_and_wait(&a, &Work::compare_swap(slice(0..8), word, 42, 5));
     assert_eq!(a.memory.read(..8).unwrap(), 42_u64.to_ne_bytes());
     assert_eq!(b.memory.read(8000..8008).unwrap(), 5_u64.to_ne_bytes());
 }
@@ -62,7 +62,7 @@ fn qps_pair_without_the_cm_across_the_wrap_of_the_psn() {
         b.qp.pair(0xff_fffe, endpoint(&a), &ConnectOptions::new())
             .unwrap();
         b.qp.post_recv(1, &[b.memory.slice(..).unwrap()]).unwrap();
-        run(&a, &Work::send(&[a.memory.slice(..).unwrap()]));
+        post_and_wait(&a, &Work::send(&[a.memory.slice(..).unwrap()]));
         assert_eq!(b.cq.wait(TIMEOUT).unwrap().len, 8192);
         assert_eq!(b.memory.read(..).unwrap(), [b'a'; 8192]);
     }
@@ -98,7 +98,7 @@ fn the_peer_cannot_access_a_dropped_region() {
         .unwrap()
         .remote_addr(0);
     let write = Work::write(&[a.memory.slice(..8).unwrap()], gone);
-    assert_eq!(run(&a, &write), WcStatus::RemoteAccess);
+    assert_eq!(post_and_wait(&a, &write), WcStatus::RemoteAccess);
     assert_eq!(a.qp.state(), Ok(QpState::Error));
 }
 
@@ -107,7 +107,7 @@ fn loss_ends_in_a_status_or_with_no_timeout_in_a_stall() {
     let (_sim, a, b) = two_ends(QpType::Rc);
     let _connections = connect(&a, &b, &ConnectOptions::new().retry_count(2));
     let rule = b.add_rule("drop rc");
-    assert_eq!(run(&a, &Work::send(&[])), WcStatus::RetryExceeded);
+    assert_eq!(post_and_wait(&a, &Work::send(&[])), WcStatus::RetryExceeded);
     assert_eq!(b.device.hits(&rule), Ok(3));
     assert_eq!(a.device.counters()["retry_exceeded_err"], 1);
 

@@ -21,7 +21,7 @@ fn node(index: usize, change: impl FnOnce(&mut DeviceConfig)) -> Node {
     Node::builder(config).build().unwrap()
 }
 
-fn count(counts: &[(&str, u64)], name: &str) -> u64 {
+fn count_named(counts: &[(&str, u64)], name: &str) -> u64 {
     counts.iter().find(|(it, _)| *it == name).unwrap().1
 }
 
@@ -59,12 +59,12 @@ fn a_call_past_a_limit_of_the_verbs_is_refused_with_that_limit() {
         max_pd max_mr max_mw max_cq max_cqe max_qp max_srq max_wr max_sge max_inline_data
         max_mcast_grp max_mcast_qp_attach
     ) {
-        let with = |most| {
+        let make_with_limit = |most| {
             let mut node = node(0, |config| *limit(&mut config.verbs_limits) = most);
             make_two_of_each(node.device_mut().verbs())
         };
-        assert_eq!(with(2), Ok(()), "{name}");
-        let refusal = with(1).unwrap_err().to_string();
+        assert_eq!(make_with_limit(2), Ok(()), "{name}");
+        let refusal = make_with_limit(1).unwrap_err().to_string();
         let limits = [&format!("{name} = 1"), "to 1"];
         assert!(
             limits.iter().any(|it| refusal.contains(it)),
@@ -85,7 +85,7 @@ fn arp_replies_beyond_the_queue_limit_are_dropped_and_counted() {
     for _ in 0..1030 {
         node.handle_frame(NOW, &mut question.frame(None, None).unwrap(), &mut ());
     }
-    assert_eq!(count(&node.counters(), "send_err"), 6);
+    assert_eq!(count_named(&node.counters(), "send_err"), 6);
 }
 
 #[test]
@@ -116,7 +116,7 @@ fn a_peer_that_reads_without_taking_the_replies_is_dropped() {
         })
         .unwrap();
     }
-    assert!((1..=6).contains(&count(&responder.counters(), "drop_reply_backlog")));
+    assert!((1..=6).contains(&count_named(&responder.counters(), "drop_reply_backlog")));
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn the_rping_service_rejects_a_client_beyond_its_limit() {
     sim.run_until(NOW + Duration::from_secs(60), &mut ());
     let counts = sim.node(server).status(service).counts;
     assert_eq!(
-        ["connections", "refused"].map(|it| count(&counts, it)),
+        ["connections", "refused"].map(|it| count_named(&counts, it)),
         [4096, 1]
     );
 }

@@ -2,7 +2,7 @@
 
 use rockfall_tests::netns::Namespace;
 
-use crate::capped;
+use crate::run_with_rlimits;
 
 #[test]
 fn a_scenario_past_a_limit_is_refused() {
@@ -52,9 +52,13 @@ fn a_scenario_past_a_limit_is_refused() {
         (format!("step = {}", "[".repeat(100_000)), "not TOML"),
     ] {
         net.write("big.toml", format!("format = 1\ntitle = 't'\n{body}"));
-        capped(&net, "check big.toml").exited(2).said(words);
+        run_with_rlimits(&net, "check big.toml")
+            .exited(2)
+            .said(words);
     }
-    capped(&net, "check /dev/zero").exited(2).said("over 1 MiB");
+    run_with_rlimits(&net, "check /dev/zero")
+        .exited(2)
+        .said("over 1 MiB");
 }
 
 #[test]
@@ -68,7 +72,7 @@ fn a_rule_past_a_limit_is_refused() {
         ("throttle rate=999b/s", "between 1kb/s and 10000Gb/s"),
         (&format!("drop name={}", "a".repeat(201)), "up to 200"),
     ] {
-        let run = capped(&net, &format!("run lost-reply --fault '{rule}'"));
+        let run = run_with_rlimits(&net, &format!("run lost-reply --fault '{rule}'"));
         run.exited(2).said(words);
     }
 }
@@ -77,7 +81,9 @@ fn a_rule_past_a_limit_is_refused() {
 fn a_region_that_there_is_no_memory_for_is_refused() {
     let net = Namespace::create();
     let connect = "connect traffic 127.0.0.1 --link udp --ip 127.0.0.2/8 --size 1073741824";
-    capped(&net, connect).exited(2).said("lower `size`");
+    run_with_rlimits(&net, connect)
+        .exited(2)
+        .said("lower `size`");
 }
 
 #[test]
@@ -88,7 +94,9 @@ fn a_log_is_read_in_bounded_memory() {
     let others = String::from_iter((0..1100).map(|n| format!("{headline} f{n}+0x1/0x2\n")));
     let log = format!("{}\n{headline}{stack}{others}", "x".repeat(1 << 20));
     net.write("log", log);
-    let report = capped(&net, "inspect log --json").exited(0).json();
+    let report = run_with_rlimits(&net, "inspect log --json")
+        .exited(0)
+        .json();
     let findings = &report["findings"];
     assert_eq!(report["findings_omitted"], 101);
     assert_eq!(findings.as_array().unwrap().len(), 1000);

@@ -8,7 +8,7 @@ use rockfall_tests::command::Finished;
 use rockfall_tests::netns::Namespace;
 
 /// Runs the command with so little memory and processor time that a missing limit ends it.
-fn capped(net: &Namespace, arguments: &str) -> Finished {
+fn run_with_rlimits(net: &Namespace, arguments: &str) -> Finished {
     net.run(&format!(
         "prlimit --data=500000000 --cpu=120 rockfall {arguments}"
     ))

@@ -2,7 +2,7 @@
 
 use rockfall_tests::netns::Namespace;
 
-use crate::capped;
+use crate::run_with_rlimits;
 
 const PRELUDE: &str = "
 import errno, os
@@ -24,10 +24,10 @@ def most(make, tries):
 kept, context = [], Context(name='rxe0')
 ";
 
-fn output(script: &str) -> String {
+fn python_output(script: &str) -> String {
     let net = Namespace::create();
     net.write("ask.py", format!("{PRELUDE}{script}os._exit(0)"));
-    let finished = capped(&net, "exec --private -- /usr/bin/python3 ask.py");
+    let finished = run_with_rlimits(&net, "exec --private -- /usr/bin/python3 ask.py");
     finished.exited(0).stdout
 }
 
@@ -40,7 +40,7 @@ for key, limit in [('max_send_wr', 65535), ('max_recv_wr', 65535), ('max_send_sg
     make = lambda size: QP(pd, QPInitAttr(qp_type=2, scq=cq, rcq=cq, cap=QPCap(**{key: size})))
     most(make, [limit, limit + 1])
 ";
-    assert_eq!(output(script), "1 EINVAL\n".repeat(5));
+    assert_eq!(python_output(script), "1 EINVAL\n".repeat(5));
 }
 
 #[test]
@@ -59,5 +59,5 @@ for make in [new_pd, new_id]:
     made = next(count for count in range(70000) if not make())
     print(made, errno.errorcode[ctypes.get_errno()], flush=True)
 ";
-    assert_eq!(output(script), "65536 ENOMEM\n32768 ENOMEM\n");
+    assert_eq!(python_output(script), "65536 ENOMEM\n32768 ENOMEM\n");
 }

@@ -2,10 +2,10 @@
 
 use rockfall_tests::netns::Namespace;
 
-use crate::{VETH, namespace_with_veth};
+use crate::{CREATE_VETH, namespace_with_veth};
 
 const SERVE: &str = "serve --service rping --ip 192.0.2.1/24";
-const COMMANDS: &str =
+const LINK_WITH_COMMANDS: &str =
     "--link qemu:link --link-down-cmd 'echo down >> log' --link-up-cmd 'echo up >> log'";
 
 fn has_carrier(net: &Namespace, interface: &str) -> bool {
@@ -49,7 +49,7 @@ fn the_carrier_is_restored_at_exit() {
 #[test]
 fn the_users_commands_are_run_in_order() {
     let net = Namespace::create();
-    let mut server = net.start(&format!("{SERVE} {COMMANDS}"));
+    let mut server = net.start(&format!("{SERVE} {LINK_WITH_COMMANDS}"));
     net.ctl("link down --for 10ms");
     server.wait_for("link a up");
     net.ctl("add flap down=5ms up=5ms cycles=2 name=flap");
@@ -136,7 +136,7 @@ fn the_guests_nic_on_our_tap_is_found_among_several() {
          -device e1000,netdev=n1 -netdev tap,id=n1,ifname=vm1,script=no,downscript=no",
     );
     net.ok("timeout 300 sh -c 'until ip link show vm1; do sleep 0.1; done'");
-    net.ok(VETH);
+    net.ok(CREATE_VETH);
     for (link, status, words) in [("vm1", 0, "link a down"), ("near", 3, "cannot tell which")] {
         let server = net.start(&format!("{SERVE} --link raw:{link} --qmp qmp"));
         net.run("rockfall ctl link down").exited(status);

@@ -70,7 +70,7 @@ fn a_signal_ends_a_run_with_the_evidence_that_it_has() {
     assert!(!read.stderr.contains("cut short"), "{}", read.stderr);
 }
 
-/// Runs the command with a disk of that size at `small`.
+/// A shell line that mounts a tmpfs of this size at `small`, and then runs rockfall.
 fn on_a_small_disk(size: &str, command: &str) -> String {
     let mount = format!("mkdir -p small; mount -t tmpfs -o size={size} none small");
     format!("unshare --mount sh -ec '{mount}; exec rockfall {command}'")

@@ -8,21 +8,21 @@ use rockfall_tests::guest::{self, TIMEOUT, TestGuest};
 use rockfall_tests::netns::Namespace;
 use rockfall_tests::tshark;
 
-use crate::VETH;
+use crate::CREATE_VETH;
 
-const PINGS: usize = 10;
+const PING_COUNT: usize = 10;
 /// Three packets at the path MTU of 1024.
-const SIZE: usize = 3000;
+const PING_LEN: usize = 3000;
 /// Enough for several runs of offloaded segments.
-const LARGE: usize = 60_000;
+const LARGE_PING_LEN: usize = 60_000;
 const WRITE_MIDDLE: u8 = 0x07;
 const READ_RESPONSE_MIDDLE: u8 = 0x0e;
 
 /// How rockfall is attached, and what the guest's address is there.
 struct Attachment {
     link: &'static str,
-    ours: &'static str,
-    theirs: &'static str,
+    our_ip: &'static str,
+    guest_ip: &'static str,
     vlan: Option<u16>,
     size: usize,
 }
@@ -31,35 +31,35 @@ impl Attachment {
     fn v4(link: &'static str) -> Self {
         Self {
             link,
-            ours: "192.0.2.1",
-            theirs: "192.0.2.2",
+            our_ip: "192.0.2.1",
+            guest_ip: "192.0.2.2",
             vlan: None,
-            size: SIZE,
+            size: PING_LEN,
         }
     }
 
     fn v6(link: &'static str) -> Self {
         Self {
-            ours: "2001:db8::1",
-            theirs: "2001:db8::2",
+            our_ip: "2001:db8::1",
+            guest_ip: "2001:db8::2",
             ..Self::v4(link)
         }
     }
 
     fn tagged(link: &'static str) -> Self {
         Self {
-            ours: "198.51.100.1",
-            theirs: "198.51.100.2",
+            our_ip: "198.51.100.1",
+            guest_ip: "198.51.100.2",
             vlan: Some(5),
             ..Self::v4(link)
         }
     }
 
     fn flags(&self) -> String {
-        let Self { link, ours, .. } = self;
-        let prefix = if ours.contains(':') { 64 } else { 24 };
+        let Self { link, our_ip, .. } = self;
+        let prefix = if our_ip.contains(':') { 64 } else { 24 };
         let vlan = self.vlan.map_or(String::new(), |id| format!("--vlan {id}"));
-        format!("--link {link} --ip {ours}/{prefix} {vlan} --json")
+        format!("--link {link} --ip {our_ip}/{prefix} {vlan} --json")
     }
 }
 
@@ -77,7 +77,7 @@ impl LinkBench {
         Self { guest, net }
     }
 
-    fn cable_to(&self, link: &str) -> Running {
+    fn start_proxy_to(&self, link: &str) -> Running {
         let mut proxy = self
             .net
             .start(&format!("proxy --link qemu:nic --link {link}"));
@@ -86,7 +86,7 @@ impl LinkBench {
     }
 
     /// Pings both ways, with every payload compared by rping and by rockfall.
-    fn ping(&self, route: &Attachment) {
+    fn ping_both_ways(&self, route: &Attachment) {
         eprintln!("{}", route.flags());
         self.guest.sh("ip neighbour flush all");
         self.ping_rockfall(route);
@@ -98,90 +98,93 @@ impl LinkBench {
             "serve --service rping --pcap run.pcapng {}",
             route.flags()
         ));
-        self.guest.sh(&format!("ping -c 1 -w 120 {}", route.ours));
+        self.guest.sh(&format!("ping -c 1 -w 120 {}", route.our_ip));
         let output = self.guest.sh(&format!(
-            "rping -c -V -v -a {} -C {PINGS} -S {}",
-            route.ours, route.size
+            "rping -c -V -v -a {} -C {PING_COUNT} -S {}",
+            route.our_ip, route.size
         ));
-        assert_eq!(output.matches("ping data: rdma-ping-").count(), PINGS);
+        assert_eq!(output.matches("ping data: rdma-ping-").count(), PING_COUNT);
         let report = server.interrupt().exited(0).json();
-        assert_eq!(report["apps"][0]["counts"]["pings"], PINGS);
+        assert_eq!(report["apps"][0]["counts"]["pings"], PING_COUNT);
         if let Some(id) = route.vlan {
             let tags = tshark::fields(&self.net.path("run.pcapng"), "infiniband", ["vlan.id"]);
-            assert!(tags.len() > PINGS && tags.iter().all(|[tag]| *tag == id.to_string()));
+            assert!(tags.len() > PING_COUNT && tags.iter().all(|[tag]| *tag == id.to_string()));
         }
     }
 
     fn ping_guest(&self, route: &Attachment) {
         let server = self
             .guest
-            .spawn(format!("rping -s -a {} -S {}", route.theirs, route.size).as_str())
+            .spawn(format!("rping -s -a {} -S {}", route.guest_ip, route.size).as_str())
             .unwrap();
         self.guest
             .sh("until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done");
         let client = format!(
-            "rockfall connect rping {} --count {PINGS} --size {}",
-            route.theirs, route.size
+            "rockfall connect rping {} --count {PING_COUNT} --size {}",
+            route.guest_ip, route.size
         );
         let report = self.net.ok(&format!("{client} {}", route.flags())).json();
-        assert_eq!(report["apps"][0]["counts"]["pings"], PINGS);
+        assert_eq!(report["apps"][0]["counts"]["pings"], PING_COUNT);
         server.wait(TIMEOUT).unwrap();
     }
 
     fn ping_every_route(&self, link: &'static str, size: usize) {
         for route in [Attachment::v4, Attachment::v6, Attachment::tagged].map(|route| route(link)) {
-            self.ping(&Attachment { size, ..route });
+            self.ping_both_ways(&Attachment { size, ..route });
         }
     }
 
-    fn over_raw(&self) {
-        self.net.ok(VETH);
-        let _cable = self.cable_to("raw:far");
-        self.ping_every_route("raw:near", SIZE);
+    fn ping_over_raw(&self) {
+        self.net.ok(CREATE_VETH);
+        let _cable = self.start_proxy_to("raw:far");
+        self.ping_every_route("raw:near", PING_LEN);
     }
 
-    fn over_tap(&self) {
+    fn ping_over_tap(&self) {
         self.net
             .ok("ip tuntap add rock0 mode tap; ip link set rock0 up");
-        let _cable = self.cable_to("raw:rock0");
-        self.ping(&Attachment::v4("tap:rock0"));
+        let _cable = self.start_proxy_to("raw:rock0");
+        self.ping_both_ways(&Attachment::v4("tap:rock0"));
     }
 
     /// A TAP has no segmentation offload, so the kernel segments our merged frames. The kernel
     /// fills in their UDP checksums, which shows which packets were offloaded. rxe then checks
     /// those checksums and the ICRCs.
-    fn with_offload(&self) {
-        let cable = self.cable_to("tap:cut0 --pcap cut.pcapng");
-        self.ping_every_route("raw:cut0", LARGE);
+    fn ping_with_offload(&self) {
+        let cable = self.start_proxy_to("tap:cut0 --pcap cut.pcapng");
+        self.ping_every_route("raw:cut0", LARGE_PING_LEN);
         cable.interrupt().exited(0);
         let count = |filter: &str| tshark::count(&self.net.path("cut.pcapng"), filter);
         for route in ["ip && !vlan", "ipv6", "vlan"] {
             for opcode in [WRITE_MIDDLE, READ_RESPONSE_MIDDLE] {
                 let cut =
                     format!("{route} && infiniband.bth.opcode == {opcode} && udp.checksum != 0");
-                assert!(count(&cut) >= PINGS * (LARGE / 1024 - 8), "{cut}");
+                assert!(
+                    count(&cut) >= PING_COUNT * (LARGE_PING_LEN / 1024 - 8),
+                    "{cut}"
+                );
             }
         }
         let errors = "cat /sys/class/infiniband/*/ports/1/hw_counters/out_of_seq_request";
         assert_eq!(self.guest.sh(errors).trim(), "0");
     }
 
-    fn over_udp(&self) {
-        let _cable = self.cable_to("tap:guest0");
+    fn ping_over_udp(&self) {
+        let _cable = self.start_proxy_to("tap:guest0");
         self.net.ok("ip address add 192.0.2.1/24 dev guest0; ip address add 2001:db8::1/64 dev guest0 nodad");
         [Attachment::v4, Attachment::v6]
             .iter()
-            .for_each(|route| self.ping(&route("udp")));
+            .for_each(|route| self.ping_both_ways(&route("udp")));
     }
 }
 
 fn rping_passes_over_every_link(kernel: &str) {
     let bench = LinkBench::boot(kernel);
-    bench.with_offload();
-    bench.ping_every_route("qemu:nic", SIZE);
-    bench.over_raw();
-    bench.over_tap();
-    bench.over_udp();
+    bench.ping_with_offload();
+    bench.ping_every_route("qemu:nic", PING_LEN);
+    bench.ping_over_raw();
+    bench.ping_over_tap();
+    bench.ping_over_udp();
     bench.guest.assert_no_findings();
 }
 

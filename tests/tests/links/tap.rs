@@ -4,12 +4,12 @@ use rockfall_tests::netns::Namespace;
 use rockfall_tests::tshark;
 
 const SERVE: &str = "serve --service rping --link tap:rock0 --ip 192.0.2.1/24";
-const QUIET_TAP: &str = "
+const CREATE_QUIET_TAP: &str = "
     ip tuntap add rock0 mode tap
     ip link set rock0 addrgenmode none
     ip address add 192.0.2.2/24 dev rock0";
 
-fn broadcast(net: &Namespace, count: u32) {
+fn send_broadcasts(net: &Namespace, count: u32) {
     net.ok(&format!(
         r#"python3 -c 'from socket import *
 it = socket(AF_INET, SOCK_DGRAM)
@@ -27,12 +27,12 @@ tap = open("/dev/net/tun", "r+b", 0)
 fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"rock0", TAP_WITH_VNET_HDR))
 fcntl.ioctl(tap, TUNSETOFFLOAD, CHECKSUM_AND_TSO)'"#;
     let net = Namespace::create();
-    net.ok(QUIET_TAP);
+    net.ok(CREATE_QUIET_TAP);
     net.ok(USE_AS_QEMU_DOES);
     let server = net.start(&format!(
         "{SERVE} --pcap run.pcapng --fault 'drop any name=seen'"
     ));
-    broadcast(&net, 1);
+    send_broadcasts(&net, 1);
     net.ctl("wait seen");
     server.interrupt().exited(0);
     let checksums = tshark::fields(&net.path("run.pcapng"), "udp", ["udp.checksum"]);
@@ -42,10 +42,10 @@ fcntl.ioctl(tap, TUNSETOFFLOAD, CHECKSUM_AND_TSO)'"#;
 #[test]
 fn frames_dropped_without_a_carrier_are_not_counted_as_overload() {
     let net = Namespace::create();
-    net.ok(QUIET_TAP);
+    net.ok(CREATE_QUIET_TAP);
     let _server = net.start(SERVE);
     net.ctl("link down");
-    broadcast(&net, 5);
+    send_broadcasts(&net, 5);
     net.ctl("link up");
     // Older kernels do not count these frames at all.
     let kernel = net.ok("ip -statistics -json link show rock0").json();
@@ -76,7 +76,10 @@ while True:
     let report = net.ok(&format!("rockfall {ping} --json")).json();
     let kernel = net.ok("ip -statistics -json link show far").json();
     let offered = ["packets", "dropped"].map(|it| kernel[0]["stats64"]["tx"][it].as_u64().unwrap());
-    let ours = report["links"][0]["frames_out"].as_u64().unwrap();
+    let frames_sent = report["links"][0]["frames_out"].as_u64().unwrap();
     // A single refused frame may be sent again. Resending merged frames would add dozens.
-    assert!(offered[0] + offered[1] <= ours + 4, "{offered:?} of {ours}");
+    assert!(
+        offered[0] + offered[1] <= frames_sent + 4,
+        "{offered:?} of {frames_sent}"
+    );
 }

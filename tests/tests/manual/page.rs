@@ -62,13 +62,19 @@ pub(crate) fn adapt_command(command: &str) -> String {
 #[track_caller]
 pub(crate) fn assert_printed(run: &Finished, shown: &str) {
     let printed = format!("{}{}", run.stderr, run.stdout);
-    let lines = Vec::from_iter(printed.lines().map(words));
-    for line in shown.lines().filter(|line| !words(line).is_empty()) {
-        assert!(lines.contains(&words(line)), "no {line:?} in\n{printed}");
+    let lines = Vec::from_iter(printed.lines().map(words_without_numbers));
+    for line in shown
+        .lines()
+        .filter(|line| !words_without_numbers(line).is_empty())
+    {
+        assert!(
+            lines.contains(&words_without_numbers(line)),
+            "no {line:?} in\n{printed}"
+        );
     }
 }
 
-fn words(line: &str) -> Vec<&str> {
+fn words_without_numbers(line: &str) -> Vec<&str> {
     let words = line.split(|c: char| !c.is_alphanumeric() && c != '_');
     let is_word = |word: &&str| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit());
     words.filter(is_word).collect()

@@ -7,12 +7,12 @@ use rockfall_tests::netns::Namespace;
 use crate::install;
 use crate::page::{Page, adapt_command, assert_printed, checkout};
 
-const FIRST: &str = "./x run cm-destroy-hang";
+const FIRST_COMMAND: &str = "./x run cm-destroy-hang";
 /// This command runs these tests, so they cannot run it.
-const SUITE: &str = "./x test";
+const TEST_COMMAND: &str = "./x test";
 
 /// A namespace with the checkout's examples, and with no peer behind `eth1` and `eth2`.
-fn machine() -> Namespace {
+fn readme_namespace() -> Namespace {
     let net = Namespace::create();
     std::os::unix::fs::symlink(checkout().join("examples"), net.path("examples")).unwrap();
     net.ok(
@@ -31,6 +31,7 @@ fn keeps_running(command: &str) -> bool {
     starts.iter().any(|it| command.starts_with(it)) || command.ends_with("rping -s")
 }
 
+/// Runs the commands of one block, and returns how many there were.
 fn run_block<'a>(net: &Namespace, commands: impl Iterator<Item = &'a str>) -> usize {
     let (mut count, mut servers) = (0, Vec::new());
     for command in commands {
@@ -57,15 +58,15 @@ fn run_block<'a>(net: &Namespace, commands: impl Iterator<Item = &'a str>) -> us
 
 #[test]
 fn the_commands_that_need_no_guest_run() {
-    let (readme, net) = (Page::read("README.md"), machine());
+    let (readme, net) = (Page::read("README.md"), readme_namespace());
     let mut count = 0;
     for block in readme.blocks().filter(|block| block.language == "sh") {
-        let elsewhere = |command: &&str| {
-            [FIRST, SUITE].contains(command)
+        let is_tested_elsewhere = |command: &&str| {
+            [FIRST_COMMAND, TEST_COMMAND].contains(command)
                 || install::COMMANDS.contains(command)
                 || boots_a_guest(command)
         };
-        count += run_block(&net, block.commands().filter(|it| !elsewhere(it)));
+        count += run_block(&net, block.commands().filter(|it| !is_tested_elsewhere(it)));
     }
     assert!(count >= 10, "only {count} commands were found");
 }
@@ -82,10 +83,10 @@ fn the_rules_are_rules() {
 #[test]
 #[ignore = "slow"]
 fn the_commands_that_boot_a_guest_run() {
-    let (readme, net) = (Page::read("README.md"), machine());
+    let (readme, net) = (Page::read("README.md"), readme_namespace());
     let _slot = guest::slots::<1>();
-    assert!(readme.text.contains(FIRST));
-    let first = net.ok(&adapt_command(&FIRST.replace("./x", "rockfall")));
+    assert!(readme.text.contains(FIRST_COMMAND));
+    let first = net.ok(&adapt_command(&FIRST_COMMAND.replace("./x", "rockfall")));
     let shown = readme.blocks().find(|block| block.language == "text");
     assert_printed(&first, shown.unwrap().text);
 

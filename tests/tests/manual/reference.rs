@@ -50,14 +50,14 @@ fn the_readme_links_every_page() {
     }
 }
 
-/// The words of the command and of each command under it, with its help.
-pub(crate) fn helps(command: &[&str]) -> Vec<(Vec<String>, String)> {
+/// The command and each subcommand under it: the words that name each one, and its `-h` text.
+pub(crate) fn help_texts(command: &[&str]) -> Vec<(Vec<String>, String)> {
     let help = run([command, &["-h"]].concat()).exited(0).stdout;
     let listing = help.split("Commands:\n").nth(1).unwrap_or_default();
     let names = listing.lines().take_while(|line| !line.is_empty());
     let names = names.filter_map(|line| line.split_whitespace().next());
     let below = names.filter(|name| *name != "help");
-    let mut all = Vec::from_iter(below.flat_map(|name| helps(&[command, &[name]].concat())));
+    let mut all = Vec::from_iter(below.flat_map(|name| help_texts(&[command, &[name]].concat())));
     all.push((command.iter().map(|&word| word.into()).collect(), help));
     all
 }
@@ -66,7 +66,7 @@ pub(crate) fn helps(command: &[&str]) -> Vec<(Vec<String>, String)> {
 fn the_commands_page_has_every_command_and_flag() {
     let page = Page::read("docs/commands.md").text;
     let words = Vec::from_iter(page.split(|c: char| !c.is_alphanumeric() && c != '-'));
-    let helps = helps(&[]);
+    let helps = help_texts(&[]);
     assert!(helps.len() > 20);
     for (command, help) in helps {
         let firsts = help.lines().filter_map(|it| it.split_whitespace().next());

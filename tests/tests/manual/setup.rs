@@ -5,9 +5,10 @@ use rockfall_tests::output::named;
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::Value;
 
-use crate::reference::helps;
+use crate::reference::help_texts;
 
-/// The problems that `doctor` finds with one check, after this in a shell.
+/// The problems that `doctor` reports for the check `name`. `before` begins the shell line, to set
+/// variables or drop privileges.
 #[track_caller]
 fn problems(net: &Namespace, before: &str, name: &str) -> String {
     let line = format!("{before} \"$PWD/bin/rockfall\" doctor --json");
@@ -59,7 +60,7 @@ fn doctor_names_each_remedy() {
 fn bash_completes_public_commands_and_their_flags() {
     let work_dir = WorkDir::new();
     work_dir.sh("rockfall completions bash >script").exited(0);
-    let offered = |words: &str| {
+    let completions_of = |words: &str| {
         let script = format!(
             r#". ./script; COMP_WORDS=(rockfall {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
             _rockfall rockfall "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[*]}}""#
@@ -67,9 +68,9 @@ fn bash_completes_public_commands_and_their_flags() {
         work_dir.write("try", script);
         work_dir.sh("bash try").exited(0).stdout
     };
-    assert_eq!(offered("ho"), "\n");
-    assert_eq!(offered("doc"), "doctor\n");
-    assert_eq!(offered("run --no-"), "--no-faults\n");
+    assert_eq!(completions_of("ho"), "\n");
+    assert_eq!(completions_of("doc"), "doctor\n");
+    assert_eq!(completions_of("run --no-"), "--no-faults\n");
     for shell in ["zsh", "fish"] {
         let script = work_dir.ok(&format!("completions {shell}")).stdout;
         assert!(script.contains("no-faults") && !script.contains("hold-device"));
@@ -81,7 +82,7 @@ fn bash_completes_public_commands_and_their_flags() {
 fn every_public_command_has_a_man_page() {
     let work_dir = WorkDir::new();
     work_dir.sh("mkdir man; rockfall man-pages man").exited(0);
-    let helps = helps(&[]);
+    let helps = help_texts(&[]);
     assert_eq!(
         work_dir.path("man").read_dir().unwrap().count(),
         helps.len()

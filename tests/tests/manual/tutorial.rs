@@ -8,7 +8,8 @@ use rockfall_tests::work_dir::WorkDir;
 
 use crate::page::{Page, adapt_command, assert_printed, checkout};
 
-fn follow(wanted: impl Fn(&str) -> bool) -> usize {
+/// Runs the `wanted` commands, and returns how many of them were in `console` blocks.
+fn run_tutorial(wanted: impl Fn(&str) -> bool) -> usize {
     let (tutorial, work_dir) = (Page::read("docs/tutorial.md"), WorkDir::new());
     std::os::unix::fs::symlink(checkout().join("examples"), work_dir.path("examples")).unwrap();
     let mut count = 0;
@@ -39,12 +40,12 @@ fn follow(wanted: impl Fn(&str) -> bool) -> usize {
 
 #[test]
 fn the_steps_that_need_no_guest_go_as_told() {
-    assert!(follow(|command| !command.contains("rockfall run ")) >= 3);
+    assert!(run_tutorial(|command| !command.contains("rockfall run ")) >= 3);
 }
 
 #[test]
 #[ignore = "slow"]
 fn every_step_goes_as_told() {
     let _slot = guest::slots::<1>();
-    assert!(follow(|_| true) >= 7);
+    assert!(run_tutorial(|_| true) >= 7);
 }

@@ -9,7 +9,7 @@ use rockfall_tests::command::{Running, TIMEOUT};
 use rockfall_tests::netns::Namespace;
 
 /// A proxy, and the sockets of two guests that it has accepted.
-fn between_sockets(net: &Namespace) -> (Running, [UnixStream; 2]) {
+fn proxy_between_sockets(net: &Namespace) -> (Running, [UnixStream; 2]) {
     let mut proxy = net.start("proxy --link qemu:a --link qemu:b --json");
     let guests = ["a", "b"].map(|side| {
         let guest = UnixStream::connect(net.path(side)).unwrap();
@@ -20,21 +20,21 @@ fn between_sockets(net: &Namespace) -> (Running, [UnixStream; 2]) {
     (proxy, guests)
 }
 
-fn framed(frame: &[u8]) -> Vec<u8> {
+fn with_length_prefix(frame: &[u8]) -> Vec<u8> {
     [&(frame.len() as u32).to_be_bytes(), frame].concat()
 }
 
 #[test]
 fn any_frame_is_forwarded_untouched_and_in_order() {
     let net = Namespace::create();
-    let (_proxy, [a, b]) = between_sockets(&net);
+    let (_proxy, [a, b]) = proxy_between_sockets(&net);
     let mut random = ChaCha8Rng::seed_from_u64(1);
     for (mut from, mut to) in [(&a, &b), (&b, &a)] {
         let mut sent = Vec::new();
         for _ in 0..500 {
             let mut frame = vec![0; random.random_range(0..9000)];
             random.fill_bytes(&mut frame);
-            sent.extend(framed(&frame));
+            sent.extend(with_length_prefix(&frame));
         }
         from.write_all(&sent).unwrap();
         let mut received = vec![0; sent.len()];
@@ -47,8 +47,8 @@ fn any_frame_is_forwarded_untouched_and_in_order() {
 fn a_guest_that_reads_slowly_slows_the_sender_and_loses_nothing() {
     const SENT: usize = 6000;
     let net = Namespace::create();
-    let (_proxy, [mut a, mut b]) = between_sockets(&net);
-    let frame = framed(&[0; 8000]);
+    let (_proxy, [mut a, mut b]) = proxy_between_sockets(&net);
+    let frame = with_length_prefix(&[0; 8000]);
     let all = frame.repeat(SENT);
     std::thread::scope(|scope| {
         scope.spawn(|| a.write_all(&all).unwrap());
@@ -66,9 +66,9 @@ fn overload_is_counted_apart_from_what_rules_drop() {
     const SENT: u64 = 3000;
     const DROPPED: u64 = 10;
     let net = Namespace::create();
-    let (mut proxy, [mut a, mut b]) = between_sockets(&net);
+    let (mut proxy, [mut a, mut b]) = proxy_between_sockets(&net);
     net.ctl(&format!("add drop any count={DROPPED}"));
-    let frame = framed(&[0; 8000]);
+    let frame = with_length_prefix(&[0; 8000]);
     a.write_all(&frame.repeat(SENT as usize)).unwrap();
     drop(a);
     proxy.wait_for("link a disconnected");
@@ -152,13 +152,13 @@ fn tcp_crosses_between_two_stacks_that_offload() {
     let net = Namespace::create();
     let mut owner = net.spawn("unshare --net sh -c 'echo inside; exec sleep 900'");
     owner.wait_for("inside");
-    let there = format!("nsenter --target={} --net", owner.id());
+    let in_other_namespace = format!("nsenter --target={} --net", owner.id());
     net.ok(&format!(
         "
         ip link add left type veth peer name near
         ip link add right type veth peer name far netns {}
         ip address add 192.0.2.1/24 dev near; ip link set near up
-        {there} sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'
+        {in_other_namespace} sh -ec 'ip address add 192.0.2.2/24 dev far; ip link set far up'
         head -c {BYTES} /dev/urandom > sent",
         owner.id()
     ));
@@ -167,7 +167,9 @@ fn tcp_crosses_between_two_stacks_that_offload() {
     let receive = "s = socket.create_server((\"\", 9)); print(\"listening\", flush=True); \
         open(\"got\", \"wb\").write(s.accept()[0].makefile(\"rb\").read())";
     let send = "socket.create_connection((\"192.0.2.2\", 9)).sendfile(open(\"sent\", \"rb\"))";
-    let mut receiver = net.spawn(&format!("{there} python3 -c 'import socket; {receive}'"));
+    let mut receiver = net.spawn(&format!(
+        "{in_other_namespace} python3 -c 'import socket; {receive}'"
+    ));
     receiver.wait_for("listening");
     net.ok(&format!("python3 -c 'import socket; {send}'"));
     receiver.wait().exited(0);

@@ -5,8 +5,8 @@ use rockfall_tests::netns::Namespace;
 use rockfall_tests::tshark;
 
 const ITERATIONS: usize = 50;
-const SIZE: usize = 8192;
-const LOSS: &str = "drop rc.write packet=4 round=1..2 name=fourth";
+const MESSAGE_LEN: usize = 8192;
+const LOSS_RULE: &str = "drop rc.write packet=4 round=1..2 name=fourth";
 const RNR_NAKS: usize = 5;
 
 #[test]
@@ -14,7 +14,7 @@ fn perftest_survives_exact_faults_between_two_kernels() {
     let net = Namespace::create();
     let links = "--link qemu:a --link qemu:b --qmp a.qmp --qmp b.qmp";
     let proxy = net.start(&format!(
-        "proxy {links} --pcap run.pcapng --require-hits --json --fault '{LOSS}'"
+        "proxy {links} --pcap run.pcapng --require-hits --json --fault '{LOSS_RULE}'"
     ));
     let mut a = guest::options("debian-6.1", Link::Stream(net.path("a")));
     let mut b = guest::second(&a, Link::Stream(net.path("b")));
@@ -22,17 +22,17 @@ fn perftest_survives_exact_faults_between_two_kernels() {
     b.qmp.push(net.path("b.qmp"));
     let guests = guest::boot_pair(&a, &b);
 
-    perftest("ib_write_bw", &guests);
+    run_perftest("ib_write_bw", &guests);
     net.ctl(&format!(
         "add rnr rc.send from=192.0.2.2 timer=10ms skip=20 count={RNR_NAKS} name=busy"
     ));
-    perftest("ib_send_bw", &guests);
-    let noticed = guests[0]
+    run_perftest("ib_send_bw", &guests);
+    let rnr_naks_received = guests[0]
         .read("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_rnr_err")
         .unwrap();
     assert!(
-        noticed.trim().parse::<usize>().unwrap() >= RNR_NAKS,
-        "{noticed}"
+        rnr_naks_received.trim().parse::<usize>().unwrap() >= RNR_NAKS,
+        "{rnr_naks_received}"
     );
 
     net.ctl("link down --side b");
@@ -56,13 +56,13 @@ fn perftest_survives_exact_faults_between_two_kernels() {
 }
 
 /// Runs the program from the first guest to the second, and checks its row of results.
-fn perftest(program: &str, [client, server]: &[TestGuest; 2]) {
+fn run_perftest(program: &str, [client, server]: &[TestGuest; 2]) {
     // The default ACK timeout of 67 ms is too short for an emulated peer on a busy machine.
-    let line = format!("{program} -d rxe0 -x 1 -F -u 19 -s {SIZE} -n {ITERATIONS}");
+    let line = format!("{program} -d rxe0 -x 1 -F -u 19 -s {MESSAGE_LEN} -n {ITERATIONS}");
     let serving = server.spawn(line.as_str()).unwrap();
     server.sh("until ss -ltn | grep -q :18515; do sleep 0.1; done");
     let output = client.sh(&format!("{line} 192.0.2.3"));
-    let row = [SIZE, ITERATIONS].map(|number| number.to_string());
+    let row = [MESSAGE_LEN, ITERATIONS].map(|number| number.to_string());
     assert!(
         output
             .lines()

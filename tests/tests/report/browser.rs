@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// Chromium takes the protocol on descriptors 3 and 4. It refuses to sandbox itself as root.
-const START: &str = r#"
+const START_CHROMIUM: &str = r#"
     [ "$(id -u)" = 0 ] && set -- "$@" --no-sandbox
     exec "${CHROMIUM:-chromium}" "$@" --headless --remote-debugging-pipe --disable-gpu \
         --disable-quic --no-first-run --disable-background-networking --disable-component-update \
@@ -18,7 +18,7 @@ const START: &str = r#"
         --window-size=1100,900 3<&0 4>&1 </dev/null >/dev/null 2>&1"#;
 
 /// A script that checks a page's invariants, and returns a list of the broken ones.
-const FLAWS: &str = r##"(() => {
+const FIND_FLAWS_SCRIPT: &str = r##"(() => {
     const all = selector => [...document.querySelectorAll(selector)];
     const box = element => element.getBoundingClientRect();
     const leaves = (inner, outer) => inner.left < outer.left - 1 || inner.right > outer.right + 1;
@@ -45,7 +45,7 @@ impl Browser {
     pub(crate) fn start() -> Self {
         let profile = TempDir::new().unwrap();
         let mut shell = Command::new("sh");
-        shell.args(["-c", START, "sh"]);
+        shell.args(["-c", START_CHROMIUM, "sh"]);
         shell.arg(format!("--user-data-dir={}", profile.path().display()));
         let piped = shell.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = piped.spawn().unwrap();
@@ -90,7 +90,7 @@ impl Browser {
         while !self.events.iter().any(is_loaded) {
             self.events.push(self.receive());
         }
-        assert_eq!(self.evaluate(FLAWS), json!([]));
+        assert_eq!(self.evaluate(FIND_FLAWS_SCRIPT), json!([]));
         let events = self.events.iter();
         let requests = events.filter(|event| event["method"] == "Network.requestWillBeSent");
         let urls: Vec<_> = requests.map(|it| &it["params"]["request"]["url"]).collect();
@@ -118,7 +118,7 @@ impl Browser {
 
     /// Asserts that those elements have these pieces of text, in this order.
     #[track_caller]
-    pub(crate) fn shows(&mut self, selector: &str, pieces: &[&str]) {
+    pub(crate) fn assert_shows(&mut self, selector: &str, pieces: &[&str]) {
         let text = self.texts(selector).join("\n");
         let mut rest = text.as_str();
         for piece in pieces {

@@ -11,7 +11,7 @@ use rockfall_host::Capture;
 use rockfall_sim::Sim;
 use serde_json::{Value, json};
 
-use crate::{Browser, MARKUP, WorkDir, frames_drawn};
+use crate::{Browser, HOSTILE_MARKUP, WorkDir, frames_drawn};
 
 /// The lab's address of a NIC. rockfall is peer 0.
 fn address(peer: u8, nic: u8) -> IpAddr {
@@ -21,9 +21,14 @@ fn address(peer: u8, nic: u8) -> IpAddr {
     }
 }
 
-/// A folder `run`, whose hosts have these numbers of NICs. Each second, one of the `pings` goes
-/// from the first peer to the second, on that NIC. `more` has other keys of the record.
-fn run_with(nics: &[u8], pings: &[(u8, u8, u8)], rule: &str, more: Value) -> WorkDir {
+/// Makes the run folder `run`. `nics` has the number of NICs of each host. Each ping is (from peer,
+/// to peer, NIC), and one starts each second. `more` has further keys for `result.json`.
+fn work_dir_with_fabric_run(
+    nics: &[u8],
+    pings: &[(u8, u8, u8)],
+    rule: &str,
+    more: Value,
+) -> WorkDir {
     let work_dir = WorkDir::with_scenario("step = [{ sleep = '5s' }]");
     work_dir.ok("run scenario.toml --out run");
     let mut sim = Sim::with_rules(Faults::new(FaultConfig {
@@ -62,7 +67,7 @@ fn run_with(nics: &[u8], pings: &[(u8, u8, u8)], rule: &str, more: Value) -> Wor
     work_dir
 }
 
-fn open(browser: &mut Browser, work_dir: &WorkDir) {
+fn open_report(browser: &mut Browser, work_dir: &WorkDir) {
     work_dir.ok("inspect run --html page.html");
     browser.open(&work_dir.path("page.html"));
 }
@@ -85,7 +90,7 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
         ],
         "host_events": [
             { "peer": 5, "event": "crash", "at": 0.5, "happened_at": 1.2, "undone_at": 3.2 },
-            { "peer": 1, "nic": 2, "event": "address-removal", "at": 3.6, "failure": MARKUP },
+            { "peer": 1, "nic": 2, "event": "address-removal", "at": 3.6, "failure": HOSTILE_MARKUP },
             { "peer": 2, "event": "qp-fatal", "at": 3.8, "happened_at": 3.8 },
             { "peer": 7, "event": "reboot", "at": 4.2 },
         ],
@@ -95,10 +100,10 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
         "recovery": { "ports": [{ "peer": 3, "state": "works" }, { "peer": 3, "nic": 2, "state": "works" }] },
     });
     let pings = [(1, 3, 2), (8, 2, 1), (6, 0, 1), (4, 5, 1), (2, 200, 1)];
-    let work_dir = run_with(&[2, 1, 2, 1, 1, 1, 1, 1], &pings, rule, more);
+    let work_dir = work_dir_with_fabric_run(&[2, 1, 2, 1, 1, 1, 1, 1], &pings, rule, more);
     work_dir.write("run/kernel8.log", "the eighth console");
     let mut browser = Browser::start();
-    open(&mut browser, &work_dir);
+    open_report(&mut browser, &work_dir);
 
     assert_eq!(
         browser.texts(".heading b").join(" "),
@@ -110,8 +115,8 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
     );
     let told = work_dir.ok("inspect run --json").json();
     assert_eq!(frames_drawn(&mut browser), told["capture"]["frames"]);
-    browser.shows(".arrow.no-head", &["192.0.2.3 to 192.0.2.201"]);
-    browser.shows(
+    browser.assert_shows(".arrow.no-head", &["192.0.2.3 to 192.0.2.201"]);
+    browser.assert_shows(
         "#sequence .row",
         &[
             "REQ NIC 2",
@@ -120,12 +125,12 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
             "The link of peer3 NIC 2 is down",
             "dropped by loss",
             "crash on peer5 is undone after 2 s",
-            &format!("address-removal on peer NIC 2 failed: {MARKUP}"),
+            &format!("address-removal on peer NIC 2 failed: {HOSTILE_MARKUP}"),
             "The link of peer8 is stalled",
             "reboot on peer7 never finished",
         ],
     );
-    browser.shows(
+    browser.assert_shows(
         "#overview text",
         &[
             "from peer8\nfrom rockfall",
@@ -134,9 +139,9 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
             "peer7 reboot\nnever finished\npeer4 kernel\nwarning",
         ],
     );
-    browser.shows("#recovery", &["NIC 1 of peer3", "NIC 2 of peer3"]);
-    browser.shows("#stacks", &["The kernel of peer4 reported"]);
-    browser.shows("#logs", &["the console of peer8", "the eighth console"]);
+    browser.assert_shows("#recovery", &["NIC 1 of peer3", "NIC 2 of peer3"]);
+    browser.assert_shows("#stacks", &["The kernel of peer4 reported"]);
+    browser.assert_shows("#logs", &["the console of peer8", "the eighth console"]);
 
     (work_dir.ok("inspect run"))
         .said("among peer2, peer8")
@@ -169,8 +174,8 @@ fn rockfall_has_a_lifeline_among_several_peers_only_if_it_took_part() {
         ),
         (&[1], (1, 0, 1), "peer rockfall", "peer -> rockfall  REQ\n"),
     ] {
-        let work_dir = run_with(nics, &[ping], "drop ud", json!({}));
-        open(&mut browser, &work_dir);
+        let work_dir = work_dir_with_fabric_run(nics, &[ping], "drop ud", json!({}));
+        open_report(&mut browser, &work_dir);
         assert_eq!(browser.texts(".heading b").join(" "), names);
         work_dir.ok("inspect run").said(line);
     }

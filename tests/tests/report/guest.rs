@@ -2,7 +2,7 @@
 
 use rockfall_tests::guest;
 
-use crate::{Browser, MARKUP, WorkDir};
+use crate::{Browser, HOSTILE_MARKUP, WorkDir};
 
 /// A guest prints markup, is traced under two loads, and has a process blocked by a stalled link.
 const SCENARIO: &str = r#"
@@ -34,17 +34,20 @@ symptom = [{ process = "app", blocked_in = "rxe_destroy_qp" }]
 fn a_guests_output_stacks_and_timings_are_on_the_page() {
     let work_dir = WorkDir::new();
     work_dir.write("scenario.toml", SCENARIO);
-    work_dir.write("markup", format!("{MARKUP}\x1b[2J\n"));
+    work_dir.write("markup", format!("{HOSTILE_MARKUP}\x1b[2J\n"));
     let slot = guest::slots::<1>();
     work_dir.ok("run scenario.toml --accel tcg --out run");
     drop(slot);
     let mut browser = Browser::start();
     browser.open(&work_dir.path("run/report.html"));
-    browser.shows("#verdict", &["Reproduced on Linux 6.1."]);
-    browser.shows(".note.quote", &[&format!("talker {MARKUP}\u{fffd}[2J")]);
-    browser.shows(".note.quote", &[&format!("kernel kmsg {MARKUP}")]);
-    browser.shows("#logs pre", &[MARKUP, MARKUP]);
-    browser.shows(
+    browser.assert_shows("#verdict", &["Reproduced on Linux 6.1."]);
+    browser.assert_shows(
+        ".note.quote",
+        &[&format!("talker {HOSTILE_MARKUP}\u{fffd}[2J")],
+    );
+    browser.assert_shows(".note.quote", &[&format!("kernel kmsg {HOSTILE_MARKUP}")]);
+    browser.assert_shows("#logs pre", &[HOSTILE_MARKUP, HOSTILE_MARKUP]);
+    browser.assert_shows(
         "#sequence .row",
         &[
             "Step 4 start few",
@@ -57,13 +60,13 @@ fn a_guests_output_stacks_and_timings_are_on_the_page() {
             "app exited with status 0",
         ],
     );
-    browser.shows("#stacks mark", &["rxe_destroy_qp+"]);
-    browser.shows(
+    browser.assert_shows("#stacks mark", &["rxe_destroy_qp+"]);
+    browser.assert_shows(
         "#measured tr",
         &["light do_nanosleep 20 20", "heavy do_nanosleep 120 120"],
     );
     assert_eq!(browser.texts(".plot .marked .value").len(), 2);
-    browser.shows(
+    browser.assert_shows(
         "#command",
         &["rockfall run scenario.toml --seed 0 --kernel debian-6.1"],
     );

@@ -13,7 +13,7 @@ use browser::Browser;
 
 /// If not escaped, this markup ends any text, attribute, `title` or `pre`, and runs or fetches
 /// something.
-const MARKUP: &str =
+const HOSTILE_MARKUP: &str =
     r#""></title></pre></svg><script>document.body.remove()</script><img src=x>&lt;"#;
 
 /// How many frames the arrows of the open page stand for.

@@ -2,19 +2,19 @@
 
 use serde_json::json;
 
-use crate::{Browser, MARKUP, WorkDir, frames_drawn};
+use crate::{Browser, HOSTILE_MARKUP, WorkDir, frames_drawn};
 
 #[test]
 fn a_runs_page_has_every_section_from_verdict_to_replay() {
     let (work_dir, mut browser) = (WorkDir::new(), Browser::start());
     work_dir.ok("run lost-reply --out run");
     browser.open(&work_dir.path("run/report.html"));
-    browser.shows("#verdict", &["Reproduced in the simulator, as expected"]);
-    browser.shows(
+    browser.assert_shows("#verdict", &["Reproduced in the simulator, as expected"]);
+    browser.assert_shows(
         "#checks tr",
         &["Trigger lose-replies has 2 hits yes", "Symptom"],
     );
-    browser.shows(
+    browser.assert_shows(
         "#sequence .row",
         &[
             "peer 192.0.2.2 rockfall 192.0.2.1",
@@ -30,9 +30,9 @@ fn a_runs_page_has_every_section_from_verdict_to_replay() {
         ],
     );
     assert_eq!(browser.texts(".arrow.leftward.taken b"), ["REP", "REP"]);
-    browser.shows(".glossary", &["RTU completes the handshake"]);
-    browser.shows("#rules", &["drop cm.rep count=2"]);
-    browser.shows(
+    browser.assert_shows(".glossary", &["RTU completes the handshake"]);
+    browser.assert_shows("#rules", &["drop cm.rep count=2"]);
+    browser.assert_shows(
         "#replay",
         &[
             "rockfall run lost-reply",
@@ -45,7 +45,7 @@ fn a_runs_page_has_every_section_from_verdict_to_replay() {
         .run("run lost-reply --no-faults --expect reproduced --out control")
         .exited(1);
     browser.open(&work_dir.path("control/report.html"));
-    browser.shows(
+    browser.assert_shows(
         "#verdict",
         &["Healthy", "but reproduced was expected", "the control"],
     );
@@ -55,7 +55,7 @@ fn a_runs_page_has_every_section_from_verdict_to_replay() {
         .run("run cm-destroy-hang --on sim --out skipped")
         .exited(3);
     browser.open(&work_dir.path("skipped/report.html"));
-    browser.shows("#verdict", &["Skipped", "the simulator imitates none"]);
+    browser.assert_shows("#verdict", &["Skipped", "the simulator imitates none"]);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
     let output = work_dir.ok("inspect run --json").json();
     browser.open(&work_dir.path("run/report.html"));
     assert_eq!(frames_drawn(&mut browser), output["capture"]["frames"]);
-    browser.shows(
+    browser.assert_shows(
         "#sequence .row",
         &[
             "RTU",
@@ -76,20 +76,20 @@ fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
             "DREQ",
         ],
     );
-    browser.shows(".wire.out", &["The link is down", "lost to cut"]);
-    browser.shows("#overview .fault", &["down for 2 s"]);
+    browser.assert_shows(".wire.out", &["The link is down", "lost to cut"]);
+    browser.assert_shows("#overview .fault", &["down for 2 s"]);
 
     work_dir.sh("rockfall run lost-reply --fault 'corrupt rc.write count=1 name=flip' --out bad");
     work_dir
         .run("inspect bad/capture.pcapng --html capture.html")
         .exited(1);
     browser.open(&work_dir.path("capture.html"));
-    browser.shows("#verdict", &["1 protocol violation", "1 with a wrong ICRC"]);
-    browser.shows(
+    browser.assert_shows("#verdict", &["1 protocol violation", "1 with a wrong ICRC"]);
+    browser.assert_shows(
         "#sequence .row",
         &["changed by flip", "Protocol violation", "WRITE again"],
     );
-    browser.shows("#capture", &["port 7174", "disconnected"]);
+    browser.assert_shows("#capture", &["port 7174", "disconnected"]);
 }
 
 /// Opens the page of the run in `run`, with these traces: each a function, its start and its cost.
@@ -123,9 +123,9 @@ fn pending_connects_are_counted_from_the_capture() {
     );
     work_dir.ok("run scenario.toml --out run");
     let traces = [
-        (MARKUP, 1.0, 1e-6),
-        (MARKUP, 3.0, 3e-6),
-        (MARKUP, 150.0, 2e-6),
+        (HOSTILE_MARKUP, 1.0, 1e-6),
+        (HOSTILE_MARKUP, 3.0, 3e-6),
+        (HOSTILE_MARKUP, 150.0, 2e-6),
     ];
     let mut browser = open_with_traces(&work_dir, &traces);
     let column = |number: u8| format!("#measured td:nth-child({number})");
@@ -161,8 +161,11 @@ fn a_trace_is_plotted_against_the_load_that_varies() {
 #[test]
 fn text_from_scenarios_captures_and_logs_is_escaped() {
     let (work_dir, mut browser) = (WorkDir::new(), Browser::start());
-    let text = json!(format!("{MARKUP}\u{1b}[2J\u{202e}{}", "long".repeat(200)));
-    let shown = &format!("{MARKUP}\u{fffd}[2J\u{fffd}long");
+    let text = json!(format!(
+        "{HOSTILE_MARKUP}\u{1b}[2J\u{202e}{}",
+        "long".repeat(200)
+    ));
+    let shown = &format!("{HOSTILE_MARKUP}\u{fffd}[2J\u{fffd}long");
     work_dir.write(
         "scenario.toml",
         format!(
@@ -174,9 +177,9 @@ fn text_from_scenarios_captures_and_logs_is_escaped() {
     work_dir.ok("run scenario.toml --out run");
     browser.open(&work_dir.path("run/report.html"));
     for place in ["h1", ".about", "#checks", "#step-1", "#overview", ".facts"] {
-        browser.shows(place, &[shown]);
+        browser.assert_shows(place, &[shown]);
     }
-    let output = work_dir.ok("inspect run").said(MARKUP);
+    let output = work_dir.ok("inspect run").said(HOSTILE_MARKUP);
     assert!(!output.stdout.contains('\x1b'));
 
     let name = "X".repeat(12);
@@ -190,18 +193,21 @@ fn text_from_scenarios_captures_and_logs_is_escaped() {
         ))
         .exited(0);
     browser.open(&work_dir.path("capture.html"));
-    browser.shows("h1, .arrow code", &["<img src=x>", "<img src=x>\""]);
+    browser.assert_shows("h1, .arrow code", &["<img src=x>", "<img src=x>\""]);
 
     work_dir.write(
         "dmesg",
         format!(
-            "INFO: task {MARKUP}:7 blocked for more than 120 seconds.\nCall Trace:\n \
+            "INFO: task {HOSTILE_MARKUP}:7 blocked for more than 120 seconds.\nCall Trace:\n \
              schedule+0x5a/0xd0\n cm_destroy_id+0x1f0/0x610 [ib_cm]\n ucma_close+0x77/0xa0\n"
         ),
     );
     work_dir.ok("inspect dmesg --html log.html");
     browser.open(&work_dir.path("log.html"));
-    browser.shows("#verdict", &["1 finding", "rockfall run cm-destroy-hang"]);
-    browser.shows("#stacks", &[MARKUP, "schedule cm_destroy_id ucma_close"]);
+    browser.assert_shows("#verdict", &["1 finding", "rockfall run cm-destroy-hang"]);
+    browser.assert_shows(
+        "#stacks",
+        &[HOSTILE_MARKUP, "schedule cm_destroy_id ucma_close"],
+    );
     assert_eq!(browser.texts("mark"), ["cm_destroy_id"]);
 }

@@ -13,7 +13,7 @@ use rockfall_wire::{Frame, Operation};
 use crate::{Browser, WorkDir, frames_drawn};
 
 /// Where the PSN is, after the Ethernet, IPv4 and UDP headers and nine bytes of the BTH.
-const PSN_AT: usize = 14 + 20 + 8 + 9;
+const PSN_OFFSET: usize = 14 + 20 + 8 + 9;
 const ICRC_LEN: usize = 4;
 
 /// The first SEND of a simulated run and its ACK, as a short snap length leaves them: with no ICRC.
@@ -23,16 +23,16 @@ fn send_and_ack(work_dir: &WorkDir) -> [Vec<u8>; 2] {
     let file = File::open(work_dir.path("run/capture.pcapng")).unwrap();
     capture::read_frames(file, |record| frames.push(record.frame.to_vec())).unwrap();
     [Operation::Send, Operation::Acknowledge].map(|wanted| {
-        let is_it = |frame: &&Vec<u8>| {
+        let is_wanted = |frame: &&Vec<u8>| {
             matches!(Frame::parse(frame), Ok(Frame::Roce(packet))
                 if !packet.is_mad() && packet.headers.bth.opcode.operation() == wanted)
         };
-        let frame = frames.iter().find(is_it).unwrap();
+        let frame = frames.iter().find(is_wanted).unwrap();
         frame[..frame.len() - ICRC_LEN].to_vec()
     })
 }
 
-fn peak_kib(process: u32) -> u64 {
+fn peak_memory_kib(process: u32) -> u64 {
     let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let mut words = status.split_whitespace().skip_while(|it| *it != "VmHWM:");
     words.nth(1).unwrap().parse().unwrap()
@@ -53,15 +53,15 @@ fn a_million_packets_are_a_few_arrows() {
         let (round, place) = (index / 201, index % 201);
         let psn = round * 100 + place.saturating_sub(1) / 2;
         let frame = &mut pair[usize::from(place > 0 && place % 2 == 0)];
-        frame[PSN_AT..][..3].copy_from_slice(&psn.to_be_bytes()[5..]);
+        frame[PSN_OFFSET..][..3].copy_from_slice(&psn.to_be_bytes()[5..]);
         time += Duration::from_micros(if place == 1 { 200_000 } else { 5 });
         let packet = PcapPacket::new(time, (frame.len() + ICRC_LEN) as u32, &frame[..]);
         pcap.write_packet(&packet.unwrap()).unwrap();
         if index == frames / 4 {
-            early_kib = peak_kib(child.id());
+            early_kib = peak_memory_kib(child.id());
         }
     }
-    let growth_kib = peak_kib(child.id()).saturating_sub(early_kib);
+    let growth_kib = peak_memory_kib(child.id()).saturating_sub(early_kib);
     pcap.into_inner().flush().unwrap();
     assert!(child.wait().unwrap().success());
     assert!(growth_kib < 2048, "it grew by {growth_kib} KiB");
@@ -69,7 +69,7 @@ fn a_million_packets_are_a_few_arrows() {
     let mut browser = Browser::start();
     browser.open(&work_dir.path("big.html"));
     assert_eq!(frames_drawn(&mut browser), frames);
-    browser.shows(".arrow b", &["SEND ×", "SEND again ×", "ACK ×"]);
+    browser.assert_shows(".arrow b", &["SEND ×", "SEND again ×", "ACK ×"]);
 }
 
 #[test]

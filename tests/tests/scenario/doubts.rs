@@ -3,7 +3,7 @@
 use rockfall_tests::command::Finished;
 use rockfall_tests::output::assert_has;
 
-use crate::{PINGS, WorkDir, edited};
+use crate::{PINGS, WorkDir, work_dir_with_edited};
 
 /// Starts `command` as `p` under `exec`, and waits for it. The symptom is a line that it prints.
 fn run_program(command: &str, more: &str) -> Finished {
@@ -149,7 +149,7 @@ fn loss_that_no_rule_asked_for_is_inconclusive() {
 
 #[test]
 fn a_count_that_still_grows_when_the_watch_ends_is_inconclusive() {
-    let work_dir = edited("silent-listener", r#"watch = "5m""#, r#"watch = "30s""#);
+    let work_dir = work_dir_with_edited("silent-listener", r#"watch = "5m""#, r#"watch = "30s""#);
     let run = work_dir.run("run scenario.toml").exited(3);
     run.said("a symptom was on its way when its watch of 30 s ended");
 }

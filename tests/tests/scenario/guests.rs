@@ -5,7 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use rockfall_tests::guest;
 use rockfall_tests::output::{assert_has, items, text};
 
-use crate::{WorkDir, assert_checks_hold_as_they_say, edited, result_on_a_guest};
+use crate::{
+    ExpectedExit, WorkDir, assert_checks_hold_as_they_say, result_on_a_guest, work_dir_with_edited,
+};
 
 #[test]
 fn cm_destroy_hang_is_reproduced_and_recovers() {
@@ -34,7 +36,7 @@ fn cm_destroy_hang_is_reproduced_and_recovers() {
 fn cm_destroy_hang_is_reproduced_after_time_enough_to_repeat_its_requests() {
     let down = "link = \"down\"";
     let later = format!("sleep = '10s'\n[[step]]\n{down}");
-    edited("cm-destroy-hang", down, &later)
+    work_dir_with_edited("cm-destroy-hang", down, &later)
         .boot::<1>("scenario.toml --kernel debian-6.12")
         .exited(0)
         .said("reproduced on Linux 6.12");
@@ -53,7 +55,7 @@ fn the_control_of_cm_destroy_hang_kills_a_live_process_and_is_healthy() {
 
 #[test]
 fn cm_destroy_hang_with_a_broken_workload_is_inconclusive() {
-    edited("cm-destroy-hang", "ucmatose -s", "ucmatose --broken -s")
+    work_dir_with_edited("cm-destroy-hang", "ucmatose -s", "ucmatose --broken -s")
         .boot::<1>("scenario.toml --expect healthy")
         .exited(3)
         .said("inconclusive")
@@ -199,7 +201,7 @@ fn a_peer_that_lacks_something_skips_the_scenario_and_says_what() {
             "no_such_function",
         ),
     ] {
-        let result = result_on_a_guest(body, "", 3);
+        let result = result_on_a_guest(body, "", ExpectedExit(3));
         assert_eq!(result["verdict"], "skipped", "{result}");
         assert_has(&result["reason"], lacks);
     }

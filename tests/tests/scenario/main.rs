@@ -29,16 +29,19 @@ wait = { client = "client", outcome = "ok" }
 
 /// A work directory whose `scenario.toml` is a bundled scenario, with `old` replaced by `new`.
 #[track_caller]
-fn edited(name: &str, old: &str, new: &str) -> WorkDir {
+fn work_dir_with_edited(name: &str, old: &str, new: &str) -> WorkDir {
     let work_dir = WorkDir::new();
     let bundled = work_dir.ok(&format!("show {name}")).said(old).stdout;
     work_dir.write("scenario.toml", bundled.replace(old, new));
     work_dir
 }
 
+/// The status with which `rockfall run` must exit.
+struct ExpectedExit(i32);
+
 /// Boots one guest for a scenario with this body, and returns the result.
 #[track_caller]
-fn result_on_a_guest(body: &str, flags: &str, status: i32) -> Value {
+fn result_on_a_guest(body: &str, flags: &str, ExpectedExit(status): ExpectedExit) -> Value {
     let run = WorkDir::with_scenario(body).boot::<1>(&format!("scenario.toml --json{flags}"));
     run.exited(status).json()
 }

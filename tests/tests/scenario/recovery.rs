@@ -2,7 +2,7 @@
 
 use rockfall_tests::output::assert_has;
 
-use crate::{assert_checks_hold_as_they_say, result_on_a_guest};
+use crate::{ExpectedExit, assert_checks_hold_as_they_say, result_on_a_guest};
 
 /// The peer posts sends while rockfall does not read, and then destroys its QP.
 const TEARDOWN: &str = r#"
@@ -22,7 +22,7 @@ const TEARDOWN: &str = r#"
 
 #[test]
 fn a_stuck_task_that_no_condition_names_is_not_healthy() {
-    let result = result_on_a_guest(TEARDOWN, "", 3);
+    let result = result_on_a_guest(TEARDOWN, "", ExpectedExit(3));
     assert_has(&result["reason"], "came free later");
     let recovery = &result["recovery"];
     assert_has(&recovery["stuck"][0]["task"]["frames"], "rxe_destroy_qp");
@@ -39,11 +39,15 @@ const PORT_DOWN_AND_UP: &str = r#"services = ["rping"]
 #[test]
 #[ignore = "slow"]
 fn a_port_that_can_no_longer_connect_fails_the_run() {
-    let result = result_on_a_guest(PORT_DOWN_AND_UP, " --kernel debian-6.12.122", 1);
+    let result = result_on_a_guest(
+        PORT_DOWN_AND_UP,
+        " --kernel debian-6.12.122",
+        ExpectedExit(1),
+    );
     assert_eq!(result["verdict"], "failed");
     assert_has(&result["reason"], "nothing can connect on the peer");
     assert_eq!(
-        result_on_a_guest(PORT_DOWN_AND_UP, "", 0)["recovery"]["ports"][0]["state"],
+        result_on_a_guest(PORT_DOWN_AND_UP, "", ExpectedExit(0))["recovery"]["ports"][0]["state"],
         "works"
     );
 }
@@ -51,7 +55,11 @@ fn a_port_that_can_no_longer_connect_fails_the_run() {
 #[test]
 #[ignore = "slow"]
 fn nothing_is_expected_of_a_port_that_was_set_down() {
-    let result = result_on_a_guest("step = [{ peer = 'ip link set eth0 down' }]", "", 0);
+    let result = result_on_a_guest(
+        "step = [{ peer = 'ip link set eth0 down' }]",
+        "",
+        ExpectedExit(0),
+    );
     assert_eq!(result["recovery"]["ports"][0]["state"], "absent");
 }
 
@@ -78,7 +86,7 @@ fn a_symptom_is_seen_after_a_thousand_repeats_of_another_report() {
         say = "yes, each counts"
         kernel = "hung-task"
         count = 1001"#;
-    let result = result_on_a_guest(body, "", 0);
+    let result = result_on_a_guest(body, "", ExpectedExit(0));
     assert_checks_hold_as_they_say(&result);
     assert_eq!(result["findings"][0]["count"], 1000);
 }
@@ -92,7 +100,7 @@ fn a_task_that_stays_stuck_fails_the_run() {
         peer = "mkfs.ext4 -q /dev/ram0 && mkdir /run/m && mount /dev/ram0 /run/m && fsfreeze -f /run/m"
         [[step]]
         peer = "setsid -f touch /run/m/file""#;
-    let result = result_on_a_guest(body, "", 1);
+    let result = result_on_a_guest(body, "", ExpectedExit(1));
     assert_has(
         &result["reason"],
         "touch on the peer was stuck after the last step, and stayed",
@@ -112,6 +120,6 @@ fn a_scenario_that_reboots_rockfall_runs_in_a_guest_though_it_may_run_here() {
             { wait = { process = "new", running = false } },
         ]
         symptom = [{ packets = "cm.rej dir=in", fields = { reason = 10 } }]"#;
-    let result = result_on_a_guest(body, "", 0);
+    let result = result_on_a_guest(body, "", ExpectedExit(0));
     assert_eq!(result["on"], "vm");
 }

@@ -10,7 +10,7 @@ use crate::WorkDir;
 const ADDRESSES: &str = "--ip 192.0.2.1/24 --peer-ip 192.0.2.2";
 
 /// Takes the carrier away or gives it back, as a user's command for a switch port would.
-const SWITCH: &str = r#"
+const SWITCH_SCRIPT: &str = r#"
 import json, socket, sys
 with socket.socket(socket.AF_UNIX) as qmp:
     qmp.connect(sys.argv[1])
@@ -28,7 +28,7 @@ struct GuestAsMachine {
 
 impl GuestAsMachine {
     fn boot(work_dir: WorkDir) -> Self {
-        work_dir.write("switch.py", SWITCH);
+        work_dir.write("switch.py", SWITCH_SCRIPT);
         let guest = guest::boot_relayed("debian-6.1", work_dir.path("link"));
         Self { work_dir, guest }
     }
@@ -94,9 +94,9 @@ expect = [{ service = "rping", counts = { pings = 3 } }, { log = "from afar" }, 
         .exited(3)
         .said("skipped")
         .said("--link-down-cmd");
-    let hidden = ["--link-down-cmd", "true", "--link-up-cmd", "true"];
+    let ineffective_commands = ["--link-down-cmd", "true", "--link-up-cmd", "true"];
     machine
-        .run("scenario.toml", &hidden)
+        .run("scenario.toml", &ineffective_commands)
         .exited(3)
         .said("inconclusive")
         .said("port is still active");

@@ -35,8 +35,9 @@ fn assert_hung_and_recovered(result: &Value, process: &str, function: &str) {
     assert!(hang["recovered_at"].is_number(), "{hang}");
 }
 
-/// An MRA inserts at the list's tail, which is fast, so late MRAs would lower the median.
-fn p90(result: &Value, trace: &str) -> f64 {
+/// The 90th percentile of a trace's call times. The median would mislead: late MRAs insert at the
+/// list's tail, which is fast.
+fn p90_seconds(result: &Value, trace: &str) -> f64 {
     named(&result["traces"], trace)["p90"].as_f64().unwrap()
 }
 
@@ -56,7 +57,10 @@ fn destroying_a_qp_hangs() {
 #[ignore = "slow"]
 fn connects_with_an_mra_lengthen_the_wait_list_until_the_worker_locks_up() {
     let result = reproduce("mad-wait-list-stall");
-    let (dropped, answered) = (p90(&result, "4000-dropped"), p90(&result, "4000-answered"));
+    let (dropped, answered) = (
+        p90_seconds(&result, "4000-dropped"),
+        p90_seconds(&result, "4000-answered"),
+    );
     assert!(answered > 5.0 * dropped, "{}", result["traces"]);
 }
 

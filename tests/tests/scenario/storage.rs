@@ -3,10 +3,10 @@
 use rockfall_tests::output::{assert_has, named, text};
 use serde_json::Value;
 
-use crate::WorkDir;
+use crate::{ExpectedExit, WorkDir};
 
 /// The second peer exports a RAM disk of 512 MiB, and the first has it as `/dev/nvme0n1`.
-const NVME: &str = r#"
+const NVME_SETUP: &str = r#"
     [peer]
     modules = ["nvme_rdma", "nvmet_rdma", "brd"]
     [[step]]
@@ -29,10 +29,15 @@ const NVME: &str = r#"
     until [ -b /dev/nvme0n1 ]; do sleep 0.1; done"""
 "#;
 
-const NFS: &str = "setup = 'nfs-mount'";
+const NFS_SETUP: &str = "setup = 'nfs-mount'";
 
 /// Returns the result, and the text of the command's output and of its report page.
-fn run(set_up: &str, body: &str, flags: &str, status: i32) -> (Value, String) {
+fn run_on_two_guests(
+    set_up: &str,
+    body: &str,
+    flags: &str,
+    ExpectedExit(status): ExpectedExit,
+) -> (Value, String) {
     let work_dir = WorkDir::with_scenario(&format!("{set_up}{body}"));
     let run = work_dir.boot::<2>(&format!("scenario.toml --out out{flags}"));
     let said = run.exited(status).stdout + &work_dir.text("out/report.html");
@@ -57,7 +62,7 @@ fn a_write_that_makes_progress_is_not_stuck() {
         process = "write"
         blocked_in = "blkdev_write_iter"
         at_least = "10s""#;
-    let (result, _) = run(NVME, body, " --expect healthy", 0);
+    let (result, _) = run_on_two_guests(NVME_SETUP, body, " --expect healthy", ExpectedExit(0));
     assert!(text(&result["checks"][0]["seen"]).starts_with("there for"));
     let ports = result["recovery"]["ports"].as_array().unwrap();
     assert!(ports.len() == 2 && ports.iter().all(|port| port["state"] == "works"));
@@ -93,7 +98,12 @@ fn a_stuck_worker_is_reported_and_a_condition_can_match_it() {
         say = "no, as another task"
         task = "^dd$"
         blocked_in = "nvme_rdma_error_recovery_work""#;
-    let (mut result, said) = run(NVME, &format!("{STALLED_WRITE}{body}"), "", 3);
+    let (mut result, said) = run_on_two_guests(
+        NVME_SETUP,
+        &format!("{STALLED_WRITE}{body}"),
+        "",
+        ExpectedExit(3),
+    );
     let stuck = result["recovery"]["stuck"].to_string();
     assert_has(&stuck, "nvme_rdma_error_recovery_work");
     assert_has(&said, "After the last step, a task (kworker");
@@ -118,7 +128,12 @@ fn moving_to_another_wait_is_no_recovery() {
         process = "remove"
         blocked_in = "nvme_rdma_teardown_io_queues"
         at_least = "10s""#;
-    let (result, said) = run(NVME, &format!("{STALLED_WRITE}{body}"), "", 0);
+    let (result, said) = run_on_two_guests(
+        NVME_SETUP,
+        &format!("{STALLED_WRITE}{body}"),
+        "",
+        ExpectedExit(0),
+    );
     let hang = hang_of(&result, "remove");
     assert!(hang["recovered_at"].is_null(), "{hang}");
     assert!(hang["waits"].as_array().unwrap().len() > 1, "{hang}");
@@ -144,7 +159,7 @@ fn a_killable_wait_is_ended_by_the_signal_and_does_not_recover() {
         process = "df"
         blocked_in = "rpc_wait_bit_killable"
         at_least = "3s""#;
-    let (result, said) = run(NFS, body, "", 0);
+    let (result, said) = run_on_two_guests(NFS_SETUP, body, "", ExpectedExit(0));
     let hang = hang_of(&result, "df");
     assert_eq!(hang["killable"], true, "{hang}");
     assert!(
@@ -173,7 +188,8 @@ fn a_hung_task_in_io_wait_is_a_finding_on_the_newest_kernel() {
         watch = "40s"
         [[symptom]]
         kernel = "hung-task""#;
-    let (result, _) = run(NFS, body, " --kernel debian-latest", 0);
+    let (result, _) =
+        run_on_two_guests(NFS_SETUP, body, " --kernel debian-latest", ExpectedExit(0));
     assert_has(&result["findings"][0]["title"], "I/O wait");
 }
 
@@ -207,7 +223,7 @@ fn one_large_write_is_stuck_only_while_none_of_its_data_moves() {
         process = "moving"
         blocked_in = "blkdev_write_iter"
         at_least = "4s""#;
-    let (result, _) = run(NVME, body, "", 0);
+    let (result, _) = run_on_two_guests(NVME_SETUP, body, "", ExpectedExit(0));
     assert!(hang_of(&result, "moving").is_null(), "{result}");
 }
 
@@ -234,7 +250,7 @@ fn a_signal_that_does_not_end_a_wait_does_not_make_it_killable() {
         process = "write"
         blocked_in = "blkdev_write_iter"
         at_least = "3s""#;
-    let (result, _) = run(NVME, body, "", 0);
+    let (result, _) = run_on_two_guests(NVME_SETUP, body, "", ExpectedExit(0));
     let hang = hang_of(&result, "write");
     assert!(hang["recovered_at"].is_number(), "{hang}");
     assert!(hang["killable"].is_null(), "{hang}");
@@ -255,7 +271,7 @@ fn a_worker_in_interruptible_sleep_can_be_stuck() {
         [[expect]]
         kernel = "hung-task"
         count = 0"#;
-    let (result, _) = run(NVME, body, "", 1);
+    let (result, _) = run_on_two_guests(NVME_SETUP, body, "", ExpectedExit(1));
     let stuck = &result["recovery"]["stuck"][0]["task"];
     assert_eq!(stuck["state"], "S", "{result}");
     assert!(stuck.to_string().contains("nvme_rdma_alloc_queue"));
@@ -290,7 +306,7 @@ fn slow_calls_are_progress_and_a_wait_ended_by_a_signal_is_not_recovery() {
         process = "rm"
         blocked_in = "rpc_wait_bit_killable"
         at_least = "10s""#;
-    let (result, _) = run(NFS, body, "", 0);
+    let (result, _) = run_on_two_guests(NFS_SETUP, body, "", ExpectedExit(0));
     assert!(hang_of(&result, "rm").is_null(), "{result}");
     let hang = hang_of(&result, "check");
     assert!(hang["killed_at"].is_number(), "{hang}");
@@ -311,7 +327,7 @@ fn a_livelock_is_not_healthy() {
         process = "df"
         blocked_in = "rpc_wait_bit_killable"
         at_least = "10s""#;
-    let (_, said) = run(NFS, body, "", 3);
+    let (_, said) = run_on_two_guests(NFS_SETUP, body, "", ExpectedExit(3));
     assert_has(&said, "slow work or a livelock");
 }
 
@@ -341,7 +357,7 @@ fn a_wait_past_the_hung_task_timeout_with_no_report_is_healthy() {
         timeout = "3m"
         [[symptom]]
         kernel = "hung-task""#;
-    let (result, _) = run(NFS, body, " --expect healthy", 0);
+    let (result, _) = run_on_two_guests(NFS_SETUP, body, " --expect healthy", ExpectedExit(0));
     assert_eq!(result["verdict"], "healthy");
 }
 
@@ -360,7 +376,7 @@ fn the_second_guest_must_be_able_to_connect_too() {
         [[expect]]
         kernel = "hung-task"
         count = 0"#;
-    let (result, _) = run("", body, " --kernel debian-latest", 1);
+    let (result, _) = run_on_two_guests("", body, " --kernel debian-latest", ExpectedExit(1));
     let ports = &result["recovery"]["ports"];
     assert_eq!(ports[0]["state"], "works", "{ports}");
     assert_eq!(ports[1]["state"], "broken", "{ports}");

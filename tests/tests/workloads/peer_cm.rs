@@ -79,7 +79,7 @@ fn resolves_a_datagram_service(peer: &mut VerbsPeer, address: IpAddr) {
 }
 
 fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
-    const HEADERS: usize = 40;
+    const HEADERS_LEN: usize = 40;
     let registration = |methods: &[u8]| MadRegistration {
         class: 0x30,
         oui: 0x00_1405,
@@ -87,7 +87,7 @@ fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
     };
     let receiver = peer.mad_register(registration(&[3])).unwrap();
     let sender = peer.mad_register(registration(&[])).unwrap();
-    let mut bytes = vec![0; HEADERS];
+    let mut bytes = vec![0; HEADERS_LEN];
     bytes[..4].copy_from_slice(&[1, 0x30, 1, 3]);
     bytes[24..27].copy_from_slice(&[1, 1, 1]);
     bytes[37..].copy_from_slice(&[0x00, 0x14, 0x05]);
@@ -101,7 +101,7 @@ fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
     peer.mad_send(sender, mad).unwrap();
     let received = peer.mad(receiver);
     assert_eq!((received.status, received.from), (0, address));
-    assert_eq!(received.bytes[HEADERS..], pattern(4, 5000));
+    assert_eq!(received.bytes[HEADERS_LEN..], pattern(4, 5000));
     peer.mad_unregister(receiver).unwrap();
     peer.mad_unregister(sender).unwrap();
 }

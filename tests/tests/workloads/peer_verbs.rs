@@ -6,36 +6,47 @@ use std::time::Duration;
 use nix::errno::Errno;
 use rockfall_tests::verbs_peer::*;
 
-const GRH: usize = 40;
-const SIZE: usize = 8192;
+const GRH_LEN: usize = 40;
+const REGION_LEN: usize = 8192;
+const SEND_SEED: u64 = 1;
+const READ_SEED: u64 = 2;
+const DATAGRAM_SEED: u64 = 3;
 
 pub(crate) fn check(peer: &mut VerbsPeer, address: IpAddr, kernel: &str) {
-    let mut pair = |check: fn(&mut VerbsPeer, PeerEndpoint, PeerEndpoint), qp_type| {
-        let (a, b) = (peer.endpoint(qp_type, SIZE), peer.endpoint(qp_type, SIZE));
-        join(peer, address, a.qp, b.qp);
+    let mut check_on_new_pair = |check: fn(&mut VerbsPeer, PeerEndpoint, PeerEndpoint), qp_type| {
+        let (a, b) = (
+            peer.endpoint(qp_type, REGION_LEN),
+            peer.endpoint(qp_type, REGION_LEN),
+        );
+        connect_qps(peer, address, a.qp, b.qp);
         check(peer, a, b);
     };
-    pair(sends_and_writes, IbvQpType::Rc);
-    pair(sends_and_writes, IbvQpType::Uc);
-    pair(reads_and_atomics, IbvQpType::Rc);
-    pair(notification_and_refusals, IbvQpType::Rc);
+    check_on_new_pair(sends_and_writes, IbvQpType::Rc);
+    check_on_new_pair(sends_and_writes, IbvQpType::Uc);
+    check_on_new_pair(reads_and_atomics, IbvQpType::Rc);
+    check_on_new_pair(notification_and_refusals, IbvQpType::Rc);
     if kernel != "debian-5.10" {
-        pair(windows, IbvQpType::Rc);
+        check_on_new_pair(windows, IbvQpType::Rc);
     }
     if kernel == "debian-6.12" {
-        pair(atomic_write_and_flush, IbvQpType::Rc);
+        check_on_new_pair(atomic_write_and_flush, IbvQpType::Rc);
     }
     datagrams(peer, address);
     shared_receives(peer, address);
 }
 
-fn join(peer: &mut VerbsPeer, address: IpAddr, a: IbvQp, b: IbvQp) {
+fn connect_qps(peer: &mut VerbsPeer, address: IpAddr, a: IbvQp, b: IbvQp) {
     peer.set_up_qp(a, QpSetup::new(address, b.qpn)).unwrap();
     peer.set_up_qp(b, QpSetup::new(address, a.qpn)).unwrap();
 }
 
 #[track_caller]
-fn perform(peer: &mut VerbsPeer, end: PeerEndpoint, op: SendOp, sg_list: &[IbvSge]) -> IbvWcOpcode {
+fn post_and_complete(
+    peer: &mut VerbsPeer,
+    end: PeerEndpoint,
+    op: SendOp,
+    sg_list: &[IbvSge],
+) -> IbvWcOpcode {
     peer.post_send(end.qp, IbvSendWr::new(7, op, sg_list))
         .unwrap();
     let wc = peer.completion(end.cq);
@@ -44,50 +55,53 @@ fn perform(peer: &mut VerbsPeer, end: PeerEndpoint, op: SendOp, sg_list: &[IbvSg
 }
 
 fn post_receive(peer: &mut VerbsPeer, end: PeerEndpoint) {
-    let whole = end.mr.sge(0, SIZE as u32);
+    let whole = end.mr.sge(0, REGION_LEN as u32);
     peer.post_recv(end.qp, 1, vec![whole]).unwrap();
 }
 
-fn word(peer: &mut VerbsPeer, mr: IbvMr) -> u64 {
+fn first_u64(peer: &mut VerbsPeer, mr: IbvMr) -> u64 {
     u64::from_ne_bytes(peer.read_mr(mr, 0, 8).unwrap().try_into().unwrap())
 }
 
 fn sends_and_writes(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let (imm, data) = (Some(0x0102_0304), [a.mr.sge(0, 1), a.mr.sge(1, 2999)]);
-    peer.fill_mr(a.mr, 0, 3000, 1).unwrap();
+    peer.fill_mr(a.mr, 0, 3000, SEND_SEED).unwrap();
     post_receive(peer, b);
-    perform(peer, a, SendOp::Send { imm }, &data);
+    post_and_complete(peer, a, SendOp::Send { imm }, &data);
     let wc = peer.completion(b.cq);
     assert_eq!(
         (wc.opcode, wc.byte_len, wc.imm),
         (IbvWcOpcode::Recv, 3000, imm)
     );
-    assert!(peer.holds_pattern(b.mr, 0, 3000, 1));
+    assert!(peer.holds_pattern(b.mr, 0, 3000, SEND_SEED));
 
     let remote = b.mr.remote(4096);
     post_receive(peer, b);
-    perform(peer, a, SendOp::Write { remote, imm }, &data);
+    post_and_complete(peer, a, SendOp::Write { remote, imm }, &data);
     let wc = peer.completion(b.cq);
     assert_eq!((wc.opcode, wc.imm), (IbvWcOpcode::RecvRdmaWithImm, imm));
-    assert!(peer.holds_pattern(b.mr, 4096, 3000, 1));
+    assert!(peer.holds_pattern(b.mr, 4096, 3000, SEND_SEED));
 }
 
 fn reads_and_atomics(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
-    peer.fill_mr(b.mr, 8, 3000, 2).unwrap();
+    peer.fill_mr(b.mr, 8, 3000, READ_SEED).unwrap();
     let remote = b.mr.remote(8);
-    perform(peer, a, SendOp::Read { remote }, &[a.mr.sge(8, 3000)]);
-    assert!(peer.holds_pattern(a.mr, 8, 3000, 2));
+    post_and_complete(peer, a, SendOp::Read { remote }, &[a.mr.sge(8, 3000)]);
+    assert!(peer.holds_pattern(a.mr, 8, 3000, READ_SEED));
 
     let (remote, result) = (b.mr.remote(0), [a.mr.sge(0, 8)]);
-    perform(peer, a, SendOp::FetchAdd { remote, add: 5 }, &result);
+    post_and_complete(peer, a, SendOp::FetchAdd { remote, add: 5 }, &result);
     let (compare, swap) = (5, 9);
     let op = SendOp::CompareSwap {
         remote,
         compare,
         swap,
     };
-    assert_eq!(perform(peer, a, op, &result), IbvWcOpcode::CompSwap);
-    assert_eq!((word(peer, a.mr), word(peer, b.mr)), (5, 9));
+    assert_eq!(
+        post_and_complete(peer, a, op, &result),
+        IbvWcOpcode::CompSwap
+    );
+    assert_eq!((first_u64(peer, a.mr), first_u64(peer, b.mr)), (5, 9));
 }
 
 fn notification_and_refusals(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
@@ -119,7 +133,11 @@ fn notification_and_refusals(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpo
 }
 
 fn windows(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
-    let mr = peer.reg_mr(b.pd, SIZE, IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND);
+    let mr = peer.reg_mr(
+        b.pd,
+        REGION_LEN,
+        IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND,
+    );
     let bind = MwBind {
         mr: mr.unwrap(),
         offset: 64,
@@ -130,50 +148,53 @@ fn windows(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
         let (remote, imm) = (bind.mr.remote(64), None);
         let remote = RemoteBuffer { rkey, ..remote };
         peer.fill_mr(a.mr, 0, 64, rkey.into()).unwrap();
-        perform(peer, a, SendOp::Write { remote, imm }, &[a.mr.sge(0, 64)]);
+        post_and_complete(peer, a, SendOp::Write { remote, imm }, &[a.mr.sge(0, 64)]);
         assert!(peer.holds_pattern(bind.mr, 64, 64, rkey.into()));
     };
     let mw = peer.alloc_mw(b.pd, IbvMwType::One).unwrap();
     let rkey = peer.bind_mw(b.qp, mw, 1, bind).unwrap();
-    peer.succeeds(b.cq);
+    peer.expect_success(b.cq);
     write_through(peer, rkey);
     peer.dealloc_mw(mw).unwrap();
 
     let mw = peer.alloc_mw(b.pd, IbvMwType::Two).unwrap();
     let rkey = mw.rkey ^ 1;
-    perform(peer, b, SendOp::BindMw { mw, rkey, bind }, &[]);
+    post_and_complete(peer, b, SendOp::BindMw { mw, rkey, bind }, &[]);
     write_through(peer, rkey);
     post_receive(peer, b);
-    perform(peer, a, SendOp::SendWithInv { rkey }, &[a.mr.sge(0, 8)]);
+    post_and_complete(peer, a, SendOp::SendWithInv { rkey }, &[a.mr.sge(0, 8)]);
     assert_eq!(peer.completion(b.cq).invalidated_rkey, Some(rkey));
     let rkey = mw.rkey ^ 2;
-    perform(peer, b, SendOp::BindMw { mw, rkey, bind }, &[]);
-    let opcode = perform(peer, b, SendOp::LocalInv { rkey }, &[]);
+    post_and_complete(peer, b, SendOp::BindMw { mw, rkey, bind }, &[]);
+    let opcode = post_and_complete(peer, b, SendOp::LocalInv { rkey }, &[]);
     assert_eq!(opcode, IbvWcOpcode::LocalInv);
 }
 
 fn atomic_write_and_flush(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
-    let mr = peer.reg_mr(b.pd, SIZE, access).unwrap();
+    let mr = peer.reg_mr(b.pd, REGION_LEN, access).unwrap();
     peer.set_qp_access(b.qp, access).unwrap();
     let (remote, value) = (mr.remote(0), 77u64.to_ne_bytes());
-    let opcode = perform(peer, a, SendOp::AtomicWrite { remote, value }, &[]);
-    assert_eq!((opcode, word(peer, mr)), (IbvWcOpcode::AtomicWrite, 77));
+    let opcode = post_and_complete(peer, a, SendOp::AtomicWrite { remote, value }, &[]);
+    assert_eq!(
+        (opcode, first_u64(peer, mr)),
+        (IbvWcOpcode::AtomicWrite, 77)
+    );
     let flush = SendOp::Flush {
         remote,
         length: 64,
         placement: 1,
         whole_region: false,
     };
-    assert_eq!(perform(peer, a, flush, &[]), IbvWcOpcode::Flush);
-    perform(peer, a, SendOp::Read { remote }, &[a.mr.sge(0, 8)]);
-    assert_eq!(word(peer, a.mr), 77);
+    assert_eq!(post_and_complete(peer, a, flush, &[]), IbvWcOpcode::Flush);
+    post_and_complete(peer, a, SendOp::Read { remote }, &[a.mr.sge(0, 8)]);
+    assert_eq!(first_u64(peer, a.mr), 77);
 }
 
 fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
-    let a = peer.endpoint(IbvQpType::Ud, SIZE);
-    let b = peer.endpoint(IbvQpType::Ud, SIZE);
-    join(peer, address, a.qp, b.qp);
+    let a = peer.endpoint(IbvQpType::Ud, REGION_LEN);
+    let b = peer.endpoint(IbvQpType::Ud, REGION_LEN);
+    connect_qps(peer, address, a.qp, b.qp);
     let group = IpAddr::from(Ipv4Addr::new(239, 1, 2, 3));
     peer.attach_mcast(b.qp, group).unwrap();
     let op = SendOp::SendTo {
@@ -182,17 +203,17 @@ fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
         qkey: QpSetup::QKEY,
         imm: None,
     };
-    peer.fill_mr(a.mr, 0, 1000, 3).unwrap();
+    peer.fill_mr(a.mr, 0, 1000, DATAGRAM_SEED).unwrap();
     post_receive(peer, b);
-    perform(peer, a, op, &[a.mr.sge(0, 1000)]);
+    post_and_complete(peer, a, op, &[a.mr.sge(0, 1000)]);
     let wc = peer.completion(b.cq);
     assert_eq!((wc.grh, wc.src_qp), (true, a.qp.qpn));
-    assert!(peer.holds_pattern(b.mr, GRH, 1000, 3));
+    assert!(peer.holds_pattern(b.mr, GRH_LEN, 1000, DATAGRAM_SEED));
     peer.detach_mcast(b.qp, group).unwrap();
 }
 
 fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
-    let a = peer.endpoint(IbvQpType::Rc, SIZE);
+    let a = peer.endpoint(IbvQpType::Rc, REGION_LEN);
     let srq = peer.create_srq(a.pd, 4).unwrap();
     let cq = peer.create_cq(4).unwrap();
     let init = IbvQpInit {
@@ -200,13 +221,13 @@ fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
         ..IbvQpInit::new(IbvQpType::Rc, a.pd, cq)
     };
     let qp = peer.create_qp(init).unwrap();
-    join(peer, address, a.qp, qp);
+    connect_qps(peer, address, a.qp, qp);
     for _ in 0..2 {
         peer.post_srq_recv(srq, 5, vec![a.mr.sge(64, 64)]).unwrap();
     }
     peer.set_srq_limit(srq, 2).unwrap();
     assert_eq!(peer.srq_limit(srq).unwrap(), 2);
-    perform(peer, a, SendOp::Send { imm: None }, &[a.mr.sge(0, 8)]);
+    post_and_complete(peer, a, SendOp::Send { imm: None }, &[a.mr.sge(0, 8)]);
     assert_eq!(peer.completion(cq).wr_id, 5);
     let event = peer.async_event(AsyncEventType::SrqLimitReached);
     assert_eq!(event.element, EventObject::Srq(srq));

@@ -11,17 +11,17 @@ use rand::{RngExt, SeedableRng};
 use crate::pair::WcStatus::*;
 use crate::pair::*;
 
-const REQUESTS: u64 = 24;
-const SLOT: u64 = 6000;
-/// Never changes: what this end sends and writes, and what the other reads.
-const SOURCE: u64 = 0;
+const REQUEST_COUNT: u64 = 24;
+const SLOT_LEN: u64 = 6000;
+/// The data that this end sends and writes, and that the other end reads. It never changes.
+const SOURCE_OFFSET: u64 = 0;
 /// Where READs and atomics put their results.
-const RESULTS: u64 = REQUESTS * SLOT;
-const WRITTEN: u64 = 2 * REQUESTS * SLOT;
-const RECEIVED: u64 = 3 * REQUESTS * SLOT;
-const COUNTER: u64 = 4 * REQUESTS * SLOT;
+const RESULTS_OFFSET: u64 = REQUEST_COUNT * SLOT_LEN;
+const WRITTEN_OFFSET: u64 = 2 * REQUEST_COUNT * SLOT_LEN;
+const RECEIVED_OFFSET: u64 = 3 * REQUEST_COUNT * SLOT_LEN;
+const COUNTER_OFFSET: u64 = 4 * REQUEST_COUNT * SLOT_LEN;
 /// Set in the `wr_id` of a receive.
-const RECEIVE: u64 = 1 << 32;
+const RECEIVE_FLAG: u64 = 1 << 32;
 
 #[derive(Clone, Copy)]
 struct PlannedRequest {
@@ -31,20 +31,20 @@ struct PlannedRequest {
 
 impl PlannedRequest {
     fn random(rng: &mut ChaCha8Rng, index: u64, peer: Mr) -> Self {
-        let written = peer.remote(WRITTEN + index * SLOT);
+        let written = peer.remote(WRITTEN_OFFSET + index * SLOT_LEN);
         let length =
-            [0, 1, 256, 1024, rng.random_range(0..=SLOT as u32)][rng.random_range(0..8).min(4)];
+            [0, 1, 256, 1024, rng.random_range(0..=SLOT_LEN as u32)][rng.random_range(0..8).min(4)];
         let (operation, length) = match rng.random_range(0..7) {
             0 | 1 => (WrOperation::SendWithImm(index as u32), length),
             2 => (WrOperation::Write(written), length),
             3 => (WrOperation::WriteWithImm(written, index as u32), length),
             4 | 5 => (
-                WrOperation::Read(peer.remote(SOURCE + index * SLOT)),
+                WrOperation::Read(peer.remote(SOURCE_OFFSET + index * SLOT_LEN)),
                 length,
             ),
             _ => (
                 WrOperation::FetchAdd {
-                    remote: peer.remote(COUNTER),
+                    remote: peer.remote(COUNTER_OFFSET),
                     add: 1,
                 },
                 8,
@@ -53,12 +53,12 @@ impl PlannedRequest {
         Self { operation, length }
     }
 
-    fn post(&self, rng: &mut ChaCha8Rng, index: u64, end: &mut End) {
+    fn post(&self, rng: &mut ChaCha8Rng, index: u64, end: &mut TransportEnd) {
         let area = match self.operation {
-            WrOperation::Read(_) | WrOperation::FetchAdd { .. } => RESULTS,
-            _ => SOURCE,
+            WrOperation::Read(_) | WrOperation::FetchAdd { .. } => RESULTS_OFFSET,
+            _ => SOURCE_OFFSET,
         };
-        let (start, cut) = (area + index * SLOT, rng.random_range(0..=self.length));
+        let (start, cut) = (area + index * SLOT_LEN, rng.random_range(0..=self.length));
         let sges = [
             end.mr.sge(start, cut),
             end.mr.sge(start + u64::from(cut), self.length - cut),
@@ -80,15 +80,23 @@ impl PlannedRequest {
     }
 }
 
+/// The probability of each fault, for each packet.
+#[derive(Clone, Copy)]
+struct LinkChances {
+    loss: f64,
+    duplication: f64,
+    lateness: f64,
+}
+
 /// Runs one seed, and returns whether all the work succeeded.
-fn run(seed: u64, loss: f64, duplication: f64, lateness: f64) -> bool {
+fn run_seed(seed: u64, chances: LinkChances) -> bool {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut pair = connect(&mut rng);
     let mut link_rng = ChaCha8Rng::seed_from_u64(!seed);
     pair.link = Box::new(move |_, _| {
-        let copies = usize::from(!link_rng.random_bool(loss))
-            + usize::from(link_rng.random_bool(duplication));
-        let mut delay = || match link_rng.random_bool(lateness) {
+        let copies = usize::from(!link_rng.random_bool(chances.loss))
+            + usize::from(link_rng.random_bool(chances.duplication));
+        let mut delay = || match link_rng.random_bool(chances.lateness) {
             // From a little reordering up to twice the timeout.
             true => Duration::from_micros(1 << link_rng.random_range(3..14)),
             false => LATENCY,
@@ -96,26 +104,32 @@ fn run(seed: u64, loss: f64, duplication: f64, lateness: f64) -> bool {
         (0..copies).map(|_| delay()).collect()
     });
     let plans = [pair.b.mr, pair.a.mr].map(|peer| {
-        (0..REQUESTS)
+        (0..REQUEST_COUNT)
             .map(|index| PlannedRequest::random(&mut rng, index, peer))
             .collect::<Vec<_>>()
     });
-    for index in 0..REQUESTS {
+    for index in 0..REQUEST_COUNT {
         plans[0][index as usize].post(&mut rng, index, &mut pair.a);
         plans[1][index as usize].post(&mut rng, index, &mut pair.b);
         pair.run_for(Duration::from_micros(rng.random_range(0..4) * 10));
         // Receives are posted after the sends, so that RNR NAKs occur too.
-        if index >= REQUESTS / 2 {
-            for slot in [2 * index - REQUESTS, 2 * index - REQUESTS + 1] {
-                pair.a
-                    .receive(RECEIVE | slot, RECEIVED + slot * SLOT, SLOT as u32);
-                pair.b
-                    .receive(RECEIVE | slot, RECEIVED + slot * SLOT, SLOT as u32);
+        if index >= REQUEST_COUNT / 2 {
+            for slot in [2 * index - REQUEST_COUNT, 2 * index - REQUEST_COUNT + 1] {
+                pair.a.post_receive(
+                    WrId(RECEIVE_FLAG | slot),
+                    RECEIVED_OFFSET + slot * SLOT_LEN,
+                    SLOT_LEN as u32,
+                );
+                pair.b.post_receive(
+                    WrId(RECEIVE_FLAG | slot),
+                    RECEIVED_OFFSET + slot * SLOT_LEN,
+                    SLOT_LEN as u32,
+                );
             }
         }
     }
     pair.run();
-    judge(pair, &plans)
+    check_both_directions(pair, &plans)
 }
 
 fn connect(rng: &mut ChaCha8Rng) -> QpPair {
@@ -129,24 +143,25 @@ fn connect(rng: &mut ChaCha8Rng) -> QpPair {
         (it.max_rd_atomic, it.max_dest_rd_atomic) = (depth, depth);
     });
     for end in [&mut pair.a, &mut pair.b] {
-        let mut source = vec![0; (REQUESTS * SLOT) as usize];
+        let mut source = vec![0; (REQUEST_COUNT * SLOT_LEN) as usize];
         rng.fill(&mut source[..]);
-        end.fill(SOURCE, &source);
+        end.fill(SOURCE_OFFSET, &source);
     }
     pair
 }
 
-fn judge(mut pair: QpPair, plans: &[Vec<PlannedRequest>; 2]) -> bool {
+/// Returns whether every request of both ends succeeded.
+fn check_both_directions(mut pair: QpPair, plans: &[Vec<PlannedRequest>; 2]) -> bool {
     let [(a_sends, a_receives), (b_sends, b_receives)] = [&mut pair.a, &mut pair.b].map(|end| {
         assert_eq!(end.verbs.outstanding(), [""; 0]);
         end.move_to(QpState::Error);
         end.completions()
             .into_iter()
-            .partition::<Vec<_>, _>(|wc| wc.wr_id & RECEIVE == 0)
+            .partition::<Vec<_>, _>(|wc| wc.wr_id & RECEIVE_FLAG == 0)
     });
     let done = [
-        judge_direction(&plans[0], (&pair.a, &a_sends), (&pair.b, &b_receives)),
-        judge_direction(&plans[1], (&pair.b, &b_sends), (&pair.a, &a_receives)),
+        check_direction(&plans[0], (&pair.a, &a_sends), (&pair.b, &b_receives)),
+        check_direction(&plans[1], (&pair.b, &b_sends), (&pair.a, &a_receives)),
     ];
     for end in [&mut pair.a, &mut pair.b] {
         end.tear_down();
@@ -155,16 +170,16 @@ fn judge(mut pair: QpPair, plans: &[Vec<PlannedRequest>; 2]) -> bool {
             (0, None)
         );
     }
-    done == [REQUESTS as usize; 2]
+    done == [REQUEST_COUNT as usize; 2]
 }
 
 /// Checks the memory and completions of one direction, and returns how many requests succeeded.
-fn judge_direction(
+fn check_direction(
     plan: &[PlannedRequest],
-    (from, sends): (&End, &[Wc]),
-    (to, receives): (&End, &[Wc]),
+    (from, sends): (&TransportEnd, &[Wc]),
+    (to, receives): (&TransportEnd, &[Wc]),
 ) -> usize {
-    let done = successes(sends, &[RetryExceeded]);
+    let done = count_successes(sends, &[RetryExceeded]);
     let retries_spent = from.counters().retry_exceeded_err == 1;
     assert_eq!(
         done < plan.len(),
@@ -175,36 +190,47 @@ fn judge_direction(
 
     let mut atomics = 0;
     for (index, request) in (0..).zip(&plan[..done]) {
-        let (slot, length) = (index * SLOT, request.length as usize);
+        let (slot, length) = (index * SLOT_LEN, request.length as usize);
         match request.operation {
             WrOperation::Write(_) | WrOperation::WriteWithImm(..) => {
-                assert!(to.bytes(WRITTEN + slot, length) == from.bytes(SOURCE + slot, length));
+                assert!(
+                    to.read_bytes(WRITTEN_OFFSET + slot, length)
+                        == from.read_bytes(SOURCE_OFFSET + slot, length)
+                );
             }
             WrOperation::Read(_) => {
-                assert!(from.bytes(RESULTS + slot, length) == to.bytes(SOURCE + slot, length))
+                assert!(
+                    from.read_bytes(RESULTS_OFFSET + slot, length)
+                        == to.read_bytes(SOURCE_OFFSET + slot, length)
+                )
             }
-            WrOperation::FetchAdd { .. } => assert_eq!(from.word(RESULTS + slot), atomics),
+            WrOperation::FetchAdd { .. } => {
+                assert_eq!(from.read_u64(RESULTS_OFFSET + slot), atomics)
+            }
             _ => {}
         }
         atomics += u64::from(request.is_atomic());
     }
     // A request whose answer never came may have been executed, but only once.
     let posted_atomics = plan.iter().filter(|request| request.is_atomic()).count() as u64;
-    assert!((atomics..=posted_atomics).contains(&to.word(COUNTER)));
+    assert!((atomics..=posted_atomics).contains(&to.read_u64(COUNTER_OFFSET)));
 
     let mut messages = (0..)
         .zip(plan)
         .filter(|(_, request)| request.takes_a_receive());
-    for (slot, wc) in (0..).zip(&receives[..successes(receives, &[])]) {
+    for (slot, wc) in (0..).zip(&receives[..count_successes(receives, &[])]) {
         let (index, request) = messages.next().expect("a message arrived twice");
         assert_eq!((wc.imm, wc.byte_len), (Some(index as u32), request.length));
         let length = request.length as usize;
         let place = if wc.opcode == WcOpcode::Recv {
-            RECEIVED + slot * SLOT
+            RECEIVED_OFFSET + slot * SLOT_LEN
         } else {
-            WRITTEN + index * SLOT
+            WRITTEN_OFFSET + index * SLOT_LEN
         };
-        assert!(to.bytes(place, length) == from.bytes(SOURCE + index * SLOT, length));
+        assert!(
+            to.read_bytes(place, length)
+                == from.read_bytes(SOURCE_OFFSET + index * SLOT_LEN, length)
+        );
     }
     assert!(
         messages.all(|(index, _)| index >= done as u64),
@@ -215,12 +241,12 @@ fn judge_direction(
 
 /// Checks that all work completed once and in order: successes, then one of `errors` if any failed,
 /// then flushes.
-fn successes(completions: &[Wc], errors: &[WcStatus]) -> usize {
+fn count_successes(completions: &[Wc], errors: &[WcStatus]) -> usize {
     assert!(
         completions
             .iter()
-            .map(|wc| wc.wr_id & !RECEIVE)
-            .eq(0..REQUESTS)
+            .map(|wc| wc.wr_id & !RECEIVE_FLAG)
+            .eq(0..REQUEST_COUNT)
     );
     let done = completions
         .iter()
@@ -234,14 +260,9 @@ fn successes(completions: &[Wc], errors: &[WcStatus]) -> usize {
 }
 
 /// Returns how many of the seeds saw all their work succeed.
-fn successful_seeds(
-    seeds: std::ops::Range<u64>,
-    loss: f64,
-    duplication: f64,
-    lateness: f64,
-) -> usize {
+fn successful_seeds(seeds: std::ops::Range<u64>, chances: LinkChances) -> usize {
     let survives = |&seed: &u64| {
-        let outcome = std::panic::catch_unwind(|| run(seed, loss, duplication, lateness));
+        let outcome = std::panic::catch_unwind(|| run_seed(seed, chances));
         outcome.unwrap_or_else(|_| panic!("seed {seed} failed"))
     };
     seeds.filter(survives).count()
@@ -249,17 +270,44 @@ fn successful_seeds(
 
 #[test]
 fn all_work_succeeds_on_a_bad_link() {
-    assert_eq!(successful_seeds(0..60, 0.05, 0.05, 0.05), 60);
+    assert_eq!(
+        successful_seeds(
+            0..60,
+            LinkChances {
+                loss: 0.05,
+                duplication: 0.05,
+                lateness: 0.05
+            }
+        ),
+        60
+    );
 }
 
 #[test]
 fn all_work_succeeds_under_heavy_duplication_and_reordering() {
-    assert_eq!(successful_seeds(100..130, 0.0, 0.5, 0.3), 30);
+    assert_eq!(
+        successful_seeds(
+            100..130,
+            LinkChances {
+                loss: 0.0,
+                duplication: 0.5,
+                lateness: 0.3
+            }
+        ),
+        30
+    );
 }
 
 #[test]
 fn work_succeeds_or_fails_cleanly_on_a_very_bad_link() {
-    let successful_seeds = successful_seeds(200..260, 0.35, 0.1, 0.1);
+    let successful_seeds = successful_seeds(
+        200..260,
+        LinkChances {
+            loss: 0.35,
+            duplication: 0.1,
+            lateness: 0.1,
+        },
+    );
     assert!(
         (5..=55).contains(&successful_seeds),
         "both outcomes must be common, but {successful_seeds} of 60 survived"
@@ -270,6 +318,15 @@ fn work_succeeds_or_fails_cleanly_on_a_very_bad_link() {
 #[ignore = "slow"]
 fn the_guarantees_hold_for_many_more_seeds() {
     for (seeds, loss) in [(1000..2000, 0.02), (2000..3000, 0.15), (3000..4000, 0.4)] {
-        assert!(successful_seeds(seeds, loss, 0.2, 0.2) > 0);
+        assert!(
+            successful_seeds(
+                seeds,
+                LinkChances {
+                    loss,
+                    duplication: 0.2,
+                    lateness: 0.2
+                }
+            ) > 0
+        );
     }
 }

@@ -14,31 +14,31 @@ use rockfall_wire::{Aeth, AtomicEth, Deth, Feth};
 
 use crate::pair::*;
 
-const SIZE: u64 = 2048;
-const BASE: u64 = 0x10000;
+const GUARDED_LEN: u64 = 2048;
+const FIRST_IOVA: u64 = 0x10000;
 const WINDOW: Range<u64> = 512..1024;
 /// The part of its region that each receive, and each READ of our own, names.
 const BUFFER: Range<u64> = 256..900;
 
 /// Memory that panics when it is reached outside what was granted, and counts when it is inside.
-struct Guarded {
+struct GuardedMemory {
     readable: Range<u64>,
     writable: Range<u64>,
-    uses: Arc<AtomicU32>,
+    access_counts: Arc<AtomicU32>,
 }
 
-impl Guarded {
+impl GuardedMemory {
     fn check(&self, granted: &Range<u64>, offset: u64, len: usize) -> Result<(), MemoryFault> {
         let inside = granted.start <= offset && offset + len as u64 <= granted.end;
         assert!(inside, "{len} bytes at {offset} are outside {granted:?}");
-        self.uses.fetch_add(1, Ordering::Relaxed);
+        self.access_counts.fetch_add(1, Ordering::Relaxed);
         Ok(())
     }
 }
 
-impl Memory for Guarded {
+impl Memory for GuardedMemory {
     fn size(&self) -> u64 {
-        SIZE
+        GUARDED_LEN
     }
 
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), MemoryFault> {
@@ -63,33 +63,33 @@ struct GuardedPair {
     window: Bind,
     buffers: Mr,
     /// For each region that may be reached, how often it was.
-    uses: Vec<Arc<AtomicU32>>,
+    access_counts: Vec<Arc<AtomicU32>>,
 }
 
 impl GuardedPair {
     fn new(qp_type: QpType) -> Self {
         let mut pair = QpPair::unconnected(qp_type, Profile::Rxe);
-        let End { verbs, pd, .. } = &mut pair.b;
+        let TransportEnd { verbs, pd, .. } = &mut pair.b;
         let (pd, other_pd, local) = (*pd, verbs.alloc_pd().unwrap(), Access::LOCAL_WRITE);
         let regions = [
             (pd, local, 0..0, BUFFER),
             (pd, local | Access::MW_BIND, WINDOW, WINDOW),
-            (pd, local | Access::REMOTE_WRITE, 0..0, 0..SIZE),
-            (pd, ALL_ACCESS, 0..SIZE, 0..SIZE),
-            (pd, Access::REMOTE_READ, 0..SIZE, 0..0),
+            (pd, local | Access::REMOTE_WRITE, 0..0, 0..GUARDED_LEN),
+            (pd, ALL_ACCESS, 0..GUARDED_LEN, 0..GUARDED_LEN),
+            (pd, Access::REMOTE_READ, 0..GUARDED_LEN, 0..0),
             (other_pd, ALL_ACCESS, 0..0, 0..0),
         ];
-        let (mut mrs, mut uses) = (Vec::new(), Vec::new());
+        let (mut mrs, mut access_counts) = (Vec::new(), Vec::new());
         for (index, (pd, access, readable, writable)) in (0..).zip(regions) {
-            let memory = Guarded {
+            let memory = GuardedMemory {
                 readable,
                 writable,
-                uses: Arc::default(),
+                access_counts: Arc::default(),
             };
-            uses.push(memory.uses.clone());
+            access_counts.push(memory.access_counts.clone());
             mrs.push(
                 verbs
-                    .reg_mr_iova(pd, memory, BASE + index * SIZE, access)
+                    .reg_mr_iova(pd, memory, FIRST_IOVA + index * GUARDED_LEN, access)
                     .unwrap(),
             );
         }
@@ -105,7 +105,7 @@ impl GuardedPair {
             .iter()
             .map(|mr| Target {
                 remote: mr.remote(0),
-                length: SIZE,
+                length: GUARDED_LEN,
             })
             .collect();
         let remote = Remote {
@@ -121,7 +121,7 @@ impl GuardedPair {
             targets,
             window,
             buffers: mrs[0],
-            uses,
+            access_counts,
         }
     }
 
@@ -137,10 +137,10 @@ impl GuardedPair {
         (0..8).for_each(|wr_id| b.verbs.post_recv(b.qpn, wr_id, &sges).unwrap());
         let qp_type = b.status().init.qp_type;
         if qp_type != QpType::Ud {
-            b.post(1, WrOperation::BindMw(self.window), 0, 0);
+            b.post(WrId(1), WrOperation::BindMw(self.window), 0, 0);
         }
         if qp_type == QpType::Rc {
-            b.post_sges(2, WrOperation::Read(self.targets[0].remote), &sges);
+            b.post_sges(WrId(2), WrOperation::Read(self.targets[0].remote), &sges);
         }
         self.drain();
         self
@@ -149,7 +149,7 @@ impl GuardedPair {
     fn drain(&mut self) {
         let b = &mut self.pair.b;
         b.verbs
-            .poll_transmit(Instant::ZERO, &mut FrameSink(Vec::new(), usize::MAX));
+            .poll_transmit(Instant::ZERO, &mut FrameSink::with_room_for(usize::MAX));
         b.completions();
     }
 
@@ -224,9 +224,9 @@ fn send_random_packets(qp_type: QpType, opcodes: Range<u8>, packets: usize) -> V
         }
     }
     guarded
-        .uses
+        .access_counts
         .iter()
-        .map(|uses| uses.load(Ordering::Relaxed) > 0)
+        .map(|access_counts| access_counts.load(Ordering::Relaxed) > 0)
         .collect()
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::pair::*;
-use crate::unreliable::to_b;
+use crate::unreliable::destination_b;
 
 fn mark_what_a_sends(pair: &mut QpPair) {
     pair.alter(|envelope, _| {
@@ -14,7 +14,7 @@ fn mark_what_a_sends(pair: &mut QpPair) {
 }
 
 /// Gives `b` that many CNPs, far enough apart that each counts.
-fn slow_b(pair: &mut QpPair, cnps: u32) {
+fn send_cnps_to_b(pair: &mut QpPair, cnps: u32) {
     for _ in 0..cnps {
         pair.run_for(Duration::from_micros(50));
         pair.inject(Headers::cnp(pair.b.qpn), &[0; 16]);
@@ -22,11 +22,15 @@ fn slow_b(pair: &mut QpPair, cnps: u32) {
 }
 
 /// The time between the last two packets of a message that `b` sends now.
-fn spacing(pair: &mut QpPair) -> Duration {
-    pair.b
-        .post(1, WrOperation::Write(pair.a.mr.remote(0)), 0, 32 * 1024);
+fn packet_spacing(pair: &mut QpPair) -> Duration {
+    pair.b.post(
+        WrId(1),
+        WrOperation::Write(pair.a.mr.remote(0)),
+        0,
+        32 * 1024,
+    );
     while pair.b.completions().is_empty() {
-        assert!(pair.step(pair.now + TIMEOUT));
+        assert!(pair.step(pair.now + ACK_TIMEOUT));
     }
     let [before, last] = pair.b.sent.last_chunk().unwrap();
     last.at - before.at
@@ -36,7 +40,7 @@ fn spacing(pair: &mut QpPair) -> Duration {
 fn a_burst_of_marks_gets_one_cnp() {
     let mut pair = QpPair::new(QpType::Rc);
     mark_what_a_sends(&mut pair);
-    pair.write_to_b(1, 0, 5000);
+    pair.write_to_b(WrId(1), 0, 5000);
     pair.run();
     let cnp = pair.b.sent[0];
     assert_eq!(cnp.headers, Headers::cnp(pair.a.qpn));
@@ -61,7 +65,7 @@ fn a_marked_datagram_gets_a_cnp_for_its_source_qp() {
     let mut pair = QpPair::new(QpType::Ud);
     mark_what_a_sends(&mut pair);
     pair.a
-        .post_wr(SendWr::inline(1, WrOperation::Send, b"x").to(to_b(&pair)));
+        .post_wr(SendWr::inline(1, WrOperation::Send, b"x").to(destination_b(&pair)));
     pair.run();
     assert_eq!(pair.a.counters().rp_cnp_handled, 1);
 }
@@ -71,22 +75,22 @@ fn each_cnp_halves_the_rate_and_time_without_cnps_restores_it() {
     let mut pair = QpPair::new(QpType::Rc);
     // 1,024 bytes take 819.2 ns at 10 Gb/s.
     let halved = |times: u32| Duration::from_nanos((8192 << times) / 10);
-    assert_eq!(spacing(&mut pair), Duration::ZERO);
-    slow_b(&mut pair, 4);
-    assert_eq!(spacing(&mut pair), halved(4));
-    slow_b(&mut pair, 1);
-    assert_eq!(spacing(&mut pair), halved(5));
+    assert_eq!(packet_spacing(&mut pair), Duration::ZERO);
+    send_cnps_to_b(&mut pair, 4);
+    assert_eq!(packet_spacing(&mut pair), halved(4));
+    send_cnps_to_b(&mut pair, 1);
+    assert_eq!(packet_spacing(&mut pair), halved(5));
     pair.run_for(Duration::from_millis(5));
-    assert_eq!(spacing(&mut pair), halved(4));
+    assert_eq!(packet_spacing(&mut pair), halved(4));
     pair.run_for(Duration::from_millis(20));
-    assert_eq!(spacing(&mut pair), Duration::ZERO);
+    assert_eq!(packet_spacing(&mut pair), Duration::ZERO);
 }
 
 #[test]
 fn read_responses_slow_down_too() {
     let mut pair = QpPair::new(QpType::Rc);
-    slow_b(&mut pair, 6);
-    pair.read_from_b(1, 0, 4096);
+    send_cnps_to_b(&mut pair, 6);
+    pair.read_from_b(WrId(1), 0, 4096);
     pair.run();
     assert_eq!(
         pair.b.sent[3].at - pair.b.sent[2].at,
@@ -99,7 +103,7 @@ fn a_sender_at_its_slowest_finishes_without_a_retry() {
     let mut pair =
         QpPair::rc_with(|it| (it.retry_cnt, it.timeout) = (0, AckTimeout::from_code(10)));
     mark_what_a_sends(&mut pair);
-    pair.write_to_b(1, 0, MEMORY as u32);
+    pair.write_to_b(WrId(1), 0, REGION_LEN as u32);
     pair.run_expecting(&[(1, WcStatus::Success)]);
     let [before, last] = pair.a.sent.last_chunk().unwrap();
     assert_eq!(last.at - before.at, Duration::from_nanos(838_860));

@@ -18,12 +18,12 @@ const OPERATIONS: [(MakeOperation, Access); 3] = [
 /// Posts `operation` between two good SENDs, and checks that only it fails with `status`.
 #[track_caller]
 fn assert_refused(mut pair: QpPair, operation: WrOperation, status: WcStatus) {
-    pair.b.receive(9, 0, 8);
-    pair.b.receive(10, 0, 8);
-    pair.a.post(1, WrOperation::Send, 0, 8);
+    pair.b.post_receive(WrId(9), 0, 8);
+    pair.b.post_receive(WrId(10), 0, 8);
+    pair.a.post(WrId(1), WrOperation::Send, 0, 8);
     pair.a
         .post_wr(SendWr::new(2, operation, &[pair.a.mr.sge(0, 8)]).flags(SendFlags::empty()));
-    pair.a.post(3, WrOperation::Send, 0, 8);
+    pair.a.post(WrId(3), WrOperation::Send, 0, 8);
     pair.run();
     assert_eq!(
         pair.a.outcomes(),
@@ -40,7 +40,7 @@ fn assert_refused(mut pair: QpPair, operation: WrOperation, status: WcStatus) {
 #[test]
 fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
     for (operation, right) in OPERATIONS {
-        let wrongs: [&dyn Fn(&mut End) -> Remote; 7] = [
+        let wrongs: [&dyn Fn(&mut TransportEnd) -> Remote; 7] = [
             &|b| Remote {
                 rkey: Rkey(b.mr.rkey().0 ^ 1),
                 ..b.mr.remote(0)
@@ -49,7 +49,7 @@ fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
                 rkey: Rkey(b.mr.rkey().0 + 0x100),
                 ..b.mr.remote(0)
             },
-            &|b| b.mr.remote(MEMORY as u64 - 7),
+            &|b| b.mr.remote(REGION_LEN as u64 - 7),
             &|b| b.mr.remote(8_u64.wrapping_neg()),
             &|b| Remote {
                 addr: u64::MAX - 7,
@@ -84,50 +84,53 @@ fn what_the_qp_does_not_allow_is_an_invalid_request() {
 #[test]
 fn a_write_that_would_overrun_stores_none_of_its_packets() {
     let mut pair = QpPair::new(QpType::Rc);
-    let offset = MEMORY as u64 - 2999;
+    let offset = REGION_LEN as u64 - 2999;
     pair.a.fill(0, &[1; 3000]);
-    pair.write_to_b(1, offset, 3000);
+    pair.write_to_b(WrId(1), offset, 3000);
     pair.run_expecting(&[(1, RemoteAccess)]);
-    assert_eq!(pair.b.bytes(offset, 2999), [0; 2999]);
+    assert_eq!(pair.b.read_bytes(offset, 2999), [0; 2999]);
 }
 
 #[test]
 fn a_short_receive_fails_at_both_ends() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.a.fill(0, &[1; 2000]);
-    pair.b.receive(1, 0, 1999);
-    pair.b.receive(2, 4000, 4000);
-    pair.a.post(1, WrOperation::Send, 0, 2000);
+    pair.b.post_receive(WrId(1), 0, 1999);
+    pair.b.post_receive(WrId(2), 4000, 4000);
+    pair.a.post(WrId(1), WrOperation::Send, 0, 2000);
     pair.run_expecting(&[(1, RemoteOperation)]);
     assert_eq!(pair.b.outcomes(), [(1, LocalQpOperation), (2, Flushed)]);
-    assert_eq!(pair.b.bytes(1999, 1), [0]);
+    assert_eq!(pair.b.read_bytes(1999, 1), [0]);
 }
 
 #[test]
 fn a_local_error_waits_for_the_work_before_it() {
     let mut pair = QpPair::new(QpType::Rc);
     let write = WrOperation::Write(pair.b.mr.remote(0));
-    pair.lose(1, |_| true);
-    pair.a.post(1, write, 0, 8);
-    pair.a.post_sges(2, write, &[pair.a.bad_sge()]);
-    pair.a.post(3, write, 0, 8);
+    pair.lose_first(1, |_| true);
+    pair.a.post(WrId(1), write, 0, 8);
+    pair.a.post_sges(WrId(2), write, &[pair.a.bad_sge()]);
+    pair.a.post(WrId(3), write, 0, 8);
     pair.run_expecting(&[(1, Success), (2, LocalProtection), (3, Flushed)]);
-    assert_eq!(pair.a.psns(), [0, 0]);
+    assert_eq!(pair.a.sent_psns(), [0, 0]);
 }
 
 #[test]
 fn a_read_needs_memory_that_it_may_write() {
     let mut pair = QpPair::new(QpType::Rc);
     let mr = pair.a.register_word(pair.a.pd, Access::empty());
-    pair.a
-        .post_sges(1, WrOperation::Read(pair.b.mr.remote(0)), &[mr.sge(0, 8)]);
+    pair.a.post_sges(
+        WrId(1),
+        WrOperation::Read(pair.b.mr.remote(0)),
+        &[mr.sge(0, 8)],
+    );
     pair.run_expecting(&[(1, LocalProtection)]);
 }
 
 #[test]
 fn deregistering_stops_a_read_that_was_accepted() {
     let mut pair = QpPair::new(QpType::Rc);
-    pair.read_from_b(1, 0, 5000);
+    pair.read_from_b(WrId(1), 0, 5000);
     pair.step(pair.now + LATENCY);
     pair.b.verbs.dereg_mr(pair.b.mr).unwrap();
     pair.run_expecting(&[(1, RemoteAccess)]);
@@ -148,7 +151,7 @@ fn a_malformed_message_is_an_invalid_request() {
     ];
     for message in messages {
         let mut pair = QpPair::new(QpType::Rc);
-        pair.b.receive(1, 0, 8192);
+        pair.b.post_receive(WrId(1), 0, 8192);
         let Remote { addr, rkey } = pair.b.mr.remote(0);
         let reth = Some(Reth {
             addr,
@@ -180,19 +183,20 @@ fn a_malformed_message_is_an_invalid_request() {
 fn a_response_that_does_not_fit_is_a_bad_response() {
     for (opcode, len) in [(0x10, 12), (0x10, 4), (0x12, 0)] {
         let mut pair = QpPair::new(QpType::Rc);
-        pair.lose(1, |_| true);
-        pair.b.post(1, WrOperation::Read(pair.a.mr.remote(0)), 0, 8);
+        pair.lose_first(1, |_| true);
+        pair.b
+            .post(WrId(1), WrOperation::Read(pair.a.mr.remote(0)), 0, 8);
         pair.run_for(LATENCY);
         pair.inject(pair.headers(opcode, 0), &vec![1; len]);
         assert_eq!(pair.b.outcomes(), [(1, BadResponse)]);
-        assert_eq!(pair.b.bytes(0, 16), [0; 16]);
+        assert_eq!(pair.b.read_bytes(0, 16), [0; 16]);
     }
 }
 
 #[test]
 fn a_response_without_a_request_is_dropped() {
     let mut pair = QpPair::new(QpType::Rc);
-    pair.b.post(1, WrOperation::Send, 0, 8);
+    pair.b.post(WrId(1), WrOperation::Send, 0, 8);
     for syndrome in [Syndrome::ACK, Syndrome::Nak(NakCode::RemoteAccess)] {
         pair.inject(
             Headers::acknowledge(pair.b.qpn, Psn::new(0), Aeth { syndrome, msn: 0 }),
@@ -222,7 +226,7 @@ fn a_stray_packet_is_counted_by_its_reason() {
     for (change, name) in strays {
         let mut pair = QpPair::new(QpType::Rc);
         pair.alter(change);
-        pair.a.post(1, WrOperation::Send, 0, 8);
+        pair.a.post(WrId(1), WrOperation::Send, 0, 8);
         pair.run_for(2 * LATENCY);
         let counted: Vec<_> = pair
             .b

@@ -9,9 +9,9 @@ use crate::pair::*;
 
 /// Memory in which each MTU-sized block begins with its offset. Counts the bytes written in order.
 #[derive(Clone, Default)]
-struct Stamped(Arc<AtomicU64>);
+struct StampedMemory(Arc<AtomicU64>);
 
-impl Memory for Stamped {
+impl Memory for StampedMemory {
     fn size(&self) -> u64 {
         MAX_MESSAGE_LEN.into()
     }
@@ -36,9 +36,9 @@ impl Memory for Stamped {
 }
 
 /// Hands packets straight to the other end, since building frames is slow in a debug build.
-struct Direct<'a>(&'a mut Transport, [u8; 4096]);
+struct DirectSink<'a>(&'a mut Transport, [u8; 4096]);
 
-impl PacketSink for Direct<'_> {
+impl PacketSink for DirectSink<'_> {
     fn has_room(&self) -> bool {
         true
     }
@@ -68,27 +68,27 @@ impl PacketSink for Direct<'_> {
 
 fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> WrOperation) {
     let QpPair { mut a, mut b, .. } = QpPair::rc_with(|it| it.path_mtu = mtu);
-    let memory = Stamped::default();
+    let memory = StampedMemory::default();
     let local = a.verbs.reg_mr(a.pd, memory.clone(), ALL_ACCESS).unwrap();
     let remote = b.verbs.reg_mr(b.pd, memory.clone(), ALL_ACCESS).unwrap();
     b.verbs
         .post_recv(b.qpn, 1, &[remote.sge(0, MAX_MESSAGE_LEN)])
         .unwrap();
     // With work on either side of it, the longest READ spans more than half of the PSNs.
-    a.post(1, WrOperation::Write(b.mr.remote(0)), 0, 8);
+    a.post(WrId(1), WrOperation::Write(b.mr.remote(0)), 0, 8);
     a.post_sges(
-        2,
+        WrId(2),
         operation(remote.remote(0)),
         &[local.sge(0, MAX_MESSAGE_LEN)],
     );
-    a.post(3, WrOperation::Write(b.mr.remote(0)), 0, 8);
+    a.post(WrId(3), WrOperation::Write(b.mr.remote(0)), 0, 8);
     while a.verbs.wants_transmit() {
         a.verbs
-            .poll_transmit(Instant::ZERO, &mut Direct(&mut b.verbs, [0; 4096]));
+            .poll_transmit(Instant::ZERO, &mut DirectSink(&mut b.verbs, [0; 4096]));
         b.verbs
-            .poll_transmit(Instant::ZERO, &mut Direct(&mut a.verbs, [0; 4096]));
+            .poll_transmit(Instant::ZERO, &mut DirectSink(&mut a.verbs, [0; 4096]));
     }
-    let done = a.completed(|wc| (wc.status, wc.byte_len));
+    let done = a.map_completions(|wc| (wc.status, wc.byte_len));
     assert_eq!(
         done,
         [8, MAX_MESSAGE_LEN, 8].map(|len| (WcStatus::Success, len))

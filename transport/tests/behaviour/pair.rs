@@ -18,11 +18,21 @@ pub(crate) const B: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 2));
 pub(crate) const QKEY: Qkey = Qkey(0x1234);
 pub(crate) const LATENCY: Duration = Duration::from_micros(5);
 /// The timeout of [`QpConnection::new`].
-pub(crate) const TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
-pub(crate) const MEMORY: usize = 1 << 20;
+pub(crate) const ACK_TIMEOUT: Duration = Duration::from_nanos(4096 << 14);
+pub(crate) const REGION_LEN: usize = 1 << 20;
 pub(crate) const ALL_ACCESS: Access = Access::READ_WRITE
     .union(Access::MW_BIND)
     .union(Access::FLUSH_GLOBAL);
+
+pub(crate) const SEND_FIRST: u8 = 0x00;
+pub(crate) const SEND_ONLY: u8 = 0x04;
+pub(crate) const READ_REQUEST: u8 = 0x0c;
+
+/// The seed for [`pattern`], where one pattern is enough.
+pub(crate) const SEED: u64 = 1;
+
+/// The `wr_id` of a work request.
+pub(crate) struct WrId(pub(crate) u64);
 
 /// Test data in which shifted or swapped bytes can be detected.
 pub(crate) fn pattern(seed: u64, length: usize) -> Vec<u8> {
@@ -35,7 +45,13 @@ pub(crate) fn envelope(path: &Path, source_port: u16) -> Envelope {
 }
 
 /// Collects packets as frames, up to the given number.
-pub(crate) struct FrameSink(pub(crate) Vec<Vec<u8>>, pub(crate) usize);
+pub(crate) struct FrameSink(pub(crate) Vec<Vec<u8>>, usize);
+
+impl FrameSink {
+    pub(crate) fn with_room_for(frames: usize) -> Self {
+        Self(Vec::new(), frames)
+    }
+}
 
 impl PacketSink for FrameSink {
     fn has_room(&self) -> bool {
@@ -61,14 +77,14 @@ impl PacketSink for FrameSink {
 
 /// A packet as it was sent.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sent {
+pub(crate) struct SentPacket {
     pub(crate) at: Instant,
     pub(crate) envelope: Envelope,
     pub(crate) headers: Headers,
     pub(crate) len: usize,
 }
 
-impl Sent {
+impl SentPacket {
     pub(crate) fn kind(&self) -> Kind {
         self.headers.bth.opcode.operation()
     }
@@ -82,22 +98,22 @@ impl Sent {
     }
 }
 
-pub(crate) struct End {
+pub(crate) struct TransportEnd {
     pub(crate) verbs: Transport,
     pub(crate) pd: Pd,
     pub(crate) cq: Cq,
     pub(crate) mr: Mr,
     pub(crate) qpn: Qpn,
-    pub(crate) sent: Vec<Sent>,
+    pub(crate) sent: Vec<SentPacket>,
 }
 
-impl End {
+impl TransportEnd {
     /// An end whose QP is in RESET.
     pub(crate) fn new(qp_type: QpType, config: Config) -> Self {
         let mut verbs = Transport::new(config);
         let pd = verbs.alloc_pd().unwrap();
         let cq = verbs.create_cq(4096).unwrap();
-        let mr = verbs.reg_mr(pd, vec![0; MEMORY], ALL_ACCESS).unwrap();
+        let mr = verbs.reg_mr(pd, vec![0; REGION_LEN], ALL_ACCESS).unwrap();
         let qpn = verbs.create_qp(QpInit::new(qp_type, pd, cq)).unwrap();
         let sent = Vec::new();
         Self {
@@ -134,14 +150,14 @@ impl End {
         data
     }
 
-    pub(crate) fn bytes(&self, offset: u64, length: usize) -> Vec<u8> {
+    pub(crate) fn read_bytes(&self, offset: u64, length: usize) -> Vec<u8> {
         let mut bytes = vec![0; length];
         self.verbs.read_mr(self.mr, offset, &mut bytes).unwrap();
         bytes
     }
 
-    pub(crate) fn word(&self, offset: u64) -> u64 {
-        u64::from_ne_bytes(self.bytes(offset, 8).try_into().unwrap())
+    pub(crate) fn read_u64(&self, offset: u64) -> u64 {
+        u64::from_ne_bytes(self.read_bytes(offset, 8).try_into().unwrap())
     }
 
     #[track_caller]
@@ -150,18 +166,24 @@ impl End {
     }
 
     #[track_caller]
-    pub(crate) fn post_sges(&mut self, wr_id: u64, operation: WrOperation, sges: &[Sge]) {
+    pub(crate) fn post_sges(&mut self, WrId(wr_id): WrId, operation: WrOperation, sges: &[Sge]) {
         self.post_wr(SendWr::new(wr_id, operation, sges));
     }
 
     /// Posts a signalled request on a part of the end's region.
     #[track_caller]
-    pub(crate) fn post(&mut self, wr_id: u64, operation: WrOperation, offset: u64, length: u32) {
-        self.post_sges(wr_id, operation, &[self.mr.sge(offset, length)]);
+    pub(crate) fn post(
+        &mut self,
+        WrId(wr_id): WrId,
+        operation: WrOperation,
+        offset: u64,
+        length: u32,
+    ) {
+        self.post_sges(WrId(wr_id), operation, &[self.mr.sge(offset, length)]);
     }
 
     #[track_caller]
-    pub(crate) fn receive(&mut self, wr_id: u64, offset: u64, length: u32) {
+    pub(crate) fn post_receive(&mut self, WrId(wr_id): WrId, offset: u64, length: u32) {
         let sges = [self.mr.sge(offset, length)];
         self.verbs.post_recv(self.qpn, wr_id, &sges).unwrap();
     }
@@ -192,21 +214,21 @@ impl End {
         std::iter::from_fn(|| self.verbs.poll_cq(self.cq).unwrap()).collect()
     }
 
-    /// The one completion that there must be.
+    /// Takes all completions, and asserts that there is exactly one.
     #[track_caller]
-    pub(crate) fn completion(&mut self) -> Wc {
+    pub(crate) fn only_completion(&mut self) -> Wc {
         let all = self.completions();
         assert_eq!(all.len(), 1, "{all:?}");
         all[0]
     }
 
     /// Takes all completions, and gives a part of each.
-    pub(crate) fn completed<T>(&mut self, part: impl Fn(&Wc) -> T) -> Vec<T> {
+    pub(crate) fn map_completions<T>(&mut self, part: impl Fn(&Wc) -> T) -> Vec<T> {
         self.completions().iter().map(part).collect()
     }
 
     pub(crate) fn outcomes(&mut self) -> Vec<(u64, WcStatus)> {
-        self.completed(|wc| (wc.wr_id, wc.status))
+        self.map_completions(|wc| (wc.wr_id, wc.status))
     }
 
     pub(crate) fn events(&mut self) -> Vec<Event> {
@@ -217,8 +239,8 @@ impl End {
         self.verbs.counters()
     }
 
-    pub(crate) fn psns(&self) -> Vec<u32> {
-        self.sent.iter().map(Sent::psn).collect()
+    pub(crate) fn sent_psns(&self) -> Vec<u32> {
+        self.sent.iter().map(SentPacket::psn).collect()
     }
 
     pub(crate) fn tear_down(&mut self) {
@@ -231,13 +253,13 @@ impl End {
 
 /// Returns the delay of each copy of a frame, and may change the frame. An empty list drops the
 /// frame.
-type Link = Box<dyn FnMut(&Sent, &mut [u8]) -> Vec<Duration>>;
+type LinkModel = Box<dyn FnMut(&SentPacket, &mut [u8]) -> Vec<Duration>>;
 
 pub(crate) struct QpPair {
-    pub(crate) a: End,
-    pub(crate) b: End,
+    pub(crate) a: TransportEnd,
+    pub(crate) b: TransportEnd,
     pub(crate) now: Instant,
-    pub(crate) link: Link,
+    pub(crate) link: LinkModel,
     /// By time of arrival, and then in order of sending.
     in_flight: BTreeMap<(Instant, usize), Vec<u8>>,
     copies: usize,
@@ -253,8 +275,8 @@ impl QpPair {
             ..Config::default()
         };
         Self {
-            a: End::new(qp_type, config(0x100)),
-            b: End::new(qp_type, config(0x200)),
+            a: TransportEnd::new(qp_type, config(0x100)),
+            b: TransportEnd::new(qp_type, config(0x200)),
             now: Instant::ZERO,
             link: Box::new(|_, _| vec![LATENCY]),
             in_flight: BTreeMap::new(),
@@ -288,29 +310,33 @@ impl QpPair {
         self
     }
 
-    /// Has `a` post a WRITE from the start of its region to `offset` in `b`'s.
+    /// Makes `a` post a WRITE from the start of its region to `offset` in `b`'s.
     #[track_caller]
-    pub(crate) fn write_to_b(&mut self, wr_id: u64, offset: u64, length: u32) {
+    pub(crate) fn write_to_b(&mut self, WrId(wr_id): WrId, offset: u64, length: u32) {
         let write = WrOperation::Write(self.b.mr.remote(offset));
-        self.a.post(wr_id, write, 0, length);
+        self.a.post(WrId(wr_id), write, 0, length);
     }
 
-    /// Has `b` post a receive and `a` a SEND, both at the start of their regions.
+    /// Makes `b` post a receive and `a` a SEND, both at the start of their regions.
     #[track_caller]
-    pub(crate) fn send_to_b(&mut self, wr_id: u64, length: u32) {
-        self.b.receive(wr_id, 0, length);
-        self.a.post(wr_id, WrOperation::Send, 0, length);
+    pub(crate) fn send_to_b(&mut self, WrId(wr_id): WrId, length: u32) {
+        self.b.post_receive(WrId(wr_id), 0, length);
+        self.a.post(WrId(wr_id), WrOperation::Send, 0, length);
     }
 
-    /// Has `a` post a READ from `offset` in `b`'s region to the start of its own.
+    /// Makes `a` post a READ from `offset` in `b`'s region to the start of its own.
     #[track_caller]
-    pub(crate) fn read_from_b(&mut self, wr_id: u64, offset: u64, length: u32) {
+    pub(crate) fn read_from_b(&mut self, WrId(wr_id): WrId, offset: u64, length: u32) {
         let read = WrOperation::Read(self.b.mr.remote(offset));
-        self.a.post(wr_id, read, 0, length);
+        self.a.post(WrId(wr_id), read, 0, length);
     }
 
     /// Drops the first `times` packets that `should_drop` accepts.
-    pub(crate) fn lose(&mut self, mut times: usize, should_drop: impl Fn(&Sent) -> bool + 'static) {
+    pub(crate) fn lose_first(
+        &mut self,
+        mut times: usize,
+        should_drop: impl Fn(&SentPacket) -> bool + 'static,
+    ) {
         self.link = Box::new(move |sent, _| {
             if times == 0 || !should_drop(sent) {
                 return vec![LATENCY];
@@ -409,7 +435,7 @@ impl QpPair {
         for end in [&mut self.a, &mut self.b] {
             while end.verbs.wants_transmit() {
                 // A small batch, so that every test also stops and resumes in mid-message.
-                let mut frames = FrameSink(Vec::new(), 7);
+                let mut frames = FrameSink::with_room_for(7);
                 end.verbs.poll_transmit(self.now, &mut frames);
                 for mut frame in frames.0 {
                     let Packet {
@@ -417,7 +443,7 @@ impl QpPair {
                         headers,
                         payload,
                     } = Packet::parse(&frame).unwrap();
-                    let sent = Sent {
+                    let sent = SentPacket {
                         at: self.now,
                         envelope,
                         headers,

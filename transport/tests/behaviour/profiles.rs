@@ -2,19 +2,20 @@
 
 use crate::pair::*;
 
-/// Three SENDs into 13 receives.
-fn exchange(profile: Profile) -> QpPair {
+/// `b` posts 13 receives, so that ten are left after the SENDs.
+fn pair_after_three_sends(profile: Profile) -> QpPair {
     let mut pair =
         QpPair::unconnected(QpType::Rc, profile).connect(|it| it.path.traffic_class = 26 << 2);
-    (0..13).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
-    (0..3).for_each(|wr_id| pair.a.post(wr_id, WrOperation::Send, 0, 8));
+    (0..13).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
+    (0..3).for_each(|wr_id| pair.a.post(WrId(wr_id), WrOperation::Send, 0, 8));
     pair.run();
     assert_eq!(pair.a.completions().len(), 3);
     pair
 }
 
+/// The PSN, the syndrome byte and the MSN of each packet that `b` sent.
 fn acks(pair: &QpPair) -> Vec<(u32, u8, u32)> {
-    let ack = |sent: &Sent| {
+    let ack = |sent: &SentPacket| {
         (
             sent.psn(),
             sent.syndrome().unwrap().byte(),
@@ -35,14 +36,14 @@ fn assert_marks(pair: &QpPair, mig_req: bool, ecn: Ecn) {
 
 #[test]
 fn as_rxe_each_request_has_its_ack_with_no_credits() {
-    let pair = exchange(Profile::Rxe);
+    let pair = pair_after_three_sends(Profile::Rxe);
     assert_eq!(acks(&pair), [(0, 0x1f, 1), (1, 0x1f, 2), (2, 0x1f, 3)]);
     assert_marks(&pair, false, Ecn::NotEct);
 }
 
 #[test]
 fn as_mlx5_acks_are_coalesced_and_count_the_receives() {
-    let pair = exchange(Profile::Mlx5);
+    let pair = pair_after_three_sends(Profile::Mlx5);
     // Ten receives are left, and code 6 stands for eight.
     assert_eq!(acks(&pair), [(2, 6, 3)]);
     assert_marks(&pair, true, Ecn::Ect0);
@@ -52,7 +53,7 @@ fn as_mlx5_acks_are_coalesced_and_count_the_receives() {
 fn zero_credits_do_not_stop_the_sender() {
     let mut pair = QpPair::unconnected(QpType::Rc, Profile::Mlx5).connect(|_| {});
     for wr_id in 0..2 {
-        pair.send_to_b(wr_id, 8);
+        pair.send_to_b(WrId(wr_id), 8);
         pair.run_for(2 * LATENCY);
         assert_eq!(pair.a.outcomes(), [(wr_id, WcStatus::Success)]);
     }
@@ -67,9 +68,9 @@ fn ack_req_is_answered_in_mid_message_and_ignored_on_uc() {
             (headers.bth.ack_req, headers.bth.mig_req) = (true, true);
             envelope.source_port ^= headers.bth.psn.get() as u16;
         });
-        pair.send_to_b(1, 3000);
+        pair.send_to_b(WrId(1), 3000);
         pair.run();
-        assert_eq!(pair.b.psns(), acked);
+        assert_eq!(pair.b.sent_psns(), acked);
         assert_eq!(
             [pair.a.outcomes(), pair.b.outcomes()],
             [[(1, WcStatus::Success)]; 2]

@@ -28,7 +28,7 @@ fn with_srq(limit: u32) -> (QpPair, Srq) {
 #[test]
 fn an_armed_cq_reports_once() {
     let mut pair = QpPair::new(QpType::Rc);
-    (0..3).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
+    (0..3).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
     send(&mut pair, SendFlags::empty());
     pair.b.verbs.req_notify_cq(pair.b.cq, Notify::Next).unwrap();
     assert_eq!(pair.b.events(), []);
@@ -41,7 +41,7 @@ fn an_armed_cq_reports_once() {
 fn a_cq_armed_for_solicited_completions_reports_those_and_errors() {
     let mut pair = QpPair::new(QpType::Rc);
     let cq = pair.b.cq;
-    (0..3).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
+    (0..3).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
     pair.b.verbs.req_notify_cq(cq, Notify::Solicited).unwrap();
     send(&mut pair, SendFlags::empty());
     assert_eq!(pair.b.events(), []);
@@ -56,7 +56,7 @@ fn a_cq_armed_for_solicited_completions_reports_those_and_errors() {
 fn a_receive_that_overruns_its_cq_fails_the_qp() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.b.verbs.resize_cq(pair.b.cq, 2).unwrap();
-    (0..5).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
+    (0..5).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
     (0..3).for_each(|_| send(&mut pair, SendFlags::SIGNALED));
     assert_eq!(pair.b.events(), [Event::CqError(pair.b.cq)]);
     assert_eq!(pair.b.outcomes(), [(0, Success), (1, Success)]);
@@ -69,7 +69,7 @@ fn a_receive_that_overruns_its_cq_fails_the_qp() {
 #[test]
 fn resizing_keeps_what_a_cq_holds() {
     let mut pair = QpPair::new(QpType::Rc);
-    (0..3).for_each(|wr_id| pair.b.receive(wr_id, 0, 8));
+    (0..3).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
     (0..2).for_each(|_| send(&mut pair, SendFlags::empty()));
     assert!(pair.b.verbs.resize_cq(pair.b.cq, 1).is_err());
     pair.b.verbs.resize_cq(pair.b.cq, 3).unwrap();
@@ -88,8 +88,8 @@ fn an_srq_reports_its_limit_once_and_is_rnr_when_empty() {
     (0..2).for_each(|_| send(&mut pair, SendFlags::empty()));
     assert_eq!(pair.b.events(), [Event::SrqLimitReached(srq)]);
     assert_eq!(pair.b.verbs.query_srq(srq).unwrap().limit, 0);
-    assert_eq!(pair.b.bytes(3 * 4096, 5), b"hello");
-    pair.a.post(1, WrOperation::Send, 0, 8);
+    assert_eq!(pair.b.read_bytes(3 * 4096, 5), b"hello");
+    pair.a.post(WrId(1), WrOperation::Send, 0, 8);
     pair.run_for(2 * LATENCY);
     assert_eq!(pair.a.counters().rcvd_rnr_err, 1);
 }
@@ -97,7 +97,7 @@ fn an_srq_reports_its_limit_once_and_is_rnr_when_empty() {
 #[test]
 fn a_failing_qp_flushes_only_the_shared_receive_that_it_had_taken() {
     let (mut pair, _) = with_srq(0);
-    pair.inject(pair.headers(0x00, 0), &[0; 1024]);
+    pair.inject(pair.headers(SEND_FIRST, 0), &[0; 1024]);
     pair.b.move_to(QpState::Error);
     assert_eq!(pair.b.outcomes(), [(0, Flushed)]);
     assert_eq!(pair.b.events(), [Event::LastWqeReached(pair.b.qpn)]);

@@ -1,7 +1,7 @@
 //! Verbs that are refused say why, and change nothing.
 
 use crate::pair::*;
-use crate::unreliable::to_b;
+use crate::unreliable::destination_b;
 
 #[track_caller]
 fn assert_says<T: std::fmt::Debug>(result: Result<T, VerbsError>, words: &str) {
@@ -11,7 +11,7 @@ fn assert_says<T: std::fmt::Debug>(result: Result<T, VerbsError>, words: &str) {
 
 #[test]
 fn a_state_change_needs_a_valid_transition_and_its_attributes() {
-    let End { mut verbs, qpn, .. } = End::new(QpType::Rc, Config::default());
+    let TransportEnd { mut verbs, qpn, .. } = TransportEnd::new(QpType::Rc, Config::default());
     let connection = QpConnection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
     assert_says(
         verbs.modify_qp(qpn, &connection.rts(QpType::Rc)),
@@ -55,7 +55,7 @@ fn a_connection_is_made_whole_or_not_at_all() {
         ),
     ];
     for (mistake, words) in mistakes {
-        let mut end = End::new(QpType::Rc, Config::default());
+        let mut end = TransportEnd::new(QpType::Rc, Config::default());
         let mut connection = QpConnection::new(Path::new(A, B), Mtu::Mtu1024, Qpn::new(5));
         mistake(&mut connection);
         assert_says(end.verbs.connect_qp(end.qpn, &connection), words);
@@ -66,7 +66,7 @@ fn a_connection_is_made_whole_or_not_at_all() {
 #[test]
 fn work_is_checked_as_it_is_posted() {
     let pair = QpPair::new(QpType::Rc);
-    let (to, mr) = (to_b(&pair), pair.a.mr);
+    let (to, mr) = (destination_b(&pair), pair.a.mr);
     let remote = mr.remote(0);
     let (short, many, huge) = (
         [mr.sge(0, 4)],
@@ -112,7 +112,7 @@ fn work_is_checked_as_it_is_posted() {
 #[test]
 fn work_needs_the_right_state_and_room() {
     let send = SendWr::new(1, WrOperation::Send, &[]);
-    let mut end = End::new(QpType::Rc, Config::default());
+    let mut end = TransportEnd::new(QpType::Rc, Config::default());
     assert_says(end.verbs.post_send(end.qpn, &send), "move it to RTS");
     assert_says(end.verbs.post_recv(end.qpn, 1, &[]), "move it to INIT");
 
@@ -121,7 +121,7 @@ fn work_needs_the_right_state_and_room() {
     assert_says(end.verbs.post_send(end.qpn, &read), "max_rd_atomic is 0");
     for _ in 0..256 {
         end.post_wr(send);
-        end.receive(1, 0, 0);
+        end.post_receive(WrId(1), 0, 0);
     }
     assert_eq!(
         end.verbs.post_send(end.qpn, &send),
@@ -137,7 +137,7 @@ fn work_needs_the_right_state_and_room() {
 fn objects_have_limits_and_cannot_be_destroyed_while_in_use() {
     let mut config = Config::default();
     config.limits.max_qp = 1;
-    let mut end = End::new(QpType::Rc, config);
+    let mut end = TransportEnd::new(QpType::Rc, config);
     assert_says(end.verbs.create_qp(end.status().init), "max_qp = 1");
     assert_says(end.verbs.destroy_cq(end.cq), "destroy its QPs first");
     assert_says(end.verbs.dealloc_pd(end.pd), "still in use");

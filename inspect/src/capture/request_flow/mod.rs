@@ -82,7 +82,7 @@ impl RequestFlow {
     }
 
     pub(super) fn has_sent_number(&self, number: u64) -> bool {
-        number < *self.expected().end()
+        number < *self.next_numbers().end()
     }
 
     /// Whether it is a request that has been seen before.
@@ -107,7 +107,7 @@ impl RequestFlow {
             self.mtu = self.mtu.or(Mtu::from_bytes(seen.packet.payload.len()));
         }
         if opcode.is_response() {
-            self.answer(seen);
+            self.see_response(seen);
         } else if !opcode.is_request() {
             self.traffic.cnps += 1;
         } else if seen.was_sent() {
@@ -120,8 +120,8 @@ impl RequestFlow {
                 self.first.get_or_insert_with(|| FirstRequest::of(seen));
             }
             match number {
-                _ if opcode.service() == Service::Ud => self.count(seen),
-                Some(number) => return self.request(seen, number, limits),
+                _ if opcode.service() == Service::Ud => self.count_operation(seen),
+                Some(number) => return self.see_request(seen, number, limits),
                 None => self.traffic.retransmissions += 1,
             }
         } else {
@@ -131,7 +131,7 @@ impl RequestFlow {
     }
 
     /// The numbers that the next new request can have. A READ takes one for each response.
-    fn expected(&self) -> RangeInclusive<u64> {
+    fn next_numbers(&self) -> RangeInclusive<u64> {
         let after_read = |otherwise: Mtu| {
             let mtu = self.mtu.unwrap_or(otherwise).bytes() as u64;
             let end = |(number, len): (u64, u32)| number + u64::from(len).div_ceil(mtu);
@@ -140,14 +140,14 @@ impl RequestFlow {
         after_read(Mtu::Mtu4096)..=after_read(Mtu::Mtu256)
     }
 
-    fn request(
+    fn see_request(
         &mut self,
         seen: &CheckedPacket<'_>,
         number: u64,
         limits: RetryLimits,
     ) -> Option<Violation> {
         let headers = &seen.packet.headers;
-        let (opcode, expected) = (headers.bth.opcode, self.expected());
+        let (opcode, expected) = (headers.bth.opcode, self.next_numbers());
         let is_overtaken = self.overtaken.contains(&number);
         if is_overtaken {
             self.overtaken.start = number + 1;
@@ -163,11 +163,11 @@ impl RequestFlow {
                 .reth
                 .filter(|_| opcode.operation() == Operation::Read);
             self.read = reth.map(|reth| (number, reth.len));
-            self.count(seen);
+            self.count_operation(seen);
         } else {
             self.traffic.retransmissions += 1;
             if self.fill_gap(number) {
-                self.count(seen);
+                self.count_operation(seen);
             }
         }
         let previous = self.previous.replace((number, opcode));
@@ -218,7 +218,7 @@ impl RequestFlow {
         stuck.span = waited;
     }
 
-    fn count(&mut self, seen: &CheckedPacket<'_>) {
+    fn count_operation(&mut self, seen: &CheckedPacket<'_>) {
         let (headers, payload) = (&seen.packet.headers, seen.packet.payload);
         let operation = headers.bth.opcode.operation();
         let name = match seen.mad.map(rmpp::Type::of) {
@@ -251,7 +251,7 @@ impl RequestFlow {
         gap.map(|gap| gap.start = number + 1).is_some()
     }
 
-    fn answer(&mut self, seen: &CheckedPacket<'_>) {
+    fn see_response(&mut self, seen: &CheckedPacket<'_>) {
         let headers = &seen.packet.headers;
         let syndrome = headers.aeth.map_or(Syndrome::ACK, |aeth| aeth.syndrome);
         self.traffic.responses += 1;
@@ -263,15 +263,15 @@ impl RequestFlow {
         let Some(number) = self.number(seen) else {
             return;
         };
-        let through = number - u64::from(!matches!(syndrome, Syndrome::Ack { .. }));
+        let last_acked = number - u64::from(!matches!(syndrome, Syndrome::Ack { .. }));
         if let Some(aeth) = headers
             .aeth
-            .filter(|_| through >= self.answered && seen.was_sent())
+            .filter(|_| last_acked >= self.answered && seen.was_sent())
         {
             self.msn = aeth.msn;
         }
-        self.answered = self.answered.max(through);
-        self.count_missed(through);
+        self.answered = self.answered.max(last_acked);
+        self.count_missed(last_acked);
         if !seen.was_delivered() {
             return;
         }
@@ -284,15 +284,15 @@ impl RequestFlow {
             self.losses.note(number, LossCause::FatalNak(code));
         }
         self.requester.answer(seen.time, number, syndrome);
-        self.advance(seen.time, through);
+        self.advance(seen.time, last_acked);
     }
 
     /// Counts the packets that the responder acknowledged and the capture lacks.
-    fn count_missed(&mut self, through: u64) {
-        while let Some(gap) = self.gaps.pop_front_if(|gap| gap.end <= through + 1) {
+    fn count_missed(&mut self, last_acked: u64) {
+        while let Some(gap) = self.gaps.pop_front_if(|gap| gap.end <= last_acked + 1) {
             self.traffic.missed_by_capture += gap.end.saturating_sub(gap.start);
         }
-        let unseen = *self.expected().end()..through + 1;
+        let unseen = *self.next_numbers().end()..last_acked + 1;
         if !unseen.is_empty() {
             self.traffic.missed_by_capture += unseen.end - unseen.start;
             if self.overtaken.end != unseen.start {
@@ -300,15 +300,15 @@ impl RequestFlow {
             }
             self.overtaken.end = unseen.end;
         }
-        self.highest = self.highest.max(through);
+        self.highest = self.highest.max(last_acked);
     }
 
-    fn advance(&mut self, now: Duration, through: u64) {
-        self.stuck.take_if(|stuck| stuck.number <= through);
-        if through <= self.acknowledged {
+    fn advance(&mut self, now: Duration, last_acked: u64) {
+        self.stuck.take_if(|stuck| stuck.number <= last_acked);
+        if last_acked <= self.acknowledged {
             return;
         }
-        self.acknowledged = through;
+        self.acknowledged = last_acked;
         let waited = self
             .waiting_since
             .map_or(Duration::ZERO, |since| now.saturating_sub(since));
@@ -318,7 +318,7 @@ impl RequestFlow {
 
     /// How many PSNs are in use and not acknowledged.
     pub(super) fn unacknowledged(&self) -> u64 {
-        (*self.expected().start() - 1).saturating_sub(self.acknowledged)
+        (*self.next_numbers().start() - 1).saturating_sub(self.acknowledged)
     }
 
     pub(super) fn has_requests(&self) -> bool {

@@ -53,7 +53,7 @@ impl RequestFlow {
         let number = self.number(seen).unwrap_or(0);
         let is_reliable = seen.packet.headers.bth.opcode.service() == Service::Rc;
         let is_out_of_order =
-            number <= self.answered || number > *self.expected().end() || self.is_in_error;
+            number <= self.answered || number > *self.next_numbers().end() || self.is_in_error;
         self.has_requests()
             && if is_reliable {
                 is_out_of_order

@@ -45,7 +45,7 @@ const IDLE_WAITS: [&str; 24] = [
 const IDLE_LOOPS: [&str; 3] = ["do_idle", "cpu_idle", "cpu_startup_entry"];
 /// A task that sleeps in a function with one of these prefixes is not idle, whatever its state.
 #[rustfmt::skip]
-const BUSY: [&str; 7] = [
+const BUSY_PREFIXES: [&str; 7] = [
     "process_one_work", "process_scheduled_works", "mutex_lock", "down_", "rwsem_",
     "wait_for_completion", "do_softirq",
 ];
@@ -87,7 +87,7 @@ impl FindingCollector {
         let kind = kind_of(&report);
         report.finding.kind = kind;
         if kind.is_reported() {
-            report.finding.title = missing_title(&report);
+            report.finding.title = substitute_title(&report);
         } else if is_idle(&report) {
             self.idle_tasks += 1;
             return;
@@ -165,7 +165,7 @@ fn is_asleep(report: &KernelReport) -> bool {
         .any(|it| function::is_sleep_function(it))
 }
 
-fn missing_title(report: &KernelReport) -> String {
+fn substitute_title(report: &KernelReport) -> String {
     let Finding { kind, frames, .. } = &report.finding;
     let what = match kind {
         // `cut here` and `end trace` surround both warnings and oopses.
@@ -183,7 +183,7 @@ fn is_idle(report: &KernelReport) -> bool {
     let names = || report.finding.all_frames();
     let mut own = names().filter(|name| !function::is_generic(name));
     let (innermost, caller) = (own.next(), own.next());
-    let is_busy = names().any(|name| function::has_any_prefix(name, &BUSY));
+    let is_busy = names().any(|name| function::has_any_prefix(name, &BUSY_PREFIXES));
     let is_rdma = names().any(|name| function::is_rdma(name));
     // A kernel thread that sleeps in its main function waits for work.
     let is_in_main = caller.is_some_and(|it| it == "kthread");

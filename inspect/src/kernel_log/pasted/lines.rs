@@ -46,7 +46,7 @@ pub(super) fn for_each(input: impl Read, mut visit: impl FnMut(usize, &str)) -> 
                 }
                 _ if line.len() < MAX_LINE => line.push(byte),
                 _ => {
-                    let cut = cut(&line);
+                    let cut = cut_position(&line);
                     visit(number, &String::from_utf8_lossy(&line[..cut]));
                     line.drain(..cut);
                     line.push(byte);
@@ -61,7 +61,7 @@ pub(super) fn for_each(input: impl Read, mut visit: impl FnMut(usize, &str)) -> 
 }
 
 /// Where to cut a long line. Never in its first quarter, so that the total work stays linear.
-fn cut(line: &[u8]) -> usize {
+fn cut_position(line: &[u8]) -> usize {
     let from = line.len() / 4;
     let last = |cut: &Regex| Some(cut.captures_iter(&line[from..]).last()?.get(1)?.start());
     CUTS.iter()

@@ -68,7 +68,7 @@ impl NameList {
             return false;
         }
         let message = stamp::split(line).last().unwrap_or_default();
-        let parts = row(line).unwrap_or_else(|| ARROW.split(message).collect());
+        let parts = names_in_row(line).unwrap_or_else(|| ARROW.split(message).collect());
         let mut names = Vec::new();
         for part in parts.into_iter().filter(|it| !it.trim().is_empty()) {
             let Some(found) = NAME.find(part) else {
@@ -80,7 +80,7 @@ impl NameList {
             if context::is_start_of_sentence(lead) || !context.is_certain_prefix(lead, next) {
                 return false;
             }
-            let name = name(number, part);
+            let name = parse_name(number, part);
             if name.as_ref().is_some_and(|it| it.function.contains('_')) {
                 context.learn_prefix(lead);
             }
@@ -163,7 +163,7 @@ impl NameList {
 }
 
 /// The names in a line that has only function names, commas, and a label such as `The stack is:`.
-fn row(line: &str) -> Option<Vec<&str>> {
+fn names_in_row(line: &str) -> Option<Vec<&str>> {
     let list = match line.split_once(": ") {
         Some((label, list)) if context::mentions_a_stack(label) => list,
         _ => line,
@@ -174,7 +174,7 @@ fn row(line: &str) -> Option<Vec<&str>> {
     (is_row && !context::has_time(line)).then(|| names().collect())
 }
 
-fn name(line: usize, text: &str) -> Option<ListedName> {
+fn parse_name(line: usize, text: &str) -> Option<ListedName> {
     let found = NAME.captures(text)?;
     let function = found.name("name")?.as_str();
     (function.len() <= MAX_SYMBOL_LEN).then(|| ListedName {

@@ -58,21 +58,21 @@ impl LineBlock {
         while let Some(heading) = HEADING.find_at(&self.text, from) {
             let at = self.lines.partition_point(|it| it.1.end < heading.end());
             from = self.lines[at].1.end;
-            if self.has(at..at + MAX_HEADING_DISTANCE + 1, is_frame) {
+            if self.has_token(at..at + MAX_HEADING_DISTANCE + 1, is_frame) {
                 return false;
             }
-            if self.has(at.saturating_sub(MAX_HEADING_DISTANCE)..at, is_frame) {
+            if self.has_token(at.saturating_sub(MAX_HEADING_DISTANCE)..at, is_frame) {
                 first_heading.get_or_insert(at);
             }
         }
         first_heading.is_some_and(|at| {
-            self.has(at + 1..self.lines.len(), |token| {
+            self.has_token(at + 1..self.lines.len(), |token| {
                 matches!(token, Token::Headline(_) | Token::Task(_) | Token::Cpu(_))
             })
         })
     }
 
-    fn has(&self, lines: Range<usize>, is_wanted: impl Fn(&Token) -> bool) -> bool {
+    fn has_token(&self, lines: Range<usize>, is_wanted: impl Fn(&Token) -> bool) -> bool {
         let lines = self.lines[lines.start..].iter().take(lines.len());
         let mut tokens = lines.flat_map(|it| token::scan(self.text[it.1.clone()].trim_end()));
         tokens.any(|found| is_wanted(&found.token))

@@ -41,7 +41,7 @@ impl Sources {
     pub(super) fn take_line(&mut self, number: usize, line: &str, tokens: &[Token]) {
         let is_reading = |(_, it): &(String, Assembler)| it.open.is_some();
         if !tokens.is_empty() || self.sources.len() > 1 && self.sources.iter().any(is_reading) {
-            self.select(source(line), !tokens.is_empty());
+            self.select(source_name(line), !tokens.is_empty());
         }
         let Some((_, assembler)) = self.sources.last_mut() else {
             return;
@@ -75,7 +75,7 @@ impl Sources {
     }
 }
 
-fn source(line: &str) -> String {
+fn source_name(line: &str) -> String {
     let found = [&HOST, &CALLER]
         .into_iter()
         .flat_map(|it| it.captures(line));

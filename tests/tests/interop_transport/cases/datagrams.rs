@@ -5,9 +5,10 @@ use std::net::IpAddr;
 use crate::end::*;
 use crate::roles::Roles;
 
-const GRH: u32 = 40;
+const GRH_LEN: u32 = 40;
+const MULTICAST_QPN: u32 = 0xff_ffff;
 
-fn to(ip: IpAddr, qpn: u32) -> Datagram {
+fn datagram_to(ip: IpAddr, qpn: u32) -> Datagram {
     Datagram {
         ip,
         qpn,
@@ -16,26 +17,30 @@ fn to(ip: IpAddr, qpn: u32) -> Datagram {
     }
 }
 
-fn send(a: &dyn QpEnd, to: Datagram, length: u32) {
-    a.fill(0, length, length.into());
+/// Sends a datagram whose pattern has its length as the seed.
+fn send_pattern(a: &dyn QpEnd, to: Datagram, length: u32) {
+    let seed = length.into();
+    a.fill_pattern(0, length, seed);
     a.send_to(to, a.sge(0, length));
-    a.succeeds();
+    a.expect_success();
 }
 
-/// Checks the next datagram that `b` has, with the addresses that end its GRH.
-fn expect(roles: &Roles, a: &dyn QpEnd, b: &dyn QpEnd, to: Datagram, length: u32) {
-    let wc = b.succeeds();
+/// Checks the next datagram that `b` receives: its completion, its data, and the source and
+/// destination addresses, which are the last bytes of the GRH.
+fn expect_datagram(roles: &Roles, a: &dyn QpEnd, b: &dyn QpEnd, to: Datagram, length: u32) {
+    let wc = b.expect_success();
     assert_eq!(
         (wc.byte_len, wc.imm, wc.src_qp, wc.grh),
-        (GRH + length, to.imm, a.qpn(), true)
+        (GRH_LEN + length, to.imm, a.qpn(), true)
     );
-    assert!(b.holds(GRH.into(), length, length.into()));
+    let seed = length.into();
+    assert!(b.holds_pattern(GRH_LEN.into(), length, seed));
     let octets = |ip| match ip {
         IpAddr::V4(ip) => ip.octets().to_vec(),
         IpAddr::V6(ip) => ip.octets().to_vec(),
     };
     assert!(
-        b.read(0, GRH)
+        b.read(0, GRH_LEN)
             .ends_with(&[roles.requester.ip(), to.ip].map(octets).concat())
     );
 }
@@ -45,48 +50,48 @@ pub(crate) fn ud(roles: &Roles) {
     for (length, imm) in [(1, None), (1023, Some(0x0102_0304)), (4096, None)] {
         let to = Datagram {
             imm,
-            ..to(roles.responder.ip(), b.qpn())
+            ..datagram_to(roles.responder.ip(), b.qpn())
         };
-        b.receive(1, 0, GRH + length);
-        send(&*a, to, length);
-        expect(roles, &*a, &*b, to, length);
+        b.post_receive(WorkId(1), 0, GRH_LEN + length);
+        send_pattern(&*a, to, length);
+        expect_datagram(roles, &*a, &*b, to, length);
     }
 }
 
 pub(crate) fn wrong_qkey_or_above_the_mtu(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Ud);
-    let to = to(roles.responder.ip(), b.qpn());
-    b.receive(1, 0, 8192);
-    send(&*a, Datagram { qkey: 5, ..to }, 10);
-    send(&*a, to, 4097);
-    send(&*a, to, 20);
-    expect(roles, &*a, &*b, to, 20);
+    let to = datagram_to(roles.responder.ip(), b.qpn());
+    b.post_receive(WorkId(1), 0, 8192);
+    send_pattern(&*a, Datagram { qkey: 5, ..to }, 10);
+    send_pattern(&*a, to, 4097);
+    send_pattern(&*a, to, 20);
+    expect_datagram(roles, &*a, &*b, to, 20);
 }
 
 pub(crate) fn short_receive(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Ud);
-    let to = to(roles.responder.ip(), b.qpn());
-    b.receive(1, 0, GRH + 20);
-    send(&*a, to, 21);
-    send(&*a, to, 20);
-    expect(roles, &*a, &*b, to, 20);
+    let to = datagram_to(roles.responder.ip(), b.qpn());
+    b.post_receive(WorkId(1), 0, GRH_LEN + 20);
+    send_pattern(&*a, to, 21);
+    send_pattern(&*a, to, 20);
+    expect_datagram(roles, &*a, &*b, to, 20);
 }
 
 pub(crate) fn multicast(roles: &Roles) {
     // A group for each role, so that a sender is not also a member.
-    let id = 3 + u8::from(roles.rxe_requests());
+    let id = 3 + u8::from(roles.rxe_is_requester());
     let group = match roles.requester.ip() {
         IpAddr::V4(_) => IpAddr::from([239, 1, 2, id]),
         IpAddr::V6(_) => IpAddr::from([0xff0e, 0, 0, 0, 0, 0, 0x102, id.into()]),
     };
     let ((a, b), (_, c)) = (roles.pair(IbvQpType::Ud), roles.pair(IbvQpType::Ud));
     for member in [&b, &c] {
-        member.attach(group);
-        member.receive(1, 0, 1024);
+        member.attach_mcast(group);
+        member.post_receive(WorkId(1), 0, 1024);
     }
-    let to = to(group, 0xff_ffff);
-    send(&*a, to, 100);
+    let to = datagram_to(group, MULTICAST_QPN);
+    send_pattern(&*a, to, 100);
     for member in [&b, &c] {
-        expect(roles, &*a, &**member, to, 100);
+        expect_datagram(roles, &*a, &**member, to, 100);
     }
 }

@@ -16,7 +16,11 @@ pub(crate) fn atomics(roles: &Roles) {
     let add = SendOp::FetchAdd { remote, add: 2 };
     let ops = [add, swap(start, 70), swap(start + 2, 80)];
     a.post_series(3, 8, &|n| ops[n as usize]);
-    let opcodes: Vec<_> = a.expect(&[Success; 3]).iter().map(|wc| wc.opcode).collect();
+    let opcodes: Vec<_> = a
+        .expect_statuses(&[Success; 3])
+        .iter()
+        .map(|wc| wc.opcode)
+        .collect();
     assert_eq!(
         opcodes,
         [
@@ -26,16 +30,16 @@ pub(crate) fn atomics(roles: &Roles) {
         ]
     );
     assert_eq!(
-        [0, 8, 16].map(|offset| a.word(offset)),
+        [0, 8, 16].map(|offset| a.read_u64(offset)),
         [start, start + 2, start + 2]
     );
-    assert_eq!(b.word(8), 80);
+    assert_eq!(b.read_u64(8), 80);
 }
 
 pub(crate) fn atomic_write(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     a.post(
-        1,
+        WorkId(1),
         SendOp::AtomicWrite {
             remote: b.remote(8),
             value: *b"8 bytes!",
@@ -43,7 +47,7 @@ pub(crate) fn atomic_write(roles: &Roles) {
         0,
         0,
     );
-    assert_eq!(a.succeeds().opcode, IbvWcOpcode::AtomicWrite);
+    assert_eq!(a.expect_success().opcode, IbvWcOpcode::AtomicWrite);
     assert_eq!(b.read(7, 10), b"\08 bytes!\0");
 }
 
@@ -57,75 +61,83 @@ pub(crate) fn flush(roles: &Roles) {
         placement,
         whole_region,
     };
-    a.fill(0, 3000, 1);
+    a.fill_pattern(0, 3000, SEED);
     a.post_all(vec![
-        a.request(1, write(b.remote(0)), 0, 3000),
-        a.request(2, flush(1000, 1, false), 0, 0),
-        a.request(3, flush(0, 1, true), 0, 0),
+        a.request(WorkId(1), write(b.remote(0)), 0, 3000),
+        a.request(WorkId(2), flush(1000, 1, false), 0, 0),
+        a.request(WorkId(3), flush(0, 1, true), 0, 0),
     ]);
-    assert_eq!(a.expect(&[Success; 3])[2].opcode, IbvWcOpcode::Flush);
-    assert!(b.holds(0, 3000, 1));
-    a.post(4, flush(8, 2, false), 0, 0);
-    a.expect(&[RemInvReqErr]);
+    assert_eq!(
+        a.expect_statuses(&[Success; 3])[2].opcode,
+        IbvWcOpcode::Flush
+    );
+    assert!(b.holds_pattern(0, 3000, SEED));
+    a.post(WorkId(4), flush(8, 2, false), 0, 0);
+    a.expect_statuses(&[RemInvReqErr]);
 }
 
-/// A pair whose responder has a window on its 2,000 bytes at offset 1,000, which the requester has
-/// written through.
-fn through_a_window<'a>(
+/// Binds a window to the responder's 2,000 bytes at offset 1,000. The requester then writes and
+/// reads through the window.
+fn pair_with_used_window<'a>(
     roles: &Roles<'a>,
     mw_type: IbvMwType,
     extra: IbvAccess,
 ) -> (Ends<'a>, RemoteBuffer) {
     let access = IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND;
     let (a, b) = roles.pair(EndSpec::rc(|it| it.access = access));
-    let rkey = b.bind(
+    let rkey = b.bind_window(
         mw_type,
         1000,
         2000,
         IbvAccess::REMOTE_WRITE | IbvAccess::REMOTE_READ | extra,
     );
-    assert_eq!(b.succeeds().opcode, IbvWcOpcode::BindMw);
+    assert_eq!(b.expect_success().opcode, IbvWcOpcode::BindMw);
     let addr = if extra.contains(IbvAccess::ZERO_BASED) {
         0
     } else {
         b.remote(1000).addr
     };
     let window = RemoteBuffer { addr, rkey };
-    a.fill(0, 2000, 1);
+    a.fill_pattern(0, 2000, SEED);
     a.post_all(vec![
-        a.request(1, write(window), 0, 2000),
-        a.request(2, read(window), 4000, 2000),
+        a.request(WorkId(1), write(window), 0, 2000),
+        a.request(WorkId(2), read(window), 4000, 2000),
     ]);
-    a.expect(&[Success; 2]);
-    assert!(b.holds(1000, 2000, 1) && a.holds(4000, 2000, 1));
+    a.expect_statuses(&[Success; 2]);
+    assert!(b.holds_pattern(1000, 2000, SEED) && a.holds_pattern(4000, 2000, SEED));
     ((a, b), window)
 }
 
 pub(crate) fn type_1_window(roles: &Roles) {
-    let ((a, _b), window) = through_a_window(roles, IbvMwType::One, IbvAccess::empty());
-    a.post(1, fetch_add(window), 0, 8);
-    a.expect(&[RemAccessErr]);
+    let ((a, _b), window) = pair_with_used_window(roles, IbvMwType::One, IbvAccess::empty());
+    a.post(WorkId(1), fetch_add(window), 0, 8);
+    a.expect_statuses(&[RemAccessErr]);
 }
 
 pub(crate) fn local_invalidate(roles: &Roles) {
-    let ((a, b), window) = through_a_window(roles, IbvMwType::Two, IbvAccess::empty());
-    b.post(1, SendOp::LocalInv { rkey: window.rkey }, 0, 0);
-    assert_eq!(b.succeeds().opcode, IbvWcOpcode::LocalInv);
-    a.post(1, write(window), 0, 8);
-    a.expect(&[RemAccessErr]);
+    let ((a, b), window) = pair_with_used_window(roles, IbvMwType::Two, IbvAccess::empty());
+    b.post(WorkId(1), SendOp::LocalInv { rkey: window.rkey }, 0, 0);
+    assert_eq!(b.expect_success().opcode, IbvWcOpcode::LocalInv);
+    a.post(WorkId(1), write(window), 0, 8);
+    a.expect_statuses(&[RemAccessErr]);
 }
 
 pub(crate) fn send_with_invalidate(roles: &Roles) {
-    let ((a, b), window) = through_a_window(roles, IbvMwType::Two, IbvAccess::empty());
-    b.receive(1, 8000, 2000);
-    a.post(1, SendOp::SendWithInv { rkey: window.rkey }, 0, 2000);
-    a.succeeds();
-    assert_eq!(b.succeeds().invalidated_rkey, Some(window.rkey));
-    assert!(b.holds(8000, 2000, 1));
-    a.post(2, write(window), 0, 8);
-    a.expect(&[RemAccessErr]);
+    let ((a, b), window) = pair_with_used_window(roles, IbvMwType::Two, IbvAccess::empty());
+    b.post_receive(WorkId(1), 8000, 2000);
+    a.post(
+        WorkId(1),
+        SendOp::SendWithInv { rkey: window.rkey },
+        0,
+        2000,
+    );
+    a.expect_success();
+    assert_eq!(b.expect_success().invalidated_rkey, Some(window.rkey));
+    assert!(b.holds_pattern(8000, 2000, SEED));
+    a.post(WorkId(2), write(window), 0, 8);
+    a.expect_statuses(&[RemAccessErr]);
 }
 
 pub(crate) fn zero_based_window(roles: &Roles) {
-    through_a_window(roles, IbvMwType::Two, IbvAccess::ZERO_BASED);
+    pair_with_used_window(roles, IbvMwType::Two, IbvAccess::ZERO_BASED);
 }

@@ -62,7 +62,7 @@ pub(crate) const ALL: &[Case] = cases! {
         recovery::random_loss,
     ],
     // 5.10 panics as it sends an ATOMIC ACK to another machine.
-    |it| it.kernel > (5, 10) || it.rxe_requests() => [
+    |it| it.kernel > (5, 10) || it.rxe_is_requester() => [
         memory::atomics,
         recovery::repeated_atomics,
     ],
@@ -79,8 +79,8 @@ pub(crate) const ALL: &[Case] = cases! {
         datagrams::short_receive,
         queues::last_wqe_reached,
     ],
-    // rxe takes a FLUSH only with its own form of ICRC.
-    |it| it.kernel >= (6, 12) && (it.rxe_requests() || it.profile == Profile::Rxe) => [
+    // rxe accepts a FLUSH only if its ICRC is computed in rxe's own way.
+    |it| it.kernel >= (6, 12) && (it.rxe_is_requester() || it.profile == Profile::Rxe) => [
         memory::flush,
     ],
 };

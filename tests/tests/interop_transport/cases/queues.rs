@@ -16,17 +16,22 @@ fn with_responder<'a>(roles: &Roles<'a>, change: fn(&mut EndSpec)) -> Ends<'a> {
 /// An RC pair whose responder has an SRQ with four receives and a limit of two.
 fn with_srq<'a>(roles: &Roles<'a>) -> Ends<'a> {
     let (a, b) = with_responder(roles, |spec| spec.srq_limit = Some(2));
-    (0..4).for_each(|n| b.receive(n, n * 2000, 2000));
+    (0..4).for_each(|n| b.post_receive(WorkId(n), n * 2000, 2000));
     (a, b)
 }
 
 pub(crate) fn srq_and_its_limit(roles: &Roles) {
     let (a, b) = with_srq(roles);
-    a.fill(0, 6000, 1);
+    a.fill_pattern(0, 6000, SEED);
     a.post_series(3, 2000, &|_| SEND);
-    a.expect(&[Success; 3]);
-    assert!(b.expect(&[Success; 3]).iter().map(|wc| wc.wr_id).eq(0..3));
-    assert!(b.holds(0, 6000, 1));
+    a.expect_statuses(&[Success; 3]);
+    assert!(
+        b.expect_statuses(&[Success; 3])
+            .iter()
+            .map(|wc| wc.wr_id)
+            .eq(0..3)
+    );
+    assert!(b.holds_pattern(0, 6000, SEED));
     b.await_event(AsyncEventType::SrqLimitReached);
 }
 
@@ -39,68 +44,76 @@ pub(crate) fn last_wqe_reached(roles: &Roles) {
 
 pub(crate) fn solicited_event(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    (0..2).for_each(|n| b.receive(n, 0, 2000));
-    b.notify_solicited();
-    a.post(1, SEND, 0, 2000);
-    a.succeeds();
-    assert!(!b.is_notified());
+    (0..2).for_each(|n| b.post_receive(WorkId(n), 0, 2000));
+    b.arm_for_solicited();
+    a.post(WorkId(1), SEND, 0, 2000);
+    a.expect_success();
+    assert!(!b.take_notification());
     a.post_all(vec![
-        a.request(2, SEND, 0, 2000)
+        a.request(WorkId(2), SEND, 0, 2000)
             .with_flags(IbvSendFlags::SOLICITED),
     ]);
     b.await_notification();
-    b.expect(&[Success; 2]);
+    b.expect_statuses(&[Success; 2]);
 }
 
 pub(crate) fn cq_resize(roles: &Roles) {
     let (a, b) = with_responder(roles, |spec| spec.cq_depth = 3);
-    (0..6).for_each(|n| b.receive(n, 0, 8));
+    (0..6).for_each(|n| b.post_receive(WorkId(n), 0, 8));
     let send_three = || {
-        a.post_all((0..3).map(|n| a.request(n, SEND, 0, 8)).collect());
-        a.expect(&[Success; 3]);
+        a.post_all((0..3).map(|n| a.request(WorkId(n), SEND, 0, 8)).collect());
+        a.expect_statuses(&[Success; 3]);
     };
     send_three();
     b.resize_cq(7);
     send_three();
-    assert!(b.expect(&[Success; 6]).iter().map(|wc| wc.wr_id).eq(0..6));
+    assert!(
+        b.expect_statuses(&[Success; 6])
+            .iter()
+            .map(|wc| wc.wr_id)
+            .eq(0..6)
+    );
 }
 
 pub(crate) fn cq_overrun(roles: &Roles) {
     let (a, b) = with_responder(roles, |spec| spec.cq_depth = 3);
-    (0..4).for_each(|n| b.receive(n, 0, 8));
-    a.post_all((0..4).map(|n| a.request(n, SEND, 0, 8)).collect());
+    (0..4).for_each(|n| b.post_receive(WorkId(n), 0, 8));
+    a.post_all((0..4).map(|n| a.request(WorkId(n), SEND, 0, 8)).collect());
     b.await_event(AsyncEventType::CqErr);
-    a.expect(&[Success; 3]);
+    a.expect_statuses(&[Success; 3]);
     assert_eq!(b.poll().len(), 3);
 }
 
 pub(crate) fn send_queue_drain(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    a.fill(0, 8, 1);
+    a.fill_pattern(0, 8, SEED);
     a.move_to(IbvQpState::Sqd);
-    a.post(1, write(b.remote(0)), 0, 8);
+    a.post(WorkId(1), write(b.remote(0)), 0, 8);
     a.await_event(AsyncEventType::SqDrained);
     // A QP in SQD still responds. If it had sent its WRITE, the WRITE would precede this response.
-    b.post(1, read(a.remote(0)), 100, 8);
-    b.succeeds();
-    assert_eq!((a.poll(), b.word(0)), (vec![], 0));
+    b.post(WorkId(1), read(a.remote(0)), 100, 8);
+    b.expect_success();
+    assert_eq!((a.poll(), b.read_u64(0)), (vec![], 0));
     a.move_to(IbvQpState::Rts);
-    a.post(2, write(b.remote(8)), 0, 8);
-    a.expect(&[Success; 2]);
-    assert!(b.holds(0, 8, 1));
+    a.post(WorkId(2), write(b.remote(8)), 0, 8);
+    a.expect_statuses(&[Success; 2]);
+    assert!(b.holds_pattern(0, 8, SEED));
 }
 
 pub(crate) fn flush_on_error(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    a.receive(1, 0, 8);
+    a.post_receive(WorkId(1), 0, 8);
     a.post_all(
         (2..4)
-            .map(|n| a.request(n, SEND, 0, 8).with_flags(IbvSendFlags::empty()))
+            .map(|n| {
+                a.request(WorkId(n), SEND, 0, 8)
+                    .with_flags(IbvSendFlags::empty())
+            })
             .collect(),
     );
     a.move_to(IbvQpState::Err);
     let mut flushed: Vec<_> = a
-        .expect(&[WrFlushErr; 3])
+        .expect_statuses(&[WrFlushErr; 3])
         .iter()
         .map(|wc| wc.wr_id)
         .collect();

@@ -13,10 +13,10 @@ pub(crate) fn lost_request(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     roles.rig.add_rule("drop rc.write skip=2 count=1");
     let before = roles.responder.counter("out_of_seq_request");
-    a.fill(0, 6000, 1);
-    a.post(1, write(b.remote(0)), 0, 6000);
-    a.succeeds();
-    assert!(b.holds(0, 6000, 1));
+    a.fill_pattern(0, 6000, SEED);
+    a.post(WorkId(1), write(b.remote(0)), 0, 6000);
+    a.expect_success();
+    assert!(b.holds_pattern(0, 6000, SEED));
     assert_eq!(roles.responder.counter("out_of_seq_request"), before + 1);
 }
 
@@ -24,9 +24,9 @@ pub(crate) fn lost_ack(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
     roles.rig.add_rule("drop rc.ack count=1");
     let before = roles.responder.counter("duplicate_request");
-    (0..2).for_each(|n| b.receive(n, 0, 8));
-    a.post(1, SEND, 0, 8);
-    a.succeeds();
+    (0..2).for_each(|n| b.post_receive(WorkId(n), 0, 8));
+    a.post(WorkId(1), SEND, 0, 8);
+    a.expect_success();
     assert_eq!(b.poll().len(), 1);
     assert!(roles.responder.counter("duplicate_request") > before);
 }
@@ -37,10 +37,10 @@ pub(crate) fn lost_read_response(roles: &Roles) {
         roles
             .rig
             .add_rule(&format!("drop rc.read-response skip={skip} count=1"));
-        b.fill(0, 6000, 1);
-        a.post(1, read(b.remote(0)), 0, 6000);
-        a.succeeds();
-        assert!(a.holds(0, 6000, 1));
+        b.fill_pattern(0, 6000, SEED);
+        a.post(WorkId(1), read(b.remote(0)), 0, 6000);
+        a.expect_success();
+        assert!(a.holds_pattern(0, 6000, SEED));
     }
     roles.await_hits(3);
 }
@@ -50,46 +50,54 @@ pub(crate) fn repeated_atomics(roles: &Roles) {
     let back = format!("from={}", roles.responder.ip());
     roles.rig.add_rule(&format!("drop rc {back} count=2"));
     a.post_series(3, 8, &|_| fetch_add(b.remote(0)));
-    a.expect(&[Success; 3]);
+    a.expect_statuses(&[Success; 3]);
     roles.await_hits(2);
-    assert_eq!([a.word(0), a.word(8), a.word(16), b.word(0)], [0, 1, 2, 3]);
+    assert_eq!(
+        [a.read_u64(0), a.read_u64(8), a.read_u64(16), b.read_u64(0)],
+        [0, 1, 2, 3]
+    );
 }
 
 pub(crate) fn receiver_not_ready(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| it.min_rnr_timer = 20);
     let before = roles.requester.counter("rcvd_rnr_err");
-    a.fill(0, 3000, 1);
-    a.post(1, SEND, 0, 3000);
+    a.fill_pattern(0, 3000, SEED);
+    a.post(WorkId(1), SEND, 0, 3000);
     roles.await_counter(roles.requester, "rcvd_rnr_err", before + 9);
-    b.receive(1, 0, 3000);
-    a.succeeds();
-    assert!(b.succeeds().byte_len == 3000 && b.holds(0, 3000, 1));
+    b.post_receive(WorkId(1), 0, 3000);
+    a.expect_success();
+    assert!(b.expect_success().byte_len == 3000 && b.holds_pattern(0, 3000, SEED));
 }
 
 pub(crate) fn uc_loses_one_message(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Uc);
     roles.rig.add_rule("drop uc count=1");
-    a.fill(4000, 2500, 1);
-    b.receive(1, 0, 3000);
+    a.fill_pattern(4000, 2500, SEED);
+    b.post_receive(WorkId(1), 0, 3000);
     a.post_all(vec![
-        a.request(1, SEND, 0, 3000),
-        a.request(2, SEND, 4000, 2500),
+        a.request(WorkId(1), SEND, 0, 3000),
+        a.request(WorkId(2), SEND, 4000, 2500),
     ]);
-    a.expect(&[Success; 2]);
-    assert!(b.succeeds().byte_len == 2500 && b.holds(0, 2500, 1));
+    a.expect_statuses(&[Success; 2]);
+    assert!(b.expect_success().byte_len == 2500 && b.holds_pattern(0, 2500, SEED));
 }
 
 pub(crate) fn random_loss(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
     roles.rig.add_rule("drop rc chance=3%");
-    a.fill(0, 60_000, 1);
-    (0..12).for_each(|n| b.receive(n, n * 5000, 5000));
+    a.fill_pattern(0, 60_000, SEED);
+    (0..12).for_each(|n| b.post_receive(WorkId(n), n * 5000, 5000));
     a.post_series(12, 5000, &|_| SEND);
-    a.post(12, write(b.remote(60_000)), 0, 60_000);
-    a.expect(&[Success; 13]);
-    assert!(b.expect(&[Success; 12]).iter().map(|wc| wc.wr_id).eq(0..12));
-    assert!(b.holds(0, 60_000, 1) && b.holds(60_000, 60_000, 1));
-    a.post(13, read(b.remote(0)), 60_000, 60_000);
-    a.succeeds();
-    assert!(a.holds(60_000, 60_000, 1) && roles.hits() > 0);
+    a.post(WorkId(12), write(b.remote(60_000)), 0, 60_000);
+    a.expect_statuses(&[Success; 13]);
+    assert!(
+        b.expect_statuses(&[Success; 12])
+            .iter()
+            .map(|wc| wc.wr_id)
+            .eq(0..12)
+    );
+    assert!(b.holds_pattern(0, 60_000, SEED) && b.holds_pattern(60_000, 60_000, SEED));
+    a.post(WorkId(13), read(b.remote(0)), 60_000, 60_000);
+    a.expect_success();
+    assert!(a.holds_pattern(60_000, 60_000, SEED) && roles.hits() > 0);
 }

@@ -5,23 +5,23 @@ use crate::end::*;
 use crate::roles::Roles;
 
 /// The offset at which WRITEs and READs land, above the data that is sent.
-const TARGET: u64 = 1 << 16;
+const TARGET_OFFSET: u64 = 1 << 16;
 
 /// A SEND and a WRITE of `length` bytes, each with immediate data if there is any.
 fn send_and_write(a: &dyn QpEnd, b: &dyn QpEnd, length: u32, imm: Option<u32>) {
     let seed = u64::from(length) + u64::from(imm.unwrap_or(0));
-    let remote = b.remote(TARGET + 1);
-    a.fill(3, length, seed);
+    let remote = b.remote(TARGET_OFFSET + 1);
+    a.fill_pattern(3, length, seed);
     if imm.is_some() {
-        b.receive_into(7, &[]);
+        b.post_receive_sges(7, &[]);
     }
-    b.receive(8, 5, length + 1);
+    b.post_receive(WorkId(8), 5, length + 1);
     a.post_all(vec![
-        a.request(1, SendOp::Write { remote, imm }, 3, length),
-        a.request(2, SendOp::Send { imm }, 3, length),
+        a.request(WorkId(1), SendOp::Write { remote, imm }, 3, length),
+        a.request(WorkId(2), SendOp::Send { imm }, 3, length),
     ]);
 
-    let sent = a.expect(&[Success; 2]);
+    let sent = a.expect_statuses(&[Success; 2]);
     assert_eq!(
         [sent[0].opcode, sent[1].opcode],
         [IbvWcOpcode::RdmaWrite, IbvWcOpcode::Send]
@@ -29,32 +29,35 @@ fn send_and_write(a: &dyn QpEnd, b: &dyn QpEnd, length: u32, imm: Option<u32>) {
     let summary = |wc: IbvWc| (wc.wr_id, wc.opcode, wc.imm, wc.byte_len);
     if imm.is_some() {
         assert_eq!(
-            summary(b.succeeds()),
+            summary(b.expect_success()),
             (7, IbvWcOpcode::RecvRdmaWithImm, imm, length)
         );
     }
-    assert_eq!(summary(b.succeeds()), (8, IbvWcOpcode::Recv, imm, length));
+    assert_eq!(
+        summary(b.expect_success()),
+        (8, IbvWcOpcode::Recv, imm, length)
+    );
     assert!(
-        b.holds(5, length, seed),
+        b.holds_pattern(5, length, seed),
         "the SEND of {length} bytes differs"
     );
     assert!(
-        b.holds(TARGET + 1, length, seed),
+        b.holds_pattern(TARGET_OFFSET + 1, length, seed),
         "the WRITE of {length} bytes differs"
     );
 }
 
-fn read_back(a: &dyn QpEnd, b: &dyn QpEnd, length: u32) {
+fn read_and_compare(a: &dyn QpEnd, b: &dyn QpEnd, length: u32) {
     let seed = !u64::from(length);
-    b.fill(1, length, seed);
-    a.post(3, read(b.remote(1)), TARGET + 2, length);
-    let wc = a.succeeds();
+    b.fill_pattern(1, length, seed);
+    a.post(WorkId(3), read(b.remote(1)), TARGET_OFFSET + 2, length);
+    let wc = a.expect_success();
     assert_eq!(
         (wc.wr_id, wc.opcode, wc.byte_len),
         (3, IbvWcOpcode::RdmaRead, length)
     );
     assert!(
-        a.holds(TARGET + 2, length, seed),
+        a.holds_pattern(TARGET_OFFSET + 2, length, seed),
         "the READ of {length} bytes differs"
     );
 }
@@ -63,7 +66,7 @@ pub(crate) fn every_size(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     for length in [0, 1, 1023, 1024, 1025, 65_000] {
         send_and_write(&*a, &*b, length, None);
-        read_back(&*a, &*b, length);
+        read_and_compare(&*a, &*b, length);
     }
 }
 
@@ -71,7 +74,7 @@ pub(crate) fn every_mtu(roles: &Roles) {
     for mtu in [256, 512, 2048, 4096] {
         let (a, b) = roles.pair_with(IbvQpType::Rc, |it| it.path_mtu = mtu);
         send_and_write(&*a, &*b, 2 * mtu + 3, Some(mtu));
-        read_back(&*a, &*b, 2 * mtu + 3);
+        read_and_compare(&*a, &*b, 2 * mtu + 3);
     }
 }
 
@@ -94,7 +97,7 @@ pub(crate) fn psn_wrap(roles: &Roles) {
         (it.sq_psn, it.rq_psn) = (0xff_fffe, 0xff_fffe)
     });
     send_and_write(&*a, &*b, 5000, None);
-    read_back(&*b, &*a, 5000);
+    read_and_compare(&*b, &*a, 5000);
 }
 
 pub(crate) fn scatter_and_gather(roles: &Roles) {
@@ -103,7 +106,7 @@ pub(crate) fn scatter_and_gather(roles: &Roles) {
     a.write(9000, &data[..1]);
     a.write(0, &data[1..1500]);
     a.write(5000, &data[1500..]);
-    b.receive_into(1, &[b.sge(4000, 2047), b.sge(0, 2000)]);
+    b.post_receive_sges(1, &[b.sge(4000, 2047), b.sge(0, 2000)]);
     a.post_all(vec![
         IbvSendWr::new(
             1,
@@ -116,8 +119,8 @@ pub(crate) fn scatter_and_gather(roles: &Roles) {
             &[a.sge(30_000, 1025), a.sge(20_000, 1022)],
         ),
     ]);
-    a.expect(&[Success; 2]);
-    assert_eq!(b.succeeds().byte_len, 3000);
+    a.expect_statuses(&[Success; 2]);
+    assert_eq!(b.expect_success().byte_len, 3000);
     assert_eq!([b.read(4000, 2047), b.read(0, 953)].concat(), data);
     assert_eq!(
         [a.read(30_000, 1025), a.read(20_000, 1022)].concat(),
@@ -127,27 +130,31 @@ pub(crate) fn scatter_and_gather(roles: &Roles) {
 
 pub(crate) fn inline_and_unsignalled(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    a.fill(0, 200, 1);
+    a.fill_pattern(0, 200, SEED);
     // With no receive yet, the SEND can only succeed after its buffer has been reused.
     a.post_all(vec![
-        a.request(1, SEND, 0, 200).with_flags(IbvSendFlags::INLINE),
+        a.request(WorkId(1), SEND, 0, 200)
+            .with_flags(IbvSendFlags::INLINE),
     ]);
-    a.fill(0, 200, 2);
-    a.post(2, write(b.remote(1000)), 0, 200);
-    b.receive(1, 0, 200);
-    assert_eq!(a.succeeds().wr_id, 2);
-    b.succeeds();
-    assert!(b.holds(0, 200, 1) && b.holds(1000, 200, 2));
+    a.fill_pattern(0, 200, OTHER_SEED);
+    a.post(WorkId(2), write(b.remote(1000)), 0, 200);
+    b.post_receive(WorkId(1), 0, 200);
+    assert_eq!(a.expect_success().wr_id, 2);
+    b.expect_success();
+    assert!(b.holds_pattern(0, 200, SEED) && b.holds_pattern(1000, 200, OTHER_SEED));
 }
 
 pub(crate) fn fence(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    b.fill(0, 20_000, 1);
-    let copy = a.request(2, write(b.remote(TARGET)), 0, 20_000);
+    b.fill_pattern(0, 20_000, SEED);
+    let copy = a.request(WorkId(2), write(b.remote(TARGET_OFFSET)), 0, 20_000);
     let fenced = copy.with_flags(IbvSendFlags::FENCE | IbvSendFlags::SIGNALED);
-    a.post_all(vec![a.request(1, read(b.remote(0)), 0, 20_000), fenced]);
-    a.expect(&[Success; 2]);
-    assert!(b.holds(TARGET, 20_000, 1));
+    a.post_all(vec![
+        a.request(WorkId(1), read(b.remote(0)), 0, 20_000),
+        fenced,
+    ]);
+    a.expect_statuses(&[Success; 2]);
+    assert!(b.holds_pattern(TARGET_OFFSET, 20_000, SEED));
 }
 
 pub(crate) fn read_depth(roles: &Roles) {
@@ -155,31 +162,36 @@ pub(crate) fn read_depth(roles: &Roles) {
         let (a, b) = roles.pair_with(IbvQpType::Rc, |it| {
             (it.max_rd_atomic, it.max_dest_rd_atomic) = (depth, depth)
         });
-        b.fill(0, 12 * 1500, 1);
+        b.fill_pattern(0, 12 * 1500, SEED);
         a.post_series(12, 1500, &|n| read(b.remote(n * 1500)));
-        assert!(a.expect(&[Success; 12]).iter().map(|wc| wc.wr_id).eq(0..12));
-        assert!(a.holds(0, 12 * 1500, 1));
+        assert!(
+            a.expect_statuses(&[Success; 12])
+                .iter()
+                .map(|wc| wc.wr_id)
+                .eq(0..12)
+        );
+        assert!(a.holds_pattern(0, 12 * 1500, SEED));
     }
 }
 
 /// A WRITE and a READ of `length` bytes, far more than the window.
-fn long(roles: &Roles, length: u32) {
-    let spec = EndSpec::rc(|it| it.memory = length as usize);
+fn write_and_read_long(roles: &Roles, length: u32) {
+    let spec = EndSpec::rc(|it| it.region_len = length as usize);
     let (a, b) = roles.pair_with(spec, |it| (it.path_mtu, it.timeout) = (4096, 22));
-    a.fill(0, length, 1);
-    a.post(1, write(b.remote(0)), 0, length);
-    a.succeeds();
-    assert!(b.holds(0, length, 1));
-    b.fill(0, length, 2);
-    a.post(2, read(b.remote(0)), 0, length);
-    a.succeeds();
-    assert!(a.holds(0, length, 2));
+    a.fill_pattern(0, length, SEED);
+    a.post(WorkId(1), write(b.remote(0)), 0, length);
+    a.expect_success();
+    assert!(b.holds_pattern(0, length, SEED));
+    b.fill_pattern(0, length, OTHER_SEED);
+    a.post(WorkId(2), read(b.remote(0)), 0, length);
+    a.expect_success();
+    assert!(a.holds_pattern(0, length, OTHER_SEED));
 }
 
 pub(crate) fn two_megabytes(roles: &Roles) {
-    long(roles, 2 << 20);
+    write_and_read_long(roles, 2 << 20);
 }
 
 pub(crate) fn beyond_eight_megabytes(roles: &Roles) {
-    long(roles, (8 << 20) + 1);
+    write_and_read_long(roles, (8 << 20) + 1);
 }
