@@ -14,7 +14,7 @@ bench_packages=(iperf3 perftest tshark)
 test_packages=(
     chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev parallel
     infiniband-diags libfabric-bin mmdebstrap procps python3-pyverbs qperf strace ucx-utils
-    man-db python3-pytest python3-venv rpm shellcheck
+    libopenmpi-dev openmpi-bin man-db python3-pytest python3-venv rpm shellcheck
 )
 
 usage() {

@@ -64,6 +64,8 @@ pub struct JobOutcome {
     pub capture: Option<Capture>,
     /// The regions that were used after their memory had been unmapped.
     pub stale_uses: StaleUses,
+    /// Why the last host event that failed did not happen.
+    pub event_failure: Option<String>,
 }
 
 /// Regions whose keys were used after the program had unmapped or freed their memory.
@@ -121,6 +123,7 @@ pub(crate) struct JobState {
     /// A job that has ended stays only while its programs have a connection or a file open.
     pub(crate) has_ended: bool,
     pub(crate) stale_uses: Arc<Mutex<StaleUses>>,
+    pub(crate) event_failure: Option<String>,
     /// The values in the job's `hw_counters` files. They are updated only once a program has opened
     /// one.
     pub(crate) written_counters: Option<BTreeMap<(Nic, &'static str), u64>>,
@@ -143,6 +146,7 @@ impl JobState {
             nics,
             has_ended: false,
             stale_uses: Arc::default(),
+            event_failure: None,
             written_counters: None,
             outer: Vec::new(),
         }

@@ -123,6 +123,9 @@ pub struct JobReport {
     pub lost: LostFrames,
     /// The regions that were used after their memory had been unmapped.
     pub stale_registrations: StaleUses,
+    /// Why the last host event that failed did not happen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event_failure: Option<String>,
     /// Whether the device has ended.
     pub last: bool,
     /// What went wrong with the device or the capture.

@@ -126,3 +126,38 @@ fn with_programs(abilities: Abilities) -> Abilities {
     }
     abilities
 }
+
+#[cfg(test)]
+mod tests {
+    use rockfall_fault::FaultConfig;
+
+    use super::*;
+    use crate::JobOptions;
+
+    #[test]
+    fn each_node_of_a_scenario_reaches_the_services_and_the_others_by_the_nearest_nic() {
+        let faults = Faults::new(FaultConfig {
+            abilities: Adapter::abilities_of_nodes(Ports::of_hosts([1, 2])),
+            ..FaultConfig::default()
+        });
+        let mut adapter = Adapter::with_services(faults, 1500, 0).unwrap();
+        let [a, b] = [Side::A, Side::B].map(|side| {
+            let job = JobOptions {
+                node: Some(side),
+                ..JobOptions::default()
+            };
+            adapter.admit(Instant::ZERO, job).unwrap().owner
+        });
+        for (owner, to, expected) in [
+            (a, "127.0.0.3", "127.0.0.2 to 127.0.0.3"),
+            (a, "127.0.0.1", "127.0.0.1 to 127.0.0.1"),
+            (a, "127.0.1.4", "127.0.0.2 to 127.0.1.4"),
+            (b, "127.0.0.2", "127.0.0.4 to 127.0.0.2"),
+            (b, "127.0.1.3", "127.0.1.4 to 127.0.1.3"),
+            (b, "127.0.0.1", "127.0.0.4 to 127.0.0.4"),
+        ] {
+            let (_, path) = (adapter.core.route(owner, None, to.parse().unwrap())).unwrap();
+            assert_eq!(format!("{} to {}", path.local, path.remote), expected);
+        }
+    }
+}

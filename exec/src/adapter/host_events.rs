@@ -66,6 +66,13 @@ impl Adapter {
         while let Some(request) = self.core.node.faults_mut().poll_host_event() {
             any = true;
             let result = self.perform_host_event(request, target);
+            if let Err(why) = &result {
+                let jobs = self.core.jobs.0.iter_mut();
+                for (_, job) in jobs.filter(|(it, _)| request.owner.is_none_or(|own| own == **it)) {
+                    job.event_failure =
+                        Some(format!("{} did not happen: {why}", request.event.kind));
+                }
+            }
             (self.core.node.faults_mut()).finish_host_event(self.core.now, request.id, result);
         }
         any
@@ -87,6 +94,9 @@ impl Adapter {
         };
         let nics = Vec::from_iter(new.nics(&self.core.jobs).map(|(id, _)| id));
         if !request.undo {
+            if owner.is_some() && event.side.is_some() && nics.is_empty() {
+                return Err("none of the job's programs is on that side, and its rules cannot affect other jobs; give --private, or use `rockfall ctl`".into());
+            }
             self.prepare(event, &nics)?;
         }
         (self.in_force).retain(|old| (old.event, old.owner) != (event, owner));

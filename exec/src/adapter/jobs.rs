@@ -111,6 +111,7 @@ impl Adapter {
         let mut outcome = JobOutcome {
             capture: job.capture.take(),
             stale_uses: job.stale_uses.lock().clone(),
+            event_failure: job.event_failure.take(),
             ..JobOutcome::default()
         };
         let faults = self.core.node.faults_mut();

@@ -277,6 +277,7 @@ impl Daemon {
             counters: self.instance.stats().counters,
             lost,
             stale_registrations: outcome.stale_uses,
+            event_failure: outcome.event_failure,
             last: false,
             failure: None,
         };

@@ -4,7 +4,7 @@ use rockfall_tests::command::Running;
 use rockfall_tests::tshark;
 
 use crate::nodes::{assert_unreachable, fabric, rping, rping_server};
-use crate::user::{HERE, User, pings, report};
+use crate::user::{User, pings};
 
 fn watch(user: &User, node: u8) -> Running {
     user.put("events.c", include_str!("events.c"));
@@ -116,10 +116,7 @@ fn a_qp_cannot_send_once_its_gid_has_moved_but_a_new_one_can() {
 #[test]
 fn a_crash_kills_the_nodes_programs_and_tells_no_peer() {
     let user = User::new();
-    let mut capture = user.spawn(
-        "rockfall exec --node 1 --pcap a.pcapng -- sh -c 'rping -s -d; echo done; exec sleep 3600'",
-    );
-    user.until_counted("exec_listeners", 1);
+    let server = user.serve("--node 1 --pcap a.pcapng -- rping -s -S 2000");
     let mut idle = user.spawn("rockfall exec --node 2 -- sh -c 'sleep 3600 & echo up; wait'");
     idle.wait_for("up");
     user.ok("rockfall ctl add raise verb.post-send event=crash side=b skip=2");
@@ -133,10 +130,9 @@ fn a_crash_kills_the_nodes_programs_and_tells_no_peer() {
     user.ok("rockfall ctl clear; rockfall exec --node 2 -- ibv_devinfo");
     rping(&user, "--node 3", "127.0.0.4").said("RDMA_CM_EVENT_REJECTED");
     // The server still has its connection, and only its own end sends a DREQ.
-    user.ok("rockfall exec -- rockfall exec --node 1 -- rdma resource show qp")
+    user.ok("rockfall exec --node 1 -- rdma resource show qp")
         .said("state RTS");
-    capture.wait_for("ESTABLISHED");
-    capture.interrupt();
+    server.interrupt();
     let count = |filter| tshark::count(&user.admin.path("a.pcapng"), filter);
     assert_eq!(count("ip.src == 127.0.0.4 && infiniband.cm.req"), 1);
     assert_eq!(
@@ -146,20 +142,37 @@ fn a_crash_kills_the_nodes_programs_and_tells_no_peer() {
 }
 
 #[test]
-fn a_crash_in_a_jobs_own_rule_spares_other_jobs_and_its_launcher() {
-    let user = User::new();
-    let _server = user.serve("rping -s -P -S 2000");
-    let job = user
-        .ok(&format!(
-            "rockfall exec --json --fault 'raise cm.rep event=reboot hold=true' -- \\
-                sh -c 'for _ in 1 2; do rping -c -v -C 1 -a {HERE}; echo status $?; done'"
-        ))
-        .said("status 137\n")
-        .said("status 0\n");
-    assert_eq!(
-        (pings(&job), &report(&job)["rules"][0]["hits"]),
-        (1, &1.into())
+fn a_reboot_in_a_jobs_own_rule_spares_other_jobs_and_its_launcher() {
+    let user = User::with_probe();
+    let mut other = user.spawn("rockfall exec -- ./probe watch");
+    other.wait_for("watching");
+    let job = user.ok(
+        "rockfall exec --fault 'raise rc.send event=reboot hold=true' -- \\
+        sh -c 'for _ in 1 2; do ./probe send 1; echo status $?; done'",
     );
+    assert!(
+        job.stdout.starts_with("status 137\nsend 1: success\n"),
+        "{job:?}"
+    );
+    user.ok("rockfall ctl add raise event=device-fatal");
+    assert_eq!(
+        other.wait().exited(0).stdout,
+        "watching\nevent: local catastrophic error\nwatch done\n"
+    );
+}
+
+#[test]
+fn a_jobs_own_rule_cannot_crash_the_node_of_another_job() {
+    let user = User::new();
+    let _server = rping_server(&user, 2, 1);
+    rping(
+        &user,
+        "--node 1 --require-hits --fault 'raise event=crash side=b'",
+        "127.0.0.4",
+    )
+    .exited(1)
+    .said("rdma-ping-1")
+    .said("warning: crash did not happen: none of the job's programs");
 }
 
 #[test]

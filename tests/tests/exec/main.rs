@@ -2,6 +2,7 @@
 
 mod aim;
 mod bad_input;
+mod clusters;
 mod comparison;
 mod edges;
 mod faults;

@@ -82,6 +82,9 @@ fn print_report(report: &JobReport, arguments: &ExecArguments) {
     }
     warn_of_losses(report.lost);
     warn_of_stale_registrations(&report.stale_registrations);
+    if let Some(failure) = &report.event_failure {
+        note(format_args!("warning: {failure}"));
+    }
     output::note_never_fired(&report.never_fired, arguments.faults.require_hits);
     if arguments.faults.json
         && let Ok(json) = json_line(report)
