@@ -103,6 +103,8 @@ impl UcmaHandler<'_> {
                 (id.destination, id.path) = (Some(destination), Some(path));
                 UcmaEvent::new(id, cm_event::ADDR_RESOLVED, 0)
             }
+            // Linux looks for the route within the call.
+            Err(Errno::ENETUNREACH) => return Err(Errno::ENETUNREACH.into()),
             Err(errno) => UcmaEvent::new(id, cm_event::ADDR_ERROR, -(errno as i32)),
         };
         self.ucma.channels.send_event(id, event);

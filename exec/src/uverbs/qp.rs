@@ -19,7 +19,7 @@ use super::{Uverbs, UverbsHandler, attributes};
 use crate::call::{Core, Result, VerbsCall};
 use crate::claims::PacketClaim;
 use crate::job::JobTable;
-use crate::nic::JobNicId;
+use crate::nic::{JobNic, JobNicId};
 use crate::pipe::Inode;
 
 pub(super) struct UverbsQp {
@@ -43,9 +43,14 @@ pub(super) struct UverbsQp {
 }
 
 impl UverbsQp {
-    fn nic(&self) -> JobNicId {
+    pub(super) fn nic(&self) -> JobNicId {
         let (owner, nic) = (self.owner, self.port.nic());
         JobNicId { owner, nic }
+    }
+
+    /// Whether its GID is no longer at the index that it was connected with.
+    pub(super) fn has_stale_gid(&self, nic: &JobNic) -> bool {
+        (self.source).is_some_and(|(index, ip)| nic.port.gid(index) != Some(ip))
     }
 
     /// Flushes what has been posted since the QP entered the error state.
@@ -248,10 +253,8 @@ impl UverbsHandler<'_> {
 impl Uverbs {
     /// The peers of the connected QPs whose GID is no longer at the index that they were given.
     pub(crate) fn peers_of_stale_qps(&self, jobs: &JobTable) -> FxHashSet<PacketClaim> {
-        let stale = self.qps.values().filter(|qp| {
-            (qp.source.zip(jobs.nic(qp.nic()).ok()))
-                .is_some_and(|((index, ip), nic)| nic.port.gid(index) != Some(ip))
-        });
+        let is_stale = |qp: &&UverbsQp| jobs.nic(qp.nic()).is_ok_and(|nic| qp.has_stale_gid(nic));
+        let stale = self.qps.values().filter(is_stale);
         stale.filter_map(|qp| qp.peer).collect()
     }
 

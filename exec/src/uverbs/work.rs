@@ -27,6 +27,9 @@ pub(super) fn post(
     data: &[u8],
 ) -> Result<(), WcStatus> {
     let operation = operation(core, context, wqe, data)?;
+    if !can_leave(core, qp, wqe) {
+        return Err(WcStatus::LocalQpOperation);
+    }
     let (count, length) = (wqe.dma.num_sge as usize, wqe.dma.length as usize);
     // `ibv_wr_set_inline_data` sets no flag.
     let is_inline = wqe.wr.send_flags & send_flag::INLINE != 0 || (count == 0 && length > 0);
@@ -52,6 +55,26 @@ pub(super) fn post(
         request.destination = Some(destination(core, context, qp, wqe).ok_or(INVALID)?);
     }
     core.verbs().post_send(qp.qpn, &request).or(Err(INVALID))
+}
+
+/// rxe fails a request at once if the IP layer refuses its first packet: the interface is down, the
+/// QP's GID is gone, or the packet is larger than the MTU.
+fn can_leave(core: &mut Core, qp: &UverbsQp, wqe: &rxe_send_wqe) -> bool {
+    /// IPv4, UDP, the BTH and the ICRC. A packet that is too large only by its other headers is lost.
+    const LEAST_HEADERS: u32 = 44;
+    let Ok(nic) = core.jobs.nic(qp.nic()) else {
+        return true;
+    };
+    let (is_cut_off, mtu) = (nic.state.is_down || qp.has_stale_gid(nic), nic.state.mtu);
+    match (wc_opcode(wqe), mtu) {
+        (WcOpcode::BindMw | WcOpcode::LocalInvalidate, _) => true,
+        (WcOpcode::Send | WcOpcode::RdmaWrite, Some(mtu)) if !is_cut_off => {
+            let status = core.verbs().query_qp(qp.qpn).ok();
+            let path_mtu = status.and_then(|it| it.attr.path_mtu);
+            path_mtu.is_none_or(|it| wqe.dma.length.min(it.bytes() as u32) + LEAST_HEADERS <= mtu)
+        }
+        _ => !is_cut_off,
+    }
 }
 
 pub(super) fn sges(list: &[u8]) -> impl Iterator<Item = Sge> {

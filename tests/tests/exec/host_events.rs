@@ -61,7 +61,7 @@ fn a_nic_without_its_interface_or_its_address_passes_nothing_until_that_is_undon
             "rockfall ctl add raise event={event} side=b nic=2 name=it"
         ));
         assert_unreachable(&user, "--node 1", "127.0.1.4");
-        rping(&user, "--node 2", "127.0.1.2").said("RDMA_CM_EVENT_ADDR_ERROR, error -101");
+        rping(&user, "--node 2", "127.0.1.2").said("rdma_resolve_addr: Network is unreachable");
         assert_eq!(pings(&rping(&user, "--node 1", "127.0.0.4")), 2);
         user.ok("rockfall ctl remove it");
         assert_eq!(pings(&rping(&user, "--node 1", "127.0.1.4")), 2);
@@ -108,9 +108,28 @@ fn a_qp_cannot_send_once_its_gid_has_moved_but_a_new_one_can() {
     let user = User::new();
     let _server = rping_server(&user, 2, 1);
     user.ok("rockfall ctl add raise verb.post-send event=gid-change side=a skip=2");
-    let first = rping(&user, "--node 1", "127.0.0.4").said("cq completion failed status 12");
+    let first = rping(&user, "--node 1", "127.0.0.4").said("cq completion failed status 2\n");
     assert_eq!(pings(&first), 1);
     assert_eq!(pings(&rping(&user, "--node 1", "127.0.0.4")), 2);
+}
+
+#[test]
+fn a_send_that_cannot_leave_its_host_fails_at_once() {
+    let user = User::new();
+    for event in [
+        "interface-down",
+        "address-removal",
+        "gid-change",
+        "mtu-change mtu=576",
+    ] {
+        let pingpong = "ibv_rc_pingpong -g 1 -s 1024 -n 10";
+        let _server = user.serve(&format!("--node 1 -- {pingpong}"));
+        let rule = format!("raise verb.post-send event={event} skip=2");
+        user.run(&format!(
+            "rockfall exec --node 2 --fault '{rule}' -- {pingpong} 127.0.0.2"
+        ))
+        .said("Failed status local QP operation error");
+    }
 }
 
 #[test]
