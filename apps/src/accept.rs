@@ -12,7 +12,7 @@ use rockfall_device::verbs::{self, Mr, QpType, Remote, Srq, WcStatus};
 use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::{CommId, Qpn, Rkey};
 
-use super::queues::{Queues, check_allocatable, close_connection, closes, refuse};
+use super::queues::{Queues, check_allocatable, close_connection, closes_connection, refuse};
 use super::{AppKind, AppOptions, AppRole, ServiceError};
 
 pub(super) const KIND: AppKind = AppKind {
@@ -36,7 +36,7 @@ pub(super) const KIND: AppKind = AppKind {
 pub(super) const PORT: u16 = 7471;
 pub(super) const MAX_SIZE: u32 = 1 << 30;
 /// How many connections can be in the middle of a SEND at once, before another gets an RNR NAK.
-const RECEIVES: u32 = 1024;
+const POSTED_RECEIVES: u32 = 1024;
 
 fn build(address: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, ServiceError> {
     Ok(Box::new(Accept {
@@ -112,7 +112,7 @@ impl SharedQueues {
         accepted.is_ok().then_some(qpn)
     }
 
-    fn drain(
+    fn drain_completions(
         &self,
         device: &mut Device,
         counts: &mut AcceptCounts,
@@ -153,7 +153,7 @@ impl Accept {
             }
             (_, None) => return Interest::NotMine,
             (cm::GsiEvent::Established { .. }, _) => self.counts.connections += 1,
-            (_, Some((id, qpn))) if closes(event) => {
+            (_, Some((id, qpn))) if closes_connection(event) => {
                 self.counts.disconnects += u64::from(!event.ends());
                 self.qps.remove(&id);
                 close_connection(now, device, id, qpn);
@@ -170,13 +170,13 @@ impl App for Accept {
         device.listen(self.port)?;
         let mut queues = Queues::new(device)?;
         let region = queues.register(device, size)?;
-        let srq = queues.share_receives(device, RECEIVES)?;
+        let srq = queues.share_receives(device, POSTED_RECEIVES)?;
         let shared = self.shared.insert(SharedQueues {
             queues,
             region,
             srq,
         });
-        Ok((0..RECEIVES).try_for_each(|_| shared.post_receive(device))?)
+        Ok((0..POSTED_RECEIVES).try_for_each(|_| shared.post_receive(device))?)
     }
 
     fn handle_event(
@@ -190,7 +190,7 @@ impl App for Accept {
             (DeviceEvent::Verbs(verbs::Event::Completion(cq)), Some(shared))
                 if *cq == shared.queues.cq =>
             {
-                shared.drain(device, &mut self.counts)?;
+                shared.drain_completions(device, &mut self.counts)?;
             }
             (DeviceEvent::Rebooted, _) => {
                 self.qps.clear();

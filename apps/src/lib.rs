@@ -42,7 +42,7 @@ impl fmt::Display for AppRole {
 /// One kind of service or client.
 #[derive(Clone, Copy, Debug)]
 pub struct AppKind {
-    /// What users call it.
+    /// The name that users write.
     pub name: &'static str,
     /// Whether the app is a service or a client.
     pub role: AppRole,
@@ -88,13 +88,13 @@ pub fn client(
 
 /// Looks a name up in the [`CATALOGUE`].
 fn find(role: AppRole, name: &str) -> Result<&'static AppKind, ServiceError> {
-    let of_role = || CATALOGUE.iter().filter(move |kind| kind.role == role);
-    of_role()
+    let kinds_of_role = || CATALOGUE.iter().filter(move |kind| kind.role == role);
+    kinds_of_role()
         .find(|kind| kind.name == name)
         .ok_or_else(|| ServiceError::UnknownName {
             role,
             name: name.to_owned(),
-            known: of_role().map(|kind| kind.name).collect(),
+            known: kinds_of_role().map(|kind| kind.name).collect(),
         })
 }
 

@@ -17,11 +17,11 @@ pub enum ServiceError {
         role: AppRole,
         /// The name given.
         name: String,
-        /// The names that there are.
+        /// The valid names.
         known: Vec<&'static str>,
     },
-    /// It takes no such option.
-    #[error("{name} has no option {key:?}; it has {}", list(known))]
+    /// The app takes no such option.
+    #[error("{name} has no option {key:?}; it has {}", join_or_none(known))]
     UnknownOption {
         /// The service or client.
         name: &'static str,
@@ -30,19 +30,19 @@ pub enum ServiceError {
         /// The options that it takes.
         known: &'static [&'static str],
     },
-    /// An option's value makes no sense.
+    /// An option's value is invalid.
     #[error("{key} is {value:?}, and must be {wanted}")]
     BadValue {
         /// The option.
         key: &'static str,
         /// The value given.
         value: String,
-        /// What it may be.
+        /// A description of the valid values.
         wanted: String,
     },
 }
 
-fn list(words: &[&str]) -> String {
+fn join_or_none(words: &[&str]) -> String {
     match words {
         [] => "none".to_owned(),
         _ => words.join(", "),
@@ -94,7 +94,7 @@ impl<'a> AppOptions<'a> {
         choices: &[(&str, T)],
     ) -> Result<Option<T>, ServiceError> {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        self.read(key, format!("one of {}", list(&words)), |text| {
+        self.read(key, format!("one of {}", join_or_none(&words)), |text| {
             let choice = choices
                 .iter()
                 .find(|(word, _)| word.eq_ignore_ascii_case(text));

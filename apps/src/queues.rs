@@ -79,7 +79,7 @@ impl Queues {
         Ok(qpn)
     }
 
-    /// Takes a completion. When there is none, the next will raise an event.
+    /// Takes a completion. If there is none, arms the CQ for the next.
     pub(super) fn poll(&self, device: &mut Device) -> Result<Option<Wc>, VerbsError> {
         let completion = device.verbs().poll_cq(self.cq)?;
         if completion.is_none() {
@@ -139,7 +139,7 @@ pub(super) fn refuse(now: Instant, device: &mut Device, id: CommId) {
 }
 
 /// Whether the connection carries no more data after this event.
-pub(super) fn closes(event: &cm::GsiEvent) -> bool {
+pub(super) fn closes_connection(event: &cm::GsiEvent) -> bool {
     event.ends() || matches!(event, cm::GsiEvent::Disconnected { .. })
 }
 
@@ -163,7 +163,7 @@ pub(super) fn closing_error(event: &cm::GsiEvent) -> Option<AppError> {
 }
 
 /// Turns a failed completion into an error.
-pub(super) fn succeeded(completion: &Wc) -> Result<(), AppError> {
+pub(super) fn check_success(completion: &Wc) -> Result<(), AppError> {
     let Wc { opcode, status, .. } = completion;
     match status {
         WcStatus::Success => Ok(()),
@@ -175,4 +175,4 @@ pub(super) fn succeeded(completion: &Wc) -> Result<(), AppError> {
     }
 }
 
-pub(super) const REBOOTED: &str = "the device rebooted, and forgot the connection";
+pub(super) const REBOOTED_MESSAGE: &str = "the device rebooted, and forgot the connection";

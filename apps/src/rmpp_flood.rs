@@ -32,7 +32,7 @@ fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, Ser
             .duration("interval")?
             .unwrap_or(Duration::from_millis(2)),
         sent: 0,
-        next: Instant::ZERO,
+        next_send_at: Instant::ZERO,
     }))
 }
 
@@ -41,11 +41,12 @@ struct Flood {
     count: u64,
     interval: Duration,
     sent: u64,
-    next: Instant,
+    next_send_at: Instant,
 }
 
 fn first_segment(tid: u64) -> Mad {
-    Mad::new(CLASS, 1, Method::SEND, 0, tid)
+    let (class_version, attribute) = (1, 0);
+    Mad::new(CLASS, class_version, Method::SEND, attribute, tid)
         .with(header::OUI, OUI)
         .with(rmpp::VERSION, rmpp::SUPPORTED_VERSION)
         .with(rmpp::TYPE, rmpp::Type::DATA)
@@ -74,7 +75,7 @@ impl App for Flood {
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        Some(self.next)
+        Some(self.next_send_at)
     }
 
     fn handle_timeout(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
@@ -83,7 +84,7 @@ impl App for Flood {
         let tid = now.as_nanos() / 1_000_000 * (1 << 20) + self.sent;
         device.gsi().send_raw(path, first_segment(tid))?;
         self.sent += 1;
-        self.next = now + self.interval;
+        self.next_send_at = now + self.interval;
         Ok(())
     }
 

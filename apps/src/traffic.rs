@@ -14,8 +14,8 @@ use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::{CommId, Qpn};
 
 use super::queues::{
-    Queues, REBOOTED, check_allocatable, close_connection, closes, closing_error, connect_qp,
-    succeeded,
+    Queues, REBOOTED_MESSAGE, check_allocatable, check_success, close_connection,
+    closes_connection, closing_error, connect_qp,
 };
 use super::{AppKind, AppOptions, AppRole, ServiceError, accept};
 
@@ -37,10 +37,10 @@ pub(super) const KIND: AppKind = AppKind {
 };
 
 /// Makes a request from the region that the peer's REP offers.
-type Op = fn(Remote) -> WrOperation;
+type MakeOperation = fn(Remote) -> WrOperation;
 
 fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, ServiceError> {
-    let send: Op = |_| WrOperation::Send;
+    let send: MakeOperation = |_| WrOperation::Send;
     let ops = [
         ("send", send),
         ("write", WrOperation::Write),
@@ -70,7 +70,7 @@ fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, Ser
 struct Plan {
     peer: SocketAddr,
     connections: u32,
-    op: Op,
+    op: MakeOperation,
     count: u64,
     size: u32,
     depth: u32,
@@ -117,7 +117,12 @@ impl TrafficClient {
         Ok(())
     }
 
-    fn leave(&self, now: Instant, device: &mut Device, id: CommId) -> Result<(), AppError> {
+    fn disconnect_unless_staying(
+        &self,
+        now: Instant,
+        device: &mut Device,
+        id: CommId,
+    ) -> Result<(), AppError> {
         if !self.plan.stay {
             device.disconnect(now, id)?;
         }
@@ -129,12 +134,12 @@ impl TrafficClient {
         let Some(flow) = self.flows.get_mut(&id) else {
             return Ok(());
         };
-        succeeded(wc)?;
+        check_success(wc)?;
         flow.completed += 1;
         self.counts.messages += 1;
         self.counts.bytes += u64::from(self.plan.size);
         if flow.completed == self.plan.count {
-            return self.leave(now, device, id);
+            return self.disconnect_unless_staying(now, device, id);
         }
         if self.plan.interval.is_zero() {
             return self.post(device, id);
@@ -143,7 +148,7 @@ impl TrafficClient {
         Ok(())
     }
 
-    fn follow(
+    fn handle_cm_event(
         &mut self,
         now: Instant,
         device: &mut Device,
@@ -158,13 +163,15 @@ impl TrafficClient {
             (cm::GsiEvent::Established { .. }, _) => {
                 self.counts.connections += 1;
                 if self.plan.count == 0 {
-                    return self.leave(now, device, id);
+                    return self.disconnect_unless_staying(now, device, id);
                 }
                 (0..self.plan.depth).try_for_each(|_| self.post(device, id))?;
             }
-            (_, Some(flow)) if closes(event) => {
-                let done = flow.completed == self.plan.count && !event.ends();
-                closing_error(event).filter(|_| !done).map_or(Ok(()), Err)?;
+            (_, Some(flow)) if closes_connection(event) => {
+                let is_complete = flow.completed == self.plan.count && !event.ends();
+                closing_error(event)
+                    .filter(|_| !is_complete)
+                    .map_or(Ok(()), Err)?;
                 self.close(now, device, id);
             }
             _ => {}
@@ -178,15 +185,15 @@ impl TrafficClient {
         }
     }
 
-    /// Ends a connection whose step failed, and fails the app if that was the last one open.
-    fn account(
+    /// Closes the connection if `result` is an error. Returns the first error once none is open.
+    fn record_result(
         &mut self,
         now: Instant,
         device: &mut Device,
         id: CommId,
-        step: Result<(), AppError>,
+        result: Result<(), AppError>,
     ) -> Result<(), AppError> {
-        if let Err(error) = step {
+        if let Err(error) = result {
             self.counts.errors += 1;
             self.first_error.get_or_insert(error);
             self.close(now, device, id);
@@ -196,12 +203,12 @@ impl TrafficClient {
             .map_or(Ok(()), Err)
     }
 
-    fn drain(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
+    fn drain_completions(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
         while let Some((queues, _)) = &self.memory
             && let Some(completion) = queues.poll(device)?
         {
-            let step = self.complete(now, device, &completion);
-            self.account(now, device, CommId(completion.wr_id as u32), step)?;
+            let result = self.complete(now, device, &completion);
+            self.record_result(now, device, CommId(completion.wr_id as u32), result)?;
         }
         Ok(())
     }
@@ -239,18 +246,18 @@ impl App for TrafficClient {
                 let Some(id) = event.id().filter(|id| self.flows.contains_key(id)) else {
                     return Ok(Interest::NotMine);
                 };
-                let step = self.follow(now, device, id, event);
-                self.account(now, device, id, step)?;
+                let result = self.handle_cm_event(now, device, id, event);
+                self.record_result(now, device, id, result)?;
             }
             (DeviceEvent::Verbs(verbs::Event::Completion(cq)), Some((queues, _)))
                 if *cq == queues.cq =>
             {
-                self.drain(now, device)?;
+                self.drain_completions(now, device)?;
             }
             (DeviceEvent::Rebooted, _) => {
                 self.flows.clear();
                 self.memory = None;
-                return Err(REBOOTED.into());
+                return Err(REBOOTED_MESSAGE.into());
             }
             _ => return Ok(Interest::NotMine),
         }
@@ -263,8 +270,8 @@ impl App for TrafficClient {
 
     fn handle_timeout(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
         while let Some(id) = self.delayed_posts.expire(now) {
-            let step = self.post(device, id);
-            self.account(now, device, id, step)?;
+            let result = self.post(device, id);
+            self.record_result(now, device, id, result)?;
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! One line of results: a measure, its baseline, and the target that they are held to.
+//! One line of results: a measurement, its baseline, and the target that it must reach.
 
 use std::fmt;
 
@@ -36,7 +36,7 @@ impl Series {
     }
 }
 
-/// What a row must reach. Each limit counts as reached.
+/// What a row must reach. A value equal to the limit meets the target.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BenchTarget {
@@ -69,7 +69,7 @@ impl fmt::Display for BenchTarget {
 pub struct BenchRow {
     /// The unit of both the measure and the baseline, such as `Gb/s`.
     pub unit: &'static str,
-    /// rockfall, under the load in question.
+    /// The measurement of rockfall.
     pub measure: Series,
     /// What the measure is compared with, unless its target is absolute.
     pub baseline: Option<Series>,
@@ -82,8 +82,8 @@ pub struct BenchRow {
 }
 
 impl BenchRow {
-    /// A measure that is held against a baseline.
-    pub fn beside(
+    /// A row whose target is relative to a baseline.
+    pub fn with_baseline(
         unit: &'static str,
         measure: Series,
         baseline: Series,
@@ -92,8 +92,8 @@ impl BenchRow {
         Self::new(unit, measure, Some(baseline), target)
     }
 
-    /// A measure that is held against a number.
-    pub fn alone(unit: &'static str, measure: Series, target: BenchTarget) -> Self {
+    /// A row whose target is an absolute number.
+    pub fn without_baseline(unit: &'static str, measure: Series, target: BenchTarget) -> Self {
         Self::new(unit, measure, None, target)
     }
 
@@ -137,7 +137,7 @@ mod tests {
     #[test]
     fn a_target_is_met_at_its_limit_and_not_beyond() {
         let met = |ours: &[f64], target| {
-            BenchRow::beside("", Series::new("", ours), Series::new("", &[4.0]), target).met
+            BenchRow::with_baseline("", Series::new("", ours), Series::new("", &[4.0]), target).met
         };
         for (target, within, beyond) in [
             (BenchTarget::RatioAtLeast(1.5), 6.0, 5.9),

@@ -23,7 +23,7 @@ pub struct Setup {
 
 impl Setup {
     /// The size of a load: the real one, or the one for a quick run.
-    pub fn load<T>(&self, full: T, quick: T) -> T {
+    pub fn full_or_quick<T>(&self, full: T, quick: T) -> T {
         if self.quick { quick } else { full }
     }
 
@@ -37,7 +37,7 @@ impl Setup {
     ) -> Result<Vec<BenchRow>> {
         let [ours, theirs] = self.sample(round)?;
         let (ours, theirs) = (Series::new(measure, &ours), Series::new(baseline, &theirs));
-        Ok(vec![BenchRow::beside(unit, ours, theirs, target)])
+        Ok(vec![BenchRow::with_baseline(unit, ours, theirs, target)])
     }
 
     /// Samples all `N` figures in each round, so that changes in the machine's load affect them

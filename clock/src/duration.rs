@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Longer than any run, and short enough that no sum of `Duration`s overflows.
-const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Why some text is not a duration.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,10 +19,10 @@ pub enum ParseError {
     Unreadable(String),
 }
 
-/// Reads `250us`, `1.5s` or `1m 30s`. Case does not matter, so `1M` is a minute.
+/// Parses `250us`, `1.5s` or `1m 30s`. Case does not matter, so `1M` is a minute.
 pub fn parse(text: &str) -> Result<Duration, ParseError> {
     match humantime::parse_duration(&text.to_ascii_lowercase()) {
-        Ok(duration) if duration <= LONGEST => Ok(duration),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(ParseError::TooLong(text.into())),
         Err(_) if text.parse().is_ok_and(f64::is_sign_positive) => {
             Err(ParseError::NoUnit(text.into()))
@@ -72,7 +72,11 @@ mod tests {
 
     #[test]
     fn what_is_written_is_read_back() {
-        for duration in [Duration::ZERO, Duration::new(90 * 24 * 3600, 1), LONGEST] {
+        for duration in [
+            Duration::ZERO,
+            Duration::new(90 * 24 * 3600, 1),
+            MAX_DURATION,
+        ] {
             assert_eq!(parse(&write(duration)), Ok(duration));
         }
     }

@@ -3,8 +3,8 @@
 
 use std::num::{NonZeroU32, NonZeroU64};
 
-const WORDS: usize = 4;
-const BLOCK_BITS: u32 = WORDS as u32 * u64::BITS;
+const WORDS_PER_BLOCK: usize = 4;
+const BLOCK_BITS: u32 = WORDS_PER_BLOCK as u32 * u64::BITS;
 
 /// A timer's serial number: the index of its bit, and its block's generation. Both are in one word,
 /// since a load that spans two recent stores cannot use store forwarding.
@@ -13,7 +13,7 @@ pub(crate) struct Serial(NonZeroU64);
 
 #[derive(Debug)]
 struct SerialBlock {
-    bits: [u64; WORDS],
+    bits: [u64; WORDS_PER_BLOCK],
     /// How many of the block's bits are set or not yet issued. At 0, the block can be reused.
     unfinished: u32,
     /// Changes when the block is reused, which invalidates its earlier serial numbers.
@@ -23,7 +23,7 @@ struct SerialBlock {
 #[derive(Debug, Default)]
 pub(crate) struct Serials {
     blocks: Vec<SerialBlock>,
-    finished: Vec<u32>,
+    free_blocks: Vec<u32>,
     /// The next bit to issue. At a block boundary, a new block is opened instead.
     next: u32,
     len: usize,
@@ -47,7 +47,7 @@ impl Serial {
     }
 
     fn word(self) -> usize {
-        (self.bit() / u64::BITS) as usize % WORDS
+        (self.bit() / u64::BITS) as usize % WORDS_PER_BLOCK
     }
 
     fn mask(self) -> u64 {
@@ -92,16 +92,16 @@ impl Serials {
         block.bits[serial.word()] &= !serial.mask();
         block.unfinished -= 1;
         if block.unfinished == 0 {
-            self.finished.push(serial.block() as u32);
+            self.free_blocks.push(serial.block() as u32);
         }
         self.len -= 1;
         true
     }
 
     fn open_block(&mut self) -> u32 {
-        let index = self.finished.pop().unwrap_or_else(|| {
+        let index = self.free_blocks.pop().unwrap_or_else(|| {
             self.blocks.push(SerialBlock {
-                bits: [0; WORDS],
+                bits: [0; WORDS_PER_BLOCK],
                 unfinished: 0,
                 generation: NonZeroU32::MIN,
             });

@@ -4,7 +4,7 @@ use rockfall_wire::mad::cm::CmTimeout;
 use rockfall_wire::{Guid, Mtu};
 
 use crate::Retry;
-use crate::error::{Result, at_most};
+use crate::error::{Result, check_at_most};
 
 /// The settings of a [`Gsi`](crate::Gsi).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,18 +25,21 @@ pub struct GsiConfig {
 pub struct GsiLimits {
     /// Communication ids in any state, timewait and SIDR included.
     pub connections: usize,
-    /// Connections and SIDR lookups that a peer requested, and that are not yet established or
-    /// answered.
+    /// Connections and service id resolution (SIDR) lookups that a peer requested, and that are not
+    /// yet established or answered.
     pub handshakes: usize,
     /// MADs being sent or waiting for a response, over all agents.
     pub transactions: usize,
     /// RMPP transfers that are partly received.
     pub rmpp_transfers: usize,
-    /// The total size of those transfers, which also limits the length of one message.
+    /// The total bytes of the partly received RMPP transfers. This also limits the length of one
+    /// message.
     pub rmpp_bytes: usize,
-    /// MADs that wait for the link. Refusals and repeated answers may use only half of them.
+    /// MADs that wait for the link. A refusal or a repeated answer is dropped once the queue is
+    /// half full, so that a flood from a peer leaves room for other MADs.
     pub queued_mads: usize,
-    /// Events that the owner has not taken. At this limit, new requests from peers are refused.
+    /// Events that the application has not taken. At this limit, new requests from peers are
+    /// refused.
     pub queued_events: usize,
 }
 
@@ -63,7 +66,7 @@ pub struct CmTiming {
     pub own_response_timeout: CmTimeout,
     /// The one-way packet lifetime. Twice this is added to `response_timeout`.
     pub packet_lifetime: CmTimeout,
-    /// How often either side repeats a message, up to 15.
+    /// How many times either side repeats a message, up to 15.
     pub retries: u8,
 }
 
@@ -82,7 +85,7 @@ impl CmTiming {
     pub(crate) fn retry(self) -> Result<Retry> {
         Ok(Retry {
             timeout: self.response_timeout.duration() + 2 * self.packet_lifetime.duration(),
-            retries: at_most("the CM retry count", self.retries, 15)?.into(),
+            retries: check_at_most("the CM retry count", self.retries, 15)?.into(),
         })
     }
 }

@@ -49,20 +49,23 @@ macro_rules! sent_and_received {
     };
 }
 
+const SENT_COLUMN: usize = 0;
+const RECEIVED_COLUMN: usize = 1;
+
 /// In the order of [`Kind::ALL`].
-const BY_KIND: [[&str; 2]; Kind::ALL.len()] = sent_and_received!(
+const NAMES_BY_KIND: [[&str; 2]; Kind::ALL.len()] = sent_and_received!(
     "req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr"
 );
 
 impl GsiCounters {
     pub(crate) fn sent(&mut self, kind: Option<Kind>) {
         self.mad_sent += 1;
-        self.count(kind, 0);
+        self.count(kind, SENT_COLUMN);
     }
 
     pub(crate) fn received(&mut self, kind: Option<Kind>) {
         self.mad_received += 1;
-        self.count(kind, 1);
+        self.count(kind, RECEIVED_COLUMN);
     }
 
     fn count(&mut self, kind: Option<Kind>, column: usize) {
@@ -72,7 +75,7 @@ impl GsiCounters {
     }
 
     pub(crate) fn named(&self) -> Vec<(&'static str, u64)> {
-        let names = BY_KIND.into_iter().flatten();
+        let names = NAMES_BY_KIND.into_iter().flatten();
         self.totals()
             .chain(names.zip(self.by_kind.into_iter().flatten()))
             .collect()

@@ -73,7 +73,11 @@ pub enum GsiError {
 }
 
 /// Checks that `value` fits its field.
-pub(crate) fn at_most<T: Copy + Into<u32>>(name: &'static str, value: T, max: u32) -> Result<T> {
+pub(crate) fn check_at_most<T: Copy + Into<u32>>(
+    name: &'static str,
+    value: T,
+    max: u32,
+) -> Result<T> {
     match value.into() {
         value if value > max => Err(GsiError::OutOfRange { name, value, max }),
         _ => Ok(value),
@@ -81,7 +85,7 @@ pub(crate) fn at_most<T: Copy + Into<u32>>(name: &'static str, value: T, max: u3
 }
 
 /// Checks that one more fits under a limit.
-pub(crate) fn room_under(name: &'static str, limit: usize, used: usize) -> Result<()> {
+pub(crate) fn check_room_under(name: &'static str, limit: usize, used: usize) -> Result<()> {
     if used < limit {
         Ok(())
     } else {

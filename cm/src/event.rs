@@ -1,4 +1,4 @@
-//! What QP 1 tells its owner.
+//! What QP 1 tells the application.
 
 use std::fmt;
 
@@ -16,7 +16,7 @@ pub enum GsiEvent {
     Request(Request),
     /// The REP arrived. Move the QP to RTS before the next transmit.
     Reply(Reply),
-    /// The RTU was sent or received, or the owner saw data before it.
+    /// The RTU was sent or received, or the application saw data before it.
     Established { id: CommId },
     /// An MRA arrived: the peer's answer may take `service_timeout`, and we will wait that long.
     Delayed {

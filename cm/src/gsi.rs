@@ -1,4 +1,4 @@
-//! QP 1 as its owner drives it: checks what arrives, and hands it to the CM or to an agent.
+//! QP 1 as the application drives it: checks what arrives, and hands it to the CM or to an agent.
 
 use std::convert::Infallible;
 
@@ -177,7 +177,7 @@ impl Gsi {
 
     /// How many listeners, communication ids, agents and transfers there are.
     pub fn objects(&self) -> usize {
-        self.listeners.len() + self.ids() + self.agents.objects()
+        self.listeners.len() + self.id_count() + self.agents.objects()
     }
 
     /// How many timers are pending.

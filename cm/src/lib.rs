@@ -1,6 +1,8 @@
 //! MAD agents, RMPP and the InfiniBand connection manager, free of I/O.
 //!
-//! [`Gsi`] is all of a port's QP 1. Its owner drives it, in any order:
+//! [`Gsi`] is all of a port's QP 1. The *application* is the code that holds the `Gsi` and calls
+//! it, such as a device (the "owner" of [`Gsi::leave_to_owner`]). It drives the `Gsi`, in any
+//! order:
 //!
 //! - in: [`handle_packet`](Gsi::handle_packet), [`handle_timeout`](Gsi::handle_timeout), and calls
 //!   such as [`connect`](Gsi::connect);
@@ -19,7 +21,7 @@
 //! | Datagram server | [`listen`](Gsi::listen) | [`Lookup`](GsiEvent::Lookup) | [`answer`](Gsi::answer) or [`reject`](Gsi::reject) |
 //! | Agent | [`register`](Gsi::register) | [`MadRequest`](GsiEvent::MadRequest) | [`send`](Gsi::send) |
 //!
-//! A communication id is freed by the event that [ends](GsiEvent::ends) it, or by the owner's
+//! A communication id is freed by the event that [ends](GsiEvent::ends) it, or by the application's
 //! [`reject`](Gsi::reject), [`ignore`](Gsi::ignore), [`answer`](Gsi::answer) or
 //! [`destroy`](Gsi::destroy). Its number is not used again before 2^32 others have been, so a late
 //! call fails and harms no other connection.

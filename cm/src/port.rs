@@ -32,7 +32,7 @@ impl From<Path> for Address {
     }
 }
 
-/// The owner of a timer.
+/// What a timer belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Waiter {
     /// A connection, for an answer or for the end of timewait.
@@ -102,10 +102,10 @@ impl GsiPort {
         }
     }
 
-    /// Refuses the owner's call if no further MAD can be queued.
+    /// Refuses the application's call if no further MAD can be queued.
     pub(crate) fn check_outbox(&self) -> Result<()> {
         let limit = self.config.limits.queued_mads;
-        crate::error::room_under("queued_mads", limit, self.outbox.len())
+        crate::error::check_room_under("queued_mads", limit, self.outbox.len())
     }
 
     pub(crate) fn report(&mut self, event: GsiEvent) {
@@ -113,7 +113,7 @@ impl GsiPort {
     }
 
     /// Whether the event queue has room for a new request from a peer.
-    pub(crate) fn takes_events(&self) -> bool {
+    pub(crate) fn has_room_for_events(&self) -> bool {
         self.events.len() < self.config.limits.queued_events
     }
 

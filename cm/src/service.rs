@@ -10,10 +10,10 @@ use rockfall_wire::mad::cm::{
 use rockfall_wire::mad::{Mad, TooLong};
 use rockfall_wire::{CommId, Path};
 
-use crate::error::{Result, room_under};
+use crate::error::{Result, check_room_under};
 use crate::{Address, Gsi, GsiError};
 
-/// Why the CM refuses a request without asking the owner.
+/// Why the CM refuses a request without asking the application.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Refusal {
     NoListener,
@@ -60,16 +60,16 @@ impl Gsi {
         self.listeners.remove(&service);
     }
 
-    pub(crate) fn ids(&self) -> usize {
+    pub(crate) fn id_count(&self) -> usize {
         self.connections.len() + self.lookups.len()
     }
 
     /// An id that nothing uses.
     pub(crate) fn new_id(&mut self) -> Result<CommId> {
-        room_under(
+        check_room_under(
             "connections",
             self.port.config.limits.connections,
-            self.ids(),
+            self.id_count(),
         )?;
         loop {
             let id = self.port.next_id();
@@ -95,7 +95,7 @@ impl Gsi {
             (Some(_), None) => return Err(Refusal::Invalid(RejectReason::CONSUMER)),
         };
         let handshakes = self.connections.handshakes() + self.lookups.handshakes();
-        if handshakes >= self.port.config.limits.handshakes || !self.port.takes_events() {
+        if handshakes >= self.port.config.limits.handshakes || !self.port.has_room_for_events() {
             return Err(Refusal::Limit);
         }
         let id = self.new_id().map_err(|_| Refusal::Limit)?;

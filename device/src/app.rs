@@ -35,7 +35,7 @@ pub struct WrongData(pub String);
 pub struct AppStatus {
     /// Whether the app has ended, and how.
     pub outcome: AppOutcome,
-    /// Its counts, by name.
+    /// The app's counters, by name.
     pub counts: Vec<(&'static str, u64)>,
 }
 
@@ -44,7 +44,7 @@ pub struct AppStatus {
 /// An error from any call ends the app, with the error in its [`AppOutcome`]. An app that has ended
 /// is not called again, except for its counts.
 pub trait App: Send {
-    /// Listens or connects. It is called once.
+    /// Starts to listen or to connect. Called once.
     fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError>;
 
     /// Each event is offered to the apps in turn, until one takes it. An event about the whole port
@@ -71,10 +71,10 @@ pub trait App: Send {
         false
     }
 
-    /// Releases what it holds. It is called once, when the app has finished or failed.
+    /// Releases the app's resources. Called once, when the app has finished or failed.
     fn stop(&mut self, _now: Instant, _device: &mut Device) {}
 
-    /// What it has counted, by name.
+    /// The app's counters, by name.
     fn counts(&self) -> Vec<(&'static str, u64)> {
         Vec::new()
     }

@@ -13,19 +13,19 @@ const MAX_MTU: usize = 9216;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct DeviceConfig {
-    /// Its addresses, each with its subnet. They are its GIDs.
+    /// The device's addresses, each with its subnet. They are also its GIDs.
     pub addresses: Vec<IpNet>,
-    /// The router for addresses of its family outside the subnets.
+    /// The router for addresses outside the subnets. It serves only its own IP version.
     pub gateway: Option<IpAddr>,
-    /// Its VLAN id. It tags its own frames with this, and drops frames with any other.
+    /// The VLAN id. The device tags its frames with this, and drops frames with any other.
     pub vlan: Option<u16>,
     /// The Ethernet MTU. The path MTU follows from it, as on rxe.
     pub mtu: usize,
-    /// Its Ethernet address. By default one is made from the first IP address.
+    /// The device's Ethernet address. By default one is made from the first IP address.
     pub mac: Option<Mac>,
     /// The NIC whose wire behaviour the device imitates.
     pub profile: Profile,
-    /// Decides its first PSNs and communication ids.
+    /// The seed of the first PSNs and communication ids.
     pub seed: u64,
     /// Whether to use ARP and NDP. A link that carries only UDP needs neither.
     pub resolve_neighbours: bool,
@@ -52,11 +52,11 @@ pub enum ConfigError {
     #[error("the VLAN id is {0}, and must be from 1 to 4094")]
     Vlan(u16),
     /// An MTU that no path MTU fits, or that no link carries.
-    #[error("the Ethernet MTU is {0}, and must be from {min} to {MAX_MTU}", min = least_mtu())]
+    #[error("the Ethernet MTU is {0}, and must be from {min} to {MAX_MTU}", min = min_mtu())]
     Mtu(usize),
 }
 
-fn least_mtu() -> usize {
+fn min_mtu() -> usize {
     let fits = |&mtu: &usize| Mtu::fitting(mtu).is_some();
     (0..MAX_MTU).find(fits).unwrap_or(MAX_MTU)
 }
@@ -113,14 +113,14 @@ impl DeviceConfig {
             let addresses = self.addresses.iter();
             addresses.filter(move |own| own.addr().is_ipv4() == remote.is_ipv4())
         };
-        let near = of_family().find(|own| own.contains(&remote));
-        near.or(of_family().next()).map(IpNet::addr)
+        let in_subnet = of_family().find(|own| own.contains(&remote));
+        in_subnet.or(of_family().next()).map(IpNet::addr)
     }
 
     /// The neighbour that frames for `remote` are handed to.
     pub(crate) fn next_hop(&self, remote: IpAddr) -> IpAddr {
-        let serves = |gateway: &IpAddr| gateway.is_ipv4() == remote.is_ipv4();
-        let gateway = self.gateway.filter(serves);
+        let has_same_family = |gateway: &IpAddr| gateway.is_ipv4() == remote.is_ipv4();
+        let gateway = self.gateway.filter(has_same_family);
         gateway
             .filter(|_| !self.is_on_link(remote))
             .unwrap_or(remote)

@@ -1,4 +1,4 @@
-//! Connections that change their QP's state, as rdma_cm's do: to RTS on agreement, to ERR at the
+//! Connections that change their QP's state, as rdma_cm's do: to RTS on the REP, and to ERR at the
 //! end.
 
 use std::net::{IpAddr, SocketAddr};
@@ -14,10 +14,10 @@ use crate::Device;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DeviceError {
-    /// The verbs refused it.
+    /// The verbs refused the call.
     #[error(transparent)]
     Verbs(#[from] rockfall_transport::VerbsError),
-    /// The CM refused it.
+    /// The CM refused the call.
     #[error(transparent)]
     Cm(#[from] rockfall_cm::GsiError),
     /// The device has no address of the peer's family.
@@ -101,7 +101,7 @@ impl Device {
     ) -> Result<(), DeviceError> {
         self.check_connectable(param.qpn)?;
         let agreement = self.gsi.accept(now, id, param)?;
-        self.ready_qp(&agreement)
+        self.move_qp_to_rts(&agreement)
             .inspect_err(|_| self.gsi.destroy(now, id))?;
         self.bindings.bind(id, param.qpn);
         self.bindings.unconfirmed.insert(param.qpn, id);
@@ -139,10 +139,10 @@ impl Device {
         };
         let event =
             std::iter::from_fn(|| self.gsi.poll_event()).find(|event| !is_abandoned(event))?;
-        Some(self.follow(now, event))
+        Some(self.update_qp_for_event(now, event))
     }
 
-    fn follow(&mut self, now: Instant, event: GsiEvent) -> GsiEvent {
+    fn update_qp_for_event(&mut self, now: Instant, event: GsiEvent) -> GsiEvent {
         let Some((id, &qpn)) = event
             .id()
             .and_then(|id| Some((id, self.bindings.qps.get(&id)?)))
@@ -150,7 +150,7 @@ impl Device {
             return event;
         };
         match &event {
-            GsiEvent::Reply(reply) if self.ready_qp(&reply.agreement).is_err() => {
+            GsiEvent::Reply(reply) if self.move_qp_to_rts(&reply.agreement).is_err() => {
                 self.destroy_id(now, id);
                 self.bindings.abandoned = Some(id);
                 return GsiEvent::Rejected {
@@ -169,30 +169,34 @@ impl Device {
 
     fn check_connectable(&self, qpn: Qpn) -> Result<(), DeviceError> {
         let status = self.verbs.query_qp(qpn)?;
-        let fresh = matches!(status.state, QpState::Reset | QpState::Init);
-        match fresh && status.init.qp_type != QpType::Ud && !self.bindings.ids.contains_key(&qpn) {
+        let is_unused = matches!(status.state, QpState::Reset | QpState::Init);
+        match is_unused
+            && status.init.qp_type != QpType::Ud
+            && !self.bindings.ids.contains_key(&qpn)
+        {
             true => Ok(()),
             false => Err(DeviceError::NotConnectable(qpn)),
         }
     }
 
-    fn ready_qp(&mut self, agreed: &Agreement) -> Result<(), DeviceError> {
-        let given = self.verbs.query_qp(agreed.qpn)?.attr;
-        let mut connection = QpConnection::new(agreed.path, agreed.path_mtu, agreed.dest_qpn);
-        connection.access = given.access.unwrap_or(connection.access);
-        connection.rq_psn = agreed.rq_psn;
-        connection.sq_psn = agreed.sq_psn;
-        connection.max_dest_rd_atomic = agreed.max_dest_rd_atomic;
-        connection.max_rd_atomic = agreed.max_rd_atomic;
-        connection.timeout = agreed.timeout;
-        connection.retry_cnt = agreed.retry_cnt;
-        connection.rnr_retry = agreed.rnr_retry;
-        Ok(self.verbs.connect_qp(agreed.qpn, &connection)?)
+    fn move_qp_to_rts(&mut self, agreement: &Agreement) -> Result<(), DeviceError> {
+        let current_attr = self.verbs.query_qp(agreement.qpn)?.attr;
+        let mut connection =
+            QpConnection::new(agreement.path, agreement.path_mtu, agreement.dest_qpn);
+        connection.access = current_attr.access.unwrap_or(connection.access);
+        connection.rq_psn = agreement.rq_psn;
+        connection.sq_psn = agreement.sq_psn;
+        connection.max_dest_rd_atomic = agreement.max_dest_rd_atomic;
+        connection.max_rd_atomic = agreement.max_rd_atomic;
+        connection.timeout = agreement.timeout;
+        connection.retry_cnt = agreement.retry_cnt;
+        connection.rnr_retry = agreement.rnr_retry;
+        Ok(self.verbs.connect_qp(agreement.qpn, &connection)?)
     }
 
     fn flush_qp(&mut self, id: CommId) {
         if let Some(qpn) = self.bindings.unbind(id) {
-            // This fails only if the owner has destroyed or reset the QP already.
+            // This fails only if the application has destroyed or reset the QP already.
             let _ = self.verbs.modify_qp(qpn, &QpState::Error.into());
         }
     }

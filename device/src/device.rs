@@ -60,17 +60,17 @@ impl Device {
         })
     }
 
-    /// The settings that it was made with.
+    /// The device's settings.
     pub fn config(&self) -> &DeviceConfig {
         &self.network.config
     }
 
-    /// Its first IP address.
+    /// The device's first IP address.
     pub fn address(&self) -> IpAddr {
         self.config().addresses[0].addr()
     }
 
-    /// Its Ethernet address.
+    /// The device's Ethernet address.
     pub fn mac(&self) -> Mac {
         self.network.mac
     }
@@ -80,12 +80,12 @@ impl Device {
         self.verbs.config().mtu
     }
 
-    /// Its QPs, CQs and memory.
+    /// The device's QPs, CQs and memory.
     pub fn verbs(&mut self) -> &mut Transport {
         &mut self.verbs
     }
 
-    /// Its QP 1. A connection made here does not change its QP's state. For that, use
+    /// The device's QP 1. A connection made here does not change its QP's state. For that, use
     /// [`Device::connect`] or [`Device::accept`].
     pub fn gsi(&mut self) -> &mut Gsi {
         &mut self.gsi
@@ -102,12 +102,12 @@ impl Device {
 
     /// Every counter, by name.
     pub fn counters(&self) -> Vec<(&'static str, u64)> {
-        let own = [
+        let link_counters = [
             ("send_err", self.network.send_errors()),
             ("link_downed", self.link_downed),
         ];
         let verbs = self.verbs.counters().iter();
-        let port = self.drops.iter().chain(own);
+        let port = self.drops.iter().chain(link_counters);
         verbs.chain(port).chain(self.gsi.counters()).collect()
     }
 
@@ -142,9 +142,9 @@ impl Device {
         } else if packet.is_mad() {
             self.gsi.handle_packet(now, packet);
         } else {
-            let received = self.verbs.counters().rcvd_pkts;
+            let received_before = self.verbs.counters().rcvd_pkts;
             self.verbs.handle_packet(now, packet);
-            if self.verbs.counters().rcvd_pkts > received {
+            if self.verbs.counters().rcvd_pkts > received_before {
                 self.data_arrived(packet.headers.bth.dest_qp);
             }
         }

@@ -12,7 +12,7 @@ pub(crate) enum PortDrop {
     WrongVlan,
 }
 
-const NAMES: [&str; 10] = [
+const COUNTER_NAMES: [&str; 10] = [
     "drop_truncated",
     "drop_bad_ip_header",
     "drop_bad_udp_length",
@@ -26,7 +26,7 @@ const NAMES: [&str; 10] = [
 ];
 
 #[derive(Default)]
-pub(crate) struct PortDrops([u64; NAMES.len()]);
+pub(crate) struct PortDrops([u64; COUNTER_NAMES.len()]);
 
 impl PortDrops {
     pub(crate) fn count(&mut self, reason: PortDrop) {
@@ -46,7 +46,7 @@ impl PortDrops {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
-        NAMES.into_iter().zip(self.0)
+        COUNTER_NAMES.into_iter().zip(self.0)
     }
 }
 

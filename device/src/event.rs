@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-/// How many events may wait for the owner. Past that, the oldest are lost.
+/// How many events may wait to be polled. Past that, the oldest are lost.
 const MAX_EVENTS: usize = 65_536;
 
 /// Something that happened at the port.

@@ -7,7 +7,7 @@ use rockfall_wire::Batch;
 use crate::{Node, Observer, Switch};
 
 /// How many frames the device sends before the switch looks at the links again.
-const BURST: usize = 32;
+const BURST_FRAMES: usize = 32;
 
 /// Joins several links, and a node whose services every host can reach. The switch has the rules,
 /// and the node has none. In each call, `out` holds one batch for each link, in the order of their ports.
@@ -27,8 +27,8 @@ impl Fabric {
         Self {
             switch,
             node,
-            to_node: Batch::new(BURST),
-            from_node: Batch::new(BURST),
+            to_node: Batch::new(BURST_FRAMES),
+            from_node: Batch::new(BURST_FRAMES),
             effects: Vec::new(),
         }
     }
@@ -49,7 +49,7 @@ impl Fabric {
     }
 
     /// Fires the timers that are due, and forwards a burst of the node's frames. The node does not
-    /// wait for a full link, or one stopped guest would silence it for all.
+    /// wait for a full link, or one stopped guest would block the node's frames to every host.
     pub fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
         let ports = self.switch.faults.ports();
         (self.switch).advance(

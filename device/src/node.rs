@@ -16,11 +16,11 @@ use crate::{
 };
 
 /// How many frames from rules may wait for the link. Later ones are lost.
-const MAX_INJECTED: usize = 65_536;
-/// Enough buffers for a batch that is all looped back.
-const MAX_SPARE: usize = 64;
+const MAX_INJECTED_FRAMES: usize = 65_536;
+/// How many empty buffers are kept: enough for a batch in which every frame loops back.
+const MAX_SPARE_BUFFERS: usize = 64;
 
-/// Something that a node's owner may want to show.
+/// An event that the code which drives a node may want to show.
 #[derive(Clone, Debug)]
 pub enum NodeEvent {
     /// From the device. Completion notifications are left out.
@@ -33,7 +33,7 @@ pub enum NodeEvent {
 
 /// A [`Device`], its [`App`]s, and the [`Faults`] between it and the link.
 ///
-/// Its owner repeats these steps:
+/// Its driver repeats these steps:
 ///
 /// 1. [`Node::handle_frame`] for each frame that has come;
 /// 2. [`Node::handle_timeout`], once [`Node::next_deadline`] has passed;
@@ -47,10 +47,10 @@ pub struct Node {
     apps: Apps,
     /// Frames that rules wrote for the peer outside `poll_transmit`.
     injected: VecDeque<Injected>,
-    /// Frames for the device that have met the rules. They wait until no batch is being filled.
+    /// Frames for the device that have passed the rules. They wait until no batch is being filled.
     inbound: VecDeque<Vec<u8>>,
     /// Empty buffers for `inbound`, kept for reuse.
-    spare: Vec<Vec<u8>>,
+    spare_buffers: Vec<Vec<u8>>,
     effects: VecDeque<Effect>,
     events: EventQueue,
     unclaimed: Option<EventQueue>,
@@ -90,7 +90,7 @@ impl NodeBuilder {
             apps: Apps::default(),
             injected: VecDeque::new(),
             inbound: VecDeque::new(),
-            spare: Vec::new(),
+            spare_buffers: Vec::new(),
             effects: VecDeque::new(),
             events: EventQueue::default(),
             unclaimed: None,
@@ -134,7 +134,7 @@ impl Node {
         self.apps.start(now, &mut self.device, app)
     }
 
-    /// How an app is doing.
+    /// An app's outcome and counters.
     pub fn status(&self, app: AppId) -> AppStatus {
         self.apps.status(app)
     }
@@ -161,14 +161,15 @@ impl Node {
 
     /// When [`Node::handle_timeout`] is next due.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let own = [self.device.next_deadline(), self.faults.next_deadline()];
+        let deadlines = [self.device.next_deadline(), self.faults.next_deadline()];
         earliest(
-            own.into_iter()
+            deadlines
+                .into_iter()
                 .chain(self.apps.running().map(App::next_deadline)),
         )
     }
 
-    /// Adds frames for the link to `batch`. Copies that a rule makes can take it past full.
+    /// Adds frames for the link to `batch`. Copies that a rule makes can overfill the batch.
     pub fn poll_transmit(&mut self, now: Instant, batch: &mut Batch, observer: &mut impl Observer) {
         self.process_pending(now, observer);
         while batch.has_room()
@@ -231,7 +232,7 @@ impl Node {
             .or_else(|| self.apps.poll_ended().map(NodeEvent::AppEnded))
     }
 
-    /// Keeps the events that no app takes, for an owner that calls the device itself.
+    /// Keeps the events that no app takes, for code that calls the device itself.
     pub fn keep_unclaimed(&mut self) {
         self.unclaimed.get_or_insert_default();
     }
@@ -246,7 +247,7 @@ impl Node {
         self.counters_behind(&self.faults)
     }
 
-    /// The same, for a node whose rules are in a switch.
+    /// Like [`Node::counters`], for a node whose rules are a switch's `faults`.
     pub fn counters_behind(&self, faults: &Faults) -> Vec<(&'static str, u64)> {
         let mut counters = self.device.counters();
         counters.extend(faults.counters().pairs());
@@ -273,7 +274,7 @@ impl Node {
             self.device.handle_frame(now, frame);
             self.run_apps(now);
         } else if route != Route::Link {
-            let mut copy = self.spare.pop().unwrap_or_default();
+            let mut copy = self.spare_buffers.pop().unwrap_or_default();
             frame.clone_into(&mut copy);
             self.inbound.push_back(copy);
         }
@@ -288,7 +289,7 @@ impl Node {
         while let Some(injected) = poll_injected(&mut self.faults, time, observer) {
             match injected.hop.direction {
                 Direction::In => self.inbound.push_back(injected.frame),
-                Direction::Out if self.injected.len() < MAX_INJECTED => {
+                Direction::Out if self.injected.len() < MAX_INJECTED_FRAMES => {
                     self.injected.push_back(injected);
                 }
                 Direction::Out => self.injected_lost += 1,
@@ -304,8 +305,8 @@ impl Node {
         while let Some(frame) = self.inbound.pop_front() {
             self.device.handle_frame(now, &frame);
             self.run_apps(now);
-            if self.spare.len() < MAX_SPARE {
-                self.spare.push(frame);
+            if self.spare_buffers.len() < MAX_SPARE_BUFFERS {
+                self.spare_buffers.push(frame);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Lets the owner see every frame, without the device doing any I/O.
+//! Lets a node's driver see every frame, without the device doing any I/O.
 
 use rockfall_clock::Instant;
 use rockfall_fault::{Faults, FrameVerdict, Hop, Injected, RuleName, Touch};
@@ -46,16 +46,16 @@ impl<'a> FrameFate<'a> {
     }
 }
 
-/// A frame as it met the fault layer.
+/// A frame, and what the rules did with it.
 #[derive(Clone, Copy, Debug)]
 pub struct ObservedFrame<'a> {
-    /// When the frame met the rules.
+    /// When the rules were applied to the frame.
     pub time: Instant,
-    /// Which way it was going.
+    /// The frame's sender and receiver.
     pub hop: Hop,
-    /// Its bytes.
+    /// The frame's bytes.
     pub frame: &'a [u8],
-    /// What became of it.
+    /// What the rules did with the frame.
     pub fate: FrameFate<'a>,
 }
 

@@ -9,7 +9,7 @@ use crate::observer::{apply_rules, poll_injected};
 
 /// Forwards frames between side a and side b. In each call, `out` holds one batch for each side.
 pub struct Proxy {
-    /// The rules. The owner polls them for effects, events and the next deadline.
+    /// The rules. The driver polls them for effects, events and the next deadline.
     pub faults: Faults,
 }
 

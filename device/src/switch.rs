@@ -1,6 +1,7 @@
 //! A learning switch between the NICs of several hosts and rockfall's own device.
 //!
-//! The rules are in the switch, so each frame meets them once, whoever sends and receives it.
+//! The rules are in the switch, so they are applied to each frame once, whoever sends and receives
+//! it.
 
 use rockfall_clock::Instant;
 use rockfall_fault::{Faults, Hop, HopEnd};
@@ -10,14 +11,14 @@ use rustc_hash::FxHashMap;
 use crate::Observer;
 use crate::observer::{apply_rules, poll_injected};
 
-/// How many Ethernet addresses the switch remembers. One more makes it forget all, and learn again.
-const MOST_ADDRESSES: usize = 4096;
+/// How many Ethernet addresses the switch remembers. At the limit, it clears the table.
+const MAX_ADDRESSES: usize = 4096;
 
 /// Forwards frames between the [ports of its rules](Faults::ports) and [`HopEnd::Device`].
 ///
 /// Each call hands the frames that pass to `deliver`, once for each receiver.
 pub struct Switch {
-    /// The rules. The owner polls them for effects, events and the next deadline.
+    /// The rules. The driver polls them for effects, events and the next deadline.
     pub faults: Faults,
     learned: FxHashMap<Mac, HopEnd>,
 }
@@ -66,7 +67,7 @@ impl Switch {
     }
 
     fn learn(&mut self, source: Mac, end: HopEnd) {
-        if self.learned.len() >= MOST_ADDRESSES && !self.learned.contains_key(&source) {
+        if self.learned.len() >= MAX_ADDRESSES && !self.learned.contains_key(&source) {
             self.learned.clear();
         }
         if !source.is_multicast() {

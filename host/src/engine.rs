@@ -36,10 +36,10 @@ pub trait Engine: Send + 'static {
     /// Fires the timers that are due, and sends what there is room for.
     fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer);
 
-    /// Whether it had more to send than there was room for.
+    /// Whether the engine had more to send than there was room for.
     fn wants_transmit(&self) -> bool;
 
-    /// When its next timer is due.
+    /// When the engine's next timer is due.
     fn next_deadline(&self) -> Option<Instant>;
 
     /// The next effect to apply to a link.
@@ -48,7 +48,8 @@ pub trait Engine: Send + 'static {
     /// The next event for subscribers.
     fn poll_event(&mut self) -> Option<DriverEvent>;
 
-    /// A descriptor of its own. [`advance`](Self::advance) is called whenever that is readable.
+    /// An extra descriptor for the driver to poll. When it is readable, the driver calls
+    /// [`advance`](Self::advance).
     fn descriptor(&self) -> Option<Arc<dyn AsFd + Send + Sync>> {
         None
     }
@@ -192,7 +193,7 @@ impl Engine for Fabric {
     }
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
-        let of_rules = self.switch.faults.poll_event().map(DriverEvent::from);
-        of_rules.or_else(|| Engine::poll_event(&mut self.node))
+        let fault_event = self.switch.faults.poll_event().map(DriverEvent::from);
+        fault_event.or_else(|| Engine::poll_event(&mut self.node))
     }
 }

@@ -5,10 +5,10 @@ use std::fmt::Display;
 /// A failure of this crate. Each message names the cause and, where there is one, the remedy.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostError {
-    /// The request makes no sense here, and nothing was changed.
+    /// The request is invalid, and nothing was changed.
     #[error("{0}")]
     Refused(String),
-    /// The machine could not do it: a missing permission, a full disk, a dead monitor.
+    /// The operation failed on this machine: a missing permission, a full disk, a dead monitor.
     #[error("{0}")]
     System(String),
     /// The driver thread has ended. [`Driver::stop`](crate::Driver::stop) tells why.

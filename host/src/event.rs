@@ -22,19 +22,19 @@ const QUEUED_EVENTS: usize = 4096;
 pub enum DriverEvent {
     /// A rule fired.
     Fired {
-        /// Its name.
+        /// The rule's name.
         rule: String,
         /// How often it has fired, this time included.
         hits: u64,
     },
-    /// A rule lost a frame to the memory limit, for the first time.
+    /// For the first time, a rule dropped a frame because the rules' memory limit was reached.
     Overflow {
-        /// Its name.
+        /// The rule's name.
         rule: String,
     },
     /// A change to a link has come into force.
     Link {
-        /// The letter of its host.
+        /// The letter of the link's host, such as `a`.
         side: String,
         /// Which of that host's NICs.
         #[serde(default)]
@@ -42,14 +42,14 @@ pub enum DriverEvent {
         /// What changed.
         change: LinkChange,
     },
-    /// A host event has happened or has been undone, or could not be.
+    /// An event on a host, such as a reboot, was carried out or undone, or the attempt failed.
     Host {
         /// The rule that raised it.
         rule: String,
         /// The event and its host.
         #[serde(flatten)]
         what: HostEvent,
-        /// Whether this is about undoing it.
+        /// Whether the event was being undone.
         undo: bool,
         /// Why it failed, if it did.
         failure: Option<String>,
@@ -83,7 +83,7 @@ pub enum LinkChange {
     Resumed,
     /// A QEMU connected.
     Connected,
-    /// That QEMU has gone.
+    /// The QEMU disconnected.
     Disconnected,
 }
 
@@ -179,7 +179,7 @@ impl Subscription {
     /// The next event, or `None` if none comes in time. After the last it is [`HostError::Stopped`].
     pub fn next(&self, timeout: Duration) -> Result<Option<TimedEvent>> {
         match self.events.recv_timeout(timeout) {
-            Ok(notice) => Ok(Some(notice)),
+            Ok(event) => Ok(Some(event)),
             Err(RecvTimeoutError::Timeout) => Ok(None),
             Err(RecvTimeoutError::Disconnected) => Err(HostError::Stopped),
         }
@@ -199,13 +199,13 @@ impl Subscriber {
     /// Sends the count of lost events, if there is room. Returns whether no loss is left
     /// unreported.
     fn report_lost(&mut self, now: Instant) -> bool {
-        if self.lost > 0 && self.offer(now, DriverEvent::Lost { count: self.lost }) {
+        if self.lost > 0 && self.try_deliver(now, DriverEvent::Lost { count: self.lost }) {
             self.lost = 0;
         }
         self.lost == 0
     }
 
-    fn offer(&self, now: Instant, event: DriverEvent) -> bool {
+    fn try_deliver(&self, now: Instant, event: DriverEvent) -> bool {
         let time = now.since_start().as_secs_f64();
         self.events.try_send(TimedEvent { time, event }).is_ok()
     }
@@ -244,7 +244,7 @@ impl Subscribers {
 
     pub(crate) fn publish(&mut self, now: Instant, event: &DriverEvent) {
         for subscriber in self.subscribers.iter_mut().filter(|it| (it.wants)(event)) {
-            if !(subscriber.report_lost(now) && subscriber.offer(now, event.clone())) {
+            if !(subscriber.report_lost(now) && subscriber.try_deliver(now, event.clone())) {
                 subscriber.lost += 1;
             }
         }

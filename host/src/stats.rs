@@ -13,7 +13,7 @@ pub struct LinkLosses {
     pub too_big: u64,
     /// No guest was connected, the interface was down, or there was no route.
     pub no_peer: u64,
-    /// The link could not make sense of it.
+    /// The link could not parse the frame.
     pub malformed: u64,
 }
 
@@ -23,11 +23,11 @@ pub struct LinkLosses {
 pub struct LinkTraffic {
     /// Frames taken from the link.
     pub frames_in: u64,
-    /// Their bytes.
+    /// The bytes in `frames_in`.
     pub bytes_in: u64,
     /// Frames given to the link, those that it lost included.
     pub frames_out: u64,
-    /// Their bytes.
+    /// The bytes in `frames_out`.
     pub bytes_out: u64,
     /// Frames lost, in either direction.
     pub lost: LinkLosses,
@@ -46,13 +46,13 @@ pub struct LinkStatus {
     pub link: String,
     /// False while a `qemu:` link has no guest.
     pub connected: bool,
-    /// The carrier is away.
+    /// The carrier is down.
     pub down: bool,
     /// No frames are being taken.
     pub stalled: bool,
     /// Pause frames are being sent.
     pub paused: bool,
-    /// Its counters.
+    /// The link's counters.
     #[serde(flatten)]
     pub traffic: LinkTraffic,
 }

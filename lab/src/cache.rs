@@ -58,7 +58,10 @@ impl Cache {
 
     /// The names of the entries, sorted.
     pub(crate) fn names(&self) -> Vec<String> {
-        let entries = fs::read_dir(self.kernels()).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.kernels_folder())
+            .into_iter()
+            .flatten()
+            .flatten();
         let mut names: Vec<_> = entries
             .filter(|entry| entry.path().exists())
             .filter_map(|entry| entry.file_name().into_string().ok())
@@ -76,7 +79,7 @@ impl Cache {
     }
 
     pub(crate) fn entry(&self, name: &str) -> PathBuf {
-        self.kernels().join(name)
+        self.kernels_folder().join(name)
     }
 
     /// The entry's folder. If the entry does not exist, `fill` builds it in an empty folder.
@@ -97,7 +100,7 @@ impl Cache {
         let folder = work.path().join("entry");
         fs::create_dir(&folder).context("make", &folder)?;
         fill(&folder, progress)?;
-        flush(&folder).context("write", &folder)?;
+        sync_file_system(&folder).context("write", &folder)?;
         fs::rename(&folder, &entry).context("make", &entry)?;
         Ok(entry)
     }
@@ -126,7 +129,7 @@ impl Cache {
         let entry = self.entry(name);
         tempfile::Builder::new()
             .prefix(".link-")
-            .make_in(self.kernels(), |link| symlink(target, link))
+            .make_in(self.kernels_folder(), |link| symlink(target, link))
             .and_then(|link| Ok(link.persist(&entry)?))
             .context("make", &entry)
     }
@@ -142,8 +145,8 @@ impl Cache {
         let prefix = format!(".{name}.partial-");
         self.remove_leftovers(&prefix);
         // Use a new name, since a killed run's download may still be writing to the old directory.
-        let folder = TempDir::with_prefix_in(&prefix, self.kernels());
-        let folder = folder.context("write in", self.kernels())?;
+        let folder = TempDir::with_prefix_in(&prefix, self.kernels_folder());
+        let folder = folder.context("write in", self.kernels_folder())?;
         Ok(WorkDirectory { folder, _lock })
     }
 
@@ -159,7 +162,7 @@ impl Cache {
     }
 
     /// The folder of saved boots.
-    pub(crate) fn boots(&self) -> PathBuf {
+    pub(crate) fn boots_folder(&self) -> PathBuf {
         self.root.join("boots")
     }
 
@@ -167,13 +170,14 @@ impl Cache {
         self.root.join("kvm-failed")
     }
 
-    fn kernels(&self) -> PathBuf {
+    fn kernels_folder(&self) -> PathBuf {
         self.root.join("kernels")
     }
 
     fn lock(&self, name: &str, progress: OnProgress) -> Result<File> {
-        fs::create_dir_all(self.kernels()).context("make the kernel cache", self.kernels())?;
-        let path = self.kernels().join(format!(".{name}.lock"));
+        fs::create_dir_all(self.kernels_folder())
+            .context("make the kernel cache", self.kernels_folder())?;
+        let path = self.kernels_folder().join(format!(".{name}.lock"));
         let file = File::create(&path).context("write", &path)?;
         match file.try_lock() {
             Ok(()) => Ok(()),
@@ -188,7 +192,11 @@ impl Cache {
     }
 
     fn remove_leftovers(&self, prefix: &str) {
-        for entry in fs::read_dir(self.kernels()).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(self.kernels_folder())
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
             if entry.file_name().to_string_lossy().starts_with(prefix) {
                 let _ = fs::remove_dir_all(entry.path());
             }
@@ -197,11 +205,11 @@ impl Cache {
 }
 
 /// Without this sync, a power failure could leave a renamed entry with incomplete files.
-fn flush(folder: &Path) -> io::Result<()> {
+fn sync_file_system(folder: &Path) -> io::Result<()> {
     Ok(nix::unistd::syncfs(File::open(folder)?)?)
 }
 
-/// Differs between machines, and changes at each reboot.
+/// This machine's boot id, which differs between machines, and changes at each reboot.
 pub(crate) fn boot_id() -> Vec<u8> {
     fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default()
 }

@@ -108,7 +108,7 @@ impl RemoteShell {
     fn open(options: &RemoteOptions, progress: &mut dyn FnMut(LabProgress)) -> Result<Self> {
         let rockfall = rockfall_binary(options.rockfall.as_deref())?;
         let binary = fs::read(&rockfall).context("read", &rockfall)?;
-        let (mut shell, mut input, output) = start(&options.shell).context("run", "sh")?;
+        let (mut shell, mut input, output) = start_shell(&options.shell).context("run", "sh")?;
         let stderr = Console::follow(shell.stderr.take());
         // If the command has already failed, the wait below reports that with its stderr.
         let _ = input.write_all(script(binary.len()).as_bytes());
@@ -137,7 +137,7 @@ impl RemoteShell {
             LabError::Timeout { after, .. } => format!("did not answer in {after:.0?}"),
             _ => "ended".to_owned(),
         };
-        self.end(Duration::from_secs(1));
+        self.shut_down(Duration::from_secs(1));
         LabError::Start(format!(
             "`{} sh` {how} before rockfall ran on the peer; --peer-shell must run the command \
              that follows it there, as root, and pass its input and output through\n{}",
@@ -147,7 +147,7 @@ impl RemoteShell {
     }
 
     fn close(&mut self) -> Result<()> {
-        if self.end(CLOSE_TIMEOUT) {
+        if self.shut_down(CLOSE_TIMEOUT) {
             return Ok(());
         }
         let stderr = self.stderr.last_lines();
@@ -157,7 +157,7 @@ impl RemoteShell {
     }
 
     /// Closes the connection. Returns whether the command exited with status 0 within the timeout.
-    fn end(&mut self, timeout: Duration) -> bool {
+    fn shut_down(&mut self, timeout: Duration) -> bool {
         const POLL_INTERVAL: Duration = Duration::from_millis(20);
         self.connection.close();
         // Poll for the exit instead of waiting for EOF: ssh's control master keeps the output open.
@@ -178,11 +178,11 @@ impl RemoteShell {
 
 impl Drop for RemoteShell {
     fn drop(&mut self) {
-        self.end(CLOSE_TIMEOUT);
+        self.shut_down(CLOSE_TIMEOUT);
     }
 }
 
-fn start(line: &str) -> io::Result<(Child, io::PipeWriter, io::PipeReader)> {
+fn start_shell(line: &str) -> io::Result<(Child, io::PipeWriter, io::PipeReader)> {
     let ((stdin, input), (output, stdout)) = (io::pipe()?, io::pipe()?);
     let mut command = Command::new("sh");
     command.arg("-c").arg(format!("{} sh", line.trim_end()));

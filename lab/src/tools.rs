@@ -71,7 +71,8 @@ pub(crate) fn run(
         return Ok(output.stdout);
     }
     let stderr = printable(&String::from_utf8_lossy(&output.stderr));
-    if is_full(folder) || stderr.contains("No space left") || stderr.contains("quota exceeded") {
+    if is_disk_full(folder) || stderr.contains("No space left") || stderr.contains("quota exceeded")
+    {
         return Err(LabError::DiskFull(folder.to_owned()));
     }
     let lines: Vec<_> = stderr.lines().rev().take(STDERR_LINES).collect();
@@ -83,7 +84,7 @@ pub(crate) fn run(
 }
 
 /// Needed because apt reports a full disk as a bad signature or checksum.
-fn is_full(folder: &Path) -> bool {
+fn is_disk_full(folder: &Path) -> bool {
     nix::sys::statvfs::statvfs(folder)
         .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)
 }

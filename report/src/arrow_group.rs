@@ -9,25 +9,26 @@ use super::packets::{Arrow, Burst, Label};
 use super::words::number;
 
 /// In a burst with more arrows than this, the arrows of one kind are drawn as one.
-const MOST_UNBUNDLED: usize = 10;
+const MAX_UNBUNDLED_ARROWS: usize = 10;
 
 /// One or more arrows of one kind that go one way.
 pub(super) struct ArrowGroup<'a> {
     /// Sorted by time. Never empty.
     arrows: Vec<&'a Arrow>,
-    /// Whether it is part of a burst whose order is not shown.
+    /// Whether the group is part of a burst whose order is not shown.
     pub(super) is_mixed: bool,
 }
 
 impl<'a> ArrowGroup<'a> {
     pub(super) fn of_burst(burst: &'a Burst) -> Vec<Self> {
         let is_mixed = burst.is_mixed();
-        let is_bundled = is_mixed && burst.arrows.len() > MOST_UNBUNDLED;
+        let is_bundled = is_mixed && burst.arrows.len() > MAX_UNBUNDLED_ARROWS;
         let key = |label: Label| (label.kind, label.route, label.hosts);
         let mut groups: Vec<Self> = Vec::new();
         for arrow in &burst.arrows {
-            let is_its = |it: &&mut Self| is_bundled && key(it.first().label) == key(arrow.label);
-            match groups.iter_mut().find(is_its) {
+            let is_same_group =
+                |it: &&mut Self| is_bundled && key(it.first().label) == key(arrow.label);
+            match groups.iter_mut().find(is_same_group) {
                 Some(group) => group.arrows.push(arrow),
                 None => groups.push(Self {
                     arrows: vec![arrow],
@@ -43,7 +44,7 @@ impl<'a> ArrowGroup<'a> {
     }
 
     /// The group's arrow, if it has only one.
-    pub(super) fn only(&self) -> Option<&'a Arrow> {
+    pub(super) fn single_arrow(&self) -> Option<&'a Arrow> {
         (self.arrows.len() == 1).then(|| self.first())
     }
 
@@ -51,16 +52,19 @@ impl<'a> ArrowGroup<'a> {
         self.arrows.iter().map(|arrow| arrow.count).sum()
     }
 
-    /// `WRITE again ×3`.
+    /// The text on the arrow, such as `WRITE again ×3`.
     pub(super) fn title(&self) -> String {
-        let is_again = self.only().is_some_and(|arrow| arrow.label.is_again);
-        let name = self.first().label.kind.name() + if is_again { " again" } else { "" };
+        let is_retransmission = self
+            .single_arrow()
+            .is_some_and(|arrow| arrow.label.is_retransmission);
+        let name = self.first().label.kind.name() + if is_retransmission { " again" } else { "" };
         match self.count() {
             1 => name,
             count => format!("{name} ×{}", number(count)),
         }
     }
 
+    /// The details after the title, such as the PSN or the duration.
     pub(super) fn aside(&self) -> String {
         let Arrow { label, at, psn, .. } = self.first();
         let hosts = label.hosts.map(|(from, to)| format!("{from} to {to}"));
@@ -69,9 +73,12 @@ impl<'a> ArrowGroup<'a> {
             1 => psn.map(|psn| format!("PSN {psn}")),
             _ => (last_at > *at).then(|| format!("over {}", duration::show_seconds(last_at - at))),
         };
-        let repeats = self.arrows.iter().filter(|arrow| arrow.label.is_again);
+        let repeats = self
+            .arrows
+            .iter()
+            .filter(|arrow| arrow.label.is_retransmission);
         let repeats = Some(repeats.map(|arrow| arrow.count).sum())
-            .filter(|count| *count > 0 && self.only().is_none())
+            .filter(|count| *count > 0 && self.single_arrow().is_none())
             .map(|count| format!("{} sent again", number(count)));
         let parts = [
             label.kind.reason(),
@@ -95,7 +102,7 @@ impl<'a> ArrowGroup<'a> {
                 *counts.entry(effect).or_default() += arrow.count;
             }
         }
-        let words = |((effect, rule), count): ((RuleEffect, _), _)| match self.only() {
+        let words = |((effect, rule), count): ((RuleEffect, _), _)| match self.single_arrow() {
             Some(_) => (effect.words().to_owned(), rule),
             None => (format!("{} {}", number(count), effect.words()), rule),
         };

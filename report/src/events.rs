@@ -11,9 +11,9 @@ use crate::record::{
 };
 
 /// If a run has more events, only the first and the last are shown.
-const MOST_EVENTS: usize = 300;
-/// In seconds, for a step and for a host event that is pending.
-const LONG_ENOUGH_TO_SHOW: f64 = 0.1;
+const MAX_EVENTS: usize = 300;
+/// A step, or a pending host event, has its duration shown only if it lasted this long.
+const MIN_SECONDS_SHOWN: f64 = 0.1;
 
 /// The time in microseconds, and then a frame's number. The number orders events in the simulator,
 /// where many have the same time.
@@ -25,7 +25,7 @@ pub(super) struct TimelineEvent {
     after_frame: u64,
     pub(super) place: DiagramColumn,
     pub(super) tone: Tone,
-    /// Who or what it is about.
+    /// Who or what the event is about.
     pub(super) subject: String,
     pub(super) text: String,
     /// Secondary detail, which is shown less prominently.
@@ -78,7 +78,7 @@ impl TimelineEvent {
         Self { aside, ..self }
     }
 
-    pub(super) fn moment(&self) -> EventOrder {
+    pub(super) fn sort_key(&self) -> EventOrder {
         ((self.at * 1e6).round() as u64, self.after_frame)
     }
 
@@ -94,15 +94,20 @@ impl TimelineEvent {
     }
 }
 
-pub(super) fn of_run(record: &Record) -> Vec<TimelineEvent> {
-    let mut events: Vec<TimelineEvent> = (1..).zip(&record.steps).map(of_step).collect();
-    events.extend(record.outages.iter().flat_map(|it| of_outage(record, it)));
-    events.extend((record.host_events.iter()).flat_map(|it| of_host_event(record, it)));
-    events.extend(record.messages.iter().map(of_message));
+pub(super) fn run_events(record: &Record) -> Vec<TimelineEvent> {
+    let mut events: Vec<TimelineEvent> = (1..).zip(&record.steps).map(step_event).collect();
+    events.extend(
+        record
+            .outages
+            .iter()
+            .flat_map(|it| outage_events(record, it)),
+    );
+    events.extend((record.host_events.iter()).flat_map(|it| events_of_host_event(record, it)));
+    events.extend(record.messages.iter().map(message_event));
     let findings = distinct(&record.findings, |it| (it.peer, &it.kind, &it.frames));
-    events.extend(findings.into_iter().map(of_finding));
-    events.extend(record.processes.iter().flat_map(of_process));
-    events.extend((record.hangs.iter()).flat_map(|it| of_hang(it.peer, &it.task.name, it)));
+    events.extend(findings.into_iter().map(finding_event));
+    events.extend(record.processes.iter().flat_map(process_events));
+    events.extend((record.hangs.iter()).flat_map(|it| hang_events(it.peer, &it.task.name, it)));
     if let Some(last) = record.steps.last() {
         let at = last.at + last.seconds;
         let text = "the last step is over";
@@ -114,9 +119,9 @@ pub(super) fn of_run(record: &Record) -> Vec<TimelineEvent> {
             text,
         ));
     }
-    events.sort_by_key(TimelineEvent::moment);
-    if events.len() > MOST_EVENTS {
-        let middle = MOST_EVENTS / 2..events.len() - MOST_EVENTS / 2;
+    events.sort_by_key(TimelineEvent::sort_key);
+    if events.len() > MAX_EVENTS {
+        let middle = MAX_EVENTS / 2..events.len() - MAX_EVENTS / 2;
         let text = format!(
             "{}; result.json has them",
             counted(middle.len() as u64, "event")
@@ -128,8 +133,8 @@ pub(super) fn of_run(record: &Record) -> Vec<TimelineEvent> {
     events
 }
 
-fn of_step((number, step): (usize, &RecordedStep)) -> TimelineEvent {
-    let took = (step.seconds >= LONG_ENOUGH_TO_SHOW)
+fn step_event((number, step): (usize, &RecordedStep)) -> TimelineEvent {
+    let took = (step.seconds >= MIN_SECONDS_SHOWN)
         .then(|| format!("took {}", duration::show_seconds(step.seconds)));
     // A count of 1 adds nothing to the step's text.
     let seen = step.seen.as_deref().filter(|seen| *seen != "1").map(seen);
@@ -143,27 +148,27 @@ fn of_step((number, step): (usize, &RecordedStep)) -> TimelineEvent {
     }
 }
 
-fn of_outage(record: &Record, outage: &Outage) -> impl Iterator<Item = TimelineEvent> {
+fn outage_events(record: &Record, outage: &Outage) -> impl Iterator<Item = TimelineEvent> {
     let place = DiagramColumn::Wire(Some(outage.peer));
     let subject = &match record.nic_name(outage.peer, Some(outage.nic)).as_str() {
         _ if record.has_one_link() => "The link".to_owned(),
         "peer" => "The peer's link".to_owned(),
         name => format!("The link of {name}"),
     };
-    let (begins, ends) = match outage.state {
+    let (start_text, end_text) = match outage.state {
         OutageKind::Down => ("is down: no frame passes", "is up again"),
         OutageKind::Stalled => ("is stalled: frames back up in the peer", "flows again"),
         OutageKind::Paused => ("is paused by pause frames", "is no longer paused"),
     };
     let end = outage.ended_at.map(|at| {
         let after = format!("after {}", duration::show_seconds(at - outage.at));
-        TimelineEvent::new(at, place, Tone::Good, subject, ends).aside(Some(after))
+        TimelineEvent::new(at, place, Tone::Good, subject, end_text).aside(Some(after))
     });
-    let start = TimelineEvent::new(outage.at, place, Tone::Fault, subject, begins);
+    let start = TimelineEvent::new(outage.at, place, Tone::Fault, subject, start_text);
     [start].into_iter().chain(end)
 }
 
-fn of_host_event(record: &Record, event: &RecordedHostEvent) -> Vec<TimelineEvent> {
+fn events_of_host_event(record: &Record, event: &RecordedHostEvent) -> Vec<TimelineEvent> {
     let host = record.nic_name(event.peer, event.nic());
     let (place, subject) = (
         DiagramColumn::Wire(Some(event.peer)),
@@ -179,7 +184,7 @@ fn of_host_event(record: &Record, event: &RecordedHostEvent) -> Vec<TimelineEven
         new(happened_at, Tone::Fault, "has happened"),
     );
     let mut events = match pending {
-        ..LONG_ENOUGH_TO_SHOW => vec![happened],
+        ..MIN_SECONDS_SHOWN => vec![happened],
         _ => vec![
             new(event.at, Tone::Fault, "is pending"),
             happened.aside(after(pending)),
@@ -199,7 +204,7 @@ fn of_host_event(record: &Record, event: &RecordedHostEvent) -> Vec<TimelineEven
     events
 }
 
-fn of_message(message: &RecordedMessage) -> TimelineEvent {
+fn message_event(message: &RecordedMessage) -> TimelineEvent {
     let (place, more) = (DiagramColumn::Peer(message.peer), message.more);
     let subject = message.process.as_deref().unwrap_or("kernel");
     let aside = (more > 0).then(|| match message.last_at - message.at {
@@ -213,16 +218,19 @@ fn of_message(message: &RecordedMessage) -> TimelineEvent {
     TimelineEvent::new(message.at, place, Tone::Quote, subject, &message.text).aside(aside)
 }
 
-fn of_finding((finding, count): (&RecordedFinding, u64)) -> TimelineEvent {
+fn finding_event((finding, count): (&RecordedFinding, u64)) -> TimelineEvent {
     let place = DiagramColumn::Peer(finding.peer);
     let count = count - 1 + finding.count;
     let aside = (count > 1).then(|| format!("and {} like it", counted(count - 1, "later report")));
     TimelineEvent::new(finding.at, place, Tone::Bad, "kernel:", &finding.title).aside(aside)
 }
 
-fn of_process(process: &RecordedProcess) -> Vec<TimelineEvent> {
+fn process_events(process: &RecordedProcess) -> Vec<TimelineEvent> {
     let RecordedProcess { name, peer, .. } = process;
-    let hang = process.hang.iter().flat_map(|it| of_hang(*peer, name, it));
+    let hang = process
+        .hang
+        .iter()
+        .flat_map(|it| hang_events(*peer, name, it));
     let end = |at| {
         TimelineEvent::new(
             at,
@@ -235,9 +243,10 @@ fn of_process(process: &RecordedProcess) -> Vec<TimelineEvent> {
     hang.chain(process.ended_at.map(end)).collect()
 }
 
-fn of_hang(peer: usize, who: &str, hang: &RecordedHang) -> Vec<TimelineEvent> {
-    let event =
-        |at, tone, text: &str| TimelineEvent::new(at, DiagramColumn::Peer(peer), tone, who, text);
+fn hang_events(peer: usize, subject: &str, hang: &RecordedHang) -> Vec<TimelineEvent> {
+    let event = |at, tone, text: &str| {
+        TimelineEvent::new(at, DiagramColumn::Peer(peer), tone, subject, text)
+    };
     let text = match hang.functions.first() {
         Some(function) => format!("blocks in {function}"),
         None => "blocks in the kernel".to_owned(),

@@ -25,7 +25,10 @@ pub fn junit(entries: &[TableEntry]) -> String {
             .iter()
             .fold(0.0, |sum, entry| sum + entry.record.seconds),
     );
-    let cases: String = entries.iter().map(|entry| case(entry, entries)).collect();
+    let cases: String = entries
+        .iter()
+        .map(|entry| test_case_xml(entry, entries))
+        .collect();
     let suite = format!(
         "  <testsuite {totals} skipped=\"{}\">\n{cases}  </testsuite>\n",
         count("skipped")
@@ -45,7 +48,7 @@ fn failure_element(record: &Record) -> Option<&'static str> {
     }
 }
 
-fn case(entry: &TableEntry, all: &[TableEntry]) -> String {
+fn test_case_xml(entry: &TableEntry, all: &[TableEntry]) -> String {
     let record = &entry.record;
     // CI servers merge cases that have one name, so repeated runs are named with their seeds.
     let is_repeated = all
@@ -58,7 +61,7 @@ fn case(entry: &TableEntry, all: &[TableEntry]) -> String {
     } else {
         entry.row.clone()
     };
-    let message = escape(&format!(
+    let message = escape_xml(&format!(
         "{}, expected {}: {}{}",
         record.verdict,
         record.expected,
@@ -67,7 +70,7 @@ fn case(entry: &TableEntry, all: &[TableEntry]) -> String {
     ));
     let failure_element = failure_element(record)
         .map(|element| format!("      <{element} message=\"{message}\"/>\n"));
-    let output = escape(&format!(
+    let output = escape_xml(&format!(
         "{}\nevidence: {}",
         terminal::details(record),
         record.folder
@@ -75,14 +78,14 @@ fn case(entry: &TableEntry, all: &[TableEntry]) -> String {
     format!(
         "    <testcase classname=\"{}\" name=\"{}\" time=\"{:.3}\">\n\
          {}      <system-out>{output}</system-out>\n    </testcase>\n",
-        escape(&entry.column),
-        escape(&name),
+        escape_xml(&entry.column),
+        escape_xml(&name),
         record.seconds,
         failure_element.unwrap_or_default(),
     )
 }
 
-fn escape(text: &str) -> String {
+fn escape_xml(text: &str) -> String {
     let text = printable(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}");
     html! { (text) }.into_string()
 }

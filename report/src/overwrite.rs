@@ -8,12 +8,12 @@ use crate::html::GENERATOR_TAG;
 
 /// A page names its generator within this many bytes.
 const PAGE_HEAD_BYTES: u64 = 256;
-/// JUnit XML has its first `<testsuite` within this many.
+/// JUnit XML has its first `<testsuite` within this many bytes.
 const JUNIT_HEAD_BYTES: u64 = 4096;
 
 /// Writes an HTML page, unless the file exists and holds something else.
 pub fn write_page(path: &Path, page: &str) -> io::Result<()> {
-    let head = head(path, PAGE_HEAD_BYTES)?;
+    let head = read_head(path, PAGE_HEAD_BYTES)?;
     match head.is_empty() || head.contains(GENERATOR_TAG) {
         true => fs::write(path, page),
         false => Err(io::Error::other(
@@ -25,7 +25,7 @@ pub fn write_page(path: &Path, page: &str) -> io::Result<()> {
 /// Refuses a file that holds anything but JUnit XML. For a file that cannot be read, the later
 /// write gives the error.
 pub fn check_junit_file(path: &Path) -> io::Result<()> {
-    let head = head(path, JUNIT_HEAD_BYTES).unwrap_or_default();
+    let head = read_head(path, JUNIT_HEAD_BYTES).unwrap_or_default();
     let is_xml = head.trim_start_matches('\u{feff}').starts_with('<');
     match head.trim().is_empty() || (is_xml && head.contains("<testsuite")) {
         true => Ok(()),
@@ -37,7 +37,7 @@ pub fn check_junit_file(path: &Path) -> io::Result<()> {
 }
 
 /// The start of a regular file. For any other path it is empty.
-fn head(path: &Path, length: u64) -> io::Result<String> {
+fn read_head(path: &Path, length: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     if path.is_file() {
         File::open(path)?.take(length).read_to_end(&mut bytes)?;

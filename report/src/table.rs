@@ -29,15 +29,15 @@ pub fn table(entries: &[TableEntry]) -> String {
         let runs = || entries.iter().filter(|entry| entry.row == first.row);
         let mut row = vec![first.row.clone(), first.record.expected.to_string()];
         for &place in &places {
-            row.push(cell(runs().filter(|entry| entry.column == *place)));
+            row.push(verdict_cell(runs().filter(|entry| entry.column == *place)));
         }
         rows.push(row);
     }
-    columns(&rows) + &idle_rules(entries)
+    columns(&rows) + &unfired_rule_lines(entries)
 }
 
 /// A line for each rule that never fired in some run of a scenario.
-fn idle_rules(entries: &[TableEntry]) -> String {
+fn unfired_rule_lines(entries: &[TableEntry]) -> String {
     let mut counts = BTreeMap::new();
     for entry in entries {
         for rule in &entry.record.never_fired {
@@ -53,7 +53,7 @@ fn idle_rules(entries: &[TableEntry]) -> String {
     lines.collect()
 }
 
-fn cell<'a>(entries: impl Iterator<Item = &'a TableEntry>) -> String {
+fn verdict_cell<'a>(entries: impl Iterator<Item = &'a TableEntry>) -> String {
     let mut counts = BTreeMap::new();
     entries.for_each(|entry| *counts.entry(entry.record.verdict).or_insert(0) += 1);
     let total: u32 = counts.values().sum();

@@ -17,7 +17,7 @@ const FINDINGS_SHOWN: usize = 3;
 const HOST_EVENTS_SHOWN: usize = 10;
 const STUCK_SHOWN: usize = 4;
 const WAITS_SHOWN: usize = 8;
-const FRAMES_OF_A_WAIT: usize = 3;
+const FRAMES_SHOWN_PER_WAIT: usize = 3;
 
 /// All about a run: its title, its timeline, the [`details`], the replay command and the [`verdict`].
 pub fn whole_run(record: &Record, packets: &Packets) -> String {
@@ -37,11 +37,11 @@ pub fn whole_run(record: &Record, packets: &Packets) -> String {
 
 /// The evidence and the checks, as paragraphs.
 pub fn details(record: &Record) -> String {
-    let of_process = |it: &RecordedProcess| Some(hang(&it.name, it.hang.as_ref()?));
-    let mut parts = Vec::from_iter(record.processes.iter().filter_map(of_process));
-    parts.extend(record.hangs.iter().map(|it| hang("A task", it)));
+    let process_hang_text = |it: &RecordedProcess| Some(hang_text(&it.name, it.hang.as_ref()?));
+    let mut parts = Vec::from_iter(record.processes.iter().filter_map(process_hang_text));
+    parts.extend(record.hangs.iter().map(|it| hang_text("A task", it)));
     parts.extend(findings(record));
-    parts.extend(after_last_step(record));
+    parts.extend(recovery_stacks(record));
     if !record.stall.is_empty() {
         parts.push(format!(
             "The simulator stalled. Nothing is pending, and this is outstanding:\n{}",
@@ -71,17 +71,19 @@ pub fn verdict(record: &Record) -> String {
         _ => Color::Red,
     };
     let place = record.whereabouts();
-    let surprise = if colour == Color::Red {
+    let expectation_note = if colour == Color::Red {
         format!(" (expected {})", record.expected)
     } else {
         String::new()
     };
-    let (reason, idle) = (&record.reason, record.idle_rules());
-    let rest = printable(&format!("{place}{surprise}: {reason}{idle}"));
+    let (reason, unfired_rules) = (&record.reason, record.idle_rules());
+    let rest = printable(&format!(
+        "{place}{expectation_note}: {reason}{unfired_rules}"
+    ));
     format!("{}{rest}\n", style(record.verdict).bold().fg(colour))
 }
 
-fn hang(who: &str, hang: &RecordedHang) -> String {
+fn hang_text(who: &str, hang: &RecordedHang) -> String {
     let mut text = format!(
         "{who} ({}){} was stuck for {}, in state {}{}:\n{}",
         hang.task.name,
@@ -89,13 +91,13 @@ fn hang(who: &str, hang: &RecordedHang) -> String {
         show_seconds(hang.seconds),
         hang.task.state,
         hang.kind_of_sleep(),
-        stack(&hang.task.frames)
+        stack_text(&hang.task.frames)
     );
     if hang.waits.len() > 1 {
         let latest = &hang.waits[hang.waits.len().saturating_sub(WAITS_SHOWN)..];
         text += "Its waits:\n";
         for wait in latest {
-            let frames = wait.frames.iter().take(FRAMES_OF_A_WAIT);
+            let frames = wait.frames.iter().take(FRAMES_SHOWN_PER_WAIT);
             let functions = Vec::from_iter(frames.filter_map(|it| it.split('+').next()));
             let (at, length) = (wait.at, show_seconds(wait.seconds));
             text += &format!(
@@ -108,13 +110,13 @@ fn hang(who: &str, hang: &RecordedHang) -> String {
 }
 
 /// The stacks that the probes found, each once.
-fn after_last_step(record: &Record) -> Vec<String> {
+fn recovery_stacks(record: &Record) -> Vec<String> {
     let Some(recovery) = &record.recovery else {
         return Vec::new();
     };
     let stuck = distinct(&recovery.stuck, |it| &it.task.frames);
     let stuck = stuck.iter().take(STUCK_SHOWN);
-    let stuck = stuck.map(|(it, _)| hang("After the last step, a task", it));
+    let stuck = stuck.map(|(it, _)| hang_text("After the last step, a task", it));
     let findings = recovery.findings.iter().take(FINDINGS_SHOWN).map(finding);
     stuck.chain(findings).collect()
 }
@@ -126,9 +128,9 @@ fn findings(record: &Record) -> Vec<String> {
     kinds.sort_by_key(|(it, _)| it.described);
     // The kernel's reports of a blocked task add nothing to the stack of a hang.
     let has_hang = record.processes.iter().any(|it| it.hang.is_some());
-    let of_blocked_task =
+    let blocked_task_kinds =
         [FindingKind::HungTask, FindingKind::CmDestroyIdWaitTimeout].map(FindingKind::name);
-    kinds.retain(|(it, _)| !(has_hang && it.described && of_blocked_task.contains(&&*it.kind)));
+    kinds.retain(|(it, _)| !(has_hang && it.described && blocked_task_kinds.contains(&&*it.kind)));
     let shown = kinds.into_iter().take(FINDINGS_SHOWN);
     shown.map(|(it, _)| finding(it)).collect()
 }
@@ -144,7 +146,7 @@ fn finding(finding: &RecordedFinding) -> String {
         "{who} reported, at {:.1} s: {}\n{workqueue}{}",
         finding.at,
         finding.title,
-        stack(&finding.frames)
+        stack_text(&finding.frames)
     )
 }
 
@@ -212,11 +214,11 @@ fn checks(record: &Record) -> String {
             format!("{} ({})", check.wanted, check.seen),
         ]
     });
-    let idle = record
+    let unfired_rules = record
         .rules
         .iter()
         .filter(|rule| rule.hits == 0 && !record.no_faults);
-    let idle = idle.map(|rule| {
+    let unfired_rules = unfired_rules.map(|rule| {
         vec![
             "rule".into(),
             "never fired".into(),
@@ -228,10 +230,10 @@ fn checks(record: &Record) -> String {
         let answer = if is_good { "holds" } else { "BROKEN" };
         vec!["probe".into(), answer.into(), text]
     });
-    columns(&rows.chain(idle).chain(probes).collect::<Vec<_>>())
+    columns(&rows.chain(unfired_rules).chain(probes).collect::<Vec<_>>())
 }
 
-fn stack(frames: &[String]) -> String {
+fn stack_text(frames: &[String]) -> String {
     let more = (frames.len() > FRAMES_SHOWN).then_some("    ...\n");
     indent(&frames[..frames.len().min(FRAMES_SHOWN)]) + more.unwrap_or_default()
 }

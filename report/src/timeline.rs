@@ -12,11 +12,11 @@ use super::words::{clipped, counted};
 use crate::record::{Record, peer_name};
 
 /// The most violations in the diagram. The section on the capture lists the others.
-const MOST_VIOLATIONS: usize = 20;
+const MAX_VIOLATIONS: usize = 20;
 /// The most lines for a terminal. If there are more, each mixed burst becomes one line. If there
 /// are still more, the middle is left out.
-const MOST_LINES: usize = 60;
-const LONGEST_LINE: usize = 160;
+const MAX_LINES: usize = 60;
+const MAX_LINE_CHARS: usize = 160;
 
 /// Packets and events on one time axis. It displays as a few lines of text.
 pub struct Timeline<'a> {
@@ -69,7 +69,7 @@ impl<'a> Timeline<'a> {
             rows.insert(place, TimelineRow::Event(Cow::Borrowed(quote)));
         }
         let violations = packets.summary.violations.iter();
-        for violation in violations.take(MOST_VIOLATIONS).rev() {
+        for violation in violations.take(MAX_VIOLATIONS).rev() {
             let has_begun = |row: &TimelineRow| match row {
                 TimelineRow::ArrowGroup(group) => group.first().frame <= violation.frame,
                 _ => false,
@@ -88,11 +88,11 @@ impl<'a> Timeline<'a> {
     }
 
     /// What a lifeline is called. `None` is no single host of the diagram.
-    pub(super) fn name(&self, lifeline: Option<usize>) -> &str {
+    pub(super) fn lifeline_name(&self, lifeline: Option<usize>) -> &str {
         lifeline.map_or("others", |index| &self.packets.lifelines[index].name)
     }
 
-    /// A guest's events are noticed some milliseconds late, so more digits would mislead.
+    /// Formats a time. With a guest it has three decimals, as events are seen milliseconds late.
     pub(super) fn time(&self, at: f64) -> String {
         let has_guest = self.run.is_some_and(|run| run.kernel.is_some());
         format!("{at:.*}", if has_guest { 3 } else { 6 })
@@ -133,13 +133,16 @@ impl<'a> Timeline<'a> {
             .flat_map(|it| it.label.route.lifelines());
         let names = BTreeSet::from_iter(ends)
             .into_iter()
-            .map(|it| self.name(it));
+            .map(|it| self.lifeline_name(it));
         format!("{line} among {}", Vec::from_iter(names).join(", "))
     }
 
     fn group_line(&self, group: &ArrowGroup) -> String {
         let (route, aside) = (group.first().label.route, group.aside());
-        let ([from, to], (tail, head)) = (route.lifelines().map(|it| self.name(it)), route.drawn());
+        let ([from, to], (tail, head)) = (
+            route.lifelines().map(|it| self.lifeline_name(it)),
+            route.tail_and_head(),
+        );
         let (left, way, right) = match head < tail {
             true => (to, "<-", from),
             false => (from, "->", to),
@@ -170,18 +173,19 @@ impl<'a> Timeline<'a> {
 
 impl Display for Timeline<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut lines = self.lines(false);
-        if lines.len() > MOST_LINES {
-            lines = self.lines(true);
+        let (full, brief) = (false, true);
+        let mut lines = self.lines(full);
+        if lines.len() > MAX_LINES {
+            lines = self.lines(brief);
         }
-        if lines.len() > MOST_LINES {
-            let middle = MOST_LINES / 2..lines.len() - MOST_LINES / 2;
+        if lines.len() > MAX_LINES {
+            let middle = MAX_LINES / 2..lines.len() - MAX_LINES / 2;
             let left_out = counted(middle.len() as u64, "line");
             let note = (lines[middle.start].0, format!("... {left_out} left out"));
             lines.splice(middle, [note]);
         }
         lines.iter().try_for_each(|(at, line)| {
-            let line = clipped(&line.replace('\n', " "), LONGEST_LINE);
+            let line = clipped(&line.replace('\n', " "), MAX_LINE_CHARS);
             writeln!(f, "{:>10} s  {line}", self.time(*at))
         })
     }

@@ -1,6 +1,6 @@
 //! Formats numbers, counts and long text.
 
-/// `12,345`.
+/// Formats a number with commas, such as `12,345`.
 pub(super) fn number(number: u64) -> String {
     match number {
         0..1000 => number.to_string(),
@@ -8,13 +8,13 @@ pub(super) fn number(number: u64) -> String {
     }
 }
 
-/// `1 packet`, `2 packets`.
+/// A count with its noun, such as `1 packet` or `2 packets`.
 pub(super) fn counted(count: u64, noun: &str) -> String {
     let plural = if count == 1 { "" } else { "s" };
     format!("{} {noun}{plural}", number(count))
 }
 
-/// What a step or a check saw. The record has a count as a bare number.
+/// Formats what a step or a check saw. A bare number gets the prefix `count:`.
 pub(super) fn seen(seen: &str) -> String {
     let count = seen
         .parse()
@@ -22,9 +22,9 @@ pub(super) fn seen(seen: &str) -> String {
     count.unwrap_or_else(|_| seen.to_owned())
 }
 
-/// The start of `text`, if it has more than `most` characters.
-pub(super) fn clipped(text: &str, most: usize) -> String {
-    match text.char_indices().nth(most) {
+/// The start of `text`, if it has more than `max` characters.
+pub(super) fn clipped(text: &str, max: usize) -> String {
+    match text.char_indices().nth(max) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }

@@ -17,14 +17,14 @@ use rockfall_wire::{Batch, Ethernet};
 use port::{LATENCY, SwitchPort};
 
 /// How many frames a device sends at once. Received frames and timers are handled between bursts.
-const BURST: usize = 16;
+const BURST_FRAMES: usize = 16;
 
 /// What one step did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepOutcome {
     /// Frames arrived or timers fired.
     Moved,
-    /// Nothing was due before the deadline, which is now the time.
+    /// Nothing was due before the deadline, and the clock has advanced to the deadline.
     Deadline,
     /// No frame is on its way and no timer runs. The time has not changed.
     Idle,
@@ -51,12 +51,12 @@ impl Sim {
         Self {
             now: Instant::ZERO,
             ports: Vec::new(),
-            batch: Batch::new(BURST),
+            batch: Batch::new(BURST_FRAMES),
             switch: None,
         }
     }
 
-    /// A switch that has the rules, so that they meet the frames between any two devices. Add
+    /// A switch that has the rules, so that they apply to the frames between any two devices. Add
     /// rockfall's own device first, and then one device for each of the rules' ports, in order.
     pub fn with_rules(faults: Faults) -> Self {
         Self {
@@ -70,7 +70,7 @@ impl Sim {
         (self.switch.as_ref()).map_or_else(|| self.node(0).faults(), |switch| &switch.faults)
     }
 
-    /// The same, to change.
+    /// Like [`Sim::faults`], but mutable.
     pub fn faults_mut(&mut self) -> &mut Faults {
         match &mut self.switch {
             Some(switch) => &mut switch.faults,
@@ -85,9 +85,12 @@ impl Sim {
 
     /// What rules can do to a switch with these ports.
     pub fn abilities_on(ports: Ports) -> Abilities {
-        let of_port =
+        let port_abilities =
             |port: PortId| [Ability::Carrier, Ability::Stall, Ability::Pause].map(|it| it(port));
-        let all = ports.iter().flat_map(of_port).chain([Ability::Reboot]);
+        let all = ports
+            .iter()
+            .flat_map(port_abilities)
+            .chain([Ability::Reboot]);
         all.fold(Abilities::default().with_ports(ports), Abilities::allow)
     }
 
@@ -137,7 +140,7 @@ impl Sim {
     }
 
     /// Goes to the next instant at which something is due, but not beyond `deadline`.
-    /// The observer sees the frames that meet the [rules](Self::faults).
+    /// The observer sees the frames that pass through the [rules](Self::faults).
     pub fn step(&mut self, deadline: Instant, observer: &mut impl Observer) -> StepOutcome {
         let changed = self.transmit(observer);
         let Some(due) = self.next_due() else {
@@ -155,11 +158,11 @@ impl Sim {
             return StepOutcome::Deadline;
         }
         self.now = self.now.max(due);
-        let observed = self.switch.is_none().then_some(0);
+        let observed_index = self.switch.is_none().then_some(0);
         for (index, port) in self.ports.iter_mut().enumerate() {
             port.receive(
                 self.now,
-                &mut (observed == Some(index)).then_some(&mut *observer),
+                &mut (observed_index == Some(index)).then_some(&mut *observer),
             );
         }
         self.transmit(observer);
@@ -190,11 +193,11 @@ impl Sim {
         if self.switch.is_some() {
             return self.transmit_through_rules(observer);
         }
-        let mut any = false;
+        let mut has_changed = false;
         for from in 0..self.ports.len() {
             let (now, batch) = (self.now, &mut self.batch);
             batch.clear();
-            any |=
+            has_changed |=
                 self.ports[from].transmit(now, batch, &mut (from == 0).then_some(&mut *observer));
             for frame in batch.iter() {
                 let arrival = self.ports[from].put_on_wire(now, frame);
@@ -211,7 +214,7 @@ impl Sim {
                 }
             }
         }
-        any
+        has_changed
     }
 
     fn transmit_through_rules(&mut self, observer: &mut impl Observer) -> bool {
@@ -224,8 +227,8 @@ impl Sim {
         else {
             return false;
         };
-        let (now, ids) = (*now, switch.faults.ports());
-        let index = |end: HopEnd| end.port().map_or(0, |port| 1 + ids.position(port));
+        let (now, port_ids) = (*now, switch.faults.ports());
+        let index = |end: HopEnd| end.port().map_or(0, |port| 1 + port_ids.position(port));
         let deliver = |ports: &mut [SwitchPort], arrival, to, frame: &[u8]| {
             let port = &mut ports[index(to)];
             if Ethernet::parse(frame).is_ok_and(|it| port.accepts(it.destination)) {
@@ -235,14 +238,14 @@ impl Sim {
         switch.advance(now, observer, &mut |to, frame| {
             deliver(ports, now + LATENCY, to, frame)
         });
-        let mut any = false;
+        let mut has_changed = false;
         for from in [HopEnd::Device]
             .into_iter()
-            .chain(ids.iter().map(HopEnd::Port))
+            .chain(port_ids.iter().map(HopEnd::Port))
         {
-            any |= apply_effects(now, switch, ports);
+            has_changed |= apply_effects(now, switch, ports);
             batch.clear();
-            any |= ports[index(from)].transmit(now, batch, &mut ());
+            has_changed |= ports[index(from)].transmit(now, batch, &mut ());
             for position in 0..batch.len() {
                 let Some(frame) = batch.get_mut(position) else {
                     break;
@@ -252,25 +255,25 @@ impl Sim {
                 switch.handle_frame(now, from, frame, observer, &mut deliver);
             }
         }
-        any | apply_effects(now, switch, ports)
+        has_changed | apply_effects(now, switch, ports)
     }
 }
 
 /// Applies the effects of the switch's rules to the devices, and says whether there were any.
 fn apply_effects(now: Instant, switch: &mut Switch, ports: &mut [SwitchPort]) -> bool {
-    let ids = switch.faults.ports();
-    let mut any = false;
+    let port_ids = switch.faults.ports();
+    let mut has_changed = false;
     while let Some(effect) = switch.faults.poll_effect() {
-        any = true;
+        has_changed = true;
         let index = match effect {
-            Effect::CarrierDown(id) | Effect::CarrierUp(id) => 1 + ids.position(id),
+            Effect::CarrierDown(id) | Effect::CarrierUp(id) => 1 + port_ids.position(id),
             _ => 0,
         };
         ports[index].node.apply_effect(now, effect);
     }
-    for (id, port) in ids.iter().zip(&mut ports[1..]) {
+    for (id, port) in port_ids.iter().zip(&mut ports[1..]) {
         let state = switch.faults.link_state(id);
         port.is_held = state.stalled || state.paused;
     }
-    any
+    has_changed
 }

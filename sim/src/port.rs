@@ -12,13 +12,13 @@ const GIGABITS_PER_SECOND: u64 = 25;
 /// The delay from one device to another, not counting the frame's time on the wire.
 pub(super) const LATENCY: Duration = Duration::from_micros(2);
 /// The switch keeps this many frames for a port. It drops later ones.
-const MAX_QUEUED: usize = 16_384;
+const MAX_QUEUED_FRAMES: usize = 16_384;
 /// The destination of pause frames. A switch never forwards them.
 const MAC_CONTROL: Mac = Mac([0x01, 0x80, 0xc2, 0, 0, 1]);
 
 pub(super) struct SwitchPort {
     pub(super) node: Node,
-    /// Frames for the device, in the order and with the time of their arrival.
+    /// Frames for the device with their arrival times, earliest first.
     queue: VecDeque<(Instant, Vec<u8>)>,
     sending_until: Instant,
     paused_until: Instant,
@@ -46,7 +46,7 @@ impl SwitchPort {
     }
 
     pub(super) fn enqueue(&mut self, arrival: Instant, frame: &[u8]) {
-        if self.queue.len() < MAX_QUEUED {
+        if self.queue.len() < MAX_QUEUED_FRAMES {
             self.queue.push_back((arrival, frame.to_vec()));
         }
     }
@@ -81,16 +81,20 @@ impl SwitchPort {
         batch: &mut Batch,
         observer: &mut impl Observer,
     ) -> bool {
-        let free = self.sending_until <= now && !self.is_held;
-        let wanted = free && self.node.wants_transmit();
-        let batch = if free { batch } else { &mut Batch::new(0) };
+        let is_cable_free = self.sending_until <= now && !self.is_held;
+        let had_frames = is_cable_free && self.node.wants_transmit();
+        let batch = if is_cable_free {
+            batch
+        } else {
+            &mut Batch::new(0)
+        };
         self.node.poll_transmit(now, batch, observer);
         self.apply_effects();
-        if free && batch.is_empty() && self.node.wants_transmit() {
+        if is_cable_free && batch.is_empty() && self.node.wants_transmit() {
             // Time must advance even if rules took every frame, or all looped back.
             self.sending_until = now + LATENCY;
         }
-        wanted || !batch.is_empty()
+        had_frames || !batch.is_empty()
     }
 
     /// Accounts for a frame that the device sends, and says when it arrives.

@@ -11,7 +11,8 @@ use rockfall_wire::{Qpn, Rkey};
 pub enum WcStatus {
     /// The request was done.
     Success = 0,
-    /// A receive's buffer was too short, or a datagram too long. Only with hardware statuses.
+    /// A receive's buffer was too short, or a datagram too long. Only after
+    /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
     LocalLength = 1,
     /// A receive's buffer was too short or not writable, or a local invalidation failed.
     LocalQpOperation = 2,
@@ -23,7 +24,8 @@ pub enum WcStatus {
     MwBind = 6,
     /// The peer's response does not fit the request.
     BadResponse = 7,
-    /// A WRITE with immediate data took this receive, and was refused. Only with hardware statuses.
+    /// A WRITE with immediate data took this receive, and was refused. Only after
+    /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
     LocalAccess = 8,
     /// The responder found the request malformed or not enabled on its QP.
     RemoteInvalidRequest = 9,

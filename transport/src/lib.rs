@@ -1,6 +1,7 @@
 //! Queue pairs, completion queues and memory keys for RoCEv2, free of I/O.
 //!
-//! A [`Transport`] is the verbs half of one port. Its owner calls the verbs, and drives it:
+//! A [`Transport`] is the verbs half of one port. Its caller posts work with the verbs, and drives
+//! it:
 //!
 //! 1. [`Transport::handle_packet`] for each packet that is not for QP 1;
 //! 2. [`Transport::handle_timeout`] once [`Transport::next_deadline`] has passed;

@@ -13,8 +13,8 @@ pub(crate) struct ControlPacket {
     pub(crate) path: Path,
     pub(crate) source_port: u16,
     pub(crate) headers: Headers,
-    /// The payload is this many zero bytes.
-    pub(crate) zeros: usize,
+    /// The payload consists of zero bytes.
+    pub(crate) payload_len: usize,
 }
 
 #[derive(Default)]
@@ -40,10 +40,16 @@ impl Outbox {
         while sink.has_room()
             && let Some(it) = self.0.pop_front()
         {
-            let Ok(()) = sink.send(&it.path, it.source_port, &it.headers, it.zeros, |payload| {
-                payload.fill(0);
-                Ok::<_, Infallible>(())
-            });
+            let Ok(()) = sink.send(
+                &it.path,
+                it.source_port,
+                &it.headers,
+                it.payload_len,
+                |payload| {
+                    payload.fill(0);
+                    Ok::<_, Infallible>(())
+                },
+            );
             sent += 1;
         }
         sent

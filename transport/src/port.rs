@@ -19,7 +19,7 @@ const FIRST_QPN: u32 = 16;
 pub enum Numbering {
     /// From [`Config::first_qpn`] again, so that a peer's old packets reach new QPs.
     Restart,
-    /// On from the last number used.
+    /// Counting continues from the last number used.
     Continue,
 }
 

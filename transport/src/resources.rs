@@ -60,10 +60,10 @@ impl Resources {
     }
 
     /// Chooses the status according to `has_hardware_statuses`.
-    pub(crate) fn status(&self, of_rxe: WcStatus, of_hardware: WcStatus) -> WcStatus {
+    pub(crate) fn status(&self, rxe_status: WcStatus, hardware_status: WcStatus) -> WcStatus {
         match self.has_hardware_statuses {
-            true => of_hardware,
-            false => of_rxe,
+            true => hardware_status,
+            false => rxe_status,
         }
     }
 

@@ -55,9 +55,9 @@ impl<T> Table<T> {
         }
         let mut id = self.next;
         while self.entries.contains_key(&id) {
-            id = self.after(id);
+            id = self.id_after(id);
         }
-        self.next = self.after(id);
+        self.next = self.id_after(id);
         self.entries.insert(id, make(id));
         Ok(id)
     }
@@ -86,7 +86,7 @@ impl<T> Table<T> {
         self.entries.iter().map(|(id, entry)| (*id, entry))
     }
 
-    fn after(&self, id: u32) -> u32 {
+    fn id_after(&self, id: u32) -> u32 {
         if id == *self.ids.end() {
             *self.ids.start()
         } else {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-const CACHE_LINE: usize = 64;
+const CACHE_LINE_BYTES: usize = 64;
 
 /// Frames on their way to a link, in order.
 #[derive(Debug)]
@@ -26,7 +26,7 @@ impl Batch {
         }
     }
 
-    /// Makes it full at that many frames from now on.
+    /// Sets the number of frames at which the batch is full.
     pub fn set_capacity(&mut self, capacity: usize) {
         self.capacity = capacity;
     }
@@ -54,11 +54,11 @@ impl Batch {
     /// Like `reserve`, but aligns the byte at offset `payload` to a cache line, for faster copying.
     #[inline]
     pub fn reserve_around(&mut self, len: usize, payload: usize) -> &mut [u8] {
-        if self.bytes.len() < self.used + CACHE_LINE + len {
-            self.bytes.resize(self.used + CACHE_LINE + len, 0);
+        if self.bytes.len() < self.used + CACHE_LINE_BYTES + len {
+            self.bytes.resize(self.used + CACHE_LINE_BYTES + len, 0);
         }
         let address = self.bytes.as_ptr().addr() + self.used + payload;
-        let start = self.used + address.wrapping_neg() % CACHE_LINE;
+        let start = self.used + address.wrapping_neg() % CACHE_LINE_BYTES;
         let range = start..start + len;
         self.used = range.end;
         self.frames.push(range.clone());

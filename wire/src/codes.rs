@@ -30,7 +30,7 @@ impl Mtu {
 
     /// The room that a packet needs beside its payload: IPv6, UDP, a BTH, a RETH, immediate data
     /// and the ICRC come to 84 bytes; rxe allows 80, which is enough on IPv4.
-    const OVERHEAD: usize = 80;
+    const HEADER_OVERHEAD_BYTES: usize = 80;
 
     /// The MTU of that code, as libibverbs and the CM number them.
     pub fn from_code(code: u8) -> Option<Self> {
@@ -42,9 +42,9 @@ impl Mtu {
         Self::ALL.into_iter().find(|mtu| mtu.bytes() == bytes)
     }
 
-    /// The largest that fits an Ethernet MTU, chosen as rxe does so that both ends agree.
+    /// The largest path MTU that fits an Ethernet MTU, chosen as rxe does so that both ends agree.
     pub fn fitting(ethernet_mtu: usize) -> Option<Self> {
-        let fits = |mtu: &Self| mtu.bytes() + Self::OVERHEAD <= ethernet_mtu;
+        let fits = |mtu: &Self| mtu.bytes() + Self::HEADER_OVERHEAD_BYTES <= ethernet_mtu;
         Self::ALL.into_iter().rfind(fits)
     }
 
@@ -53,7 +53,7 @@ impl Mtu {
         self as u8
     }
 
-    /// The size.
+    /// The size in bytes.
     pub const fn bytes(self) -> usize {
         128 << self.code()
     }
@@ -64,7 +64,7 @@ impl Mtu {
 pub struct AckTimeout(u8);
 
 impl AckTimeout {
-    /// Takes the low five bits.
+    /// Uses the low five bits of `code`.
     pub const fn from_code(code: u8) -> Self {
         Self(code & 0x1f)
     }
@@ -94,7 +94,7 @@ impl AckTimeout {
 pub struct RnrTimer(u8);
 
 impl RnrTimer {
-    /// Takes the low five bits.
+    /// Uses the low five bits of `code`.
     pub const fn from_code(code: u8) -> Self {
         Self(code & 0x1f)
     }

@@ -28,7 +28,7 @@ pub enum Malformed {
     /// The pad count does not bring the payload to a whole number of words.
     #[error("the pad count does not fit the payload")]
     Padding,
-    /// A packet was wanted, and the frame is something else.
+    /// A RoCEv2 packet was expected, and the frame is something else.
     #[error("the frame is not RoCEv2")]
     NotRoce,
 }

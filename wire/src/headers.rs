@@ -56,7 +56,7 @@ impl Bth {
 /// The datagram header.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Deth {
-    /// Must equal the receiving QP's.
+    /// The Q_Key, which must equal the receiving QP's.
     pub qkey: Qkey,
     /// The sending QP.
     pub src_qp: Qpn,

@@ -13,7 +13,7 @@ impl Psn {
     /// Half the sequence space: the furthest that two PSNs can be apart and still be ordered.
     pub const HALF: u32 = 1 << 23;
 
-    /// Takes the low 24 bits.
+    /// Uses the low 24 bits of `value`.
     pub const fn new(value: u32) -> Self {
         Self(value & MASK_24)
     }
@@ -23,7 +23,7 @@ impl Psn {
         self.0
     }
 
-    /// The one that follows.
+    /// The next PSN.
     pub const fn next(self) -> Self {
         Self::new(self.0 + 1)
     }
@@ -77,7 +77,7 @@ impl Qpn {
     /// The destination of a multicast packet.
     pub const MULTICAST: Self = Self(MASK_24);
 
-    /// Takes the low 24 bits.
+    /// Uses the low 24 bits of `value`.
     pub const fn new(value: u32) -> Self {
         Self(value & MASK_24)
     }

@@ -65,7 +65,7 @@ impl<'a> IpDatagram<'a> {
         }))
     }
 
-    /// Where in its frame it begins.
+    /// The datagram's offset in its frame.
     pub(crate) fn offset(&self) -> usize {
         self.ethernet.wire_len()
     }
@@ -78,7 +78,7 @@ impl<'a> IpDatagram<'a> {
         }
     }
 
-    /// The datagram's envelope, but for the UDP fields.
+    /// The datagram's envelope, with the UDP fields left at 0.
     #[inline(always)]
     pub(crate) fn envelope(&self) -> Envelope {
         let (source, destination) = self.addresses();

@@ -13,9 +13,9 @@ pub(crate) const BTH_LEN: usize = size_of::<RawBth>();
 /// A byte and a 24-bit number that share a word.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
-struct Tagged(U32);
+struct TaggedU24(U32);
 
-impl Tagged {
+impl TaggedU24 {
     fn new(tag: u8, number: u32) -> Self {
         Self(U32::new(u32::from(tag) << 24 | number & 0x00ff_ffff))
     }
@@ -37,9 +37,9 @@ struct RawBth {
     flags: u8,
     pkey: U16,
     /// Tagged with FECN, BECN and six reserved bits.
-    dest_qp: Tagged,
+    dest_qp: TaggedU24,
     /// Tagged with AckReq and seven reserved bits.
-    psn: Tagged,
+    psn: TaggedU24,
 }
 
 impl RawBth {
@@ -50,8 +50,8 @@ impl RawBth {
             opcode: bth.opcode.byte(),
             flags: bit(bth.solicited, 7) | bit(bth.mig_req, 6) | (pad as u8) << 4,
             pkey: bth.pkey.into(),
-            dest_qp: Tagged::new(congestion, bth.dest_qp.get()),
-            psn: Tagged::new(bit(bth.ack_req, 7) | bth.reserved[1] & 0x7f, bth.psn.get()),
+            dest_qp: TaggedU24::new(congestion, bth.dest_qp.get()),
+            psn: TaggedU24::new(bit(bth.ack_req, 7) | bth.reserved[1] & 0x7f, bth.psn.get()),
         }
     }
 
@@ -76,7 +76,7 @@ impl RawBth {
 #[repr(C)]
 struct RawDeth {
     qkey: U32,
-    src_qp: Tagged,
+    src_qp: TaggedU24,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -186,7 +186,7 @@ impl<'a> RawHeaders<'a> {
                     compare: raw.compare.get(),
                 }
             }),
-            aeth: take(bytes, opcode.has_aeth(), |raw: Tagged| Aeth {
+            aeth: take(bytes, opcode.has_aeth(), |raw: TaggedU24| Aeth {
                 syndrome: Syndrome::from_byte(raw.tag()),
                 msn: raw.number(),
             }),
@@ -206,7 +206,7 @@ fn extensions_len(opcode: Opcode) -> usize {
         + size(opcode.has_feth(), size_of::<U32>())
         + size(opcode.has_reth(), size_of::<RawReth>())
         + size(opcode.has_atomic_eth(), size_of::<RawAtomicEth>())
-        + size(opcode.has_aeth(), size_of::<Tagged>())
+        + size(opcode.has_aeth(), size_of::<TaggedU24>())
         + size(opcode.has_atomic_ack(), size_of::<U64>())
         + size(opcode.extra() != Extra::None, size_of::<U32>())
 }
@@ -227,7 +227,7 @@ impl Headers {
         let out = &mut rest;
         put(out, opcode.has_deth(), self.deth, |deth| RawDeth {
             qkey: deth.qkey.0.into(),
-            src_qp: Tagged::new(deth.reserved, deth.src_qp.get()),
+            src_qp: TaggedU24::new(deth.reserved, deth.src_qp.get()),
         });
         put(out, opcode.has_feth(), self.feth, |feth| U32::new(feth.0));
         put(out, opcode.has_reth(), self.reth, |reth| RawReth {
@@ -244,7 +244,7 @@ impl Headers {
             }
         });
         put(out, opcode.has_aeth(), self.aeth, |aeth| {
-            Tagged::new(aeth.syndrome.byte(), aeth.msn)
+            TaggedU24::new(aeth.syndrome.byte(), aeth.msn)
         });
         put(out, opcode.has_atomic_ack(), self.atomic_ack, U64::new);
         put(out, extra == Extra::Immediate, self.immediate, U32::new);

@@ -149,7 +149,8 @@ static BY_PROPERTIES: [Option<Opcode>; 1 << 10] = {
     let (mut table, mut byte) = ([None; 1 << 10], 0);
     while byte < BY_NUMBER.len() {
         if let Some(it) = BY_NUMBER[byte] {
-            let slot = &mut table[place(it.service, it.operation, it.position, it.extra)];
+            let slot =
+                &mut table[properties_index(it.service, it.operation, it.position, it.extra)];
             assert!(slot.replace(it).is_none(), "two opcodes share a place");
         }
         byte += 1;
@@ -157,7 +158,12 @@ static BY_PROPERTIES: [Option<Opcode>; 1 << 10] = {
     table
 };
 
-const fn place(service: Service, operation: Operation, position: Position, extra: Extra) -> usize {
+const fn properties_index(
+    service: Service,
+    operation: Operation,
+    position: Position,
+    extra: Extra,
+) -> usize {
     (service as usize) << 8 | (operation as usize) << 4 | (position as usize) << 2 | extra as usize
 }
 
@@ -206,7 +212,7 @@ impl Opcode {
         position: Position,
         extra: Extra,
     ) -> Option<Self> {
-        BY_PROPERTIES[place(service, operation, position, extra)]
+        BY_PROPERTIES[properties_index(service, operation, position, extra)]
     }
 
     /// The number.

@@ -85,9 +85,9 @@ impl Resolution {
     /// Builds the frame. Without `to`, it is broadcast (ARP) or multicast (NDP). `None` if the two
     /// addresses are of different families.
     pub fn frame(&self, to: Option<Mac>, vlan: Option<Vlan>) -> Option<Vec<u8>> {
-        let ethernet = |otherwise| Ethernet {
+        let ethernet = |default_destination| Ethernet {
             source: self.sender_mac,
-            destination: to.unwrap_or(otherwise),
+            destination: to.unwrap_or(default_destination),
             vlan,
         };
         match (self.sender, self.target) {
@@ -155,10 +155,10 @@ fn solicited_node(ip: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::from_bits(group.to_bits() | ip.to_bits() & 0x00ff_ffff)
 }
 
-fn link_option(mut options: &[u8], wanted: u8) -> Option<Mac> {
+fn link_option(mut options: &[u8], wanted_kind: u8) -> Option<Mac> {
     while let &[kind, words @ 1..=255, ..] = options {
         let (option, rest) = options.split_at_checked(usize::from(words) * 8)?;
-        if kind == wanted {
+        if kind == wanted_kind {
             return option[2..].first_chunk().copied().map(Mac);
         }
         options = rest;

@@ -9,9 +9,10 @@ use rockfall_device::verbs::{self, Mr, WcOpcode};
 use rockfall_device::{App, AppError, Device, DeviceEvent, Interest, WrongData};
 use rockfall_wire::CommId;
 
-use super::{Advert, MAX_SIZE, MessageQp, PORT, text};
+use super::{Advert, MAX_SIZE, MessageQp, PORT, ping_text};
 use crate::queues::{
-    Queues, REBOOTED, close_connection, closes, closing_error, connect_qp, succeeded,
+    Queues, REBOOTED_MESSAGE, check_success, close_connection, closes_connection, closing_error,
+    connect_qp,
 };
 use crate::{AppKind, AppOptions, AppRole, CAME_BACK_WRONG, ServiceError};
 
@@ -34,7 +35,7 @@ fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, Ser
         size: options.number("size", MIN_SIZE..=MAX_SIZE)?.unwrap_or(64),
         interval: options.duration("interval")?.unwrap_or_default(),
         queues: None,
-        link: None,
+        connection: None,
         phase: PingPhase::Connecting,
         pings: 0,
     }))
@@ -46,7 +47,7 @@ struct RpingClient {
     size: u32,
     interval: Duration,
     queues: Option<Queues>,
-    link: Option<RpingConnection>,
+    connection: Option<RpingConnection>,
     phase: PingPhase,
     pings: u64,
 }
@@ -70,56 +71,56 @@ enum PingPhase {
 }
 
 impl RpingClient {
-    fn ping(&mut self, device: &mut Device, link: RpingConnection) -> Result<(), AppError> {
+    fn ping(&mut self, device: &mut Device, connection: RpingConnection) -> Result<(), AppError> {
         let verbs = device.verbs();
-        verbs.write_mr(link.source, 0, &text(self.pings, self.size))?;
+        verbs.write_mr(connection.source, 0, &ping_text(self.pings, self.size))?;
         self.phase = PingPhase::BeingRead;
-        self.advertise(device, link, link.source)
+        self.advertise(device, connection, connection.source)
     }
 
     fn advertise(
         &self,
         device: &mut Device,
-        link: RpingConnection,
+        connection: RpingConnection,
         buffer: Mr,
     ) -> Result<(), AppError> {
         let advert = Advert {
             remote: buffer.remote(0),
             size: self.size,
         };
-        Ok(link.channel.send(device, advert.to_bytes())?)
+        Ok(connection.channel.send(device, advert.to_bytes())?)
     }
 
-    fn go_ahead(
+    fn handle_go_ahead(
         &mut self,
         now: Instant,
         device: &mut Device,
-        link: RpingConnection,
+        connection: RpingConnection,
     ) -> Result<(), AppError> {
         match self.phase {
             PingPhase::BeingRead => {
                 self.phase = PingPhase::BeingWritten;
-                return self.advertise(device, link, link.sink);
+                return self.advertise(device, connection, connection.sink);
             }
-            PingPhase::BeingWritten => self.compare(device, link)?,
+            PingPhase::BeingWritten => self.check_echo(device, connection)?,
             _ => return Err("the server sent a message out of turn".into()),
         }
         self.pings += 1;
         if self.pings == self.count {
             self.phase = PingPhase::Disconnecting;
-            Ok(device.disconnect(now, link.id)?)
+            Ok(device.disconnect(now, connection.id)?)
         } else if self.interval.is_zero() {
-            self.ping(device, link)
+            self.ping(device, connection)
         } else {
             self.phase = PingPhase::Waiting(now + self.interval);
             Ok(())
         }
     }
 
-    fn compare(&self, device: &mut Device, link: RpingConnection) -> Result<(), AppError> {
+    fn check_echo(&self, device: &mut Device, connection: RpingConnection) -> Result<(), AppError> {
         let mut echo = vec![0; self.size as usize];
-        device.verbs().read_mr(link.sink, 0, &mut echo)?;
-        let sent = text(self.pings, self.size);
+        device.verbs().read_mr(connection.sink, 0, &mut echo)?;
+        let sent = ping_text(self.pings, self.size);
         match sent.iter().zip(&echo).position(|(sent, echo)| sent != echo) {
             Some(at) => {
                 let text = format!("ping {} {CAME_BACK_WRONG} at byte {at}", self.pings);
@@ -129,36 +130,36 @@ impl RpingClient {
         }
     }
 
-    fn drain(
+    fn drain_completions(
         &mut self,
         now: Instant,
         device: &mut Device,
-        link: RpingConnection,
+        connection: RpingConnection,
     ) -> Result<(), AppError> {
         while self.phase != PingPhase::Disconnecting
             && let Some(queues) = &self.queues
             && let Some(completion) = queues.poll(device)?
         {
-            succeeded(&completion)?;
+            check_success(&completion)?;
             if completion.opcode == WcOpcode::Recv {
-                let message = link.channel.take(device, &completion)?;
+                let message = connection.channel.take(device, &completion)?;
                 message.ok_or("the server's message is not rping's")?;
-                self.go_ahead(now, device, link)?;
+                self.handle_go_ahead(now, device, connection)?;
             }
         }
         Ok(())
     }
 
-    fn follow(
+    fn handle_cm_event(
         &mut self,
         device: &mut Device,
-        link: RpingConnection,
+        connection: RpingConnection,
         event: &cm::GsiEvent,
     ) -> Result<(), AppError> {
         if let cm::GsiEvent::Established { .. } = event {
-            return self.ping(device, link);
+            return self.ping(device, connection);
         }
-        if self.phase == PingPhase::Disconnecting && closes(event) {
+        if self.phase == PingPhase::Disconnecting && closes_connection(event) {
             self.phase = PingPhase::Finished;
             return Ok(());
         }
@@ -174,7 +175,7 @@ impl App for RpingClient {
         let sink = queues.register(device, self.size as usize)?;
         let channel = MessageQp::new(device, queues)?;
         let id = connect_qp(now, device, self.peer, channel.qpn)?;
-        self.link = Some(RpingConnection {
+        self.connection = Some(RpingConnection {
             id,
             channel,
             source,
@@ -189,19 +190,19 @@ impl App for RpingClient {
         device: &mut Device,
         event: &DeviceEvent,
     ) -> Result<Interest, AppError> {
-        let (Some(link), Some(queues)) = (self.link, &self.queues) else {
+        let (Some(connection), Some(queues)) = (self.connection, &self.queues) else {
             return Ok(Interest::NotMine);
         };
         match event {
-            DeviceEvent::Cm(event) if event.id() == Some(link.id) => {
-                self.follow(device, link, event)?
+            DeviceEvent::Cm(event) if event.id() == Some(connection.id) => {
+                self.handle_cm_event(device, connection, event)?
             }
             DeviceEvent::Verbs(verbs::Event::Completion(cq)) if *cq == queues.cq => {
-                self.drain(now, device, link)?;
+                self.drain_completions(now, device, connection)?;
             }
             DeviceEvent::Rebooted => {
-                (self.link, self.queues) = (None, None);
-                return Err(REBOOTED.into());
+                (self.connection, self.queues) = (None, None);
+                return Err(REBOOTED_MESSAGE.into());
             }
             _ => return Ok(Interest::NotMine),
         }
@@ -216,7 +217,8 @@ impl App for RpingClient {
     }
 
     fn handle_timeout(&mut self, _: Instant, device: &mut Device) -> Result<(), AppError> {
-        self.link.map_or(Ok(()), |link| self.ping(device, link))
+        self.connection
+            .map_or(Ok(()), |connection| self.ping(device, connection))
     }
 
     fn is_finished(&self) -> bool {
@@ -224,8 +226,8 @@ impl App for RpingClient {
     }
 
     fn stop(&mut self, now: Instant, device: &mut Device) {
-        if let Some(link) = self.link.take() {
-            close_connection(now, device, link.id, link.channel.qpn);
+        if let Some(connection) = self.connection.take() {
+            close_connection(now, device, connection.id, connection.channel.qpn);
         }
         if let Some(queues) = self.queues.take() {
             queues.destroy(device);

@@ -18,7 +18,7 @@ const PORT: u16 = 7174;
 const MAX_SIZE: u32 = 65_535;
 const MESSAGE_LEN: usize = 16;
 
-/// A buffer of the client's.
+/// The message in which the client advertises a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Advert {
     remote: Remote,
@@ -83,7 +83,7 @@ impl MessageQp {
 }
 
 /// The text of a ping: its number, letters that shift with it, and a NUL.
-fn text(number: u64, size: u32) -> Vec<u8> {
+fn ping_text(number: u64, size: u32) -> Vec<u8> {
     let letters = (b'A'..=b'z').cycle().skip((number % 58) as usize);
     let heading = format!("rdma-ping-{number}: ").into_bytes();
     let body = heading.into_iter().chain(letters).take(size as usize - 1);

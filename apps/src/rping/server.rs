@@ -10,7 +10,7 @@ use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::CommId;
 
 use super::{MAX_SIZE, MESSAGE_LEN, MessageQp, PORT};
-use crate::queues::{Queues, close_connection, closes, refuse, succeeded};
+use crate::queues::{Queues, check_success, close_connection, closes_connection, refuse};
 use crate::{AppKind, AppOptions, AppRole, ServiceError};
 
 pub(crate) const KIND: AppKind = AppKind {
@@ -50,7 +50,7 @@ struct RpingSession {
     channel: MessageQp,
     buffer: Mr,
     /// The length of the text that was read and is not yet written back.
-    loaded: Option<u32>,
+    read_len: Option<u32>,
 }
 
 impl RpingSession {
@@ -70,7 +70,7 @@ impl RpingSession {
             queues,
             channel,
             buffer,
-            loaded: None,
+            read_len: None,
         };
         match device.accept(now, id, &ConnParam::new(channel.qpn)) {
             Ok(()) => Ok(session),
@@ -83,7 +83,7 @@ impl RpingSession {
 
     /// Takes the next step of a ping.
     fn advance(&mut self, device: &mut Device, completion: &Wc) -> Result<(), AppError> {
-        succeeded(completion)?;
+        check_success(completion)?;
         match completion.opcode {
             WcOpcode::Recv => self.transfer(device, completion),
             WcOpcode::Send => Ok(()),
@@ -96,11 +96,11 @@ impl RpingSession {
         let advert = advert
             .filter(|it| it.size <= MAX_SIZE)
             .ok_or("not an rping message")?;
-        let (operation, size) = match self.loaded.take() {
+        let (operation, size) = match self.read_len.take() {
             Some(size) => (WrOperation::Write(advert.remote), size.min(advert.size)),
             None => (
                 WrOperation::Read(advert.remote),
-                *self.loaded.insert(advert.size),
+                *self.read_len.insert(advert.size),
             ),
         };
         let buffer = [self.buffer.sge(0, size)];
@@ -150,7 +150,7 @@ impl RpingServer {
             }
             (_, None) => return Interest::NotMine,
             (cm::GsiEvent::Established { .. }, _) => self.connections += 1,
-            (_, Some(&cq)) if closes(event) => self.close(now, device, cq),
+            (_, Some(&cq)) if closes_connection(event) => self.close(now, device, cq),
             _ => {}
         }
         Interest::Mine

@@ -7,7 +7,7 @@ use rockfall_lab::{Accel, Guest, GuestOptions, Link};
 use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// A boot is not saved while another lab saves one, or if the machine's load has upset its clocks.
-const TRIES_TO_SAVE: usize = 5;
+const MAX_SAVE_ATTEMPTS: usize = 5;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
@@ -18,12 +18,12 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let mut cold = saved.clone();
     (saved.cold_boot, cold.cold_boot) = (false, true);
     let labels = ["second boot of an emulated guest", "a cold boot"];
-    let round = || Ok([resume(&saved)?, boot(&cold)?.0]);
+    let round = || Ok([time_resume(&saved)?, boot(&cold)?.0]);
     setup.compare("s", labels, BenchTarget::RatioAtMost(1.0 / 3.0), round)
 }
 
-fn resume(options: &GuestOptions) -> Result<f64> {
-    for _ in 0..=TRIES_TO_SAVE {
+fn time_resume(options: &GuestOptions) -> Result<f64> {
+    for _ in 0..=MAX_SAVE_ATTEMPTS {
         if let (seconds, true) = boot(options)? {
             return Ok(seconds);
         }

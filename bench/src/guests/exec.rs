@@ -16,7 +16,7 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let mut options = super::options(setup, Link::Relayed(folder.path().join("link")))?;
     options.mtu = 9000;
     let guest = Guest::boot(&options, &mut drop)?;
-    let (address, messages) = (options.nics[0].addresses[0].0, setup.load(3000, 5));
+    let (address, messages) = (options.nics[0].addresses[0].0, setup.full_or_quick(3000, 5));
     let sh = |device: &[&str], script: &str| {
         let command = rockfall_lab::Command::new([device, &["sh", "-ec", script]].concat());
         guest.run(command, TIMEOUT)
@@ -34,14 +34,14 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
         {program} {address}
         wait $!"
     );
-    let rate = |device| rate_in(&sh(device, &script)?.stdout, messages);
+    let rate = |device| parse_gbps(&sh(device, &script)?.stdout, messages);
     let labels = ["ib_write_bw under exec, in a guest", "on rxe there"];
     let round = || Ok([rate(UNDER_EXEC)?, rate(ON_RXE)?]);
     setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(1.0), round)
 }
 
 /// The Gb/s in a report of `ib_write_bw`, computed from the message rate, which has more digits.
-pub(super) fn rate_in(report: &str, messages: u32) -> Result<f64> {
+pub(super) fn parse_gbps(report: &str, messages: u32) -> Result<f64> {
     let lines = report
         .lines()
         .map(|line| Vec::from_iter(line.split_whitespace()));
@@ -52,6 +52,6 @@ pub(super) fn rate_in(report: &str, messages: u32) -> Result<f64> {
         _ => None,
     });
     let millions = rates.next().filter(|_| report.contains("4096[B]"));
-    let wrong = || format!("ib_write_bw did not do what it was asked: {report}");
-    Ok(millions.ok_or_else(wrong)? * 65536.0 * 8.0 / 1000.0)
+    let bad_report = || format!("ib_write_bw did not do what it was asked: {report}");
+    Ok(millions.ok_or_else(bad_report)? * 65536.0 * 8.0 / 1000.0)
 }

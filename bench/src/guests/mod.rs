@@ -8,7 +8,7 @@ use rockfall_lab::{Cache, GuestOptions, Kernel, Link};
 
 use crate::{Result, Setup};
 
-/// The first guest, with the kernel that `setup` names. That is fetched if need be.
+/// The options of the first guest, with the kernel that `setup` names. Fetches a missing kernel.
 fn options(setup: &Setup, link: Link) -> Result<GuestOptions> {
     let kernel = Kernel::obtain(&setup.kernel, None, &Cache::user()?, &mut drop)?;
     let mut options = GuestOptions::new(kernel, link);

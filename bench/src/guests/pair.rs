@@ -21,12 +21,12 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let pair = GuestPair::boot(setup)?;
-    let (millis, messages) = setup.load((3000, 1000), (20, 5));
+    let (millis, messages) = setup.full_or_quick((3000, 1000), (20, 5));
     let labels = [
         "64 KiB WRITE between two guests",
         "ib_write_bw on rxe in both",
     ];
-    let round = || Ok([pair.rockfall(millis)?, pair.rxe(messages)?]);
+    let round = || Ok([pair.rockfall_gbps(millis)?, pair.rxe_gbps(messages)?]);
     setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(2.0), round)
 }
 
@@ -45,7 +45,10 @@ impl GuestPair {
         let target = Guest::boot(&options, &mut drop)?;
         options.nics = vec![GuestNic::new(PortId::B, Link::Stream(b))];
         let writer = Guest::boot(&options, &mut drop)?;
-        let [a, b] = [latest(&listeners[0])?, latest(&listeners[1])?];
+        let [a, b] = [
+            last_connection(&listeners[0])?,
+            last_connection(&listeners[1])?,
+        ];
         for (from, mut to) in [(a.try_clone()?, b.try_clone()?), (b, a)] {
             let mut from = io::BufReader::with_capacity(1 << 18, from);
             // This thread ends when the guests close their sockets.
@@ -54,17 +57,17 @@ impl GuestPair {
         Ok(Self { target, writer })
     }
 
-    fn rockfall(&self, millis: u32) -> Result<f64> {
+    fn rockfall_gbps(&self, millis: u32) -> Result<f64> {
         let (job, link) = ("rockfall bench-job", "--link raw:eth0 --ip");
         let sink = (self.target).spawn(format!("{job} sink write {link} {SINK}/24"))?;
         sink.wait_for_output("ready", TIMEOUT)?;
         let source = format!("{job} source write {SINK} {link} {SOURCE}/24 --millis {millis}");
         let figure = self.writer.run(source, TIMEOUT)?.stdout;
-        succeed(&sink)?;
+        wait_for_success(&sink)?;
         Ok(figure.trim().parse()?)
     }
 
-    fn rxe(&self, messages: u32) -> Result<f64> {
+    fn rxe_gbps(&self, messages: u32) -> Result<f64> {
         let perftest = format!(
             "ib_write_bw --port={PERFTEST_PORT} --ib-dev=rxe0 --gid-index=1 --size=65536 \
              --mtu=4096 --iters={messages} --noPeak --CPU-freq --report_gbits"
@@ -74,8 +77,8 @@ impl GuestPair {
         self.wait_until_listening(&server)?;
         let address = self.target.port().addresses[0];
         let report = self.writer.run(format!("{perftest} {address}"), TIMEOUT)?;
-        succeed(&server)?;
-        super::exec::rate_in(&report.stdout, messages)
+        wait_for_success(&server)?;
+        super::exec::parse_gbps(&report.stdout, messages)
     }
 
     fn wait_until_listening(&self, server: &Process) -> Result<()> {
@@ -93,14 +96,14 @@ impl GuestPair {
     }
 }
 
-/// The last connection that has come. An earlier one is from a QEMU that the lab gave up on.
-fn latest(listener: &UnixListener) -> Result<UnixStream> {
+/// Any earlier connection is from a QEMU that failed to boot and was replaced.
+fn last_connection(listener: &UnixListener) -> Result<UnixStream> {
     listener.set_nonblocking(true)?;
     let streams = listener.incoming().map_while(io::Result::ok);
     Ok(streams.last().ok_or("QEMU did not connect to its link")?)
 }
 
-fn succeed(process: &Process) -> Result<()> {
+fn wait_for_success(process: &Process) -> Result<()> {
     let output = process.finish(TIMEOUT)?;
     match output.exit.success() {
         true => Ok(()),

@@ -1,4 +1,5 @@
-//! The ceiling of a `raw:` link: its sockets with segmentation offload, and no protocol at all.
+//! The highest possible rate of a `raw:` link: its sockets with segmentation offload, and no
+//! protocol at all.
 //!
 //! The sender gives the kernel the same 60 KiB again and again. The receiver takes each run whole,
 //! and looks at nothing but its length.
@@ -10,11 +11,11 @@ use etherparse::PacketBuilder;
 use rockfall_host::BareSocket;
 use rockfall_wire::ROCE_PORT;
 
-use super::{Length, TIMEOUT, gigabits_a_second};
+use super::{JobDuration, TIMEOUT, gigabits_a_second};
 use crate::Result;
 
-const SEGMENT: u16 = 4096;
-const RUN: usize = 15 * SEGMENT as usize;
+const SEGMENT_BYTES: u16 = 4096;
+const RUN_BYTES: usize = 15 * SEGMENT_BYTES as usize;
 
 pub(super) fn send(interface: &str) -> Result<()> {
     let [from, to] = [1, 2].map(|host| Ipv4Addr::new(198, 51, 100, host).octets());
@@ -22,27 +23,27 @@ pub(super) fn send(interface: &str) -> Result<()> {
         .ipv4(from, to, 64)
         .udp(ROCE_PORT, ROCE_PORT);
     let mut run = Vec::new();
-    builder.write(&mut run, &[0x5a; RUN])?;
+    builder.write(&mut run, &[0x5a; RUN_BYTES])?;
     let (socket, start) = (BareSocket::open(interface)?, Instant::now());
     while start.elapsed() < TIMEOUT {
-        socket.send_run(&run, SEGMENT)?;
+        socket.send_run(&run, SEGMENT_BYTES)?;
     }
     Ok(())
 }
 
-pub(super) fn receive(interface: &str, length: Length, ready: impl FnOnce()) -> Result<f64> {
-    let (socket, mut buffer) = (BareSocket::open(interface)?, vec![0; 2 * RUN]);
+pub(super) fn receive(interface: &str, duration: JobDuration, ready: impl FnOnce()) -> Result<f64> {
+    let (socket, mut buffer) = (BareSocket::open(interface)?, vec![0; 2 * RUN_BYTES]);
     ready();
-    let mut take_for = |length: Duration| -> Result<f64> {
+    let mut measure_gbps = |duration: Duration| -> Result<f64> {
         let (start, mut bytes) = (Instant::now(), 0);
-        while bytes == 0 || start.elapsed() < length {
-            if socket.receive(&mut buffer, TIMEOUT)? > RUN {
-                bytes += RUN as u64;
+        while bytes == 0 || start.elapsed() < duration {
+            if socket.receive(&mut buffer, TIMEOUT)? > RUN_BYTES {
+                bytes += RUN_BYTES as u64;
             }
         }
         Ok(gigabits_a_second(bytes, start.elapsed()))
     };
-    take_for(Duration::ZERO)?;
-    take_for(length.warm_up())?;
-    take_for(length.measured())
+    measure_gbps(Duration::ZERO)?;
+    measure_gbps(duration.warm_up())?;
+    measure_gbps(duration.measured())
 }

@@ -8,13 +8,13 @@ use rockfall_device::verbs::{
 use rockfall_wire::Qpn;
 
 use super::JobLoad;
-use super::pattern::{self, Checked};
+use super::pattern::{self, CheckedMemory};
 use crate::Result;
 
 /// How many requests a source keeps outstanding.
 pub(super) const DEPTH: u32 = 16;
 /// Enough that a sink never answers with an RNR NAK.
-const RECEIVES: u32 = 4 * DEPTH;
+const POSTED_RECEIVES: u32 = 4 * DEPTH;
 
 pub(super) struct JobEndpoint {
     pub(super) qpn: Qpn,
@@ -28,20 +28,20 @@ pub(super) struct JobEndpoint {
 impl JobEndpoint {
     pub(super) fn new(device: &mut Device, load: JobLoad) -> Result<Self> {
         let (verbs, len) = (device.verbs(), load.message_len());
-        let (pd, cq) = (verbs.alloc_pd()?, verbs.create_cq(2 * RECEIVES)?);
+        let (pd, cq) = (verbs.alloc_pd()?, verbs.create_cq(2 * POSTED_RECEIVES)?);
         verbs.req_notify_cq(cq, Notify::Next)?;
         let mut init = QpInit::new(QpType::Rc, pd, cq);
-        (init.cap.max_send_wr, init.cap.max_recv_wr) = (RECEIVES, RECEIVES);
+        (init.cap.max_send_wr, init.cap.max_recv_wr) = (POSTED_RECEIVES, POSTED_RECEIVES);
         let end = Self {
             qpn: verbs.create_qp(init)?,
             pattern: verbs.reg_mr(pd, pattern::bytes(len), Access::READ_WRITE)?,
-            checked: verbs.reg_mr(pd, Checked::new(len), Access::READ_WRITE)?,
+            checked: verbs.reg_mr(pd, CheckedMemory::new(len), Access::READ_WRITE)?,
             posted: 0,
             load,
             cq,
         };
         verbs.modify_qp(end.qpn, &QpAttr::init(Access::READ_WRITE))?;
-        (0..RECEIVES).try_for_each(|_| end.post_receive(device))?;
+        (0..POSTED_RECEIVES).try_for_each(|_| end.post_receive(device))?;
         Ok(end)
     }
 
@@ -54,8 +54,8 @@ impl JobEndpoint {
     }
 
     pub(super) fn post_receive(&self, device: &mut Device) -> Result<()> {
-        let room = self.checked.sge(0, self.load.message_len());
-        Ok(device.verbs().post_recv(self.qpn, 0, &[room])?)
+        let buffer = self.checked.sge(0, self.load.message_len());
+        Ok(device.verbs().post_recv(self.qpn, 0, &[buffer])?)
     }
 
     /// Posts the request that moves the next message. A SEND needs no `remote`.
@@ -67,8 +67,8 @@ impl JobEndpoint {
             (JobLoad::Write, Some(remote)) => (WrOperation::Write(remote), message),
             (JobLoad::Read, Some(Remote { addr, rkey })) => {
                 let addr = addr.wrapping_add(offset);
-                let room = self.checked.sge(0, len);
-                (WrOperation::Read(Remote { addr, rkey }), room)
+                let buffer = self.checked.sge(0, len);
+                (WrOperation::Read(Remote { addr, rkey }), buffer)
             }
             (_, None) => return Err("the peer offered no memory".into()),
         };
@@ -78,7 +78,7 @@ impl JobEndpoint {
         Ok(device.verbs().post_send(self.qpn, &request)?)
     }
 
-    /// Takes a good completion. When there is none, the next will raise an event.
+    /// Takes a successful completion. If there is none, arms the CQ for the next.
     pub(super) fn poll(&self, device: &mut Device) -> Result<Option<Wc>> {
         while let Some(completion) = device.verbs().poll_cq(self.cq)? {
             match completion.status {

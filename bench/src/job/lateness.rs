@@ -1,4 +1,4 @@
-//! How exactly a millisecond is kept: by a `delay` rule, and by a bare `ppoll`.
+//! Measures the timing error of a 1 ms `delay` rule and, as its baseline, of a 1 ms `ppoll`.
 
 use std::net::SocketAddr;
 use std::sync::mpsc;
@@ -8,55 +8,63 @@ use rockfall_device::{FrameFate, ObservedFrame, Observer};
 use rockfall_host::DriverOptions;
 
 use super::device::JobDevice;
-use super::{JobLoad, Length, source};
+use super::{JobDuration, JobLoad, source};
 use crate::Result;
 
 const DELAY: Duration = Duration::from_millis(1);
 const RULE: &str = "delay rc.send dir=out by=1ms round=1";
+const TIMER_SLACK_NANOS: std::ffi::c_ulong = 1;
 
 /// Measures how long the rule holds each frame, by the machine's clock and not the device's.
 struct Stopwatch {
-    taken: Option<Instant>,
-    stays: mpsc::Sender<Duration>,
+    taken_at: Option<Instant>,
+    hold_time_sender: mpsc::Sender<Duration>,
 }
 
 impl Observer for Stopwatch {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
         match observed.fate {
-            FrameFate::Taken(_) => self.taken = Some(Instant::now()),
+            FrameFate::Taken(_) => self.taken_at = Some(Instant::now()),
             FrameFate::Injected(_) => {
-                _ = (self.taken.take()).map(|at| self.stays.send(at.elapsed()))
+                _ = (self.taken_at.take()).map(|at| self.hold_time_sender.send(at.elapsed()))
             }
             FrameFate::Passed | FrameFate::Altered(_) => {}
         }
     }
 }
 
-pub(super) fn of_rule(peer: SocketAddr, mut port: JobDevice, length: Length) -> Result<f64> {
-    let (stays, timed) = mpsc::channel();
+pub(super) fn rule_delay_error_micros(
+    peer: SocketAddr,
+    mut device: JobDevice,
+    duration: JobDuration,
+) -> Result<f64> {
+    let (hold_time_sender, hold_times) = mpsc::channel();
     let options = DriverOptions {
-        observer: Some(Box::new(Stopwatch { taken: None, stays })),
+        observer: Some(Box::new(Stopwatch {
+            taken_at: None,
+            hold_time_sender,
+        })),
         ..DriverOptions::default()
     };
-    port.rules.push(RULE.parse()?);
-    source::run(JobLoad::Ping, peer, &port, length, options)?;
-    worst_error(timed.try_iter())
+    device.rules.push(RULE.parse()?);
+    source::run(JobLoad::Ping, peer, &device, duration, options)?;
+    p99_error_micros(hold_times.try_iter())
 }
 
-pub(super) fn of_ppoll(length: Length) -> Result<f64> {
-    nix::sys::prctl::set_timerslack(1)?;
-    let (mut sleeps, end) = (Vec::new(), Instant::now() + length.measured());
+pub(super) fn ppoll_error_micros(duration: JobDuration) -> Result<f64> {
+    nix::sys::prctl::set_timerslack(TIMER_SLACK_NANOS)?;
+    let (mut sleeps, end) = (Vec::new(), Instant::now() + duration.measured());
     while let start = Instant::now()
         && start < end
     {
         nix::poll::ppoll(&mut [], Some(DELAY.into()), None)?;
         sleeps.push(start.elapsed());
     }
-    worst_error(sleeps.into_iter())
+    p99_error_micros(sleeps.into_iter())
 }
 
-/// The 99th percentile of how far these are from the delay, early or late, in microseconds.
-fn worst_error(waits: impl Iterator<Item = Duration>) -> Result<f64> {
+/// The 99th percentile of how far `waits` are from [`DELAY`], early or late, in microseconds.
+fn p99_error_micros(waits: impl Iterator<Item = Duration>) -> Result<f64> {
     let mut errors: Vec<_> = waits.map(|wait| wait.abs_diff(DELAY)).collect();
     errors.sort();
     let error = errors.get(errors.len() * 99 / 100);

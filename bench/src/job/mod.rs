@@ -1,7 +1,7 @@
-//! The processes that the benchmarks of a link start: one end of a measure, or of its baseline.
+//! The processes that the benchmarks of a link start: one end of a measurement, or of its baseline.
 //!
-//! A job that waits for its peer prints `ready` first. The end that has the figure prints it last,
-//! as a number on a line of its own. Every job ends by itself.
+//! A job that waits for its peer prints `ready` first. The end that measures prints its result, the
+//! "figure", last, as a number on a line of its own. Every job ends by itself.
 
 mod bare;
 mod device;
@@ -49,13 +49,13 @@ impl JobLoad {
 
 /// How long a job measures, after a tenth as long to warm up.
 #[derive(Clone, Copy, clap::Args)]
-pub struct Length {
+pub struct JobDuration {
     /// In milliseconds
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=60_000))]
     millis: u64,
 }
 
-impl Length {
+impl JobDuration {
     fn measured(self) -> Duration {
         Duration::from_millis(self.millis)
     }
@@ -73,32 +73,32 @@ pub enum BenchJob {
     Sink {
         load: JobLoad,
         #[command(flatten)]
-        port: JobDevice,
+        device: JobDevice,
     },
     /// A device that connects to a sink, and sends the traffic
     Source {
         load: JobLoad,
         peer: IpAddr,
         #[command(flatten)]
-        port: JobDevice,
+        device: JobDevice,
         #[command(flatten)]
-        length: Length,
+        duration: JobDuration,
     },
     /// A source of pings that a rule delays by 1 ms; the figure is the 99th percentile error, in us
     Delayed {
         peer: IpAddr,
         #[command(flatten)]
-        port: JobDevice,
+        device: JobDevice,
         #[command(flatten)]
-        length: Length,
+        duration: JobDuration,
     },
     /// Sleeps of 1 ms in ppoll; the figure is the 99th percentile error, in us
-    Sleep(Length),
+    Sleep(JobDuration),
     /// A packet socket that counts what comes; the figure is in Gb/s
     BareSink {
         interface: String,
         #[command(flatten)]
-        length: Length,
+        duration: JobDuration,
     },
     /// A packet socket that sends offloaded runs until it is killed
     BareSource { interface: String },
@@ -108,39 +108,52 @@ pub enum BenchJob {
     UdpPing {
         peer: IpAddr,
         #[command(flatten)]
-        length: Length,
+        duration: JobDuration,
     },
     /// Two devices that connect this many QPs; the figure is the memory for each, in bytes
     IdleQps { connections: usize },
 }
 
 impl BenchJob {
-    /// Does the job, and gives `say` each line of its output.
-    pub fn run(self, say: &mut dyn FnMut(&str)) -> Result<()> {
-        let mut ready = || say("ready");
+    /// Does the job, and gives `print_line` each line of its output.
+    pub fn run(self, print_line: &mut dyn FnMut(&str)) -> Result<()> {
+        let mut ready = || print_line("ready");
         let service = |address| SocketAddr::new(address, PORT);
         let figure = match self {
-            Self::Sink { load, port } => {
+            Self::Sink { load, device } => {
                 let app = Box::new(sink::SinkApp::new(load));
-                return port.run(app, DriverOptions::default(), ready).map(drop);
+                return device.run(app, DriverOptions::default(), ready).map(drop);
             }
             Self::Source {
                 load,
                 peer,
-                port,
-                length,
-            } => source::run(load, service(peer), &port, length, DriverOptions::default())?,
-            Self::Delayed { peer, port, length } => lateness::of_rule(service(peer), port, length)?,
-            Self::Sleep(length) => lateness::of_ppoll(length)?,
-            Self::BareSink { interface, length } => bare::receive(&interface, length, ready)?,
+                device,
+                duration,
+            } => source::run(
+                load,
+                service(peer),
+                &device,
+                duration,
+                DriverOptions::default(),
+            )?,
+            Self::Delayed {
+                peer,
+                device,
+                duration,
+            } => lateness::rule_delay_error_micros(service(peer), device, duration)?,
+            Self::Sleep(duration) => lateness::ppoll_error_micros(duration)?,
+            Self::BareSink {
+                interface,
+                duration,
+            } => bare::receive(&interface, duration, ready)?,
             Self::BareSource { interface } => return bare::send(&interface),
             Self::UdpEcho { address } => return udp::echo(service(address), &mut ready),
-            Self::UdpPing { peer, length } => udp::ping(service(peer), length)?,
+            Self::UdpPing { peer, duration } => udp::ping(service(peer), duration)?,
             Self::IdleQps { connections } => {
                 crate::scale::connections::bytes_per_idle_qp(connections)?
             }
         };
-        say(&figure.to_string());
+        print_line(&figure.to_string());
         Ok(())
     }
 }

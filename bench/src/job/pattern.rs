@@ -7,33 +7,33 @@ use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 use rockfall_device::verbs::{Memory, MemoryFault};
 
-const STEP: u64 = 64;
-const OFFSETS: u64 = 61;
+const OFFSET_STEP_BYTES: u64 = 64;
+const OFFSET_COUNT: u64 = 61;
 
 /// The bytes that all messages of that length are cut from.
 pub(super) fn bytes(message_len: u32) -> Vec<u8> {
-    let mut bytes = vec![0; message_len as usize + (STEP * OFFSETS) as usize];
+    let mut bytes = vec![0; message_len as usize + (OFFSET_STEP_BYTES * OFFSET_COUNT) as usize];
     ChaCha8Rng::seed_from_u64(0).fill_bytes(&mut bytes);
     bytes
 }
 
 /// Where in [`bytes`] the message with this number begins.
 pub(super) fn offset_of(message: u64) -> u64 {
-    message % OFFSETS * STEP
+    message % OFFSET_COUNT * OFFSET_STEP_BYTES
 }
 
-/// Room for one message. Anything but the next bytes of the next message is a fault.
-pub(super) struct Checked {
-    landed: Vec<u8>,
+/// A buffer for one message. Writing anything but the next expected bytes is a memory fault.
+pub(super) struct CheckedMemory {
+    received: Vec<u8>,
     pattern: Vec<u8>,
     message: u64,
     filled: usize,
 }
 
-impl Checked {
+impl CheckedMemory {
     pub(super) fn new(message_len: u32) -> Self {
         Self {
-            landed: vec![0; message_len as usize],
+            received: vec![0; message_len as usize],
             pattern: bytes(message_len),
             message: 0,
             filled: 0,
@@ -41,13 +41,13 @@ impl Checked {
     }
 }
 
-impl Memory for Checked {
+impl Memory for CheckedMemory {
     fn size(&self) -> u64 {
-        self.landed.size()
+        self.received.size()
     }
 
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), MemoryFault> {
-        self.landed.read(offset, into)
+        self.received.read(offset, into)
     }
 
     fn write(&mut self, offset: u64, from: &[u8]) -> Result<(), MemoryFault> {
@@ -55,9 +55,9 @@ impl Memory for Checked {
         if offset != self.filled as u64 || !expected.starts_with(from) {
             return Err(MemoryFault);
         }
-        self.landed.write(offset, from)?;
+        self.received.write(offset, from)?;
         self.filled += from.len();
-        if self.filled == self.landed.len() {
+        if self.filled == self.received.len() {
             (self.message, self.filled) = (self.message + 1, 0);
         }
         Ok(())
@@ -70,7 +70,7 @@ mod tests {
 
     #[test]
     fn only_the_next_bytes_of_the_next_message_may_land() {
-        let (pattern, mut memory) = (bytes(16), Checked::new(16));
+        let (pattern, mut memory) = (bytes(16), CheckedMemory::new(16));
         let message = |number| pattern[offset_of(number) as usize..][..16].to_vec();
         assert_eq!(memory.write(8, &message(0)[..8]), Err(MemoryFault));
         assert_eq!(memory.write(0, &message(0)[..8]), Ok(()));

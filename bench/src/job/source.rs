@@ -11,27 +11,27 @@ use rockfall_wire::CommId;
 
 use super::device::JobDevice;
 use super::end::{DEPTH, JobEndpoint};
-use super::{JobLoad, Length, gigabits_a_second, one_way_micros};
+use super::{JobDuration, JobLoad, gigabits_a_second, one_way_micros};
 use crate::Result;
 
-/// Loads the sink at `peer`, and gives the load's figure.
+/// Sends `load` to the sink at `peer`. Returns Gb/s or, for pings, half the round trip in us.
 pub(super) fn run(
     load: JobLoad,
     peer: SocketAddr,
-    port: &JobDevice,
-    length: Length,
+    device: &JobDevice,
+    duration: JobDuration,
     options: DriverOptions,
 ) -> Result<f64> {
     let source = SourceApp {
         load,
         peer,
-        length,
+        duration,
         connection: None,
         remote: None,
         outstanding: 0,
         phase: LoadPhase::Connecting,
     };
-    let status = port.run(Box::new(source), options, || ())?;
+    let status = device.run(Box::new(source), options, || ())?;
     let [(_, messages), (_, nanos)] = status.counts[..] else {
         return Err("the source counted nothing".into());
     };
@@ -45,10 +45,10 @@ pub(super) fn run(
 #[derive(Clone, Copy)]
 enum LoadPhase {
     Connecting,
-    Warming { until: Instant },
+    WarmingUp { until: Instant },
     Measuring { since: Instant, messages: u64 },
-    Leaving(SourceCounts),
-    Gone(SourceCounts),
+    Disconnecting(SourceCounts),
+    Disconnected(SourceCounts),
 }
 
 #[derive(Clone, Copy)]
@@ -59,17 +59,17 @@ struct SourceCounts {
 
 impl LoadPhase {
     /// Counts a message that has completed.
-    fn count(self, now: Instant, length: Length) -> Self {
+    fn count(self, now: Instant, duration: JobDuration) -> Self {
         match self {
-            Self::Warming { until } if now >= until => Self::Measuring {
+            Self::WarmingUp { until } if now >= until => Self::Measuring {
                 since: now,
                 messages: 0,
             },
             Self::Measuring { since, messages } => {
                 let (messages, time) = (messages + 1, now - since);
-                match time < length.measured() {
+                match time < duration.measured() {
                     true => Self::Measuring { since, messages },
-                    false => Self::Leaving(SourceCounts { messages, time }),
+                    false => Self::Disconnecting(SourceCounts { messages, time }),
                 }
             }
             other => other,
@@ -80,7 +80,7 @@ impl LoadPhase {
 struct SourceApp {
     load: JobLoad,
     peer: SocketAddr,
-    length: Length,
+    duration: JobDuration,
     connection: Option<(CommId, JobEndpoint)>,
     remote: Option<Remote>,
     outstanding: u32,
@@ -89,7 +89,7 @@ struct SourceApp {
 
 impl SourceApp {
     /// Takes the completions, and then fills the send queue or, at the end, disconnects.
-    fn keep_going(&mut self, now: Instant, device: &mut Device) -> Result<()> {
+    fn poll_and_refill(&mut self, now: Instant, device: &mut Device) -> Result<()> {
         let Some((id, end)) = &mut self.connection else {
             return Ok(());
         };
@@ -101,9 +101,9 @@ impl SourceApp {
                 continue;
             }
             self.outstanding = self.outstanding.saturating_sub(1);
-            self.phase = self.phase.count(now, self.length);
+            self.phase = self.phase.count(now, self.duration);
         }
-        if let LoadPhase::Leaving(_) | LoadPhase::Gone(_) = self.phase {
+        if let LoadPhase::Disconnecting(_) | LoadPhase::Disconnected(_) = self.phase {
             if was_outstanding > 0 && self.outstanding == 0 {
                 device.disconnect(now, *id)?;
             }
@@ -137,31 +137,36 @@ impl App for SourceApp {
                 self.remote = rockfall_apps::offered_region(&reply.peer.private_data);
             }
             (DeviceEvent::Cm(cm::GsiEvent::Established { .. }), _) => {
-                let until = now + self.length.warm_up();
-                self.phase = LoadPhase::Warming { until };
-                self.keep_going(now, device)?;
+                let until = now + self.duration.warm_up();
+                self.phase = LoadPhase::WarmingUp { until };
+                self.poll_and_refill(now, device)?;
             }
-            (DeviceEvent::Cm(cm::GsiEvent::Disconnected { .. }), LoadPhase::Leaving(counts)) => {
-                self.phase = LoadPhase::Gone(counts);
+            (
+                DeviceEvent::Cm(cm::GsiEvent::Disconnected { .. }),
+                LoadPhase::Disconnecting(counts),
+            ) => {
+                self.phase = LoadPhase::Disconnected(counts);
             }
             (DeviceEvent::Cm(event), _)
                 if event.ends() || matches!(event, cm::GsiEvent::Disconnected { .. }) =>
             {
                 return Err("the sink is not there, or left early".into());
             }
-            (DeviceEvent::Verbs(verbs::Event::Completion(_)), _) => self.keep_going(now, device)?,
+            (DeviceEvent::Verbs(verbs::Event::Completion(_)), _) => {
+                self.poll_and_refill(now, device)?
+            }
             _ => return Ok(Interest::NotMine),
         }
         Ok(Interest::Mine)
     }
 
     fn is_finished(&self) -> bool {
-        matches!(self.phase, LoadPhase::Gone(_))
+        matches!(self.phase, LoadPhase::Disconnected(_))
     }
 
     fn counts(&self) -> Vec<(&'static str, u64)> {
         match self.phase {
-            LoadPhase::Gone(SourceCounts { messages, time }) => {
+            LoadPhase::Disconnected(SourceCounts { messages, time }) => {
                 vec![("messages", messages), ("nanos", time.as_nanos() as u64)]
             }
             _ => Vec::new(),

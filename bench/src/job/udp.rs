@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use super::{JobLoad, Length, TIMEOUT, one_way_micros, pattern};
+use super::{JobDuration, JobLoad, TIMEOUT, one_way_micros, pattern};
 use crate::Result;
 
 /// Answers until an empty datagram comes.
@@ -19,21 +19,21 @@ pub(super) fn echo(address: SocketAddr, ready: impl FnOnce()) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn ping(peer: SocketAddr, length: Length) -> Result<f64> {
+pub(super) fn ping(peer: SocketAddr, duration: JobDuration) -> Result<f64> {
     let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0))?;
     socket.set_read_timeout(Some(TIMEOUT))?;
     socket.connect(peer)?;
-    ping_for(&socket, length.warm_up())?;
-    let figure = ping_for(&socket, length.measured())?;
+    ping_for(&socket, duration.warm_up())?;
+    let figure = ping_for(&socket, duration.measured())?;
     socket.send(&[])?;
     Ok(figure)
 }
 
-fn ping_for(socket: &UdpSocket, length: Duration) -> Result<f64> {
+fn ping_for(socket: &UdpSocket, duration: Duration) -> Result<f64> {
     let len = JobLoad::Ping.message_len();
     let (pattern, mut answer) = (pattern::bytes(len), [0; 2048]);
     let (start, mut count) = (Instant::now(), 0);
-    while start.elapsed() < length {
+    while start.elapsed() < duration {
         let message = &pattern[pattern::offset_of(count) as usize..][..len as usize];
         socket.send(message)?;
         let len = socket.recv(&mut answer)?;

@@ -7,23 +7,23 @@ mod veth;
 use self::rig::{VethPath, VethRig};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
-const RATE: &str = "Gb/s";
+const RATE_UNIT: &str = "Gb/s";
 
 pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let ours = |load| rig.devices(load, VethPath::Direct, &[]);
+    let ours = |load| rig.measure_devices(load, VethPath::Direct, &[]);
     let [tcp, bare, write, send, read] = setup.sample(|| {
-        let (tcp, bare) = (rig.iperf3()?, rig.bare_sockets()?);
+        let (tcp, bare) = (rig.iperf3_gbps()?, rig.bare_sockets_gbps()?);
         Ok([tcp, bare, ours("write")?, ours("send")?, ours("read")?])
     })?;
     let mut rows = Vec::new();
-    for (baseline, theirs, least) in [("iperf3 TCP", tcp, 1.5), ("bare sockets", bare, 0.6)] {
+    for (baseline, theirs, min_ratio) in [("iperf3 TCP", tcp, 1.5), ("bare sockets", bare, 0.6)] {
         for (operation, ours) in [("WRITE", &write), ("SEND", &send), ("READ", &read)] {
-            rows.push(BenchRow::beside(
-                RATE,
+            rows.push(BenchRow::with_baseline(
+                RATE_UNIT,
                 Series::new(format!("64 KiB {operation} on veth"), ours),
                 Series::new(baseline, &theirs),
-                BenchTarget::RatioAtLeast(least),
+                BenchTarget::RatioAtLeast(min_ratio),
             ));
         }
     }
@@ -33,11 +33,17 @@ pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
 pub(crate) fn latency(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let labels = ["64-byte SEND, one way", "UDP ping-pong"];
-    let round = || Ok([rig.devices("ping", VethPath::Direct, &[])?, rig.udp_ping()?]);
+    let round = || {
+        Ok([
+            rig.measure_devices("ping", VethPath::Direct, &[])?,
+            rig.udp_ping_micros()?,
+        ])
+    };
     setup.compare("us", labels, BenchTarget::RatioAtMost(1.2), round)
 }
 
-/// Half are for other kinds of packet. The rest are for WRITEs, and each misses by one of its keys.
+/// 100 rules that match no packet of the benchmark. Half are for other kinds of packet. The rest
+/// are for WRITEs, and each has one key that does not match.
 fn rules_that_miss() -> Vec<String> {
     let rule = |n: u32| match n % 10 {
         0 => format!("drop rc.write dest-qp={}", 1000 + n),
@@ -56,31 +62,35 @@ fn rules_that_miss() -> Vec<String> {
 
 pub(crate) fn rules(setup: &Setup) -> Result<Vec<BenchRow>> {
     let (rig, rules) = (VethRig::new(setup)?, rules_that_miss());
-    let write = |rules| rig.devices("write", VethPath::Direct, rules);
+    let write = |rules| rig.measure_devices("write", VethPath::Direct, rules);
     let labels = ["WRITE past 100 rules", "no rules"];
     let round = || Ok([write(&rules)?, write(&[])?]);
-    setup.compare(RATE, labels, BenchTarget::RatioAtLeast(0.9), round)
+    setup.compare(RATE_UNIT, labels, BenchTarget::RatioAtLeast(0.9), round)
 }
 
 pub(crate) fn proxy(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let _proxy = rig.start_proxy()?;
-    let write = |path| rig.devices("write", path, &[]);
+    let write = |path| rig.measure_devices("write", path, &[]);
     let labels = ["WRITE through a proxy", "the direct link"];
     let round = || Ok([write(VethPath::ThroughProxy)?, write(VethPath::Direct)?]);
-    setup.compare(RATE, labels, BenchTarget::RatioAtLeast(0.5), round)
+    setup.compare(RATE_UNIT, labels, BenchTarget::RatioAtLeast(0.5), round)
 }
 
 pub(crate) fn delay(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let labels = ["p99 error of a 1 ms delay", "a bare ppoll"];
-    let round = || Ok([rig.delayed()?, rig.sleep()?]);
+    let round = || Ok([rig.delay_error_micros()?, rig.ppoll_error_micros()?]);
     setup.compare("us", labels, BenchTarget::ExcessAtMost(50.0), round)
 }
 
 pub(crate) fn idle(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let [share] = setup.sample(|| Ok([rig.idle()?]))?;
+    let [share] = setup.sample(|| Ok([rig.idle_cpu_percent()?]))?;
     let share = Series::new("CPU of an idle device", &share);
-    Ok(vec![BenchRow::alone("%", share, BenchTarget::AtMost(0.0))])
+    Ok(vec![BenchRow::without_baseline(
+        "%",
+        share,
+        BenchTarget::AtMost(0.0),
+    )])
 }

@@ -51,7 +51,7 @@ impl Subprocess {
         Ok(self)
     }
 
-    /// Waits for it to succeed, and gives the rest of its output.
+    /// Waits for the process to succeed, and gives the rest of its output.
     pub(super) fn finish(mut self) -> Result<String> {
         let mut output = String::new();
         self.output.read_to_string(&mut output)?;
@@ -62,11 +62,11 @@ impl Subprocess {
     }
 
     /// Waits for a job to print its figure.
-    pub(super) fn figure(self) -> Result<f64> {
+    pub(super) fn wait_for_figure(self) -> Result<f64> {
         Ok(self.finish()?.trim().parse()?)
     }
 
-    /// How long all its threads have run.
+    /// The CPU time of all the process's threads.
     pub(super) fn cpu_time(&self) -> Result<Duration> {
         let pid = nix::unistd::Pid::from_raw(self.id().try_into()?);
         Ok(nix::time::clock_getcpuclockid(pid)?.now()?.into())

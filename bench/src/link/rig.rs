@@ -24,7 +24,7 @@ pub(super) struct VethRig<'a> {
     /// Holds the control sockets, so that the user's `rockfall ctl` does not find them.
     folder: TempDir,
     /// How long a sample lasts.
-    length: Duration,
+    sample_duration: Duration,
 }
 
 impl<'a> VethRig<'a> {
@@ -33,23 +33,29 @@ impl<'a> VethRig<'a> {
             setup,
             veth: Veth::new()?,
             folder: rockfall_host::private_folder()?,
-            length: setup.load(Duration::from_secs(1), Duration::from_millis(20)),
+            sample_duration: setup.full_or_quick(Duration::from_secs(1), Duration::from_millis(20)),
         })
     }
 
     /// Measures a `JobLoad`, given by name, between two devices that both have these rules.
-    pub(super) fn devices(&self, load: &str, path: VethPath, rules: &[String]) -> Result<f64> {
+    pub(super) fn measure_devices(
+        &self,
+        load: &str,
+        path: VethPath,
+        rules: &[String],
+    ) -> Result<f64> {
         self.run_with_sink(&format!("source {load}"), load, path, rules)
     }
 
     /// The 99th percentile error of a rule's 1 ms delay, in us.
-    pub(super) fn delayed(&self) -> Result<f64> {
+    pub(super) fn delay_error_micros(&self) -> Result<f64> {
         self.run_with_sink("delayed", "ping", VethPath::Direct, &[])
     }
 
     /// The 99th percentile error of a 1 ms `ppoll`, in us.
-    pub(super) fn sleep(&self) -> Result<f64> {
-        self.timed_job(&self.veth.a, "sleep", &[])?.figure()
+    pub(super) fn ppoll_error_micros(&self) -> Result<f64> {
+        self.start_timed_job(&self.veth.a, "sleep", &[])?
+            .wait_for_figure()
     }
 
     fn run_with_sink(
@@ -62,33 +68,36 @@ impl<'a> VethRig<'a> {
         let (Veth { a, b }, pair) = (&self.veth, path as u8);
         let rules: Vec<_> = rules.iter().map(|it| format!("--fault={it}")).collect();
         let sink = format!("sink {load} --link raw:b{pair} --ip {SINK}/24");
-        let sink = self.job(b, &sink, &rules)?.wait_for_output("ready")?;
+        let sink = self.start_job(b, &sink, &rules)?.wait_for_output("ready")?;
         let source = format!("{job} {SINK} --link raw:a{pair} --ip {SOURCE}/24");
-        let figure = self.timed_job(a, &source, &rules)?.figure()?;
+        let figure = self
+            .start_timed_job(a, &source, &rules)?
+            .wait_for_figure()?;
         sink.finish().map(|_| figure)
     }
 
     /// What two packet sockets move with no protocol, in Gb/s.
-    pub(super) fn bare_sockets(&self) -> Result<f64> {
-        let sink = (self.timed_job(&self.veth.b, "bare-sink b0", &[])?).wait_for_output("ready")?;
-        let _source = self.job(&self.veth.a, "bare-source a0", &[])?;
-        sink.figure()
+    pub(super) fn bare_sockets_gbps(&self) -> Result<f64> {
+        let sink =
+            (self.start_timed_job(&self.veth.b, "bare-sink b0", &[])?).wait_for_output("ready")?;
+        let _source = self.start_job(&self.veth.a, "bare-source a0", &[])?;
+        sink.wait_for_figure()
     }
 
     /// Half the round trip between two UDP sockets, in us.
-    pub(super) fn udp_ping(&self) -> Result<f64> {
-        let echo = self.job(&self.veth.b, &format!("udp-echo {HOST_B}"), &[])?;
+    pub(super) fn udp_ping_micros(&self) -> Result<f64> {
+        let echo = self.start_job(&self.veth.b, &format!("udp-echo {HOST_B}"), &[])?;
         let _echo = echo.wait_for_output("ready")?;
-        (self.timed_job(&self.veth.a, &format!("udp-ping {HOST_B}"), &[])?).figure()
+        (self.start_timed_job(&self.veth.a, &format!("udp-ping {HOST_B}"), &[])?).wait_for_figure()
     }
 
     /// What one TCP stream delivers, in Gb/s.
-    pub(super) fn iperf3(&self) -> Result<f64> {
+    pub(super) fn iperf3_gbps(&self) -> Result<f64> {
         let server = ["--server", "--one-off", "--forceflush", "--bind", HOST_B];
         let server = self.veth.b.start("iperf3", server)?;
         let _server = (server.wait_for_output("listening"))
             .map_err(|cause| format!("{cause}; this needs the package iperf3"))?;
-        let amount = self.setup.load("--time=1", "--bytes=10M");
+        let amount = self.setup.full_or_quick("--time=1", "--bytes=10M");
         let client = self
             .veth
             .a
@@ -99,54 +108,69 @@ impl<'a> VethRig<'a> {
     }
 
     pub(super) fn start_proxy(&self) -> Result<Subprocess> {
-        self.instance(&self.veth.a, "proxy --link raw:p0 --link raw:p1", &[])
+        self.start_instance(&self.veth.a, "proxy --link raw:p0 --link raw:p1", &[])
     }
 
     /// The share of a core, in per cent, that `serve` uses with a connection open and no traffic.
-    pub(super) fn idle(&self) -> Result<f64> {
+    pub(super) fn idle_cpu_percent(&self) -> Result<f64> {
         let Veth { a, b } = &self.veth;
         let serve = format!("serve --service accept --link raw:b0 --ip {SINK}/24");
-        let serve = self.instance(b, &serve, &[])?;
+        let serve = self.start_instance(b, &serve, &[])?;
         // The client's DREQ is dropped and the client is then killed, so `serve` stays connected.
         let client = format!("connect traffic {SINK} --link raw:a0 --ip {SOURCE}/24");
-        let client = self.instance(a, &client, &["--fault=drop cm.dreq name=last"])?;
-        let socket = format!("--socket={}", self.socket("connect"));
+        let client = self.start_instance(a, &client, &["--fault=drop cm.dreq name=last"])?;
+        let socket = format!("--socket={}", self.socket_path("connect"));
         let wait = ["ctl", &socket, "wait", "last", "--timeout=60s"];
         a.start(&self.setup.program, wait)?.finish()?;
         drop(client);
         let (start, before) = (Instant::now(), serve.cpu_time()?);
-        std::thread::sleep(self.length);
+        std::thread::sleep(self.sample_duration);
         Ok(100.0 * (serve.cpu_time()? - before).div_duration_f64(start.elapsed()))
     }
 
     /// Starts one of rockfall's own commands, and waits until it is ready.
-    fn instance(&self, netns: &Netns, line: &str, more: &[&str]) -> Result<Subprocess> {
+    fn start_instance(
+        &self,
+        netns: &Netns,
+        line: &str,
+        extra_arguments: &[&str],
+    ) -> Result<Subprocess> {
         let command = line.split(' ').next().unwrap_or_default();
-        let socket = format!("--socket={}", self.socket(command));
+        let socket = format!("--socket={}", self.socket_path(command));
         let arguments = line
             .split(' ')
             .chain([&*socket])
-            .chain(more.iter().copied());
+            .chain(extra_arguments.iter().copied());
         let instance = netns.start(&self.setup.program, arguments)?;
         let wait = ["ctl", &socket, "wait", "ready", "--timeout=60s"];
         netns.start(&self.setup.program, wait)?.finish()?;
         Ok(instance)
     }
 
-    fn socket(&self, command: &str) -> String {
+    fn socket_path(&self, command: &str) -> String {
         self.folder.path().join(command).display().to_string()
     }
 
-    fn timed_job(&self, netns: &Netns, line: &str, more: &[String]) -> Result<Subprocess> {
-        let millis = self.length.as_millis();
-        self.job(netns, &format!("{line} --millis {millis}"), more)
+    fn start_timed_job(
+        &self,
+        netns: &Netns,
+        line: &str,
+        extra_arguments: &[String],
+    ) -> Result<Subprocess> {
+        let millis = self.sample_duration.as_millis();
+        self.start_job(netns, &format!("{line} --millis {millis}"), extra_arguments)
     }
 
-    fn job(&self, netns: &Netns, line: &str, more: &[String]) -> Result<Subprocess> {
+    fn start_job(
+        &self,
+        netns: &Netns,
+        line: &str,
+        extra_arguments: &[String],
+    ) -> Result<Subprocess> {
         let words = ["bench-job"].into_iter().chain(line.split(' '));
         netns.start(
             &self.setup.program,
-            words.chain(more.iter().map(String::as_str)),
+            words.chain(extra_arguments.iter().map(String::as_str)),
         )
     }
 }

@@ -14,7 +14,7 @@ use crate::Result;
 pub(super) const HOST_B: &str = "192.0.2.2";
 
 /// Keeps a namespace alive. Without IPv6, its interfaces send nothing unasked.
-const HOLD: &str =
+const KEEP_ALIVE_SCRIPT: &str =
     "(echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6) 2>/dev/null; echo ready; exec sleep 1d";
 
 pub(super) struct Netns(Subprocess);
@@ -28,17 +28,17 @@ impl Veth {
     pub(super) fn new() -> Result<Self> {
         let mut unshare = Command::new("unshare");
         unshare.args(unless_root(&["--user", "--map-root-user"]));
-        let a = Netns::hold(unshare).map_err(|cause| {
+        let a = Netns::create(unshare).map_err(|cause| {
             format!("{cause}; this needs root, or unprivileged user namespaces")
         })?;
         let mut unshare = a.enter();
         unshare.arg("unshare");
-        let b = Netns::hold(unshare)?;
-        let in_b = b.0.id();
+        let b = Netns::create(unshare)?;
+        let b_pid = b.0.id();
         a.configure(&format!(
-            "ip link add a0 mtu 9000 up type veth peer b0 mtu 9000 netns {in_b}
+            "ip link add a0 mtu 9000 up type veth peer b0 mtu 9000 netns {b_pid}
              ip link add a1 mtu 9000 up type veth peer p0 mtu 9000
-             ip link add p1 mtu 9000 up type veth peer b1 mtu 9000 netns {in_b}
+             ip link add p1 mtu 9000 up type veth peer b1 mtu 9000 netns {b_pid}
              ip link set p0 up
              ip address add 192.0.2.1/24 dev a0"
         ))?;
@@ -50,10 +50,13 @@ impl Veth {
 }
 
 impl Netns {
-    fn hold(mut unshare: Command) -> Result<Self> {
+    fn create(mut unshare: Command) -> Result<Self> {
         unshare.arg("--net");
-        let owner =
-            Subprocess::start(Subprocess::killed_with_parent(unshare).args(["sh", "-c", HOLD]))?;
+        let owner = Subprocess::start(Subprocess::killed_with_parent(unshare).args([
+            "sh",
+            "-c",
+            KEEP_ALIVE_SCRIPT,
+        ]))?;
         Ok(Self(owner.wait_for_output("ready")?))
     }
 

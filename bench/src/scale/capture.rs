@@ -23,17 +23,17 @@ const LOSS: &str = "drop rc chance=0.1%";
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let folder = rockfall_host::private_folder()?;
     let path = folder.path().join("capture.pcapng");
-    let packets = record(&path, setup.load(2000, 2))?;
+    let packets = record(&path, setup.full_or_quick(2000, 2))?;
     let label = format!("packets that inspect reads, of {packets}");
     let target = BenchTarget::RatioAtLeast(10.0);
     setup.compare("/s", [&label, "tshark"], target, || {
-        let ours = rate(packets, || count_with_inspect(&setup.program, &path))?;
-        Ok([ours, rate(packets, || count_with_tshark(&path))?])
+        let ours = rate_per_second(packets, || count_with_inspect(&setup.program, &path))?;
+        Ok([ours, rate_per_second(packets, || count_with_tshark(&path))?])
     })
 }
 
 /// The packets a second that a reader achieves. The reader must find every packet.
-fn rate(packets: u64, read: impl FnOnce() -> Result<Option<u64>>) -> Result<f64> {
+fn rate_per_second(packets: u64, read: impl FnOnce() -> Result<Option<u64>>) -> Result<f64> {
     let cpu_time = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
         usage.map(|it| (it.user_time() + it.system_time()).num_microseconds())

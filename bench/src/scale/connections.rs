@@ -1,4 +1,4 @@
-//! What 100,000 open connections cost: to new ones, to a busy QP, and in memory.
+//! How 100,000 open connections affect the connect rate, a busy QP's rate, and memory use.
 
 use std::process::Command;
 
@@ -6,60 +6,66 @@ use rockfall_device::verbs::{SendWr, WcStatus, WrOperation};
 use rockfall_wire::Qpn;
 
 use super::pair::{DevicePair, REGION_LEN};
-use super::{ensure, output_of, timed};
+use super::{ensure, output_of, with_cpu_seconds};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
 /// How many connections are made, or ended, together.
-const WAVE: usize = 20;
+const CONNECTIONS_PER_WAVE: usize = 20;
 /// Small messages, so that finding the QP is as large a part of the work as it can be.
 const MESSAGE_LEN: usize = 64;
 const DEPTH: usize = REGION_LEN / MESSAGE_LEN;
 /// The two sides of a row take this many turns in each round.
-const SLICES: usize = 10;
+const TURNS_PER_ROUND: usize = 10;
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
-    let (many, few) = (setup.load(100_000, 200), 100);
-    let mut crowded = with_open(many)?;
+    let (many, few) = (setup.full_or_quick(100_000, 200), 100);
+    let mut crowded = pair_with_connections(many)?;
     Ok(vec![
         busy_qp(setup, &mut crowded, many)?,
-        churn(setup, [(&mut crowded, many), (&mut with_open(few)?, few)])?,
+        churn(
+            setup,
+            [
+                (&mut crowded, many),
+                (&mut pair_with_connections(few)?, few),
+            ],
+        )?,
         memory(setup, many)?,
     ])
 }
 
-fn with_open(count: usize) -> Result<DevicePair> {
+fn pair_with_connections(count: usize) -> Result<DevicePair> {
     let mut pair = DevicePair::new()?;
-    for _ in 0..count / WAVE {
-        pair.connect(WAVE)?;
+    for _ in 0..count / CONNECTIONS_PER_WAVE {
+        pair.connect(CONNECTIONS_PER_WAVE)?;
         pair.forget_open();
     }
     Ok(pair)
 }
 
 /// Does `work` on sides 0 and 1 by turns, and gives the rates of what it counts.
-fn rates(mut work: impl FnMut(usize) -> Result<usize>) -> Result<[f64; 2]> {
+fn alternating_rates(mut work: impl FnMut(usize) -> Result<usize>) -> Result<[f64; 2]> {
     let mut totals = [(0, 0.0); 2];
-    for side in [0, 1].repeat(SLICES) {
-        let (count, seconds) = timed(|| work(side))?;
+    for side in [0, 1].repeat(TURNS_PER_ROUND) {
+        let (count, seconds) = with_cpu_seconds(|| work(side))?;
         totals[side] = (totals[side].0 + count, totals[side].1 + seconds);
     }
     Ok(totals.map(|(count, seconds)| count as f64 / seconds))
 }
 
 fn churn(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<BenchRow> {
-    let waves = setup.load(500, 1);
+    let waves = setup.full_or_quick(500, 1);
     let [large, small] = setup.sample(|| {
-        rates(|side| {
+        alternating_rates(|side| {
             let pair = &mut sides[side].0;
             for _ in 0..waves {
-                let made = pair.connect(WAVE)?;
-                pair.disconnect(&made)?;
+                let connections_made = pair.connect(CONNECTIONS_PER_WAVE)?;
+                pair.disconnect(&connections_made)?;
             }
-            Ok(waves * WAVE)
+            Ok(waves * CONNECTIONS_PER_WAVE)
         })
     })?;
     let [(_, many), (_, few)] = sides;
-    Ok(BenchRow::beside(
+    Ok(BenchRow::with_baseline(
         "/s",
         Series::new(format!("connect and disconnect, {many} open"), &large),
         Series::new(format!("{few} open"), &small),
@@ -70,9 +76,9 @@ fn churn(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<Benc
 fn busy_qp(setup: &Setup, crowded: &mut DevicePair, idle: usize) -> Result<BenchRow> {
     let mut pairs = [crowded, &mut DevicePair::new()?];
     let qpns = [pairs[0].connect(1)?[0].1, pairs[1].connect(1)?[0].1];
-    let (windows, mut stamp) = (setup.load(1000, 1), 0_u64);
+    let (windows, mut stamp) = (setup.full_or_quick(1000, 1), 0_u64);
     let [among, alone] = setup.sample(|| {
-        rates(|side| {
+        alternating_rates(|side| {
             for _ in 0..windows {
                 stamp += 1;
                 write_window(pairs[side], qpns[side], stamp)?;
@@ -80,7 +86,7 @@ fn busy_qp(setup: &Setup, crowded: &mut DevicePair, idle: usize) -> Result<Bench
             Ok(windows * DEPTH)
         })
     })?;
-    Ok(BenchRow::beside(
+    Ok(BenchRow::with_baseline(
         "/s",
         Series::new(format!("64-byte WRITEs among {idle} idle QPs"), &among),
         Series::new("alone", &alone),
@@ -121,7 +127,7 @@ fn memory(setup: &Setup, connections: usize) -> Result<BenchRow> {
     let mut job = Command::new(&setup.program);
     job.args(["bench-job", "idle-qps", &connections.to_string()]);
     let [bytes] = setup.sample(|| Ok([output_of(&mut job)?.trim().parse()?]))?;
-    Ok(BenchRow::alone(
+    Ok(BenchRow::without_baseline(
         "B",
         Series::new("memory of an idle connected QP", &bytes),
         BenchTarget::AtMost(2048.0),
@@ -132,7 +138,7 @@ fn memory(setup: &Setup, connections: usize) -> Result<BenchRow> {
 /// layer knows of it. A queue takes no memory until it is used.
 pub(crate) fn bytes_per_idle_qp(connections: usize) -> Result<f64> {
     let before = resident_bytes()?;
-    let _pair = with_open(connections)?;
+    let _pair = pair_with_connections(connections)?;
     Ok((resident_bytes()? - before) / (2 * connections) as f64)
 }
 

@@ -16,7 +16,7 @@ use nix::time::ClockId;
 use crate::Result;
 
 /// Gives the work's result, and the seconds that all this process's threads spent on it.
-fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+fn with_cpu_seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
     let cpu_time = || ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from);
     let (before, result) = (cpu_time()?, work()?);
     Ok((result, (cpu_time()? - before).as_secs_f64()))

@@ -14,7 +14,7 @@ use super::ensure;
 use crate::Result;
 
 const PORT: u16 = 7471;
-/// The size of a batch.
+/// The most frames that one device sends before the other has its turn.
 const FRAMES_PER_TURN: usize = 64;
 pub(super) const REGION_LEN: usize = 4096;
 
@@ -49,25 +49,28 @@ impl DevicePair {
 
     /// Makes that many connections at once, and gives the client's ids and QPs.
     pub(super) fn connect(&mut self, count: usize) -> Result<Vec<(CommId, Qpn)>> {
-        let wanted = self.client.established + count;
+        let expected_count = self.client.established + count;
         let server = SocketAddr::new(self.server.node.device().address(), PORT);
-        let mut made = Vec::with_capacity(count);
+        let mut connections_made = Vec::with_capacity(count);
         for _ in 0..count {
             let device = self.client.node.device_mut();
             let qpn = device.verbs().create_qp(self.client.init)?;
             let id = device.connect(self.now, &device.request_to(server, qpn)?)?;
             self.client.qps.insert(id, qpn);
-            made.push((id, qpn));
+            connections_made.push((id, qpn));
         }
         self.exchange()?;
         let established = [self.client.established, self.server.established];
-        ensure(established == [wanted; 2], "a connection was not made")?;
-        Ok(made)
+        ensure(
+            established == [expected_count; 2],
+            "a connection was not made",
+        )?;
+        Ok(connections_made)
     }
 
     /// Ends connections, destroys their QPs, and lets their timewait pass.
     pub(super) fn disconnect(&mut self, connections: &[(CommId, Qpn)]) -> Result<()> {
-        let wanted = self.client.ended + connections.len();
+        let expected_count = self.client.ended + connections.len();
         for &(id, _) in connections {
             self.client.node.device_mut().disconnect(self.now, id)?;
         }
@@ -79,7 +82,7 @@ impl DevicePair {
             self.exchange()?;
         }
         let ended = [self.client.ended, self.server.ended];
-        ensure(ended == [wanted; 2], "a connection did not end")
+        ensure(ended == [expected_count; 2], "a connection did not end")
     }
 
     /// Forgets the open connections without closing them, so that the benchmark's own list uses no
@@ -95,7 +98,7 @@ impl DevicePair {
         while silent_turns < 2 {
             self.batch.clear();
             from.node.handle_timeout(self.now);
-            from.react(self.now)?;
+            from.handle_events(self.now)?;
             from.node.poll_transmit(self.now, &mut self.batch, &mut ());
             for index in 0..self.batch.len() {
                 let frame = self.batch.get_mut(index).unwrap_or_default();
@@ -127,7 +130,7 @@ impl DeviceEnd {
         })
     }
 
-    fn react(&mut self, now: Instant) -> Result<()> {
+    fn handle_events(&mut self, now: Instant) -> Result<()> {
         while self.node.poll_event().is_some() {}
         while let Some(event) = self.node.poll_unclaimed() {
             let device = self.node.device_mut();

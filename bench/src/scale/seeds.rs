@@ -9,22 +9,23 @@ use rockfall_hunt::Hunt;
 use rockfall_scenario::library;
 use rockfall_scenario::runner::Place;
 
-use super::{ensure, timed};
+use super::{ensure, with_cpu_seconds};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
 const SCENARIO: &str = "lost-reply";
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let source = library::bundled(SCENARIO)?;
-    let [rates] = setup.sample(|| Ok([rate(&source, setup.load(2000, 10))?]))?;
-    Ok(vec![BenchRow::alone(
+    let [rates] =
+        setup.sample(|| Ok([rate_per_second(&source, setup.full_or_quick(2000, 10))?]))?;
+    Ok(vec![BenchRow::without_baseline(
         "/s",
         Series::new(format!("seeds of {SCENARIO} on one core"), &rates),
         BenchTarget::AtLeast(1000.0),
     )])
 }
 
-fn rate(source: &Source, seeds: u64) -> Result<f64> {
+fn rate_per_second(source: &Source, seeds: u64) -> Result<f64> {
     let folder = rockfall_host::private_folder()?;
     let hunt = Hunt {
         source,
@@ -37,7 +38,7 @@ fn rate(source: &Source, seeds: u64) -> Result<f64> {
         folder: folder.path(),
         interrupted: &AtomicBool::new(false),
     };
-    let (report, seconds) = timed(|| Ok(hunt.run(&mut |_| {})?))?;
+    let (report, seconds) = with_cpu_seconds(|| Ok(hunt.run(&mut |_| {})?))?;
     let passed = report.tried == seeds && report.findings.is_empty() && report.unclear_count == 0;
     ensure(
         passed,

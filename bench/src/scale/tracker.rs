@@ -12,7 +12,7 @@ use rockfall_clock::Instant;
 use rockfall_device::cm::tracker::{Tracker, Waiter};
 use rockfall_device::cm::{CmTimeout, CommId, Retry};
 
-use super::{ensure, timed};
+use super::{ensure, with_cpu_seconds};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
 const TIMEOUT_CODES: [u8; 6] = [14, 16, 18, 20, 22, 24];
@@ -20,13 +20,14 @@ const TIMEOUT_CODES: [u8; 6] = [14, 16, 18, 20, 22, 24];
 const STARTS_PER_TURN: usize = 32;
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
-    let (many, few) = setup.load((1_000_000, 1000), (2000, 1000));
+    let (many, few) = setup.full_or_quick((1_000_000, 1000), (2000, 1000));
     let waits = 25 * many / 4 / STARTS_PER_TURN * STARTS_PER_TURN;
     let [mut large, mut small] = [many, few].map(|pending| TrackerLoad::new(pending, waits));
-    large.lap()?;
-    small.lap()?;
-    let [large, small] = setup.sample(|| Ok([large.lap()?, small.lap()?]))?;
-    Ok(vec![BenchRow::beside(
+    large.time_script_nanos()?;
+    small.time_script_nanos()?;
+    let [large, small] =
+        setup.sample(|| Ok([large.time_script_nanos()?, small.time_script_nanos()?]))?;
+    Ok(vec![BenchRow::with_baseline(
         "ns",
         Series::new(format!("a wait in the tracker, {many} pending"), &large),
         Series::new(format!("{few} pending"), &small),
@@ -52,14 +53,14 @@ struct TrackerLoad {
     answered_ages: Vec<u32>,
     now: Instant,
     next_id: u32,
-    is_steady: bool,
+    is_filled: bool,
 }
 
 impl TrackerLoad {
     fn new(pending: usize, waits: usize) -> Self {
         let timeouts = timeouts();
-        let mean_life = timeouts.iter().sum::<Duration>() / timeouts.len() as u32 * 3 / 4;
-        let turn_length = mean_life * STARTS_PER_TURN as u32 / pending as u32;
+        let mean_lifetime = timeouts.iter().sum::<Duration>() / timeouts.len() as u32 * 3 / 4;
+        let turn_length = mean_lifetime * STARTS_PER_TURN as u32 / pending as u32;
         let mut random = ChaCha8Rng::seed_from_u64(1);
         let mut script = vec![Turn::default(); waits / STARTS_PER_TURN];
         let mut answers = vec![Vec::new(); script.len()];
@@ -92,14 +93,15 @@ impl TrackerLoad {
             answered_ages: answers.concat(),
             now: Instant::ZERO,
             next_id: 0,
-            is_steady: false,
+            is_filled: false,
         }
     }
 
-    /// Runs the script once, and gives the nanoseconds for each wait. The first lap fills the tracker.
-    fn lap(&mut self) -> Result<f64> {
-        let (wrong_turns, seconds) = timed(|| Ok(self.run()))?;
-        if std::mem::replace(&mut self.is_steady, true) {
+    /// Runs the script once, and gives the nanoseconds for each wait. The first run fills the
+    /// tracker.
+    fn time_script_nanos(&mut self) -> Result<f64> {
+        let (wrong_turns, seconds) = with_cpu_seconds(|| Ok(self.run()))?;
+        if std::mem::replace(&mut self.is_filled, true) {
             ensure(wrong_turns == 0, "the wrong waits expired")?;
             let excess = self.tracker.pending().abs_diff(self.pending);
             ensure(

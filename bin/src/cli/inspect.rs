@@ -49,7 +49,7 @@ impl InspectArguments {
         self.inspect_capture(&packets?)
     }
 
-    /// The packets are kept only for a page.
+    /// Reads a capture. The packets are kept only if an HTML page was requested.
     fn read_capture(&self, content: impl Read) -> Result<Packets, CaptureError> {
         match self.html {
             None => capture::analyse(content).map(Packets::of_summary),

@@ -23,7 +23,7 @@ pub(super) fn man_pages(folder: &Path) -> Result<Status, Failure> {
     Ok(Status::AsExpected)
 }
 
-/// clap_complete would offer the hidden ones too.
+/// The command line without its hidden commands, which clap_complete would offer too.
 fn public_commands() -> clap::Command {
     let all = CommandLine::command();
     let public = all.get_subcommands().filter(|it| !it.is_hide_set());

@@ -156,7 +156,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Under `exec`, status 2 is the program's to give. To `git bisect run` it means a bad commit.
+/// Usually 2. But under `exec` that could be the program's own status, and to `git bisect run` it
+/// would mean a bad commit.
 fn status_of_bad_usage() -> Status {
     let mut words = std::env::args_os().skip(1);
     match words.next() {

@@ -1,4 +1,4 @@
-//! Turns Ctrl-C and its kin into an orderly end. Another, later on, ends the process at once.
+//! Turns SIGINT, SIGTERM and SIGHUP into an orderly stop. A second signal ends the process at once.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,8 +10,9 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::Failure;
 
-/// `timeout` signals both its child and the group, and that is still one request to stop.
-const ECHO: Duration = Duration::from_secs(2);
+/// A second signal within this time is ignored, since `timeout` signals both its child and the
+/// group.
+const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(2);
 
 /// Signals that are caught, and kept until somebody can act on them.
 pub(super) struct Interrupts(Signals);
@@ -25,7 +26,7 @@ impl Interrupts {
         caught.map_err(|cause| Failure::cannot_run(format!("cannot catch signals: {cause}")))
     }
 
-    /// Catches them, and sets the flag on the first.
+    /// Catches the signals, and returns a flag that the first signal sets.
     pub(super) fn flag() -> Result<Arc<AtomicBool>, Failure> {
         let interrupted = Arc::new(AtomicBool::new(false));
         let flag = Arc::clone(&interrupted);
@@ -40,7 +41,7 @@ impl Interrupts {
             stop();
             let first = Instant::now();
             signals
-                .find(|_| first.elapsed() > ECHO)
+                .find(|_| first.elapsed() > DUPLICATE_SIGNAL_WINDOW)
                 .map(emulate_default_handler)
         });
     }

@@ -36,12 +36,12 @@ pub(super) fn print_result(
     print(&if json { json_line(value)? } else { text() })
 }
 
-/// What `--json` makes of a result, in every command.
+/// Formats a result as one line of JSON, for `--json` in every command.
 pub(super) fn json_line(value: &impl serde::Serialize) -> Result<String, Failure> {
     Ok(serde_json::to_string(value).map_err(Failure::cannot_run)? + "\n")
 }
 
-/// A line of progress or of warning.
+/// Prints a line of progress, or a warning, on standard error.
 pub(super) fn note(text: impl Display) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));

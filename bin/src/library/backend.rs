@@ -7,7 +7,7 @@ use rockfall_clock::Instant;
 use rockfall_device::Node;
 use rockfall_host::{Driver, DriverHandle};
 
-use super::error::Lift;
+use super::error::MapError;
 use super::simulator::SimState;
 use super::{Error, ErrorKind, Result};
 
@@ -37,25 +37,25 @@ impl Backend {
         }
     }
 
-    /// Tries `look` whenever something has happened, until it gives a value.
+    /// Tries `probe` whenever something has happened, until it gives a value.
     pub(super) fn wait<T>(
         &self,
         what: &str,
         timeout: Duration,
-        look: impl FnMut(&mut Node, Instant) -> Option<T>,
+        probe: impl FnMut(&mut Node, Instant) -> Option<T>,
     ) -> Result<T> {
         let found = match self {
-            Self::Link { handle, .. } => handle.wait(timeout, look).lift()?,
-            Self::Simulated { state, index } => lock(state).wait(*index, timeout, look)?,
+            Self::Link { handle, .. } => handle.wait(timeout, probe).map_error()?,
+            Self::Simulated { state, index } => lock(state).wait(*index, timeout, probe)?,
         };
         found
             .ok_or_else(|| Error::new(ErrorKind::TimedOut, format!("no {what} within {timeout:?}")))
     }
 
-    /// Returns once what earlier calls did to the link is in force.
+    /// Waits until the link changes that earlier calls requested have taken effect.
     pub(super) fn settle(&self) -> Result<()> {
         match self {
-            Self::Link { handle, .. } => handle.settle().lift(),
+            Self::Link { handle, .. } => handle.settle().map_error(),
             Self::Simulated { state, .. } => {
                 lock(state).advance(Duration::ZERO);
                 Ok(())
@@ -65,7 +65,9 @@ impl Backend {
 
     pub(super) fn close(&self) -> Result<()> {
         match self {
-            Self::Link { driver, .. } => lock(driver).take().map_or(Ok(()), Driver::stop).lift(),
+            Self::Link { driver, .. } => {
+                lock(driver).take().map_or(Ok(()), Driver::stop).map_error()
+            }
             Self::Simulated { state, index } => lock(state).close(*index),
         }
     }

@@ -7,7 +7,7 @@ use rockfall_device::verbs::{Cq, Wc, WcOpcode, WcStatus};
 use rockfall_wire::Qpn;
 
 use super::device::{DeviceRef, LockedDevice};
-use super::error::Lift;
+use super::error::MapError;
 use super::{Device, Result};
 
 /// Where work requests report their end. It lasts as long as any QP that uses it.
@@ -22,13 +22,13 @@ pub(super) struct OwnedCq {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Completion {
-    /// The id that it was posted with.
+    /// The id with which the request was posted.
     pub id: u64,
     /// How the request ended.
     pub status: WcStatus,
     /// The operation that completed.
     pub opcode: WcOpcode,
-    /// The QP that did it.
+    /// The QP that did the work.
     pub qpn: u32,
     /// The length of the message. That of a datagram includes its 40-byte GRH.
     pub len: u32,
@@ -41,7 +41,8 @@ pub struct Completion {
 impl Device {
     /// Makes a completion queue. Completions beyond its depth are lost, as on hardware.
     pub fn create_cq(&self, depth: u32) -> Result<CompletionQueue> {
-        let (cq, device_ref) = self.create(|device, _| device.verbs().create_cq(depth).lift())?;
+        let (cq, device_ref) =
+            self.create(|device, _| device.verbs().create_cq(depth).map_error())?;
         Ok(CompletionQueue(Arc::new(OwnedCq { device_ref, cq })))
     }
 }
@@ -60,7 +61,7 @@ impl CompletionQueue {
     }
 
     fn take(&self, locked: LockedDevice<'_>) -> Result<Option<Completion>> {
-        let wc = locked.device.verbs().poll_cq(self.0.cq).lift()?;
+        let wc = locked.device.verbs().poll_cq(self.0.cq).map_error()?;
         Ok(wc.map(Completion::new))
     }
 }

@@ -43,12 +43,13 @@ impl ConnectOptions {
         }
     }
 
-    /// How many reads and atomics may be outstanding each way: 16.
+    /// How many reads and atomics may be outstanding each way. The default is 16.
     pub fn read_depth(self, read_depth: u8) -> Self {
         Self { read_depth, ..self }
     }
 
-    /// How often a lost packet is sent again: 7, which is also the most. The connecting end decides.
+    /// How many times a lost packet is sent again. The default and maximum is 7. Only the
+    /// connecting end's value counts.
     pub fn retry_count(self, retry_count: u8) -> Self {
         Self {
             retry_count,
@@ -56,8 +57,8 @@ impl ConnectOptions {
         }
     }
 
-    /// How often a send is tried again after an RNR NAK: 7, which is for ever. Through the CM it
-    /// is the peer's sends that this applies to.
+    /// How many times a send is retried after an RNR NAK. The default is 7, which is for ever. In a
+    /// connection through the CM, this applies to the peer's sends.
     pub fn rnr_retry_count(self, rnr_retry_count: u8) -> Self {
         Self {
             rnr_retry_count,
@@ -65,8 +66,8 @@ impl ConnectOptions {
         }
     }
 
-    /// How long to wait for an ACK, rounded to the nearest code: 537 ms. `None` is for ever.
-    /// The connecting end decides.
+    /// How long to wait for an ACK, rounded to the nearest code. The default is 537 ms, and `None`
+    /// is for ever. Only the connecting end's value counts.
     pub fn ack_timeout(self, timeout: Option<Duration>) -> Self {
         let ack_timeout = timeout.map_or(AckTimeout::from_code(0), AckTimeout::nearest);
         Self {

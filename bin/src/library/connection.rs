@@ -7,7 +7,7 @@ use std::time::Duration;
 use rockfall_device::cm::CommId;
 
 use super::device::LockedDevice;
-use super::error::Lift;
+use super::error::MapError;
 use super::events::ConnectionEvents;
 use super::queue_pair::OwnedQp;
 use super::{ConnectOptions, Error, QueuePair, Result};
@@ -22,11 +22,11 @@ impl QueuePair {
     /// Begins to connect to a listener. [`Connection::wait_established`] gives the outcome.
     pub fn connect(&self, peer: SocketAddr, options: &ConnectOptions) -> Result<Connection> {
         let id = self.0.device_ref.call(|it| {
-            let mut request = it.device.request_to(peer, self.0.qpn).lift()?;
+            let mut request = it.device.request_to(peer, self.0.qpn).map_error()?;
             request.param = options.param(self.0.qpn);
             request.retry_count = options.retry_count;
             request.ack_timeout = options.ack_timeout;
-            let id = it.device.connect(it.now, &request).lift()?;
+            let id = it.device.connect(it.now, &request).map_error()?;
             it.store.connections.insert(id, ConnectionEvents::default());
             Ok(id)
         })?;
@@ -65,7 +65,7 @@ impl Connection {
             .device_ref
             .call(|it| match it.store.connections.get(&self.id) {
                 Some(ConnectionEvents { end: Some(_), .. }) => Ok(()),
-                _ => it.device.disconnect(it.now, self.id).lift(),
+                _ => it.device.disconnect(it.now, self.id).map_error(),
             })
     }
 

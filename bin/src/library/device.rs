@@ -11,14 +11,14 @@ use rockfall_fault::{FaultError, Faults, Rule};
 use rockfall_host::{Cable, Capture, CarrierSpec, Driver, DriverOptions, LinkOptions, LinkSpec};
 
 use super::backend::{Backend, lock};
-use super::error::Lift;
+use super::error::MapError;
 use super::events::{EventSorter, EventStore};
 use super::{Error, Options, Result};
 
 /// One RoCEv2 port, with one protection domain. It is faultless until it is given a [`Rule`].
 ///
-/// It runs until it is [closed](Self::close), or it and all of its objects are dropped. It and they
-/// can be shared between threads.
+/// It runs until it is [closed](Self::close), or it and all of its objects are dropped. The device
+/// and its objects can be shared between threads.
 pub struct Device(pub(super) Arc<SharedDevice>);
 
 pub(super) struct SharedDevice {
@@ -40,30 +40,30 @@ impl Device {
                 .map(CarrierSpec::Qmp)
                 .unwrap_or_default(),
         };
-        let cable = Cable::open(&spec, &link_options).lift()?;
+        let cable = Cable::open(&spec, &link_options).map_error()?;
         let (node, store) = Self::assemble(cable.node(config))?;
         let capture = options
             .pcap
             .as_deref()
             .map(Capture::create)
             .transpose()
-            .lift()?;
+            .map_error()?;
         let observer = None;
-        let driver = Driver::start(node, cable, DriverOptions { capture, observer }).lift()?;
+        let driver = Driver::start(node, cable, DriverOptions { capture, observer }).map_error()?;
         let (handle, driver) = (driver.handle(), Mutex::new(Some(driver)));
-        Ok(Self::at(Backend::Link { handle, driver }, store))
+        Ok(Self::with_backend(Backend::Link { handle, driver }, store))
     }
 
     pub(super) fn assemble(builder: NodeBuilder) -> Result<(Node, Arc<Mutex<EventStore>>)> {
-        let mut node = builder.build().lift()?;
-        let pd = node.device_mut().verbs().alloc_pd().lift()?;
+        let mut node = builder.build().map_error()?;
+        let pd = node.device_mut().verbs().alloc_pd().map_error()?;
         let store = Arc::new(Mutex::new(EventStore::new(pd)));
         node.start(Instant::ZERO, Box::new(EventSorter(store.clone())))
             .map_err(Error::refused)?;
         Ok((node, store))
     }
 
-    pub(super) fn at(backend: Backend, store: Arc<Mutex<EventStore>>) -> Self {
+    pub(super) fn with_backend(backend: Backend, store: Arc<Mutex<EventStore>>) -> Self {
         Self(Arc::new(SharedDevice { backend, store }))
     }
 
@@ -78,7 +78,7 @@ impl Device {
             .map(|name| name.to_string())
     }
 
-    /// Takes a rule away. The frames that it holds go on, and its link fault ends.
+    /// Takes a rule away. The frames that it holds are released, and its link fault ends.
     pub fn remove_rule(&self, name: &str) -> Result<()> {
         self.change_rules(|faults, now| faults.remove(now, name))
     }
@@ -91,7 +91,7 @@ impl Device {
         })
     }
 
-    /// How often a rule in force has fired.
+    /// How many times a rule in force has fired.
     pub fn hits(&self, name: &str) -> Result<u64> {
         self.0.backend.call(|node, _| hits(node, name))
     }
@@ -128,7 +128,7 @@ impl Device {
             .0
             .backend
             .call(|node, now| change(node.faults_mut(), now))
-            .lift()?;
+            .map_error()?;
         self.0.backend.settle().map(|()| result)
     }
 
@@ -149,13 +149,13 @@ impl Device {
 
 fn hits(node: &Node, name: &str) -> Result<u64> {
     let rule = node.faults().rule(name);
-    rule.map(|rule| rule.hits).lift()
+    rule.map(|rule| rule.hits).map_error()
 }
 
 /// An object's reference to its device. A reboot of the device makes it invalid.
 #[derive(Clone)]
 pub(super) struct DeviceRef {
-    port: Arc<SharedDevice>,
+    shared: Arc<SharedDevice>,
     reboots: u64,
 }
 
@@ -167,15 +167,15 @@ pub(super) struct LockedDevice<'a> {
 }
 
 impl DeviceRef {
-    pub(super) fn new(port: &Arc<SharedDevice>, store: &EventStore) -> Self {
+    pub(super) fn new(shared: &Arc<SharedDevice>, store: &EventStore) -> Self {
         Self {
-            port: port.clone(),
+            shared: shared.clone(),
             reboots: store.reboots,
         }
     }
 
     pub(super) fn call<T>(&self, work: impl FnOnce(LockedDevice<'_>) -> Result<T>) -> Result<T> {
-        self.port
+        self.shared
             .backend
             .call(|node, now| self.enter(node, now, work))
     }
@@ -184,22 +184,22 @@ impl DeviceRef {
         &self,
         work: impl FnOnce(&mut verbs::Transport) -> Result<T, verbs::VerbsError>,
     ) -> Result<T> {
-        self.call(|it| work(it.device.verbs()).lift())
+        self.call(|it| work(it.device.verbs()).map_error())
     }
 
     pub(super) fn wait<T>(
         &self,
         what: &str,
         timeout: Duration,
-        mut look: impl FnMut(LockedDevice<'_>) -> Result<Option<T>>,
+        mut probe: impl FnMut(LockedDevice<'_>) -> Result<Option<T>>,
     ) -> Result<T> {
-        let look = |node: &mut Node, now| self.enter(node, now, &mut look).transpose();
-        self.port.backend.wait(what, timeout, look)?
+        let probe = |node: &mut Node, now| self.enter(node, now, &mut probe).transpose();
+        self.shared.backend.wait(what, timeout, probe)?
     }
 
     /// Refuses an object of another device, or one from before a reboot.
     pub(super) fn check_same(&self, other: &Self, object: &str) -> Result<()> {
-        if !Arc::ptr_eq(&self.port, &other.port) {
+        if !Arc::ptr_eq(&self.shared, &other.shared) {
             return Err(Error::refused(format!(
                 "the {object} belongs to another device"
             )));
@@ -215,7 +215,7 @@ impl DeviceRef {
         now: Instant,
         work: impl FnOnce(LockedDevice<'_>) -> Result<T>,
     ) -> Result<T> {
-        let (device, store) = (node.device_mut(), &mut *lock(&self.port.store));
+        let (device, store) = (node.device_mut(), &mut *lock(&self.shared.store));
         if store.reboots != self.reboots {
             return Err(Error::rebooted());
         }

@@ -20,9 +20,9 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The call makes no sense here, or meets a limit. Nothing was changed.
+    /// The call is invalid, or a limit is reached. Nothing was changed.
     Refused,
-    /// The machine could not do it, or the device is closed.
+    /// A system call failed, or the device is closed.
     System,
     /// What was waited for did not come in time.
     TimedOut,
@@ -76,14 +76,14 @@ impl From<RuleError> for Error {
 }
 
 /// Converts the errors of the crates beneath, without making them part of the API as `From` would.
-pub(super) trait Lift<T> {
-    fn lift(self) -> Result<T>;
+pub(super) trait MapError<T> {
+    fn map_error(self) -> Result<T>;
 }
 
 macro_rules! refusals {
     ($($error:ty),*) => {$(
-        impl<T> Lift<T> for Result<T, $error> {
-            fn lift(self) -> Result<T> {
+        impl<T> MapError<T> for Result<T, $error> {
+            fn map_error(self) -> Result<T> {
                 self.map_err(Error::refused)
             }
         }
@@ -98,8 +98,8 @@ refusals!(
     FaultError
 );
 
-impl<T> Lift<T> for Result<T, rockfall_host::HostError> {
-    fn lift(self) -> Result<T> {
+impl<T> MapError<T> for Result<T, rockfall_host::HostError> {
+    fn map_error(self) -> Result<T> {
         self.map_err(|error| match error {
             rockfall_host::HostError::Refused(_) => Error::refused(error),
             _ => Error::new(ErrorKind::System, error),

@@ -15,14 +15,14 @@ use super::{Error, ErrorKind};
 pub(super) struct EventStore {
     /// The one protection domain.
     pub(super) pd: Pd,
-    /// How often the device has rebooted. A handle from before a reboot is invalid.
+    /// How many times the device has rebooted. A handle from before a reboot is invalid.
     pub(super) reboots: u64,
     /// The requests that nobody has taken, by port.
     pub(super) listeners: BTreeMap<u16, VecDeque<Request>>,
     pub(super) connections: BTreeMap<CommId, ConnectionEvents>,
 }
 
-/// What has become of a connection.
+/// What has happened to a connection so far.
 #[derive(Default)]
 pub(super) struct ConnectionEvents {
     pub(super) established: bool,
@@ -52,7 +52,7 @@ impl EventStore {
         {
             queue.push_back(request.clone());
         } else if let Some(events) = event.id().and_then(|id| self.connections.get_mut(&id)) {
-            events.follow(event);
+            events.record_event(event);
         } else if let cm::GsiEvent::Rejected { id, .. } = event {
             for queue in self.listeners.values_mut() {
                 queue.retain(|request| request.id != *id);
@@ -60,7 +60,7 @@ impl EventStore {
         }
     }
 
-    fn start_again(&mut self, device: &mut Device) -> Result<(), AppError> {
+    fn reset_after_reboot(&mut self, device: &mut Device) -> Result<(), AppError> {
         self.reboots += 1;
         self.pd = device.verbs().alloc_pd()?;
         self.connections.clear();
@@ -73,7 +73,7 @@ impl EventStore {
 }
 
 impl ConnectionEvents {
-    fn follow(&mut self, event: &cm::GsiEvent) {
+    fn record_event(&mut self, event: &cm::GsiEvent) {
         let mut end = |kind| _ = self.end.get_or_insert(Error::new(kind, event));
         match event {
             cm::GsiEvent::Reply(reply) => self.private_data.clone_from(&reply.peer.private_data),
@@ -106,7 +106,7 @@ impl App for EventSorter {
     ) -> Result<Interest, AppError> {
         match event {
             DeviceEvent::Cm(event) => lock(&self.0).sort(event),
-            DeviceEvent::Rebooted => lock(&self.0).start_again(device)?,
+            DeviceEvent::Rebooted => lock(&self.0).reset_after_reboot(device)?,
             _ => {}
         }
         Ok(Interest::Mine)

@@ -10,7 +10,7 @@ use rockfall_device::verbs::QpType;
 
 use super::backend::lock;
 use super::device::{DeviceRef, SharedDevice};
-use super::error::Lift;
+use super::error::MapError;
 use super::events::ConnectionEvents;
 use super::{ConnectOptions, Connection, Device, Error, QueuePair, Result};
 
@@ -24,7 +24,7 @@ impl Device {
     /// Listens on an rdma_cm port.
     pub fn listen(&self, port: u16) -> Result<Listener> {
         self.create(|device, store| {
-            device.listen(port).lift()?;
+            device.listen(port).map_error()?;
             store.listeners.insert(port, VecDeque::new());
             Ok(())
         })?;
@@ -87,19 +87,19 @@ impl ConnectRequest {
     pub fn accept(mut self, qp: &QueuePair, options: &ConnectOptions) -> Result<Connection> {
         let (qp, id) = (qp.0.clone(), self.request.id);
         self.device_ref.check_same(&qp.device_ref, "queue pair")?;
-        let wanted = match self.request.qp_type {
+        let requested_type = match self.request.qp_type {
             cm::ConnectedQpType::Rc => QpType::Rc,
             cm::ConnectedQpType::Uc => QpType::Uc,
         };
         self.device_ref.call(|it| {
-            if it.device.verbs().query_qp(qp.qpn).lift()?.init.qp_type != wanted {
+            if it.device.verbs().query_qp(qp.qpn).map_error()?.init.qp_type != requested_type {
                 return Err(Error::refused(format!(
-                    "the peer asks for a QP of type {wanted}"
+                    "the peer asks for a QP of type {requested_type}"
                 )));
             }
             it.device
                 .accept(it.now, id, &options.param(qp.qpn))
-                .lift()?;
+                .map_error()?;
             let private_data = self.private_data().to_vec();
             it.store.connections.insert(
                 id,
@@ -121,7 +121,7 @@ impl ConnectRequest {
             it.device
                 .gsi()
                 .reject(it.now, id, reason, private_data)
-                .lift()
+                .map_error()
         })
     }
 }

@@ -6,7 +6,7 @@ use rockfall_device::verbs::{Access, Mr, Remote, Sge};
 use rockfall_wire::Rkey;
 
 use super::device::DeviceRef;
-use super::error::Lift;
+use super::error::MapError;
 use super::{Device, Error, Result};
 
 /// Bytes that work requests and peers can reach. Dropping it revokes its keys at once.
@@ -29,7 +29,7 @@ pub struct RemoteAddr {
 }
 
 impl RemoteAddr {
-    pub(super) fn inner(self) -> Remote {
+    pub(super) fn to_remote(self) -> Remote {
         Remote {
             addr: self.addr,
             rkey: Rkey(self.rkey),
@@ -40,14 +40,14 @@ impl RemoteAddr {
 impl Device {
     /// Registers bytes, which the region then owns.
     pub fn register(&self, bytes: Vec<u8>, access: Access) -> Result<MemoryRegion> {
-        let (mr, device_ref) =
-            self.create(|device, store| device.verbs().reg_mr(store.pd, bytes, access).lift())?;
+        let (mr, device_ref) = self
+            .create(|device, store| device.verbs().reg_mr(store.pd, bytes, access).map_error())?;
         Ok(MemoryRegion { device_ref, mr })
     }
 }
 
 impl MemoryRegion {
-    /// Names a part of it, or all of it with `..`.
+    /// A part of the region, or all of it with `..`.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice> {
         let range = self.resolve(range)?;
         let length = u32::try_from(range.len());

@@ -8,7 +8,7 @@ use rockfall_wire::{Psn, Qkey, Qpn};
 
 use super::completion::OwnedCq;
 use super::device::DeviceRef;
-use super::error::Lift;
+use super::error::MapError;
 use super::{CompletionQueue, ConnectOptions, Device, Error, Result, Slice, Work};
 
 /// A send queue and a receive queue. It lasts as long as its [`Connection`](crate::Connection).
@@ -47,8 +47,11 @@ impl Device {
                 max_recv_sge: sges,
                 max_inline_data: 0,
             };
-            let qpn = verbs.create_qp(init).lift()?;
-            verbs.modify_qp(qpn, &first_step(kind)).lift().map(|()| qpn)
+            let qpn = verbs.create_qp(init).map_error()?;
+            verbs
+                .modify_qp(qpn, &init_attr(kind))
+                .map_error()
+                .map(|()| qpn)
         })?;
         let _cq = cq.0.clone();
         Ok(QueuePair(Arc::new(OwnedQp {
@@ -60,7 +63,7 @@ impl Device {
 }
 
 /// The move to INIT. The QP allows a peer everything, so that each region's own access decides.
-fn first_step(kind: QpType) -> QpAttr {
+fn init_attr(kind: QpType) -> QpAttr {
     if kind != QpType::Ud {
         return QpAttr::init(Access::READ_WRITE | Access::FLUSH_GLOBAL);
     }
@@ -98,20 +101,26 @@ impl QueuePair {
     pub fn post_send(&self, id: u64, work: &Work) -> Result<()> {
         self.0.device_ref.call(|it| {
             let request = work.request(id, it.device)?;
-            it.device.verbs().post_send(self.0.qpn, &request).lift()
+            it.device
+                .verbs()
+                .post_send(self.0.qpn, &request)
+                .map_error()
         })
     }
 
     /// Takes an RC or UC QP to RTS without the CM, to send from `psn` on, at the port's path MTU.
     pub fn pair(&self, psn: u32, peer: Endpoint, options: &ConnectOptions) -> Result<()> {
         self.0.device_ref.call(|it| {
-            let path = it.device.path_to(peer.ip).lift()?;
+            let path = it.device.path_to(peer.ip).map_error()?;
             let mut connection =
                 verbs::QpConnection::new(path, it.device.mtu(), checked_qpn(peer.qpn)?);
             connection.sq_psn = Psn::new(psn);
             connection.rq_psn = Psn::new(peer.psn);
             options.apply_to(&mut connection);
-            it.device.verbs().connect_qp(self.0.qpn, &connection).lift()
+            it.device
+                .verbs()
+                .connect_qp(self.0.qpn, &connection)
+                .map_error()
         })
     }
 

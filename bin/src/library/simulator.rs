@@ -9,7 +9,7 @@ use rockfall_host::Capture;
 use rockfall_sim::{Sim, StepOutcome};
 
 use super::backend::{Backend, lock};
-use super::error::Lift;
+use super::error::MapError;
 use super::{Device, Error, ErrorKind, Options, Result};
 
 /// Any number of devices on one switch. It needs no network, no root and no thread.
@@ -37,8 +37,8 @@ impl Simulator {
         let (node, store) = Device::assemble(builder)?;
         let mut state = lock(&self.0);
         let mac = node.device().mac();
-        if let Some(twin) = state.sim.nodes().find(|other| other.device().mac() == mac) {
-            let ip = twin.device().address();
+        if let Some(duplicate) = state.sim.nodes().find(|other| other.device().mac() == mac) {
+            let ip = duplicate.device().address();
             return Err(Error::refused(format!(
                 "the simulator has a device at {ip}; choose an address that ends differently"
             )));
@@ -49,11 +49,14 @@ impl Simulator {
                     "only a simulator's first device can have a capture",
                 ));
             }
-            state.capture = Some(Capture::create(path).lift()?);
+            state.capture = Some(Capture::create(path).map_error()?);
         }
         let index = state.sim.add(node);
         let state = self.0.clone();
-        Ok(Device::at(Backend::Simulated { state, index }, store))
+        Ok(Device::with_backend(
+            Backend::Simulated { state, index },
+            store,
+        ))
     }
 
     /// The virtual time since it was made.
@@ -85,12 +88,12 @@ impl SimState {
         &mut self,
         index: usize,
         timeout: Duration,
-        mut look: impl FnMut(&mut Node, Instant) -> Option<T>,
+        mut probe: impl FnMut(&mut Node, Instant) -> Option<T>,
     ) -> Result<Option<T>> {
         let deadline = self.sim.now() + timeout;
         let mut progress = StepOutcome::Moved;
         loop {
-            let found = self.call(index, &mut look);
+            let found = self.call(index, &mut probe);
             if found.is_some() || progress == StepOutcome::Deadline {
                 return Ok(found);
             }
@@ -116,6 +119,6 @@ impl SimState {
     pub(super) fn close(&mut self, index: usize) -> Result<()> {
         self.advance(Duration::ZERO);
         let capture = self.capture.take_if(|_| index == 0);
-        capture.map_or(Ok(()), Capture::finish).lift()
+        capture.map_or(Ok(()), Capture::finish).map_error()
     }
 }

@@ -6,7 +6,7 @@ use rockfall_device::Device;
 use rockfall_device::verbs::{Destination, SendFlags, SendWr, Sge, WrOperation};
 use rockfall_wire::Qkey;
 
-use super::error::Lift;
+use super::error::MapError;
 use super::queue_pair::checked_qpn;
 use super::{Error, RemoteAddr, Result, Slice};
 
@@ -40,17 +40,17 @@ impl Work {
 
     /// Writes the slices into the peer's memory.
     pub fn write(from: &[Slice], to: RemoteAddr) -> Self {
-        Self::new(WrOperation::Write(to.inner()), from)
+        Self::new(WrOperation::Write(to.to_remote()), from)
     }
 
     /// Reads the peer's memory into the slices.
     pub fn read(into: &[Slice], from: RemoteAddr) -> Self {
-        Self::new(WrOperation::Read(from.inner()), into)
+        Self::new(WrOperation::Read(from.to_remote()), into)
     }
 
     /// Replaces 8 aligned bytes of the peer's if they hold `compare`. `old` gets what they held.
     pub fn compare_swap(old: Slice, at: RemoteAddr, compare: u64, swap: u64) -> Self {
-        let remote = at.inner();
+        let remote = at.to_remote();
         Self::new(
             WrOperation::CompareSwap {
                 remote,
@@ -63,7 +63,7 @@ impl Work {
 
     /// Adds to 8 aligned bytes of the peer's. `old` gets what they held.
     pub fn fetch_add(old: Slice, at: RemoteAddr, add: u64) -> Self {
-        let remote = at.inner();
+        let remote = at.to_remote();
         Self::new(WrOperation::FetchAdd { remote, add }, &[old])
     }
 
@@ -115,7 +115,7 @@ impl Work {
             return Ok(request);
         };
         Ok(request.to(Destination {
-            path: device.path_to(ip).lift()?,
+            path: device.path_to(ip).map_error()?,
             qpn: checked_qpn(qpn)?,
             qkey: Qkey(qkey),
         }))

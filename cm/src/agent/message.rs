@@ -125,12 +125,12 @@ fn packet(mad: &Mad, kind: rmpp::Type) -> Mad {
 }
 
 /// An RMPP packet in the opposite direction to `mad`.
-fn packet_back(mad: &Mad, kind: rmpp::Type) -> Mad {
+fn reply_packet(mad: &Mad, kind: rmpp::Type) -> Mad {
     packet(mad, kind).with(header::METHOD, mad.method().reversed())
 }
 
 pub(super) fn ack(received: &Mad, segment: u32, window_last: u32) -> Mad {
-    packet_back(received, rmpp::Type::ACK)
+    reply_packet(received, rmpp::Type::ACK)
         .with(rmpp::SEGMENT, segment)
         .with(rmpp::NEW_WINDOW_LAST, window_last)
 }
@@ -141,7 +141,7 @@ pub(super) fn refusal(received: &Mad, status: rmpp::Status) -> Mad {
         rmpp::Status::RESOURCES_EXHAUSTED => rmpp::Type::STOP,
         _ => rmpp::Type::ABORT,
     };
-    packet_back(received, kind).with(rmpp::STATUS, status)
+    reply_packet(received, kind).with(rmpp::STATUS, status)
 }
 
 /// The ABORT with which the sender of `sent` gives up.

@@ -71,7 +71,7 @@ impl Transaction {
     }
 
     /// A hash of every field but the transaction id, and that id.
-    pub(crate) fn numbered(self) -> (u64, u64) {
+    pub(crate) fn series_and_tid(self) -> (u64, u64) {
         (FxBuildHasher.hash_one(Self { tid: 0, ..self }), self.tid)
     }
 
@@ -200,13 +200,15 @@ impl Agents {
     fn recipient(&self, port: &mut GsiPort, from: Address, mad: &Mad) -> Option<AgentId> {
         let key = Transaction::of(from, mad);
         let agent = if key.is_response {
-            self.senders.get(&key.reversed()).and_then(Sender::asker)
+            self.senders
+                .get(&key.reversed())
+                .and_then(Sender::waiting_agent)
         } else {
             self.registry.server_of(mad)
         };
         if agent.is_none() {
             refuse_unserved(port, from, mad);
-        } else if !key.is_response && !port.takes_events() {
+        } else if !key.is_response && !port.has_room_for_events() {
             port.counters.mad_drop_limit += 1;
             return None;
         }

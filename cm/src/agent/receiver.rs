@@ -15,8 +15,8 @@ use crate::port::{GsiPort, Waiter};
 use crate::{Address, Retry};
 
 // These three values are the same as in Linux.
-const WINDOW: u32 = 64;
-const TOTAL_TIME: Duration = Duration::from_secs(40);
+const WINDOW_SEGMENTS: u32 = 64;
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(40);
 const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
@@ -38,7 +38,7 @@ impl Receiver {
     }
 
     /// Takes a segment within the window. Returns whether the message is now whole.
-    fn take(&mut self, number: u32, mad: &Mad) -> Result<bool, rmpp::Status> {
+    fn add_segment(&mut self, number: u32, mad: &Mad) -> Result<bool, rmpp::Status> {
         if number > self.received {
             self.out_of_order.insert(number, mad.clone());
         }
@@ -59,12 +59,14 @@ impl Receiver {
         self.check_length(false).map(|()| false)
     }
 
-    fn check_length(&self, whole: bool) -> Result<(), rmpp::Status> {
-        let so_far = self.message.data.len()
+    fn check_length(&self, is_whole: bool) -> Result<(), rmpp::Status> {
+        let received_len = self.message.data.len()
             + self.received as usize * class_header_len(&self.message.headers);
         match self.message.headers.get(rmpp::PAYLOAD_LENGTH) as usize {
             0 => Ok(()),
-            announced if so_far == announced || (so_far < announced && !whole) => Ok(()),
+            announced if received_len == announced || (received_len < announced && !is_whole) => {
+                Ok(())
+            }
             _ => Err(rmpp::Status::BAD_LENGTH),
         }
     }
@@ -143,16 +145,16 @@ impl Agents {
             port.counters.mad_drop_unmatched += 1;
             return Ok(());
         };
-        let before = receiver.bytes();
-        let whole = receiver.take(number, mad);
-        *bytes = *bytes - before + receiver.bytes();
+        let bytes_before = receiver.bytes();
+        let is_whole = receiver.add_segment(number, mad);
+        *bytes = *bytes - bytes_before + receiver.bytes();
         if *bytes > port.config.limits.rmpp_bytes {
             return Err(rmpp::Status::RESOURCES_EXHAUSTED);
         }
-        if whole? {
+        if is_whole? {
             self.finish_receiver(port, now, key);
         } else if receiver.received == receiver.window_last {
-            receiver.window_last = receiver.window_last.saturating_add(WINDOW);
+            receiver.window_last = receiver.window_last.saturating_add(WINDOW_SEGMENTS);
             port.send_low_priority(from, receiver.ack());
         } else if number <= receiver.acked {
             port.send_low_priority(from, receiver.ack());
@@ -176,7 +178,7 @@ impl Agents {
             return Err(rmpp::Status::RESOURCES_EXHAUSTED);
         }
         if key.is_response {
-            self.await_rest(port, key.reversed());
+            self.stop_retrying_request(port, key.reversed());
         }
         let receiver = Receiver {
             agent,
@@ -192,7 +194,7 @@ impl Agents {
         };
         self.receivers.open.insert(key, receiver);
         port.tracker
-            .start(now, Waiter::Receiver(key), Retry::once(TOTAL_TIME));
+            .start(now, Waiter::Receiver(key), Retry::once(TRANSFER_TIMEOUT));
         Ok(())
     }
 

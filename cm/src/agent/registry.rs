@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Message;
 use crate::GsiError;
-use crate::error::{Result, at_most};
+use crate::error::{Result, check_at_most};
 
 /// Names a registered agent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -95,7 +95,11 @@ impl Registry {
         if class == Class::CM || class.is_subnet_management() {
             return Err(GsiError::ReservedClass(class));
         }
-        let protocol = Protocol::new(class, class_version, at_most("the OUI", oui, 0xff_ffff)?);
+        let protocol = Protocol::new(
+            class,
+            class_version,
+            check_at_most("the OUI", oui, 0xff_ffff)?,
+        );
         for &method in methods {
             if method.is_response() {
                 return Err(GsiError::NotARequest(method));

@@ -8,7 +8,7 @@ use rockfall_wire::mad::{Mad, TooLong, header, rmpp};
 
 use super::message::{ack, sender_abort, without_rmpp};
 use super::{AgentId, Agents, MadFailure, Message, Transaction};
-use crate::error::{Result, room_under};
+use crate::error::{Result, check_room_under};
 use crate::port::{GsiPort, Waiter};
 use crate::tracker::Expiry;
 use crate::{Address, Gsi, GsiError, GsiEvent, Retry};
@@ -63,7 +63,7 @@ impl Body {
 
 impl Sender {
     /// The agent, if it waits for a response.
-    pub(super) fn asker(&self) -> Option<AgentId> {
+    pub(super) fn waiting_agent(&self) -> Option<AgentId> {
         self.wants_response.then_some(self.agent)
     }
 
@@ -131,7 +131,7 @@ impl Gsi {
         let Self { port, agents, .. } = self;
         let limits = port.config.limits;
         agents.registry.check(agent, &message.headers)?;
-        room_under("transactions", limits.transactions, agents.senders.len())?;
+        check_room_under("transactions", limits.transactions, agents.senders.len())?;
         port.check_outbox()?;
         if !message.headers.method().is_response() {
             message.headers.set(header::TID, port.next_tid());
@@ -221,7 +221,8 @@ impl Agents {
         if sender.wants_response {
             // The ACK of segment 0 reverses the transfer's direction, and opens the response's
             // window.
-            port.send(from, ack(mad, 0, 1));
+            let (segment, window_last) = (0, 1);
+            port.send(from, ack(mad, segment, window_last));
             sender.body = Body::Delivered;
         } else {
             port.report(GsiEvent::MadSent {
@@ -234,7 +235,7 @@ impl Agents {
     }
 
     /// Stops retrying a request whose RMPP response has begun. The receiver's timer takes over.
-    pub(super) fn await_rest(&mut self, port: &mut GsiPort, key: Transaction) {
+    pub(super) fn stop_retrying_request(&mut self, port: &mut GsiPort, key: Transaction) {
         if let Some(sender) = self.senders.get_mut(&key) {
             sender.body = Body::Delivered;
             self.ready.remove(&key);
@@ -313,10 +314,10 @@ impl SendWindow {
         if acked > self.last.min(segments) {
             return Err(rmpp::Status::SEGMENT_TOO_BIG);
         }
-        let progress = acked > self.acked;
+        let made_progress = acked > self.acked;
         self.acked = self.acked.max(acked);
         self.sent = self.sent.max(acked);
         self.last = self.last.max(last);
-        Ok(progress)
+        Ok(made_progress)
     }
 }

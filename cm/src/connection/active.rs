@@ -22,7 +22,7 @@ impl Gsi {
         let state = CmState::ReqSent {
             req: Box::new(req.clone()),
             manual_rtu: connect.manual_rtu,
-            delayed: false,
+            got_mra: false,
         };
         let mut connection = ConnectionRecord::new(id, connect.path, &req, retry, state);
         connection.qpn = connect.param.qpn;
@@ -33,7 +33,7 @@ impl Gsi {
     }
 
     pub(crate) fn handle_rep(&mut self, now: Instant, from: Address, rep: &Mad) {
-        let Some(connection) = self.connections.addressed(from, rep) else {
+        let Some(connection) = self.connections.addressee_of(from, rep) else {
             return self.refuse(from, rep, Refusal::Invalid(RejectReason::INVALID_COMM_ID));
         };
         let CmState::ReqSent {
@@ -64,7 +64,7 @@ impl Gsi {
             self.port.tracker.stop(Waiter::Connection(id));
             self.connections.pair(id, remote);
             self.connections
-                .enter(id, CmState::RepReceived { promised: None });
+                .enter(id, CmState::RepReceived { mra_timeout: None });
             self.port.report(GsiEvent::Reply(Reply {
                 id,
                 peer: REP.read(rep),

@@ -11,11 +11,12 @@ use crate::port::Waiter;
 use crate::{Address, Gsi, GsiEvent};
 
 impl Gsi {
-    /// Leaves to the owner all that Linux's CM leaves to its consumer. The read depths in the REP
-    /// are not reduced to the peer's. After a DREQ and its [`GsiEvent::Disconnected`], the DREP and
-    /// timewait wait for [`disconnect`](Self::disconnect) or [`destroy`](Self::destroy).
+    /// Gives the application the decisions that Linux's CM leaves to its consumer. The read depths
+    /// in the REP are not reduced to the peer's. After a DREQ and its [`GsiEvent::Disconnected`],
+    /// the DREP and timewait wait for [`disconnect`](Self::disconnect) or
+    /// [`destroy`](Self::destroy).
     pub fn leave_to_owner(&mut self, id: CommId) -> Result<()> {
-        self.connections.owned(id)?.is_manual = true;
+        self.connections.live_mut(id)?.is_manual = true;
         Ok(())
     }
 
@@ -29,15 +30,15 @@ impl Gsi {
     ///
     /// Without this call, a repeated message gets an MRA of 65 s, as from rdma_cm.
     pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<()> {
-        let connection = self.connections.owned(id)?;
-        if let CmState::ReqReceived { promised, .. } | CmState::RepReceived { promised } =
+        let connection = self.connections.live_mut(id)?;
+        if let CmState::ReqReceived { mra_timeout, .. } | CmState::RepReceived { mra_timeout } =
             &mut connection.state
         {
-            *promised = Some(service_timeout);
+            *mra_timeout = Some(service_timeout);
         }
         let mra = connection
             .mra()
-            .ok_or(connection.cannot("send an MRA for"))?;
+            .ok_or(connection.wrong_state_error("send an MRA for"))?;
         self.port.send(connection.path, mra);
         Ok(())
     }
@@ -46,11 +47,11 @@ impl Gsi {
     /// stops waiting for one, which is right once data has arrived. [`GsiEvent::Established`]
     /// follows, unless it has come already.
     pub fn establish(&mut self, id: CommId) -> Result<()> {
-        let connection = self.connections.owned(id)?;
+        let connection = self.connections.live_mut(id)?;
         match connection.state {
             CmState::RepSent { .. } | CmState::RepReceived { .. } => self.finish_handshake(id),
             CmState::Established => {}
-            _ => return Err(connection.cannot("establish")),
+            _ => return Err(connection.wrong_state_error("establish")),
         }
         Ok(())
     }
@@ -76,14 +77,14 @@ impl Gsi {
     }
 
     pub(crate) fn handle_mra(&mut self, now: Instant, from: Address, mad: &Mad) {
-        let connection = self.connections.addressed(from, mad);
+        let connection = self.connections.addressee_of(from, mad);
         let waiting = connection.and_then(|connection| {
             match (&mut connection.state, mad.get(mra::SUBJECT)) {
-                (CmState::ReqSent { delayed, .. }, Subject::REQ)
-                | (CmState::RepSent { delayed, .. }, Subject::REP) => Some((
+                (CmState::ReqSent { got_mra, .. }, Subject::REQ)
+                | (CmState::RepSent { got_mra, .. }, Subject::REP) => Some((
                     connection.id,
                     connection.round_trip,
-                    std::mem::replace(delayed, true),
+                    std::mem::replace(got_mra, true),
                 )),
                 _ => None,
             }
@@ -107,7 +108,7 @@ impl Gsi {
     }
 
     pub(crate) fn handle_lap(&mut self, from: Address, lap: &Mad) {
-        let status = match self.connections.addressed(from, lap) {
+        let status = match self.connections.addressee_of(from, lap) {
             Some(ConnectionRecord {
                 state: CmState::Established,
                 ..

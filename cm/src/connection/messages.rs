@@ -9,7 +9,7 @@ use rockfall_wire::mad::{Field, Mad};
 use rockfall_wire::{Bth, CommId, Guid, Mtu, Path, Psn, Qpn};
 
 use super::{Agreement, ConnParam, Connect, ConnectedQpType};
-use crate::error::{Result, at_most};
+use crate::error::{Result, check_at_most};
 use crate::port::GsiPort;
 use crate::service::with_private_data;
 
@@ -73,7 +73,7 @@ impl EndFields {
             .with(self.initiator_depth, param.initiator_depth)
             .with(
                 self.rnr_retry_count,
-                at_most("the RNR retry count", param.rnr_retry_count, 7)?,
+                check_at_most("the RNR retry count", param.rnr_retry_count, 7)?,
             )
             .with(self.flow_control, param.flow_control)
             .with(self.srq, param.srq);
@@ -82,7 +82,7 @@ impl EndFields {
 }
 
 pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad> {
-    at_most("the ECE vendor id", ece.vendor_id, 0xff_ffff)?;
+    check_at_most("the ECE vendor id", ece.vendor_id, 0xff_ffff)?;
     ece.write(&mut mad);
     Ok(mad)
 }
@@ -90,7 +90,7 @@ pub(crate) fn with_ece(mut mad: Mad, ece: Ece) -> Result<Mad> {
 pub(super) fn build_req(port: &mut GsiPort, id: CommId, connect: &Connect) -> Result<Mad> {
     let &Connect { path, timing, .. } = connect;
     let mtu = connect.mtu.unwrap_or(port.config.mtu);
-    at_most(
+    check_at_most(
         "the path MTU",
         mtu.bytes() as u32,
         port.config.mtu.bytes() as u32,
@@ -108,7 +108,7 @@ pub(super) fn build_req(port: &mut GsiPort, id: CommId, connect: &Connect) -> Re
         .with(req::PATH_MTU, mtu.code())
         .with(
             req::RETRY_COUNT,
-            at_most("the retry count", connect.retry_count, 7)?,
+            check_at_most("the retry count", connect.retry_count, 7)?,
         )
         .with(req::REMOTE_CM_RESPONSE_TIMEOUT, timing.response_timeout)
         .with(req::LOCAL_CM_RESPONSE_TIMEOUT, timing.own_response_timeout)
@@ -207,23 +207,23 @@ impl Agreement {
     fn new(
         path: Path,
         req: &Mad,
-        (our, ours): (&EndFields, &Mad),
-        (their, theirs): (&EndFields, &Mad),
+        (our_fields, our_mad): (&EndFields, &Mad),
+        (their_fields, their_mad): (&EndFields, &Mad),
     ) -> Self {
         Self {
-            qpn: ours.get(our.qpn),
+            qpn: our_mad.get(our_fields.qpn),
             path,
             path_mtu: Mtu::from_code(req.get(req::PATH_MTU)).unwrap_or_default(),
-            dest_qpn: theirs.get(their.qpn),
-            rq_psn: ours.get(our.starting_psn),
-            sq_psn: theirs.get(their.starting_psn),
-            max_dest_rd_atomic: ours.get(our.responder_resources),
-            max_rd_atomic: ours
-                .get(our.initiator_depth)
-                .min(theirs.get(their.responder_resources)),
+            dest_qpn: their_mad.get(their_fields.qpn),
+            rq_psn: our_mad.get(our_fields.starting_psn),
+            sq_psn: their_mad.get(their_fields.starting_psn),
+            max_dest_rd_atomic: our_mad.get(our_fields.responder_resources),
+            max_rd_atomic: our_mad
+                .get(our_fields.initiator_depth)
+                .min(their_mad.get(their_fields.responder_resources)),
             timeout: req.get(req::PRIMARY.ack_timeout),
             retry_cnt: req.get(req::RETRY_COUNT),
-            rnr_retry: theirs.get(their.rnr_retry_count),
+            rnr_retry: their_mad.get(their_fields.rnr_retry_count),
         }
     }
 }

@@ -26,7 +26,7 @@ pub struct ConnParam {
     pub responder_resources: u8,
     /// The reads and atomics that this end wants to have outstanding.
     pub initiator_depth: u8,
-    /// How often the other end's QP retries after an RNR NAK, up to 7, which is for ever.
+    /// How many times the other end's QP retries after an RNR NAK, up to 7, which is for ever.
     pub rnr_retry_count: u8,
     /// Whether the end gives end-to-end credits.
     pub flow_control: bool,

@@ -18,8 +18,8 @@ impl Gsi {
     /// match. Move the QP to RTS before the next transmit. [`GsiEvent::Established`] follows, or
     /// else [`GsiEvent::Rejected`], [`GsiEvent::Unreachable`] or [`GsiEvent::Disconnected`].
     pub fn accept(&mut self, now: Instant, id: CommId, param: &ConnParam) -> Result<Agreement> {
-        let connection = self.connections.owned(id)?;
-        let req = connection.req_to("accept")?;
+        let connection = self.connections.live_mut(id)?;
+        let req = connection.unanswered_req_for("accept")?;
         let mut rep = build_rep(&mut self.port, id, req, param)?;
         if connection.is_manual {
             rep = (rep.with(rep::RESPONDER_RESOURCES, param.responder_resources))
@@ -35,25 +35,27 @@ impl Gsi {
             id,
             CmState::RepSent {
                 rep: Box::new(rep),
-                delayed: false,
+                got_mra: false,
             },
         );
         Ok(agreement)
     }
 
-    /// The attributes that [`accept`](Self::accept) would return, for an owner that modifies its QP
-    /// first. Give both calls the same starting PSN.
+    /// The attributes that [`accept`](Self::accept) would return, for an application that modifies
+    /// its QP first. Give both calls the same starting PSN.
     pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement> {
-        let connection = self.connections.owned(id)?;
-        let req = connection.req_to("accept")?;
+        let connection = self.connections.live_mut(id)?;
+        let req = connection.unanswered_req_for("accept")?;
         let rep = build_rep(&mut self.port, id, req, param)?;
         Ok(Agreement::of_passive(connection.path, req, &rep))
     }
 
-    /// Discards an [`GsiEvent::Request`] without answering, for an owner that has no room for it.
-    /// The peer's retry arrives as a new request.
+    /// Discards an [`GsiEvent::Request`] without answering, for an application that has no room for
+    /// it. The peer's retry arrives as a new request.
     pub fn ignore(&mut self, id: CommId) -> Result<()> {
-        self.connections.owned(id)?.req_to("ignore")?;
+        self.connections
+            .live_mut(id)?
+            .unanswered_req_for("ignore")?;
         self.port.counters.cm_refused_limit += 1;
         self.connections.remove(id);
         Ok(())
@@ -75,12 +77,17 @@ impl Gsi {
         } else if let Some(stale) = self.connections.with_remote_qp(remote) {
             self.refuse(from, req, Refusal::Stale);
             self.end_stale(now, stale);
-        } else if let Err(refusal) = self.open(from, req, remote) {
+        } else if let Err(refusal) = self.open_connection(from, req, remote) {
             self.refuse(from, req, refusal);
         }
     }
 
-    fn open(&mut self, from: Address, req: &Mad, remote: RemoteEnd) -> Result<(), Refusal> {
+    fn open_connection(
+        &mut self,
+        from: Address,
+        req: &Mad,
+        remote: RemoteEnd,
+    ) -> Result<(), Refusal> {
         let (qp_type, path) =
             check_req(req, from.path, self.port.config.mtu).map_err(Refusal::Invalid)?;
         let service = req.get(req::SERVICE_ID);
@@ -95,7 +102,7 @@ impl Gsi {
         };
         let state = CmState::ReqReceived {
             req: Box::new(req.clone()),
-            promised: None,
+            mra_timeout: None,
         };
         self.connections
             .insert(ConnectionRecord::new(id, path, req, retry, state));
@@ -116,7 +123,7 @@ impl Gsi {
     }
 
     pub(crate) fn handle_rtu(&mut self, from: Address, rtu: &Mad) {
-        match self.connections.addressed(from, rtu) {
+        match self.connections.addressee_of(from, rtu) {
             Some(&mut ConnectionRecord {
                 id,
                 state: CmState::RepSent { .. },

@@ -18,29 +18,30 @@ const SERVICE_TIMEOUT: CmTimeout = CmTimeout::from_code(24);
 /// Messages are boxed, so that an established connection is small.
 #[derive(Debug)]
 pub(super) enum CmState {
-    /// `delayed` is set by the peer's MRA.
+    /// `got_mra` is set by the peer's MRA.
     ReqSent {
         req: Box<Mad>,
         manual_rtu: bool,
-        delayed: bool,
+        got_mra: bool,
     },
-    /// `promised` is the service timeout in our MRA.
+    /// `mra_timeout` is the service timeout in our MRA.
     ReqReceived {
         req: Box<Mad>,
-        promised: Option<CmTimeout>,
+        mra_timeout: Option<CmTimeout>,
     },
     RepSent {
         rep: Box<Mad>,
-        delayed: bool,
+        got_mra: bool,
     },
     RepReceived {
-        promised: Option<CmTimeout>,
+        mra_timeout: Option<CmTimeout>,
     },
     Established,
     DreqSent {
         dreq: Box<Mad>,
     },
-    /// The DREP waits for the owner. `from` is boxed so that it does not enlarge every connection.
+    /// The DREP waits for the application. `from` is boxed so that it does not enlarge every
+    /// connection.
     DreqReceived {
         from: Box<Address>,
         drep: Box<Mad>,
@@ -48,20 +49,20 @@ pub(super) enum CmState {
     TimeWait,
 }
 
-/// A connection's state, as the owner sees it.
+/// A connection's state, as the application sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// Our REQ waits for its REP.
     RequestSent,
-    /// The peer's REQ waits for the owner.
+    /// The peer's REQ waits for the application.
     RequestReceived,
     /// Our REP waits for its RTU.
     ReplySent,
-    /// The peer's REP waits for the owner.
+    /// The peer's REP waits for the application.
     ReplyReceived,
     /// The handshake is over.
     Established,
-    /// The peer's DREQ waits for the owner.
+    /// The peer's DREQ waits for the application.
     DisconnectReceived,
     /// Our DREQ waits for its DREP, or the connection is in timewait.
     Disconnecting,
@@ -88,7 +89,7 @@ impl CmState {
         }
     }
 
-    /// The peer's message that our owner has yet to answer.
+    /// The peer's message that the application has yet to answer.
     fn subject(&self) -> Subject {
         match self {
             Self::ReqReceived { .. } => Subject::REQ,
@@ -146,14 +147,14 @@ pub(super) struct ConnectionRecord {
     pub(super) id: CommId,
     pub(super) state: CmState,
     pub(super) path: Path,
-    /// Our QP, once the owner has named it.
+    /// Our QP, once the application has named it.
     pub(super) qpn: Qpn,
     /// All zeros, as on the wire, until the REP has come.
     pub(super) remote: RemoteEnd,
     pub(super) retry: Retry,
     /// The round-trip time, from the REQ's ACK timeout.
     pub(super) round_trip: Duration,
-    /// Set once the owner has had its last event, or wants no more.
+    /// Set once the application has had its last event, or wants no more.
     pub(super) abandoned: bool,
     /// Set if our DREQ is due to a stale connection.
     pub(super) stale: bool,
@@ -186,9 +187,9 @@ impl ConnectionRecord {
             .with(REMOTE_COMM_ID, self.remote.id)
     }
 
-    /// The MRA for the message that the owner has yet to answer, if there is one.
+    /// The MRA for the message that the application has yet to answer, if there is one.
     pub(super) fn mra(&self) -> Option<Mad> {
-        let (CmState::ReqReceived { promised, .. } | CmState::RepReceived { promised }) =
+        let (CmState::ReqReceived { mra_timeout, .. } | CmState::RepReceived { mra_timeout }) =
             self.state
         else {
             return None;
@@ -196,7 +197,7 @@ impl ConnectionRecord {
         let mad = self
             .message(Kind::Mra)
             .with(mra::SUBJECT, self.state.subject());
-        Some(mad.with(mra::SERVICE_TIMEOUT, promised.unwrap_or(SERVICE_TIMEOUT)))
+        Some(mad.with(mra::SERVICE_TIMEOUT, mra_timeout.unwrap_or(SERVICE_TIMEOUT)))
     }
 
     pub(super) fn rej(&self, reason: RejectReason, own_guid: Guid) -> Mad {
@@ -214,14 +215,14 @@ impl ConnectionRecord {
     }
 
     /// The unanswered REQ that `call` needs.
-    pub(super) fn req_to(&self, call: &'static str) -> Result<&Mad> {
+    pub(super) fn unanswered_req_for(&self, call: &'static str) -> Result<&Mad> {
         match &self.state {
             CmState::ReqReceived { req, .. } => Ok(req),
-            _ => Err(self.cannot(call)),
+            _ => Err(self.wrong_state_error(call)),
         }
     }
 
-    pub(super) fn cannot(&self, call: &'static str) -> GsiError {
+    pub(super) fn wrong_state_error(&self, call: &'static str) -> GsiError {
         GsiError::WrongState {
             id: self.id,
             call,

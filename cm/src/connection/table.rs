@@ -33,10 +33,11 @@ impl Connections {
     }
 
     pub(crate) fn outstanding(&self) -> impl Iterator<Item = String> {
-        let at_rest = |state: &CmState| matches!(state, CmState::Established | CmState::TimeWait);
+        let is_settled =
+            |state: &CmState| matches!(state, CmState::Established | CmState::TimeWait);
         self.by_id
             .values()
-            .filter(move |connection| !at_rest(&connection.state))
+            .filter(move |connection| !is_settled(&connection.state))
             .map(
                 |ConnectionRecord {
                      id, path, state, ..
@@ -55,13 +56,13 @@ impl Connections {
         self.by_id.get(&id)
     }
 
-    /// For changing fields. [`Self::enter`] changes the state.
+    /// Do not change the state through this reference: use [`Self::enter`].
     pub(super) fn get_mut(&mut self, id: CommId) -> Option<&mut ConnectionRecord> {
         self.by_id.get_mut(&id)
     }
 
-    /// The connection that a call names.
-    pub(super) fn owned(&mut self, id: CommId) -> Result<&mut ConnectionRecord> {
+    /// The connection with this id, unless it has ended for the application.
+    pub(super) fn live_mut(&mut self, id: CommId) -> Result<&mut ConnectionRecord> {
         self.get_mut(id)
             .filter(|connection| !connection.abandoned)
             .ok_or(GsiError::UnknownId(id))
@@ -69,7 +70,11 @@ impl Connections {
 
     /// The connection that a message is for. Until the REP has come, the sender's id is not
     /// checked.
-    pub(super) fn addressed(&mut self, from: Address, mad: &Mad) -> Option<&mut ConnectionRecord> {
+    pub(super) fn addressee_of(
+        &mut self,
+        from: Address,
+        mad: &Mad,
+    ) -> Option<&mut ConnectionRecord> {
         self.get_mut(mad.get(REMOTE_COMM_ID)).filter(|connection| {
             let unpaired = matches!(connection.state, CmState::ReqSent { .. });
             connection.path.remote == from.path.remote

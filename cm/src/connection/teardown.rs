@@ -1,4 +1,5 @@
-//! Every way that a connection ends: REJ, DREQ, a timeout, a stale QP, or the owner's `destroy`.
+//! Every way that a connection ends: REJ, DREQ, a timeout, a stale QP, or the application's
+//! `destroy`.
 
 use rockfall_clock::Instant;
 use rockfall_wire::CommId;
@@ -24,11 +25,11 @@ impl Gsi {
         if self.lookups.contains(id) {
             return self.reject_lookup(id, private_data);
         }
-        let connection = self.connections.owned(id)?;
+        let connection = self.connections.live_mut(id)?;
         let (CmState::ReqReceived { .. } | CmState::RepSent { .. } | CmState::RepReceived { .. }) =
             connection.state
         else {
-            return Err(connection.cannot("reject"));
+            return Err(connection.wrong_state_error("reject"));
         };
         let rej = connection.rej(reason, self.port.config.guid);
         self.port.send(
@@ -40,11 +41,12 @@ impl Gsi {
     }
 
     /// Sends a DREQ, at any time after the REP. [`GsiEvent::Disconnected`] follows, unless it has
-    /// come already. If a DREP was [left to the owner](Self::leave_to_owner), that is sent instead.
+    /// come already. If a DREP was [left to the application](Self::leave_to_owner), that is sent
+    /// instead.
     pub fn disconnect(&mut self, now: Instant, id: CommId) -> Result<()> {
-        let connection = self.connections.owned(id)?;
+        let connection = self.connections.live_mut(id)?;
         if !connection.state.is_past_rep() {
-            return Err(connection.cannot("disconnect"));
+            return Err(connection.wrong_state_error("disconnect"));
         }
         match connection.state {
             CmState::DreqReceived { .. } => self.send_drep(now, id),
@@ -54,9 +56,9 @@ impl Gsi {
     }
 
     /// Destroys an id in any state, and returns at once. The peer gets a REJ or a DREQ, and the
-    /// owner gets no further event. Does nothing for an id that has ended.
+    /// application gets no further event. Does nothing for an id that has ended.
     pub fn destroy(&mut self, now: Instant, id: CommId) {
-        let Ok(connection) = self.connections.owned(id) else {
+        let Ok(connection) = self.connections.live_mut(id) else {
             return self.destroy_lookup(id);
         };
         connection.abandoned = true;
@@ -71,7 +73,7 @@ impl Gsi {
 
     /// Drops a connection as a crash does: the peer gets no REJ and no DREQ.
     pub fn forget(&mut self, id: CommId) {
-        if self.connections.owned(id).is_err() {
+        if self.connections.live_mut(id).is_err() {
             return self.destroy_lookup(id);
         }
         self.port.tracker.stop(Waiter::Connection(id));
@@ -149,7 +151,8 @@ impl Gsi {
         }
     }
 
-    /// Tells the owner, and frees the id: at once, or after timewait if a QP may have used it.
+    /// Tells the application, and frees the id: at once, or after timewait if a QP may have used
+    /// it.
     fn close(&mut self, now: Instant, id: CommId, event: Option<GsiEvent>) {
         let Some(connection) = self.connections.get_mut(id) else {
             return;
@@ -178,7 +181,7 @@ impl Gsi {
 
     pub(crate) fn handle_rej(&mut self, now: Instant, from: Address, rej: &Mad) {
         let reason = rej.get(rej::REASON);
-        let connection = match self.connections.addressed(from, rej) {
+        let connection = match self.connections.addressee_of(from, rej) {
             Some(connection) => Some(&*connection),
             None if reason == RejectReason::TIMEOUT => self
                 .connections
@@ -211,7 +214,7 @@ impl Gsi {
 
     pub(crate) fn handle_dreq(&mut self, now: Instant, from: Address, dreq: &Mad) {
         let drep = Kind::Drep.reply_to(dreq);
-        let Some(connection) = self.connections.addressed(from, dreq) else {
+        let Some(connection) = self.connections.addressee_of(from, dreq) else {
             // Probably our DREP was lost, and timewait has since ended.
             return self.repeat_answer(from, Some(drep));
         };
@@ -239,7 +242,7 @@ impl Gsi {
     }
 
     pub(crate) fn handle_drep(&mut self, now: Instant, from: Address, drep: &Mad) {
-        match self.connections.addressed(from, drep) {
+        match self.connections.addressee_of(from, drep) {
             Some(&mut ConnectionRecord {
                 id,
                 state: CmState::DreqSent { .. },

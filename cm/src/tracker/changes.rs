@@ -39,14 +39,14 @@ impl Default for IndexChanges {
 impl IndexChanges {
     #[inline(always)]
     pub(super) fn push(&mut self, change: IndexChange) {
-        let (word, bit) = mark(change.hash());
+        let (word, bit) = mark_position(change.hash());
         self.marks[word] |= bit;
         self.list.push(change);
     }
 
     /// Whether any change is for a key with this hash.
     pub(super) fn has_hash(&self, hash: u32) -> bool {
-        let (word, bit) = mark(hash);
+        let (word, bit) = mark_position(hash);
         self.marks[word] & bit != 0 && self.list.iter().any(|change| change.hash() == hash)
     }
 
@@ -56,6 +56,6 @@ impl IndexChanges {
     }
 }
 
-fn mark(hash: u32) -> (usize, u64) {
+fn mark_position(hash: u32) -> (usize, u64) {
     (hash as usize / 64 % MARK_WORDS, 1 << (hash % 64))
 }

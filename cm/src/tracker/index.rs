@@ -1,4 +1,4 @@
-//! From a key's hash to the place of its wait, in one cache line.
+//! Maps a key's hash to its wait's place in the slab. A lookup usually reads one cache line.
 //!
 //! The table uses linear probing. It is at most a third full, or an eighth while it fits in cache.
 //! The standard map cannot be asked to fetch the memory of many lookups at once.
@@ -7,11 +7,11 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use super::{FITS_IN_CACHE, Waiter};
+use super::{MAX_WAITS_IN_CACHE, Waiter};
 
-/// How many consecutive numbers share a stretch of the table.
-const RUN: u64 = 32;
-/// The distance in cells between consecutive numbers. With less, overlapping runs make searches
+/// How many consecutive ids get neighbouring cells.
+const RUN_LEN: u64 = 32;
+/// The distance in cells between consecutive ids. With less, overlapping runs make searches
 /// long.
 const STRIDE: u64 = 3;
 
@@ -39,10 +39,10 @@ pub(super) struct Index {
 pub(super) fn hash_of(key: &Waiter) -> u32 {
     let (series, number) = match key {
         Waiter::Connection(id) | Waiter::Lookup(id) => (0, id.0.into()),
-        Waiter::Sender(transaction) | Waiter::Receiver(transaction) => transaction.numbered(),
+        Waiter::Sender(transaction) | Waiter::Receiver(transaction) => transaction.series_and_tid(),
     };
-    let run = FxBuildHasher.hash_one((series, number / RUN));
-    run.wrapping_add(number % RUN * STRIDE) as u32
+    let run = FxBuildHasher.hash_one((series, number / RUN_LEN));
+    run.wrapping_add(number % RUN_LEN * STRIDE) as u32
 }
 
 impl Default for Index {
@@ -55,32 +55,32 @@ impl Default for Index {
 }
 
 impl Index {
-    /// Reads where a search for the hash begins, with no branch on what is there.
+    /// Loads into the cache the cells where a search for `hash` begins. The result has no meaning.
     pub(super) fn prefetch(&self, hash: u32) -> u32 {
         let home = self.wrap(hash as usize);
         self.cells[home].hash ^ self.cells[self.wrap(home + 1)].hash
     }
 
-    /// The first link with this hash whose place is the wanted one.
+    /// The first entry with this hash whose place is the wanted one.
     pub(super) fn find(&self, hash: u32, is_wanted: impl Fn(u32) -> bool) -> Option<IndexEntry> {
-        let cell = self.search(hash, |link| link.hash == hash && is_wanted(link.place));
-        Some(self.cells[cell]).filter(|&link| link != VACANT)
+        let cell = self.search(hash, |entry| entry.hash == hash && is_wanted(entry.place));
+        Some(self.cells[cell]).filter(|&entry| entry != VACANT)
     }
 
-    pub(super) fn insert(&mut self, link: IndexEntry) {
+    pub(super) fn insert(&mut self, entry: IndexEntry) {
         self.len += 1;
-        let cells_each = if self.len > FITS_IN_CACHE { 3 } else { 8 };
-        if cells_each * self.len > self.cells.len() {
+        let min_cells_per_entry = if self.len > MAX_WAITS_IN_CACHE { 3 } else { 8 };
+        if min_cells_per_entry * self.len > self.cells.len() {
             let larger = vec![VACANT; 2 * self.cells.len()];
-            let links = std::mem::replace(&mut self.cells, larger).into_iter();
-            (links.filter(|&link| link != VACANT)).for_each(|link| self.put(link));
+            let entries = std::mem::replace(&mut self.cells, larger).into_iter();
+            (entries.filter(|&entry| entry != VACANT)).for_each(|entry| self.put(entry));
         }
-        self.put(link);
+        self.put(entry);
     }
 
     /// Removes an entry, and moves later entries back, so that no search ends early at the gap.
-    pub(super) fn remove(&mut self, link: IndexEntry) {
-        let mut gap = self.search(link.hash, |other| other == link);
+    pub(super) fn remove(&mut self, entry: IndexEntry) {
+        let mut gap = self.search(entry.hash, |other| other == entry);
         let mut cell = self.wrap(gap + 1);
         while self.cells[cell] != VACANT {
             let from_home = self.wrap(cell.wrapping_sub(self.cells[cell].hash as usize));
@@ -94,9 +94,9 @@ impl Index {
         self.len -= 1;
     }
 
-    fn put(&mut self, link: IndexEntry) {
-        let cell = self.search(link.hash, |_| false);
-        self.cells[cell] = link;
+    fn put(&mut self, entry: IndexEntry) {
+        let cell = self.search(entry.hash, |_| false);
+        self.cells[cell] = entry;
     }
 
     /// The first cell, from the hash's own on, that is vacant or wanted.

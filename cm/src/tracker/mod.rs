@@ -4,7 +4,7 @@
 //! Here they are on the timer wheel, so starting, prolonging and ending a wait cost the same
 //! whatever else is pending. A key has at most one timer.
 //!
-//! What still grows with the waits is the time to fetch one from memory. A processor can have many
+//! With many waits, fetching one from memory still gets slower. A processor can have many
 //! such reads under way at once, so a large tracker gathers its changes and expiries, and reads all
 //! that they will need before it acts on the first.
 
@@ -22,11 +22,11 @@ use self::index::{Index, IndexEntry, hash_of};
 pub use crate::port::Waiter;
 
 /// Up to this many waits, changes are applied at once, since batching them gains nothing.
-const FITS_IN_CACHE: usize = 4096;
+const MAX_WAITS_IN_CACHE: usize = 4096;
 /// The most changes, or expiries, whose memory is fetched together.
 const BATCH: usize = 256;
 
-/// How long to wait for an answer, and how often to ask again.
+/// How long to wait for an answer, and how many times to ask again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Retry {
     /// The wait after each try.
@@ -89,27 +89,27 @@ impl Tracker {
     /// Begins a wait, in place of any that the key had.
     // Without inlining, passing `key` through memory causes a store forwarding stall.
     #[inline(always)]
-    pub fn start(&mut self, now: Instant, key: Waiter, left: Retry) {
+    pub fn start(&mut self, now: Instant, key: Waiter, retry: Retry) {
         let (hash, place) = (hash_of(&key), self.waits.vacant_key() as u32);
-        let link = IndexEntry { hash, place };
-        let timer = self.wheel.insert(now + left.timeout, link);
+        let entry = IndexEntry { hash, place };
+        let timer = self.wheel.insert(now + retry.timeout, entry);
         self.waits.insert(PendingWait {
             key,
             timer,
-            timeout_nanos: u64::try_from(left.timeout.as_nanos()).unwrap_or(u64::MAX),
-            retries: left.retries,
+            timeout_nanos: u64::try_from(retry.timeout.as_nanos()).unwrap_or(u64::MAX),
+            retries: retry.retries,
         });
         match self.is_gathering() {
-            true => self.gather(IndexChange::Start(link)),
-            false => self.enter(link),
+            true => self.gather(IndexChange::Start(entry)),
+            false => self.add_to_index(entry),
         }
     }
 
     /// Waits `timeout` from now, and after each of the tries that are left.
     pub fn prolong(&mut self, now: Instant, key: Waiter, timeout: Duration) {
         self.apply_changes();
-        if let Some(link) = self.find(&key, hash_of(&key)) {
-            let retries = self.waits[link.place as usize].retries;
+        if let Some(entry) = self.find(&key, hash_of(&key)) {
+            let retries = self.waits[entry.place as usize].retries;
             self.start(now, key, Retry { timeout, retries });
         }
     }
@@ -120,7 +120,7 @@ impl Tracker {
         let hash = hash_of(&key);
         match self.is_gathering() {
             true => self.gather(IndexChange::Stop { key, hash }),
-            false => self.end(self.find(&key, hash)),
+            false => self.end_wait(self.find(&key, hash)),
         }
     }
 
@@ -128,15 +128,15 @@ impl Tracker {
     pub fn expire(&mut self, now: Instant) -> Option<(Waiter, Expiry)> {
         while self.is_gathering() {
             if self.is_large() {
-                self.take_due(now);
+                self.refill_due(now);
                 if !self.changes.has_hash(self.due.front()?.hash) {
                     break;
                 }
             }
             self.apply_changes();
         }
-        let link = self.due.pop_front().or_else(|| self.wheel.expire(now))?;
-        let wait = self.remove(link);
+        let entry = self.due.pop_front().or_else(|| self.wheel.expire(now))?;
+        let wait = self.remove(entry);
         let Some(retries) = wait.retries.checked_sub(1) else {
             return Some((wait.key, Expiry::Exhausted));
         };
@@ -153,13 +153,14 @@ impl Tracker {
         }
     }
 
-    /// How many waits there are. Among thousands, it may still count the last few that were stopped.
+    /// How many waits there are. With thousands of waits, the count may include recently stopped
+    /// ones.
     pub fn pending(&self) -> usize {
         self.waits.len()
     }
 
     fn is_large(&self) -> bool {
-        self.waits.len() > FITS_IN_CACHE
+        self.waits.len() > MAX_WAITS_IN_CACHE
     }
 
     fn is_gathering(&self) -> bool {
@@ -177,7 +178,7 @@ impl Tracker {
     /// Applies the gathered changes. Each pass first loads the memory that the next pass reads.
     fn apply_changes(&mut self) {
         let changes = self.changes.take();
-        fetch(
+        load_into_cache(
             changes
                 .iter()
                 .map(|change| self.index.prefetch(change.hash())),
@@ -186,47 +187,47 @@ impl Tracker {
         let stops = changes
             .iter()
             .filter(|it| matches!(it, IndexChange::Stop { .. }));
-        for link in stops.filter_map(|stop| self.index.find(stop.hash(), |_| true)) {
-            places[count] = link.place as usize;
+        for entry in stops.filter_map(|stop| self.index.find(stop.hash(), |_| true)) {
+            places[count] = entry.place as usize;
             count += 1;
         }
         let waits = || places[..count].iter().map(|&place| &self.waits[place]);
-        fetch(waits().map(|wait| wait.retries.into()));
-        fetch(waits().map(|wait| self.wheel.is_pending(wait.timer).into()));
+        load_into_cache(waits().map(|wait| wait.retries.into()));
+        load_into_cache(waits().map(|wait| self.wheel.is_pending(wait.timer).into()));
         for change in &changes {
             match change {
-                IndexChange::Start(link) => self.enter(*link),
-                IndexChange::Stop { key, hash } => self.end(self.find(key, *hash)),
+                IndexChange::Start(entry) => self.add_to_index(*entry),
+                IndexChange::Stop { key, hash } => self.end_wait(self.find(key, *hash)),
             }
         }
     }
 
-    fn enter(&mut self, link: IndexEntry) {
-        self.end(self.find(&self.waits[link.place as usize].key, link.hash));
-        self.index.insert(link);
+    fn add_to_index(&mut self, entry: IndexEntry) {
+        self.end_wait(self.find(&self.waits[entry.place as usize].key, entry.hash));
+        self.index.insert(entry);
     }
 
     #[inline]
-    fn end(&mut self, found: Option<IndexEntry>) {
-        if let Some(link) = found {
-            let timer = self.remove(link).timer;
+    fn end_wait(&mut self, found: Option<IndexEntry>) {
+        if let Some(entry) = found {
+            let timer = self.remove(entry).timer;
             if !self.wheel.cancel(timer) {
-                self.due.retain(|&due| due != link);
+                self.due.retain(|&due| due != entry);
             }
         }
     }
 
-    fn take_due(&mut self, now: Instant) {
+    fn refill_due(&mut self, now: Instant) {
         if !self.due.is_empty() {
             return;
         }
         while self.due.len() < BATCH
-            && let Some(link) = self.wheel.expire(now)
+            && let Some(entry) = self.wheel.expire(now)
         {
-            self.due.push_back(link);
+            self.due.push_back(entry);
         }
-        fetch(self.due.iter().map(|link| {
-            self.index.prefetch(link.hash) ^ u32::from(self.waits[link.place as usize].retries)
+        load_into_cache(self.due.iter().map(|entry| {
+            self.index.prefetch(entry.hash) ^ u32::from(self.waits[entry.place as usize].retries)
         }));
     }
 
@@ -234,14 +235,14 @@ impl Tracker {
         (self.index).find(hash, |place| self.waits[place as usize].key == *key)
     }
 
-    fn remove(&mut self, link: IndexEntry) -> PendingWait {
-        self.index.remove(link);
-        self.waits.remove(link.place as usize)
+    fn remove(&mut self, entry: IndexEntry) -> PendingWait {
+        self.index.remove(entry);
+        self.waits.remove(entry.place as usize)
     }
 }
 
 /// Makes reads whose only purpose is to bring their memory into the cache.
-fn fetch(reads: impl Iterator<Item = u32>) {
+fn load_into_cache(reads: impl Iterator<Item = u32>) {
     std::hint::black_box(reads.fold(0, |all, read| all ^ read));
 }
 

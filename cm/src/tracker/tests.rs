@@ -69,12 +69,12 @@ struct Model {
 }
 
 impl Model {
-    fn start(&mut self, now: Instant, key: Waiter, left: Retry) {
+    fn start(&mut self, now: Instant, key: Waiter, retry: Retry) {
         self.stop(key);
         self.starts += 1;
-        let rank = (now + left.timeout, self.starts);
+        let rank = (now + retry.timeout, self.starts);
         self.by_key.insert(key, rank);
-        self.by_deadline.insert(rank, (key, left));
+        self.by_deadline.insert(rank, (key, retry));
     }
 
     fn stop(&mut self, key: Waiter) -> Option<Retry> {
@@ -88,11 +88,11 @@ impl Model {
 
     fn expire(&mut self, now: Instant) -> Option<(Waiter, Expiry)> {
         let (_, key) = self.first().filter(|&(deadline, _)| deadline <= now)?;
-        let left = self.stop(key)?;
-        let Some(retries) = left.retries.checked_sub(1) else {
+        let retry = self.stop(key)?;
+        let Some(retries) = retry.retries.checked_sub(1) else {
             return Some((key, Expiry::Exhausted));
         };
-        self.start(now, key, Retry { retries, ..left });
+        self.start(now, key, Retry { retries, ..retry });
         Some((key, Expiry::Repeat))
     }
 }
@@ -100,7 +100,7 @@ impl Model {
 #[test]
 fn gathering_changes_alters_no_expiry() {
     let (mut tracker, mut model) = (Tracker::default(), Model::default());
-    let (mut random, mut now, mut most) = (ChaCha8Rng::seed_from_u64(1), Instant::ZERO, 0);
+    let (mut random, mut now, mut most_pending) = (ChaCha8Rng::seed_from_u64(1), Instant::ZERO, 0);
     for step in 0..120_000 {
         // The first to expire is the one that may be off the wheel already.
         let any = key(random.random_range(0..12_000));
@@ -119,8 +119,8 @@ fn gathering_changes_alters_no_expiry() {
             }
             5 if step % 16 == 0 => {
                 tracker.prolong(now, key, timeout);
-                if let Some(left) = model.stop(key) {
-                    model.start(now, key, Retry { timeout, ..left });
+                if let Some(retry) = model.stop(key) {
+                    model.start(now, key, Retry { timeout, ..retry });
                 }
             }
             6 if step % 100 == 0 => now += SECOND,
@@ -130,9 +130,9 @@ fn gathering_changes_alters_no_expiry() {
         if let Some((deadline, _)) = model.first() {
             assert!(tracker.next_deadline().is_some_and(|next| next <= deadline));
         }
-        most = most.max(model.by_key.len());
+        most_pending = most_pending.max(model.by_key.len());
     }
-    assert!(most > FITS_IN_CACHE + 1000, "{most}");
+    assert!(most_pending > MAX_WAITS_IN_CACHE + 1000, "{most_pending}");
     while let Some(next) = tracker.next_deadline() {
         now = now.max(next);
         assert_eq!(tracker.expire(now), model.expire(now));

@@ -15,11 +15,11 @@ struct Egress<'a> {
     /// Packets that wait for a neighbour take no room in the batch, so they are counted here.
     held: usize,
     /// The last packet's destination and its lookup result. Most packets go to the same address.
-    last: Option<(IpAddr, Result<Mac, IpAddr>)>,
+    last_lookup: Option<(IpAddr, Result<Mac, IpAddr>)>,
 }
 
 /// How many packets one `poll_transmit` may queue for unresolved neighbours.
-const MAX_HELD: usize = 64;
+const MAX_HELD_PACKETS: usize = 64;
 
 impl Network {
     pub(crate) fn egress<'a>(
@@ -32,7 +32,7 @@ impl Network {
             network: self,
             batch,
             held: 0,
-            last: None,
+            last_lookup: None,
         }
     }
 
@@ -54,7 +54,7 @@ impl Network {
 
 impl PacketSink for Egress<'_> {
     fn has_room(&self) -> bool {
-        self.batch.has_room() && self.held < MAX_HELD
+        self.batch.has_room() && self.held < MAX_HELD_PACKETS
     }
 
     fn send<E>(
@@ -66,9 +66,10 @@ impl PacketSink for Egress<'_> {
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let network = &mut *self.network;
-        self.last.take_if(|(remote, _)| *remote != path.remote);
+        self.last_lookup
+            .take_if(|(remote, _)| *remote != path.remote);
         let look_up = || (path.remote, network.mac_for(self.now, path.remote));
-        let mac = self.last.get_or_insert_with(look_up).1;
+        let mac = self.last_lookup.get_or_insert_with(look_up).1;
         network.ip_id = network.ip_id.wrapping_add(1);
         let envelope = Envelope {
             ip_id: network.ip_id,

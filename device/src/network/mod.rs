@@ -26,7 +26,7 @@ pub(crate) struct Network {
     neighbours: Neighbours,
     /// Complete frames, which leave before any new packet: ARP, NDP and ping answers, and packets
     /// whose next hop has just been resolved.
-    ready: VecDeque<Vec<u8>>,
+    ready_frames: VecDeque<Vec<u8>>,
     answers_lost: u64,
     ip_id: u16,
 }
@@ -37,7 +37,7 @@ impl Network {
             config,
             mac,
             neighbours: Neighbours::default(),
-            ready: VecDeque::new(),
+            ready_frames: VecDeque::new(),
             answers_lost: 0,
             ip_id: 0,
         }
@@ -52,8 +52,8 @@ impl Network {
         frame: &'a [u8],
     ) -> Result<Option<PacketView<'a>>, PortDrop> {
         let ethernet = Ethernet::parse(frame)?;
-        let to_us = ethernet.destination == self.mac || ethernet.destination.is_multicast();
-        if !to_us || ethernet.source.is_multicast() {
+        let is_for_us = ethernet.destination == self.mac || ethernet.destination.is_multicast();
+        if !is_for_us || ethernet.source.is_multicast() {
             return Err(PortDrop::WrongAddress);
         }
         if ethernet.vlan.map_or(0, Vlan::id) != self.config.vlan.unwrap_or(0) {
@@ -63,7 +63,7 @@ impl Network {
             return Ok(Some(view));
         }
         match Frame::parse(frame)? {
-            Frame::Arp(message) | Frame::Ndp(message) => self.resolve(now, message),
+            Frame::Arp(message) | Frame::Ndp(message) => self.handle_resolution(now, message),
             Frame::Echo(echo) => self.answer_ping(ethernet.source, &echo),
             Frame::Roce(_) | Frame::Other(_) => return Err(Malformed::NotRoce.into()),
         }
@@ -78,9 +78,9 @@ impl Network {
         view: &PacketView<'_>,
         envelope: &Envelope,
     ) -> Result<(), PortDrop> {
-        let to_us =
+        let is_for_us =
             self.config.has_address(envelope.destination) || envelope.destination.is_multicast();
-        if !to_us || !is_unicast(envelope.source) {
+        if !is_for_us || !is_unicast(envelope.source) {
             return Err(PortDrop::WrongAddress);
         }
         if !view.has_good_icrc() {
@@ -93,31 +93,31 @@ impl Network {
         Ok(())
     }
 
-    fn resolve(&mut self, now: Instant, message: Resolution) {
-        let to_us = self.config.has_address(message.target);
-        if to_us || self.neighbours.has_entry(message.sender) {
+    fn handle_resolution(&mut self, now: Instant, message: Resolution) {
+        let is_for_us = self.config.has_address(message.target);
+        if is_for_us || self.neighbours.has_entry(message.sender) {
             self.learn(now, message.sender, message.sender_mac);
         }
-        if to_us && message.kind == ResolutionKind::Request {
+        if is_for_us && message.kind == ResolutionKind::Request {
             let reply = Resolution {
                 kind: ResolutionKind::Reply,
                 sender: message.target,
                 sender_mac: self.mac,
                 target: message.sender,
             };
-            self.answer(reply.frame(Some(message.sender_mac), self.vlan()));
+            self.queue_answer(reply.frame(Some(message.sender_mac), self.vlan()));
         }
     }
 
     fn answer_ping(&mut self, from: Mac, echo: &Echo<'_>) {
         if self.config.has_address(echo.destination) {
-            self.answer(echo.reply(self.ethernet_to(from)));
+            self.queue_answer(echo.reply(self.ethernet_to(from)));
         }
     }
 
-    fn answer(&mut self, frame: Option<Vec<u8>>) {
-        if self.ready.len() < MAX_ANSWERS {
-            self.ready.extend(frame);
+    fn queue_answer(&mut self, frame: Option<Vec<u8>>) {
+        if self.ready_frames.len() < MAX_ANSWERS {
+            self.ready_frames.extend(frame);
         } else {
             self.answers_lost += 1;
         }
@@ -125,7 +125,8 @@ impl Network {
 
     fn learn(&mut self, now: Instant, ip: IpAddr, mac: Mac) {
         if is_unicast(ip) && !mac.is_multicast() && !self.config.has_address(ip) {
-            self.ready.extend(self.neighbours.learn(now, ip, mac));
+            self.ready_frames
+                .extend(self.neighbours.learn(now, ip, mac));
         }
     }
 
@@ -145,7 +146,10 @@ impl Network {
     /// now known.
     pub(crate) fn poll_transmit(&mut self, batch: &mut Batch) {
         while batch.has_room()
-            && let Some(frame) = self.ready.pop_front().or_else(|| self.next_request())
+            && let Some(frame) = self
+                .ready_frames
+                .pop_front()
+                .or_else(|| self.next_request())
         {
             batch.push(&frame);
         }
@@ -163,7 +167,7 @@ impl Network {
     }
 
     pub(crate) fn wants_transmit(&self) -> bool {
-        !self.ready.is_empty() || self.neighbours.has_requests()
+        !self.ready_frames.is_empty() || self.neighbours.has_requests()
     }
 
     pub(crate) fn handle_timeout(&mut self, now: Instant) {
@@ -178,7 +182,7 @@ impl Network {
     pub(crate) fn reboot(&mut self) {
         self.answers_lost = self.send_errors();
         self.neighbours = Neighbours::default();
-        self.ready.clear();
+        self.ready_frames.clear();
     }
 
     /// Frames that could not be sent.

@@ -13,19 +13,19 @@ use rockfall_wire::Mac;
 use rustc_hash::FxHashMap;
 
 /// Past this many entries, the oldest is forgotten. It is requested again when it is needed.
-const MAX_KNOWN: usize = 4096;
+const MAX_KNOWN_NEIGHBOURS: usize = 4096;
 /// The frames that may wait for an answer, for all addresses together.
-const MAX_WAITING: usize = 1024;
+const MAX_WAITING_FRAMES: usize = 1024;
 const MAX_REQUESTS: u8 = 3;
 const REQUEST_INTERVAL: Duration = Duration::from_secs(1);
 const TRUSTED_FOR: Duration = Duration::from_secs(30);
 
-struct Known {
+struct ResolvedNeighbour {
     mac: Mac,
     ask_again_at: Instant,
 }
 
-struct Unknown {
+struct UnresolvedNeighbour {
     frames: Vec<Vec<u8>>,
     requests: u8,
     timer: TimerId,
@@ -33,9 +33,9 @@ struct Unknown {
 
 #[derive(Default)]
 pub(super) struct Neighbours {
-    known: FxHashMap<IpAddr, Known>,
+    known: FxHashMap<IpAddr, ResolvedNeighbour>,
     oldest_first: VecDeque<IpAddr>,
-    unknown: FxHashMap<IpAddr, Unknown>,
+    unknown: FxHashMap<IpAddr, UnresolvedNeighbour>,
     waiting: usize,
     timers: Wheel<IpAddr>,
     requests: VecDeque<IpAddr>,
@@ -60,13 +60,13 @@ impl Neighbours {
 
     /// Queues a frame until its next hop is resolved, and starts resolving it.
     pub(super) fn hold(&mut self, now: Instant, ip: IpAddr, frame: &[u8]) {
-        if self.waiting == MAX_WAITING {
+        if self.waiting == MAX_WAITING_FRAMES {
             self.lost += 1;
             return;
         }
         let unknown = self.unknown.entry(ip).or_insert_with(|| {
             self.requests.push_back(ip);
-            Unknown {
+            UnresolvedNeighbour {
                 frames: Vec::new(),
                 requests: 1,
                 timer: self.timers.insert(now + REQUEST_INTERVAL, ip),
@@ -80,11 +80,15 @@ impl Neighbours {
     /// address filled in.
     pub(super) fn learn(&mut self, now: Instant, ip: IpAddr, mac: Mac) -> Vec<Vec<u8>> {
         let ask_again_at = now + TRUSTED_FOR;
-        if self.known.insert(ip, Known { mac, ask_again_at }).is_some() {
+        if self
+            .known
+            .insert(ip, ResolvedNeighbour { mac, ask_again_at })
+            .is_some()
+        {
             return Vec::new();
         }
         self.oldest_first.push_back(ip);
-        if self.oldest_first.len() > MAX_KNOWN
+        if self.oldest_first.len() > MAX_KNOWN_NEIGHBOURS
             && let Some(oldest) = self.oldest_first.pop_front()
         {
             self.known.remove(&oldest);
@@ -161,7 +165,7 @@ mod tests {
     #[test]
     fn silence_loses_the_frames_after_three_questions() {
         let mut table = Neighbours::default();
-        for _ in 0..=MAX_WAITING {
+        for _ in 0..=MAX_WAITING_FRAMES {
             table.hold(Instant::ZERO, ip(1), &[0; 14]);
         }
         assert_eq!(table.lost, 1);
@@ -169,7 +173,10 @@ mod tests {
             table.handle_timeout(deadline);
         }
         assert_eq!(table.requests.len(), 3);
-        assert_eq!((table.lost, table.waiting), (MAX_WAITING as u64 + 1, 0));
+        assert_eq!(
+            (table.lost, table.waiting),
+            (MAX_WAITING_FRAMES as u64 + 1, 0)
+        );
     }
 
     #[test]
@@ -189,10 +196,10 @@ mod tests {
     #[test]
     fn a_full_table_forgets_its_oldest() {
         let mut table = Neighbours::default();
-        for number in 0..=MAX_KNOWN {
+        for number in 0..=MAX_KNOWN_NEIGHBOURS {
             table.learn(Instant::ZERO, ip(number), MAC);
         }
-        assert_eq!(table.known.len(), MAX_KNOWN);
+        assert_eq!(table.known.len(), MAX_KNOWN_NEIGHBOURS);
         assert!(!table.has_entry(ip(0)) && table.has_entry(ip(1)));
     }
 }

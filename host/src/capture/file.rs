@@ -5,10 +5,10 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-/// How pcapng begins, and pcap with each kind of timestamp.
+/// The first four bytes of a pcapng file, and of a pcap file with either kind of timestamp.
 const MAGIC_NUMBERS: [u32; 3] = [0x0a0d_0d0a, 0xa1b2_c3d4, 0xa1b2_3c4d];
 
-/// An empty file, locked against other captures.
+/// Opens the file, empties it, and locks it against other captures.
 pub(super) fn open(path: &Path) -> io::Result<File> {
     let file = File::options()
         .write(true)
@@ -36,8 +36,11 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
 }
 
 fn is_capture(path: &Path) -> io::Result<bool> {
-    let mut start = Vec::new();
-    File::open(path)?.take(4).read_to_end(&mut start)?;
-    let forms = MAGIC_NUMBERS.map(|magic| [magic.to_le_bytes(), magic.to_be_bytes()]);
-    Ok(forms.as_flattened().iter().any(|form| start == form))
+    let mut first_bytes = Vec::new();
+    File::open(path)?.take(4).read_to_end(&mut first_bytes)?;
+    let known_magics = MAGIC_NUMBERS.map(|magic| [magic.to_le_bytes(), magic.to_be_bytes()]);
+    Ok(known_magics
+        .as_flattened()
+        .iter()
+        .any(|magic| first_bytes == magic))
 }

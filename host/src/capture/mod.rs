@@ -35,7 +35,7 @@ const OUTBOUND: u32 = 2;
 pub struct Capture {
     path: PathBuf,
     blocks: PcapNgWriter<Vec<u8>>,
-    /// The time of day at the run's [`Instant::ZERO`](rockfall_clock::Instant::ZERO), since 1970.
+    /// The Unix time of the run's [`Instant::ZERO`](rockfall_clock::Instant::ZERO).
     epoch: Duration,
     /// `None` once the file is closed, or a write has failed.
     spool: Option<Spool>,
@@ -99,12 +99,12 @@ impl Capture {
         }
     }
 
-    /// The first failure so far.
+    /// Returns the first failure so far, if there is one.
     pub(crate) fn check(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
     }
 
-    /// Writes the rest, and says whether the file is whole.
+    /// Writes the rest, and returns an error if the file is incomplete.
     pub fn finish(mut self) -> Result<()> {
         self.flush();
         self.close();

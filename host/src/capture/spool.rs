@@ -10,7 +10,7 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::error::Result;
 
-const MOST_QUEUED: usize = 32 << 20;
+const MAX_QUEUED_BYTES: usize = 32 << 20;
 /// How long one write may take at the end, if the caller must not wait for the reader.
 const READER_TIMEOUT: Duration = Duration::from_secs(10);
 /// A pipe's capacity. Writing in steps of this size lets us see a slow reader's progress.
@@ -28,22 +28,26 @@ struct Queue {
     chunks: VecDeque<Vec<u8>>,
     bytes: usize,
     is_closed: bool,
-    /// Set when the thread has ended, or has been given up.
+    /// Set when the thread has ended, or when the caller has stopped waiting for it.
     outcome: Option<io::Result<()>>,
 }
 
-fn unread() -> io::Error {
+fn slow_reader_error() -> io::Error {
     io::Error::other("its reader does not keep up; capture to a file, or give --private")
 }
 
 impl Spool {
     pub(super) fn start(file: File) -> Result<Self> {
         let is_on_disk = file.metadata().is_ok_and(|it| it.is_file());
-        let step = if is_on_disk { MOST_QUEUED } else { PIPE_BYTES };
+        let write_size = if is_on_disk {
+            MAX_QUEUED_BYTES
+        } else {
+            PIPE_BYTES
+        };
         let shared = Arc::<(Mutex<Queue>, Condvar)>::default();
         let for_thread = shared.clone();
         crate::sys::spawn("capture", move || {
-            let outcome = write(&file, step, &for_thread);
+            let outcome = write_chunks(&file, write_size, &for_thread);
             // A child between `fork` and `exec` would keep the lock after the file is closed.
             let _ = file.unlock();
             drop(file);
@@ -60,10 +64,10 @@ impl Spool {
     /// After an error, [`finish`](Self::finish) gives the cause at once.
     pub(super) fn send(&self, chunk: Vec<u8>) -> io::Result<()> {
         let (mut queue, changed) = (self.shared.0.lock(), &self.shared.1);
-        while queue.outcome.is_none() && queue.bytes >= MOST_QUEUED {
+        while queue.outcome.is_none() && queue.bytes >= MAX_QUEUED_BYTES {
             match self.may_wait {
                 true => changed.wait(&mut queue),
-                false => queue.outcome = Some(Err(unread())),
+                false => queue.outcome = Some(Err(slow_reader_error())),
             }
         }
         if queue.outcome.is_some() {
@@ -82,7 +86,7 @@ impl Spool {
         changed.notify_all();
         while queue.outcome.is_none() {
             if changed.wait_for(&mut queue, READER_TIMEOUT).timed_out() && !self.may_wait {
-                queue.outcome = Some(Err(unread()));
+                queue.outcome = Some(Err(slow_reader_error()));
             }
         }
         queue.chunks.clear();
@@ -90,9 +94,9 @@ impl Spool {
     }
 }
 
-fn write(
+fn write_chunks(
     mut file: &File,
-    step: usize,
+    write_size: usize,
     (queue, changed): &(Mutex<Queue>, Condvar),
 ) -> io::Result<()> {
     loop {
@@ -102,7 +106,7 @@ fn write(
             return Ok(());
         };
         drop(waiting);
-        for part in chunk.chunks(step) {
+        for part in chunk.chunks(write_size) {
             file.write_all(part)?;
             queue.lock().bytes -= part.len();
             changed.notify_all();

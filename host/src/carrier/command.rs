@@ -28,10 +28,10 @@ pub(super) fn run(script: &str) -> Result<()> {
     let (finished, timer) = channel::bounded::<()>(0);
     let (status, timed_out) = std::thread::scope(|scope| {
         let watchdog = scope.spawn(move || {
-            let late = timer
+            let is_late = timer
                 .recv_timeout(TIMEOUT)
                 .is_err_and(|why| why.is_timeout());
-            late && killpg(group, Signal::SIGKILL).is_ok()
+            is_late && killpg(group, Signal::SIGKILL).is_ok()
         });
         let status = child.wait();
         drop(finished);

@@ -25,7 +25,7 @@ const REMEDY: &str = "give --qmp for a guest, or --link-down-cmd and --link-up-c
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum CarrierSpec {
-    /// By the link's own means, which only `tap:` and `raw:` have.
+    /// Through the link's interface, which only `tap:` and `raw:` links have.
     #[default]
     Own,
     /// Through the QMP socket of the peer's QEMU. It need not exist until it is first used.
@@ -34,7 +34,7 @@ pub enum CarrierSpec {
     Commands {
         /// Takes the carrier away.
         down: String,
-        /// Gives it back.
+        /// Gives the carrier back.
         up: String,
     },
 }
@@ -64,11 +64,11 @@ impl Carrier {
             (_, LinkSpec::Raw(_), Some(interface), _) => Self::Interface(interface),
             _ => return Err(format!("{link} has no carrier of its own; {REMEDY}")),
         };
-        carrier.obstacle().map_or(Ok(carrier), Err)
+        carrier.why_unusable().map_or(Ok(carrier), Err)
     }
 
     /// Why the carrier cannot be taken away now, or why the peer would not notice.
-    fn obstacle(&self) -> Option<String> {
+    fn why_unusable(&self) -> Option<String> {
         let (Self::Tap(interface, _) | Self::Interface(interface)) = self else {
             return None;
         };
@@ -92,10 +92,10 @@ impl Carrier {
         Some(format!("{} {why}; {REMEDY}", interface.name))
     }
 
-    /// Blocks until it is done.
+    /// Gives the carrier back or takes it away, and blocks until the change is done.
     fn set(&self, up: bool) -> Result<()> {
         // A TAP is often put in its bridge only after we have made it.
-        if let Some(why) = self.obstacle().filter(|_| !up) {
+        if let Some(why) = self.why_unusable().filter(|_| !up) {
             return Err(HostError::cannot("take the carrier away", why));
         }
         match self {

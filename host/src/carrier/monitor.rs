@@ -11,7 +11,7 @@ use crate::control::{read_line, write_line};
 use crate::sys::dial::dial;
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_LINE: usize = 1 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
 
 /// A session with a QEMU's monitor, which fails once it has lasted 30 s.
 pub struct Monitor {
@@ -37,7 +37,7 @@ impl Monitor {
         }
         let not_qmp =
             || io::Error::other("it does not speak QMP; use QEMU's `-qmp`, not `-monitor`");
-        match read_line(&mut self.stream, MAX_LINE) {
+        match read_line(&mut self.stream, MAX_LINE_BYTES) {
             Ok(Some(line)) => serde_json::from_slice(&line).map_err(|_| not_qmp()),
             Ok(None) => Err(io::Error::other("QEMU closed the connection")),
             Err(cause) if cause.kind() == ErrorKind::InvalidData => Err(not_qmp()),

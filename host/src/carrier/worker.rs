@@ -15,18 +15,18 @@ const QUEUED_CHANGES: usize = 64;
 /// Makes the changes to one carrier in order, and leaves it up.
 pub(crate) struct CarrierWorker {
     changes: Sender<bool>,
-    unmade: Receiver<bool>,
+    pending_changes: Receiver<bool>,
     thread: JoinHandle<Result<()>>,
 }
 
 impl CarrierWorker {
-    /// `done` is called after each change, with `true` for up, and the result.
+    /// `on_done` is called after each change, with `true` for up, and the result.
     pub(crate) fn start(
         carrier: Arc<Carrier>,
-        done: impl Fn(bool, Result<()>) + Send + 'static,
+        on_done: impl Fn(bool, Result<()>) + Send + 'static,
     ) -> Result<Self> {
-        let (changes, unmade) = channel::bounded(QUEUED_CHANGES);
-        let queue = unmade.clone();
+        let (changes, pending_changes) = channel::bounded(QUEUED_CHANGES);
+        let queue = pending_changes.clone();
         let work = move || {
             let mut may_be_down = false;
             for up in queue {
@@ -37,7 +37,7 @@ impl CarrierWorker {
                 };
                 // A command that failed may have done half of its work.
                 may_be_down = !up || result.is_err();
-                done(up, result);
+                on_done(up, result);
             }
             if may_be_down {
                 carrier.restore()
@@ -48,7 +48,7 @@ impl CarrierWorker {
         let thread = crate::sys::spawn("carrier", work)?;
         Ok(Self {
             changes,
-            unmade,
+            pending_changes,
             thread,
         })
     }
@@ -63,7 +63,7 @@ impl CarrierWorker {
 
     /// Abandons the changes that have not begun, and gives the carrier back.
     pub(crate) fn finish(self) -> Result<()> {
-        self.unmade.try_iter().for_each(drop);
+        self.pending_changes.try_iter().for_each(drop);
         drop(self.changes);
         self.thread.join().unwrap_or(Err(HostError::Stopped))
     }

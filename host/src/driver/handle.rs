@@ -20,14 +20,14 @@ use crate::stats::LinkStatus;
 pub struct DriverHandle<E: Engine = Node> {
     shared: Arc<SharedDriver<E>>,
     /// The count of changes when `wait_for_change` last returned.
-    seen: AtomicU64,
+    changes_seen: AtomicU64,
 }
 
 impl<E: Engine> DriverHandle<E> {
     pub(super) fn new(shared: Arc<SharedDriver<E>>) -> Self {
         Self {
             shared,
-            seen: AtomicU64::new(0),
+            changes_seen: AtomicU64::new(0),
         }
     }
 
@@ -36,13 +36,14 @@ impl<E: Engine> DriverHandle<E> {
         self.shared.now()
     }
 
-    /// The time of day at the engine's [`Instant::ZERO`], as its capture has it: since 1970.
+    /// The time of day at the engine's [`Instant::ZERO`], as Unix time. The capture uses the same
+    /// epoch.
     pub fn epoch(&self) -> Duration {
         let since = self.shared.epoch.duration_since(std::time::UNIX_EPOCH);
         since.unwrap_or_default()
     }
 
-    /// Works on the engine. After the driver has stopped, it is still there to be read.
+    /// Calls `work` with the engine locked. The engine stays readable after the driver has stopped.
     pub fn call<T>(&self, work: impl FnOnce(&mut E, Instant) -> T) -> T {
         let mut state = self.shared.state.lock();
         let result = work(&mut state.engine, self.now());
@@ -52,41 +53,41 @@ impl<E: Engine> DriverHandle<E> {
         result
     }
 
-    /// Tries `look` now and whenever something has happened, until it gives a value.
+    /// Tries `probe` now and whenever something has happened, until it gives a value.
     /// `None` means that the time ran out.
     pub fn wait<T>(
         &self,
         timeout: Duration,
-        mut look: impl FnMut(&mut E, Instant) -> Option<T>,
+        mut probe: impl FnMut(&mut E, Instant) -> Option<T>,
     ) -> Result<Option<T>> {
         self.wait_on_state(timeout, |state| {
-            let found = look(&mut state.engine, self.now());
+            let found = probe(&mut state.engine, self.now());
             self.shared.wake();
             found
         })
     }
 
-    /// Waits until a frame has moved, a timer has fired or a link has changed since this last
-    /// returned on this handle, or until the time runs out.
+    /// Waits until a frame has moved, a timer has fired or a link has changed since the last such
+    /// call on this handle, or until the time runs out.
     pub fn wait_for_change(&self, timeout: Duration) -> Result<()> {
-        let is_new = |changes| self.seen.swap(changes, Ordering::Relaxed) != changes;
+        let is_new = |changes| self.changes_seen.swap(changes, Ordering::Relaxed) != changes;
         self.wait_on_state(timeout, |state| is_new(state.changes).then_some(()))?;
         self.check()
     }
 
-    /// Waits until what earlier calls did to the links is in force.
+    /// Waits until the link changes that earlier calls requested have taken effect.
     pub fn settle(&self) -> Result<()> {
         let turn = self.shared.state.lock().ask_for_turn();
         self.shared.wake();
-        let mut goal = None;
+        let mut requested = None;
         let settled = self.wait_on_state(Duration::MAX, |state| {
             // Wait only for the changes requested so far. A link that keeps flapping always has
             // more pending.
-            if goal.is_none() && state.turns >= turn {
-                goal = Some(state.carriers_asked.clone());
+            if requested.is_none() && state.turns >= turn {
+                requested = Some(state.carriers_asked.clone());
             }
-            let is_met =
-                (goal.as_ref()?.iter().zip(&state.carriers_made)).all(|(goal, made)| made >= goal);
+            let is_met = (requested.as_ref()?.iter().zip(&state.carriers_made))
+                .all(|(requested, made)| made >= requested);
             (is_met && state.failure.is_none()).then_some(())
         });
         settled.map(drop)
@@ -95,20 +96,20 @@ impl<E: Engine> DriverHandle<E> {
     fn wait_on_state<T>(
         &self,
         timeout: Duration,
-        mut look: impl FnMut(&mut DriverState<E>) -> Option<T>,
+        mut probe: impl FnMut(&mut DriverState<E>) -> Option<T>,
     ) -> Result<Option<T>> {
         let deadline = self.now() + timeout;
         let mut state = self.shared.state.lock();
         loop {
-            if let Some(found) = look(&mut state) {
+            if let Some(found) = probe(&mut state) {
                 return Ok(Some(found));
             }
             state.check()?;
-            let left = deadline - self.now();
-            if left.is_zero() {
+            let time_left = deadline - self.now();
+            if time_left.is_zero() {
                 return Ok(None);
             }
-            self.shared.changed.wait_for(&mut state, left);
+            self.shared.changed.wait_for(&mut state, time_left);
         }
     }
 
@@ -134,7 +135,7 @@ impl<E: Engine> DriverHandle<E> {
         self.shared.wake();
     }
 
-    /// Whether the driver is running. If not, the error says why.
+    /// Returns `Ok` while the driver runs, and otherwise the reason why it stopped.
     pub fn check(&self) -> Result<()> {
         self.shared.state.lock().check()
     }

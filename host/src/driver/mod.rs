@@ -1,7 +1,8 @@
 //! The thread that runs an engine on real links.
 //!
 //! Other threads take the engine's lock to work on it, but only this one moves frames, so nothing
-//! can reorder them. It holds that lock for a turn and never while it sleeps.
+//! can reorder them. It holds that lock for a turn, which is one pass of its loop, and never while
+//! it sleeps.
 
 mod handle;
 mod poller;
@@ -34,25 +35,25 @@ pub struct DriverOptions {
     pub observer: Option<Box<dyn Observer + Send>>,
 }
 
-/// A driver that has not begun, for an owner that must be listening before the first frame moves.
+/// A driver whose thread has not started, so that the caller can subscribe before any frame moves.
 pub struct Standby<E: Engine>(Arc<SharedDriver<E>>);
 
 impl Standby<Node> {
-    /// As for [`Driver::start`].
+    /// Prepares a device's driver, with the arguments of [`Driver::start`].
     pub fn device(node: Node, cable: Cable) -> Result<Self> {
         Self::engine(node, Some(cable))
     }
 }
 
 impl Standby<Proxy> {
-    /// As for [`Driver::proxy`].
+    /// Prepares a proxy's driver, with the arguments of [`Driver::proxy`].
     pub fn proxy(faults: Faults, cables: [Cable; 2]) -> Result<Self> {
         SharedDriver::new(Proxy { faults }, cables.into()).map(Self)
     }
 }
 
 impl<E: Engine> Standby<E> {
-    /// For any engine, with a link for each port of its rules, or with none.
+    /// Prepares a driver for any engine. `cables` has one link for each port, or is empty.
     pub fn engine(engine: E, cables: impl IntoIterator<Item = Cable>) -> Result<Self> {
         SharedDriver::new(engine, Vec::from_iter(cables)).map(Self)
     }
@@ -74,9 +75,10 @@ impl<E: Engine> Standby<E> {
     }
 }
 
-/// A running engine. Dropping it is [`stop`](Self::stop), but hides a failure.
+/// A running engine. Dropping it calls [`stop`](Self::stop), and discards any error.
 ///
-/// The engine's [`Instant::ZERO`](rockfall_clock::Instant::ZERO) is the moment it was handed over.
+/// The engine's [`Instant::ZERO`](rockfall_clock::Instant::ZERO) is the moment when its [`Standby`]
+/// was created.
 pub struct Driver<E: Engine = Node> {
     handle: DriverHandle<E>,
     thread: Option<JoinHandle<()>>,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use nix::sys::eventfd::{EfdFlags, EventFd};
-// Unlike the standard library's, these locks are fair in the end: a busy driver starves no caller.
+// Unlike the standard library's, these locks are eventually fair: a busy driver starves no caller.
 use parking_lot::{Condvar, Mutex, RwLock};
 use rockfall_clock::Instant;
 use rockfall_fault::{PortId, Ports};
@@ -23,6 +23,7 @@ pub(super) struct SharedDriver<E> {
     pub(super) state: Mutex<DriverState<E>>,
     /// Signalled when anything in `state` may have changed.
     pub(super) changed: Condvar,
+    /// Wakes the driver's thread.
     pub(super) alarm: EventFd,
     started: std::time::Instant,
     /// The time of day at the start.
@@ -41,7 +42,7 @@ pub(super) struct DriverState<E> {
     pub(super) turn_is_awaited: bool,
     /// For each link, the number of carrier changes that were requested.
     pub(super) carriers_asked: Vec<u64>,
-    /// For each link, the number of those that are done.
+    /// For each link, the number of carrier changes that are done.
     pub(super) carriers_made: Vec<u64>,
     /// Whether the capture and the observer are still shown the frames.
     pub(super) observing: bool,
@@ -79,7 +80,7 @@ impl<E: Engine> SharedDriver<E> {
         }))
     }
 
-    /// Read this with `state` locked, or the engine could see time go back.
+    /// The engine's time. Read it with `state` locked, or the engine could see time go back.
     pub(super) fn now(&self) -> Instant {
         Instant::ZERO + self.started.elapsed()
     }

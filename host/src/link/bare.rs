@@ -1,4 +1,4 @@
-//! The socket of a `raw:` link with nothing on top, for a benchmark to measure that link against.
+//! The socket of a `raw:` link with nothing on top, for a benchmark to use as its baseline.
 
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
@@ -16,12 +16,13 @@ use crate::sys::datagrams;
 pub struct BareSocket(OwnedFd);
 
 impl BareSocket {
-    /// Opens one on an interface that is up.
+    /// Opens the socket on an interface that is up.
     pub fn open(interface: &str) -> Result<Self> {
         super::raw::socket_on(&super::interface(interface)?).map(Self)
     }
 
-    /// Offers the kernel a UDP frame to cut into payloads of that size. A full queue loses it.
+    /// Offers the kernel a UDP frame to cut into payloads of `segment_size` bytes. If the queue is
+    /// full, the frame is lost.
     pub fn send_run(&self, frame: &[u8], segment_size: u16) -> io::Result<()> {
         let head = Head::of_frame(frame, segment_size.into()).ok_or(io::ErrorKind::InvalidInput)?;
         let parts = [head.bytes(), head.payload_of(frame)].map(IoSlice::new);

@@ -14,7 +14,7 @@ use rockfall_fault::{Abilities, Ability, PortId, Ports};
 use rockfall_wire::Batch;
 
 use super::{
-    Deliver, FrameLink, LinkSpec, MOST_FRAMES, qemu::Qemu, raw::RawLink, tap::Tap, udp::Udp,
+    Deliver, FrameLink, LinkSpec, MAX_FRAMES_PER_SEND, qemu::Qemu, raw::RawLink, tap::Tap, udp::Udp,
 };
 use crate::carrier::{Carrier, CarrierSpec};
 use crate::error::{HostError, Result};
@@ -22,7 +22,7 @@ use crate::stats::LinkTraffic;
 use crate::sys::interface::Interface;
 
 const DEFAULT_MTU: u32 = 1500;
-/// Loopback's 65,536 is of no use to RoCE, whose largest packet fits in this.
+/// The upper limit of the default MTU. RoCE's largest packet fits, so loopback's 65,536 is no use.
 const LARGEST_MTU: u32 = 9000;
 /// The most bytes that wait for a full link. Further frames are lost as overload.
 const BACKLOG_BYTES: usize = 16 << 20;
@@ -119,7 +119,8 @@ impl Cable {
         config.resolve_neighbours = self.spec != LinkSpec::Udp;
     }
 
-    /// Begins a node that is [configured](Self::configure) for this link, and has its abilities.
+    /// Returns a builder for a node that is [configured](Self::configure) for this link, and has
+    /// its abilities.
     pub fn node(&self, mut config: DeviceConfig) -> NodeBuilder {
         self.configure(&mut config);
         Node::builder(config).abilities(self.abilities())
@@ -127,7 +128,7 @@ impl Cable {
 
     /// What the rules of a device on this link can do, and why they cannot do the rest.
     pub fn abilities(&self) -> Abilities {
-        self.describe(PortId::A, Abilities::default().allow(Ability::Reboot))
+        self.add_abilities(PortId::A, Abilities::default().allow(Ability::Reboot))
     }
 
     /// What the rules of a proxy between these links can do, and why they cannot do the rest.
@@ -137,17 +138,19 @@ impl Cable {
         Self::fabric_abilities(cables, ports).refuse(Ability::Reboot, why)
     }
 
-    /// The same for a fabric, which has one of these links on each of its ports.
+    /// What the rules of a fabric can do, with one of these links on each of its ports.
     pub fn fabric_abilities(cables: &[Self], ports: Ports) -> Abilities {
         let abilities = Abilities::default()
             .with_ports(ports)
             .allow(Ability::Reboot);
         let links = cables.iter().zip(ports.iter());
-        links.fold(abilities, |all, (cable, port)| cable.describe(port, all))
+        links.fold(abilities, |all, (cable, port)| {
+            cable.add_abilities(port, all)
+        })
     }
 
     /// Adds to `abilities` what this link can do on `port`, and why it cannot do the rest.
-    fn describe(&self, port: PortId, abilities: Abilities) -> Abilities {
+    fn add_abilities(&self, port: PortId, abilities: Abilities) -> Abilities {
         let spec = &self.spec;
         let stall = match self.can_stall() {
             true => Ok(()),
@@ -190,7 +193,7 @@ impl Cable {
         self.link.has_buffered_frames()
     }
 
-    /// Whether frames are waiting for the link, so that a sender that can wait should.
+    /// Whether the backlog holds frames. A sender that is able to wait should then wait.
     pub(crate) fn is_full(&self) -> bool {
         !self.backlog.is_empty()
     }
@@ -213,26 +216,26 @@ impl Cable {
         self.link.set_stalled(stalled);
     }
 
-    /// For a proxy: this link sends offloaded runs only if `way_in` receives them.
-    pub(crate) fn follow(&mut self, way_in: &Self) {
-        self.link.set_merging(way_in.link.receives_runs());
+    /// For a proxy: this link sends offloaded runs only if `inbound_link` receives them.
+    pub(crate) fn follow(&mut self, inbound_link: &Self) {
+        self.link.set_merging(inbound_link.link.receives_runs());
     }
 
     pub(crate) fn receive(&mut self, ready: PollFlags, deliver: Deliver) -> Result<()> {
-        let mut counted = |frame: &mut [u8]| {
+        let mut count_and_deliver = |frame: &mut [u8]| {
             self.traffic.frames_in += 1;
             self.traffic.bytes_in += frame.len() as u64;
             deliver(frame)
         };
         self.link
-            .receive(ready, &mut counted)
+            .receive(ready, &mut count_and_deliver)
             .map_err(|cause| self.failure(cause))
     }
 
-    /// Sends what was waiting and then `batch`. What the link will not take yet waits its turn.
+    /// Sends the backlog and then `batch`. Frames that the link cannot take yet join the backlog.
     pub(crate) fn send(&mut self, now: Instant, batch: &Batch) -> Result<()> {
         let waiting = self.backlog.iter().map(Vec::as_slice);
-        let taken = offer(&mut *self.link, waiting.chain(batch.iter()));
+        let taken = send_until_full(&mut *self.link, waiting.chain(batch.iter()));
         let taken = taken.map_err(|cause| self.failure(cause))?;
         if taken > 0 || self.backlog.is_empty() {
             self.last_drained = now;
@@ -245,13 +248,13 @@ impl Cable {
             self.traffic.frames_out += 1;
             self.traffic.bytes_out += frame.len() as u64;
             if from_backlog + index >= taken {
-                self.keep(frame);
+                self.add_to_backlog(frame);
             }
         }
         Ok(())
     }
 
-    fn keep(&mut self, frame: &[u8]) {
+    fn add_to_backlog(&mut self, frame: &[u8]) {
         let bytes = self.backlog_bytes + frame.len() + FRAME_OVERHEAD;
         if bytes > BACKLOG_BYTES {
             self.traffic.lost.overload += 1;
@@ -276,13 +279,14 @@ impl Cable {
 }
 
 /// Gives `link` frames until it is full, and says how many it took.
-fn offer<'a>(
+fn send_until_full<'a>(
     link: &mut dyn FrameLink,
     mut frames: impl Iterator<Item = &'a [u8]>,
 ) -> std::io::Result<usize> {
     let mut total = 0;
     loop {
-        let run: ArrayVec<_, MOST_FRAMES> = frames.by_ref().take(MOST_FRAMES).collect();
+        let run: ArrayVec<_, MAX_FRAMES_PER_SEND> =
+            frames.by_ref().take(MAX_FRAMES_PER_SEND).collect();
         let mut rest = &run[..];
         if rest.is_empty() {
             return link.flush().map(|()| total);
@@ -317,16 +321,16 @@ fn why_no_pause(spec: &LinkSpec, interface: Option<&Interface>) -> Option<String
     }
 }
 
-fn choose_mtu(wanted: Option<u32>, interface: Option<&Interface>) -> Result<u32> {
+fn choose_mtu(requested_mtu: Option<u32>, interface: Option<&Interface>) -> Result<u32> {
     let Some(interface) = interface else {
-        return Ok(wanted.unwrap_or(DEFAULT_MTU));
+        return Ok(requested_mtu.unwrap_or(DEFAULT_MTU));
     };
     let (name, limit) = (&interface.name, interface.state()?.mtu);
-    match wanted {
+    match requested_mtu {
         Some(mtu) if mtu > limit => Err(HostError::System(format!(
             "{name} has an MTU of {limit}, less than the {mtu} asked for; \
              lower --mtu, or run `ip link set {name} mtu {mtu}`"
         ))),
-        _ => Ok(wanted.unwrap_or(limit.min(LARGEST_MTU))),
+        _ => Ok(requested_mtu.unwrap_or(limit.min(LARGEST_MTU))),
     }
 }

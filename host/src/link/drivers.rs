@@ -1,19 +1,20 @@
-//! The faults that a NIC's driver defeats, so that the peer would not see them.
+//! Detects NIC drivers that would keep a fault from reaching the peer.
 
 use crate::sys::ethtool::NicDriver;
 
 /// Intel's 700 and 800 series. Both add a switch rule that drops every sent frame with the EtherType
 /// of pause frames, and both leave the PHY on when the interface is set down.
-const INTEL: [&str; 2] = ["i40e", "ice"];
+const INTEL_DRIVERS: [&str; 2] = ["i40e", "ice"];
 const LINK_DOWN_ON_CLOSE: &str = "link-down-on-close";
-/// A flag of i40e that has the same effect, and that only the NIC's firmware sets.
+/// A flag of i40e that has the effect of `link-down-on-close`, and that only the NIC's firmware
+/// sets.
 const TOTAL_PORT_SHUTDOWN: &str = "total-port-shutdown";
 
 impl NicDriver {
     /// Why no pause frame would leave `interface`, and the remedy.
     pub(crate) fn why_no_pause(&self, interface: &str) -> Option<String> {
         let name = self.name.as_str();
-        INTEL.contains(&name).then(|| {
+        INTEL_DRIVERS.contains(&name).then(|| {
             format!(
                 "{interface} has the driver {name}, which drops the pause frames that software \
                  sends; use a NIC with another driver, or `stall` on a qemu: link"
@@ -25,9 +26,10 @@ impl NicDriver {
     pub(crate) fn why_carrier_stays(&self, interface: &str) -> Option<String> {
         let name = self.name.as_str();
         let is_on = |flag| self.flags_on.iter().any(|it| it == flag);
-        let stays =
-            INTEL.contains(&name) && !is_on(LINK_DOWN_ON_CLOSE) && !is_on(TOTAL_PORT_SHUTDOWN);
-        stays.then(|| {
+        let carrier_stays = INTEL_DRIVERS.contains(&name)
+            && !is_on(LINK_DOWN_ON_CLOSE)
+            && !is_on(TOTAL_PORT_SHUTDOWN);
+        carrier_stays.then(|| {
             format!(
                 "{interface} has the driver {name}, so the peer would keep its carrier; run \
                  `ethtool --set-priv-flags {interface} {LINK_DOWN_ON_CLOSE} on` and start rockfall \

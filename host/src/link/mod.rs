@@ -1,7 +1,8 @@
 //! The four ways to move Ethernet frames to and from a peer.
 //!
 //! A link never blocks, keeps frames in order, and counts each frame that it loses. Its caller sees
-//! only single, complete frames. Segmentation offload stays inside the link.
+//! only single, complete frames. Segmentation offload stays inside the link. There, a "run" is one
+//! large frame that stands for several segments.
 
 mod bare;
 mod cable;
@@ -31,7 +32,7 @@ use crate::sys::interface::Interface;
 use crate::sys::options;
 
 /// How many frames a link is offered at once.
-const MOST_FRAMES: usize = 128;
+const MAX_FRAMES_PER_SEND: usize = 128;
 
 /// Takes a received frame. `Break` asks a link that can stall to keep back the frames behind it.
 pub(crate) type Deliver<'a> = &'a mut dyn FnMut(&mut [u8]) -> ControlFlow<()>;
@@ -46,10 +47,12 @@ pub(crate) trait FrameLink: Send + Sync {
         false
     }
 
-    /// Delivers a bounded number of the frames that are waiting. `ready` is what the wait found.
+    /// Delivers a bounded number of the frames that are waiting. `ready` holds the events that
+    /// `ppoll` reported.
     fn receive(&mut self, ready: PollFlags, deliver: Deliver) -> io::Result<()>;
 
-    /// Sends, or loses and counts, the first few frames, and says how many. 0 means it is full.
+    /// Takes some frames from the front, and returns how many: 0 if the link is full. Each frame
+    /// taken is sent, or is counted as lost.
     fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize>;
 
     /// Continues writing the frames that `send` took but could not finish.
@@ -64,7 +67,7 @@ pub(crate) trait FrameLink: Send + Sync {
         true
     }
 
-    /// Stops or resumes taking frames. Rules that need this are refused on a link that cannot.
+    /// Stops or resumes taking frames. Rules that stall are refused on a link that cannot stall.
     fn set_stalled(&mut self, _stalled: bool) {}
 
     /// Whether RoCE has come from the peer in offloaded runs.
@@ -78,7 +81,7 @@ pub(crate) trait FrameLink: Send + Sync {
 
 impl LinkLosses {
     /// Turns the result of `sendmmsg` into that of [`FrameLink::send`].
-    fn account(&mut self, sent: Result<usize, Errno>) -> io::Result<usize> {
+    fn count_send_result(&mut self, sent: Result<usize, Errno>) -> io::Result<usize> {
         let reason = match sent {
             Ok(count) => return Ok(count),
             Err(Errno::EAGAIN | Errno::EINTR) => return Ok(0),

@@ -1,4 +1,5 @@
-//! The `qemu:` link: we listen, QEMU's `-netdev stream` connects, and each frame follows its length.
+//! The `qemu:` link: we listen, QEMU's `-netdev stream` connects, and each frame has a length
+//! prefix.
 //!
 //! One guest is served at a time; when it goes, the next may connect. This is the only link that
 //! can stall, since a stream that is not read pushes back on the guest's NIC.
@@ -17,10 +18,10 @@ use super::{Deliver, FrameLink, LinkLosses};
 use crate::error::Result;
 use crate::sys::listener::SocketListener;
 
-const PREFIX: usize = 4;
+const PREFIX_LEN: usize = 4;
 /// The size of QEMU's own buffer. A greater length means that the stream is not QEMU's.
-const MAX_FRAME: usize = 68 << 10;
-const READ_BUFFER: usize = 256 << 10;
+const MAX_FRAME_LEN: usize = 68 << 10;
+const READ_BUFFER_BYTES: usize = 256 << 10;
 
 pub(super) struct Qemu {
     listener: SocketListener,
@@ -36,7 +37,7 @@ struct QemuStream {
     unread: Range<usize>,
     /// The frames of the last `send`, until the socket has taken them all.
     outbound: Vec<u8>,
-    /// How much of `outbound` it has taken.
+    /// How many bytes of `outbound` the socket has taken.
     written: usize,
 }
 
@@ -59,7 +60,7 @@ impl Qemu {
         stream.set_nonblocking(true)?;
         self.guest = Some(QemuStream {
             stream,
-            inbound: vec![0; READ_BUFFER],
+            inbound: vec![0; READ_BUFFER_BYTES],
             unread: 0..0,
             outbound: Vec::new(),
             written: 0,
@@ -73,7 +74,7 @@ impl Qemu {
             return;
         };
         self.losses.no_peer += guest.discard_unwritten();
-        match guest.next_len() {
+        match guest.next_frame_len() {
             Ok(_) => self.losses.no_peer += u64::from(!guest.unread.is_empty()),
             Err(_) => self.losses.malformed += 1,
         }
@@ -87,12 +88,12 @@ fn is_transient(cause: &io::Error) -> bool {
 
 impl QemuStream {
     /// The length of the next frame, if all of it has been read.
-    fn next_len(&self) -> io::Result<Option<usize>> {
+    fn next_frame_len(&self) -> io::Result<Option<usize>> {
         let Some((prefix, rest)) = self.inbound[self.unread.clone()].split_first_chunk() else {
             return Ok(None);
         };
         match u32::from_be_bytes(*prefix) as usize {
-            len if len > MAX_FRAME => Err(ErrorKind::InvalidData.into()),
+            len if len > MAX_FRAME_LEN => Err(ErrorKind::InvalidData.into()),
             len => Ok((len <= rest.len()).then_some(len)),
         }
     }
@@ -110,11 +111,11 @@ impl QemuStream {
     }
 
     fn receive(&mut self, deliver: Deliver) -> io::Result<()> {
-        if self.next_len()?.is_none() {
+        if self.next_frame_len()?.is_none() {
             self.read()?;
         }
-        while let Some(len) = self.next_len()? {
-            let frame = self.unread.start + PREFIX..self.unread.start + PREFIX + len;
+        while let Some(len) = self.next_frame_len()? {
+            let frame = self.unread.start + PREFIX_LEN..self.unread.start + PREFIX_LEN + len;
             self.unread.start = frame.end;
             if deliver(&mut self.inbound[frame]).is_break() {
                 break;
@@ -138,7 +139,7 @@ impl QemuStream {
     fn discard_unwritten(&mut self) -> u64 {
         let (mut end, mut count) = (0, 0);
         while let Some(prefix) = self.outbound[end..].first_chunk() {
-            end += PREFIX + u32::from_be_bytes(*prefix) as usize;
+            end += PREFIX_LEN + u32::from_be_bytes(*prefix) as usize;
             count += u64::from(end > self.written);
         }
         self.outbound.clear();
@@ -177,7 +178,7 @@ impl FrameLink for Qemu {
     }
 
     fn has_buffered_frames(&self) -> bool {
-        let has_more = |guest: &QemuStream| !matches!(guest.next_len(), Ok(None));
+        let has_more = |guest: &QemuStream| !matches!(guest.next_frame_len(), Ok(None));
         !self.stalled && self.guest.as_ref().is_some_and(has_more)
     }
 
@@ -253,11 +254,11 @@ mod tests {
 
     fn receive(link: &mut Qemu) -> Vec<Vec<u8>> {
         let mut frames = Vec::new();
-        let mut keep = |frame: &mut [u8]| {
+        let mut collect_frame = |frame: &mut [u8]| {
             frames.push(frame.to_vec());
             ControlFlow::Continue(())
         };
-        link.receive(PollFlags::POLLIN, &mut keep).unwrap();
+        link.receive(PollFlags::POLLIN, &mut collect_frame).unwrap();
         frames
     }
 
@@ -320,7 +321,7 @@ mod tests {
         let frame = [7; 9000];
         assert_eq!(link.send(&[&frame[..]; 128]).unwrap(), 128);
         peer.shutdown(Shutdown::Both).unwrap();
-        let arrived = peer.read_to_end(&mut Vec::new()).unwrap() / (PREFIX + frame.len());
+        let arrived = peer.read_to_end(&mut Vec::new()).unwrap() / (PREFIX_LEN + frame.len());
         assert!(receive(&mut link).is_empty() && !link.is_connected());
         assert_eq!(link.losses().no_peer, 128 - arrived as u64);
     }

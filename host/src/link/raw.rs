@@ -12,18 +12,19 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{getsockopt, sockopt::SocketError};
 
 use super::offload::{self, Head, Offload, RunLimits};
-use super::{Deliver, FrameLink, LinkLosses, MOST_FRAMES};
+use super::{Deliver, FrameLink, LinkLosses, MAX_FRAMES_PER_SEND};
 use crate::error::{HostError, Result};
 use crate::sys::datagrams::{self, BATCH, DatagramInfo, Inbox};
 use crate::sys::interface::{Interface, InterfaceUp, InterfaceWatch};
 use crate::sys::options;
 
-const ADDRESSES: usize = 12;
-const TAG: usize = 4;
+const MAC_ADDRESSES_LEN: usize = 12;
+const VLAN_TAG_LEN: usize = 4;
+const NO_HEADROOM: usize = 0;
 
 pub(super) struct RawLink {
     socket: OwnedFd,
-    raised: InterfaceUp,
+    interface_up: InterfaceUp,
     /// The socket gets no error when an interface that is down is deleted. This watch detects that.
     changes: InterfaceWatch,
     is_down: bool,
@@ -58,11 +59,11 @@ impl RawLink {
         };
         Ok(Self {
             socket,
-            raised: InterfaceUp::new(interface)?,
+            interface_up: InterfaceUp::new(interface)?,
             changes: InterfaceWatch::watch()?,
             is_down: false,
             is_drained: true,
-            inbox: Inbox::new(0),
+            inbox: Inbox::new(NO_HEADROOM),
             headers: Vec::new(),
             limits,
             runs_are_cut: state.kind == "tun",
@@ -72,9 +73,9 @@ impl RawLink {
         })
     }
 
-    fn look_at_interface(&mut self) -> io::Result<()> {
+    fn refresh_is_down(&mut self) -> io::Result<()> {
         self.changes.clear();
-        let state = self.raised.interface.state();
+        let state = self.interface_up.interface.state();
         self.is_down = !state.map_err(|_| super::interface_gone())?.is_up;
         Ok(())
     }
@@ -110,31 +111,35 @@ fn open_error(name: &str, cause: io::Error) -> HostError {
 }
 
 /// The VLAN tag that the kernel moved into `tpacket_auxdata`.
-fn stripped_tag(arrival: &DatagramInfo) -> Option<[u8; TAG]> {
+fn stripped_tag(arrival: &DatagramInfo) -> Option<[u8; VLAN_TAG_LEN]> {
     let data = arrival
         .ancillary
         .find(libc::SOL_PACKET, libc::PACKET_AUXDATA)?;
     let status = u32::from_ne_bytes(*data.first_chunk()?);
-    let half = |offset| Some(u16::from_ne_bytes(*data.get(offset..)?.first_chunk()?).to_be_bytes());
-    let [a, b] = half(std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tpid))?;
-    let [c, d] = half(std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tci))?;
+    let u16_at =
+        |offset| Some(u16::from_ne_bytes(*data.get(offset..)?.first_chunk()?).to_be_bytes());
+    let [a, b] = u16_at(std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tpid))?;
+    let [c, d] = u16_at(std::mem::offset_of!(libc::tpacket_auxdata, tp_vlan_tci))?;
     (status & libc::TP_STATUS_VLAN_VALID != 0).then_some([a, b, c, d])
 }
 
 /// Splits a received buffer into offload header and frame. A restored VLAN tag overwrites the
 /// header's end.
-fn unwrap<'a>(buffer: &'a mut [u8], arrival: &DatagramInfo) -> Option<(Offload, &'a mut [u8])> {
-    if arrival.truncated || buffer.len() < offload::HEADER + ADDRESSES {
+fn split_offload_header<'a>(
+    buffer: &'a mut [u8],
+    arrival: &DatagramInfo,
+) -> Option<(Offload, &'a mut [u8])> {
+    if arrival.truncated || buffer.len() < offload::VNET_HEADER_LEN + MAC_ADDRESSES_LEN {
         return None;
     }
     let offload = Offload::parse(buffer.first_chunk()?);
     let Some(tag) = stripped_tag(arrival) else {
-        return Some((offload, &mut buffer[offload::HEADER..]));
+        return Some((offload, &mut buffer[offload::VNET_HEADER_LEN..]));
     };
-    let frame = &mut buffer[offload::HEADER - TAG..];
-    frame.copy_within(TAG..TAG + ADDRESSES, 0);
-    frame[ADDRESSES..][..TAG].copy_from_slice(&tag);
-    Some((offload.moved_by(TAG), frame))
+    let frame = &mut buffer[offload::VNET_HEADER_LEN - VLAN_TAG_LEN..];
+    frame.copy_within(VLAN_TAG_LEN..VLAN_TAG_LEN + MAC_ADDRESSES_LEN, 0);
+    frame[MAC_ADDRESSES_LEN..][..VLAN_TAG_LEN].copy_from_slice(&tag);
+    Some((offload.moved_by(VLAN_TAG_LEN), frame))
 }
 
 impl FrameLink for RawLink {
@@ -151,7 +156,7 @@ impl FrameLink for RawLink {
 
     fn receive(&mut self, _: PollFlags, deliver: Deliver) -> io::Result<()> {
         if self.is_down {
-            self.look_at_interface()?;
+            self.refresh_is_down()?;
         }
         self.is_drained = false;
         let arrivals = match self.inbox.receive(&self.socket) {
@@ -171,7 +176,7 @@ impl FrameLink for RawLink {
         self.is_drained = true;
         for (buffer, arrival) in arrivals {
             self.is_drained = false;
-            let finished = unwrap(buffer, arrival).and_then(|(offload, frame)| {
+            let finished = split_offload_header(buffer, arrival).and_then(|(offload, frame)| {
                 self.receives_runs = self.receives_runs || offload.is_roce_run(frame);
                 offload.finish(frame, &mut self.headers, &mut |frame| _ = deliver(frame))
             });
@@ -189,7 +194,7 @@ impl FrameLink for RawLink {
         let (mut datagrams, mut rest) = (ArrayVec::<_, BATCH>::new(), frames);
         while !rest.is_empty() && !datagrams.is_full() {
             let single = || (Head::of_single(rest[0]), 1);
-            let (head, count) = limits.run_of(rest).unwrap_or_else(single);
+            let (head, count) = limits.leading_run(rest).unwrap_or_else(single);
             // `sendmmsg` reports an error only for its first datagram, and we would send a later
             // one again. So a run that may be sent in part goes first in its call.
             if self.runs_are_cut && count > 1 && !datagrams.is_empty() {
@@ -199,7 +204,7 @@ impl FrameLink for RawLink {
             datagrams.push((head, members));
             rest = later;
         }
-        let mut parts = ArrayVec::<_, { BATCH + MOST_FRAMES }>::new();
+        let mut parts = ArrayVec::<_, { BATCH + MAX_FRAMES_PER_SEND }>::new();
         for (head, members) in &datagrams {
             parts.push(IoSlice::new(head.bytes()));
             parts.extend(
@@ -208,9 +213,9 @@ impl FrameLink for RawLink {
                     .map(|frame| IoSlice::new(head.payload_of(frame))),
             );
         }
-        let mut left = &parts[..];
+        let mut remaining_parts = &parts[..];
         let lengths = datagrams.iter().map(|(_, members)| members.len());
-        let gathered = (lengths.clone()).filter_map(|count| left.split_off(..=count));
+        let gathered = (lengths.clone()).filter_map(|count| remaining_parts.split_off(..=count));
         match datagrams::send_gathered(&self.socket, gathered) {
             Ok(sent) => Ok(lengths.take(sent).sum()),
             // Before Linux 6.2, a packet socket takes no run of UDP.
@@ -223,7 +228,7 @@ impl FrameLink for RawLink {
                 self.losses.overload += datagrams[0].1.len() as u64;
                 Ok(datagrams[0].1.len())
             }
-            failed => self.losses.account(failed),
+            failed => self.losses.count_send_result(failed),
         }
     }
 

@@ -1,4 +1,5 @@
-//! The `tap:` link. A TAP that we create goes away with us; one that was there stays.
+//! The `tap:` link. A TAP that rockfall creates is removed when the link closes. An existing TAP
+//! stays.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -17,10 +18,10 @@ use crate::sys::options;
 
 /// A TAP drops what does not fit in its queue, and a connect storm is thousands of frames.
 const QUEUE_FRAMES: u32 = 10_000;
-const MAX_FRAME: usize = 68 << 10;
+const MAX_FRAME_LEN: usize = 68 << 10;
 
 pub(super) struct Tap {
-    raised: InterfaceUp,
+    interface_up: InterfaceUp,
     file: File,
     buffer: Vec<u8>,
     drops: Arc<Mutex<TapDrops>>,
@@ -37,7 +38,7 @@ pub(crate) struct TapCarrier {
 #[derive(Default)]
 struct TapDrops {
     /// The kernel's count when it was last read.
-    seen: u64,
+    last_total: u64,
     is_down: bool,
     overload: u64,
     no_peer: u64,
@@ -45,8 +46,10 @@ struct TapDrops {
 
 impl TapDrops {
     fn update(&mut self, interface: &Interface) {
-        let total = interface.state().map_or(self.seen, |it| it.tx_dropped);
-        let new = total.saturating_sub(std::mem::replace(&mut self.seen, total));
+        let total = interface
+            .state()
+            .map_or(self.last_total, |it| it.tx_dropped);
+        let new = total.saturating_sub(std::mem::replace(&mut self.last_total, total));
         match self.is_down {
             true => self.no_peer += new,
             false => self.overload += new,
@@ -85,14 +88,14 @@ impl Tap {
             interface.set_sizes(mtu, QUEUE_FRAMES)?;
         }
         let drops = TapDrops {
-            seen: interface.state()?.tx_dropped,
+            last_total: interface.state()?.tx_dropped,
             ..TapDrops::default()
         };
         Ok(Self {
             drops: Arc::new(Mutex::new(drops)),
-            raised: InterfaceUp::new(interface)?,
+            interface_up: InterfaceUp::new(interface)?,
             file,
-            buffer: vec![0; MAX_FRAME],
+            buffer: vec![0; MAX_FRAME_LEN],
             losses: LinkLosses::default(),
         })
     }
@@ -134,7 +137,7 @@ fn open_error(name: &str, existed: bool, cause: io::Error) -> HostError {
     HostError::cannot(format_args!("open tap:{name}"), cause)
 }
 
-fn fatal(cause: io::Error) -> io::Error {
+fn explain_fatal_error(cause: io::Error) -> io::Error {
     match cause.raw_os_error() {
         Some(libc::EBADFD | libc::EFAULT) => super::interface_gone(),
         _ => cause,
@@ -152,7 +155,7 @@ impl FrameLink for Tap {
                 Ok(len) if deliver(&mut self.buffer[..len]).is_break() => break,
                 Ok(_) => {}
                 Err(cause) if cause.kind() == ErrorKind::WouldBlock => break,
-                Err(cause) => return Err(fatal(cause)),
+                Err(cause) => return Err(explain_fatal_error(cause)),
             }
         }
         Ok(())
@@ -168,7 +171,7 @@ impl FrameLink for Tap {
                 Some(libc::EIO) => self.losses.no_peer += 1,
                 Some(libc::EINVAL) => self.losses.malformed += 1,
                 Some(libc::ENOMEM | libc::ENOBUFS) => self.losses.overload += 1,
-                _ => return Err(fatal(cause)),
+                _ => return Err(explain_fatal_error(cause)),
             }
         }
         Ok(frames.len())
@@ -176,7 +179,7 @@ impl FrameLink for Tap {
 
     fn losses(&self) -> LinkLosses {
         let mut drops = self.drops.lock();
-        drops.update(&self.raised.interface);
+        drops.update(&self.interface_up.interface);
         LinkLosses {
             overload: self.losses.overload + drops.overload,
             no_peer: self.losses.no_peer + drops.no_peer,

@@ -8,17 +8,17 @@ use nix::errno::Errno;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{self, MsgFlags};
 
-use super::netlink::{self, MESSAGE_HEADER};
+use super::netlink::{self, MESSAGE_HEADER_LEN};
 use crate::error::{HostError, Result};
 
 /// The size of `ifaddrmsg`.
-const ADDRESS_HEADER: usize = 8;
+const ADDRESS_HEADER_LEN: usize = 8;
 
 /// A descriptor that is readable when the socket is, or when any address has changed.
 pub(crate) struct AddressWatch {
     address: IpAddr,
     announcements: OwnedFd,
-    either: Epoll,
+    epoll: Epoll,
 }
 
 impl AddressWatch {
@@ -28,14 +28,14 @@ impl AddressWatch {
             IpAddr::V6(_) => libc::RTMGRP_IPV6_IFADDR as u32,
         })?;
         let join = || -> nix::Result<_> {
-            let either = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+            let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
             for fd in [socket.as_fd(), announcements.as_fd()] {
-                either.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
+                epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
             }
-            Ok(either)
+            Ok(epoll)
         };
         Ok(Self {
-            either: join()
+            epoll: join()
                 .map_err(|cause| HostError::cannot(format_args!("watch {address}"), cause))?,
             address,
             announcements,
@@ -62,13 +62,13 @@ impl AddressWatch {
 
 impl AsFd for AddressWatch {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.either.0.as_fd()
+        self.epoll.0.as_fd()
     }
 }
 
 fn removed_address(message: &[u8]) -> Option<IpAddr> {
     netlink::kind(message).filter(|&kind| kind == libc::RTM_DELADDR)?;
-    let attributes = message.get(MESSAGE_HEADER + ADDRESS_HEADER..)?;
+    let attributes = message.get(MESSAGE_HEADER_LEN + ADDRESS_HEADER_LEN..)?;
     let find = |wanted| netlink::attributes(attributes).find(|&(kind, _)| kind == wanted);
     // On a point-to-point link, `IFA_ADDRESS` is the far end's.
     let (_, bytes) = find(libc::IFA_LOCAL).or_else(|| find(libc::IFA_ADDRESS))?;

@@ -15,8 +15,8 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 /// The most datagrams in one system call.
 pub(crate) const BATCH: usize = 32;
 
-const WORD: usize = size_of::<usize>();
-const CONTROL_HEADER: usize = size_of::<libc::cmsghdr>();
+const WORD_BYTES: usize = size_of::<usize>();
+const CONTROL_HEADER_LEN: usize = size_of::<libc::cmsghdr>();
 
 /// The control messages of one datagram, in the kernel's layout.
 #[derive(Clone, Copy)]
@@ -33,16 +33,16 @@ impl Ancillary {
     };
 
     pub(crate) fn with_int(mut self, level: c_int, kind: c_int, value: c_int) -> Self {
-        let len = CONTROL_HEADER + size_of::<c_int>();
+        let len = CONTROL_HEADER_LEN + size_of::<c_int>();
         let message = &mut self.bytes[self.len..][..len];
-        message[..WORD].copy_from_slice(&len.to_ne_bytes());
-        for (field, int) in message[WORD..]
+        message[..WORD_BYTES].copy_from_slice(&len.to_ne_bytes());
+        for (field, int) in message[WORD_BYTES..]
             .chunks_exact_mut(4)
             .zip([level, kind, value])
         {
             field.copy_from_slice(&int.to_ne_bytes());
         }
-        self.len += len.next_multiple_of(WORD);
+        self.len += len.next_multiple_of(WORD_BYTES);
         self
     }
 
@@ -50,13 +50,13 @@ impl Ancillary {
         let mut rest = self.bytes.get(..self.len)?;
         loop {
             let message = rest.get(..usize::from_ne_bytes(*rest.first_chunk()?))?;
-            let (header, data) = message.split_at_checked(CONTROL_HEADER)?;
-            if header[WORD..][..4] == level.to_ne_bytes()
-                && header[WORD + 4..] == kind.to_ne_bytes()
+            let (header, data) = message.split_at_checked(CONTROL_HEADER_LEN)?;
+            if header[WORD_BYTES..][..4] == level.to_ne_bytes()
+                && header[WORD_BYTES + 4..] == kind.to_ne_bytes()
             {
                 return Some(data);
             }
-            rest = rest.get(message.len().next_multiple_of(WORD)..)?;
+            rest = rest.get(message.len().next_multiple_of(WORD_BYTES)..)?;
         }
     }
 }
@@ -79,7 +79,7 @@ impl Outgoing<'_> {
     }
 }
 
-const NO_PART: iovec = iovec {
+const EMPTY_IOVEC: iovec = iovec {
     iov_base: std::ptr::null_mut(),
     iov_len: 0,
 };
@@ -89,9 +89,9 @@ fn blank_headers<const N: usize>() -> [mmsghdr; N] {
     unsafe { std::mem::zeroed() }
 }
 
-/// Sends a prefix of `datagrams` and says how long it was. An error belongs to the first one.
+/// Sends the first few of `datagrams`, and returns how many. An error concerns the first datagram.
 pub(crate) fn send(socket: impl AsFd, datagrams: &[Outgoing]) -> Result<usize, Errno> {
-    let mut parts = [[NO_PART; 2]; BATCH];
+    let mut parts = [[EMPTY_IOVEC; 2]; BATCH];
     let mut headers = blank_headers::<BATCH>();
     for ((datagram, parts), header) in datagrams.iter().zip(&mut parts).zip(&mut headers) {
         *parts = datagram.parts();
@@ -158,7 +158,7 @@ pub(crate) struct Inbox {
 
 impl Inbox {
     /// Enough for a whole offloaded run of segments. Pages that stay untouched cost nothing.
-    const SLOT: usize = 68 << 10;
+    const SLOT_BYTES: usize = 68 << 10;
 
     pub(crate) fn new(headroom: usize) -> Self {
         let arrival = DatagramInfo {
@@ -170,7 +170,7 @@ impl Inbox {
             sender_len: 0,
         };
         Self {
-            buffers: vec![0; BATCH * Self::SLOT],
+            buffers: vec![0; BATCH * Self::SLOT_BYTES],
             headroom,
             arrivals: vec![arrival; BATCH],
         }
@@ -188,17 +188,17 @@ impl Inbox {
         let headroom = self.headroom;
         let slots = self
             .buffers
-            .chunks_exact_mut(Self::SLOT)
+            .chunks_exact_mut(Self::SLOT_BYTES)
             .zip(&self.arrivals[..count]);
         Ok(slots.map(move |(slot, arrival)| (&mut slot[..headroom + arrival.len], arrival)))
     }
 
     fn fill(&mut self, socket: impl AsFd) -> Result<usize, Errno> {
-        let mut parts = [NO_PART; BATCH];
+        let mut parts = [EMPTY_IOVEC; BATCH];
         let mut headers = blank_headers::<BATCH>();
         let slots = self
             .buffers
-            .chunks_exact_mut(Self::SLOT)
+            .chunks_exact_mut(Self::SLOT_BYTES)
             .zip(&mut self.arrivals);
         for (((slot, arrival), part), header) in slots.zip(&mut parts).zip(&mut headers) {
             let room = &mut slot[self.headroom..];

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, SockFlag, SockType, UnixAddr};
 
-/// While the listener's backlog is full, waits for `timeout` and then gives `WouldBlock`. The same
+/// Connects. If the listener's backlog stays full for `timeout`, returns `WouldBlock`. The same
 /// timeout holds for every write.
 pub(crate) fn dial(path: &Path, timeout: Duration) -> io::Result<UnixStream> {
     let (address, flags) = (UnixAddr::new(path)?, SockFlag::SOCK_CLOEXEC);

@@ -13,13 +13,13 @@ const GSTRINGS: u32 = 0x1b;
 const GPFLAGS: u32 = 0x27;
 const SS_PRIV_FLAGS: u32 = 2;
 const STRING_LEN: usize = 32;
-/// In `ethtool_drvinfo`.
+/// Offsets in `ethtool_drvinfo`.
 const DRIVER_OFFSET: usize = 4;
 const FLAG_COUNT_OFFSET: usize = 176;
-/// In `ethtool_gstrings`.
+/// An offset in `ethtool_gstrings`.
 const STRINGS_OFFSET: usize = 12;
 /// `GPFLAGS` gives one word of flags.
-const MOST_FLAGS: usize = 32;
+const MAX_FLAGS: usize = 32;
 /// The kernel takes no length for a reply. The longest is that of `GSTRINGS`, and this has room for
 /// many more flags than a driver can have.
 const REPLY_BYTES: usize = 64 << 10;
@@ -36,23 +36,24 @@ pub(crate) struct NicDriver {
 impl NicDriver {
     /// `socket` is any socket in the interface's network namespace.
     pub(super) fn read(socket: BorrowedFd, interface: &str) -> io::Result<Self> {
-        let ask = |words: &[u32]| request(socket, interface, words);
-        let info = ask(&[GDRVINFO])?;
-        let flags_on = match word(&info, FLAG_COUNT_OFFSET) as usize {
-            1..=MOST_FLAGS => flags_on(&ask(&[GSTRINGS, SS_PRIV_FLAGS])?, &ask(&[GPFLAGS])?),
+        let query = |words: &[u32]| request(socket, interface, words);
+        let info = query(&[GDRVINFO])?;
+        let flags_on = match u32_at(&info, FLAG_COUNT_OFFSET) as usize {
+            1..=MAX_FLAGS => flags_on(&query(&[GSTRINGS, SS_PRIV_FLAGS])?, &query(&[GPFLAGS])?),
             _ => Vec::new(),
         };
         Ok(Self {
-            name: string(&info[DRIVER_OFFSET..][..STRING_LEN]),
+            name: c_string(&info[DRIVER_OFFSET..][..STRING_LEN]),
             flags_on,
         })
     }
 }
 
-/// From the replies to `GSTRINGS` and `GPFLAGS`. Bit N is the flag with the Nth name.
+/// The names of the flags that are on, from the replies to `GSTRINGS` and `GPFLAGS`. Bit N is the
+/// flag with the Nth name.
 fn flags_on(names: &[u8], value: &[u8]) -> Vec<String> {
-    let bits = word(value, 4);
-    let on = (0..MOST_FLAGS)
+    let bits = u32_at(value, 4);
+    let on = (0..MAX_FLAGS)
         .zip(strings(names))
         .filter(|(bit, _)| bits >> bit & 1 == 1);
     on.map(|(_, name)| name).collect()
@@ -60,14 +61,14 @@ fn flags_on(names: &[u8], value: &[u8]) -> Vec<String> {
 
 fn strings(reply: &[u8]) -> impl Iterator<Item = String> {
     let strings = reply[STRINGS_OFFSET..].chunks(STRING_LEN);
-    strings.take(word(reply, 8) as usize).map(string)
+    strings.take(u32_at(reply, 8) as usize).map(c_string)
 }
 
-fn word(reply: &[u8], offset: usize) -> u32 {
+fn u32_at(reply: &[u8], offset: usize) -> u32 {
     field(reply, offset).map_or(0, u32::from_ne_bytes)
 }
 
-fn string(bytes: &[u8]) -> String {
+fn c_string(bytes: &[u8]) -> String {
     let text = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
     String::from_utf8_lossy(text).into_owned()
 }
@@ -120,32 +121,32 @@ mod tests {
         const INSIDE: &str = "ROCKFALL_TEST_HAS_VETH";
         if std::env::var_os(INSIDE).is_none() {
             let script = r#"PATH=$PATH:/usr/sbin:/sbin; ip link add near type veth && exec "$@""#;
-            let mut again = Command::new("unshare");
+            let mut rerun = Command::new("unshare");
             if !nix::unistd::geteuid().is_root() {
-                again.args(["--user", "--map-root-user"]);
+                rerun.args(["--user", "--map-root-user"]);
             }
-            again
+            rerun
                 .args(["--net", "sh", "-c", script, "sh"])
                 .env(INSIDE, "1");
-            again
+            rerun
                 .arg(std::env::current_exe().unwrap())
                 .arg("a_veth_has_its_driver");
-            let output = again.output().unwrap();
-            let said = String::from_utf8_lossy(&output.stdout);
-            return assert!(said.contains("ok. 1 passed"), "{output:?}");
+            let output = rerun.output().unwrap();
+            let stdout = String::from_utf8_lossy(&output.stdout);
+            return assert!(stdout.contains("ok. 1 passed"), "{output:?}");
         }
         let driver = Interface::named("near").unwrap().unwrap().driver().unwrap();
         assert_eq!((&*driver.name, driver.flags_on.len()), ("veth", 0));
 
         // The names of a veth's statistics come in the same form as those of private flags.
         const SS_STATS: u32 = 1;
-        let socket = netlink::open(0).unwrap();
-        let ask = |words: &[u32]| request(socket.as_fd(), "near", words).unwrap();
-        let names = Vec::from_iter(strings(&ask(&[GSTRINGS, SS_STATS])));
+        let socket = netlink::open(netlink::NO_GROUPS).unwrap();
+        let query = |words: &[u32]| request(socket.as_fd(), "near", words).unwrap();
+        let names = Vec::from_iter(strings(&query(&[GSTRINGS, SS_STATS])));
         assert_eq!(names[0], "peer_ifindex");
         // `n_stats` follows `n_priv_flags`.
         assert_eq!(
-            word(&ask(&[GDRVINFO]), FLAG_COUNT_OFFSET + 4) as usize,
+            u32_at(&query(&[GDRVINFO]), FLAG_COUNT_OFFSET + 4) as usize,
             names.len()
         );
     }

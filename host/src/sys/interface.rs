@@ -10,10 +10,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use nix::sys::socket::{self, MsgFlags};
 
 use super::ethtool::NicDriver;
-use super::netlink::{self, MESSAGE_HEADER, attributes, field};
+use super::netlink::{self, MESSAGE_HEADER_LEN, attributes, field};
 use crate::error::{HostError, Result};
 
-const LINK_HEADER: usize = 16;
+const LINK_HEADER_LEN: usize = 16;
 const UP: u32 = libc::IFF_UP as u32;
 /// The offset of `tx_dropped` in `rtnl_link_stats64`.
 const TX_DROPPED_OFFSET: usize = 56;
@@ -58,15 +58,15 @@ impl Interface {
             .collect()
     }
 
-    fn find(wanted: impl Fn(&pnet_datalink::NetworkInterface) -> bool) -> Result<Option<Self>> {
-        let Some(found) = pnet_datalink::interfaces().into_iter().find(wanted) else {
+    fn find(is_wanted: impl Fn(&pnet_datalink::NetworkInterface) -> bool) -> Result<Option<Self>> {
+        let Some(found) = pnet_datalink::interfaces().into_iter().find(is_wanted) else {
             return Ok(None);
         };
         Ok(Some(Self {
             addresses: found.ips.iter().map(|network| network.ip()).collect(),
             name: found.name,
             index: found.index,
-            netlink: netlink::open(0)?,
+            netlink: netlink::open(netlink::NO_GROUPS)?,
         }))
     }
 
@@ -130,7 +130,7 @@ impl Interface {
         let mut reply = vec![0; 32 << 10];
         let len = socket::recv(self.netlink.as_raw_fd(), &mut reply, MsgFlags::MSG_DONTWAIT)?;
         let body = reply
-            .get(MESSAGE_HEADER..len)
+            .get(MESSAGE_HEADER_LEN..len)
             .ok_or(io::ErrorKind::InvalidData)?;
         let is_status = netlink::kind(&reply) == Some(libc::NLMSG_ERROR as u16);
         match field(body, 0).map(i32::from_ne_bytes) {
@@ -140,7 +140,7 @@ impl Interface {
     }
 
     fn request(&self, kind: u16, up: Option<bool>, attributes: &[(u16, u32)]) -> Vec<u8> {
-        let len = (MESSAGE_HEADER + LINK_HEADER + 8 * attributes.len()) as u32;
+        let len = (MESSAGE_HEADER_LEN + LINK_HEADER_LEN + 8 * attributes.len()) as u32;
         let ack = if kind == libc::RTM_SETLINK {
             libc::NLM_F_ACK
         } else {
@@ -167,7 +167,7 @@ impl Interface {
     }
 }
 
-/// Is readable once any interface has changed.
+/// A descriptor that is readable once any interface has changed.
 pub(crate) struct InterfaceWatch(OwnedFd);
 
 impl InterfaceWatch {
@@ -196,7 +196,7 @@ impl InterfaceState {
             is_up: u32::from_ne_bytes(field(body, 8)?) & UP != 0,
             ..Self::default()
         };
-        for (kind, value) in attributes(body.get(LINK_HEADER..)?) {
+        for (kind, value) in attributes(body.get(LINK_HEADER_LEN..)?) {
             match kind {
                 libc::IFLA_MTU => state.mtu = u32::from_ne_bytes(field(value, 0)?),
                 libc::IFLA_GSO_MAX_SEGS => {

@@ -6,9 +6,10 @@ use nix::sys::socket::{self, AddressFamily, NetlinkAddr, SockFlag, SockProtocol,
 
 use crate::error::{HostError, Result};
 
-pub(super) const MESSAGE_HEADER: usize = 16;
+pub(super) const MESSAGE_HEADER_LEN: usize = 16;
+pub(super) const NO_GROUPS: u32 = 0;
 
-/// A socket that also hears the announcements of those groups.
+/// Opens a socket that also receives the announcements of the multicast `groups`.
 pub(super) fn open(groups: u32) -> Result<OwnedFd> {
     let (family, protocol) = (AddressFamily::Netlink, SockProtocol::NetlinkRoute);
     let open = || -> nix::Result<_> {

@@ -8,14 +8,14 @@ use super::channel::Channel;
 use super::protocol::AgentMessage;
 
 /// A read of `/dev/kmsg` fails unless a whole record fits.
-const MAX_RECORD: usize = 8192;
+const MAX_RECORD_BYTES: usize = 8192;
 
 /// Starts a thread that sends each new kernel message to the lab.
 pub(super) fn follow(channel: Channel) -> io::Result<()> {
     let mut log = File::open("/dev/kmsg")?;
     log.seek(SeekFrom::End(0))?;
     thread::Builder::new().spawn(move || {
-        let mut record = [0; MAX_RECORD];
+        let mut record = [0; MAX_RECORD_BYTES];
         loop {
             let lines = match log.read(&mut record) {
                 Ok(0) => return,

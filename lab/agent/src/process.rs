@@ -28,7 +28,7 @@ use super::protocol::{AgentMessage, Exit, PeerProgram, Selection, Task};
 use super::threads;
 
 /// A pipe's default capacity.
-const CHUNK: usize = 64 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 /// Enough chunks to empty the largest pipe. The limit keeps a child that writes continuously from
 /// delaying the report of its parent's exit.
 const DRAIN_ROUNDS: usize = 64;
@@ -56,7 +56,7 @@ impl Processes {
         program: &PeerProgram,
         channel: &Channel,
     ) -> io::Result<u32> {
-        let (ended, ending) = io::pipe()?;
+        let (exit_reader, exit_writer) = io::pipe()?;
         let (mut child, input, outputs) = start(id, program)?;
         let pid = child.id();
         let group = Pid::from_raw(pid as i32);
@@ -68,13 +68,18 @@ impl Processes {
 
         let waiter = thread::Builder::new().spawn(move || {
             let status = child.wait();
-            drop(ending);
+            drop(exit_writer);
             status
         })?;
         let (table, channel) = (Arc::clone(&self.0), channel.clone());
         thread::Builder::new().spawn(move || {
             let mut outputs = outputs;
-            while forward(&mut outputs, Some(&ended), PollTimeout::NONE, &channel) {}
+            while forward(
+                &mut outputs,
+                Some(&exit_reader),
+                PollTimeout::NONE,
+                &channel,
+            ) {}
             for _ in 0..DRAIN_ROUNDS {
                 if !forward(&mut outputs, None, PollTimeout::ZERO, &channel) {
                     break;
@@ -125,15 +130,15 @@ impl Processes {
     /// mount that an undo step removes.
     pub(super) fn kill_all(&self) -> io::Result<()> {
         let groups: Vec<_> = self.0.lock().values().map(|it| it.group).collect();
-        let mut left: Vec<_> = (groups.into_iter())
+        let mut survivors: Vec<_> = (groups.into_iter())
             .filter(|&group| killpg(group, Signal::SIGKILL).is_ok())
             .collect();
         let start = Instant::now();
-        while !left.is_empty() && start.elapsed() < KILL_TIMEOUT {
+        while !survivors.is_empty() && start.elapsed() < KILL_TIMEOUT {
             thread::sleep(POLL_INTERVAL);
-            left.retain(|&group| killpg(group, None).is_ok());
+            survivors.retain(|&group| killpg(group, None).is_ok());
         }
-        match left.first() {
+        match survivors.first() {
             Some(group) => Err(io::Error::other(format!(
                 "process group {group} is still there {KILL_TIMEOUT:?} after SIGKILL"
             ))),
@@ -227,15 +232,15 @@ fn attach_terminal(command: &mut Command, (rows, columns): (u16, u16)) -> io::Re
 }
 
 /// Sends a chunk from each readable output, and removes the outputs that are at EOF. Returns false
-/// once `ended` closes or the timeout expires.
+/// once `exit_reader` closes or the timeout expires.
 fn forward(
     outputs: &mut Vec<OutputPipe>,
-    ended: Option<&io::PipeReader>,
+    exit_reader: Option<&io::PipeReader>,
     timeout: PollTimeout,
     channel: &Channel,
 ) -> bool {
     let files = outputs.iter().map(|output| output.file.as_fd());
-    let mut fds: Vec<_> = (files.chain(ended.map(AsFd::as_fd)))
+    let mut fds: Vec<_> = (files.chain(exit_reader.map(AsFd::as_fd)))
         .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
         .collect();
     match poll(&mut fds, timeout) {
@@ -245,7 +250,7 @@ fn forward(
     }
     let ready: Vec<bool> = fds.iter().map(|fd| fd.any() != Some(false)).collect();
     let mut ready = ready.into_iter();
-    let mut chunk = [0; CHUNK];
+    let mut chunk = [0; CHUNK_BYTES];
     outputs.retain_mut(|output| {
         if ready.next() != Some(true) {
             return true;

@@ -90,7 +90,7 @@ pub struct Task {
     pub tid: u32,
     /// The session id.
     pub session: u32,
-    /// Its `comm`.
+    /// The thread's `comm`.
     pub name: String,
     /// The state, as `ps` shows it: `D` is uninterruptible sleep.
     pub state: char,
@@ -157,9 +157,9 @@ pub enum AgentMessage {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Exit {
-    /// It exited with this status.
+    /// The process exited with this status.
     Code(i32),
-    /// This signal killed it.
+    /// This signal killed the process.
     Signal(i32),
 }
 

@@ -18,7 +18,7 @@ use super::undo::Undo;
 use super::{kernel_log, refresh, threads};
 
 /// The kernel's default ceiling, `fs.nr_open`.
-const OPEN_FILES: u64 = 1 << 20;
+const MAX_OPEN_FILES: u64 = 1 << 20;
 
 struct Agent {
     channel: Channel,
@@ -30,7 +30,7 @@ pub(super) fn serve() -> io::Result<()> {
     // Leave the login session, so that a signal to it cannot kill the agent before the undo steps.
     let _ = nix::unistd::setsid();
     raise_limit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY);
-    raise_limit(Resource::RLIMIT_NOFILE, OPEN_FILES);
+    raise_limit(Resource::RLIMIT_NOFILE, MAX_OPEN_FILES);
     let agent = Arc::new(Agent {
         channel: Channel::open()?,
         processes: Processes::default(),
@@ -68,8 +68,8 @@ impl Agent {
                 let pid = self.processes.spawn(id, &program, &self.channel)?;
                 return Ok(serde_json::to_vec(&pid)?);
             }
-            AgentRequest::Threads(which) => {
-                return Ok(serde_json::to_vec(&threads::list(&which)?)?);
+            AgentRequest::Threads(selection) => {
+                return Ok(serde_json::to_vec(&threads::list(&selection)?)?);
             }
             AgentRequest::Read(path) => return read(&path),
             AgentRequest::Drain(path) => return drain(&path),
@@ -96,7 +96,7 @@ fn read(path: &str) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Never splits the result of a read, so a trace is returned in whole lines.
+/// Reads a file without blocking. No read is split, so a trace is returned in whole lines.
 fn drain(path: &str) -> io::Result<Vec<u8>> {
     let mut file = File::options()
         .read(true)
@@ -114,9 +114,9 @@ fn drain(path: &str) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Falls back to the hard limit, which only root may raise.
-fn raise_limit(resource: Resource, wanted: u64) {
-    if setrlimit(resource, wanted, wanted).is_err()
+/// Sets a limit. If that fails, raises the soft limit to the hard one, as any user may.
+fn raise_limit(resource: Resource, limit: u64) {
+    if setrlimit(resource, limit, limit).is_err()
         && let Ok((_, hard)) = getrlimit(resource)
     {
         let _ = setrlimit(resource, hard, hard);

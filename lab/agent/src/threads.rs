@@ -8,10 +8,10 @@ use std::io;
 use super::protocol::{Activity, Selection, Task};
 use super::transfer;
 
-/// Among the flags in `stat`.
+/// Task flags, as in `/proc/PID/stat`.
 const PF_EXITING: u64 = 0x4;
 const PF_WQ_WORKER: u64 = 0x20;
-/// Among the pending signals in `status`.
+/// SIGKILL's bit in the masks of pending signals in `/proc/PID/status`.
 const SIGKILL_BIT: u64 = 1 << (libc::SIGKILL - 1);
 
 struct Stat {
@@ -33,7 +33,10 @@ pub(super) fn list(selection: &Selection) -> io::Result<Vec<Task>> {
         let must_scan_threads = process.threads > 1 && selection.scans_all_sessions();
         if must_scan_threads || selection.may_include(&process) {
             let tids = numbered_entries(&format!("/proc/{pid}/task")).unwrap_or_default();
-            threads.extend(tids.into_iter().filter_map(|tid| read(selection, pid, tid)));
+            threads.extend(
+                tids.into_iter()
+                    .filter_map(|tid| read_task(selection, pid, tid)),
+            );
         }
     }
     Ok(threads)
@@ -61,7 +64,7 @@ impl Selection {
     }
 }
 
-fn read(selection: &Selection, pid: u32, tid: u32) -> Option<Task> {
+fn read_task(selection: &Selection, pid: u32, tid: u32) -> Option<Task> {
     let folder = format!("/proc/{pid}/task/{tid}");
     let stat = read_stat(&folder).filter(|stat| selection.may_include(stat))?;
     let stack = read_text(&folder, "stack");
@@ -72,7 +75,7 @@ fn read(selection: &Selection, pid: u32, tid: u32) -> Option<Task> {
     let (status, io) = (read_text(&folder, "status"), read_text(&folder, "io"));
     let mut activity = activity(&stat, &status, &io);
     if stat.is_blocked() {
-        activity.transfer = transfer::of_call(&read_text(&folder, "syscall"));
+        activity.transfer = transfer::in_progress(&read_text(&folder, "syscall"));
     }
     Some(Task {
         pid,

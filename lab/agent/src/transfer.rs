@@ -8,7 +8,7 @@ use std::fs;
 use super::protocol::Transfer;
 
 /// A call up to this size takes only a few requests, and its thread wakes as they complete.
-const MAX_SMALL_CALL: u64 = 1 << 20;
+const MAX_SMALL_CALL_BYTES: u64 = 1 << 20;
 const IO_SYSCALLS: [i64; 4] = [
     libc::SYS_read,
     libc::SYS_write,
@@ -17,8 +17,8 @@ const IO_SYSCALLS: [i64; 4] = [
 ];
 
 /// The transfer in progress, if any. `syscall` is the text of `/proc/PID/task/TID/syscall`.
-pub(super) fn of_call(syscall: &str) -> Option<Transfer> {
-    let size = call_size(syscall).filter(|size| *size > MAX_SMALL_CALL)?;
+pub(super) fn in_progress(syscall: &str) -> Option<Transfer> {
+    let size = call_size(syscall).filter(|size| *size > MAX_SMALL_CALL_BYTES)?;
     let counts = fs::read_to_string("/proc/net/dev").ok()?;
     Some(Transfer {
         size,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// Long enough for an error of only a few parts per million.
 const MEASUREMENT_TIME: Duration = Duration::from_millis(20);
-const READINGS: usize = 64;
+const READING_ATTEMPTS: usize = 64;
 
 /// The counter's rate in kHz, if this machine has a TSC. Preemption does not affect the result.
 pub fn khz() -> Option<u64> {
@@ -18,7 +18,7 @@ pub fn khz() -> Option<u64> {
 
 /// A simultaneous reading of the clock and the TSC. Takes the fastest of many attempts.
 fn reading() -> Option<(Instant, u64)> {
-    let tries = (0..READINGS).filter_map(|_| {
+    let tries = (0..READING_ATTEMPTS).filter_map(|_| {
         let (before, time, after) = (read_tsc()?, Instant::now(), read_tsc()?);
         Some((after.checked_sub(before)?, time, before.midpoint(after)))
     });

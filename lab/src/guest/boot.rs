@@ -38,7 +38,7 @@ const CLOCK_FAILURES: [&str; 4] = [
     "APIC timer disabled",
     "APIC frequency too slow",
 ];
-const RESUMED: &str = "rockfall: resumed from a saved boot, whose lines are those above\n";
+const RESUMED_NOTE: &str = "rockfall: resumed from a saved boot, whose lines are those above\n";
 
 pub(super) struct Boot<'a> {
     pub(super) options: &'a GuestOptions,
@@ -49,7 +49,7 @@ pub(super) struct Boot<'a> {
 }
 
 /// A QEMU that has connected to the lab's sockets.
-struct Started {
+struct StartedQemu {
     connection: AgentConnection,
     machine: QemuProcess,
     relays: Vec<Relay>,
@@ -85,23 +85,23 @@ impl Boot<'_> {
         Ok(guest)
     }
 
-    fn first_stage(&self) -> Result<Started> {
+    fn first_stage(&self) -> Result<StartedQemu> {
         let started = self.start(StartMode::Cold)?;
         self.wait_for(ASKS_FOR_SETTINGS, &started)?;
         Ok(started)
     }
 
     /// Discards any error: the caller then does a cold boot, which reports a lasting problem.
-    fn resume(&self, saved: SavedBoot) -> Option<Started> {
+    fn resume(&self, saved: SavedBoot) -> Option<StartedQemu> {
         let started = self.start(StartMode::Resume).ok()?;
         migration::load(&started.machine, saved.stream, self.options.nics.len()).ok()?;
         started.machine.console.push(&saved.console);
-        started.machine.console.push(RESUMED.as_bytes());
+        started.machine.console.push(RESUMED_NOTE.as_bytes());
         migration::start(&started.machine).ok()?;
         Some(started)
     }
 
-    fn second_stage(&self, started: Started) -> Result<Guest> {
+    fn second_stage(&self, started: StartedQemu) -> Result<Guest> {
         started.connection.send_raw(self.settings.to_vec());
         self.wait_for(GREETING, &started)?;
         let is_resumed = matches!(started.mode, StartMode::Resume);
@@ -124,7 +124,7 @@ impl Boot<'_> {
         })
     }
 
-    fn start(&self, mode: StartMode) -> Result<Started> {
+    fn start(&self, mode: StartMode) -> Result<StartedQemu> {
         let (options, timeout) = (self.options, self.options.boot_timeout);
         let scratch = Scratch::new()?;
         if let StartMode::Cold = mode {
@@ -155,7 +155,7 @@ impl Boot<'_> {
             .try_clone()
             .context("use", machine.scratch.agent())?;
         let log = LogSource::Serial(machine.console.clone());
-        Ok(Started {
+        Ok(StartedQemu {
             connection: AgentConnection::open(input, channel, log),
             machine,
             relays,
@@ -165,7 +165,7 @@ impl Boot<'_> {
     }
 
     /// Waits for a line on the agent's channel.
-    fn wait_for(&self, line: &str, started: &Started) -> Result<()> {
+    fn wait_for(&self, line: &str, started: &StartedQemu) -> Result<()> {
         let (machine, timeout) = (&started.machine, self.options.boot_timeout);
         loop {
             let waited = started.connection.wait_for_line(line, POLL_INTERVAL);
@@ -196,8 +196,8 @@ impl Boot<'_> {
         // If the kernel has the module, init failed for another reason, which the console shows.
         let is_absent = |module| kernel.modules().is_none_or(|it| it.files(module).is_none());
         match init_error.and_then(|(_, message)| message.strip_prefix("lacks ")) {
-            Some(module) if is_absent(module) => needs::lacks(kernel, module),
-            _ => machine.ended(),
+            Some(module) if is_absent(module) => needs::lacks_error(kernel, module),
+            _ => machine.early_exit_error(),
         }
     }
 }

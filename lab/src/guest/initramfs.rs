@@ -16,24 +16,24 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 /// The largest message that 9p's virtio transport takes.
 const P9_OPTIONS: &str = "trans=virtio,version=9p2000.L,msize=512000";
 
-const FOLDER: u32 = 0o040_755;
-const PROGRAM: u32 = 0o100_755;
+const FOLDER_MODE: u32 = 0o040_755;
+const PROGRAM_MODE: u32 = 0o100_755;
 
 pub(super) fn build(options: &GuestOptions) -> Result<Vec<u8>> {
     let mut archive = Archive::default();
     for folder in ["bin", "modules", "proc", "sys", "host", "changes", "root"] {
-        archive.add(folder, FOLDER, &[]);
+        archive.add(folder, FOLDER_MODE, &[]);
     }
-    archive.add("init", PROGRAM, INIT.as_bytes());
-    archive.add("bin/busybox", PROGRAM, &busybox()?);
+    archive.add("init", PROGRAM_MODE, INIT.as_bytes());
+    archive.add("bin/busybox", PROGRAM_MODE, &busybox()?);
     let files = needs::module_files(options)?;
     for (index, file) in files.iter().enumerate() {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let name = name.split('.').next().unwrap_or_default();
         archive.add(
             &format!("modules/{index:03}-{name}.ko"),
-            PROGRAM,
-            &module(file)?,
+            PROGRAM_MODE,
+            &read_module(file)?,
         );
     }
     archive.add("TRAILER!!!", 0, &[]);
@@ -45,8 +45,8 @@ pub(super) fn settings(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8
     let nics: Vec<_> = options.nics.iter().map(nic_setting).collect();
     let shared = (options.shared.as_ref()).map(|it| it.canonicalize().context("share", it));
     let mut path = OsString::from(SYSTEM_PATH);
-    if let Some(ours) = env::var_os("PATH") {
-        path.extend([":".into(), ours]);
+    if let Some(host_path) = env::var_os("PATH") {
+        path.extend([":".into(), host_path]);
     }
     let settings: [(&str, OsString); 11] = [
         ("release", (&options.kernel.build().release).into()),
@@ -68,7 +68,7 @@ pub(super) fn settings(options: &GuestOptions, rockfall: &Path) -> Result<Vec<u8
         ("folder", env::current_dir().unwrap_or("/".into()).into()),
         ("path", path),
     ];
-    let lines = settings.map(|(name, value)| assignment(name, value.as_bytes()));
+    let lines = settings.map(|(name, value)| shell_assignment(name, value.as_bytes()));
     let lines = lines.concat();
     Ok([format!("{}\n", lines.len()).into_bytes(), lines].concat())
 }
@@ -79,7 +79,7 @@ fn nic_setting(nic: &GuestNic) -> String {
     qemu::mac_text(nic.mac) + &addresses.collect::<String>()
 }
 
-fn assignment(name: &str, value: &[u8]) -> Vec<u8> {
+fn shell_assignment(name: &str, value: &[u8]) -> Vec<u8> {
     let pieces: Vec<_> = value.split(|&byte| byte == b'\'').collect();
     [name.as_bytes(), b"='", &pieces.join(&br"'\''"[..]), b"'\n"].concat()
 }
@@ -99,7 +99,7 @@ pub(crate) fn busybox() -> Result<Vec<u8>> {
 }
 
 /// Reads a module. The host decompresses it, since the guest's CPU may be emulated and slow.
-fn module(file: &Path) -> Result<Vec<u8>> {
+fn read_module(file: &Path) -> Result<Vec<u8>> {
     let bytes = fs::read(file).context("read", file)?;
     let Some(tool) = Tool::decompressor(&bytes) else {
         return Ok(bytes);

@@ -76,14 +76,14 @@ impl QemuProcess {
                 return Ok(stream);
             }
             if self.console.is_closed() {
-                return Err(self.ended());
+                return Err(self.early_exit_error());
             }
         }
         Err(self.console.timeout("QEMU to start", timeout))
     }
 
     /// The error for a QEMU that ended before its guest was ready.
-    pub(super) fn ended(&self) -> LabError {
+    pub(super) fn early_exit_error(&self) -> LabError {
         self.stderr.wait_until_closed(STDERR_TIMEOUT);
         let mut message = match self.console.is_empty() {
             true => "QEMU ended before the guest printed anything".to_owned(),

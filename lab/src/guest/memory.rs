@@ -29,7 +29,7 @@ const CGROUPS: [CgroupFiles; 2] = [
 
 /// Refuses guests that together have more memory than this machine, or our cgroup, has available.
 pub fn check_memory(total_mib: u64) -> Result<()> {
-    match available(Path::new("/")) {
+    match available_mib(Path::new("/")) {
         Some((mib, place)) if mib < total_mib => Err(LabError::BadInput(format!(
             "{total_mib} MiB of guest memory is needed, and {place} has {mib} MiB available; \
              give each guest less with --memory, use fewer guests, or free some memory"
@@ -38,18 +38,18 @@ pub fn check_memory(total_mib: u64) -> Result<()> {
     }
 }
 
-/// The tightest bound in MiB, and whose bound it is. `None` if no bound can be read.
-fn available(root: &Path) -> Option<(u64, String)> {
-    let meminfo = read(&root.join("proc/meminfo"));
+/// The least available memory, and the machine or cgroup that has it. `None` if none can be read.
+fn available_mib(root: &Path) -> Option<(u64, String)> {
+    let meminfo = read_or_empty(&root.join("proc/meminfo"));
     let machine = field(&meminfo, "MemAvailable:").map(|kib| (kib >> 10, "this machine".into()));
     let mut bounds = Vec::from_iter(machine);
-    for line in read(&root.join("proc/self/cgroup")).lines() {
-        if let [_, controller, own] = line.splitn(3, ':').collect::<Vec<_>>()[..]
+    for line in read_or_empty(&root.join("proc/self/cgroup")).lines() {
+        if let [_, controller, own_cgroup] = line.splitn(3, ':').collect::<Vec<_>>()[..]
             && let Some(files) = CGROUPS.iter().find(|it| it.controller == controller)
         {
             let mount = root.join("sys/fs/cgroup").join(controller);
-            bounds.extend(Path::new(own).ancestors().filter_map(|group| {
-                let bytes = files.room(&mount.join(group.strip_prefix("/").ok()?))?;
+            bounds.extend(Path::new(own_cgroup).ancestors().filter_map(|group| {
+                let bytes = files.available_bytes(&mount.join(group.strip_prefix("/").ok()?))?;
                 Some((bytes >> 20, format!("the cgroup {}", group.display())))
             }));
         }
@@ -58,16 +58,19 @@ fn available(root: &Path) -> Option<(u64, String)> {
 }
 
 impl CgroupFiles {
-    /// In bytes. `None` if the cgroup has no limit.
-    fn room(&self, folder: &Path) -> Option<u64> {
-        let limit: u64 = read(&folder.join(self.limit)).trim().parse().ok()?;
-        let stat = read(&folder.join("memory.stat"));
+    /// `None` if the cgroup has no limit.
+    fn available_bytes(&self, folder: &Path) -> Option<u64> {
+        let limit: u64 = read_or_empty(&folder.join(self.limit))
+            .trim()
+            .parse()
+            .ok()?;
+        let stat = read_or_empty(&folder.join("memory.stat"));
         let in_use = self.in_use.iter().filter_map(|name| field(&stat, name));
         Some(in_use.fold(limit, u64::saturating_sub))
     }
 }
 
-fn read(path: &Path) -> String {
+fn read_or_empty(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 
@@ -88,7 +91,7 @@ mod tests {
             let path = root.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
-            available(root.path()).map(|(mib, place)| format!("{mib} in {place}"))
+            available_mib(root.path()).map(|(mib, place)| format!("{mib} in {place}"))
         };
         assert_eq!(
             after_writing("proc/self/cgroup", "4:memory:/old\n0::/a/b\n"),

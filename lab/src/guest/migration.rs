@@ -18,14 +18,14 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// How often QEMU is asked whether it has finished.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// In bytes per second. QEMU's default limit is meant for a network.
-const UNTHROTTLED: u64 = 1 << 40;
+const UNTHROTTLED_BANDWIDTH: u64 = 1 << 40;
 
 /// Saves the guest's state. The guest is left stopped, even on failure.
 pub(super) fn save(machine: &QemuProcess, pending: &mut PendingSave) -> io::Result<()> {
     let listener = UnixListener::bind(machine.scratch.migration())?;
     let mut monitor = monitor(machine)?;
     monitor.execute("stop", json!({}))?;
-    let limit = json!({"max-bandwidth": UNTHROTTLED});
+    let limit = json!({"max-bandwidth": UNTHROTTLED_BANDWIDTH});
     monitor.execute("migrate-set-parameters", limit)?;
     monitor.execute("migrate", json!({"uri": uri(machine)?}))?;
     let filled = (machine.accept(&listener, TIMEOUT))
@@ -78,16 +78,16 @@ fn uri(machine: &QemuProcess) -> io::Result<String> {
     Ok(format!("unix:{path}"))
 }
 
-/// Polls until `wanted` accepts the status, or until the monitor's deadline passes.
+/// Polls until `is_wanted` accepts the status, or until the monitor's deadline passes.
 fn wait_for_status(
     monitor: &mut Monitor,
     query: &str,
-    wanted: impl Fn(&str) -> bool,
+    is_wanted: impl Fn(&str) -> bool,
 ) -> io::Result<String> {
     loop {
         let answer = monitor.execute(query, json!({}))?;
         match answer["status"].as_str() {
-            Some(status) if wanted(status) => return Ok(status.to_owned()),
+            Some(status) if is_wanted(status) => return Ok(status.to_owned()),
             _ => thread::sleep(POLL_INTERVAL),
         }
     }

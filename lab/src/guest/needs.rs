@@ -7,7 +7,7 @@ use crate::{GuestOptions, Kernel, LabError, Result};
 /// A module, the feature's name for error messages, and the Kconfig option.
 struct Requirement(&'static str, &'static str, &'static str);
 
-const REQUIRED: [Requirement; 8] = [
+const REQUIRED_MODULES: [Requirement; 8] = [
     Requirement("virtio_pci", "virtio", "VIRTIO_PCI"),
     Requirement("virtio_console", "the virtio console", "VIRTIO_CONSOLE"),
     Requirement("virtio_net", "virtio networking", "VIRTIO_NET"),
@@ -21,7 +21,7 @@ const DEVTMPFS: Requirement = Requirement("devtmpfs", "devtmpfs", "DEVTMPFS");
 const BONDING: Requirement = Requirement("bonding", "bonding", "BONDING");
 /// Loaded if the kernel has them. rxe requests CRC32 from the crypto API at run time, so
 /// `modules.dep` does not list it. Only some scenarios need umad.
-const OPTIONAL: [&str; 2] = ["crc32_generic", "ib_umad"];
+const OPTIONAL_MODULES: [&str; 2] = ["crc32_generic", "ib_umad"];
 
 /// The module files to load, in order. For an image without modules the list is empty, and a
 /// missing feature is found only at boot.
@@ -30,17 +30,20 @@ pub(super) fn module_files(options: &GuestOptions) -> Result<Vec<PathBuf>> {
     let Some(modules) = kernel.modules() else {
         return Ok(Vec::new());
     };
-    let present = OPTIONAL
+    let present = OPTIONAL_MODULES
         .into_iter()
         .filter(|it| modules.files(it).is_some());
-    let needed = REQUIRED.iter().map(|need| need.0);
+    let needed = REQUIRED_MODULES.iter().map(|need| need.0);
     let mut files = Vec::new();
     for module in present
         .chain(needed)
         .chain(options.bond.then_some(BONDING.0))
         .chain(options.modules.iter().map(String::as_str))
     {
-        for file in modules.files(module).ok_or_else(|| lacks(kernel, module))? {
+        for file in modules
+            .files(module)
+            .ok_or_else(|| lacks_error(kernel, module))?
+        {
             if !files.contains(&file) {
                 files.push(file);
             }
@@ -49,8 +52,8 @@ pub(super) fn module_files(options: &GuestOptions) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-pub(super) fn lacks(kernel: &Kernel, module: &str) -> LabError {
-    let need = REQUIRED
+pub(super) fn lacks_error(kernel: &Kernel, module: &str) -> LabError {
+    let need = REQUIRED_MODULES
         .iter()
         .chain([&DEVTMPFS, &BONDING])
         .find(|need| need.0 == module);

@@ -138,7 +138,8 @@ impl GuestOptions {
         Self::for_host(kernel, Side::A, vec![link])
     }
 
-    /// The guest of that side, with a NIC on each link. A boot refuses more than four links.
+    /// The options for the guest of host `side`, with a NIC on each link. A boot refuses more than
+    /// four links.
     pub fn for_host(kernel: Kernel, side: Side, links: Vec<Link>) -> Self {
         let ports = Nic::NAMED
             .iter()
@@ -179,7 +180,7 @@ impl GuestOptions {
     }
 
     pub(super) fn check(&self) -> crate::Result<()> {
-        let mistake = if !(1..=MAX_CPUS).contains(&self.cpus) {
+        let problem = if !(1..=MAX_CPUS).contains(&self.cpus) {
             format!("a guest has 1 to {MAX_CPUS} CPUs, not {}", self.cpus)
         } else if self.memory_mib < MIN_MEMORY_MIB {
             format!("a guest needs {MIN_MEMORY_MIB}M of memory or more")
@@ -209,7 +210,7 @@ impl GuestOptions {
         } else {
             return Ok(());
         };
-        Err(LabError::BadInput(mistake))
+        Err(LabError::BadInput(problem))
     }
 }
 

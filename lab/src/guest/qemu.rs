@@ -49,14 +49,14 @@ pub(super) fn arguments(
         line.export_9p("shared", "", shared);
     }
     for (id, nic) in Nic::all().zip(&options.nics) {
-        line.link(id, &nic.link, scratch);
+        line.add_netdev(id, &nic.link, scratch);
     }
     for (index, path) in options.qmp.iter().chain([&scratch.qmp()]).enumerate() {
-        line.listen(&format!("qmp{index}"), path);
+        line.add_listening_socket(&format!("qmp{index}"), path);
         line.add("-mon", format!("chardev=qmp{index},mode=control"));
     }
     if options.gdb {
-        line.listen("gdb", scratch.gdb());
+        line.add_listening_socket("gdb", scratch.gdb());
         line.add("-gdb", "chardev:gdb");
     }
     // This socket is last: once QEMU has connected to it, the other sockets are listening.
@@ -67,7 +67,7 @@ pub(super) fn arguments(
 /// The arguments that define the guest's virtual hardware.
 pub(super) fn hardware(options: &GuestOptions, accel: Accel) -> Vec<OsString> {
     let mut line = QemuArguments::default();
-    line.machine(options, accel);
+    line.add_machine(options, accel);
     line.add("-serial", "stdio");
     line.add("-device", "virtio-serial-pci,max_ports=2");
     line.add("-device", "virtserialport,chardev=agent");
@@ -77,7 +77,7 @@ pub(super) fn hardware(options: &GuestOptions, accel: Accel) -> Vec<OsString> {
     }
     Nic::all()
         .take(options.nics.len())
-        .for_each(|nic| line.nic(nic));
+        .for_each(|nic| line.add_nic(nic));
     line.0
 }
 
@@ -110,7 +110,7 @@ fn tsc_argument(accel: Accel) -> String {
 struct QemuArguments(Vec<OsString>);
 
 impl QemuArguments {
-    fn machine(&mut self, options: &GuestOptions, accel: Accel) {
+    fn add_machine(&mut self, options: &GuestOptions, accel: Accel) {
         self.0
             .extend(["-nodefaults", "-no-user-config", "-no-reboot"].map(OsString::from));
         self.add("-display", "none");
@@ -136,7 +136,7 @@ impl QemuArguments {
         self.add_escaped("-fsdev", &start, folder);
     }
 
-    fn link(&mut self, nic: Nic, link: &Link, scratch: &Scratch) {
+    fn add_netdev(&mut self, nic: Nic, link: &Link, scratch: &Scratch) {
         let stream = format!("stream,id=link{nic},server=off,addr.type=unix,addr.path=");
         let tap = format!("tap,id=link{nic},script=no,downscript=no,vnet_hdr=off,ifname=");
         match link {
@@ -146,8 +146,9 @@ impl QemuArguments {
         }
     }
 
-    /// Every guest has side a's MAC addresses until its init sets its own, so all share saved boots.
-    fn nic(&mut self, nic: Nic) {
+    /// Every guest starts with host a's MAC addresses, and its init sets the real ones. So all
+    /// guests can use the same saved boot.
+    fn add_nic(&mut self, nic: Nic) {
         let (id, mac) = (
             nic_id(nic),
             mac_text(LabAddress::of(PortId::new(Side::A, nic)).mac),
@@ -159,7 +160,7 @@ impl QemuArguments {
         self.add("-device", device);
     }
 
-    fn listen(&mut self, id: &str, path: impl AsRef<OsStr>) {
+    fn add_listening_socket(&mut self, id: &str, path: impl AsRef<OsStr>) {
         let start = format!("socket,id={id},server=on,wait=off,path=");
         self.add_escaped("-chardev", &start, path);
     }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 
 /// A client must poll to find out that a socket has a listener.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(20);
-const MAX_FRAME: usize = 1 << 17;
+const MAX_FRAME_LEN: usize = 1 << 17;
 
 pub(super) struct Relay(Arc<RelayEnds>);
 
@@ -107,7 +107,7 @@ fn read_frame(stream: &mut impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
     let mut prefix = [0; 4];
     stream.read_exact(&mut prefix)?;
     let len = u32::from_be_bytes(prefix) as usize;
-    if len > MAX_FRAME {
+    if len > MAX_FRAME_LEN {
         return Err(io::ErrorKind::InvalidData.into());
     }
     frame.resize(prefix.len() + len, 0);

@@ -18,14 +18,14 @@ use crate::cache;
 use crate::tools::{BUSYBOX, QEMU};
 
 /// The limit for all files together. The least recently used files are removed first.
-const MAX_TOTAL: u64 = 2 << 30;
+const MAX_TOTAL_BYTES: u64 = 2 << 30;
 /// The limit for one migration stream. Debian's kernels need about an eighth of this.
-const MAX_STREAM: u64 = 1 << 30;
+const MAX_STREAM_BYTES: u64 = 1 << 30;
 /// QEMU touches every page on resume, so resuming a larger guest is hardly faster than booting it.
 const MAX_MEMORY_MIB: u32 = 8 << 10;
-const MAX_CONSOLE: u64 = 1 << 20;
-const CHUNK: usize = 256 << 10;
-const TRAILER: u64 = 8 + 4;
+const MAX_CONSOLE_BYTES: u64 = 1 << 20;
+const CHUNK_BYTES: usize = 256 << 10;
+const TRAILER_BYTES: u64 = 8 + 4;
 
 /// The place in the cache for the boot of one kernel on one kind of machine.
 #[derive(PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl BootSlot {
             (it.dev(), it.ino(), it.len(), it.ctime(), it.ctime_nsec()).hash(&mut hasher);
         }
         Some(Self {
-            folder: options.kernel.cache().boots(),
+            folder: options.kernel.cache().boots_folder(),
             name: format!("{:016x}", hasher.finish()),
         })
     }
@@ -77,13 +77,15 @@ impl BootSlot {
     pub(super) fn open(&self) -> io::Result<SavedBoot> {
         let damaged = || io::Error::from(io::ErrorKind::InvalidData);
         let mut file = File::open(self.path())?;
-        let end = file.metadata()?.len().checked_sub(TRAILER);
+        let end = file.metadata()?.len().checked_sub(TRAILER_BYTES);
         let end = end.ok_or_else(damaged)?;
         let (mut length, mut crc) = ([0; 8], [0; 4]);
         file.read_exact_at(&mut length, end)?;
         file.read_exact_at(&mut crc, end + 8)?;
         let length = u64::from_le_bytes(length);
-        let rest = end.checked_sub(length).filter(|&it| it <= MAX_CONSOLE);
+        let rest = end
+            .checked_sub(length)
+            .filter(|&it| it <= MAX_CONSOLE_BYTES);
         let mut console = vec![0; rest.ok_or_else(damaged)? as usize];
         file.read_exact_at(&mut console, length)?;
 
@@ -103,14 +105,14 @@ impl BootSlot {
     pub(super) fn begin_save(&self) -> io::Result<PendingSave<'_>> {
         fs::create_dir_all(&self.folder)?;
         let disk = statvfs(&self.folder)?;
-        if disk.blocks_available().saturating_mul(disk.fragment_size()) < 2 * MAX_STREAM {
+        if disk.blocks_available().saturating_mul(disk.fragment_size()) < 2 * MAX_STREAM_BYTES {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let lock = File::create(self.folder.join(".lock"))?;
         lock.try_lock()?;
         Ok(PendingSave {
             slot: self,
-            file: self.crc_writer(File::create(self.partial())?),
+            file: self.crc_writer(File::create(self.partial_path())?),
             lock,
         })
     }
@@ -124,7 +126,7 @@ impl BootSlot {
     }
 
     /// The file being written. The name is fixed, so a killed process's file is overwritten.
-    fn partial(&self) -> PathBuf {
+    fn partial_path(&self) -> PathBuf {
         self.folder.join(".partial")
     }
 
@@ -142,9 +144,9 @@ impl PendingSave<'_> {
         stream: impl Read,
         console: impl FnOnce() -> String,
     ) -> io::Result<()> {
-        let length = copy(stream.take(MAX_STREAM), &mut self.file)?;
+        let length = copy(stream.take(MAX_STREAM_BYTES), &mut self.file)?;
         let console = console();
-        if length == MAX_STREAM || console.len() as u64 > MAX_CONSOLE {
+        if length == MAX_STREAM_BYTES || console.len() as u64 > MAX_CONSOLE_BYTES {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         self.file.write_all(console.as_bytes())?;
@@ -154,21 +156,21 @@ impl PendingSave<'_> {
     }
 
     pub(super) fn commit(self) -> io::Result<()> {
-        fs::rename(self.slot.partial(), self.slot.path())?;
-        trim(&self.slot.folder, MAX_TOTAL)
+        fs::rename(self.slot.partial_path(), self.slot.path())?;
+        evict_oldest(&self.slot.folder, MAX_TOTAL_BYTES)
     }
 }
 
 impl Drop for PendingSave<'_> {
     fn drop(&mut self) {
-        let _ = fs::remove_file(self.slot.partial());
+        let _ = fs::remove_file(self.slot.partial_path());
         // Closing does not release the lock while another thread's child is between fork and exec.
         let _ = self.lock.unlock();
     }
 }
 
-/// Keeps the most recently used files that fit in `room` bytes, and removes the others.
-fn trim(folder: &Path, mut room: u64) -> io::Result<()> {
+/// Keeps the most recently used files that fit in `bytes_left` bytes, and removes the others.
+fn evict_oldest(folder: &Path, mut bytes_left: u64) -> io::Result<()> {
     let entries = fs::read_dir(folder)?.flatten();
     let mut files: Vec<_> = entries
         .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
@@ -179,8 +181,8 @@ fn trim(folder: &Path, mut room: u64) -> io::Result<()> {
         .collect();
     files.sort();
     for (_, length, path) in files.into_iter().rev() {
-        match room.checked_sub(length) {
-            Some(left) => room = left,
+        match bytes_left.checked_sub(length) {
+            Some(left) => bytes_left = left,
             None => drop(fs::remove_file(path)),
         }
     }
@@ -189,7 +191,7 @@ fn trim(folder: &Path, mut room: u64) -> io::Result<()> {
 
 /// `io::copy` alone would make a system call for every 8 KiB.
 pub(super) fn copy(from: impl Read, to: &mut impl Write) -> io::Result<u64> {
-    io::copy(&mut BufReader::with_capacity(CHUNK, from), to)
+    io::copy(&mut BufReader::with_capacity(CHUNK_BYTES, from), to)
 }
 
 struct CrcWriter<W> {
@@ -255,7 +257,7 @@ mod tests {
         let pending = filled(&slot);
         assert!(slot.begin_save().is_err() && slot.open().is_err());
         drop(pending);
-        assert!(!slot.partial().exists() && !slot.path().exists());
+        assert!(!slot.partial_path().exists() && !slot.path().exists());
     }
 
     #[test]
@@ -270,7 +272,7 @@ mod tests {
         }
         slots[0].open().unwrap();
         let each = fs::metadata(slots[0].path()).unwrap().len();
-        trim(folder.path(), 2 * each).unwrap();
+        evict_oldest(folder.path(), 2 * each).unwrap();
         assert_eq!(slots.map(|it| it.path().exists()), [true, false, true]);
     }
 }

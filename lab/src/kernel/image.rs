@@ -9,15 +9,16 @@ use crate::error::IoContext;
 use crate::tools::{self, Tool};
 use crate::{LabError, Result};
 
-const SETUP_SECTORS: usize = 0x1f1;
-const SYSTEM_PARAGRAPHS: usize = 0x1f4;
-const MAGIC: usize = 0x202;
-const VERSION_POINTER: usize = 0x20e;
-const PAYLOAD_OFFSET: usize = 0x248;
-const PAYLOAD_LENGTH: usize = 0x24c;
-const SECTOR: usize = 512;
+// The offsets of the header's fields in the file.
+const SETUP_SECTORS_AT: usize = 0x1f1;
+const SYSTEM_PARAGRAPHS_AT: usize = 0x1f4;
+const MAGIC_AT: usize = 0x202;
+const VERSION_POINTER_AT: usize = 0x20e;
+const PAYLOAD_OFFSET_AT: usize = 0x248;
+const PAYLOAD_LENGTH_AT: usize = 0x24c;
+const SECTOR_BYTES: usize = 512;
 /// The set-up code, which holds the version, is shorter than this.
-const MAX_SETUP: u64 = 1 << 17;
+const MAX_SETUP_BYTES: u64 = 1 << 17;
 
 /// The fields of the header that the lab uses.
 #[derive(Debug, PartialEq, Eq)]
@@ -40,7 +41,7 @@ impl ImageHeader {
         let unreadable = |error| format!("cannot read {name}: {error}");
         let file = File::open(image).map_err(unreadable)?;
         let length = file.metadata().map_err(unreadable)?.len();
-        (file.take(MAX_SETUP).read_to_end(&mut setup)).map_err(unreadable)?;
+        (file.take(MAX_SETUP_BYTES).read_to_end(&mut setup)).map_err(unreadable)?;
         match Self::parse(&setup) {
             None => Err(format!(
                 "{name} is not an x86 bzImage; a build leaves one in arch/x86/boot"
@@ -57,21 +58,21 @@ impl ImageHeader {
             let bytes = setup.get(at..at + len)?.iter().rev();
             Some(bytes.fold(0, |number, &byte| number << 8 | usize::from(byte)))
         };
-        setup.get(MAGIC..)?.strip_prefix(b"HdrS")?;
-        let text = setup.get(SECTOR + number(VERSION_POINTER, 2)?..)?;
+        setup.get(MAGIC_AT..)?.strip_prefix(b"HdrS")?;
+        let text = setup.get(SECTOR_BYTES + number(VERSION_POINTER_AT, 2)?..)?;
         let text = str::from_utf8(text.split(|&byte| byte == 0).next()?).ok()?;
         let (release, rest) = text.split_once(' ')?;
         // The release becomes a folder's name.
         if text.contains(char::is_control) || release.contains('/') || release.starts_with('.') {
             return None;
         }
-        let system = (number(SETUP_SECTORS, 1)? + 1) * SECTOR;
-        let payload = system + number(PAYLOAD_OFFSET, 4)?;
+        let system_start = (number(SETUP_SECTORS_AT, 1)? + 1) * SECTOR_BYTES;
+        let payload = system_start + number(PAYLOAD_OFFSET_AT, 4)?;
         Some(Self {
             release: release.to_owned(),
             version: rest[rest.find('#').unwrap_or(0)..].to_owned(),
-            payload: payload..payload + number(PAYLOAD_LENGTH, 4)?,
-            length: system + number(SYSTEM_PARAGRAPHS, 4)?.saturating_sub(1) * 16,
+            payload: payload..payload + number(PAYLOAD_LENGTH_AT, 4)?,
+            length: system_start + number(SYSTEM_PARAGRAPHS_AT, 4)?.saturating_sub(1) * 16,
         })
     }
 
@@ -84,9 +85,9 @@ impl ImageHeader {
             return Ok(());
         };
         // The uncompressed size follows the stream. Only in gzip is it part of the format.
-        let trailer = if payload[0] == 0x1f { 0 } else { 4 };
+        let trailer_len = if payload[0] == 0x1f { 0 } else { 4 };
         let packed = vmlinux.with_extension("packed");
-        fs::write(&packed, &payload[..payload.len() - trailer]).context("write", &packed)?;
+        fs::write(&packed, &payload[..payload.len() - trailer_len]).context("write", &packed)?;
         command.arg("-dc");
         command.stdin(File::open(&packed).context("read", &packed)?);
         command.stdout(File::create(vmlinux).context("write", vmlinux)?);
@@ -103,8 +104,8 @@ mod tests {
 
     fn setup(version: &str) -> Vec<u8> {
         let mut setup = vec![0; 0x400];
-        setup[MAGIC..][..4].copy_from_slice(b"HdrS");
-        setup[VERSION_POINTER + 1] = 2;
+        setup[MAGIC_AT..][..4].copy_from_slice(b"HdrS");
+        setup[VERSION_POINTER_AT + 1] = 2;
         setup.extend(version.bytes().chain([0]));
         setup
     }

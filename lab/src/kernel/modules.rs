@@ -59,7 +59,7 @@ impl Modules {
         self.files.is_empty() || self.built_in.is_empty()
     }
 
-    /// A module that cannot be read counts as empty.
+    /// A CRC of all module files. A file that cannot be read counts as empty.
     pub(crate) fn checksum(&self) -> u32 {
         let mut sum = crc32fast::Hasher::new();
         for file in self.files.values().filter_map(|files| files.last()) {

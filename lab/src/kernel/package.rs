@@ -27,7 +27,7 @@ const SPLIT_PREFIXES: [&str; 5] = [
     "linux-image-",
 ];
 /// Packages with these words in their names are skipped. They are large, and a guest needs none.
-const UNNEEDED: [&str; 5] = ["-dbg", "-debuginfo", "-devel", "-headers", "-libc-dev"];
+const UNNEEDED_PACKAGE_WORDS: [&str; 5] = ["-dbg", "-debuginfo", "-devel", "-headers", "-libc-dev"];
 /// One kernel never has more packages, and unpacking more could fill the disk.
 const MAX_PACKAGES: usize = 16;
 
@@ -36,10 +36,10 @@ pub(super) fn is_package(file: &Path) -> bool {
 }
 
 /// The packages directly in `folder` that may hold an image or modules.
-pub(super) fn in_folder(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn packages_in(folder: &Path) -> Vec<PathBuf> {
     let is_needed = |file: &fs::DirEntry| {
         let name = file.file_name();
-        !(UNNEEDED.iter()).any(|word| name.to_string_lossy().contains(word))
+        !(UNNEEDED_PACKAGE_WORDS.iter()).any(|word| name.to_string_lossy().contains(word))
     };
     let files = fs::read_dir(folder).into_iter().flatten().flatten();
     let files = files.filter(is_needed).map(|file| file.path());
@@ -49,7 +49,7 @@ pub(super) fn in_folder(folder: &Path) -> Vec<PathBuf> {
 /// Expands the user's paths: a folder to its packages, and one package of a split kernel to all.
 pub(super) fn expand(given: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
     let mut files = match given {
-        [folder] if folder.is_dir() => in_folder(folder),
+        [folder] if folder.is_dir() => packages_in(folder),
         [file] => [vec![file.clone()], sibling_packages(file)].concat(),
         files => files.to_vec(),
     };
@@ -79,11 +79,11 @@ fn sibling_packages(file: &Path) -> Vec<PathBuf> {
 pub(super) fn entry_name(packages: &[PathBuf]) -> io::Result<String> {
     let mut hasher = DefaultHasher::new();
     for package in packages {
-        let named = |error| match packages {
+        let with_package_name = |error| match packages {
             [_] => error,
             _ => io::Error::other(format!("{}: {error}", package.display())),
         };
-        let file = fs::metadata(package).map_err(named)?;
+        let file = fs::metadata(package).map_err(with_package_name)?;
         let path = package.canonicalize()?;
         (path, file.len(), file.mtime(), file.mtime_nsec()).hash(&mut hasher);
     }
@@ -116,10 +116,10 @@ pub(super) fn unpack(
     }
     fs::copy(&image, entry.join(IMAGE)).context("write in", entry)?;
 
-    let kept = entry.join("lib/modules").join(&header.release);
-    fs::create_dir_all(&kept).context("make", &kept)?;
+    let modules_folder = entry.join("lib/modules").join(&header.release);
+    fs::create_dir_all(&modules_folder).context("make", &modules_folder)?;
     for found in layout.modules(&header.release) {
-        merge(&found, &kept).context("make", &kept)?;
+        merge(&found, &modules_folder).context("make", &modules_folder)?;
     }
     modules::index(entry, &header.release)
 }

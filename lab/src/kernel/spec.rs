@@ -38,7 +38,7 @@ impl KernelSpec {
     fn of_folder(folder: PathBuf) -> Self {
         if tree::is_build_tree(&folder) {
             Self::Tree(folder)
-        } else if !package::in_folder(&folder).is_empty() {
+        } else if !package::packages_in(&folder).is_empty() {
             Self::Packages(vec![folder])
         } else if !PackageRoots(slice::from_ref(&folder)).images().is_empty() {
             Self::Unpacked(folder)
@@ -69,12 +69,12 @@ impl FromStr for KernelSpec {
         } else if text.starts_with(package::ENTRY_PREFIX) {
             Ok(Self::CachedPackages(text.into()))
         } else {
-            Err(unknown(text))
+            Err(unknown_kernel_error(text))
         }
     }
 }
 
-fn unknown(text: &str) -> LabError {
+fn unknown_kernel_error(text: &str) -> LabError {
     LabError::BadInput(format!(
         "{text:?} is neither a kernel's name nor a file; give debian-latest, a series such as \
          debian-6.12, a build such as debian-6.12.113, host, .deb or .rpm files, a folder of them, \

@@ -20,7 +20,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long to wait for the console to close after the channel has closed.
 const CONSOLE_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on buffered bytes, for each of a process's stdout and stderr.
-const MAX_OUTPUT: usize = 64 << 20;
+const MAX_OUTPUT_BYTES: usize = 64 << 20;
 const MAX_BANNER_LINE: u64 = 4096;
 
 /// Where the kernel's log comes from.
@@ -198,7 +198,7 @@ impl AgentConnection {
         let (value, closed) = (value.or_else(|| ready(&mut state)), state.closed);
         drop(state);
         value.ok_or_else(|| match closed {
-            true => self.console().gone(what),
+            true => self.console().gone_error(what),
             false => self.console().timeout(what, timeout),
         })
     }
@@ -250,7 +250,7 @@ impl AgentState {
 
 /// If the buffer would exceed its limit, its older half is replaced with a note.
 fn append(output: &mut Vec<u8>, data: &[u8]) {
-    if output.len() + data.len() > MAX_OUTPUT {
+    if output.len() + data.len() > MAX_OUTPUT_BYTES {
         let note = b"rockfall: earlier output left out\n";
         output.splice(..output.len() / 2, note.iter().copied());
     }

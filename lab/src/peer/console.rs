@@ -13,9 +13,10 @@ use rockfall_inspect::kernel_log::{Finding, Reader};
 
 use crate::{LabError, Result};
 
-/// Past this, only the last lines are kept. Findings are still read from every line.
-const MAX_TEXT: usize = 32 << 20;
-const MAX_LINE: usize = 4096;
+/// Once the log is this long, only its last lines are added. Findings are still read from every
+/// line.
+const MAX_TEXT_BYTES: usize = 32 << 20;
+const MAX_LINE_BYTES: usize = 4096;
 const TAIL_LINES: usize = 40;
 
 /// A peer's kernel log. Clones share it.
@@ -72,14 +73,18 @@ impl Console {
         self.wait(&what, timeout, |log| log.text.contains(text).then_some(()))
     }
 
-    /// Waits for a finding that `wanted` accepts.
+    /// Waits for a finding that `is_wanted` accepts.
     pub fn wait_for_finding(
         &self,
-        wanted: impl Fn(&Finding) -> bool,
+        is_wanted: impl Fn(&Finding) -> bool,
         timeout: Duration,
     ) -> Result<Finding> {
         self.wait("a kernel finding", timeout, |log| {
-            log.reader.findings().iter().find(|it| wanted(it)).cloned()
+            log.reader
+                .findings()
+                .iter()
+                .find(|it| is_wanted(it))
+                .cloned()
         })
     }
 
@@ -115,7 +120,7 @@ impl Console {
             if byte != b'\n' {
                 log.partial.push(byte);
             }
-            if byte == b'\n' || log.partial.len() == MAX_LINE {
+            if byte == b'\n' || log.partial.len() == MAX_LINE_BYTES {
                 log.end_line();
                 has_grown = true;
             }
@@ -161,7 +166,7 @@ impl Console {
         }
     }
 
-    pub(crate) fn gone(&self, what: &str) -> LabError {
+    pub(crate) fn gone_error(&self, what: &str) -> LabError {
         LabError::Gone {
             what: what.to_owned(),
             console: self.excerpt(),
@@ -172,15 +177,15 @@ impl Console {
         &self,
         what: &str,
         timeout: Duration,
-        seen: impl Fn(&Log) -> Option<T>,
+        find: impl Fn(&Log) -> Option<T>,
     ) -> Result<T> {
-        let pending = |log: &mut Log| !log.closed && seen(log).is_none();
+        let is_pending = |log: &mut Log| !log.closed && find(log).is_none();
         let mut log = self.log();
-        self.0.1.wait_while_for(&mut log, pending, timeout);
-        let (found, closed) = (seen(&log), log.closed);
+        self.0.1.wait_while_for(&mut log, is_pending, timeout);
+        let (found, closed) = (find(&log), log.closed);
         drop(log);
         found.ok_or_else(|| match closed {
-            true => self.gone(what),
+            true => self.gone_error(what),
             false => self.timeout(what, timeout),
         })
     }
@@ -196,7 +201,7 @@ impl Log {
         self.partial.clear();
         self.lines += 1;
         self.reader.push(&line);
-        match self.text.len() < MAX_TEXT {
+        match self.text.len() < MAX_TEXT_BYTES {
             true => self.text += &line,
             false => self.left_out += 1,
         }
@@ -230,10 +235,10 @@ mod tests {
     #[test]
     fn a_flood_keeps_its_start_and_its_end() {
         let console = Console::default();
-        console.log().text = "x".repeat(MAX_TEXT - 1) + "\n";
+        console.log().text = "x".repeat(MAX_TEXT_BYTES - 1) + "\n";
         console.push("noise\n".repeat(100).as_bytes());
         console.push(b"Kernel panic - not syncing: at last\n");
-        let end = console.text().split_off(MAX_TEXT);
+        let end = console.text().split_off(MAX_TEXT_BYTES);
         assert!(end.starts_with("rockfall: 61 lines left out\nnoise\n"));
         assert!(end.ends_with("at last\n"));
         assert_eq!(console.findings().len(), 1);

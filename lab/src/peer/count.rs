@@ -14,7 +14,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// A script that starts counting. Its arguments: the instance, the function, and 1 to record
 /// stacks.
-const START: &str = r#"
+const START_SCRIPT: &str = r#"
 mkdir "$1" && cd "$1" && grep -qw function available_tracers && [ -e set_ftrace_filter ] || exit 71
 echo "$2" > set_ftrace_filter || echo "$2.*" > set_ftrace_filter || exit 72
 echo function > current_tracer
@@ -24,7 +24,7 @@ echo > trace
 const NO_FTRACE: Exit = Exit::Code(71);
 const NO_FUNCTION: Exit = Exit::Code(72);
 
-const STOP: &str = r#"cd "$1" && echo 0 > tracing_on && cat per_cpu/cpu*/stats"#;
+const STOP_SCRIPT: &str = r#"cd "$1" && echo 0 > tracing_on && cat per_cpu/cpu*/stats"#;
 
 /// Counts the calls of a function, until `finish` is called or the agent exits.
 pub struct Counting {
@@ -52,7 +52,7 @@ impl Peer {
         self.defer(&remove_command(&instance))?;
         let stacks = if callers.is_empty() { "0" } else { "1" };
         let output = self.output(
-            Command::new(["sh", "-ec", START, "sh", &instance, function, stacks]),
+            Command::new(["sh", "-ec", START_SCRIPT, "sh", &instance, function, stacks]),
             TIMEOUT,
         )?;
         if output.exit.success() {
@@ -64,8 +64,8 @@ impl Peer {
         }
         self.output(remove_command(&instance), TIMEOUT)?;
         Err(match output.exit {
-            NO_FTRACE => self.lacks_tracer("FUNCTION_TRACER"),
-            NO_FUNCTION => self.lacks_function(function),
+            NO_FTRACE => self.lacks_tracer_error("FUNCTION_TRACER"),
+            NO_FUNCTION => self.lacks_function_error(function),
             _ => LabError::Failed(format!("setting up ftrace ended with {output}")),
         })
     }
@@ -76,9 +76,9 @@ impl Counting {
     pub fn finish(self) -> Result<CallCount> {
         let stats = self
             .peer
-            .run(["sh", "-c", STOP, "sh", &self.instance], TIMEOUT)?
+            .run(["sh", "-c", STOP_SCRIPT, "sh", &self.instance], TIMEOUT)?
             .stdout;
-        let (kept, lost) = (total(&stats, "entries:"), total(&stats, "overrun:"));
+        let (kept, lost) = (sum_stat(&stats, "entries:"), sum_stat(&stats, "overrun:"));
         let count = match (self.callers.is_empty(), lost) {
             (true, _) => CallCount {
                 calls: kept + lost,
@@ -108,7 +108,7 @@ fn remove_command(instance: &str) -> String {
 }
 
 /// Sums the value with this label over the `stats` files of all CPUs.
-fn total(stats: &str, label: &str) -> u64 {
+fn sum_stat(stats: &str, label: &str) -> u64 {
     let numbers = stats
         .lines()
         .filter_map(|line| line.strip_prefix(label)?.trim().parse().ok());
@@ -118,14 +118,14 @@ fn total(stats: &str, label: &str) -> u64 {
 /// Each call has a `<stack trace>` line, and then lines such as ` => cma_work_handler`.
 fn count_stacks(trace: &str, callers: Vec<String>) -> CallCount {
     let stacks = || trace.split("<stack trace>").skip(1);
-    let has = |stack: &str, caller: &str| {
+    let has_caller = |stack: &str, caller: &str| {
         let mut frames = stack
             .lines()
             .filter_map(|line| line.strip_prefix(" => ")?.split([' ', '+']).next());
         frames.any(|frame| symbol_is(frame, caller))
     };
     let under = callers.into_iter().map(|caller| {
-        let calls = stacks().filter(|stack| has(stack, &caller)).count();
+        let calls = stacks().filter(|stack| has_caller(stack, &caller)).count();
         (caller, calls as u64)
     });
     CallCount {

@@ -6,30 +6,30 @@ use std::time::{Duration, Instant};
 use rockfall_fault::{Abilities, Ability, HostEvent, HostEventKind, Nic, Side};
 
 use super::network::{BOND, GuestNetwork, GuestPort};
-use super::port::{DEVICES, POLL_INTERVAL};
+use super::port::{POLL_INTERVAL, RDMA_DEVICES_FOLDER};
 use super::{Command, Output, Peer, printable};
 use crate::{LabError, Result};
 
-/// The guest's own copy. It starts much sooner than a program from the host's files.
+/// The guest's own busybox. It starts much sooner than a program from the host's files.
 const BUSYBOX: &str = "/run/rockfall/busybox";
-const INTERFACES: &str = "/sys/class/net";
+const INTERFACES_FOLDER: &str = "/sys/class/net";
 const IFF_UP: u32 = 1;
 
 /// Adds the events that the guest of `side` can have, and why it cannot have the rest.
 ///
-/// [`Peer::raise`] performs them, except for `crash` and `reboot`. For those, the owner drops the
+/// [`Peer::raise`] performs them, except for `crash` and `reboot`. For those, the caller drops the
 /// guest and boots another.
 pub fn event_abilities(abilities: Abilities, side: Side, has_bond: bool) -> Abilities {
     (HostEventKind::NAMED.iter()).fold(abilities, |all, &(_, kind)| {
         let ability = Ability::Raise(kind, side);
-        match refusal(kind, has_bond) {
+        match why_unsupported(kind, has_bond) {
             None => all.allow(ability),
             Some(reason) => all.refuse(ability, reason),
         }
     })
 }
 
-fn refusal(kind: HostEventKind, has_bond: bool) -> Option<&'static str> {
+fn why_unsupported(kind: HostEventKind, has_bond: bool) -> Option<&'static str> {
     use HostEventKind as Kind;
     match kind {
         Kind::BondFailover if !has_bond => Some(
@@ -61,12 +61,12 @@ fn refusal(kind: HostEventKind, has_bond: bool) -> Option<&'static str> {
 
 impl Peer {
     /// Makes an event happen in a guest, or undoes it, and waits until the guest shows the result.
-    /// What is already so is a success. The event's `side` is not looked at.
+    /// If the guest is already in that state, the call succeeds. The event's `side` is ignored.
     pub fn raise(&self, event: &HostEvent, undo: bool, timeout: Duration) -> Result<()> {
         let network = self.network.as_deref().ok_or_else(|| {
             LabError::BadInput("the lab raises host events only in its own guests".into())
         })?;
-        if let Some(reason) = refusal(event.kind, !network.slaves.is_empty()) {
+        if let Some(reason) = why_unsupported(event.kind, !network.slaves.is_empty()) {
             return Err(LabError::BadInput(reason.into()));
         }
         let change = NetworkChange {
@@ -75,7 +75,7 @@ impl Peer {
             start: Instant::now(),
             timeout,
         };
-        change.make(event, undo)
+        change.apply(event, undo)
     }
 }
 
@@ -88,7 +88,7 @@ pub(super) struct NetworkChange<'a> {
 }
 
 impl NetworkChange<'_> {
-    fn make(&self, event: &HostEvent, undo: bool) -> Result<()> {
+    fn apply(&self, event: &HostEvent, undo: bool) -> Result<()> {
         use HostEventKind as Kind;
         let GuestNetwork { ports, slaves, mtu } = self.network;
         let ports = match event.nic {
@@ -112,8 +112,8 @@ impl NetworkChange<'_> {
             (Kind::AddressRemoval, true) => self.restore_ipv4(port),
             (Kind::GidChange, false) => self.move_gid(port),
             (Kind::GidChange, true) => self.move_gid_back(port),
-            (Kind::BondFailover, false) => self.activate(port, self.next_slave()?),
-            (Kind::BondFailover, true) => self.activate(port, &slaves[Nic::FIRST.index()]),
+            (Kind::BondFailover, false) => self.activate_slave(port, self.next_slave()?),
+            (Kind::BondFailover, true) => self.activate_slave(port, &slaves[Nic::FIRST.index()]),
             (kind, _) => Err(LabError::BadInput(format!(
                 "`{kind}` cannot be done from inside a guest; drop the guest, and boot another"
             ))),
@@ -125,7 +125,7 @@ impl NetworkChange<'_> {
         if self.has_device(port)? {
             match self.run(["rdma", "link", "delete", device]) {
                 Err(LabError::Timeout { .. }) => {
-                    return Err(self.timed_out(&format!(
+                    return Err(self.timeout_error(&format!(
                         "`rdma link delete {device}` to end (the kernel waits until every program \
                          and module has released the device)"
                     )));
@@ -153,7 +153,7 @@ impl NetworkChange<'_> {
         let GuestPort {
             device, interface, ..
         } = port;
-        self.set_flag(interface, up)?;
+        self.set_up_flag(interface, up)?;
         if !self.has_device(port)? {
             return Ok(());
         }
@@ -165,13 +165,13 @@ impl NetworkChange<'_> {
     }
 
     fn set_slave(&self, slave: &str, up: bool) -> Result<()> {
-        self.set_flag(slave, up)?;
+        self.set_up_flag(slave, up)?;
         self.wait(&format!("{BOND} to notice the state of {slave}"), || {
             Ok(self.is_usable(slave)? == (up && self.has_carrier(slave)?))
         })
     }
 
-    fn set_flag(&self, interface: &str, up: bool) -> Result<()> {
+    fn set_up_flag(&self, interface: &str, up: bool) -> Result<()> {
         let state = if up { "up" } else { "down" };
         self.ip(&["link", "set", interface, state])?;
         self.wait(&format!("{interface} to be {state}"), || {
@@ -181,14 +181,14 @@ impl NetworkChange<'_> {
 
     fn set_mtu(&self, port: &GuestPort, mtu: u32) -> Result<()> {
         /// Below this, the kernel removes IPv6 from the interface, with its addresses and settings.
-        const LEAST_FOR_IPV6: u32 = 1280;
+        const MIN_IPV6_MTU: u32 = 1280;
         let (interface, text) = (&port.interface, mtu.to_string());
         let before = self.attribute(interface, "mtu")?;
         self.ip(&["link", "set", interface, "mtu", &text])?;
         self.wait(&format!("{interface} to have the MTU {mtu}"), || {
             Ok(self.attribute(interface, "mtu")? == text)
         })?;
-        match mtu >= LEAST_FOR_IPV6 && before.parse().is_ok_and(|it: u32| it < LEAST_FOR_IPV6) {
+        match mtu >= MIN_IPV6_MTU && before.parse().is_ok_and(|it: u32| it < MIN_IPV6_MTU) {
             true => self.restore_ipv6(port),
             false => Ok(()),
         }
@@ -211,7 +211,7 @@ impl NetworkChange<'_> {
         )))
     }
 
-    fn activate(&self, port: &GuestPort, slave: &str) -> Result<()> {
+    fn activate_slave(&self, port: &GuestPort, slave: &str) -> Result<()> {
         // The bond looks at its links only every 100 ms, and refuses a slave that it thinks is down.
         self.wait(&format!("{BOND} to notice the state of {slave}"), || {
             Ok(self.is_usable(slave)? == (self.is_up(slave)? && self.has_carrier(slave)?))
@@ -221,7 +221,10 @@ impl NetworkChange<'_> {
                 "{slave} cannot become active in {BOND}, as its link is down; bring it up first"
             )));
         }
-        (self.peer).write(&format!("{INTERFACES}/{BOND}/bonding/active_slave"), slave)?;
+        (self.peer).write(
+            &format!("{INTERFACES_FOLDER}/{BOND}/bonding/active_slave"),
+            slave,
+        )?;
         self.wait(&format!("{slave} to be active in {BOND}"), || {
             Ok(self.active_slave()? == slave)
         })?;
@@ -247,7 +250,7 @@ impl NetworkChange<'_> {
         }
     }
 
-    /// The interface must be up.
+    /// Fails unless the interface is up.
     fn has_carrier(&self, interface: &str) -> Result<bool> {
         Ok(self.attribute(interface, "carrier")? == "1")
     }
@@ -255,12 +258,12 @@ impl NetworkChange<'_> {
     fn attribute(&self, interface: &str, name: &str) -> Result<String> {
         let text = self
             .peer
-            .read(&format!("{INTERFACES}/{interface}/{name}"))?;
+            .read(&format!("{INTERFACES_FOLDER}/{interface}/{name}"))?;
         Ok(printable(text.trim()))
     }
 
     pub(super) fn has_device(&self, port: &GuestPort) -> Result<bool> {
-        self.exists(&format!("{DEVICES}/{}/node_type", port.device))
+        self.exists(&format!("{RDMA_DEVICES_FOLDER}/{}/node_type", port.device))
     }
 
     pub(super) fn exists(&self, file: &str) -> Result<bool> {
@@ -278,17 +281,17 @@ impl NetworkChange<'_> {
         (self.peer).run(command, self.timeout.saturating_sub(self.start.elapsed()))
     }
 
-    pub(super) fn wait(&self, what: &str, is_so: impl Fn() -> Result<bool>) -> Result<()> {
-        while !is_so()? {
+    pub(super) fn wait(&self, what: &str, is_done: impl Fn() -> Result<bool>) -> Result<()> {
+        while !is_done()? {
             if self.start.elapsed() > self.timeout {
-                return Err(self.timed_out(what));
+                return Err(self.timeout_error(what));
             }
             thread::sleep(POLL_INTERVAL);
         }
         Ok(())
     }
 
-    fn timed_out(&self, what: &str) -> LabError {
+    fn timeout_error(&self, what: &str) -> LabError {
         self.peer.console().timeout(what, self.timeout)
     }
 }

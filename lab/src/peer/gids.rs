@@ -9,15 +9,15 @@ use std::time::Duration;
 
 use super::events::NetworkChange;
 use super::network::GuestPort;
-use super::port::{DEVICES, gid};
+use super::port::{RDMA_DEVICES_FOLDER, gid};
 use crate::{InterfaceAddress, LabError, Result};
 
-/// Where a guest's IPv4 address is at first.
-const FIRST_INDEX: usize = 1;
-/// Fills an index for a moment. RFC 7600 reserves it as a dummy address.
+/// The GID index of a guest's IPv4 address after boot.
+const FIRST_GID_INDEX: usize = 1;
+/// An address that occupies a GID index for a moment. RFC 7600 reserves it as a dummy address.
 const PLACEHOLDER: InterfaceAddress = (IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8)), 32);
 /// rxe's table has 1,024 entries. A search ends after this many empty ones in a row.
-const LONGEST_GAP: usize = 8;
+const MAX_EMPTY_GIDS: usize = 8;
 /// How often, and how far apart, to test whether the first index has been released.
 const RELEASE_CHECKS: usize = 5;
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,18 +30,18 @@ const IPV6_SETTINGS: [(&str, &str); 3] = [
 
 impl NetworkChange<'_> {
     pub(super) fn remove_ipv4(&self, port: &GuestPort) -> Result<()> {
-        self.set_address(port, ipv4(port)?, false)
+        self.remove_address(port, ipv4(port)?)
     }
 
-    /// The address gets its first index if that is free, and otherwise another.
+    /// Adds the IPv4 address again. It gets its original GID index if that is free.
     pub(super) fn restore_ipv4(&self, port: &GuestPort) -> Result<()> {
         let address = ipv4(port)?;
         let displaced = match self.has_address(port, address)? {
             true => None,
             false => self.vacate_first_index(port)?,
         };
-        self.set_address(port, address, true)?;
-        displaced.map_or(Ok(()), |it| self.set_address(port, it, true))
+        self.add_address(port, address)?;
+        displaced.map_or(Ok(()), |it| self.add_address(port, it))
     }
 
     pub(super) fn move_gid(&self, port: &GuestPort) -> Result<()> {
@@ -54,13 +54,13 @@ impl NetworkChange<'_> {
         let has_moved = || {
             Ok(self
                 .index_of(port, address)?
-                .is_some_and(|it| it != FIRST_INDEX))
+                .is_some_and(|it| it != FIRST_GID_INDEX))
         };
         if !has_moved()? {
-            self.set_address(port, address, false)?;
-            self.set_address(port, PLACEHOLDER, true)?;
-            self.set_address(port, address, true)?;
-            self.set_address(port, PLACEHOLDER, false)?;
+            self.remove_address(port, address)?;
+            self.add_address(port, PLACEHOLDER)?;
+            self.add_address(port, address)?;
+            self.remove_address(port, PLACEHOLDER)?;
         }
         self.wait(
             &format!("{} to have another index in {device}", address.0),
@@ -72,21 +72,21 @@ impl NetworkChange<'_> {
         let (address, device) = (ipv4(port)?, &port.device);
         if !self.has_device(port)? {
             // A new device numbers its GIDs afresh.
-            return self.set_address(port, address, true);
+            return self.add_address(port, address);
         }
-        let is_back = || Ok(self.index_of(port, address)? == Some(FIRST_INDEX));
+        let is_back = || Ok(self.index_of(port, address)? == Some(FIRST_GID_INDEX));
         if is_back()? {
             return Ok(());
         }
         let displaced = self.vacate_first_index(port)?;
         let moved = self.wait_for_first_index(port).and_then(|()| {
-            self.set_address(port, address, false)?;
-            self.set_address(port, address, true)
+            self.remove_address(port, address)?;
+            self.add_address(port, address)
         });
-        displaced.map_or(Ok(()), |it| self.set_address(port, it, true))?;
+        displaced.map_or(Ok(()), |it| self.add_address(port, it))?;
         moved?;
         self.wait(
-            &format!("{} to have index {FIRST_INDEX} in {device}", address.0),
+            &format!("{} to have index {FIRST_GID_INDEX} in {device}", address.0),
             is_back,
         )
     }
@@ -101,7 +101,7 @@ impl NetworkChange<'_> {
             self.peer.write(&format!("{settings}/{name}"), value)?;
         }
         let mut addresses = port.addresses.iter().filter(|it| it.0.is_ipv6());
-        addresses.try_for_each(|&it| self.set_address(port, it, true))
+        addresses.try_for_each(|&it| self.add_address(port, it))
     }
 
     /// Waits until each of the port's own addresses that its interface has is a GID.
@@ -119,8 +119,8 @@ impl NetworkChange<'_> {
     /// when the interface or the device returns while the index is free.
     fn vacate_first_index(&self, port: &GuestPort) -> Result<Option<InterfaceAddress>> {
         for &address in port.addresses.iter().filter(|it| it.0.is_ipv6()) {
-            if self.has_device(port)? && self.index_of(port, address)? == Some(FIRST_INDEX) {
-                self.set_address(port, address, false)?;
+            if self.has_device(port)? && self.index_of(port, address)? == Some(FIRST_GID_INDEX) {
+                self.remove_address(port, address)?;
                 return Ok(Some(address));
             }
         }
@@ -130,23 +130,31 @@ impl NetworkChange<'_> {
     /// sysfs shows an index that is still in use as empty. Only a new GID tells whether it is free.
     fn wait_for_first_index(&self, port: &GuestPort) -> Result<()> {
         for _ in 0..RELEASE_CHECKS {
-            self.set_address(port, PLACEHOLDER, true)?;
+            self.add_address(port, PLACEHOLDER)?;
             let index = self.index_of(port, PLACEHOLDER)?;
-            self.set_address(port, PLACEHOLDER, false)?;
-            if index == Some(FIRST_INDEX) {
+            self.remove_address(port, PLACEHOLDER)?;
+            if index == Some(FIRST_GID_INDEX) {
                 return Ok(());
             }
             thread::sleep(RELEASE_INTERVAL);
         }
         Err(LabError::Failed(format!(
-            "GID index {FIRST_INDEX} of {} is not free: another address has it, or a QP, an AH or \
+            "GID index {FIRST_GID_INDEX} of {} is not free: another address has it, or a QP, an AH or \
              a CM id still uses the old GID; close those before the event is undone",
             port.device
         )))
     }
 
+    fn add_address(&self, port: &GuestPort, address: InterfaceAddress) -> Result<()> {
+        self.set_address_present(port, address, true)
+    }
+
+    fn remove_address(&self, port: &GuestPort, address: InterfaceAddress) -> Result<()> {
+        self.set_address_present(port, address, false)
+    }
+
     /// Adds or removes an address, and waits for the GID table to follow.
-    fn set_address(
+    fn set_address_present(
         &self,
         port: &GuestPort,
         address: InterfaceAddress,
@@ -184,12 +192,14 @@ impl NetworkChange<'_> {
     }
 
     fn index_of(&self, port: &GuestPort, address: InterfaceAddress) -> Result<Option<usize>> {
-        let (wanted, mut index, mut last_used) = (gid(address.0), 0, 0);
-        while index < last_used + LONGEST_GAP {
+        let (wanted_text, mut index, mut last_used) = (gid(address.0), 0, 0);
+        while index < last_used + MAX_EMPTY_GIDS {
             index += 1;
-            let entry =
-                (self.peer).read(&format!("{DEVICES}/{}/ports/1/gids/{index}", port.device))?;
-            if entry.trim() == wanted {
+            let entry = (self.peer).read(&format!(
+                "{RDMA_DEVICES_FOLDER}/{}/ports/1/gids/{index}",
+                port.device
+            ))?;
+            if entry.trim() == wanted_text {
                 return Ok(Some(index));
             } else if !entry.trim().trim_matches(['0', ':']).is_empty() {
                 last_used = index;
@@ -216,8 +226,8 @@ fn ipv4(port: &GuestPort) -> Result<InterfaceAddress> {
 }
 
 fn is_listed(listing: &str, address: InterfaceAddress) -> bool {
-    let wanted = with_prefix(address);
-    listing.split_whitespace().any(|word| word == wanted)
+    let wanted_text = with_prefix(address);
+    listing.split_whitespace().any(|word| word == wanted_text)
 }
 
 fn with_prefix((address, length): InterfaceAddress) -> String {

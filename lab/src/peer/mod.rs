@@ -40,7 +40,7 @@ pub struct Peer {
     build: BuildIdentity,
     /// Never empty.
     ports: Vec<PeerPort>,
-    /// Only a guest has one.
+    /// `None` unless the peer is a guest.
     network: Option<Arc<GuestNetwork>>,
     has_kernel: bool,
     /// Variables for every process that it starts.
@@ -94,7 +94,7 @@ impl Peer {
         }
     }
 
-    /// The kernel that it runs.
+    /// The kernel that the peer runs.
     pub fn build(&self) -> &BuildIdentity {
         &self.build
     }
@@ -190,7 +190,7 @@ impl Peer {
         let modprobe = self.output(["modprobe", module], MODPROBE_TIMEOUT)?;
         if !modprobe.exit.success() {
             let remedy = format!("modprobe ended with {modprobe}");
-            return Err(self.lacks(&format!("the module {module}"), &remedy));
+            return Err(self.lacks_error(&format!("the module {module}"), &remedy));
         }
         // `modprobe -r` would also remove unused dependencies that were loaded before this call.
         let loaded = self.loaded_modules()?.into_iter().rev();
@@ -224,7 +224,7 @@ impl Peer {
         process::tasks(&self.connection, selection)
     }
 
-    fn lacks(&self, feature: &str, remedy: &str) -> LabError {
+    fn lacks_error(&self, feature: &str, remedy: &str) -> LabError {
         LabError::KernelLacks {
             kernel: self.build.release.clone(),
             feature: feature.into(),

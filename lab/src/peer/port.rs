@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::{AgentConnection, Command, Peer, Process, printable};
 use crate::{LabError, Result};
 
-pub(super) const DEVICES: &str = "/sys/class/infiniband";
+pub(super) const RDMA_DEVICES_FOLDER: &str = "/sys/class/infiniband";
 /// sysfs does not announce a change of state.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -33,7 +33,7 @@ impl PeerPort {
         timeout: Duration,
     ) -> Result<Self> {
         let search = format!(
-            "cd {DEVICES} && grep -lsx {} */ports/*/gids/*",
+            "cd {RDMA_DEVICES_FOLDER} && grep -lsx {} */ports/*/gids/*",
             gid(address)
         );
         let found = Process::spawn(connection, Command::shell(&search))?.finish(timeout)?;
@@ -42,7 +42,8 @@ impl PeerPort {
                 && device.is_none_or(|device| device == name)
                 && let Ok(number) = number.parse()
             {
-                let interface = format!("{DEVICES}/{name}/ports/{number}/gid_attrs/ndevs/{index}");
+                let interface =
+                    format!("{RDMA_DEVICES_FOLDER}/{name}/ports/{number}/gid_attrs/ndevs/{index}");
                 return Ok(Self {
                     device: name.to_owned(),
                     number,
@@ -62,7 +63,9 @@ impl Peer {
     /// Whether that RDMA port is in the state `ACTIVE`.
     pub fn port_is_active(&self, port: &PeerPort) -> Result<bool> {
         let PeerPort { device, number, .. } = port;
-        let state = self.read(&format!("{DEVICES}/{device}/ports/{number}/state"))?;
+        let state = self.read(&format!(
+            "{RDMA_DEVICES_FOLDER}/{device}/ports/{number}/state"
+        ))?;
         Ok(state.trim_end().ends_with(": ACTIVE"))
     }
 

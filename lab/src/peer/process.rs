@@ -13,7 +13,7 @@ use super::connection::{AgentConnection, ProcessState};
 use super::console::printable;
 use crate::{LabError, Result, Signal};
 
-const INPUT_CHUNK: usize = 1 << 20;
+const INPUT_CHUNK_BYTES: usize = 1 << 20;
 /// How much of a process's output an error shows.
 const EXCERPT_LINES: usize = 20;
 
@@ -28,7 +28,7 @@ pub struct Process {
 /// The exit status and the output of a finished process.
 #[derive(Clone, Debug)]
 pub struct Output {
-    /// How it ended.
+    /// How the process ended.
     pub exit: Exit,
     /// Its standard output.
     pub stdout: String,
@@ -71,7 +71,7 @@ impl Process {
 
     /// Writes to its standard input, and returns once all the data is in the pipe.
     pub fn write(&self, data: impl AsRef<[u8]>) -> Result<()> {
-        (data.as_ref().chunks(INPUT_CHUNK)).try_for_each(|chunk| self.input(chunk))
+        (data.as_ref().chunks(INPUT_CHUNK_BYTES)).try_for_each(|chunk| self.input(chunk))
     }
 
     /// Closes its standard input.
@@ -81,27 +81,27 @@ impl Process {
 
     /// Whether the process exited while its children were still running.
     pub fn left_children(&self) -> bool {
-        self.record(|record| record.left_children)
+        self.with_state(|record| record.left_children)
     }
 
     /// Whether the process and all its children have exited, and all their output has arrived.
     pub fn is_over(&self) -> bool {
-        self.record(|record| record.closed || (record.exit.is_some() && !record.left_children))
+        self.with_state(|record| record.closed || (record.exit.is_some() && !record.left_children))
     }
 
     /// How the process ended, if it has. Like `stdout` and `stderr`, this sends no request.
     pub fn exit(&self) -> Option<Exit> {
-        self.record(|record| record.exit)
+        self.with_state(|record| record.exit)
     }
 
     /// The standard output that has not been taken yet. At least the last 32 MiB are kept.
     pub fn stdout(&self) -> String {
-        self.record(|record| String::from_utf8_lossy(&record.stdout).into_owned())
+        self.with_state(|record| String::from_utf8_lossy(&record.stdout).into_owned())
     }
 
     /// Like [`Self::stdout`], for standard error.
     pub fn stderr(&self) -> String {
-        self.record(|record| String::from_utf8_lossy(&record.stderr).into_owned())
+        self.with_state(|record| String::from_utf8_lossy(&record.stderr).into_owned())
     }
 
     /// Waits for it to end. All its output has arrived by then.
@@ -125,9 +125,9 @@ impl Process {
     ///
     /// A C program buffers its output unless it has a [`Command::terminal`].
     pub fn wait_for_output(&self, text: &str, timeout: Duration) -> Result<()> {
-        let holds = |output: &[u8]| String::from_utf8_lossy(output).contains(text);
+        let contains_text = |output: &[u8]| String::from_utf8_lossy(output).contains(text);
         self.wait_until(&format!("print `{text}`"), timeout, |record| {
-            (holds(&record.stdout) || holds(&record.stderr)).then_some(())
+            (contains_text(&record.stdout) || contains_text(&record.stderr)).then_some(())
         })
     }
 
@@ -167,9 +167,9 @@ impl Process {
         self.connection.call(request, data, &what).map(drop)
     }
 
-    fn record<T>(&self, look: impl FnOnce(&mut ProcessState) -> T) -> T {
+    fn with_state<T>(&self, inspect: impl FnOnce(&mut ProcessState) -> T) -> T {
         let mut state = self.connection.state();
-        look(state.processes.entry(self.id).or_default())
+        inspect(state.processes.entry(self.id).or_default())
     }
 
     /// `verb` is for errors: "waited for the process to `verb`".

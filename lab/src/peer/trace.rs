@@ -17,6 +17,8 @@ pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
 const BUFFER_KIB: usize = 16 << 10;
 /// The kernel's default size for each CPU.
 const DEFAULT_BUFFER_KIB: usize = 1408;
+const SECOND_PLACES: usize = 9;
+const MICROSECOND_PLACES: usize = 3;
 /// Enables the columns that the parser needs, and disables the others.
 const OPTIONS: [(&str, &str); 6] = [
     ("funcgraph-abstime", "1"),
@@ -61,7 +63,7 @@ impl Peer {
         match self.read(&file("available_tracers")) {
             Ok(tracers) if tracers.contains("function_graph") => {}
             Ok(_) | Err(LabError::Failed(_)) => {
-                return Err(self.lacks_tracer("FUNCTION_GRAPH_TRACER"));
+                return Err(self.lacks_tracer_error("FUNCTION_GRAPH_TRACER"));
             }
             Err(error) => return Err(error),
         }
@@ -116,18 +118,18 @@ impl Peer {
             let renamed = ["isra", "constprop"].map(|suffix| format!("{function}.{suffix}.*"));
             let mut tries = [function.to_owned()].into_iter().chain(renamed).map(add);
             (tries.find(|outcome| !matches!(outcome, Err(LabError::Failed(_)))))
-                .unwrap_or_else(|| Err(self.lacks_function(function)))?;
+                .unwrap_or_else(|| Err(self.lacks_function_error(function)))?;
         }
         Ok(())
     }
 
-    pub(super) fn lacks_tracer(&self, option: &str) -> LabError {
+    pub(super) fn lacks_tracer_error(&self, option: &str) -> LabError {
         let remedy = format!("it needs CONFIG_{option}, tracefs on {TRACEFS}, and no lockdown");
-        self.lacks("ftrace", &remedy)
+        self.lacks_error("ftrace", &remedy)
     }
 
-    pub(super) fn lacks_function(&self, function: &str) -> LabError {
-        self.lacks(
+    pub(super) fn lacks_function_error(&self, function: &str) -> LabError {
+        self.lacks_error(
             &format!("a function {function} that ftrace can see"),
             "it may be misspelt, inlined, or in a module that is not loaded",
         )
@@ -189,17 +191,20 @@ impl TracedCalls {
     fn parse(text: &str) -> Self {
         let lost = |line: &str| line.split_once("[LOST ")?.1.split(' ').next()?.parse().ok();
         Self {
-            calls: text.lines().filter_map(call).collect(),
+            calls: text.lines().filter_map(parse_call).collect(),
             lost: text.lines().filter_map(lost).fold(0, u64::saturating_add),
         }
     }
 }
 
 /// Parses a line that ends a call: it has a duration, and then `name();` or `} /* name */`.
-fn call(line: &str) -> Option<TracedCall> {
+fn parse_call(line: &str) -> Option<TracedCall> {
     let mut columns = line.split('|').map(str::trim);
-    let at = parse_duration(columns.next()?, 9)?;
-    let took = parse_duration(columns.next()?.strip_suffix("us")?.trim_end(), 3)?;
+    let at = parse_duration(columns.next()?, SECOND_PLACES)?;
+    let took = parse_duration(
+        columns.next()?.strip_suffix("us")?.trim_end(),
+        MICROSECOND_PLACES,
+    )?;
     let text = columns.next()?.trim_start_matches(['}', ' ', '/', '*']);
     let function = text.split([' ', '(']).next().filter(|it| !it.is_empty())?;
     Some(TracedCall {
@@ -209,7 +214,7 @@ fn call(line: &str) -> Option<TracedCall> {
     })
 }
 
-/// Parses a decimal duration. `places` is 9 for seconds, and 3 for microseconds.
+/// Parses a decimal duration. `places` is the number of decimals from its unit to nanoseconds.
 fn parse_duration(text: &str, places: usize) -> Option<Duration> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let nanos = format!("{whole}{fraction:0<places$.places$}")
@@ -240,7 +245,7 @@ CPU:0 [LOST 14 EVENTS]
             "} /* f [m] = 0x0 */",
             "} /* f ret=-22 */",
         ] {
-            let call = call(&format!("1.000000 |   2.000 us    |  {text}")).unwrap();
+            let call = parse_call(&format!("1.000000 |   2.000 us    |  {text}")).unwrap();
             assert_eq!((&*call.function, call.took.as_micros()), ("f", 2));
         }
     }

@@ -23,7 +23,7 @@ const EVENTS: [(&str, &str); 3] = [
 ];
 /// A script that creates the instance. A full buffer keeps its oldest events, since the first
 /// wake-up is the one that ended a wait.
-const START: &str = r#"
+const START_SCRIPT: &str = r#"
 mkdir "$1" && cd "$1"
 echo 64 > buffer_size_kb
 echo 1 > options/stacktrace
@@ -32,7 +32,7 @@ echo 0 > options/overwrite
 
 /// The functions that wake a thread whose sleep has timed out. Where one of the first two ends in
 /// a tail call, the timer code that called it is the waker on the stack.
-const TIMERS: [&str; 5] = [
+const TIMER_FUNCTIONS: [&str; 5] = [
     "process_timeout",
     "hrtimer_wakeup",
     "call_timer_fn",
@@ -40,7 +40,7 @@ const TIMERS: [&str; 5] = [
     "__run_hrtimer",
 ];
 /// One of these is on the stack when a signal wakes a thread.
-const SIGNALS: [&str; 4] = [
+const SIGNAL_FUNCTIONS: [&str; 4] = [
     "complete_signal",
     "zap_other_threads",
     "__send_signal",
@@ -48,7 +48,7 @@ const SIGNALS: [&str; 4] = [
 ];
 
 /// The running thread, its CPU and the event. The thread's name fills the first 16 columns.
-static LINE: LazyLock<Regex> = LazyLock::new(|| {
+static TRACE_LINE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^.{1,16}-(\d+) +\[(\d+)\] .*?: (\w+|<stack trace>)").expect("it is fixed")
 });
 
@@ -81,7 +81,10 @@ impl Peer {
     pub fn trace_wakeups(&self) -> Result<Wakeups> {
         let instance = format!("{TRACEFS}/instances/rockfall-{}", self.connection.new_id());
         self.defer(&format!("[ ! -d {instance} ] || rmdir {instance}"))?;
-        self.run(Command::new(["sh", "-ec", START, "sh", &instance]), TIMEOUT)?;
+        self.run(
+            Command::new(["sh", "-ec", START_SCRIPT, "sh", &instance]),
+            TIMEOUT,
+        )?;
         Ok(Wakeups {
             peer: self.clone(),
             instance,
@@ -119,7 +122,8 @@ fn read_trace(trace: &str) -> BTreeMap<u32, Woken> {
     let (mut threads, mut waking) = (BTreeMap::<u32, Woken>::new(), BTreeMap::new());
     let mut lines = trace.lines().peekable();
     while let Some(line) = lines.next() {
-        let Some((_, [running, cpu, event])) = LINE.captures(line).map(|it| it.extract()) else {
+        let Some((_, [running, cpu, event])) = TRACE_LINE.captures(line).map(|it| it.extract())
+        else {
             continue;
         };
         match event {
@@ -149,10 +153,12 @@ fn waker<'a>(stack: impl Iterator<Item = &'a str>) -> Option<Waker> {
         stack.filter_map(|line| line.strip_prefix(" => ")?.split([' ', '+', '.']).next());
     let callers = functions.skip_while(|it| *it != "try_to_wake_up").skip(1);
     let callers = Vec::from_iter(callers.filter(|it| *it != "wake_up_process"));
-    if callers.iter().any(|it| SIGNALS.contains(it)) {
+    if callers.iter().any(|it| SIGNAL_FUNCTIONS.contains(it)) {
         return Some(Waker::Signal);
     }
-    let is_timeout = callers.first().is_some_and(|it| TIMERS.contains(it));
+    let is_timeout = callers
+        .first()
+        .is_some_and(|it| TIMER_FUNCTIONS.contains(it));
     (!is_timeout).then_some(Waker::Event)
 }
 

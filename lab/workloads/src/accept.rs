@@ -54,7 +54,7 @@ impl AcceptArguments {
             connections: BTreeMap::new(),
         };
         report::line(format_args!("listening port={}", any.port()));
-        while !signals.told_to_end() {
+        while !signals.was_told_to_end() {
             server.serve()?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rockfall_clock::duration;
 
-use super::endpoint::{ConnectionOptions, QpEndpoint, offered};
+use super::endpoint::{ConnectionOptions, QpEndpoint, offered_region};
 use super::rdma::{
     CallError, CmEvent, CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam,
     Result, SendOp, SysfsPort, VerbsSession,
@@ -20,7 +20,7 @@ use super::{DEFAULT_PORT, report};
 pub struct ConnectArguments {
     /// The other side's address
     address: IpAddr,
-    /// Its port
+    /// The other side's port
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
     /// What each request does
@@ -43,7 +43,7 @@ pub struct ConnectArguments {
     /// The least time from one request to the next
     #[arg(long, default_value = "0s", value_name = "DURATION", value_parser = duration::parse)]
     interval: Duration,
-    /// How often a request is retransmitted; on rxe, 7 is for ever
+    /// How many times a request is retransmitted; on rxe, 7 is for ever
     #[arg(long, default_value_t = 7, value_name = "N", value_parser = clap::value_parser!(u8).range(..=7))]
     retry_count: u8,
     /// The wait before a retransmission, as 4.096 us x 2^CODE [default: the kernel's]
@@ -88,7 +88,7 @@ impl ConnectArguments {
         let (succeeded, failed) = (client.succeeded, client.failed);
         report::line(format_args!("done succeeded={succeeded} failed={failed}"));
         let was_cut_short = client.disconnected && succeeded < client.options.count;
-        client.leave()?;
+        client.disconnect()?;
         match failed {
             0 if was_cut_short => Err(CallError::other("disconnected before its last request")),
             0 => Ok(()),
@@ -99,7 +99,7 @@ impl ConnectArguments {
 
 impl RequestKind {
     fn send_op(self, established: &CmEvent) -> Result<SendOp> {
-        let remote = offered(&established.param.private_data)
+        let remote = offered_region(&established.param.private_data)
             .ok_or_else(|| CallError::other("the REP offers no region to write or read"));
         match self {
             Self::Send => Ok(SendOp::Send { imm: None }),
@@ -114,7 +114,7 @@ impl ConnectClient {
         let signals = ScenarioSignals::listen()?;
         let mut session = VerbsSession::open(SysfsPort::towards(options.address)?)?;
         let to = (options.address, options.port).into();
-        let id = session.cm_resolved(to, options.ack_timeout)?;
+        let id = session.cm_create_resolved_id(to, options.ack_timeout)?;
         let pd = session.alloc_pd()?;
         let size = options.size.iter().copied().max().unwrap_or(0);
         let endpoint = QpEndpoint::new(&mut session, pd, id, size, options.depth.into())?;
@@ -138,8 +138,9 @@ impl ConnectClient {
         };
         self.session.cm_connect(self.id, param)?;
         let (start, timeout) = (Instant::now(), self.options.give_up);
-        while !self.signals.told_to_end() && timeout.is_none_or(|limit| start.elapsed() < limit) {
-            match self.observe()? {
+        while !self.signals.was_told_to_end() && timeout.is_none_or(|limit| start.elapsed() < limit)
+        {
+            match self.poll_events()? {
                 Some(event) if event.kind == CmEventType::Established => return Ok(event),
                 Some(event) => {
                     return Err(CallError::other(format!("not connected: {}", event.kind)));
@@ -153,20 +154,21 @@ impl ConnectClient {
 
     /// Posts the requests, up to the first that fails, and waits for all that it posted.
     fn exchange(&mut self, op: SendOp) -> Result<()> {
-        let (mut posted, mut last) = (0, None::<Instant>);
-        while !self.signals.told_to_end() {
+        let (mut posted, mut last_post_at) = (0, None::<Instant>);
+        while !self.signals.was_told_to_end() {
             let has_more = posted < self.options.count && self.failed == 0 && !self.disconnected;
             if !has_more && self.outstanding.is_empty() {
                 break;
             }
             let has_room = self.outstanding.len() < self.options.depth.into();
-            let is_due = last.is_none_or(|last| last.elapsed() >= self.options.interval);
+            let is_due = last_post_at
+                .is_none_or(|last_post_at| last_post_at.elapsed() >= self.options.interval);
             if has_more && has_room && is_due {
                 posted += 1;
-                last = Some(Instant::now());
+                last_post_at = Some(Instant::now());
                 self.post(posted, op)?;
             } else {
-                self.observe()?;
+                self.poll_events()?;
             }
         }
         Ok(())
@@ -180,19 +182,19 @@ impl ConnectClient {
         self.session.post_send(self.endpoint.qp, &request)
     }
 
-    fn leave(&mut self) -> Result<()> {
+    fn disconnect(&mut self) -> Result<()> {
         if !self.options.stay && !self.disconnected {
             self.session.cm_disconnect(self.id)?;
         }
-        while !self.disconnected && !self.signals.told_to_end() {
-            self.observe()?;
+        while !self.disconnected && !self.signals.was_told_to_end() {
+            self.poll_events()?;
         }
         Ok(())
     }
 
     /// Waits for at most one poll interval, and prints the events and completions that have
     /// arrived.
-    fn observe(&mut self) -> Result<Option<CmEvent>> {
+    fn poll_events(&mut self) -> Result<Option<CmEvent>> {
         let event = self.session.cm_get_event(POLL_INTERVAL)?;
         while let Some(wc) = self.endpoint.poll(&mut self.session)? {
             let posted = self.outstanding.remove(&wc.wr_id);

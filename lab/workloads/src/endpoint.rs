@@ -7,9 +7,9 @@ use super::rdma::{
     RdmaConnParam, RemoteBuffer, Result, VerbsSession,
 };
 
-const RECEIVES: u32 = 16;
+const POSTED_RECEIVES: u32 = 16;
 /// The id of every receive request. Send requests count up from 1.
-const RECEIVE: u64 = 0;
+const RECEIVE_WR_ID: u64 = 0;
 
 /// A QP with a CQ and a region of its own. Every request uses the start of that region.
 pub(super) struct QpEndpoint {
@@ -27,23 +27,23 @@ impl QpEndpoint {
         size: u32,
         sends: u32,
     ) -> Result<Self> {
-        let cq = session.create_cq(sends + RECEIVES)?;
+        let cq = session.create_cq(sends + POSTED_RECEIVES)?;
         let mr = session.reg_mr(pd, size.max(1) as usize, IbvAccess::READ_WRITE_ATOMIC)?;
         let qp = session.cm_create_qp(id, small_qp(IbvQpType::Rc, pd, cq, sends))?;
         let endpoint = Self { cq, mr, qp };
-        (0..RECEIVES).try_for_each(|_| endpoint.post_receive(session))?;
+        (0..POSTED_RECEIVES).try_for_each(|_| endpoint.post_receive(session))?;
         Ok(endpoint)
     }
 
     fn post_receive(&self, session: &mut VerbsSession) -> Result<()> {
         let whole = self.mr.sge(0, self.mr.length as u32);
-        session.post_recv(self.qp, RECEIVE, vec![whole])
+        session.post_recv(self.qp, RECEIVE_WR_ID, vec![whole])
     }
 
     /// Takes a completion if there is one, and replaces the receive that it used up.
     pub(super) fn poll(&self, session: &mut VerbsSession) -> Result<Option<IbvWc>> {
         let wc = session.poll_cq(self.cq, 1, Duration::ZERO)?.pop();
-        if wc.is_some_and(|wc| wc.wr_id == RECEIVE && wc.status == IbvWcStatus::Success) {
+        if wc.is_some_and(|wc| wc.wr_id == RECEIVE_WR_ID && wc.status == IbvWcStatus::Success) {
             self.post_receive(session)?;
         }
         Ok(wc)
@@ -60,7 +60,7 @@ impl QpEndpoint {
 pub(super) fn small_qp(qp_type: IbvQpType, pd: IbvPd, cq: IbvCq, sends: u32) -> IbvQpInit {
     IbvQpInit {
         max_send_wr: sends,
-        max_recv_wr: RECEIVES,
+        max_recv_wr: POSTED_RECEIVES,
         max_send_sge: 1,
         max_recv_sge: 1,
         max_inline_data: 0,
@@ -71,7 +71,7 @@ pub(super) fn small_qp(qp_type: IbvQpType, pd: IbvPd, cq: IbvCq, sends: u32) -> 
 /// What either side asks for in its REQ or REP.
 #[derive(clap::Args)]
 pub(super) struct ConnectionOptions {
-    /// How often the other side retries after an RNR NAK; 7 is for ever
+    /// How many times the other side retries after an RNR NAK; 7 is for ever
     #[arg(long, default_value_t = 7, value_name = "N", value_parser = clap::value_parser!(u8).range(..=7))]
     rnr_retry_count: u8,
     /// How many READs may be outstanding in each direction
@@ -98,7 +98,7 @@ fn offer(region: RemoteBuffer) -> Vec<u8> {
 }
 
 /// The region that the other side's private data offers.
-pub(super) fn offered(private_data: &[u8]) -> Option<RemoteBuffer> {
+pub(super) fn offered_region(private_data: &[u8]) -> Option<RemoteBuffer> {
     let (addr, rest) = private_data.split_first_chunk()?;
     Some(RemoteBuffer {
         addr: u64::from_be_bytes(*addr),
@@ -118,7 +118,10 @@ mod tests {
         };
         let bytes = offer(region);
         assert_eq!(bytes, (1..=12).collect::<Vec<u8>>());
-        assert_eq!(offered(&[&bytes[..], &[0; 184]].concat()), Some(region));
-        assert_eq!(offered(&bytes[..11]), None);
+        assert_eq!(
+            offered_region(&[&bytes[..], &[0; 184]].concat()),
+            Some(region)
+        );
+        assert_eq!(offered_region(&bytes[..11]), None);
     }
 }

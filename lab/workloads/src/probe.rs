@@ -30,7 +30,7 @@ const MESSAGE_SIZE: u32 = 64;
 pub struct ProbeArguments {
     /// The interface of the port under test
     interface: String,
-    /// Its address
+    /// The address of the port under test
     own: IpAddr,
     /// The address of an `accept` service [default: only look at the port]
     #[arg(requires = "port")]
@@ -105,7 +105,7 @@ impl ProbeArguments {
 /// After a failure, the objects are left until the process exits, because destroying them might
 /// block.
 fn connect_and_send(session: &mut VerbsSession, to: (IpAddr, u16)) -> Result<()> {
-    let id = session.cm_resolved(to.into(), None)?;
+    let id = session.cm_create_resolved_id(to.into(), None)?;
     let pd = session.alloc_pd()?;
     let endpoint = QpEndpoint::new(session, pd, id, MESSAGE_SIZE, 1)?;
     session.cm_connect(id, RdmaConnParam::default())?;

@@ -13,8 +13,8 @@ pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// The signals that have arrived. They never interrupt a call, so a blocked call stays blocked.
 pub(super) struct ScenarioSignals {
     signals: SignalFd,
-    go: bool,
-    end: bool,
+    got_go_signal: bool,
+    got_end_signal: bool,
 }
 
 impl ScenarioSignals {
@@ -26,26 +26,26 @@ impl ScenarioSignals {
             .map_err(|errno| CallError::call("signalfd", errno))?;
         Ok(Self {
             signals,
-            go: false,
-            end: false,
+            got_go_signal: false,
+            got_end_signal: false,
         })
     }
 
-    pub(super) fn told_to_end(&mut self) -> bool {
+    pub(super) fn was_told_to_end(&mut self) -> bool {
         while let Ok(Some(signal)) = self.signals.read_signal() {
             match signal.ssi_signo == Signal::SIGUSR1 as u32 {
-                true => self.go = true,
-                false => self.end = true,
+                true => self.got_go_signal = true,
+                false => self.got_end_signal = true,
             }
         }
-        self.end
+        self.got_end_signal
     }
 
     /// Waits for any of the signals, and returns whether it was SIGUSR1.
     pub(super) fn wait_to_go(&mut self) -> bool {
-        while !self.told_to_end() && !self.go {
+        while !self.was_told_to_end() && !self.got_go_signal {
             std::thread::sleep(POLL_INTERVAL);
         }
-        self.go
+        self.got_go_signal
     }
 }

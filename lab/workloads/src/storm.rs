@@ -12,7 +12,7 @@ use super::signals::{POLL_INTERVAL, ScenarioSignals};
 use super::{DEFAULT_PORT, report};
 
 /// How many ids may be resolving their address or route at once.
-const WINDOW: u32 = 64;
+const MAX_RESOLVING: u32 = 64;
 /// The first QP number that a storm claims. It is far above the numbers that rxe gives real QPs.
 const FIRST_QPN: u32 = 0x80_0000;
 
@@ -21,7 +21,7 @@ const FIRST_QPN: u32 = 0x80_0000;
 pub struct StormArguments {
     /// The other side's address
     address: IpAddr,
-    /// Its port
+    /// The other side's port
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
     /// How many connects to start; each takes a local port
@@ -42,11 +42,13 @@ impl StormArguments {
         let mut signals = ScenarioSignals::listen()?;
         let mut session = VerbsSession::open(SysfsPort::towards(self.address)?)?;
         let (count, mut counts) = (u32::from(self.count), StormCounts::default());
-        while counts.ended < count && !signals.told_to_end() {
-            while counts.created < count.min(counts.started + WINDOW) {
+        while counts.ended < count && !signals.was_told_to_end() {
+            while counts.created < count.min(counts.started + MAX_RESOLVING) {
                 let id = session.cm_create_id(RdmaPortSpace::Tcp)?;
                 let to = (self.address, self.port).into();
-                session.cm_resolve_addr(id, to).map_err(out_of_ports)?;
+                session
+                    .cm_resolve_addr(id, to)
+                    .map_err(explain_out_of_ports)?;
                 counts.created += 1;
             }
             if let Some(event) = session.cm_get_event(POLL_INTERVAL)? {
@@ -123,7 +125,7 @@ impl StormArguments {
     }
 }
 
-fn out_of_ports(error: CallError) -> CallError {
+fn explain_out_of_ports(error: CallError) -> CallError {
     match error.errno() {
         Some(Errno::EADDRNOTAVAIL) => CallError::other(format!(
             "{error}; each connect takes a local port, so widen net.ipv4.ip_local_port_range"

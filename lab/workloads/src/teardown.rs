@@ -16,7 +16,7 @@ use super::{DEFAULT_PORT, report};
 /// How long to wait for the connection. The CM's own retries end sooner.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 /// The code for an ACK timeout of 67 ms, the same as in `ibv_rc_pingpong`.
-const ACK_TIMEOUT: u8 = 14;
+const ACK_TIMEOUT_CODE: u8 = 14;
 /// The destination QP of datagrams. It need not exist, because a sender gets no reply.
 const UNUSED_QPN: u32 = 0xff_fffe;
 
@@ -84,7 +84,8 @@ impl TeardownArguments {
     }
 
     fn rc_endpoint(&self, session: &mut VerbsSession, pd: IbvPd) -> Result<(QpEndpoint, SendOp)> {
-        let id = session.cm_resolved((self.address, self.port).into(), Some(ACK_TIMEOUT))?;
+        let id = session
+            .cm_create_resolved_id((self.address, self.port).into(), Some(ACK_TIMEOUT_CODE))?;
         let endpoint = QpEndpoint::new(session, pd, id, self.size, self.count.into())?;
         session.cm_connect(id, RdmaConnParam::default())?;
         report::cm_event(&session.cm_expect(id, CmEventType::Established, CONNECT_TIMEOUT)?);

@@ -16,13 +16,13 @@ pub struct UmadAgentArguments {
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     /// The management class
-    #[arg(long, default_value = "0x30", value_parser = number::<u8>)]
+    #[arg(long, default_value = "0x30", value_parser = parse_number::<u8>)]
     class: u8,
     /// The vendor, for classes 0x30 to 0x4f
-    #[arg(long, default_value = "0x001405", value_parser = number::<u32>)]
+    #[arg(long, default_value = "0x001405", value_parser = parse_number::<u32>)]
     oui: u32,
     /// The method of the requests to take
-    #[arg(long, default_value = "3", value_parser = number::<u8>)]
+    #[arg(long, default_value = "3", value_parser = parse_number::<u8>)]
     method: u8,
 }
 
@@ -37,7 +37,7 @@ impl UmadAgentArguments {
         let mut agent =
             UmadFile::register(&SysfsPort::named(self.device.as_deref())?, registration)?;
         report::line(format_args!("registered class={:#04x}", self.class));
-        while !signals.told_to_end() {
+        while !signals.was_told_to_end() {
             if let Some(mad) = agent.receive(POLL_INTERVAL)? {
                 let bytes = mad.bytes.len();
                 report::line(format_args!("mad from={} bytes={bytes}", mad.from));
@@ -48,7 +48,7 @@ impl UmadAgentArguments {
 }
 
 /// A decimal number, or a hexadecimal one after `0x`.
-fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+fn parse_number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let number: Result<u64, ParseIntError> = match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16),
         None => text.parse(),
@@ -63,9 +63,12 @@ mod tests {
 
     #[test]
     fn a_number_is_decimal_or_hexadecimal_and_must_fit() {
-        assert_eq!(number::<u8>("0x30"), Ok(48));
-        assert_eq!(number::<u8>("255"), Ok(255));
-        assert_eq!(number::<u8>("0x100"), Err("it must fit in 8 bits".into()));
-        assert!(number::<u8>("0x").is_err());
+        assert_eq!(parse_number::<u8>("0x30"), Ok(48));
+        assert_eq!(parse_number::<u8>("255"), Ok(255));
+        assert_eq!(
+            parse_number::<u8>("0x100"),
+            Err("it must fit in 8 bits".into())
+        );
+        assert!(parse_number::<u8>("0x").is_err());
     }
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use rockfall_clock::duration;
 
-use super::{Section, banner, folded, page, sequence};
+use super::{Section, banner, collapsed_text, page, sequence};
 use crate::words::{counted, number};
 use crate::{Packets, Timeline};
 use rockfall_inspect::capture::Summary;
@@ -27,11 +27,11 @@ pub fn capture_page(name: &str, packets: &Packets) -> String {
     page("capture", name, &lead, &sections)
 }
 
-pub(super) fn of_run(summary: &Summary) -> Markup {
+pub(super) fn run_section(summary: &Summary) -> Markup {
     html! {
         @if summary.frames > 0 {
             p { (totals(summary)) " " b { (summary.conclusion()) "." } }
-            (folded("Each kind of connection, and how it ended", &summary.to_string()))
+            (collapsed_text("Each kind of connection, and how it ended", &summary.to_string()))
         }
         (warnings(summary))
     }

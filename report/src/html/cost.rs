@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 use rockfall_clock::duration;
 
-use super::axis::{Axis, tenths};
+use super::axis::{Axis, to_tenths};
 use crate::packets::LoadSeries;
 use crate::record::RecordedTrace;
 use crate::words::number;
@@ -18,10 +18,12 @@ const LEFT: f64 = 84.0;
 const RIGHT: f64 = WIDTH - 30.0;
 const TOP: f64 = 48.0;
 const BOTTOM: f64 = HEIGHT - 46.0;
+/// Each axis is this many times as long as its largest value.
+const AXIS_HEADROOM: f64 = 1.08;
 
 /// The times of one trace.
 struct TimedTrace {
-    /// Its place in the run's traces, and so in each series of loads.
+    /// The trace's index in the run's traces, and so in each series of loads.
     index: usize,
     median: f64,
     p90: f64,
@@ -31,13 +33,13 @@ pub(super) fn traces(traces: &[RecordedTrace], loads: &[LoadSeries]) -> Markup {
     let mut by_function: BTreeMap<&str, Vec<TimedTrace>> = BTreeMap::new();
     for (index, trace) in traces.iter().enumerate() {
         if let Some((median, p90)) = trace.median.zip(trace.p90) {
-            let timed = by_function.entry(&trace.function).or_default();
-            timed.push(TimedTrace { index, median, p90 });
+            let timed_traces = by_function.entry(&trace.function).or_default();
+            timed_traces.push(TimedTrace { index, median, p90 });
         }
     }
     html! {
-        @for (function, timed) in &by_function {
-            @if let Some(load) = most_varied(loads, timed) { (figure(function, load, timed)) }
+        @for (function, timed_traces) in &by_function {
+            @if let Some(load) = most_varied_series(loads, timed_traces) { (figure(function, load, timed_traces)) }
         }
         (table(traces, loads))
         @for trace in traces.iter().filter(|trace| trace.median.is_none()) {
@@ -51,9 +53,12 @@ pub(super) fn traces(traces: &[RecordedTrace], loads: &[LoadSeries]) -> Markup {
 
 /// The series that differs most between these traces. A rate is taken only if no other series
 /// differs, because a rate also varies by chance.
-fn most_varied<'a>(loads: &'a [LoadSeries], timed: &[TimedTrace]) -> Option<&'a LoadSeries> {
+fn most_varied_series<'a>(
+    loads: &'a [LoadSeries],
+    timed_traces: &[TimedTrace],
+) -> Option<&'a LoadSeries> {
     let spread = |load: &LoadSeries| {
-        let values = || timed.iter().map(|it| load.values[it.index]);
+        let values = || timed_traces.iter().map(|it| load.values[it.index]);
         values().max().unwrap_or(0) - values().min().unwrap_or(0)
     };
     let varied = loads.iter().filter(|load| spread(load) > 0);
@@ -88,13 +93,13 @@ fn table(traces: &[RecordedTrace], loads: &[LoadSeries]) -> Markup {
     }
 }
 
-fn figure(function: &str, load: &LoadSeries, timed: &[TimedTrace]) -> Markup {
-    let mut points = Vec::from_iter(timed.iter().map(|it| (load.values[it.index], it)));
+fn figure(function: &str, load: &LoadSeries, timed_traces: &[TimedTrace]) -> Markup {
+    let mut points = Vec::from_iter(timed_traces.iter().map(|it| (load.values[it.index], it)));
     points.sort_by_key(|&(load, _)| load);
-    let most_load = points.last().map_or(0, |&(load, _)| load);
-    let most_time = timed.iter().map(|it| it.p90).fold(0.0, f64::max);
-    let x = Axis::new(most_load as f64 * 1.08, LEFT, RIGHT);
-    let y = Axis::new(most_time * 1.08, BOTTOM, TOP);
+    let max_load = points.last().map_or(0, |&(load, _)| load);
+    let max_time = timed_traces.iter().map(|it| it.p90).fold(0.0, f64::max);
+    let x = Axis::new(max_load as f64 * AXIS_HEADROOM, LEFT, RIGHT);
+    let y = Axis::new(max_time * AXIS_HEADROOM, BOTTOM, TOP);
     let subset = load.subset.as_ref();
     let (marked, plain): (Vec<_>, _) = (points.into_iter())
         .partition(|(_, it)| subset.is_some_and(|subset| subset.values[it.index] > 0));
@@ -130,11 +135,11 @@ fn figure(function: &str, load: &LoadSeries, timed: &[TimedTrace]) -> Markup {
 fn grid(x: &Axis, y: &Axis, load_name: &str) -> Markup {
     html! {
         @for tick in y.ticks(6) {
-            line.grid x1=(LEFT) x2=(RIGHT) y1=(y.place(tick)) y2=(y.place(tick)) {}
-            text.tick x=(LEFT - 8.0) y=(tenths(y.place(tick) + 4.0)) text-anchor="end" { (duration::show_seconds(tick)) }
+            line.grid x1=(LEFT) x2=(RIGHT) y1=(y.pixel_of(tick)) y2=(y.pixel_of(tick)) {}
+            text.tick x=(LEFT - 8.0) y=(to_tenths(y.pixel_of(tick) + 4.0)) text-anchor="end" { (duration::show_seconds(tick)) }
         }
         @for tick in x.ticks(8).filter(|tick| tick.fract() == 0.0) {
-            text.tick x=(x.place(tick)) y=(BOTTOM + 18.0) text-anchor="middle" { (number(tick as u64)) }
+            text.tick x=(x.pixel_of(tick)) y=(BOTTOM + 18.0) text-anchor="middle" { (number(tick as u64)) }
         }
         path.base d={ "M" (LEFT) " " (TOP) "V" (BOTTOM) "H" (RIGHT) } {}
         text x=((LEFT + RIGHT) / 2.0) y=(HEIGHT - 6.0) text-anchor="middle" { (load_name) }
@@ -144,14 +149,15 @@ fn grid(x: &Axis, y: &Axis, load_name: &str) -> Markup {
 
 /// Each point is a load, and the trace that ran under it.
 fn curve(points: &[(u64, &TimedTrace)], x: &Axis, y: &Axis) -> Markup {
-    let place = |&(load, trace): &(u64, &TimedTrace)| (x.place(load as f64), y.place(trace.median));
+    let pixel_of =
+        |&(load, trace): &(u64, &TimedTrace)| (x.pixel_of(load as f64), y.pixel_of(trace.median));
     html! {
-        polyline points={ @for (x, y) in points.iter().map(place) { (x) "," (y) " " } } {}
+        polyline points={ @for (x, y) in points.iter().map(pixel_of) { (x) "," (y) " " } } {}
         @for point @ (_, trace) in points {
-            @let ((x, median), p90) = (place(point), y.place(trace.p90));
+            @let ((x, median), p90) = (pixel_of(point), y.pixel_of(trace.p90));
             path d={ "M" (x) " " (median) "V" (p90) "m-4 0h8" } {}
             circle cx=(x) cy=(median) r="4" {}
-            text.value x=(tenths(x - 7.0)) y=(tenths(median - 7.0)) text-anchor="end" { (duration::show_seconds(trace.median)) }
+            text.value x=(to_tenths(x - 7.0)) y=(to_tenths(median - 7.0)) text-anchor="end" { (duration::show_seconds(trace.median)) }
         }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use maud::Markup;
 
-use super::folded;
+use super::collapsed_text;
 use crate::words::counted;
 
 /// For a file over twice this long, this many bytes of its start and of its end are shown.
@@ -19,7 +19,7 @@ pub(super) fn file(folder: &Path, name: &str, about: &str) -> Markup {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => String::new(),
         Err(cause) => format!("[it cannot be read: {cause}]"),
     };
-    folded(&format!("{name}: {about}"), &text)
+    collapsed_text(&format!("{name}: {about}"), &text)
 }
 
 fn excerpt(path: &Path) -> io::Result<String> {

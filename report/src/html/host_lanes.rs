@@ -9,8 +9,8 @@ use super::overview::{Chart, OverviewLane};
 use crate::record::{Outage, OutageKind, Record, RecordedHostEvent};
 use crate::words::clipped;
 
-/// Of each of the two kinds. The sequence diagram has the faults and events of any others.
-const MOST_LANES: usize = 32;
+/// The limit for link lanes, and again for host event lanes. The sequence diagram shows the rest.
+const MAX_LANES: usize = 32;
 
 /// One lane for each name, in the order of the names.
 fn lanes(shapes: impl Iterator<Item = (String, Markup)>) -> Vec<OverviewLane> {
@@ -18,11 +18,11 @@ fn lanes(shapes: impl Iterator<Item = (String, Markup)>) -> Vec<OverviewLane> {
     for (name, shape) in shapes {
         lanes.entry(name).or_default().0 += &shape.0;
     }
-    lanes.into_iter().take(MOST_LANES).collect()
+    lanes.into_iter().take(MAX_LANES).collect()
 }
 
 impl Chart<'_> {
-    pub(super) fn links(&self, run: &Record) -> Vec<OverviewLane> {
+    pub(super) fn link_lanes(&self, run: &Record) -> Vec<OverviewLane> {
         lanes(run.outages.iter().map(|outage| {
             let name = match run.has_one_link() {
                 true => "link".to_owned(),
@@ -43,7 +43,7 @@ impl Chart<'_> {
         self.bar("fault", outage.at, end, &words)
     }
 
-    pub(super) fn host_events(&self, run: &Record) -> Vec<OverviewLane> {
+    pub(super) fn host_event_lanes(&self, run: &Record) -> Vec<OverviewLane> {
         lanes(run.host_events.iter().map(|event| {
             let name = format!("{} {}", run.nic_name(event.peer, event.nic()), event.event);
             (clipped(&name, 28), self.host_event(event))
@@ -64,7 +64,7 @@ impl Chart<'_> {
                 (None, Some(_)) => {}
                 (Some(from), _) => {
                     @if from > *at { (self.bar("pending", *at, from, "pending")) }
-                    @if event.lasts() {
+                    @if event.has_lasting_effect() {
                         @let end = undone_at.unwrap_or(self.end);
                         (self.bar("fault", from, end, &format!("in force for {}", show_seconds(end - from))))
                     } @else {
@@ -76,7 +76,7 @@ impl Chart<'_> {
             @if failure.is_some() {
                 @let at = happened_at.unwrap_or(*at);
                 g { title { (clipped(&event.outcome(), 400)) } (self.diamond(at)) }
-                @if happened_at.is_none() { (self.beside(at, at, "failed")) }
+                @if happened_at.is_none() { (self.label_beside(at, at, "failed")) }
             }
         }
     }

@@ -13,7 +13,7 @@ mod verdict;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::text::is_hidden;
+use super::text::is_unprintable;
 pub use capture::capture_page;
 pub use run::run_page;
 pub use stacks::log_page;
@@ -21,7 +21,7 @@ pub use stacks::log_page;
 const STYLE: &str = include_str!("style.css");
 /// If any text is ever output unescaped, this policy still stops it from running or fetching
 /// anything.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const GENERATOR: &str = concat!("rockfall ", env!("CARGO_PKG_VERSION"));
 /// How a page of any version begins to name its generator.
 pub(crate) const GENERATOR_TAG: &str = r#"<meta name="generator" content="rockfall "#;
@@ -47,7 +47,7 @@ fn page(about: &str, title: &str, lead: &Markup, sections: &[Section]) -> String
             head {
                 meta charset="utf-8";
                 meta name="generator" content=(GENERATOR);
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta http-equiv="Content-Security-Policy" content=(CONTENT_SECURITY_POLICY);
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 title { (title) }
                 style { (PreEscaped(STYLE)) }
@@ -67,7 +67,7 @@ fn page(about: &str, title: &str, lead: &Markup, sections: &[Section]) -> String
             }
         }
     };
-    page.0.replace(is_hidden, "\u{fffd}") + "\n"
+    page.0.replace(is_unprintable, "\u{fffd}") + "\n"
 }
 
 /// A box with a headline. `tone` is a class of the style sheet.
@@ -76,6 +76,6 @@ fn banner(tone: &str, headline: &str, text: &str) -> Markup {
 }
 
 /// Preformatted text in a collapsed `<details>`.
-fn folded(summary: &str, text: &str) -> Markup {
+fn collapsed_text(summary: &str, text: &str) -> Markup {
     html! { @if !text.is_empty() { details { summary { (summary) } pre { (text) } } } }
 }

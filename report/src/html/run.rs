@@ -6,7 +6,7 @@ use std::path::Path;
 use maud::{Markup, html};
 
 use super::files::file;
-use super::{Section, capture, cost, folded, page, sequence, stacks, verdict};
+use super::{Section, capture, collapsed_text, cost, page, sequence, stacks, verdict};
 use crate::events::ending;
 use crate::record::{Record, peer_name};
 use crate::words::number;
@@ -22,9 +22,9 @@ pub fn run_page(record: &Record, packets: &Packets, folder: &Path) -> String {
             cost::traces(&record.traces, &packets.loads),
         ),
         Section::new("timeline", "Timeline", sequence::timeline(&timeline)),
-        Section::new("stacks", "Stacks", stacks::of_run(record)),
+        Section::new("stacks", "Stacks", stacks::run_section(record)),
         Section::new("rules", "Faults", rules(record)),
-        Section::new("capture", "Capture", capture::of_run(&packets.summary)),
+        Section::new("capture", "Capture", capture::run_section(&packets.summary)),
         Section::new("replay", "Replay", replay(record, folder)),
         Section::new("logs", "Logs", logs(record, folder)),
     ];
@@ -94,16 +94,16 @@ fn logs(record: &Record, folder: &Path) -> Markup {
         }
         @for process in &record.processes {
             @let summary = format!("The last lines of {}, which {}", process.name, ending(process));
-            (folded(&summary, &process.output.join("\n")))
+            (collapsed_text(&summary, &process.output.join("\n")))
         }
         @for app in &record.apps {
-            (folded(&format!("What {} counted ({})", app.name, app.outcome.name()), &counts(&app.counts)))
+            (collapsed_text(&format!("What {} counted ({})", app.name, app.outcome.name()), &counter_lines(&app.counts)))
         }
-        (folded("Counters", &counts(&record.counters)))
+        (collapsed_text("Counters", &counter_lines(&record.counters)))
     }
 }
 
-fn counts(counts: &BTreeMap<String, u64>) -> String {
+fn counter_lines(counts: &BTreeMap<String, u64>) -> String {
     let line = |(name, count): (&String, &u64)| format!("{:>13}  {name}\n", number(*count));
     counts.iter().map(line).collect()
 }

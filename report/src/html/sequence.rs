@@ -13,15 +13,15 @@ use crate::packets::{Arrow, Burst, Lifeline};
 use crate::timeline::{Timeline, TimelineRow};
 use crate::words::clipped;
 
-const LONGEST_TEXT: usize = 400;
+const MAX_TEXT_CHARS: usize = 400;
 
 /// The overview, the diagram, and what its packets mean.
 pub(super) fn timeline(timeline: &Timeline) -> Markup {
-    let is_of_peer = |row: &TimelineRow| match row {
+    let is_peer_note = |row: &TimelineRow| match row {
         TimelineRow::Event(event) => matches!(event.place, DiagramColumn::Peer(_)),
         _ => false,
     };
-    let has_notes = timeline.rows.iter().any(is_of_peer);
+    let has_notes = timeline.rows.iter().any(is_peer_note);
     let columns = match timeline.run.filter(|_| has_notes) {
         _ if timeline.is_fabric() => "fabric",
         Some(run) if run.peer_count() > 1 => "two-peers",
@@ -39,13 +39,13 @@ pub(super) fn timeline(timeline: &Timeline) -> Markup {
                 }
             }
             .wide {
-                #sequence .(columns) style={ "--gaps:" (gaps(timeline)) } {
+                #sequence .(columns) style={ "--gaps:" (gap_count(timeline)) } {
                     (heading(timeline))
                     @for it in &timeline.rows {
                         @match it {
-                            TimelineRow::Event(it) => (event(timeline, it)),
-                            TimelineRow::Mixed(burst) => (mixed(timeline, burst)),
-                            TimelineRow::ArrowGroup(it) => (group(timeline, it)),
+                            TimelineRow::Event(it) => (event_row(timeline, it)),
+                            TimelineRow::Mixed(burst) => (mixed_burst_row(timeline, burst)),
+                            TimelineRow::ArrowGroup(it) => (arrow_group_row(timeline, it)),
                         }
                     }
                 }
@@ -56,13 +56,13 @@ pub(super) fn timeline(timeline: &Timeline) -> Markup {
 }
 
 /// The number of spaces between the lifelines.
-fn gaps(timeline: &Timeline) -> usize {
+fn gap_count(timeline: &Timeline) -> usize {
     timeline.packets.lifelines.len() - 1
 }
 
-/// The lifeline of a peer, which counts from 1.
+/// The index of a peer's lifeline. `peer` counts from 1.
 fn lifeline_of(timeline: &Timeline, peer: usize) -> usize {
-    peer.saturating_sub(1).min(gaps(timeline))
+    peer.saturating_sub(1).min(gap_count(timeline))
 }
 
 fn heading(timeline: &Timeline) -> Markup {
@@ -92,7 +92,8 @@ fn row(timeline: &Timeline, at: f64, class: &str, beside: &Markup, on_wire: &Mar
     if let Some(run) = timeline.run {
         let outages = run.outages.iter().filter(|it| covers(it.at, it.ended_at));
         let events = run.host_events.iter().filter(|it| {
-            (it.happened_at).is_some_and(|from| covers(from, it.undone_at)) && it.lasts()
+            (it.happened_at).is_some_and(|from| covers(from, it.undone_at))
+                && it.has_lasting_effect()
         });
         let blocked = (run.processes.iter())
             .filter(|it| (it.hang.iter()).any(|hang| covers(hang.at, hang.recovered_at)));
@@ -117,7 +118,7 @@ fn row(timeline: &Timeline, at: f64, class: &str, beside: &Markup, on_wire: &Mar
     }
 }
 
-fn event(timeline: &Timeline, event: &TimelineEvent) -> Markup {
+fn event_row(timeline: &Timeline, event: &TimelineEvent) -> Markup {
     let tone = match event.tone {
         Tone::Plain => "plain",
         Tone::Quote => "quote",
@@ -126,8 +127,8 @@ fn event(timeline: &Timeline, event: &TimelineEvent) -> Markup {
         Tone::Good => "good",
     };
     let words = html! {
-        b { (event.subject) } " " span { (clipped(&event.text, LONGEST_TEXT)) }
-        @if !event.aside.is_empty() { " " small { (clipped(&event.aside, LONGEST_TEXT)) } }
+        b { (event.subject) } " " span { (clipped(&event.text, MAX_TEXT_CHARS)) }
+        @if !event.aside.is_empty() { " " small { (clipped(&event.aside, MAX_TEXT_CHARS)) } }
     };
     let across = |id: Option<String>| {
         html! { .row.across.(tone) id=[id] { time { (timeline.time(event.at)) } div { (words) } } }
@@ -137,7 +138,7 @@ fn event(timeline: &Timeline, event: &TimelineEvent) -> Markup {
         DiagramColumn::Across => across(None),
         DiagramColumn::Wire(Some(peer)) | DiagramColumn::Peer(peer) if timeline.is_fabric() => {
             // The note goes on the side of its lifeline that has more room.
-            let (lifeline, gaps) = (lifeline_of(timeline, peer), gaps(timeline));
+            let (lifeline, gaps) = (lifeline_of(timeline, peer), gap_count(timeline));
             let side = if 2 * lifeline > gaps {
                 "before"
             } else {
@@ -158,13 +159,16 @@ fn event(timeline: &Timeline, event: &TimelineEvent) -> Markup {
     }
 }
 
-fn mixed(timeline: &Timeline, burst: &Burst) -> Markup {
+fn mixed_burst_row(timeline: &Timeline, burst: &Burst) -> Markup {
     let caption = html! { small { (burst.in_words()) ", grouped by kind:" } };
     row(timeline, burst.at, "mixed caption", &html! {}, &caption)
 }
 
-fn group(timeline: &Timeline, group: &ArrowGroup) -> Markup {
-    let class = match group.only().and_then(|arrow| timeline.effect(arrow)) {
+fn arrow_group_row(timeline: &Timeline, group: &ArrowGroup) -> Markup {
+    let class = match group
+        .single_arrow()
+        .and_then(|arrow| timeline.effect(arrow))
+    {
         None => "",
         Some((RuleEffect::Dropped | RuleEffect::Lost, _)) => "touched taken lost",
         Some((RuleEffect::Answered | RuleEffect::Held | RuleEffect::Taken, _)) => "touched taken",
@@ -173,14 +177,14 @@ fn group(timeline: &Timeline, group: &ArrowGroup) -> Markup {
     let Arrow {
         label, at, frame, ..
     } = group.first();
-    let (tail, head) = label.route.drawn();
+    let (tail, head) = label.route.tail_and_head();
     let span = timeline
         .is_fabric()
         .then(|| format!("--from:{};--to:{}", tail.min(head), tail.max(head)));
     let [has_tail, has_head] = label.route.lifelines().map(|it| it.is_some());
     let arrow = html! {
         .arrow.(class).leftward[head < tail].many[group.count() > 1]
-            .no-tail[!has_tail].no-head[!has_head].right-half[tail + head > gaps(timeline)]
+            .no-tail[!has_tail].no-head[!has_head].right-half[tail + head > gap_count(timeline)]
             style=[span] title={ "frame " (frame) } {
             span {
                 b { (group.title()) } " " small { (group.aside()) }

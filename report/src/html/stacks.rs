@@ -10,12 +10,12 @@ use super::{Section, banner, page};
 use crate::record::{Record, RecordedFinding, RecordedHang, RecordedTask, Verdict};
 use crate::words::counted;
 
-/// Of each list, this many different stacks are shown.
-const MOST_STACKS: usize = 20;
+/// The most distinct stacks that one list shows.
+const MAX_STACKS: usize = 20;
 const HOW_TO_READ: &str =
     "A stack reads from the top: each function was called by the one below it.";
 
-pub(super) fn of_run(record: &Record) -> Markup {
+pub(super) fn run_section(record: &Record) -> Markup {
     let mut findings = distinct(&record.findings, |it| (it.peer, &it.kind, &it.frames));
     // A finding that no check describes comes first, because it decides the verdict.
     findings.sort_by_key(|(finding, _)| finding.described);
@@ -29,38 +29,38 @@ pub(super) fn of_run(record: &Record) -> Markup {
     let stuck = distinct(stuck, |it| &it.task.frames);
     let stacks = html! {
         @for process in &record.processes {
-            @if let Some(it) = &process.hang { (hang(&process.name, it)) }
+            @if let Some(it) = &process.hang { (hang_markup(&process.name, it)) }
         }
-        @for it in &record.hangs { (hang(&it.task.name, it)) }
-        (some(&findings, finding))
-        (some(&stuck, |it, _| hang(&format!("After the last step, {}", it.task.name), it)))
-        @for it in recovery.flat_map(|it| &it.findings).take(MOST_STACKS) { (finding(it, 1)) }
+        @for it in &record.hangs { (hang_markup(&it.task.name, it)) }
+        (first_stacks(&findings, finding))
+        (first_stacks(&stuck, |it, _| hang_markup(&format!("After the last step, {}", it.task.name), it)))
+        @for it in recovery.flat_map(|it| &it.findings).take(MAX_STACKS) { (finding(it, 1)) }
         @for process in record.processes.iter().filter(|it| !it.threads.is_empty()) {
             details open[is_unexplained] {
                 summary { "The threads of " (process.name) ", which was still running at the end" }
-                (some(&distinct(&process.threads, |task| &task.frames), task))
+                (first_stacks(&distinct(&process.threads, |task| &task.frames), task))
             }
         }
         @if !tasks.is_empty() {
             details {
                 summary { "Every task that was in state D (" (record.blocked_tasks.len()) ")" }
-                (some(&tasks, task))
+                (first_stacks(&tasks, task))
             }
         }
     };
     html! { @if !stacks.0.is_empty() { p.hint { (HOW_TO_READ) } (stacks) } }
 }
 
-fn some<T>(items: &[(&T, u64)], show: impl Fn(&T, u64) -> Markup) -> Markup {
+fn first_stacks<T>(items: &[(&T, u64)], show: impl Fn(&T, u64) -> Markup) -> Markup {
     html! {
-        @for (item, count) in items.iter().take(MOST_STACKS) { (show(item, *count)) }
-        @if items.len() > MOST_STACKS {
-            p.hint { "Not shown: " (counted((items.len() - MOST_STACKS) as u64, "other stack")) "." }
+        @for (item, count) in items.iter().take(MAX_STACKS) { (show(item, *count)) }
+        @if items.len() > MAX_STACKS {
+            p.hint { "Not shown: " (counted((items.len() - MAX_STACKS) as u64, "other stack")) "." }
         }
     }
 }
 
-fn hang(who: &str, hang: &RecordedHang) -> Markup {
+fn hang_markup(who: &str, hang: &RecordedHang) -> Markup {
     let RecordedTask {
         pid,
         name,
@@ -77,7 +77,7 @@ fn hang(who: &str, hang: &RecordedHang) -> Markup {
         @if hang.waits.len() > 1 {
             details {
                 summary { "Each of its " (hang.waits.len()) " waits" }
-                @for wait in hang.waits.iter().rev().take(MOST_STACKS).rev() {
+                @for wait in hang.waits.iter().rev().take(MAX_STACKS).rev() {
                     p { "From " (duration::show_seconds(wait.at)) ", for " (duration::show_seconds(wait.seconds)) ":" }
                     (stack(None, &wait.frames, &hang.functions))
                 }
@@ -90,7 +90,7 @@ fn finding(finding: &RecordedFinding, count: u64) -> Markup {
     html! {
         h3 { (finding.reporter()) " reported: " (finding.kind) }
         p {
-            code { (finding.title) } " at " (duration::show_seconds(finding.at)) (times(count - 1 + finding.count)) "."
+            code { (finding.title) } " at " (duration::show_seconds(finding.at)) (repeat_count_text(count - 1 + finding.count)) "."
             @if !finding.described { " The scenario does not describe this." }
         }
         (stack(finding.workqueue.as_deref(), &finding.frames, &[]))
@@ -107,7 +107,7 @@ fn task(task: &RecordedTask, count: u64) -> Markup {
     }
 }
 
-fn times(count: u64) -> Markup {
+fn repeat_count_text(count: u64) -> Markup {
     html! { @if count > 1 { ", and " (counted(count - 1, "more time")) } }
 }
 
@@ -151,7 +151,7 @@ pub fn log_page(name: &str, log: &kernel_log::PastedLog, signatures: &[Signature
     let body = html! {
         @if !findings.is_empty() {
             p.hint { (HOW_TO_READ) }
-            (some(&findings, |finding, count| entry(finding, count, signatures)))
+            (first_stacks(&findings, |finding, count| log_finding(finding, count, signatures)))
         }
         @for omission in log.omissions() { p.hint { (omission) } }
     };
@@ -159,13 +159,13 @@ pub fn log_page(name: &str, log: &kernel_log::PastedLog, signatures: &[Signature
     page("kernel log", name, &lead, &sections)
 }
 
-fn entry(finding: &kernel_log::Finding, count: u64, signatures: &[Signature]) -> Markup {
+fn log_finding(finding: &kernel_log::Finding, count: u64, signatures: &[Signature]) -> Markup {
     let matching = Signature::matching(signatures, finding);
     let marked = matching.iter().flat_map(|it| it.functions_in(finding));
     let marked = Vec::from_iter(marked.map(str::to_owned));
     html! {
         h3 { (finding.kind) }
-        p { code { (finding.title) } " on line " (finding.line) (times(count)) "." }
+        p { code { (finding.title) } " on line " (finding.line) (repeat_count_text(count)) "." }
         (stack(finding.workqueue.as_deref(), &finding.shown_frames(), &marked))
         @for signature in matching {
             p {

@@ -9,7 +9,7 @@ const BINS: usize = 400;
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Bin {
     pub(crate) frames: u64,
-    /// Those of them that a rule touched.
+    /// How many of the frames a rule acted on.
     pub(crate) touched: u64,
 }
 
@@ -17,7 +17,7 @@ pub(crate) struct Bin {
 pub(crate) struct Density {
     /// The width of a bin, in seconds.
     pub(crate) width: f64,
-    /// By the sender's lifeline, if it has one.
+    /// The key is the sender's lifeline, or `None` if the sender has none.
     pub(crate) bins: BTreeMap<Option<usize>, Vec<Bin>>,
 }
 

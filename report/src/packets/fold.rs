@@ -1,8 +1,8 @@
-//! Folds a stream of frames into a few arrows.
+//! Folds a stream of frames into a few arrows: similar frames that are close in time share one.
 //!
 //! How coarse the folding must be is not known until the last frame. So the frames are folded at
-//! several grains at once. A folding is dropped once it has too many arrows, and the finest that
-//! remains is used.
+//! several levels of coarseness ("grains") at once. A folding is dropped once it has too many
+//! arrows, and the finest that remains is used.
 
 use rockfall_clock::duration;
 
@@ -11,15 +11,15 @@ use super::label::{ArrowKind, Label};
 use crate::words::counted;
 
 /// A pause of more seconds than this ends a burst.
-const LONGEST_PAUSE: f64 = 0.1;
+const MAX_PAUSE_SECONDS: f64 = 0.1;
 
 /// Which frames may share a burst, and the longest pause within a burst. Finest first.
 const GRAINS: [(Mix, f64); 8] = [
     (Mix::Nothing, 0.0),
-    (Mix::Repeats, LONGEST_PAUSE),
-    (Mix::Ordinary, LONGEST_PAUSE),
+    (Mix::Repeats, MAX_PAUSE_SECONDS),
+    (Mix::Ordinary, MAX_PAUSE_SECONDS),
     (Mix::Ordinary, f64::INFINITY),
-    (Mix::Family, LONGEST_PAUSE),
+    (Mix::Family, MAX_PAUSE_SECONDS),
     (Mix::Family, f64::INFINITY),
     (Mix::All, 1.0),
     (Mix::All, f64::INFINITY),
@@ -59,8 +59,8 @@ pub(crate) struct Burst {
 pub(super) struct FrameFolder {
     /// Finest first. The last is never dropped.
     foldings: Vec<Folding>,
-    most_arrows: usize,
-    most_kinds: usize,
+    max_arrows: usize,
+    max_kinds: usize,
 }
 
 struct Folding {
@@ -70,9 +70,9 @@ struct Folding {
 }
 
 impl FrameFolder {
-    /// The result has at most `most_arrows` arrows, or else one for each kind. Kinds beyond
-    /// `most_kinds` share one more arrow for each sender and receiver.
-    pub(super) fn new(most_arrows: usize, most_kinds: usize) -> Self {
+    /// The result has at most `max_arrows` arrows, or else one for each kind. Kinds beyond
+    /// `max_kinds` share one more arrow for each sender and receiver.
+    pub(super) fn new(max_arrows: usize, max_kinds: usize) -> Self {
         let folding = |grain| Folding {
             grain,
             bursts: Vec::new(),
@@ -81,18 +81,18 @@ impl FrameFolder {
         let foldings = GRAINS.map(folding).into();
         Self {
             foldings,
-            most_arrows,
-            most_kinds,
+            max_arrows,
+            max_kinds,
         }
     }
 
     /// Takes one frame, as an arrow.
     pub(super) fn push(&mut self, arrow: &Arrow) {
-        let mut left = self.foldings.len();
+        let mut remaining = self.foldings.len();
         self.foldings.retain_mut(|folding| {
-            folding.push(arrow, self.most_kinds);
-            left -= 1;
-            folding.arrows <= self.most_arrows || left == 0
+            folding.push(arrow, self.max_kinds);
+            remaining -= 1;
+            folding.arrows <= self.max_arrows || remaining == 0
         });
     }
 
@@ -110,11 +110,11 @@ impl FrameFolder {
 }
 
 impl Folding {
-    fn push(&mut self, arrow: &Arrow, most_kinds: usize) {
+    fn push(&mut self, arrow: &Arrow, max_kinds: usize) {
         match self.bursts.last_mut() {
-            Some(burst) if burst.takes(arrow, self.grain) => {
+            Some(burst) if burst.accepts(arrow, self.grain) => {
                 self.arrows -= burst.arrows.len();
-                burst.push(arrow, most_kinds);
+                burst.push(arrow, max_kinds);
                 self.arrows += burst.arrows.len();
             }
             _ => {
@@ -143,7 +143,7 @@ impl Burst {
         )
     }
 
-    fn takes(&self, arrow: &Arrow, (mix, pause): (Mix, f64)) -> bool {
+    fn accepts(&self, arrow: &Arrow, (mix, pause): (Mix, f64)) -> bool {
         let (first, next) = (&self.arrows[0].label, &arrow.label);
         arrow.at - self.last_at <= pause
             && match mix {
@@ -155,20 +155,21 @@ impl Burst {
             }
     }
 
-    fn push(&mut self, arrow: &Arrow, most_kinds: usize) {
+    fn push(&mut self, arrow: &Arrow, max_kinds: usize) {
         self.last_at = self.last_at.max(arrow.at);
         let find = |label: Label| self.arrows.iter().position(|it| it.label == label);
-        let (mut label, mut known) = (arrow.label, find(arrow.label));
-        if known.is_none() && self.arrows.len() >= most_kinds {
-            label = rest(label.route);
-            known = find(label);
+        let (mut label, mut existing) = (arrow.label, find(arrow.label));
+        if existing.is_none() && self.arrows.len() >= max_kinds {
+            label = overflow_label(label.route);
+            existing = find(label);
         }
-        match known {
+        match existing {
             Some(index) => {
-                let known = &mut self.arrows[index];
-                (known.count, known.last_at) = (known.count + 1, self.last_at);
-                if arrow.frame < known.frame {
-                    (known.frame, known.at, known.psn) = (arrow.frame, arrow.at, arrow.psn);
+                let existing = &mut self.arrows[index];
+                (existing.count, existing.last_at) = (existing.count + 1, self.last_at);
+                if arrow.frame < existing.frame {
+                    (existing.frame, existing.at, existing.psn) =
+                        (arrow.frame, arrow.at, arrow.psn);
                 }
             }
             None => self.arrows.push(Arrow { label, ..*arrow }),
@@ -176,11 +177,11 @@ impl Burst {
     }
 }
 
-fn rest(route: Route) -> Label {
+fn overflow_label(route: Route) -> Label {
     Label {
         kind: ArrowKind::Rest,
         route: route.without_nics(),
-        is_again: false,
+        is_retransmission: false,
         rule: None,
         hosts: None,
     }
@@ -193,13 +194,13 @@ mod tests {
 
     use super::*;
 
-    fn fold(most: usize, kinds: impl IntoIterator<Item = ArrowKind>) -> Vec<Vec<(String, u64)>> {
-        let mut folder = FrameFolder::new(most, most);
+    fn fold(max: usize, kinds: impl IntoIterator<Item = ArrowKind>) -> Vec<Vec<(String, u64)>> {
+        let mut folder = FrameFolder::new(max, max);
         for (frame, kind) in (1..).zip(kinds) {
             folder.push(&Arrow {
                 label: Label {
                     kind,
-                    ..rest(Route::of_pair(false))
+                    ..overflow_label(Route::of_pair(false))
                 },
                 count: 1,
                 at: 0.0,

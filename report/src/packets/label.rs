@@ -15,11 +15,11 @@ use super::Route;
 pub(crate) struct Label {
     pub(crate) kind: ArrowKind,
     pub(crate) route: Route,
-    /// Whether its sender had sent it before.
-    pub(crate) is_again: bool,
-    /// The index of the rule that touched it, and how.
+    /// Whether the sender had sent the packet before.
+    pub(crate) is_retransmission: bool,
+    /// The index of the rule that acted on the frame, and what the rule did.
     pub(crate) rule: Option<(usize, Touch)>,
-    /// Its source and destination, unless the lifelines show them.
+    /// The frame's source and destination, unless the lifelines show them.
     pub(crate) hosts: Option<(IpAddr, IpAddr)>,
 }
 
@@ -51,7 +51,7 @@ impl Label {
     /// Whether this is a data packet that is neither retransmitted nor touched by a rule.
     pub(super) fn is_ordinary(&self) -> bool {
         let is_data = matches!(self.kind, ArrowKind::Data(service, _) if service != Service::Cnp);
-        is_data && !self.is_again && self.rule.is_none()
+        is_data && !self.is_retransmission && self.rule.is_none()
     }
 }
 
@@ -87,7 +87,7 @@ impl ArrowKind {
         }
     }
 
-    /// Whether it is sent in answer to something.
+    /// Whether this kind of packet answers another packet.
     pub(super) fn is_answer(self) -> bool {
         use Operation::{Acknowledge, AtomicAcknowledge, ReadResponse};
         use cm::Kind::{Apr, Drep, Mra, Rep, SidrRep};

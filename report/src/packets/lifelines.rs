@@ -1,4 +1,4 @@
-//! The lifelines of the diagram, and between which of them a frame goes.
+//! The lifelines of the sequence diagram (a vertical line for each host), and each frame's route.
 //!
 //! In a run, the peers come in order, and rockfall's own device is last. A capture without a run
 //! has two lifelines: the hosts of its first packet.
@@ -16,7 +16,7 @@ use crate::record::Record;
 /// The sender or the receiver of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct RouteEnd {
-    /// From 0, on the left.
+    /// The lifeline's index. The leftmost is 0.
     pub(crate) lifeline: usize,
     /// `None` unless the host has addresses on several NICs.
     pub(crate) nic: Option<Nic>,
@@ -30,7 +30,7 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// Between the first two lifelines.
+    /// A route between the first two lifelines.
     pub(super) fn of_pair(is_leftward: bool) -> Self {
         let end = |is_right: bool| Some(RouteEnd::on(is_right.into()));
         Self {
@@ -44,18 +44,18 @@ impl Route {
         Self { from, to }
     }
 
-    /// The sender's and the receiver's.
+    /// The lifelines of the sender and of the receiver.
     pub(crate) fn lifelines(self) -> [Option<usize>; 2] {
         [self.from, self.to].map(|end| end.map(|it| it.lifeline))
     }
 
     /// The lifelines at the tail and the head of the arrow. An unknown end takes a neighbour's place.
-    pub(crate) fn drawn(self) -> (usize, usize) {
-        let beside = |lifeline: usize| lifeline.checked_sub(1).unwrap_or(1);
+    pub(crate) fn tail_and_head(self) -> (usize, usize) {
+        let neighbour_of = |lifeline: usize| lifeline.checked_sub(1).unwrap_or(1);
         match self.lifelines() {
             [Some(from), Some(to)] if from != to => (from, to),
-            [Some(from), _] => (from, beside(from)),
-            [None, Some(to)] => (beside(to), to),
+            [Some(from), _] => (from, neighbour_of(from)),
+            [None, Some(to)] => (neighbour_of(to), to),
             [None, None] => (0, 1),
         }
     }
@@ -96,7 +96,7 @@ impl Lifeline {
 
 /// Finds the hosts of a run's frames.
 pub(super) struct RunHosts {
-    /// The peers', and then rockfall's.
+    /// The peers' lifelines, and then rockfall's.
     lifelines: Vec<Lifeline>,
     by_address: FxHashMap<IpAddr, RouteEnd>,
     /// For the frames of a guest that have a link-local address, or none.
@@ -115,11 +115,11 @@ impl RunHosts {
             has_rockfall_taken_part: peers == 1,
         };
         for (side, host) in Side::all().zip(&run.hosts) {
-            let has_several = host.nics.iter().filter(|it| !it.is_empty()).count() > 1;
+            let has_several_nics = host.nics.iter().filter(|it| !it.is_empty()).count() > 1;
             for (nic, addresses) in Nic::all().zip(&host.nics) {
                 let end = RouteEnd {
                     lifeline: side.index(),
-                    nic: has_several.then_some(nic),
+                    nic: has_several_nics.then_some(nic),
                 };
                 (hosts.by_address).extend(addresses.iter().map(|&address| (address, end)));
                 let mac = Mac(LabAddress::of(PortId::new(side, nic)).mac);
@@ -146,12 +146,12 @@ impl RunHosts {
         // A host announces an address with a request for that address.
         let to = to.filter(|to| from.is_none_or(|from| from.lifeline != to.lifeline));
         let mut route = Route { from, to };
-        let is_written = matches!(captured.rule, Some((_, Touch::Injected)));
+        let is_injected = matches!(captured.rule, Some((_, Touch::Injected)));
         if rockfall > 2 {
-            let writer = (is_written && source.is_none()).then_some(RouteEnd::on(rockfall));
+            let writer = (is_injected && source.is_none()).then_some(RouteEnd::on(rockfall));
             route.from = from.or(writer);
         } else if rockfall == 1 || from.is_none() || to.is_none() {
-            route = by_direction(route, captured.direction);
+            route = complete_route_by_direction(route, captured.direction);
         }
         self.has_rockfall_taken_part |= route.lifelines().contains(&Some(rockfall));
         if let Frame::Roce(_) = frame {
@@ -175,7 +175,7 @@ impl RunHosts {
 }
 
 /// Between the first two lifelines, the capture's direction gives the ends that no address gave.
-fn by_direction(found: Route, direction: Option<Direction>) -> Route {
+fn complete_route_by_direction(found: Route, direction: Option<Direction>) -> Route {
     if found.lifelines().iter().flatten().any(|&it| it > 1) {
         return found;
     }

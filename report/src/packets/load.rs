@@ -12,16 +12,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::record::RecordedTrace;
 
-/// The most connects, and the most connections, that are followed: four times the ports of one address.
-const MOST_FOLLOWED: usize = 1 << 18;
+/// The limit for pending connects, and again for connections: four times the ports of one address.
+const MAX_TRACKED_CONNECTIONS: usize = 1 << 18;
 
 /// A count that has one value for each of the run's traces.
 #[derive(Debug)]
 pub(crate) struct LoadSeries {
-    /// Its heading, such as "Connections".
+    /// The series' heading, such as "Connections".
     pub(crate) name: &'static str,
     pub(crate) values: Vec<u64>,
-    /// Whether it counts what passes in some time, and not what exists at one time.
+    /// Whether the values are rates, such as packets per second, and not counts at one moment.
     pub(crate) is_rate: bool,
     pub(crate) subset: Option<LoadSubset>,
 }
@@ -42,9 +42,9 @@ type RequesterId = (IpAddr, CommId);
 
 #[derive(Default)]
 pub(super) struct LoadMeter {
-    /// From a REQ until its REP or REJ, or until its sender gives up.
+    /// A connect is here from its REQ until its REP or REJ, or until its sender gives up.
     connects: FxHashMap<RequesterId, PendingConnect>,
-    /// From a REP until a DREQ or a REJ.
+    /// A connection is here from its REP until a DREQ or a REJ.
     connections: FxHashSet<RequesterId>,
     /// The start time and the index of each trace that has not begun. The earliest is last.
     upcoming: Vec<(f64, usize)>,
@@ -64,7 +64,7 @@ struct LoadSample {
     pending: u64,
     deferred: u64,
     connections: u64,
-    /// In the second before the trace.
+    /// The packets in the second before the trace.
     packets: u64,
 }
 
@@ -139,7 +139,7 @@ impl LoadMeter {
             }
             Some(cm::Kind::Rep) if has_arrived => {
                 self.connects.remove(&receiver);
-                if self.connections.len() < MOST_FOLLOWED {
+                if self.connections.len() < MAX_TRACKED_CONNECTIONS {
                     self.connections.insert(receiver);
                 }
             }
@@ -162,7 +162,7 @@ impl LoadMeter {
         if let Some(connect) = self.connects.get_mut(&sender) {
             // A sender adds the packet lifetime to its timeout, so its retries may outlast the estimate.
             connect.deadline = connect.deadline.max(at + 2.0 * timeout);
-        } else if self.connects.len() < MOST_FOLLOWED {
+        } else if self.connects.len() < MAX_TRACKED_CONNECTIONS {
             let connect = PendingConnect {
                 deadline: at + timeout * f64::from(tries),
                 is_deferred: false,

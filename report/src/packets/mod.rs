@@ -31,21 +31,21 @@ use load::LoadMeter;
 use rockfall_inspect::capture::{self, Analysis, FrameOutcome, Summary, Unchecked};
 
 /// The limit on arrows, which the intervals between a run's events share.
-const ARROWS: SharedLimit = SharedLimit {
+const ARROW_LIMIT: SharedLimit = SharedLimit {
     all: 120,
-    least: 6,
-    most: 48,
+    min: 6,
+    max: 48,
 };
 /// The limit on kinds of packet that get their own arrow at the coarsest folding, shared in the
 /// same way.
-const KINDS: SharedLimit = SharedLimit {
+const KIND_LIMIT: SharedLimit = SharedLimit {
     all: 2400,
-    least: 8,
-    most: 64,
+    min: 8,
+    max: 64,
 };
-const MOST_RULES: usize = 256;
-const LONGEST_RULE_NAME: usize = 80;
-const COPY: FrameOutcome = FrameOutcome::Unchecked(Unchecked::CapturedTwice);
+const MAX_RULES: usize = 256;
+const MAX_RULE_NAME_CHARS: usize = 80;
+const CAPTURED_TWICE: FrameOutcome = FrameOutcome::Unchecked(Unchecked::CapturedTwice);
 
 /// A capture, checked and folded.
 #[derive(Debug)]
@@ -104,7 +104,7 @@ impl Packets {
 
 struct CaptureReader {
     packets: Packets,
-    /// Only a run has these. In a run, ARP and NDP frames are shown too.
+    /// `None` for a capture without a run. Only a run's diagram shows ARP and NDP frames.
     hosts: Option<RunHosts>,
     /// Without a run: the hosts on the left and on the right.
     ends: Option<[IpAddr; 2]>,
@@ -116,7 +116,7 @@ struct CaptureReader {
 
 impl CaptureReader {
     fn new(run: Option<&Record>) -> Self {
-        let events = run.map(events::of_run).unwrap_or_default().into_iter();
+        let events = run.map(events::run_events).unwrap_or_default().into_iter();
         let (quotes, events): (_, Vec<_>) = events.partition(|it| it.tone == Tone::Quote);
         let origin = run.and_then(|it| Duration::try_from_secs_f64(it.capture_origin).ok());
         Self {
@@ -124,7 +124,7 @@ impl CaptureReader {
             ends: None,
             // A run that never reached its first step has no origin.
             origin: origin.filter(|_| !events.is_empty()),
-            folder: folder(&events),
+            folder: new_frame_folder(&events),
             load: LoadMeter::new(run.map_or(&[], |run| &run.traces)),
             packets: Packets {
                 summary: Summary::default(),
@@ -162,7 +162,7 @@ impl CaptureReader {
         let packet = match &frame {
             Frame::Roce(packet) if matches!(outcome, FrameOutcome::Checked { .. }) => Some(packet),
             // A run captures at one point, so a second copy of a frame is a real duplicate.
-            Frame::Roce(packet) if is_run && outcome == COPY => Some(packet),
+            Frame::Roce(packet) if is_run && outcome == CAPTURED_TWICE => Some(packet),
             Frame::Roce(_) => return,
             _ if captured.time < origin => return,
             Frame::Arp(_) | Frame::Ndp(_) if is_run => None,
@@ -205,13 +205,13 @@ impl CaptureReader {
     ) -> Label {
         let (from, is_repeat) = match outcome {
             FrameOutcome::Checked { from, is_repeat } => (from, is_repeat),
-            _ => (0, outcome == COPY),
+            _ => (0, outcome == CAPTURED_TWICE),
         };
         let (route, hosts) = match (&mut self.hosts, frame.addresses()) {
             (Some(run), addresses) => {
                 let route = run.route(captured, frame);
-                let is_whole = route.from.and(route.to).is_some();
-                (route, addresses.filter(|_| !is_whole))
+                let has_both_ends = route.from.and(route.to).is_some();
+                (route, addresses.filter(|_| !has_both_ends))
             }
             (None, Some(hosts)) => {
                 let (is_leftward, hosts) = self.direction_by_address(hosts, kind, from);
@@ -225,8 +225,10 @@ impl CaptureReader {
         Label {
             kind,
             route,
-            is_again: is_repeat && !kind.is_answer(),
-            rule: captured.rule.map(|(name, touch)| (self.rule(name), touch)),
+            is_retransmission: is_repeat && !kind.is_answer(),
+            rule: captured
+                .rule
+                .map(|(name, touch)| (self.rule_index(name), touch)),
             hosts,
         }
     }
@@ -250,12 +252,12 @@ impl CaptureReader {
     }
 
     /// The index of a rule's name. All names beyond the limit share one index.
-    fn rule(&mut self, name: &str) -> usize {
-        let (rules, name) = (&mut self.packets.rules, clipped(name, LONGEST_RULE_NAME));
+    fn rule_index(&mut self, name: &str) -> usize {
+        let (rules, name) = (&mut self.packets.rules, clipped(name, MAX_RULE_NAME_CHARS));
         rules.iter().position(|it| *it == name).unwrap_or_else(|| {
             match rules.len() {
-                ..MOST_RULES => rules.push(name),
-                MOST_RULES => rules.push("another rule".to_owned()),
+                ..MAX_RULES => rules.push(name),
+                MAX_RULES => rules.push("another rule".to_owned()),
                 _ => {}
             }
             rules.len() - 1
@@ -266,8 +268,8 @@ impl CaptureReader {
         let Packets {
             events, intervals, ..
         } = &mut self.packets;
-        while (events.get(intervals.len())).is_some_and(|event| event.moment() < moment) {
-            intervals.push(std::mem::replace(&mut self.folder, folder(events)).finish());
+        while (events.get(intervals.len())).is_some_and(|event| event.sort_key() < moment) {
+            intervals.push(std::mem::replace(&mut self.folder, new_frame_folder(events)).finish());
         }
     }
 
@@ -286,13 +288,17 @@ impl CaptureReader {
     }
 }
 
+/// A total that is divided among the intervals. Each interval gets from `min` to `max`.
 struct SharedLimit {
     all: usize,
-    least: usize,
-    most: usize,
+    min: usize,
+    max: usize,
 }
 
-fn folder(events: &[TimelineEvent]) -> FrameFolder {
-    let share = |it: SharedLimit| (it.all / (events.len() + 1)).clamp(it.least, it.most);
-    FrameFolder::new(share(ARROWS), share(KINDS))
+fn new_frame_folder(events: &[TimelineEvent]) -> FrameFolder {
+    let limit_per_interval = |it: SharedLimit| (it.all / (events.len() + 1)).clamp(it.min, it.max);
+    FrameFolder::new(
+        limit_per_interval(ARROW_LIMIT),
+        limit_per_interval(KIND_LIMIT),
+    )
 }

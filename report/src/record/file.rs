@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Record, VERSION, Verdict};
 
-const RESULT: &str = "result.json";
+const RESULT_FILE: &str = "result.json";
 
 /// Why a folder gives no record.
 #[derive(Debug, thiserror::Error)]
@@ -32,21 +32,21 @@ impl Record {
     /// not reported as a damaged one.
     pub fn read(folder: &Path) -> Result<Record, UnreadableRecord> {
         let VersionKey { version } = read_result(folder)?;
-        let (path, ours) = (&folder.join(RESULT), VERSION);
-        let foreign = || unreadable(path, "it is not the record of a run");
-        match version.cmp(&ours.into()) {
+        let (path, supported) = (&folder.join(RESULT_FILE), VERSION);
+        let not_a_record = || unreadable(path, "it is not the record of a run");
+        match version.cmp(&supported.into()) {
             Ordering::Equal => {
                 // Every key has a default, so another program's file would parse as a record.
                 let record: Record = read_result(folder)?;
                 let is_from_rockfall =
                     matches!(record.expected, Verdict::Reproduced | Verdict::Healthy);
-                is_from_rockfall.then_some(record).ok_or_else(foreign)
+                is_from_rockfall.then_some(record).ok_or_else(not_a_record)
             }
-            Ordering::Less => Err(foreign()),
+            Ordering::Less => Err(not_a_record()),
             Ordering::Greater => Err(unreadable(
                 path,
                 format!(
-                    "it is in version {version}, and rockfall {} reads only version {ours}; \
+                    "it is in version {version}, and rockfall {} reads only version {supported}; \
                  it needs a newer rockfall",
                     env!("CARGO_PKG_VERSION")
                 ),
@@ -56,7 +56,7 @@ impl Record {
 }
 
 fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<T, UnreadableRecord> {
-    let path = &folder.join(RESULT);
+    let path = &folder.join(RESULT_FILE);
     let file = File::open(path).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => unreadable(folder, why_no_run(folder)),
         _ => unreadable(path, cause),
@@ -68,7 +68,7 @@ fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<T, UnreadableRecord
 fn why_no_run(folder: &Path) -> String {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let runs = entries.map(|entry| entry.path());
-    match runs.filter(|path| path.join(RESULT).exists()).min() {
+    match runs.filter(|path| path.join(RESULT_FILE).exists()).min() {
         Some(run) => format!(
             "its runs are in subfolders; name one, such as {}",
             run.display()

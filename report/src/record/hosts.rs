@@ -24,15 +24,15 @@ pub struct RecordedHostEvent {
     pub peer: usize,
     /// The NIC, from 1. `None` is the whole host.
     pub nic: Option<usize>,
-    /// The word of the key `event`.
+    /// The event's kind, as in a rule's `event=`.
     pub event: String,
-    /// When it began.
+    /// When the event began.
     pub at: f64,
-    /// When it had happened. `None` if it failed, or never finished.
+    /// When the event took effect. `None` if it failed, or never finished.
     pub happened_at: Option<f64>,
-    /// When it had been undone, if it was.
+    /// When the event was undone, if it was.
     pub undone_at: Option<f64>,
-    /// Why it failed, or could not be undone.
+    /// Why the event failed, or could not be undone.
     pub failure: Option<String>,
 }
 
@@ -42,7 +42,7 @@ impl RecordedHostEvent {
     }
 
     /// Whether the event leaves a state, which lasts until the event is undone.
-    pub(crate) fn lasts(&self) -> bool {
+    pub(crate) fn has_lasting_effect(&self) -> bool {
         let mut kinds = HostEventKind::NAMED.iter();
         kinds.any(|(word, kind)| *word == self.event && kind.can_be_undone())
     }

@@ -45,9 +45,9 @@ pub struct Record {
     pub about: Option<String>,
     /// The verdict.
     pub verdict: Verdict,
-    /// Why, in words.
+    /// The reason for the verdict.
     pub reason: String,
-    /// The verdict that exits 0.
+    /// The verdict for which `rockfall run` exits 0.
     pub expected: Verdict,
     /// Whether the run had `--no-faults`.
     pub no_faults: bool,
@@ -63,13 +63,13 @@ pub struct Record {
     pub hosts: Vec<RecordedHost>,
     /// The kernel that ran, if one did.
     pub kernel: Option<KernelBuild>,
-    /// The folder of its evidence, as it was named at the time.
+    /// The run's folder, by the path that it had during the run.
     pub folder: String,
     /// When the run began, in RFC 3339.
     pub started: String,
-    /// How long it took by the wall clock, boot included.
+    /// How long the run took by the wall clock, boot included.
     pub seconds: f64,
-    /// The command that runs it again.
+    /// The command that repeats the run.
     pub replay: String,
     /// The capture's timestamp for the start of the first step.
     pub capture_origin: f64,
@@ -95,7 +95,8 @@ pub struct Record {
     pub apps: Vec<RecordedApp>,
     /// What the kernels reported.
     pub findings: Vec<RecordedFinding>,
-    /// The hangs that conditions on any task or workqueue describe. A process has its own.
+    /// The hangs that match a condition on any task or workqueue. A process's hang is in
+    /// `processes`.
     pub hangs: Vec<RecordedHang>,
     /// What the probes after the last step found, if the run got that far.
     pub recovery: Option<Recovery>,
@@ -114,14 +115,14 @@ pub struct Record {
 impl Record {
     /// The rules that never fired, as words to follow the reason: ` (never fired: a, b)`, or nothing.
     pub fn idle_rules(&self) -> String {
-        let is_said = |name| self.reason.contains(&format!("{name} never fired"));
-        match self.never_fired.iter().all(is_said) {
+        let is_in_reason = |name| self.reason.contains(&format!("{name} never fired"));
+        match self.never_fired.iter().all(is_in_reason) {
             true => String::new(),
             false => format!(" (never fired: {})", self.never_fired.join(", ")),
         }
     }
 
-    /// Where it ran, as words to follow its verdict: ` on Linux 6.1.0`, or nothing.
+    /// Where the run took place, as words to follow its verdict: ` on Linux 6.1.0`, or nothing.
     pub fn whereabouts(&self) -> String {
         match &self.kernel {
             Some(kernel) => format!(" on Linux {}", kernel.release),

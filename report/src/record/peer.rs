@@ -18,18 +18,18 @@ pub struct KernelBuild {
 /// A line of a kernel or of a process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedMessage {
-    /// On which peer, from 1.
+    /// The peer's number, from 1.
     pub peer: usize,
     /// The process that wrote it, unless the kernel did.
     pub process: Option<String>,
-    /// When it was read.
+    /// When rockfall read it from the peer.
     pub at: f64,
     /// The line, or its beginning.
     pub text: String,
     /// How many later lines of that step are not recorded: similar lines, and any line once the
     /// step has eight different ones.
     pub more: u64,
-    /// When the last of them was read.
+    /// When the last of the unrecorded lines was read.
     pub last_at: f64,
 }
 
@@ -38,7 +38,7 @@ pub struct RecordedMessage {
 pub struct RecordedProcess {
     /// Its name in the scenario.
     pub name: String,
-    /// On which peer, from 1.
+    /// The peer's number, from 1.
     #[serde(default)]
     pub peer: usize,
     /// When it was started.
@@ -62,15 +62,15 @@ pub struct RecordedProcess {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RecordedHang {
-    /// On which peer, from 1.
+    /// The peer's number, from 1.
     pub peer: usize,
     /// The functions that were looked for. Empty if the thread was stuck somewhere else.
     pub functions: Vec<String>,
-    /// When it was first seen there.
+    /// When the thread was first seen in this wait.
     pub at: f64,
-    /// How long it was seen there.
+    /// How long the thread was seen in this wait.
     pub seconds: f64,
-    /// Its thread, as last seen there.
+    /// The thread, as last seen in this wait.
     pub task: RecordedTask,
     /// When the thread was first seen to be free, if it was. A move to another wait or a kill does
     /// not count.
@@ -86,11 +86,11 @@ pub struct RecordedHang {
 /// One place in which a blocked thread waited.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedWait {
-    /// When it was first seen there.
+    /// When the thread was first seen in this wait.
     pub at: f64,
-    /// How long it was seen there.
+    /// How long the thread was seen in this wait.
     pub seconds: f64,
-    /// Its stack, innermost first.
+    /// The kernel stack, innermost frame first.
     pub frames: Vec<String>,
 }
 
@@ -118,7 +118,7 @@ impl RecordedHang {
         }
     }
 
-    /// How it ended, as a sentence.
+    /// How the hang ended, as a sentence.
     pub fn ending(&self) -> String {
         let is_elsewhere = |wait: &RecordedWait| wait.at > self.at + self.seconds;
         match (self.recovered_at, self.killed_at) {
@@ -135,13 +135,13 @@ impl RecordedHang {
 /// A thread and its kernel stack.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RecordedTask {
-    /// Its id.
+    /// The thread's id.
     pub pid: u32,
     /// Its name.
     pub name: String,
     /// Its state, as `ps` has it.
     pub state: String,
-    /// Its stack, innermost first.
+    /// The kernel stack, innermost frame first.
     pub frames: Vec<String>,
 }
 
@@ -152,13 +152,13 @@ pub struct RecordedFinding {
     pub kind: String,
     /// Its first line.
     pub title: String,
-    /// Its stack, innermost first.
+    /// The kernel stack, innermost frame first.
     pub frames: Vec<String>,
     /// For a worker thread, its queue and work function.
     pub workqueue: Option<String>,
     /// Which peer reported it, from 1.
     pub peer: usize,
-    /// When it was read.
+    /// When rockfall read it from the peer.
     pub at: f64,
     /// Whether a symptom or a note describes it.
     pub described: bool,
@@ -198,6 +198,6 @@ pub struct RecordedTrace {
     pub median: Option<f64>,
     /// The 90th percentile.
     pub p90: Option<f64>,
-    /// The longest.
+    /// The time of the longest call.
     pub max: Option<f64>,
 }

@@ -30,14 +30,14 @@ pub struct Recovery {
 /// What a fresh connection found on one port.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PortProbe {
-    /// Whose port, from 1.
+    /// The number of the port's peer, from 1.
     pub peer: usize,
     /// Which of that host's NICs.
     #[serde(default)]
     pub nic: Nic,
-    /// Whether it works.
+    /// Whether the port works.
     pub state: PortHealth,
-    /// Why, unless it works.
+    /// Why the port does not work, if it does not.
     pub why: Option<String>,
 }
 
@@ -51,7 +51,7 @@ pub enum PortHealth {
     Absent,
     /// The port is there and up, and does not work.
     Broken,
-    /// It could not be tried.
+    /// The probe could not run.
     Untested,
 }
 
@@ -73,8 +73,8 @@ impl Recovery {
         results.extend(bad.map(|text| (false, text)));
         let is_good = |state| matches!(state, PortHealth::Works | PortHealth::Absent);
         for probe in &self.ports {
-            let mut of_its_host = self.ports.iter().filter(|it| it.peer == probe.peer);
-            let names_nic = of_its_host.any(|it| it.nic != Nic::FIRST);
+            let mut host_ports = self.ports.iter().filter(|it| it.peer == probe.peer);
+            let names_nic = host_ports.any(|it| it.nic != Nic::FIRST);
             results.push((is_good(probe.state), probe.in_words(names_nic)));
         }
         results

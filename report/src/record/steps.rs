@@ -13,33 +13,33 @@ pub struct RecordedStep {
     /// The file of the set-up, if the step is from one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<String>,
-    /// When it began.
+    /// When the step began.
     pub at: f64,
-    /// How many frames had been captured by then, at least. It orders what happened at one time.
+    /// A lower bound on the frames captured before the step. It orders events that have one time.
     #[serde(default)]
     pub after_frame: u64,
-    /// How long it took.
+    /// How long the step took.
     pub seconds: f64,
-    /// What it does.
+    /// The step, in words.
     pub text: String,
     /// What the step saw.
     pub seen: Option<String>,
-    /// Whether it succeeded, so that the next step could run.
+    /// Whether the step succeeded, so that the next step could run.
     pub ok: bool,
 }
 
-/// A check, judged.
+/// A check and its result.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordedCheck {
-    /// What it is for.
+    /// The check's role in the verdict.
     pub kind: CheckKind,
     /// Its line in the scenario.
     pub line: usize,
-    /// What it looks for.
+    /// What the check looks for.
     pub wanted: String,
-    /// What was there.
+    /// What the check found.
     pub seen: String,
-    /// Whether that is what it looks for.
+    /// Whether `seen` matches `wanted`.
     pub holds: bool,
 }
 
@@ -50,25 +50,25 @@ pub struct RecordedRule {
     pub name: String,
     /// The rule as a line.
     pub rule: String,
-    /// Packets that it matched.
+    /// How many packets the rule matched.
     pub matches: u64,
-    /// Times that it fired.
+    /// How many times the rule fired.
     pub hits: u64,
 }
 
 /// A time for which something was wrong with a link.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outage {
-    /// Whose link, from 1.
+    /// The number of the link's peer, from 1.
     pub peer: usize,
     /// Which of that host's NICs.
     #[serde(default)]
     pub nic: rockfall_fault::Nic,
     /// What was wrong.
     pub state: OutageKind,
-    /// When it was first seen.
+    /// When the outage was first seen.
     pub at: f64,
-    /// When it was first seen to be over, if it was.
+    /// When the outage was first seen to be over, if it ended.
     pub ended_at: Option<f64>,
 }
 
@@ -89,13 +89,13 @@ pub enum OutageKind {
 pub struct RecordedApp {
     /// Its name in the scenario.
     pub name: String,
-    /// Whether it has ended, and how.
+    /// Whether the app has ended, and how.
     pub outcome: AppState,
-    /// Why it failed.
+    /// Why the app failed.
     pub error: Option<String>,
     /// Whether the error is wrong data. Only a hunt reads this, so `result.json` omits it.
     #[serde(skip)]
     pub got_wrong_data: bool,
-    /// What it counted.
+    /// The app's counters.
     pub counts: BTreeMap<String, u64>,
 }

@@ -10,11 +10,11 @@ const NETWORKS: [[u8; 3]; Nic::COUNT] = [[192, 0, 2], [198, 51, 100], [203, 0, 1
 /// The addresses of one NIC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LabAddress {
-    /// In a /24.
+    /// The IPv4 address, in a /24.
     pub v4: Ipv4Addr,
-    /// In a /64.
+    /// The IPv6 address, in a /64.
     pub v6: Ipv6Addr,
-    /// For a guest's NIC.
+    /// The MAC address, which only a guest's NIC uses.
     pub mac: [u8; 6],
 }
 

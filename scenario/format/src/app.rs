@@ -8,26 +8,26 @@ use serde::{Deserialize, Serialize};
 /// A service or client that a scenario can name.
 #[derive(Clone, Copy, Debug)]
 pub struct AppDescription {
-    /// What users call it.
+    /// The name that users write.
     pub name: &'static str,
     /// Whether it is a client, and not a service.
     pub is_client: bool,
     /// The options that it takes.
     pub options: &'static [&'static str],
-    /// What it counts.
+    /// The names of its counters.
     pub counts: &'static [&'static str],
 }
 
 /// A service or a client, and how to set it up.
 #[derive(Debug)]
 pub struct AppSpec {
-    /// What conditions call it.
+    /// The name by which conditions refer to it.
     pub name: String,
     /// The simulated peer that it runs on. `None` is rockfall's own device.
     pub at: Option<Side>,
     /// The peer that a client connects to. `None` is rockfall's own device.
     pub to: Option<Side>,
-    /// The NIC of those peers.
+    /// The NIC to use on the peers `at` and `to`.
     pub nic: Nic,
     /// Which service or client it is.
     pub kind: AppDescription,
@@ -74,12 +74,12 @@ keywords! {
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     #[serde(rename_all = "lowercase")]
     pub enum AppState {
-        /// It has not ended. A service never ends by itself.
+        /// The app has not ended. A service never ends by itself.
         #[default]
         Running = "running",
-        /// It has finished its work.
+        /// The app has finished its work.
         Ok = "ok",
-        /// It has ended with an error.
+        /// The app has ended with an error.
         Failed = "failed",
     }
 }

@@ -60,23 +60,26 @@ fn with_settings(
 }
 
 /// The edits that put `rules` after the file's own, in whichever way TOML lets those be written.
-fn add_rules(text: &str, own: &List<Pairs>, rules: &[Rule]) -> Result<Vec<TextEdit>> {
+fn add_rules(text: &str, file_rules: &List<Pairs>, rules: &[Rule]) -> Result<Vec<TextEdit>> {
     let tables = rules.iter().map(required_fault);
     let sections = tables.clone().map(|table| section("fault", &table));
     let appended = (text.len()..text.len(), sections.collect());
-    let Some(own) = own else {
+    let Some(file_rules) = file_rules else {
         return Ok(vec![appended]);
     };
-    let is_one_table = own.value.iter().any(|table| table.span() == own.span());
-    match &text.as_bytes()[own.span()] {
+    let is_one_table = file_rules
+        .value
+        .iter()
+        .any(|table| table.span() == file_rules.span());
+    match &text.as_bytes()[file_rules.span()] {
         [b'[', b'[', ..] => Ok(vec![appended]),
-        [b'[', ..] if is_one_table => Ok(vec![(own.span(), "[[fault]]".into()), appended]),
+        [b'[', ..] if is_one_table => Ok(vec![(file_rules.span(), "[[fault]]".into()), appended]),
         [b'[' | b'{', ..] => {
-            let written = own.value.iter().map(|it| text[it.span()].to_owned());
+            let written = file_rules.value.iter().map(|it| text[it.span()].to_owned());
             let all = Vec::from_iter(written.chain(tables.map(|table| inline_table(&table))));
-            Ok(vec![(own.span(), format!("[{}]", all.join(", ")))])
+            Ok(vec![(file_rules.span(), format!("[{}]", all.join(", ")))])
         }
-        _ => Err(own
+        _ => Err(file_rules
             .error("no other rule can follow one that is written with dotted keys")
             .help("put it under `[[fault]]`")),
     }

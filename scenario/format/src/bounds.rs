@@ -7,9 +7,9 @@ use rockfall_clock::duration;
 
 /// A type that can be an end of a range.
 pub trait Quantity: Copy + PartialOrd {
-    /// Reads one, or says why the text is not one.
+    /// Parses a value, or says why the text is invalid.
     fn parse(text: &str) -> Result<Self, String>;
-    /// For people.
+    /// Formats the value for people to read.
     fn show(self) -> String;
 }
 

@@ -35,7 +35,7 @@ pub struct BuiltInsUsed {
 }
 
 impl BuiltInsUsed {
-    pub(super) fn and_those_in(self, template: &str) -> Self {
+    pub(super) fn with_names_in(self, template: &str) -> Self {
         // `$${` is a literal `${`.
         let starts = template.split("$${").flat_map(|it| it.split("${").skip(1));
         let names = starts.filter_map(|it| it.split('}').next());
@@ -81,7 +81,7 @@ impl BuiltIns {
             "peer2.ip",
             "peer2.ip6",
         ];
-        let usual = (usual.into_iter()).filter_map(|name| Some((name, self.of_host(name)?)));
+        let usual = (usual.into_iter()).filter_map(|name| Some((name, self.host_value(name)?)));
         let folders = [
             ("shared", self.shared.display().to_string()),
             ("here", here.display().to_string()),
@@ -93,7 +93,7 @@ impl BuiltIns {
     }
 
     /// The value of `HOST.ip`, `HOST.ip6` or `HOST.device`, where `.nic2` may follow the host.
-    pub(super) fn of_host(&self, name: &str) -> Option<String> {
+    pub(super) fn host_value(&self, name: &str) -> Option<String> {
         let (side, nic, property) = split_port(name)?;
         let port = side.map(|side| PortId::new(side, nic));
         let lab = port.map_or(LabAddress::of_rockfall(nic), LabAddress::of);

@@ -74,13 +74,13 @@ impl Tasks {
     /// Whether a thread with this `comm` is one of them.
     pub fn include(&self, comm: &str) -> bool {
         /// Linux 6.1 keeps this much of a workqueue's name for its workers.
-        const KEPT: usize = 23;
+        const MAX_SHOWN_NAME_LEN: usize = 23;
         match self {
             Self::Any => true,
             Self::Named(pattern) => pattern.is_match(comm),
             // A busy worker is `kworker/u2:1+NAME`; an idle one has `-` there.
             Self::Workqueue(name) => comm.split_once('+').is_some_and(|(_, shown)| {
-                shown == name || (shown.len() >= KEPT && name.starts_with(shown))
+                shown == name || (shown.len() >= MAX_SHOWN_NAME_LEN && name.starts_with(shown))
             }),
         }
     }

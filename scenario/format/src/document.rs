@@ -21,7 +21,7 @@ pub struct Located<T> {
     pub comment: Option<String>,
 }
 
-/// Where a value and its key are. All is empty or zero for a value that code has made.
+/// Where a value and its key are. Every field is empty or zero if the value is not from a file.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub(crate) struct FilePosition {
     pub(crate) key: String,
@@ -202,9 +202,9 @@ pub struct SequenceTable {
 }
 
 /// The key of a `[[fault]]` that holds a whole rule.
-pub(crate) const RULE: &str = "rule";
+pub(crate) const RULE_KEY: &str = "rule";
 /// The key of a `[[fault]]` that belongs to the scenario, and not to the rule.
-pub(crate) const MUST_FIRE: &str = "must-fire";
+pub(crate) const MUST_FIRE_KEY: &str = "must-fire";
 
 impl<T> From<T> for Located<T> {
     fn from(value: T) -> Self {
@@ -265,13 +265,13 @@ pub fn elements<T>(list: &List<T>) -> &[Located<T>] {
 
 /// A `[[fault]]` with this rule.
 pub fn fault(rule: &str) -> Pairs {
-    Pairs::from([(RULE.into(), escape(rule).into())])
+    Pairs::from([(RULE_KEY.into(), escape(rule).into())])
 }
 
 /// The `[[fault]]` that means the same as `--fault`.
 pub(crate) fn required_fault(rule: &Rule) -> Pairs {
     let mut table = fault(&rule.to_string());
-    table.insert(MUST_FIRE.into(), true.to_string().into());
+    table.insert(MUST_FIRE_KEY.into(), true.to_string().into());
     table
 }
 

@@ -8,7 +8,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use crate::document::{FilePosition, Located, Optional};
 
 /// A longer list of choices is too long to help.
-const MOST_CHOICES_LISTED: usize = 16;
+const MAX_CHOICES_LISTED: usize = 16;
 
 /// An error in a scenario, a rule or a setting. `Display` points at the place.
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl ScenarioError {
         match nearest(word, &choices) {
             Some(near) => error.suggest(near),
             None if choices.is_empty() => error.help(format!("there is no {what} to name here")),
-            None if choices.len() > MOST_CHOICES_LISTED => error,
+            None if choices.len() > MAX_CHOICES_LISTED => error,
             None => error.help(format!("use one of: {}", choices.join(", "))),
         }
     }
@@ -145,7 +145,7 @@ impl FilePosition {
     }
 
     /// The `value` of a `key` that the table at this position must have.
-    pub(crate) fn need<'a, T>(
+    pub(crate) fn require_key<'a, T>(
         &self,
         value: &'a Optional<T>,
         key: &str,
@@ -179,6 +179,6 @@ fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
         .collect();
     let distance = |choice: &str| strsim::osa_distance(&word, &choice.to_lowercase());
     let best = choices.iter().min_by_key(|choice| distance(choice))?;
-    let close = distance(best) <= word.len().max(best.len()).div_ceil(3);
-    close.then_some(best)
+    let is_close = distance(best) <= word.len().max(best.len()).div_ceil(3);
+    is_close.then_some(best)
 }

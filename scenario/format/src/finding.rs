@@ -30,9 +30,9 @@ keywords! {
         Lockdep = "lockdep",
         /// `cm_destroy_id` has waited ten seconds for the id's last reference.
         CmDestroyIdWaitTimeout = "cm-destroy-id-wait-timeout",
-        /// No report, but the stack of a sleeping task, as SysRq or the crash utility prints it.
+        /// Not a report, but the stack of a sleeping task, as SysRq or the crash utility prints it.
         BlockedTask = "blocked-task",
-        /// No report, and nothing to tell what the stack is of.
+        /// A bare stack, with no report and no task.
         #[default]
         Stack = "stack",
     }

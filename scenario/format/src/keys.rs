@@ -75,7 +75,9 @@ pub(crate) fn check(
         return Err(inner.key_error("a `repeat` cannot hold another"));
     }
     match main_keys.iter().find(|(main, _)| find(main).is_some()) {
-        Some((main, own)) => allow_only(main, &format!("{own} {common}"), written),
+        Some((main, related_keys)) => {
+            allow_only(main, &format!("{related_keys} {common}"), written)
+        }
         None => Ok(()),
     }
 }
@@ -84,10 +86,10 @@ pub(crate) fn check(
 pub(crate) fn allow_only(main: &str, others: &str, written: &[&FilePosition]) -> Result<()> {
     let others = Vec::from_iter(others.split_whitespace());
     let is_allowed = |key: &str| key == main || others.contains(&key);
-    let Some(stray) = written.iter().find(|it| !is_allowed(&it.key)) else {
+    let Some(unexpected) = written.iter().find(|it| !is_allowed(&it.key)) else {
         return Ok(());
     };
-    let error = stray.key_error(format!("`{}` does not go with `{main}`", stray.key));
+    let error = unexpected.key_error(format!("`{}` does not go with `{main}`", unexpected.key));
     Err(match others.is_empty() {
         true => error.help(format!("put it all in `{main}`, or none of it")),
         false => error.help(format!("these do: {}", others.join(", "))),
@@ -107,9 +109,10 @@ pub(crate) fn no_main_key(
 /// The error for a condition that has only its subject.
 pub(crate) fn no_claim(subject: &FilePosition) -> ScenarioError {
     let key = &subject.key;
-    let own = SUBJECTS.iter().filter(|(main, _)| main == key);
+    let related_keys = SUBJECTS.iter().filter(|(main, _)| main == key);
     // `count` and the keys after it only qualify a claim.
-    let claims = own.flat_map(|(_, own)| own.split(' ').take_while(|key| *key != "count"));
+    let claims = related_keys
+        .flat_map(|(_, related_keys)| related_keys.split(' ').take_while(|key| *key != "count"));
     subject
         .error(format!("this condition says nothing about the {key}"))
         .help(format!("add one of: {}", Vec::from_iter(claims).join(", ")))

@@ -20,15 +20,15 @@ use crate::{
 /// A scenario, ready to run.
 #[derive(Debug)]
 pub struct Scenario {
-    /// The name of its file.
+    /// The name of the scenario's file.
     pub name: String,
-    /// What it shows, in one line.
+    /// What the scenario shows, in one line.
     pub title: String,
-    /// What it shows, why, and how it differs from its report.
+    /// What the scenario shows, why, and how it differs from the bug report.
     pub about: Option<String>,
-    /// The verdict that exits 0.
+    /// The verdict for which `rockfall run` exits 0.
     pub verdict: Verdict,
-    /// Its rough duration.
+    /// The rough duration of a run.
     pub takes: Option<Duration>,
     /// How closely it reproduces the bug report that it was written from.
     pub fidelity: Option<&'static str>,
@@ -50,7 +50,7 @@ pub struct Scenario {
     pub faults: Vec<Rule>,
     /// The names of the rules that must fire for a run to be `healthy`.
     pub must_fire: Vec<String>,
-    /// Whether it can be `healthy` when none of its faults happens.
+    /// Whether a run can be `healthy` although no rule fired.
     pub faults_may_idle: bool,
     pub steps: Vec<ScenarioStep>,
     pub checks: Vec<ScenarioCheck>,

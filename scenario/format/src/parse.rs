@@ -53,16 +53,18 @@ impl<'a> Layer<'a> {
     }
 }
 
-/// `layers` are a scenario and then its set-ups. Each of several must have been parsed alone.
+/// `layers` are a scenario and then its set-ups. If there are several, each must have been parsed
+/// alone before.
 pub(crate) fn parse(layers: &[Layer]) -> Result<Document> {
     let mut trees = Vec::new();
     for layer in layers {
-        let table = DeTable::parse(layer.text).map_err(|error| not_toml(layer.text, &error))?;
+        let table =
+            DeTable::parse(layer.text).map_err(|error| toml_syntax_error(layer.text, &error))?;
         let mut table = table.into_inner();
         if layer.depth > 0 {
-            let brought =
-                |(key, _): &(toml::Spanned<DeString>, _)| setup::is_brought(key.get_ref());
-            table = table.into_iter().filter(brought).collect();
+            let is_inherited =
+                |(key, _): &(toml::Spanned<DeString>, _)| setup::is_inherited_key(key.get_ref());
+            table = table.into_iter().filter(is_inherited).collect();
         }
         trees.push(DeValue::Table(table));
     }
@@ -75,14 +77,14 @@ pub(crate) fn parse(layers: &[Layer]) -> Result<Document> {
         inherited: None,
         list_quota,
     });
-    let top = tops.rev().reduce(|setup, own| own.over(Some(setup)));
+    let top = tops.rev().reduce(|setup, own| own.overriding(Some(setup)));
     let top = top.expect("the scenario itself is a layer");
     check_format(&top)?;
     Document::deserialize(top)
 }
 
-/// Text that was pasted from a web page or a chat often has characters that only look right.
-fn not_toml(text: &str, error: &toml::de::Error) -> ScenarioError {
+/// The help names look-alike characters, which text pasted from a web page or a chat often has.
+fn toml_syntax_error(text: &str, error: &toml::de::Error) -> ScenarioError {
     let span = error.span().unwrap_or_default();
     let start = text[..text.floor_char_boundary(span.start)]
         .rfind('\n')
@@ -150,7 +152,7 @@ impl<'a> TomlEntry<'a> {
         }
     }
 
-    fn over(mut self, inherited: Option<Self>) -> Self {
+    fn overriding(mut self, inherited: Option<Self>) -> Self {
         self.inherited = inherited.map(Box::new);
         self
     }
@@ -169,7 +171,7 @@ impl<'a> TomlEntry<'a> {
             entry.position.key_span = self.layer.span(key.span());
             entry.is_param |= entry.position.key == "params";
             let same_key = inherited.get_mut(&entry.position.key);
-            entries.push(entry.over(same_key.and_then(Option::take)));
+            entries.push(entry.overriding(same_key.and_then(Option::take)));
         }
         entries.sort_by_key(|entry| entry.position.key_span.start);
         Ok(inherited.into_values().flatten().chain(entries).collect())

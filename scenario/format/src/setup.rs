@@ -8,26 +8,26 @@ use std::iter::once;
 
 use crate::document::{Document, FilePosition, Located, StepTable, Template, elements};
 use crate::parse::{Layer, parse};
-use crate::source::LARGEST_FILE;
+use crate::source::MAX_FILE_BYTES;
 use crate::{Result, ScenarioError, Source};
 
-const MOST_SETUPS: usize = 4;
+const MAX_SETUPS: usize = 4;
 
 /// A scenario with its set-ups merged in.
 #[derive(Clone, Debug)]
 pub(crate) struct Merged {
-    /// Has no `setup`.
+    /// The merged document, without the key `setup`.
     pub(crate) document: Document,
-    /// By depth, from 1.
+    /// The set-ups, in the order of their depth.
     pub(crate) setups: Vec<Source>,
 }
 
-/// Whether a set-up brings this top-level key.
-pub(crate) fn is_brought(key: &str) -> bool {
+/// Whether a scenario inherits this top-level key from its set-up.
+pub(crate) fn is_inherited_key(key: &str) -> bool {
     ["params", "services", "step"].contains(&key) || key.starts_with("peer")
 }
 
-/// What the names that rockfall makes for a file's processes and parameters begin with.
+/// The prefix of the names that rockfall generates for a file's processes and parameters.
 fn name_prefix(depth: usize) -> String {
     match depth {
         0 => String::new(),
@@ -48,30 +48,33 @@ impl FilePosition {
     }
 }
 
-/// Every error already shows its file.
+/// Merges a scenario with its set-ups. An error already names the file that it is in.
 pub(crate) fn merge(scenario: &Source) -> Result<Merged> {
     let (setups, mut own_documents) = read_chain(scenario)?;
     let sources = Vec::from_iter(once(scenario).chain(&setups));
-    let homes = Vec::from_iter((0..sources.len()).map(|depth| home_param(depth, &own_documents)));
-    let untils = Vec::from_iter(own_documents.iter().map(|it| it.setup_until.clone()));
+    let here_params =
+        Vec::from_iter((0..sources.len()).map(|depth| here_param_name(depth, &own_documents)));
+    let setup_until_marks = Vec::from_iter(own_documents.iter().map(|it| it.setup_until.clone()));
     let mut document = match setups.is_empty() {
         true => own_documents.swap_remove(0),
-        false => parse(&layers(&sources, &homes)).map_err(|it| show(it, scenario, &setups))?,
+        false => {
+            parse(&layers(&sources, &here_params)).map_err(|it| show(it, scenario, &setups))?
+        }
     };
-    for (depth, mark) in untils.iter().enumerate().rev() {
+    for (depth, mark) in setup_until_marks.iter().enumerate().rev() {
         if let Some(mark) = mark {
             end_setup(&mut document, depth, mark).map_err(|it| sources[depth].show_alone(it))?;
         }
     }
     if let Some(key) = document.setup.take() {
         let written = document.to_toml();
-        for (source, home) in sources.iter().zip(&homes).skip(1) {
+        for (source, home) in sources.iter().zip(&here_params).skip(1) {
             if written.contains(&format!("${{{home}}}")) {
                 document.set_param(home, &source.folder().display().to_string());
             }
         }
         // A run folder has them as one file, which must be readable.
-        if written.len() as u64 > LARGEST_FILE {
+        if written.len() as u64 > MAX_FILE_BYTES {
             let error = key.error("this scenario and its set-up are over 1 MiB together");
             return Err(scenario.show_alone(error.help("move long scripts into files")));
         }
@@ -119,8 +122,8 @@ fn read_chain(scenario: &Source) -> Result<(Vec<Source>, Vec<Document>)> {
             let error = ScenarioError::new(format!("the set-ups form a cycle: {path}"));
             return Err(refuse(error.help("remove one `setup`")));
         }
-        if setups.len() == MOST_SETUPS {
-            let error = ScenarioError::new(format!("over {MOST_SETUPS} set-ups in a row: {path}"));
+        if setups.len() == MAX_SETUPS {
+            let error = ScenarioError::new(format!("over {MAX_SETUPS} set-ups in a row: {path}"));
             return Err(refuse(error.help("join two of the files")));
         }
         setups.push(next);
@@ -128,7 +131,7 @@ fn read_chain(scenario: &Source) -> Result<(Vec<Source>, Vec<Document>)> {
 }
 
 /// The parameter that takes the place of a set-up's `${here}`. No file has that name already.
-fn home_param(depth: usize, documents: &[Document]) -> String {
+fn here_param_name(depth: usize, documents: &[Document]) -> String {
     let first = format!("{}home", name_prefix(depth));
     let params = || documents.iter().flat_map(|it| &it.params);
     let (mut name, mut number) = (first.clone(), 1);
@@ -139,13 +142,13 @@ fn home_param(depth: usize, documents: &[Document]) -> String {
     name
 }
 
-fn layers<'a>(sources: &[&'a Source], homes: &'a [String]) -> Vec<Layer<'a>> {
+fn layers<'a>(sources: &[&'a Source], here_params: &'a [String]) -> Vec<Layer<'a>> {
     let mut offset = 0;
     let layer = |(depth, source): (usize, &&'a Source)| {
         let layer = Layer {
             depth,
             offset,
-            home: (depth > 0).then(|| (source.folder(), homes[depth].as_str())),
+            home: (depth > 0).then(|| (source.folder(), here_params[depth].as_str())),
             ..Layer::alone(source.text())
         };
         offset += span_length(source);

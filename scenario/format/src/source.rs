@@ -10,7 +10,7 @@ use crate::setup::{self, Merged};
 use crate::{Result, ScenarioError};
 
 /// No scenario is anywhere near this long; a capture given by mistake may be.
-pub(crate) const LARGEST_FILE: u64 = 1 << 20;
+pub(crate) const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// The text of a scenario, with line feeds for line ends.
 #[derive(Clone, Debug)]
@@ -35,9 +35,9 @@ impl Source {
         };
         let mut bytes = Vec::new();
         File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
             .map_err(|error| cannot_read(&error))?;
-        if bytes.len() as u64 > LARGEST_FILE {
+        if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(cannot_read(&"it is over 1 MiB, so it is no scenario"));
         }
         let absolute = std::path::absolute(path).map_err(|error| cannot_read(&error))?;
@@ -161,7 +161,7 @@ impl Source {
         setup::show(error, self, self.setups())
     }
 
-    /// The same, for an error whose span counts from the start of this text.
+    /// Like [`Self::show_in_text`], for an error whose span counts from the start of this text.
     pub(crate) fn show_alone(&self, error: ScenarioError) -> ScenarioError {
         error.within(Some(&self.origin), &self.text)
     }

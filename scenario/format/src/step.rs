@@ -53,10 +53,10 @@ pub enum StepAction {
     Kill {
         process: String,
         signal: Signal,
-        /// Whether it may have ended already.
+        /// Whether the process may have ended already.
         optional: bool,
     },
-    /// With no NIC, it is for every NIC of the host.
+    /// Changes a link. With no NIC, it changes every link of the host.
     Link(LinkCommand, Side, Option<Nic>),
     Reboot {
         same_qpns: bool,

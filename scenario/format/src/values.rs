@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use super::{BuiltIns, ScenarioError, shell};
 
 /// A mistake in a template, with the words of the template to point at.
-pub(super) type Misplaced<'t> = (ScenarioError, &'t str);
+pub(super) type TemplateError<'t> = (ScenarioError, &'t str);
 
 /// The parameters and the usual built-in names, with their values. The names of further hosts and
 /// NICs are many, so those are looked up only when a template has one.
@@ -24,22 +24,22 @@ enum Piece<'a> {
 }
 
 impl Values {
-    pub(super) fn text<'t>(&self, template: &'t str) -> Result<String, Misplaced<'t>> {
+    pub(super) fn text<'t>(&self, template: &'t str) -> Result<String, TemplateError<'t>> {
         self.join(template, str::to_owned)
     }
 
-    pub(super) fn pattern<'t>(&self, template: &'t str) -> Result<String, Misplaced<'t>> {
+    pub(super) fn pattern<'t>(&self, template: &'t str) -> Result<String, TemplateError<'t>> {
         self.join(template, regex::escape)
     }
 
     /// A script for `sh -c`.
-    pub(super) fn script<'t>(&self, template: &'t str) -> Result<String, Misplaced<'t>> {
+    pub(super) fn script<'t>(&self, template: &'t str) -> Result<String, TemplateError<'t>> {
         let (mut command, mut values) = (String::new(), Vec::new());
         for piece in self.pieces(template)? {
             match piece {
                 Piece::Literal(text) => command.push_str(text),
                 Piece::Value(value) => {
-                    command.push(shell::VALUE);
+                    command.push(shell::VALUE_MARKER);
                     values.push(value);
                 }
             }
@@ -48,8 +48,8 @@ impl Values {
             .map_err(|why| (ScenarioError::new(why.to_string()), template))
     }
 
-    /// How many bytes of values the template takes in.
-    pub(super) fn growth(&self, template: &str) -> usize {
+    /// How many bytes the values in the template add up to.
+    pub(super) fn inserted_len(&self, template: &str) -> usize {
         let pieces = self.pieces(template).unwrap_or_default().into_iter();
         let lengths = pieces.map(|piece| match piece {
             Piece::Literal(_) => 0,
@@ -62,7 +62,7 @@ impl Values {
         &self,
         template: &'t str,
         value: fn(&str) -> String,
-    ) -> Result<String, Misplaced<'t>> {
+    ) -> Result<String, TemplateError<'t>> {
         let pieces = self.pieces(template)?.into_iter();
         let texts = pieces.map(|piece| match piece {
             Piece::Literal(text) => text.to_owned(),
@@ -71,7 +71,10 @@ impl Values {
         Ok(texts.collect())
     }
 
-    fn pieces<'a, 't: 'a>(&'a self, template: &'t str) -> Result<Vec<Piece<'a>>, Misplaced<'t>> {
+    fn pieces<'a, 't: 'a>(
+        &'a self,
+        template: &'t str,
+    ) -> Result<Vec<Piece<'a>>, TemplateError<'t>> {
         let mut pieces = Vec::new();
         let mut rest = template;
         while let Some((before, after)) = rest.split_once("${") {
@@ -94,7 +97,7 @@ impl Values {
                 )
             };
             let listed = self.0.get(name).map(Cow::from);
-            let value = listed.or_else(|| self.1.as_ref()?.of_host(name).map(Cow::from));
+            let value = listed.or_else(|| self.1.as_ref()?.host_value(name).map(Cow::from));
             pieces.extend([
                 Piece::Literal(before),
                 Piece::Value(value.ok_or_else(unknown)?),

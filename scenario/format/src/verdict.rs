@@ -36,7 +36,7 @@ pub enum CheckKind {
 }
 
 impl CheckKind {
-    /// Whether a run is the worse if it does not hold. The others describe the bug.
+    /// Whether the check must hold for the run to pass. The other kinds only describe the bug.
     pub fn is_demand(self) -> bool {
         matches!(self, Self::Require | Self::Expect)
     }

@@ -13,16 +13,16 @@ const COMMENT: &str = "#";
 impl Document {
     /// The text of a file that is parsed back as this document.
     pub fn to_toml(&self) -> String {
-        file(table(self))
+        file_text(to_table(self))
     }
 
     /// Like [`Self::to_toml`], for a file that will not be in `folder`, where the document came from.
-    /// `${here}` gives way to a new parameter with the name `param`, whose value is that folder.
+    /// `${here}` is replaced by a new parameter with the name `param`, whose value is that folder.
     pub fn to_toml_away_from(&self, folder: &Path, param: &str) -> String {
-        let (original, folder) = (table(self), folder.display().to_string());
+        let (original, folder) = (to_table(self), folder.display().to_string());
         let mut document = self.clone();
         document.set_param(param, &folder);
-        let (mut top, mut is_used) = (table(&document), false);
+        let (mut top, mut is_used) = (to_table(&document), false);
         for (key, value) in &mut top {
             is_used |= match key.as_str() {
                 // A parameter cannot name another.
@@ -30,7 +30,7 @@ impl Document {
                 _ => replace_here(value, &format!("${{{param}}}")),
             };
         }
-        file(if is_used { top } else { original })
+        file_text(if is_used { top } else { original })
     }
 }
 
@@ -54,22 +54,22 @@ pub(crate) fn with_here_as(template: &str, with: &str) -> String {
     Vec::from_iter(parts.map(|part| part.replace("${here}", with))).join("$${")
 }
 
-fn table(value: &impl Serialize) -> Table {
+fn to_table(value: &impl Serialize) -> Table {
     Table::try_from(value).expect("a document has only strings, arrays and tables")
 }
 
-fn file(top: Table) -> String {
+fn file_text(top: Table) -> String {
     let (mut head, mut sections) = (String::new(), String::new());
     for (key, value) in &top {
         match value {
             Value::Table(peer) if key.starts_with("peer") => {
-                sections += &lines(&format!("[{key}]"), peer);
+                sections += &table_text(&format!("[{key}]"), peer);
             }
             Value::Array(tables) if tables.iter().all(Value::is_table) => {
                 let tables = tables.iter().filter_map(Value::as_table);
                 sections.extend(tables.map(|table| section(key, table)));
             }
-            _ => head += &(pair(key, value) + "\n"),
+            _ => head += &(pair_text(key, value) + "\n"),
         }
     }
     head + &sections
@@ -77,10 +77,10 @@ fn file(top: Table) -> String {
 
 /// `[[key]]` and the table's keys.
 pub(crate) fn section(key: &str, value: &impl Serialize) -> String {
-    lines(&format!("[[{key}]]"), &table(value))
+    table_text(&format!("[[{key}]]"), &to_table(value))
 }
 
-fn lines(heading: &str, table: &Table) -> String {
+fn table_text(heading: &str, table: &Table) -> String {
     let comment = table.get(COMMENT).and_then(Value::as_str).unwrap_or("");
     let comment = String::from_iter(comment.lines().map(|line| format!("# {line}\n")));
     let pairs = String::from_iter(pairs(table).map(|pair| pair + "\n"));
@@ -89,10 +89,10 @@ fn lines(heading: &str, table: &Table) -> String {
 
 fn pairs(table: &Table) -> impl Iterator<Item = String> {
     let entries = table.iter().filter(|(key, _)| *key != COMMENT);
-    entries.map(|(key, value)| pair(key, value))
+    entries.map(|(key, value)| pair_text(key, value))
 }
 
-fn pair(key: &str, value: &Value) -> String {
+fn pair_text(key: &str, value: &Value) -> String {
     let is_bare = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     match key.chars().all(is_bare) {
         true => format!("{key} = {}", inline(value)),
@@ -102,7 +102,7 @@ fn pair(key: &str, value: &Value) -> String {
 
 /// A table on one line.
 pub(crate) fn inline_table(value: &impl Serialize) -> String {
-    inline(&table(value).into())
+    inline(&to_table(value).into())
 }
 
 /// A value as it follows a key. Whole numbers and flags have no quotes.

@@ -1,4 +1,4 @@
-//! From a key to the memory that it opens.
+//! Resolves an L_Key or R_Key to the memory that it gives access to.
 //!
 //! A key is a 24-bit index and an 8-bit tag. Regions have the lower half of the indices and windows
 //! the upper. Keys are looked up for every packet, so revoking one takes effect at once.
@@ -14,8 +14,8 @@ use super::{Access, MemoryFault, Pd};
 use crate::table::{Table, Users};
 use crate::{Limits, Object, Remote, Sge};
 
-const FIRST_WINDOW: u32 = 1 << 23;
-const LAST_WINDOW: u32 = (1 << 24) - 1;
+const FIRST_WINDOW_INDEX: u32 = 1 << 23;
+const LAST_WINDOW_INDEX: u32 = (1 << 24) - 1;
 
 pub(crate) fn join(index: u32, tag: u8) -> u32 {
     index << 8 | u32::from(tag)
@@ -35,7 +35,7 @@ impl From<MemoryFault> for Denied {
     }
 }
 
-pub(super) fn allow(allowed: bool) -> Result<(), Denied> {
+pub(super) fn deny_unless(allowed: bool) -> Result<(), Denied> {
     allowed.then_some(()).ok_or(Denied)
 }
 
@@ -56,8 +56,12 @@ pub(crate) struct Keys {
 impl Keys {
     pub(crate) fn new(limits: &Limits) -> Self {
         Self {
-            regions: Table::new(Object::Mr, 1..=FIRST_WINDOW - 1, limits.max_mr),
-            windows: Table::new(Object::Mw, FIRST_WINDOW..=LAST_WINDOW, limits.max_mw),
+            regions: Table::new(Object::Mr, 1..=FIRST_WINDOW_INDEX - 1, limits.max_mr),
+            windows: Table::new(
+                Object::Mw,
+                FIRST_WINDOW_INDEX..=LAST_WINDOW_INDEX,
+                limits.max_mw,
+            ),
             bound: FxHashMap::default(),
         }
     }
@@ -71,19 +75,19 @@ impl Keys {
     /// The region that `length` bytes at `remote` lie in, and their address in it.
     pub(crate) fn open(
         &mut self,
-        by: Accessor,
+        accessor: Accessor,
         remote: Remote,
         length: u32,
         access: Access,
     ) -> Result<(&mut Region, u64), Denied> {
         let Remote { addr, rkey } = remote;
-        if index(rkey.0) >= FIRST_WINDOW {
-            let binding = self.window(rkey)?.binding(by, access)?;
+        if index(rkey.0) >= FIRST_WINDOW_INDEX {
+            let binding = self.window(rkey)?.binding(accessor, access)?;
             let addr = binding.translate(addr, length.into())?;
             let region = self.regions.get_mut(binding.region).map_err(|_| Denied)?;
             return Ok((region, addr));
         }
-        let region = self.local(by.pd, Lkey(rkey.0), access)?;
+        let region = self.local_region(accessor.pd, Lkey(rkey.0), access)?;
         region.extent.offset_of(addr, length.into()).ok_or(Denied)?;
         Ok((region, addr))
     }
@@ -91,14 +95,15 @@ impl Keys {
     /// Checks a key and a kind of access, with no range.
     pub(crate) fn permits(
         &mut self,
-        by: Accessor,
+        accessor: Accessor,
         rkey: Rkey,
         access: Access,
     ) -> Result<(), Denied> {
-        if index(rkey.0) >= FIRST_WINDOW {
-            self.window(rkey)?.binding(by, access).map(drop)
+        if index(rkey.0) >= FIRST_WINDOW_INDEX {
+            self.window(rkey)?.binding(accessor, access).map(drop)
         } else {
-            self.local(by.pd, Lkey(rkey.0), access).map(drop)
+            self.local_region(accessor.pd, Lkey(rkey.0), access)
+                .map(drop)
         }
     }
 
@@ -111,7 +116,7 @@ impl Keys {
         into: &mut [u8],
     ) -> Result<(), Denied> {
         for_each_piece(sges, offset, into.len(), |lkey, addr, piece, rest| {
-            let region = self.local(pd, lkey, Access::empty())?;
+            let region = self.local_region(pd, lkey, Access::empty())?;
             Ok(region.read_part(addr, &mut into[piece], rest)?)
         })
     }
@@ -126,7 +131,7 @@ impl Keys {
         is_last: bool,
     ) -> Result<(), Denied> {
         for_each_piece(sges, offset, from.len(), |lkey, addr, piece, rest| {
-            let region = self.local(pd, lkey, Access::LOCAL_WRITE)?;
+            let region = self.local_region(pd, lkey, Access::LOCAL_WRITE)?;
             Ok(match is_last || rest == 0 {
                 true => region.write(addr, &from[piece]),
                 false => region.write_part(addr, &from[piece]),
@@ -134,20 +139,20 @@ impl Keys {
         })
     }
 
-    pub(super) fn local(
+    pub(super) fn local_region(
         &mut self,
         pd: Pd,
         lkey: Lkey,
         access: Access,
     ) -> Result<&mut Region, Denied> {
         let region = self.regions.get_mut(index(lkey.0)).map_err(|_| Denied)?;
-        allow(region.key == lkey.0 && region.pd == pd && region.access.contains(access))?;
+        deny_unless(region.key == lkey.0 && region.pd == pd && region.access.contains(access))?;
         Ok(region)
     }
 
     pub(super) fn window(&self, rkey: Rkey) -> Result<&Window, Denied> {
         let window = self.windows.get(index(rkey.0)).map_err(|_| Denied)?;
-        allow(window.rkey == rkey)?;
+        deny_unless(window.rkey == rkey)?;
         Ok(window)
     }
 }

@@ -4,7 +4,7 @@
 
 use rockfall_wire::{Qpn, Rkey};
 
-use super::keys::{self, Accessor, Denied, Keys, allow};
+use super::keys::{self, Accessor, Denied, Keys, deny_unless};
 use super::region::Extent;
 use super::{Access, Mw, MwType, Pd};
 use crate::Bind;
@@ -36,36 +36,36 @@ impl Window {
         }
     }
 
-    pub(super) fn binding(&self, by: Accessor, access: Access) -> Result<Binding, Denied> {
+    pub(super) fn binding(&self, accessor: Accessor, access: Access) -> Result<Binding, Denied> {
         let binding = self.binding.ok_or(Denied)?;
-        allow(self.pd == by.pd && binding.qpn.is_none_or(|qpn| qpn == by.qpn))?;
-        allow(binding.access.contains(access))?;
+        deny_unless(self.pd == accessor.pd && binding.qpn.is_none_or(|qpn| qpn == accessor.qpn))?;
+        deny_unless(binding.access.contains(access))?;
         Ok(binding)
     }
 }
 
 impl Binding {
     pub(super) fn translate(self, addr: u64, length: u64) -> Result<u64, Denied> {
-        let mut seen = self.extent;
+        let mut peer_view = self.extent;
         if self.access.contains(Access::ZERO_BASED) {
-            seen.addr = 0;
+            peer_view.addr = 0;
         }
-        Ok(self.extent.addr + seen.offset_of(addr, length).ok_or(Denied)?)
+        Ok(self.extent.addr + peer_view.offset_of(addr, length).ok_or(Denied)?)
     }
 }
 
 impl Keys {
-    pub(crate) fn bind(&mut self, by: Accessor, bind: &Bind) -> Result<(), Denied> {
+    pub(crate) fn bind(&mut self, accessor: Accessor, bind: &Bind) -> Result<(), Denied> {
         let window = self.windows.get(bind.mw.0).map_err(|_| Denied)?;
         let mw_type = window.mw_type;
-        allow(window.pd == by.pd && !bind.access.contains(Access::FLUSH_PERSISTENT))?;
-        allow(match mw_type {
+        deny_unless(window.pd == accessor.pd && !bind.access.contains(Access::FLUSH_PERSISTENT))?;
+        deny_unless(match mw_type {
             MwType::One => !bind.access.contains(Access::ZERO_BASED),
             MwType::Two => window.binding.is_none() && bind.length > 0,
         })?;
         let binding = match bind.length {
             0 => None,
-            _ => Some(self.hold_region(by, bind, mw_type)?),
+            _ => Some(self.hold_region(accessor, bind, mw_type)?),
         };
         self.unbind(bind.mw);
         let window = self.windows.get_mut(bind.mw.0).map_err(|_| Denied)?;
@@ -75,9 +75,9 @@ impl Keys {
     }
 
     /// Revokes a type 2 window. As on rxe, no other key can be invalidated.
-    pub(crate) fn invalidate(&mut self, by: Accessor, rkey: Rkey) -> Result<(), Denied> {
+    pub(crate) fn invalidate(&mut self, accessor: Accessor, rkey: Rkey) -> Result<(), Denied> {
         let window = self.window(rkey)?;
-        allow(window.mw_type == MwType::Two && window.pd == by.pd)?;
+        deny_unless(window.mw_type == MwType::Two && window.pd == accessor.pd)?;
         self.unbind(Mw(keys::index(rkey.0)));
         Ok(())
     }
@@ -106,19 +106,19 @@ impl Keys {
 
     fn hold_region(
         &mut self,
-        by: Accessor,
+        accessor: Accessor,
         bind: &Bind,
         mw_type: MwType,
     ) -> Result<Binding, Denied> {
         let mut needed = Access::MW_BIND;
         needed.set(Access::LOCAL_WRITE, bind.access.lets_peer_write());
-        let region = self.local(by.pd, bind.lkey, needed)?;
+        let region = self.local_region(accessor.pd, bind.lkey, needed)?;
         region
             .extent
             .offset_of(bind.addr, bind.length)
             .ok_or(Denied)?;
         region.windows.add();
-        let qpn = (mw_type == MwType::Two).then_some(by.qpn);
+        let qpn = (mw_type == MwType::Two).then_some(accessor.qpn);
         if let Some(qpn) = qpn {
             self.bound.entry(qpn).or_default().add();
         }

@@ -31,7 +31,7 @@ impl fmt::Display for QpType {
 /// A QP's state. The discriminants are libibverbs'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QpState {
-    /// New or emptied: takes nothing.
+    /// New or reset: accepts no work request and no packet.
     Reset,
     /// Takes receives, but no packets.
     Init,

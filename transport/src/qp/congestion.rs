@@ -19,13 +19,13 @@ const CNP_INTERVAL: Duration = Duration::from_micros(50);
 const CNP_TRAFFIC_CLASS: u8 = Ecn::Ect0.within(48 << 2);
 
 const NOMINAL_BITS_PER_NANOSECOND: u64 = 10;
-const MOST_HALVINGS: u32 = 10;
-const RECOVERY: Duration = Duration::from_millis(5);
+const MAX_HALVINGS: u32 = 10;
+const RECOVERY_INTERVAL: Duration = Duration::from_millis(5);
 
 /// A timer that is late by up to this much does not reduce the sender's rate.
-const SLACK: Duration = Duration::from_micros(100);
+const TIMER_SLACK: Duration = Duration::from_micros(100);
 
-/// The notification point.
+/// The receiver's side of congestion control: answers marked packets with CNPs.
 #[derive(Default)]
 pub(super) struct Notifier {
     quiet_until: Instant,
@@ -56,17 +56,18 @@ impl Notifier {
             },
             source_port: 0,
             headers: Headers::cnp(sender),
-            zeros: Headers::CNP_PAYLOAD_LEN,
+            payload_len: Headers::CNP_PAYLOAD_LEN,
         });
         shared.counters.np_cnp_sent += u64::from(queued);
     }
 }
 
-/// The reaction point. It spaces requests and READ responses, and costs nothing at the full rate.
+/// The sender's side of congestion control. It spaces requests and READ responses, and costs
+/// nothing at the full rate.
 #[derive(Default)]
 pub(super) struct Pacer {
     /// The number of halvings in effect after the last rate cut, and the time of that cut.
-    cut: Option<(u32, Instant)>,
+    last_cut: Option<(u32, Instant)>,
     /// When the bytes sent so far would have finished at the reduced rate.
     clear_at: Instant,
     holding: bool,
@@ -74,8 +75,8 @@ pub(super) struct Pacer {
 
 impl Pacer {
     pub(super) fn slow_down(&mut self, now: Instant) {
-        if self.cut.is_none_or(|(_, at)| now - at >= CNP_INTERVAL) {
-            self.cut = Some(((self.halvings(now) + 1).min(MOST_HALVINGS), now));
+        if self.last_cut.is_none_or(|(_, at)| now - at >= CNP_INTERVAL) {
+            self.last_cut = Some(((self.halvings(now) + 1).min(MAX_HALVINGS), now));
             self.clear_at = self.clear_at.max(now);
         }
     }
@@ -87,7 +88,7 @@ impl Pacer {
             return;
         }
         let nanos = ((u64::from(bytes) * 8) << halvings) / NOMINAL_BITS_PER_NANOSECOND;
-        let idle = (now - self.clear_at).saturating_sub(SLACK);
+        let idle = (now - self.clear_at).saturating_sub(TIMER_SLACK);
         self.clear_at += idle + Duration::from_nanos(nanos);
         self.holding = self.clear_at > now;
     }
@@ -105,8 +106,8 @@ impl Pacer {
     }
 
     fn halvings(&self, now: Instant) -> u32 {
-        self.cut.map_or(0, |(halvings, at)| {
-            let recovered = (now - at).as_nanos() / RECOVERY.as_nanos();
+        self.last_cut.map_or(0, |(halvings, at)| {
+            let recovered = (now - at).as_nanos() / RECOVERY_INTERVAL.as_nanos();
             halvings.saturating_sub(recovered.try_into().unwrap_or(u32::MAX))
         })
     }

@@ -27,7 +27,7 @@ use crate::table::Users;
 use crate::{Config, DropReason, Event, QpInit, QpState};
 
 /// The most packets that the requester or the responder sends before the next QP's turn.
-const TURN: usize = 16;
+const PACKETS_PER_TURN: usize = 16;
 
 /// A fatal QP error. The failed work request, if there is one, has already been completed.
 #[derive(Clone, Copy, Debug)]
@@ -134,7 +134,7 @@ impl Qp {
         shared: &mut Resources,
     ) {
         self.queued = false;
-        for _ in 0..TURN {
+        for _ in 0..PACKETS_PER_TURN {
             if !sink.has_room() || !self.can_reply() {
                 break;
             }
@@ -143,7 +143,7 @@ impl Qp {
                 Err(Broken) => self.fail(shared),
             }
         }
-        for _ in 0..TURN {
+        for _ in 0..PACKETS_PER_TURN {
             if !sink.has_room() || !self.can_request() {
                 break;
             }
@@ -154,7 +154,8 @@ impl Qp {
         }
     }
 
-    /// Asks for a turn and a timer if it needs them. Call it after anything that changes the QP.
+    /// Adds the QP to `ready` and arms its timer, where needed. Call it after anything that changes
+    /// the QP.
     pub(crate) fn schedule(&mut self, ready: &mut VecDeque<Qpn>, shared: &mut Resources) {
         if !self.queued && (self.can_reply() || self.can_request()) {
             self.queued = true;
@@ -193,7 +194,7 @@ impl Qp {
             envelope, headers, ..
         } = packet;
         let (qp, opcode) = (&self.settings, headers.bth.opcode);
-        let in_state = match qp.state {
+        let state_accepts_packet = match qp.state {
             QpState::Reset | QpState::Init | QpState::Error => false,
             QpState::Rtr => !opcode.is_response(),
             QpState::Rts | QpState::Sqd | QpState::Sqe => true,
@@ -201,7 +202,7 @@ impl Qp {
         let addresses = (envelope.destination, envelope.source);
         if ![qp.service(), Service::Cnp].contains(&opcode.service()) {
             Err(DropReason::WrongService)
-        } else if !in_state {
+        } else if !state_accepts_packet {
             Err(DropReason::WrongState)
         } else if qp
             .attr

@@ -5,10 +5,10 @@ use std::ops::{Add, AddAssign, Sub};
 
 use rockfall_wire::{Mtu, Psn};
 
-const SPACE: u64 = 1 << 24;
+const PSN_SPACE: u64 = 1 << 24;
 
 /// The most PSNs that may be unacknowledged. Beyond it, old and new could not be told apart.
-pub(crate) const HALF_SPACE: u64 = SPACE / 2;
+pub(crate) const HALF_PSN_SPACE: u64 = PSN_SPACE / 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Seq(u64);
@@ -16,17 +16,17 @@ pub(crate) struct Seq(u64);
 impl Seq {
     /// Starts at 2^24, so that earlier PSNs can be represented too.
     pub(crate) fn starting_at(psn: Psn) -> Self {
-        Self(SPACE + u64::from(psn.get()))
+        Self(PSN_SPACE + u64::from(psn.get()))
     }
 
     pub(crate) fn psn(self) -> Psn {
-        Psn::new((self.0 % SPACE) as u32)
+        Psn::new((self.0 % PSN_SPACE) as u32)
     }
 
     /// Extends `psn` to the nearest value: less than half the space ahead, or at most half behind.
     pub(crate) fn nearest(self, psn: Psn) -> Self {
-        let ahead = u64::from(psn.get()).wrapping_sub(self.0) % SPACE;
-        Self(self.0 + ahead - if ahead < HALF_SPACE { 0 } else { SPACE })
+        let ahead = u64::from(psn.get()).wrapping_sub(self.0) % PSN_SPACE;
+        Self(self.0 + ahead - if ahead < HALF_PSN_SPACE { 0 } else { PSN_SPACE })
     }
 
     pub(crate) fn previous(self) -> Self {
@@ -36,7 +36,7 @@ impl Seq {
 
 impl Default for Seq {
     fn default() -> Self {
-        Self(SPACE)
+        Self(PSN_SPACE)
     }
 }
 
@@ -63,7 +63,7 @@ impl Sub for Seq {
 }
 
 /// How many packets a message takes. An empty one takes one.
-pub(crate) fn packets(length: u32, mtu: Mtu) -> u64 {
+pub(crate) fn packet_count(length: u32, mtu: Mtu) -> u64 {
     u64::from(length).div_ceil(mtu.bytes() as u64).max(1)
 }
 

@@ -45,7 +45,7 @@ attributes! {
 }
 
 impl Fields {
-    /// Those that mean anything to a QP of this type.
+    /// The fields that apply to a QP of this type.
     fn of(qp_type: QpType) -> Self {
         let peer = Self::PATH | Self::PATH_MTU | Self::DEST_QPN | Self::RQ_PSN;
         match qp_type {
@@ -56,7 +56,7 @@ impl Fields {
     }
 
     /// The required and the optional fields of a transition. `None` if it is not allowed.
-    fn on_edge(from: QpState, to: QpState) -> Option<(Self, Self)> {
+    fn for_transition(from: QpState, to: QpState) -> Option<(Self, Self)> {
         use QpState::*;
         let none = Self::empty();
         let keys = Self::ACCESS | Self::QKEY;
@@ -82,7 +82,7 @@ impl QpAttr {
     pub(crate) fn check(&self, qp_type: QpType, from: QpState, port_mtu: Mtu) -> Result<QpState> {
         let to = self.state.unwrap_or(from);
         let (needed, optional) =
-            Fields::on_edge(from, to).ok_or(VerbsError::Transition { from, to })?;
+            Fields::for_transition(from, to).ok_or(VerbsError::Transition { from, to })?;
         let relevant = Fields::of(qp_type);
         for (field, name, is_set) in self.fields() {
             if is_set && !((needed | optional) & relevant).contains(field) {

@@ -55,10 +55,10 @@ impl CqState {
         }
         self.overrun = false;
         self.entries.push_back(wc);
-        let urgent = solicited || wc.status != WcStatus::Success;
+        let is_solicited_or_failed = solicited || wc.status != WcStatus::Success;
         if self
             .armed
-            .take_if(|armed| *armed == Notify::Next || urgent)
+            .take_if(|armed| *armed == Notify::Next || is_solicited_or_failed)
             .is_some()
         {
             events.push_back(Event::Completion(self.handle));

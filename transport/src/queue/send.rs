@@ -19,11 +19,11 @@ pub(crate) struct SendWqe {
     pub(crate) end: Seq,
     /// A local failure, which is reported once all earlier WQEs have completed.
     pub(crate) failure: Option<WcStatus>,
-    data: Stored,
+    data: StoredData,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Stored {
+enum StoredData {
     Sges(Span),
     Inline(Span),
 }
@@ -38,8 +38,8 @@ pub(crate) struct SendQueue {
 impl SendQueue {
     pub(crate) fn push(&mut self, wr: &SendWr<'_>, length: u32, first: Seq, end: Seq) {
         let data = match wr.data {
-            Data::Sges(sges) => Stored::Sges(self.sges.push(sges)),
-            Data::Inline(bytes) => Stored::Inline(self.inline.push(bytes)),
+            Data::Sges(sges) => StoredData::Sges(self.sges.push(sges)),
+            Data::Inline(bytes) => StoredData::Inline(self.inline.push(bytes)),
         };
         self.wqes.push_back(SendWqe {
             wr_id: wr.wr_id,
@@ -57,8 +57,8 @@ impl SendQueue {
     pub(crate) fn pop(&mut self) -> Option<SendWqe> {
         let wqe = self.wqes.pop_front()?;
         match wqe.data {
-            Stored::Sges(span) => self.sges.pop(span),
-            Stored::Inline(span) => self.inline.pop(span),
+            StoredData::Sges(span) => self.sges.pop(span),
+            StoredData::Inline(span) => self.inline.pop(span),
         }
         Some(wqe)
     }
@@ -73,8 +73,8 @@ impl SendQueue {
         into: &mut [u8],
     ) -> Result<(), Denied> {
         match wqe.data {
-            Stored::Sges(span) => keys.gather(pd, self.sges.get(span), offset, into),
-            Stored::Inline(span) => {
+            StoredData::Sges(span) => keys.gather(pd, self.sges.get(span), offset, into),
+            StoredData::Inline(span) => {
                 let bytes = self.inline.get(span).skip(offset as usize);
                 into.iter_mut()
                     .zip(bytes)
@@ -95,8 +95,8 @@ impl SendQueue {
         is_last: bool,
     ) -> Result<(), Denied> {
         match wqe.data {
-            Stored::Sges(span) => keys.scatter(pd, self.sges.get(span), offset, from, is_last),
-            Stored::Inline(_) => Err(Denied),
+            StoredData::Sges(span) => keys.scatter(pd, self.sges.get(span), offset, from, is_last),
+            StoredData::Inline(_) => Err(Denied),
         }
     }
 }

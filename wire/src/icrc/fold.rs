@@ -11,12 +11,12 @@ use crc32fast::Hasher;
 /// The maximum distance, in words, by which a word's bits are moved.
 const CARRY_WORDS: usize = 5;
 /// For fewer bytes, folding is not faster.
-const LEAST_BYTES: usize = 128;
+const MIN_FOLD_BYTES: usize = 128;
 
 /// Adds bytes to a CRC, with the method that is faster on this CPU.
 #[inline]
 pub(super) fn update(crc: &mut Hasher, bytes: &[u8]) {
-    match bytes.len() >= LEAST_BYTES && lacks_clmul() {
+    match bytes.len() >= MIN_FOLD_BYTES && lacks_clmul() {
         true => fold(crc, bytes),
         false => crc.update(bytes),
     }

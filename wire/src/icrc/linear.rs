@@ -9,9 +9,9 @@ const ONE: u32 = 1 << 31;
 const X: u32 = ONE >> 1;
 const X_INVERSE: u32 = (ONE ^ POLYNOMIAL) << 1 | 1;
 
-/// Entry k moves a change by 2^k bytes.
-const FORWARDS: [u32; 17] = byte_powers(X);
-const BACKWARDS: [u32; 17] = byte_powers(X_INVERSE);
+/// Multiplying by entry k gives the effect of a change that is 2^k bytes further from the end.
+const FORWARD_POWERS: [u32; 17] = byte_powers(X);
+const BACKWARD_POWERS: [u32; 17] = byte_powers(X_INVERSE);
 
 const fn multiply(mut a: u32, mut b: u32) -> u32 {
     let mut product = 0;
@@ -45,10 +45,10 @@ fn shift(value: u32, bytes: usize, powers: &[u32]) -> u32 {
 
 /// The change in the ICRC when `change` is XORed in, starting `distance` bytes before it.
 pub fn effect(change: [u8; 4], distance: usize) -> u32 {
-    shift(u32::from_le_bytes(change), distance, &FORWARDS)
+    shift(u32::from_le_bytes(change), distance, &FORWARD_POWERS)
 }
 
 /// The inverse of [`effect`]: the four bytes at `distance` that change the ICRC by `effect`.
 pub fn cause(effect: u32, distance: usize) -> [u8; 4] {
-    shift(effect, distance, &BACKWARDS).to_le_bytes()
+    shift(effect, distance, &BACKWARD_POWERS).to_le_bytes()
 }

@@ -27,60 +27,61 @@ const FLUSH_OPCODE: u8 = 0x1c;
 
 /// Whether the frame is UDP to the RoCEv2 port and ends in the right ICRC.
 pub fn is_good(frame: &[u8]) -> bool {
-    locate(frame).is_some_and(|range| is_good_in(&frame[range]))
+    datagram_range(frame).is_some_and(|range| is_good_in(&frame[range]))
 }
 
 pub(crate) fn is_good_in(datagram: &[u8]) -> bool {
-    matches(datagram, 0) || covered_twice_in(datagram) > 0
+    icrc_matches(datagram, 0) || covered_twice_in(datagram) > 0
 }
 
 /// The UDP source port that would make the frame's ICRC correct, if there is one. Corruption
 /// elsewhere in the frame gives a false result once in 65,536 times.
 pub fn fitting_source_port(frame: &[u8]) -> Option<u16> {
-    let datagram = &frame[locate(frame)?];
+    let datagram = &frame[datagram_range(frame)?];
     let (covered, stored) = datagram.split_last_chunk::<LEN>()?;
     let udp = &covered[ip_header_len(covered)..];
-    let solve = |repeated| {
-        let effect = u32::from_le_bytes(*stored) ^ u32::from_le_bytes(compute(covered, repeated));
-        match linear::cause(effect, udp.len() + repeated) {
+    let solve = |repeated_len| {
+        let effect =
+            u32::from_le_bytes(*stored) ^ u32::from_le_bytes(compute(covered, repeated_len));
+        match linear::cause(effect, udp.len() + repeated_len) {
             [high, low, 0, 0] => Some(u16::from_be_bytes([udp[0] ^ high, udp[1] ^ low])),
             _ => None,
         }
     };
-    let repeated = Some(repeated_by_rxe(datagram)).filter(|&bytes| bytes > 0);
-    solve(0).or_else(|| solve(repeated?))
+    let repeated_len = Some(bytes_repeated_by_rxe(datagram)).filter(|&bytes| bytes > 0);
+    solve(0).or_else(|| solve(repeated_len?))
 }
 
 /// How many bytes the frame's ICRC covers a second time: 0 unless it is a FLUSH as rxe sends it.
 pub fn covered_twice(frame: &[u8]) -> usize {
-    locate(frame).map_or(0, |range| covered_twice_in(&frame[range]))
+    datagram_range(frame).map_or(0, |range| covered_twice_in(&frame[range]))
 }
 
 fn covered_twice_in(datagram: &[u8]) -> usize {
-    let repeated = repeated_by_rxe(datagram);
-    let is_as_rxe = repeated > 0 && matches(datagram, repeated);
-    if is_as_rxe { repeated } else { 0 }
+    let repeated_len = bytes_repeated_by_rxe(datagram);
+    let is_as_rxe = repeated_len > 0 && icrc_matches(datagram, repeated_len);
+    if is_as_rxe { repeated_len } else { 0 }
 }
 
 /// Gives a frame the ICRC that rxe expects, and returns how many bytes that covers twice.
 pub fn seal_as_rxe(frame: &mut [u8]) -> usize {
-    locate(frame).map_or(0, |range| {
-        let repeated = repeated_by_rxe(&frame[range.clone()]);
-        store(&mut frame[range], repeated);
-        repeated
+    datagram_range(frame).map_or(0, |range| {
+        let repeated_len = bytes_repeated_by_rxe(&frame[range.clone()]);
+        store_icrc(&mut frame[range], repeated_len);
+        repeated_len
     })
 }
 
 /// Makes a frame's ICRC right, whatever its transport headers hold.
 /// Returns false, and changes nothing, if the frame has no place for one.
 pub fn seal(frame: &mut [u8]) -> bool {
-    locate(frame)
+    datagram_range(frame)
         .map(|range| seal_datagram(&mut frame[range]))
         .is_some()
 }
 
 /// Where the IP datagram is, if it is for the RoCEv2 port and long enough for a BTH and an ICRC.
-fn locate(frame: &[u8]) -> Option<Range<usize>> {
+fn datagram_range(frame: &[u8]) -> Option<Range<usize>> {
     let datagram = IpDatagram::read(frame).ok()??;
     let (udp, rest) = UdpHeader::from_slice(datagram.body).ok()?;
     let is_roce = datagram.protocol == IpNumber::UDP
@@ -92,10 +93,10 @@ fn locate(frame: &[u8]) -> Option<Range<usize>> {
 }
 
 pub(crate) fn seal_datagram(datagram: &mut [u8]) {
-    store(datagram, 0);
+    store_icrc(datagram, 0);
 }
 
-fn repeated_by_rxe(datagram: &[u8]) -> usize {
+fn bytes_repeated_by_rxe(datagram: &[u8]) -> usize {
     let transport = &datagram[ip_header_len(datagram) + UdpHeader::LEN..];
     match transport[0] {
         FLUSH_OPCODE => transport.len() - LEN,
@@ -103,14 +104,14 @@ fn repeated_by_rxe(datagram: &[u8]) -> usize {
     }
 }
 
-fn matches(datagram: &[u8], repeated: usize) -> bool {
+fn icrc_matches(datagram: &[u8], repeated_len: usize) -> bool {
     let (covered, stored) = datagram.split_at(datagram.len() - LEN);
-    stored == compute(covered, repeated)
+    stored == compute(covered, repeated_len)
 }
 
-fn store(datagram: &mut [u8], repeated: usize) {
+fn store_icrc(datagram: &mut [u8], repeated_len: usize) {
     let (covered, stored) = datagram.split_at_mut(datagram.len() - LEN);
-    stored.copy_from_slice(&compute(covered, repeated));
+    stored.copy_from_slice(&compute(covered, repeated_len));
 }
 
 fn ip_header_len(datagram: &[u8]) -> usize {
@@ -120,16 +121,16 @@ fn ip_header_len(datagram: &[u8]) -> usize {
     }
 }
 
-/// The last `repeated` bytes are covered twice.
-fn compute(covered: &[u8], repeated: usize) -> [u8; LEN] {
+/// Computes the ICRC. The last `repeated_len` bytes are covered twice.
+fn compute(covered: &[u8], repeated_len: usize) -> [u8; LEN] {
     let mut crc = crc32fast::Hasher::new_with_initial(CRC_OF_PREFIX);
     let headers_len = match ip_header_len(covered) {
         Ipv4Header::MIN_LEN => add_masked(&mut crc, covered, &IPV4_MASK),
         _ => add_masked(&mut crc, covered, &IPV6_MASK),
     };
     fold::update(&mut crc, &covered[headers_len..]);
-    if repeated > 0 {
-        crc.update(&covered[covered.len() - repeated..]);
+    if repeated_len > 0 {
+        crc.update(&covered[covered.len() - repeated_len..]);
     }
     crc.finalize().to_le_bytes()
 }
@@ -141,10 +142,10 @@ fn add_masked<const N: usize>(crc: &mut crc32fast::Hasher, bytes: &[u8], mask: &
     N
 }
 
-/// Type of service, TTL and checksum.
+/// The fields that the ICRC treats as ones: type of service, TTL and checksum.
 const IPV4_MASK: [u8; Ipv4Header::MIN_LEN + UdpHeader::LEN + BTH_LEN] =
     mask(&[0, 0xff, 0, 0, 0, 0, 0, 0, 0xff, 0, 0xff, 0xff]);
-/// Traffic class, flow label and hop limit.
+/// The fields that the ICRC treats as ones: traffic class, flow label and hop limit.
 const IPV6_MASK: [u8; Ipv6Header::LEN + UdpHeader::LEN + BTH_LEN] =
     mask(&[0x0f, 0xff, 0xff, 0xff, 0, 0, 0, 0xff]);
 

@@ -1,4 +1,5 @@
-//! The 24-byte header that opens every MAD, and where each class keeps its data.
+//! The 24-byte header that opens every MAD, and where each class keeps its data. A field is given
+//! as its byte, its first bit and its width in bits.
 
 use super::field::values;
 use super::{Area, Field, MAD_LEN};

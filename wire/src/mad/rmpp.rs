@@ -1,5 +1,6 @@
 //! The header of the reliable multi-packet protocol, which follows the common header in the
-//! classes for which [`Class::has_rmpp`](super::Class::has_rmpp) holds.
+//! classes for which [`Class::has_rmpp`](super::Class::has_rmpp) holds. A field is given as its
+//! byte, its first bit and its width in bits.
 
 use super::field::values;
 use super::{Area, Field, Mad};
@@ -29,7 +30,7 @@ pub const ACTIVE: Field<bool> = Field::new(26, 7, 1);
 pub const STATUS: Field<Status> = Field::new(27, 0, 8);
 /// In DATA, the segment's number, from 1. In an ACK, the last one received in order.
 pub const SEGMENT: Field<u32> = Field::new(28, 0, 32);
-/// In first DATA, the payload of the whole transfer, or 0. In last DATA, that of the segment.
+/// In the first DATA packet, the whole transfer's length, or 0. In the last, that segment's length.
 pub const PAYLOAD_LENGTH: Field<u32> = Field::new(32, 0, 32);
 /// In an ACK, the last segment that may be sent.
 pub const NEW_WINDOW_LAST: Field<u32> = Field::new(32, 0, 32);

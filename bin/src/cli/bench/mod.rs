@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::text::{note, print, print_result};
 use super::{Failure, Status};
 
-const ROUNDS: u16 = 5;
+const DEFAULT_ROUNDS: u16 = 5;
 
 #[derive(clap::Args)]
 pub(super) struct BenchArguments {
@@ -43,12 +43,15 @@ struct BenchOutcome {
 
 impl BenchArguments {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        let lost = |cause| Failure::cannot_run(format!("cannot find this program's file: {cause}"));
-        let rounds = self.rounds.unwrap_or(if self.quick { 1 } else { ROUNDS });
+        let no_program_file =
+            |cause| Failure::cannot_run(format!("cannot find this program's file: {cause}"));
+        let rounds = self
+            .rounds
+            .unwrap_or(if self.quick { 1 } else { DEFAULT_ROUNDS });
         let setup = Setup {
             rounds: rounds.into(),
             quick: self.quick,
-            program: std::env::current_exe().map_err(lost)?,
+            program: std::env::current_exe().map_err(no_program_file)?,
             kernel: self.kernel.unwrap_or_default(),
             accel: self.accel.unwrap_or_default(),
         };
@@ -74,8 +77,9 @@ impl BenchArguments {
 
 pub(super) fn run_job(job: BenchJob) -> Result<Status, Failure> {
     // If printing fails, the parent process has gone, and the job ends by itself.
-    let done = job.run(&mut |line| _ = print(&format!("{line}\n")));
-    done.map(|()| Status::AsExpected)
+    let result = job.run(&mut |line| _ = print(&format!("{line}\n")));
+    result
+        .map(|()| Status::AsExpected)
         .map_err(Failure::cannot_run)
 }
 

@@ -54,7 +54,7 @@ fn cells(row: &BenchRow, quick: bool) -> Vec<String> {
     ]
 }
 
-/// With three significant digits, or all that come before the point.
+/// Formats a value with three significant digits. Digits before the decimal point are all kept.
 fn rounded(value: f64) -> String {
     let decimals = match value.abs() {
         0.0 | 100.0.. => 0,

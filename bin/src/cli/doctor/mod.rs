@@ -27,15 +27,15 @@ struct DoctorCheck {
     name: &'static str,
     needed_for: &'static str,
     works: bool,
-    /// What was found, if it works.
+    /// What the probe found, if the check works.
     found: Option<String>,
-    /// Otherwise each cause, with its remedy.
+    /// If the check fails, each cause with its remedy.
     problems: Vec<String>,
 }
 
 impl DoctorArguments {
     pub(super) fn run(self) -> Result<Status, Failure> {
-        let checks = probes::ALL.iter().map(|&(name, needed_for, probe)| {
+        let checks = probes::ALL_PROBES.iter().map(|&(name, needed_for, probe)| {
             let outcome = probe();
             DoctorCheck {
                 name,

@@ -16,7 +16,7 @@ type ProbeResult = Result<String, Vec<String>>;
 type DoctorProbe = fn() -> ProbeResult;
 
 /// Each check's name, the commands that need it, and its probe.
-pub(super) const ALL: [(&str, &str, DoctorProbe); 10] = [
+pub(super) const ALL_PROBES: [(&str, &str, DoctorProbe); 10] = [
     ("simulator", "run --on sim", simulator),
     ("exec", "exec, run --on exec", exec),
     ("programs", "the bundled scenarios", programs),
@@ -41,7 +41,7 @@ fn problem(cause: impl Display) -> Vec<String> {
     vec![cause.to_string()]
 }
 
-fn found_unless(problems: Vec<String>, found: &str) -> ProbeResult {
+fn result_from_problems(problems: Vec<String>, found: &str) -> ProbeResult {
     match problems.is_empty() {
         true => Ok(found.to_owned()),
         false => Err(problems),
@@ -49,7 +49,7 @@ fn found_unless(problems: Vec<String>, found: &str) -> ProbeResult {
 }
 
 /// Runs rockfall in a temporary folder, and returns its standard output.
-fn rockfall(arguments: &[&str]) -> ProbeResult {
+fn run_rockfall(arguments: &[&str]) -> ProbeResult {
     let folder = rockfall_host::private_folder()
         .map_err(|cause| problem(format!("cannot make a folder: {cause}; TMPDIR says where")))?;
     let output = env::current_exe().and_then(|program| {
@@ -69,12 +69,12 @@ fn rockfall(arguments: &[&str]) -> ProbeResult {
 }
 
 fn simulator() -> ProbeResult {
-    rockfall(&["run", "lost-reply"]).map(|_| "ran lost-reply".into())
+    run_rockfall(&["run", "lost-reply"]).map(|_| "ran lost-reply".into())
 }
 
 fn exec() -> ProbeResult {
     rockfall_exec::check_provider().map_err(problem)?;
-    let run = |program| rockfall(&["exec", "--private", "--", program]);
+    let run = |program| run_rockfall(&["exec", "--private", "--", program]);
     if IBV_DEVICES.find().is_err() {
         return run("true").map(|_| "started a device".into());
     }
@@ -90,7 +90,7 @@ fn exec() -> ProbeResult {
 fn programs() -> ProbeResult {
     let missing = [RPING, IBV_DEVICES].map(|tool| tool.find().err());
     let problems = missing.iter().flatten().map(|it| it.to_string());
-    found_unless(problems.collect(), "rdma-core's programs")
+    result_from_problems(problems.collect(), "rdma-core's programs")
 }
 
 fn guests() -> ProbeResult {
@@ -98,7 +98,7 @@ fn guests() -> ProbeResult {
     // A guest uses this machine's libraries.
     let provider = rockfall_exec::check_provider().err();
     let problems = obstacles.chain(provider.map(|it| it.to_string()));
-    found_unless(problems.collect(), "QEMU and the lab's tools")
+    result_from_problems(problems.collect(), "QEMU and the lab's tools")
 }
 
 fn kernel() -> ProbeResult {
@@ -154,16 +154,16 @@ fn raw() -> ProbeResult {
 
 fn tap() -> ProbeResult {
     let opened = File::options().read(true).write(true).open("/dev/net/tun");
-    let closed = opened.err().map(|cause| {
+    let open_problem = opened.err().map(|cause| {
         format!("cannot open /dev/net/tun: {cause}; run `modprobe tun`, and give it mode 0666")
     });
-    let unprivileged = (!has_capability(CAP_NET_ADMIN)).then(|| {
+    let capability_problem = (!has_capability(CAP_NET_ADMIN)).then(|| {
         "making a TAP needs CAP_NET_ADMIN; run as root, or use one that root made with \
          `ip tuntap add NAME mode tap user $USER`"
             .to_owned()
     });
-    let problems = closed.into_iter().chain(unprivileged);
-    found_unless(problems.collect(), "/dev/net/tun and CAP_NET_ADMIN")
+    let problems = open_problem.into_iter().chain(capability_problem);
+    result_from_problems(problems.collect(), "/dev/net/tun and CAP_NET_ADMIN")
 }
 
 fn has_capability(number: u32) -> bool {

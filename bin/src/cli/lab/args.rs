@@ -52,7 +52,7 @@ impl LabArgs {
         Kernel::obtain(spec, self.modules.as_deref(), &Cache::user()?, progress)
     }
 
-    /// Changes what the user asked to change.
+    /// Overrides each option for which the user gave a flag.
     pub(in crate::cli) fn apply(&self, options: &mut GuestOptions) {
         if let Some(append) = &self.append {
             options.append += &format!(" {append}");

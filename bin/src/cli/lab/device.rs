@@ -138,7 +138,8 @@ impl<E: ShellEngine> ShellDevice<E> {
         })
     }
 
-    /// A guest on the other end of the links, whose carriers the device can take away.
+    /// The options for a guest on the other end of the links, whose carriers the device's rules can
+    /// take away.
     pub(super) fn guest(&self, kernel: Kernel) -> GuestOptions {
         let links = self.sockets.paths("link").map(Link::Stream).collect();
         let mut options = GuestOptions::for_host(kernel, Side::A, links);
@@ -154,7 +155,8 @@ impl<E: ShellEngine> ShellDevice<E> {
             while let Ok(Some(request)) = driver.wait(Duration::MAX, next) {
                 let result = guest.raise(&request.event, request.undo, EVENT_TIMEOUT);
                 let result = result.map_err(|error| error.to_string());
-                // No `ctl` waits for an event that a packet or a timer has begun.
+                // Print the failure here: if a packet or a timer raised the event, no `ctl` shows
+                // it.
                 if let Err(why) = &result {
                     let verb = if request.undo { "undo" } else { "raise" };
                     let end = if io::stderr().is_terminal() { "\r" } else { "" };
@@ -189,11 +191,18 @@ impl<E: ShellEngine> fmt::Display for ShellDevice<E> {
 }
 
 fn abilities(cables: &[Cable], bond: bool) -> Abilities {
-    const WHY: &str = "`lab shell` ends with its guest; use a scenario and `rockfall run`";
-    let of_links = Cable::fabric_abilities(cables, Ports::of_hosts([cables.len()]));
-    event_abilities(of_links, Side::A, bond)
-        .refuse(Ability::Raise(HostEventKind::Crash, Side::A), WHY)
-        .refuse(Ability::Raise(HostEventKind::Reboot, Side::A), WHY)
+    const WHY_NO_RESTART: &str =
+        "`lab shell` ends with its guest; use a scenario and `rockfall run`";
+    let link_abilities = Cable::fabric_abilities(cables, Ports::of_hosts([cables.len()]));
+    event_abilities(link_abilities, Side::A, bond)
+        .refuse(
+            Ability::Raise(HostEventKind::Crash, Side::A),
+            WHY_NO_RESTART,
+        )
+        .refuse(
+            Ability::Raise(HostEventKind::Reboot, Side::A),
+            WHY_NO_RESTART,
+        )
 }
 
 /// An IPv4 and an IPv6 address in each subnet.

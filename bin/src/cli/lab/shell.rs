@@ -19,10 +19,10 @@ use crate::cli::signals::Interrupts;
 
 /// The key that quits: Ctrl-], as in telnet. Ctrl-C is sent to the guest, and a hung guest does not
 /// react to it.
-const ESCAPE: u8 = 0x1d;
-/// How often the kernel's log is looked at.
+const ESCAPE_KEY: u8 = 0x1d;
+/// How often the kernel's log is checked for new lines.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
-const PROMPT: &str = "command -v bash >/dev/null && exec bash; exec sh";
+const INTERACTIVE_SHELL: &str = "command -v bash >/dev/null && exec bash; exec sh";
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct ShellArguments {
@@ -82,10 +82,10 @@ impl ShellArguments {
 
     fn attach(&self, guest: &Guest, quit: &Arc<AtomicBool>) -> Result<Exit, Failure> {
         let mut command = match self.command.is_empty() {
-            true => Command::new(["sh", "-c", PROMPT]),
+            true => Command::new(["sh", "-c", INTERACTIVE_SHELL]),
             false => Command::new(&self.command),
         };
-        let terminal = RawTerminal::take();
+        let terminal = RawTerminal::enable();
         if let Some(terminal) = &terminal {
             note("Ctrl-] stops the guest\r");
             let (rows, columns) = terminal.size();
@@ -116,7 +116,7 @@ fn send_input(process: &Process, escape: Option<&AtomicBool>) {
         while let Ok(len @ 1..) = io::stdin().read(&mut chunk) {
             let chunk = chunk[..len].to_vec();
             match escape {
-                Some(quit) if chunk.contains(&ESCAPE) => {
+                Some(quit) if chunk.contains(&ESCAPE_KEY) => {
                     return quit.store(true, Ordering::Relaxed);
                 }
                 Some(_) => drop(sender.try_send(chunk)),
@@ -161,7 +161,7 @@ fn show_output(
 /// Shows the kernel's messages on standard error as they come.
 struct KernelLogPrinter<'a> {
     console: &'a Console,
-    shown: usize,
+    bytes_shown: usize,
     line_end: &'static str,
 }
 
@@ -170,14 +170,14 @@ impl<'a> KernelLogPrinter<'a> {
         let line_end = if is_raw { "\r\n" } else { "\n" };
         Self {
             console,
-            shown: console.text_from(0).len(),
+            bytes_shown: console.text_from(0).len(),
             line_end,
         }
     }
 
     fn show(&mut self) {
-        let text = self.console.text_from(self.shown);
-        self.shown += text.len();
+        let text = self.console.text_from(self.bytes_shown);
+        self.bytes_shown += text.len();
         let _ = io::stderr().write_all(text.replace('\n', self.line_end).as_bytes());
     }
 

@@ -9,7 +9,7 @@ pub(super) struct RawTerminal(Termios);
 
 impl RawTerminal {
     /// `None` unless both input and output are a terminal.
-    pub(super) fn take() -> Option<Self> {
+    pub(super) fn enable() -> Option<Self> {
         let before = tcgetattr(io::stdin())
             .ok()
             .filter(|_| io::stdout().is_terminal())?;
@@ -19,7 +19,7 @@ impl RawTerminal {
         Some(Self(before))
     }
 
-    /// Rows and columns.
+    /// The terminal's size, as rows and columns.
     pub(super) fn size(&self) -> (u16, u16) {
         console::Term::stdout().size()
     }

@@ -97,18 +97,20 @@ where
 
 impl CtlArguments {
     pub(in crate::cli) fn run(self) -> Result<Status, Failure> {
-        let quiet = |_: Value| Vec::new();
+        let no_output = |_: Value| Vec::new();
         let rule_table = |list: RuleList| output::rules(&list.rules);
         let summary = |stats: Stats| output::summary(&stats);
         match self.command.clone() {
             CtlCommand::Add { words } => self.add(words.join(" ")),
             CtlCommand::Remove { name } => {
-                self.ask(ControlRequest::Remove { name }, warn_of_unfired)
+                self.request_and_print(ControlRequest::Remove { name }, warn_of_unfired)
             }
-            CtlCommand::Release { name } => self.ask(ControlRequest::Release { name }, quiet),
-            CtlCommand::List => self.ask(ControlRequest::List {}, rule_table),
-            CtlCommand::Clear => self.ask(ControlRequest::Clear {}, warn_of_unfired),
-            CtlCommand::Stats => self.ask(ControlRequest::Stats {}, summary),
+            CtlCommand::Release { name } => {
+                self.request_and_print(ControlRequest::Release { name }, no_output)
+            }
+            CtlCommand::List => self.request_and_print(ControlRequest::List {}, rule_table),
+            CtlCommand::Clear => self.request_and_print(ControlRequest::Clear {}, warn_of_unfired),
+            CtlCommand::Stats => self.request_and_print(ControlRequest::Stats {}, summary),
             CtlCommand::Events => self.events(),
             CtlCommand::Link {
                 action,
@@ -122,7 +124,7 @@ impl CtlArguments {
                     nic,
                     length,
                 };
-                self.ask(request, quiet)
+                self.request_and_print(request, no_output)
             }
             CtlCommand::Wait {
                 name,
@@ -139,7 +141,7 @@ impl CtlArguments {
                         hits,
                         timeout: Some(timeout),
                     };
-                    self.ask(request, quiet)
+                    self.request_and_print(request, no_output)
                 }
             },
         }?;
@@ -148,24 +150,25 @@ impl CtlArguments {
 
     fn connect(&self) -> Result<ControlClient, Failure> {
         let connected = ControlClient::connect(self.socket.as_deref(), GREETING_TIMEOUT);
-        connected.map(|(client, _)| client).map_err(failure)
+        connected.map(|(client, _)| client).map_err(client_failure)
     }
 
-    fn ask<T: DeserializeOwned>(
+    fn request_and_print<T: DeserializeOwned>(
         &self,
         request: ControlRequest,
         text: impl FnOnce(T) -> Vec<String>,
     ) -> Result<(), Failure> {
-        let reply: Value = self.connect()?.request(&request).map_err(failure)?;
-        let unknown = |cause| Failure::cannot_run(format!("cannot read the reply: {cause}"));
-        let result = T::deserialize(&reply).map_err(unknown)?;
+        let reply: Value = self.connect()?.request(&request).map_err(client_failure)?;
+        let unreadable_reply =
+            |cause| Failure::cannot_run(format!("cannot read the reply: {cause}"));
+        let result = T::deserialize(&reply).map_err(unreadable_reply)?;
         output::report(self.json, &reply, || text(result)).map(drop)
     }
 
     fn add(&self, rule: String) -> Result<(), Failure> {
-        // The instance would refuse it too, but without pointing at the place.
+        // The instance would refuse a bad rule too, but its error would not point at the mistake.
         parse_rule(&rule)?;
-        self.ask(ControlRequest::Add { rule }, |added: Added| {
+        self.request_and_print(ControlRequest::Add { rule }, |added: Added| {
             for text in added.notes {
                 note(format_args!("note: {text}"));
             }
@@ -177,12 +180,12 @@ impl CtlArguments {
         let mut client = self.connect()?;
         client
             .request::<Value>(&ControlRequest::Events {})
-            .map_err(failure)?;
+            .map_err(client_failure)?;
         note("listening for events");
-        while let Some(line) = client.next_line().map_err(failure)? {
+        while let Some(line) = client.next_line().map_err(client_failure)? {
             // A newer instance may have kinds of event that this program has no words for.
             let event = serde_json::from_value::<TimedEvent>(line.clone());
-            let text = event.map_or_else(|_| line.to_string(), |it| output::notice(&it));
+            let text = event.map_or_else(|_| line.to_string(), |it| output::event_line(&it));
             if !output::report(self.json, &line, || vec![text])? {
                 break;
             }
@@ -193,8 +196,8 @@ impl CtlArguments {
     fn wait_ready(&self, timeout: Duration) -> Result<(), Failure> {
         let started = Instant::now();
         loop {
-            let left = timeout.saturating_sub(started.elapsed());
-            match ControlClient::connect(self.socket.as_deref(), left.max(POLL_INTERVAL)) {
+            let time_left = timeout.saturating_sub(started.elapsed());
+            match ControlClient::connect(self.socket.as_deref(), time_left.max(POLL_INTERVAL)) {
                 Ok((_, greeting)) => {
                     return output::report(self.json, &greeting, Vec::new).map(drop);
                 }
@@ -202,7 +205,7 @@ impl CtlArguments {
                     return Err(Failure::new(Status::NotAsExpected, error));
                 }
                 Err(ClientError::NotRunning { .. }) => std::thread::sleep(POLL_INTERVAL),
-                Err(error) => return Err(failure(error)),
+                Err(error) => return Err(client_failure(error)),
             }
         }
     }
@@ -217,7 +220,7 @@ fn warn_of_unfired(list: RuleList) -> Vec<String> {
     Vec::new()
 }
 
-fn failure(error: ClientError) -> Failure {
+fn client_failure(error: ClientError) -> Failure {
     let status = match &error {
         ClientError::Refused(refusal) => match refusal.kind {
             RefusalKind::BadRequest | RefusalKind::Refused => Status::BadInput,

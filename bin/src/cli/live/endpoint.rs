@@ -28,12 +28,12 @@ pub(in crate::cli) struct Serve {
 
 impl Serve {
     pub(in crate::cli) fn run(self) -> Result<Status, Failure> {
-        let services = self.services.iter().map(|name| service(name));
+        let services = self.services.iter().map(|name| parse_service(name));
         let services = services.collect::<Result<Vec<_>, _>>()?;
         let (preparation, standby) = prepare(&self.port, &self.faults)?;
         let instance = Instance::new("serve", standby.handle());
         for (name, service) in self.services.iter().zip(services) {
-            start(&instance, name, service)?;
+            start_app(&instance, name, service)?;
         }
         let session = preparation.launch(standby, instance)?;
         session.announce(format_args!(
@@ -41,21 +41,21 @@ impl Serve {
             self.services.join(", "),
             self.port.place()
         ));
-        session.follow(|event| *event == DriverEvent::AppEnded);
+        session.log_events_until(|event| *event == DriverEvent::AppEnded);
         session.finish()
     }
 }
 
-fn service(text: &str) -> Result<Box<dyn App>, Failure> {
+fn parse_service(text: &str) -> Result<Box<dyn App>, Failure> {
     let (name, port) = text
         .split_once(':')
         .map_or((text, None), |(name, port)| (name, Some(port)));
-    let wrong = |_| {
+    let bad_port = |_| {
         Failure::bad_input(format!(
             "{text:?} has no port after its colon; give one from 0 to 65535"
         ))
     };
-    let port = port.map(str::parse).transpose().map_err(wrong)?;
+    let port = port.map(str::parse).transpose().map_err(bad_port)?;
     apps::service(name, port, &[]).map_err(Failure::bad_input)
 }
 
@@ -64,7 +64,7 @@ pub(in crate::cli) struct Connect {
     /// The client: rping, for a peer that runs `rping -s`; traffic; or rmpp-flood
     name: String,
     /// The peer's address; with a port, put an IPv6 address in brackets
-    #[arg(value_name = "PEER[:PORT]", value_parser = peer)]
+    #[arg(value_name = "PEER[:PORT]", value_parser = parse_peer)]
     peer: (IpAddr, Option<u16>),
     /// How many pings or messages to send [default for rping: 10]
     #[arg(long, value_name = "N")]
@@ -78,7 +78,7 @@ pub(in crate::cli) struct Connect {
     faults: FaultOptions,
 }
 
-fn peer(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
+fn parse_peer(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
     let with_port = text
         .parse()
         .map(|peer: SocketAddr| (peer.ip(), Some(peer.port())));
@@ -93,15 +93,15 @@ impl Connect {
         let instance = Instance::new("connect", standby.handle());
         // A client would spend its retries on a `qemu:` link that has no guest yet.
         if let Some(client) = client.take_if(|_| standby.handle().traffic()[0].connected) {
-            start(&instance, &self.name, client)?;
+            start_app(&instance, &self.name, client)?;
         }
         let session = preparation.launch(standby, instance)?;
         let (name, peer, place) = (&self.name, self.peer.0, self.port.place());
         session.announce(format_args!("{name} to {peer} from {place}"));
         if let Some(client) = client.filter(|_| wait_for_guest(&session)) {
-            start(&session.instance, name, client)?;
+            start_app(&session.instance, name, client)?;
         }
-        let has_ended = session.follow(|event| *event == DriverEvent::AppEnded);
+        let has_ended = session.log_events_until(|event| *event == DriverEvent::AppEnded);
         match session.finish()? {
             Status::AsExpected if !has_ended => Err(Failure::cannot_run(
                 "interrupted before --count was reached",
@@ -121,7 +121,7 @@ impl Connect {
 
 fn wait_for_guest(session: &LiveSession<Node>) -> bool {
     note("waiting for QEMU to connect");
-    session.follow(|event| {
+    session.log_events_until(|event| {
         matches!(
             event,
             DriverEvent::Link {
@@ -146,7 +146,7 @@ fn prepare<'a>(
     Ok((preparation, standby))
 }
 
-fn start(instance: &Instance<Node>, name: &str, app: Box<dyn App>) -> Result<(), Failure> {
+fn start_app(instance: &Instance<Node>, name: &str, app: Box<dyn App>) -> Result<(), Failure> {
     let refused = |cause| Failure::bad_input(format!("cannot start {name}: {cause}"));
     instance.start(name, app).map_err(refused)
 }

@@ -9,7 +9,7 @@ use rockfall_host::CarrierSpec;
 
 use super::Failure;
 
-/// The rules, and all that goes with them.
+/// The rules, and the flags for their seed, the capture, the control socket and the carrier.
 #[derive(Args)]
 #[command(next_help_heading = "Faults")]
 pub(in crate::cli) struct FaultOptions {
@@ -47,8 +47,8 @@ impl FaultOptions {
         self.rules.iter().map(|line| parse_rule(line)).collect()
     }
 
-    /// The default is random: with the same PSNs and ids, a peer would treat a restart as
-    /// duplicates of the last run.
+    /// The given seed, or else a random one: with the same PSNs and ids, a peer would treat a
+    /// restart as duplicates of the last run.
     pub(in crate::cli) fn seed_or_new(&self) -> u64 {
         (self.seed).unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32))
     }

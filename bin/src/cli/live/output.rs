@@ -9,7 +9,8 @@ use serde::Serialize;
 use super::Failure;
 use crate::cli::text::{json_line, note, one_line, print_if_read};
 
-/// Prints a result, as one line of JSON or as lines of text. False if the reader has left.
+/// Prints a result, as one line of JSON or as lines of text. Returns `false` if standard output is
+/// closed.
 pub(super) fn report(
     json: bool,
     value: &impl Serialize,
@@ -21,14 +22,14 @@ pub(super) fn report(
     })
 }
 
-pub(super) fn notice(notice: &TimedEvent) -> String {
-    format!("{:11.6}  {}", notice.time, notice.event)
+pub(super) fn event_line(timed_event: &TimedEvent) -> String {
+    format!("{:11.6}  {}", timed_event.time, timed_event.event)
 }
 
 /// The apps, the links and the rules, and then the counters that are not zero.
 pub(super) fn summary(stats: &Stats) -> Vec<String> {
-    let mut lines: Vec<_> = stats.apps.iter().map(app).collect();
-    lines.extend(stats.links.iter().map(link));
+    let mut lines: Vec<_> = stats.apps.iter().map(app_line).collect();
+    lines.extend(stats.links.iter().map(link_line));
     if !stats.rules.is_empty() {
         lines.push(String::new());
         lines.extend(rules(&stats.rules));
@@ -42,12 +43,12 @@ pub(super) fn summary(stats: &Stats) -> Vec<String> {
     lines
 }
 
-fn app(app: &AppReport) -> String {
+fn app_line(app: &AppReport) -> String {
     let counts = Vec::from_iter(app.counts.iter().map(|(name, n)| format!("{name}={n}")));
     format!("{}: {}", app.name, counts.join(" "))
 }
 
-fn link(link: &LinkStatus) -> String {
+fn link_line(link: &LinkStatus) -> String {
     let (side, name, traffic) = (&link.side, &link.link, link.traffic);
     let mut parts = vec![format!(
         "{} frames in, {} out",
@@ -69,13 +70,13 @@ fn link(link: &LinkStatus) -> String {
         (link.paused, "paused"),
         (!link.connected, "no guest"),
     ];
-    for (holds, state) in states {
-        parts.extend(holds.then(|| state.to_owned()));
+    for (is_in_state, state) in states {
+        parts.extend(is_in_state.then(|| state.to_owned()));
     }
     format!("link {side} ({name}): {}", parts.join(", "))
 }
 
-/// A table, with a heading.
+/// The rules as a table, with a heading.
 pub(in crate::cli) fn rules(rules: &[RuleReport]) -> Vec<String> {
     let widths = rules.iter().map(|rule| rule.name.len());
     let width = widths.fold("NAME".len(), usize::max);

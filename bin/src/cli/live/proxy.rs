@@ -22,7 +22,7 @@ pub(in crate::cli) struct ProxyArguments {
 impl ProxyArguments {
     pub(in crate::cli) fn run(self) -> Result<Status, Failure> {
         let (a, b) = match &self.links[..] {
-            [a, b] if !is_same(a, b) => (a, b),
+            [a, b] if !is_same_interface(a, b) => (a, b),
             _ => {
                 return Err(Failure::bad_input(
                     "a proxy joins two different links; give --link twice",
@@ -47,13 +47,13 @@ impl ProxyArguments {
         session.announce(format_args!(
             "forwarding between {a} (side a) and {b} (side b)"
         ));
-        session.follow(|_| false);
+        session.log_events_until(|_| false);
         session.finish()
     }
 }
 
 /// `tap:x` and `raw:x` are two ends of one interface, and frames would go round for ever.
-fn is_same(a: &LinkSpec, b: &LinkSpec) -> bool {
+fn is_same_interface(a: &LinkSpec, b: &LinkSpec) -> bool {
     use LinkSpec::{Raw, Tap, Udp};
     match (a, b) {
         (Tap(a) | Raw(a), Tap(b) | Raw(b)) => a == b,

@@ -92,9 +92,9 @@ fn is_logged(event: &DriverEvent) -> bool {
     )
 }
 
-fn log(notice: &TimedEvent) {
-    if notice.event != DriverEvent::AppEnded {
-        note(output::notice(notice));
+fn log(timed_event: &TimedEvent) {
+    if timed_event.event != DriverEvent::AppEnded {
+        note(output::event_line(timed_event));
     }
 }
 
@@ -116,18 +116,18 @@ struct FinalStats {
 }
 
 impl<E: Engine> LiveSession<'_, E> {
-    pub(super) fn announce(&self, doing: impl std::fmt::Display) {
+    pub(super) fn announce(&self, activity: impl std::fmt::Display) {
         let (seed, socket) = (self.seed, self.server.path().display());
         note(format_args!(
-            "ready: {doing} (seed {seed}, control socket {socket})"
+            "ready: {activity} (seed {seed}, control socket {socket})"
         ));
     }
 
-    /// Logs what happens until an event that `ends` the wait. False if the driver stopped first.
-    pub(super) fn follow(&self, ends: impl Fn(&DriverEvent) -> bool) -> bool {
-        while let Ok(Some(notice)) = self.events.next(Duration::MAX) {
-            log(&notice);
-            if ends(&notice.event) {
+    /// Logs events until `is_last` accepts one. Returns `false` if the driver stopped first.
+    pub(super) fn log_events_until(&self, is_last: impl Fn(&DriverEvent) -> bool) -> bool {
+        while let Ok(Some(timed_event)) = self.events.next(Duration::MAX) {
+            log(&timed_event);
+            if is_last(&timed_event.event) {
                 return true;
             }
         }
@@ -138,8 +138,8 @@ impl<E: Engine> LiveSession<'_, E> {
     pub(super) fn finish(self) -> Result<Status, Failure> {
         let stopped = self.driver.stop();
         drop(self.server);
-        while let Ok(Some(notice)) = self.events.next(Duration::ZERO) {
-            log(&notice);
+        while let Ok(Some(timed_event)) = self.events.next(Duration::ZERO) {
+            log(&timed_event);
         }
         let report = FinalStats {
             seed: self.seed,

@@ -38,7 +38,7 @@ pub(in crate::cli) fn list(json: bool) -> Result<Status, Failure> {
 
 fn row(scenario: &Scenario) -> Vec<String> {
     let takes = scenario.takes.map(duration::write);
-    let on = match (place(scenario), scenario.peers) {
+    let on = match (default_place(scenario), scenario.peers) {
         ("vm", guests @ 2..) => format!("{guests} vms"),
         (place, _) => place.to_owned(),
     };
@@ -52,7 +52,7 @@ fn row(scenario: &Scenario) -> Vec<String> {
     cells.map(String::from).to_vec()
 }
 
-fn place(scenario: &Scenario) -> &'static str {
+fn default_place(scenario: &Scenario) -> &'static str {
     match scenario.peers {
         0 => "sim",
         _ if runs_under_exec(scenario) => "exec",
@@ -69,7 +69,7 @@ fn describe(scenario: &Scenario) -> serde_json::Value {
         "name": scenario.name,
         "title": scenario.title,
         "about": scenario.about,
-        "on": place(scenario),
+        "on": default_place(scenario),
         "guests": scenario.peers,
         "seconds": scenario.takes.map(|takes| takes.as_secs_f64()),
         "fidelity": scenario.fidelity,
@@ -96,7 +96,8 @@ pub(in crate::cli) fn check(files: &[PathBuf], json: bool) -> Result<Status, Fai
         print_descriptions(&valid)?;
     } else {
         for (file, scenario) in &valid {
-            let (file, place, verdict) = (file.display(), place(scenario), scenario.verdict);
+            let (file, place, verdict) =
+                (file.display(), default_place(scenario), scenario.verdict);
             let line = format!("{file}: no mistakes; runs on {place}, and expects {verdict}\n");
             print(&printable(&line))?;
         }

@@ -1,4 +1,4 @@
-//! From the arguments to the list of runs. All that can be refused is refused here, before any run.
+//! Turns the arguments into the list of runs. Bad arguments are refused here, before any run.
 
 use std::io::IsTerminal;
 
@@ -41,7 +41,7 @@ pub(super) fn plan(
     let with_peers = match &arguments.on {
         Some(On::Link(link)) => vec![(
             link.to_string(),
-            Place::Machine(machine(link, &arguments.remote)?),
+            Place::Machine(remote_machine(link, &arguments.remote)?),
         )],
         Some(On::Sim) => simulator.to_vec(),
         Some(On::Exec) => exec.to_vec(),
@@ -52,7 +52,7 @@ pub(super) fn plan(
     for ((source, settings, scenario), named) in scenarios.into_iter().zip(&arguments.scenarios) {
         if matches!(arguments.on, Some(On::Link(_))) && !arguments.remote.yes && scenario.peers == 1
         {
-            confirm(&scenario)?;
+            confirm_risk(&scenario)?;
         }
         let places = match arguments.on {
             None if scenario.peers == 0 => &simulator[..],
@@ -117,17 +117,18 @@ fn read_scenarios(arguments: &RunArguments) -> Result<Vec<(Source, Settings, Sce
 /// A flag that would be ignored is refused, or the user might believe that another kernel was tested.
 fn check_flags_apply(arguments: &RunArguments, wants_kernel: bool) -> Result<(), Failure> {
     let on_link = matches!(arguments.on, Some(On::Link(_)));
-    let boots = matches!(arguments.on, Some(On::Vm)) || (arguments.on.is_none() && wants_kernel);
-    let only_yes = RemoteArgs {
+    let boots_guests =
+        matches!(arguments.on, Some(On::Vm)) || (arguments.on.is_none() && wants_kernel);
+    let default_but_yes = RemoteArgs {
         yes: arguments.remote.yes,
         ..RemoteArgs::default()
     };
-    if !on_link && arguments.remote != only_yes {
+    if !on_link && arguments.remote != default_but_yes {
         return Err(Failure::bad_input(
             "--ip, --peer-* and --link-*-cmd describe a peer that is not ours; name the link to it, such as --on raw:eth1",
         ));
     }
-    match boots {
+    match boots_guests {
         true => Ok(()),
         false => refuse_lab_flags(&arguments.lab),
     }
@@ -157,7 +158,7 @@ pub(super) fn guests(
     printer: &mut ProgressPrinter,
 ) -> Result<Vec<(String, Place)>, Failure> {
     let place = |spec: &rockfall_lab::KernelSpec| {
-        let kernel = match lab.obtain(spec, &mut |step| printer.preparing(&step.to_string())) {
+        let kernel = match lab.obtain(spec, &mut |step| printer.show_preparing(&step.to_string())) {
             Err(lacks @ rockfall_lab::LabError::KernelLacks { .. }) => Err(lacks.to_string()),
             obtained => Ok(obtained?),
         };
@@ -175,7 +176,7 @@ pub(super) fn guests(
     lab.kernel_specs().iter().map(place).collect()
 }
 
-fn machine(link: &LinkSpec, remote: &RemoteArgs) -> Result<Machine, Failure> {
+fn remote_machine(link: &LinkSpec, remote: &RemoteArgs) -> Result<Machine, Failure> {
     let (Some(address), Some(peer), Some(shell)) =
         (remote.ip, remote.peer_ip, remote.peer_shell.clone())
     else {
@@ -203,7 +204,7 @@ fn machine(link: &LinkSpec, remote: &RemoteArgs) -> Result<Machine, Failure> {
     })
 }
 
-fn confirm(scenario: &Scenario) -> Result<(), Failure> {
+fn confirm_risk(scenario: &Scenario) -> Result<(), Failure> {
     let Some(risk) = scenario.risk else {
         return Ok(());
     };

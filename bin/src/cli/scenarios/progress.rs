@@ -1,7 +1,7 @@
 //! Prints each step on standard error as it runs.
 //!
 //! A step gets its line when it ends. Until then a terminal shows it beside a spinner, and a log
-//! gets a line now and then.
+//! gets a line every [`LOG_INTERVAL`].
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -33,38 +33,40 @@ impl ProgressPrinter {
         }
     }
 
-    pub(super) fn preparing(&mut self, text: &str) {
+    pub(super) fn show_preparing(&mut self, text: &str) {
         self.line(&format!("{:9}{text}", ""));
         self.spin("");
     }
 
     pub(super) fn show(&mut self, progress: Progress) {
         match progress {
-            Progress::Preparing(text) => self.preparing(text),
+            Progress::Preparing(text) => self.show_preparing(text),
             Progress::Began(text) => {
                 self.step = text.to_owned();
                 self.spin(text);
             }
-            Progress::Waiting(seen) => self.waiting(seen),
-            Progress::Finding(at, title) => self.timed(at, &format!("kernel: {title}")),
+            Progress::Waiting(seen) => self.show_waiting(seen),
+            Progress::Finding(at, title) => self.timestamped_line(at, &format!("kernel: {title}")),
             Progress::Rule(rule) => {
-                self.timed(0.0, &format!("rule: {rule}"));
+                self.timestamped_line(0.0, &format!("rule: {rule}"));
                 for note in rule.notes() {
-                    self.timed(0.0, &format!("note: {note}"));
+                    self.timestamped_line(0.0, &format!("note: {note}"));
                 }
             }
-            Progress::Ended(step) => self.timed(step.at + step.seconds, &outcome(step)),
+            Progress::Ended(step) => {
+                self.timestamped_line(step.at + step.seconds, &step_outcome_text(step))
+            }
         }
     }
 
     /// Takes the spinner away, so that a result can be printed.
-    pub(super) fn pause(&mut self) {
+    pub(super) fn clear_spinner(&mut self) {
         if let Some(spinner) = self.spinner.take() {
             spinner.finish_and_clear();
         }
     }
 
-    fn waiting(&mut self, seen: &str) {
+    fn show_waiting(&mut self, seen: &str) {
         let interval = if self.spinner.is_some() {
             SPINNER_INTERVAL
         } else {
@@ -84,7 +86,7 @@ impl ProgressPrinter {
         }
     }
 
-    fn timed(&mut self, at: f64, text: &str) {
+    fn timestamped_line(&mut self, at: f64, text: &str) {
         if self.shows_steps {
             self.line(&format!("{at:5.1} s  {text}"));
         }
@@ -109,7 +111,7 @@ impl ProgressPrinter {
 
 impl Drop for ProgressPrinter {
     fn drop(&mut self) {
-        self.pause();
+        self.clear_spinner();
     }
 }
 
@@ -122,7 +124,7 @@ fn spinner() -> ProgressBar {
 }
 
 /// The step's text, with what the step saw. A bare count is omitted, as the text has it already.
-fn outcome(step: &record::RecordedStep) -> String {
+fn step_outcome_text(step: &record::RecordedStep) -> String {
     match step.seen.as_deref().and_then(|seen| seen.lines().next()) {
         Some(seen) if !step.ok => format!("{}: FAILED: {seen}", step.text),
         Some(seen) if seen.parse::<u64>().is_err() && !step.text.ends_with(seen) => {

@@ -1,4 +1,4 @@
-//! `run`: running each scenario in each place, and summing the runs up.
+//! `run`: running each scenario in each place, and printing a summary.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -76,10 +76,10 @@ fn run_all(arguments: &RunArguments) -> Result<Vec<Record>, Failure> {
         entries: Vec::new(),
     };
     write_junit(arguments, &[])?;
-    let ran = cells.iter().try_for_each(|cell| series.repeat(cell));
-    series.printer.pause();
+    let result = cells.iter().try_for_each(|cell| series.repeat(cell));
+    series.printer.clear_spinner();
     series.print_summary()?;
-    ran?;
+    result?;
     Ok(series.entries.into_iter().map(|it| it.record).collect())
 }
 
@@ -116,7 +116,7 @@ impl RunSeries<'_> {
     }
 
     fn run(&mut self, cell: &TableCell, round: u32) -> Result<Record, Failure> {
-        let (label, subfolder) = names(cell, round, self.arguments.repeat);
+        let (label, subfolder) = label_and_subfolder(cell, round, self.arguments.repeat);
         let control = if cell.settings.control {
             " (the control)"
         } else {
@@ -143,7 +143,7 @@ impl RunSeries<'_> {
             interrupted: &self.interrupted,
         };
         let record = run.run(&mut |progress| self.printer.show(progress))?.record;
-        self.printer.pause();
+        self.printer.clear_spinner();
         if !self.is_single && !self.arguments.json {
             print(&format!(
                 "{}: {}",
@@ -178,18 +178,18 @@ impl RunSeries<'_> {
 }
 
 /// The label of a run in the output, and the name of its subfolder.
-fn names(cell: &TableCell, round: u32, repeat: u32) -> (String, String) {
+fn label_and_subfolder(cell: &TableCell, round: u32, repeat: u32) -> (String, String) {
     let (name, place, number) = (cell.source.name(), &cell.column, round + 1);
-    let short = place
+    let short_place = place
         .rsplit('/')
         .find(|part| !part.is_empty())
         .unwrap_or_default();
     let digits = repeat.to_string().len();
     match repeat {
-        1 => (name.to_owned(), format!("{name}-{short}")),
+        1 => (name.to_owned(), format!("{name}-{short_place}")),
         _ => (
             format!("{name}, run {number} of {repeat}"),
-            format!("{name}-{short}-{number:0digits$}"),
+            format!("{name}-{short_place}-{number:0digits$}"),
         ),
     }
 }

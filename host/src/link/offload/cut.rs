@@ -3,15 +3,17 @@
 use etherparse::checksum::Sum16BitWords;
 
 use super::{
-    GSO_NONE, GSO_TCP_V4, GSO_TCP_V6, GSO_UDP, HeaderLayout, Offload, UDP_CHECKSUM, UDP_HEADER, put,
+    GSO_NONE, GSO_TCP_V4, GSO_TCP_V6, GSO_UDP, HeaderLayout, Offload, UDP_CHECKSUM_OFFSET,
+    UDP_HEADER_LEN, put_u16,
 };
 
-const TCP_CHECKSUM: usize = 16;
+const TCP_CHECKSUM_OFFSET: usize = 16;
 const TCP_FIN_PSH: u8 = 0x09;
 const TCP_CWR: u8 = 0x80;
 
 impl Offload {
-    /// Emits the frames that `frame` stands for. `None` if it is not what the header says.
+    /// Emits the frames that `frame` stands for. `None` if `frame` does not match the offload
+    /// header.
     ///
     /// No payload is copied: each segment's headers are written over the end of the one before.
     pub(in crate::link) fn finish(
@@ -24,7 +26,7 @@ impl Offload {
             if self.needs_checksum {
                 // The field already holds the sum of the pseudo-header.
                 let transport = frame.get_mut(self.transport..)?;
-                seal(transport, self.checksum, Sum16BitWords::new())?;
+                write_checksum(transport, self.checksum, Sum16BitWords::new())?;
             }
             emit(frame);
             return Some(());
@@ -68,7 +70,7 @@ impl SegmentRun {
         }
         let header = match is_tcp {
             true => usize::from(frame.get(transport + 12)? >> 4).max(5) * 4,
-            false => UDP_HEADER,
+            false => UDP_HEADER_LEN,
         };
         Some(Self {
             is_tcp,
@@ -88,26 +90,26 @@ impl SegmentRun {
             transport[4..8].copy_from_slice(&sequence.to_be_bytes());
             transport[13] &= !(if is_last { 0 } else { TCP_FIN_PSH });
             transport[13] &= !(if index == 0 { 0 } else { TCP_CWR });
-            (libc::IPPROTO_TCP, TCP_CHECKSUM)
+            (libc::IPPROTO_TCP, TCP_CHECKSUM_OFFSET)
         } else {
-            put(transport, 4, transport.len() as u16);
-            (libc::IPPROTO_UDP, UDP_CHECKSUM)
+            put_u16(transport, 4, transport.len() as u16);
+            (libc::IPPROTO_UDP, UDP_CHECKSUM_OFFSET)
         };
-        put(transport, checksum, 0);
+        put_u16(transport, checksum, 0);
         // RoCE has its ICRC instead.
         if is_roce {
             return Some(());
         }
-        seal(
+        write_checksum(
             transport,
             checksum,
-            layout.pseudo_header(headers, protocol, len),
+            layout.pseudo_header_sum(headers, protocol, len),
         )
     }
 }
 
 /// Adds `bytes` to `sum`, and stores the Internet checksum at `at`.
-fn seal(bytes: &mut [u8], at: usize, sum: Sum16BitWords) -> Option<()> {
+fn write_checksum(bytes: &mut [u8], at: usize, sum: Sum16BitWords) -> Option<()> {
     let checksum = sum.add_slice(bytes).to_ones_complement_with_no_zero();
     bytes
         .get_mut(at..at + 2)?
@@ -119,7 +121,7 @@ fn seal(bytes: &mut [u8], at: usize, sum: Sum16BitWords) -> Option<()> {
 mod tests {
     use etherparse::{IpHeaders, Ipv4Header, PacketBuilder, PacketBuilderStep};
 
-    use super::super::HEADER;
+    use super::super::VNET_HEADER_LEN;
     use super::*;
 
     fn ip(v4: bool, id: u16) -> PacketBuilderStep<IpHeaders> {
@@ -154,7 +156,7 @@ mod tests {
         let offload = Offload {
             segmentation,
             segment_size: 4,
-            ..Offload::parse(&[0; HEADER])
+            ..Offload::parse(&[0; VNET_HEADER_LEN])
         };
         let mut frames = Vec::new();
         offload.finish(&mut frame, &mut Vec::new(), &mut |frame| {

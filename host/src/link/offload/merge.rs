@@ -7,11 +7,12 @@
 use etherparse::checksum::Sum16BitWords;
 
 use super::{
-    HEADER, HeaderLayout, IPV4_HEADER, IPV6_HEADER, Offload, UDP_CHECKSUM, UDP_HEADER, get, put,
+    HeaderLayout, IPV4_HEADER_LEN, IPV6_HEADER_LEN, Offload, UDP_CHECKSUM_OFFSET, UDP_HEADER_LEN,
+    VNET_HEADER_LEN, get_u16, put_u16,
 };
 
 /// Ethernet with two tags, IPv6 and UDP.
-const LONGEST_HEADERS: usize = 22 + IPV6_HEADER + UDP_HEADER;
+const MAX_HEADERS_LEN: usize = 22 + IPV6_HEADER_LEN + UDP_HEADER_LEN;
 
 /// What an interface takes in one run.
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ impl RunLimits {
     }
 
     /// The longest run that `frames` begins with: its head, and how many frames it has, at least 2.
-    pub(in crate::link) fn run_of(self, frames: &[&[u8]]) -> Option<(Head, usize)> {
+    pub(in crate::link) fn leading_run(self, frames: &[&[u8]]) -> Option<(Head, usize)> {
         let [first, rest @ ..] = frames else {
             return None;
         };
@@ -48,7 +49,7 @@ impl RunLimits {
         if !is_plain_roce(layout, first) || first.len() - layout.ip > self.mtu {
             return None;
         }
-        let headers = layout.transport + UDP_HEADER;
+        let headers = layout.transport + UDP_HEADER_LEN;
         let (mut count, mut len) = (1, first.len());
         for frame in rest.iter().take(self.segments.saturating_sub(1)) {
             let fits = frame.len() <= first.len() && len + frame.len() <= self.bytes + headers;
@@ -67,72 +68,81 @@ impl RunLimits {
 /// Whether the frame is RoCE with a payload, true lengths and checksums, and nothing after it.
 fn is_plain_roce(layout: HeaderLayout, frame: &[u8]) -> bool {
     let HeaderLayout { ip, transport, .. } = layout;
-    let (headers, len) = (transport + UDP_HEADER, frame.len());
-    if headers > LONGEST_HEADERS || len <= headers {
+    let (headers, len) = (transport + UDP_HEADER_LEN, frame.len());
+    if headers > MAX_HEADERS_LEN || len <= headers {
         return false;
     }
-    let holds = |at, value: usize| get(frame, at).map(usize::from) == Some(value);
+    let field_equals = |at, value: usize| get_u16(frame, at).map(usize::from) == Some(value);
     let udp = libc::IPPROTO_UDP as u8;
     let is_ip_plain = if layout.is_v4 {
         let sum = Sum16BitWords::new().add_slice(&frame[ip..transport]);
         let is_whole = frame[ip + 6] & 0x3f == 0 && frame[ip + 7] == 0;
-        (transport - ip == IPV4_HEADER && frame[ip + 9] == udp && is_whole)
-            && (holds(ip + 2, len - ip) && sum.ones_complement() == 0)
+        (transport - ip == IPV4_HEADER_LEN && frame[ip + 9] == udp && is_whole)
+            && (field_equals(ip + 2, len - ip) && sum.ones_complement() == 0)
     } else {
-        frame[ip + 6] == udp && holds(ip + 4, len - transport)
+        frame[ip + 6] == udp && field_equals(ip + 4, len - transport)
     };
     is_ip_plain
         && layout.is_for_roce(frame)
-        && holds(transport + 4, len - transport)
-        && holds(transport + UDP_CHECKSUM, 0)
+        && field_equals(transport + 4, len - transport)
+        && field_equals(transport + UDP_CHECKSUM_OFFSET, 0)
 }
 
-/// Whether `frame` has the headers that the kernel gives the segment `later` places after `first`.
-fn follows(layout: HeaderLayout, first: &[u8], later: usize, frame: &[u8]) -> bool {
+/// Whether `frame` has the headers that the kernel gives that segment of the run that `first`
+/// begins.
+fn follows(layout: HeaderLayout, first: &[u8], segment_index: usize, frame: &[u8]) -> bool {
     let (ip, ports_end) = (layout.ip, layout.transport + 4);
     let same = |from, to| first[from..to] == frame[from..to];
     if !layout.is_v4 {
         return same(0, ip + 4) && same(ip + 6, ports_end);
     }
-    let id = get(first, ip + 4).map(|id| id.wrapping_add(later as u16));
-    get(frame, ip + 4) == id && same(0, ip + 2) && same(ip + 6, ip + 10) && same(ip + 12, ports_end)
+    let id = get_u16(first, ip + 4).map(|id| id.wrapping_add(segment_index as u16));
+    get_u16(frame, ip + 4) == id
+        && same(0, ip + 2)
+        && same(ip + 6, ip + 10)
+        && same(ip + 12, ports_end)
 }
 
-/// What goes before the UDP payloads of a run: the offload header, and the headers of them all.
+/// What goes before the UDP payloads of a run: the offload header, and the headers that all
+/// segments share.
 #[derive(Clone, Copy)]
 pub(in crate::link) struct Head {
-    bytes: [u8; HEADER + LONGEST_HEADERS],
+    bytes: [u8; VNET_HEADER_LEN + MAX_HEADERS_LEN],
     len: usize,
 }
 
 impl Head {
-    /// For a whole frame that is UDP, and that is to be cut into payloads of `segment_size`.
+    /// The head of a whole UDP frame that is to be cut into payloads of `segment_size`.
     pub(in crate::link) fn of_frame(frame: &[u8], segment_size: usize) -> Option<Self> {
         let fits =
-            |it: &HeaderLayout| it.transport + UDP_HEADER <= LONGEST_HEADERS.min(frame.len());
+            |it: &HeaderLayout| it.transport + UDP_HEADER_LEN <= MAX_HEADERS_LEN.min(frame.len());
         let layout = HeaderLayout::of(frame).filter(fits)?;
         Some(Self::new(layout, frame, frame.len(), segment_size))
     }
 
-    /// For a frame that is sent alone. The header length covers the whole frame, so that the kernel
-    /// keeps it in one buffer, and need not copy it again for a NIC without scatter-gather.
+    /// The head of a frame that is sent alone. The header length covers the whole frame, so that
+    /// the kernel keeps it in one buffer, and need not copy it again for a NIC without
+    /// scatter-gather.
     pub(in crate::link) fn of_single(frame: &[u8]) -> Self {
-        let mut bytes = [0; HEADER + LONGEST_HEADERS];
+        let mut bytes = [0; VNET_HEADER_LEN + MAX_HEADERS_LEN];
         bytes[2..4].copy_from_slice(&u16::try_from(frame.len()).unwrap_or(0).to_ne_bytes());
-        Self { bytes, len: HEADER }
+        Self {
+            bytes,
+            len: VNET_HEADER_LEN,
+        }
     }
 
     fn new(layout: HeaderLayout, first: &[u8], run_len: usize, segment_size: usize) -> Self {
-        let (transport, mut bytes) = (layout.transport, [0; HEADER + LONGEST_HEADERS]);
-        let len = HEADER + transport + UDP_HEADER;
-        let (offload, headers) = bytes[..len].split_at_mut(HEADER);
-        offload.copy_from_slice(&Offload::of_udp(transport, segment_size, run_len));
+        let (transport, mut bytes) = (layout.transport, [0; VNET_HEADER_LEN + MAX_HEADERS_LEN]);
+        let len = VNET_HEADER_LEN + transport + UDP_HEADER_LEN;
+        let (offload, headers) = bytes[..len].split_at_mut(VNET_HEADER_LEN);
+        offload.copy_from_slice(&Offload::udp_run_header(transport, segment_size, run_len));
         headers.copy_from_slice(&first[..headers.len()]);
         layout.fix_ip(headers, run_len, 0);
-        put(headers, transport + 4, (run_len - transport) as u16);
+        put_u16(headers, transport + 4, (run_len - transport) as u16);
         // The kernel expects the sum of the pseudo-header, not yet inverted.
-        let sum = layout.pseudo_header(headers, libc::IPPROTO_UDP, run_len);
-        headers[transport + UDP_CHECKSUM..]
+        let sum = layout.pseudo_header_sum(headers, libc::IPPROTO_UDP, run_len);
+        headers[transport + UDP_CHECKSUM_OFFSET..]
             .copy_from_slice(&(!sum.ones_complement()).to_ne_bytes());
         Self { bytes, len }
     }
@@ -141,9 +151,9 @@ impl Head {
         &self.bytes[..self.len]
     }
 
-    /// What one of the run's frames adds to it.
+    /// The bytes of `frame` that follow this head.
     pub(in crate::link) fn payload_of<'a>(&self, frame: &'a [u8]) -> &'a [u8] {
-        &frame[self.len - HEADER..]
+        &frame[self.len - VNET_HEADER_LEN..]
     }
 }
 
@@ -155,7 +165,7 @@ mod tests {
 
     use super::*;
 
-    const ROOMY: RunLimits = RunLimits {
+    const LARGE_LIMITS: RunLimits = RunLimits {
         segments: 64,
         bytes: 65_535,
         mtu: 9000,
@@ -185,12 +195,12 @@ mod tests {
         lengths.iter().enumerate().map(frame).collect()
     }
 
-    /// The length of each run, once it is seen that cutting them gives the same frames.
-    fn runs(limits: RunLimits, frames: &[Vec<u8>]) -> Vec<usize> {
+    /// Returns the number of frames in each run, and asserts that cutting the runs restores them.
+    fn run_lengths(limits: RunLimits, frames: &[Vec<u8>]) -> Vec<usize> {
         let frames: Vec<_> = frames.iter().map(Vec::as_slice).collect();
         let (mut rest, mut counts) = (&frames[..], Vec::new());
         while !rest.is_empty() {
-            let run = limits.run_of(rest);
+            let run = limits.leading_run(rest);
             let count = run.map_or(1, |(_, count)| count);
             if let Some((head, _)) = run {
                 let payloads = rest[..count].iter().flat_map(|it| head.payload_of(it));
@@ -211,7 +221,7 @@ mod tests {
     fn a_run_ends_at_a_shorter_frame_and_before_a_longer() {
         for (v4, vlan) in [(true, None), (false, None), (true, Some(Vlan(5)))] {
             let frames = frames(v4, vlan, &[1024, 1024, 1024, 12, 0, 0, 256, 1024]);
-            assert_eq!(runs(ROOMY, &frames), [4, 2, 1, 1]);
+            assert_eq!(run_lengths(LARGE_LIMITS, &frames), [4, 2, 1, 1]);
         }
     }
 
@@ -221,11 +231,17 @@ mod tests {
             frames(true, None, &[4096; 17]),
             frames(true, None, &[8; 70]),
         );
-        assert_eq!(runs(ROOMY, &large), [15, 2]);
-        assert_eq!(runs(ROOMY, &small), [64, 6]);
-        assert_eq!(runs(RunLimits::new(1, 65_536, 9000), &large), [1; 17]);
-        assert_eq!(runs(RunLimits::new(64, 65_536, 1500), &large), [1; 17]);
-        assert_eq!(runs(RunLimits::NONE, &small), [1; 70]);
+        assert_eq!(run_lengths(LARGE_LIMITS, &large), [15, 2]);
+        assert_eq!(run_lengths(LARGE_LIMITS, &small), [64, 6]);
+        assert_eq!(
+            run_lengths(RunLimits::new(1, 65_536, 9000), &large),
+            [1; 17]
+        );
+        assert_eq!(
+            run_lengths(RunLimits::new(64, 65_536, 1500), &large),
+            [1; 17]
+        );
+        assert_eq!(run_lengths(RunLimits::NONE, &small), [1; 70]);
     }
 
     #[test]
@@ -240,7 +256,7 @@ mod tests {
                 1 => frame.push(0),
                 _ => frame[at] ^= 1 << random.random_range(..8_u8),
             }
-            runs(ROOMY, &frames);
+            run_lengths(LARGE_LIMITS, &frames);
         }
     }
 }

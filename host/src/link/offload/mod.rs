@@ -13,7 +13,7 @@ use rockfall_wire::ROCE_PORT;
 pub(super) use merge::{Head, RunLimits};
 
 /// The size of `virtio_net_hdr`.
-pub(super) const HEADER: usize = 10;
+pub(super) const VNET_HEADER_LEN: usize = 10;
 
 const NEEDS_CHECKSUM: u8 = 1;
 const GSO_NONE: u8 = 0;
@@ -22,12 +22,12 @@ const GSO_TCP_V6: u8 = 4;
 const GSO_UDP: u8 = 5;
 const GSO_ECN: u8 = 0x80;
 
-const IPV4_HEADER: usize = 20;
-const IPV6_HEADER: usize = 40;
-const UDP_HEADER: usize = 8;
-const UDP_CHECKSUM: usize = 6;
-const PAGE: usize = 4096;
-const MOST_SPILL: usize = 1024;
+const IPV4_HEADER_LEN: usize = 20;
+const IPV6_HEADER_LEN: usize = 40;
+const UDP_HEADER_LEN: usize = 8;
+const UDP_CHECKSUM_OFFSET: usize = 6;
+const PAGE_BYTES: usize = 4096;
+const MAX_SPILL_BYTES: usize = 1024;
 
 /// What a `virtio_net_hdr` asks for.
 #[derive(Clone, Copy)]
@@ -41,27 +41,27 @@ pub(super) struct Offload {
 }
 
 impl Offload {
-    pub(super) fn parse(header: &[u8; HEADER]) -> Self {
-        let half = |at: usize| usize::from(u16::from_ne_bytes([header[at], header[at + 1]]));
+    pub(super) fn parse(header: &[u8; VNET_HEADER_LEN]) -> Self {
+        let u16_at = |at: usize| usize::from(u16::from_ne_bytes([header[at], header[at + 1]]));
         Self {
             needs_checksum: header[0] & NEEDS_CHECKSUM != 0,
             segmentation: header[1] & !GSO_ECN,
-            segment_size: half(4),
-            transport: half(6),
-            checksum: half(8),
+            segment_size: u16_at(4),
+            transport: u16_at(6),
+            checksum: u16_at(8),
         }
     }
 
     /// The header of a run of UDP datagrams, `len` bytes in all.
-    fn of_udp(transport: usize, segment_size: usize, len: usize) -> [u8; HEADER] {
+    fn udp_run_header(transport: usize, segment_size: usize, len: usize) -> [u8; VNET_HEADER_LEN] {
         // The kernel allocates whole pages for all but the headers. A run of full packets is
         // slightly longer than a whole number of pages. Counting that excess as headers saves a
         // page.
-        let spill = (len - transport - UDP_HEADER) % PAGE;
-        let headers = transport + UDP_HEADER + if spill <= MOST_SPILL { spill } else { 0 };
+        let spill = (len - transport - UDP_HEADER_LEN) % PAGE_BYTES;
+        let headers = transport + UDP_HEADER_LEN + if spill <= MAX_SPILL_BYTES { spill } else { 0 };
         let mut header = [NEEDS_CHECKSUM, GSO_UDP, 0, 0, 0, 0, 0, 0, 0, 0];
-        let halves = [headers, segment_size, transport, UDP_CHECKSUM];
-        for (field, value) in header[2..].as_chunks_mut().0.iter_mut().zip(halves) {
+        let u16_fields = [headers, segment_size, transport, UDP_CHECKSUM_OFFSET];
+        for (field, value) in header[2..].as_chunks_mut().0.iter_mut().zip(u16_fields) {
             *field = (value as u16).to_ne_bytes();
         }
         header
@@ -82,7 +82,7 @@ impl Offload {
     }
 }
 
-/// Where a frame's IP header is.
+/// The offsets of a frame's IP header and transport header.
 #[derive(Clone, Copy)]
 struct HeaderLayout {
     is_v4: bool,
@@ -96,9 +96,9 @@ impl HeaderLayout {
         while matches!(frame.get(ip - 2..ip)?, [0x81, 0x00] | [0x88, 0xa8]) {
             ip += 4;
         }
-        let (is_v4, header) = match (get(frame, ip - 2)?, *frame.get(ip)?) {
+        let (is_v4, header) = match (get_u16(frame, ip - 2)?, *frame.get(ip)?) {
             (0x0800, first @ 0x45..=0x4f) => (true, usize::from(first & 0xf) * 4),
-            (0x86dd, 0x60..=0x6f) => (false, IPV6_HEADER),
+            (0x86dd, 0x60..=0x6f) => (false, IPV6_HEADER_LEN),
             _ => return None,
         };
         Some(Self {
@@ -109,26 +109,27 @@ impl HeaderLayout {
     }
 
     fn is_for_roce(self, frame: &[u8]) -> bool {
-        get(frame, self.transport + 2) == Some(ROCE_PORT)
+        get_u16(frame, self.transport + 2) == Some(ROCE_PORT)
     }
 
-    /// Makes the IP header in `headers` that of a frame of `len` bytes, `later` frames on.
-    fn fix_ip(self, headers: &mut [u8], len: usize, later: usize) {
+    /// Sets the length, ID and checksum of the IP header in `headers`, for a segment of `len`
+    /// bytes.
+    fn fix_ip(self, headers: &mut [u8], len: usize, segment_index: usize) {
         let ip = &mut headers[self.ip..self.transport];
         if self.is_v4 {
-            let id = u16::from_be_bytes([ip[4], ip[5]]).wrapping_add(later as u16);
-            put(ip, 2, (len - self.ip) as u16);
-            put(ip, 4, id);
-            put(ip, 10, 0);
+            let id = u16::from_be_bytes([ip[4], ip[5]]).wrapping_add(segment_index as u16);
+            put_u16(ip, 2, (len - self.ip) as u16);
+            put_u16(ip, 4, id);
+            put_u16(ip, 10, 0);
             let checksum = Sum16BitWords::new().add_slice(ip).ones_complement();
             ip[10..12].copy_from_slice(&checksum.to_ne_bytes());
         } else {
-            put(ip, 4, (len - self.transport) as u16);
+            put_u16(ip, 4, (len - self.transport) as u16);
         }
     }
 
     /// The sum of the pseudo-header of a frame of `len` bytes.
-    fn pseudo_header(self, headers: &[u8], protocol: libc::c_int, len: usize) -> Sum16BitWords {
+    fn pseudo_header_sum(self, headers: &[u8], protocol: libc::c_int, len: usize) -> Sum16BitWords {
         let addresses = if self.is_v4 { 12..20 } else { 8..40 };
         Sum16BitWords::new()
             .add_slice(&headers[self.ip..][addresses])
@@ -137,10 +138,10 @@ impl HeaderLayout {
     }
 }
 
-fn get(bytes: &[u8], at: usize) -> Option<u16> {
+fn get_u16(bytes: &[u8], at: usize) -> Option<u16> {
     Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
 }
 
-fn put(bytes: &mut [u8], at: usize, value: u16) {
+fn put_u16(bytes: &mut [u8], at: usize, value: u16) {
     bytes[at..at + 2].copy_from_slice(&value.to_be_bytes());
 }

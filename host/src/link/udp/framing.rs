@@ -1,9 +1,9 @@
 //! Frames to datagrams, and back.
 //!
-//! The device deals in whole frames, so headers are taken off going out and made up coming in.
-//! The ICRC covers two fields that a socket does not pass on. Going out, the source port is 4791
-//! and the IPv4 ID is 0, and the ICRC is adjusted to match. Coming in, the ID is solved for from the
-//! ICRC, which leaves 16 of its bits as a check.
+//! The device deals in whole frames, so the link removes the headers of a sent frame, and rebuilds
+//! those of a received datagram. The ICRC covers two fields that a socket does not pass on. Going
+//! out, the source port is 4791 and the IPv4 ID is 0, and the ICRC is adjusted to match. Coming in,
+//! the ID is solved for from the ICRC, which leaves 16 of its bits as a check.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -19,7 +19,7 @@ use crate::sys::datagrams::{Ancillary, DatagramInfo, Outgoing};
 
 pub(super) const HEADROOM: usize = Ethernet2Header::LEN + Ipv6Header::LEN + UdpHeader::LEN;
 /// Where the ID is in an IPv4 header. The flags follow it.
-const IP_ID: usize = 4;
+const IP_ID_OFFSET: usize = 4;
 /// ID 0 and Don't Fragment: what an unconnected socket with `IP_PMTUDISC_DO` sends.
 const SENT_ID_AND_FLAGS: [u8; 4] = [0, 0, 0x40, 0];
 
@@ -31,13 +31,13 @@ pub(super) fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
     };
     let (body, &stored) = udp.payload().split_last_chunk()?;
     let [a, b] = (udp.source_port() ^ ROCE_PORT).to_be_bytes();
-    let from_udp = UdpHeader::LEN + body.len() + icrc::covered_twice(frame);
-    let mut icrc = u32::from_le_bytes(stored) ^ crc::effect([a, b, 0, 0], from_udp);
+    let len_from_udp_header = UdpHeader::LEN + body.len() + icrc::covered_twice(frame);
+    let mut icrc = u32::from_le_bytes(stored) ^ crc::effect([a, b, 0, 0], len_from_udp_header);
     let (to, ancillary): (IpAddr, _) = match packet.net? {
         NetSlice::Ipv4(ip) => {
             let (ip, header) = (ip.header(), ip.header().slice());
-            let change = std::array::from_fn(|i| header[IP_ID + i] ^ SENT_ID_AND_FLAGS[i]);
-            icrc ^= crc::effect(change, header.len() - IP_ID + from_udp);
+            let change = std::array::from_fn(|i| header[IP_ID_OFFSET + i] ^ SENT_ID_AND_FLAGS[i]);
+            icrc ^= crc::effect(change, header.len() - IP_ID_OFFSET + len_from_udp_header);
             let ancillary = Ancillary::EMPTY
                 .with_int(IPPROTO_IP, libc::IP_TOS, header[1].into())
                 .with_int(IPPROTO_IP, libc::IP_TTL, ip.ttl().max(1).into());
@@ -92,15 +92,15 @@ pub(super) fn reframe<'a>(
     let frame = &mut buffer[HEADROOM - envelope.wire_len()..];
     envelope.write(payload_len, &mut frame[..envelope.wire_len()]);
     if path.local.is_ipv4() {
-        let standard = |frame: &mut [u8]| {
+        let seal_as_standard = |frame: &mut [u8]| {
             icrc::seal(frame);
             0
         };
-        let id = solve_ip_id(frame, standard)
+        let id = solve_ip_id(frame, seal_as_standard)
             .or_else(|| solve_ip_id(frame, icrc::seal_as_rxe))
             .unwrap_or(0);
         let header = &mut frame[Ethernet2Header::LEN..][..Ipv4Header::MIN_LEN];
-        header[IP_ID..][..2].copy_from_slice(&id.to_be_bytes());
+        header[IP_ID_OFFSET..][..2].copy_from_slice(&id.to_be_bytes());
         // The checksum was computed with an ID of 0, so only the ID is added (RFC 1624).
         let sum = Sum16BitWords::new().add_2bytes([!header[10], !header[11]]);
         let checksum = sum.add_2bytes(id.to_be_bytes()).ones_complement();
@@ -115,7 +115,7 @@ fn solve_ip_id(frame: &mut [u8], seal: fn(&mut [u8]) -> usize) -> Option<u16> {
     let stored = *frame.last_chunk()?;
     let repeated = seal(frame);
     let computed = std::mem::replace(frame.last_chunk_mut()?, stored);
-    let distance = frame.len() + repeated - icrc::LEN - Ethernet2Header::LEN - IP_ID;
+    let distance = frame.len() + repeated - icrc::LEN - Ethernet2Header::LEN - IP_ID_OFFSET;
     match crc::cause(
         u32::from_le_bytes(stored) ^ u32::from_le_bytes(computed),
         distance,

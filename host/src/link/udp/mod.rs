@@ -39,9 +39,10 @@ const V6_OPTIONS: &[(c_int, c_int, c_int)] = &[
 pub(super) struct Udp {
     socket: UdpSocket,
     address: IpAddr,
-    /// None on loopback, whose addresses stay.
+    /// `None` on loopback, whose addresses are never removed.
     watch: Option<AddressWatch>,
-    /// Whether the last `send` found no room, for which only the socket itself can be polled.
+    /// Whether the last `send` found no room. Then the socket is polled directly, since the watch
+    /// reports only input.
     is_full: bool,
     inbox: Inbox,
     losses: LinkLosses,
@@ -121,7 +122,7 @@ impl FrameLink for Udp {
             return Ok(1);
         }
         let sent = datagrams::send(&self.socket, &batch);
-        let taken = self.losses.account(sent)?;
+        let taken = self.losses.count_send_result(sent)?;
         self.is_full = taken == 0;
         Ok(taken)
     }

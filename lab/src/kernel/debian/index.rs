@@ -33,9 +33,9 @@ const SUITES: [&str; 10] = [
 ];
 /// The suites that receive each new kernel series first.
 const LEADING_SUITES: [&str; 3] = ["trixie-backports", "forky", "sid"];
-const LIFETIME: Duration = Duration::from_hours(24);
+const INDEX_LIFETIME: Duration = Duration::from_hours(24);
 /// The lifetime of an index that lacks a suite.
-const PARTIAL_LIFETIME: Duration = Duration::from_hours(1);
+const PARTIAL_INDEX_LIFETIME: Duration = Duration::from_hours(1);
 
 /// What Debian's suites listed at one time.
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,8 +72,8 @@ impl DebianIndex {
     pub(super) fn saved(cache: &Cache) -> Option<Self> {
         let index: Self = serde_json::from_slice(&fs::read(cache.debian_index()).ok()?).ok()?;
         let lifetime = match index.unread.is_empty() {
-            true => LIFETIME,
-            false => PARTIAL_LIFETIME,
+            true => INDEX_LIFETIME,
+            false => PARTIAL_INDEX_LIFETIME,
         };
         let is_recent = index.read_at.elapsed().is_ok_and(|age| age < lifetime);
         (is_recent && index.mirror == mirror::fingerprint()).then_some(index)

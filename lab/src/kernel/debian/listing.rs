@@ -25,9 +25,9 @@ struct Package<'a> {
     depends: Vec<&'a str>,
 }
 
-/// `paragraphs` are in the form of a `Packages` file.
+/// The builds that a suite lists. `paragraphs` are in the form of a `Packages` file.
 pub(super) fn builds(suite: &str, paragraphs: &str) -> Vec<ListedBuild> {
-    let listed: BTreeMap<_, _> = paragraphs.split("\n\n").filter_map(package).collect();
+    let listed: BTreeMap<_, _> = paragraphs.split("\n\n").filter_map(parse_package).collect();
     let build = |(&name, package): (&&str, &Package)| {
         let release = name.strip_prefix("linux-image-")?;
         // In other flavours, such as `-cloud-amd64` and `-rt-amd64`, this part is not a number.
@@ -54,7 +54,7 @@ pub(super) fn builds(suite: &str, paragraphs: &str) -> Vec<ListedBuild> {
     listed.iter().filter_map(build).collect()
 }
 
-fn package(paragraph: &str) -> Option<(&str, Package<'_>)> {
+fn parse_package(paragraph: &str) -> Option<(&str, Package<'_>)> {
     let field = |name| paragraph.lines().find_map(|line| line.strip_prefix(name));
     let depends = field("Depends: ").unwrap_or_default().split(',');
     let package = Package {

@@ -69,7 +69,7 @@ pub(super) fn entry(kernel: DebianKernel, cache: &Cache, progress: OnProgress) -
         DebianKernel::Series(_) => cache.get_or_link(&name, progress, fetch_listed),
         DebianKernel::Version(_) if cache.entry(&name).exists() => Ok(cache.entry(&name)),
         DebianKernel::Version(_) => Ok(cache.entry(&fetch_listed(progress)?)),
-        DebianKernel::Latest => Ok(cache.entry(&entry_name(latest(cache, progress)?))),
+        DebianKernel::Latest => Ok(cache.entry(&entry_name(fetch_latest(cache, progress)?))),
     }
 }
 
@@ -95,7 +95,7 @@ fn with_index<T>(
 }
 
 /// Fetches the newest build. Warns whenever Debian may have a newer one than the result.
-fn latest(cache: &Cache, progress: OnProgress) -> Result<KernelVersion> {
+fn fetch_latest(cache: &Cache, progress: OnProgress) -> Result<KernelVersion> {
     const LATEST: DebianKernel = DebianKernel::Latest;
     let previous = previous_latest(cache);
     let found = with_index(LATEST, cache, progress, |index, progress| {

@@ -62,7 +62,11 @@ impl VerbsSession {
     }
 
     /// A new id for an RC connection, with its route to `to` resolved.
-    pub(crate) fn cm_resolved(&mut self, to: SocketAddr, ack_timeout: Option<u8>) -> Result<CmId> {
+    pub(crate) fn cm_create_resolved_id(
+        &mut self,
+        to: SocketAddr,
+        ack_timeout: Option<u8>,
+    ) -> Result<CmId> {
         let id = self.cm_create_id(RdmaPortSpace::Tcp)?;
         ack_timeout.map_or(Ok(()), |code| self.cm_set_ack_timeout(id, code))?;
         self.cm_resolve(id, to).map(|()| id)
@@ -149,7 +153,7 @@ impl VerbsSession {
         self.require_device(id)?;
         Ok(sys::rdma_conn_param {
             private_data: param.private_data.as_ptr().cast(),
-            private_data_len: length_of(&param.private_data)?,
+            private_data_len: private_data_len(&param.private_data)?,
             responder_resources: param.responder_resources,
             initiator_depth: param.initiator_depth,
             flow_control: param.flow_control.into(),
@@ -162,7 +166,10 @@ impl VerbsSession {
 
     /// `rdma_reject`.
     pub fn cm_reject(&mut self, id: CmId, private_data: Vec<u8>) -> Result<()> {
-        let (data, length) = (private_data.as_ptr().cast(), length_of(&private_data)?);
+        let (data, length) = (
+            private_data.as_ptr().cast(),
+            private_data_len(&private_data)?,
+        );
         // SAFETY: the id is alive, and the data is that long.
         unsafe { checked!(self.cm.rdma_reject(self.raw_id(id)?, data, length)) }
     }
@@ -215,6 +222,6 @@ fn sockaddr(address: &SockaddrStorage) -> *mut sys::sockaddr {
     address.as_ptr().cast_mut().cast()
 }
 
-fn length_of(private_data: &[u8]) -> Result<u8> {
+fn private_data_len(private_data: &[u8]) -> Result<u8> {
     u8::try_from(private_data.len()).map_err(|_| CallError::other("private data ends at 255 bytes"))
 }

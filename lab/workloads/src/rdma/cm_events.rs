@@ -12,7 +12,7 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 use super::error::checked;
 use super::{
     CallError, CmEvent, CmEventType, CmId, RdmaConnParam, RdmaPortSpace, Result, UdParam,
-    VerbsSession, readable, sys,
+    VerbsSession, sys, wait_until_readable,
 };
 
 impl VerbsSession {
@@ -79,7 +79,7 @@ impl VerbsSession {
                 if error.errno() != Some(Errno::EAGAIN) {
                     return Err(error);
                 }
-                if !readable(
+                if !wait_until_readable(
                     (*self.cm_channel).fd,
                     timeout.saturating_sub(start.elapsed()),
                 )? {

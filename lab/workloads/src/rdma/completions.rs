@@ -5,8 +5,10 @@ use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::time::{Duration, Instant};
 
-use super::error::{checked, created, done, provided};
-use super::{AsyncEvent, EventObject, IbvCq, IbvSrq, IbvWc, Result, VerbsSession, readable, sys};
+use super::error::{check_created, check_status, checked, require_verb};
+use super::{
+    AsyncEvent, EventObject, IbvCq, IbvSrq, IbvWc, Result, VerbsSession, sys, wait_until_readable,
+};
 
 /// The sleep between polls of a CQ. Spinning would starve rxe in a guest with one CPU.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(1);
@@ -18,11 +20,11 @@ impl VerbsSession {
         // SAFETY: the context is open, and the channel is destroyed only if no CQ has it.
         let cq = unsafe {
             let channel = self.verbs.ibv_create_comp_channel(self.context);
-            let channel = created("ibv_create_comp_channel", channel)?;
+            let channel = check_created("ibv_create_comp_channel", channel)?;
             let cq = self
                 .verbs
                 .ibv_create_cq(self.context, entries, ptr::null_mut(), channel, 0);
-            created("ibv_create_cq", cq).inspect_err(|_| {
+            check_created("ibv_create_cq", cq).inspect_err(|_| {
                 self.verbs.ibv_destroy_comp_channel(channel);
             })?
         };
@@ -54,7 +56,7 @@ impl VerbsSession {
     /// Polls until it has `count` completions or the time is up, and returns what it has.
     pub fn poll_cq(&mut self, cq: IbvCq, count: usize, timeout: Duration) -> Result<Vec<IbvWc>> {
         let cq = *self.cqs.get(cq.0)?;
-        let poll = provided("ibv_poll_cq", self.context().ops.poll_cq)?;
+        let poll = require_verb("ibv_poll_cq", self.context().ops.poll_cq)?;
         let start = Instant::now();
         let mut completions = Vec::new();
         while completions.len() < count {
@@ -64,7 +66,7 @@ impl VerbsSession {
                 0 if start.elapsed() >= timeout => break,
                 0 => std::thread::sleep(POLL_INTERVAL),
                 1 => completions.push(completion(&wc, self.is_rxe)),
-                failure => done("ibv_poll_cq", failure)?,
+                failure => check_status("ibv_poll_cq", failure)?,
             }
         }
         Ok(completions)
@@ -73,10 +75,10 @@ impl VerbsSession {
     /// `ibv_req_notify_cq`.
     pub fn req_notify_cq(&mut self, cq: IbvCq, solicited_only: bool) -> Result<()> {
         let cq = *self.cqs.get(cq.0)?;
-        let notify = provided("ibv_req_notify_cq", self.context().ops.req_notify_cq)?;
+        let notify = require_verb("ibv_req_notify_cq", self.context().ops.req_notify_cq)?;
         // SAFETY: the CQ is in its table.
         let status = unsafe { notify(cq, solicited_only.into()) };
-        done("ibv_req_notify_cq", status)
+        check_status("ibv_req_notify_cq", status)
     }
 
     /// Takes one notification. Returns whether one came in time.
@@ -85,7 +87,7 @@ impl VerbsSession {
         // SAFETY: the CQ is in its table, and its channel reports no other CQ.
         unsafe {
             let channel = (*cq).channel;
-            if !readable((*channel).fd, timeout)? {
+            if !wait_until_readable((*channel).fd, timeout)? {
                 return Ok(false);
             }
             checked!(
@@ -99,7 +101,7 @@ impl VerbsSession {
 
     /// Takes one asynchronous event, if one comes in time.
     pub fn get_async_event(&mut self, timeout: Duration) -> Result<Option<AsyncEvent>> {
-        if !readable(self.context().async_fd, timeout)? {
+        if !wait_until_readable(self.context().async_fd, timeout)? {
             return Ok(None);
         }
         let mut event = sys::ibv_async_event::default();
@@ -112,11 +114,11 @@ impl VerbsSession {
         };
         Ok(Some(AsyncEvent {
             kind: event.event_type.into(),
-            element: self.element(object)?,
+            element: self.event_object(object)?,
         }))
     }
 
-    fn element(&self, object: *mut c_void) -> Result<EventObject> {
+    fn event_object(&self, object: *mut c_void) -> Result<EventObject> {
         Ok(
             if let Some(handle) = self.qps.position(|qp| qp.raw.cast() == object) {
                 EventObject::Qp(self.qp_of(handle)?)

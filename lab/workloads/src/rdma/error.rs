@@ -56,28 +56,28 @@ impl CallError {
 }
 
 /// For an entry of `ibv_context_ops`, which is null if the provider lacks that verb.
-pub(super) fn provided<F>(call: &str, function: Option<F>) -> Result<F> {
+pub(super) fn require_verb<F>(call: &str, function: Option<F>) -> Result<F> {
     function.ok_or_else(|| CallError::call(call, Errno::EOPNOTSUPP))
 }
 
 /// For a call that returns an object, or null with `errno` set.
-pub(super) fn created<T>(call: &str, object: *mut T) -> Result<*mut T> {
+pub(super) fn check_created<T>(call: &str, object: *mut T) -> Result<*mut T> {
     match object.is_null() {
         true => Err(CallError::call(call, Errno::last())),
         false => Ok(object),
     }
 }
 
-/// Calls a function of a C library, and gives its name and its status to [`done`].
+/// Calls a function of a C library, and gives its name and its status to [`check_status`].
 macro_rules! checked {
     ($session:ident.$library:ident.$function:ident($($argument:expr),* $(,)?)) => {
-        super::error::done(stringify!($function), $session.$library.$function($($argument),*))
+        super::error::check_status(stringify!($function), $session.$library.$function($($argument),*))
     };
 }
 pub(super) use checked;
 
 /// For a call that returns 0, an error number of either sign, or -1 with `errno` set.
-pub(super) fn done(call: &str, status: c_int) -> Result<()> {
+pub(super) fn check_status(call: &str, status: c_int) -> Result<()> {
     match status {
         0 => Ok(()),
         -1 => Err(CallError::call(call, Errno::last())),

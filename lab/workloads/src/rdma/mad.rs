@@ -10,7 +10,7 @@ use zerocopy::{FromBytes, IntoBytes};
 use super::port::{address_of, gid_of};
 use super::{
     CallError, MadAgent, MadReceived, MadRegistration, MadSend, Result, SysfsPort, VerbsSession,
-    readable, sys,
+    sys, wait_until_readable,
 };
 
 const GSI_QPN: u32 = 1;
@@ -100,7 +100,7 @@ impl UmadFile {
 
     pub(crate) fn receive(&mut self, timeout: Duration) -> Result<Option<MadReceived>> {
         let file = &mut self.file;
-        if !readable(file.as_raw_fd(), timeout)? {
+        if !wait_until_readable(file.as_raw_fd(), timeout)? {
             return Ok(None);
         }
         let mut buffer = vec![0; HEADER_SIZE + MAD_SIZE];

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use memmap2::MmapMut;
 
-use super::error::{checked, created, done, provided};
+use super::error::{check_created, check_status, checked, require_verb};
 use super::{
     CallError, IbvAccess, IbvMr, IbvMw, IbvMwType, IbvPd, IbvQp, IbvSendFlags, IbvSge, MwBind,
     Result, VerbsSession, digest, pattern, sys,
@@ -28,7 +28,7 @@ impl VerbsSession {
     pub fn alloc_pd(&mut self) -> Result<IbvPd> {
         // SAFETY: the context is open.
         let pd = unsafe { self.verbs.ibv_alloc_pd(self.context) };
-        Ok(IbvPd(self.pds.insert(created("ibv_alloc_pd", pd)?)))
+        Ok(IbvPd(self.pds.insert(check_created("ibv_alloc_pd", pd)?)))
     }
 
     /// `ibv_dealloc_pd`.
@@ -48,7 +48,7 @@ impl VerbsSession {
             let mr = self
                 .verbs
                 .ibv_reg_mr(pd, start.cast(), length, access.bits() as c_int);
-            let mr = created("ibv_reg_mr", mr)?;
+            let mr = check_created("ibv_reg_mr", mr)?;
             (mr, (*mr).lkey, (*mr).rkey)
         };
         Ok(IbvMr {
@@ -107,10 +107,10 @@ impl VerbsSession {
 
     /// `ibv_alloc_mw`.
     pub fn alloc_mw(&mut self, pd: IbvPd, mw_type: IbvMwType) -> Result<IbvMw> {
-        let alloc_mw = provided("ibv_alloc_mw", self.context().ops.alloc_mw)?;
+        let alloc_mw = require_verb("ibv_alloc_mw", self.context().ops.alloc_mw)?;
         // SAFETY: the PD is in its table, and the window is read only once it exists.
         let (mw, rkey) = unsafe {
-            let mw = created(
+            let mw = check_created(
                 "ibv_alloc_mw",
                 alloc_mw(*self.pds.get(pd.0)?, mw_type as u32),
             )?;
@@ -128,10 +128,10 @@ impl VerbsSession {
             send_flags: IbvSendFlags::SIGNALED.bits(),
             bind_info: self.bind_info(bind)?,
         };
-        let bind_mw = provided("ibv_bind_mw", self.context().ops.bind_mw)?;
+        let bind_mw = require_verb("ibv_bind_mw", self.context().ops.bind_mw)?;
         // SAFETY: the QP, the window and the region are in their tables.
         unsafe {
-            done("ibv_bind_mw", bind_mw(qp, mw, &mut request))?;
+            check_status("ibv_bind_mw", bind_mw(qp, mw, &mut request))?;
             Ok((*mw).rkey)
         }
     }
@@ -147,10 +147,10 @@ impl VerbsSession {
 
     /// `ibv_dealloc_mw`.
     pub fn dealloc_mw(&mut self, mw: IbvMw) -> Result<()> {
-        let dealloc_mw = provided("ibv_dealloc_mw", self.context().ops.dealloc_mw)?;
+        let dealloc_mw = require_verb("ibv_dealloc_mw", self.context().ops.dealloc_mw)?;
         // SAFETY: the window is in its table.
         let status = unsafe { dealloc_mw(*self.mws.get(mw.handle)?) };
-        done("ibv_dealloc_mw", status)?;
+        check_status("ibv_dealloc_mw", status)?;
         self.mws.remove(mw.handle).map(drop)
     }
 }

@@ -38,7 +38,7 @@ pub use pattern::{digest, pattern};
 pub(super) use port::{SysfsPort, source_towards};
 pub use values::*;
 
-use error::created;
+use error::check_created;
 use table::HandleTable;
 
 /// One process's use of one RDMA port.
@@ -78,7 +78,7 @@ impl VerbsSession {
         let context = context_of(&verbs, &cm, &port.device)?;
         // SAFETY: the call has no arguments.
         let cm_channel = unsafe { cm.rdma_create_event_channel() };
-        let cm_channel = created("rdma_create_event_channel", cm_channel)?;
+        let cm_channel = check_created("rdma_create_event_channel", cm_channel)?;
         let session = Self {
             is_rxe: port.is_rxe(),
             port,
@@ -131,7 +131,7 @@ fn context_of(verbs: &sys::Verbs, cm: &sys::Cm, device: &str) -> Result<*mut sys
 }
 
 /// Waits until `fd`, which the caller keeps open, can be read. Returns whether it can.
-pub(super) fn readable(fd: c_int, timeout: Duration) -> Result<bool> {
+pub(super) fn wait_until_readable(fd: c_int, timeout: Duration) -> Result<bool> {
     // SAFETY: the descriptor is open for the length of this call.
     let fd = unsafe { BorrowedFd::borrow_raw(fd) };
     let timeout = PollTimeout::try_from(timeout).unwrap_or(PollTimeout::MAX);

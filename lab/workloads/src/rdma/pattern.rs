@@ -2,7 +2,7 @@
 
 /// The pattern repeats after this many bytes, which keeps large buffers cheap on an emulated CPU.
 /// It is a prime, so a packet that is misplaced by a multiple of the MTU is still detected.
-const PERIOD: usize = 65_521;
+const PERIOD_BYTES: usize = 65_521;
 
 /// The first `length` bytes of the pattern that `seed` names.
 pub fn pattern(seed: u64, length: usize) -> Vec<u8> {
@@ -17,13 +17,13 @@ pub fn digest(bytes: &[u8]) -> u32 {
 }
 
 pub(super) fn fill(seed: u64, bytes: &mut [u8]) {
-    let (block, rest) = bytes.split_at_mut(PERIOD.min(bytes.len()));
+    let (block, rest) = bytes.split_at_mut(PERIOD_BYTES.min(bytes.len()));
     let mut state = scramble(seed);
     for word in block.chunks_mut(8) {
         state = state.wrapping_add(0x9e37_79b9_7f4a_7c15);
         word.copy_from_slice(&scramble(state).to_le_bytes()[..word.len()]);
     }
-    for repeat in rest.chunks_mut(PERIOD) {
+    for repeat in rest.chunks_mut(PERIOD_BYTES) {
         repeat.copy_from_slice(&block[..repeat.len()]);
     }
 }
@@ -43,8 +43,8 @@ mod tests {
 
     #[test]
     fn a_short_pattern_is_the_start_of_a_long_one() {
-        let long = pattern(7, 3 * PERIOD);
-        for length in [0, 1, 9, PERIOD, PERIOD + 1] {
+        let long = pattern(7, 3 * PERIOD_BYTES);
+        for length in [0, 1, 9, PERIOD_BYTES, PERIOD_BYTES + 1] {
             assert_eq!(pattern(7, length), long[..length]);
         }
     }

@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use super::{CallError, Result};
 
-const DEVICES: &str = "/sys/class/infiniband";
-const UMAD_DEVICES: &str = "/sys/class/infiniband_mad";
+const DEVICES_FOLDER: &str = "/sys/class/infiniband";
+const UMAD_DEVICES_FOLDER: &str = "/sys/class/infiniband_mad";
 
 /// The wait before counters are read. The kernel caches them for 10 ms, rounded up to jiffies.
-const COUNTER_CACHE: Duration = Duration::from_millis(25);
+const COUNTER_CACHE_TIME: Duration = Duration::from_millis(25);
+const ROCE_PORT: u16 = 4791;
 
 /// One port of one device.
 pub(crate) struct SysfsPort {
@@ -23,8 +24,8 @@ pub(crate) struct SysfsPort {
 impl SysfsPort {
     /// The first port of the named device, or of the first device.
     pub(crate) fn named(device: Option<&str>) -> Result<Self> {
-        let wanted = |port: &Self| device.is_none_or(|name| name == port.device);
-        Self::all().find(wanted).ok_or_else(|| {
+        let is_wanted = |port: &Self| device.is_none_or(|name| name == port.device);
+        Self::all().find(is_wanted).ok_or_else(|| {
             let name = device.map(|name| format!(" {name}")).unwrap_or_default();
             CallError::other(format!("there is no RDMA device{name}; see `rdma link`"))
         })
@@ -56,23 +57,30 @@ impl SysfsPort {
     }
 
     fn all() -> impl Iterator<Item = Self> {
-        names_in(Path::new(DEVICES)).into_iter().flat_map(|device| {
-            let numbers = names_in(&Path::new(DEVICES).join(&device).join("ports"));
-            numbers.into_iter().filter_map(move |number| {
-                Some(Self {
-                    device: device.clone(),
-                    number: number.parse().ok()?,
+        names_in(Path::new(DEVICES_FOLDER))
+            .into_iter()
+            .flat_map(|device| {
+                let numbers = names_in(&Path::new(DEVICES_FOLDER).join(&device).join("ports"));
+                numbers.into_iter().filter_map(move |number| {
+                    Some(Self {
+                        device: device.clone(),
+                        number: number.parse().ok()?,
+                    })
                 })
             })
-        })
     }
 
     fn path(&self, file: &str) -> PathBuf {
-        format!("{DEVICES}/{}/ports/{}/{file}", self.device, self.number).into()
+        format!(
+            "{DEVICES_FOLDER}/{}/ports/{}/{file}",
+            self.device, self.number
+        )
+        .into()
     }
 
     pub(super) fn is_rxe(&self) -> bool {
-        read(format!("{DEVICES}/{}/node_desc", self.device)).is_some_and(|text| text == "rxe")
+        read(format!("{DEVICES_FOLDER}/{}/node_desc", self.device))
+            .is_some_and(|text| text == "rxe")
     }
 
     /// The RoCEv2 entries of the GID table.
@@ -91,7 +99,7 @@ impl SysfsPort {
     /// The GID index of one of the port's addresses.
     pub(super) fn index_of(&self, source: IpAddr) -> Result<u8> {
         let entry = self.addresses().find(|&(_, address)| address == source);
-        let (index, _) = entry.ok_or_else(|| self.lacks(&format!("the address {source}")))?;
+        let (index, _) = entry.ok_or_else(|| self.lacks_error(&format!("the address {source}")))?;
         Ok(index)
     }
 
@@ -104,8 +112,11 @@ impl SysfsPort {
             IpAddr::V4(_) => None,
             IpAddr::V6(address) => Some(address.is_unicast_link_local()),
         };
-        let entry = self.addresses().find(|&(_, own)| scope(own) == scope(dest));
-        let (index, _) = entry.ok_or_else(|| self.lacks(&format!("an address to reach {dest}")))?;
+        let entry = self
+            .addresses()
+            .find(|&(_, local)| scope(local) == scope(dest));
+        let (index, _) =
+            entry.ok_or_else(|| self.lacks_error(&format!("an address to reach {dest}")))?;
         Ok(index)
     }
 
@@ -114,21 +125,23 @@ impl SysfsPort {
         let index = self.index_towards(group)?;
         let socket = socket_for(group)?;
         let joined = match (group, self.address(index)) {
-            (IpAddr::V4(group), Some(IpAddr::V4(own))) => socket.join_multicast_v4(&group, &own),
+            (IpAddr::V4(group), Some(IpAddr::V4(local))) => {
+                socket.join_multicast_v4(&group, &local)
+            }
             (IpAddr::V6(group), _) => {
                 let name = read(self.path(&format!("gid_attrs/ndevs/{index}"))).unwrap_or_default();
                 let interface = nix::net::if_::if_nametoindex(name.as_str())
                     .map_err(|errno| CallError::call("if_nametoindex", errno))?;
                 socket.join_multicast_v6(&group, interface)
             }
-            _ => return Err(self.lacks("an IPv4 address")),
+            _ => return Err(self.lacks_error("an IPv4 address")),
         };
         joined.map_err(|error| CallError::io("join the IP group", error))?;
         Ok(socket)
     }
 
     pub(super) fn counters(&self) -> BTreeMap<String, u64> {
-        std::thread::sleep(COUNTER_CACHE);
+        std::thread::sleep(COUNTER_CACHE_TIME);
         let folder = self.path("hw_counters");
         let names = names_in(&folder).into_iter();
         names
@@ -139,17 +152,19 @@ impl SysfsPort {
 
     pub(super) fn umad_device(&self) -> Result<PathBuf> {
         let is_ours = |name: &String| {
-            let field = |file| read(format!("{UMAD_DEVICES}/{name}/{file}"));
+            let field = |file| read(format!("{UMAD_DEVICES_FOLDER}/{name}/{file}"));
             name.starts_with("umad")
                 && field("ibdev").as_ref() == Some(&self.device)
                 && field("port") == Some(self.number.to_string())
         };
-        let name = names_in(Path::new(UMAD_DEVICES)).into_iter().find(is_ours);
-        let name = name.ok_or_else(|| self.lacks("a umad device; load ib_umad"))?;
+        let name = names_in(Path::new(UMAD_DEVICES_FOLDER))
+            .into_iter()
+            .find(is_ours);
+        let name = name.ok_or_else(|| self.lacks_error("a umad device; load ib_umad"))?;
         Ok(Path::new("/dev/infiniband").join(name))
     }
 
-    fn lacks(&self, what: &str) -> CallError {
+    fn lacks_error(&self, what: &str) -> CallError {
         CallError::other(format!("{} port {} lacks {what}", self.device, self.number))
     }
 }
@@ -158,7 +173,7 @@ impl SysfsPort {
 pub(crate) fn source_towards(dest: IpAddr) -> Result<IpAddr> {
     let socket = socket_for(dest)?;
     let local = socket
-        .connect((dest, 4791))
+        .connect((dest, ROCE_PORT))
         .and_then(|()| socket.local_addr());
     let local = local.map_err(|error| CallError::io(&format!("find a route to {dest}"), error))?;
     Ok(local.ip())

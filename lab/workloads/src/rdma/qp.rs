@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::net::{IpAddr, UdpSocket};
 use std::ptr;
 
-use super::error::{checked, created, done};
+use super::error::{check_created, check_status, checked};
 use super::port::{address_of, gid_of};
 use super::rxe_ring::{DeviceMappings, SendRing};
 use super::{
@@ -19,10 +19,10 @@ const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 pub(super) struct OpenQp {
     pub(super) raw: *mut sys::ibv_qp,
     pub(super) qp_type: IbvQpType,
-    /// Present on rxe.
+    /// `None` unless the device is rxe.
     pub(super) send_ring: Option<SendRing>,
     /// The CM id that the QP was created on, whose `qp` field points to it.
-    owner: Option<CmId>,
+    cm_id: Option<CmId>,
     /// The attached multicast groups, each with the socket that holds its IP membership.
     groups: BTreeMap<IpAddr, UdpSocket>,
 }
@@ -38,26 +38,26 @@ impl VerbsSession {
         self.create_qp_for(Some(id), init)
     }
 
-    fn create_qp_for(&mut self, owner: Option<CmId>, init: IbvQpInit) -> Result<IbvQp> {
+    fn create_qp_for(&mut self, cm_id: Option<CmId>, init: IbvQpInit) -> Result<IbvQp> {
         let pd = *self.pds.get(init.pd.0)?;
         let mut attr = self.init_attr(&init)?;
         let cmd_fd = self.is_rxe.then_some(self.context().cmd_fd);
-        let before = cmd_fd.and_then(DeviceMappings::of);
+        let mappings_before = cmd_fd.and_then(DeviceMappings::of);
         // SAFETY: the PD, the id and all that `attr` points to are in their tables.
         let raw = unsafe {
-            if let Some(id) = owner {
+            if let Some(id) = cm_id {
                 let id = *self.ids.get(id.0)?;
-                done("rdma_create_qp", self.cm.rdma_create_qp(id, pd, &mut attr))?;
+                check_status("rdma_create_qp", self.cm.rdma_create_qp(id, pd, &mut attr))?;
                 (*id).qp
             } else {
-                created("ibv_create_qp", self.verbs.ibv_create_qp(pd, &mut attr))?
+                check_created("ibv_create_qp", self.verbs.ibv_create_qp(pd, &mut attr))?
             }
         };
         let handle = self.qps.insert(OpenQp {
             raw,
             qp_type: init.qp_type,
-            send_ring: before.and_then(DeviceMappings::new_send_ring),
-            owner,
+            send_ring: mappings_before.and_then(DeviceMappings::new_send_ring),
+            cm_id,
             groups: BTreeMap::new(),
         });
         self.qp_of(handle)
@@ -95,8 +95,8 @@ impl VerbsSession {
     pub fn destroy_qp(&mut self, qp: IbvQp) -> Result<()> {
         // SAFETY: the QP is in its table.
         unsafe { checked!(self.verbs.ibv_destroy_qp(self.qps.get(qp.handle)?.raw)) }?;
-        let owner = self.qps.remove(qp.handle)?.owner;
-        if let Some(&id) = owner.and_then(|id| self.ids.get(id.0).ok()) {
+        let cm_id = self.qps.remove(qp.handle)?.cm_id;
+        if let Some(&id) = cm_id.and_then(|id| self.ids.get(id.0).ok()) {
             // SAFETY: the id is in its table. `rdma_destroy_qp` does the same, but hides failure.
             unsafe { (*id).qp = ptr::null_mut() };
         }
@@ -171,11 +171,16 @@ impl VerbsSession {
 
     /// `ibv_query_qp`. An attribute that was never set has no meaning.
     pub fn query_qp(&mut self, qp: IbvQp) -> Result<(IbvQpState, QpSetup)> {
-        const EVERYTHING: c_int = ((sys::IBV_QP_DEST_QPN as c_int) << 1) - 1;
+        const ALL_ATTRIBUTES: c_int = ((sys::IBV_QP_DEST_QPN as c_int) << 1) - 1;
         let qp = self.qps.get(qp.handle)?.raw;
         let (mut raw, mut init) = Default::default();
         // SAFETY: the QP is in its table.
-        unsafe { checked!(self.verbs.ibv_query_qp(qp, &mut raw, EVERYTHING, &mut init)) }?;
+        unsafe {
+            checked!(
+                self.verbs
+                    .ibv_query_qp(qp, &mut raw, ALL_ATTRIBUTES, &mut init)
+            )
+        }?;
         let path_mtu = MTUS.get((raw.path_mtu as usize).wrapping_sub(1));
         let setup = QpSetup {
             qp_access_flags: IbvAccess::from_bits_retain(raw.qp_access_flags),
@@ -201,7 +206,9 @@ impl VerbsSession {
         (init.attr.max_wr, init.attr.max_sge) = (max_wr, 1);
         // SAFETY: the PD is in its table.
         let srq = unsafe { self.verbs.ibv_create_srq(*self.pds.get(pd.0)?, &mut init) };
-        Ok(IbvSrq(self.srqs.insert(created("ibv_create_srq", srq)?)))
+        Ok(IbvSrq(
+            self.srqs.insert(check_created("ibv_create_srq", srq)?),
+        ))
     }
 
     /// `ibv_modify_srq`, to arm the limit.
@@ -235,7 +242,7 @@ impl VerbsSession {
         let mut attr = self.ah_attr(dest, 0)?;
         // SAFETY: the PD is in its table.
         let ah = unsafe { self.verbs.ibv_create_ah(*self.pds.get(pd.0)?, &mut attr) };
-        Ok(IbvAh(self.ahs.insert(created("ibv_create_ah", ah)?)))
+        Ok(IbvAh(self.ahs.insert(check_created("ibv_create_ah", ah)?)))
     }
 
     fn ah_attr(&self, dest: IpAddr, traffic_class: u8) -> Result<sys::ibv_ah_attr> {

@@ -101,12 +101,12 @@ impl VerbsSession {
 
     /// A POST_SEND command without requests makes rxe look at the ring.
     fn ring_doorbell(&self, qp: &OpenQp) -> Result<(), Errno> {
-        const SIZE: usize =
+        const COMMAND_BYTES: usize =
             size_of::<uverbs::ib_uverbs_cmd_hdr>() + size_of::<uverbs::ib_uverbs_post_send>();
         let mut bad_wr = 0u32;
         let header = uverbs::ib_uverbs_cmd_hdr {
             command: uverbs::command::POST_SEND,
-            in_words: SIZE as u16 / 4,
+            in_words: COMMAND_BYTES as u16 / 4,
             out_words: 1,
         };
         let body = uverbs::ib_uverbs_post_send {

@@ -28,26 +28,26 @@ impl<T> HandleTable<T> {
 
     pub(super) fn get(&self, handle: usize) -> Result<&T> {
         let object = self.objects.get(&handle);
-        object.ok_or_else(|| unknown(self.kind, handle))
+        object.ok_or_else(|| unknown_handle_error(self.kind, handle))
     }
 
     pub(super) fn get_mut(&mut self, handle: usize) -> Result<&mut T> {
         let object = self.objects.get_mut(&handle);
-        object.ok_or_else(|| unknown(self.kind, handle))
+        object.ok_or_else(|| unknown_handle_error(self.kind, handle))
     }
 
     pub(super) fn remove(&mut self, handle: usize) -> Result<T> {
         let object = self.objects.remove(&handle);
-        object.ok_or_else(|| unknown(self.kind, handle))
+        object.ok_or_else(|| unknown_handle_error(self.kind, handle))
     }
 
-    pub(super) fn position(&self, wanted: impl Fn(&T) -> bool) -> Option<usize> {
+    pub(super) fn position(&self, is_wanted: impl Fn(&T) -> bool) -> Option<usize> {
         let mut objects = self.objects.iter();
-        objects.find_map(|(&handle, object)| wanted(object).then_some(handle))
+        objects.find_map(|(&handle, object)| is_wanted(object).then_some(handle))
     }
 }
 
-fn unknown(kind: &str, handle: usize) -> CallError {
+fn unknown_handle_error(kind: &str, handle: usize) -> CallError {
     CallError::other(format!("there is no {kind} {handle}"))
 }
 

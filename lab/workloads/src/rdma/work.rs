@@ -6,7 +6,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use super::error::{done, provided};
+use super::error::{check_status, require_verb};
 use super::{
     CallError, IbvQp, IbvQpType, IbvSendFlags, IbvSendWr, IbvSge, IbvSrq, RemoteBuffer, Result,
     SendOp, VerbsSession, sys,
@@ -34,10 +34,10 @@ impl VerbsSession {
         let Some(mut wr) = self.send_wr(request)? else {
             return self.post_to_ring(qp, request);
         };
-        let post = provided("ibv_post_send", self.context().ops.post_send)?;
+        let post = require_verb("ibv_post_send", self.context().ops.post_send)?;
         // SAFETY: all that the request points to is in a table, or was checked above.
         let status = unsafe { post(qp.raw, &mut wr, &mut ptr::null_mut()) };
-        done("ibv_post_send", status)?;
+        check_status("ibv_post_send", status)?;
         if let SendOp::BindMw { mw, rkey, .. } = request.op {
             // SAFETY: the window is in its table. Its next bind names it by this key, and keeping
             // a type 2 window's key current is left to the caller.
@@ -51,18 +51,18 @@ impl VerbsSession {
         let mut wr = sys::ibv_send_wr {
             wr_id: request.wr_id,
             sg_list: request.sg_list.as_ptr().cast_mut().cast(),
-            num_sge: count(&request.sg_list),
+            num_sge: sge_count(&request.sg_list),
             send_flags: request.flags.bits(),
             ..Default::default()
         };
         (wr.opcode, wr.anon1.imm_data) = match request.op {
-            SendOp::Send { imm } => send(imm),
+            SendOp::Send { imm } => send_opcode_and_imm(imm),
             SendOp::SendWithInv { rkey } => (sys::IBV_WR_SEND_WITH_INV, rkey),
             SendOp::SendTo { ah, qpn, qkey, imm } => {
                 wr.wr.ud.ah = *self.ahs.get(ah.0)?;
                 wr.wr.ud.remote_qpn = qpn;
                 wr.wr.ud.remote_qkey = qkey;
-                send(imm)
+                send_opcode_and_imm(imm)
             }
             SendOp::Write { remote, imm } => {
                 set_rdma(&mut wr, remote);
@@ -101,23 +101,23 @@ impl VerbsSession {
     /// `ibv_post_recv`. On UD, the first 40 bytes take the GRH.
     pub fn post_recv(&mut self, qp: IbvQp, wr_id: u64, sg_list: Vec<IbvSge>) -> Result<()> {
         let qp = self.qps.get(qp.handle)?.raw;
-        let post = provided("ibv_post_recv", self.context().ops.post_recv)?;
+        let post = require_verb("ibv_post_recv", self.context().ops.post_recv)?;
         // SAFETY: the QP is in its table, and the scatter list outlives the call.
         let status = unsafe { post(qp, &mut recv_wr(wr_id, &sg_list), &mut ptr::null_mut()) };
-        done("ibv_post_recv", status)
+        check_status("ibv_post_recv", status)
     }
 
     /// `ibv_post_srq_recv`.
     pub fn post_srq_recv(&mut self, srq: IbvSrq, wr_id: u64, sg_list: Vec<IbvSge>) -> Result<()> {
         let srq = *self.srqs.get(srq.0)?;
-        let post = provided("ibv_post_srq_recv", self.context().ops.post_srq_recv)?;
+        let post = require_verb("ibv_post_srq_recv", self.context().ops.post_srq_recv)?;
         // SAFETY: the SRQ is in its table, and the scatter list outlives the call.
         let status = unsafe { post(srq, &mut recv_wr(wr_id, &sg_list), &mut ptr::null_mut()) };
-        done("ibv_post_srq_recv", status)
+        check_status("ibv_post_srq_recv", status)
     }
 }
 
-fn send(imm: Option<u32>) -> (u32, u32) {
+fn send_opcode_and_imm(imm: Option<u32>) -> (u32, u32) {
     imm.map_or((sys::IBV_WR_SEND, 0), |imm| {
         (sys::IBV_WR_SEND_WITH_IMM, imm.to_be())
     })
@@ -140,10 +140,10 @@ fn recv_wr(wr_id: u64, sg_list: &[IbvSge]) -> sys::ibv_recv_wr {
         wr_id,
         next: ptr::null_mut(),
         sg_list: sg_list.as_ptr().cast_mut().cast(),
-        num_sge: count(sg_list),
+        num_sge: sge_count(sg_list),
     }
 }
 
-fn count(sg_list: &[IbvSge]) -> c_int {
+fn sge_count(sg_list: &[IbvSge]) -> c_int {
     c_int::try_from(sg_list.len()).unwrap_or(c_int::MAX)
 }

@@ -47,12 +47,12 @@ struct RdsExchange {
     size: usize,
     sent: u64,
     arrivals: ArrivalCounts,
-    has_heard: bool,
+    has_received: bool,
     sent_last: bool,
-    heard_last: bool,
+    received_last: bool,
     resets: u64,
     outage: Option<RdsOutage>,
-    /// Zero until the first round trip.
+    /// How many times the connection has come up. Zero until the first round trip.
     connections: u64,
 }
 
@@ -64,16 +64,16 @@ impl RdsArguments {
         let mut exchange = RdsExchange::new(socket, self.size as usize)?;
         let mut buffer = vec![0; MAX_SIZE as usize];
         report::line(format_args!("bound address={local}"));
-        while !exchange.is_over(signals.told_to_end()) {
+        while !exchange.is_over(signals.was_told_to_end()) {
             let start = Instant::now();
             exchange.look_for_reset()?;
-            exchange.send(signals.told_to_end())?;
-            let left = || self.interval.saturating_sub(start.elapsed());
-            while let Some(length) = exchange.socket.receive(&mut buffer, left())? {
-                exchange.take(&buffer[..length]);
+            exchange.send(signals.was_told_to_end())?;
+            let time_left = || self.interval.saturating_sub(start.elapsed());
+            while let Some(length) = exchange.socket.receive(&mut buffer, time_left())? {
+                exchange.handle_message(&buffer[..length]);
             }
         }
-        exchange.conclude()
+        exchange.report_result()
     }
 }
 
@@ -85,9 +85,9 @@ impl RdsExchange {
             size,
             sent: 0,
             arrivals: ArrivalCounts::default(),
-            has_heard: false,
+            has_received: false,
             sent_last: false,
-            heard_last: false,
+            received_last: false,
             outage: Some(RdsOutage {
                 since: Instant::now(),
                 sent: 0,
@@ -98,8 +98,8 @@ impl RdsExchange {
 
     /// Whether the socket may be closed, which drops its undelivered messages. So even the side
     /// that has answered the peer's last message waits for its own signal to end.
-    fn is_over(&self, told_to_end: bool) -> bool {
-        told_to_end && (!self.has_heard || (self.sent_last && self.heard_last))
+    fn is_over(&self, was_told_to_end: bool) -> bool {
+        was_told_to_end && (!self.has_received || (self.sent_last && self.received_last))
     }
 
     fn look_for_reset(&mut self) -> Result<()> {
@@ -115,11 +115,11 @@ impl RdsExchange {
         Ok(())
     }
 
-    fn send(&mut self, told_to_end: bool) -> Result<()> {
+    fn send(&mut self, was_told_to_end: bool) -> Result<()> {
         let message = RdsMessage {
-            number: if self.has_heard { self.sent + 1 } else { 0 },
+            number: if self.has_received { self.sent + 1 } else { 0 },
             echo: self.arrivals.highest,
-            is_last: self.has_heard && (told_to_end || self.heard_last),
+            is_last: self.has_received && (was_told_to_end || self.received_last),
         };
         if !self.sent_last && self.socket.send(&message.to_bytes(self.size))? {
             (self.sent, self.sent_last) = (message.number, message.is_last);
@@ -127,12 +127,12 @@ impl RdsExchange {
         Ok(())
     }
 
-    fn take(&mut self, bytes: &[u8]) {
+    fn handle_message(&mut self, bytes: &[u8]) {
         let Some(message) = self.arrivals.count(bytes) else {
             return;
         };
-        self.has_heard = true;
-        self.heard_last |= message.is_last;
+        self.has_received = true;
+        self.received_last |= message.is_last;
         if let Some(outage) = self.outage.take_if(|outage| message.echo > outage.sent) {
             let ms = outage.since.elapsed().as_millis();
             match self.connections {
@@ -143,13 +143,13 @@ impl RdsExchange {
         }
     }
 
-    fn conclude(self) -> Result<()> {
+    fn report_result(self) -> Result<()> {
         let reconnects = self.connections.saturating_sub(1);
         report::line(format_args!(
             "done sent={} {} reconnects={reconnects}",
             self.sent, self.arrivals
         ));
-        match (self.has_heard, self.arrivals.is_clean()) {
+        match (self.has_received, self.arrivals.is_clean()) {
             (true, true) => Ok(()),
             (true, false) => Err(CallError::other(
                 "not every message came once, intact and in order",

@@ -10,7 +10,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags, SockaddrStorage};
 
-use crate::rdma::{CallError, Result, readable};
+use crate::rdma::{CallError, Result, wait_until_readable};
 
 const SOL_RDS: c_int = 276;
 const SO_RDS_TRANSPORT: c_int = 8;
@@ -58,7 +58,7 @@ impl RdsSocket {
 
     /// The next message's length, if one comes in time.
     pub(super) fn receive(&self, buffer: &mut [u8], timeout: Duration) -> Result<Option<usize>> {
-        readable(self.fd.as_raw_fd(), timeout)?;
+        wait_until_readable(self.fd.as_raw_fd(), timeout)?;
         match socket::recv(self.fd.as_raw_fd(), buffer, MsgFlags::MSG_DONTWAIT) {
             Ok(length) => Ok(Some(length)),
             Err(Errno::EAGAIN) => Ok(None),
@@ -66,7 +66,7 @@ impl RdsSocket {
         }
     }
 
-    /// How often this kernel has shut down an RDS connection, or an attempt at one.
+    /// How many times this kernel has shut down an RDS connection, or an attempt at one.
     pub(super) fn resets(&self) -> Result<u64> {
         let mut counters = [[0u8; COUNTER_SIZE]; MAX_COUNTERS];
         let mut size = size_of_val(&counters) as libc::socklen_t;

@@ -5,7 +5,7 @@ use rockfall_fault::{Nic, Side};
 use super::Binder;
 use super::hosts::host;
 use super::resolver::optional;
-use super::scope::Works;
+use super::scope::WorksOnly;
 use crate::app::role;
 use crate::document::{StepTable, Template};
 use crate::{AppDescription, AppSpec, Result, ScenarioError};
@@ -66,7 +66,7 @@ impl Binder<'_> {
         if let Some(at) = &step.at {
             app.at = host(resolve, at)?;
             if app.at.is_some() {
-                self.scope.restrict(Works::InSimulator, at);
+                self.scope.restrict(WorksOnly::InSimulator, at);
                 app.to = None;
             }
         }

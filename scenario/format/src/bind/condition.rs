@@ -5,7 +5,7 @@ use rockfall_fault::{Matcher, PacketField, PortId, PortName};
 use super::Binder;
 use super::hosts::kernel_at;
 use super::resolver::{Resolver, each, one_or_more, optional};
-use super::scope::{Scope, Works};
+use super::scope::{Scope, WorksOnly};
 use crate::built_ins::split_port;
 use crate::document::{
     ConditionTable, FilePosition, Located, Pairs, SequenceTable, Template, TextOr,
@@ -26,11 +26,21 @@ pub(super) struct ConditionBinder<'a> {
 }
 
 impl Binder<'_> {
-    pub(super) fn condition(
+    pub(super) fn condition_of_check(
         &mut self,
         table: &Located<ConditionTable>,
-        is_wait: bool,
     ) -> Result<Vec<Claim>> {
+        self.condition(table, false)
+    }
+
+    pub(super) fn condition_of_wait(
+        &mut self,
+        table: &Located<ConditionTable>,
+    ) -> Result<Vec<Claim>> {
+        self.condition(table, true)
+    }
+
+    fn condition(&mut self, table: &Located<ConditionTable>, is_wait: bool) -> Result<Vec<Claim>> {
         let mut binder = ConditionBinder {
             resolve: self.resolve,
             scope: &mut self.scope,
@@ -70,7 +80,7 @@ impl ConditionBinder<'_> {
         let (resolve, table) = (self.resolve, self.table);
         if let Some(matcher) = &table.packets {
             let packets = self.packets(matcher, &table.fields)?;
-            self.happens(packets)
+            self.happens_claim(packets)
         } else if let Some(elements) = &table.sequence {
             self.sequence(elements)
         } else if let Some(name) = &table.counter {
@@ -78,11 +88,11 @@ impl ConditionBinder<'_> {
         } else if let Some(kinds) = &table.kernel {
             self.finding(kinds)
         } else if let Some(pattern) = &table.log {
-            self.scope.restrict(Works::OnKernel, pattern);
+            self.scope.restrict(WorksOnly::OnKernel, pattern);
             let words = format!("kernel log lines with /{}/", resolve.text(pattern)?);
-            self.happens_in_kernel(words, EventKind::Log(resolve.regex(pattern)?))
+            self.kernel_happens_claim(words, EventKind::Log(resolve.regex(pattern)?))
         } else if let Some(flag) = &table.stalled {
-            self.scope.restrict(Works::InSimulator, flag);
+            self.scope.restrict(WorksOnly::InSimulator, flag);
             Ok(Claim::Stalled(resolve.flag(flag)?))
         } else {
             self.task()
@@ -176,7 +186,7 @@ impl ConditionBinder<'_> {
                 }
                 TextOr::Table(table) => {
                     let matcher =
-                        (element.position).need(&table.packets, "packets", "\"cm.req\"")?;
+                        (element.position).require_key(&table.packets, "packets", "\"cm.req\"")?;
                     let packets = self.packets(matcher, &table.fields)?;
                     (
                         packets,
@@ -215,7 +225,7 @@ impl ConditionBinder<'_> {
         let name = self.resolve.name(subject)?;
         let of_peer = match split_port(&name) {
             Some((Some(side), nic, file)) => {
-                self.scope.restrict(Works::OnKernel, subject);
+                self.scope.restrict(WorksOnly::OnKernel, subject);
                 self.scope
                     .refer_to(PortName(Some(side), Some(nic)), subject);
                 Some((PortId::new(side, nic), file.to_owned()))
@@ -225,7 +235,9 @@ impl ConditionBinder<'_> {
                 .one_of(subject, "counter", self.counters)
                 .map(|_| None)?,
         };
-        let value = self.position.need(&self.table.value, "value", "\"1..\"")?;
+        let value = self
+            .position
+            .require_key(&self.table.value, "value", "\"1..\"")?;
         let written = name;
         Ok(Claim::Counter(
             CounterName { written, of_peer },
@@ -234,7 +246,7 @@ impl ConditionBinder<'_> {
     }
 
     fn finding(&mut self, subject: &Located<Vec<Template>>) -> Result<Claim> {
-        self.scope.restrict(Works::OnKernel, subject);
+        self.scope.restrict(WorksOnly::OnKernel, subject);
         let mut known = FindingKind::NAMED.to_vec();
         known.retain(|(_, kind)| kind.is_reported());
         let kinds = one_or_more(subject, |it| self.resolve.choice(it, &known))?;
@@ -244,13 +256,13 @@ impl ConditionBinder<'_> {
         if !frames.is_empty() {
             words += &format!(" in {}", frames.join(", "));
         }
-        self.happens_in_kernel(words, EventKind::Finding { kinds, frames })
+        self.kernel_happens_claim(words, EventKind::Finding { kinds, frames })
     }
 
-    fn happens_in_kernel(&mut self, mut words: String, what: EventKind) -> Result<Claim> {
+    fn kernel_happens_claim(&mut self, mut words: String, what: EventKind) -> Result<Claim> {
         let at = kernel_at(self.resolve, self.scope, &self.table.at)?;
         words.extend(at.map(|side| format!(" on {}", side.peer_name())));
-        self.happens(CountedEvent { words, what, at })
+        self.happens_claim(CountedEvent { words, what, at })
     }
 
     fn add_event(&mut self, event: CountedEvent) -> EventId {
@@ -259,7 +271,7 @@ impl ConditionBinder<'_> {
     }
 
     /// The claim that an event happens as often, and at the times, that the condition says.
-    pub(super) fn happens(&mut self, event: CountedEvent) -> Result<Claim> {
+    pub(super) fn happens_claim(&mut self, event: CountedEvent) -> Result<Claim> {
         let (resolve, table) = (self.resolve, self.table);
         let mark = |name: &Template| resolve.one_of(name, "mark", &self.scope.marks);
         let moments = Moments {

@@ -4,12 +4,12 @@ use rockfall_fault::{Nic, PortName, Side};
 
 use super::Binder;
 use super::resolver::{Resolver, each, is_word, optional};
-use super::scope::{Scope, Works};
+use super::scope::{Scope, WorksOnly};
 use crate::built_ins::host_named;
 use crate::document::{Document, Located, Optional, PeerTable, Sysctls, Template, TextOr};
 use crate::{PeerNeeds, Result, ScenarioError};
 
-/// `rockfall`, which is `None`, or one of `peer` to `peer8`.
+/// Binds a host's name: one of `peer` to `peer8`, or `rockfall`, which gives `None`.
 pub(super) fn host(resolve: &Resolver, written: &Template) -> Result<Option<Side>> {
     let name = resolve.text(written)?;
     host_named(&name.trim().to_ascii_lowercase()).ok_or_else(|| {
@@ -76,7 +76,7 @@ impl Binder<'_> {
         ];
         let has_lists = peer.modules.is_some() || peer.programs.is_some() || peer.sysctl.is_some();
         if peer.nics.is_none() || has_lists || values.iter().any(|it| it.is_some()) {
-            self.scope.restrict(Works::OnKernel, table);
+            self.scope.restrict(WorksOnly::OnKernel, table);
         }
         let sysctls = peer.sysctl.as_ref().map(|it| self.sysctls(it, ""));
         needs
@@ -88,7 +88,7 @@ impl Binder<'_> {
         needs
             .programs
             .extend(each(&peer.programs, |it| resolve.text(it))?);
-        let number = |key, least, most| optional(key, |it| resolve.number_within(it, least, most));
+        let number = |key, min, max| optional(key, |it| resolve.number_within(it, min, max));
         let memory = optional(&peer.memory, |it| {
             (self.vocabulary.parse_memory)(&resolve.text(it)?).map_err(|why| it.error(why))
         })?;

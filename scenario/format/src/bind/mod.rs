@@ -121,7 +121,7 @@ struct Binder<'a> {
     settings: &'a Settings,
     vocabulary: &'a Vocabulary,
     scope: Scope,
-    /// Each step that is run takes room in the record.
+    /// Limits the steps that `repeat` runs, since each one is stored in the run's record.
     repeat_quota: Quota,
 }
 
@@ -133,7 +133,8 @@ impl Binder<'_> {
         params: BTreeMap<String, String>,
     ) -> Result<Scenario> {
         let (resolve, top) = (self.resolve, FilePosition::default());
-        let title = resolve.text(top.need(&document.title, "title", "\"What it shows\"")?)?;
+        let title =
+            resolve.text(top.require_key(&document.title, "title", "\"What it shows\"")?)?;
         let services = each(&document.services, |it| self.app(it, None))?;
         let faults = self.faults(&document.fault)?;
         let steps = self.steps(&document.step)?;
@@ -205,7 +206,7 @@ impl Binder<'_> {
                 let check = ScenarioCheck {
                     kind,
                     line: table.position.line,
-                    claims: self.condition(table, false)?,
+                    claims: self.condition_of_check(table)?,
                     say: optional(&table.value.say, |it| self.resolve.text(it))?,
                 };
                 checks.extend(self.is_in_this_run(&table.value.only)?.then_some(check));

@@ -7,7 +7,7 @@ use regex::Regex;
 use super::condition::ConditionBinder;
 use super::hosts::kernel_at;
 use super::resolver::{one_or_more, optional};
-use super::scope::Works;
+use super::scope::WorksOnly;
 use crate::document::{Located, Template};
 use crate::{Bounds, Claim, CountedEvent, EventKind, ProcessClaim, Result, TaskClaim, Tasks, keys};
 
@@ -79,7 +79,7 @@ impl ConditionBinder<'_> {
             };
             claims.push((
                 written.span(),
-                self.happens(CountedEvent {
+                self.happens_claim(CountedEvent {
                     words,
                     what,
                     at: None,
@@ -102,7 +102,7 @@ impl ConditionBinder<'_> {
         ];
         let lines = [&table.output, &table.cm_event, &table.completion];
         let has_lines = lines.iter().any(|it| it.is_some());
-        for (qualifiers, needed, is_there) in [
+        for (qualifiers, needed, is_present) in [
             (
                 &[&table.at_least][..],
                 "`blocked_in`",
@@ -116,9 +116,11 @@ impl ConditionBinder<'_> {
                 has_lines,
             ),
         ] {
-            if !is_there && let Some(lone) = qualifiers.iter().find_map(|it| it.as_ref()) {
-                let key = &lone.position.key;
-                return Err(lone.position.key_error(format!("`{key}` needs {needed}")));
+            if !is_present && let Some(qualifier) = qualifiers.iter().find_map(|it| it.as_ref()) {
+                let key = &qualifier.position.key;
+                return Err(qualifier
+                    .position
+                    .key_error(format!("`{key}` needs {needed}")));
             }
         }
         Ok(())
@@ -136,19 +138,20 @@ impl ConditionBinder<'_> {
     pub(super) fn task(&mut self) -> Result<Claim> {
         let table = self.table;
         let tasks = if let Some(pattern) = &table.task {
-            self.scope.restrict(Works::OnKernel, pattern);
+            self.scope.restrict(WorksOnly::OnKernel, pattern);
             Tasks::Named(self.resolve.regex(pattern)?)
         } else if let Some(name) = &table.workqueue {
-            self.scope.restrict(Works::OnKernel, name);
+            self.scope.restrict(WorksOnly::OnKernel, name);
             Tasks::Workqueue(self.resolve.text(name)?)
         } else if let Some(functions) = &table.blocked_in {
-            self.scope.restrict(Works::OnKernel, functions);
+            self.scope.restrict(WorksOnly::OnKernel, functions);
             Tasks::Any
         } else {
             let message = "this condition has no subject";
             return Err(keys::no_main_key(self.position, message, keys::SUBJECTS));
         };
-        let written = (self.position).need(&table.blocked_in, "blocked_in", "\"cm_destroy_id\"")?;
+        let written =
+            (self.position).require_key(&table.blocked_in, "blocked_in", "\"cm_destroy_id\"")?;
         let (functions, at_least) = self.blocked(written)?;
         let at = kernel_at(self.resolve, self.scope, &table.at)?;
         let earlier = self.scope.claims.iter();

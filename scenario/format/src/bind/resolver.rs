@@ -10,11 +10,11 @@ use rockfall_fault::RuleError;
 use crate::bounds::{Bounds, Quantity};
 use crate::document::{List, Located, Optional, Template, elements};
 use crate::quotas::Quota;
-use crate::values::{Misplaced, Values};
+use crate::values::{TemplateError, Values};
 use crate::{BuiltInsUsed, Result, ScenarioError};
 
-/// The most that one regular expression may take once it is compiled.
-const PATTERN_BYTES: usize = 2 << 20;
+/// The size limit of one compiled regular expression.
+const MAX_PATTERN_BYTES: usize = 2 << 20;
 
 pub(super) struct Resolver {
     pub(super) values: Values,
@@ -37,12 +37,13 @@ impl Resolver {
     fn expand<'t>(
         &self,
         template: &'t Template,
-        expand: impl FnOnce(&Values, &'t str) -> Result<String, Misplaced<'t>>,
+        expand: impl FnOnce(&Values, &'t str) -> Result<String, TemplateError<'t>>,
     ) -> Result<String> {
         let (text, position) = (&template.value, &template.position);
         if text.contains('$') {
-            self.value_quota.spend(self.values.growth(text), position)?;
-            self.used.update(|used| used.and_those_in(text));
+            self.value_quota
+                .spend(self.values.inserted_len(text), position)?;
+            self.used.update(|used| used.with_names_in(text));
         }
         expand(&self.values, text).map_err(|(error, word)| template.at_word(error, word))
     }
@@ -62,7 +63,7 @@ impl Resolver {
         let pattern = self.expand(template, Values::pattern)?;
         self.pattern_quota.spend(1, &template.position)?;
         let regex = RegexBuilder::new(&pattern)
-            .size_limit(PATTERN_BYTES)
+            .size_limit(MAX_PATTERN_BYTES)
             .build();
         regex.map_err(|error| {
             if matches!(error, regex::Error::CompiledTooBig(_)) {
@@ -76,7 +77,7 @@ impl Resolver {
         })
     }
 
-    /// A rule or a match.
+    /// Parses a rule or a match.
     pub(super) fn rule<T: FromStr<Err = RuleError>>(&self, template: &Template) -> Result<T> {
         let line = self.text(template)?;
         line.parse().map_err(|error: RuleError| {
@@ -107,11 +108,11 @@ impl Resolver {
         T::parse(self.text(template)?.trim()).map_err(|why| template.error(why))
     }
 
-    pub(super) fn number_within(&self, template: &Template, least: u32, most: u32) -> Result<u32> {
+    pub(super) fn number_within(&self, template: &Template, min: u32, max: u32) -> Result<u32> {
         let number = u32::try_from(self.quantity::<u64>(template)?).ok();
-        let number = number.filter(|number| (least..=most).contains(number));
+        let number = number.filter(|number| (min..=max).contains(number));
         let key = &template.position.key;
-        number.ok_or_else(|| template.error(format!("`{key}` must be from {least} to {most}")))
+        number.ok_or_else(|| template.error(format!("`{key}` must be from {min} to {max}")))
     }
 
     pub(super) fn bounds<T: Quantity>(&self, template: &Template) -> Result<Bounds<T>> {
@@ -131,7 +132,7 @@ impl Resolver {
         )))
     }
 
-    /// The meaning of one of some keywords, which may be in any case.
+    /// The value of the keyword in `choices` that the template names. Case is ignored.
     pub(super) fn choice<T: Copy>(&self, template: &Template, choices: &[(&str, T)]) -> Result<T> {
         let (text, words) = (self.text(template)?, choices.iter().map(|(word, _)| word));
         let found = (choices.iter()).find(|(word, _)| word.eq_ignore_ascii_case(text.trim()));
@@ -140,7 +141,7 @@ impl Resolver {
             .ok_or_else(|| ScenarioError::unknown("value", &text, words).at(template.span()))
     }
 
-    /// Exactly one of some names.
+    /// The template's text, which must equal one of `names`.
     pub(super) fn one_of(
         &self,
         template: &Template,
@@ -158,7 +159,7 @@ impl Resolver {
         self.choice(template, &[("true", true), ("false", false)])
     }
 
-    /// A flag that is false if it is missing.
+    /// Reads a flag. A missing flag is false.
     pub(super) fn is_set(&self, flag: &Optional) -> Result<bool> {
         flag.as_ref().map_or(Ok(false), |it| self.flag(it))
     }

@@ -3,7 +3,7 @@
 use rockfall_fault::{FaultLimits, Rule, RuleError};
 
 use super::Binder;
-use crate::document::{List, Located, MUST_FIRE, Pairs, RULE, elements};
+use crate::document::{List, Located, MUST_FIRE_KEY, Pairs, RULE_KEY, elements};
 use crate::{Result, ScenarioError, keys};
 
 /// Reads a rule from the command line.
@@ -21,7 +21,7 @@ impl Binder<'_> {
         for table in elements(tables) {
             let rule = self.rule(table)?;
             self.declare(&rule).map_err(|it| it.at(table.span()))?;
-            let must_fire = table.value.get(MUST_FIRE);
+            let must_fire = table.value.get(MUST_FIRE_KEY);
             if must_fire.map_or(Ok(false), |it| self.resolve.flag(it))? {
                 self.scope.must_fire.push(rule.name().to_owned());
             }
@@ -36,9 +36,9 @@ impl Binder<'_> {
     }
 
     fn declare(&mut self, rule: &Rule) -> Result<()> {
-        let (name, most) = (rule.name(), FaultLimits::default().rules);
-        if self.scope.rules.len() == most {
-            let message = format!("at most {most} rules can be in force");
+        let (name, max) = (rule.name(), FaultLimits::default().rules);
+        if self.scope.rules.len() == max {
+            let message = format!("at most {max} rules can be in force");
             return Err(ScenarioError::new(message));
         }
         if !self.scope.rules.insert(name.to_owned()) {
@@ -50,17 +50,17 @@ impl Binder<'_> {
 
     /// A `[[fault]]` has either a whole rule on one line, or each part of a rule as a key.
     fn rule(&self, table: &Located<Pairs>) -> Result<Rule> {
-        if let Some(line) = table.value.get(RULE) {
+        if let Some(line) = table.value.get(RULE_KEY) {
             let others = table
                 .value
                 .iter()
-                .filter(|(key, _)| ![RULE, MUST_FIRE].contains(&key.as_str()));
+                .filter(|(key, _)| ![RULE_KEY, MUST_FIRE_KEY].contains(&key.as_str()));
             let written = Vec::from_iter(others.map(|(_, it)| &*it.position));
-            keys::allow_only(RULE, MUST_FIRE, &written)?;
+            keys::allow_only(RULE_KEY, MUST_FIRE_KEY, &written)?;
             return self.resolve.rule(line);
         }
         let mut pairs = Vec::new();
-        for (key, value) in table.value.iter().filter(|(key, _)| *key != MUST_FIRE) {
+        for (key, value) in table.value.iter().filter(|(key, _)| *key != MUST_FIRE_KEY) {
             pairs.push((key.as_str(), self.resolve.text(value)?));
         }
         Rule::from_pairs(pairs).map_err(|error| match table.value.get(error.key()) {

@@ -31,19 +31,19 @@ pub(super) struct Scope {
 
 /// Where a line of a scenario works.
 #[derive(Clone, Copy)]
-pub(super) enum Works {
+pub(super) enum WorksOnly {
     InSimulator,
     OnKernel,
 }
 
 impl Scope {
     /// Notes that the key of `value` works only in some scenarios.
-    pub(super) fn restrict<T>(&mut self, works: Works, value: &Located<T>) {
+    pub(super) fn restrict<T>(&mut self, works: WorksOnly, value: &Located<T>) {
         let why = match works {
-            Works::InSimulator => {
+            WorksOnly::InSimulator => {
                 "works only in the simulator, but a step runs a command on a real peer"
             }
-            Works::OnKernel => "needs a real kernel, but no step has a `peer` command",
+            WorksOnly::OnKernel => "needs a real kernel, but no step has a `peer` command",
         };
         let position = &value.position;
         self.restrictions[works as usize]
@@ -63,8 +63,8 @@ impl Scope {
     /// Fails if a line cannot work where the scenario runs, or with the NICs that exist.
     pub(super) fn check_restrictions(&mut self, ports: Ports) -> Result<()> {
         let refused = match self.has_commands {
-            true => Works::InSimulator,
-            false => Works::OnKernel,
+            true => WorksOnly::InSimulator,
+            false => WorksOnly::OnKernel,
         };
         self.restrictions[refused as usize]
             .take()

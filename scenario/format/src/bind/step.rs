@@ -6,7 +6,7 @@ use rockfall_fault::{LinkCommand, PortName, Rule, Side};
 use super::Binder;
 use super::hosts::kernel_at;
 use super::resolver::{one_or_more, optional};
-use super::scope::Works;
+use super::scope::WorksOnly;
 use crate::document::{List, Located, StepTable, Template, elements};
 use crate::{DEFAULT_TIMEOUT, PeerCommand, Result, ScenarioStep, StepAction, keys};
 
@@ -52,7 +52,7 @@ impl Binder<'_> {
                 self.command(side, command, step)?
             } else if let Some(condition) = &step.wait {
                 StepAction::Wait {
-                    claims: self.condition(condition, true)?,
+                    claims: self.condition_of_wait(condition)?,
                     optional: resolve.is_set(&step.optional)?,
                     during: optional(&step.r#while, |it| self.process_name(it))?,
                 }
@@ -128,13 +128,13 @@ impl Binder<'_> {
     }
 
     fn trace(&mut self, name: &Template, table: &Located<StepTable>) -> Result<StepAction> {
-        self.scope.restrict(Works::OnKernel, name);
+        self.scope.restrict(WorksOnly::OnKernel, name);
         let (resolve, step) = (self.resolve, &table.value);
         let name = resolve.name(name)?;
         let length = optional(&step.r#for, |it| resolve.quantity(it))?;
         self.scope.traces.insert(name.clone(), length.is_some());
         let functions =
-            (table.position).need(&step.function, "function", "\"wait_for_response\"")?;
+            (table.position).require_key(&step.function, "function", "\"wait_for_response\"")?;
         Ok(StepAction::Trace {
             name,
             functions: one_or_more(functions, |it| resolve.function(it))?,
@@ -147,7 +147,7 @@ impl Binder<'_> {
         let inner = &table.value.steps;
         table
             .position
-            .need(inner, "steps", "[{ sleep = \"1s\" }]")?;
+            .require_key(inner, "steps", "[{ sleep = \"1s\" }]")?;
         let times = self.resolve.number_within(written, 1, u32::MAX)?;
         let steps = self.steps(inner)?;
         let total = times as usize * steps.len().max(1);

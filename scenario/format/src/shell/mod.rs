@@ -9,13 +9,13 @@ use std::fmt::Write;
 use std::ops::Range;
 
 /// Marks the place of a value in a command. A command cannot have this character of its own.
-pub(super) const VALUE: char = '\0';
+pub(super) const VALUE_MARKER: char = '\0';
 
 /// How deep quotes and substitutions may nest. This bounds the recursion.
 const MAX_DEPTH: usize = 64;
 
 /// Ends a here-document whose quoted delimiter had to be replaced.
-const DELIMITER: &str = "rockfall_end_of_document";
+const REPLACEMENT_DELIMITER: &str = "rockfall_end_of_document";
 
 /// Words that `exec` cannot run, because they are no programs or act on the shell itself.
 const BUILT_IN: &str = "! . : alias bg break cd command continue eval exec exit export fg getopts \
@@ -33,10 +33,10 @@ pub(super) enum QuotingError {
     IndexInArithmetic,
 }
 
-/// A script for `sh -c` that runs `command` with the next of `values` at each [`VALUE`].
+/// A script for `sh -c` that runs `command` with the next of `values` at each [`VALUE_MARKER`].
 pub(super) fn script(command: &str, values: &[&str]) -> Result<String, QuotingError> {
     let command = command.trim();
-    if command.matches(VALUE).count() != values.len() {
+    if command.matches(VALUE_MARKER).count() != values.len() {
         return Err(QuotingError::Nul);
     }
     let mut rewriter = CommandRewriter {
@@ -101,7 +101,7 @@ struct CommandRewriter<'a> {
     depth: usize,
     /// The command is a pipeline, a list or a subshell.
     has_operator: bool,
-    /// The places in the output of the quoted delimiters that [`DELIMITER`] replaces.
+    /// The places in the output of the quoted delimiters that [`REPLACEMENT_DELIMITER`] replaces.
     replaced_delimiters: Vec<Range<usize>>,
 }
 
@@ -127,7 +127,7 @@ impl CommandRewriter<'_> {
             }
             self.rest = &self.rest[c.len_utf8()..];
             match (context, c) {
-                (_, VALUE) => self.refer_to_value(context)?,
+                (_, VALUE_MARKER) => self.refer_to_value(context)?,
                 (LiteralHereDocument, '\\' | '$' | '`') => self.output.extend(['\\', c]),
                 _ => self.output.push(c),
             }
@@ -142,7 +142,7 @@ impl CommandRewriter<'_> {
                 (Commands | Braces | QuotedBraces, '"') => self.read(DoubleQuotes, Some('"'))?,
                 (Arithmetic, '(') => self.read(Arithmetic, Some(')'))?,
                 (Commands, '#') if begins_word => self.skip_comment(),
-                (Commands, '<') if self.copy("<") => documents.push(self.copy_delimiter()),
+                (Commands, '<') if self.copy_if_next("<") => documents.push(self.copy_delimiter()),
                 (Commands, '\n') => {
                     for document in documents.drain(..) {
                         self.read_here_document(document)?;
@@ -165,11 +165,11 @@ impl CommandRewriter<'_> {
 
     /// Copies what follows a `$`.
     fn read_expansion(&mut self, around: Quoting) -> Result<(), QuotingError> {
-        if self.rest.starts_with("((") && self.copy("(") {
+        if self.rest.starts_with("((") && self.copy_if_next("(") {
             self.read(Quoting::Arithmetic, Some(')'))
-        } else if self.copy("(") {
+        } else if self.copy_if_next("(") {
             self.read(Quoting::Commands, Some(')'))
-        } else if !self.copy("{") {
+        } else if !self.copy_if_next("{") {
             Ok(())
         } else if matches!(around, Quoting::Commands | Quoting::Braces) {
             self.read(Quoting::Braces, Some('}'))
@@ -207,7 +207,7 @@ impl CommandRewriter<'_> {
     }
 
     /// Copies `text` if it comes next.
-    fn copy(&mut self, text: &str) -> bool {
+    fn copy_if_next(&mut self, text: &str) -> bool {
         let rest = self.rest.strip_prefix(text);
         rest.inspect(|rest| {
             self.output.push_str(text);
@@ -219,34 +219,34 @@ impl CommandRewriter<'_> {
     /// Copies the character after a backslash. Before a value, the backslash is an ordinary one.
     fn copy_escaped(&mut self) {
         match self.rest.chars().next() {
-            Some(VALUE) => self.output.push('\\'),
-            Some(c) => _ = self.copy(c.encode_utf8(&mut [0; 4])),
+            Some(VALUE_MARKER) => self.output.push('\\'),
+            Some(c) => _ = self.copy_if_next(c.encode_utf8(&mut [0; 4])),
             None => {}
         }
     }
 
     fn skip_comment(&mut self) {
         let (comment, rest) = (self.rest).split_at(self.rest.find('\n').unwrap_or(self.rest.len()));
-        self.values_used += comment.matches(VALUE).count();
-        self.output.push_str(&comment.replace(VALUE, ""));
+        self.values_used += comment.matches(VALUE_MARKER).count();
+        self.output.push_str(&comment.replace(VALUE_MARKER, ""));
         self.rest = rest;
     }
 
     /// Copies what follows `<<`.
     fn copy_delimiter(&mut self) -> HereDocument {
-        let strips_tabs = self.copy("-");
-        while self.copy(" ") || self.copy("\t") {}
+        let strips_tabs = self.copy_if_next("-");
+        while self.copy_if_next(" ") || self.copy_if_next("\t") {}
         let mut quote = None;
         let length = self.rest.find(|c| {
             match quote {
                 None if c == '\'' || c == '"' => quote = Some(c),
                 _ => _ = quote.take_if(|it| *it == c),
             }
-            c == VALUE || (quote.is_none() && " \t\n;&|()<>".contains(c))
+            c == VALUE_MARKER || (quote.is_none() && " \t\n;&|()<>".contains(c))
         });
         let word = &self.rest[..length.unwrap_or(self.rest.len())];
         let start = self.output.len();
-        self.copy(word);
+        self.copy_if_next(word);
         HereDocument {
             delimiter: word.replace(['\'', '"', '\\'], ""),
             is_literal: word.contains(['\'', '"', '\\']),
@@ -273,11 +273,11 @@ impl CommandRewriter<'_> {
         if !document.is_literal {
             self.read(Quoting::HereDocument, None)?;
             self.output.push_str(last_line);
-        } else if text.contains(VALUE) {
+        } else if text.contains(VALUE_MARKER) {
             self.read(Quoting::LiteralHereDocument, None)?;
             self.replaced_delimiters.push(document.word);
             if !last_line.is_empty() {
-                self.output.extend([DELIMITER, "\n"]);
+                self.output.extend([REPLACEMENT_DELIMITER, "\n"]);
             }
         } else {
             self.output.extend([text, last_line]);
@@ -290,7 +290,7 @@ impl CommandRewriter<'_> {
         self.replaced_delimiters.sort_by_key(|word| word.start);
         let (mut command, mut copied) = (String::new(), 0);
         for word in self.replaced_delimiters {
-            command.extend([&self.output[copied..word.start], DELIMITER]);
+            command.extend([&self.output[copied..word.start], REPLACEMENT_DELIMITER]);
             copied = word.end;
         }
         command + &self.output[copied..]

@@ -1,4 +1,4 @@
-//! dash and bash are the judges here. In a command, `@` stands for a value.
+//! These tests run the scripts with dash and bash. In a command, `@` stands for a value.
 
 use std::process::Command;
 
@@ -114,7 +114,7 @@ fn any_text_gets_one_reference_at_most_for_each_value() {
         let count = command.matches('@').count();
         assert_eq!(script.matches("secret").count(), count, "{command:?}");
         assert!(script.matches("{rockfall_value").count() <= count);
-        assert!(!script.contains(VALUE), "{command:?}");
+        assert!(!script.contains(VALUE_MARKER), "{command:?}");
     }
 }
 

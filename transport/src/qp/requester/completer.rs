@@ -1,4 +1,4 @@
-//! From responses to completions, in the order of posting.
+//! Turns responses into completions, in the order of posting.
 //!
 //! Every response acknowledges the PSNs before its own. But a READ or an atomic needs its own
 //! response, so a later response that arrives first means that a packet was lost.
@@ -27,7 +27,7 @@ impl Requester {
         let seq = self.unacked.nearest(bth.psn);
         let syndrome = packet.headers.aeth.unwrap_or_default().syndrome;
         // A responder that fails in mid-READ may name the READ's first PSN.
-        let oldest = match (refusal(syndrome), self.queue.wqes.front()) {
+        let oldest = match (fatal_nak_status(syndrome), self.queue.wqes.front()) {
             (Some(_), Some(wqe)) => wqe.first,
             _ => self.unacked,
         };
@@ -106,7 +106,7 @@ impl Requester {
     ) -> Result<(), Broken> {
         let is_ack = matches!(syndrome, Syndrome::Ack { .. });
         let reached = self.acknowledge(now, seq + u64::from(is_ack), qp, shared)?;
-        if let Some(status) = refusal(syndrome)
+        if let Some(status) = fatal_nak_status(syndrome)
             && self
                 .queue
                 .wqes
@@ -204,7 +204,7 @@ impl Requester {
 }
 
 /// The completion status for a fatal NAK. `None` for an ACK, or a NAK that leads to a retry.
-fn refusal(syndrome: Syndrome) -> Option<WcStatus> {
+fn fatal_nak_status(syndrome: Syndrome) -> Option<WcStatus> {
     match syndrome {
         Syndrome::Ack { .. } | Syndrome::Rnr(_) | Syndrome::Nak(NakCode::PsnSequence) => None,
         Syndrome::Nak(NakCode::InvalidRequest) => Some(WcStatus::RemoteInvalidRequest),

@@ -13,14 +13,14 @@ use rockfall_wire::{PacketSink, Psn, Service};
 
 use self::retry::{RequesterWait, Retries};
 use super::Broken;
-use super::seq::{HALF_SPACE, Seq, packets};
+use super::seq::{HALF_PSN_SPACE, Seq, packet_count};
 use super::settings::QpSettings;
 use crate::queue::send::{SendQueue, SendWqe};
 use crate::resources::Resources;
 use crate::{QpState, SendFlags, SendWr, WcStatus, WrOperation};
 
 /// How far requests may run ahead of acknowledgements, in PSNs. It is rxe's figure.
-const WINDOW: u64 = 128;
+const WINDOW_PSNS: u64 = 128;
 
 #[derive(Default)]
 pub(super) struct Requester {
@@ -34,12 +34,12 @@ pub(super) struct Requester {
     /// One past the last PSN of the last WQE.
     posted: Seq,
     /// One past the last PSN that was sent with AckReq since the last rewind.
-    asked: Seq,
+    ack_requested: Seq,
     /// The index of the WQE to work on next.
     cursor: usize,
     /// How many WQEs, from the oldest, have been started.
     begun: usize,
-    /// How many of those count against the read depth.
+    /// How many started WQEs count against the read depth.
     reads: u8,
     retries: Retries,
     wait: RequesterWait,
@@ -77,7 +77,7 @@ impl Requester {
         self.posted += match qp.service() {
             _ if wr.operation.is_local() => 0,
             Service::Ud => 1,
-            _ => packets(length, qp.mtu()),
+            _ => packet_count(length, qp.mtu()),
         };
         self.queue.push(wr, length, first, self.posted);
     }
@@ -100,14 +100,17 @@ impl Requester {
             self.begun += 1;
             self.reads += u8::from(wqe.operation.awaits_response());
         }
-        let not_invalidated = shared.status(WcStatus::LocalQpOperation, WcStatus::MwBind);
-        let (keys, by) = (&mut shared.keys, qp.accessor());
+        let invalidate_failure = shared.status(WcStatus::LocalQpOperation, WcStatus::MwBind);
+        let (keys, accessor) = (&mut shared.keys, qp.accessor());
         let outcome = match wqe.operation {
-            WrOperation::BindMw(bind) => keys.bind(by, &bind).map(|()| 0).or(Err(WcStatus::MwBind)),
-            WrOperation::LocalInvalidate(rkey) => keys
-                .invalidate(by, rkey)
+            WrOperation::BindMw(bind) => keys
+                .bind(accessor, &bind)
                 .map(|()| 0)
-                .or(Err(not_invalidated)),
+                .or(Err(WcStatus::MwBind)),
+            WrOperation::LocalInvalidate(rkey) => keys
+                .invalidate(accessor, rkey)
+                .map(|()| 0)
+                .or(Err(invalidate_failure)),
             _ => self.send_request(now, &wqe, sink, qp, shared),
         };
         self.queue.wqes[self.cursor].failure = outcome.err();
@@ -141,12 +144,12 @@ impl Requester {
             return Some(Blocker::NoWork);
         };
         let is_read = wqe.operation.awaits_response();
-        let too_far = is_read && wqe.end - self.unacked > HALF_SPACE;
+        let exceeds_psn_space = is_read && wqe.end - self.unacked > HALF_PSN_SPACE;
         if wqe.failure.is_some() {
             Some(Blocker::Failed)
         } else if matches!(self.wait, RequesterWait::Rnr(_)) {
             Some(Blocker::Rnr)
-        } else if self.next - self.unacked >= WINDOW || too_far {
+        } else if self.next - self.unacked >= WINDOW_PSNS || exceeds_psn_space {
             Some(Blocker::Window)
         } else if self.cursor < self.begun {
             None
@@ -183,7 +186,7 @@ impl Requester {
             next: seq,
             sent: seq,
             posted: seq,
-            asked: seq,
+            ack_requested: seq,
             ..Self::default()
         };
     }

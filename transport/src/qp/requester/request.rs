@@ -13,7 +13,7 @@ use crate::resources::Resources;
 use crate::{DropReason, FlushScope, Remote, SendFlags, WcStatus, WrOperation};
 
 /// A long message asks for an ACK this often, so that an ACK arrives before the window is full.
-const ACK_EVERY: u64 = super::WINDOW / 2;
+const PACKETS_PER_ACK_REQ: u64 = super::WINDOW_PSNS / 2;
 
 impl Requester {
     /// Sends the packet at `next`, and returns the size of its payload.
@@ -98,7 +98,7 @@ fn headers(
     let mut headers = Headers::new(peer.bth(opcode, seq));
     headers.bth.solicited = wakes_receiver && wqe.flags.contains(SendFlags::SOLICITED);
     headers.bth.ack_req =
-        qp.is_reliable() && (position.ends() || (index + 1).is_multiple_of(ACK_EVERY));
+        qp.is_reliable() && (position.ends() || (index + 1).is_multiple_of(PACKETS_PER_ACK_REQ));
     headers.deth = wqe.destination.map(|to| Deth::new(to.qkey, qp.qpn));
     add_operands(&mut headers, wqe, segment.offset);
     Some(headers)

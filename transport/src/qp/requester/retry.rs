@@ -55,7 +55,7 @@ impl Requester {
 
     /// Notes that the packet just sent must be answered.
     pub(super) fn expect_answer(&mut self, now: Instant, qp: &QpSettings) {
-        self.asked = self.next;
+        self.ack_requested = self.next;
         if matches!(self.wait, RequesterWait::Nothing) {
             self.restart_timeout(now, qp);
         }
@@ -97,9 +97,9 @@ impl Requester {
         if matches!(self.wait, RequesterWait::Rnr(_)) {
             return Ok(());
         }
-        let allowed = qp.attr.rnr_retry.unwrap_or(0);
-        if allowed != RNR_RETRY_FOR_EVER {
-            if self.retries.rnr >= allowed {
+        let max_rnr_retries = qp.attr.rnr_retry.unwrap_or(0);
+        if max_rnr_retries != RNR_RETRY_FOR_EVER {
+            if self.retries.rnr >= max_rnr_retries {
                 shared.counters.retry_rnr_exceeded_err += 1;
                 return Err(self.fail_oldest(WcStatus::RnrRetryExceeded, qp, shared));
             }
@@ -124,13 +124,15 @@ impl Requester {
     }
 
     fn rewind(&mut self) {
-        (self.next, self.asked, self.cursor) = (self.unacked, self.unacked, 0);
+        (self.next, self.ack_requested, self.cursor) = (self.unacked, self.unacked, 0);
         self.retries.recovering = true;
         self.wait = RequesterWait::Nothing;
     }
 
     fn restart_timeout(&mut self, now: Instant, qp: &QpSettings) {
-        let timeout = qp.ack_timeout().filter(|_| self.asked > self.unacked);
+        let timeout = qp
+            .ack_timeout()
+            .filter(|_| self.ack_requested > self.unacked);
         self.wait = timeout.map_or(RequesterWait::Nothing, |timeout| {
             RequesterWait::Answer(now + timeout)
         });

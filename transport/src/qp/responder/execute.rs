@@ -5,7 +5,7 @@ use rockfall_wire::{AtomicEth, Headers, Operation, Packet, Position, Reth};
 
 use super::replies::ReplyBody;
 use super::{RequestError, Responder};
-use crate::qp::seq::packets;
+use crate::qp::seq::packet_count;
 use crate::qp::settings::QpSettings;
 use crate::resources::Resources;
 use crate::{Access, GRH_LEN, MAX_MESSAGE_LEN, Remote, WcOpcode};
@@ -32,16 +32,16 @@ impl Responder {
             RequestError::Order,
         )?;
         let message = match (bth.opcode.operation(), self.message) {
-            (Operation::Send, None) => self.send(packet, 0, qp, shared),
+            (Operation::Send, None) => self.execute_send(packet, 0, qp, shared),
             (Operation::Send, Some(PartialMessage::Send { received })) => {
-                self.send(packet, received, qp, shared)
+                self.execute_send(packet, received, qp, shared)
             }
-            (Operation::Write, None) => self.write(packet, reth, 0, qp, shared),
+            (Operation::Write, None) => self.execute_write(packet, reth, 0, qp, shared),
             (Operation::Write, Some(PartialMessage::Write { reth, written })) => {
-                self.write(packet, reth, written, qp, shared)
+                self.execute_write(packet, reth, written, qp, shared)
             }
             (_, Some(_)) => Err(RequestError::Order),
-            (_, None) => return self.answer(packet, qp, shared),
+            (_, None) => return self.execute_with_response(packet, qp, shared),
         }?;
         self.message = (!position.ends()).then_some(message);
         self.last_data = self.expected;
@@ -55,7 +55,7 @@ impl Responder {
         Ok(())
     }
 
-    fn send(
+    fn execute_send(
         &mut self,
         packet: &Packet<'_>,
         mut received: u32,
@@ -65,12 +65,12 @@ impl Responder {
         let Packet {
             headers, payload, ..
         } = packet;
-        let ends = headers.bth.opcode.position().ends();
-        let room = self.receives.hold(qp, shared)?;
+        let is_last_packet = headers.bth.opcode.position().ends();
+        let receive_len = self.receives.hold(qp, shared)?;
         check_payload(packet, qp)?;
         if headers.deth.is_some() {
             ensure(
-                GRH_LEN + payload.len() as u32 <= room,
+                GRH_LEN + payload.len() as u32 <= receive_len,
                 RequestError::ShortReceive,
             )?;
             self.receives
@@ -78,10 +78,11 @@ impl Responder {
             received = GRH_LEN;
         }
         ensure(
-            payload.len() as u32 <= room - received,
+            payload.len() as u32 <= receive_len - received,
             RequestError::ShortReceive,
         )?;
-        self.receives.store(received, payload, ends, shared)?;
+        self.receives
+            .store(received, payload, is_last_packet, shared)?;
         received += payload.len() as u32;
         if let Some(rkey) = headers.invalidate {
             shared
@@ -89,14 +90,14 @@ impl Responder {
                 .invalidate(qp.accessor(), rkey)
                 .or(Err(RequestError::BadInvalidate))?;
         }
-        if ends {
+        if is_last_packet {
             self.receives
                 .complete(WcOpcode::Recv, received, packet, qp, shared)?;
         }
         Ok(PartialMessage::Send { received })
     }
 
-    fn write(
+    fn execute_write(
         &mut self,
         packet: &Packet<'_>,
         reth: Reth,
@@ -113,8 +114,8 @@ impl Responder {
         }
         check_payload(packet, qp)?;
         ensure(reth.len <= MAX_MESSAGE_LEN, RequestError::Length)?;
-        let (len, left) = (payload.len() as u32, reth.len - written);
-        let ends = headers.bth.opcode.position().ends();
+        let (len, remaining_len) = (payload.len() as u32, reth.len - written);
+        let is_last_packet = headers.bth.opcode.position().ends();
         // An empty WRITE need not have a key or an address.
         let target = (reth.len > 0)
             .then(|| {
@@ -124,11 +125,15 @@ impl Responder {
             })
             .transpose()?;
         ensure(
-            if ends { len == left } else { len < left },
+            if is_last_packet {
+                len == remaining_len
+            } else {
+                len < remaining_len
+            },
             RequestError::Length,
         )?;
         match target {
-            Some((region, addr)) if ends => {
+            Some((region, addr)) if is_last_packet => {
                 region.write_tail(addr + u64::from(written), payload)?
             }
             Some((region, addr)) => region.write_part(addr + u64::from(written), payload)?,
@@ -143,7 +148,7 @@ impl Responder {
     }
 
     /// Executes a request that has a response of its own.
-    fn answer(
+    fn execute_with_response(
         &mut self,
         packet: &Packet<'_>,
         qp: &QpSettings,
@@ -167,7 +172,7 @@ impl Responder {
         }?;
         let first = self.expected;
         self.expected += match answer {
-            ReplyBody::Read(reth) => packets(reth.len, qp.mtu()),
+            ReplyBody::Read(reth) => packet_count(reth.len, qp.mtu()),
             _ => 1,
         };
         self.replies.count_message();
@@ -246,10 +251,12 @@ fn flush(
     let feth = headers.feth.unwrap_or_default();
     let access = Access::of_placement(feth.placement());
     ensure(qp.allows(access), RequestError::Invalid)?;
-    let (keys, by) = (&mut shared.keys, qp.accessor());
+    let (keys, accessor) = (&mut shared.keys, qp.accessor());
     match feth.selectivity() {
-        0 => keys.open(by, remote(reth), reth.len, access).map(drop)?,
-        1 => keys.permits(by, reth.rkey, access)?,
+        0 => keys
+            .open(accessor, remote(reth), reth.len, access)
+            .map(drop)?,
+        1 => keys.permits(accessor, reth.rkey, access)?,
         _ => return Err(RequestError::Invalid),
     }
     Ok(ReplyBody::Done)
@@ -258,13 +265,13 @@ fn flush(
 /// Checks the payload's length: every packet but the last of a message must be full.
 fn check_payload(packet: &Packet<'_>, qp: &QpSettings) -> Result<(), RequestError> {
     let mtu = qp.mtu().bytes();
-    let least = match packet.headers.bth.opcode.position() {
+    let min_len = match packet.headers.bth.opcode.position() {
         Position::First | Position::Middle => mtu,
         Position::Last => 1,
         Position::Only => 0,
     };
     ensure(
-        (least..=mtu).contains(&packet.payload.len()),
+        (min_len..=mtu).contains(&packet.payload.len()),
         RequestError::Length,
     )
 }

@@ -166,7 +166,7 @@ impl Responder {
             }
             _ => None,
         };
-        // An error that a receive reports has no event.
+        // No event is raised if a receive's completion reports the error.
         shared
             .events
             .extend(event.filter(|_| !self.receives.is_holding()));
@@ -212,11 +212,11 @@ impl Responder {
             | RequestError::BadReceive
             | RequestError::BadInvalidate
             | RequestError::CqOverrun => {
-                let of_hardware = match refusal {
+                let hardware_status = match refusal {
                     RequestError::ShortReceive => WcStatus::LocalLength,
                     _ => WcStatus::LocalProtection,
                 };
-                let status = shared.status(WcStatus::LocalQpOperation, of_hardware);
+                let status = shared.status(WcStatus::LocalQpOperation, hardware_status);
                 self.receives.fail(status, qp, shared);
                 return Err(PacketFailure::Broken);
             }

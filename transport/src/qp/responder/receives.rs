@@ -106,7 +106,7 @@ impl Receives {
             shared.events.push_back(Event::LastWqeReached(qp.qpn));
             return;
         }
-        // Counted first, since a ring can be filled as fast as it is flushed.
+        // The receives are counted first, since a ring can be filled as fast as it is flushed.
         for _ in 0..self.queue.len() {
             self.hold(qp, shared).ok();
             self.fail(WcStatus::Flushed, qp, shared);

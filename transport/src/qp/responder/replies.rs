@@ -6,12 +6,12 @@ use std::ops::Range;
 
 use rockfall_wire::{Headers, Mtu, Operation, Reth, Syndrome};
 
-use crate::qp::seq::{Seq, packets};
+use crate::qp::seq::{Seq, packet_count};
 use crate::{DropReason, MAX_RD_ATOMIC};
 
 /// With this many replies waiting for the link, new requests are dropped. A requester within its
 /// read depth never reaches this, since ACKs are coalesced once the queue is half full.
-const BACKLOG: usize = 8 * MAX_RD_ATOMIC as usize;
+const MAX_QUEUED_REPLIES: usize = 8 * MAX_RD_ATOMIC as usize;
 
 /// What a reply says.
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl QueuedReply {
     }
 }
 
-struct Saved {
+struct SavedReply {
     psns: Range<Seq>,
     operation: Operation,
     answer: ReplyBody,
@@ -55,13 +55,13 @@ pub(super) struct Replies {
     pub(super) waiting: VecDeque<QueuedReply>,
     /// Holds `MAX_RD_ATOMIC` results, whatever depth this QP agreed to. rxe does not enforce the
     /// agreed depth either.
-    saved: VecDeque<Saved>,
+    saved: VecDeque<SavedReply>,
     msn: u32,
 }
 
 impl Replies {
     pub(super) fn is_full(&self) -> bool {
-        self.waiting.len() >= BACKLOG
+        self.waiting.len() >= MAX_QUEUED_REPLIES
     }
 
     pub(super) fn count_message(&mut self) {
@@ -70,7 +70,7 @@ impl Replies {
 
     /// Queues an ACK. If `merge`, it replaces an unsent ACK at the end of the queue.
     pub(super) fn acknowledge(&mut self, seq: Seq, merge: bool) {
-        if merge || self.waiting.len() >= BACKLOG / 2 {
+        if merge || self.waiting.len() >= MAX_QUEUED_REPLIES / 2 {
             self.waiting
                 .pop_back_if(|last| matches!(last.answer, ReplyBody::Acknowledge(Syndrome::ACK)));
         }
@@ -94,7 +94,7 @@ impl Replies {
         if self.saved.len() == usize::from(MAX_RD_ATOMIC) {
             self.saved.pop_front();
         }
-        self.saved.push_back(Saved {
+        self.saved.push_back(SavedReply {
             psns,
             operation,
             answer,
@@ -141,7 +141,7 @@ impl Replies {
     }
 }
 
-impl Saved {
+impl SavedReply {
     /// A duplicate READ may ask for any part of the original, and for nothing else.
     fn answer_to(&self, seq: Seq, request: &Headers, mtu: Mtu) -> Option<ReplyBody> {
         if request.bth.opcode.operation() != self.operation {
@@ -155,6 +155,7 @@ impl Saved {
             .checked_sub(whole.addr)?
             .checked_add(part.len.into())?;
         let is_part = part.rkey == whole.rkey && end <= whole.len.into();
-        (is_part && seq + packets(part.len, mtu) <= self.psns.end).then_some(ReplyBody::Read(part))
+        (is_part && seq + packet_count(part.len, mtu) <= self.psns.end)
+            .then_some(ReplyBody::Read(part))
     }
 }

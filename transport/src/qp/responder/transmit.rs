@@ -73,7 +73,7 @@ impl Responder {
         Ok(segment.len)
     }
 
-    /// Reads no more memory: the owner has stopped the QP, and may reuse its buffers.
+    /// Reads no more memory: the application has stopped the QP, and may reuse its buffers.
     pub(in crate::qp) fn abandon_reads(&mut self) {
         self.replies.waiting.retain(|reply| !reply.is_read());
     }
@@ -89,7 +89,7 @@ impl Responder {
                 path: peer.path,
                 source_port: peer.source_port,
                 headers,
-                zeros: 0,
+                payload_len: 0,
             });
         }
     }

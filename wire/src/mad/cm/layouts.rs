@@ -1,5 +1,6 @@
-//! The positions of the CM messages' fields that rockfall uses. Offsets count from the end of the
-//! MAD header, as in the specification's tables. The parent module has the communication ids.
+//! The positions of the CM messages' fields that rockfall uses, as `field(byte, bit, width in
+//! bits)` and `area(byte, size in bytes)`. Offsets count from the end of the MAD header, as in the
+//! specification's tables. The parent module has the communication ids.
 
 use super::{AprStatus, CmTimeout, RejectReason, ServiceId, SidrStatus, Subject, TransportType};
 use crate::mad::{Area, Field, header};
@@ -68,7 +69,7 @@ pub mod req {
     pub const PATH_MTU: Field<u8> = field(50, 0, 4);
     /// The RNR retries of the receiver's QP.
     pub const RNR_RETRY_COUNT: Field<u8> = field(50, 5, 3);
-    /// How often either side repeats a REQ, a REP or a DREQ.
+    /// How many times either side repeats a REQ, a REP or a DREQ.
     pub const MAX_CM_RETRIES: Field<u8> = field(51, 0, 4);
     /// Whether the sender's QP has a shared receive queue.
     pub const SRQ: Field<bool> = field(51, 4, 1);

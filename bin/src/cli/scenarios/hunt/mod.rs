@@ -66,7 +66,7 @@ pub(in crate::cli) fn hunt(arguments: &HuntArguments) -> Result<Status, Failure>
     };
     let scenario = rockfall_scenario::read(&source, &settings).map_err(Failure::bad_input)?;
     let mut printer = ProgressPrinter::new();
-    let place = place(arguments, &scenario, &mut printer)?;
+    let place = choose_place(arguments, &scenario, &mut printer)?;
     let folder = match &arguments.out {
         Some(path) => path.clone(),
         None => (Folder::fresh(&format!("hunt-{}", scenario.name))?.path()).to_owned(),
@@ -95,7 +95,7 @@ pub(in crate::cli) fn hunt(arguments: &HuntArguments) -> Result<Status, Failure>
     Ok(status(&report))
 }
 
-fn place(
+fn choose_place(
     arguments: &HuntArguments,
     scenario: &Scenario,
     printer: &mut ProgressPrinter,
@@ -132,7 +132,7 @@ fn status(report: &HuntReport) -> Status {
 
 fn summary(report: &HuntReport, folder: &Path, place: &Place) -> String {
     let findings = report.findings.iter();
-    let mut text = String::from_iter(findings.map(|it| finding(it, folder, place)));
+    let mut text = String::from_iter(findings.map(|it| finding_text(it, folder, place)));
     for unclear in &report.unclear {
         let line = format!("seed {} says nothing: {}", unclear.seed, unclear.why);
         let _ = writeln!(text, "{}", printable(&line));
@@ -152,10 +152,13 @@ fn summary(report: &HuntReport, folder: &Path, place: &Place) -> String {
     }
 }
 
-fn finding(finding: &HuntFinding, folder: &Path, place: &Place) -> String {
+const SEEDS_SHOWN: usize = 5;
+
+fn finding_text(finding: &HuntFinding, folder: &Path, place: &Place) -> String {
     let mut text = format!(": {}\n", finding.what);
-    let seeds = Vec::from_iter(finding.seeds.iter().take(5).map(u64::to_string)).join(", ");
-    let _ = match finding.count.saturating_sub(5) {
+    let seeds =
+        Vec::from_iter(finding.seeds.iter().take(SEEDS_SHOWN).map(u64::to_string)).join(", ");
+    let _ = match finding.count.saturating_sub(SEEDS_SHOWN as _) {
         0 => writeln!(text, "  seeds   {seeds}"),
         more => writeln!(text, "  seeds   {seeds} and {more} more"),
     };

@@ -25,19 +25,21 @@ impl HuntPrinter {
     pub(super) fn show(&mut self, progress: HuntProgress) {
         match progress {
             HuntProgress::Baseline(progress) => self.printer.show(progress),
-            HuntProgress::Searching(report) => self.searching(report),
+            HuntProgress::Searching(report) => self.show_search(report),
             HuntProgress::Failed(seed, what) => self.printer.line(&format!("seed {seed}: {what}")),
-            HuntProgress::Shrinking([]) => self.printer.preparing("again, with no rule"),
+            HuntProgress::Shrinking([]) => self.printer.show_preparing("again, with no rule"),
             HuntProgress::Shrinking(rules) => {
                 let text = format!("again, with only: {}", rules.join("; "));
-                self.printer.preparing(&text);
+                self.printer.show_preparing(&text);
             }
-            HuntProgress::Replaying => self.printer.preparing("again, as a scenario of its own"),
+            HuntProgress::Replaying => self
+                .printer
+                .show_preparing("again, as a scenario of its own"),
         }
     }
 
-    fn searching(&mut self, report: &HuntReport) {
-        let (began, earlier) = *self.start.get_or_insert_with(|| {
+    fn show_search(&mut self, report: &HuntReport) {
+        let (started_at, tried_earlier) = *self.start.get_or_insert_with(|| {
             let (left, tried) = (report.seeds.saturating_sub(report.tried), report.tried);
             let resumed = if tried > 0 { "resuming: " } else { "" };
             let text = format!("{resumed}{} to try", counted(left, "seed"));
@@ -46,12 +48,13 @@ impl HuntPrinter {
             (Instant::now(), tried)
         });
         let mut text = format!("{} of {}", report.tried, report.seeds);
-        if report.tried > earlier {
-            let each = began.elapsed().as_secs_f64() / (report.tried - earlier) as f64;
-            let left = each * report.seeds.saturating_sub(report.tried) as f64;
+        if report.tried > tried_earlier {
+            let seconds_per_seed =
+                started_at.elapsed().as_secs_f64() / (report.tried - tried_earlier) as f64;
+            let left = seconds_per_seed * report.seeds.saturating_sub(report.tried) as f64;
             text += &format!(
                 ", one in {}, {} to go",
-                duration::show_seconds(each),
+                duration::show_seconds(seconds_per_seed),
                 duration::show_seconds(left)
             );
         }

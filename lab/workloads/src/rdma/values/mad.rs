@@ -16,7 +16,7 @@ pub struct MadRegistration {
     pub class: u8,
     /// The vendor, for classes 0x30 to 0x4f.
     pub oui: u32,
-    /// The methods of the requests it takes. Responses to its own requests need none.
+    /// The request methods that the agent serves. Responses to its own requests need none.
     pub methods: Vec<u8>,
 }
 
@@ -31,7 +31,7 @@ pub struct MadSend {
     pub bytes: Vec<u8>,
     /// How long to wait for the response; zero expects none.
     pub timeout: Duration,
-    /// How often to send it again.
+    /// How many times to send the message again.
     pub retries: u32,
 }
 

@@ -34,7 +34,7 @@ c_enum! {
 pub struct IbvQpInit {
     pub qp_type: IbvQpType,
     pub pd: IbvPd,
-    /// For both queues.
+    /// The CQ of both queues.
     pub cq: IbvCq,
     pub srq: Option<IbvSrq>,
     pub max_send_wr: u32,
@@ -70,7 +70,7 @@ pub struct QpSetup {
     /// The peer's address. Routing picks the source address.
     pub dest: IpAddr,
     pub traffic_class: u8,
-    /// In bytes.
+    /// The path MTU, in bytes.
     pub path_mtu: u32,
     pub dest_qp_num: u32,
     pub rq_psn: u32,
