@@ -133,7 +133,7 @@ fn a_guest_that_crashes_or_resets_itself_comes_back_and_takes_steps() {
         r#"services = ["rping"]
         peer2.nics = 2
         step = [
-            { trace = "connects", function = "rdma_connect", at = "peer2" },
+            { trace = "connects", function = "ucma_connect", at = "peer2" },
             { peer2 = "rping -c -C 1 -a ${rockfall.nic2.ip} && touch /run/first-boot" },
             { start = "victim", peer2 = "sleep 600" },
             { add = "raise cm.req to=b event=crash side=b for=1s hold=true name=crash" },
