@@ -82,22 +82,8 @@ pub struct BenchRow {
 }
 
 impl BenchRow {
-    /// A row whose target is relative to a baseline.
-    pub fn with_baseline(
-        unit: &'static str,
-        measure: Series,
-        baseline: Series,
-        target: BenchTarget,
-    ) -> Self {
-        Self::new(unit, measure, Some(baseline), target)
-    }
-
-    /// A row whose target is an absolute number.
-    pub fn without_baseline(unit: &'static str, measure: Series, target: BenchTarget) -> Self {
-        Self::new(unit, measure, None, target)
-    }
-
-    fn new(
+    /// A row whose target is an absolute number has no `baseline`.
+    pub(crate) fn new(
         unit: &'static str,
         measure: Series,
         baseline: Option<Series>,
@@ -137,7 +123,8 @@ mod tests {
     #[test]
     fn a_target_is_met_at_its_limit_and_not_beyond() {
         let met = |ours: &[f64], target| {
-            BenchRow::with_baseline("", Series::new("", ours), Series::new("", &[4.0]), target).met
+            let baseline = Some(Series::new("", &[4.0]));
+            BenchRow::new("", Series::new("", ours), baseline, target).met
         };
         for (target, within, beyond) in [
             (BenchTarget::RatioAtLeast(1.5), 6.0, 5.9),

@@ -37,7 +37,20 @@ impl Setup {
     ) -> Result<Vec<BenchRow>> {
         let [ours, theirs] = self.sample(round)?;
         let (ours, theirs) = (Series::new(measure, &ours), Series::new(baseline, &theirs));
-        Ok(vec![BenchRow::with_baseline(unit, ours, theirs, target)])
+        Ok(vec![BenchRow::new(unit, ours, Some(theirs), target)])
+    }
+
+    /// One row with an absolute target, from rounds that each give the measure.
+    pub(crate) fn measure(
+        &self,
+        unit: &'static str,
+        label: &str,
+        target: BenchTarget,
+        mut round: impl FnMut() -> Result<f64>,
+    ) -> Result<Vec<BenchRow>> {
+        let [samples] = self.sample(|| Ok([round()?]))?;
+        let measure = Series::new(label, &samples);
+        Ok(vec![BenchRow::new(unit, measure, None, target)])
     }
 
     /// Samples all `N` figures in each round, so that changes in the machine's load affect them

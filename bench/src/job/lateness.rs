@@ -1,14 +1,12 @@
 //! Measures the timing error of a 1 ms `delay` rule and, as its baseline, of a 1 ms `ppoll`.
 
-use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rockfall_device::{FrameFate, ObservedFrame, Observer};
 use rockfall_host::DriverOptions;
 
-use super::device::JobDevice;
-use super::{JobDuration, JobLoad, source};
+use super::{JobDuration, JobLoad, SourceJob};
 use crate::Result;
 
 const DELAY: Duration = Duration::from_millis(1);
@@ -33,11 +31,7 @@ impl Observer for Stopwatch {
     }
 }
 
-pub(super) fn rule_delay_error_micros(
-    peer: SocketAddr,
-    mut device: JobDevice,
-    duration: JobDuration,
-) -> Result<f64> {
+pub(super) fn rule_delay_error_micros(mut source: SourceJob) -> Result<f64> {
     let (hold_time_sender, hold_times) = mpsc::channel();
     let options = DriverOptions {
         observer: Some(Box::new(Stopwatch {
@@ -46,8 +40,8 @@ pub(super) fn rule_delay_error_micros(
         })),
         ..DriverOptions::default()
     };
-    device.rules.push(RULE.parse()?);
-    source::run(JobLoad::Ping, peer, &device, duration, options)?;
+    source.device.rules.push(RULE.parse()?);
+    source.run(JobLoad::Ping, options)?;
     p99_error_micros(hold_times.try_iter())
 }
 

@@ -18,6 +18,7 @@ use std::time::Duration;
 use rockfall_host::DriverOptions;
 
 use self::device::JobDevice;
+use self::source::SourceJob;
 use crate::Result;
 
 /// How long a job waits for a peer that may never come, or never finish.
@@ -78,20 +79,11 @@ pub enum BenchJob {
     /// A device that connects to a sink, and sends the traffic
     Source {
         load: JobLoad,
-        peer: IpAddr,
         #[command(flatten)]
-        device: JobDevice,
-        #[command(flatten)]
-        duration: JobDuration,
+        source: SourceJob,
     },
     /// A source of pings that a rule delays by 1 ms; the figure is the 99th percentile error, in us
-    Delayed {
-        peer: IpAddr,
-        #[command(flatten)]
-        device: JobDevice,
-        #[command(flatten)]
-        duration: JobDuration,
-    },
+    Delayed(SourceJob),
     /// Sleeps of 1 ms in ppoll; the figure is the 99th percentile error, in us
     Sleep(JobDuration),
     /// A packet socket that counts what comes; the figure is in Gb/s
@@ -124,23 +116,8 @@ impl BenchJob {
                 let app = Box::new(sink::SinkApp::new(load));
                 return device.run(app, DriverOptions::default(), ready).map(drop);
             }
-            Self::Source {
-                load,
-                peer,
-                device,
-                duration,
-            } => source::run(
-                load,
-                service(peer),
-                &device,
-                duration,
-                DriverOptions::default(),
-            )?,
-            Self::Delayed {
-                peer,
-                device,
-                duration,
-            } => lateness::rule_delay_error_micros(service(peer), device, duration)?,
+            Self::Source { load, source } => source.run(load, DriverOptions::default())?,
+            Self::Delayed(source) => lateness::rule_delay_error_micros(source)?,
             Self::Sleep(duration) => lateness::ppoll_error_micros(duration)?,
             Self::BareSink {
                 interface,

@@ -1,6 +1,6 @@
 //! The active end of a measured connection: it keeps requests outstanding, and counts completions.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rockfall_clock::Instant;
@@ -11,35 +11,41 @@ use rockfall_wire::CommId;
 
 use super::device::JobDevice;
 use super::end::{DEPTH, JobEndpoint};
-use super::{JobDuration, JobLoad, gigabits_a_second, one_way_micros};
+use super::{JobDuration, JobLoad, PORT, gigabits_a_second, one_way_micros};
 use crate::Result;
 
-/// Sends `load` to the sink at `peer`. Returns Gb/s or, for pings, half the round trip in us.
-pub(super) fn run(
-    load: JobLoad,
-    peer: SocketAddr,
-    device: &JobDevice,
+/// The sink's address, the source's own device, and how long the source sends.
+#[derive(clap::Args)]
+pub struct SourceJob {
+    peer: IpAddr,
+    #[command(flatten)]
+    pub(super) device: JobDevice,
+    #[command(flatten)]
     duration: JobDuration,
-    options: DriverOptions,
-) -> Result<f64> {
-    let source = SourceApp {
-        load,
-        peer,
-        duration,
-        connection: None,
-        remote: None,
-        outstanding: 0,
-        phase: LoadPhase::Connecting,
-    };
-    let status = device.run(Box::new(source), options, || ())?;
-    let [(_, messages), (_, nanos)] = status.counts[..] else {
-        return Err("the source counted nothing".into());
-    };
-    let time = Duration::from_nanos(nanos);
-    Ok(match load {
-        JobLoad::Ping => one_way_micros(messages, time),
-        _ => gigabits_a_second(messages * u64::from(load.message_len()), time),
-    })
+}
+
+impl SourceJob {
+    /// Sends `load` to the sink. Returns Gb/s or, for pings, half the round trip in us.
+    pub(super) fn run(&self, load: JobLoad, options: DriverOptions) -> Result<f64> {
+        let source = SourceApp {
+            load,
+            peer: SocketAddr::new(self.peer, PORT),
+            duration: self.duration,
+            connection: None,
+            remote: None,
+            outstanding: 0,
+            phase: LoadPhase::Connecting,
+        };
+        let status = self.device.run(Box::new(source), options, || ())?;
+        let [(_, messages), (_, nanos)] = status.counts[..] else {
+            return Err("the source counted nothing".into());
+        };
+        let time = Duration::from_nanos(nanos);
+        Ok(match load {
+            JobLoad::Ping => one_way_micros(messages, time),
+            _ => gigabits_a_second(messages * u64::from(load.message_len()), time),
+        })
+    }
 }
 
 #[derive(Clone, Copy)]

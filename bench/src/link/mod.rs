@@ -19,10 +19,10 @@ pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
     let mut rows = Vec::new();
     for (baseline, theirs, min_ratio) in [("iperf3 TCP", tcp, 1.5), ("bare sockets", bare, 0.6)] {
         for (operation, ours) in [("WRITE", &write), ("SEND", &send), ("READ", &read)] {
-            rows.push(BenchRow::with_baseline(
+            rows.push(BenchRow::new(
                 RATE_UNIT,
                 Series::new(format!("64 KiB {operation} on veth"), ours),
-                Series::new(baseline, &theirs),
+                Some(Series::new(baseline, &theirs)),
                 BenchTarget::RatioAtLeast(min_ratio),
             ));
         }
@@ -86,11 +86,6 @@ pub(crate) fn delay(setup: &Setup) -> Result<Vec<BenchRow>> {
 
 pub(crate) fn idle(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let [share] = setup.sample(|| Ok([rig.idle_cpu_percent()?]))?;
-    let share = Series::new("CPU of an idle device", &share);
-    Ok(vec![BenchRow::without_baseline(
-        "%",
-        share,
-        BenchTarget::AtMost(0.0),
-    )])
+    let (label, target) = ("CPU of an idle device", BenchTarget::AtMost(0.0));
+    setup.measure("%", label, target, || rig.idle_cpu_percent())
 }

@@ -7,7 +7,7 @@ use rockfall_wire::Qpn;
 
 use super::pair::{DevicePair, REGION_LEN};
 use super::{ensure, output_of, with_cpu_seconds};
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// How many connections are made, or ended, together.
 const CONNECTIONS_PER_WAVE: usize = 20;
@@ -20,17 +20,14 @@ const TURNS_PER_ROUND: usize = 10;
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let (many, few) = (setup.full_or_quick(100_000, 200), 100);
     let mut crowded = pair_with_connections(many)?;
-    Ok(vec![
-        busy_qp(setup, &mut crowded, many)?,
-        churn(
-            setup,
-            [
-                (&mut crowded, many),
-                (&mut pair_with_connections(few)?, few),
-            ],
-        )?,
-        memory(setup, many)?,
-    ])
+    let mut rows = busy_qp(setup, &mut crowded, many)?;
+    let sides = [
+        (&mut crowded, many),
+        (&mut pair_with_connections(few)?, few),
+    ];
+    rows.extend(churn(setup, sides)?);
+    rows.extend(memory(setup, many)?);
+    Ok(rows)
 }
 
 fn pair_with_connections(count: usize) -> Result<DevicePair> {
@@ -52,9 +49,11 @@ fn alternating_rates(mut work: impl FnMut(usize) -> Result<usize>) -> Result<[f6
     Ok(totals.map(|(count, seconds)| count as f64 / seconds))
 }
 
-fn churn(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<BenchRow> {
+fn churn(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<Vec<BenchRow>> {
     let waves = setup.full_or_quick(500, 1);
-    let [large, small] = setup.sample(|| {
+    let measure = format!("connect and disconnect, {} open", sides[0].1);
+    let labels = [&*measure, &format!("{} open", sides[1].1)];
+    setup.compare("/s", labels, BenchTarget::RatioAtLeast(0.7), || {
         alternating_rates(|side| {
             let pair = &mut sides[side].0;
             for _ in 0..waves {
@@ -63,21 +62,15 @@ fn churn(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<Benc
             }
             Ok(waves * CONNECTIONS_PER_WAVE)
         })
-    })?;
-    let [(_, many), (_, few)] = sides;
-    Ok(BenchRow::with_baseline(
-        "/s",
-        Series::new(format!("connect and disconnect, {many} open"), &large),
-        Series::new(format!("{few} open"), &small),
-        BenchTarget::RatioAtLeast(0.7),
-    ))
+    })
 }
 
-fn busy_qp(setup: &Setup, crowded: &mut DevicePair, idle: usize) -> Result<BenchRow> {
+fn busy_qp(setup: &Setup, crowded: &mut DevicePair, idle: usize) -> Result<Vec<BenchRow>> {
     let mut pairs = [crowded, &mut DevicePair::new()?];
     let qpns = [pairs[0].connect(1)?[0].1, pairs[1].connect(1)?[0].1];
     let (windows, mut stamp) = (setup.full_or_quick(1000, 1), 0_u64);
-    let [among, alone] = setup.sample(|| {
+    let labels = [&format!("64-byte WRITEs among {idle} idle QPs"), "alone"];
+    setup.compare("/s", labels, BenchTarget::RatioAtLeast(0.9), || {
         alternating_rates(|side| {
             for _ in 0..windows {
                 stamp += 1;
@@ -85,13 +78,7 @@ fn busy_qp(setup: &Setup, crowded: &mut DevicePair, idle: usize) -> Result<Bench
             }
             Ok(windows * DEPTH)
         })
-    })?;
-    Ok(BenchRow::with_baseline(
-        "/s",
-        Series::new(format!("64-byte WRITEs among {idle} idle QPs"), &among),
-        Series::new("alone", &alone),
-        BenchTarget::RatioAtLeast(0.9),
-    ))
+    })
 }
 
 /// Copies the client's region to the server's, in messages that are all posted at once.
@@ -123,15 +110,12 @@ fn write_window(pair: &mut DevicePair, qpn: Qpn, stamp: u64) -> Result<()> {
 }
 
 /// Each sample has a new process, since this one would reuse memory that it has freed.
-fn memory(setup: &Setup, connections: usize) -> Result<BenchRow> {
+fn memory(setup: &Setup, connections: usize) -> Result<Vec<BenchRow>> {
     let mut job = Command::new(&setup.program);
     job.args(["bench-job", "idle-qps", &connections.to_string()]);
-    let [bytes] = setup.sample(|| Ok([output_of(&mut job)?.trim().parse()?]))?;
-    Ok(BenchRow::without_baseline(
-        "B",
-        Series::new("memory of an idle connected QP", &bytes),
-        BenchTarget::AtMost(2048.0),
-    ))
+    let label = "memory of an idle connected QP";
+    let round = || Ok(output_of(&mut job)?.trim().parse()?);
+    setup.measure("B", label, BenchTarget::AtMost(2048.0), round)
 }
 
 /// How much this process grows for each end of a connection: its QP, its id, and what the fault

@@ -10,19 +10,15 @@ use rockfall_scenario::library;
 use rockfall_scenario::runner::Place;
 
 use super::{ensure, with_cpu_seconds};
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 const SCENARIO: &str = "lost-reply";
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let source = library::bundled(SCENARIO)?;
-    let [rates] =
-        setup.sample(|| Ok([rate_per_second(&source, setup.full_or_quick(2000, 10))?]))?;
-    Ok(vec![BenchRow::without_baseline(
-        "/s",
-        Series::new(format!("seeds of {SCENARIO} on one core"), &rates),
-        BenchTarget::AtLeast(1000.0),
-    )])
+    let label = format!("seeds of {SCENARIO} on one core");
+    let round = || rate_per_second(&source, setup.full_or_quick(2000, 10));
+    setup.measure("/s", &label, BenchTarget::AtLeast(1000.0), round)
 }
 
 fn rate_per_second(source: &Source, seeds: u64) -> Result<f64> {

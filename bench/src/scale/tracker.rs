@@ -13,7 +13,7 @@ use rockfall_device::cm::tracker::{Tracker, Waiter};
 use rockfall_device::cm::{CmTimeout, CommId, Retry};
 
 use super::{ensure, with_cpu_seconds};
-use crate::{BenchRow, BenchTarget, Result, Series, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup};
 
 const TIMEOUT_CODES: [u8; 6] = [14, 16, 18, 20, 22, 24];
 /// The same number of waits end in each turn, so a turn has 64 events, like a driver's batch.
@@ -25,14 +25,10 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let [mut large, mut small] = [many, few].map(|pending| TrackerLoad::new(pending, waits));
     large.time_script_nanos()?;
     small.time_script_nanos()?;
-    let [large, small] =
-        setup.sample(|| Ok([large.time_script_nanos()?, small.time_script_nanos()?]))?;
-    Ok(vec![BenchRow::with_baseline(
-        "ns",
-        Series::new(format!("a wait in the tracker, {many} pending"), &large),
-        Series::new(format!("{few} pending"), &small),
-        BenchTarget::RatioAtMost(3.0),
-    )])
+    let measure = format!("a wait in the tracker, {many} pending");
+    let labels = [&*measure, &format!("{few} pending")];
+    let round = || Ok([large.time_script_nanos()?, small.time_script_nanos()?]);
+    setup.compare("ns", labels, BenchTarget::RatioAtMost(3.0), round)
 }
 
 #[derive(Clone, Default)]
