@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use rockfall_clock::Instant;
+use rockfall_device::verbs::Transport;
 use rockfall_device::{Device, DeviceConfig, IpNet, Node};
 use rockfall_fault::RuleName;
 use rockfall_host::{Cable, Capture, CarrierSpec, Driver, DriverOptions, LinkOptions, LinkSpec};
@@ -70,6 +71,11 @@ impl Rig {
     /// Runs `work` with the device locked.
     pub fn device<T>(&self, work: impl FnOnce(&mut Device, Instant) -> T) -> T {
         self.driver.call(|node, now| work(node.device_mut(), now))
+    }
+
+    /// Runs `work` on the device's verbs.
+    pub fn verbs<T>(&self, work: impl FnOnce(&mut Transport) -> T) -> T {
+        self.device(|device, _| work(device.verbs()))
     }
 
     /// Calls `poll` after each activity of the driver, until it returns a value.

@@ -115,7 +115,7 @@ impl CmBench {
     /// Makes calls of our verbs, which must succeed.
     #[track_caller]
     pub(crate) fn verbs(&self, work: impl FnOnce(&mut Transport) -> Result<(), VerbsError>) {
-        self.rig.device(|device, _| work(device.verbs())).unwrap();
+        self.rig.verbs(work).unwrap();
     }
 
     pub(crate) fn gsi<T>(&self, work: impl FnOnce(&mut Gsi, Instant) -> T) -> T {
@@ -316,22 +316,18 @@ pub(crate) struct OurQp {
 }
 
 impl OurQp {
-    pub(crate) fn new(device: &mut Device, qp_type: QpType) -> Self {
-        let verbs = device.verbs();
-        let (pd, cq) = (verbs.alloc_pd().unwrap(), verbs.create_cq(256).unwrap());
-        let mr = verbs
-            .reg_mr(pd, vec![0; 1 << 16], Access::READ_WRITE)
-            .unwrap();
-        let qpn = verbs.create_qp(QpInit::new(qp_type, pd, cq)).unwrap();
-        match qp_type {
-            QpType::Ud => verbs
-                .activate_ud_qp(qpn, cm::Answer::RDMA_UDP_QKEY)
-                .unwrap(),
-            _ => verbs
-                .modify_qp(qpn, &QpAttr::init(Access::READ_WRITE))
-                .unwrap(),
-        }
-        Self { qpn, mr, cq }
+    pub(crate) fn new(bench: &CmBench, qp_type: QpType) -> Self {
+        let create = |verbs: &mut Transport| -> Result<_, VerbsError> {
+            let (pd, cq) = (verbs.alloc_pd()?, verbs.create_cq(256)?);
+            let mr = verbs.reg_mr(pd, vec![0; 1 << 16], Access::READ_WRITE)?;
+            let qpn = verbs.create_qp(QpInit::new(qp_type, pd, cq))?;
+            match qp_type {
+                QpType::Ud => verbs.activate_ud_qp(qpn, cm::Answer::RDMA_UDP_QKEY)?,
+                _ => verbs.modify_qp(qpn, &QpAttr::init(Access::READ_WRITE))?,
+            }
+            Ok(Self { qpn, mr, cq })
+        };
+        bench.rig.verbs(create).unwrap()
     }
 
     /// Waits for the next completion, which must be a success.

@@ -1,7 +1,7 @@
 //! Connections that are made, and those that are refused.
 
 use rockfall_device::cm::{self, Connect, GsiEvent, RejectReason};
-use rockfall_device::verbs::{self, SendWr, WrOperation};
+use rockfall_device::verbs::{QpType, SendWr, WrOperation};
 use rockfall_tests::rig::{OUR_IP, OUR_IP6, PEER_IP, PEER_IP6};
 use rockfall_tests::verbs_peer::CmEventType::*;
 use rockfall_tests::verbs_peer::{self as rxe, IbvQpType, PeerEndpoint, RdmaPortSpace, pattern};
@@ -55,12 +55,6 @@ pub(crate) fn peer_sends(bench: &mut CmBench, ours: OurQp, theirs: PeerEndpoint)
     assert_eq!(received, pattern(PEER_SEED, MESSAGE_LEN));
 }
 
-pub(crate) fn create_rc_qp(bench: &CmBench) -> OurQp {
-    bench
-        .rig
-        .device(|device, _| OurQp::new(device, verbs::QpType::Rc))
-}
-
 pub(crate) fn rxe_connects_and_both_qps_carry_data(bench: &mut CmBench) {
     for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
         let port = bench.we_listen(cm::PortSpace::TCP);
@@ -91,7 +85,7 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(bench: &mut CmBench) {
             (theirs.qp.qpn, pattern(3, 56))
         );
 
-        let ours = create_rc_qp(bench);
+        let ours = OurQp::new(bench, QpType::Rc);
         let param = cm::ConnParam {
             private_data: pattern(4, 196),
             starting_psn: Some(Psn::new(0xff_fffe)),
@@ -121,7 +115,7 @@ pub(crate) fn we_connect_and_both_qps_carry_data(bench: &mut CmBench) {
     for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
         let (port, ours) = (
             bench.peer_listens(RdmaPortSpace::Tcp, peer_ip),
-            create_rc_qp(bench),
+            OurQp::new(bench, QpType::Rc),
         );
         let proposal =
             bench.device(|device, _| device.request_to((peer_ip, port).into(), ours.qpn));

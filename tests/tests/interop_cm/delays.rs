@@ -4,12 +4,13 @@ use std::thread;
 use std::time::Duration;
 
 use rockfall_device::cm::{self, CmTimeout, CmTiming, Connect, GsiEvent};
+use rockfall_device::verbs::QpType;
 use rockfall_tests::rig::OUR_IP;
 use rockfall_tests::verbs_peer::CmEventType::*;
 use rockfall_tests::verbs_peer::{IbvQpType, RdmaPortSpace};
 
 use crate::bench::*;
-use crate::connect::{create_rc_qp, peer_sends, we_send};
+use crate::connect::{peer_sends, we_send};
 
 const ETIMEDOUT: i32 = 110;
 
@@ -53,7 +54,7 @@ pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(bench: &mut CmBench) {
 }
 
 pub(crate) fn data_overtakes_our_rtu(bench: &mut CmBench) {
-    let ours = create_rc_qp(bench);
+    let ours = OurQp::new(bench, QpType::Rc);
     let mut connect = with_manual_rtu(bench.request_for_new_listener());
     connect.param.qpn = ours.qpn;
     let id = bench.device(|device, now| device.connect(now, &connect));
@@ -69,7 +70,10 @@ pub(crate) fn data_overtakes_our_rtu(bench: &mut CmBench) {
 
 pub(crate) fn data_overtakes_the_rtu_of_rxe(bench: &mut CmBench) {
     let lost = bench.rig.add_rule("drop cm.rtu");
-    let (port, ours) = (bench.we_listen(cm::PortSpace::TCP), create_rc_qp(bench));
+    let (port, ours) = (
+        bench.we_listen(cm::PortSpace::TCP),
+        OurQp::new(bench, QpType::Rc),
+    );
     let peer_id = bench.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
     let theirs = bench.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
     bench.peer.cm_connect(peer_id, Default::default()).unwrap();

@@ -117,16 +117,12 @@ pub(crate) fn we_look_up(bench: &mut CmBench) {
 
 /// A UD QP with a receive posted for each of udaddy's messages.
 fn datagram_qp(bench: &CmBench) -> OurQp {
-    bench.rig.device(|device, _| {
-        let ours = OurQp::new(device, verbs::QpType::Ud);
-        for _ in 0..MESSAGE_COUNT {
-            device
-                .verbs()
-                .post_recv(ours.qpn, 0, &[ours.mr.sge(0, GRH_LEN + MESSAGE_LEN)])
-                .unwrap();
-        }
-        ours
-    })
+    let ours = OurQp::new(bench, verbs::QpType::Ud);
+    let buffer = [ours.mr.sge(0, GRH_LEN + MESSAGE_LEN)];
+    for _ in 0..MESSAGE_COUNT {
+        bench.verbs(|verbs| verbs.post_recv(ours.qpn, 0, &buffer));
+    }
+    ours
 }
 
 /// udaddy's server answers to the QP that the immediate data names.

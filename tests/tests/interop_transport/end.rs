@@ -98,8 +98,8 @@ pub(crate) trait QpEnd {
         self.post_all((0..count).map(request).collect());
     }
 
-    fn post(&self, WorkId(wr_id): WorkId, op: SendOp, offset: u64, length: u32) {
-        self.post_all(vec![self.request(WorkId(wr_id), op, offset, length)]);
+    fn post(&self, id: WorkId, op: SendOp, offset: u64, length: u32) {
+        self.post_all(vec![self.request(id, op, offset, length)]);
     }
 
     fn request(&self, WorkId(wr_id): WorkId, op: SendOp, offset: u64, length: u32) -> IbvSendWr {
@@ -123,6 +123,13 @@ pub(crate) trait QpEnd {
     #[track_caller]
     fn expect_success(&self) -> IbvWc {
         self.expect_statuses(&[IbvWcStatus::Success])[0]
+    }
+
+    /// Waits for `count` successes, whose ids must count up from 0.
+    #[track_caller]
+    fn expect_series(&self, count: usize) {
+        let completions = self.expect_statuses(&vec![IbvWcStatus::Success; count]);
+        assert!(completions.iter().map(|wc| wc.wr_id).eq(0..count as u64));
     }
 
     fn read_u64(&self, offset: u64) -> u64 {

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use rockfall_device::verbs::{self, Event, Transport, WrOperation};
+use rockfall_device::{DeviceEvent, Node};
 use rockfall_tests::rig::Rig;
 use rockfall_tests::verbs_peer::TIMEOUT;
 use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer};
@@ -22,12 +23,6 @@ struct RockfallEnd<'a> {
     qpn: Qpn,
 }
 
-impl Rockfall<'_> {
-    fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> T) -> T {
-        self.rig.device(|device, _| call(device.verbs()))
-    }
-}
-
 impl RdmaPort for Rockfall<'_> {
     fn name(&self) -> &'static str {
         "rockfall"
@@ -43,7 +38,7 @@ impl RdmaPort for Rockfall<'_> {
             IbvQpType::Ud => verbs::QpType::Ud,
             _ => verbs::QpType::Rc,
         };
-        self.verbs(|verbs| {
+        self.rig.verbs(|verbs| {
             let pd = verbs.alloc_pd().unwrap();
             let mr = verbs
                 .reg_mr(pd, vec![0; spec.region_len], access(spec.access))
@@ -66,26 +61,26 @@ impl RdmaPort for Rockfall<'_> {
     }
 
     fn counter(&self, name: &str) -> u64 {
-        self.verbs(|verbs| verbs.counters().iter().find(|it| it.0 == name).unwrap().1)
+        self.rig
+            .verbs(|verbs| verbs.counters().iter().find(|it| it.0 == name).unwrap().1)
     }
 }
 
 impl RockfallEnd<'_> {
     fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::VerbsError>) -> T {
-        self.port.verbs(call).unwrap()
-    }
-
-    /// Takes events until `wanted` comes, and returns whether it came.
-    fn take_event(&self, node: &mut rockfall_device::Node, wanted: Event) -> bool {
-        let mut events = std::iter::from_fn(|| node.poll_unclaimed());
-        events.any(|event| matches!(event, rockfall_device::DeviceEvent::Verbs(it) if it == wanted))
+        self.port.rig.verbs(call).unwrap()
     }
 
     fn await_verbs_event(&self, wanted: Event) {
-        let seen =
-            |node: &mut rockfall_device::Node, _| self.take_event(node, wanted).then_some(());
+        let seen = |node: &mut Node, _| take_event(node, wanted).then_some(());
         self.port.rig.wait(&wanted.to_string(), seen);
     }
+}
+
+/// Takes events until `wanted` comes, and returns whether it came.
+fn take_event(node: &mut Node, wanted: Event) -> bool {
+    let mut events = std::iter::from_fn(|| node.poll_unclaimed());
+    events.any(|event| matches!(event, DeviceEvent::Verbs(it) if it == wanted))
 }
 
 impl QpEnd for RockfallEnd<'_> {
@@ -234,7 +229,7 @@ impl QpEnd for RockfallEnd<'_> {
         self.port
             .rig
             .driver
-            .call(|node, _| self.take_event(node, Event::Completion(self.init.send_cq)))
+            .call(|node, _| take_event(node, Event::Completion(self.init.send_cq)))
     }
 
     fn await_event(&self, kind: AsyncEventType) {
@@ -252,6 +247,6 @@ impl Drop for RockfallEnd<'_> {
     /// Only stops the QP from sending, and frees the memory if no window is bound to it.
     fn drop(&mut self) {
         self.move_to(IbvQpState::Reset);
-        self.port.verbs(|verbs| verbs.dereg_mr(self.mr)).ok();
+        self.port.rig.verbs(|verbs| verbs.dereg_mr(self.mr)).ok();
     }
 }

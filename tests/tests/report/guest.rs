@@ -1,7 +1,5 @@
 //! The page on a run against a real kernel.
 
-use rockfall_tests::guest;
-
 use crate::{Browser, HOSTILE_MARKUP, WorkDir};
 
 /// A guest prints markup, is traced under two loads, and has a process blocked by a stalled link.
@@ -35,9 +33,7 @@ fn a_guests_output_stacks_and_timings_are_on_the_page() {
     let work_dir = WorkDir::new();
     work_dir.write("scenario.toml", SCENARIO);
     work_dir.write("markup", format!("{HOSTILE_MARKUP}\x1b[2J\n"));
-    let slot = guest::slots::<1>();
-    work_dir.ok("run scenario.toml --accel tcg --out run");
-    drop(slot);
+    work_dir.boot::<1>("scenario.toml --out run").exited(0);
     let mut browser = Browser::start();
     browser.open(&work_dir.path("run/report.html"));
     browser.assert_shows("#verdict", &["Reproduced on Linux 6.1."]);

@@ -9,24 +9,19 @@ pub(crate) fn check(guest: &Peer, address: IpAddr) {
     let server = start(guest, "accept --max-connections 20", "listening");
     check_traffic(guest, address);
     check_teardown(guest, address);
-    let served = terminate(&server);
-    assert_eq!(
-        count_lines(
-            &served,
-            "completion status=0 name=SUCCESS op=RECV bytes=3000"
-        ),
-        2
+    let served = finish_with(&server, Signal::SIGTERM);
+    assert_lines(
+        &served,
+        2,
+        "completion status=0 name=SUCCESS op=RECV bytes=3000",
     );
-    assert_eq!(count_lines(&served, "cm-event event=ESTABLISHED"), 5);
+    assert_lines(&served, 5, "cm-event event=ESTABLISHED");
 
     let rejected = run(guest, &format!("connect {address}"), Exit::Code(1));
-    assert_eq!(
-        count_lines(&rejected, "cm-event event=REJECTED status=8"),
-        1
-    );
+    assert_lines(&rejected, 1, "cm-event event=REJECTED status=8");
     check_connect_storm(guest, address);
-    let agent = terminate(&start(guest, "umad-agent", "registered"));
-    assert_eq!(count_lines(&agent, "returned name=unregister result=ok"), 1);
+    let agent = finish_with(&start(guest, "umad-agent", "registered"), Signal::SIGTERM);
+    assert_lines(&agent, 1, "returned name=unregister result=ok");
 }
 
 fn check_traffic(guest: &Peer, address: IpAddr) {
@@ -42,37 +37,22 @@ fn check_traffic(guest: &Peer, address: IpAddr) {
             Exit::Code(0),
         );
         let success = format!("completion status=0 name=SUCCESS op={name} ");
-        assert_eq!(count_lines(&output, &success), 5, "{output}");
-        assert_eq!(
-            count_lines(&output, "cm-event event=DISCONNECTED status=0"),
-            1
-        );
+        assert_lines(&output, 5, &success);
+        assert_lines(&output, 1, "cm-event event=DISCONNECTED status=0");
     }
     let too_long = format!("connect {address} --size 65537 --count 9");
     let output = run(guest, &too_long, Exit::Code(1));
-    assert_eq!(
-        count_lines(&output, "done succeeded=0 failed=1"),
-        1,
-        "{output}"
-    );
+    assert_lines(&output, 1, "done succeeded=0 failed=1");
 }
 
 fn check_teardown(guest: &Peer, address: IpAddr) {
     for qp in ["ud", "rc"] {
         let arguments = format!("teardown {address} --qp {qp} --count 10 --patience 60s");
         let process = start(guest, &arguments, "ready");
-        process.signal(Signal::SIGUSR1).unwrap();
-        let output = process.finish(TIMEOUT).unwrap();
-        assert!(output.exit.success(), "{output}");
-        assert_eq!(count_lines(&output, "sent posted=10 completed=10"), 1);
-        assert_eq!(
-            count_lines(&output, "returned name=ibv_destroy_cq result=EBUSY"),
-            1
-        );
-        assert_eq!(
-            count_lines(&output, "returned name=ibv_destroy_qp result=ok"),
-            1
-        );
+        let output = finish_with(&process, Signal::SIGUSR1);
+        assert_lines(&output, 1, "sent posted=10 completed=10");
+        assert_lines(&output, 1, "returned name=ibv_destroy_cq result=EBUSY");
+        assert_lines(&output, 1, "returned name=ibv_destroy_qp result=ok");
     }
 }
 
@@ -82,11 +62,8 @@ fn check_connect_storm(guest: &Peer, address: IpAddr) {
         &format!("connect-storm {address} --count 70"),
         Exit::Code(0),
     );
-    assert_eq!(count_lines(&output, "cm-event event=REJECTED status=8"), 70);
-    assert_eq!(
-        count_lines(&output, "done started=70 established=0 ended=70"),
-        1
-    );
+    assert_lines(&output, 70, "cm-event event=REJECTED status=8");
+    assert_lines(&output, 1, "done started=70 established=0 ended=70");
 }
 
 fn start(guest: &Peer, arguments: &str, when_ready: &str) -> Process {
@@ -96,8 +73,8 @@ fn start(guest: &Peer, arguments: &str, when_ready: &str) -> Process {
 }
 
 #[track_caller]
-fn terminate(process: &Process) -> Output {
-    process.signal(Signal::SIGTERM).unwrap();
+fn finish_with(process: &Process, signal: Signal) -> Output {
+    process.signal(signal).unwrap();
     let output = process.finish(TIMEOUT).unwrap();
     assert!(output.exit.success(), "{output}");
     output
@@ -111,8 +88,9 @@ fn run(guest: &Peer, arguments: &str, expected: Exit) -> Output {
     output
 }
 
-/// How many lines of standard output begin with `start`.
-fn count_lines(output: &Output, start: &str) -> usize {
-    let lines = output.stdout.lines();
-    lines.filter(|line| line.starts_with(start)).count()
+/// Asserts that `count` lines of standard output begin with `start`.
+#[track_caller]
+fn assert_lines(output: &Output, count: usize, start: &str) {
+    let lines = output.stdout.lines().filter(|line| line.starts_with(start));
+    assert_eq!(lines.count(), count, "{start}: {output}");
 }

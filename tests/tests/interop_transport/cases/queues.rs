@@ -25,12 +25,7 @@ pub(crate) fn srq_and_its_limit(roles: &Roles) {
     a.fill_pattern(0, 6000, SEED);
     a.post_series(3, 2000, &|_| SEND);
     a.expect_statuses(&[Success; 3]);
-    assert!(
-        b.expect_statuses(&[Success; 3])
-            .iter()
-            .map(|wc| wc.wr_id)
-            .eq(0..3)
-    );
+    b.expect_series(3);
     assert!(b.holds_pattern(0, 6000, SEED));
     b.await_event(AsyncEventType::SrqLimitReached);
 }
@@ -67,12 +62,7 @@ pub(crate) fn cq_resize(roles: &Roles) {
     send_three();
     b.resize_cq(7);
     send_three();
-    assert!(
-        b.expect_statuses(&[Success; 6])
-            .iter()
-            .map(|wc| wc.wr_id)
-            .eq(0..6)
-    );
+    b.expect_series(6);
 }
 
 pub(crate) fn cq_overrun(roles: &Roles) {

@@ -90,12 +90,7 @@ pub(crate) fn random_loss(roles: &Roles) {
     a.post_series(12, 5000, &|_| SEND);
     a.post(WorkId(12), write(b.remote(60_000)), 0, 60_000);
     a.expect_statuses(&[Success; 13]);
-    assert!(
-        b.expect_statuses(&[Success; 12])
-            .iter()
-            .map(|wc| wc.wr_id)
-            .eq(0..12)
-    );
+    b.expect_series(12);
     assert!(b.holds_pattern(0, 60_000, SEED) && b.holds_pattern(60_000, 60_000, SEED));
     a.post(WorkId(13), read(b.remote(0)), 60_000, 60_000);
     a.expect_success();

@@ -164,12 +164,7 @@ pub(crate) fn read_depth(roles: &Roles) {
         });
         b.fill_pattern(0, 12 * 1500, SEED);
         a.post_series(12, 1500, &|n| read(b.remote(n * 1500)));
-        assert!(
-            a.expect_statuses(&[Success; 12])
-                .iter()
-                .map(|wc| wc.wr_id)
-                .eq(0..12)
-        );
+        a.expect_series(12);
         assert!(a.holds_pattern(0, 12 * 1500, SEED));
     }
 }
