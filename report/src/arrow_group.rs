@@ -103,8 +103,8 @@ impl<'a> ArrowGroup<'a> {
             }
         }
         let words = |((effect, rule), count): ((RuleEffect, _), _)| match self.single_arrow() {
-            Some(_) => (effect.words().to_owned(), rule),
-            None => (format!("{} {}", number(count), effect.words()), rule),
+            Some(_) => (effect.to_string(), rule),
+            None => (format!("{} {effect}", number(count)), rule),
         };
         counts.into_iter().map(words).collect()
     }

@@ -1,20 +1,23 @@
 //! What a rule did to a frame. This follows from the frame's mark in the capture and the rule's
 //! action.
 
-use rockfall_fault::Touch;
+use rockfall_fault::{Touch, keywords};
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum RuleEffect {
-    Changed,
-    Dropped,
-    Lost,
-    Answered,
-    Held,
-    /// The frame went no further, and the rule's action is not known.
-    Taken,
-    Released,
-    Copied,
-    Written,
+keywords! {
+    /// Each effect has the words that come before the rule's name.
+    #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    pub enum RuleEffect {
+        Changed = "changed by",
+        Dropped = "dropped by",
+        Lost = "lost to",
+        Answered = "answered by",
+        Held = "held by",
+        /// The frame went no further, and the rule's action is not known.
+        Taken = "taken by",
+        Released = "let go by",
+        Copied = "copied by",
+        Written = "written by",
+    }
 }
 
 impl RuleEffect {
@@ -32,21 +35,6 @@ impl RuleEffect {
             }
             (Touch::Injected, "duplicate" | "replay") => Self::Copied,
             (Touch::Injected, _) => Self::Written,
-        }
-    }
-
-    /// The words that come before the rule's name.
-    pub(super) fn words(self) -> &'static str {
-        match self {
-            Self::Changed => "changed by",
-            Self::Dropped => "dropped by",
-            Self::Lost => "lost to",
-            Self::Answered => "answered by",
-            Self::Held => "held by",
-            Self::Taken => "taken by",
-            Self::Released => "let go by",
-            Self::Copied => "copied by",
-            Self::Written => "written by",
         }
     }
 }

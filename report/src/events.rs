@@ -1,6 +1,7 @@
 //! The events of a run other than its packets, as text and in order of time.
 
 use rockfall_clock::duration;
+use rockfall_fault::keywords;
 use rockfall_inspect::capture::Violation;
 use rockfall_inspect::distinct;
 
@@ -44,14 +45,17 @@ pub(super) enum DiagramColumn {
     Peer(usize),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tone {
-    Plain,
-    /// The text is a line that a program or a kernel wrote.
-    Quote,
-    Fault,
-    Bad,
-    Good,
+keywords! {
+    /// Each tone has its class in the style sheet.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Tone {
+        Plain = "plain",
+        /// The text is a line that a program or a kernel wrote.
+        Quote = "quote",
+        Fault = "fault",
+        Bad = "bad",
+        Good = "good",
+    }
 }
 
 impl TimelineEvent {

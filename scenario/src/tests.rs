@@ -13,6 +13,13 @@ fn read(text: &str, settings: &Settings) -> Result<Scenario, ScenarioError> {
     )
 }
 
+fn with_control(control: bool) -> Settings {
+    Settings {
+        control,
+        ..Settings::default()
+    }
+}
+
 /// The place that the mistake is shown at is marked in `text` by `«` and `»`.
 #[track_caller]
 fn assert_mistake(text: &str, words: &str) {
@@ -172,7 +179,6 @@ fn the_file_as_run_reads_back_as_the_same_run() {
         params: vec![("word".into(), "a \"${b}\"\n".into())],
         seed: Some(u64::MAX),
         faults: vec!["drop rc count=1".parse().unwrap()],
-        control: false,
         ..Settings::default()
     };
     let steps = "[[step]]\nsleep = \"1s\"";
@@ -209,14 +215,7 @@ fn the_control_has_its_own_steps_and_values() {
         "{HEAD}params = {{ n = 1 }}\ncontrol = {{ n = 2 }}\nstep = [{{ sleep = '1s', only = 'faults' }}, {{ sleep = '1s' }}]"
     );
     let shape = |control| {
-        let scenario = read(
-            &text,
-            &Settings {
-                control,
-                ..Settings::default()
-            },
-        )
-        .unwrap();
+        let scenario = read(&text, &with_control(control)).unwrap();
         (scenario.params["n"].clone(), scenario.steps.len())
     };
     assert_eq!(
@@ -235,13 +234,7 @@ fn every_bundled_file_is_sound_and_says_what_it_is() {
             "{name}"
         );
         for control in [false, true] {
-            let read = crate::read(
-                &bundled.source(),
-                &Settings {
-                    control,
-                    ..Settings::default()
-                },
-            );
+            let read = crate::read(&bundled.source(), &with_control(control));
             let scenario = read.unwrap_or_else(|mistake| panic!("{mistake}"));
             let is_simulated = bundled.category == "sim";
             assert!(

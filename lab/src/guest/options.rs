@@ -1,12 +1,12 @@
 //! What kind of guest to boot.
 
+use std::env;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
-use std::{env, fmt};
 
-use rockfall_fault::{Nic, PortId, Side};
+use rockfall_fault::{Nic, PortId, Side, keywords};
 use rockfall_format::LabAddress;
 
 use crate::{Kernel, LabError};
@@ -34,25 +34,17 @@ pub enum Link {
     },
 }
 
-/// How the guest's CPU is run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Accel {
-    /// KVM if it works, else emulation.
-    #[default]
-    Auto,
-    /// KVM, or an error.
-    Kvm,
-    /// Emulation.
-    Tcg,
-}
-
-impl fmt::Display for Accel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Auto => "auto",
-            Self::Kvm => "kvm",
-            Self::Tcg => "tcg",
-        })
+keywords! {
+    /// How the guest's CPU is run.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub enum Accel {
+        /// KVM if it works, else emulation.
+        #[default]
+        Auto = "auto",
+        /// KVM, or an error.
+        Kvm = "kvm",
+        /// Emulation.
+        Tcg = "tcg",
     }
 }
 
@@ -60,10 +52,8 @@ impl FromStr for Accel {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        [Self::Auto, Self::Kvm, Self::Tcg]
-            .into_iter()
-            .find(|accel| accel.to_string() == text)
-            .ok_or("expected auto, kvm or tcg")
+        let found = Self::NAMED.iter().find(|(word, _)| *word == text);
+        found.map(|it| it.1).ok_or("expected auto, kvm or tcg")
     }
 }
 

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::endpoint::QpEndpoint;
 use super::rdma::{
-    CallError, CmEventType, CmId, IbvSendWr, IbvWcStatus, POLL_INTERVAL, RdmaConnParam, Result,
-    SendOp, SysfsPort, VerbsSession,
+    CallError, CmEventType, IbvSendWr, IbvWcStatus, RdmaConnParam, Result, SendOp, SysfsPort,
+    VerbsSession,
 };
 use super::report;
 
@@ -110,20 +110,13 @@ fn connect_and_send(session: &mut VerbsSession, to: (IpAddr, u16)) -> Result<()>
     let endpoint = QpEndpoint::new(session, pd, id, MESSAGE_SIZE, 1)?;
     session.cm_connect(id, RdmaConnParam::default())?;
     session.cm_expect(id, CmEventType::Established, TRY_TIMEOUT)?;
-    send(session, id, &endpoint)
-}
-
-fn send(session: &mut VerbsSession, id: CmId, endpoint: &QpEndpoint) -> Result<()> {
     let message = [endpoint.mr.sge(0, MESSAGE_SIZE)];
     let request = IbvSendWr::new(1, SendOp::Send { imm: None }, &message);
     session.post_send(endpoint.qp, &request)?;
-    let start = Instant::now();
-    while start.elapsed() < TRY_TIMEOUT {
-        match endpoint.poll(session)?.map(|wc| wc.status) {
-            Some(IbvWcStatus::Success) => return session.cm_disconnect(id),
-            Some(status) => return Err(CallError::other(format!("its SEND ended in {status}"))),
-            None => sleep(POLL_INTERVAL),
-        }
+    let completion = session.poll_cq(endpoint.cq, 1, TRY_TIMEOUT)?.pop();
+    match completion.map(|wc| wc.status) {
+        Some(IbvWcStatus::Success) => session.cm_disconnect(id),
+        Some(status) => Err(CallError::other(format!("its SEND ended in {status}"))),
+        None => Err(CallError::other("its SEND did not complete")),
     }
-    Err(CallError::other("its SEND did not complete"))
 }

@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use rockfall_clock::duration::show_seconds;
 
 use super::overview::{Chart, OverviewLane};
-use crate::record::{Outage, OutageKind, Record, RecordedHostEvent};
+use crate::record::{Outage, Record, RecordedHostEvent};
 use crate::words::clipped;
 
 /// The limit for link lanes, and again for host event lanes. The sequence diagram shows the rest.
@@ -33,13 +33,8 @@ impl Chart<'_> {
     }
 
     fn outage(&self, outage: &Outage) -> Markup {
-        let state = match outage.state {
-            OutageKind::Down => "down",
-            OutageKind::Stalled => "stalled",
-            OutageKind::Paused => "paused",
-        };
         let end = outage.ended_at.unwrap_or(self.end);
-        let words = format!("{state} for {}", show_seconds(end - outage.at));
+        let words = format!("{} for {}", outage.state, show_seconds(end - outage.at));
         self.bar("fault", outage.at, end, &words)
     }
 

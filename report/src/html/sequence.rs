@@ -8,7 +8,7 @@ use maud::{Markup, html};
 use super::overview::overview;
 use crate::arrow_group::ArrowGroup;
 use crate::effect::RuleEffect;
-use crate::events::{DiagramColumn, TimelineEvent, Tone};
+use crate::events::{DiagramColumn, TimelineEvent};
 use crate::packets::{Arrow, Burst, Lifeline};
 use crate::timeline::{Timeline, TimelineRow};
 use crate::words::clipped;
@@ -119,13 +119,7 @@ fn row(timeline: &Timeline, at: f64, class: &str, beside: &Markup, on_wire: &Mar
 }
 
 fn event_row(timeline: &Timeline, event: &TimelineEvent) -> Markup {
-    let tone = match event.tone {
-        Tone::Plain => "plain",
-        Tone::Quote => "quote",
-        Tone::Fault => "fault",
-        Tone::Bad => "bad",
-        Tone::Good => "good",
-    };
+    let tone = event.tone.name();
     let words = html! {
         b { (event.subject) } " " span { (clipped(&event.text, MAX_TEXT_CHARS)) }
         @if !event.aside.is_empty() { " " small { (clipped(&event.aside, MAX_TEXT_CHARS)) } }

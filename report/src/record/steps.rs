@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use rockfall_fault::{Nic, keywords};
 use rockfall_format::{AppState, CheckKind};
 use serde::{Deserialize, Serialize};
 
@@ -63,7 +64,7 @@ pub struct Outage {
     pub peer: usize,
     /// Which of that host's NICs.
     #[serde(default)]
-    pub nic: rockfall_fault::Nic,
+    pub nic: Nic,
     /// What was wrong.
     pub state: OutageKind,
     /// When the outage was first seen.
@@ -72,16 +73,18 @@ pub struct Outage {
     pub ended_at: Option<f64>,
 }
 
-/// What can be wrong with a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OutageKind {
-    /// The link has no carrier.
-    Down,
-    /// rockfall takes no frames.
-    Stalled,
-    /// rockfall sends pause frames.
-    Paused,
+keywords! {
+    /// What can be wrong with a link.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(rename_all = "lowercase")]
+    pub enum OutageKind {
+        /// The link has no carrier.
+        Down = "down",
+        /// rockfall takes no frames.
+        Stalled = "stalled",
+        /// rockfall sends pause frames.
+        Paused = "paused",
+    }
 }
 
 /// One of rockfall's services or clients.

@@ -32,10 +32,7 @@ pub(super) fn of_steps(
     scenario: &Scenario,
     evidence: &Evidence,
 ) -> Option<(Verdict, String)> {
-    let judge = Judge {
-        evidence,
-        events: &scenario.events,
-    };
+    let judge = Judge::new(scenario, evidence);
     let all = scenario.checks.iter().flat_map(|check| &check.claims);
     let doubts = Doubts {
         record,

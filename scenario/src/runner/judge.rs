@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rockfall_clock::duration;
 use rockfall_format::{
-    AppClaim, AppState, Bounds, Claim, CountedEvent, EventId, EventKind, Moments, ProcessClaim,
+    AppClaim, AppState, Bounds, Claim, CountedEvent, EventId, Moments, ProcessClaim, Scenario,
     Statistic, TraceClaim,
 };
 use rockfall_lab::{Exit, Signal};
@@ -25,7 +25,7 @@ pub(super) struct Judgement {
 
 pub(super) struct Judge<'a> {
     pub(super) evidence: &'a Evidence,
-    pub(super) events: &'a [CountedEvent],
+    events: &'a [CountedEvent],
 }
 
 impl Judgement {
@@ -58,7 +58,12 @@ impl Judgement {
     }
 }
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
+    pub(super) fn new(scenario: &'a Scenario, evidence: &'a Evidence) -> Self {
+        let events = &scenario.events;
+        Self { evidence, events }
+    }
+
     /// Judges claims that must all hold. `None` if there are none.
     pub(super) fn all<'c>(&self, claims: impl IntoIterator<Item = &'c Claim>) -> Option<Judgement> {
         claims
@@ -153,13 +158,9 @@ impl Judge<'_> {
     }
 
     fn source_has_ended(&self, id: EventId) -> bool {
-        let EventKind::Output { process, .. } = &self.events[id].what else {
-            return false;
-        };
-        self.evidence
-            .processes
-            .get(process)
-            .is_some_and(|process| process.is_over)
+        let name = self.events[id].process();
+        let process = name.and_then(|name| self.evidence.processes.get(name));
+        process.is_some_and(|process| process.is_over)
     }
 
     fn sequence(&self, sequence: &[(EventId, Option<Bounds<Duration>>)]) -> Judgement {

@@ -123,25 +123,20 @@ fn shell_error(line: &str) -> Option<ShellError> {
 }
 
 pub(super) fn describes(what: &EventKind, name: &str, line: &str) -> bool {
-    match what {
-        EventKind::Output { process, .. } if process != name => false,
-        EventKind::Output {
-            pattern,
-            value: None,
-            ..
-        } => pattern.is_match(line),
-        EventKind::Output {
-            pattern,
-            value: Some(bounds),
-            ..
-        } => {
-            let number = pattern
-                .captures(line)
-                .and_then(|groups| groups.get(1)?.as_str().parse().ok());
-            number.is_some_and(|number| bounds.contains(number))
+    let EventKind::Output {
+        process,
+        pattern,
+        value,
+    } = what
+    else {
+        return false;
+    };
+    let number = || pattern.captures(line)?.get(1)?.as_str().parse().ok();
+    process == name
+        && match value {
+            None => pattern.is_match(line),
+            Some(bounds) => number().is_some_and(|number| bounds.contains(number)),
         }
-        _ => false,
-    }
 }
 
 #[cfg(test)]

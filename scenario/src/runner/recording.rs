@@ -47,10 +47,7 @@ pub(super) fn fill(record: &mut Record, scenario: &Scenario, evidence: &Evidence
 }
 
 fn checks(scenario: &Scenario, evidence: &Evidence, control: bool) -> Vec<record::RecordedCheck> {
-    let judge = Judge {
-        evidence,
-        events: &scenario.events,
-    };
+    let judge = Judge::new(scenario, evidence);
     let judged = scenario.checks.iter().filter_map(|check| {
         let claims = check
             .claims

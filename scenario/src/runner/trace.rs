@@ -13,7 +13,7 @@ pub(super) struct Trace {
 }
 
 enum Probe {
-    TimingCache(rockfall_lab::FunctionTrace),
+    Timed(rockfall_lab::FunctionTrace),
     Counting(Counting),
 }
 
@@ -29,7 +29,7 @@ impl Trace {
         let mut lacks = Vec::new();
         for function in functions {
             let probe = match timed {
-                true => peer.trace(&[function]).map(Probe::TimingCache),
+                true => peer.trace(&[function]).map(Probe::Timed),
                 false => (peer.count_calls(function, record.under.keys().cloned().collect()))
                     .map(Probe::Counting),
             };
@@ -51,7 +51,7 @@ impl Trace {
     pub(super) fn end(self) -> Result<record::RecordedTrace, Abort> {
         let Self { mut record, probe } = self;
         match probe {
-            Probe::TimingCache(trace) => {
+            Probe::Timed(trace) => {
                 let calls = trace.finish()?;
                 let percentile = |percent| {
                     calls

@@ -26,10 +26,7 @@ impl StepRunner<'_, '_> {
     pub(super) fn note_cut_short(&mut self) {
         let watch = self.evidence.expired_watch.take();
         let events = &self.scenario.events;
-        let judge = Judge {
-            evidence: self.evidence,
-            events,
-        };
+        let judge = Judge::new(self.scenario, self.evidence);
         let mut symptoms = (self.scenario.checks.iter()).filter(|it| it.kind == CheckKind::Symptom);
         let when = match watch {
             Some(length) => format!("its watch of {} ended", duration::show(length)),

@@ -281,12 +281,9 @@ impl StepRunner<'_, '_> {
             ("p90", trace.p90),
             ("max", trace.max),
         ];
-        let times = times.iter().filter_map(|(name, time)| {
-            Some(format!(
-                ", {name} {}",
-                duration::show(Duration::try_from_secs_f64((*time)?).ok()?)
-            ))
-        });
+        let times = times
+            .into_iter()
+            .filter_map(|(name, time)| Some(format!(", {name} {}", duration::show_seconds(time?))));
         Ok(Some(format!(
             "{} calls{}",
             trace.calls,

@@ -40,10 +40,7 @@ impl StepRunner<'_, '_> {
             let stall = self.testbed.stall();
             let stalled = stall.is_some();
             self.evidence.stall = self.evidence.stall.take().or(stall);
-            let judge = Judge {
-                evidence: self.evidence,
-                events: &self.scenario.events,
-            };
+            let judge = Judge::new(self.scenario, self.evidence);
             match look(&judge, self.peers)? {
                 Look::Done(seen) => return Ok(Ok(seen)),
                 Look::Impossible(seen) => return Ok(Err(Missed::Impossible(seen))),
