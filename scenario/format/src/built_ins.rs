@@ -110,17 +110,10 @@ impl BuiltIns {
 
 /// The host that a scenario calls by this name. `Some(None)` is rockfall.
 pub(crate) fn host_named(name: &str) -> Option<Option<Side>> {
-    let index = match name.strip_prefix("peer") {
-        Some("") => 0,
-        Some(number) => {
-            ["2", "3", "4", "5", "6", "7", "8"]
-                .iter()
-                .position(|it| *it == number)?
-                + 1
-        }
-        None => return (name == "rockfall").then_some(None),
-    };
-    Side::all().nth(index).map(Some)
+    match name {
+        "rockfall" => Some(None),
+        _ => Side::all().find(|side| side.peer_name() == name).map(Some),
+    }
 }
 
 /// Splits `HOST.REST` or `HOST.nicN.REST`.
