@@ -60,30 +60,31 @@ pub(crate) fn targets(
     })
 }
 
-fn own_rules(scenario: &Scenario) -> impl Iterator<Item = &Rule> {
-    let added = scenario.actions().filter_map(|action| match action {
-        StepAction::Add(rule) => Some(&**rule),
-        _ => None,
-    });
-    scenario.faults.iter().chain(added)
-}
-
 /// A prefix that none of the scenario's rules has. The scenario may have come from an earlier hunt.
 fn unused_name_prefix(scenario: &Scenario) -> String {
     let mut prefix = "hunt-".to_owned();
-    while own_rules(scenario).any(|rule| rule.name().starts_with(&prefix)) {
+    while scenario
+        .rules()
+        .any(|rule| rule.name().starts_with(&prefix))
+    {
         prefix += "again-";
     }
     prefix
 }
 
-/// The harm of the scenario's own link steps and reboots. Faults change the timing, so such a step
-/// may come at the worst moment.
+/// The harm of the scenario's own link faults, host events and reboots. Faults change the timing, so
+/// one of those may come at the worst moment.
 pub(crate) fn own_harm(scenario: &Scenario) -> Harm {
-    let mut rules = own_rules(scenario);
+    let mut rules = scenario.rules();
+    let silences = |it: &Rule| {
+        matches!(
+            it.action(),
+            Action::Reboot | Action::Raise | Action::LinkDown
+        )
+    };
     let cuts_link =
         |action: &StepAction| matches!(action, StepAction::Link(..) | StepAction::Reboot { .. });
-    match scenario.actions().any(cuts_link) || rules.any(|it| it.action() == Action::Reboot) {
+    match scenario.actions().any(cuts_link) || rules.any(silences) {
         true => Harm::SILENT,
         false => Harm::default(),
     }

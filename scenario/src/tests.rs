@@ -136,6 +136,14 @@ fn what_cannot_work_is_refused_with_the_reason() {
             "[[step]]\npeer = 'true'\n[[expect]]\nlog = 'x'\nat = «'rockfall'»",
             "has no kernel",
         ),
+        (
+            "[[step]]\npeer = 'true'\n[[step]]\n«add» = 'drop rc to=b'",
+            "no step has a `peer2` command",
+        ),
+        (
+            "[[step]]\n«add» = 'raise event=crash'",
+            "no step has a `peer` command",
+        ),
         ("peer.nics = «5»\n[[step]]\npeer = 'true'", "from 1 to 4"),
         (
             "peer.bond = true\npeer2.nics = «1»\n[[step]]\npeer = 'true'",

@@ -282,6 +282,11 @@ fn take_flap(keys: &mut RuleKeys) -> Result<Behaviour, RuleError> {
 
 fn take_reboot(keys: &mut RuleKeys) -> Result<Reboot, RuleError> {
     const QPNS: [(&str, bool); 2] = [("same", true), ("new", false)];
+    if keys.has("side") {
+        let problem =
+            "`reboot` restarts rockfall's own device; for a host, use `raise event=reboot`";
+        return Err(keys.blame_key("side", problem));
+    }
     Ok(Reboot {
         same_qpns: (keys.take("qpns", value::word("a choice of QPNs", &QPNS))?).unwrap_or(true),
         silence: keys.take("for", value::length)?,

@@ -49,6 +49,11 @@ keywords! {
 }
 
 impl HostEventKind {
+    /// Whether the host is off until the event is undone.
+    pub fn stops_the_host(self) -> bool {
+        matches!(self, Self::Crash | Self::Reboot)
+    }
+
     /// Whether the event leaves a state that `for`, or the end of the rule, undoes.
     pub fn can_be_undone(self) -> bool {
         use HostEventKind::{CqError, PortActive, QpAccessError, QpFatal, QpRequestError};
@@ -77,10 +82,11 @@ impl fmt::Display for HostEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.kind)?;
         self.mtu.map_or(Ok(()), |mtu| write!(f, " to {mtu}"))?;
-        let host = self.side.unwrap_or_default().peer_name();
-        match self.nic {
-            Some(nic) => write!(f, " on NIC {nic} of {host}"),
-            None => write!(f, " on {host}"),
+        match (self.nic, self.side.map(Side::peer_name)) {
+            (Some(nic), Some(host)) => write!(f, " on NIC {nic} of {host}"),
+            (Some(nic), None) => write!(f, " on NIC {nic}"),
+            (None, Some(host)) => write!(f, " on {host}"),
+            (None, None) => Ok(()),
         }
     }
 }

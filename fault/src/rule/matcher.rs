@@ -37,6 +37,11 @@ impl Matcher {
         self.filter.matches(frame)
     }
 
+    /// Whether `from` names a host.
+    pub fn names_the_sender(&self) -> bool {
+        (self.filter.hop_keys.iter()).any(|key| matches!(key, HopKey::From(_)))
+    }
+
     /// The hosts and NICs that its keys name.
     pub fn named_ports(&self) -> Vec<PortName> {
         self.filter.named_ports()

@@ -122,6 +122,7 @@ fn a_mistake_is_pointed_at_and_explained() {
         ),
         ("set rc private-data=00", "private-data", "applies to cm"),
         ("set cm.rep offset=8", "offset", "needs `private-data`"),
+        ("reboot rc side=b", "side", "raise event=reboot"),
         ("stall skip=3", "skip", "needs a match"),
         ("stall count=3", "count", "every=10s"),
         ("flap down=1us up=1us", "1us", "1ms or more"),

@@ -119,25 +119,29 @@ impl<E: Engine> DriverState<E> {
     }
 
     pub(super) fn links(&self, cables: &[Cable]) -> Vec<LinkStatus> {
-        let status = |(cable, port): (&Cable, PortId)| {
-            let state = self.engine.faults().link_state(port);
-            LinkStatus {
+        let faults = self.engine.faults();
+        let status = |(index, port): (usize, PortId)| {
+            let (cable, state) = (cables.get(index), faults.link_state(port));
+            // The nodes of `exec` have no cables. Such a link is shown only while it is down.
+            (cable.is_some() || state.down).then(|| LinkStatus {
                 side: port.side().to_string(),
                 nic: port.nic(),
-                link: cable.spec().to_string(),
-                connected: cable.is_connected(),
+                link: cable.map_or("internal".into(), |it| it.spec().to_string()),
+                connected: cable.is_none_or(Cable::is_connected),
                 down: state.down,
                 stalled: state.stalled,
                 paused: state.paused,
-                traffic: cable.traffic(),
-            }
+                traffic: cable.map(Cable::traffic).unwrap_or_default(),
+            })
         };
-        self.last_links.clone().unwrap_or_else(|| {
-            cables
+        let current = || {
+            faults
+                .ports()
                 .iter()
-                .zip(self.engine.faults().ports().iter())
-                .map(status)
+                .enumerate()
+                .filter_map(status)
                 .collect()
-        })
+        };
+        self.last_links.clone().unwrap_or_else(current)
     }
 }

@@ -62,6 +62,15 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// The rules that are in force from the start, and those that steps add.
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        let added = self.actions().filter_map(|action| match action {
+            StepAction::Add(rule) => Some(&**rule),
+            _ => None,
+        });
+        self.faults.iter().chain(added)
+    }
+
     /// The NICs of all hosts.
     pub fn ports(&self) -> Ports {
         Ports::of_hosts(self.hosts.iter().map(PeerNeeds::nic_count))

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use rockfall_device::{AppOutcome, AppStatus};
-use rockfall_fault::{Faults, HostEvent, HostEventKind, Side};
+use rockfall_fault::{Faults, HostEvent, Side};
 use rockfall_format::{AppState, CountedEvent, EventId, EventKind};
 use rockfall_inspect::kernel_log::Finding;
 use rockfall_lab::{Exit, Task};
@@ -65,8 +65,8 @@ pub(super) struct Evidence {
     pub(super) task_hangs: BTreeMap<usize, LongestHang>,
     /// Whether a sample of a peer's threads failed.
     pub(super) missed_sample: bool,
-    /// For each peer, whether it has crashed and is not back.
-    pub(super) is_off: [bool; Side::COUNT],
+    /// The crashes and reboots that are in force.
+    pub(super) stops: Vec<HostEvent>,
     /// How often a guest has stopped because one of its own commands said so.
     pub(super) own_stops: u64,
     /// Whether a step took a link away, stalled one, or rebooted rockfall.
@@ -217,8 +217,8 @@ impl Evidence {
         failure: Option<String>,
     ) -> Result<(), Abort> {
         (self.event_log).end_host_event(self.seconds(self.now), event, undo, failure.clone());
-        if matches!(event.kind, HostEventKind::Crash | HostEventKind::Reboot) && failure.is_none() {
-            self.note_power(event.side.unwrap_or_default().index(), undo);
+        if event.kind.stops_the_host() && failure.is_none() {
+            self.note_power(event, undo);
         }
         failure.map_or(Ok(()), |why| {
             let what = if undo {
@@ -230,16 +230,21 @@ impl Evidence {
         })
     }
 
-    /// A crash accounts for the SIGKILL that the host's processes die of.
-    fn note_power(&mut self, peer: usize, is_on: bool) {
-        self.is_off[peer] = !is_on;
-        for process in self
-            .processes
-            .values_mut()
-            .filter(|it| it.peer == peer && !is_on)
-        {
-            process.signalled.get_or_insert(self.now);
+    /// A crash accounts for the SIGKILL that the host's processes die of, and for no earlier one.
+    fn note_power(&mut self, event: HostEvent, undo: bool) {
+        self.stops.retain(|stop| *stop != event);
+        self.stops.extend((!undo).then_some(event));
+        let peer = event.side.unwrap_or_default().index();
+        for process in self.processes.values_mut() {
+            if !undo && process.peer == peer && process.ended.is_none_or(|(at, _)| at == self.now) {
+                process.signalled.get_or_insert(self.now);
+            }
         }
+    }
+
+    /// Whether a peer has crashed, and is not back.
+    pub(super) fn is_off(&self, side: Side) -> bool {
+        (self.stops.iter()).any(|stop| stop.side.unwrap_or_default() == side)
     }
 
     /// Records a line of output. With no `process`, it is a line of the kernel's log.

@@ -47,7 +47,11 @@ impl RunSession<'_> {
         };
         let scenario = &self.read(addresses)?;
         let mut adapter = adapter(scenario, self.run.settings.control)?;
-        let (mut agents, has_nodes) = (Vec::new(), scenario.ports().iter().count() > 1);
+        // A crash kills all the processes of a job only if the job has a node of its own.
+        let mut events = scenario.rules().filter_map(|rule| rule.host_event());
+        let has_nodes =
+            scenario.ports().iter().count() > 1 || events.any(|it| it.kind.stops_the_host());
+        let mut agents = Vec::new();
         for side in Side::all().take(scenario.peers) {
             let options = JobOptions {
                 node: has_nodes.then_some(side),

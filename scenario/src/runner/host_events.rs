@@ -1,7 +1,8 @@
 //! Performs the host events of `raise` rules in guests, and boots a guest that has reset itself.
 //!
 //! Each guest does one thing at a time, on a thread of its own, so the steps and the sampling go on
-//! while a kernel is slow or hangs.
+//! while a kernel is slow or hangs. An event stays in force across a boot, and while an overlapping
+//! one is undone.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rockfall_fault::{HostEvent, HostEventId, HostEventKind, HostEventRequest};
-use rockfall_format::Scenario;
+use rockfall_fault::{HostEvent, HostEventId, HostEventRequest, Nic};
+use rockfall_format::{PeerNeeds, Scenario};
 use rockfall_lab::Guest;
 
 use super::Abort;
@@ -35,10 +36,7 @@ pub(super) struct GuestWork {
 impl GuestWork {
     /// Whether this stops the guest, or with `undo` boots it.
     pub(super) fn is_power(&self) -> bool {
-        matches!(
-            self.event.kind,
-            HostEventKind::Crash | HostEventKind::Reboot
-        )
+        self.event.kind.stops_the_host()
     }
 }
 
@@ -56,14 +54,36 @@ impl From<HostEventRequest> for GuestWork {
 #[derive(Default)]
 pub(super) struct WorkQueue {
     waiting: VecDeque<GuestWork>,
+    in_force: Vec<HostEvent>,
     thread: Option<JoinHandle<Result<Option<Guest>, Abort>>>,
     /// Stops a boot when the run ends.
     is_dropped: Arc<AtomicBool>,
 }
 
 impl WorkQueue {
+    /// A crash does not wait for an event that may be hanging. That event happens at the next boot.
     pub(super) fn push(&mut self, work: GuestWork) {
-        self.waiting.push_back(work);
+        if work.is_power() && !work.undo && !self.waiting.iter().any(GuestWork::is_power) {
+            self.thread = None;
+            self.waiting.push_front(work);
+        } else {
+            self.waiting.push_back(work);
+        }
+    }
+
+    /// Notes that the guest has stopped itself. If it has reset itself, it boots again.
+    pub(super) fn note_own_stop(&mut self, event: HostEvent, boots_again: bool) {
+        if !self.waiting.front().is_some_and(GuestWork::is_power) {
+            self.thread = None;
+        }
+        self.in_force.push(event);
+        if boots_again {
+            (self.waiting).push_back(GuestWork {
+                id: None,
+                event,
+                undo: true,
+            });
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -84,35 +104,73 @@ impl WorkQueue {
                 result => result.map(drop),
             },
             None if self.thread.is_some() => return None,
-            None => match (work.is_power(), work.undo, host.is_on()) {
-                (true, true, false) | (false, _, true) => {
-                    self.start(work, scenario, host);
-                    return None;
-                }
-                (false, false, false) => Err(Abort::step("the host is off")),
-                // A guest boots in its first state, so nothing is left to undo in one that is off.
-                _ => Ok(()),
-            },
+            None if self.start(work, &scenario.hosts[host.side.index()], host) => return None,
+            None => Ok(()),
         };
         self.waiting.pop_front();
+        if result.is_err() {
+            self.in_force.retain(|event| *event != work.event);
+        }
         Some((work, result.map_err(|abort| abort.to_string())))
     }
 
-    fn start(&mut self, work: GuestWork, scenario: &Scenario, host: &Host) {
-        let needs = scenario.hosts[host.side.index()].clone();
-        let (peer, is_dropped) = (host.peer.clone(), self.is_dropped.clone());
-        let boot = host.options.clone().filter(|_| work.is_power());
+    /// Starts a thread for the work, unless nothing has to be done in the guest.
+    fn start(&mut self, work: GuestWork, needs: &PeerNeeds, host: &Host) -> bool {
+        self.in_force.retain(|event| *event != work.event);
+        self.in_force.extend((!work.undo).then_some(work.event));
+        let must_be_off = self.in_force.iter().any(|it| it.kind.stops_the_host());
+        let boot = host
+            .options
+            .clone()
+            .filter(|_| work.is_power() && !host.is_on());
+        let changes = match (&boot, work.undo) {
+            _ if must_be_off => return false,
+            (Some(_), _) => Vec::from_iter(self.in_force.iter().map(|&event| (event, false))),
+            (None, _) if work.is_power() || !host.is_on() => return false,
+            (None, false) => vec![(work.event, false)],
+            (None, true) => changes_to_undo(work.event, &self.in_force, needs),
+        };
+        let (needs, is_dropped) = (needs.clone(), self.is_dropped.clone());
+        let mut peer = host.peer.clone();
         self.thread = Some(thread::spawn(move || {
-            let Some(options) = boot else {
-                peer.raise(&work.event, work.undo, EVENT_TIMEOUT)?;
-                return Ok(None);
-            };
-            let guest = Guest::boot_unless(&is_dropped, &options, &mut |_| {})?;
-            // The rules are in force, so a neighbour may not answer.
-            prepare(&needs, &guest, &[])?;
-            Ok(Some(guest))
+            let boot = boot.map(|options| Guest::boot_unless(&is_dropped, &options, &mut |_| {}));
+            let guest = boot.transpose()?;
+            if let Some(guest) = &guest {
+                // The rules are in force, so a neighbour may not answer.
+                prepare(&needs, guest, &[])?;
+                peer = (**guest).clone();
+            }
+            for (event, undo) in changes {
+                peer.raise(&event, undo, EVENT_TIMEOUT)?;
+            }
+            Ok(guest)
         }));
+        true
     }
+}
+
+/// The events to do or, with `true`, to undo, so that `event` ends and the `others` stay in force.
+fn changes_to_undo(
+    event: HostEvent,
+    others: &[HostEvent],
+    needs: &PeerNeeds,
+) -> Vec<(HostEvent, bool)> {
+    // Under a bond, an event with no NIC is for the bond itself.
+    let nics = match event.nic {
+        None if !needs.bond => Vec::from_iter(Nic::all().take(needs.nic_count()).map(Some)),
+        nic => vec![nic],
+    };
+    let change = |nic| {
+        let covers = |it: &&HostEvent| {
+            it.kind == event.kind && (it.nic == nic || (it.nic.is_none() && !needs.bond))
+        };
+        match others.iter().rfind(covers) {
+            Some(other) if other.mtu == event.mtu => None,
+            Some(&other) => Some((HostEvent { nic, ..other }, false)),
+            None => Some((HostEvent { nic, ..event }, true)),
+        }
+    };
+    nics.into_iter().filter_map(change).collect()
 }
 
 impl Drop for WorkQueue {
@@ -121,6 +179,53 @@ impl Drop for WorkQueue {
         // No QEMU may outlive the run. Any other thread ends when its guest is killed.
         if self.waiting.front().is_some_and(GuestWork::is_power) {
             self.thread.take().map(JoinHandle::join);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rockfall_fault::Rule;
+
+    use super::*;
+
+    #[test]
+    fn to_undo_an_event_leaves_those_that_overlap_it() {
+        let event = |keys| {
+            format!("raise event={keys}")
+                .parse::<Rule>()
+                .unwrap()
+                .host_event()
+                .unwrap()
+        };
+        let needs = PeerNeeds {
+            nics: Some(2),
+            ..PeerNeeds::default()
+        };
+        for (ends, stays, changes) in [
+            (
+                "interface-down",
+                "interface-down nic=2",
+                vec![("interface-down nic=1", true)],
+            ),
+            ("interface-down nic=2", "interface-down side=a", vec![]),
+            (
+                "gid-change nic=2",
+                "interface-down",
+                vec![("gid-change nic=2", true)],
+            ),
+            (
+                "mtu-change mtu=1280 nic=1",
+                "mtu-change mtu=1400",
+                vec![("mtu-change mtu=1400 nic=1", false)],
+            ),
+        ] {
+            let changes =
+                Vec::from_iter(changes.into_iter().map(|(keys, undo)| (event(keys), undo)));
+            assert_eq!(
+                changes_to_undo(event(ends), &[event(stays)], &needs),
+                changes
+            );
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rockfall_device::{AppId, AppStatus, DeviceConfig, Fabric, IpNet, Node, Switch};
-use rockfall_fault::{Abilities, HostEventId, HostEventRequest, Side};
+use rockfall_fault::{Abilities, HostEvent, HostEventId, HostEventRequest, Side};
 use rockfall_format::{AppSpec, BuiltIns, Scenario};
 use rockfall_host::{
     Cable, Capture, Driver, DriverEvent, DriverOptions, Engine, Standby, Subscription,
@@ -26,8 +26,8 @@ pub(super) struct Live<E: TestbedEngine> {
     apps: BTreeMap<String, AppId>,
     addresses: BuiltIns,
     host_events: Subscription,
-    /// Which peers were off when the evidence was last brought up to date.
-    was_off: [bool; Side::COUNT],
+    /// The crashes and reboots in force when the evidence was last brought up to date.
+    stops: Vec<HostEvent>,
 }
 
 /// An engine with a device in it, for rockfall's services and clients.
@@ -121,7 +121,7 @@ impl<E: TestbedEngine> Live<E> {
             host_events: (engine.handle()).subscribe(|it| matches!(it, DriverEvent::Host { .. })),
             driver: engine.start(options).map_err(Abort::step)?,
             packet_log,
-            was_off: Default::default(),
+            stops: Vec::new(),
             apps: BTreeMap::new(),
             addresses: fixtures.addresses,
         })
@@ -163,7 +163,7 @@ impl<E: TestbedEngine> Testbed for Live<E> {
                 evidence.end_host_event(what, undo, failure)?;
             }
         }
-        if std::mem::replace(&mut self.was_off, evidence.is_off) != evidence.is_off {
+        if std::mem::replace(&mut self.stops, evidence.stops.clone()) != evidence.stops {
             self.driver.renew_carriers().map_err(Abort::step)?;
         }
         self.driver.check().map_err(Abort::step)

@@ -3,7 +3,8 @@
 //!
 //! The conditions see what crosses a peer's link: all that the peer sent, whatever a rule then did
 //! with it, and all that the peer was sent. So a delayed packet counts once, and so does an injected
-//! one. Between two peers, that link is the one of the earlier letter.
+//! one. Between two peers, that link is the sender's if the condition names it, and otherwise the one
+//! of the earlier letter.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -23,13 +24,17 @@ pub(super) struct PacketLog(Arc<Mutex<PacketLogState>>);
 pub(super) type FrameHop = fn(&ObservedFrame<'_>) -> Hop;
 
 struct PacketLogState {
-    wanted: Vec<(EventId, EventKind)>,
+    on_link: PacketConditions,
+    /// Those that name the sender. They see each frame as it was sent.
+    as_sent: PacketConditions,
     hop: FrameHop,
-    tracker: FlowTracker,
     analysis: Analysis,
     frames: u64,
     seen: Vec<MatchedFrame>,
 }
+
+/// Conditions that see the same frames, with the tracker of those frames.
+struct PacketConditions(Vec<(EventId, EventKind)>, FlowTracker);
 
 struct MatchedFrame {
     frame: u64,
@@ -39,14 +44,15 @@ struct MatchedFrame {
 
 impl PacketLog {
     pub(super) fn new(events: &[CountedEvent], hop: FrameHop) -> Self {
-        let all = events.iter().map(|event| event.what.clone()).enumerate();
-        let wanted = all
-            .filter(|(_, what)| matches!(what, EventKind::Packet { .. }))
-            .collect();
+        let conditions = |names_sender| {
+            let is_one = |(_, what): &(_, EventKind)| matches!(what, EventKind::Packet { matcher, .. } if matcher.names_the_sender() == names_sender);
+            let all = events.iter().map(|event| event.what.clone()).enumerate();
+            PacketConditions(all.filter(is_one).collect(), FlowTracker::default())
+        };
         Self(Arc::new(Mutex::new(PacketLogState {
-            wanted,
+            on_link: conditions(false),
+            as_sent: conditions(true),
             hop,
-            tracker: FlowTracker::default(),
             analysis: Analysis::default(),
             frames: 0,
             seen: Vec::new(),
@@ -94,21 +100,22 @@ impl Observer for PacketLog {
             rule: rule.zip(observed.fate.touch()),
         });
         let hop = (state.hop)(observed);
-        let off_the_link = matches!(
-            (hop.direction, observed.fate),
-            (Direction::In, FrameFate::Injected(_)) | (Direction::Out, FrameFate::Taken(_))
-        );
-        if off_the_link || state.wanted.is_empty() || state.seen.len() >= MOST_MOMENTS {
-            return;
+        let was_sent = !matches!(observed.fate, FrameFate::Injected(_));
+        let is_on_link = match hop.direction {
+            Direction::In => was_sent,
+            Direction::Out => !matches!(observed.fate, FrameFate::Taken(_)),
+        };
+        for (conditions, sees_it) in [
+            (&mut state.on_link, is_on_link),
+            (&mut state.as_sent, was_sent),
+        ] {
+            let PacketConditions(wanted, tracker) = conditions;
+            if sees_it && !wanted.is_empty() && state.seen.len() < MOST_MOMENTS {
+                let tracked = tracker.observe(hop, observed.frame);
+                let found = wanted.iter().filter(|(_, what)| describes(what, &tracked));
+                (state.seen).extend(found.map(|&(id, _)| MatchedFrame { frame, at, id }));
+            }
         }
-        let tracked = state.tracker.observe(hop, observed.frame);
-        let found = state
-            .wanted
-            .iter()
-            .filter(|(_, what)| describes(what, &tracked));
-        state
-            .seen
-            .extend(found.map(|&(id, _)| MatchedFrame { frame, at, id }));
     }
 }
 

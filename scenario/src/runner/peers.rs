@@ -6,20 +6,19 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rockfall_fault::{HostEvent, HostEventId, HostEventKind, HostEventRequest, Nic, Side};
-use rockfall_format::{Claim, PeerCommand, Scenario, TraceClaim};
+use rockfall_format::{PeerCommand, Scenario};
 use rockfall_inspect::kernel_log::FindingKind;
 use rockfall_lab::{Exit, Signal};
-use rockfall_report::record;
 
 use super::Abort;
 use super::blocked::LongestHang;
 use super::evidence::{Evidence, ProcessEvidence};
 use super::host::Host;
-use super::host_events::{EventResult, GuestWork, WorkQueue};
+use super::host_events::{EventResult, WorkQueue};
 use super::kernel_log::END_OF_STEPS;
 use super::peer_counters::PeerCounters;
 use super::process::FollowedProcess;
-use super::trace::Trace;
+use super::trace::Traces;
 
 /// Reading counters costs an emulated guest some of the time that is being measured.
 const COUNTER_INTERVAL: Duration = Duration::from_millis(400);
@@ -29,7 +28,7 @@ pub(super) struct Peers<'s> {
     hosts: Vec<Host>,
     /// The processes that have not ended, or whose children have not.
     running: BTreeMap<String, FollowedProcess>,
-    traces: BTreeMap<String, (Side, Trace)>,
+    pub(super) traces: Traces,
     /// One for each host.
     work: Vec<WorkQueue>,
     counters: PeerCounters<'s>,
@@ -47,7 +46,7 @@ impl<'s> Peers<'s> {
             work: hosts.iter().map(|_| WorkQueue::default()).collect(),
             hosts,
             running: BTreeMap::new(),
-            traces: BTreeMap::new(),
+            traces: Traces::default(),
             counters_due: Duration::ZERO,
             still_running: None,
         })
@@ -148,9 +147,14 @@ impl<'s> Peers<'s> {
             while let Some((work, result)) =
                 self.work[index].poll(self.scenario, &mut self.hosts[index])
             {
-                if work.is_power() && !work.undo {
-                    self.end_traces_on(self.hosts[index].side, evidence)?;
-                    self.power_off(index, evidence)?;
+                let host = &self.hosts[index];
+                match (work.is_power() && host.is_on(), work.undo) {
+                    (true, false) => {
+                        self.traces.end_on(host.side, evidence)?;
+                        self.power_off(index, evidence)?;
+                    }
+                    (true, true) => self.traces.resume_on(host.side, &host.peer)?,
+                    (false, _) => {}
                 }
                 match work.id {
                     Some(id) => results.push((id, result)),
@@ -186,14 +190,9 @@ impl<'s> Peers<'s> {
             side: Some(host.side),
             nic: None,
         };
+        self.traces.check_none_on(host.side)?;
         self.power_off(index, evidence)?;
-        if kind == HostEventKind::Reboot {
-            self.work[index].push(GuestWork {
-                id: None,
-                event,
-                undo: true,
-            });
-        }
+        self.work[index].note_own_stop(event, kind == HostEventKind::Reboot);
         (evidence.had_outage, evidence.own_stops) = (true, evidence.own_stops + 1);
         evidence.end_host_event(event, false, None)
     }
@@ -274,51 +273,6 @@ impl<'s> Peers<'s> {
             .filter(|host| host.is_on() && host.peer.has_kernel())
     }
 
-    pub(super) fn start_trace(
-        &mut self,
-        name: &str,
-        functions: &[String],
-        (side, timed): (Side, bool),
-        evidence: &mut Evidence,
-    ) -> Result<(), Abort> {
-        if self.traces.contains_key(name) {
-            return Ok(());
-        }
-        let callers = self.scenario.claims.iter().filter_map(|claim| match claim {
-            Claim::Trace(of, TraceClaim::Calls { under, .. }) if of == name => under.clone(),
-            _ => None,
-        });
-        let trace = record::RecordedTrace {
-            name: name.to_owned(),
-            at: evidence.seconds(evidence.now),
-            under: callers.map(|caller| (caller, 0)).collect(),
-            ..record::RecordedTrace::default()
-        };
-        let trace = Trace::start(&self.hosts[side.index()].peer, trace, functions, timed)?;
-        self.traces.insert(name.to_owned(), (side, trace));
-        Ok(())
-    }
-
-    fn end_traces_on(&mut self, side: Side, evidence: &mut Evidence) -> Result<(), Abort> {
-        let on_host = self.traces.iter().filter(|(_, (at, _))| *at == side);
-        let names = Vec::from_iter(on_host.map(|(name, _)| name.clone()));
-        (names.iter()).try_for_each(|name| self.end_trace(name, evidence).map(drop))
-    }
-
-    pub(super) fn end_trace(
-        &mut self,
-        name: &str,
-        evidence: &mut Evidence,
-    ) -> Result<record::RecordedTrace, Abort> {
-        let (_, trace) = self
-            .traces
-            .remove(name)
-            .ok_or_else(|| Abort::step("the trace has ended already"))?;
-        let trace = trace.end()?;
-        evidence.traces.insert(name.to_owned(), trace.clone());
-        Ok(trace)
-    }
-
     /// Gathers what can only be read at the end.
     pub(super) fn finish(&mut self, evidence: &mut Evidence) -> Result<(), Abort> {
         self.counters.sample(&self.hosts, evidence);
@@ -327,7 +281,7 @@ impl<'s> Peers<'s> {
             process.note_threads(name, evidence);
         }
         evidence.missed_sample |= self.hosts.iter().any(|host| host.sample_failed);
-        let traced = Side::all().try_for_each(|side| self.end_traces_on(side, evidence));
+        let traced = Side::all().try_for_each(|side| self.traces.end_on(side, evidence));
         self.catch_up(END_OF_STEPS);
         traced
     }

@@ -1,13 +1,92 @@
 //! The calls of one kernel function, timed for a while or counted to the end.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
+use rockfall_fault::Side;
+use rockfall_format::{Claim, Scenario, TraceClaim};
 use rockfall_lab::{Counting, LabError, Peer};
 use rockfall_report::record;
 
 use super::Abort;
+use super::evidence::Evidence;
 
-pub(super) struct Trace {
+/// The traces of a run, by name.
+#[derive(Default)]
+pub(super) struct Traces {
+    running: BTreeMap<String, (Side, Trace)>,
+    /// The counting traces that a crash has ended, with their counts. They go on after the boot.
+    interrupted: Vec<(Side, record::RecordedTrace)>,
+}
+
+impl Traces {
+    /// Does nothing if a trace of that name is running.
+    pub(super) fn start(
+        &mut self,
+        scenario: &Scenario,
+        mut record: record::RecordedTrace,
+        (side, peer): (Side, &Peer),
+        functions: &[String],
+        is_timed: bool,
+    ) -> Result<(), Abort> {
+        let callers = scenario.claims.iter().filter_map(|claim| match claim {
+            Claim::Trace(of, TraceClaim::Calls { under, .. }) if *of == record.name => {
+                under.clone()
+            }
+            _ => None,
+        });
+        record.under = callers.map(|caller| (caller, 0)).collect();
+        if let Entry::Vacant(entry) = self.running.entry(record.name.clone()) {
+            entry.insert((side, Trace::start(peer, record, functions, is_timed)?));
+        }
+        Ok(())
+    }
+
+    /// Ends a trace, unless a crash of its host has already done so, and gives its result.
+    pub(super) fn end(
+        &mut self,
+        name: &str,
+        evidence: &mut Evidence,
+    ) -> Result<record::RecordedTrace, Abort> {
+        if let Some((side, trace)) = self.running.remove(name) {
+            let is_counting = matches!(trace.probe, Probe::Counting(_));
+            let record = trace.end()?;
+            (self.interrupted).extend(is_counting.then(|| (side, record.clone())));
+            evidence.traces.insert(name.to_owned(), record);
+        }
+        Ok(evidence.traces.get(name).cloned().unwrap_or_default())
+    }
+
+    pub(super) fn end_on(&mut self, side: Side, evidence: &mut Evidence) -> Result<(), Abort> {
+        let names = Vec::from_iter(self.names_on(side).cloned());
+        (names.iter()).try_for_each(|name| self.end(name, evidence).map(drop))
+    }
+
+    pub(super) fn resume_on(&mut self, side: Side, peer: &Peer) -> Result<(), Abort> {
+        for (_, record) in self.interrupted.extract_if(.., |(at, _)| *at == side) {
+            let (name, functions) = (record.name.clone(), [record.function.clone()]);
+            (self.running).insert(name, (side, Trace::start(peer, record, &functions, false)?));
+        }
+        Ok(())
+    }
+
+    /// Fails if a guest that has stopped itself had a trace, whose counts are then lost.
+    pub(super) fn check_none_on(&self, side: Side) -> Result<(), Abort> {
+        self.names_on(side).next().map_or(Ok(()), |name| {
+            Err(Abort::step(format!(
+                "the trace {name} was lost when its guest stopped itself; use `raise event=reboot`"
+            )))
+        })
+    }
+
+    fn names_on(&self, side: Side) -> impl Iterator<Item = &String> {
+        let on_host = self.running.iter().filter(move |(_, (at, _))| *at == side);
+        on_host.map(|(name, _)| name)
+    }
+}
+
+struct Trace {
     record: record::RecordedTrace,
     probe: Probe,
 }
@@ -20,7 +99,7 @@ enum Probe {
 impl Trace {
     /// Traces the first of the functions that the kernel has. The keys of `record.under` are the
     /// callers to look for.
-    pub(super) fn start(
+    fn start(
         peer: &Peer,
         mut record: record::RecordedTrace,
         functions: &[String],
@@ -48,7 +127,7 @@ impl Trace {
         Err(Abort::Unfit(lacks.join("; and ")))
     }
 
-    pub(super) fn end(self) -> Result<record::RecordedTrace, Abort> {
+    fn end(self) -> Result<record::RecordedTrace, Abort> {
         let Self { mut record, probe } = self;
         match probe {
             Probe::Timed(trace) => {
@@ -65,7 +144,10 @@ impl Trace {
             }
             Probe::Counting(counting) => {
                 let count = counting.finish()?;
-                (record.calls, record.under) = (count.calls, count.under.into_iter().collect());
+                record.calls += count.calls;
+                for (caller, calls) in count.under {
+                    *record.under.entry(caller).or_default() += calls;
+                }
             }
         }
         Ok(record)

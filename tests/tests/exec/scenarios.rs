@@ -101,3 +101,20 @@ expect = [
     assert_eq!([&result["on"], &result["verdict"]], ["exec", "healthy"]);
     assert!(result["host_events"][0]["undone_at"].is_number());
 }
+
+#[test]
+fn a_crash_kills_the_commands_of_its_host_and_excuses_no_earlier_death() {
+    let user = User::new();
+    let verdict = |steps: &str| {
+        let head = "format = 1\ntitle = 't'\npeer.exec = true";
+        user.put("crash.toml", &format!("{head}\nstep = [{steps}]"));
+        user.run("rockfall run crash.toml --json").json()["verdict"].clone()
+    };
+    let overlapping = "{ start = 'sleeper', peer = 'sleep 600' },
+        { add = 'raise event=crash for=300ms' }, { add = 'raise event=reboot' },
+        { peer = 'ibv_devinfo -d rxe0' }, { wait = { process = 'sleeper', exit = 'killed' } }";
+    assert_eq!(verdict(overlapping), "healthy");
+    let earlier = "{ start = 'stray', peer = 'kill -KILL $$' },
+        { wait = { process = 'stray', running = false } }, { add = 'raise event=reboot' }";
+    assert_eq!(verdict(earlier), "inconclusive");
+}

@@ -77,10 +77,11 @@ fn a_fault_reaches_only_the_hosts_and_nics_that_it_names() {
 #[test]
 fn a_packet_meets_the_rules_once_and_conditions_can_name_its_hosts() {
     let work_dir = ring(
-        "fault = [{ rule = 'delay cm.req by=1ms name=all' }]
+        "fault = [{ rule = 'delay cm.req by=1ms name=all' }, { rule = 'drop cm.rep from=d to=c nic=1 count=1' }]
         note = [
-            { say = 'yes: one REQ for each client', fault = 'all', matches = 17 },
-            { say = 'yes: two from the third host', packets = 'cm.req from=c', count = 2 },
+            { say = 'yes: one REQ for each client, and one repeat', fault = 'all', matches = 18 },
+            { say = 'yes: a sender is seen before the rules', packets = 'cm.rep from=d nic=1', count = '2..' },
+            { say = 'yes: two from the fifth host', packets = 'cm.req from=e', count = 2 },
             { say = 'yes: one to the first, on its second NIC', packets = 'cm.req to=a nic=2', count = 1 },
             { say = 'no: these two are no neighbours', packets = 'roce between=a,c' },
         ]",
@@ -94,20 +95,12 @@ fn what_a_place_cannot_do_is_refused_before_anything_boots() {
     let command = "step = [{ peer = 'true' }]";
     for (body, words) in [
         (
-            "fault = [{ rule = 'raise event=crash' }]\nstep = [{ sleep = '1s' }]".into(),
-            "controls no host",
-        ),
-        (
             format!("fault = [{{ rule = 'raise event=qp-fatal' }}]\n{command}"),
             "exec",
         ),
         (
             format!("fault = [{{ rule = 'raise event=bond-failover' }}]\n{command}"),
             "bond",
-        ),
-        (
-            format!("fault = [{{ rule = 'raise event=crash side=c' }}]\n{command}"),
-            "side c",
         ),
         (
             format!("peer.memory = '1000G'\npeer8.cpus = 1\n{command}"),
@@ -133,16 +126,19 @@ fn a_guest_that_crashes_or_resets_itself_comes_back_and_takes_steps() {
         r#"services = ["rping"]
         peer2.nics = 2
         step = [
-            { trace = "connects", function = "ucma_connect", at = "peer2" },
             { peer2 = "rping -c -C 1 -a ${rockfall.nic2.ip} && touch /run/first-boot" },
+            { peer2 = "echo b >/proc/sysrq-trigger" },
+            { peer2 = "test ! -e /run/first-boot && touch /run/second-boot" },
+            { trace = "connects", function = "ucma_connect", at = "peer2" },
+            { peer2 = "rping -c -C 1 -a ${rockfall.ip}" },
+            { add = "raise event=mtu-change mtu=1400 side=b nic=2" },
             { start = "victim", peer2 = "sleep 600" },
             { add = "raise cm.req to=b event=crash side=b for=1s hold=true name=crash" },
             { start = "lost", peer = "rping -c -a ${peer2.ip}" },
             { wait = { fault = "crash", hits = 1 } },
             { link = "down", side = "b", nic = 2 },
-            { peer2 = "test ! -e /run/first-boot && touch /run/second-boot" },
             { peer2 = "until grep -qx 0 /sys/class/net/eth1/carrier; do sleep 0.1; done" },
-            { peer2 = "echo b >/proc/sysrq-trigger" },
+            { peer2 = "grep -qx 1400 /sys/class/net/eth1/mtu && rping -c -C 1 -a ${rockfall.ip}" },
             { peer2 = "test ! -e /run/second-boot && echo third boot >/dev/kmsg" },
             { wait = { process = "lost", running = false } },
             { wait = { log = "third boot" } },
@@ -151,7 +147,7 @@ fn a_guest_that_crashes_or_resets_itself_comes_back_and_takes_steps() {
             { say = "yes: the crash kills its processes", process = "victim", exit = "killed" },
             { say = "yes: a log can name its host", log = "third boot", at = "peer2" },
             { say = "no: the other host did not log that", log = "third boot", at = "peer" },
-            { say = "yes: so can a trace", trace = "connects", calls = 1 },
+            { say = "yes: a trace counts on after the crash", trace = "connects", calls = 2 },
             { say = "yes: and a counter", counter = "peer2.nic2.rcvd_pkts", value = "1.." },
             { say = "no: the first peer has not talked to rockfall", packets = "roce from=a to=${rockfall.ip}" },
         ]"#,
@@ -161,7 +157,7 @@ fn a_guest_that_crashes_or_resets_itself_comes_back_and_takes_steps() {
     assert_checks_hold_as_they_say(&result);
     let events =
         items(&result["host_events"]).filter(|it| it["peer"] == 2 && it["undone_at"].is_number());
-    assert!(events.map(|it| text(&it["event"])).eq(["crash", "reboot"]));
+    assert!(events.map(|it| text(&it["event"])).eq(["reboot", "crash"]));
     let works = items(&result["recovery"]["ports"]).filter(|it| it["state"] == "works");
     assert_eq!(works.count(), 3);
 }
@@ -178,7 +174,7 @@ fn an_event_that_fails_in_the_guest_makes_the_run_inconclusive() {
     work_dir.boot::<1>("scenario.toml --out out").exited(3);
     let result = work_dir.result("out");
     assert_eq!(result["verdict"], "inconclusive");
-    assert!(text(&result["reason"]).contains("mtu-change to 1280 on peer failed"));
+    assert!(text(&result["reason"]).contains("mtu-change to 1280 failed"));
     assert_eq!(named(&result["rules"], "mtu")["hits"], 0);
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use rockfall_fault::Nic;
 use rockfall_host::control::{AppReport, RuleReport, Stats};
 use rockfall_host::{LinkStatus, TimedEvent};
 use serde::Serialize;
@@ -73,7 +74,9 @@ fn link_line(link: &LinkStatus) -> String {
     for (is_in_state, state) in states {
         parts.extend(is_in_state.then(|| state.to_owned()));
     }
-    format!("link {side} ({name}): {}", parts.join(", "))
+    let nic = (link.nic != Nic::FIRST).then(|| format!(", NIC {}", link.nic));
+    let nic = nic.unwrap_or_default();
+    format!("link {side}{nic} ({name}): {}", parts.join(", "))
 }
 
 /// The rules as a table, with a heading.

@@ -3,6 +3,7 @@
 use rockfall_fault::{FaultLimits, Rule, RuleError};
 
 use super::Binder;
+use super::scope::WorksOnly;
 use crate::document::{List, Located, MUST_FIRE_KEY, Pairs, RULE_KEY, elements};
 use crate::{Result, ScenarioError, keys};
 
@@ -21,6 +22,7 @@ impl Binder<'_> {
         for table in elements(tables) {
             let rule = self.rule(table)?;
             self.declare(&rule).map_err(|it| it.at(table.span()))?;
+            self.note_hosts_of(&rule, table);
             let must_fire = table.value.get(MUST_FIRE_KEY);
             if must_fire.map_or(Ok(false), |it| self.resolve.flag(it))? {
                 self.scope.must_fire.push(rule.name().to_owned());
@@ -33,6 +35,16 @@ impl Binder<'_> {
             rules.push(rule.clone());
         }
         Ok(rules)
+    }
+
+    /// Notes the hosts that a rule of the file needs.
+    pub(super) fn note_hosts_of<T>(&mut self, rule: &Rule, written: &Located<T>) {
+        for name in rule.named_ports() {
+            self.scope.refer_to(name, written);
+        }
+        if rule.host_event().is_some() {
+            self.scope.restrict(WorksOnly::OnKernel, written);
+        }
     }
 
     fn declare(&mut self, rule: &Rule) -> Result<()> {

@@ -83,8 +83,9 @@ impl Binder<'_> {
                 StepAction::Reboot {
                     same_qpns: same_qpns.unwrap_or(true),
                 }
-            } else if let Some(rule) = &step.add {
-                let rule: Rule = resolve.rule(rule)?;
+            } else if let Some(written) = &step.add {
+                let rule: Rule = resolve.rule(written)?;
+                self.note_hosts_of(&rule, written);
                 self.scope.rules.insert(rule.name().to_owned());
                 StepAction::Add(Box::new(rule))
             } else if let Some(rule) = &step.remove {

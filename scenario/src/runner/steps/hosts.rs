@@ -51,15 +51,17 @@ impl StepRunner<'_, '_> {
 
     /// Waits for a host that is off to come back, if it is about to.
     pub(super) fn wait_for_host(&mut self, side: Side) -> Result<(), Abort> {
-        let is_on = |runner: &Self| !runner.evidence.is_off[side.index()];
-        if !is_on(self) {
+        if self.evidence.is_off(side) {
+            // The rules are asked before the evidence is read, as the host may return between the two.
+            let mut will_return = true;
             self.poll(EVENT_TIMEOUT, |runner| {
-                (is_on(runner) || !runner.will_return(side)).then_some(())
+                let is_waiting = std::mem::replace(&mut will_return, runner.will_return(side));
+                (!runner.evidence.is_off(side) || !is_waiting).then_some(())
             })?;
         }
-        match is_on(self) {
-            true => Ok(()),
-            false => Err(Abort::step(format!(
+        match self.evidence.is_off(side) {
+            false => Ok(()),
+            true => Err(Abort::step(format!(
                 "{} has crashed, and has not come back; give the rule a `for`, or remove it",
                 side.peer_name()
             ))),

@@ -269,13 +269,24 @@ impl StepRunner<'_, '_> {
         length: Option<Duration>,
     ) -> StepResult {
         self.wait_for_host(at)?;
-        self.peers
-            .start_trace(name, functions, (at, length.is_some()), self.evidence)?;
+        let record = record::RecordedTrace {
+            name: name.to_owned(),
+            at: self.evidence.seconds(self.evidence.now),
+            ..record::RecordedTrace::default()
+        };
+        let peer = self.peers.hosts()[at.index()].peer.clone();
+        (self.peers.traces).start(
+            self.scenario,
+            record,
+            (at, &peer),
+            functions,
+            length.is_some(),
+        )?;
         let Some(length) = length else {
             return Ok(None);
         };
         self.sleep(length)?;
-        let trace = self.peers.end_trace(name, self.evidence)?;
+        let trace = self.peers.traces.end(name, self.evidence)?;
         let times = [
             ("median", trace.median),
             ("p90", trace.p90),
