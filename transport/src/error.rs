@@ -142,6 +142,15 @@ pub(crate) fn check_range(
     })
 }
 
+/// Refuses one more object if `used` objects have reached the limit.
+pub(crate) fn check_room(name: &'static str, used: usize, limit: u32) -> Result<()> {
+    if used < limit as usize {
+        Ok(())
+    } else {
+        Err(VerbsError::Exhausted { name, limit })
+    }
+}
+
 /// Refuses, with `reason`, unless `holds`.
 pub(crate) fn require(holds: bool, reason: &'static str) -> Result<()> {
     holds.then_some(()).ok_or(VerbsError::Invalid(reason))

@@ -9,7 +9,7 @@
 //! 4. [`Transport::poll_event`] until it is empty. Any other call can raise an event, step 3
 //!    included: an unreliable send completes as it leaves.
 //!
-//! Failure has three forms: a refused call is an [`VerbsError`] and changes nothing, a dropped
+//! Failure has three forms: a refused call is a [`VerbsError`] and changes nothing, a dropped
 //! packet is counted under its [`DropReason`], and a failed work request completes with a
 //! [`WcStatus`]. Statuses, events and counters are those of Linux's rxe.
 

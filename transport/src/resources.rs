@@ -67,13 +67,13 @@ impl Resources {
         }
     }
 
-    pub(crate) fn complete(&mut self, cq: Cq, wc: Wc, solicited: bool) -> Result<(), Overrun> {
+    pub(crate) fn complete(&mut self, cq: Cq, wc: Wc) -> Result<(), Overrun> {
         let cq = self.cqs.get_mut(cq.0).map_err(|_| Overrun)?;
-        cq.push(wc, solicited, &mut self.events)
+        cq.push(wc, &mut self.events)
     }
 
     /// Completes work, and ignores a CQ overrun, which the CQ's own event reports.
     pub(crate) fn complete_or_lose(&mut self, cq: Cq, wc: Wc) {
-        self.complete(cq, wc, false).ok();
+        self.complete(cq, wc).ok();
     }
 }

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use rockfall_wire::IdMap;
 
-use crate::error::Result;
+use crate::error::{Result, check_room};
 use crate::{Object, VerbsError};
 
 pub(crate) struct Table<T> {
@@ -47,12 +47,7 @@ impl<T> Table<T> {
     }
 
     pub(crate) fn insert(&mut self, make: impl FnOnce(u32) -> T) -> Result<u32> {
-        if self.len() >= self.limit as usize {
-            return Err(VerbsError::Exhausted {
-                name: self.limit_name(),
-                limit: self.limit,
-            });
-        }
+        check_room(self.limit_name(), self.len(), self.limit)?;
         let mut id = self.next;
         while self.entries.contains_key(&id) {
             id = self.id_after(id);

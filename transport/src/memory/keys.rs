@@ -5,14 +5,14 @@
 
 use std::ops::Range;
 
-use rockfall_wire::{Lkey, Qpn, Rkey};
+use rockfall_wire::{Lkey, Qpn, Reth, Rkey};
 use rustc_hash::FxHashMap;
 
 use super::region::Region;
 use super::window::Window;
 use super::{Access, MemoryFault, Pd};
 use crate::table::{Table, Users};
-use crate::{Limits, Object, Remote, Sge};
+use crate::{Limits, Object, Sge};
 
 const FIRST_WINDOW_INDEX: u32 = 1 << 23;
 const LAST_WINDOW_INDEX: u32 = (1 << 24) - 1;
@@ -72,23 +72,21 @@ impl Keys {
         self.bound.clear();
     }
 
-    /// The region that `length` bytes at `remote` lie in, and their address in it.
+    /// The region that holds the bytes which a request names, and their address in that region.
     pub(crate) fn open(
         &mut self,
         accessor: Accessor,
-        remote: Remote,
-        length: u32,
+        Reth { addr, rkey, len }: Reth,
         access: Access,
     ) -> Result<(&mut Region, u64), Denied> {
-        let Remote { addr, rkey } = remote;
         if index(rkey.0) >= FIRST_WINDOW_INDEX {
             let binding = self.window(rkey)?.binding(accessor, access)?;
-            let addr = binding.translate(addr, length.into())?;
+            let addr = binding.translate(addr, len.into())?;
             let region = self.regions.get_mut(binding.region).map_err(|_| Denied)?;
             return Ok((region, addr));
         }
         let region = self.local_region(accessor.pd, Lkey(rkey.0), access)?;
-        region.extent.offset_of(addr, length.into()).ok_or(Denied)?;
+        region.extent.offset_of(addr, len.into()).ok_or(Denied)?;
         Ok((region, addr))
     }
 

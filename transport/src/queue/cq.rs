@@ -41,12 +41,7 @@ impl CqState {
         }
     }
 
-    pub(crate) fn push(
-        &mut self,
-        wc: Wc,
-        solicited: bool,
-        events: &mut VecDeque<Event>,
-    ) -> Result<(), Overrun> {
+    pub(crate) fn push(&mut self, wc: Wc, events: &mut VecDeque<Event>) -> Result<(), Overrun> {
         if self.entries.len() >= self.depth as usize {
             if !std::mem::replace(&mut self.overrun, true) {
                 events.push_back(Event::CqError(self.handle));
@@ -55,7 +50,7 @@ impl CqState {
         }
         self.overrun = false;
         self.entries.push_back(wc);
-        let is_solicited_or_failed = solicited || wc.status != WcStatus::Success;
+        let is_solicited_or_failed = wc.solicited || wc.status != WcStatus::Success;
         if self
             .armed
             .take_if(|armed| *armed == Notify::Next || is_solicited_or_failed)

@@ -84,19 +84,11 @@ impl SendQueue {
         }
     }
 
-    /// Stores part of the response to a WQE.
-    pub(crate) fn scatter(
-        &self,
-        wqe: &SendWqe,
-        keys: &mut Keys,
-        pd: Pd,
-        offset: u32,
-        from: &[u8],
-        is_last: bool,
-    ) -> Result<(), Denied> {
+    /// The scatter list for the response to a WQE. A WQE with inline data has none.
+    pub(crate) fn scatter_list(&self, wqe: &SendWqe) -> Option<impl Iterator<Item = &Sge>> {
         match wqe.data {
-            StoredData::Sges(span) => keys.scatter(pd, self.sges.get(span), offset, from, is_last),
-            StoredData::Inline(_) => Err(Denied),
+            StoredData::Sges(span) => Some(self.sges.get(span)),
+            StoredData::Inline(_) => None,
         }
     }
 }

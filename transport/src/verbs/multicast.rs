@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use rockfall_wire::Qpn;
 
-use crate::error::{Result, require};
+use crate::error::{Result, check_room, require};
 use crate::{QpType, Transport, VerbsError};
 
 impl Transport {
@@ -60,13 +60,5 @@ impl Transport {
     /// Whether any QP is attached to `group`.
     pub fn has_joined(&self, group: IpAddr) -> bool {
         self.groups.contains_key(&group)
-    }
-}
-
-fn check_room(name: &'static str, used: usize, limit: u32) -> Result<()> {
-    if used < limit as usize {
-        Ok(())
-    } else {
-        Err(VerbsError::Exhausted { name, limit })
     }
 }

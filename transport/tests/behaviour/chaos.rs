@@ -115,16 +115,10 @@ fn run_seed(seed: u64, chances: LinkChances) -> bool {
         // Receives are posted after the sends, so that RNR NAKs occur too.
         if index >= REQUEST_COUNT / 2 {
             for slot in [2 * index - REQUEST_COUNT, 2 * index - REQUEST_COUNT + 1] {
-                pair.a.post_receive(
-                    WrId(RECEIVE_FLAG | slot),
-                    RECEIVED_OFFSET + slot * SLOT_LEN,
-                    SLOT_LEN as u32,
-                );
-                pair.b.post_receive(
-                    WrId(RECEIVE_FLAG | slot),
-                    RECEIVED_OFFSET + slot * SLOT_LEN,
-                    SLOT_LEN as u32,
-                );
+                let offset = RECEIVED_OFFSET + slot * SLOT_LEN;
+                for end in [&mut pair.a, &mut pair.b] {
+                    end.post_receive(WrId(RECEIVE_FLAG | slot), offset, SLOT_LEN as u32);
+                }
             }
         }
     }
@@ -188,22 +182,20 @@ fn check_direction(
     );
     assert!(!retries_spent || from.counters().completer_retry_err >= 7);
 
+    // The data of request `index` has moved from its slot at `source` to `offset` at `target`.
+    let assert_moved = |index: u64, source: &TransportEnd, target: &TransportEnd, offset| {
+        let length = plan[index as usize].length as usize;
+        let sent = source.read_bytes(SOURCE_OFFSET + index * SLOT_LEN, length);
+        assert!(target.read_bytes(offset, length) == sent, "request {index}");
+    };
     let mut atomics = 0;
     for (index, request) in (0..).zip(&plan[..done]) {
-        let (slot, length) = (index * SLOT_LEN, request.length as usize);
+        let slot = index * SLOT_LEN;
         match request.operation {
             WrOperation::Write(_) | WrOperation::WriteWithImm(..) => {
-                assert!(
-                    to.read_bytes(WRITTEN_OFFSET + slot, length)
-                        == from.read_bytes(SOURCE_OFFSET + slot, length)
-                );
+                assert_moved(index, from, to, WRITTEN_OFFSET + slot)
             }
-            WrOperation::Read(_) => {
-                assert!(
-                    from.read_bytes(RESULTS_OFFSET + slot, length)
-                        == to.read_bytes(SOURCE_OFFSET + slot, length)
-                )
-            }
+            WrOperation::Read(_) => assert_moved(index, to, from, RESULTS_OFFSET + slot),
             WrOperation::FetchAdd { .. } => {
                 assert_eq!(from.read_u64(RESULTS_OFFSET + slot), atomics)
             }
@@ -221,16 +213,12 @@ fn check_direction(
     for (slot, wc) in (0..).zip(&receives[..count_successes(receives, &[])]) {
         let (index, request) = messages.next().expect("a message arrived twice");
         assert_eq!((wc.imm, wc.byte_len), (Some(index as u32), request.length));
-        let length = request.length as usize;
         let place = if wc.opcode == WcOpcode::Recv {
             RECEIVED_OFFSET + slot * SLOT_LEN
         } else {
             WRITTEN_OFFSET + index * SLOT_LEN
         };
-        assert!(
-            to.read_bytes(place, length)
-                == from.read_bytes(SOURCE_OFFSET + index * SLOT_LEN, length)
-        );
+        assert_moved(index, from, to, place);
     }
     assert!(
         messages.all(|(index, _)| index >= done as u64),

@@ -50,16 +50,10 @@ impl Memory for GuardedMemory {
     }
 }
 
-/// Something that a packet can aim at.
-#[derive(Clone, Copy)]
-struct Target {
-    remote: Remote,
-    length: u64,
-}
-
 struct GuardedPair {
     pair: QpPair,
-    targets: Vec<Target>,
+    /// The start and the length of each range that a packet can aim at.
+    targets: Vec<(Remote, u64)>,
     window: Bind,
     buffers: Mr,
     /// For each region that may be reached, how often it was.
@@ -101,21 +95,12 @@ impl GuardedPair {
             length: WINDOW.end - WINDOW.start,
             access: Access::READ_WRITE,
         };
-        let mut targets: Vec<_> = mrs
-            .iter()
-            .map(|mr| Target {
-                remote: mr.remote(0),
-                length: GUARDED_LEN,
-            })
-            .collect();
+        let mut targets = Vec::from_iter(mrs.iter().map(|mr| (mr.remote(0), GUARDED_LEN)));
         let remote = Remote {
             addr: window.addr,
             rkey: window.mw.rkey(window.tag),
         };
-        targets.push(Target {
-            remote,
-            length: window.length,
-        });
+        targets.push((remote, window.length));
         Self {
             pair,
             targets,
@@ -140,7 +125,7 @@ impl GuardedPair {
             b.post(WrId(1), WrOperation::BindMw(self.window), 0, 0);
         }
         if qp_type == QpType::Rc {
-            b.post_sges(WrId(2), WrOperation::Read(self.targets[0].remote), &sges);
+            b.post_sges(WrId(2), WrOperation::Read(self.buffers.remote(0)), &sges);
         }
         self.drain();
         self
@@ -191,7 +176,7 @@ impl GuardedPair {
     }
 
     fn random_remote(&self, rng: &mut ChaCha8Rng, len: u32) -> Remote {
-        let Target { mut remote, length } = *self.targets.choose(rng).unwrap();
+        let (mut remote, length) = *self.targets.choose(rng).unwrap();
         let last_fit = length.wrapping_sub(len.into());
         let near_the_wrap = remote.addr.wrapping_neg() - 8;
         let edge = *[0, 0, last_fit, last_fit, length - 8, length, near_the_wrap]
@@ -202,7 +187,7 @@ impl GuardedPair {
             .wrapping_add(edge)
             .wrapping_add_signed(*[0, 0, 0, 0, -1, 1, -8, 8].choose(rng).unwrap());
         if rng.random_bool(0.1) {
-            remote.rkey = self.targets.choose(rng).unwrap().remote.rkey;
+            remote.rkey = self.targets.choose(rng).unwrap().0.rkey;
         }
         remote
     }

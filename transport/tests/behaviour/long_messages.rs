@@ -29,10 +29,6 @@ impl Memory for StampedMemory {
         );
         Ok(())
     }
-
-    fn write_tail(&mut self, offset: u64, from: &[u8]) -> Result<(), MemoryFault> {
-        self.write(offset, from)
-    }
 }
 
 /// Hands packets straight to the other end, since building frames is slow in a debug build.

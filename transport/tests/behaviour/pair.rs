@@ -172,14 +172,8 @@ impl TransportEnd {
 
     /// Posts a signalled request on a part of the end's region.
     #[track_caller]
-    pub(crate) fn post(
-        &mut self,
-        WrId(wr_id): WrId,
-        operation: WrOperation,
-        offset: u64,
-        length: u32,
-    ) {
-        self.post_sges(WrId(wr_id), operation, &[self.mr.sge(offset, length)]);
+    pub(crate) fn post(&mut self, wr_id: WrId, operation: WrOperation, offset: u64, length: u32) {
+        self.post_sges(wr_id, operation, &[self.mr.sge(offset, length)]);
     }
 
     #[track_caller]
@@ -312,9 +306,16 @@ impl QpPair {
 
     /// Makes `a` post a WRITE from the start of its region to `offset` in `b`'s.
     #[track_caller]
-    pub(crate) fn write_to_b(&mut self, WrId(wr_id): WrId, offset: u64, length: u32) {
+    pub(crate) fn write_to_b(&mut self, wr_id: WrId, offset: u64, length: u32) {
         let write = WrOperation::Write(self.b.mr.remote(offset));
-        self.a.post(WrId(wr_id), write, 0, length);
+        self.a.post(wr_id, write, 0, length);
+    }
+
+    /// Like [`Self::write_to_b`], with immediate data.
+    #[track_caller]
+    pub(crate) fn write_imm_to_b(&mut self, wr_id: WrId, offset: u64, length: u32, imm: u32) {
+        let write = WrOperation::WriteWithImm(self.b.mr.remote(offset), imm);
+        self.a.post(wr_id, write, 0, length);
     }
 
     /// Makes `b` post a receive and `a` a SEND, both at the start of their regions.
@@ -326,9 +327,9 @@ impl QpPair {
 
     /// Makes `a` post a READ from `offset` in `b`'s region to the start of its own.
     #[track_caller]
-    pub(crate) fn read_from_b(&mut self, WrId(wr_id): WrId, offset: u64, length: u32) {
+    pub(crate) fn read_from_b(&mut self, wr_id: WrId, offset: u64, length: u32) {
         let read = WrOperation::Read(self.b.mr.remote(offset));
-        self.a.post(WrId(wr_id), read, 0, length);
+        self.a.post(wr_id, read, 0, length);
     }
 
     /// Drops the first `times` packets that `should_drop` accepts.
@@ -387,6 +388,13 @@ impl QpPair {
     pub(crate) fn run_expecting(&mut self, outcomes: &[(u64, WcStatus)]) {
         self.run();
         assert_eq!(self.a.outcomes(), outcomes);
+    }
+
+    /// Like [`Self::run_expecting`], where `b` must have the same completions as `a`.
+    #[track_caller]
+    pub(crate) fn run_expecting_at_both_ends(&mut self, outcomes: &[(u64, WcStatus)]) {
+        self.run_expecting(outcomes);
+        assert_eq!(self.b.outcomes(), outcomes);
     }
 
     pub(crate) fn run_for(&mut self, duration: Duration) {

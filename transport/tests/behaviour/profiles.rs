@@ -69,11 +69,7 @@ fn ack_req_is_answered_in_mid_message_and_ignored_on_uc() {
             envelope.source_port ^= headers.bth.psn.get() as u16;
         });
         pair.send_to_b(WrId(1), 3000);
-        pair.run();
+        pair.run_expecting_at_both_ends(&[(1, WcStatus::Success)]);
         assert_eq!(pair.b.sent_psns(), acked);
-        assert_eq!(
-            [pair.a.outcomes(), pair.b.outcomes()],
-            [[(1, WcStatus::Success)]; 2]
-        );
     }
 }

@@ -37,12 +37,8 @@ fn a_lost_ack_costs_a_timeout_and_delivers_nothing_twice() {
     pair.b.post_receive(WrId(1), 0, 8);
     pair.b.post_receive(WrId(2), 0, 8);
     pair.a.post(WrId(1), WrOperation::Send, 0, 8);
-    pair.run();
+    pair.run_expecting_at_both_ends(&[(1, Success)]);
     assert_eq!(pair.a.sent[1].at - pair.a.sent[0].at, ACK_TIMEOUT);
-    assert_eq!(
-        (pair.a.outcomes(), pair.b.outcomes()),
-        (vec![(1, Success)], vec![(1, Success)])
-    );
     assert_eq!(pair.b.counters().duplicate_request, 1);
 }
 
@@ -176,12 +172,7 @@ fn rnr_retries_run_out() {
 #[test]
 fn a_write_with_immediate_needs_its_receive_only_at_the_end() {
     let mut pair = QpPair::new(QpType::Rc);
-    pair.a.post(
-        WrId(1),
-        WrOperation::WriteWithImm(pair.b.mr.remote(0), 5),
-        0,
-        3000,
-    );
+    pair.write_imm_to_b(WrId(1), 0, 3000, 5);
     pair.run_for(2 * LATENCY);
     pair.b.post_receive(WrId(1), 0, 0);
     pair.run();

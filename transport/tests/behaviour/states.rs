@@ -62,8 +62,7 @@ fn reset_discards_work_and_the_qp_serves_again() {
     pair.b.move_to(QpState::Reset);
     let mut pair = pair.connect(|it| (it.sq_psn, it.rq_psn) = (Psn::new(500), Psn::new(500)));
     pair.send_to_b(WrId(2), 8);
-    pair.run();
-    assert_eq!([pair.a.outcomes(), pair.b.outcomes()], [[(2, Success)]; 2]);
+    pair.run_expecting_at_both_ends(&[(2, Success)]);
 }
 
 #[test]
@@ -94,9 +93,8 @@ fn a_qp_that_is_stopped_reads_no_more_memory() {
     pair.read_from_b(WrId(1), 0, 8);
     pair.step(pair.now + LATENCY);
     pair.b.move_to(QpState::Error);
-    pair.run();
+    pair.run_expecting(&[(1, RetryExceeded)]);
     assert!(pair.b.sent.is_empty());
-    assert_eq!(pair.a.outcomes(), [(1, RetryExceeded)]);
 }
 
 #[test]

@@ -44,12 +44,7 @@ fn immediate_data_arrives_with_the_last_packet() {
         pair.b.post_receive(WrId(2), 0, 0);
         pair.a
             .post(WrId(1), WrOperation::SendWithImm(0x0102_0304), 0, length);
-        pair.a.post(
-            WrId(2),
-            WrOperation::WriteWithImm(pair.b.mr.remote(0), 7),
-            0,
-            length,
-        );
+        pair.write_imm_to_b(WrId(2), 0, length, 7);
         pair.run();
         let got = pair
             .b
@@ -140,8 +135,7 @@ fn an_unsignalled_send_has_no_completion_unless_the_qp_signals_all() {
         pair.a
             .post_wr(SendWr::inline(1, write, b"x").flags(SendFlags::empty()));
         pair.a.post(WrId(2), write, 0, 1);
-        pair.run();
-        assert_eq!(pair.a.outcomes(), expected);
+        pair.run_expecting(expected);
     }
 }
 
@@ -178,7 +172,7 @@ fn no_more_reads_are_outstanding_than_the_depth() {
 fn a_long_message_stays_within_the_window_and_requests_intermediate_acks() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.write_to_b(WrId(1), 0, 200 * 1024);
-    pair.run();
+    pair.run_expecting(&[(1, Success)]);
     assert_eq!(
         pair.a
             .sent
@@ -188,7 +182,6 @@ fn a_long_message_stays_within_the_window_and_requests_intermediate_acks() {
         128
     );
     assert_eq!(pair.b.sent_psns(), [63, 127, 191, 199]);
-    assert_eq!(pair.a.outcomes(), [(1, Success)]);
 }
 
 #[test]

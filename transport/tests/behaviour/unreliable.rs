@@ -26,17 +26,8 @@ fn uc_sends_and_writes_without_acknowledgement() {
     pair.b.post_receive(WrId(1), 0, 3000);
     pair.b.post_receive(WrId(2), 0, 0);
     pair.a.post(WrId(1), WrOperation::Send, 0, 3000);
-    pair.a.post(
-        WrId(2),
-        WrOperation::WriteWithImm(pair.b.mr.remote(4000), 3),
-        0,
-        200_000,
-    );
-    pair.run();
-    assert_eq!(
-        [pair.a.outcomes(), pair.b.outcomes()],
-        [[(1, Success), (2, Success)]; 2]
-    );
+    pair.write_imm_to_b(WrId(2), 4000, 200_000, 3);
+    pair.run_expecting_at_both_ends(&[(1, Success), (2, Success)]);
     assert_eq!(pair.b.read_bytes(0, 3000), data[..3000]);
     assert_eq!(pair.b.read_bytes(4000, 200_000), data);
     assert!(pair.b.sent.is_empty() && pair.a.sent.iter().all(|sent| !sent.headers.bth.ack_req));

@@ -184,14 +184,9 @@ impl Requester {
         if !is_ack || bytes.len() != segment.len as usize {
             return Err(WcStatus::BadResponse);
         }
-        let stored = self.queue.scatter(
-            wqe,
-            &mut shared.keys,
-            qp.init.pd,
-            segment.offset,
-            bytes,
-            segment.is_last,
-        );
+        let sges = self.queue.scatter_list(wqe).into_iter().flatten();
+        let stored =
+            (shared.keys).scatter(qp.init.pd, sges, segment.offset, bytes, segment.is_last);
         stored.or(Err(WcStatus::LocalProtection))
     }
 

@@ -8,7 +8,7 @@ use super::{RequestError, Responder};
 use crate::qp::seq::packet_count;
 use crate::qp::settings::QpSettings;
 use crate::resources::Resources;
-use crate::{Access, GRH_LEN, MAX_MESSAGE_LEN, Remote, WcOpcode};
+use crate::{Access, GRH_LEN, MAX_MESSAGE_LEN, WcOpcode};
 
 /// The progress of a multi-packet message.
 #[derive(Clone, Copy)]
@@ -118,11 +118,7 @@ impl Responder {
         let is_last_packet = headers.bth.opcode.position().ends();
         // An empty WRITE need not have a key or an address.
         let target = (reth.len > 0)
-            .then(|| {
-                shared
-                    .keys
-                    .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_WRITE)
-            })
+            .then(|| shared.keys.open(qp.accessor(), reth, Access::REMOTE_WRITE))
             .transpose()?;
         ensure(
             if is_last_packet {
@@ -184,9 +180,7 @@ impl Responder {
 fn read(reth: Reth, qp: &QpSettings, shared: &mut Resources) -> Result<ReplyBody, RequestError> {
     ensure(qp.allows(Access::REMOTE_READ), RequestError::Invalid)?;
     if reth.len > 0 {
-        shared
-            .keys
-            .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_READ)?;
+        shared.keys.open(qp.accessor(), reth, Access::REMOTE_READ)?;
     }
     Ok(ReplyBody::Read(reth))
 }
@@ -204,12 +198,10 @@ fn atomic(
         compare,
     } = operands;
     ensure(qp.allows(Access::REMOTE_ATOMIC), RequestError::Invalid)?;
-    let (region, addr) = shared.keys.open(
-        qp.accessor(),
-        Remote { addr, rkey },
-        8,
-        Access::REMOTE_ATOMIC,
-    )?;
+    let word = Reth { addr, rkey, len: 8 };
+    let (region, addr) = shared
+        .keys
+        .open(qp.accessor(), word, Access::REMOTE_ATOMIC)?;
     ensure(addr.is_multiple_of(8), RequestError::Invalid)?;
     let mut bytes = [0; 8];
     region.read(addr, &mut bytes)?;
@@ -231,10 +223,9 @@ fn atomic_write(
     shared: &mut Resources,
 ) -> Result<ReplyBody, RequestError> {
     ensure(qp.allows(Access::REMOTE_WRITE), RequestError::Invalid)?;
-    let (region, addr) =
-        shared
-            .keys
-            .open(qp.accessor(), remote(reth), reth.len, Access::REMOTE_WRITE)?;
+    let (region, addr) = shared
+        .keys
+        .open(qp.accessor(), reth, Access::REMOTE_WRITE)?;
     ensure(reth.len == 8 && payload.len() == 8, RequestError::Length)?;
     ensure(addr.is_multiple_of(8), RequestError::Invalid)?;
     region.write(addr, payload)?;
@@ -253,9 +244,7 @@ fn flush(
     ensure(qp.allows(access), RequestError::Invalid)?;
     let (keys, accessor) = (&mut shared.keys, qp.accessor());
     match feth.selectivity() {
-        0 => keys
-            .open(accessor, remote(reth), reth.len, access)
-            .map(drop)?,
+        0 => keys.open(accessor, reth, access).map(drop)?,
         1 => keys.permits(accessor, reth.rkey, access)?,
         _ => return Err(RequestError::Invalid),
     }
@@ -274,10 +263,6 @@ fn check_payload(packet: &Packet<'_>, qp: &QpSettings) -> Result<(), RequestErro
         (min_len..=mtu).contains(&packet.payload.len()),
         RequestError::Length,
     )
-}
-
-pub(super) fn remote(Reth { addr, rkey, .. }: Reth) -> Remote {
-    Remote { addr, rkey }
 }
 
 fn ensure(holds: bool, otherwise: RequestError) -> Result<(), RequestError> {

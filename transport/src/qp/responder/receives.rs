@@ -88,7 +88,7 @@ impl Receives {
         };
         shared.counters.rdma_recvs += 1;
         shared
-            .complete(qp.init.recv_cq, wc, last.bth.solicited)
+            .complete(qp.init.recv_cq, wc)
             .or(Err(RequestError::CqOverrun))
     }
 

@@ -5,7 +5,6 @@ use rockfall_wire::{
 };
 
 use super::Responder;
-use super::execute::remote;
 use super::replies::{QueuedReply, ReplyBody};
 use crate::memory::keys::Denied;
 use crate::outbox::ControlPacket;
@@ -32,7 +31,7 @@ impl Responder {
         let mut reply = self.replies.waiting.pop_front().ok_or(Broken)?;
         let peer = qp.peer().ok_or(Broken)?;
         let (length, source) = match reply.answer {
-            ReplyBody::Read(reth) if reth.len > 0 => (reth.len, Some(remote(reth))),
+            ReplyBody::Read(reth) if reth.len > 0 => (reth.len, Some(reth)),
             _ => (0, None),
         };
         let segment = Segment::of(length, qp.mtu(), reply.next - reply.first);
@@ -41,10 +40,9 @@ impl Responder {
             .ok_or(Broken)?;
         let fill = |payload: &mut [u8]| -> Result<(), Denied> {
             let Some(source) = source else { return Ok(()) };
-            let (region, addr) =
-                shared
-                    .keys
-                    .open(qp.accessor(), source, length, Access::REMOTE_READ)?;
+            let (region, addr) = shared
+                .keys
+                .open(qp.accessor(), source, Access::REMOTE_READ)?;
             let rest = length - segment.offset - segment.len;
             Ok(region.read_part(addr + u64::from(segment.offset), payload, rest)?)
         };
