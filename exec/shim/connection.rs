@@ -17,14 +17,16 @@ static IDLE: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 /// connection in the low bits.
 static IDENTITY: AtomicU64 = AtomicU64::new(0);
 
-/// A request that is about no descriptor.
-pub(crate) fn bare(operation: u32) -> RequestHeader {
+/// A request that is about no descriptor. Some operations take an `argument` in the field `inode`.
+pub(crate) fn bare(operation: u32, argument: u64) -> RequestHeader {
     RequestHeader {
         operation,
         fd: -1,
-        inode: 0,
+        inode: argument,
     }
 }
+
+pub(crate) const NO_COMMAND: IoVec = IoVec(core::ptr::null(), 0);
 
 /// Sends a request, with the descriptor `named`, and waits for the reply and its descriptor.
 pub(crate) fn call(
@@ -46,11 +48,7 @@ pub(crate) fn exchange<T>(
     // SAFETY: it writes one integer.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut cancel_state) };
     let result = DeviceConnection::take().and_then(|connection| {
-        let parts = [
-            IoVec((&raw const *request).cast(), size_of::<RequestHeader>()),
-            command,
-        ];
-        connection.send(&parts, named.as_slice())?;
+        connection.send(request, command, named.as_slice())?;
         let answer = listen(&connection)?;
         connection.put_back();
         Ok(answer)
@@ -124,15 +122,8 @@ impl DeviceConnection {
             process,
             is_threads_own,
         };
-        let request = RequestHeader {
-            inode: identity(process),
-            ..bare(INTRODUCE)
-        };
-        let parts = [IoVec(
-            (&raw const request).cast(),
-            size_of::<RequestHeader>(),
-        )];
-        (connection.send(&parts, &[memory.0, map.0])).map(|()| connection)
+        let request = bare(INTRODUCE, identity(process));
+        (connection.send(&request, NO_COMMAND, &[memory.0, map.0])).map(|()| connection)
     }
 
     fn put_back(self) {
@@ -144,7 +135,9 @@ impl DeviceConnection {
         }
     }
 
-    fn send(&self, parts: &[IoVec], fds: &[c_int]) -> Result<()> {
+    fn send(&self, request: &RequestHeader, command: IoVec, fds: &[c_int]) -> Result<()> {
+        let header = IoVec((&raw const *request).cast(), size_of::<RequestHeader>());
+        let parts = [header, command];
         let mut rights = RightsMessage {
             level: SOL_SOCKET,
             kind: SCM_RIGHTS,
@@ -154,7 +147,7 @@ impl DeviceConnection {
         let count = slots.map(|(slot, &fd)| *slot = fd).count();
         rights.len = core::mem::offset_of!(RightsMessage, fds) + count * size_of::<c_int>();
         let len = if count == 0 { 0 } else { rights.len };
-        let message = message(parts, &mut rights, len);
+        let message = message(&parts, &mut rights, len);
         // SAFETY: the kernel checks the program's pointer, and the others are to locals.
         match retry(|| unsafe { sendmsg(self.socket.0, &message, MSG_NOSIGNAL) }) {
             Ok(_) => Ok(()),

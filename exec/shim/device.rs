@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU32, Ordering, fence};
 
-use crate::connection::{Result, bare, call, exchange};
+use crate::connection::{NO_COMMAND, Result, bare, call, exchange};
 use crate::pins;
 use crate::protocol::*;
 use crate::sys::*;
@@ -23,11 +23,9 @@ pub(crate) fn write_operation(stat: &KernelStat) -> Option<u32> {
     }
 }
 
-const NO_COMMAND: IoVec = IoVec(core::ptr::null(), 0);
-
 fn ask(operation: u32, pages: PageSpan) -> Option<ReplyHeader> {
     let command = IoVec(pages.as_ptr().cast(), size_of::<PageSpan>());
-    let (reply, _) = call(&bare(operation), command, None).ok()?;
+    let (reply, _) = call(&bare(operation, 0), command, None).ok()?;
     (reply.outcome != FAILED).then_some(reply)
 }
 
@@ -47,11 +45,7 @@ pub(crate) fn refresh_counters() {
 }
 
 pub(crate) fn open(operation: u32, nic: u8, flags: c_int) -> Result<c_int> {
-    let request = RequestHeader {
-        inode: nic.into(),
-        ..bare(operation)
-    };
-    match call(&request, NO_COMMAND, None) {
+    match call(&bare(operation, nic.into()), NO_COMMAND, None) {
         Ok((_, Some(fd))) => {
             // SAFETY: the descriptor is ours, and both calls take an integer.
             unsafe {

@@ -48,7 +48,7 @@ impl Core {
 }
 
 /// Why a command is not done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unfinished {
     Failed(Errno),
     /// A rule holds the command.
@@ -57,12 +57,10 @@ pub(crate) enum Unfinished {
     Wait,
     /// The command refers to this descriptor of the program, which the shim must send.
     NeedsFd(RawFd),
-    /// The shim must first check that the program can access these pages.
-    Probe {
-        start: u64,
-        length: u64,
-        is_written: bool,
-    },
+    /// The shim must first check that the program can read these pages.
+    ProbeReading(Range<u64>),
+    /// The shim must first check that the program can write these pages.
+    ProbeWriting(Range<u64>),
 }
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Unfinished>;

@@ -11,12 +11,11 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
-use nix::poll::{PollFd, PollFlags, poll};
 use rockfall_host::control::{SOCKET_VARIABLE, inherited_socket, job_socket, runtime_folder};
 use rockfall_host::{Capture, CarrierSpec, HostError, LinkSpec};
 
-use crate::messages::{self, Hello, HelloReply, JobPaths, VERSION};
-use crate::server::send_descriptor;
+use crate::messages::{self, Hello, HelloReply, JobPaths, NewJob, VERSION};
+use crate::server::{send_descriptor, wait_readable};
 use crate::{DAEMON_COMMAND, JobReport, JobRequest, Sharing, launch};
 
 /// How long a running daemon may take to answer.
@@ -43,12 +42,6 @@ enum SharedSocket {
     Bound(UnixListener),
 }
 
-/// All that a client sends to begin its job.
-struct PendingJob {
-    hello: Hello,
-    capture: Option<File>,
-}
-
 impl DaemonClient {
     /// Joins the device that the request names, and starts its daemon if none runs.
     pub fn begin_job(mut request: JobRequest) -> Result<Self, HostError> {
@@ -72,7 +65,7 @@ impl DaemonClient {
         make_paths_absolute(&mut request);
         // The client opens the capture, so that a FIFO with no reader blocks no other job.
         let capture = (request.capture.as_ref()).map(|path| Capture::begin(path.as_ref()));
-        let job = PendingJob {
+        let job = NewJob {
             capture: capture.transpose()?,
             hello: Hello {
                 version: VERSION.into(),
@@ -103,7 +96,7 @@ impl DaemonClient {
     }
 }
 
-impl PendingJob {
+impl NewJob {
     fn join_shared(&self, name: &str) -> Result<DaemonClient, HostError> {
         // Each network namespace has its own devices.
         let namespace = fs::metadata("/proc/self/ns/net").map_or(0, |file| file.ino());
@@ -169,8 +162,7 @@ impl PendingJob {
         // A daemon that refuses us may close the stream first. Its reason is still there to read.
         let _ = send_descriptor(&stream, self.capture.as_ref().map(AsFd::as_fd));
         messages::send(&stream, &self.hello);
-        let mut answer = [PollFd::new(stream.as_fd(), PollFlags::POLLIN)];
-        if daemon.is_none() && poll(&mut answer, ANSWER_TIMEOUT_MILLIS) == Ok(0) {
+        if daemon.is_none() && wait_readable(&stream, ANSWER_TIMEOUT_MILLIS) == Ok(0) {
             return Err(HostError::System(
                 "the process that holds the device does not answer; continue it if it is stopped, or give --device NAME or --private".into(),
             ));

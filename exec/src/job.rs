@@ -132,27 +132,6 @@ pub(crate) struct JobState {
     pub(crate) outer: Vec<Owner>,
 }
 
-impl JobState {
-    /// A job with no rules and no capture.
-    pub(crate) fn new(folder: JobFolder, listener: FdToken, nics: Vec<JobNic>) -> Self {
-        Self {
-            folder,
-            listener,
-            rules: Vec::new(),
-            capture: None,
-            claims: None,
-            timing: CmTiming::default(),
-            node: None,
-            nics,
-            has_ended: false,
-            stale_uses: Arc::default(),
-            event_failure: None,
-            written_counters: None,
-            outer: Vec::new(),
-        }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct JobTable(pub(crate) BTreeMap<Owner, JobState>);
 

@@ -7,6 +7,7 @@
 //! Paths are `OsString`s, because serde refuses a `PathBuf` that is not UTF-8.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
@@ -25,6 +26,12 @@ pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The longest message. A request comes from a command line of at most a few megabytes, and JSON
 /// makes each byte several.
 const MAX_LINE: u64 = 32 << 20;
+
+/// All that a client sends to begin its job.
+pub(crate) struct NewJob {
+    pub(crate) hello: Hello,
+    pub(crate) capture: Option<File>,
+}
 
 /// A client's first message. The daemon refuses it unless both have the same version.
 #[derive(Serialize, Deserialize)]

@@ -11,10 +11,11 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+
+use crate::server::wait_readable;
 
 /// The subcommand with which this program's executable must call [`run_signal_observer`].
 pub const OBSERVER_COMMAND: &str = "observe-signals";
@@ -68,10 +69,7 @@ pub fn run_signal_observer() -> io::Result<()> {
     while stream.read(&mut number)? == 1 {
         let wanted = SigSet::from(Signal::try_from(i32::from(number[0]))?);
         let pending = SignalFd::with_flags(&wanted, SfdFlags::SFD_NONBLOCK)?;
-        poll(
-            &mut [PollFd::new(pending.as_fd(), PollFlags::POLLIN)],
-            DELIVERY_DELAY_MILLIS,
-        )?;
+        wait_readable(&pending, DELIVERY_DELAY_MILLIS)?;
         stream.write_all(&[pending.read_signal()?.is_some().into()])?;
     }
     Ok(())

@@ -37,7 +37,8 @@ pub struct FuzzTarget {
     /// The name that `cargo fuzz run` takes.
     pub name: &'static str,
     body: fn(&[u8]),
-    seeds: fn() -> Vec<Vec<u8>>,
+    /// Gives good inputs to start from, made by our own code or taken from our own files.
+    pub seeds: fn() -> Vec<Vec<u8>>,
     /// Files of the repository from which the fuzzer's dictionary is made.
     dictionary_files: &'static [&'static str],
 }
@@ -46,11 +47,6 @@ impl FuzzTarget {
     /// Tries one input.
     pub fn run(&self, input: &[u8]) {
         (self.body)(input);
-    }
-
-    /// Good inputs to start from, made by our own code or taken from our own files.
-    pub fn seeds(&self) -> Vec<Vec<u8>> {
-        (self.seeds)()
     }
 
     /// The files under `fuzz/kept`. Each is an input that exposed a bug.
@@ -67,7 +63,7 @@ impl FuzzTarget {
     pub fn write_corpus(&self) {
         let corpus = repository().join("fuzz/corpus").join(self.name);
         fs::create_dir_all(&corpus).unwrap();
-        for (index, seed) in self.seeds().iter().enumerate() {
+        for (index, seed) in (self.seeds)().iter().enumerate() {
             fs::write(corpus.join(format!("seed-{index}")), seed).unwrap();
         }
         fs::write(

@@ -5,7 +5,7 @@ use rockfall_fuzz::TARGETS;
 #[test]
 fn no_seed_and_no_kept_input_causes_a_panic() {
     for target in TARGETS {
-        let seeds = target.seeds();
+        let seeds = (target.seeds)();
         assert!(!seeds.is_empty(), "{}", target.name);
         for (index, seed) in seeds.iter().enumerate() {
             println!("{}: seed {index}", target.name);

@@ -22,10 +22,19 @@ use crate::uverbs::Uverbs;
 use crate::{AdapterPort, node_address, service_address};
 
 impl Adapter {
-    /// An adapter with one NIC. The node must have the port's addresses, and its rules must have the
+    /// An adapter with one NIC, which has the port's addresses. Its rules need the
     /// [`abilities`](Self::abilities) of the link that it will run on.
-    pub fn new(node: Node, port: AdapterPort) -> Result<Self, HostError> {
-        Self::assemble(node, port, Ports::default())
+    pub fn new(
+        mut config: DeviceConfig,
+        port: AdapterPort,
+        abilities: Abilities,
+    ) -> Result<Self, HostError> {
+        config.addresses = port.addresses().to_vec();
+        Self::assemble(
+            Node::builder(config).abilities(abilities),
+            port,
+            Ports::default(),
+        )
     }
 
     /// An adapter with no link, for a scenario. It has a node for each host of the rules, whose
@@ -55,13 +64,14 @@ impl Adapter {
             (config.addresses).extend(AdapterPort::of_node(id).addresses());
         }
         config.resolve_neighbours = false;
-        let node = add_rules(Node::builder(config)).build();
-        let node = node.map_err(|cause| HostError::Refused(cause.to_string()))?;
-        Self::assemble(node, port, ports)
+        Self::assemble(add_rules(Node::builder(config)), port, ports)
     }
 
-    fn assemble(mut node: Node, port: AdapterPort, nodes: Ports) -> Result<Self, HostError> {
+    fn assemble(builder: NodeBuilder, port: AdapterPort, nodes: Ports) -> Result<Self, HostError> {
         let failed = |cause| HostError::cannot("wait for programs", cause);
+        let mut node = builder
+            .build()
+            .map_err(|cause| HostError::Refused(cause.to_string()))?;
         node.keep_unclaimed();
         if node.device().config().profile == Profile::Mlx5 {
             node.device_mut().verbs().use_hardware_statuses();

@@ -70,7 +70,13 @@ impl Adapter {
                 .map(timing_for)
                 .or(inherited)
                 .unwrap_or_default(),
-            ..JobState::new(folder, listener, nics)
+            folder,
+            listener,
+            nics,
+            has_ended: false,
+            stale_uses: Arc::default(),
+            event_failure: None,
+            written_counters: None,
         };
         self.core.jobs.0.insert(owner, job);
         self.core.jobs.claim(owner, PacketClaim::Job(owner));

@@ -33,9 +33,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// A device that programs can use, for a [`Driver`](rockfall_host::Driver) to run.
 pub struct Adapter {
-    core: Core,
+    pub(crate) core: Core,
     uverbs: Uverbs,
-    ucma: Ucma,
+    pub(crate) ucma: Ucma,
     /// The batch for outgoing frames if there is no link. Its frames are discarded.
     unlinked_batch: Batch,
     has_link: bool,

@@ -1,7 +1,9 @@
 //! Handles a shim's request: applies the rules at the verbs, runs the command and makes the reply.
 
+use std::ops::Range;
+
 use nix::errno::Errno;
-use rockfall_fault::{Nic, VerbCall, VerbFault};
+use rockfall_fault::{Nic, Verb, VerbCall, VerbFault};
 
 use super::Adapter;
 use crate::call::{ReplyData, Result, Unfinished, VerbsCall, read};
@@ -38,6 +40,8 @@ impl Adapter {
     }
 
     fn serve(&mut self, mut request: ShimRequest, arrival: Arrival) -> Option<ShimReply> {
+        let with_range =
+            |outcome, range: Range<u64>| (outcome, range.start, range.end - range.start, None);
         let (outcome, value, length, fd) = match self.perform(&mut request, arrival) {
             Err(Unfinished::Delayed(call)) => {
                 self.delayed.push((call, request));
@@ -45,19 +49,13 @@ impl Adapter {
             }
             Ok(ReplyData::Nothing) => (DONE, 0, 0, None),
             Ok(ReplyData::Descriptor(fd, address)) => (DONE, address, 0, Some(fd)),
-            Ok(ReplyData::Pinned(range)) => (DONE, range.start, range.end - range.start, None),
-            Ok(ReplyData::Released(range)) => (RELEASE, range.start, range.end - range.start, None),
+            Ok(ReplyData::Pinned(range)) => with_range(DONE, range),
+            Ok(ReplyData::Released(range)) => with_range(RELEASE, range),
             Err(Unfinished::Failed(errno)) => (FAILED, errno as u64, 0, None),
             Err(Unfinished::Wait) => (WAIT, 0, 0, None),
             Err(Unfinished::NeedsFd(fd)) => (NEED_FD, fd as u64, 0, None),
-            Err(Unfinished::Probe {
-                start,
-                length,
-                is_written,
-            }) => match is_written {
-                true => (PROBE_WRITING, start, length, None),
-                false => (PROBE_READING, start, length, None),
-            },
+            Err(Unfinished::ProbeReading(pages)) => with_range(PROBE_READING, pages),
+            Err(Unfinished::ProbeWriting(pages)) => with_range(PROBE_WRITING, pages),
         };
         Some(ShimReply {
             token: request.token,
@@ -87,14 +85,14 @@ impl Adapter {
             OPEN_UCMA => opened(self.ucma.open_channel(&mut self.core, owner)?),
             OPEN_NETLINK => opened(self.core.server.netlink(owner)?),
             operation @ (WRITE_UVERBS | WRITE_OR_PROBE | WRITE_PROBED) => {
-                let (command, room) = uverbs::UverbsCommand::decode(&request.command)?;
+                let (command, verb, room) = uverbs::UverbsCommand::decode(&request.command)?;
                 if let (WRITE_OR_PROBE, uverbs::UverbsCommand::RegMr(region)) =
                     (operation, &command)
                 {
                     uverbs::ask_for_probe(&request.process, region)?;
                 }
                 let mut call = call_of(request, room);
-                let result = self.call_uverbs(&mut call, command, fd, arrival);
+                let result = self.call_uverbs(&mut call, command, verb, fd, arrival);
                 // A command that is delayed needs its descriptor again.
                 request.passed_fd = call.passed_fd;
                 result?;
@@ -124,20 +122,21 @@ impl Adapter {
         &mut self,
         call: &mut VerbsCall,
         command: uverbs::UverbsCommand,
+        verb: Verb,
         fd: i32,
         arrival: Arrival,
     ) -> Result {
         require_fd(command.named_descriptor(fd), call)?;
         if self.meets_rules(arrival) && !self.uverbs.is_done_already(call, &command) {
             let target = self.uverbs.target(call, &command);
-            let described = self.uverbs.describe(&self.core, call, &command);
+            let described = self.uverbs.describe(&self.core, call, &command, verb);
             let met = self.apply_rules(call, described, target);
             if let Err(Unfinished::Failed(_)) = met {
                 self.uverbs.take_back_sends(call, &command);
             }
             met?;
         }
-        let (verb, changes_qp) = (command.verb(), command.changes_qp());
+        let changes_qp = command.changes_qp();
         let result = match self.uverbs.health(&self.core, call) {
             Health::Removed => Err(Errno::EIO.into()),
             Health::Fatal if !uverbs::works_after_fatal_error(verb) => Err(Errno::EIO.into()),

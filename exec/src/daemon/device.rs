@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use rockfall_device::{DeviceConfig, Node};
+use rockfall_device::DeviceConfig;
 use rockfall_fault::{Ports, Side};
 use rockfall_host::{
     Cable, CarrierSpec, Driver, DriverOptions, HostError, PortSpec, ProfileName, Standby,
@@ -17,18 +17,16 @@ impl DeviceSpec {
     /// Starts the device, and writes the defaults that it took into `self`.
     pub(super) fn start(&mut self, seed: u64) -> Result<Driver<Adapter>, HostError> {
         let (mut config, port, cable) = self.open(seed)?;
-        config.addresses = port.addresses().to_vec();
         self.port.profile.get_or_insert_default();
         self.port.mtu = config.mtu.try_into().ok();
         let nics = self.last_nic.get_or_insert_default().index() + 1;
         let adapter = if cable.is_some() {
-            let builder = Node::builder(config).abilities(Adapter::abilities(cable.as_ref()));
-            let node = (builder.build()).map_err(|cause| HostError::Refused(cause.to_string()))?;
-            Adapter::new(node, port)?
+            Adapter::new(config, port, Adapter::abilities(cable.as_ref()))?
         } else {
             // A rule may name a node before any job is on it, so every node exists from the start.
             let ports = Ports::of_hosts([nics; Side::COUNT]);
             let abilities = Adapter::abilities_of_nodes(ports);
+            config.addresses = port.addresses().to_vec();
             Adapter::with_nodes(config, port, ports, |it| it.abilities(abilities))?
         };
         Standby::engine(adapter, cable)?.start(DriverOptions::default())

@@ -24,8 +24,8 @@ use rockfall_host::control::{ControlServer, Instance, job_socket};
 use rockfall_host::{Capture, Driver, DriverHandle, HostError, LinkLosses};
 
 use self::listener::ClientListener;
-use crate::messages::{self, Hello, HelloReply, JobPaths, VERSION};
-use crate::server::receive_descriptor;
+use crate::messages::{self, Hello, HelloReply, JobPaths, NewJob, VERSION};
+use crate::server::{receive_descriptor, wait_readable};
 use crate::{
     Adapter, AdmittedJob, DeviceSpec, JobOptions, JobReport, JobRequest, LostFrames, Sharing,
 };
@@ -51,15 +51,6 @@ struct Daemon {
     jobs: Vec<(UnixStream, RunningJob)>,
 }
 
-/// A request as it has arrived.
-struct NewJob {
-    request: JobRequest,
-    capture: Option<File>,
-    enclosing_job: Option<PathBuf>,
-    /// Whether the client came by `ROCKFALL_SOCKET`, and so accepts the device's link and addresses.
-    is_nested: bool,
-}
-
 struct RunningJob {
     owner: Owner,
     seed: u64,
@@ -82,15 +73,12 @@ pub fn run_daemon(on_start: impl FnOnce(DriverHandle<Adapter>)) -> io::Result<()
     let stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let shared = ClientListener::inherited();
     // If this fails, the first read gives the error.
-    let _ = poll(
-        &mut [PollFd::new(stream.as_fd(), PollFlags::POLLIN)],
-        PollTimeout::NONE,
-    );
-    let first = NewJob::receive(&stream, false);
-    match first.and_then(|job| Ok((Daemon::open(&job.request, shared)?, job))) {
+    let _ = wait_readable(&stream, PollTimeout::NONE);
+    let first = NewJob::receive(&stream);
+    match first.and_then(|job| Ok((Daemon::open(&job.hello.request, shared)?, job))) {
         Ok((mut daemon, job)) => {
             on_start(daemon.driver.handle());
-            let refused = daemon.admit(stream, Ok(job));
+            let refused = daemon.admit(stream, Ok(job), false);
             thread::scope(|scope| daemon.serve(scope));
             // The refusal is sent after the link has closed, so that a second try can open it.
             refused.inspect(|(stream, error)| refuse(stream, error));
@@ -106,7 +94,7 @@ fn refuse(stream: &UnixStream, reason: impl Display) {
 
 impl NewJob {
     /// The stream must be readable.
-    fn receive(stream: &UnixStream, is_nested: bool) -> Result<Self, HostError> {
+    fn receive(stream: &UnixStream) -> Result<Self, HostError> {
         let begin = || {
             stream.set_read_timeout(Some(TIMEOUT))?;
             stream.set_write_timeout(Some(TIMEOUT))?;
@@ -119,12 +107,8 @@ impl NewJob {
                 "the device is held by another build of rockfall, version {VERSION}; use that build, or give --device NAME or --private"
             ))
         })?;
-        Ok(Self {
-            request: hello.request,
-            capture: capture.map(File::from),
-            enclosing_job: hello.enclosing_job.map(PathBuf::from),
-            is_nested,
-        })
+        let capture = capture.map(File::from);
+        Ok(Self { hello, capture })
     }
 }
 
@@ -151,8 +135,9 @@ impl Daemon {
         &mut self,
         stream: UnixStream,
         job: Result<NewJob, HostError>,
+        is_nested: bool,
     ) -> Option<(UnixStream, HostError)> {
-        match job.and_then(|job| self.start_job(job)) {
+        match job.and_then(|job| self.start_job(job, is_nested)) {
             Ok((job, admitted)) => {
                 let paths = JobPaths {
                     folder: admitted.folder.into(),
@@ -167,10 +152,11 @@ impl Daemon {
         }
     }
 
-    fn check_device(&self, job: &NewJob) -> Result<(), HostError> {
-        let mut wanted = job.request.device.clone();
-        let mut name = format!("`{}`", job.request.device_name().unwrap_or_default());
-        if job.is_nested {
+    /// A nested client came by `ROCKFALL_SOCKET`, and so accepts the device's link and addresses.
+    fn check_device(&self, request: &JobRequest, is_nested: bool) -> Result<(), HostError> {
+        let mut wanted = request.device.clone();
+        let mut name = format!("`{}`", request.device_name().unwrap_or_default());
+        if is_nested {
             wanted.link = self.device.link.clone();
             wanted.port.addresses = self.device.port.addresses.clone();
             name = "of the enclosing `exec`".into();
@@ -182,9 +168,13 @@ impl Daemon {
         })
     }
 
-    fn start_job(&self, new: NewJob) -> Result<(RunningJob, AdmittedJob), HostError> {
-        self.check_device(&new)?;
-        let request = new.request;
+    fn start_job(
+        &self,
+        new: NewJob,
+        is_nested: bool,
+    ) -> Result<(RunningJob, AdmittedJob), HostError> {
+        let request = new.hello.request;
+        self.check_device(&request, is_nested)?;
         let _control = (request.control_socket)
             .map(|path| ControlServer::bind(Some(path.as_ref()))?.serve(self.instance.clone()))
             .transpose()?;
@@ -197,7 +187,7 @@ impl Daemon {
             seed: request.seed,
             cm_timeout: request.cm_timeout,
             node: request.node,
-            within: new.enclosing_job,
+            within: new.hello.enclosing_job.map(PathBuf::from),
         };
         if let Some(capture) = job.capture.as_mut().filter(|_| job.is_shared) {
             capture.never_wait_for_a_reader();
@@ -250,8 +240,8 @@ impl Daemon {
             .extend(listeners.filter_map(|it| Some((it.accept()?, it.is_for_nested))));
         let ended = done.into_iter().map(|job| self.end_job(job)).collect();
         for (stream, is_nested) in with_hello {
-            let job = NewJob::receive(&stream, is_nested);
-            (self.admit(stream, job)).inspect(|(stream, error)| refuse(stream, error));
+            let job = NewJob::receive(&stream);
+            (self.admit(stream, job, is_nested)).inspect(|(stream, error)| refuse(stream, error));
         }
         ended
     }

@@ -50,7 +50,7 @@ fn receive(message: &impl serde::Serialize) -> Result<JobRequest, HostError> {
     let (client, daemon) = UnixStream::pair().unwrap();
     send_descriptor(&client, None).unwrap();
     messages::send(&client, message);
-    NewJob::receive(&daemon, false).map(|job| job.request)
+    NewJob::receive(&daemon).map(|job| job.hello.request)
 }
 
 #[test]

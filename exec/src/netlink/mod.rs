@@ -24,65 +24,23 @@ const COMMAND_BITS: u32 = 10;
 /// Readers have a buffer of one page, which holds this many of the longest entries.
 const ENTRIES_PER_MESSAGE: usize = 10;
 
-/// A kind of object that `rdma resource` lists.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Resource {
-    Pd,
-    Cq,
-    Qp,
-    CmId,
-    Mr,
-    Context,
-    Srq,
-}
-
-/// Each kind with its name, its command, and the attributes of its table, its entries and its numbers.
-const RESOURCES: [(Resource, &str, u16, [u16; 3]); 7] = [
+/// The kinds of object that `rdma resource` lists. Each has a name, the command that lists it, and
+/// the attributes of its table, its entries and its numbers.
+const RESOURCES: [(&str, u16, [u16; 3]); 7] = [
+    ("pd", RES_PD_GET, [RES_PD, RES_PD_ENTRY, RES_PDN]),
+    ("cq", RES_CQ_GET, [RES_CQ, RES_CQ_ENTRY, RES_CQN]),
+    ("qp", RES_QP_GET, [RES_QP, RES_QP_ENTRY, RES_LQPN]),
     (
-        Resource::Pd,
-        "pd",
-        RES_PD_GET,
-        [RES_PD, RES_PD_ENTRY, RES_PDN],
-    ),
-    (
-        Resource::Cq,
-        "cq",
-        RES_CQ_GET,
-        [RES_CQ, RES_CQ_ENTRY, RES_CQN],
-    ),
-    (
-        Resource::Qp,
-        "qp",
-        RES_QP_GET,
-        [RES_QP, RES_QP_ENTRY, RES_LQPN],
-    ),
-    (
-        Resource::CmId,
         "cm_id",
         RES_CM_ID_GET,
         [RES_CM_ID, RES_CM_ID_ENTRY, RES_CM_IDN],
     ),
-    (
-        Resource::Mr,
-        "mr",
-        RES_MR_GET,
-        [RES_MR, RES_MR_ENTRY, RES_MRN],
-    ),
-    (
-        Resource::Context,
-        "ctx",
-        RES_CTX_GET,
-        [RES_CTX, RES_CTX_ENTRY, RES_CTXN],
-    ),
-    (
-        Resource::Srq,
-        "srq",
-        RES_SRQ_GET,
-        [RES_SRQ, RES_SRQ_ENTRY, RES_SRQN],
-    ),
+    ("mr", RES_MR_GET, [RES_MR, RES_MR_ENTRY, RES_MRN]),
+    ("ctx", RES_CTX_GET, [RES_CTX, RES_CTX_ENTRY, RES_CTXN]),
+    ("srq", RES_SRQ_GET, [RES_SRQ, RES_SRQ_ENTRY, RES_SRQN]),
 ];
 
-/// The devices, as one job sees it.
+/// The devices, as one job sees them.
 pub(crate) struct Netlink<'a> {
     pub(crate) core: &'a mut Core,
     pub(crate) uverbs: &'a Uverbs,
@@ -216,10 +174,10 @@ impl Netlink<'_> {
 
     fn summary(&mut self, id: JobNicId) -> Result<Attributes, Errno> {
         let (head, port) = self.core.jobs.nic(id).map(|nic| (name(nic), nic.id))?;
-        let entries = RESOURCES.map(|(resource, name, ..)| {
+        let entries = RESOURCES.map(|(name, command, _)| {
             (Attributes::default().with_text(RES_SUMMARY_ENTRY_NAME, name)).with(
                 RES_SUMMARY_ENTRY_CURR,
-                self.list(port, resource).len() as u64,
+                self.list(port, command).len() as u64,
             )
         });
         Ok(head.with_table(RES_SUMMARY, RES_SUMMARY_ENTRY, entries))
@@ -234,10 +192,10 @@ impl Netlink<'_> {
         is_dump: bool,
     ) -> Result<Vec<Attributes>, Errno> {
         let (head, port) = self.core.jobs.nic(id).map(|nic| (name(nic), nic.id))?;
-        let kind = RESOURCES.into_iter().find(|kind| kind.2 == command);
-        let (resource, _, _, [table, entry, number]) = kind.ok_or(Errno::EOPNOTSUPP)?;
-        let mut entries = self.list(port, resource);
-        if resource == Resource::CmId && find_number(given, PORT_INDEX) == Some(PORT) {
+        let kind = RESOURCES.into_iter().find(|kind| kind.1 == command);
+        let (_, _, [table, entry, number]) = kind.ok_or(Errno::EOPNOTSUPP)?;
+        let mut entries = self.list(port, command);
+        if command == RES_CM_ID_GET && find_number(given, PORT_INDEX) == Some(PORT) {
             entries.retain(|id| find(&id.0, PORT_INDEX).is_some());
         }
         if is_dump {
@@ -253,10 +211,10 @@ impl Netlink<'_> {
         )])
     }
 
-    fn list(&mut self, port: PortId, resource: Resource) -> Vec<Attributes> {
-        match resource {
-            Resource::CmId => self.ucma.list(port),
-            _ => self.uverbs.list(self.core, port, resource),
+    fn list(&mut self, port: PortId, command: u16) -> Vec<Attributes> {
+        match command {
+            RES_CM_ID_GET => self.ucma.list(port),
+            _ => self.uverbs.list(self.core, port, command),
         }
     }
 }

@@ -1,10 +1,11 @@
-//! Passing descriptors over Unix sockets.
+//! Passes descriptors over Unix sockets, and waits for a descriptor.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::socket::{self, ControlMessage, MsgFlags, RecvMsg};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -66,6 +67,11 @@ pub(crate) fn send_descriptor(socket: impl AsFd, fd: Option<BorrowedFd<'_>>) -> 
 pub(crate) fn receive_descriptor(socket: impl AsFd) -> io::Result<Option<OwnedFd>> {
     let (_, fds) = receive_with_fds(socket, &mut [IoSliceMut::new(&mut [0])])?;
     Ok(fds.into_iter().next())
+}
+
+/// Waits until a descriptor is readable. Returns 0 after the timeout.
+pub(crate) fn wait_readable(fd: impl AsFd, timeout: impl Into<PollTimeout>) -> nix::Result<i32> {
+    poll(&mut [PollFd::new(fd.as_fd(), PollFlags::POLLIN)], timeout)
 }
 
 #[cfg(test)]

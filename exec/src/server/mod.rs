@@ -20,7 +20,7 @@ use rustc_hash::FxHashMap;
 
 use self::connection::{ProcessTable, ShimConnection};
 use self::descriptors::send_with_fd;
-pub(crate) use self::descriptors::{receive_descriptor, send_descriptor};
+pub(crate) use self::descriptors::{receive_descriptor, send_descriptor, wait_readable};
 use crate::pipe::{Inode, Pipe};
 use crate::process::VerbsProcess;
 use crate::protocol::{self, MAX_COMMAND, NETLINK_MARK};

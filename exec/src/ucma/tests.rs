@@ -10,22 +10,18 @@ use rockfall_abi::ucma::command::*;
 use rockfall_abi::ucma::*;
 use rockfall_abi::uverbs::cm_event::{ADDR_ERROR, CONNECT_REQUEST, REJECTED, ROUTE_RESOLVED};
 use rockfall_device::cm::PortSpace;
-use rockfall_device::{DeviceConfig, DeviceEvent, Node};
+use rockfall_device::{DeviceConfig, DeviceEvent};
 use rockfall_fault::Owner;
-use rockfall_wire::{Batch, Guid};
+use rockfall_wire::Batch;
 use zerocopy::{FromZeros, Immutable, IntoBytes};
 
 use super::*;
-use crate::AdapterPort;
 use crate::call::{Core, ReplyData, Result, VerbsCall};
-use crate::folder::JobFolder;
-use crate::job::{JobState, JobTable};
-use crate::nic::JobNic;
 use crate::pipe::{Inode, MAX_EVENTS};
 use crate::process::VerbsProcess;
-use crate::server::ShimServer;
-use crate::topology::Topology;
+use crate::{Adapter, AdapterPort, JobOptions};
 
+/// The first job of an adapter.
 const OWNER: Owner = Owner(1);
 const SERVICE: &str = "192.0.2.1:7471";
 /// Time for one repeat of a REQ.
@@ -48,24 +44,16 @@ fn address(text: &str) -> sockaddr_in6 {
 impl UcmaFixture {
     fn new() -> Self {
         let port = AdapterPort::on_link(&["192.0.2.1/24".parse().unwrap()]);
-        let config = DeviceConfig::new(port.addresses()[0]);
-        let mut node = Node::builder(config).build().unwrap();
-        node.keep_unclaimed();
-        let mut server = ShimServer::new().unwrap();
-        let nics = vec![JobNic::plain(port.clone(), Guid(1))];
-        let (folder, socket) = JobFolder::create(&nics).unwrap();
-        let job = JobState::new(folder, server.listen(OWNER, socket).unwrap(), nics);
+        let mut adapter = Adapter::new(
+            DeviceConfig::new(port.addresses()[0]),
+            port,
+            Default::default(),
+        )
+        .unwrap();
+        adapter.admit(Instant::ZERO, JobOptions::default()).unwrap();
         Self {
-            core: Core {
-                now: Instant::ZERO,
-                node,
-                topology: Topology::new(&port, Default::default()),
-                plain_port: port,
-                server,
-                staging: Default::default(),
-                jobs: JobTable([(OWNER, job)].into()),
-            },
-            ucma: Ucma::new(0),
+            core: adapter.core,
+            ucma: adapter.ucma,
             process: Arc::new(VerbsProcess::ourselves()),
             response: MmapMut::map_anon(4096).unwrap(),
             readers: Vec::new(),

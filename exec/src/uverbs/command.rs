@@ -52,8 +52,9 @@ const QUERY_DEVICE_EX: u32 = FLAG_EXTENDED | QUERY_DEVICE;
 const CREATE_QP_EX: u32 = FLAG_EXTENDED | CREATE_QP;
 
 impl UverbsCommand {
-    /// Reads what a program wrote. Also gives the length of its buffer for the response.
-    pub(crate) fn decode(bytes: &[u8]) -> Result<(Self, usize)> {
+    /// Reads what a program wrote. Also gives the verb by which rules match the command, and the
+    /// length of the program's buffer for the response.
+    pub(crate) fn decode(bytes: &[u8]) -> Result<(Self, Verb, usize)> {
         let (header, mut body) =
             ib_uverbs_cmd_hdr::read_from_prefix(bytes).or(Err(Errno::EINVAL))?;
         let (mut room, mut response) = (4 * usize::from(header.out_words), 0);
@@ -63,76 +64,47 @@ impl UverbsCommand {
             // An extended command counts 8-byte words, and counts the provider's separately.
             room = 2 * room + 8 * usize::from(extension.provider_out_words);
         }
-        let command = match header.command {
-            GET_CONTEXT => Self::GetContext(read(body)?),
-            QUERY_DEVICE => Self::QueryDevice(read(body)?),
-            QUERY_PORT => Self::QueryPort(read(body)?),
-            ALLOC_PD => Self::AllocPd(read(body)?),
-            DEALLOC_PD => Self::DeallocPd(read(body)?),
-            REG_MR => Self::RegMr(read(body)?),
-            DEREG_MR => Self::DeregMr(read(body)?),
-            ALLOC_MW => Self::AllocMw(read(body)?),
-            DEALLOC_MW => Self::DeallocMw(read(body)?),
-            CREATE_AH => Self::CreateAh(read(body)?),
-            DESTROY_AH => Self::DestroyAh(read(body)?),
-            CREATE_COMP_CHANNEL => Self::CreateCompChannel(read(body)?),
-            CREATE_CQ => Self::CreateCq(read(body)?),
-            RESIZE_CQ => Self::ResizeCq(read(body)?),
-            REQ_NOTIFY_CQ => Self::ReqNotifyCq(read(body)?),
-            DESTROY_CQ => Self::DestroyCq(read(body)?),
-            CREATE_QP => Self::CreateQp(read(body)?),
-            QUERY_QP => Self::QueryQp(read(body)?),
-            MODIFY_QP => Self::ModifyQp(read(body)?),
-            DESTROY_QP => Self::DestroyQp(read(body)?),
-            POST_SEND => Self::PostSend(read(body)?),
-            ATTACH_MCAST => Self::AttachMcast(read(body)?),
-            DETACH_MCAST => Self::DetachMcast(read(body)?),
-            CREATE_SRQ => Self::CreateSrq(read(body)?),
-            CREATE_XSRQ => Self::CreateXsrq(read(body)?),
-            QUERY_SRQ => Self::QuerySrq(read(body)?),
-            DESTROY_SRQ => Self::DestroySrq(read(body)?),
-            QUERY_DEVICE_EX => Self::QueryDeviceEx(response),
-            CREATE_QP_EX => Self::CreateQpEx(response, read(body)?),
+        let (verb, command) = match header.command {
+            GET_CONTEXT => (Verb::OpenDevice, Self::GetContext(read(body)?)),
+            QUERY_DEVICE => (Verb::QueryDevice, Self::QueryDevice(read(body)?)),
+            QUERY_PORT => (Verb::QueryPort, Self::QueryPort(read(body)?)),
+            ALLOC_PD => (Verb::AllocPd, Self::AllocPd(read(body)?)),
+            DEALLOC_PD => (Verb::DeallocPd, Self::DeallocPd(read(body)?)),
+            REG_MR => (Verb::RegMr, Self::RegMr(read(body)?)),
+            DEREG_MR => (Verb::DeregMr, Self::DeregMr(read(body)?)),
+            ALLOC_MW => (Verb::AllocMw, Self::AllocMw(read(body)?)),
+            DEALLOC_MW => (Verb::DeallocMw, Self::DeallocMw(read(body)?)),
+            CREATE_AH => (Verb::CreateAh, Self::CreateAh(read(body)?)),
+            DESTROY_AH => (Verb::DestroyAh, Self::DestroyAh(read(body)?)),
+            CREATE_COMP_CHANNEL => (
+                Verb::CreateCompChannel,
+                Self::CreateCompChannel(read(body)?),
+            ),
+            CREATE_CQ => (Verb::CreateCq, Self::CreateCq(read(body)?)),
+            RESIZE_CQ => (Verb::ResizeCq, Self::ResizeCq(read(body)?)),
+            REQ_NOTIFY_CQ => (Verb::ReqNotifyCq, Self::ReqNotifyCq(read(body)?)),
+            DESTROY_CQ => (Verb::DestroyCq, Self::DestroyCq(read(body)?)),
+            CREATE_QP => (Verb::CreateQp, Self::CreateQp(read(body)?)),
+            QUERY_QP => (Verb::QueryQp, Self::QueryQp(read(body)?)),
+            MODIFY_QP => (Verb::ModifyQp, Self::ModifyQp(read(body)?)),
+            DESTROY_QP => (Verb::DestroyQp, Self::DestroyQp(read(body)?)),
+            POST_SEND => (Verb::PostSend, Self::PostSend(read(body)?)),
+            ATTACH_MCAST => (Verb::AttachMcast, Self::AttachMcast(read(body)?)),
+            DETACH_MCAST => (Verb::DetachMcast, Self::DetachMcast(read(body)?)),
+            CREATE_SRQ => (Verb::CreateSrq, Self::CreateSrq(read(body)?)),
+            CREATE_XSRQ => (Verb::CreateSrq, Self::CreateXsrq(read(body)?)),
+            QUERY_SRQ => (Verb::QuerySrq, Self::QuerySrq(read(body)?)),
+            DESTROY_SRQ => (Verb::DestroySrq, Self::DestroySrq(read(body)?)),
+            QUERY_DEVICE_EX => (Verb::QueryDevice, Self::QueryDeviceEx(response)),
+            CREATE_QP_EX => (Verb::CreateQp, Self::CreateQpEx(response, read(body)?)),
             MODIFY_SRQ => {
                 let command = read(body)?;
-                Self::ModifySrq(command, read(&body[size_of_val(&command)..]).ok())
+                let driver = read(&body[size_of_val(&command)..]).ok();
+                (Verb::ModifySrq, Self::ModifySrq(command, driver))
             }
             _ => return Err(Errno::EOPNOTSUPP.into()),
         };
-        Ok((command, room))
-    }
-
-    /// The verb by which rules match this command.
-    pub(crate) fn verb(&self) -> Verb {
-        match self {
-            Self::GetContext(_) => Verb::OpenDevice,
-            Self::QueryDevice(_) | Self::QueryDeviceEx(_) => Verb::QueryDevice,
-            Self::QueryPort(_) => Verb::QueryPort,
-            Self::AllocPd(_) => Verb::AllocPd,
-            Self::DeallocPd(_) => Verb::DeallocPd,
-            Self::RegMr(_) => Verb::RegMr,
-            Self::DeregMr(_) => Verb::DeregMr,
-            Self::AllocMw(_) => Verb::AllocMw,
-            Self::DeallocMw(_) => Verb::DeallocMw,
-            Self::CreateAh(_) => Verb::CreateAh,
-            Self::DestroyAh(_) => Verb::DestroyAh,
-            Self::CreateCompChannel(_) => Verb::CreateCompChannel,
-            Self::CreateCq(_) => Verb::CreateCq,
-            Self::ResizeCq(_) => Verb::ResizeCq,
-            Self::ReqNotifyCq(_) => Verb::ReqNotifyCq,
-            Self::DestroyCq(_) => Verb::DestroyCq,
-            Self::CreateQp(_) | Self::CreateQpEx(..) => Verb::CreateQp,
-            Self::QueryQp(_) => Verb::QueryQp,
-            Self::ModifyQp(_) => Verb::ModifyQp,
-            Self::DestroyQp(_) => Verb::DestroyQp,
-            Self::PostSend(_) => Verb::PostSend,
-            Self::AttachMcast(_) => Verb::AttachMcast,
-            Self::DetachMcast(_) => Verb::DetachMcast,
-            Self::CreateSrq(_) | Self::CreateXsrq(_) => Verb::CreateSrq,
-            Self::ModifySrq(..) => Verb::ModifySrq,
-            Self::QuerySrq(_) => Verb::QuerySrq,
-            Self::DestroySrq(_) => Verb::DestroySrq,
-        }
+        Ok((command, verb, room))
     }
 
     /// The QP that this command names.

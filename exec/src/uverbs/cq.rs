@@ -8,6 +8,7 @@ use std::net::IpAddr;
 use nix::errno::Errno;
 use rockfall_abi::uverbs::*;
 use rockfall_device::verbs::{Cq, Notify, Wc, WcOpcode, WcStatus};
+use rockfall_wire::Qpn;
 use zerocopy::IntoBytes;
 
 use super::command::Response;
@@ -21,20 +22,10 @@ use crate::server::PipeObject;
 pub(super) struct UverbsCq {
     pub(super) events: EventSubscription,
     channel: Option<EventSubscription>,
-    ring: Ring,
+    pub(super) ring: Ring,
     armed: Option<Notify>,
     /// An overrun is reported once, until there has been room again.
     is_overrun: bool,
-}
-
-impl UverbsCq {
-    pub(super) fn unread(&self) -> u32 {
-        self.ring.unread()
-    }
-
-    pub(super) fn capacity(&self) -> u32 {
-        self.ring.capacity()
-    }
 }
 
 impl UverbsHandler<'_> {
@@ -165,7 +156,7 @@ impl Uverbs {
 pub(super) fn entry(wc: &Wc) -> ib_uverbs_wc {
     const ROCE_V2: u8 = 1 << 3;
     if wc.status != WcStatus::Success {
-        return failed(wc, wc.status.code());
+        return failed(wc.qpn, wc.wr_id, wc.status.code());
     }
     let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
     ib_uverbs_wc {
@@ -193,12 +184,12 @@ pub(super) fn entry(wc: &Wc) -> ib_uverbs_wc {
     }
 }
 
-/// A failed completion for the same request. Its other fields, the opcode included, are not valid.
-pub(super) fn failed(wc: &Wc, status: u8) -> ib_uverbs_wc {
+/// A failed completion. Its other fields, the opcode included, are not valid.
+pub(super) fn failed(qpn: Qpn, wr_id: u64, status: u8) -> ib_uverbs_wc {
     ib_uverbs_wc {
-        wr_id: wc.wr_id,
+        wr_id,
         status: status.into(),
-        qp_num: wc.qpn.get(),
+        qp_num: qpn.get(),
         ..Default::default()
     }
 }

@@ -32,8 +32,8 @@ impl Uverbs {
         core: &Core,
         call: &VerbsCall,
         command: &UverbsCommand,
+        verb: Verb,
     ) -> VerbCall {
-        let verb = command.verb();
         if let Some(qp) = command.qp_handle().and_then(|it| self.qp(call, it).ok()) {
             let posted = qp.sends.posted_opcodes().filter(|_| verb == Verb::PostSend);
             return VerbCall {

@@ -119,11 +119,8 @@ impl UverbsHandler<'_> {
 /// Defers a registration if the program's own process should first check the pages.
 pub(crate) fn ask_for_probe(process: &VerbsProcess, region: &ib_uverbs_reg_mr) -> Result {
     match process.pages_to_probe(region.start, region.length) {
-        Some(pages) => Err(Unfinished::Probe {
-            start: pages.start,
-            length: pages.end - pages.start,
-            is_written: is_written(region),
-        }),
+        Some(pages) if is_written(region) => Err(Unfinished::ProbeWriting(pages)),
+        Some(pages) => Err(Unfinished::ProbeReading(pages)),
         None => Ok(()),
     }
 }

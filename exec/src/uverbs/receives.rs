@@ -72,7 +72,8 @@ impl Uverbs {
         } else if wc.status != WcStatus::Success {
             self.note_state(core, wc.qpn);
         }
-        let mut entry = imposed.map_or_else(|| cq::entry(wc), |status| cq::failed(wc, status));
+        let failure = imposed.map(|status| cq::failed(wc.qpn, wc.wr_id, status));
+        let mut entry = failure.unwrap_or_else(|| cq::entry(wc));
         if entry.status == WcStatus::Success as u32 && !core.imitates_mlx5() {
             // rxe sets the GRH flag on every receive, though only a datagram has a GRH.
             entry.wc_flags |= wc_flag::GRH;

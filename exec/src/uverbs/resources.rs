@@ -1,6 +1,6 @@
 //! Every program's objects, as `rdma resource` lists them.
 
-use rockfall_abi::netlink::attribute::*;
+use rockfall_abi::netlink::{attribute::*, command::*};
 use rockfall_abi::uverbs::qp_type;
 use rockfall_device::verbs::{Pd, QpType};
 use rockfall_fault::PortId;
@@ -10,20 +10,15 @@ use rustc_hash::FxHashMap;
 use super::Uverbs;
 use super::context::UverbsContext;
 use crate::call::Core;
-use crate::netlink::{Attributes, Resource};
+use crate::netlink::Attributes;
 
 impl Uverbs {
-    /// The objects of one kind on a NIC, in order of context and then of number.
-    pub(crate) fn list(
-        &self,
-        core: &mut Core,
-        port: PortId,
-        resource: Resource,
-    ) -> Vec<Attributes> {
+    /// A NIC's objects of the kind that a netlink command lists, by context and then by number.
+    pub(crate) fn list(&self, core: &mut Core, port: PortId, command: u16) -> Vec<Attributes> {
         let mut contexts = Vec::from_iter(self.contexts.0.values().filter(|it| it.port == port));
         contexts.sort_by_key(|context| context.number);
         let of_context = |context: &UverbsContext| {
-            let mut entries = self.list_in(core, context, resource);
+            let mut entries = self.list_in(core, context, command);
             entries.sort_by_key(|&(number, _)| number);
             let pid = context.pid;
             entries
@@ -37,7 +32,7 @@ impl Uverbs {
         &self,
         core: &mut Core,
         context: &UverbsContext,
-        resource: Resource,
+        command: u16,
     ) -> Vec<(u32, Attributes)> {
         let entry = |kind, number: u32| Attributes::default().with(kind, number);
         let qps = || context.qps.iter().filter_map(|qpn| self.qps.get(&qpn));
@@ -47,9 +42,9 @@ impl Uverbs {
                 .iter()
                 .filter_map(|srq| Some((srq, self.srqs.get(&srq)?.pd)))
         };
-        match resource {
-            Resource::Context => vec![(0, entry(RES_CTXN, context.number))],
-            Resource::Pd => {
+        match command {
+            RES_CTX_GET => vec![(0, entry(RES_CTXN, context.number))],
+            RES_PD_GET => {
                 let users = count(
                     (qps().map(|qp| qp.init.pd).chain(srqs().map(|(_, pd)| pd)))
                         .chain(context.mrs.iter().map(|(pd, _)| pd))
@@ -62,11 +57,11 @@ impl Uverbs {
                 };
                 context.pds.iter().map(Pd::number).map(describe).collect()
             }
-            Resource::Cq => {
+            RES_CQ_GET => {
                 let users = qps().flat_map(|qp| [qp.init.send_cq, qp.init.recv_cq]);
                 let users = count(users.map(|cq| cq.number()));
                 let describe = |cq| {
-                    let (depth, number) = (self.cqs.get(&cq)?.capacity(), cq.number());
+                    let (depth, number) = (self.cqs.get(&cq)?.ring.capacity(), cq.number());
                     let entry = entry(RES_CQN, number)
                         .with(RES_CQE, depth)
                         .with(RES_USECNT, users(number));
@@ -74,7 +69,7 @@ impl Uverbs {
                 };
                 context.cqs.iter().filter_map(describe).collect()
             }
-            Resource::Mr => Vec::from_iter(context.mrs.iter().map(|(pd, mr)| {
+            RES_MR_GET => Vec::from_iter(context.mrs.iter().map(|(pd, mr)| {
                 let number = mr.lkey().0 >> 8;
                 let keys = entry(RES_MRN, number)
                     .with(RES_RKEY, mr.rkey().0)
@@ -82,15 +77,15 @@ impl Uverbs {
                 let range = keys.with(RES_IOVA, mr.addr()).with(RES_MRLEN, mr.length());
                 (number, range.with(RES_PDN, pd.number()))
             })),
-            Resource::Srq => Vec::from_iter(srqs().map(|(srq, pd)| {
+            RES_SRQ_GET => Vec::from_iter(srqs().map(|(srq, pd)| {
                 const BASIC: u8 = 0;
                 let entry = entry(RES_SRQN, srq.number()).with(RES_TYPE, BASIC);
                 (srq.number(), entry.with(RES_PDN, pd.number()))
             })),
-            Resource::Qp => (context.qps.iter())
+            RES_QP_GET => (context.qps.iter())
                 .filter_map(|qpn| Some((qpn.get(), describe_qp(core, qpn)?)))
                 .collect(),
-            Resource::CmId => Vec::new(),
+            _ => Vec::new(),
         }
     }
 }

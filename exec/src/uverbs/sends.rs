@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use rockfall_abi::rxe::{rxe_send_wqe, rxe_send_wr};
-use rockfall_abi::uverbs::{ib_uverbs_post_send, ib_uverbs_wc, wc_flag};
+use rockfall_abi::uverbs::{ib_uverbs_post_send, ib_uverbs_wc};
 use rockfall_device::verbs::{Cq, QpState, Wc, WcStatus};
 use rockfall_fault::{Verb, VerbCall};
 use rockfall_wire::Qpn;
@@ -28,7 +28,8 @@ pub(super) struct UverbsSends {
 
 struct PendingSend {
     is_signalled: bool,
-    has_immediate: bool,
+    /// The flags that rxe sets in the request's completion.
+    rxe_flags: u32,
     /// The total length of its scatter list.
     length: u32,
     /// The index that follows its slot.
@@ -145,11 +146,7 @@ impl Uverbs {
             let mut entry = cq::entry(wc);
             if wc.status == WcStatus::Success && !core.imitates_mlx5() {
                 entry.byte_len = pending.length;
-                entry.wc_flags |= if pending.has_immediate {
-                    wc_flag::WITH_IMM
-                } else {
-                    0
-                };
+                entry.wc_flags |= pending.rxe_flags;
             }
             self.report(core, cq, &entry, false);
         }
@@ -188,18 +185,11 @@ impl Uverbs {
         match posted {
             Ok(()) => qp.sends.pending.push_back(PendingSend {
                 is_signalled: qp.signals_all || work::is_signalled(&wqe),
-                has_immediate: work::has_immediate(&wqe),
+                rxe_flags: work::rxe_flags(&wqe),
                 length: wqe.dma.length,
                 end: qp.sends.ring.index(),
             }),
-            Err(status) => {
-                qp.sends.early_failure = Some(ib_uverbs_wc {
-                    wr_id: wqe.wr.wr_id,
-                    status: status.into(),
-                    qp_num: qpn.get(),
-                    ..Default::default()
-                });
-            }
+            Err(status) => qp.sends.early_failure = Some(cq::failed(qpn, wqe.wr.wr_id, status)),
         }
         Some(())
     }

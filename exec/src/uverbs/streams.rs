@@ -55,7 +55,7 @@ impl Uverbs {
 
     fn is_streaming(&self, core: &mut Core, qpn: Qpn) -> bool {
         let cq = (self.qps.get(&qpn)).and_then(|qp| self.cqs.get(&qp.init.send_cq));
-        cq.is_some_and(|cq| cq.unread() >= BACKLOG)
+        cq.is_some_and(|cq| cq.ring.unread() >= BACKLOG)
             && core.node.faults().rules().next().is_none()
             && can_post(core, qpn)
     }

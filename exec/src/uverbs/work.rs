@@ -1,9 +1,10 @@
 //! Reads a send work request as rxe's provider writes it, and posts it to the transport.
 
 use rockfall_abi::rxe::{WR_FLUSH, members, opcode::*, rxe_send_wqe, rxe_sge, send_flag};
+use rockfall_abi::uverbs::wc_flag;
 use rockfall_device::verbs::{
-    Access, Bind, Data, Destination, FlushScope, QpType, Remote, SendFlags, SendWr, Sge, WcOpcode,
-    WcStatus, WrOperation,
+    Access, Bind, Data, Destination, FlushScope, QpType, Remote, SendFlags, SendWr, Sge, WcStatus,
+    WrOperation,
 };
 use rockfall_wire::{Lkey, Qkey, Qpn, Rkey};
 use zerocopy::FromBytes;
@@ -35,15 +36,15 @@ pub(super) fn post(
     let is_inline = wqe.wr.send_flags & send_flag::INLINE != 0 || (count == 0 && length > 0);
     let mut list = Vec::new();
     let mut request = SendWr::new(wqe.wr.wr_id, operation, &[]);
-    match wc_opcode(wqe) {
-        WcOpcode::Send | WcOpcode::RdmaWrite if is_inline => {
+    match wqe.wr.opcode {
+        _ if is_inline && sends_data(wqe) => {
             request.data = Data::Inline(data.get(..length).ok_or(INVALID)?);
         }
-        WcOpcode::BindMw | WcOpcode::LocalInvalidate | WcOpcode::AtomicWrite | WcOpcode::Flush => {}
+        BIND_MW | LOCAL_INV | ATOMIC_WRITE | WR_FLUSH => {}
         _ if is_inline || count > qp.init.cap.max_send_sge as usize => return Err(INVALID),
         opcode => {
             list.extend(sges(data).take(count));
-            if let (WcOpcode::CompareSwap | WcOpcode::FetchAdd, [only]) = (opcode, &mut list[..]) {
+            if let (ATOMIC_CMP_AND_SWP | ATOMIC_FETCH_AND_ADD, [only]) = (opcode, &mut list[..]) {
                 // As on rxe, an atomic's buffer may be longer than its result.
                 only.length = only.length.min(8);
             }
@@ -66,9 +67,9 @@ fn can_leave(core: &mut Core, qp: &UverbsQp, wqe: &rxe_send_wqe) -> bool {
         return true;
     };
     let (is_cut_off, mtu) = (nic.state.is_down || qp.has_stale_gid(nic), nic.state.mtu);
-    match (wc_opcode(wqe), mtu) {
-        (WcOpcode::BindMw | WcOpcode::LocalInvalidate, _) => true,
-        (WcOpcode::Send | WcOpcode::RdmaWrite, Some(mtu)) if !is_cut_off => {
+    match (wqe.wr.opcode, mtu) {
+        (BIND_MW | LOCAL_INV, _) => true,
+        (_, Some(mtu)) if sends_data(wqe) && !is_cut_off => {
             let status = core.verbs().query_qp(qp.qpn).ok();
             let path_mtu = status.and_then(|it| it.attr.path_mtu);
             path_mtu.is_none_or(|it| wqe.dma.length.min(it.bytes() as u32) + LEAST_HEADERS <= mtu)
@@ -90,22 +91,17 @@ pub(super) fn is_signalled(wqe: &rxe_send_wqe) -> bool {
     wqe.wr.send_flags & SendFlags::SIGNALED.bits() != 0
 }
 
-pub(super) fn has_immediate(wqe: &rxe_send_wqe) -> bool {
-    matches!(wqe.wr.opcode, SEND_WITH_IMM | RDMA_WRITE_WITH_IMM)
+/// rxe sets `WITH_IMM` in the sender's completion too.
+pub(super) fn rxe_flags(wqe: &rxe_send_wqe) -> u32 {
+    match wqe.wr.opcode {
+        SEND_WITH_IMM | RDMA_WRITE_WITH_IMM => wc_flag::WITH_IMM,
+        _ => 0,
+    }
 }
 
-fn wc_opcode(wqe: &rxe_send_wqe) -> WcOpcode {
-    match wqe.wr.opcode {
-        RDMA_WRITE | RDMA_WRITE_WITH_IMM => WcOpcode::RdmaWrite,
-        RDMA_READ => WcOpcode::RdmaRead,
-        ATOMIC_CMP_AND_SWP => WcOpcode::CompareSwap,
-        ATOMIC_FETCH_AND_ADD => WcOpcode::FetchAdd,
-        LOCAL_INV => WcOpcode::LocalInvalidate,
-        BIND_MW => WcOpcode::BindMw,
-        WR_FLUSH => WcOpcode::Flush,
-        ATOMIC_WRITE => WcOpcode::AtomicWrite,
-        _ => WcOpcode::Send,
-    }
+fn sends_data(wqe: &rxe_send_wqe) -> bool {
+    let is_write = matches!(wqe.wr.opcode, RDMA_WRITE | RDMA_WRITE_WITH_IMM);
+    is_write || matches!(wqe.wr.opcode, SEND | SEND_WITH_IMM | SEND_WITH_INV)
 }
 
 fn member<T: FromBytes>(wqe: &rxe_send_wqe) -> T {

@@ -10,7 +10,7 @@ mod seeds;
 
 use std::sync::LazyLock;
 
-use rockfall_device::{DeviceConfig, Node};
+use rockfall_device::DeviceConfig;
 use rockfall_exec::{Adapter, AdapterPort};
 use rockfall_fault::Abilities;
 
@@ -30,10 +30,8 @@ static PORT: LazyLock<AdapterPort> =
 
 /// A device with no link, so that nothing leaves it.
 pub(crate) fn adapter(abilities: Abilities) -> Adapter {
-    let mut config = DeviceConfig::new(PORT.addresses()[0]);
-    config.addresses = PORT.addresses().to_vec();
-    let node = Node::builder(config).abilities(abilities).build();
-    Adapter::new(node.unwrap(), PORT.clone()).unwrap()
+    let config = DeviceConfig::new(PORT.addresses()[0]);
+    Adapter::new(config, PORT.clone(), abilities).unwrap()
 }
 
 fn body(input: &[u8]) {
