@@ -167,12 +167,8 @@ impl JobTable {
 
     /// Every NIC of every job.
     pub(crate) fn all_nics(&self) -> impl Iterator<Item = (JobNicId, &JobNic)> {
-        self.0.iter().flat_map(|(&owner, job)| {
-            job.nics.iter().map(move |it| {
-                let nic = it.id.nic();
-                (JobNicId { owner, nic }, it)
-            })
-        })
+        let jobs = self.0.iter();
+        jobs.flat_map(|(&owner, job)| job.nics.iter().map(move |nic| (nic.id_in(owner), nic)))
     }
 
     pub(crate) fn captures(&mut self) -> impl Iterator<Item = &mut Capture> {

@@ -62,6 +62,12 @@ impl JobNic {
         }
     }
 
+    /// The id of this NIC, given the job that has it.
+    pub(crate) fn id_in(&self, owner: Owner) -> JobNicId {
+        let nic = self.id.nic();
+        JobNicId { owner, nic }
+    }
+
     /// Its index in RDMA netlink, and the number in its names.
     pub(crate) fn index(&self) -> u32 {
         self.id.nic().index() as u32

@@ -13,7 +13,7 @@ use crate::call::Core;
 use crate::claims::{JobClaims, PacketClaim};
 use crate::folder::JobFolder;
 use crate::job::{AdmittedJob, JobOptions, JobOutcome, JobState, timing_for};
-use crate::nic::{JobNic, JobNicId};
+use crate::nic::JobNic;
 
 impl Adapter {
     /// Makes a job's folder, and puts its rules in force. After an error, nothing of it is left.
@@ -54,10 +54,7 @@ impl Adapter {
             folder: folder.path().to_owned(),
             addresses: nics.iter().map(|nic| nic.port.main_address()).collect(),
         };
-        let ids = Vec::from_iter(nics.iter().map(|it| JobNicId {
-            owner,
-            nic: it.id.nic(),
-        }));
+        let ids = Vec::from_iter(nics.iter().map(|nic| nic.id_in(owner)));
         self.core.topology.has_nodes |= nics[0].is_of_node;
         let job = JobState {
             outer,

@@ -110,11 +110,7 @@ impl Netlink<'_> {
         let present = nics.filter(|nic| nic.is_present());
         let lists_all = is_dump && matches!(command, GET | RES_GET);
         let chosen = present.filter(|nic| lists_all || Some(nic.index()) == index);
-        let owner = self.owner;
-        let ids = Vec::from_iter(chosen.map(|it| JobNicId {
-            owner,
-            nic: it.id.nic(),
-        }));
+        let ids = Vec::from_iter(chosen.map(|nic| nic.id_in(self.owner)));
         let names_other_port =
             find_number(given, PORT_INDEX).is_some_and(|port| ![0, PORT].contains(&port));
         let body = match (command, find(given, CHARDEV_TYPE), ids.first()) {
