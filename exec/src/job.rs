@@ -132,27 +132,6 @@ pub(crate) struct JobState {
     pub(crate) outer: Vec<Owner>,
 }
 
-impl JobState {
-    /// A job with no rules and no capture.
-    pub(crate) fn new(folder: JobFolder, listener: FdToken, nics: Vec<JobNic>) -> Self {
-        Self {
-            folder,
-            listener,
-            rules: Vec::new(),
-            capture: None,
-            claims: None,
-            timing: CmTiming::default(),
-            node: None,
-            nics,
-            has_ended: false,
-            stale_uses: Arc::default(),
-            event_failure: None,
-            written_counters: None,
-            outer: Vec::new(),
-        }
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct JobTable(pub(crate) BTreeMap<Owner, JobState>);
 
@@ -188,12 +167,8 @@ impl JobTable {
 
     /// Every NIC of every job.
     pub(crate) fn all_nics(&self) -> impl Iterator<Item = (JobNicId, &JobNic)> {
-        self.0.iter().flat_map(|(&owner, job)| {
-            job.nics.iter().map(move |it| {
-                let nic = it.id.nic();
-                (JobNicId { owner, nic }, it)
-            })
-        })
+        let jobs = self.0.iter();
+        jobs.flat_map(|(&owner, job)| job.nics.iter().map(move |nic| (nic.id_in(owner), nic)))
     }
 
     pub(crate) fn captures(&mut self) -> impl Iterator<Item = &mut Capture> {
