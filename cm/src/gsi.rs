@@ -21,6 +21,8 @@ use crate::{Address, GsiConfig, GsiEvent, GsiLimits};
 pub struct Gsi {
     pub(crate) port: GsiPort,
     pub(crate) listeners: FxHashSet<ServiceId>,
+    /// See [`Gsi::share_service`].
+    pub(crate) shared_services: FxHashSet<ServiceId>,
     pub(crate) connections: Connections,
     pub(crate) lookups: Lookups,
     pub(crate) agents: Agents,
@@ -33,6 +35,7 @@ impl Gsi {
         Self {
             port: GsiPort::new(config),
             listeners: FxHashSet::default(),
+            shared_services: FxHashSet::default(),
             connections: Connections::default(),
             lookups: Lookups::default(),
             agents: Agents::default(),
@@ -149,6 +152,7 @@ impl Gsi {
     pub fn reboot(&mut self) {
         self.port.forget();
         self.listeners.clear();
+        self.shared_services.clear();
         self.connections = Connections::default();
         self.lookups = Lookups::default();
         self.agents = Agents::default();
@@ -177,7 +181,7 @@ impl Gsi {
 
     /// How many listeners, communication ids, agents and transfers there are.
     pub fn objects(&self) -> usize {
-        self.listeners.len() + self.id_count() + self.agents.objects()
+        self.listeners.len() + self.shared_services.len() + self.id_count() + self.agents.objects()
     }
 
     /// How many timers are pending.

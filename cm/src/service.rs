@@ -60,6 +60,15 @@ impl Gsi {
         self.listeners.remove(&service);
     }
 
+    /// Takes requests for `service` while `is_wanted`, with or without a [listener](Self::listen). This
+    /// is for a port whose addresses belong to several hosts, each of which has its own services.
+    pub fn share_service(&mut self, service: ServiceId, is_wanted: bool) {
+        match is_wanted {
+            true => self.shared_services.insert(service),
+            false => self.shared_services.remove(&service),
+        };
+    }
+
     pub(crate) fn id_count(&self) -> usize {
         self.connections.len() + self.lookups.len()
     }
@@ -85,7 +94,7 @@ impl Gsi {
         service: ServiceId,
         private_data: &[u8],
     ) -> Result<Admitted, Refusal> {
-        if !self.listeners.contains(&service) {
+        if !self.listeners.contains(&service) && !self.shared_services.contains(&service) {
             return Err(Refusal::NoListener);
         }
         let (ip, private_data) = match (service.space(), IpHeader::parse(private_data)) {

@@ -1,8 +1,10 @@
 //! A device with its apps, behind its rules: all that a driver or the simulator runs.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 
 use rockfall_clock::{Instant, earliest};
+use rockfall_cm::GsiEvent;
 use rockfall_fault::{Abilities, Direction, Effect, Faults, Injected};
 use rockfall_wire::Batch;
 
@@ -45,6 +47,8 @@ pub struct Node {
     device: Device,
     faults: Faults,
     apps: Apps,
+    /// The addresses at which the apps take connections, if not all of the device's.
+    app_addresses: Option<Vec<IpAddr>>,
     /// Frames that rules wrote for the peer outside `poll_transmit`.
     injected: VecDeque<Injected>,
     /// Frames for the device that have passed the rules. They wait until no batch is being filled.
@@ -88,6 +92,7 @@ impl NodeBuilder {
             device: Device::new(self.config)?,
             faults: self.faults.unwrap_or_else(|| Faults::new(faults)),
             apps: Apps::default(),
+            app_addresses: None,
             injected: VecDeque::new(),
             inbound: VecDeque::new(),
             spare_buffers: Vec::new(),
@@ -127,6 +132,11 @@ impl Node {
     /// The rules, to change.
     pub fn faults_mut(&mut self) -> &mut Faults {
         &mut self.faults
+    }
+
+    /// Leaves the connection requests for any other address to the node's owner.
+    pub fn confine_apps(&mut self, addresses: Vec<IpAddr>) {
+        self.app_addresses = Some(addresses);
     }
 
     /// Starts an app.
@@ -320,9 +330,20 @@ impl Node {
         }
     }
 
+    fn is_for_apps(&self, address: IpAddr) -> bool {
+        (self.app_addresses.as_ref()).is_none_or(|addresses| addresses.contains(&address))
+    }
+
     fn run_apps(&mut self, now: Instant) {
         while let Some(event) = self.device.poll_event(now) {
-            let interest = self.apps.offer(now, &mut self.device, &event);
+            let interest = match &event {
+                DeviceEvent::Cm(GsiEvent::Request(request))
+                    if !self.is_for_apps(request.path.local) =>
+                {
+                    Interest::NotMine
+                }
+                _ => self.apps.offer(now, &mut self.device, &event),
+            };
             if !matches!(
                 event,
                 DeviceEvent::Verbs(rockfall_transport::Event::Completion(_))

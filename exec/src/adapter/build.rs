@@ -49,6 +49,8 @@ impl Adapter {
         config.addresses.extend(port.addresses());
         let ports = faults.ports();
         let mut adapter = Self::with_nodes(config, port, ports, |it| it.faults(faults))?;
+        let addresses = Nic::all().map(|nic| service_address(nic).into());
+        adapter.core.node.confine_apps(addresses.collect());
         adapter.default_side = Some(Side::A);
         Ok(adapter)
     }

@@ -159,8 +159,7 @@ impl Ucma {
             return Err(RejectReason::CONSUMER);
         }
         let handle = (self.ids.allocate(listener.owner)).or(Err(RejectReason::NO_RESOURCES))?;
-        // The listener already serves this service, so the call cannot fail.
-        let _ = self.ports.serve(core, &listener, incoming.service);
+        self.ports.serve(core, &listener, incoming.service);
         let mut event = UcmaEvent::new(&listener, CONNECT_REQUEST, 0);
         event.response.id = handle;
         core.jobs

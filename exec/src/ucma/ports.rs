@@ -47,13 +47,10 @@ impl Ports {
     }
 
     /// Makes the CM listen for a service, and counts one more id that uses the service.
-    pub(super) fn serve(&mut self, core: &mut Core, id: &Id, service: ServiceId) -> Result {
-        if !self.is_served_anywhere(service) {
-            core.gsi().listen(service)?;
-        }
+    pub(super) fn serve(&mut self, core: &mut Core, id: &Id, service: ServiceId) {
+        core.gsi().share_service(service, true);
         *self.served.entry((id.side, service)).or_default() += 1;
         core.jobs.claim(id.owner, PacketClaim::Service(service));
-        Ok(())
     }
 
     pub(super) fn is_served(&self, side: Side, service: ServiceId) -> bool {
@@ -70,9 +67,7 @@ impl Ports {
             Some(count @ 2..) => *count -= 1,
             _ => _ = self.served.remove(&(id.side, service)),
         }
-        if !self.is_served_anywhere(service) {
-            core.gsi().stop_listening(service);
-        }
+        (core.gsi()).share_service(service, self.is_served_anywhere(service));
     }
 
     fn unused(&mut self, side: Side, space: PortSpace) -> Option<u16> {
@@ -109,7 +104,7 @@ impl UcmaHandler<'_> {
         require(id.state == IdState::Bound)?;
         let (address, service) = id.source.zip(id.service()).ok_or(Errno::EINVAL)?;
         self.ucma.check_free(&id, address, false)?;
-        self.ucma.ports.serve(self.core, &id, service)?;
+        self.ucma.ports.serve(self.core, &id, service);
         let id = self.ucma.ids.of(self.call, command.id)?;
         (id.state, id.options.reuses_address) = (IdState::Listening, false);
         id.backlog = match command.backlog {
