@@ -55,6 +55,35 @@ pub trait Engine: Send + 'static {
     }
 }
 
+/// An engine with a device in it, on which services and clients can run.
+pub trait NodeEngine: Engine {
+    /// The node.
+    fn node(&self) -> &Node;
+
+    /// The node, to start apps on.
+    fn node_mut(&mut self) -> &mut Node;
+}
+
+impl NodeEngine for Node {
+    fn node(&self) -> &Node {
+        self
+    }
+
+    fn node_mut(&mut self) -> &mut Node {
+        self
+    }
+}
+
+impl NodeEngine for Fabric {
+    fn node(&self) -> &Node {
+        &self.node
+    }
+
+    fn node_mut(&mut self) -> &mut Node {
+        &mut self.node
+    }
+}
+
 impl Engine for Node {
     fn faults(&self) -> &Faults {
         self.faults()

@@ -20,7 +20,7 @@ mod sys;
 pub use capture::Capture;
 pub use carrier::{CarrierSpec, Monitor};
 pub use driver::{Driver, DriverHandle, DriverOptions, Standby};
-pub use engine::Engine;
+pub use engine::{Engine, NodeEngine};
 pub use error::HostError;
 pub use event::{DriverEvent, LinkChange, Subscription, TimedEvent};
 pub use link::{BareSocket, Cable, LinkOptions, LinkSpec};

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rockfall_clock::{Instant, earliest};
 use rockfall_device::{DeviceEvent, Node, Observer};
 use rockfall_fault::{DelayedCall, Effect, Faults, PortId, Side};
-use rockfall_host::Engine;
+use rockfall_host::{Engine, NodeEngine};
 use rockfall_wire::Batch;
 
 use self::host_events::EventInForce;
@@ -55,19 +55,19 @@ pub struct Adapter {
     poll_due: Option<Instant>,
 }
 
-impl Adapter {
-    /// The node.
-    pub fn node(&self) -> &Node {
+impl NodeEngine for Adapter {
+    fn node(&self) -> &Node {
         &self.core.node
     }
 
-    /// The node, to start apps on.
-    pub fn node_mut(&mut self) -> &mut Node {
+    fn node_mut(&mut self) -> &mut Node {
         // The caller may add a rule, which must see every call from then on.
         self.uverbs.end_streams(&mut self.core);
         &mut self.core.node
     }
+}
 
+impl Adapter {
     fn close(&mut self, object: PipeObject) {
         match object {
             PipeObject::Context(file) => {

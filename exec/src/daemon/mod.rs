@@ -21,7 +21,7 @@ use std::time::Duration;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rockfall_fault::Owner;
 use rockfall_host::control::{ControlServer, Instance, job_socket};
-use rockfall_host::{Capture, Driver, DriverHandle, HostError, LinkLosses};
+use rockfall_host::{Capture, Driver, DriverHandle, HostError, LinkLosses, NodeEngine};
 
 use self::listener::ClientListener;
 use crate::messages::{self, Hello, HelloReply, JobPaths, VERSION};

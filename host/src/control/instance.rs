@@ -5,13 +5,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rockfall_clock::Instant;
 use rockfall_clock::duration;
-use rockfall_device::{App, AppError, AppId, AppOutcome, Fabric, Node};
+use rockfall_device::{App, AppError, AppId, AppOutcome, Node};
 use rockfall_fault::{FaultError, LinkCommand, Nic, Rule, Side};
 
 use super::protocol::{ControlRefusal, Greeting, PROTOCOL, RefusalKind};
 use super::report::{Added, AppReport, NamedCounts, RuleList, RuleReport, Stats};
 use crate::driver::DriverHandle;
-use crate::engine::Engine;
+use crate::engine::{Engine, NodeEngine};
 use crate::event::DriverEvent;
 
 /// How soon a wait notices that its rule or its client has gone.
@@ -26,28 +26,15 @@ pub struct Instance<E: Engine> {
     apps: Mutex<Vec<ReadApp<E>>>,
 }
 
-impl Instance<Node> {
-    /// Starts an app, and [`track`](Self::track)s it.
+impl<E: NodeEngine> Instance<E> {
+    /// Starts an app, and includes its counts in the statistics under this name.
     pub fn start(&self, name: &str, app: Box<dyn App>) -> Result<(), AppError> {
-        self.handle.call(|node, now| {
-            node.start(now, app)
-                .map(|app| self.track(name.to_owned(), app))
+        self.handle.call(|engine, now| {
+            let (name, app) = (name.to_owned(), engine.node_mut().start(now, app)?);
+            let read = move |engine: &E| app_report(engine.node(), &name, app);
+            self.apps.lock().push(Box::new(read));
+            Ok(())
         })
-    }
-
-    /// Includes an app's counts in the statistics, under this name.
-    pub fn track(&self, name: String, app: AppId) {
-        self.apps
-            .lock()
-            .push(Box::new(move |node| app_report(node, &name, app)));
-    }
-}
-
-impl Instance<Fabric> {
-    /// Includes the counts of an app of the fabric's node in the statistics, under this name.
-    pub fn track(&self, name: String, app: AppId) {
-        let read = move |fabric: &Fabric| app_report(&fabric.node, &name, app);
-        self.apps.lock().push(Box::new(read));
     }
 }
 

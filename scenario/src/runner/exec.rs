@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rockfall_clock::Instant;
-use rockfall_device::{AppId, AppStatus, Node};
 use rockfall_exec::{Adapter, DEVICE_NAME, JobOptions, node_address, service_address};
 use rockfall_fault::{Direction, Faults, Hop, HopEnd, Nic, PortId, Ports, Side, Viewpoint};
 use rockfall_format::{BuiltIns, Claim, EventKind, PeerNeeds, Scenario, StepAction};
@@ -18,22 +17,12 @@ use rockfall_wire::Packet;
 
 use super::Abort;
 use super::host::Participant;
-use super::live::{Live, TestbedEngine};
+use super::live::Live;
 use super::session::RunSession;
 use super::testbed::faults_for;
 
 /// A guest's MTU, so that a scenario sends the same packets in both places.
 const USUAL_MTU: u32 = 1500;
-
-impl TestbedEngine for Adapter {
-    fn own_node(&mut self) -> &mut Node {
-        self.node_mut()
-    }
-
-    fn app_status(&self, id: AppId) -> AppStatus {
-        self.node().status(id)
-    }
-}
 
 impl RunSession<'_> {
     pub(super) fn on_exec(&mut self, shared: &Path) -> Result<(), Abort> {

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use rockfall_fault::{Nic, PortId, Side};
 use rockfall_format::{BuiltIns, LabAddress, Scenario};
-use rockfall_host::{Cable, CarrierSpec, LinkOptions, LinkSpec};
+use rockfall_host::{Cable, CarrierSpec, LinkOptions, LinkSpec, NodeEngine};
 use rockfall_lab::{Guest, GuestOptions, Kernel, Link};
 
 use super::host::Participant;
-use super::live::{Live, TestbedEngine};
+use super::live::Live;
 use super::place::rockfall_addresses;
 use super::prepare::check_release;
 use super::session::RunSession;
@@ -88,7 +88,7 @@ impl RunSession<'_> {
         &mut self,
         scenario: &Scenario,
         addresses: &BuiltIns,
-        mut testbed: Live<impl TestbedEngine>,
+        mut testbed: Live<impl NodeEngine>,
         wanted: Vec<GuestOptions>,
     ) -> Result<(), Abort> {
         let mut participants = Vec::new();

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rockfall_device::{AppId, AppStatus, DeviceConfig, Fabric, IpNet, Node, Switch};
+use rockfall_device::{AppId, DeviceConfig, Fabric, IpNet, Node, Switch};
 use rockfall_fault::{Abilities, HostEventId, HostEventRequest, Side};
 use rockfall_format::{AppSpec, BuiltIns, Scenario};
 use rockfall_host::{
-    Cable, Capture, Driver, DriverEvent, DriverOptions, Engine, Standby, Subscription,
+    Cable, Capture, Driver, DriverEvent, DriverOptions, NodeEngine, Standby, Subscription,
 };
 use rockfall_inspect::capture::Violation;
 
@@ -20,7 +20,7 @@ use crate::vocabulary::build_app;
 /// How often the evidence is brought up to date. Packets have their own, exact times.
 const TICK: Duration = Duration::from_millis(20);
 
-pub(super) struct Live<E: TestbedEngine> {
+pub(super) struct Live<E: NodeEngine> {
     driver: Driver<E>,
     packet_log: PacketLog,
     apps: BTreeMap<String, AppId>,
@@ -28,33 +28,6 @@ pub(super) struct Live<E: TestbedEngine> {
     host_events: Subscription,
     /// Which peers were off when the evidence was last brought up to date.
     was_off: [bool; Side::COUNT],
-}
-
-/// An engine with a device in it, for rockfall's services and clients.
-pub(super) trait TestbedEngine: Engine {
-    fn own_node(&mut self) -> &mut Node;
-
-    fn app_status(&self, id: AppId) -> AppStatus;
-}
-
-impl TestbedEngine for Node {
-    fn own_node(&mut self) -> &mut Node {
-        self
-    }
-
-    fn app_status(&self, id: AppId) -> AppStatus {
-        self.status(id)
-    }
-}
-
-impl TestbedEngine for Fabric {
-    fn own_node(&mut self) -> &mut Node {
-        &mut self.node
-    }
-
-    fn app_status(&self, id: AppId) -> AppStatus {
-        self.node.status(id)
-    }
 }
 
 /// What a live testbed is made from, besides its cables.
@@ -105,7 +78,7 @@ impl Live<Fabric> {
     }
 }
 
-impl<E: TestbedEngine> Live<E> {
+impl<E: NodeEngine> Live<E> {
     pub(super) fn new(
         fixtures: Fixtures,
         hop: FrameHop,
@@ -133,7 +106,7 @@ impl<E: TestbedEngine> Live<E> {
     }
 }
 
-impl<E: TestbedEngine> Testbed for Live<E> {
+impl<E: NodeEngine> Testbed for Live<E> {
     fn now(&self) -> Duration {
         self.driver.now().since_start()
     }
@@ -148,7 +121,7 @@ impl<E: TestbedEngine> Testbed for Live<E> {
             evidence.note_rules(engine.faults());
             evidence.note_links(now.since_start(), engine.faults());
             for (name, &id) in &self.apps {
-                evidence.note_app(name, engine.app_status(id));
+                evidence.note_app(name, engine.node().status(id));
             }
         });
         self.packet_log.move_into(evidence);
@@ -211,7 +184,7 @@ impl<E: TestbedEngine> Testbed for Live<E> {
         let app = build_app(spec, &self.addresses).map_err(Abort::step)?;
         let id = self
             .driver
-            .call(|engine, now| engine.own_node().start(now, app));
+            .call(|engine, now| engine.node_mut().start(now, app));
         self.apps
             .insert(spec.name.clone(), id.map_err(Abort::step)?);
         Ok(())

@@ -8,13 +8,12 @@ use std::thread;
 use std::time::Duration;
 
 use rockfall_apps as apps;
-use rockfall_clock::Instant;
-use rockfall_device::{AppId, DeviceConfig, Fabric, IpNet, Node, Switch};
+use rockfall_device::{ConfigError, DeviceConfig, Fabric, IpNet, Node, Switch};
 use rockfall_fault::{Abilities, Ability, FaultConfig, Faults, HostEventKind, Nic, Ports, Side};
 use rockfall_format::LabAddress;
 use rockfall_host::control::{ControlServer, Instance};
 use rockfall_host::{
-    Cable, CarrierSpec, Driver, DriverOptions, Engine, LinkOptions, LinkSpec, Standby,
+    Cable, CarrierSpec, Driver, DriverOptions, LinkOptions, LinkSpec, NodeEngine, Standby,
 };
 use rockfall_lab::{GuestOptions, Kernel, Link, Peer, event_abilities};
 use tempfile::TempDir;
@@ -25,49 +24,26 @@ const SERVICES: [&str; 2] = ["rping", "accept"];
 /// How long the guest may take to perform or undo a host event.
 const EVENT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// A node on the guest's only link, or a fabric on its several links.
-pub(super) trait ShellEngine: Engine + Sized {
-    fn build(config: DeviceConfig, abilities: Abilities) -> Result<Self, Failure>;
-    fn node(&mut self) -> &mut Node;
-    fn track(instance: &Instance<Self>, name: String, app: AppId);
+/// Builds [`node`] or [`fabric`].
+pub(super) type BuildEngine<E> = fn(DeviceConfig, Abilities) -> Result<E, ConfigError>;
+
+/// The engine for a guest with one link.
+pub(super) fn node(config: DeviceConfig, abilities: Abilities) -> Result<Node, ConfigError> {
+    Node::builder(config).abilities(abilities).build()
 }
 
-impl ShellEngine for Node {
-    fn build(config: DeviceConfig, abilities: Abilities) -> Result<Self, Failure> {
-        let node = Node::builder(config).abilities(abilities);
-        node.build().map_err(Failure::cannot_run)
-    }
-
-    fn node(&mut self) -> &mut Node {
-        self
-    }
-
-    fn track(instance: &Instance<Self>, name: String, app: AppId) {
-        instance.track(name, app);
-    }
+/// The engine for a guest with several links.
+pub(super) fn fabric(config: DeviceConfig, abilities: Abilities) -> Result<Fabric, ConfigError> {
+    let faults = Faults::new(FaultConfig {
+        seed: config.seed,
+        abilities,
+        ..FaultConfig::default()
+    });
+    let node = Node::builder(config).build()?;
+    Ok(Fabric::new(Switch::new(faults), node))
 }
 
-impl ShellEngine for Fabric {
-    fn build(config: DeviceConfig, abilities: Abilities) -> Result<Self, Failure> {
-        let faults = Faults::new(FaultConfig {
-            seed: config.seed,
-            abilities,
-            ..FaultConfig::default()
-        });
-        let node = Node::build(config, Abilities::default())?;
-        Ok(Self::new(Switch::new(faults), node))
-    }
-
-    fn node(&mut self) -> &mut Node {
-        &mut self.node
-    }
-
-    fn track(instance: &Instance<Self>, name: String, app: AppId) {
-        instance.track(name, app);
-    }
-}
-
-pub(super) struct ShellDevice<E: ShellEngine> {
+pub(super) struct ShellDevice<E: NodeEngine> {
     driver: Driver<E>,
     server: ControlServer,
     addresses: Vec<IpNet>,
@@ -111,23 +87,23 @@ impl Sockets {
     }
 }
 
-impl<E: ShellEngine> ShellDevice<E> {
-    pub(super) fn start(nics: usize, bond: bool) -> Result<Self, Failure> {
+impl<E: NodeEngine> ShellDevice<E> {
+    pub(super) fn start(build: BuildEngine<E>, nics: usize, bond: bool) -> Result<Self, Failure> {
         let sockets = Sockets::new(nics)?;
         let cables = sockets.open()?;
         let addresses = addresses(if bond { 1 } else { nics });
         let mut config = DeviceConfig::new(addresses[0]);
         config.addresses = addresses.clone();
         cables[0].configure(&mut config);
-        let mut engine = E::build(config, abilities(&cables, bond))?;
-        let apps = SERVICES.map(|name| start_service(engine.node(), name));
-        let driver =
-            Standby::engine(engine, cables).and_then(|it| it.start(DriverOptions::default()));
-        let driver = driver.map_err(Failure::cannot_run)?;
-        let instance = Arc::new(Instance::new("lab shell", driver.handle()));
-        for (name, app) in SERVICES.into_iter().zip(apps) {
-            E::track(&instance, name.into(), app?);
+        let engine = build(config, abilities(&cables, bond)).map_err(Failure::cannot_run)?;
+        let standby = Standby::engine(engine, cables).map_err(Failure::cannot_run)?;
+        let instance = Arc::new(Instance::new("lab shell", standby.handle()));
+        for name in SERVICES {
+            let service = apps::service(name, None, &[]).map_err(Failure::cannot_run)?;
+            instance.start(name, service).map_err(Failure::cannot_run)?;
         }
+        let driver = standby.start(DriverOptions::default());
+        let driver = driver.map_err(Failure::cannot_run)?;
         let server = ControlServer::bind(None).and_then(|server| server.serve(instance));
         Ok(Self {
             driver,
@@ -178,7 +154,7 @@ impl<E: ShellEngine> ShellDevice<E> {
     }
 }
 
-impl<E: ShellEngine> fmt::Display for ShellDevice<E> {
+impl<E: NodeEngine> fmt::Display for ShellDevice<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let pair = |nets: &[IpNet]| format!("{} and {}", nets[0].addr(), nets[1].addr());
         let addresses = Vec::from_iter(self.addresses.chunks_exact(2).map(pair)).join(", ");
@@ -194,15 +170,11 @@ fn abilities(cables: &[Cable], bond: bool) -> Abilities {
     const WHY_NO_RESTART: &str =
         "`lab shell` ends with its guest; use a scenario and `rockfall run`";
     let link_abilities = Cable::fabric_abilities(cables, Ports::of_hosts([cables.len()]));
-    event_abilities(link_abilities, Side::A, bond)
-        .refuse(
-            Ability::Raise(HostEventKind::Crash, Side::A),
-            WHY_NO_RESTART,
-        )
-        .refuse(
-            Ability::Raise(HostEventKind::Reboot, Side::A),
-            WHY_NO_RESTART,
-        )
+    let all = event_abilities(link_abilities, Side::A, bond);
+    let restarts = [HostEventKind::Crash, HostEventKind::Reboot];
+    restarts.into_iter().fold(all, |all, kind| {
+        all.refuse(Ability::Raise(kind, Side::A), WHY_NO_RESTART)
+    })
 }
 
 /// An IPv4 and an IPv6 address in each subnet.
@@ -211,10 +183,4 @@ fn addresses(subnets: usize) -> Vec<IpNet> {
     nics.flat_map(|nic| LabAddress::of_rockfall(nic).with_prefixes())
         .map(|(address, length)| IpNet::new_assert(address, length))
         .collect()
-}
-
-fn start_service(node: &mut Node, name: &str) -> Result<AppId, Failure> {
-    let service = apps::service(name, None, &[]).map_err(Failure::cannot_run)?;
-    node.start(Instant::ZERO, service)
-        .map_err(Failure::cannot_run)
 }

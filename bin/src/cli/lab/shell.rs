@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use std::{env, thread};
 
-use rockfall_device::{Fabric, Node};
 use rockfall_fault::Nic;
+use rockfall_host::NodeEngine;
 use rockfall_inspect::kernel_log::FindingKind;
 use rockfall_lab::{Command, Console, Exit, Guest, LabError, Peer, Process, Signal};
 
-use super::device::{ShellDevice, ShellEngine};
+use super::device::{self, BuildEngine, ShellDevice};
 use super::terminal::RawTerminal;
 use super::{Failure, LabArgs, Status, note};
 use crate::cli::signals::Interrupts;
@@ -48,12 +48,12 @@ impl ShellArguments {
             1 if self.bond => Err(Failure::bad_input(
                 "a bond needs two NICs or more; leave --nics out, or give 2 to 4",
             )),
-            1 => self.run_with::<Node>(1),
-            nics => self.run_with::<Fabric>(nics),
+            1 => self.run_with(device::node, 1),
+            nics => self.run_with(device::fabric, nics),
         }
     }
 
-    fn run_with<E: ShellEngine>(self, nics: usize) -> Result<Status, Failure> {
+    fn run_with(self, build: BuildEngine<impl NodeEngine>, nics: usize) -> Result<Status, Failure> {
         let [spec] = &self.lab.kernel_specs()[..] else {
             return Err(Failure::bad_input(
                 "a shell has one guest; give --kernel once",
@@ -61,7 +61,7 @@ impl ShellArguments {
         };
         let kernel = self.lab.obtain(spec, &mut note)?;
         let quit = Interrupts::flag()?;
-        let device = ShellDevice::<E>::start(nics, self.bond)?;
+        let device = ShellDevice::start(build, nics, self.bond)?;
         let mut options = device.guest(kernel);
         self.lab.apply(&mut options);
         options.shared = self.share.clone();
