@@ -27,7 +27,7 @@ pub use event::DeviceEvent;
 pub use fabric::Fabric;
 pub use ipnet::IpNet;
 pub use node::{Node, NodeBuilder, NodeEvent};
-pub use observer::{FrameFate, ObservedFrame, Observer};
+pub use observer::{ObservedFrame, Observer};
 pub use proxy::Proxy;
 pub use rockfall_cm as cm;
 pub use rockfall_transport as verbs;

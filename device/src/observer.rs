@@ -1,50 +1,7 @@
 //! Lets a node's driver see every frame, without the device doing any I/O.
 
 use rockfall_clock::Instant;
-use rockfall_fault::{Faults, FrameVerdict, Hop, Injected, RuleName, Touch};
-
-/// What the fault layer did with a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FrameFate<'a> {
-    /// No rule touched it.
-    Passed,
-    /// The rule changed the frame. The observer sees the changed frame.
-    Altered(&'a RuleName),
-    /// The rule dropped, held or answered it.
-    Taken(&'a RuleName),
-    /// The rule wrote the frame, or released it after holding it.
-    Injected(&'a RuleName),
-}
-
-impl<'a> From<&'a FrameVerdict> for FrameFate<'a> {
-    fn from(verdict: &'a FrameVerdict) -> Self {
-        match verdict {
-            FrameVerdict::Pass => Self::Passed,
-            FrameVerdict::Altered(rule) => Self::Altered(rule),
-            FrameVerdict::Taken(rule) => Self::Taken(rule),
-        }
-    }
-}
-
-impl<'a> FrameFate<'a> {
-    /// What was done, for a capture to record.
-    pub fn touch(self) -> Option<Touch> {
-        match self {
-            Self::Passed => None,
-            Self::Altered(_) => Some(Touch::Altered),
-            Self::Taken(_) => Some(Touch::Taken),
-            Self::Injected(_) => Some(Touch::Injected),
-        }
-    }
-
-    /// The rule that touched the frame.
-    pub fn rule(self) -> Option<&'a RuleName> {
-        match self {
-            Self::Passed => None,
-            Self::Altered(rule) | Self::Taken(rule) | Self::Injected(rule) => Some(rule),
-        }
-    }
-}
+use rockfall_fault::{Faults, Hop, Injected, Touch};
 
 /// A frame, and what the rules did with it.
 #[derive(Clone, Copy, Debug)]
@@ -55,8 +12,8 @@ pub struct ObservedFrame<'a> {
     pub hop: Hop,
     /// The frame's bytes.
     pub frame: &'a [u8],
-    /// What the rules did with the frame.
-    pub fate: FrameFate<'a>,
+    /// The rule that touched the frame, if one did, and what it did.
+    pub rule: Option<(&'a str, Touch)>,
 }
 
 /// Receives every frame, in order. A capture and a scenario's checks are observers.
@@ -75,12 +32,11 @@ pub(crate) fn apply_rules(
     observer: &mut impl Observer,
 ) -> bool {
     let verdict = faults.handle_frame(time, hop, frame);
-    let fate = FrameFate::from(&verdict);
     observer.see(&ObservedFrame {
         time,
         hop,
         frame,
-        fate,
+        rule: verdict.rule(),
     });
     !verdict.is_taken()
 }
@@ -97,7 +53,7 @@ pub(crate) fn poll_injected(
         time,
         hop: injected.hop,
         frame: &injected.frame,
-        fate: FrameFate::Injected(&injected.rule),
+        rule: Some((&injected.rule, Touch::Injected)),
     });
     Some(injected)
 }

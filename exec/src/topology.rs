@@ -5,8 +5,8 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
-use rockfall_device::{FrameFate, IpNet, ObservedFrame, Observer};
-use rockfall_fault::{Nic, PortId, Ports};
+use rockfall_device::{IpNet, ObservedFrame, Observer};
+use rockfall_fault::{Nic, PortId, Ports, Touch};
 use rockfall_wire::Packet;
 use rustc_hash::FxHashMap;
 
@@ -78,11 +78,11 @@ impl Observer for Topology {
             return;
         };
         if let Some(sender) = self.port_of(packet.envelope.source) {
-            let is_new = !matches!(observed.fate, FrameFate::Injected(_));
+            let is_new = !matches!(observed.rule, Some((_, Touch::Injected)));
             self.counts[sender.index()].sent_pkts += u64::from(is_new);
         }
         if let Some(receiver) = self.port_of(packet.envelope.destination) {
-            let arrives = !matches!(observed.fate, FrameFate::Taken(_));
+            let arrives = !matches!(observed.rule, Some((_, Touch::Taken)));
             self.counts[receiver.index()].rcvd_pkts += u64::from(arrives);
         }
     }

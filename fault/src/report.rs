@@ -4,10 +4,12 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::{Ability, Hop, HostEvent, PortId, Rule};
+use serde::{Deserialize, Serialize};
+
+use crate::{Ability, Hop, HostEvent, PortId, Rule, Touch};
 
 /// The name of a rule in force. It is cheap to clone.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RuleName(Arc<str>);
 
 impl RuleName {
@@ -21,11 +23,6 @@ impl RuleName {
             || self.clone(),
             |earlier| Self::new(&format!("{earlier}, {self}")),
         )
-    }
-
-    /// The name as text.
-    pub fn as_str(&self) -> &str {
-        &self.0
     }
 }
 
@@ -56,11 +53,13 @@ pub enum FrameVerdict {
 }
 
 impl FrameVerdict {
-    /// The rule that touched the frame: its comment in a capture.
-    pub fn rule(&self) -> Option<&str> {
+    /// The rule that touched the frame, and what it did.
+    #[inline]
+    pub fn rule(&self) -> Option<(&str, Touch)> {
         match self {
             Self::Pass => None,
-            Self::Altered(rule) | Self::Taken(rule) => Some(rule),
+            Self::Altered(rule) => Some((rule, Touch::Altered)),
+            Self::Taken(rule) => Some((rule, Touch::Taken)),
         }
     }
 
@@ -101,7 +100,8 @@ pub enum Effect {
 }
 
 /// An event of the rules, for logs and subscribers.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
 pub enum FaultEvent {
     /// A rule fired.
     Fired {
@@ -119,13 +119,36 @@ pub enum FaultEvent {
     Host {
         /// The rule that raised it.
         rule: RuleName,
-        /// The event.
-        event: HostEvent,
+        /// The event and its host.
+        #[serde(flatten)]
+        what: HostEvent,
         /// Whether this is about undoing it.
         undo: bool,
         /// Why it failed, if it did.
         failure: Option<String>,
     },
+}
+
+impl fmt::Display for FaultEvent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fired { rule, hits } => write!(f, "rule {rule} fired (hit {hits})"),
+            Self::Overflow { rule } => {
+                write!(f, "rule {rule} is losing frames to the memory limit")
+            }
+            Self::Host {
+                what,
+                undo,
+                failure,
+                ..
+            } => match (undo, failure) {
+                (false, None) => write!(f, "{what} has happened"),
+                (true, None) => write!(f, "{what} is undone"),
+                (false, Some(why)) => write!(f, "{what} failed: {why}"),
+                (true, Some(why)) => write!(f, "{what} could not be undone: {why}"),
+            },
+        }
+    }
 }
 
 /// A rule in force, with its counts.
@@ -149,7 +172,7 @@ pub struct RuleStatus<'a> {
 }
 
 /// The faults that are active on one link.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkState {
     /// The carrier is away.
     pub down: bool,

@@ -127,7 +127,7 @@ impl Engine for Node {
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
         Some(match self.poll_event()? {
-            NodeEvent::Fault(event) => event.into(),
+            NodeEvent::Fault(event) => DriverEvent::Fault(event),
             NodeEvent::Device(event) => DriverEvent::Device {
                 message: event.to_string(),
             },
@@ -177,7 +177,7 @@ impl Engine for Proxy {
     }
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
-        self.faults.poll_event().map(DriverEvent::from)
+        self.faults.poll_event().map(DriverEvent::Fault)
     }
 }
 
@@ -222,7 +222,7 @@ impl Engine for Fabric {
     }
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
-        let fault_event = self.switch.faults.poll_event().map(DriverEvent::from);
+        let fault_event = self.switch.faults.poll_event().map(DriverEvent::Fault);
         fault_event.or_else(|| Engine::poll_event(&mut self.node))
     }
 }

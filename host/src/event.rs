@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use rockfall_clock::Instant;
-use rockfall_fault::{FaultEvent, HostEvent, Nic, PortId};
+use rockfall_fault::{FaultEvent, Nic, PortId, keywords};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{HostError, Result};
@@ -20,18 +20,6 @@ const QUEUED_EVENTS: usize = 4096;
 #[serde(tag = "event", rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum DriverEvent {
-    /// A rule fired.
-    Fired {
-        /// The rule's name.
-        rule: String,
-        /// How often it has fired, this time included.
-        hits: u64,
-    },
-    /// For the first time, a rule dropped a frame because the rules' memory limit was reached.
-    Overflow {
-        /// The rule's name.
-        rule: String,
-    },
     /// A change to a link has come into force.
     Link {
         /// The letter of the link's host, such as `a`.
@@ -41,18 +29,6 @@ pub enum DriverEvent {
         nic: Nic,
         /// What changed.
         change: LinkChange,
-    },
-    /// An event on a host, such as a reboot, was carried out or undone, or the attempt failed.
-    Host {
-        /// The rule that raised it.
-        rule: String,
-        /// The event and its host.
-        #[serde(flatten)]
-        what: HostEvent,
-        /// Whether the event was being undone.
-        undo: bool,
-        /// Why it failed, if it did.
-        failure: Option<String>,
     },
     /// A connection or a QP of the device changed.
     Device {
@@ -66,76 +42,42 @@ pub enum DriverEvent {
         /// How many events it missed here.
         count: u64,
     },
+    /// An event of the rules, which brings its own tag.
+    #[serde(untagged)]
+    Fault(FaultEvent),
 }
 
-/// A change to a link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum LinkChange {
-    /// The carrier was taken away.
-    Down,
-    /// The carrier is back.
-    Up,
-    /// Frames are no longer taken.
-    Stalled,
-    /// Frames are taken again.
-    Resumed,
-    /// A QEMU connected.
-    Connected,
-    /// The QEMU disconnected.
-    Disconnected,
-}
-
-impl From<FaultEvent> for DriverEvent {
-    fn from(event: FaultEvent) -> Self {
-        match event {
-            FaultEvent::Fired { rule, hits } => Self::Fired {
-                rule: rule.to_string(),
-                hits,
-            },
-            FaultEvent::Overflow { rule } => Self::Overflow {
-                rule: rule.to_string(),
-            },
-            FaultEvent::Host {
-                rule,
-                event,
-                undo,
-                failure,
-            } => Self::Host {
-                rule: rule.to_string(),
-                what: event,
-                undo,
-                failure,
-            },
-        }
+keywords! {
+    /// A change to a link.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+    #[serde(rename_all = "kebab-case")]
+    #[non_exhaustive]
+    pub enum LinkChange {
+        /// The carrier was taken away.
+        Down = "down",
+        /// The carrier is back.
+        Up = "up",
+        /// Frames are no longer taken.
+        Stalled = "stalled",
+        /// Frames are taken again.
+        Resumed = "resumed",
+        /// A QEMU connected.
+        Connected = "connected",
+        /// The QEMU disconnected.
+        Disconnected = "disconnected",
     }
 }
 
 impl fmt::Display for DriverEvent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Fired { rule, hits } => write!(f, "rule {rule} fired (hit {hits})"),
-            Self::Overflow { rule } => {
-                write!(f, "rule {rule} is losing frames to the memory limit")
-            }
             Self::Link {
                 side,
                 nic: Nic::FIRST,
                 change,
             } => write!(f, "link {side} {change}"),
             Self::Link { side, nic, change } => write!(f, "link {side}, NIC {nic} {change}"),
-            Self::Host {
-                what,
-                undo,
-                failure,
-                ..
-            } => match (undo, failure) {
-                (false, None) => write!(f, "{what} has happened"),
-                (true, None) => write!(f, "{what} is undone"),
-                (false, Some(why)) => write!(f, "{what} failed: {why}"),
-                (true, Some(why)) => write!(f, "{what} could not be undone: {why}"),
-            },
+            Self::Fault(event) => event.fmt(f),
             Self::Device { message } => f.write_str(message),
             Self::AppEnded => f.write_str("a service or client has ended"),
             Self::Lost { count } => write!(
@@ -143,19 +85,6 @@ impl fmt::Display for DriverEvent {
                 "{count} events were lost: they came faster than they were read"
             ),
         }
-    }
-}
-
-impl fmt::Display for LinkChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Down => "down",
-            Self::Up => "up",
-            Self::Stalled => "stalled",
-            Self::Resumed => "resumed",
-            Self::Connected => "connected",
-            Self::Disconnected => "disconnected",
-        })
     }
 }
 
@@ -276,14 +205,8 @@ mod tests {
     fn a_listener_that_falls_behind_is_told_how_much_it_missed() {
         let mut subscribers = Subscribers::default();
         let subscription = subscribers.subscribe(Box::new(|_| true));
-        for hits in 0..QUEUED_EVENTS as u64 + 7 {
-            subscribers.publish(
-                Instant::ZERO,
-                &DriverEvent::Fired {
-                    rule: "r".into(),
-                    hits,
-                },
-            );
+        for _ in 0..QUEUED_EVENTS + 7 {
+            subscribers.publish(Instant::ZERO, &DriverEvent::AppEnded);
         }
         let next = || subscription.next(Duration::ZERO).unwrap();
         assert!(subscribers.report_losses(Instant::ZERO));

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use rockfall_device::{DeviceConfig, IpNet, Profile};
+use rockfall_fault::keywords;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{HostError, Result};
@@ -25,26 +26,15 @@ pub struct PortSpec {
     pub max_handshakes: Option<usize>,
 }
 
-/// A [`Profile`] that the user can name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub enum ProfileName {
-    /// Linux's Soft-RoCE.
-    #[default]
-    Rxe,
-    /// Mellanox hardware.
-    Mlx5,
-}
-
-impl ProfileName {
-    /// Every profile.
-    pub const ALL: [Self; 2] = [Self::Rxe, Self::Mlx5];
-
-    /// The name that the user writes.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Rxe => "rxe",
-            Self::Mlx5 => "mlx5",
-        }
+keywords! {
+    /// A [`Profile`] that the user can name.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+    pub enum ProfileName {
+        /// Linux's Soft-RoCE.
+        #[default]
+        Rxe = "rxe",
+        /// Mellanox hardware.
+        Mlx5 = "mlx5",
     }
 }
 

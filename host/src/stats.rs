@@ -1,6 +1,6 @@
 //! The links' counters. They do not include frames that a rule dropped.
 
-use rockfall_fault::Nic;
+use rockfall_fault::{LinkState, Nic};
 use serde::{Deserialize, Serialize};
 
 /// Frames that a link lost, by reason.
@@ -46,12 +46,9 @@ pub struct LinkStatus {
     pub link: String,
     /// False while a `qemu:` link has no guest.
     pub connected: bool,
-    /// The carrier is down.
-    pub down: bool,
-    /// No frames are being taken.
-    pub stalled: bool,
-    /// Pause frames are being sent.
-    pub paused: bool,
+    /// The faults that are active on the link.
+    #[serde(flatten)]
+    pub state: LinkState,
     /// The link's counters.
     #[serde(flatten)]
     pub traffic: LinkTraffic,

@@ -38,7 +38,7 @@ impl JobDevice {
             return Err(format!("{} is too narrow for a path MTU of 4096", self.link).into());
         }
 
-        let standby = Standby::device(node, cable)?;
+        let standby = Standby::engine(node, [cable])?;
         let endings = (standby.handle()).subscribe(|event| *event == DriverEvent::AppEnded);
         let id = standby.handle().call(|node, now| {
             for rule in &self.rules {

@@ -4,7 +4,8 @@ use std::net::SocketAddr;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use rockfall_device::{FrameFate, ObservedFrame, Observer};
+use rockfall_device::{ObservedFrame, Observer};
+use rockfall_fault::Touch;
 use rockfall_host::DriverOptions;
 
 use super::device::JobDevice;
@@ -23,12 +24,12 @@ struct Stopwatch {
 
 impl Observer for Stopwatch {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
-        match observed.fate {
-            FrameFate::Taken(_) => self.taken_at = Some(Instant::now()),
-            FrameFate::Injected(_) => {
+        match observed.rule {
+            Some((_, Touch::Taken)) => self.taken_at = Some(Instant::now()),
+            Some((_, Touch::Injected)) => {
                 _ = (self.taken_at.take()).map(|at| self.hold_time_sender.send(at.elapsed()))
             }
-            FrameFate::Passed | FrameFate::Altered(_) => {}
+            None | Some((_, Touch::Altered)) => {}
         }
     }
 }

@@ -42,7 +42,7 @@ impl DeviceSpec {
             let texts = Vec::from_iter(port.addresses.iter().map(ToString::to_string));
             Some(texts.join(" --ip "))
         };
-        let profile = |port: &PortSpec| port.profile.map(ProfileName::as_str);
+        let profile = |port: &PortSpec| port.profile.map(ProfileName::name);
         let other_carrier = ![&CarrierSpec::default(), &self.carrier].contains(&&wanted.carrier);
         differ("--link", self.link.as_ref(), wanted.link.as_ref())
             .or(differ("--ip", addresses(has), addresses(wants)))

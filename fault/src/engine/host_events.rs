@@ -220,7 +220,7 @@ impl Faults {
         }
         outputs.report(FaultEvent::Host {
             rule: raised.name.clone(),
-            event: raised.raise.event,
+            what: raised.raise.event,
             undo,
             failure: result.err(),
         });

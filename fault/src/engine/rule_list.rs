@@ -143,7 +143,7 @@ impl Faults {
 
     fn find(&self, name: &str) -> Result<usize, FaultError> {
         self.position(name).ok_or_else(|| {
-            let names: Vec<_> = self.rules.iter().map(|rule| rule.name.as_str()).collect();
+            let names: Vec<_> = self.rules.iter().map(|rule| &*rule.name).collect();
             let remedy = match nearest(name, names.iter().copied()) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None if names.is_empty() => "no rule is in force".to_owned(),

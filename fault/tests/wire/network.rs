@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rockfall_fault::{Direction, FrameVerdict};
+use rockfall_fault::{Direction, Touch};
 use rockfall_wire::{Ecn, icrc};
 
 use crate::bench::{EngineBench, ms};
@@ -17,7 +17,7 @@ fn drop_discards_matching_frames_and_reports_the_rules_name() {
     let mut bench = EngineBench::connected(&["drop rc.ack name=deaf"]);
     assert!(bench.passes(CONN.send(1)));
     let verdict = bench.verdict(&mut CONN.ack(1));
-    assert!(matches!(verdict, FrameVerdict::Taken(rule) if &*rule == "deaf"));
+    assert_eq!(verdict.rule(), Some(("deaf", Touch::Taken)));
     assert_eq!(bench.wait(ms(1000)), []);
     assert_eq!(bench.faults.counters().dropped, 1);
 }
@@ -138,7 +138,10 @@ fn ecn_marks_congestion_and_keeps_the_packet_valid() {
 fn edits_accumulate_and_a_later_one_does_not_repair_the_icrc() {
     let mut bench =
         EngineBench::connected(&["corrupt name=a", "ecn name=b", "delay by=1ms name=c"]);
-    assert_eq!(bench.verdict(&mut CONN.send(1)).rule(), Some("a, b, c"));
+    assert_eq!(
+        bench.verdict(&mut CONN.send(1)).rule(),
+        Some(("a, b, c", Touch::Taken))
+    );
     let (_, late) = bench.wait(ms(1)).remove(0);
     assert_eq!(late.packet().envelope.ecn(), Ecn::Ce);
     assert!(!icrc::is_good(&late.1));

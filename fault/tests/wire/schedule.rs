@@ -129,7 +129,10 @@ fn adding_a_rule_changes_no_other_rules_choices() {
             let _ = bench.verdict(&mut CONN.ack(n));
             let verdict = bench.verdict(&mut CONN.send(n));
             let matches = bench.faults.rule("it").unwrap().matches;
-            if verdict.rule().is_some_and(|names| names.ends_with("it")) {
+            if verdict
+                .rule()
+                .is_some_and(|(names, _)| names.ends_with("it"))
+            {
                 chosen.push(matches);
             }
             if matches == 2000 {

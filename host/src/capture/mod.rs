@@ -21,7 +21,7 @@ use pcap_file::pcapng::blocks::interface_description::{
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use pcap_file::{DataLink, Endianness};
 use rockfall_device::{ObservedFrame, Observer};
-use rockfall_fault::{Direction, Touch};
+use rockfall_fault::Direction;
 
 use self::spool::Spool;
 use crate::error::{HostError, Result};
@@ -120,16 +120,13 @@ impl Capture {
 
 impl Observer for Capture {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
-        let (frame, fate) = (observed.frame, observed.fate);
+        let frame = observed.frame;
         let flags = if observed.hop.direction == Direction::In {
             INBOUND
         } else {
             OUTBOUND
         };
-        let comments = [
-            fate.rule().map(|name| &**name),
-            fate.touch().map(Touch::word),
-        ];
+        let comments = observed.rule.map(|(name, touch)| [name, touch.word()]);
         let comment =
             |text| EnhancedPacketOption::Common(CommonOption::Comment(Cow::Borrowed(text)));
         let mut options = vec![EnhancedPacketOption::Flags(flags)];

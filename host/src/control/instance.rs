@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rockfall_clock::Instant;
 use rockfall_clock::duration;
 use rockfall_device::{App, AppError, AppId, AppOutcome, Node};
-use rockfall_fault::{FaultError, LinkCommand, Nic, Rule, Side};
+use rockfall_fault::{FaultError, FaultEvent, LinkCommand, Nic, Rule, Side};
 
 use super::protocol::{ControlRefusal, Greeting, PROTOCOL, RefusalKind};
 use super::report::{Added, AppReport, NamedCounts, RuleList, RuleReport, Stats};
@@ -139,11 +139,13 @@ impl<E: Engine> Instance<E> {
     ) -> Result<RuleList, ControlRefusal> {
         let deadline = self.handle.now() + timeout;
         // Waking for this one event, rather than after every turn, costs the data path nothing.
-        let awaited = DriverEvent::Fired {
-            rule: name.to_owned(),
-            hits: goal,
-        };
-        let alarm = self.handle.subscribe(move |event| *event == awaited);
+        let awaited = name.to_owned();
+        let alarm = self.handle.subscribe(move |event| match event {
+            DriverEvent::Fault(FaultEvent::Fired { rule, hits }) => {
+                *hits == goal && **rule == awaited
+            }
+            _ => false,
+        });
         loop {
             let running = self.handle.check();
             let rule = self
@@ -182,14 +184,9 @@ impl<E: Engine> Instance<E> {
     ) -> Result<T, ControlRefusal> {
         self.handle.check()?;
         let unfinished = |engine: &E| Vec::from_iter(engine.faults().unfinished_host_events());
-        let failures = (self.handle).subscribe(|event| {
-            matches!(
-                event,
-                DriverEvent::Host {
-                    failure: Some(_),
-                    ..
-                }
-            )
+        let failures = self.handle.subscribe(|event| match event {
+            DriverEvent::Fault(FaultEvent::Host { failure, .. }) => failure.is_some(),
+            _ => false,
         });
         let (result, begun) = self.handle.call(|engine, now| {
             let before = unfinished(engine);

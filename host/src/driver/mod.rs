@@ -13,8 +13,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use rockfall_device::{Node, Observer, Proxy};
-use rockfall_fault::Faults;
+use rockfall_device::{Node, Observer};
 
 pub use handle::DriverHandle;
 use shared::SharedDriver;
@@ -37,20 +36,6 @@ pub struct DriverOptions {
 
 /// A driver whose thread has not started, so that the caller can subscribe before any frame moves.
 pub struct Standby<E: Engine>(Arc<SharedDriver<E>>);
-
-impl Standby<Node> {
-    /// Prepares a device's driver, with the arguments of [`Driver::start`].
-    pub fn device(node: Node, cable: Cable) -> Result<Self> {
-        Self::engine(node, Some(cable))
-    }
-}
-
-impl Standby<Proxy> {
-    /// Prepares a proxy's driver, with the arguments of [`Driver::proxy`].
-    pub fn proxy(faults: Faults, cables: [Cable; 2]) -> Result<Self> {
-        SharedDriver::new(Proxy { faults }, cables.into()).map(Self)
-    }
-}
 
 impl<E: Engine> Standby<E> {
     /// Prepares a driver for any engine. `cables` has one link for each port, or is empty.
@@ -87,14 +72,7 @@ pub struct Driver<E: Engine = Node> {
 impl Driver<Node> {
     /// Runs a device on a link. Its rules should have the [`Cable::abilities`].
     pub fn start(node: Node, cable: Cable, options: DriverOptions) -> Result<Self> {
-        Standby::device(node, cable)?.start(options)
-    }
-}
-
-impl Driver<Proxy> {
-    /// Forwards between two links. The rules should have the [`Cable::proxy_abilities`].
-    pub fn proxy(faults: Faults, cables: [Cable; 2], options: DriverOptions) -> Result<Self> {
-        Standby::proxy(faults, cables)?.start(options)
+        Standby::engine(node, [cable])?.start(options)
     }
 }
 

@@ -119,18 +119,13 @@ impl<E: Engine> DriverState<E> {
     }
 
     pub(super) fn links(&self, cables: &[Cable]) -> Vec<LinkStatus> {
-        let status = |(cable, port): (&Cable, PortId)| {
-            let state = self.engine.faults().link_state(port);
-            LinkStatus {
-                side: port.side().to_string(),
-                nic: port.nic(),
-                link: cable.spec().to_string(),
-                connected: cable.is_connected(),
-                down: state.down,
-                stalled: state.stalled,
-                paused: state.paused,
-                traffic: cable.traffic(),
-            }
+        let status = |(cable, port): (&Cable, PortId)| LinkStatus {
+            side: port.side().to_string(),
+            nic: port.nic(),
+            link: cable.spec().to_string(),
+            connected: cable.is_connected(),
+            state: self.engine.faults().link_state(port),
+            traffic: cable.traffic(),
         };
         self.last_links.clone().unwrap_or_else(|| {
             cables

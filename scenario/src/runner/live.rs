@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rockfall_device::{AppId, DeviceConfig, Fabric, IpNet, Node, Switch};
-use rockfall_fault::{Abilities, HostEventId, HostEventRequest, Side};
+use rockfall_fault::{Abilities, FaultEvent, HostEventId, HostEventRequest, Side};
 use rockfall_format::{AppSpec, BuiltIns, Scenario};
 use rockfall_host::{
     Cable, Capture, Driver, DriverEvent, DriverOptions, NodeEngine, Standby, Subscription,
@@ -58,7 +58,7 @@ impl Live<Node> {
             .node(fixtures.device(addresses))
             .faults(faults)
             .build();
-        let engine = Standby::device(node.map_err(Abort::step)?, cable);
+        let engine = Standby::engine(node.map_err(Abort::step)?, [cable]);
         Self::new(fixtures, |it| it.hop, engine)
     }
 }
@@ -91,7 +91,8 @@ impl<E: NodeEngine> Live<E> {
         };
         let engine = engine.map_err(Abort::step)?;
         Ok(Self {
-            host_events: (engine.handle()).subscribe(|it| matches!(it, DriverEvent::Host { .. })),
+            host_events: (engine.handle())
+                .subscribe(|it| matches!(it, DriverEvent::Fault(FaultEvent::Host { .. }))),
             driver: engine.start(options).map_err(Abort::step)?,
             packet_log,
             was_off: Default::default(),
@@ -126,12 +127,12 @@ impl<E: NodeEngine> Testbed for Live<E> {
         });
         self.packet_log.move_into(evidence);
         while let Ok(Some(ended)) = self.host_events.next(Duration::ZERO) {
-            if let DriverEvent::Host {
+            if let DriverEvent::Fault(FaultEvent::Host {
                 what,
                 undo,
                 failure,
                 ..
-            } = ended.event
+            }) = ended.event
             {
                 evidence.end_host_event(what, undo, failure)?;
             }

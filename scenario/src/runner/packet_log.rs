@@ -8,8 +8,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rockfall_device::{FrameFate, ObservedFrame, Observer};
-use rockfall_fault::{Direction, FlowTracker, Hop, TrackedFrame};
+use rockfall_device::{ObservedFrame, Observer};
+use rockfall_fault::{Direction, FlowTracker, Hop, Touch, TrackedFrame};
 use rockfall_format::{CountedEvent, EventId, EventKind};
 use rockfall_inspect::capture::{Analysis, CapturedFrame, Violation};
 
@@ -84,19 +84,18 @@ impl Observer for PacketLog {
         let state = &mut *self.state();
         state.frames += 1;
         let (frame, at) = (state.frames, observed.time.since_start());
-        let rule = observed.fate.rule().map(|name| name.as_str());
         state.analysis.see(&CapturedFrame {
             number: frame,
             time: at,
             frame: observed.frame,
             captured: observed.frame.len(),
             direction: Some(observed.hop.direction),
-            rule: rule.zip(observed.fate.touch()),
+            rule: observed.rule,
         });
         let hop = (state.hop)(observed);
         let off_the_link = matches!(
-            (hop.direction, observed.fate),
-            (Direction::In, FrameFate::Injected(_)) | (Direction::Out, FrameFate::Taken(_))
+            (hop.direction, observed.rule),
+            (Direction::In, Some((_, Touch::Injected))) | (Direction::Out, Some((_, Touch::Taken)))
         );
         if off_the_link || state.wanted.is_empty() || state.seen.len() >= MOST_MOMENTS {
             return;

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rockfall_apps as apps;
 use rockfall_clock::Instant;
-use rockfall_device::{AppOutcome, FrameFate, ObservedFrame, Observer};
-use rockfall_fault::{FlowTracker, Matcher};
+use rockfall_device::{AppOutcome, ObservedFrame, Observer};
+use rockfall_fault::{FlowTracker, Matcher, Touch};
 use rockfall_sim::{Sim, StepOutcome};
 
 use crate::bench::client_options;
@@ -58,7 +58,8 @@ impl Observer for AckFates {
             .0
             .matches(&self.1.observe(observed.hop, observed.frame))
         {
-            self.2.push(matches!(observed.fate, FrameFate::Taken(_)));
+            self.2
+                .push(matches!(observed.rule, Some((_, Touch::Taken))));
         }
     }
 }

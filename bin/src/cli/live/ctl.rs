@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use rockfall_clock::duration;
 use rockfall_fault::{LinkCommand, Nic, Side};
@@ -14,7 +13,7 @@ use rockfall_host::control::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::options::parse_rule;
+use super::options::{one_of, parse_rule};
 use super::output;
 use super::{Failure, Status};
 use crate::cli::text::note;
@@ -82,17 +81,6 @@ enum CtlCommand {
         #[arg(long, value_name = "D", default_value = "60s", value_parser = duration::parse)]
         timeout: Duration,
     },
-}
-
-/// Parses one of the words in `table`, and lists them in the help.
-fn one_of<T>(table: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T>
-where
-    T: Copy + Send + Sync,
-{
-    PossibleValuesParser::new(table.iter().map(|&(word, _)| word)).try_map(move |given| {
-        let row = table.iter().find(|(word, _)| *word == given);
-        row.map(|&(_, value)| value).ok_or("no such word")
-    })
 }
 
 impl CtlArguments {

@@ -12,7 +12,7 @@ use rockfall_host::{DriverEvent, LinkChange, Standby};
 use super::options::FaultOptions;
 use super::port::PortOptions;
 use super::session::{LiveSession, Preparation};
-use super::{Failure, Status, host_failure};
+use super::{Failure, Status};
 use crate::cli::text::note;
 
 #[derive(Args)]
@@ -142,8 +142,7 @@ fn prepare<'a>(
     let faults = preparation.faults(Role::Device, cable.abilities())?;
     let node = Node::builder(config).faults(faults).build();
     let node = node.map_err(Failure::cannot_run)?;
-    let standby = Standby::device(node, cable).map_err(host_failure)?;
-    Ok((preparation, standby))
+    Ok((preparation, Standby::engine(node, [cable])?))
 }
 
 fn start_app(instance: &Instance<Node>, name: &str, app: Box<dyn App>) -> Result<(), Failure> {

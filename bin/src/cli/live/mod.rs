@@ -11,12 +11,15 @@ mod session;
 pub(super) use ctl::CtlArguments;
 pub(super) use endpoint::{Connect, Serve};
 pub(super) use proxy::ProxyArguments;
+use rockfall_host::HostError;
 
 use super::{Failure, Status};
 
-fn host_failure(error: rockfall_host::HostError) -> Failure {
-    match error {
-        rockfall_host::HostError::Refused(_) => Failure::bad_input(error),
-        _ => Failure::cannot_run(error),
+impl From<HostError> for Failure {
+    fn from(error: HostError) -> Self {
+        match error {
+            HostError::Refused(_) => Self::bad_input(error),
+            _ => Self::cannot_run(error),
+        }
     }
 }

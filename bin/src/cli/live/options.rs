@@ -4,6 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 
 use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use rockfall_fault::Rule;
 use rockfall_host::CarrierSpec;
 
@@ -72,6 +73,17 @@ impl FaultOptions {
             )),
         }
     }
+}
+
+/// Parses one of the words in `table`, and lists them in the help.
+pub(super) fn one_of<T>(table: &'static [(&'static str, T)]) -> impl TypedValueParser<Value = T>
+where
+    T: Copy + Send + Sync,
+{
+    PossibleValuesParser::new(table.iter().map(|&(word, _)| word)).try_map(move |given| {
+        let row = table.iter().find(|(word, _)| *word == given);
+        row.map(|&(_, value)| value).ok_or("no such word")
+    })
 }
 
 /// Reads a rule. The failure points at the mistake.

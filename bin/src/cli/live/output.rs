@@ -65,9 +65,9 @@ fn link_line(link: &LinkStatus) -> String {
         parts.extend((count > 0).then(|| format!("{count} lost {why}")));
     }
     let states = [
-        (link.down, "down"),
-        (link.stalled, "stalled"),
-        (link.paused, "paused"),
+        (link.state.down, "down"),
+        (link.state.stalled, "stalled"),
+        (link.state.paused, "paused"),
         (!link.connected, "no guest"),
     ];
     for (is_in_state, state) in states {

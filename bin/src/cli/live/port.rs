@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, value_parser};
 use rockfall_device::{DeviceConfig, IpNet};
 use rockfall_host::{Cable, CarrierSpec, LinkSpec, PortSpec, ProfileName};
 
-use super::{Failure, host_failure};
+use super::Failure;
+use super::options::one_of;
 
 /// A device that must have a link.
 #[derive(Args)]
@@ -39,7 +39,7 @@ pub(in crate::cli) struct PortFlags {
     #[arg(long, value_name = "BYTES")]
     pub(in crate::cli) mtu: Option<u16>,
     /// The NIC to imitate on the wire [default: rxe]
-    #[arg(long, value_parser = profile())]
+    #[arg(long, value_parser = one_of(ProfileName::NAMED))]
     pub(in crate::cli) profile: Option<ProfileName>,
 }
 
@@ -56,12 +56,6 @@ impl PortFlags {
     }
 }
 
-fn profile() -> impl TypedValueParser<Value = ProfileName> {
-    let named = |name: String| ProfileName::ALL.into_iter().find(|it| it.as_str() == name);
-    PossibleValuesParser::new(ProfileName::ALL.map(ProfileName::as_str))
-        .map(move |name| named(name).unwrap_or_default())
-}
-
 pub(in crate::cli) fn address(text: &str) -> Result<IpNet, &'static str> {
     text.parse()
         .map_err(|_| "expected an address with its prefix length, such as 192.0.2.1/24")
@@ -76,7 +70,7 @@ impl PortOptions {
     ) -> Result<(DeviceConfig, Cable), Failure> {
         let mut spec = self.flags.spec();
         spec.max_handshakes = self.max_handshakes;
-        spec.open(&self.link, carrier, seed).map_err(host_failure)
+        Ok(spec.open(&self.link, carrier, seed)?)
     }
 
     /// Where the device is, in words.

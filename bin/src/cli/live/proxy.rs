@@ -1,13 +1,14 @@
 //! `proxy`: the rules between two links.
 
 use clap::Args;
+use rockfall_device::Proxy;
 use rockfall_fault::Role;
 use rockfall_host::control::Instance;
 use rockfall_host::{Cable, LinkOptions, LinkSpec, Standby};
 
 use super::options::FaultOptions;
 use super::session::Preparation;
-use super::{Failure, Status, host_failure};
+use super::{Failure, Status};
 use crate::cli::text::note;
 
 #[derive(Args)]
@@ -36,12 +37,12 @@ impl ProxyArguments {
                 carrier,
                 ..LinkOptions::default()
             };
-            Cable::open(link, &options).map_err(host_failure)
+            Cable::open(link, &options)
         };
         let cables = [open(a, carrier_a)?, open(b, carrier_b)?];
         warn_of_mtu(&cables);
         let faults = preparation.faults(Role::Proxy, Cable::proxy_abilities(&cables))?;
-        let standby = Standby::proxy(faults, cables).map_err(host_failure)?;
+        let standby = Standby::engine(Proxy { faults }, cables)?;
         let instance = Instance::new("proxy", standby.handle());
         let session = preparation.launch(standby, instance)?;
         session.announce(format_args!(

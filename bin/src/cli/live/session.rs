@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rockfall_clock::Instant;
-use rockfall_fault::{Abilities, Faults, Role, Rule};
+use rockfall_fault::{Abilities, FaultEvent, Faults, Role, Rule};
 use rockfall_host::control::{ControlServer, Instance, Stats};
 use rockfall_host::{
     Capture, Driver, DriverEvent, DriverOptions, Engine, Standby, Subscription, TimedEvent,
@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::options::FaultOptions;
 use super::output;
-use super::{Failure, Status, host_failure};
+use super::{Failure, Status};
 use crate::cli::signals::Interrupts;
 use crate::cli::text::note;
 
@@ -33,7 +33,7 @@ impl<'a> Preparation<'a> {
             seed: options.seed_or_new(),
             rules: options.rules()?,
             interrupts: Interrupts::catch()?,
-            server: ControlServer::bind(options.socket.as_deref()).map_err(host_failure)?,
+            server: ControlServer::bind(options.socket.as_deref())?,
         })
     }
 
@@ -64,15 +64,15 @@ impl<'a> Preparation<'a> {
     ) -> Result<LiveSession<'a, E>, Failure> {
         let capture = self.options.pcap.as_deref().map(Capture::create);
         let options = DriverOptions {
-            capture: capture.transpose().map_err(host_failure)?,
+            capture: capture.transpose()?,
             observer: None,
         };
         let events = standby.handle().subscribe(is_logged);
-        let driver = standby.start(options).map_err(host_failure)?;
+        let driver = standby.start(options)?;
         let handle = driver.handle();
         self.interrupts.on_first(move || handle.request_stop());
         let instance = Arc::new(instance);
-        let server = self.server.serve(instance.clone()).map_err(host_failure)?;
+        let server = self.server.serve(instance.clone())?;
         Ok(LiveSession {
             options: self.options,
             seed: self.seed,
@@ -88,7 +88,9 @@ impl<'a> Preparation<'a> {
 fn is_logged(event: &DriverEvent) -> bool {
     matches!(
         event,
-        DriverEvent::Link { .. } | DriverEvent::Overflow { .. } | DriverEvent::AppEnded
+        DriverEvent::Link { .. }
+            | DriverEvent::Fault(FaultEvent::Overflow { .. })
+            | DriverEvent::AppEnded
     )
 }
 
