@@ -97,6 +97,21 @@ impl TestGuest {
         self.run(line, TIMEOUT).unwrap().stdout
     }
 
+    /// Starts `rping -s` with these options, and returns once it listens.
+    #[track_caller]
+    pub fn start_rping_server(&self, options: &str) -> Process {
+        let server = self.spawn(&*format!("exec rping -s {options}")).unwrap();
+        self.sh("until rdma resource show cm_id | grep -q 'state LISTEN'; do sleep 0.1; done");
+        server
+    }
+
+    /// Runs `rping -c`, and asserts that every ping came back with its payload.
+    #[track_caller]
+    pub fn assert_pings(&self, address: &str, size: usize, count: usize) {
+        let output = self.sh(&format!("rping -c -V -v -a {address} -S {size} -C {count}"));
+        assert_eq!(output.matches("ping data: rdma-ping-").count(), count);
+    }
+
     /// Asserts that the kernel has reported no trouble.
     #[track_caller]
     pub fn assert_no_findings(&self) {

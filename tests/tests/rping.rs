@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 const LOSS_RULE: &str = "drop rc chance=2%";
 /// Ping sizes, each with a count that gives about 300 packets or more, so that the rule drops some.
-const SIZES_AND_COUNTS: [(u32, u64); 3] = [(64, 30), (3000, 20), (65_000, 2)];
+const SIZES_AND_COUNTS: [(usize, usize); 3] = [(64, 30), (3000, 20), (65_000, 2)];
 
 struct RpingBench {
     guest: TestGuest,
@@ -27,61 +27,34 @@ impl RpingBench {
         format!("qemu:{}", self.folder.path().join("link").display())
     }
 
-    fn start(&self, arguments: &str, seed: u32, fault: Option<&str>) -> Running {
+    fn start(&self, arguments: &str, seed: usize, fault: Option<&str>) -> Running {
         let mut command = rockfall(arguments.split(' '));
-        command.args([
-            "--json",
-            "--ip",
-            "192.0.2.1/24",
-            "--link",
-            &self.link_spec(),
-        ]);
+        command.args(["--json", "--ip", "192.0.2.1/24"]);
+        command.args(["--link", &self.link_spec()]);
         command.args(["--seed", &seed.to_string(), "--socket"]);
         command.arg(self.folder.path().join("control"));
-        command.args(
-            fault
-                .iter()
-                .flat_map(|rule| ["--require-hits", "--fault", rule]),
-        );
+        if let Some(rule) = fault {
+            command.args(["--require-hits", "--fault", rule]);
+        }
         Running::start(&mut command)
     }
 
-    /// Starts `rping -s`, and returns once it listens.
-    fn rping_server(&self, options: &str) -> guest::Process {
-        let server = self
-            .guest
-            .spawn(&*format!("exec rping -s -a 192.0.2.2 {options}"));
-        let listening =
-            "until rdma resource show cm_id | grep -q 'state LISTEN'; do sleep 0.1; done";
-        self.guest.sh(listening);
-        server.unwrap()
-    }
-
-    fn guest_pings(&self, size: u32, count: u64, fault: Option<&str>) -> Value {
+    fn guest_pings(&self, size: usize, count: usize, fault: Option<&str>) -> Value {
         let mut serve = self.start("serve --service rping", size + 1, fault);
         serve.wait_for("ready: ");
-        let pings = format!("rping -c -a 192.0.2.1 -V -v -S {size} -C {count}");
-        assert_eq!(
-            self.guest
-                .sh(&pings)
-                .matches("ping data: rdma-ping-")
-                .count() as u64,
-            count
-        );
+        self.guest.assert_pings("192.0.2.1", size, count);
         serve.interrupt().exited(0).json()
     }
 
-    fn rockfall_pings(&self, size: u32, count: u64, fault: Option<&str>) -> Value {
-        let server = self.rping_server(&format!("-v -S {size}"));
+    fn rockfall_pings(&self, size: usize, count: usize, fault: Option<&str>) -> Value {
+        let options = format!("-a 192.0.2.2 -v -S {size}");
+        let server = self.guest.start_rping_server(&options);
         let arguments = format!("connect rping 192.0.2.2 --size {size} --count {count}");
-        let report = self
-            .start(&arguments, size + 2, fault)
-            .wait()
-            .exited(0)
-            .json();
+        let client = self.start(&arguments, size + 2, fault);
+        let report = client.wait().exited(0).json();
         let served = server.finish(TIMEOUT).unwrap().stdout;
         assert_eq!(
-            served.matches("server ping data: rdma-ping-").count() as u64,
+            served.matches("server ping data: rdma-ping-").count(),
             count
         );
         report
@@ -90,7 +63,7 @@ impl RpingBench {
 
 fn rping_passes(kernel: &str) {
     let bench = RpingBench::boot(kernel);
-    type Role = fn(&RpingBench, u32, u64, Option<&str>) -> Value;
+    type Role = fn(&RpingBench, usize, usize, Option<&str>) -> Value;
     let roles: [(&str, Role); 2] = [
         ("serve", RpingBench::guest_pings),
         ("connect", RpingBench::rockfall_pings),
@@ -129,7 +102,7 @@ fn example_path(name: &str) -> PathBuf {
 #[test]
 fn the_librarys_example_keeps_a_real_peer_waiting() {
     let bench = RpingBench::boot("debian-6.12");
-    let server = bench.rping_server("");
+    let server = bench.guest.start_rping_server("-a 192.0.2.2");
     let mut late_rtu = std::process::Command::new(example_path("late_rtu"));
     late_rtu.args([&bench.link_spec(), "192.0.2.1/24", "192.0.2.2:7174"]);
     let finished = finish(&mut late_rtu);

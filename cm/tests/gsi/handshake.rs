@@ -145,8 +145,7 @@ fn any_one_message_of_the_handshake_may_be_lost() {
             pair.client.take_events()[1..],
             [GsiEvent::Established { id: client }]
         );
-        pair.server
-            .expect_events(&[GsiEvent::Established { id: server }]);
+        pair.server.expect_established(server);
     }
 }
 
@@ -190,8 +189,7 @@ fn data_before_the_rtu_establishes_once() {
     pair.client.establish(client).unwrap();
     pair.exchange();
     pair.server.establish(server).unwrap();
-    pair.server
-        .expect_events(&[GsiEvent::Established { id: server }]);
+    pair.server.expect_established(server);
     assert_eq!(pair.take_logged_kinds(), [Req, Rep, Rtu]);
 }
 
@@ -215,8 +213,7 @@ fn an_mra_delays_the_retries_of_a_req_and_of_a_rep() {
     }]);
     pair.client.establish(client).unwrap();
     pair.exchange();
-    pair.server
-        .expect_events(&[GsiEvent::Established { id: server }]);
+    pair.server.expect_established(server);
     assert_eq!(pair.take_logged_kinds(), [Req, Mra, Rep, Mra, Rtu]);
 }
 
@@ -272,8 +269,7 @@ fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
 
 #[test]
 fn a_lap_is_refused_and_the_connection_goes_on() {
-    let mut pair = GsiPair::new();
-    let (client, server) = pair.establish_connection();
+    let (mut pair, client, server) = GsiPair::connected();
     let lap = Lap
         .message(5)
         .with(LOCAL_COMM_ID, client)
@@ -365,6 +361,6 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
     assert_wrong_state(pair.server.disconnect(pair.now, id));
     assert_wrong_state(pair.server.establish(id));
     pair.accept(id);
-    pair.server.expect_events(&[GsiEvent::Established { id }]);
+    pair.server.expect_established(id);
     assert_wrong_state(pair.server.mra(id, CmTimeout::from_code(20)));
 }

@@ -31,8 +31,7 @@ fn a_flood_of_reqs_is_refused_beyond_each_limit() {
         |l| l.queued_events = 10,
     ];
     for set_limit in limits_of_ten {
-        let mut pair = GsiPair::new();
-        let (client, server) = pair.establish_connection();
+        let (mut pair, client, server) = GsiPair::connected();
         set_limit(pair.server.limits_mut());
         flood_with_reqs(&mut pair, 1000);
         let refusals = pair.server.take_sent();
@@ -81,8 +80,7 @@ fn lookups_count_as_handshakes_and_established_connections_do_not() {
 
 #[test]
 fn refusals_on_a_stalled_link_leave_room_for_a_dreq() {
-    let mut pair = GsiPair::new();
-    let (_, server) = pair.establish_connection();
+    let (mut pair, _, server) = GsiPair::connected();
     *pair.server.limits_mut() = GsiLimits {
         handshakes: 0,
         queued_mads: 20,
@@ -106,23 +104,13 @@ fn our_own_calls_are_refused_at_the_limits() {
     pair.establish_connection();
     start_transfer(&mut pair, agent, 1000);
     let connect = pair.default_request();
-    assert_eq!(
-        pair.client.connect(pair.now, &connect),
-        Err(GsiError::Limit {
-            name: "connections",
-            limit: 1
-        })
-    );
+    let limit_of_one = |name| GsiError::Limit { name, limit: 1 };
+    let refused = pair.client.connect(pair.now, &connect);
+    assert_eq!(refused, Err(limit_of_one("connections")));
     let message = vendor_class().message(Method::SEND, 1, Vec::new());
-    let refused = pair
-        .client
-        .send(pair.now, agent, connect.path, message, Retry::default());
     assert_eq!(
-        refused,
-        Err(GsiError::Limit {
-            name: "transactions",
-            limit: 1
-        })
+        pair.client_sends(agent, message),
+        Err(limit_of_one("transactions"))
     );
 }
 
@@ -199,8 +187,7 @@ fn an_ignored_req_leaves_nothing_and_its_repeat_is_new() {
     pair.run_for_ms(5000);
     let second = next_event!(pair.server, GsiEvent::Request(request) => request.id);
     pair.accept(second);
-    pair.server
-        .expect_events(&[GsiEvent::Established { id: second }]);
+    pair.server.expect_established(second);
     assert!(pair.server.ignore(second).is_err());
 }
 

@@ -146,6 +146,12 @@ impl GsiEnd {
         assert_eq!(self.take_events(), expected);
     }
 
+    /// Takes all events, which must be only the end of this connection's handshake.
+    #[track_caller]
+    pub(crate) fn expect_established(&mut self, id: CommId) {
+        self.expect_events(&[GsiEvent::Established { id }]);
+    }
+
     pub(crate) fn take_events(&mut self) -> Vec<GsiEvent> {
         std::iter::from_fn(|| self.poll_event()).collect()
     }
@@ -204,12 +210,30 @@ impl GsiPair {
         (pair, agent)
     }
 
+    /// A pair with an established connection, and the client's id and the server's.
+    #[track_caller]
+    pub(crate) fn connected() -> (Self, CommId, CommId) {
+        let mut pair = Self::new();
+        let (client, server) = pair.establish_connection();
+        (pair, client, server)
+    }
+
+    /// Sends a message that needs no response from the client to the server.
+    pub(crate) fn client_sends(
+        &mut self,
+        agent: AgentId,
+        message: Message,
+    ) -> Result<u64, GsiError> {
+        let (path, retry) = (self.client.path, Retry::default());
+        self.client.send(self.now, agent, path, message, retry)
+    }
+
     /// Sends a message that needs no response from the server to the client.
     pub(crate) fn server_sends(
         &mut self,
         agent: AgentId,
         message: Message,
-    ) -> Result<u64, rockfall_cm::GsiError> {
+    ) -> Result<u64, GsiError> {
         let (path, retry) = (self.server.path, Retry::default());
         self.server.send(self.now, agent, path, message, retry)
     }
@@ -360,14 +384,8 @@ impl GsiPair {
         let (client, server) = self.connect_until_request(&self.default_request());
         self.accept(server);
         next_event!(self.client, GsiEvent::Reply(_));
-        assert_eq!(
-            self.client.take_events(),
-            [GsiEvent::Established { id: client }]
-        );
-        assert_eq!(
-            self.server.take_events(),
-            [GsiEvent::Established { id: server }]
-        );
+        self.client.expect_established(client);
+        self.server.expect_established(server);
         self.log.clear();
         (client, server)
     }

@@ -10,14 +10,9 @@ use crate::pair::*;
 
 /// Starts a transfer from the client that needs no response.
 pub(crate) fn start_transfer(pair: &mut GsiPair, agent: AgentId, len: usize) -> u64 {
-    let (path, mut message) = (
-        pair.client.path,
-        vendor_class().message(Method::SEND, 1, pattern(len)),
-    );
+    let mut message = vendor_class().message(Method::SEND, 1, pattern(len));
     message.headers.set(rmpp::ACTIVE, true);
-    pair.client
-        .send(pair.now, agent, path, message, Retry::default())
-        .unwrap()
+    pair.client_sends(agent, message).unwrap()
 }
 
 fn type_and_status(mad: &Mad) -> (Option<Type>, Status) {

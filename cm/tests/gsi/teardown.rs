@@ -8,28 +8,30 @@ use rockfall_wire::{Headers, Psn, Qpn};
 
 use crate::pair::*;
 
-fn disconnect_events(id: CommId, cause: DisconnectCause) -> [GsiEvent; 2] {
-    [
-        GsiEvent::Disconnected { id, cause },
-        GsiEvent::TimewaitExit { id },
-    ]
+/// Takes all events, which must show that the connection is in timewait.
+#[track_caller]
+fn expect_disconnected(end: &mut GsiEnd, id: CommId, cause: DisconnectCause) {
+    end.expect_events(&[GsiEvent::Disconnected { id, cause }]);
+}
+
+/// Takes all events, which must show that the connection has ended and left timewait.
+#[track_caller]
+fn expect_ended(end: &mut GsiEnd, id: CommId, cause: DisconnectCause) {
+    let disconnected = GsiEvent::Disconnected { id, cause };
+    end.expect_events(&[disconnected, GsiEvent::TimewaitExit { id }]);
 }
 
 #[test]
 fn a_disconnect_is_followed_by_timewait() {
-    let mut pair = GsiPair::new();
-    let (client, server) = pair.establish_connection();
+    let (mut pair, client, server) = GsiPair::connected();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.run_for_ms(511);
     pair.server.disconnect(pair.now, server).unwrap();
-    assert_eq!(
-        pair.client.take_events(),
-        disconnect_events(client, Confirmed)[..1]
-    );
+    expect_disconnected(&mut pair.client, client, Confirmed);
     pair.run_for_ms(1);
     pair.client
         .expect_events(&[GsiEvent::TimewaitExit { id: client }]);
-    assert_eq!(pair.server.take_events(), disconnect_events(server, Peer));
+    expect_ended(&mut pair.server, server, Peer);
     assert_eq!(pair.take_logged_kinds(), [Dreq, Drep]);
     assert_eq!(
         pair.client.disconnect(pair.now, client),
@@ -40,40 +42,31 @@ fn a_disconnect_is_followed_by_timewait() {
 
 #[test]
 fn crossing_dreqs_end_each_side_once() {
-    let mut pair = GsiPair::new();
-    let (client, server) = pair.establish_connection();
+    let (mut pair, client, server) = GsiPair::connected();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.server.disconnect(pair.now, server).unwrap();
     pair.assert_ends_clean();
     assert_eq!(pair.take_logged_kinds(), [Dreq, Dreq, Drep, Drep]);
-    assert_eq!(
-        pair.client.take_events(),
-        disconnect_events(client, Confirmed)
-    );
-    assert_eq!(
-        pair.server.take_events(),
-        disconnect_events(server, Confirmed)
-    );
+    expect_ended(&mut pair.client, client, Confirmed);
+    expect_ended(&mut pair.server, server, Confirmed);
 }
 
 #[test]
 fn a_dreq_is_answered_even_after_timewait_and_an_unanswered_dreq_times_out() {
     for (lost, tries, cause) in [(1, 2, Confirmed), (16, 16, TimedOut)] {
-        let mut pair = GsiPair::new();
-        let (client, server) = pair.establish_connection();
+        let (mut pair, client, server) = GsiPair::connected();
         pair.lose(Drep, lost);
         pair.client.disconnect(pair.now, client).unwrap();
         pair.assert_ends_clean();
         assert_eq!(pair.take_logged_kinds(), [Dreq, Drep].repeat(tries));
-        assert_eq!(pair.client.take_events(), disconnect_events(client, cause));
-        assert_eq!(pair.server.take_events(), disconnect_events(server, Peer));
+        expect_ended(&mut pair.client, client, cause);
+        expect_ended(&mut pair.server, server, Peer);
     }
 }
 
 #[test]
 fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
-    let mut pair = GsiPair::new();
-    let (client, server) = pair.establish_connection();
+    let (mut pair, client, server) = GsiPair::connected();
     let dreq = Dreq
         .message(1)
         .with(LOCAL_COMM_ID, client)
@@ -90,10 +83,7 @@ fn a_dreq_must_name_the_qp_and_come_from_the_peer() {
     );
     pair.server.expect_events(&[]);
     pair.server.receive(pair.now, &dreq);
-    assert_eq!(
-        pair.server.take_events(),
-        disconnect_events(server, Peer)[..1]
-    );
+    expect_disconnected(&mut pair.server, server, Peer);
 }
 
 #[test]
@@ -132,7 +122,7 @@ fn a_rep_may_be_answered_with_a_dreq() {
     pair.accept(server);
     pair.client.disconnect(pair.now, client).unwrap();
     pair.assert_ends_clean();
-    assert_eq!(pair.server.take_events(), disconnect_events(server, Peer));
+    expect_ended(&mut pair.server, server, Peer);
 }
 
 #[test]
@@ -205,21 +195,19 @@ fn a_late_req_starts_nothing_until_timewait_is_over() {
 
 #[test]
 fn a_rebooted_clients_req_ends_its_stale_connection() {
-    let mut pair = GsiPair::new();
-    let (_, old) = pair.establish_connection();
+    let (mut pair, _, old) = GsiPair::connected();
     pair.client.reboot();
     pair.connect();
     pair.assert_ends_clean();
     assert_eq!(pair.take_logged_kinds(), [Req, Rej, Dreq, Drep]);
     pair.client.expect_rejected(RejectReason::STALE_CONNECTION);
-    assert_eq!(pair.server.take_events(), disconnect_events(old, Stale));
+    expect_ended(&mut pair.server, old, Stale);
     pair.establish_connection();
 }
 
 #[test]
 fn a_rebooted_servers_rep_ends_its_stale_connection() {
-    let mut pair = GsiPair::new();
-    let (old, _) = pair.establish_connection();
+    let (mut pair, old, _) = GsiPair::connected();
     pair.server.reboot();
     pair.server.listen(SERVICE).unwrap();
     let (new, server) =
@@ -227,7 +215,7 @@ fn a_rebooted_servers_rep_ends_its_stale_connection() {
     pair.accept(server);
     pair.server.expect_rejected(RejectReason::STALE_CONNECTION);
     pair.run_for_ms(4608);
-    assert_eq!(pair.client.take_events(), disconnect_events(old, Stale));
+    expect_ended(&mut pair.client, old, Stale);
     let server = next_event!(pair.server, GsiEvent::Request(request) => request.id);
     pair.accept(server);
     assert_eq!(
@@ -238,8 +226,7 @@ fn a_rebooted_servers_rep_ends_its_stale_connection() {
 
 #[test]
 fn a_qp_can_connect_again_while_its_last_connection_is_in_timewait() {
-    let mut pair = GsiPair::new();
-    let (client, _) = pair.establish_connection();
+    let (mut pair, client, _) = GsiPair::connected();
     pair.client.disconnect(pair.now, client).unwrap();
     pair.exchange();
     let _ = (pair.client.take_events(), pair.server.take_events());

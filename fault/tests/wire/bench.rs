@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rockfall_clock::Instant;
 use rockfall_fault::{
-    Abilities, Ability, Effect, FaultConfig, Faults, FrameVerdict, Injected, PortId, Ports,
+    Abilities, Ability, Effect, FaultConfig, FaultError, Faults, FrameVerdict, Injected,
+    LinkCommand, PortId, Ports, RuleName, Side,
 };
 
 use crate::frames::{CONN, DirectedFrame, TestConnection};
@@ -15,7 +16,7 @@ pub(crate) struct EngineBench {
 }
 
 /// The settings of a port that can reboot, and can cut, stall and pause both of its links.
-pub(crate) fn with_every_ability() -> FaultConfig {
+fn with_every_ability() -> FaultConfig {
     let each = |port| {
         [
             Ability::Carrier(port),
@@ -40,7 +41,10 @@ pub(crate) const fn ms(millis: u64) -> Duration {
 }
 
 impl EngineBench {
-    pub(crate) fn with(config: FaultConfig, rules: &[&str]) -> Self {
+    /// Adds the rules to an engine whose settings `change` has adjusted.
+    pub(crate) fn with(change: impl FnOnce(&mut FaultConfig), rules: &[&str]) -> Self {
+        let mut config = with_every_ability();
+        change(&mut config);
         let mut bench = Self {
             faults: Faults::new(config),
             now: Instant::ZERO,
@@ -50,7 +54,7 @@ impl EngineBench {
     }
 
     pub(crate) fn new(rules: &[&str]) -> Self {
-        Self::with(with_every_ability(), rules)
+        Self::with(|_| (), rules)
     }
 
     /// Connects [`CONN`], and then adds the rules.
@@ -62,7 +66,20 @@ impl EngineBench {
     }
 
     pub(crate) fn add(&mut self, rule: &str) {
-        self.faults.add(self.now, rule.parse().unwrap()).unwrap();
+        self.try_add(rule).unwrap();
+    }
+
+    pub(crate) fn try_add(&mut self, rule: &str) -> Result<RuleName, FaultError> {
+        self.faults.add(self.now, rule.parse().unwrap())
+    }
+
+    /// Gives a command to the link of side a.
+    pub(crate) fn link(
+        &mut self,
+        command: LinkCommand,
+        length: Option<Duration>,
+    ) -> Result<(), FaultError> {
+        self.faults.link(self.now, command, (Side::A, None), length)
     }
 
     pub(crate) fn connect(&mut self, pair: TestConnection) {
@@ -129,6 +146,13 @@ impl EngineBench {
     /// Lets time pass, and returns the frames that rules injected, each with its time.
     pub(crate) fn wait(&mut self, time: Duration) -> Vec<(Duration, DirectedFrame)> {
         self.collect_for(time, Self::take_injected)
+    }
+
+    /// Lets time pass, and checks the effects, each with its time in milliseconds.
+    #[track_caller]
+    pub(crate) fn expect_effects(&mut self, time: Duration, expected: &[(u64, Effect)]) {
+        let expected = Vec::from_iter(expected.iter().map(|&(at, effect)| (ms(at), effect)));
+        assert_eq!(self.collect_for(time, Self::take_effects), expected);
     }
 
     /// One entry for each rule, in order.

@@ -1,16 +1,14 @@
 //! When the owner is asked to perform and to undo a host event, and what waits for that.
 
-use rockfall_fault::{Ability, FaultEvent, HostEventKind, HostEventRequest, Side};
+use rockfall_fault::{Abilities, Ability, FaultEvent, HostEventKind, HostEventRequest, Side};
 
-use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::bench::{EngineBench, ms};
 use crate::frames::{CONN, TestConnection};
 
 fn bench_with_host_events(rules: &[&str]) -> EngineBench {
-    let mut config = with_every_ability();
-    for &(_, kind) in HostEventKind::NAMED {
-        config.abilities = config.abilities.allow(Ability::Raise(kind, Side::A));
-    }
-    EngineBench::with(config, rules)
+    let all = (HostEventKind::NAMED.iter()).map(|&(_, kind)| Ability::Raise(kind, Side::A));
+    let abilities = all.fold(Abilities::default(), Abilities::allow);
+    EngineBench::with(|it| it.abilities = abilities, rules)
 }
 
 fn take_host_requests(bench: &mut EngineBench) -> Vec<HostEventRequest> {

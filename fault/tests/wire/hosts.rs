@@ -1,8 +1,6 @@
 //! Rules and link faults among several hosts and NICs.
 
-use rockfall_fault::{
-    Abilities, Ability, Effect, FaultConfig, Hop, HopEnd, Nic, PortId, Ports, Role, Side,
-};
+use rockfall_fault::{Abilities, Ability, Effect, Hop, HopEnd, Nic, PortId, Ports, Role, Side};
 
 use crate::bench::EngineBench;
 use crate::frames::CONN;
@@ -11,12 +9,11 @@ use crate::frames::CONN;
 fn three_host_bench(rules: &[&str]) -> EngineBench {
     let ports = Ports::of_hosts([1, 2, 1]);
     let abilities = Abilities::default().with_ports(ports);
-    let config = FaultConfig {
-        abilities: (ports.iter().map(Ability::Carrier)).fold(abilities, Abilities::allow),
-        role: Role::Proxy,
-        ..FaultConfig::default()
-    };
-    EngineBench::with(config, rules)
+    let abilities = (ports.iter().map(Ability::Carrier)).fold(abilities, Abilities::allow);
+    EngineBench::with(
+        |it| (it.abilities, it.role) = (abilities, Role::Proxy),
+        rules,
+    )
 }
 
 /// `b2` is NIC 2 of side b.
@@ -85,14 +82,14 @@ fn a_rule_can_narrow_by_the_dscp_that_an_earlier_rule_set() {
 
 #[test]
 fn a_host_or_a_nic_that_does_not_exist_is_refused() {
-    let EngineBench { mut faults, now } = three_host_bench(&[]);
+    let mut bench = three_host_bench(&[]);
     for (rule, words) in [
         ("drop rc between=a,d", "there is no side d; the last is c"),
         ("link-down side=c nic=2", "side c has no NIC 2"),
         ("drop rc nic=3", "no host has a NIC 3"),
         ("raise event=crash side=b", "controls no host"),
     ] {
-        let error = faults.add(now, rule.parse().unwrap()).unwrap_err();
+        let error = bench.try_add(rule).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
     }
 }

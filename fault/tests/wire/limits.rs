@@ -1,31 +1,19 @@
 //! Refusals, memory limits and hostile frames.
 
 use proptest::prelude::*;
-use rockfall_fault::{
-    Abilities, Ability, Direction, FaultConfig, FaultEvent, FaultLimits, LinkCommand, PortId, Role,
-    Side,
-};
+use rockfall_fault::{Abilities, Ability, Direction, FaultEvent, LinkCommand, PortId, Role};
 use rockfall_wire::Syndrome;
 use rockfall_wire::mad::cm::Kind;
 
-use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::bench::{EngineBench, ms};
 use crate::frames::{CONN, DirectedFrame, READ, RESPONSE_LAST, SEND_FIRST, TestConnection};
-
-fn bench_with_limits(change: fn(&mut FaultLimits), rules: &[&str]) -> EngineBench {
-    let mut config = with_every_ability();
-    change(&mut config.limits);
-    EngineBench::with(config, rules)
-}
 
 #[test]
 fn a_refused_change_leaves_the_rules_as_they_were() {
-    let config = FaultConfig {
-        abilities: Abilities::default().refuse(Ability::Carrier(PortId::A), "give --qmp"),
-        ..FaultConfig::default()
-    };
-    let mut bench = EngineBench::with(config, &["drop rc name=lossy"]);
-    let (faults, now) = (&mut bench.faults, bench.now);
-    let mut add = |rule: &str| faults.add(now, rule.parse().unwrap()).unwrap_err();
+    let abilities = Abilities::default().refuse(Ability::Carrier(PortId::A), "give --qmp");
+    let mut bench = EngineBench::with(|it| it.abilities = abilities, &["drop rc name=lossy"]);
+    let now = bench.now;
+    let mut add = |rule| bench.try_add(rule).unwrap_err();
     for (error, words) in [
         (
             add("link-down"),
@@ -38,33 +26,29 @@ fn a_refused_change_leaves_the_rules_as_they_were() {
         (add("fail verb.create-qp errno=ENOMEM"), "only packets"),
         (add("hold name=lossy"), "already a rule"),
         (
-            faults
-                .link(now, LinkCommand::Down, (Side::A, None), None)
-                .unwrap_err(),
+            bench.link(LinkCommand::Down, None).unwrap_err(),
             "give --qmp",
         ),
         (
-            faults.remove(now, "losy").unwrap_err(),
+            bench.faults.remove(now, "losy").unwrap_err(),
             "did you mean `lossy`",
         ),
-        (faults.release(now, "lossy").unwrap_err(), "keeps nothing"),
+        (
+            bench.faults.release(now, "lossy").unwrap_err(),
+            "keeps nothing",
+        ),
     ] {
         assert!(error.to_string().contains(words), "{error}");
     }
-    assert!(faults.rules().map(|rule| rule.name).eq(["lossy"]));
+    assert!(bench.faults.rules().map(|rule| rule.name).eq(["lossy"]));
     assert_eq!(bench.take_effects(), []);
     assert_eq!(bench.stopped_among([1]), [1]);
 }
 
 #[test]
 fn the_same_text_may_be_added_again_up_to_the_limit() {
-    let mut bench = bench_with_limits(|limits| limits.rules = 2, &["drop uc", "drop uc"]);
-    assert!(
-        bench
-            .faults
-            .add(bench.now, "drop uc".parse().unwrap())
-            .is_err()
-    );
+    let mut bench = EngineBench::with(|it| it.limits.rules = 2, &["drop uc", "drop uc"]);
+    assert!(bench.try_add("drop uc").is_err());
     assert!(
         bench
             .faults
@@ -85,8 +69,8 @@ fn a_rule_that_never_fired_is_remembered_after_its_removal() {
 
 #[test]
 fn frames_beyond_the_memory_limit_are_lost_counted_and_reported_once() {
-    let mut bench = bench_with_limits(
-        |limits| limits.held_bytes = 3 * (1000 + 128),
+    let mut bench = EngineBench::with(
+        |it| it.limits.held_bytes = 3 * (1000 + 128),
         &["hold any name=dam"],
     );
     let frames: Vec<_> = (0..5)
@@ -115,8 +99,8 @@ fn frames_beyond_the_memory_limit_are_lost_counted_and_reported_once() {
 
 #[test]
 fn the_limit_on_held_bytes_stops_duplicates_but_not_forged_replies() {
-    let mut bench = bench_with_limits(
-        |limits| limits.held_bytes = 0,
+    let mut bench = EngineBench::with(
+        |it| it.limits.held_bytes = 0,
         &["duplicate rc copies=9", "reject"],
     );
     assert!(bench.passes(CONN.send(1)));
@@ -126,8 +110,8 @@ fn the_limit_on_held_bytes_stops_duplicates_but_not_forged_replies() {
 
 #[test]
 fn a_flood_of_connections_does_not_evict_a_busy_one() {
-    let mut bench = bench_with_limits(
-        |limits| limits.flows = 4,
+    let mut bench = EngineBench::with(
+        |it| it.limits.flows = 4,
         &["drop rc packet=100 service-port=7000"],
     );
     bench.connect(CONN);
@@ -215,7 +199,7 @@ proptest! {
         seed: u64,
         frames in prop::collection::vec(damaged_frame(), 0..150),
     ) {
-        let mut bench = EngineBench::with(FaultConfig { seed, role: Role::Proxy, ..with_every_ability() }, &[]);
+        let mut bench = EngineBench::with(|it| (it.seed, it.role) = (seed, Role::Proxy), &[]);
         EVERY_ACTION.iter().for_each(|rule| bench.add(&format!("{rule} chance=10%")));
         for frame in frames {
             bench.send(frame);

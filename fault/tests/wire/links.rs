@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use rockfall_fault::Effect::{CarrierDown, CarrierUp, Reboot, Resume, Stall};
-use rockfall_fault::Side;
-use rockfall_fault::{Direction, FaultConfig, LinkCommand, LinkState, PortId, Role};
+use rockfall_fault::{Direction, LinkCommand, LinkState, PortId, Role};
 
-use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::bench::{EngineBench, ms};
 use crate::frames::CONN;
 
 const A: PortId = PortId::A;
@@ -19,8 +18,7 @@ fn link_down_drops_its_trigger_and_all_other_frames_until_it_ends() {
     for frame in [CONN.rtu(), CONN.send(1), CONN.rep()] {
         assert_eq!(bench.send(frame), []);
     }
-    let effects = bench.collect_for(ms(100), EngineBench::take_effects);
-    assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(30), CarrierUp(A))]);
+    bench.expect_effects(ms(100), &[(0, CarrierDown(A)), (30, CarrierUp(A))]);
     assert!(bench.passes(CONN.rtu()), "it fires once");
     assert_eq!(bench.faults.counters().link_dropped, 2);
 }
@@ -42,10 +40,7 @@ fn flap_runs_its_cycles_and_leaves_the_link_up() {
         (16, CarrierDown(A)),
         (21, CarrierUp(A)),
     ];
-    assert_eq!(
-        bench.collect_for(ms(1000), EngineBench::take_effects),
-        expected.map(|(at, it)| (ms(at), it))
-    );
+    bench.expect_effects(ms(1000), &expected);
     assert_eq!(bench.faults.next_deadline(), None);
 }
 
@@ -67,54 +62,36 @@ fn the_clock_repeats_a_fault_every_period() {
         (12, Stall(A)),
         (13, Resume(A)),
     ];
-    assert_eq!(
-        bench.collect_for(ms(1000), EngineBench::take_effects),
-        expected.map(|(at, it)| (ms(at), it))
-    );
+    bench.expect_effects(ms(1000), &expected);
 }
 
 #[test]
 fn overlapping_faults_keep_the_link_down_until_the_last_ends() {
     let mut bench = EngineBench::new(&["link-down for=10ms", "link-down after=5ms for=10ms"]);
-    let effects = bench.collect_for(ms(100), EngineBench::take_effects);
-    assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(15), CarrierUp(A))]);
+    bench.expect_effects(ms(100), &[(0, CarrierDown(A)), (15, CarrierUp(A))]);
 }
 
 #[test]
 fn commands_undo_rules_and_clear_undoes_everything() {
-    let proxy = FaultConfig {
-        role: Role::Proxy,
-        ..with_every_ability()
-    };
-    let mut bench = EngineBench::with(proxy, &["flap down=1s up=1s side=both"]);
-    bench
-        .faults
-        .link(bench.now, LinkCommand::Up, (Side::A, None), None)
-        .unwrap();
-    bench
-        .faults
-        .link(bench.now, LinkCommand::Stall, (Side::A, None), None)
-        .unwrap();
+    let rules = ["flap down=1s up=1s side=both"];
+    let mut bench = EngineBench::with(|it| it.role = Role::Proxy, &rules);
+    bench.link(LinkCommand::Up, None).unwrap();
+    bench.link(LinkCommand::Stall, None).unwrap();
     assert_eq!(
         bench.take_effects(),
         [CarrierDown(A), CarrierDown(B), CarrierUp(A), Stall(A)]
     );
     bench.faults.clear(bench.now);
-    let effects = bench.collect_for(ms(9000), EngineBench::take_effects);
-    assert_eq!(effects, [(ms(0), Resume(A)), (ms(0), CarrierUp(B))]);
+    bench.expect_effects(ms(9000), &[(0, Resume(A)), (0, CarrierUp(B))]);
 }
 
 #[test]
 fn a_later_command_replaces_the_duration_of_an_earlier_one() {
     let mut bench = EngineBench::new(&[]);
     for length in [None, Some(ms(7))] {
-        (bench
-            .faults
-            .link(bench.now, LinkCommand::Down, (Side::A, None), length))
-        .unwrap();
+        bench.link(LinkCommand::Down, length).unwrap();
     }
-    let effects = bench.collect_for(ms(100), EngineBench::take_effects);
-    assert_eq!(effects, [(ms(0), CarrierDown(A)), (ms(7), CarrierUp(A))]);
+    bench.expect_effects(ms(100), &[(0, CarrierDown(A)), (7, CarrierUp(A))]);
 }
 
 #[test]
@@ -150,24 +127,17 @@ fn reboot_drops_frames_for_its_duration_with_the_carrier_up() {
     let mut bench = EngineBench::connected(&["reboot rc.send skip=1 qpns=new for=2ms"]);
     assert_eq!(bench.stopped_among(1..=3), [2, 3]);
     assert_eq!(bench.faults.link_state(A), LinkState::default());
-    let effects = bench.collect_for(ms(2), EngineBench::take_effects);
-    assert_eq!(effects, [(ms(0), Reboot { same_qpns: false })]);
+    bench.expect_effects(ms(2), &[(0, Reboot { same_qpns: false })]);
     assert!(bench.passes(CONN.send(2)));
 }
 
 #[test]
 fn with_count_only_rules_count_their_matches_and_have_no_effect() {
-    let control = FaultConfig {
-        count_only: true,
-        ..with_every_ability()
-    };
-    let mut bench = EngineBench::with(control, &["drop rc", "reboot rc", "link-down", "pause"]);
-    bench
-        .faults
-        .link(bench.now, LinkCommand::Down, (Side::A, None), None)
-        .unwrap();
+    let rules = ["drop rc", "reboot rc", "link-down", "pause"];
+    let mut bench = EngineBench::with(|it| it.count_only = true, &rules);
+    bench.link(LinkCommand::Down, None).unwrap();
     bench.faults.reboot(bench.now, true).unwrap();
     assert_eq!(bench.stopped_among(1..=2), []);
-    assert_eq!(bench.collect_for(ms(100), EngineBench::take_effects), []);
+    bench.expect_effects(ms(100), &[]);
     assert_eq!(bench.matches_and_hits(), [(2, 0), (2, 0), (1, 0), (1, 0)]);
 }

@@ -3,9 +3,9 @@
 use rand::rngs::ChaCha8Rng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
-use rockfall_fault::{FaultConfig, FlowTracker, Matcher};
+use rockfall_fault::{FlowTracker, Matcher};
 
-use crate::bench::{EngineBench, with_every_ability};
+use crate::bench::EngineBench;
 use crate::frames::{CONN, DEVICE, PEER, TestConnection, WRITE_ONLY};
 
 fn random_match(random: &mut ChaCha8Rng) -> String {
@@ -30,11 +30,8 @@ fn random_match(random: &mut ChaCha8Rng) -> String {
 #[test]
 fn each_of_many_rules_counts_the_frames_that_it_matches() {
     let random = &mut ChaCha8Rng::seed_from_u64(1);
-    let config = FaultConfig {
-        count_only: true,
-        ..with_every_ability()
-    };
-    let (mut bench, mut tracker) = (EngineBench::with(config, &[]), FlowTracker::default());
+    let mut bench = EngineBench::with(|it| it.count_only = true, &[]);
+    let mut tracker = FlowTracker::default();
     let mut expected: Vec<(Matcher, u64)> = Vec::new();
     for _ in 0..200 {
         let text = random_match(random);

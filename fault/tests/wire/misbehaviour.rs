@@ -1,12 +1,12 @@
 //! Replies that rules write, and fields that they change.
 
 use rockfall_fault::Direction::{In, Out};
-use rockfall_fault::{FaultConfig, FlowTracker, PacketField, Role};
+use rockfall_fault::{FlowTracker, PacketField, Role};
 use rockfall_wire::mad::cm::{self, Kind, RejectReason, Subject, dreq, mra, rej, req};
 use rockfall_wire::mad::{Class, Mad, Method, rmpp};
 use rockfall_wire::{Headers, NakCode, RnrTimer, Syndrome, icrc};
 
-use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::bench::{EngineBench, ms};
 use crate::frames::{CONN, DEVICE, DirectedFrame, PEER, PEER_GUID, TestConnection, WRITE_ONLY};
 
 #[track_caller]
@@ -47,13 +47,7 @@ fn a_rep_rejected_for_a_timeout_carries_the_guid() {
 #[test]
 fn a_device_answers_only_its_peer_and_a_proxy_answers_both() {
     for (role, answered) in [(Role::Device, false), (Role::Proxy, true)] {
-        let mut bench = EngineBench::with(
-            FaultConfig {
-                role,
-                ..with_every_ability()
-            },
-            &["mra cm.rep"],
-        );
+        let mut bench = EngineBench::with(|it| it.role = role, &["mra cm.rep"]);
         assert_eq!(!bench.passes(CONN.rep()), answered);
     }
 }

@@ -8,7 +8,7 @@ use rockfall_fault::{
 };
 use rockfall_wire::Packet;
 
-use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::bench::{EngineBench, ms};
 use crate::frames::CONN;
 
 const OURS: Owner = Owner(1);
@@ -27,16 +27,12 @@ impl Viewpoint for FixedViewpoint {
 }
 
 fn bench_with_verbs(count_only: bool, rules: &[&str]) -> EngineBench {
-    let abilities = with_every_ability().abilities.allow(Ability::Verbs);
-    let abilities = abilities.allow(Ability::Raise(HostEventKind::PortError, Side::A));
-    EngineBench::with(
-        FaultConfig {
-            abilities,
-            count_only,
-            ..with_every_ability()
-        },
-        rules,
-    )
+    let raise = Ability::Raise(HostEventKind::PortError, Side::A);
+    let change = |it: &mut FaultConfig| {
+        it.abilities = it.abilities.clone().allow(Ability::Verbs).allow(raise);
+        it.count_only = count_only;
+    };
+    EngineBench::with(change, rules)
 }
 
 fn add_confined_rule(

@@ -1,21 +1,15 @@
 //! When a rule fires, and the loss rates that `chance` gives over a long run.
 
-use rockfall_fault::{Direction, FaultConfig, FaultEvent};
+use rockfall_fault::{Direction, FaultEvent};
 
-use crate::bench::{EngineBench, ms, with_every_ability};
+use crate::bench::{EngineBench, ms};
 use crate::frames::{CONN, DirectedFrame, TestConnection};
 
 const SEED: u64 = 1;
 
 /// Sends `frames` frames, and returns for each whether it was lost.
 fn losses(seed: u64, rules: &[&str], frames: usize) -> Vec<bool> {
-    let mut bench = EngineBench::with(
-        FaultConfig {
-            seed,
-            ..with_every_ability()
-        },
-        rules,
-    );
+    let mut bench = EngineBench::with(|it| it.seed = seed, rules);
     let mut frame = DirectedFrame(Direction::In, Vec::new());
     (0..frames)
         .map(|_| bench.verdict(&mut frame).is_taken())

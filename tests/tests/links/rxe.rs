@@ -99,11 +99,8 @@ impl LinkBench {
             route.flags()
         ));
         self.guest.sh(&format!("ping -c 1 -w 120 {}", route.our_ip));
-        let output = self.guest.sh(&format!(
-            "rping -c -V -v -a {} -C {PING_COUNT} -S {}",
-            route.our_ip, route.size
-        ));
-        assert_eq!(output.matches("ping data: rdma-ping-").count(), PING_COUNT);
+        self.guest
+            .assert_pings(route.our_ip, route.size, PING_COUNT);
         let report = server.interrupt().exited(0).json();
         assert_eq!(report["apps"][0]["counts"]["pings"], PING_COUNT);
         if let Some(id) = route.vlan {
@@ -113,12 +110,8 @@ impl LinkBench {
     }
 
     fn ping_guest(&self, route: &Attachment) {
-        let server = self
-            .guest
-            .spawn(format!("rping -s -a {} -S {}", route.guest_ip, route.size).as_str())
-            .unwrap();
-        self.guest
-            .sh("until rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done");
+        let options = format!("-a {} -S {}", route.guest_ip, route.size);
+        let server = self.guest.start_rping_server(&options);
         let client = format!(
             "rockfall connect rping {} --count {PING_COUNT} --size {}",
             route.guest_ip, route.size
