@@ -98,7 +98,7 @@ pub struct TimedEvent {
     pub event: DriverEvent,
 }
 
-/// The events of one driver, from the moment of [`Handle::subscribe`](crate::DriverHandle::subscribe).
+/// The events of one driver, from the moment of [`DriverHandle::subscribe`](crate::DriverHandle::subscribe).
 pub struct Subscription {
     events: Receiver<TimedEvent>,
     _listening: Arc<()>,

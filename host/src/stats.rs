@@ -37,7 +37,7 @@ pub struct LinkTraffic {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct LinkStatus {
-    /// `a`, or `b` for a proxy's second link.
+    /// The letter of the link's host. A proxy's second link is `b`.
     pub side: String,
     /// Which of that host's NICs.
     #[serde(default)]

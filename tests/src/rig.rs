@@ -52,8 +52,7 @@ impl Rig {
             carrier: CarrierSpec::Qmp(qmp),
         };
         let cable = Cable::open(&LinkSpec::Qemu(link), &link_options).unwrap();
-        let builder = Node::builder(config).abilities(cable.abilities());
-        let mut node = builder.build().unwrap();
+        let mut node = cable.node(config).build().unwrap();
         node.keep_unclaimed();
         let capture = Capture::create(&capture_in(folder.path())).unwrap();
         let driver_options = DriverOptions {

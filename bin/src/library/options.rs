@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use rockfall_device::{DeviceConfig, IpNet, Profile};
+use rockfall_device::{DeviceConfig, Profile};
 
 use super::{Error, Result};
 
@@ -11,13 +11,9 @@ use super::{Error, Result};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {
-    ip: String,
-    gateway: Option<IpAddr>,
-    vlan: Option<u16>,
+    /// An invalid address is reported when the device is opened.
+    config: Result<DeviceConfig>,
     pub(super) mtu: Option<u32>,
-    profile: Profile,
-    seed: u64,
-    max_handshakes: Option<usize>,
     pub(super) pcap: Option<PathBuf>,
     pub(super) qmp: Option<PathBuf>,
 }
@@ -25,14 +21,14 @@ pub struct Options {
 impl Options {
     /// A device with this address and prefix length, such as `192.0.2.1/24`.
     pub fn new(ip: &str) -> Self {
+        let invalid = |_| {
+            Error::refused(format!(
+                "{ip:?} is not an address and a prefix length, as 192.0.2.1/24 is"
+            ))
+        };
         Self {
-            ip: ip.to_owned(),
-            gateway: None,
-            vlan: None,
+            config: ip.parse().map(DeviceConfig::new).map_err(invalid),
             mtu: None,
-            profile: Profile::default(),
-            seed: 0,
-            max_handshakes: None,
             pcap: None,
             qmp: None,
         }
@@ -40,44 +36,33 @@ impl Options {
 
     /// The router for addresses outside the subnet.
     pub fn gateway(self, gateway: IpAddr) -> Self {
-        Self {
-            gateway: Some(gateway),
-            ..self
-        }
+        self.change(|config| config.gateway = Some(gateway))
     }
 
     /// The VLAN id of its frames.
     pub fn vlan(self, id: u16) -> Self {
-        Self {
-            vlan: Some(id),
-            ..self
-        }
+        self.change(|config| config.vlan = Some(id))
     }
 
     /// The Ethernet MTU, from which the path MTU follows. By default the interface's, or 1500.
-    pub fn mtu(self, bytes: u32) -> Self {
-        Self {
-            mtu: Some(bytes),
-            ..self
-        }
+    pub fn mtu(mut self, bytes: u32) -> Self {
+        self.mtu = Some(bytes);
+        self.change(|config| config.mtu = bytes as usize)
     }
 
     /// The NIC whose wire behaviour the device imitates.
     pub fn profile(self, profile: Profile) -> Self {
-        Self { profile, ..self }
+        self.change(|config| config.profile = profile)
     }
 
     /// Decides the random choices of its rules, its first PSNs and its communication ids.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        self.change(|config| config.seed = seed)
     }
 
     /// How many requests from peers may be unfinished at once. Further ones are rejected.
     pub fn max_handshakes(self, count: usize) -> Self {
-        Self {
-            max_handshakes: Some(count),
-            ..self
-        }
+        self.change(|config| config.cm_limits.handshakes = count)
     }
 
     /// Writes its frames to a pcapng file. In a simulator, only the first device can.
@@ -97,20 +82,13 @@ impl Options {
     }
 
     pub(super) fn config(&self) -> Result<DeviceConfig> {
-        let address: IpNet = self.ip.parse().map_err(|_| {
-            let ip = &self.ip;
-            Error::refused(format!(
-                "{ip:?} is not an address and a prefix length, as 192.0.2.1/24 is"
-            ))
-        })?;
-        let mut config = DeviceConfig::new(address);
-        config.gateway = self.gateway;
-        config.vlan = self.vlan;
-        config.mtu = self.mtu.map_or(config.mtu, |mtu| mtu as usize);
-        config.profile = self.profile;
-        config.seed = self.seed;
-        let handshakes = &mut config.cm_limits.handshakes;
-        *handshakes = self.max_handshakes.unwrap_or(*handshakes);
-        Ok(config)
+        self.config.clone()
+    }
+
+    fn change(mut self, change: impl FnOnce(&mut DeviceConfig)) -> Self {
+        if let Ok(config) = &mut self.config {
+            change(config);
+        }
+        self
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::installed::RuleId;
 use super::outputs::{Outputs, Timer};
 use crate::flow::FlowKey;
-use crate::{Direction, Hop, Injected, RuleName, TrackedFrame};
+use crate::{Direction, Injected, RuleName, TrackedFrame};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct HeldFrameId(u64);
@@ -27,8 +27,7 @@ impl OrderKey {
 #[derive(Debug)]
 struct HeldFrame {
     order_key: OrderKey,
-    hop: Hop,
-    bytes: Vec<u8>,
+    injected: Injected,
     timer: Option<TimerId>,
 }
 
@@ -71,8 +70,11 @@ impl HeldFrames {
         self.next.0 += 1;
         let frame = HeldFrame {
             order_key: OrderKey::of(seen),
-            hop: seen.hop,
-            bytes: seen.frame.to_vec(),
+            injected: Injected {
+                hop: seen.hop,
+                rule: self.name.clone(),
+                frame: seen.frame.to_vec(),
+            },
             timer: until.map(|time| outputs.timers.insert(time, Timer::Release(self.rule, id))),
         };
         self.frames.insert(id, frame);
@@ -81,25 +83,15 @@ impl HeldFrames {
     }
 
     pub(super) fn release(&mut self, id: HeldFrameId, outputs: &mut Outputs) {
-        let Some(HeldFrame {
-            order_key,
-            hop,
-            bytes,
-            timer,
-        }) = self.frames.remove(&id)
-        else {
+        let Some(held) = self.frames.remove(&id) else {
             return;
         };
-        if let Some(timer) = timer {
+        if let Some(timer) = held.timer {
             outputs.timers.cancel(timer);
         }
-        self.waiting.remove(&order_key);
+        self.waiting.remove(&held.order_key);
         outputs.counters.held -= 1;
-        outputs.push_reserved(Injected {
-            hop,
-            rule: self.name.clone(),
-            frame: bytes,
-        });
+        outputs.push_reserved(held.injected);
     }
 
     pub(super) fn release_all(&mut self, outputs: &mut Outputs) {

@@ -13,7 +13,7 @@ use crate::{Effect, FaultCounters, FaultEvent, Injected};
 
 /// What a frame costs beyond its bytes: its place in a queue, and its timer.
 const FRAME_OVERHEAD: usize = 128;
-const MOST_EVENTS: usize = 4096;
+const MAX_EVENTS: usize = 4096;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Timer {
@@ -77,7 +77,7 @@ impl Outputs {
     }
 
     pub(super) fn report(&mut self, event: FaultEvent) {
-        if self.events.len() == MOST_EVENTS {
+        if self.events.len() == MAX_EVENTS {
             self.events.pop_front();
             self.counters.events_lost += 1;
         }

@@ -119,11 +119,10 @@ impl Faults {
     /// The names of the rules that never fired, removed ones included.
     pub fn never_fired(&self) -> impl Iterator<Item = &str> {
         let in_force = self.rules.iter().filter(|rule| rule.hits == 0);
-        (self
-            .removed_unfired
-            .iter()
-            .chain(in_force.map(|rule| &rule.name)))
-        .map(RuleName::as_str)
+        let removed = self.removed_unfired.iter();
+        removed
+            .chain(in_force.map(|rule| &rule.name))
+            .map(|name| &**name)
     }
 
     fn retire(&mut self, mut rule: InstalledRule) {

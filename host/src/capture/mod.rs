@@ -126,7 +126,7 @@ impl Observer for Capture {
         } else {
             OUTBOUND
         };
-        let comments = observed.rule.map(|(name, touch)| [name, touch.word()]);
+        let comments = observed.rule.map(|(name, touch)| [name, touch.name()]);
         let comment =
             |text| EnhancedPacketOption::Common(CommonOption::Comment(Cow::Borrowed(text)));
         let mut options = vec![EnhancedPacketOption::Flags(flags)];

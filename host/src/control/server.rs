@@ -35,7 +35,7 @@ pub struct ControlServer {
 }
 
 impl ControlServer {
-    /// Listens at `path`, or in the user's runtime folder. Either way, a [`Client`](super::ControlClient)
+    /// Listens at `path`, or in the user's runtime folder. Either way, a [client](super::ControlClient)
     /// that is given no path can find it.
     pub fn bind(path: Option<&Path>) -> Result<Self> {
         let (listener, symlink) = match path {
