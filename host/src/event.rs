@@ -202,6 +202,17 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_event_of_the_rules_is_one_flat_object() {
+        for line in [
+            r#"{"time":0.5,"event":"fired","rule":"r","hits":1}"#,
+            r#"{"time":0.5,"event":"host","rule":"r","kind":"crash","mtu":null,"side":"b","nic":2,"undo":false,"failure":null}"#,
+        ] {
+            let event: TimedEvent = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&event).unwrap(), line);
+        }
+    }
+
+    #[test]
     fn a_listener_that_falls_behind_is_told_how_much_it_missed() {
         let mut subscribers = Subscribers::default();
         let subscription = subscribers.subscribe(Box::new(|_| true));
