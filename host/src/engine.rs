@@ -55,6 +55,35 @@ pub trait Engine: Send + 'static {
     }
 }
 
+/// An engine with a device in it, on which services and clients can run.
+pub trait NodeEngine: Engine {
+    /// The node.
+    fn node(&self) -> &Node;
+
+    /// The node, to start apps on.
+    fn node_mut(&mut self) -> &mut Node;
+}
+
+impl NodeEngine for Node {
+    fn node(&self) -> &Node {
+        self
+    }
+
+    fn node_mut(&mut self) -> &mut Node {
+        self
+    }
+}
+
+impl NodeEngine for Fabric {
+    fn node(&self) -> &Node {
+        &self.node
+    }
+
+    fn node_mut(&mut self) -> &mut Node {
+        &mut self.node
+    }
+}
+
 impl Engine for Node {
     fn faults(&self) -> &Faults {
         self.faults()
@@ -98,7 +127,7 @@ impl Engine for Node {
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
         Some(match self.poll_event()? {
-            NodeEvent::Fault(event) => event.into(),
+            NodeEvent::Fault(event) => DriverEvent::Fault(event),
             NodeEvent::Device(event) => DriverEvent::Device {
                 message: event.to_string(),
             },
@@ -148,7 +177,7 @@ impl Engine for Proxy {
     }
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
-        self.faults.poll_event().map(DriverEvent::from)
+        self.faults.poll_event().map(DriverEvent::Fault)
     }
 }
 
@@ -193,7 +222,7 @@ impl Engine for Fabric {
     }
 
     fn poll_event(&mut self) -> Option<DriverEvent> {
-        let fault_event = self.switch.faults.poll_event().map(DriverEvent::from);
+        let fault_event = self.switch.faults.poll_event().map(DriverEvent::Fault);
         fault_event.or_else(|| Engine::poll_event(&mut self.node))
     }
 }

@@ -128,9 +128,7 @@ impl<E: Engine> DriverState<E> {
                 nic: port.nic(),
                 link: cable.map_or("internal".into(), |it| it.spec().to_string()),
                 connected: cable.is_none_or(Cable::is_connected),
-                down: state.down,
-                stalled: state.stalled,
-                paused: state.paused,
+                state,
                 traffic: cable.map(Cable::traffic).unwrap_or_default(),
             })
         };

@@ -9,8 +9,8 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use rockfall_device::{FrameFate, ObservedFrame, Observer};
-use rockfall_fault::{Direction, FlowTracker, Hop, TrackedFrame};
+use rockfall_device::{ObservedFrame, Observer};
+use rockfall_fault::{Direction, FlowTracker, Hop, Touch, TrackedFrame};
 use rockfall_format::{CountedEvent, EventId, EventKind};
 use rockfall_inspect::capture::{Analysis, CapturedFrame, Violation};
 
@@ -90,20 +90,19 @@ impl Observer for PacketLog {
         let state = &mut *self.state();
         state.frames += 1;
         let (frame, at) = (state.frames, observed.time.since_start());
-        let rule = observed.fate.rule().map(|name| name.as_str());
         state.analysis.see(&CapturedFrame {
             number: frame,
             time: at,
             frame: observed.frame,
             captured: observed.frame.len(),
             direction: Some(observed.hop.direction),
-            rule: rule.zip(observed.fate.touch()),
+            rule: observed.rule,
         });
         let hop = (state.hop)(observed);
-        let was_sent = !matches!(observed.fate, FrameFate::Injected(_));
+        let was_sent = !matches!(observed.rule, Some((_, Touch::Injected)));
         let is_on_link = match hop.direction {
             Direction::In => was_sent,
-            Direction::Out => !matches!(observed.fate, FrameFate::Taken(_)),
+            Direction::Out => !matches!(observed.rule, Some((_, Touch::Taken))),
         };
         for (conditions, sees_it) in [
             (&mut state.on_link, is_on_link),
