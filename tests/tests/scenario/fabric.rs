@@ -79,8 +79,8 @@ fn a_packet_meets_the_rules_once_and_conditions_can_name_its_hosts() {
     let work_dir = ring(
         "fault = [{ rule = 'delay cm.req by=1ms name=all' }, { rule = 'drop cm.rep from=d to=c nic=1 count=1' }]
         note = [
-            { say = 'yes: one REQ for each client, and one repeat', fault = 'all', matches = 18 },
-            { say = 'yes: a sender is seen before the rules', packets = 'cm.rep from=d nic=1', count = '2..' },
+            { say = 'yes: one REQ for each client', fault = 'all', matches = 17 },
+            { say = 'yes: a sender is seen before the rules', packets = 'cm.rep from=d nic=1', count = 2 },
             { say = 'yes: two from the fifth host', packets = 'cm.req from=e', count = 2 },
             { say = 'yes: one to the first, on its second NIC', packets = 'cm.req to=a nic=2', count = 1 },
             { say = 'no: these two are no neighbours', packets = 'roce between=a,c' },

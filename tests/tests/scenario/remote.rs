@@ -53,7 +53,8 @@ impl GuestAsMachine {
 #[test]
 fn a_risky_scenario_needs_consent_before_the_peer_is_touched() {
     let work_dir = WorkDir::new();
-    let line = format!("run cm-destroy-hang --on qemu:link --qmp qmp {ADDRESSES} --peer-shell");
+    let carrier = "--link-down-cmd true --link-up-cmd true";
+    let line = format!("run cm-destroy-hang --on qemu:link {carrier} {ADDRESSES} --peer-shell");
     work_dir
         .run_with(&line, &["touch reached;"])
         .exited(2)
