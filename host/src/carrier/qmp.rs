@@ -5,12 +5,16 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::monitor::{Monitor, TIMEOUT};
 use crate::error::{HostError, Result};
 use crate::link::LinkSpec;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The monitor of the guest at the other end of `link`.
 pub(crate) struct Qmp {
@@ -22,11 +26,16 @@ impl Qmp {
     pub(super) fn set_link(&self, up: bool) -> Result<()> {
         let change = || {
             let mut session = Monitor::open(&self.path)?;
-            let network = session.execute(
-                "human-monitor-command",
-                json!({"command-line": "info network"}),
-            )?;
-            let nic = choose_nic(network.as_str().unwrap_or_default(), &self.link)?;
+            let start = Instant::now();
+            // A QEMU that is starting shows the path of a link a moment after it has connected it.
+            let nic = loop {
+                let command = json!({"command-line": "info network"});
+                let network = session.execute("human-monitor-command", command)?;
+                match choose_nic(network.as_str().unwrap_or_default(), &self.link) {
+                    Err(_) if start.elapsed() < TIMEOUT => thread::sleep(POLL_INTERVAL),
+                    nic => break nic?,
+                }
+            };
             session
                 .execute("set_link", json!({"name": nic, "up": up}))
                 .map(drop)
