@@ -15,6 +15,7 @@ use crate::error::{HostError, Result};
 use crate::link::LinkSpec;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const LINK_SHOWN_WITHIN: Duration = Duration::from_secs(3);
 
 /// The monitor of the guest at the other end of `link`.
 pub(crate) struct Qmp {
@@ -32,7 +33,7 @@ impl Qmp {
                 let command = json!({"command-line": "info network"});
                 let network = session.execute("human-monitor-command", command)?;
                 match choose_nic(network.as_str().unwrap_or_default(), &self.link) {
-                    Err(_) if start.elapsed() < TIMEOUT => thread::sleep(POLL_INTERVAL),
+                    Err(_) if start.elapsed() < LINK_SHOWN_WITHIN => thread::sleep(POLL_INTERVAL),
                     nic => break nic?,
                 }
             };
