@@ -9,10 +9,10 @@ mod rmpp_flood;
 mod rping;
 mod traffic;
 
-use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use rockfall_device::App;
+use rockfall_wire::keywords;
 
 pub use accept::{offer, offered_region};
 use options::AppOptions;
@@ -21,21 +21,14 @@ pub use options::ServiceError;
 /// The words by which a scenario's `error` condition recognises wrong data in an echo.
 pub const CAME_BACK_WRONG: &str = "came back wrong";
 
-/// Whether an app listens or connects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AppRole {
-    /// Listens, and never ends by itself.
-    Service,
-    /// Connects to a given peer, and ends.
-    Client,
-}
-
-impl fmt::Display for AppRole {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Service => "service",
-            Self::Client => "client",
-        })
+keywords! {
+    /// Whether an app listens or connects.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum AppRole {
+        /// Listens, and never ends by itself.
+        Service = "service",
+        /// Connects to a given peer, and ends.
+        Client = "client",
     }
 }
 

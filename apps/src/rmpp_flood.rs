@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use rockfall_clock::Instant;
-use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
+use rockfall_device::{App, AppError, Device};
 use rockfall_wire::mad::{Class, Mad, Method, header, rmpp};
 
 use super::{AppKind, AppOptions, AppRole, ServiceError};
@@ -63,15 +63,6 @@ fn first_segment(tid: u64) -> Mad {
 impl App for Flood {
     fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError> {
         self.handle_timeout(now, device)
-    }
-
-    fn handle_event(
-        &mut self,
-        _: Instant,
-        _: &mut Device,
-        _: &DeviceEvent,
-    ) -> Result<Interest, AppError> {
-        Ok(Interest::NotMine)
     }
 
     fn next_deadline(&self) -> Option<Instant> {

@@ -61,7 +61,7 @@ fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, Ser
         plan,
         memory: None,
         flows: BTreeMap::new(),
-        delayed_posts: Wheel::new(),
+        delayed_posts: Wheel::default(),
         first_error: None,
         counts: TrafficCounts::default(),
     }))

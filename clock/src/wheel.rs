@@ -64,13 +64,6 @@ pub struct Wheel<T> {
 
 impl<T> Default for Wheel<T> {
     fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<T> Wheel<T> {
-    /// A wheel with no timers.
-    pub fn new() -> Self {
         Self {
             slots: Vec::new(),
             occupied: [0; LEVELS],
@@ -78,7 +71,9 @@ impl<T> Wheel<T> {
             cursor: 0,
         }
     }
+}
 
+impl<T> Wheel<T> {
     /// How many timers are pending.
     pub fn len(&self) -> usize {
         self.pending.len()
@@ -217,7 +212,7 @@ mod tests {
 
     #[test]
     fn cancelled_timers_do_not_pile_up_beside_a_pending_one() {
-        let (mut wheel, deadline) = (Wheel::new(), Instant::from_nanos(1 << 40));
+        let (mut wheel, deadline) = (Wheel::default(), Instant::from_nanos(1 << 40));
         wheel.insert(deadline, "kept");
         let first = wheel.insert(deadline, "cancelled");
         assert!(wheel.cancel(first));

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rockfall_clock::{Instant, Wheel};
 
 #[derive(Clone, Debug)]
@@ -32,15 +31,9 @@ fn any_step() -> impl Strategy<Value = WheelStep> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
     #[test]
     fn behaves_as_an_ordered_map(steps in prop::collection::vec(any_step(), 1..300)) {
-        let (mut wheel, mut map) = (Wheel::new(), BTreeMap::new());
+        let (mut wheel, mut map) = (Wheel::default(), BTreeMap::new());
         let (mut now, mut inserted) = (Instant::ZERO, Vec::new());
         for (number, step) in steps.into_iter().enumerate() {
             match step {
@@ -71,7 +64,7 @@ proptest! {
 
 #[test]
 fn without_cancelling_each_wakeup_finds_a_timer() {
-    let mut wheel = Wheel::new();
+    let mut wheel = Wheel::default();
     let deadlines = [10_000, 4_600_000_000, 4_600_000_001, u64::MAX].map(Instant::from_nanos);
     for &deadline in deadlines.iter().rev() {
         wheel.insert(deadline, deadline);
@@ -85,7 +78,7 @@ fn without_cancelling_each_wakeup_finds_a_timer() {
 
 #[test]
 fn a_deadline_in_the_past_is_due_at_once() {
-    let mut wheel = Wheel::new();
+    let mut wheel = Wheel::default();
     let now = Instant::from_nanos(1_000_000);
     wheel.insert(now, "on time");
     assert_eq!(wheel.expire(now), Some("on time"));

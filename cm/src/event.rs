@@ -3,7 +3,7 @@
 use std::fmt;
 
 use rockfall_wire::mad::cm::{CmTimeout, RejectReason, SidrStatus};
-use rockfall_wire::{CommId, Path};
+use rockfall_wire::{CommId, Path, keywords};
 
 use crate::service::ServiceName;
 use crate::{Address, AgentId, Answer, Lookup, MadFailure, Message, Reply, Request};
@@ -67,17 +67,19 @@ pub enum GsiEvent {
     },
 }
 
-/// What ended a connection.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DisconnectCause {
-    /// The peer sent a DREQ.
-    Peer,
-    /// The peer answered our DREQ, or sent its own at the same time.
-    Confirmed,
-    /// Our DREQ was never answered.
-    TimedOut,
-    /// The peer's QP appeared in a new connection, so the peer has forgotten this one.
-    Stale,
+keywords! {
+    /// What ended a connection.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum DisconnectCause {
+        /// The peer sent a DREQ.
+        Peer = "at the peer's request",
+        /// The peer answered our DREQ, or sent its own at the same time.
+        Confirmed = "at our request",
+        /// Our DREQ was never answered.
+        TimedOut = "though the peer never confirmed it",
+        /// The peer's QP appeared in a new connection, so the peer has forgotten this one.
+        Stale = "because the peer has forgotten it",
+    }
 }
 
 impl GsiEvent {
@@ -176,16 +178,5 @@ impl fmt::Display for GsiEvent {
             Self::MadSent { tid, .. } => write!(f, "transaction {tid:#x} is sent"),
             Self::MadFailed { tid, failure, .. } => write!(f, "transaction {tid:#x} {failure}"),
         }
-    }
-}
-
-impl fmt::Display for DisconnectCause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Peer => "at the peer's request",
-            Self::Confirmed => "at our request",
-            Self::TimedOut => "though the peer never confirmed it",
-            Self::Stale => "because the peer has forgotten it",
-        })
     }
 }

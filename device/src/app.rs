@@ -51,10 +51,12 @@ pub trait App: Send {
     /// goes to all.
     fn handle_event(
         &mut self,
-        now: Instant,
-        device: &mut Device,
-        event: &DeviceEvent,
-    ) -> Result<Interest, AppError>;
+        _now: Instant,
+        _device: &mut Device,
+        _event: &DeviceEvent,
+    ) -> Result<Interest, AppError> {
+        Ok(Interest::NotMine)
+    }
 
     /// When [`App::handle_timeout`] is next due.
     fn next_deadline(&self) -> Option<Instant> {

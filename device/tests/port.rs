@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rockfall_clock::Instant;
 use rockfall_device::verbs::{
     Access, Cq, Destination, QpConnection, QpInit, QpType, SendFlags, SendWr, WrOperation,
@@ -252,12 +251,7 @@ fn a_loopback_packet_matches_a_rule_once_and_only_multicast_reaches_the_link() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 512,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(512))]
 
     #[test]
     fn any_reply_to_a_damaged_frame_is_well_formed(

@@ -1,6 +1,8 @@
 //! The way that a frame travels: its direction, its sender and its receiver.
 
-use crate::{PortId, Side, keywords};
+use rockfall_wire::keywords;
+
+use crate::{PortId, Side};
 
 keywords! {
     /// Which way a frame travels, as the device sees it.

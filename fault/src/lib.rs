@@ -26,7 +26,6 @@ mod direction;
 mod engine;
 mod field;
 mod flow;
-mod keyword;
 mod kind;
 mod port;
 mod recent;

@@ -68,7 +68,7 @@ impl TryFrom<String> for Side {
     type Error = RuleError;
 
     fn try_from(name: String) -> Result<Self, RuleError> {
-        value::side(&name).map_err(|problem| RuleError::in_word(&name, problem))
+        value::side(&name).map_err(|problem| RuleError::in_key(&name, 0..name.len(), problem))
     }
 }
 
@@ -118,7 +118,7 @@ impl TryFrom<u64> for Nic {
 
     fn try_from(number: u64) -> Result<Self, RuleError> {
         let text = number.to_string();
-        value::nic(&text).map_err(|problem| RuleError::in_word(&text, problem))
+        value::nic(&text).map_err(|problem| RuleError::in_key(&text, 0..text.len(), problem))
     }
 }
 

@@ -1,6 +1,6 @@
 //! How a capture says what a rule did to a frame.
 
-use crate::keywords;
+use rockfall_wire::keywords;
 
 keywords! {
     /// What a rule did to a frame. The frame's first comment is the rule's name, and its second this.

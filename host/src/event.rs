@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use rockfall_clock::Instant;
-use rockfall_fault::{FaultEvent, Nic, PortId, keywords};
+use rockfall_fault::{FaultEvent, Nic, PortId};
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{HostError, Result};

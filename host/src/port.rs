@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use rockfall_device::{DeviceConfig, IpNet, Profile};
-use rockfall_fault::keywords;
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{HostError, Result};

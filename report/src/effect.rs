@@ -1,7 +1,8 @@
 //! What a rule did to a frame. This follows from the frame's mark in the capture and the rule's
 //! action.
 
-use rockfall_fault::{Touch, keywords};
+use rockfall_fault::Touch;
+use rockfall_wire::keywords;
 
 keywords! {
     /// Each effect has the words that come before the rule's name.

@@ -1,9 +1,9 @@
 //! The events of a run other than its packets, as text and in order of time.
 
 use rockfall_clock::duration;
-use rockfall_fault::keywords;
 use rockfall_inspect::capture::Violation;
 use rockfall_inspect::distinct;
+use rockfall_wire::keywords;
 
 use super::words::{counted, seen};
 use crate::record::{

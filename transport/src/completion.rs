@@ -1,68 +1,49 @@
 //! Work completions. Discriminants are libibverbs' numbers.
 
-use std::fmt;
 use std::net::IpAddr;
 
-use rockfall_wire::{Qpn, Rkey};
+use rockfall_wire::{Qpn, Rkey, keywords};
 
-/// How a work request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WcStatus {
-    /// The request was done.
-    Success = 0,
-    /// A receive's buffer was too short, or a datagram too long. Only after
-    /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
-    LocalLength = 1,
-    /// A receive's buffer was too short or not writable, or a local invalidation failed.
-    LocalQpOperation = 2,
-    /// A scatter or gather entry is outside its region, or has a wrong key.
-    LocalProtection = 4,
-    /// The QP entered the error state before the request was done.
-    Flushed = 5,
-    /// A memory window could not be bound.
-    MwBind = 6,
-    /// The peer's response does not fit the request.
-    BadResponse = 7,
-    /// A WRITE with immediate data took this receive, and was refused. Only after
-    /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
-    LocalAccess = 8,
-    /// The responder found the request malformed or not enabled on its QP.
-    RemoteInvalidRequest = 9,
-    /// The responder refused the key, the range or the kind of access.
-    RemoteAccess = 10,
-    /// The responder could not carry out a valid request.
-    RemoteOperation = 11,
-    /// No acknowledgement came, retries included.
-    RetryExceeded = 12,
-    /// The responder had no receive posted, retries included.
-    RnrRetryExceeded = 13,
+keywords! {
+    /// How a work request ended.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum WcStatus {
+        /// The request was done.
+        Success = "success" as 0,
+        /// A receive's buffer was too short, or a datagram too long. Only after
+        /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
+        LocalLength = "local length error" as 1,
+        /// A receive's buffer was too short or not writable, or a local invalidation failed.
+        LocalQpOperation = "local QP operation error" as 2,
+        /// A scatter or gather entry is outside its region, or has a wrong key.
+        LocalProtection = "local protection error" as 4,
+        /// The QP entered the error state before the request was done.
+        Flushed = "work request flushed" as 5,
+        /// A memory window could not be bound.
+        MwBind = "memory window bind error" as 6,
+        /// The peer's response does not fit the request.
+        BadResponse = "bad response" as 7,
+        /// A WRITE with immediate data took this receive, and was refused. Only after
+        /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
+        LocalAccess = "local access error" as 8,
+        /// The responder found the request malformed or not enabled on its QP.
+        RemoteInvalidRequest = "remote invalid request" as 9,
+        /// The responder refused the key, the range or the kind of access.
+        RemoteAccess = "remote access error" as 10,
+        /// The responder could not carry out a valid request.
+        RemoteOperation = "remote operation error" as 11,
+        /// No acknowledgement came, retries included.
+        RetryExceeded = "transport retries exceeded" as 12,
+        /// The responder had no receive posted, retries included.
+        RnrRetryExceeded = "RNR retries exceeded" as 13,
+    }
 }
 
 impl WcStatus {
     /// The value of `enum ibv_wc_status`.
     pub fn code(self) -> u8 {
         self as u8
-    }
-}
-
-impl fmt::Display for WcStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Success => "success",
-            Self::LocalLength => "local length error",
-            Self::LocalAccess => "local access error",
-            Self::LocalQpOperation => "local QP operation error",
-            Self::LocalProtection => "local protection error",
-            Self::Flushed => "work request flushed",
-            Self::MwBind => "memory window bind error",
-            Self::BadResponse => "bad response",
-            Self::RemoteInvalidRequest => "remote invalid request",
-            Self::RemoteAccess => "remote access error",
-            Self::RemoteOperation => "remote operation error",
-            Self::RetryExceeded => "transport retries exceeded",
-            Self::RnrRetryExceeded => "RNR retries exceeded",
-        })
     }
 }
 

@@ -1,39 +1,28 @@
 //! Why a verb was refused. A refused verb changes nothing.
 
-use std::fmt;
+use rockfall_wire::keywords;
 
 use crate::{QpState, QpType};
 
 pub(crate) type Result<T, E = VerbsError> = std::result::Result<T, E>;
 
-/// A kind of verbs object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Object {
-    /// A protection domain.
-    Pd,
-    /// A memory region.
-    Mr,
-    /// A memory window.
-    Mw,
-    /// A completion queue.
-    Cq,
-    /// A shared receive queue.
-    Srq,
-    /// A queue pair.
-    Qp,
-}
-
-impl fmt::Display for Object {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Pd => "protection domain",
-            Self::Mr => "memory region",
-            Self::Mw => "memory window",
-            Self::Cq => "completion queue",
-            Self::Srq => "shared receive queue",
-            Self::Qp => "queue pair",
-        })
+keywords! {
+    /// A kind of verbs object.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum Object {
+        /// A protection domain.
+        Pd = "protection domain",
+        /// A memory region.
+        Mr = "memory region",
+        /// A memory window.
+        Mw = "memory window",
+        /// A completion queue.
+        Cq = "completion queue",
+        /// A shared receive queue.
+        Srq = "shared receive queue",
+        /// A queue pair.
+        Qp = "queue pair",
     }
 }
 

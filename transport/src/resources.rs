@@ -34,7 +34,7 @@ impl Resources {
             keys: Keys::new(limits),
             cqs: Table::new(Object::Cq, 1..=u32::MAX, limits.max_cq),
             srqs: Table::new(Object::Srq, 1..=u32::MAX, limits.max_srq),
-            timers: Wheel::new(),
+            timers: Wheel::default(),
             events: VecDeque::new(),
             outbox: Outbox::default(),
             counters: Counters::default(),
@@ -49,7 +49,7 @@ impl Resources {
         self.keys.clear();
         self.cqs.clear();
         self.srqs.clear();
-        self.timers = Wheel::new();
+        self.timers = Wheel::default();
         self.events.clear();
         self.outbox = Outbox::default();
     }

@@ -2,32 +2,27 @@
 
 use std::time::Duration;
 
-/// A path MTU: the most payload in one packet.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Mtu {
-    /// 256 bytes.
-    Mtu256 = 1,
-    /// 512 bytes.
-    Mtu512,
-    /// 1,024 bytes, which is what ordinary Ethernet carries.
-    #[default]
-    Mtu1024,
-    /// 2,048 bytes.
-    Mtu2048,
-    /// 4,096 bytes.
-    Mtu4096,
+use crate::keywords;
+
+keywords! {
+    /// A path MTU: the most payload in one packet.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub enum Mtu {
+        /// 256 bytes.
+        Mtu256 = "256" as 1,
+        /// 512 bytes.
+        Mtu512 = "512",
+        /// 1,024 bytes, which is what ordinary Ethernet carries.
+        #[default]
+        Mtu1024 = "1024",
+        /// 2,048 bytes.
+        Mtu2048 = "2048",
+        /// 4,096 bytes.
+        Mtu4096 = "4096",
+    }
 }
 
 impl Mtu {
-    /// Every MTU, smallest first.
-    pub const ALL: [Self; 5] = [
-        Self::Mtu256,
-        Self::Mtu512,
-        Self::Mtu1024,
-        Self::Mtu2048,
-        Self::Mtu4096,
-    ];
-
     /// The room that a packet needs beside its payload: IPv6, UDP, a BTH, a RETH, immediate data
     /// and the ICRC come to 84 bytes; rxe allows 80, which is enough on IPv4.
     const HEADER_OVERHEAD_BYTES: usize = 80;

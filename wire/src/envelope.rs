@@ -26,7 +26,7 @@ impl Vlan {
 }
 
 /// An Ethernet header, with its VLAN tag.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ethernet {
     /// The sender.
     pub source: Mac,

@@ -16,6 +16,7 @@ pub mod icrc;
 mod id_map;
 mod ids;
 mod ip;
+mod keyword;
 mod layout;
 pub mod mad;
 mod opcode;

@@ -4,44 +4,50 @@
 
 use std::fmt;
 
-/// The transport service that an opcode belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Service {
-    /// Reliable connection.
-    Rc,
-    /// Unreliable connection.
-    Uc,
-    /// Unreliable datagram.
-    Ud,
-    /// Congestion notification.
-    Cnp,
+use crate::keywords;
+
+keywords! {
+    /// The transport service that an opcode belongs to.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub enum Service {
+        /// Reliable connection.
+        Rc = "RC",
+        /// Unreliable connection.
+        Uc = "UC",
+        /// Unreliable datagram.
+        Ud = "UD",
+        /// Congestion notification.
+        Cnp = "CNP",
+    }
 }
 
-/// What a packet asks for, or answers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Operation {
-    /// SEND.
-    Send,
-    /// RDMA WRITE.
-    Write,
-    /// The request of an RDMA READ.
-    Read,
-    /// The data of an RDMA READ, or the answer to a FLUSH or an ATOMIC WRITE.
-    ReadResponse,
-    /// An ACK, a NAK or an RNR NAK.
-    Acknowledge,
-    /// The answer to a compare-and-swap or a fetch-and-add.
-    AtomicAcknowledge,
-    /// Compare and swap.
-    CompareSwap,
-    /// Fetch and add.
-    FetchAdd,
-    /// FLUSH.
-    Flush,
-    /// ATOMIC WRITE.
-    AtomicWrite,
-    /// Congestion notification.
-    Cnp,
+keywords! {
+    /// What a packet asks for, or answers.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub enum Operation {
+        /// SEND.
+        Send = "SEND",
+        /// RDMA WRITE.
+        Write = "WRITE",
+        /// The request of an RDMA READ.
+        Read = "READ",
+        /// The data of an RDMA READ, or the answer to a FLUSH or an ATOMIC WRITE.
+        ReadResponse = "READ response",
+        /// An ACK, a NAK or an RNR NAK.
+        Acknowledge = "ACK",
+        /// The answer to a compare-and-swap or a fetch-and-add.
+        AtomicAcknowledge = "atomic ACK",
+        /// Compare and swap.
+        CompareSwap = "compare-swap",
+        /// Fetch and add.
+        FetchAdd = "fetch-add",
+        /// FLUSH.
+        Flush = "FLUSH",
+        /// ATOMIC WRITE.
+        AtomicWrite = "ATOMIC WRITE",
+        /// Congestion notification.
+        Cnp = "CNP",
+    }
 }
 
 /// A packet's place in its message.

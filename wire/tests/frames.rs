@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use rockfall_wire::*;
 
 fn envelope(ipv6: bool, vlan: Option<Vlan>) -> Envelope {
@@ -60,12 +59,7 @@ fn any_frame() -> impl Strategy<Value = Vec<u8>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 1000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
     fn every_bit_of_every_header_survives(frame in any_frame()) {

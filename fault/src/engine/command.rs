@@ -4,11 +4,11 @@ use std::fmt;
 use std::time::Duration;
 
 use rockfall_clock::Instant;
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 use super::Faults;
 use super::act::RuleContext;
-use crate::keywords;
 use crate::rule::behaviour::{LinkCondition, LinkFault, LinkTarget};
 use crate::{Ability, Effect, FaultError, Nic, PortName, RuleName, Side};
 

@@ -52,8 +52,8 @@ pub(crate) struct FlowPosition {
     pub(crate) round: Option<u32>,
 }
 
-/// A frame as a [`Tracker`](crate::FlowTracker) understood it, for a [`Matcher`](crate::Matcher) or a
-/// [`Field`](crate::PacketField) to read.
+/// A frame as a [`FlowTracker`](crate::FlowTracker) understood it, for a [`Matcher`](crate::Matcher)
+/// or a [`PacketField`](crate::PacketField) to read.
 #[derive(Debug, Clone, Copy)]
 pub struct TrackedFrame<'a> {
     pub(crate) hop: Hop,

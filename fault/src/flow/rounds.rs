@@ -58,12 +58,6 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn go_back_n_is_counted_as_a_list_would_count_it(
             runs in prop::collection::vec((0..40usize, 1..60usize), 1..30),

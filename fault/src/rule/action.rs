@@ -1,8 +1,9 @@
 //! The first word of a rule, and what it can apply to.
 
+use rockfall_wire::keywords;
+
 use super::error::Problem;
 use super::value;
-use crate::keywords;
 use crate::kind::{FrameKind, Kinds};
 
 keywords! {
@@ -64,11 +65,6 @@ keywords! {
 impl Action {
     pub(super) fn parse(text: &str) -> Result<Self, Problem> {
         value::word("an action", Self::NAMED)(text)
-    }
-
-    #[cfg(test)]
-    pub(crate) fn all() -> impl Iterator<Item = Self> {
-        Self::NAMED.iter().map(|&(_, action)| action)
     }
 
     /// The frames that the action can apply to.

@@ -248,12 +248,9 @@ fn take_target(keys: &mut RuleKeys) -> Result<LinkTarget, RuleError> {
 }
 
 fn take_link(keys: &mut RuleKeys, condition: LinkCondition) -> Result<Behaviour, RuleError> {
-    Ok(Behaviour::Link(LinkFault {
-        condition,
-        length: keys.take("for", value::length)?,
-        target: take_target(keys)?,
-        repeat: None,
-    }))
+    let length = keys.take("for", value::length)?;
+    let target = take_target(keys)?;
+    Ok(Behaviour::Link(LinkFault::once(condition, target, length)))
 }
 
 fn take_pause(keys: &mut RuleKeys) -> Result<Behaviour, RuleError> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rockfall_wire::RnrTimer;
+use rockfall_wire::{Mtu, RnrTimer};
 
 use super::error::{Problem, RuleError};
 use super::keys::RuleKeys;
@@ -71,16 +71,9 @@ impl TimeCode {
 
 /// A path MTU in bytes, as its code.
 pub(crate) fn mtu(text: &str) -> Result<u8, Problem> {
-    const MTUS: [(&str, u8); 5] = [
-        ("256", 1),
-        ("512", 2),
-        ("1024", 3),
-        ("2048", 4),
-        ("4096", 5),
-    ];
     match text.strip_prefix("code:") {
         Some(code) => value::number(0..=15)(code),
-        None => value::word("a path MTU", &MTUS)(text),
+        None => value::word("a path MTU", Mtu::NAMED)(text).map(Mtu::code),
     }
 }
 

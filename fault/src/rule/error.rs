@@ -13,13 +13,13 @@ pub struct RuleError {
 }
 
 impl RuleError {
-    /// A mistake in `word`, which stands alone.
-    pub(crate) fn in_word(word: &str, problem: Problem) -> Self {
+    /// A mistake in `key`, which is at `span` in its line.
+    pub(crate) fn in_key(key: &str, span: Range<usize>, problem: Problem) -> Self {
         Self {
             problem,
-            key: word.to_owned(),
+            key: key.to_owned(),
             in_value: false,
-            span: 0..word.len(),
+            span,
         }
     }
 

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::time::Duration;
 
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 use super::error::RuleError;
 use super::keys::RuleKeys;
 use super::value;
-use crate::{Nic, Side, keywords};
+use crate::{Nic, Side};
 
 keywords! {
     /// The key `event` of a `raise` rule.

@@ -54,13 +54,10 @@ impl RuleKeys {
                 last.value += &usual_case(&last.key, word);
                 last.value_span.end = end;
             } else {
-                return Err(RuleError {
-                    problem: format!("expected key=value, with no spaces, but found `{word}`; a match goes before the keys")
-                        .into(),
-                    key: word.to_owned(),
-                    in_value: false,
-                    span: start..end,
-                });
+                let problem = format!(
+                    "expected key=value, with no spaces, but found `{word}`; a match goes before the keys"
+                );
+                return Err(RuleError::in_key(word, start..end, problem.into()));
             }
         }
         Ok(keys)
@@ -191,12 +188,8 @@ impl RuleKeys {
     }
 
     fn blame_absent(&self, key: &str, problem: Problem) -> RuleError {
-        RuleError {
-            problem,
-            key: key.to_owned(),
-            in_value: false,
-            span: self.pairs.first().map_or(0..0, |p| p.key_span.clone()),
-        }
+        let span = self.pairs.first().map_or(0..0, |p| p.key_span.clone());
+        RuleError::in_key(key, span, problem)
     }
 
     /// The canonical text, provided that every key was taken. `subject` names what they belong to.
@@ -225,12 +218,7 @@ fn usual_case(key: &str, value: &str) -> String {
 
 impl KeyValue {
     fn blame_key(&self, problem: Problem) -> RuleError {
-        RuleError {
-            problem,
-            key: self.written_key.clone(),
-            in_value: false,
-            span: self.key_span.clone(),
-        }
+        RuleError::in_key(&self.written_key, self.key_span.clone(), problem)
     }
 
     fn blame_value(&self, problem: Problem) -> RuleError {

@@ -165,11 +165,7 @@ impl Rule {
 /// The frames that trigger the rule, if any do.
 fn take_match(keys: &mut RuleKeys, action: Action) -> Result<Option<Kinds>, RuleError> {
     let kinds = keys.take(MATCH, |text| {
-        narrow(
-            pattern::kinds(text)?,
-            action.applies_to(),
-            &action.to_string(),
-        )
+        narrow(pattern::kinds(text)?, action.applies_to(), action.name())
     })?;
     Ok(kinds.or(action.default_match()))
 }

@@ -1,8 +1,9 @@
 //! The MATCH of a rule: which kinds of frame it looks at.
 
+use rockfall_wire::keywords;
+
 use super::error::Problem;
 use super::value;
-use crate::keywords;
 use crate::kind::{FrameKind, Kinds};
 
 keywords! {
@@ -108,11 +109,6 @@ pub(super) fn kinds(text: &str) -> Result<Kinds, Problem> {
         .into());
     }
     value::word("a match", Match::NAMED)(text).map(Match::kinds)
-}
-
-#[cfg(test)]
-pub(super) fn words() -> impl Iterator<Item = &'static str> {
-    Match::NAMED.iter().map(|&(word, _)| word)
 }
 
 /// The shortest list of MATCH words that lie within `kinds`, for an error message.

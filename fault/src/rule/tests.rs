@@ -38,7 +38,7 @@ fn every_action_has_an_example() {
         .iter()
         .map(|(line, _)| parse(line).action())
         .collect();
-    for action in Action::all() {
+    for action in Action::ALL {
         assert!(shown.contains(&action), "{action}");
     }
 }
@@ -47,7 +47,7 @@ fn every_action_has_an_example() {
 fn every_match_and_field_is_in_the_reference() {
     for word in PacketField::all()
         .map(PacketField::name)
-        .chain(pattern::words())
+        .chain(Match::ALL.map(Match::name))
     {
         assert!(REFERENCE.contains(&format!("`{word}`")), "{word}");
     }
@@ -224,12 +224,7 @@ fn the_order_of_keys_does_not_change_the_name() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 2000,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
     fn a_damaged_example_is_refused_in_bounds_or_parses_back(

@@ -1,9 +1,11 @@
 //! The words of the rules that act at a program's verbs: `fail`, `complete` and `delay`.
 
+use rockfall_wire::keywords;
+
 use super::error::{Problem, RuleError};
 use super::keys::{MATCH, RuleKeys};
 use super::{Action, value};
-use crate::{DelayedCall, keywords};
+use crate::DelayedCall;
 
 keywords! {
     /// A call of libibverbs or librdmacm that a rule can name.

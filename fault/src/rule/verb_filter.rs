@@ -2,12 +2,12 @@
 
 use std::ops::RangeInclusive;
 
-use rockfall_wire::{Qpn, Service};
+use rockfall_wire::{Qpn, Service, keywords};
 
 use super::error::RuleError;
 use super::keys::RuleKeys;
 use super::{Verb, value};
-use crate::{HostEvent, Nic, PortName, Side, keywords};
+use crate::{HostEvent, Nic, PortName, Side};
 
 keywords! {
     /// The key `opcode`: the `ibv_wr_opcode` of a send work request.

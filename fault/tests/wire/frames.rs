@@ -6,8 +6,7 @@ use rockfall_fault::Direction;
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{self, Kind, PortSpace, ServiceId, rep, req};
 use rockfall_wire::{
-    Aeth, Bth, CommId, Envelope, Ethernet, Guid, Headers, Mac, Opcode, Packet, Path, Psn, Qpn,
-    Syndrome,
+    Aeth, Bth, CommId, Envelope, Ethernet, Guid, Headers, Opcode, Packet, Path, Psn, Qpn, Syndrome,
 };
 
 pub(crate) const PEER: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
@@ -33,12 +32,8 @@ impl DirectedFrame {
             Direction::In => (PEER, DEVICE),
             Direction::Out => (DEVICE, PEER),
         };
-        let ethernet = Ethernet {
-            source: Mac::local_for(from),
-            destination: Mac::local_for(to),
-            vlan: None,
-        };
-        let envelope = Envelope::new(ethernet, &Path::new(from, to), 0xc000);
+        let path = Path::new(from, to);
+        let envelope = Envelope::new(Ethernet::local_for(&path), &path, 0xc000);
         Self(
             direction,
             Packet {

@@ -187,12 +187,7 @@ fn damaged_frame() -> impl Strategy<Value = DirectedFrame> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 200,
-        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(ProptestConfig::with_cases(200))]
 
     #[test]
     fn no_traffic_panics_and_clear_leaves_nothing_behind(

@@ -4,8 +4,8 @@ mod classify;
 
 use std::fmt::Display;
 
-use rockfall_fault::keywords;
 use rockfall_format::document::ConditionTable;
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use classify::FinishedTrial;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use rockfall_fault::Touch;
+use rockfall_wire::Qpn;
 use rockfall_wire::mad::cm::Kind;
-use rockfall_wire::{Qpn, Service};
 
 use super::analysis::FrameOutcome;
 use super::connections::LookupKey;
@@ -129,12 +129,9 @@ impl OpenConnection {
         self.ends[from].qpn = self.ends[from].qpn.or(seen.sender.map(Qpn::get));
         self.ends[1 - from].qpn.get_or_insert(bth.dest_qp.get());
         if self.service.is_none_or(|service| service == "CNP") {
-            self.service = Some(match bth.opcode.service() {
-                _ if seen.packet.is_mad() => "MAD",
-                Service::Rc => "RC",
-                Service::Uc => "UC",
-                Service::Ud => "UD",
-                Service::Cnp => "CNP",
+            self.service = Some(match seen.packet.is_mad() {
+                true => "MAD",
+                false => bth.opcode.service().name(),
             });
         }
         if bth.opcode.is_request() {

@@ -62,11 +62,7 @@ enum FrameLayer {
 type NextLayer<'a> = Option<ControlFlow<Content<'a>, (FrameLayer, &'a [u8])>>;
 
 pub(super) fn content(frame: &[u8]) -> Content<'_> {
-    let mut ethernet = Ethernet {
-        source: Mac([0; 6]),
-        destination: Mac([0; 6]),
-        vlan: None,
-    };
+    let mut ethernet = Ethernet::default();
     let mut next = (FrameLayer::Ethernet, frame);
     loop {
         let step = match next {
@@ -155,9 +151,8 @@ fn after_ether_type<'a>(
 
 fn grh_hosts(grh: &[u8], ethernet: &Ethernet) -> Option<Hosts> {
     let gid = |at: usize| Some(Gid(*grh.get(at..)?.first_chunk()?));
-    let address = |gid: Gid| IpAddr::from(gid.0).to_canonical();
     Some(Hosts {
-        ips: [gid(8)?, gid(24)?].map(address),
+        ips: [gid(8)?, gid(24)?].map(IpAddr::from),
         macs: [ethernet.source, ethernet.destination],
     })
 }

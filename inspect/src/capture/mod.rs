@@ -38,7 +38,6 @@ pub use draft::draft;
 pub use editcap::read_converted;
 pub(crate) use file::is_capture;
 pub use file::{CaptureError, CapturedFrame, read_frames};
-pub use packet::operation_name;
 pub use reasons::{OtherProtocol, Unchecked};
 pub use summary::{
     CmMessageSummary, ConnectionEnd, ConnectionSummary, Marking, Operations, Oversized,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use rockfall_fault::Touch;
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::Kind;
-use rockfall_wire::{Opcode, Operation, Packet, Position, Qpn};
+use rockfall_wire::{Opcode, Packet, Position, Qpn};
 
 use super::{CapturedFrame, ProtocolCheck, Violation};
 
@@ -75,25 +75,8 @@ impl CheckedPacket<'_> {
     }
 }
 
-/// An operation's name, as the summary gives it.
-pub fn operation_name(operation: Operation) -> &'static str {
-    match operation {
-        Operation::Send => "SEND",
-        Operation::Write => "WRITE",
-        Operation::Read => "READ",
-        Operation::ReadResponse => "READ response",
-        Operation::Acknowledge => "ACK",
-        Operation::AtomicAcknowledge => "atomic ACK",
-        Operation::CompareSwap => "compare-swap",
-        Operation::FetchAdd => "fetch-add",
-        Operation::Flush => "FLUSH",
-        Operation::AtomicWrite => "ATOMIC WRITE",
-        Operation::Cnp => "CNP",
-    }
-}
-
 pub(super) fn opcode_name(opcode: Opcode) -> String {
-    let name = operation_name(opcode.operation());
+    let name = opcode.operation().name();
     match opcode.position() {
         Position::Only => name.to_owned(),
         position => format!("{name} {position:?}"),

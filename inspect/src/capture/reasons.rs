@@ -1,6 +1,6 @@
 //! Why a frame was not checked. Each frame of a capture is checked, or has one of these reasons.
 
-use rockfall_fault::keywords;
+use rockfall_wire::keywords;
 use serde::Serialize;
 
 keywords! {

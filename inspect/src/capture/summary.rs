@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use rockfall_fault::keywords;
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 use super::{OtherProtocol, Unchecked};

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use rockfall_fault::{Nic, PortId, Side, keywords};
+use rockfall_fault::{Nic, PortId, Side};
 use rockfall_format::LabAddress;
+use rockfall_wire::keywords;
 
 use crate::{Kernel, LabError};
 

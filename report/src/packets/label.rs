@@ -7,8 +7,6 @@ use rockfall_wire::mad::cm::{self, RejectReason, rej};
 use rockfall_wire::mad::{Mad, rmpp};
 use rockfall_wire::{Frame, NakCode, Operation, Packet, ResolutionKind, Service, Syndrome};
 
-use rockfall_inspect::capture::operation_name;
-
 use super::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,8 +103,8 @@ impl ArrowKind {
         let name = match self {
             Self::Cm(kind) => return kind.name().to_uppercase(),
             Self::Data(Service::Ud, _) => "UD SEND",
-            Self::Data(Service::Uc, it) => return format!("UC {}", operation_name(it)),
-            Self::Data(_, operation) => operation_name(operation),
+            Self::Data(Service::Uc, it) => return format!("UC {it}"),
+            Self::Data(_, operation) => operation.name(),
             Self::Rej(_) => "REJ",
             Self::Rmpp(rmpp::Type::DATA) => "RMPP segment",
             Self::Rmpp(rmpp::Type::ACK) => "RMPP ACK",

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use rockfall_fault::{Nic, keywords};
+use rockfall_fault::Nic;
 use rockfall_format::{AppState, CheckKind};
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 /// A step that was run.

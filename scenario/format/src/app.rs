@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use rockfall_fault::{Nic, Side, keywords};
+use rockfall_fault::{Nic, Side};
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 /// A service or client that a scenario can name.

@@ -1,6 +1,6 @@
 //! The kinds of kernel report that a condition can name, and that a kernel log is searched for.
 
-use rockfall_fault::keywords;
+use rockfall_wire::keywords;
 use serde::{Deserialize, Serialize};
 
 keywords! {

@@ -1,63 +1,41 @@
 //! A QP's attributes, as the caller gives and reads them.
 
-use std::fmt;
-
-use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer};
+use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer, keywords};
 
 use crate::{Access, Cq, Pd, Srq};
 
-/// A QP's service type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum QpType {
-    /// Reliable connection.
-    Rc,
-    /// Unreliable connection.
-    Uc,
-    /// Unreliable datagram.
-    Ud,
-}
-
-impl fmt::Display for QpType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Rc => "RC",
-            Self::Uc => "UC",
-            Self::Ud => "UD",
-        })
+keywords! {
+    /// A QP's service type.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[non_exhaustive]
+    pub enum QpType {
+        /// Reliable connection.
+        Rc = "RC",
+        /// Unreliable connection.
+        Uc = "UC",
+        /// Unreliable datagram.
+        Ud = "UD",
     }
 }
 
-/// A QP's state. The discriminants are libibverbs'.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum QpState {
-    /// New or reset: accepts no work request and no packet.
-    Reset,
-    /// Takes receives, but no packets.
-    Init,
-    /// Ready to receive.
-    Rtr,
-    /// Ready to send.
-    Rts,
-    /// Send queue drain: finishes the sends that it has begun, and begins no more.
-    Sqd,
-    /// Send queue error: flushes sends, and still receives.
-    Sqe,
-    /// Flushes all work.
-    Error,
-}
-
-impl fmt::Display for QpState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Reset => "RESET",
-            Self::Init => "INIT",
-            Self::Rtr => "RTR",
-            Self::Rts => "RTS",
-            Self::Sqd => "SQD",
-            Self::Sqe => "SQE",
-            Self::Error => "ERR",
-        })
+keywords! {
+    /// A QP's state. The discriminants are libibverbs'.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum QpState {
+        /// New or reset: accepts no work request and no packet.
+        Reset = "RESET",
+        /// Takes receives, but no packets.
+        Init = "INIT",
+        /// Ready to receive.
+        Rtr = "RTR",
+        /// Ready to send.
+        Rts = "RTS",
+        /// Send queue drain: finishes the sends that it has begun, and begins no more.
+        Sqd = "SQD",
+        /// Send queue error: flushes sends, and still receives.
+        Sqe = "SQE",
+        /// Flushes all work.
+        Error = "ERR",
     }
 }
 

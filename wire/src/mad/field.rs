@@ -152,12 +152,6 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
         #[test]
         fn a_write_changes_only_its_own_bits(
             byte in 0..247usize, first in 0..8usize, width in 1..=64usize, value: u64, fill: u8,

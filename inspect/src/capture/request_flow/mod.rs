@@ -17,7 +17,7 @@ use rockfall_wire::{Ecn, Mtu, NakCode, Opcode, Operation, Psn, Service, Syndrome
 
 use self::restart::FirstRequest;
 use super::losses::{LossCause, Losses};
-use super::packet::{CheckedPacket, Icrc, operation_name};
+use super::packet::{CheckedPacket, Icrc};
 use super::requester::{RequesterChecks, RetryLimits};
 use super::{TrafficSummary, Violation};
 
@@ -222,7 +222,7 @@ impl RequestFlow {
         let (headers, payload) = (&seen.packet.headers, seen.packet.payload);
         let operation = headers.bth.opcode.operation();
         let name = match seen.mad.map(rmpp::Type::of) {
-            None => operation_name(operation),
+            None => operation.name(),
             Some(None) => "MAD",
             Some(Some(rmpp::Type::DATA)) => "RMPP segment",
             Some(Some(rmpp::Type::ACK)) => "RMPP ACK",

@@ -23,6 +23,7 @@ use self::order::LineBlock;
 use self::sources::Sources;
 use super::token::Token;
 use super::{Finding, stamp};
+use crate::capture::counted;
 
 /// The result of reading a pasted log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -47,10 +48,7 @@ impl PastedLog {
             ),
         ];
         let counts = counts.into_iter().filter(|(_, count)| *count > 0);
-        Vec::from_iter(counts.map(|(why, count)| match count {
-            1 => format!("{why}: 1 stack."),
-            _ => format!("{why}: {count} stacks."),
-        }))
+        Vec::from_iter(counts.map(|(why, count)| format!("{why}: {}.", counted(count, "stack"))))
     }
 }
 

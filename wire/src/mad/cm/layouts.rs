@@ -114,12 +114,10 @@ pub mod rej {
 
     /// The message rejected.
     pub const SUBJECT: Field<Subject> = field(8, 0, 2);
-    /// The bytes of [`INFO`] in use.
+    /// How many bytes of additional information follow the reason.
     pub const INFO_LENGTH: Field<u8> = field(9, 0, 7);
     /// The reason for the rejection.
     pub const REASON: Field<RejectReason> = field(10, 0, 16);
-    /// Additional information, whose form the reason gives.
-    pub const INFO: Area = area(12, 72);
     /// The additional information of a timeout: the sender's node GUID.
     pub const TIMEOUT_CA_GUID: Field<Guid> = field(12, 0, 64);
     /// The consumer's data.

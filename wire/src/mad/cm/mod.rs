@@ -11,7 +11,7 @@ pub use ip::{IpHeader, PortSpace, ServiceId};
 pub use layouts::{PathFields, apr, drep, dreq, lap, mra, rej, rep, req, rtu, sidr_rep, sidr_req};
 
 use super::{Area, Class, Field, Mad, Method, header};
-use crate::CommId;
+use crate::{CommId, keywords};
 
 /// The version of the CM class.
 pub const CLASS_VERSION: u8 = 2;
@@ -21,49 +21,37 @@ pub const LOCAL_COMM_ID: Field<CommId> = Field::new(header::LEN, 0, 32);
 /// The receiver's id, in every message but REQ and the two of SIDR.
 pub const REMOTE_COMM_ID: Field<CommId> = Field::new(header::LEN + 4, 0, 32);
 
-/// Which message a CM MAD is. The discriminant is its attribute id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
-    /// Request for a connection.
-    Req = 0x10,
-    /// Message receipt acknowledgement: the answer will be late.
-    Mra,
-    /// Reject.
-    Rej,
-    /// Reply to a request for a connection.
-    Rep,
-    /// Ready to use.
-    Rtu,
-    /// Request to disconnect.
-    Dreq,
-    /// Reply to a request to disconnect.
-    Drep,
-    /// Service id resolution request: which UD QP serves this?
-    SidrReq,
-    /// Service id resolution reply.
-    SidrRep,
-    /// Load alternate path.
-    Lap,
-    /// Alternate path response.
-    Apr,
+keywords! {
+    /// Which message a CM MAD is. The discriminant is its attribute id, and the word is the
+    /// specification's abbreviation.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+    pub enum Kind {
+        /// Request for a connection.
+        Req = "req" as 0x10,
+        /// Message receipt acknowledgement: the answer will be late.
+        Mra = "mra",
+        /// Reject.
+        Rej = "rej",
+        /// Reply to a request for a connection.
+        Rep = "rep",
+        /// Ready to use.
+        Rtu = "rtu",
+        /// Request to disconnect.
+        Dreq = "dreq",
+        /// Reply to a request to disconnect.
+        Drep = "drep",
+        /// Service id resolution request: which UD QP serves this?
+        SidrReq = "sidr-req",
+        /// Service id resolution reply.
+        SidrRep = "sidr-rep",
+        /// Load alternate path.
+        Lap = "lap",
+        /// Alternate path response.
+        Apr = "apr",
+    }
 }
 
 impl Kind {
-    /// Every kind, in the order of attribute ids.
-    pub const ALL: [Self; 11] = [
-        Self::Req,
-        Self::Mra,
-        Self::Rej,
-        Self::Rep,
-        Self::Rtu,
-        Self::Dreq,
-        Self::Drep,
-        Self::SidrReq,
-        Self::SidrRep,
-        Self::Lap,
-        Self::Apr,
-    ];
-
     /// The kind of `mad`, if it is a CM message.
     pub fn of(mad: &Mad) -> Option<Self> {
         if mad.class() != Class::CM || mad.method() != Method::SEND {
@@ -114,23 +102,6 @@ impl Kind {
             Self::Req => Subject::REQ,
             Self::Rep => Subject::REP,
             _ => Subject::OTHER,
-        }
-    }
-
-    /// The specification's abbreviation, in lower case: `req`, `sidr-req`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Req => "req",
-            Self::Mra => "mra",
-            Self::Rej => "rej",
-            Self::Rep => "rep",
-            Self::Rtu => "rtu",
-            Self::Dreq => "dreq",
-            Self::Drep => "drep",
-            Self::SidrReq => "sidr-req",
-            Self::SidrRep => "sidr-rep",
-            Self::Lap => "lap",
-            Self::Apr => "apr",
         }
     }
 
