@@ -5,9 +5,7 @@ use std::time::Duration;
 use rockfall_fault::Touch;
 use rockfall_inspect::capture::{Analysis, CapturedFrame, Summary, analyse};
 use rockfall_inspect::kernel_log::{FindingKind, read_pasted};
-use rockfall_wire::{
-    Bth, Deth, Envelope, Ethernet, Headers, Mac, Opcode, Packet, Path, Psn, Qkey, Qpn,
-};
+use rockfall_wire::{Bth, Deth, Envelope, Ethernet, Headers, Opcode, Packet, Path, Psn, Qkey, Qpn};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Damage {
@@ -19,17 +17,12 @@ enum Damage {
 /// A UD packet to a QP that depends on `connection`. The analysis counts each such QP as one
 /// connection.
 fn datagram(connection: u32) -> Vec<u8> {
-    let ethernet = Ethernet {
-        source: Mac([2, 0, 0, 0, 0, 1]),
-        destination: Mac([2, 0, 0, 0, 0, 2]),
-        vlan: None,
-    };
     let path = Path::new([192, 0, 2, 1].into(), [192, 0, 2, 2].into());
     let qpn = Qpn::new(2 + connection);
     let mut headers = Headers::new(Bth::new(Opcode::UD_SEND, qpn, Psn::new(0)));
     headers.deth = Some(Deth::new(Qkey(1), qpn));
     let packet = Packet {
-        envelope: Envelope::new(ethernet, &path, 49_152),
+        envelope: Envelope::new(Ethernet::local_for(&path), &path, 49_152),
         headers,
         payload: &[],
     };

@@ -1,7 +1,6 @@
 //! Small captures of the kinds that switches, sniffers and NICs make, each with its right answer.
 
-use std::fs;
-
+use rockfall_tests::work_dir::WorkDir;
 use serde_json::{Value, json};
 
 use crate::frames::sample_capture_path;
@@ -11,13 +10,12 @@ use crate::inspect;
 /// `words`.
 #[track_caller]
 fn clean_report(name: &str, words: &[&str]) -> Value {
-    let output = inspect(&sample_capture_path(name), &[]).exited(0);
+    let path = sample_capture_path(name);
+    let output = inspect(&path, &[]).exited(0);
     let output = words
         .iter()
         .fold(output, |output, words| output.said(words));
-    let report = inspect(&sample_capture_path(name), &["--json"])
-        .exited(0)
-        .json();
+    let report = inspect(&path, &["--json"]).exited(0).json();
     assert_eq!(report["violations"], json!([]));
     assert_eq!(
         output.stdout.contains("No protocol violation"),
@@ -50,14 +48,10 @@ fn a_rewritten_source_port_is_attributed_to_the_sniffer() {
 fn rocev1_is_recognised_and_reported_as_unchecked() {
     let report = clean_report("rocev1", &["6 RoCEv1", "Nothing was checked"]);
     assert_eq!(report["unchecked"], json!({"rocev1": 6}));
-    let folder = tempfile::tempdir().unwrap();
-    let page = folder.path().join("page.html");
-    inspect(
-        &sample_capture_path("rocev1"),
-        &["--html", page.to_str().unwrap()],
-    )
-    .exited(0);
-    let page = fs::read_to_string(page).unwrap();
+    let (work_dir, capture) = (WorkDir::new(), sample_capture_path("rocev1"));
+    let written = work_dir.run_with("inspect --html page.html", &[capture.to_str().unwrap()]);
+    written.exited(0);
+    let page = work_dir.text("page.html");
     assert!(page.contains("6 RoCEv1") && !page.contains("No protocol violation"));
 }
 

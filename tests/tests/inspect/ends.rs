@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use rockfall_tests::output::assert_has;
 use rockfall_wire::Vlan;
 
-use crate::frames::{FrameList, HOST_A, HOST_B, PayloadLen, has_warning, violated_checks};
+use crate::frames::{FrameList, HOST_A, HOST_B, PayloadLen, has_warning};
 use crate::{capture_with_rules, capture_with_rules_on_both};
 
 const CLIENT: [u8; 4] = [192, 0, 2, 1];
@@ -68,22 +68,17 @@ fn packets_larger_than_the_reqs_mtu_are_reported() {
 
 #[test]
 fn endpoints_with_the_same_address_are_distinguished() {
-    let on_one_host = |frames: &FrameList| {
-        frames.edit_packets(|it| {
-            (it.envelope.source, it.envelope.destination) = (CLIENT.into(), CLIENT.into())
-        })
-    };
     let mut frames = FrameList::default();
     frames.push_acked_sends(HOST_A, 0..3, PayloadLen(8));
     frames.push_acked_sends(HOST_B, 700..702, PayloadLen(8));
     let lines = ["192.0.2.1 QP 0x20: 3 SENDs", "192.0.2.1 QP 0x21: 2 SENDs"];
-    assert_report_has(&on_one_host(&frames), &lines);
+    assert_report_has(&frames.on_one_host(), &lines);
 
-    let rejected = on_one_host(&FrameList::of_rxe("reject"));
+    let rejected = FrameList::of_rxe("reject").on_one_host();
     assert_report_has(&rejected, &["End: 192.0.2.1 (passive) rejected it"]);
 
     let capture = capture_with_rules_on_both(&["drop cm.req"], &["set cm.req max-cm-retries=3"]);
-    let over_limit = on_one_host(&capture.frames());
-    assert_eq!(violated_checks(&over_limit.summary()).len(), 1);
+    let over_limit = capture.frames().on_one_host();
+    assert_eq!(over_limit.violated_checks().len(), 1);
     assert_report_has(&over_limit, &["retries, sent by 192.0.2.1 QP 0x11"]);
 }

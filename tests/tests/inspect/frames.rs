@@ -52,8 +52,11 @@ pub(crate) fn analyse(bytes: &[u8]) -> Summary {
     summary
 }
 
-pub(crate) fn violated_checks(summary: &Summary) -> Vec<ProtocolCheck> {
-    summary.violations.iter().map(|it| it.check).collect()
+/// Asserts that the summary has no violation, and has a warning with these words.
+#[track_caller]
+pub(crate) fn assert_only_warns(summary: &Summary, words: &str) {
+    assert!(summary.violations.is_empty(), "{summary}");
+    assert!(has_warning(summary, words), "{:?}", summary.warnings);
 }
 
 pub(crate) fn has_warning(summary: &Summary, words: &str) -> bool {
@@ -90,6 +93,11 @@ impl FrameList {
         analyse(&self.to_pcap(DataLink::ETHERNET))
     }
 
+    pub(crate) fn violated_checks(&self) -> Vec<ProtocolCheck> {
+        let violations = self.summary().violations;
+        violations.iter().map(|it| it.check).collect()
+    }
+
     pub(crate) fn map(&self, mut change: impl FnMut(&[u8]) -> Vec<u8>) -> Self {
         let frames = self.0.iter().map(|(time, frame)| (*time, change(frame)));
         Self(frames.collect())
@@ -104,6 +112,12 @@ impl FrameList {
             }
             Err(_) => frame.to_vec(),
         })
+    }
+
+    /// Gives both ends of each packet the address 192.0.2.1.
+    pub(crate) fn on_one_host(&self) -> Self {
+        let host = [192, 0, 2, 1].into();
+        self.edit_packets(|it| (it.envelope.source, it.envelope.destination) = (host, host))
     }
 
     pub(crate) fn filter_packets(&self, wanted: impl Fn(&Packet<'_>) -> bool) -> Self {

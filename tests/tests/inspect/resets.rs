@@ -39,18 +39,10 @@ fn a_reset_is_found_at_any_psn_and_with_the_same_requests() {
         frames.push_acked_sends(HOST_A, psn..psn + 7, PayloadLen(len));
         frames.push_acked_sends(HOST_A, psn..psn + 12, PayloadLen(len));
         let expected = [[(10, 0)], [(7, 0)], [(12, 0)]];
-        assert_eq!(
-            operations_and_retransmissions(&frames),
-            expected,
-            "PSN {psn}, {len} bytes"
-        );
-        let one_host = frames.edit_packets(|it| it.envelope.source = [192, 0, 2, 1].into());
-        let one_host = one_host.edit_packets(|it| it.envelope.destination = it.envelope.source);
-        assert_eq!(
-            operations_and_retransmissions(&one_host),
-            expected,
-            "PSN {psn}, {len} bytes"
-        );
+        for frames in [frames.on_one_host(), frames] {
+            let counts = operations_and_retransmissions(&frames);
+            assert_eq!(counts, expected, "PSN {psn}, {len} bytes");
+        }
     }
 }
 

@@ -7,8 +7,8 @@ use rockfall_inspect::capture::{ConnectionSummary, ProtocolCheck, Summary, Unche
 use rockfall_wire::{Packet, icrc};
 
 use crate::frames::{
-    FrameList, HOST_A, PayloadLen, has_warning, real_capture_paths, sample_capture_path,
-    violated_checks,
+    FrameList, HOST_A, PayloadLen, assert_only_warns, has_warning, real_capture_paths,
+    sample_capture_path,
 };
 use crate::{capture_exchange, capture_with_rules, capture_with_rules_on_both};
 
@@ -30,7 +30,7 @@ fn a_rewritten_source_port_is_no_violation_on_any_flow() {
     for frames in real.into_iter().chain([lossy, one_sided]) {
         let summary = frames.map(|it| with_source_port(it, 0)).summary();
         assert_eq!(summary.bad_icrc, summary.roce_packets);
-        assert!(summary.violations.is_empty() && has_warning(&summary, "changed by the sniffer"));
+        assert_only_warns(&summary, "changed by the sniffer");
         assert_eq!(summary.connections, frames.summary().connections);
     }
 }
@@ -40,11 +40,7 @@ fn damage_is_found_among_rewritten_ports_and_in_a_port() {
     for name in ["uc-ud-source-port-rewritten", "unknown-opcode-bad-icrc"] {
         let mut frames = FrameList::read(&sample_capture_path(name));
         frames.0[1].1[70] ^= 1;
-        assert_eq!(
-            violated_checks(&frames.summary()),
-            [ProtocolCheck::Icrc],
-            "{name}"
-        );
+        assert_eq!(frames.violated_checks(), [ProtocolCheck::Icrc], "{name}");
     }
     let mut frames = FrameList::read(&sample_capture_path("uc-ud-source-port-rewritten"));
     frames
@@ -52,16 +48,13 @@ fn damage_is_found_among_rewritten_ports_and_in_a_port() {
         .iter_mut()
         .for_each(|(_, frame)| assert!(icrc::seal(frame)));
     frames.0[1].1[35] ^= 1;
-    assert_eq!(violated_checks(&frames.summary()), [ProtocolCheck::Icrc]);
+    assert_eq!(frames.violated_checks(), [ProtocolCheck::Icrc]);
 
     // One packet was lost between two sniffers, of which the second rewrites.
     let mut frames = FrameList::of_rxe("uc-pingpong").filter_packets(|_| true);
     let rewritten = frames.map(|it| with_source_port(it, 0));
     frames.0.pop();
-    assert_eq!(
-        violated_checks(&frames.merged_with(&rewritten, SECOND).summary()),
-        []
-    );
+    assert_eq!(frames.merged_with(&rewritten, SECOND).violated_checks(), []);
 }
 
 /// A merge changes the frame numbers, so a comparison must leave them out.
@@ -97,7 +90,7 @@ fn a_capture_merged_from_two_hosts_reads_as_one() {
             let merged = frames
                 .merged_with(&frames, Duration::from_millis(millis))
                 .summary();
-            assert_eq!(violated_checks(&merged), [], "{millis} ms: {merged}");
+            assert_eq!(merged.violations, [], "{millis} ms: {merged}");
             assert_eq!(
                 connections_without_frame_numbers(&merged),
                 connections_without_frame_numbers(&alone),
@@ -126,7 +119,7 @@ fn a_merge_with_loss_between_the_hosts_has_no_violation() {
                 let merged = without_every_seventh(nth)
                     .merged_with(&without_every_seventh((nth + 3) % 7), SECOND)
                     .summary();
-                assert_eq!(violated_checks(&merged), [], "seed {seed}, {nth}: {merged}");
+                assert_eq!(merged.violations, [], "seed {seed}, {nth}: {merged}");
             }
         }
     }
@@ -159,22 +152,19 @@ fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
     let capture = capture_with_rules_on_both(&["drop rc"], &["set cm.req retry-count=2"]);
     let frames = capture.frames();
     assert_eq!(
-        violated_checks(&frames.merged_with(&frames, SECOND).summary()),
+        frames.merged_with(&frames, SECOND).violated_checks(),
         [ProtocolCheck::RetryLimit]
     );
     let doubtful = frames
         .merged_with(&frames.filter_packets(|it| it.is_mad()), SECOND)
         .summary();
-    assert!(
-        violated_checks(&doubtful).is_empty()
-            && has_warning(&doubtful, "1 possible violation, such as frame")
-    );
+    assert_only_warns(&doubtful, "1 possible violation, such as frame");
 
     let valid = FrameList::of_rxe("uc-pingpong").filter_packets(|_| true);
     let mut damaged = valid.clone();
     damaged.0[9].1[70] ^= 1;
     assert_eq!(
-        violated_checks(&valid.merged_with(&damaged, SECOND).summary()),
+        valid.merged_with(&damaged, SECOND).violated_checks(),
         [ProtocolCheck::Icrc]
     );
 }
@@ -187,42 +177,41 @@ fn a_merge_is_detected_beyond_the_limit_on_remembered_packets() {
     let matched = frames.merged_with(&frames, SECOND / 20).summary();
     assert_eq!(matched.checked_packets, 300_000);
     let summary = frames.merged_with(&frames, 4 * SECOND).summary();
-    assert!(
-        violated_checks(&summary).is_empty() && has_warning(&summary, "inspect each capture alone")
-    );
+    assert_only_warns(&summary, "inspect each capture alone");
 }
 
-/// The summary of a SEND that is sent again after each of these waits. The handshake before the
-/// SEND allows 5 retries, with an ACK timeout of 537 ms.
-fn retried_after(millis: &[u64]) -> Summary {
+/// A SEND that is sent again after each of these waits. The handshake before the SEND allows 5
+/// retries, with an ACK timeout of 537 ms.
+fn retried_after(millis: &[u64]) -> FrameList {
     let mut frames = FrameList::read(&sample_capture_path("adaptive-retransmission"));
     frames.0.truncate(4 + millis.len());
     for (at, wait) in (4..).zip(millis) {
         frames.0[at].0 = frames.0[at - 1].0 + Duration::from_millis(*wait);
     }
-    frames.summary()
+    frames
 }
 
 #[test]
 fn extra_retries_are_allowed_only_with_an_adaptive_timer() {
     let then_timeouts = |early: &[u64]| retried_after(&[early, &[537; 8]].concat());
     for adaptive in [&[4, 8, 16][..], &[8, 8, 8, 8], &[134, 268], &[1, 4, 16, 64]] {
-        let summary = then_timeouts(adaptive);
+        let summary = then_timeouts(adaptive).summary();
         assert!(
-            violated_checks(&summary).is_empty() && has_warning(&summary, "adaptive"),
+            summary.violations.is_empty() && has_warning(&summary, "adaptive"),
             "{adaptive:?}"
         );
     }
     for plain in [&[][..], &[537, 0, 0], &[537, 5]] {
         assert_eq!(
-            violated_checks(&then_timeouts(plain)),
+            then_timeouts(plain).violated_checks(),
             [ProtocolCheck::RetryLimit],
             "{plain:?}"
         );
     }
     assert_eq!(
-        violated_checks(&retried_after(&[300; 9])),
+        retried_after(&[300; 9]).violated_checks(),
         [ProtocolCheck::RetryLimit]
     );
-    assert!(!has_warning(&retried_after(&[4, 8, 16, 537]), "adaptive"));
+    let within_limit = retried_after(&[4, 8, 16, 537]).summary();
+    assert!(!has_warning(&within_limit, "adaptive"));
 }

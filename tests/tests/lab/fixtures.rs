@@ -146,8 +146,7 @@ pub(crate) fn pids_of(name: &str, folder: &Path) -> Vec<i32> {
         program.ends_with(name) && line.contains(folder.to_str().unwrap())
     };
     let entries = fs::read_dir("/proc").unwrap().flatten();
-    let pids = entries
-        .filter_map(|cached_kernel_folder| cached_kernel_folder.file_name().to_str()?.parse().ok());
+    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(is_wanted).collect()
 }
 

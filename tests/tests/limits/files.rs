@@ -4,6 +4,12 @@ use rockfall_tests::netns::Namespace;
 
 use crate::run_with_rlimits;
 
+/// Asserts that the command exits with the status for bad input, and prints `words`.
+#[track_caller]
+fn assert_refused(net: &Namespace, arguments: &str, words: &str) {
+    run_with_rlimits(net, arguments).exited(2).said(words);
+}
+
 #[test]
 fn a_scenario_past_a_limit_is_refused() {
     let net = Namespace::create();
@@ -17,13 +23,7 @@ fn a_scenario_past_a_limit_is_refused() {
             + &list("note", &format!("{{ log = '{pattern}' }},\n"), count)
     };
     let (value, uses) = ("x".repeat(400_000), "${a}".repeat(100_000));
-    let client = |option| {
-        list(
-            "step",
-            &format!("{{ client = 'traffic', options.{option} }}"),
-            1,
-        )
-    };
+    let client = |option| format!("step = [{{ client = 'traffic', options.{option} }}]\n");
     for (body, words) in [
         ("#\n".repeat(1 << 19), "over 1 MiB"),
         (sleeps("step", 10_001), "at most 10000 steps"),
@@ -52,13 +52,9 @@ fn a_scenario_past_a_limit_is_refused() {
         (format!("step = {}", "[".repeat(100_000)), "not TOML"),
     ] {
         net.write("big.toml", format!("format = 1\ntitle = 't'\n{body}"));
-        run_with_rlimits(&net, "check big.toml")
-            .exited(2)
-            .said(words);
+        assert_refused(&net, "check big.toml", words);
     }
-    run_with_rlimits(&net, "check /dev/zero")
-        .exited(2)
-        .said("over 1 MiB");
+    assert_refused(&net, "check /dev/zero", "over 1 MiB");
 }
 
 #[test]
@@ -72,8 +68,7 @@ fn a_rule_past_a_limit_is_refused() {
         ("throttle rate=999b/s", "between 1kb/s and 10000Gb/s"),
         (&format!("drop name={}", "a".repeat(201)), "up to 200"),
     ] {
-        let run = run_with_rlimits(&net, &format!("run lost-reply --fault '{rule}'"));
-        run.exited(2).said(words);
+        assert_refused(&net, &format!("run lost-reply --fault '{rule}'"), words);
     }
 }
 
@@ -81,9 +76,7 @@ fn a_rule_past_a_limit_is_refused() {
 fn a_region_that_there_is_no_memory_for_is_refused() {
     let net = Namespace::create();
     let connect = "connect traffic 127.0.0.1 --link udp --ip 127.0.0.2/8 --size 1073741824";
-    run_with_rlimits(&net, connect)
-        .exited(2)
-        .said("lower `size`");
+    assert_refused(&net, connect, "lower `size`");
 }
 
 #[test]

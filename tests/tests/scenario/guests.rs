@@ -6,7 +6,8 @@ use rockfall_tests::guest;
 use rockfall_tests::output::{assert_has, items, text};
 
 use crate::{
-    ExpectedExit, WorkDir, assert_checks_hold_as_they_say, result_on_a_guest, work_dir_with_edited,
+    ExpectedExit, WorkDir, assert_checks_hold_as_they_say, result_on_a_guest, run_expecting,
+    work_dir_with_edited,
 };
 
 #[test]
@@ -44,11 +45,7 @@ fn cm_destroy_hang_is_reproduced_after_time_enough_to_repeat_its_requests() {
 
 #[test]
 fn the_control_of_cm_destroy_hang_kills_a_live_process_and_is_healthy() {
-    let result = WorkDir::new()
-        .boot::<1>("cm-destroy-hang --no-faults --json")
-        .exited(0)
-        .json();
-    assert_eq!(result["verdict"], "healthy");
+    let result = run_expecting::<1>("cm-destroy-hang --no-faults", "healthy");
     let app = &result["processes"][0];
     assert!(app["signal"] == 9 && app["hang"].is_null(), "{app}");
 }

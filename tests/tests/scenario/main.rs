@@ -46,6 +46,15 @@ fn result_on_a_guest(body: &str, flags: &str, ExpectedExit(status): ExpectedExit
     run.exited(status).json()
 }
 
+/// Runs a scenario that boots `N` guests, and returns its result, which must have this verdict.
+#[track_caller]
+fn run_expecting<const N: usize>(line: &str, verdict: &str) -> Value {
+    let run = WorkDir::new().boot::<N>(&format!("{line} --json"));
+    let result = run.exited(0).json();
+    assert_eq!(result["verdict"], verdict, "{result}");
+    result
+}
+
 /// Each check's `say` must begin with "yes" if it should hold, and with "no" if it should not.
 #[track_caller]
 fn assert_checks_hold_as_they_say(result: &Value) {

@@ -3,16 +3,7 @@
 use rockfall_tests::output::{assert_has, named};
 use serde_json::Value;
 
-use crate::WorkDir;
-
-/// Runs a scenario that boots `N` guests, and returns its result, which must have this verdict.
-#[track_caller]
-fn run_expecting<const N: usize>(line: &str, verdict: &str) -> Value {
-    let run = WorkDir::new().boot::<N>(&format!("{line} --json"));
-    let result = run.exited(0).json();
-    assert_eq!(result["verdict"], verdict, "{result}");
-    result
-}
+use crate::{WorkDir, run_expecting};
 
 /// Runs a scenario on a kernel, or with parameters, under which its bug must not show.
 #[track_caller]

@@ -31,14 +31,14 @@ const NVME_SETUP: &str = r#"
 
 const NFS_SETUP: &str = "setup = 'nfs-mount'";
 
+/// Runs the scenario that is made of `parts`.
 /// Returns the result, and the text of the command's output and of its report page.
 fn run_on_two_guests(
-    set_up: &str,
-    body: &str,
+    parts: &[&str],
     flags: &str,
     ExpectedExit(status): ExpectedExit,
 ) -> (Value, String) {
-    let work_dir = WorkDir::with_scenario(&format!("{set_up}{body}"));
+    let work_dir = WorkDir::with_scenario(&parts.concat());
     let run = work_dir.boot::<2>(&format!("scenario.toml --out out{flags}"));
     let said = run.exited(status).stdout + &work_dir.text("out/report.html");
     (work_dir.result("out"), said)
@@ -62,7 +62,7 @@ fn a_write_that_makes_progress_is_not_stuck() {
         process = "write"
         blocked_in = "blkdev_write_iter"
         at_least = "10s""#;
-    let (result, _) = run_on_two_guests(NVME_SETUP, body, " --expect healthy", ExpectedExit(0));
+    let (result, _) = run_on_two_guests(&[NVME_SETUP, body], " --expect healthy", ExpectedExit(0));
     assert!(text(&result["checks"][0]["seen"]).starts_with("there for"));
     let ports = result["recovery"]["ports"].as_array().unwrap();
     assert!(ports.len() == 2 && ports.iter().all(|port| port["state"] == "works"));
@@ -98,12 +98,8 @@ fn a_stuck_worker_is_reported_and_a_condition_can_match_it() {
         say = "no, as another task"
         task = "^dd$"
         blocked_in = "nvme_rdma_error_recovery_work""#;
-    let (mut result, said) = run_on_two_guests(
-        NVME_SETUP,
-        &format!("{STALLED_WRITE}{body}"),
-        "",
-        ExpectedExit(3),
-    );
+    let (mut result, said) =
+        run_on_two_guests(&[NVME_SETUP, STALLED_WRITE, body], "", ExpectedExit(3));
     let stuck = result["recovery"]["stuck"].to_string();
     assert_has(&stuck, "nvme_rdma_error_recovery_work");
     assert_has(&said, "After the last step, a task (kworker");
@@ -128,12 +124,7 @@ fn moving_to_another_wait_is_no_recovery() {
         process = "remove"
         blocked_in = "nvme_rdma_teardown_io_queues"
         at_least = "10s""#;
-    let (result, said) = run_on_two_guests(
-        NVME_SETUP,
-        &format!("{STALLED_WRITE}{body}"),
-        "",
-        ExpectedExit(0),
-    );
+    let (result, said) = run_on_two_guests(&[NVME_SETUP, STALLED_WRITE, body], "", ExpectedExit(0));
     let hang = hang_of(&result, "remove");
     assert!(hang["recovered_at"].is_null(), "{hang}");
     assert!(hang["waits"].as_array().unwrap().len() > 1, "{hang}");
@@ -159,7 +150,7 @@ fn a_killable_wait_is_ended_by_the_signal_and_does_not_recover() {
         process = "df"
         blocked_in = "rpc_wait_bit_killable"
         at_least = "3s""#;
-    let (result, said) = run_on_two_guests(NFS_SETUP, body, "", ExpectedExit(0));
+    let (result, said) = run_on_two_guests(&[NFS_SETUP, body], "", ExpectedExit(0));
     let hang = hang_of(&result, "df");
     assert_eq!(hang["killable"], true, "{hang}");
     assert!(
@@ -188,8 +179,11 @@ fn a_hung_task_in_io_wait_is_a_finding_on_the_newest_kernel() {
         watch = "40s"
         [[symptom]]
         kernel = "hung-task""#;
-    let (result, _) =
-        run_on_two_guests(NFS_SETUP, body, " --kernel debian-latest", ExpectedExit(0));
+    let (result, _) = run_on_two_guests(
+        &[NFS_SETUP, body],
+        " --kernel debian-latest",
+        ExpectedExit(0),
+    );
     assert_has(&result["findings"][0]["title"], "I/O wait");
 }
 
@@ -223,7 +217,7 @@ fn one_large_write_is_stuck_only_while_none_of_its_data_moves() {
         process = "moving"
         blocked_in = "blkdev_write_iter"
         at_least = "4s""#;
-    let (result, _) = run_on_two_guests(NVME_SETUP, body, "", ExpectedExit(0));
+    let (result, _) = run_on_two_guests(&[NVME_SETUP, body], "", ExpectedExit(0));
     assert!(hang_of(&result, "moving").is_null(), "{result}");
 }
 
@@ -250,7 +244,7 @@ fn a_signal_that_does_not_end_a_wait_does_not_make_it_killable() {
         process = "write"
         blocked_in = "blkdev_write_iter"
         at_least = "3s""#;
-    let (result, _) = run_on_two_guests(NVME_SETUP, body, "", ExpectedExit(0));
+    let (result, _) = run_on_two_guests(&[NVME_SETUP, body], "", ExpectedExit(0));
     let hang = hang_of(&result, "write");
     assert!(hang["recovered_at"].is_number(), "{hang}");
     assert!(hang["killable"].is_null(), "{hang}");
@@ -271,7 +265,7 @@ fn a_worker_in_interruptible_sleep_can_be_stuck() {
         [[expect]]
         kernel = "hung-task"
         count = 0"#;
-    let (result, _) = run_on_two_guests(NVME_SETUP, body, "", ExpectedExit(1));
+    let (result, _) = run_on_two_guests(&[NVME_SETUP, body], "", ExpectedExit(1));
     let stuck = &result["recovery"]["stuck"][0]["task"];
     assert_eq!(stuck["state"], "S", "{result}");
     assert!(stuck.to_string().contains("nvme_rdma_alloc_queue"));
@@ -306,7 +300,7 @@ fn slow_calls_are_progress_and_a_wait_ended_by_a_signal_is_not_recovery() {
         process = "rm"
         blocked_in = "rpc_wait_bit_killable"
         at_least = "10s""#;
-    let (result, _) = run_on_two_guests(NFS_SETUP, body, "", ExpectedExit(0));
+    let (result, _) = run_on_two_guests(&[NFS_SETUP, body], "", ExpectedExit(0));
     assert!(hang_of(&result, "rm").is_null(), "{result}");
     let hang = hang_of(&result, "check");
     assert!(hang["killed_at"].is_number(), "{hang}");
@@ -327,7 +321,7 @@ fn a_livelock_is_not_healthy() {
         process = "df"
         blocked_in = "rpc_wait_bit_killable"
         at_least = "10s""#;
-    let (_, said) = run_on_two_guests(NFS_SETUP, body, "", ExpectedExit(3));
+    let (_, said) = run_on_two_guests(&[NFS_SETUP, body], "", ExpectedExit(3));
     assert_has(&said, "slow work or a livelock");
 }
 
@@ -357,7 +351,7 @@ fn a_wait_past_the_hung_task_timeout_with_no_report_is_healthy() {
         timeout = "3m"
         [[symptom]]
         kernel = "hung-task""#;
-    let (result, _) = run_on_two_guests(NFS_SETUP, body, " --expect healthy", ExpectedExit(0));
+    let (result, _) = run_on_two_guests(&[NFS_SETUP, body], " --expect healthy", ExpectedExit(0));
     assert_eq!(result["verdict"], "healthy");
 }
 
@@ -376,7 +370,7 @@ fn the_second_guest_must_be_able_to_connect_too() {
         [[expect]]
         kernel = "hung-task"
         count = 0"#;
-    let (result, _) = run_on_two_guests("", body, " --kernel debian-latest", ExpectedExit(1));
+    let (result, _) = run_on_two_guests(&[body], " --kernel debian-latest", ExpectedExit(1));
     let ports = &result["recovery"]["ports"];
     assert_eq!(ports[0]["state"], "works", "{ports}");
     assert_eq!(ports[1]["state"], "broken", "{ports}");
