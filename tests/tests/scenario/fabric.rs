@@ -1,9 +1,9 @@
 //! Several hosts and NICs, in the simulator and in guests, and hosts that fail and come back.
 
-use rockfall_tests::output::{items, named, text};
+use rockfall_tests::output::{assert_has, items, named, text};
 use serde_json::Value;
 
-use crate::{WorkDir, assert_checks_hold_as_they_say};
+use crate::{WorkDir, assert_checks_hold_as_they_say, run_expecting};
 
 /// Eight hosts with two NICs each. On each NIC, each host pings the next, and one pings rockfall.
 fn ring(rest: &str) -> WorkDir {
@@ -111,11 +111,7 @@ fn what_a_place_cannot_do_is_refused_before_anything_boots() {
         let run = work_dir.run("run scenario.toml --out out").exited(3);
         let result = work_dir.result("out");
         assert_eq!(result["verdict"], "skipped");
-        assert!(
-            text(&result["reason"]).contains(words),
-            "{}",
-            result["reason"]
-        );
+        assert_has(text(&result["reason"]), words);
         assert!(!run.stderr.contains("booting") && !work_dir.path("out/kernel.log").exists());
     }
 }
@@ -180,16 +176,8 @@ fn an_event_that_fails_in_the_guest_makes_the_run_inconclusive() {
 
 /// Returns the result of the run with faults.
 fn run_with_its_control(name: &str, verdict: &str) -> Value {
-    let [result, control] = ["", " --no-faults"].map(|flag| {
-        WorkDir::new()
-            .boot::<2>(&format!("{name} --json{flag}"))
-            .exited(0)
-            .json()
-    });
-    assert_eq!(
-        [&result["verdict"], &control["verdict"]],
-        [verdict, "healthy"]
-    );
+    let result = run_expecting::<2>(name, verdict);
+    let control = run_expecting::<2>(&format!("{name} --no-faults"), "healthy");
     assert_eq!(items(&control["host_events"]).count(), 0);
     result
 }
