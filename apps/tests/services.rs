@@ -55,7 +55,7 @@ impl ServicePair {
         let (now, peer) = (self.sim.now(), self.sim.node(SERVER).device().address());
         let client = apps::client(client, None, &options(settings), peer).unwrap();
         let client = self.sim.node_mut(CLIENT).start(now, client).unwrap();
-        while self.sim.step(now + Duration::from_secs(3600), &mut ()) == StepOutcome::Moved {}
+        while self.sim.step(now + Duration::from_secs(3600), &mut ()) == StepOutcome::Busy {}
         self.sim.node(CLIENT).status(client)
     }
 
@@ -110,7 +110,7 @@ fn clients_finish_over_a_bad_network_and_leak_no_object() {
             assert_eq!(count_named(&status, counted), expected, "{case}");
             assert_eq!(pair.service_count("errors"), 0, "{case}");
             assert_eq!(
-                (pair.live_objects(), pair.sim.stall()),
+                (pair.live_objects(), pair.sim.stuck_work()),
                 (before, None),
                 "{case}"
             );

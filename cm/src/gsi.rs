@@ -181,7 +181,7 @@ impl Gsi {
 
     /// How many listeners, communication ids, agents and transfers there are.
     pub fn objects(&self) -> usize {
-        self.listeners.len() + self.shared_services.len() + self.id_count() + self.agents.objects()
+        self.listeners.len() + self.shared_services.len() + self.id_count() + self.agents.len()
     }
 
     /// How many timers are pending.

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 use rockfall_wire::mad::Mad;
 use rockfall_wire::{CommId, Path, Psn, Qpn};
 
-use crate::agent::Transaction;
+use crate::agent::MessageKey;
 use crate::counters::GsiCounters;
 use crate::error::Result;
 use crate::tracker::Tracker;
@@ -40,9 +40,9 @@ pub enum Waiter {
     /// A SIDR REQ, for its REP.
     Lookup(CommId),
     /// An agent's message, for an ACK or a response.
-    Sender(Transaction),
+    Sender(MessageKey),
     /// An RMPP transfer, for its next segment.
-    Receiver(Transaction),
+    Receiver(MessageKey),
 }
 
 #[derive(Debug)]

@@ -9,8 +9,8 @@ use crate::{hooks, netlink, paths};
 
 pub(crate) type Result<T> = core::result::Result<T, c_int>;
 
-/// Idle connections, each as its process id and its descriptor. A thread takes one for the length of
-/// a command, and opens another if there is none.
+/// Idle connections: the pid in the high 32 bits, the descriptor in the low, and 0 for none. A
+/// thread takes one for the length of a command, and opens another if there is none.
 static IDLE: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
 /// Identifies this address space: the process id in the high bits, and the time of its first
@@ -18,7 +18,7 @@ static IDLE: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 static IDENTITY: AtomicU64 = AtomicU64::new(0);
 
 /// A request that is about no descriptor. Some operations take an `argument` in the field `inode`.
-pub(crate) fn bare(operation: u32, argument: u64) -> RequestHeader {
+pub(crate) fn header_for(operation: u32, argument: u64) -> RequestHeader {
     RequestHeader {
         operation,
         fd: -1,
@@ -37,19 +37,19 @@ pub(crate) fn call(
     exchange(request, command, named, DeviceConnection::receive)
 }
 
-/// Sends a request, and lets `listen` read any reply. The thread cannot be cancelled meanwhile.
+/// Sends a request, and lets `read_reply` read any reply. The thread cannot be cancelled meanwhile.
 pub(crate) fn exchange<T>(
     request: &RequestHeader,
     command: IoVec,
     named: Option<c_int>,
-    listen: impl FnOnce(&DeviceConnection) -> Result<T>,
+    read_reply: impl FnOnce(&DeviceConnection) -> Result<T>,
 ) -> Result<T> {
     let mut cancel_state = 0;
     // SAFETY: it writes one integer.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut cancel_state) };
     let result = DeviceConnection::take().and_then(|connection| {
         connection.send(request, command, named.as_slice())?;
-        let answer = listen(&connection)?;
+        let answer = read_reply(&connection)?;
         connection.put_back();
         Ok(answer)
     });
@@ -122,7 +122,7 @@ impl DeviceConnection {
             process,
             is_threads_own,
         };
-        let request = bare(INTRODUCE, identity(process));
+        let request = header_for(INTRODUCE, identity(process));
         (connection.send(&request, NO_COMMAND, &[memory.0, map.0])).map(|()| connection)
     }
 

@@ -3,7 +3,7 @@
 use core::ffi::{c_int, c_void};
 use core::sync::atomic::{AtomicU32, Ordering, fence};
 
-use crate::connection::{NO_COMMAND, Result, bare, call, exchange};
+use crate::connection::{NO_COMMAND, Result, call, exchange, header_for};
 use crate::pins;
 use crate::protocol::*;
 use crate::sys::*;
@@ -11,7 +11,7 @@ use crate::sys::*;
 /// The only ucma command that can block.
 const GET_EVENT: u32 = 12;
 
-/// How many doorbells of streams have been rung.
+/// Counts the doorbells of streams (see `src/uverbs/streams.rs`), so that some wait for a reply.
 static DOORBELLS: AtomicU32 = AtomicU32::new(0);
 
 /// The operation that writes to a descriptor, if it is one of the device's.
@@ -25,7 +25,7 @@ pub(crate) fn write_operation(stat: &KernelStat) -> Option<u32> {
 
 fn ask(operation: u32, pages: PageSpan) -> Option<ReplyHeader> {
     let command = IoVec(pages.as_ptr().cast(), size_of::<PageSpan>());
-    let (reply, _) = call(&bare(operation, 0), command, None).ok()?;
+    let (reply, _) = call(&header_for(operation, 0), command, None).ok()?;
     (reply.outcome != FAILED).then_some(reply)
 }
 
@@ -45,7 +45,7 @@ pub(crate) fn refresh_counters() {
 }
 
 pub(crate) fn open(operation: u32, nic: u8, flags: c_int) -> Result<c_int> {
-    match call(&bare(operation, nic.into()), NO_COMMAND, None) {
+    match call(&header_for(operation, nic.into()), NO_COMMAND, None) {
         Ok((_, Some(fd))) => {
             // SAFETY: the descriptor is ours, and both calls take an integer.
             unsafe {

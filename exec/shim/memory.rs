@@ -31,8 +31,8 @@ pub(crate) unsafe fn raw_syscall(number: c_long, [a, b, c, d, e, f]: [u64; 6]) -
         as c_long
 }
 
-/// The new mapping may be where glibc has unmapped registered pages with no hook, such as the stack
-/// of a thread. So the device is told of it.
+/// Wraps `mmap`. glibc unmaps some pages with no hook, such as the stack of a thread. The new
+/// mapping may be where such pages were registered, so the device is told of it.
 fn map(start: u64, length: u64, flags: u64, call: impl FnOnce() -> isize) -> isize {
     if flags & (MAP_FIXED | MAP_FIXED_NOREPLACE) == MAP_FIXED {
         move_aside(FIND_UNMAPPED, start, length);
@@ -53,7 +53,7 @@ fn before_madvise(start: u64, length: u64, advice: u64) {
     }
 }
 
-/// Only the device knows the segment's length.
+/// Only the device knows the segment's length, so this passes a length that no segment exceeds.
 fn before_shmdt(start: u64) {
     move_aside(FIND_DETACHED, start, 1 << 40);
 }
@@ -114,7 +114,7 @@ fn remap([from, old, new, flags, to]: [u64; 5], call: impl Fn(u64, u64) -> isize
     result
 }
 
-macro_rules! after {
+macro_rules! run_first {
     (($before:ident($($argument:ident),*)), $next:expr) => {{
         $before($($argument as u64),*);
         $next
@@ -130,11 +130,11 @@ macro_rules! map {
 // An address is an `isize` here, because these functions return -1 when they fail.
 hooks! {
     [mmap, mmap64] (start: usize, len: usize, rights: c_int, flags: c_int, fd: c_int, offset: i64) -> isize = map(start, len, flags);
-    [munmap] (start: usize, len: usize) -> c_int = after(before_munmap(start, len));
-    [madvise] (start: usize, len: usize, advice: c_int) -> c_int = after(before_madvise(start, len, advice));
-    [shmdt] (start: usize) -> c_int = after(before_shmdt(start));
-    [brk] (end: usize) -> c_int = after(before_brk(end));
-    [sbrk] (change: isize) -> isize = after(before_sbrk(change));
+    [munmap] (start: usize, len: usize) -> c_int = run_first(before_munmap(start, len));
+    [madvise] (start: usize, len: usize, advice: c_int) -> c_int = run_first(before_madvise(start, len, advice));
+    [shmdt] (start: usize) -> c_int = run_first(before_shmdt(start));
+    [brk] (end: usize) -> c_int = run_first(before_brk(end));
+    [sbrk] (change: isize) -> isize = run_first(before_sbrk(change));
 }
 
 #[unsafe(no_mangle)]
@@ -179,15 +179,7 @@ unsafe extern "C" fn syscall(
 /// Stops glibc from giving the free end of its heap back, which no hook would see.
 pub(crate) fn disable_heap_trim() {
     const M_TRIM_THRESHOLD: c_int = -1;
-    let library_of = |function: Pointer| {
-        let mut library = DlInfo {
-            path: core::ptr::null(),
-            rest: [0; 3],
-        };
-        // SAFETY: `library` is a `Dl_info`.
-        unsafe { dladdr(function, &raw mut library) };
-        library.path
-    };
+
     if library_of(FREE.address()) == library_of(sys::gnu_get_libc_version as Pointer) {
         WATCHES_CHUNKS.store(true, Relaxed);
         mallopt(M_TRIM_THRESHOLD, -1);

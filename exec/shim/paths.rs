@@ -2,7 +2,7 @@
 
 use core::ffi::{CStr, c_char};
 
-use crate::sys::{self, DlInfo};
+use crate::sys::library_of;
 
 const PREFIXES: [&[u8]; 3] = [
     b"/sys/class/infiniband",
@@ -46,15 +46,8 @@ pub(crate) unsafe fn redirect(path: *const c_char, buffer: &mut PathBuffer) -> *
 
 /// Writes the full path of `name` as a C string, if that fits.
 pub(crate) fn beside_the_shim(name: &[u8], buffer: &mut [u8]) -> Option<()> {
-    let mut library = DlInfo {
-        path: core::ptr::null(),
-        rest: [0; 3],
-    };
-    // SAFETY: `library` is a `Dl_info`, and the loader keeps the string that it points to.
-    let own = unsafe {
-        sys::dladdr(beside_the_shim as *const _, &raw mut library);
-        bytes(library.path)
-    };
+    // SAFETY: the loader keeps the string.
+    let own = unsafe { bytes(library_of(beside_the_shim as *const _)) };
     let folder = own.get(..=own.iter().rposition(|&byte| byte == b'/')?)?;
     let mut room = buffer.iter_mut();
     for &byte in folder.iter().chain(name).chain(&[0]) {

@@ -11,7 +11,7 @@ use crate::sys::*;
 
 /// A bit for each 4 KiB that has ever been registered, indexed by page number modulo the size of
 /// the table. With it, most unmappings need no request to the device.
-static SEEN: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
+static PAGE_BITS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
 
 /// The process that has registered memory, or 0. A child inherits no registration.
 static REGISTERING_PID: AtomicI32 = AtomicI32::new(0);
@@ -22,11 +22,11 @@ fn bits(start: u64, length: u64) -> impl Iterator<Item = (&'static AtomicU64, u6
         start >> 12,
         start.saturating_add(length.saturating_sub(1)) >> 12,
     );
-    let words = (first / 64..=last / 64).take(SEEN.len() + 1);
+    let words = (first / 64..=last / 64).take(PAGE_BITS.len() + 1);
     words.map(move |word| {
         let (low, high) = (first.saturating_sub(word * 64), (last - word * 64).min(63));
         let bits = (u64::MAX << low) & (u64::MAX >> (63 - high));
-        (&SEEN[word as usize % SEEN.len()], bits)
+        (&PAGE_BITS[word as usize % PAGE_BITS.len()], bits)
     })
 }
 

@@ -160,6 +160,17 @@ unsafe extern "C" {
     pub(crate) safe fn gnu_get_libc_version() -> *const c_char;
 }
 
+/// The path of the library that holds an address, or null.
+pub(crate) fn library_of(address: *const c_void) -> *const c_char {
+    let mut library = DlInfo {
+        path: core::ptr::null(),
+        rest: [0; 3],
+    };
+    // SAFETY: `library` is a `Dl_info`.
+    unsafe { dladdr(address, &raw mut library) };
+    library.path
+}
+
 pub(crate) fn errno() -> c_int {
     // SAFETY: it points to this thread's errno.
     unsafe { *__errno_location() }
@@ -178,7 +189,7 @@ pub(crate) fn stat_of(fd: c_int) -> Option<KernelStat> {
     (unsafe { crate::memory::raw_syscall(SYS_FSTAT, arguments) } == 0).then_some(stat)
 }
 
-/// The definition of a function that ours hides. It is looked up once.
+/// The C library's definition of a hooked function, as `RTLD_NEXT` finds it. It is looked up once.
 pub(crate) struct Next(&'static CStr, AtomicPtr<c_void>);
 
 impl Next {

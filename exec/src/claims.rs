@@ -12,7 +12,7 @@ use rockfall_wire::{CommId, Packet, Qpn};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many removed claims stay in force. See [`JobClaims::remove`].
-const RETIRED: usize = 4096;
+const MOST_RETIRED: usize = 4096;
 
 /// A value in a packet that shows which job the packet belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,7 +45,7 @@ impl Viewpoint for PortViewpoint {
 #[derive(Debug)]
 pub(crate) struct StoppedPackets {
     pub(crate) addresses: FxHashSet<IpAddr>,
-    /// Those of the job that the event is confined to.
+    /// The claims of the job that the event is confined to, if there is one.
     pub(crate) claims: Option<Arc<JobClaims>>,
     /// Packets that fit this Ethernet MTU still pass.
     pub(crate) mtu: Option<u32>,
@@ -105,7 +105,7 @@ impl JobClaims {
         let table = &mut *self.table.lock();
         if let PacketClaim::Qp(_) | PacketClaim::Connection(_) = claim {
             table.retired.push_back(claim);
-            let is_full = table.retired.len() > RETIRED;
+            let is_full = table.retired.len() > MOST_RETIRED;
             match table.retired.pop_front_if(|_| is_full) {
                 Some(oldest) => claim = oldest,
                 None => return,

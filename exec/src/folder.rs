@@ -21,6 +21,9 @@ use crate::protocol::SOCKET;
 pub(crate) const SHIM: &str = "librockfall.so";
 const SHIM_BYTES: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
 
+/// The ABI versions of ucma and of rxe's provider, which sysfs and netlink both give.
+pub(crate) const UCMA_ABI: u64 = 4;
+pub(crate) const RXE_ABI: u64 = 2;
 const PREFIX: &str = "exec-";
 const REMEDY: &str = "set XDG_RUNTIME_DIR to another folder of yours";
 
@@ -74,7 +77,10 @@ impl JobFolder {
 
     fn describe_modules(&self, nics: &[JobNic]) -> io::Result<()> {
         self.put("sys/class/infiniband_verbs/abi_version", "6\n")?;
-        self.put("sys/class/misc/rdma_cm/abi_version", "4\n")?;
+        self.put(
+            "sys/class/misc/rdma_cm/abi_version",
+            format!("{UCMA_ABI}\n"),
+        )?;
         let nodes = self.path().join("dev/infiniband");
         fs::create_dir_all(&nodes)?;
         // The shim handles `open`. A program that only calls `stat` must find a character device.

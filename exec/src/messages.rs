@@ -133,7 +133,7 @@ pub struct JobReport {
     /// Why the last host event that failed did not happen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event_failure: Option<String>,
-    /// Whether the device has ended.
+    /// Whether this was the last job, so that the device has ended with it.
     pub last: bool,
     /// What went wrong with the device or the capture.
     pub failure: Option<String>,

@@ -164,7 +164,7 @@ impl AdapterPort {
         (self.addresses.iter()).filter(move |own| own.addr().is_ipv4() == ip.is_ipv4())
     }
 
-    /// The same, for a `remote` that is not on this port.
+    /// Like [`Self::route`], for a `remote` that is not on this port.
     pub(crate) fn route_away(&self, local: Option<IpAddr>, remote: IpAddr) -> Option<Path> {
         let near = self.of_family(remote).find(|own| own.contains(&remote));
         let chosen = near.or(self.of_family(remote).next()).map(IpNet::addr);

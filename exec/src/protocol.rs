@@ -57,7 +57,7 @@ pub(crate) const END_STALE_MOVE: u32 = 12;
 pub(crate) const END_MOVE: u32 = 13;
 /// The pages have not moved.
 pub(crate) const CANCEL_MOVE: u32 = 14;
-/// Asks for another [`RELEASE`].
+/// Asks for more stale pages to unmap. The reply is a [`RELEASE`] if there are any.
 pub(crate) const COLLECT: u32 = 15;
 /// The pages are newly mapped. Any registered pages at these addresses were unmapped without the
 /// shim's knowledge.

@@ -64,7 +64,7 @@ pub(crate) fn page_size() -> usize {
 pub(crate) struct Arena {
     file: OwnedFd,
     size: usize,
-    /// Holds the handle of the QP whose doorbells need no answer. No ring is placed here.
+    /// Holds the handle of the context's stream, for the shim to read. No ring is placed here.
     first_page: MmapRaw,
     space: Mutex<ArenaSpace>,
 }
@@ -271,7 +271,7 @@ impl Ring {
         Ok(())
     }
 
-    /// A new ring that begins with `count` of this one's elements.
+    /// A new ring with copies of `count` elements of this ring, from the slot `from` on.
     fn copy(&self, from: u32, count: u32, capacity: u32) -> Result<Self, Errno> {
         if count > capacity {
             return Err(Errno::EINVAL);

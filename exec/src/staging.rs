@@ -39,10 +39,10 @@ struct StagedBytes {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StagedKind {
-    /// Each byte is used once, in order. A second read of a byte must see the program's memory
-    /// again.
+    /// `used` bytes have been handed out. Each is used only once, in order: a second read of a byte
+    /// must see the program's memory again.
     ReadAhead {
-        given: usize,
+        used: usize,
     },
     Unstored,
 }
@@ -130,13 +130,13 @@ impl StagingBuffer {
 
     fn take_read(&mut self, range: &Arc<RegionRange>, offset: u64, len: usize) -> Option<&[u8]> {
         let held = self.holding(range)?;
-        let StagedKind::ReadAhead { given } = &mut held.kind else {
+        let StagedKind::ReadAhead { used } = &mut held.kind else {
             return None;
         };
-        if held.offset + *given as u64 != offset || *given + len > held.len {
+        if held.offset + *used as u64 != offset || *used + len > held.len {
             return None;
         }
-        let start = std::mem::replace(given, *given + len);
+        let start = std::mem::replace(used, *used + len);
         Some(&self.bytes[start..][..len])
     }
 
@@ -174,25 +174,25 @@ impl Drop for RegionRange {
 
 impl RegionRange {
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), MemoryFault> {
-        self.reach(offset, into.len(), |address, part| {
+        self.access(offset, into.len(), |address, part| {
             self.process.read(address, &mut into[part])
         })
     }
 
     fn write(&self, offset: u64, from: &[u8]) -> Result<(), MemoryFault> {
-        self.check()?;
-        self.reach(offset, from.len(), |address, part| {
+        self.check_no_loss()?;
+        self.access(offset, from.len(), |address, part| {
             self.process.write(address, &from[part])
         })
     }
 
-    fn reach(
+    fn access(
         &self,
         offset: u64,
         len: usize,
         copy: impl FnMut(u64, std::ops::Range<usize>) -> nix::Result<()>,
     ) -> Result<(), MemoryFault> {
-        let is_stale = (self.process.reach(self.pin, offset, len, copy)).or(Err(MemoryFault))?;
+        let is_stale = (self.process.access(self.pin, offset, len, copy)).or(Err(MemoryFault))?;
         if is_stale && !self.was_stale.swap(true, Ordering::Relaxed) {
             self.stale_uses.lock().add(StaleRegion {
                 pid: self.process.id,
@@ -203,7 +203,7 @@ impl RegionRange {
         Ok(())
     }
 
-    fn check(&self) -> Result<(), MemoryFault> {
+    fn check_no_loss(&self) -> Result<(), MemoryFault> {
         match self.has_lost_bytes.load(Ordering::Relaxed) {
             true => Err(MemoryFault),
             false => Ok(()),
@@ -234,7 +234,7 @@ impl Memory for StagedRegion {
             return self.range.read(offset, into);
         }
         buffer.hold(
-            StagedKind::ReadAhead { given: len },
+            StagedKind::ReadAhead { used: len },
             &self.range,
             offset,
             whole,
@@ -251,12 +251,12 @@ impl Memory for StagedRegion {
         }
         buffer.add_unstored(&self.range, offset, from);
         buffer.flush();
-        self.range.check()
+        self.range.check_no_loss()
     }
 
     fn write_part(&mut self, offset: u64, from: &[u8]) -> Result<(), MemoryFault> {
         (self.staging.0.lock()).add_unstored(&self.range, offset, from);
-        self.range.check()
+        self.range.check_no_loss()
     }
 
     /// The last aligned word is stored last, and atomically, by a system call of its own.

@@ -18,7 +18,7 @@ use rockfall_host::control::SOCKET_VARIABLE;
 use crate::signal_observer::SignalObserver;
 use crate::{DaemonClient, launch};
 
-/// With the number of a NIC after it, the variable that has that NIC's address.
+/// The prefix of `ROCKFALL_IP1` and so on, which give a program the address of each NIC.
 const ADDRESS_VARIABLE: &str = "ROCKFALL_IP";
 
 const CAUGHT: [Signal; 7] = [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2];

@@ -7,7 +7,7 @@ use std::os::unix::fs::{FileExt, symlink};
 
 use rockfall_wire::Gid;
 
-use crate::folder::{COUNTERS, JobFolder};
+use crate::folder::{COUNTERS, JobFolder, RXE_ABI};
 use crate::nic::JobNic;
 use crate::protocol::UVERBS_DEVICE;
 
@@ -58,7 +58,7 @@ impl JobFolder {
         if nic.is_of_node {
             self.add_pci_function(nic)?;
         }
-        let guid = hexadecimal(&[48, 32, 16, 0].map(|shift| (nic.guid.0 >> shift) as u16));
+        let guid = colon_hex(&[48, 32, 16, 0].map(|shift| (nic.guid.0 >> shift) as u16));
         for (name, value) in [
             ("node_type", "1: CA"),
             ("node_desc", "rockfall"),
@@ -88,7 +88,7 @@ impl JobFolder {
         (0..nic.port.table_len()).try_for_each(|index| self.write_gid(nic, index))?;
         let ((major, minor), uverbs) = (UVERBS_DEVICE, uverbs_path(nic));
         let minor = minor + nic.index();
-        self.put(&format!("{uverbs}/abi_version"), "2\n")?;
+        self.put(&format!("{uverbs}/abi_version"), format!("{RXE_ABI}\n"))?;
         self.put(&format!("{uverbs}/ibdev"), nic.name() + "\n")?;
         self.put(&format!("{uverbs}/dev"), format!("{major}:{minor}\n"))
     }
@@ -130,7 +130,7 @@ impl JobFolder {
         self.attribute(nic, &format!("ports/1/gid_attrs/types/{index}"), kind)?;
         let gid = Ipv6Addr::from(ip.map(Gid::from).unwrap_or_default().0);
         let name = format!("ports/1/gids/{index}");
-        self.attribute(nic, &name, &hexadecimal(&gid.segments()))
+        self.attribute(nic, &name, &colon_hex(&gid.segments()))
     }
 
     /// A file that exists is replaced in one step, so that a reader never finds it empty.
@@ -146,6 +146,6 @@ impl JobFolder {
     }
 }
 
-fn hexadecimal(groups: &[u16]) -> String {
+fn colon_hex(groups: &[u16]) -> String {
     Vec::from_iter(groups.iter().map(|group| format!("{group:04x}"))).join(":")
 }

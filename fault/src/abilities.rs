@@ -1,4 +1,4 @@
-//! What the owner of the rules can do besides passing frames.
+//! What the rules' owner, a device or a switch, can do besides passing frames.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -58,8 +58,8 @@ pub struct Hop {
 }
 
 impl Hop {
-    /// A frame is `in` if it goes to a later letter or to rockfall's device, so its reply is `out`.
-    /// A flooded frame is `in` only if side a sent it.
+    /// A frame is `in` if it goes to rockfall's device or to a later port, as from side a to side
+    /// b. Its reply is then `out`. A flooded frame is `in` only if side a sent it.
     pub fn new(from: HopEnd, to: HopEnd) -> Self {
         let is_in = match to {
             HopEnd::Everyone => from.port().is_some_and(|port| port.side() == Side::A),

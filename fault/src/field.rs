@@ -39,7 +39,7 @@ enum FieldLocation {
     Mad(&'static [(Kinds, mad::Field<u64>)]),
 }
 
-/// The field of `headers` or `envelope` that `$place` names, through these conversions.
+/// The header field `$place`. `$get` turns it into a number, and `$make` turns a number back.
 macro_rules! header {
     ($kinds:expr, |$envelope:pat_param, $headers:pat_param| $place:expr, $get:expr, $make:expr) => {
         FieldLocation::Header($kinds, |$envelope, $headers, new| {
@@ -65,7 +65,7 @@ macro_rules! flag {
     };
 }
 
-/// The five low bits of the syndrome, under `$top`.
+/// The five low bits of the AETH syndrome. Writing them sets the three high bits from `$top`.
 macro_rules! syndrome {
     ($kinds:expr, $top:expr) => {
         header!(

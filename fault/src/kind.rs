@@ -151,7 +151,7 @@ impl Kinds {
         self.has(kind as usize)
     }
 
-    /// Whether it holds the kind of that number.
+    /// Like [`Self::contains`], given the discriminant of the kind.
     pub(crate) fn has(self, number: usize) -> bool {
         self.0 & (1 << number) != 0
     }

@@ -51,4 +51,4 @@ pub use rule::{
     Action, HostEvent, HostEventKind, ImposedCmEvent, Match, Matcher, PortName, Rule, RuleBuilder,
     RuleError, Verb, VerbCall, VerbFault, WorkOpcode, WorkOpcodes,
 };
-pub use touch::Touch;
+pub use touch::{RuleEffect, Touch};

@@ -1,9 +1,9 @@
-//! How a capture says what a rule did to a frame.
+//! What a rule did to a frame: the mark in a capture, and the words of a report.
 
-use crate::keywords;
+use crate::{Action, keywords};
 
 keywords! {
-    /// What a rule did to a frame. The frame's first comment is the rule's name, and its second this.
+    /// What a rule did to a frame. In a capture, this word is the comment after the rule's name.
     ///
     /// pcapng has `epb_verdict` for the purpose, but Wireshark 4.0 damages a file that has one when
     /// it saves it again.
@@ -23,5 +23,45 @@ impl Touch {
     pub fn from_word(word: &str) -> Option<Self> {
         let row = Self::NAMED.iter().find(|(name, _)| *name == word);
         row.map(|&(_, touch)| touch)
+    }
+}
+
+keywords! {
+    /// What became of a frame, in the words that a report puts before the name of the rule.
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+    pub enum RuleEffect {
+        Changed = "changed by",
+        Dropped = "dropped by",
+        Lost = "lost to",
+        Answered = "answered by",
+        Held = "held by",
+        /// The frame went no further, and the rule's action is not known.
+        Taken = "taken by",
+        Released = "let go by",
+        Copied = "copied by",
+        Written = "written by",
+    }
+}
+
+impl RuleEffect {
+    /// The effect that a mark in the capture means. `action` is the first word of the rule.
+    pub fn of(touch: Touch, action: &str) -> Self {
+        use Action::*;
+        let known = Action::NAMED.iter().find(|(word, _)| *word == action);
+        let (if_taken, if_injected) = match known.map(|&(_, action)| action) {
+            Some(Drop | Disconnect) => (Self::Dropped, Self::Written),
+            Some(LinkDown | Flap | Reboot) => (Self::Lost, Self::Written),
+            Some(Reject | Mra | Rnr | Nak) => (Self::Answered, Self::Written),
+            Some(Delay | Reorder | Hold | Throttle | Raise) => (Self::Held, Self::Released),
+            Some(Duplicate | Replay) => (Self::Taken, Self::Copied),
+            Some(Corrupt | Ecn | Set | Stall | Pause | Cnp | Fail | Complete) | None => {
+                (Self::Taken, Self::Written)
+            }
+        };
+        match touch {
+            Touch::Altered => Self::Changed,
+            Touch::Taken => if_taken,
+            Touch::Injected => if_injected,
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use rockfall_clock::duration;
+use rockfall_fault::RuleEffect;
 
-use super::effect::RuleEffect;
 use super::packets::{Arrow, Burst, Label};
 use super::words::number;
 

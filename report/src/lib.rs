@@ -6,7 +6,6 @@
 #![forbid(unsafe_code)]
 
 mod arrow_group;
-mod effect;
 mod events;
 mod html;
 mod json;

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Formatter};
 
+use rockfall_fault::RuleEffect;
+
 use super::arrow_group::ArrowGroup;
-use super::effect::RuleEffect;
 use super::events::{DiagramColumn, TimelineEvent, Tone};
 use super::packets::{Arrow, Burst, Packets};
 use super::words::{clipped, counted};

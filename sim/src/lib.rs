@@ -22,8 +22,8 @@ const BURST_FRAMES: usize = 16;
 /// What one step did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StepOutcome {
-    /// Frames arrived or timers fired.
-    Moved,
+    /// Something happened: a frame was sent or arrived, a timer fired, or a rule took effect.
+    Busy,
     /// Nothing was due before the deadline, and the clock has advanced to the deadline.
     Deadline,
     /// No frame is on its way and no timer runs. The time has not changed.
@@ -143,20 +143,15 @@ impl Sim {
     /// The observer sees the frames that pass through the [rules](Self::faults).
     pub fn step(&mut self, deadline: Instant, observer: &mut impl Observer) -> StepOutcome {
         let changed = self.transmit(observer);
-        let Some(due) = self.next_due() else {
-            return if changed {
-                StepOutcome::Moved
-            } else {
-                StepOutcome::Idle
-            };
-        };
-        if due > deadline.max(self.now) {
-            if changed {
-                return StepOutcome::Moved;
+        let due = match self.next_due() {
+            Some(due) if due <= deadline.max(self.now) => due,
+            _ if changed => return StepOutcome::Busy,
+            None => return StepOutcome::Idle,
+            Some(_) => {
+                self.now = self.now.max(deadline);
+                return StepOutcome::Deadline;
             }
-            self.now = self.now.max(deadline);
-            return StepOutcome::Deadline;
-        }
+        };
         self.now = self.now.max(due);
         let observed_index = self.switch.is_none().then_some(0);
         for (index, port) in self.ports.iter_mut().enumerate() {
@@ -166,18 +161,17 @@ impl Sim {
             );
         }
         self.transmit(observer);
-        StepOutcome::Moved
+        StepOutcome::Busy
     }
 
     /// Steps until the time is `deadline`, whether or not anything happens.
     pub fn run_until(&mut self, deadline: Instant, observer: &mut impl Observer) {
-        while self.step(deadline, observer) == StepOutcome::Moved {}
+        while self.step(deadline, observer) == StepOutcome::Busy {}
         self.now = self.now.max(deadline);
     }
 
-    /// The unfinished work, if the simulation is stuck: no frame or timer is left that could finish
-    /// it.
-    pub fn stall(&self) -> Option<Vec<String>> {
+    /// The unfinished work, if no frame or timer is left that could finish it.
+    pub fn stuck_work(&self) -> Option<Vec<String>> {
         let work = self.ports.iter().flat_map(SwitchPort::outstanding);
         let work = self.next_due().is_none().then(|| work.collect::<Vec<_>>());
         work.filter(|work| !work.is_empty())
@@ -188,7 +182,7 @@ impl Sim {
         earliest(self.ports.iter().map(SwitchPort::next_due).chain(rules))
     }
 
-    /// Lets each device send, and says whether any did.
+    /// Lets each device send. Returns whether any did, or a rule of the switch took effect.
     fn transmit(&mut self, observer: &mut impl Observer) -> bool {
         if self.switch.is_some() {
             return self.transmit_through_rules(observer);
@@ -273,7 +267,7 @@ fn apply_effects(now: Instant, switch: &mut Switch, ports: &mut [SwitchPort]) ->
     }
     for (id, port) in port_ids.iter().zip(&mut ports[1..]) {
         let state = switch.faults.link_state(id);
-        port.is_held = state.stalled || state.paused;
+        port.tx_stopped = state.stalled || state.paused;
     }
     has_changed
 }

@@ -23,9 +23,9 @@ pub(super) struct SwitchPort {
     sending_until: Instant,
     paused_until: Instant,
     /// Whether the device's own rules have stalled the frames for it.
-    stalled: bool,
+    rx_stalled: bool,
     /// Whether the switch's rules have stalled or paused the frames from the device.
-    pub(super) is_held: bool,
+    pub(super) tx_stopped: bool,
 }
 
 impl SwitchPort {
@@ -35,8 +35,8 @@ impl SwitchPort {
             queue: VecDeque::new(),
             sending_until: Instant::ZERO,
             paused_until: Instant::ZERO,
-            stalled: false,
-            is_held: false,
+            rx_stalled: false,
+            tx_stopped: false,
         }
     }
 
@@ -52,12 +52,13 @@ impl SwitchPort {
     }
 
     fn next_arrival(&self) -> Option<Instant> {
-        let (arrival, _) = self.queue.front().filter(|_| !self.stalled)?;
+        let (arrival, _) = self.queue.front().filter(|_| !self.rx_stalled)?;
         Some(self.paused_until.max(*arrival))
     }
 
     pub(super) fn next_due(&self) -> Option<Instant> {
-        let sending = (self.node.wants_transmit() && !self.is_held).then_some(self.sending_until);
+        let sending =
+            (self.node.wants_transmit() && !self.tx_stopped).then_some(self.sending_until);
         earliest([self.next_arrival(), self.node.next_deadline(), sending])
     }
 
@@ -81,7 +82,7 @@ impl SwitchPort {
         batch: &mut Batch,
         observer: &mut impl Observer,
     ) -> bool {
-        let is_cable_free = self.sending_until <= now && !self.is_held;
+        let is_cable_free = self.sending_until <= now && !self.tx_stopped;
         let had_frames = is_cable_free && self.node.wants_transmit();
         let batch = if is_cable_free {
             batch
@@ -109,8 +110,8 @@ impl SwitchPort {
     fn apply_effects(&mut self) {
         while let Some(effect) = self.node.poll_effect() {
             match effect {
-                Effect::Stall(_) => self.stalled = true,
-                Effect::Resume(_) => self.stalled = false,
+                Effect::Stall(_) => self.rx_stalled = true,
+                Effect::Resume(_) => self.rx_stalled = false,
                 // The rules themselves lose every frame while the carrier is away.
                 Effect::CarrierDown(_) | Effect::CarrierUp(_) | Effect::Reboot { .. } => {}
             }

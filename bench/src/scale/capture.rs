@@ -90,7 +90,7 @@ fn record(path: &Path, messages: u32) -> Result<u64> {
         clients.push(sim.node_mut(1).start(now, client)?);
     }
     let mut observers = (Capture::create(path)?, RocePackets(0));
-    while sim.step(now + Duration::from_secs(3600), &mut observers) == StepOutcome::Moved {}
+    while sim.step(now + Duration::from_secs(3600), &mut observers) == StepOutcome::Busy {}
     let has_finished = |&client| sim.node(1).status(client).outcome == AppOutcome::Ok;
     ensure(
         clients.iter().all(has_finished),

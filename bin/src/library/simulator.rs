@@ -91,7 +91,7 @@ impl SimState {
         mut probe: impl FnMut(&mut Node, Instant) -> Option<T>,
     ) -> Result<Option<T>> {
         let deadline = self.sim.now() + timeout;
-        let mut progress = StepOutcome::Moved;
+        let mut progress = StepOutcome::Busy;
         loop {
             let found = self.call(index, &mut probe);
             if found.is_some() || progress == StepOutcome::Deadline {
@@ -105,7 +105,7 @@ impl SimState {
     }
 
     fn idle_until(&mut self, deadline: Instant) -> Result<()> {
-        if let Some(work) = self.sim.stall() {
+        if let Some(work) = self.sim.stuck_work() {
             let message = format!("nothing is pending, and yet: {}", work.join("; "));
             return Err(Error::new(ErrorKind::Stalled, message));
         }

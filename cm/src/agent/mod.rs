@@ -49,18 +49,18 @@ impl fmt::Display for MadFailure {
     }
 }
 
-/// One half of a transaction with a peer: its request, or its response.
+/// Identifies a message: the request or the response of one transaction with a peer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 // Packed, so that the tracker's record of a wait fits one cache line.
 #[repr(Rust, packed)]
-pub struct Transaction {
+pub struct MessageKey {
     tid: u64,
     peer: IpAddr,
     protocol: Protocol,
     is_response: bool,
 }
 
-impl Transaction {
+impl MessageKey {
     fn of(peer: Address, mad: &Mad) -> Self {
         Self {
             tid: mad.tid(),
@@ -70,12 +70,14 @@ impl Transaction {
         }
     }
 
-    /// A hash of every field but the transaction id, and that id.
+    /// A hash of the other fields, and the transaction id. The tracker's index takes the two apart,
+    /// to keep consecutive ids close together in memory.
     pub(crate) fn series_and_tid(self) -> (u64, u64) {
         (FxBuildHasher.hash_one(Self { tid: 0, ..self }), self.tid)
     }
 
-    /// The other half of the transaction. An RMPP ACK also carries the other half's response bit.
+    /// The key of the response to this request, or the reverse. An RMPP ACK has the opposite
+    /// response bit to the data that it acknowledges, so this also gives the key of that data.
     fn reversed(self) -> Self {
         Self {
             is_response: !self.is_response,
@@ -87,9 +89,9 @@ impl Transaction {
 #[derive(Debug, Default)]
 pub(crate) struct Agents {
     registry: Registry,
-    senders: BTreeMap<Transaction, Sender>,
+    senders: BTreeMap<MessageKey, Sender>,
     /// The senders that have a segment to send and the window for it.
-    ready: BTreeSet<Transaction>,
+    ready: BTreeSet<MessageKey>,
     receivers: Receivers,
 }
 
@@ -114,7 +116,7 @@ impl Gsi {
 }
 
 impl Agents {
-    pub(crate) fn objects(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.registry.len() + self.senders.len() + self.receivers.len()
     }
 
@@ -123,11 +125,11 @@ impl Agents {
             .senders
             .iter()
             .map(|(key, sender)| (key, sender.describe()));
-        senders.chain(self.receivers.outstanding()).map(
-            |(&Transaction { tid, peer, .. }, state)| {
+        senders
+            .chain(self.receivers.outstanding())
+            .map(|(&MessageKey { tid, peer, .. }, state)| {
                 format!("MAD transaction {tid:#x} with {peer} {state}")
-            },
-        )
+            })
     }
 
     pub(crate) fn handle_mad(
@@ -137,7 +139,7 @@ impl Agents {
         from: Address,
         mad: &Mad,
     ) {
-        let key = Transaction::of(from, mad);
+        let key = MessageKey::of(from, mad);
         match rmpp::Type::of(mad) {
             Some(kind) => self.handle_rmpp(port, now, from, kind, mad),
             None => {
@@ -156,7 +158,7 @@ impl Agents {
         kind: rmpp::Type,
         mad: &Mad,
     ) {
-        let key = Transaction::of(from, mad);
+        let key = MessageKey::of(from, mad);
         let handled = match kind {
             // Never answer these, or two ends could exchange ABORTs for ever.
             rmpp::Type::STOP | rmpp::Type::ABORT => {
@@ -184,21 +186,21 @@ impl Agents {
         }
     }
 
-    fn concerns_an_agent(&self, key: Transaction, mad: &Mad) -> bool {
+    fn concerns_an_agent(&self, key: MessageKey, mad: &Mad) -> bool {
         self.senders.contains_key(&key.reversed())
             || self.receivers.contains(key)
             || self.registry.server_of(mad).is_some()
     }
 
-    /// Ends the transfers that a packet with `key` may refer to: the one that receives `key`, and
-    /// the one that sends the other half. Returns whether either existed.
-    fn end_transfers(&mut self, port: &mut GsiPort, key: Transaction, failure: MadFailure) -> bool {
+    /// Ends the transfers that a packet with `key` may refer to: the receiver of `key`, and the
+    /// sender of the reversed key. Returns whether either existed.
+    fn end_transfers(&mut self, port: &mut GsiPort, key: MessageKey, failure: MadFailure) -> bool {
         self.receivers.close(port, key).is_some() | self.fail(port, key.reversed(), failure)
     }
 
     /// The agent for a new message. On `None`, the drop has been counted and answered if needed.
     fn recipient(&self, port: &mut GsiPort, from: Address, mad: &Mad) -> Option<AgentId> {
-        let key = Transaction::of(from, mad);
+        let key = MessageKey::of(from, mad);
         let agent = if key.is_response {
             self.senders
                 .get(&key.reversed())
@@ -220,7 +222,7 @@ impl Agents {
         port: &mut GsiPort,
         agent: AgentId,
         from: Address,
-        key: Transaction,
+        key: MessageKey,
         message: Message,
     ) {
         if !key.is_response {

@@ -10,7 +10,7 @@ use rockfall_clock::Instant;
 use rockfall_wire::mad::{MAD_LEN, Mad, rmpp};
 
 use super::message::{ack, class_header_len, headers_of, refusal};
-use super::{AgentId, Agents, MadFailure, Message, Transaction};
+use super::{AgentId, Agents, MadFailure, Message, MessageKey};
 use crate::port::{GsiPort, Waiter};
 use crate::{Address, Retry};
 
@@ -85,8 +85,8 @@ struct FinishedTransfer {
 
 #[derive(Debug, Default)]
 pub(super) struct Receivers {
-    open: BTreeMap<Transaction, Receiver>,
-    finished: BTreeMap<Transaction, FinishedTransfer>,
+    open: BTreeMap<MessageKey, Receiver>,
+    finished: BTreeMap<MessageKey, FinishedTransfer>,
     /// The total size of the transfers in `open`.
     bytes: usize,
 }
@@ -96,18 +96,18 @@ impl Receivers {
         self.open.len() + self.finished.len()
     }
 
-    pub(super) fn contains(&self, key: Transaction) -> bool {
+    pub(super) fn contains(&self, key: MessageKey) -> bool {
         self.open.contains_key(&key) || self.finished.contains_key(&key)
     }
 
-    pub(super) fn outstanding(&self) -> impl Iterator<Item = (&Transaction, String)> {
+    pub(super) fn outstanding(&self) -> impl Iterator<Item = (&MessageKey, String)> {
         self.open
             .iter()
             .map(|(key, receiver)| (key, format!("waits for segment {}", receiver.received + 1)))
     }
 
     /// Removes an open transfer, and stops its timer.
-    pub(super) fn close(&mut self, port: &mut GsiPort, key: Transaction) -> Option<Receiver> {
+    pub(super) fn close(&mut self, port: &mut GsiPort, key: MessageKey) -> Option<Receiver> {
         let receiver = self.open.remove(&key)?;
         self.bytes -= receiver.bytes();
         port.tracker.stop(Waiter::Receiver(key));
@@ -123,7 +123,7 @@ impl Agents {
         from: Address,
         mad: &Mad,
     ) -> Result<(), rmpp::Status> {
-        let (key, number) = (Transaction::of(from, mad), mad.get(rmpp::SEGMENT));
+        let (key, number) = (MessageKey::of(from, mad), mad.get(rmpp::SEGMENT));
         if number == 0 || mad.get(rmpp::FIRST) != (number == 1) {
             return Err(rmpp::Status::BAD_SEGMENT);
         }
@@ -171,7 +171,7 @@ impl Agents {
         first: &Mad,
     ) -> Result<(), rmpp::Status> {
         let limits = port.config.limits;
-        let key = Transaction::of(from, first);
+        let key = MessageKey::of(from, first);
         let full_segments = first.get(rmpp::PAYLOAD_LENGTH) as usize / rmpp::PAYLOAD_LEN;
         let can_never_fit = full_segments * first.class().data().size() > limits.rmpp_bytes;
         if can_never_fit || self.receivers.open.len() >= limits.rmpp_transfers {
@@ -198,7 +198,7 @@ impl Agents {
         Ok(())
     }
 
-    fn finish_receiver(&mut self, port: &mut GsiPort, now: Instant, key: Transaction) {
+    fn finish_receiver(&mut self, port: &mut GsiPort, now: Instant, key: MessageKey) {
         let Some(mut receiver) = self.receivers.close(port, key) else {
             return;
         };
@@ -214,7 +214,7 @@ impl Agents {
         self.deliver(port, agent, receiver.from, key, receiver.message);
     }
 
-    pub(crate) fn receiver_expired(&mut self, port: &mut GsiPort, key: Transaction) {
+    pub(crate) fn receiver_expired(&mut self, port: &mut GsiPort, key: MessageKey) {
         self.receivers.finished.remove(&key);
         if let Some(Receiver { from, message, .. }) = self.receivers.close(port, key) {
             port.counters.rmpp_timeouts += 1;

@@ -7,7 +7,7 @@ use rockfall_clock::Instant;
 use rockfall_wire::mad::{Mad, TooLong, header, rmpp};
 
 use super::message::{ack, sender_abort, without_rmpp};
-use super::{AgentId, Agents, MadFailure, Message, Transaction};
+use super::{AgentId, Agents, MadFailure, Message, MessageKey};
 use crate::error::{Result, check_room_under};
 use crate::port::{GsiPort, Waiter};
 use crate::tracker::Expiry;
@@ -136,7 +136,7 @@ impl Gsi {
         if !message.headers.method().is_response() {
             message.headers.set(header::TID, port.next_tid());
         }
-        let key = Transaction::of(to, &message.headers);
+        let key = MessageKey::of(to, &message.headers);
         if agents.senders.contains_key(&key) {
             return Err(GsiError::TransactionInUse(key.tid));
         }
@@ -198,7 +198,7 @@ impl Agents {
         from: Address,
         mad: &Mad,
     ) -> Result<(), rmpp::Status> {
-        let key = Transaction::of(from, mad).reversed();
+        let key = MessageKey::of(from, mad).reversed();
         let (acked, last) = (mad.get(rmpp::SEGMENT), mad.get(rmpp::NEW_WINDOW_LAST));
         // A requester's ACK of segment 0 may come before we have a response to send.
         let Some(sender) = self.senders.get_mut(&key) else {
@@ -235,7 +235,7 @@ impl Agents {
     }
 
     /// Stops retrying a request whose RMPP response has begun. The receiver's timer takes over.
-    pub(super) fn stop_retrying_request(&mut self, port: &mut GsiPort, key: Transaction) {
+    pub(super) fn stop_retrying_request(&mut self, port: &mut GsiPort, key: MessageKey) {
         if let Some(sender) = self.senders.get_mut(&key) {
             sender.body = Body::Delivered;
             self.ready.remove(&key);
@@ -243,7 +243,7 @@ impl Agents {
         }
     }
 
-    pub(crate) fn sender_expired(&mut self, port: &mut GsiPort, key: Transaction, expiry: Expiry) {
+    pub(crate) fn sender_expired(&mut self, port: &mut GsiPort, key: MessageKey, expiry: Expiry) {
         let Some(sender) = self.senders.get_mut(&key) else {
             return;
         };
@@ -269,7 +269,7 @@ impl Agents {
     pub(super) fn fail(
         &mut self,
         port: &mut GsiPort,
-        key: Transaction,
+        key: MessageKey,
         failure: MadFailure,
     ) -> bool {
         let Some(Sender { agent, .. }) = self.remove_sender(port, key) else {
@@ -283,7 +283,7 @@ impl Agents {
         true
     }
 
-    pub(super) fn remove_sender(&mut self, port: &mut GsiPort, key: Transaction) -> Option<Sender> {
+    pub(super) fn remove_sender(&mut self, port: &mut GsiPort, key: MessageKey) -> Option<Sender> {
         port.tracker.stop(Waiter::Sender(key));
         self.ready.remove(&key);
         self.senders.remove(&key)

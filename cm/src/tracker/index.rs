@@ -39,7 +39,7 @@ pub(super) struct Index {
 pub(super) fn hash_of(key: &Waiter) -> u32 {
     let (series, number) = match key {
         Waiter::Connection(id) | Waiter::Lookup(id) => (0, id.0.into()),
-        Waiter::Sender(transaction) | Waiter::Receiver(transaction) => transaction.series_and_tid(),
+        Waiter::Sender(message) | Waiter::Receiver(message) => message.series_and_tid(),
     };
     let run = FxBuildHasher.hash_one((series, number / RUN_LEN));
     run.wrapping_add(number % RUN_LEN * STRIDE) as u32

@@ -20,7 +20,7 @@ use crate::uverbs::EventTarget;
 #[derive(Clone, Copy)]
 pub(super) struct EventInForce {
     event: HostEvent,
-    /// The job whose programs it is confined to.
+    /// The job whose programs the event is confined to.
     owner: Option<Owner>,
     /// An event of the RDMA device that names no host is only for the jobs that were running. This
     /// is the newest of them.
@@ -97,7 +97,7 @@ impl Adapter {
             if owner.is_some() && event.side.is_some() && nics.is_empty() {
                 return Err("none of the job's programs is on that side, and its rules cannot affect other jobs; give --private, or use `rockfall ctl`".into());
             }
-            self.prepare(event, &nics)?;
+            self.check_and_kill(event, &nics)?;
         }
         (self.in_force).retain(|old| (old.event, old.owner) != (event, owner));
         self.in_force.extend((!request.undo).then_some(new));
@@ -121,8 +121,8 @@ impl Adapter {
         Ok(())
     }
 
-    /// The part of an event that can fail.
-    fn prepare(&mut self, event: HostEvent, nics: &[JobNicId]) -> Result<(), String> {
+    /// The parts of an event that can fail: checks a new MTU, and kills the programs of a crash.
+    fn check_and_kill(&mut self, event: HostEvent, nics: &[JobNicId]) -> Result<(), String> {
         let device = self.core.node.device();
         if let Some(mtu) = event.mtu
             && Mtu::fitting(mtu as usize) > Some(device.mtu())

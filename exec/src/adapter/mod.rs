@@ -108,19 +108,19 @@ impl Adapter {
     fn write_counters(&mut self) {
         for owner in Vec::from_iter(self.core.jobs.0.keys().copied()) {
             let job = self.core.jobs.0.get_mut(&owner);
-            let Some(mut shown) = job.and_then(|job| job.written_counters.take()) else {
+            let Some(mut written) = job.and_then(|job| job.written_counters.take()) else {
                 continue;
             };
             let job = &self.core.jobs.0[&owner];
             for nic in job.nics.iter().filter(|nic| nic.is_present()) {
                 for (name, count) in self.core.hardware_counters(nic) {
-                    if shown.insert((nic.id.nic(), name), count).unwrap_or(0) != count {
+                    if written.insert((nic.id.nic(), name), count).unwrap_or(0) != count {
                         // If this fails, netlink still gives the right count.
                         let _ = job.folder.write_counter(nic, name, count);
                     }
                 }
             }
-            (self.core.jobs.0.entry(owner)).and_modify(|job| job.written_counters = Some(shown));
+            (self.core.jobs.0.entry(owner)).and_modify(|job| job.written_counters = Some(written));
         }
     }
 
@@ -185,10 +185,10 @@ impl Engine for Adapter {
         let mut counters = self.core.node.counters();
         counters.extend([
             ("exec_jobs", self.jobs() as u64),
-            ("exec_listeners", self.ucma.listening() as u64),
+            ("exec_listeners", self.ucma.listener_count() as u64),
             (
                 "exec_objects",
-                (self.uverbs.objects() + self.ucma.objects()) as u64,
+                (self.uverbs.object_count() + self.ucma.object_count()) as u64,
             ),
             (
                 "device_objects",

@@ -19,7 +19,7 @@ use crate::{ring, ucma, uverbs};
 /// The most commands that `delay` rules hold at once. Further ones are not delayed.
 const MOST_DELAYED: usize = 4096;
 
-/// Whether a command has still to meet the rules at the verbs.
+/// A new command is shown to the rules at the verbs. A delayed one has been shown already.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Arrival {
     New,
@@ -114,7 +114,7 @@ impl Adapter {
                 self.write_counters();
                 Ok(ReplyData::Nothing)
             }
-            operation => follow_pages(&request.process, operation, read(&request.command)?),
+            operation => serve_pages(&request.process, operation, read(&request.command)?),
         }
     }
 
@@ -128,7 +128,7 @@ impl Adapter {
     ) -> Result {
         require_fd(command.named_descriptor(fd), call)?;
         if self.meets_rules(arrival) && !self.uverbs.is_done_already(call, &command) {
-            let target = self.uverbs.target(call, &command);
+            let target = self.uverbs.target_of(call, &command);
             let described = self.uverbs.describe(&self.core, call, &command, verb);
             let met = self.apply_rules(call, described, target);
             if let Err(Unfinished::Failed(_)) = met {
@@ -214,7 +214,7 @@ fn release(process: &VerbsProcess) -> ReplyData {
 }
 
 /// Handles the requests with which a shim preserves registered pages.
-fn follow_pages(
+fn serve_pages(
     process: &VerbsProcess,
     operation: u32,
     [start, length, to]: PageSpan,

@@ -11,7 +11,7 @@ use rockfall_host::{
 use crate::{Adapter, AdapterPort, DeviceSpec};
 
 /// The MTU of a device with no link. It allows the largest path MTU.
-const UNPLUGGED_MTU: u16 = 9000;
+const NO_LINK_MTU: u16 = 9000;
 
 impl DeviceSpec {
     /// Starts the device, and writes the defaults that it took into `self`.
@@ -61,7 +61,7 @@ impl DeviceSpec {
         let port = AdapterPort::of_machine();
         let spec = PortSpec {
             addresses: port.addresses().to_vec(),
-            mtu: self.port.mtu.or(Some(UNPLUGGED_MTU)),
+            mtu: self.port.mtu.or(Some(NO_LINK_MTU)),
             ..self.port.clone()
         };
         Ok((spec.config(seed)?, port, None))

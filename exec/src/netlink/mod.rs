@@ -13,6 +13,7 @@ use zerocopy::{FromBytes, IntoBytes};
 pub(crate) use self::attributes::Attributes;
 use self::attributes::{find, find_number};
 use crate::call::Core;
+use crate::folder::{RXE_ABI, UCMA_ABI};
 use crate::nic::{JobNic, JobNicId};
 use crate::protocol::{UCMA_DEVICE, UVERBS_DEVICE};
 use crate::ucma::Ucma;
@@ -24,8 +25,8 @@ const COMMAND_BITS: u32 = 10;
 /// Readers have a buffer of one page, which holds this many of the longest entries.
 const ENTRIES_PER_MESSAGE: usize = 10;
 
-/// The kinds of object that `rdma resource` lists. Each has a name, the command that lists it, and
-/// the attributes of its table, its entries and its numbers.
+/// The kinds of object that `rdma resource` lists. Each row has the name, the command that lists
+/// the objects, and three attribute types: of the table, of one entry, and of an object's number.
 const RESOURCES: [(&str, u16, [u16; 3]); 7] = [
     ("pd", RES_PD_GET, [RES_PD, RES_PD_ENTRY, RES_PDN]),
     ("cq", RES_CQ_GET, [RES_CQ, RES_CQ_ENTRY, RES_CQN]),
@@ -102,23 +103,23 @@ impl Netlink<'_> {
     fn perform(
         &mut self,
         command: u16,
-        given: &[u8],
+        request: &[u8],
         is_dump: bool,
     ) -> Result<Vec<Attributes>, Errno> {
-        let index = find_number(given, DEV_INDEX);
+        let index = find_number(request, DEV_INDEX);
         let nics = self.core.jobs.nics(self.owner).iter();
         let present = nics.filter(|nic| nic.is_present());
         let lists_all = is_dump && matches!(command, GET | RES_GET);
         let chosen = present.filter(|nic| lists_all || Some(nic.index()) == index);
         let ids = Vec::from_iter(chosen.map(|nic| nic.id_in(self.owner)));
         let names_other_port =
-            find_number(given, PORT_INDEX).is_some_and(|port| ![0, PORT].contains(&port));
-        let body = match (command, find(given, CHARDEV_TYPE), ids.first()) {
+            find_number(request, PORT_INDEX).is_some_and(|port| ![0, PORT].contains(&port));
+        let body = match (command, find(request, CHARDEV_TYPE), ids.first()) {
             (SET | NEWLINK | DELLINK | SYS_SET, ..) => return Err(Errno::EPERM),
             // After a fork, registered pages stay with the parent, as they do from Linux 5.12.
             (SYS_GET, ..) => (Attributes::default().with(system::NETNS_MODE, 1_u8))
                 .with(system::COPY_ON_FORK, 1_u8),
-            (GET_CHARDEV, Some(b"rdma_cm\0"), _) => character_device("rdma_cm", UCMA_DEVICE, 4),
+            (GET_CHARDEV, Some(b"rdma_cm\0"), _) => chardev("rdma_cm", UCMA_DEVICE, UCMA_ABI),
             (_, _, None) if !lists_all => return Err(Errno::EINVAL),
             (GET, ..) => {
                 return ids
@@ -136,7 +137,7 @@ impl Netlink<'_> {
                     // No QP is bound to a set of counters of its own.
                     (STAT_GET, _) if is_dump => return Ok(Vec::new()),
                     (STAT_GET, _) => self.counters(nic),
-                    _ => return self.resources(id, command, given, is_dump),
+                    _ => return self.resources(id, command, request, is_dump),
                 }
             }
             _ => return Err(Errno::EINVAL),
@@ -146,7 +147,7 @@ impl Netlink<'_> {
 
     fn port(&self, nic: &JobNic) -> Attributes {
         let (state, physical) = port_states(self.core.is_port_active(nic));
-        let port = (name(nic).with(PORT_INDEX, PORT).with(PORT_STATE, state))
+        let port = (identity(nic).with(PORT_INDEX, PORT).with(PORT_STATE, state))
             .with(PORT_PHYS_STATE, physical);
         let interface = nic.port.main_interface().unwrap_or("lo");
         match if_nametoindex(interface) {
@@ -161,7 +162,7 @@ impl Netlink<'_> {
             (Attributes::default().with_text(STAT_HWCOUNTER_ENTRY_NAME, name))
                 .with(STAT_HWCOUNTER_ENTRY_VALUE, count)
         });
-        (name(nic).with(PORT_INDEX, PORT)).with_table(
+        (identity(nic).with(PORT_INDEX, PORT)).with_table(
             STAT_HWCOUNTERS,
             STAT_HWCOUNTER_ENTRY,
             entries,
@@ -169,11 +170,11 @@ impl Netlink<'_> {
     }
 
     fn summary(&mut self, id: JobNicId) -> Result<Attributes, Errno> {
-        let (head, port) = self.core.jobs.nic(id).map(|nic| (name(nic), nic.id))?;
+        let (head, port_id) = self.core.jobs.nic(id).map(|nic| (identity(nic), nic.id))?;
         let entries = RESOURCES.map(|(name, command, _)| {
             (Attributes::default().with_text(RES_SUMMARY_ENTRY_NAME, name)).with(
                 RES_SUMMARY_ENTRY_CURR,
-                self.list(port, command).len() as u64,
+                self.list(port_id, command).len() as u64,
             )
         });
         Ok(head.with_table(RES_SUMMARY, RES_SUMMARY_ENTRY, entries))
@@ -184,14 +185,14 @@ impl Netlink<'_> {
         &mut self,
         id: JobNicId,
         command: u16,
-        given: &[u8],
+        request: &[u8],
         is_dump: bool,
     ) -> Result<Vec<Attributes>, Errno> {
-        let (head, port) = self.core.jobs.nic(id).map(|nic| (name(nic), nic.id))?;
+        let (head, port_id) = self.core.jobs.nic(id).map(|nic| (identity(nic), nic.id))?;
         let kind = RESOURCES.into_iter().find(|kind| kind.1 == command);
         let (_, _, [table, entry, number]) = kind.ok_or(Errno::EOPNOTSUPP)?;
-        let mut entries = self.list(port, command);
-        if command == RES_CM_ID_GET && find_number(given, PORT_INDEX) == Some(PORT) {
+        let mut entries = self.list(port_id, command);
+        if command == RES_CM_ID_GET && find_number(request, PORT_INDEX) == Some(PORT) {
             entries.retain(|id| find(&id.0, PORT_INDEX).is_some());
         }
         if is_dump {
@@ -200,28 +201,28 @@ impl Netlink<'_> {
                 .map(|some| head.clone().with_table(table, entry, some.to_vec()))
                 .collect());
         }
-        let wanted = find_number(given, number).ok_or(Errno::EINVAL)?;
+        let wanted = find_number(request, number).ok_or(Errno::EINVAL)?;
         let found = (entries.into_iter()).find(|it| find_number(&it.0, number) == Some(wanted));
         Ok(vec![Attributes(
             [head.0, found.ok_or(Errno::ENOENT)?.0].concat(),
         )])
     }
 
-    fn list(&mut self, port: PortId, command: u16) -> Vec<Attributes> {
+    fn list(&mut self, port_id: PortId, command: u16) -> Vec<Attributes> {
         match command {
-            RES_CM_ID_GET => self.ucma.list(port),
-            _ => self.uverbs.list(self.core, port, command),
+            RES_CM_ID_GET => self.ucma.list(port_id),
+            _ => self.uverbs.list(self.core, port_id, command),
         }
     }
 }
 
-fn name(nic: &JobNic) -> Attributes {
+fn identity(nic: &JobNic) -> Attributes {
     (Attributes::default().with(DEV_INDEX, nic.index())).with_text(DEV_NAME, &nic.name())
 }
 
 fn device(nic: &JobNic) -> Attributes {
     const CHANNEL_ADAPTER: u8 = 1;
-    (name(nic).with(PORT_INDEX, PORT))
+    (identity(nic).with(PORT_INDEX, PORT))
         .with(CAP_FLAGS, u64::from(capabilities()))
         .with(NODE_GUID, nic.guid.0)
         .with(SYS_IMAGE_GUID, nic.guid.0)
@@ -231,11 +232,10 @@ fn device(nic: &JobNic) -> Attributes {
 
 fn uverbs_device(nic: &JobNic) -> Attributes {
     let numbers = (UVERBS_DEVICE.0, UVERBS_DEVICE.1 + nic.index());
-    character_device(&format!("uverbs{}", nic.index()), numbers, 2)
-        .with(UVERBS_DRIVER_ID, driver::RXE)
+    chardev(&format!("uverbs{}", nic.index()), numbers, RXE_ABI).with(UVERBS_DRIVER_ID, driver::RXE)
 }
 
-fn character_device(name: &str, (major, minor): (u32, u32), abi: u64) -> Attributes {
+fn chardev(name: &str, (major, minor): (u32, u32), abi: u64) -> Attributes {
     (Attributes::default().with_text(CHARDEV_NAME, name))
         .with(CHARDEV, u64::from(major << 8 | minor))
         .with(CHARDEV_ABI, abi)

@@ -128,7 +128,7 @@ impl VerbsProcess {
 
     /// Calls `copy` for each contiguous piece of `len` bytes of a region, with the piece's address
     /// and its range among those bytes. Returns whether any piece was stale.
-    pub(crate) fn reach(
+    pub(crate) fn access(
         &self,
         pin: Pin,
         offset: u64,

@@ -36,7 +36,7 @@ pub(crate) enum MoveOutcome {
 struct Part {
     offset: u64,
     addresses: Range<u64>,
-    /// Set if the pages are stale. They stay mapped while any part has a clone.
+    /// Set if the pages are stale, to count their users. They stay mapped while a clone exists.
     stale: Option<Arc<()>>,
 }
 

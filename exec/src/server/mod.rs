@@ -43,7 +43,8 @@ pub(crate) enum PipeObject {
 enum WatchedFd {
     Listener(UnixListener),
     Connection(ShimConnection),
-    /// With the datagrams that wait for room. No request is read until they have gone.
+    /// A netlink socket, with the replies that wait for room. No request is read until they are
+    /// sent.
     Netlink(OwnedFd, VecDeque<Vec<u8>>),
     Pipe(PipeObject),
 }

@@ -155,7 +155,7 @@ impl UcmaHandler<'_> {
 
     pub(super) fn migrate_id(&mut self, command: rdma_ucm_migrate_id) -> Result {
         let old = self.call.named_file()?;
-        let id = self.ucma.ids.any(old, command.id)?;
+        let id = self.ucma.ids.find(old, command.id)?;
         require(id.owner == self.call.owner)?;
         id.channel = self.call.file;
         let events_reported = id.events_read;
@@ -166,7 +166,7 @@ impl UcmaHandler<'_> {
         {
             if let Some(request) = event
                 .new_id()
-                .and_then(|it| self.ucma.ids.any(old, it).ok())
+                .and_then(|it| self.ucma.ids.find(old, it).ok())
             {
                 request.channel = self.call.file;
             }

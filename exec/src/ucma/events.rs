@@ -118,7 +118,7 @@ impl Ucma {
             qp_type: Some(request.qp_type),
         };
         (core.gsi().leave_to_owner(id)).or(Err(RejectReason::CONSUMER))?;
-        let (id, event) = self.spawn(core, &incoming)?;
+        let (id, event) = self.passive_id(core, &incoming)?;
         id.agreement = Some(agreement);
         let param = rdma_ucm_conn_param {
             retry_count: agreement.retry_cnt,
@@ -136,14 +136,14 @@ impl Ucma {
             ip: lookup.ip,
             qp_type: None,
         };
-        let (_, event) = self.spawn(core, &incoming)?;
+        let (_, event) = self.passive_id(core, &incoming)?;
         let param = datagram_parameters(&lookup.private_data);
         self.send_to_listener(event.with(&param, Ece::default()));
         Ok(())
     }
 
     /// Makes a passive id, and the CONNECT_REQUEST event for its listener.
-    fn spawn(
+    fn passive_id(
         &mut self,
         core: &mut Core,
         incoming: &IncomingRequest,

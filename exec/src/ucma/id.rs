@@ -97,7 +97,7 @@ pub(super) struct Ids {
     counts: FxHashMap<Owner, usize>,
     /// Free handles. They are reused because librdmacm's table holds only small numbers.
     free: Vec<UcmaHandle>,
-    fresh: UcmaHandle,
+    highest: UcmaHandle,
 }
 
 impl Ids {
@@ -109,8 +109,8 @@ impl Ids {
         }
         *count += 1;
         Ok(self.free.pop().unwrap_or_else(|| {
-            self.fresh += 1;
-            self.fresh
+            self.highest += 1;
+            self.highest
         }))
     }
 
@@ -122,14 +122,14 @@ impl Ids {
         }
     }
 
-    /// An id of the channel that the call was made on, even one whose device is gone.
-    pub(super) fn any(&mut self, channel: Inode, handle: UcmaHandle) -> Result<&mut Id> {
+    /// An id of this channel, even one whose device has been removed. [`Self::of`] refuses those.
+    pub(super) fn find(&mut self, channel: Inode, handle: UcmaHandle) -> Result<&mut Id> {
         let id = self.all.get_mut(&handle).ok_or(Errno::ENOENT)?;
         require(id.channel == channel).map(|()| id)
     }
 
     pub(super) fn of(&mut self, call: &VerbsCall, handle: UcmaHandle) -> Result<&mut Id> {
-        match self.any(call.file, handle)? {
+        match self.find(call.file, handle)? {
             id if id.state == IdState::Removed => Err(Errno::ENXIO.into()),
             id => Ok(id),
         }
@@ -181,7 +181,7 @@ impl UcmaHandler<'_> {
     }
 
     pub(super) fn destroy_id(&mut self, command: rdma_ucm_destroy_id) -> Result {
-        let events_reported = self.ucma.ids.any(self.call.file, command.id)?.events_read;
+        let events_reported = self.ucma.ids.find(self.call.file, command.id)?.events_read;
         self.ucma.destroy(self.core, command.id);
         let response = rdma_ucm_destroy_id_resp { events_reported };
         self.call.respond(command.response, &response)
@@ -264,7 +264,7 @@ impl Ucma {
             .withdraw(id.channel, |event| event.id == handle);
         for request in unread.iter().filter_map(UcmaEvent::new_id) {
             // The program may have destroyed this id already, and another may now have its handle.
-            if self.ids.any(id.channel, request).is_ok() {
+            if self.ids.find(id.channel, request).is_ok() {
                 self.destroy(core, request);
             }
         }

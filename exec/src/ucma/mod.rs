@@ -66,12 +66,12 @@ impl Ucma {
     }
 
     /// How many ids listen.
-    pub(crate) fn listening(&self) -> usize {
+    pub(crate) fn listener_count(&self) -> usize {
         self.ids.matching(|id| id.state == IdState::Listening).len()
     }
 
     /// How many channels, ids and memberships programs have.
-    pub(crate) fn objects(&self) -> usize {
+    pub(crate) fn object_count(&self) -> usize {
         self.channels.0.len() + self.ids.all.len() + self.ports.len() + self.memberships.len()
     }
 }

@@ -62,7 +62,7 @@ impl UcmaHandler<'_> {
             .memberships
             .get(&command.id)
             .ok_or(Errno::ENOENT)?;
-        self.ucma.ids.any(self.call.file, id)?;
+        self.ucma.ids.find(self.call.file, id)?;
         self.ucma.memberships.remove(&command.id);
         self.ucma.ids.give_back(self.call.owner, command.id);
         (self.ucma.channels).withdraw(self.call.file, |event| event.membership == Some(command.id));

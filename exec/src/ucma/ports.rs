@@ -70,7 +70,7 @@ impl Ports {
         (core.gsi()).share_service(service, self.is_served_anywhere(service));
     }
 
-    fn unused(&mut self, side: Side, space: PortSpace) -> Option<u16> {
+    fn next_free(&mut self, side: Side, space: PortSpace) -> Option<u16> {
         EPHEMERAL.into_iter().find_map(|_| {
             self.cursor = (self.cursor + 1) % EPHEMERAL.len();
             let port = EPHEMERAL.start + self.cursor as u16;
@@ -126,7 +126,7 @@ impl Ucma {
         if address.port() == 0 {
             address.set_port(
                 self.ports
-                    .unused(id.side, id.space)
+                    .next_free(id.side, id.space)
                     .ok_or(Errno::EADDRNOTAVAIL)?,
             );
         }

@@ -15,13 +15,13 @@ use crate::port::NUMBER;
 /// The attributes that the transport does not have.
 const EXTRAS: u32 = CUR_STATE | EN_SQD_ASYNC_NOTIFY | PATH_MIG_STATE | PKEY_INDEX | PORT;
 
-/// There is no alternate path or rate limit, and a QP cannot be resized.
+/// The supported attributes. There is no alternate path or rate limit, and a QP cannot be resized.
 const KNOWN: u32 = (STATE | EXTRAS | ACCESS_FLAGS | QKEY)
     | (AV | PATH_MTU | DEST_QPN | RQ_PSN | MAX_DEST_RD_ATOMIC | MIN_RNR_TIMER)
     | (SQ_PSN | TIMEOUT | RETRY_CNT | RNR_RETRY | MAX_QP_RD_ATOMIC);
 
 /// The largest value of an encoded timeout or RNR timer.
-const LONGEST: u8 = 31;
+const MAX_TIME_CODE: u8 = 31;
 
 pub(crate) fn state(number: u32) -> Result<QpState> {
     use QpState::*;
@@ -29,7 +29,7 @@ pub(crate) fn state(number: u32) -> Result<QpState> {
     Ok(*states.get(number as usize).ok_or(Errno::EINVAL)?)
 }
 
-pub(super) fn wanted(context: &UverbsContext, command: &ib_uverbs_create_qp) -> Result<QpInit> {
+pub(super) fn qp_init(context: &UverbsContext, command: &ib_uverbs_create_qp) -> Result<QpInit> {
     const SGE: u32 = size_of::<rxe_sge>() as u32;
     let qp_type = match command.qp_type {
         qp_type::RC => QpType::Rc,
@@ -53,7 +53,7 @@ pub(super) fn wanted(context: &UverbsContext, command: &ib_uverbs_create_qp) -> 
     require(
         command.max_send_sge.max(max_recv_sge) <= MAX_SGE && command.max_inline_data <= MAX_INLINE,
     )?;
-    // A slot holds the list or the inline data, so either may have all of its room.
+    // A slot of the ring holds either the SGEs or the inline data, so both limits rise to its size.
     let room = (command.max_send_sge * SGE).max(command.max_inline_data);
     init.cap = QpCap {
         max_send_wr: command.max_send_wr,
@@ -118,8 +118,8 @@ pub(super) fn change(
     require(!has(CUR_STATE) || command.cur_qp_state == from as u8)?;
     require(!has(PORT) || command.port_num == NUMBER)?;
     require(!has(PKEY_INDEX) || command.pkey_index == 0)?;
-    require(!has(TIMEOUT) || command.timeout <= LONGEST)?;
-    require(!has(MIN_RNR_TIMER) || command.min_rnr_timer <= LONGEST)?;
+    require(!has(TIMEOUT) || command.timeout <= MAX_TIME_CODE)?;
+    require(!has(MIN_RNR_TIMER) || command.min_rnr_timer <= MAX_TIME_CODE)?;
     require(
         (from, change.state) != (QpState::Reset, Some(QpState::Init)) || has(PORT | PKEY_INDEX),
     )?;

@@ -78,8 +78,9 @@ impl<T: Copy> Handles<T> {
 pub(super) struct UverbsContext {
     pub(super) owner: Owner,
     pub(super) port: PortId,
-    /// The process that opened it, and its number among all contexts.
+    /// The process that opened the context.
     pub(super) pid: u32,
+    /// Its number in `rdma resource`.
     pub(super) number: u32,
     /// The worst state that the device has had since this context was opened. A restored device
     /// needs a new context.

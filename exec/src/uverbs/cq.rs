@@ -128,7 +128,7 @@ impl Uverbs {
     }
 
     /// Gives the program a completion, and wakes it if it has asked for that.
-    pub(super) fn report(&mut self, core: &mut Core, cq: Cq, wc: &ib_uverbs_wc, solicited: bool) {
+    pub(super) fn complete(&mut self, core: &mut Core, cq: Cq, wc: &ib_uverbs_wc, solicited: bool) {
         let Some(queue) = self.cqs.get_mut(&cq) else {
             return;
         };

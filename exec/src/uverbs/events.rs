@@ -131,7 +131,7 @@ impl Uverbs {
         }
     }
 
-    pub(crate) fn target(&mut self, call: &VerbsCall, command: &UverbsCommand) -> EventTarget {
+    pub(crate) fn target_of(&mut self, call: &VerbsCall, command: &UverbsCommand) -> EventTarget {
         let mut find = || {
             let context = self.contexts.of(call).ok()?;
             let qp = |handle| context.qps.get(handle).ok().map(EventTarget::Qp);
@@ -198,7 +198,7 @@ impl Uverbs {
     pub(super) fn fail_cq(&mut self, core: &mut Core, cq: Cq) {
         if let Some(queue) = self.cqs.get_mut(&cq) {
             self.pipes.send_event(&mut queue.events, event::CQ_ERR);
-            let qpns = self.narrow(self.qps.keys().copied(), EventTarget::Cq(cq));
+            let qpns = self.qps_within(self.qps.keys().copied(), EventTarget::Cq(cq));
             self.fail_qps(core, qpns, event::QP_FATAL);
         }
     }
@@ -212,11 +212,11 @@ impl Uverbs {
     }
 
     fn qps_of(&self, nic: JobNicId, target: EventTarget) -> Vec<Qpn> {
-        self.narrow(self.contexts.on(nic).flat_map(|it| it.qps.iter()), target)
+        self.qps_within(self.contexts.on(nic).flat_map(|it| it.qps.iter()), target)
     }
 
     /// Those of these QPs that the target includes, in order.
-    fn narrow(&self, qpns: impl Iterator<Item = Qpn>, target: EventTarget) -> Vec<Qpn> {
+    fn qps_within(&self, qpns: impl Iterator<Item = Qpn>, target: EventTarget) -> Vec<Qpn> {
         let qps = qpns.filter_map(|qpn| self.qps.get(&qpn));
         let chosen = qps.filter(|qp| match target {
             EventTarget::Qp(qpn) => qp.qpn == qpn,

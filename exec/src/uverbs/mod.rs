@@ -53,7 +53,7 @@ pub(crate) struct Uverbs {
     qps: FxHashMap<Qpn, UverbsQp>,
     /// QPs in the error state. Posting a receive makes no call, so their rings are polled.
     failed: FxHashSet<Qpn>,
-    /// For a context, the QP whose doorbells need no answer.
+    /// Each context's stream: the QP whose doorbells need no reply. See [`streams`].
     streams: FxHashMap<Inode, Qpn>,
 }
 
@@ -83,7 +83,7 @@ struct UverbsHandler<'a> {
 
 impl Uverbs {
     /// How many contexts, channels and queues programs have.
-    pub(crate) fn objects(&self) -> usize {
+    pub(crate) fn object_count(&self) -> usize {
         self.contexts.0.len() + self.pipes.len() + self.cqs.len() + self.srqs.len() + self.qps.len()
     }
 

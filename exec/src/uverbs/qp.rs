@@ -137,7 +137,7 @@ impl UverbsHandler<'_> {
         command: &ib_uverbs_create_qp,
     ) -> Result<(ib_uverbs_create_qp_resp, rxe_create_qp_resp)> {
         let context = self.uverbs.contexts.of(self.call)?;
-        let mut init = attributes::wanted(context, command)?;
+        let mut init = attributes::qp_init(context, command)?;
         let (cap, arena) = (&mut init.cap, &context.arena);
         let sends = arena.ring(
             cap.max_send_wr,

@@ -78,6 +78,6 @@ impl Uverbs {
             // rxe sets the GRH flag on every receive, though only a datagram has a GRH.
             entry.wc_flags |= wc_flag::GRH;
         }
-        self.report(core, cq, &entry, wc.solicited);
+        self.complete(core, cq, &entry, wc.solicited);
     }
 }

@@ -22,7 +22,7 @@ pub(super) struct UverbsSends {
     pending: VecDeque<PendingSend>,
     /// The error completion of a request that will not run. It waits for earlier requests.
     early_failure: Option<ib_uverbs_wc>,
-    /// Whether requests have been read from the ring ahead of their doorbell, since the last one.
+    /// Whether requests have been read from the ring since the last doorbell, as a stream's are.
     is_ahead: bool,
 }
 
@@ -148,7 +148,7 @@ impl Uverbs {
                 entry.byte_len = pending.length;
                 entry.wc_flags |= pending.rxe_flags;
             }
-            self.report(core, cq, &entry, false);
+            self.complete(core, cq, &entry, false);
         }
         if is_held_up {
             self.fetch_sends(core, wc.qpn);
@@ -212,7 +212,7 @@ impl Uverbs {
         if !self.fail_qp(core, qpn) {
             early_failure.status = WcStatus::Flushed as u32;
         }
-        self.report(core, cq, &early_failure, false);
+        self.complete(core, cq, &early_failure, false);
         true
     }
 }

@@ -147,7 +147,7 @@ fn operation(
 
 fn bind(core: &mut Core, context: &UverbsContext, window: &members::mw) -> Option<Bind> {
     let (mw, posted) = context.windows.get(&(window.mw_rkey & !0xff))?;
-    // rxe demands the window's present key, which a program must keep itself for type 2.
+    // Unlike mlx5, rxe requires the request to name the window's current key, or the last posted.
     let keys = [core.verbs().query_mw(*mw).ok()?.0, posted.get()];
     (keys.contains(&window.mw_rkey) || core.imitates_mlx5()).then_some(())?;
     posted.set(mw.rkey(window.rkey as u8).0);
@@ -161,7 +161,7 @@ fn bind(core: &mut Core, context: &UverbsContext, window: &members::mw) -> Optio
     })
 }
 
-/// The provider leaves the length in `flush` unset.
+/// `length` comes from the WQE, because the provider leaves `flush.length` unset.
 fn flush(flush: &members::flush, length: u32) -> WrOperation {
     WrOperation::Flush {
         remote: remote(flush.remote_addr, flush.rkey),

@@ -62,8 +62,8 @@ pub(super) struct RuleContext {
     pub(super) rule_index: RuleIndex,
     pub(super) tracker: FlowTracker,
     refusals: RefusedRequests,
-    /// Recent requests without AckReq. A `nak` or `rnr` rule may have to send one again with
-    /// AckReq.
+    /// Recent requests without AckReq. A `nak` or `rnr` rule must wait until the request before its
+    /// own is acknowledged, so it may send that one again with AckReq.
     unanswered: History,
     /// Connections that a `disconnect` rule ended. Their DREPs must not reach the other end.
     disconnected: Recent<ConnectionId, RuleName>,
@@ -95,7 +95,7 @@ impl RuleContext {
         frame: &mut [u8],
     ) -> FrameVerdict {
         self.tracker.age(now);
-        // `FlowTracker::observe` does the same, but copies the large result for every frame.
+        // This repeats `FlowTracker::observe`, which would copy its large result for every frame.
         let mut seen = TrackedFrame::new(hop, frame, FlowPosition::default());
         if !self.port_addresses.is_empty()
             && let Some((from, to)) = seen.addresses
@@ -178,7 +178,7 @@ impl RuleContext {
             let rule = &mut rules[index];
             match rule.rule.behaviour {
                 Behaviour::Reorder { .. } => rule.held.overtake(seen, &mut self.outputs),
-                Behaviour::Replay { .. } if rule.picks(seen) && !rule.is_spent(now) => {
+                Behaviour::Replay { .. } if rule.selects(seen) && !rule.is_spent(now) => {
                     rule.history.record(seen);
                 }
                 _ => {}
@@ -191,7 +191,7 @@ impl RuleContext {
     }
 
     fn fires(&mut self, now: Instant, rule: &mut InstalledRule, seen: &TrackedFrame<'_>) -> bool {
-        if !rule.picks(seen) {
+        if !rule.selects(seen) {
             return false;
         }
         rule.matches += 1;
@@ -207,7 +207,7 @@ impl RuleContext {
         match &rule.rule.behaviour {
             Behaviour::Reorder { .. } => !rule.held.is_waiting(seen),
             Behaviour::Edit(edit) => edit::fits(edit, seen),
-            Behaviour::Link(_) => !self.links.is_held_by(rule.id),
+            Behaviour::Link(_) => !self.links.has_fault_of(rule.id),
             Behaviour::Raise(_) => !self.host_events.is_busy(rule.id),
             Behaviour::Disconnect => (seen.place.connection)
                 .and_then(|id| self.tracker.connections.get(id)?.open_ends())
@@ -223,10 +223,15 @@ impl RuleContext {
         let outputs = &mut self.outputs;
         match rule.rule.behaviour {
             Behaviour::Drop | Behaviour::Edit(_) | Behaviour::AtVerbs(_) => {}
-            Behaviour::Delay { by, jitter } => rule.delay(now, seen, by, jitter, outputs),
+            Behaviour::Delay { by, jitter } => {
+                let until = now + rule.draw_delay(by, jitter);
+                rule.hold(seen, Some(until), outputs);
+            }
             Behaviour::Duplicate { copies, by } => rule.duplicate(now, seen, copies, by, outputs),
             Behaviour::Reorder { behind, within } => {
-                rule.reorder(seen, behind, now + within, outputs)
+                if let Some(id) = rule.hold(seen, Some(now + within), outputs) {
+                    rule.held.wait_behind(OrderKey::of(seen), id, behind);
+                }
             }
             Behaviour::Hold => _ = rule.hold(seen, None, outputs),
             Behaviour::Throttle(rate) => rule.throttle(now, seen, rate, outputs),
@@ -253,21 +258,26 @@ impl RuleContext {
     /// Fires a rule that has no MATCH, if its schedule allows and its action has something to act
     /// on.
     pub(super) fn tick(&mut self, now: Instant, rule: &mut InstalledRule) {
+        use Behaviour::*;
         rule.matches += 1;
         let (can_act, open) = match rule.rule.behaviour {
-            Behaviour::Disconnect => {
+            Disconnect => {
                 let open = self.tracker.connections.open();
                 (!open.is_empty(), open)
             }
-            Behaviour::Raise(_) => (!self.host_events.is_busy(rule.id), Vec::new()),
-            _ => (!self.links.is_held_by(rule.id), Vec::new()),
+            Raise(_) => (!self.host_events.is_busy(rule.id), Vec::new()),
+            _ => (!self.links.has_fault_of(rule.id), Vec::new()),
         };
         if can_act && !self.count_only && rule.offer(None, &mut self.outputs) {
             match rule.rule.behaviour {
-                Behaviour::Link(fault) => self.start_link_fault(now, rule, fault),
-                Behaviour::Reboot(reboot) => self.reboot(now, rule, reboot),
-                Behaviour::Raise(raise) => self.host_events.begin(rule, raise, rule.owner, None),
-                _ => self.disconnect(rule, open),
+                Link(fault) => self.start_link_fault(now, rule, fault),
+                Reboot(reboot) => self.reboot(now, rule, reboot),
+                Raise(raise) => self.host_events.begin(rule, raise, rule.owner, None),
+                Disconnect => self.disconnect(rule, open),
+                // These actions need a MATCH, so their rules have no ticks.
+                Drop | Hold | Cnp | Throttle(_) | Edit(_) | Nak(_) | AtVerbs(_) => {}
+                Delay { .. } | Duplicate { .. } | Reorder { .. } | Replay { .. } => {}
+                Reject { .. } | Mra { .. } => {}
             }
         }
         rule.schedule_next_tick(now, &mut self.outputs);

@@ -81,16 +81,16 @@ impl Gate {
 
     /// Whether this match fires the rule.
     pub(super) fn admit(&mut self, schedule: &Schedule, connection: Option<ConnectionId>) -> bool {
-        let progress = match connection.filter(|_| schedule.per_connection) {
+        let counts = match connection.filter(|_| schedule.per_connection) {
             Some(id) => self.connections.get_or_insert_with(id, GateCounts::default),
             None => &mut self.shared,
         };
-        progress.offered += 1;
-        let fires = !progress.is_spent(schedule)
-            && progress.offered > schedule.skip
-            && (progress.offered - schedule.skip).is_multiple_of(schedule.every)
-            && progress.draw(schedule.chance, &mut self.random);
-        progress.fired += u64::from(fires);
+        counts.offered += 1;
+        let fires = !counts.is_spent(schedule)
+            && counts.offered > schedule.skip
+            && (counts.offered - schedule.skip).is_multiple_of(schedule.every)
+            && counts.draw(schedule.chance, &mut self.random);
+        counts.fired += u64::from(fires);
         fires
     }
 }

@@ -25,7 +25,7 @@ pub struct HostEventId(u64);
 /// Work for the owner of the rules, which must answer with [`Faults::finish_host_event`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct HostEventRequest {
-    /// For the answer.
+    /// The id to pass to [`Faults::finish_host_event`].
     pub id: HostEventId,
     /// The event.
     pub event: HostEvent,
@@ -66,7 +66,7 @@ impl RaisedEvent {
         }
     }
 
-    fn is_like(&self, event: HostEvent, owner: Option<Owner>) -> bool {
+    fn is_same(&self, event: HostEvent, owner: Option<Owner>) -> bool {
         (self.raise.event, self.owner) == (event, owner)
     }
 }
@@ -76,7 +76,7 @@ pub(super) struct HostEvents {
     raised: Vec<RaisedEvent>,
     requests: VecDeque<HostEventRequest>,
     last_id: u64,
-    /// The entries of `raised` that hold a flow, so that other frames cost no search.
+    /// How many entries of `raised` hold a flow. While it is 0, a frame needs no search.
     holding: usize,
 }
 
@@ -85,7 +85,8 @@ impl HostEvents {
         (self.raised.iter()).any(|it| it.rule == rule && it.stage == Stage::Starting)
     }
 
-    /// A rule cannot fire again while its event is starting, is waiting for `for`, or is being undone.
+    /// Whether the rule cannot fire again yet: its event is starting, within its `for`, or being
+    /// undone.
     pub(super) fn is_busy(&self, rule: RuleId) -> bool {
         (self.raised.iter()).any(|it| it.rule == rule && it.stage != Stage::InForce(None))
     }
@@ -105,7 +106,7 @@ impl HostEvents {
         owner: Option<Owner>,
         held_flow: Option<OrderKey>,
     ) {
-        (self.raised).retain(|it| it.rule != rule.id || !it.is_like(raise.event, owner));
+        (self.raised).retain(|it| it.rule != rule.id || !it.is_same(raise.event, owner));
         if self.raised.len() >= MOST_IN_FORCE
             && let Some(oldest) =
                 (self.raised.iter()).position(|it| it.stage == Stage::InForce(None))
@@ -149,7 +150,7 @@ impl HostEvents {
             return;
         };
         let wants_it_too = |other: &RaisedEvent| {
-            other.stage != Stage::Undoing && other.is_like(raised.raise.event, raised.owner)
+            other.stage != Stage::Undoing && other.is_same(raised.raise.event, raised.owner)
         };
         if !self.raised.iter().any(wants_it_too) {
             raised.stage = Stage::Undoing;

@@ -8,7 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rockfall_clock::{Instant, TimerId};
 
 use super::gate::{Gate, Purpose, random_stream};
-use super::held::{HeldFrameId, HeldFrames, OrderKey};
+use super::held::{HeldFrameId, HeldFrames};
 use super::history::History;
 use super::outputs::{Outputs, Timer};
 use crate::flow::ConnectionId;
@@ -39,9 +39,9 @@ pub(super) struct InstalledRule {
     /// The programs that the rule is confined to. `None` means all.
     pub(super) owner: Option<Owner>,
     pub(super) viewpoint: Option<Arc<dyn Viewpoint>>,
-    /// A direction that the rule skips, although its filter has no `dir` key.
+    /// Set if the action writes a reply and the rule has no `dir`: a device answers only its peer.
     ignores: Option<Direction>,
-    added: Instant,
+    added_at: Instant,
     gate: Gate,
     tick: Option<(TimerId, Instant)>,
     pub(super) is_finished: bool,
@@ -73,7 +73,7 @@ impl InstalledRule {
             ignores: answers_only_the_peer.then_some(Direction::Out),
             owner: None,
             viewpoint: None,
-            added: now,
+            added_at: now,
             gate: Gate::new(stream(Purpose::Firing), config.limits.flows),
             tick: None,
             is_finished: false,
@@ -96,9 +96,9 @@ impl InstalledRule {
         }
     }
 
-    pub(super) fn picks(&self, seen: &TrackedFrame<'_>) -> bool {
+    pub(super) fn selects(&self, seen: &TrackedFrame<'_>) -> bool {
         let Some((viewpoint, packet)) = self.viewpoint.as_ref().zip(seen.packet()) else {
-            return self.owner.is_none() && self.accepts(seen);
+            return self.owner.is_none() && self.passes_filter(seen);
         };
         [Direction::In, Direction::Out]
             .into_iter()
@@ -107,11 +107,12 @@ impl InstalledRule {
                     direction,
                     ..seen.hop
                 };
-                self.accepts(&TrackedFrame { hop, ..*seen }) && viewpoint.sees(packet, direction)
+                self.passes_filter(&TrackedFrame { hop, ..*seen })
+                    && viewpoint.sees(packet, direction)
             })
     }
 
-    fn accepts(&self, seen: &TrackedFrame<'_>) -> bool {
+    fn passes_filter(&self, seen: &TrackedFrame<'_>) -> bool {
         self.ignores != Some(seen.hop.direction)
             && (self.rule.filter.as_ref()).is_some_and(|filter| filter.matches(seen))
     }
@@ -122,11 +123,11 @@ impl InstalledRule {
             || self.gate.is_spent(schedule)
             || schedule
                 .until
-                .is_some_and(|until| now >= self.added + until)
+                .is_some_and(|until| now >= self.added_at + until)
     }
 
     pub(super) fn is_armed(&self, now: Instant) -> bool {
-        now >= self.added + self.rule.schedule.after && !self.is_spent(now)
+        now >= self.added_at + self.rule.schedule.after && !self.is_spent(now)
     }
 
     /// Counts a match that the action can apply to, and returns whether the rule fires.
@@ -153,7 +154,7 @@ impl InstalledRule {
 
     /// Sets the first tick of a rule that fires by the clock.
     pub(super) fn start_clock(&mut self, outputs: &mut Outputs) {
-        self.tick_at(self.added + self.rule.schedule.after, outputs);
+        self.tick_at(self.added_at + self.rule.schedule.after, outputs);
     }
 
     /// Sets the next tick one period after the last, or after `now` if that has passed. Finishes a
@@ -205,19 +206,7 @@ impl InstalledRule {
         }
     }
 
-    /// Holds a frame for a random time, uniform from `by - jitter` to `by + jitter`.
-    pub(super) fn delay(
-        &mut self,
-        now: Instant,
-        seen: &TrackedFrame<'_>,
-        by: Duration,
-        jitter: Duration,
-        outputs: &mut Outputs,
-    ) {
-        let time = self.draw_delay(by, jitter);
-        self.hold(seen, Some(now + time), outputs);
-    }
-
+    /// A random time, uniform from `by - jitter` to `by + jitter`.
     pub(super) fn draw_delay(&mut self, by: Duration, jitter: Duration) -> Duration {
         by - jitter + (jitter * 2).mul_f64(self.random.random())
     }
@@ -248,18 +237,6 @@ impl InstalledRule {
             .collect();
         for frame in earlier.into_iter().rev() {
             self.send_copy(seen.hop, frame, outputs);
-        }
-    }
-
-    pub(super) fn reorder(
-        &mut self,
-        seen: &TrackedFrame<'_>,
-        behind: u64,
-        until: Instant,
-        outputs: &mut Outputs,
-    ) {
-        if let Some(id) = self.hold(seen, Some(until), outputs) {
-            self.held.wait_behind(OrderKey::of(seen), id, behind);
         }
     }
 

@@ -110,7 +110,7 @@ impl Links {
         blocked.map(|(_, name)| name)
     }
 
-    pub(super) fn is_held_by(&self, rule: RuleId) -> bool {
+    pub(super) fn has_fault_of(&self, rule: RuleId) -> bool {
         self.link_faults
             .iter()
             .any(|active| active.rule == Some(rule))
@@ -181,18 +181,16 @@ impl Links {
         self.cut_off.clear();
         for active in self.link_faults.iter().filter(|active| active.is_on) {
             let state = &mut states[active.port.index()];
+            let mut cut_off = |end| self.cut_off.push((end, active.name.clone()));
             match active.fault.condition {
-                LinkCondition::Down => state.down = true,
+                LinkCondition::Down => {
+                    state.down = true;
+                    cut_off(HopEnd::Port(active.port));
+                }
                 LinkCondition::Stalled => state.stalled = true,
                 LinkCondition::Paused(_) => state.paused = true,
-                LinkCondition::Silent => {}
+                LinkCondition::Silent => cut_off(HopEnd::Device),
             }
-            let cut_off = match active.fault.condition {
-                LinkCondition::Down => Some(HopEnd::Port(active.port)),
-                LinkCondition::Silent => Some(HopEnd::Device),
-                LinkCondition::Stalled | LinkCondition::Paused(_) => None,
-            };
-            (self.cut_off).extend(cut_off.map(|end| (end, active.name.clone())));
         }
         for port in self.ports.iter() {
             let (old, new) = (self.state(port), states[port.index()]);

@@ -41,7 +41,7 @@ pub struct Faults {
     config: FaultConfig,
     rules: Vec<InstalledRule>,
     context: RuleContext,
-    added: u64,
+    last_id: u64,
     /// The latest rules that were removed without ever having fired.
     removed_unfired: VecDeque<RuleName>,
     viewpoint: Option<Arc<dyn Viewpoint>>,
@@ -54,7 +54,7 @@ impl Faults {
         Self {
             rules: Vec::new(),
             context: RuleContext::new(&config),
-            added: 0,
+            last_id: 0,
             removed_unfired: VecDeque::new(),
             viewpoint: None,
             now: Instant::ZERO,
@@ -114,7 +114,7 @@ impl Faults {
         loop {
             let next = outputs.pop_frame()?;
             if links.blocker(&[next.hop.from, next.hop.to]).is_none()
-                && !packet_stops.stop_frame(&next.frame)
+                && !packet_stops.stops_frame(&next.frame)
             {
                 return Some(next);
             }

@@ -25,7 +25,7 @@ pub trait Viewpoint: Debug + Send + Sync {
     }
 }
 
-/// Names a group of programs on a device.
+/// Names a group of programs on a device, such as a job of `exec`. This is not the rules' owner.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner(pub u64);
 
@@ -36,7 +36,7 @@ pub struct RuleScope {
     pub owner: Owner,
     /// Whose packets it covers.
     pub viewpoint: Arc<dyn Viewpoint>,
-    /// Takes the place of [`Config::seed`](crate::FaultConfig::seed).
+    /// Takes the place of [`FaultConfig::seed`](crate::FaultConfig::seed).
     pub seed: u64,
 }
 
@@ -61,7 +61,7 @@ impl PacketStops {
         found.map(|(name, _)| name)
     }
 
-    pub(super) fn stop_frame(&self, frame: &[u8]) -> bool {
+    pub(super) fn stops_frame(&self, frame: &[u8]) -> bool {
         !self.0.is_empty() && Packet::parse(frame).is_ok_and(|it| self.cause(&it).is_some())
     }
 }
@@ -115,7 +115,7 @@ impl Faults {
         owner: Owner,
         call: impl Into<VerbCall>,
     ) -> Option<VerbFault> {
-        self.offer(now, owner, &call.into(), false)
+        self.fire_at_verb(now, owner, &call.into(), false)
     }
 
     /// Shows one work request to the `complete` rules, and returns the status that it must have.
@@ -125,19 +125,19 @@ impl Faults {
         owner: Owner,
         request: impl Into<VerbCall>,
     ) -> Option<u8> {
-        match self.offer(now, owner, &request.into(), true)? {
+        match self.fire_at_verb(now, owner, &request.into(), true)? {
             VerbFault::Complete(status) => Some(status),
             _ => None,
         }
     }
 
-    /// Whether the call must still wait. To remove or to release its rule lets it go on.
+    /// Whether the call must still wait. It goes on early if its rule is removed or released.
     pub fn is_delayed(&self, now: Instant, call: DelayedCall) -> bool {
         let holds = |rule: &InstalledRule| rule.id == call.rule && !rule.is_finished;
         now < call.until && self.rules.iter().any(holds)
     }
 
-    fn offer(
+    fn fire_at_verb(
         &mut self,
         now: Instant,
         owner: Owner,

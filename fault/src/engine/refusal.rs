@@ -87,7 +87,8 @@ impl RefusedRequests {
         Self(Recent::new(limit))
     }
 
-    /// Refuses a request that [`fits`]. Says whether the NAK has to wait.
+    /// Refuses a request that [`fits`]. Returns whether the NAK must wait for an earlier packet's
+    /// ACK.
     pub(super) fn refuse(
         &mut self,
         rule: RuleName,

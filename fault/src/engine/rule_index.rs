@@ -24,7 +24,7 @@ impl Candidates {
         Self(chosen.fold(0, |set, (index, _)| set | 1 << (index % Self::BITS)))
     }
 
-    /// The first position from `index` on.
+    /// The first position in the set that is `index` or later.
     pub(super) fn first_from(self, index: usize) -> Option<usize> {
         let ahead = self.0.rotate_right((index % Self::BITS) as u32);
         (ahead != 0).then(|| index + ahead.trailing_zeros() as usize)

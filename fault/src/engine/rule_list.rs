@@ -45,10 +45,10 @@ impl Faults {
             return Err(FaultError::TooManyRules(self.rules.len()));
         }
         let name = self.free_name(&rule)?;
-        self.added += 1;
+        self.last_id += 1;
         let seed = scope.as_ref().map_or(self.config.seed, |scope| scope.seed);
         let mut rule = InstalledRule::new(
-            RuleId(self.added),
+            RuleId(self.last_id),
             name.clone(),
             rule,
             now,

@@ -15,9 +15,9 @@ use crate::sys::dial::dial;
 /// Where `exec` tells its programs the control socket of their device.
 pub const SOCKET_VARIABLE: &str = "ROCKFALL_SOCKET";
 
-/// Far more than the statistics of the most rules that can be in force.
+/// The longest reply. It is far more than `stats` needs for the most rules that can be in force.
 const REPLY_BYTES: usize = 64 << 20;
-const SILENT: &str = "it does not answer";
+const NO_ANSWER: &str = "it does not answer";
 
 /// Why a client got no result.
 #[derive(Debug, thiserror::Error)]
@@ -66,7 +66,7 @@ impl ControlClient {
                 return Err(ClientError::NotRunning { place: "at", path });
             }
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-                return Err(broken(&path, SILENT));
+                return Err(broken(&path, NO_ANSWER));
             }
             Err(cause) => return Err(broken(&path, cause)),
         };
@@ -107,7 +107,7 @@ impl ControlClient {
     pub fn next_line(&mut self) -> Result<Option<Value>, ClientError> {
         let line =
             read_line(&mut self.stream, REPLY_BYTES).map_err(|cause| match cause.kind() {
-                io::ErrorKind::WouldBlock => broken(&self.path, SILENT),
+                io::ErrorKind::WouldBlock => broken(&self.path, NO_ANSWER),
                 io::ErrorKind::ConnectionReset => broken(&self.path, "it has ended"),
                 _ => broken(&self.path, cause),
             })?;

@@ -23,7 +23,7 @@ pub(super) fn folder() -> PathBuf {
     }
 }
 
-/// In `/tmp`, another user could have made the folder first.
+/// Fails unless only this user can enter the folder. In `/tmp`, another user could have made it.
 fn check_private(folder: &Path) -> Result<()> {
     let cause = match fs::symlink_metadata(folder) {
         Ok(it) if it.is_dir() && it.uid() == geteuid().as_raw() && it.mode() & 0o077 == 0 => {

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rockfall_clock::Instant;
 use rockfall_clock::duration;
 use rockfall_device::{App, AppError, AppId, AppOutcome, Node};
-use rockfall_fault::{FaultError, FaultEvent, LinkCommand, Nic, Rule, Side};
+use rockfall_fault::{FaultError, FaultEvent, Faults, LinkCommand, Nic, Rule, Side};
 
 use super::protocol::{ControlRefusal, Greeting, PROTOCOL, RefusalKind};
 use super::report::{Added, AppReport, NamedCounts, RuleList, RuleReport, Stats};
@@ -93,20 +93,15 @@ impl<E: Engine> Instance<E> {
         })
     }
 
-    /// Returns the rule with its last counts.
-    pub(super) fn remove(&self, name: &str) -> Result<RuleList, ControlRefusal> {
+    /// Removes or releases a rule, as `end` does. Returns the rule as it was just before.
+    pub(super) fn end_rule(
+        &self,
+        name: &str,
+        end: fn(&mut Faults, Instant, &str) -> Result<(), FaultError>,
+    ) -> Result<RuleList, ControlRefusal> {
         self.change(|engine, now| {
             let rules = vec![RuleReport::named(engine.faults(), name)?];
-            engine.faults_mut().remove(now, name)?;
-            Ok(RuleList { rules })
-        })
-    }
-
-    /// Returns the rule as it was just before.
-    pub(super) fn release(&self, name: &str) -> Result<RuleList, ControlRefusal> {
-        self.change(|engine, now| {
-            let rules = vec![RuleReport::named(engine.faults(), name)?];
-            engine.faults_mut().release(now, name)?;
+            end(engine.faults_mut(), now, name)?;
             Ok(RuleList { rules })
         })
     }
@@ -135,7 +130,7 @@ impl<E: Engine> Instance<E> {
         name: &str,
         goal: u64,
         timeout: Duration,
-        is_wanted: impl Fn() -> bool,
+        has_client: impl Fn() -> bool,
     ) -> Result<RuleList, ControlRefusal> {
         let deadline = self.handle.now() + timeout;
         // Waking for this one event, rather than after every turn, costs the data path nothing.
@@ -168,7 +163,7 @@ impl<E: Engine> Instance<E> {
                 );
             }
             let left = deadline - self.handle.now();
-            if left.is_zero() || !is_wanted() {
+            if left.is_zero() || !has_client() {
                 let timeout = duration::write(timeout);
                 return Err(RefusalKind::Unmet.because(format!("after {timeout}, {so_far}")));
             }

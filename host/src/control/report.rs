@@ -15,7 +15,7 @@ pub type NamedCounts = BTreeMap<String, u64>;
 pub struct Added {
     /// The rule's name.
     pub name: String,
-    /// The code that each of its durations was rounded to.
+    /// For each duration that a protocol field had to round, a note that gives the code used.
     pub notes: Vec<String>,
 }
 

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use rockfall_fault::Faults;
 use serde::Serialize;
 
 use super::instance::{Instance, RECHECK};
@@ -48,8 +49,10 @@ fn answer<E: Engine>(
 ) -> io::Result<()> {
     match request {
         ControlRequest::Add { rule } => reply(stream, instance.add(&rule)),
-        ControlRequest::Remove { name } => reply(stream, instance.remove(&name)),
-        ControlRequest::Release { name } => reply(stream, instance.release(&name)),
+        ControlRequest::Remove { name } => reply(stream, instance.end_rule(&name, Faults::remove)),
+        ControlRequest::Release { name } => {
+            reply(stream, instance.end_rule(&name, Faults::release))
+        }
         ControlRequest::List {} => reply(stream, Ok(instance.list())),
         ControlRequest::Clear {} => reply(stream, instance.clear()),
         ControlRequest::Stats {} => reply(stream, Ok(instance.stats())),

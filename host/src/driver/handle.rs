@@ -86,7 +86,7 @@ impl<E: Engine> DriverHandle<E> {
             if requested.is_none() && state.turns >= turn {
                 requested = Some(state.carriers_asked.clone());
             }
-            let is_met = (requested.as_ref()?.iter().zip(&state.carriers_made))
+            let is_met = (requested.as_ref()?.iter().zip(&state.carriers_done))
                 .all(|(requested, made)| made >= requested);
             (is_met && state.failure.is_none()).then_some(())
         });
@@ -129,8 +129,8 @@ impl<E: Engine> DriverHandle<E> {
         self.shared.state.lock().links(&cables)
     }
 
-    /// Takes the carriers that are down away again. Call it after a guest has resumed a saved boot,
-    /// which brings back the carriers that it had when it was saved.
+    /// Takes the carrier again from each guest's link that is down. Call it after a guest has
+    /// resumed a saved boot, which restores the carriers that the guest had when it was saved.
     pub fn renew_carriers(&self) -> Result<()> {
         self.shared.state.lock().renews_carriers = true;
         self.settle()

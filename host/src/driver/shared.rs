@@ -24,7 +24,7 @@ pub(super) struct SharedDriver<E> {
     /// Signalled when anything in `state` may have changed.
     pub(super) changed: Condvar,
     /// Wakes the driver's thread.
-    pub(super) alarm: EventFd,
+    pub(super) waker: EventFd,
     started: std::time::Instant,
     /// The time of day at the start.
     pub(super) epoch: SystemTime,
@@ -43,7 +43,7 @@ pub(super) struct DriverState<E> {
     /// For each link, the number of carrier changes that were requested.
     pub(super) carriers_asked: Vec<u64>,
     /// For each link, the number of carrier changes that are done.
-    pub(super) carriers_made: Vec<u64>,
+    pub(super) carriers_done: Vec<u64>,
     /// Whether the next turn takes every guest's carrier again, if the rules have it down.
     pub(super) renews_carriers: bool,
     /// Whether the capture and the observer are still shown the frames.
@@ -51,12 +51,12 @@ pub(super) struct DriverState<E> {
     pub(super) stopping: bool,
     pub(super) failure: Option<HostError>,
     /// The links' final status. `Some` once the driver has stopped.
-    pub(super) last_links: Option<Vec<LinkStatus>>,
+    pub(super) final_links: Option<Vec<LinkStatus>>,
 }
 
 impl<E: Engine> SharedDriver<E> {
     pub(super) fn new(engine: E, cables: Vec<Cable>) -> Result<Arc<Self>> {
-        let alarm = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
+        let waker = EventFd::from_flags(EfdFlags::EFD_CLOEXEC | EfdFlags::EFD_NONBLOCK);
         let ports = engine.faults().ports();
         let state = DriverState {
             engine,
@@ -65,19 +65,19 @@ impl<E: Engine> SharedDriver<E> {
             turns: 0,
             turn_is_awaited: false,
             carriers_asked: vec![0; cables.len()],
-            carriers_made: vec![0; cables.len()],
+            carriers_done: vec![0; cables.len()],
             renews_carriers: false,
             observing: true,
             stopping: false,
             failure: None,
-            last_links: None,
+            final_links: None,
         };
         Ok(Arc::new(Self {
             cables: RwLock::new(cables),
             ports,
             state: Mutex::new(state),
             changed: Condvar::new(),
-            alarm: alarm.map_err(|cause| HostError::cannot("create an eventfd", cause))?,
+            waker: waker.map_err(|cause| HostError::cannot("create an eventfd", cause))?,
             started: std::time::Instant::now(),
             epoch: SystemTime::now(),
         }))
@@ -91,7 +91,7 @@ impl<E: Engine> SharedDriver<E> {
     /// Makes the driver take a turn.
     pub(super) fn wake(&self) {
         // It fails only if the count is full, and then the driver will wake anyway.
-        let _ = self.alarm.write(1);
+        let _ = self.waker.write(1);
     }
 }
 
@@ -113,7 +113,7 @@ impl<E: Engine> DriverState<E> {
     pub(super) fn check(&self) -> Result<()> {
         match &self.failure {
             Some(failure) => Err(failure.clone()),
-            None if self.last_links.is_some() => Err(HostError::Stopped),
+            None if self.final_links.is_some() => Err(HostError::Stopped),
             None => Ok(()),
         }
     }
@@ -140,6 +140,6 @@ impl<E: Engine> DriverState<E> {
                 .filter_map(status)
                 .collect()
         };
-        self.last_links.clone().unwrap_or_else(current)
+        self.final_links.clone().unwrap_or_else(current)
     }
 }

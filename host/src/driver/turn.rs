@@ -27,7 +27,7 @@ use crate::link::Cable;
 const FRAMES_PER_TURN: usize = 32;
 /// The longest delay before captured frames are written, and before lost events are reported.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
-/// The kernel's default of 50 us is five times the shortest RNR delay.
+/// How late a timer may fire. The kernel's default of 50 us is five times the shortest RNR delay.
 const TIMER_SLACK_NANOS: libc::c_ulong = 1000;
 
 /// The state that only the driver's thread uses. `batches` and `links` are in the order of their ports.
@@ -54,7 +54,7 @@ struct LinkSlot {
     /// Whether its QEMU has exited, and no other has connected. There is then no carrier to change.
     has_exited: bool,
     /// A proxy does not read this link until then, because the other link has a backlog.
-    held_until: Option<Instant>,
+    unread_until: Option<Instant>,
 }
 
 impl<E: Engine> DriverLoop<E> {
@@ -70,7 +70,7 @@ impl<E: Engine> DriverLoop<E> {
                 ready: PollFlags::empty(),
                 connected: cable.is_connected(),
                 has_exited: false,
-                held_until: None,
+                unread_until: None,
             })
         };
         let links = cables.iter().zip(shared.ports.iter()).map(slot);
@@ -147,9 +147,9 @@ impl<E: Engine> DriverLoop<E> {
         for (cable, link) in cables.iter_mut().zip(&self.links) {
             let (port, ready) = (link.port, link.ready);
             // Read a link whose guest has hung up, or its last frames would be lost.
-            let is_held = link.held_until.is_some() && !ready.contains(PollFlags::POLLHUP);
+            let must_wait = link.unread_until.is_some() && !ready.contains(PollFlags::POLLHUP);
             // A caller may have begun a stall since the last turn.
-            cable.set_stalled(is_held || engine.faults().link_state(port).stalled);
+            cable.set_stalled(must_wait || engine.faults().link_state(port).stalled);
             if ready.is_empty() && !cable.has_buffered_frames() {
                 continue;
             }
@@ -189,9 +189,9 @@ impl<E: Engine> DriverLoop<E> {
         let [a, b] = cables else { return };
         let waits = [b, a].map(|way_out| way_out.backpressure_until(now));
         for ((cable, link), until) in cables.iter_mut().zip(&mut self.links).zip(waits) {
-            link.held_until = until.filter(|_| cable.can_stall());
+            link.unread_until = until.filter(|_| cable.can_stall());
             cable.set_stalled(
-                link.held_until.is_some() || engine.faults().link_state(link.port).stalled,
+                link.unread_until.is_some() || engine.faults().link_state(link.port).stalled,
             );
         }
     }
@@ -290,15 +290,15 @@ impl<E: Engine> DriverLoop<E> {
             has_work.then_some(Instant::ZERO),
             engine.next_deadline(),
             self.flush_due,
-            earliest(self.links.iter().map(|link| link.held_until)),
+            earliest(self.links.iter().map(|link| link.unread_until)),
         ])
     }
 
     fn sleep(&mut self, deadline: Option<Instant>) -> Result<()> {
         let cables = self.shared.cables.read();
-        let alarm = (self.shared.alarm.as_fd(), PollFlags::POLLIN);
-        let own = (self.descriptor.as_ref()).map_or(alarm, |fd| (fd.as_fd(), PollFlags::POLLIN));
-        let interests = [alarm, own]
+        let waker = (self.shared.waker.as_fd(), PollFlags::POLLIN);
+        let own = (self.descriptor.as_ref()).map_or(waker, |fd| (fd.as_fd(), PollFlags::POLLIN));
+        let interests = [waker, own]
             .into_iter()
             .chain(cables.iter().map(Cable::interest));
         let mut fds: ArrayVec<_, { 2 + PortId::COUNT }> = interests
@@ -310,7 +310,7 @@ impl<E: Engine> DriverLoop<E> {
         let ready = |fd: &PollFd| fd.revents().unwrap_or(PollFlags::empty());
         if !ready(&fds[0]).is_empty() {
             // Only the reset matters, not the count.
-            let _ = self.shared.alarm.read();
+            let _ = self.shared.waker.read();
         }
         for (link, fd) in self.links.iter_mut().zip(&fds[2..]) {
             link.ready = ready(fd);
@@ -325,15 +325,15 @@ impl<E: Engine> DriverLoop<E> {
         let mut cables = self.shared.cables.write();
         let mut state = self.shared.state.lock();
         results.into_iter().for_each(|result| state.record(result));
-        state.last_links = Some(state.links(&cables));
+        state.final_links = Some(state.links(&cables));
         cables.clear();
         state.subscribers.close();
         self.shared.changed.notify_all();
     }
 }
 
-/// A failed change stops the driver. Dropping frames with the carrier up would be a different
-/// fault.
+/// The thread that changes a link's carrier, if the link has one. A failed change stops the driver,
+/// because to drop frames with the carrier up would be a different fault.
 fn carrier_worker<E: Engine>(
     shared: &Arc<SharedDriver<E>>,
     cable: &Cable,
@@ -347,7 +347,7 @@ fn carrier_worker<E: Engine>(
             state.subscribers.publish_link(shared.now(), port, change);
         }
         state.record(result);
-        state.carriers_made[shared.ports.position(port)] += 1;
+        state.carriers_done[shared.ports.position(port)] += 1;
         state.changes += 1;
         shared.changed.notify_all();
         shared.wake();

@@ -220,7 +220,7 @@ impl Analysis {
     fn explain_icrc(&mut self, record: &CapturedFrame<'_>) -> Icrc {
         if record.is_cut() {
             self.connections.warnings.cut_packets += 1;
-            return Icrc::Cut;
+            return Icrc::Uncaptured;
         }
         self.summary.bad_icrc += 1;
         let is_by_rule = matches!(record.rule, Some((_, Touch::Altered | Touch::Injected)));
@@ -244,7 +244,7 @@ impl Analysis {
                 rule: record.rule.map(|(rule, _)| rule.to_owned()),
             }),
             Icrc::RightForPort(_) => self.connections.warnings.rewritten += 1,
-            Icrc::Right | Icrc::Cut => {}
+            Icrc::Right | Icrc::Uncaptured => {}
         }
     }
 

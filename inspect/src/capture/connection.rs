@@ -242,7 +242,7 @@ impl OpenConnection {
                 self.record_violation(from, violation, self.last_rule.clone());
             }
         }
-        if let Some((from, violation)) = self.icrcs.take_damaged_port(warnings.has_rewritten_copy) {
+        if let Some((from, violation)) = self.icrcs.take_lone_rewrite(warnings.has_rewritten_copy) {
             self.record_violation(from, violation, None);
         }
         let expects_answers = matches!(self.service, None | Some("RC"));

@@ -23,7 +23,7 @@ impl IcrcChecks {
         let violation = || seen.violation(ProtocolCheck::Icrc, "has a wrong ICRC");
         match seen.icrc {
             Icrc::Right => self.ports[from] = Some(seen.packet.envelope.source_port),
-            Icrc::Cut => {}
+            Icrc::Uncaptured => {}
             Icrc::RightForPort(port) => {
                 self.rewritten += 1;
                 (self.first_rewritten).get_or_insert_with(|| Box::new((from, port, violation())));
@@ -50,10 +50,10 @@ impl IcrcChecks {
         self.rewritten += other.rewritten;
     }
 
-    /// A sniffer that rewrites a flow's source port does so in every packet. So a single packet
-    /// with a changed port was damaged, unless it came from a second sniffer. Returns its sender
-    /// and the violation.
-    pub(super) fn take_damaged_port(
+    /// A sniffer that rewrites source ports does so in every packet. If just one packet has another
+    /// port than its flow, and the capture has no rewritten copy from a second sniffer, that packet
+    /// was damaged. This counts it as unexplained, and returns its sender and its violation.
+    pub(super) fn take_lone_rewrite(
         &mut self,
         has_rewritten_copy: bool,
     ) -> Option<(usize, Violation)> {

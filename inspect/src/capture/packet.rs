@@ -13,8 +13,8 @@ use super::{CapturedFrame, ProtocolCheck, Violation};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Icrc {
     Right,
-    /// The ICRC was not captured.
-    Cut,
+    /// The capture cut the frame short, before its ICRC.
+    Uncaptured,
     /// The ICRC is wrong, but would be right with this UDP source port.
     RightForPort(u16),
     Wrong,

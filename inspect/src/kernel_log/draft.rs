@@ -41,10 +41,7 @@ pub fn draft(findings: &[Finding], signatures: &[Signature]) -> Option<String> {
         };
         symptom.frames = literals(functions);
     }
-    let risk = match kind {
-        FindingKind::Oops | FindingKind::Panic => "crash",
-        _ => "hang",
-    };
+    let risk = if kind.is_crash() { "crash" } else { "hang" };
     let advice = Signature::best(signatures, finding).map_or(String::new(), |known| {
         format!(
             "`rockfall show {}` has steps that are known to get near this.\n",

@@ -182,7 +182,7 @@ impl Boot<'_> {
                 return Err(LabError::Kvm(reason));
             }
             if started.at.elapsed() > timeout {
-                return Err(machine.console.timeout("the guest to boot", timeout));
+                return Err(machine.console.timeout_error("the guest to boot", timeout));
             }
         }
     }

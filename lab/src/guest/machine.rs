@@ -79,7 +79,7 @@ impl QemuProcess {
                 return Err(self.early_exit_error());
             }
         }
-        Err(self.console.timeout("QEMU to start", timeout))
+        Err(self.console.timeout_error("QEMU to start", timeout))
     }
 
     /// The error for a QEMU that ended before its guest was ready.

@@ -199,7 +199,7 @@ impl AgentConnection {
         drop(state);
         value.ok_or_else(|| match closed {
             true => self.console().gone_error(what),
-            false => self.console().timeout(what, timeout),
+            false => self.console().timeout_error(what, timeout),
         })
     }
 }

@@ -13,8 +13,8 @@ use rockfall_inspect::kernel_log::{Finding, Reader};
 
 use crate::{LabError, Result};
 
-/// Once the log is this long, only its last lines are added. Findings are still read from every
-/// line.
+/// The most text that is kept from the start of the log. Of later lines, only the last
+/// [`TAIL_LINES`] are kept. Findings are still read from every line.
 const MAX_TEXT_BYTES: usize = 32 << 20;
 const MAX_LINE_BYTES: usize = 4096;
 const TAIL_LINES: usize = 40;
@@ -158,7 +158,7 @@ impl Console {
         lines.trim_end().to_owned()
     }
 
-    pub(crate) fn timeout(&self, what: &str, after: Duration) -> LabError {
+    pub(crate) fn timeout_error(&self, what: &str, after: Duration) -> LabError {
         LabError::Timeout {
             what: what.to_owned(),
             after,
@@ -186,7 +186,7 @@ impl Console {
         drop(log);
         found.ok_or_else(|| match closed {
             true => self.gone_error(what),
-            false => self.timeout(what, timeout),
+            false => self.timeout_error(what, timeout),
         })
     }
 

@@ -292,6 +292,6 @@ impl NetworkChange<'_> {
     }
 
     fn timeout_error(&self, what: &str) -> LabError {
-        self.peer.console().timeout(what, self.timeout)
+        self.peer.console().timeout_error(what, self.timeout)
     }
 }

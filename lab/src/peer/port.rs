@@ -76,7 +76,7 @@ impl Peer {
             if start.elapsed() > timeout {
                 let change = if active { "come up" } else { "go down" };
                 let what = format!("the port of {} to {change}", self.port().device);
-                return Err(self.console().timeout(&what, timeout));
+                return Err(self.console().timeout_error(&what, timeout));
             }
             thread::sleep(POLL_INTERVAL);
         }

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
+use rockfall_fault::RuleEffect;
+
 use super::overview::overview;
 use crate::arrow_group::ArrowGroup;
-use crate::effect::RuleEffect;
 use crate::events::{DiagramColumn, TimelineEvent};
 use crate::packets::{Arrow, Burst, Lifeline};
 use crate::timeline::{Timeline, TimelineRow};

@@ -39,6 +39,11 @@ keywords! {
 }
 
 impl FindingKind {
+    /// Whether the kernel has crashed.
+    pub fn is_crash(self) -> bool {
+        matches!(self, Self::Oops | Self::Panic)
+    }
+
     /// Whether a kernel reports this kind by itself.
     pub fn is_reported(self) -> bool {
         !matches!(self, Self::BlockedTask | Self::Stack)

@@ -8,7 +8,8 @@ use super::evidence::{Evidence, ProcessEvidence, ShellError};
 use super::judge::{Judge, show_exit};
 use super::{process, recording};
 
-/// The signals by which a program dies of a fault of its own.
+const SIGKILL: i32 = Signal::SIGKILL as i32;
+/// The signals that mean that a program has crashed.
 const CRASHES: [Signal; 5] = [
     Signal::SIGSEGV,
     Signal::SIGABRT,
@@ -17,7 +18,7 @@ const CRASHES: [Signal; 5] = [
     Signal::SIGFPE,
 ];
 
-/// The signal of which a program crashed, by its own end or by the status of its shell.
+/// The signal that crashed a program. A shell reports signal N as the exit code 128 + N.
 pub fn crash_signal(exit: Exit) -> Option<Signal> {
     let number = match exit {
         Exit::Signal(number) => number,
@@ -48,7 +49,7 @@ pub(super) fn of_steps(
         .or_else(|| doubts.unrecognised_hang())
         .or_else(|| Some(evidence.cut_short.clone()?.1))
         .or_else(|| doubts.unfinished_event())
-        .or_else(|| doubts.idle_faults())
+        .or_else(|| doubts.unfired_faults())
         .or_else(|| doubts.missing_evidence());
     doubt.map(|why| (Verdict::Inconclusive, why))
 }
@@ -100,7 +101,7 @@ impl Doubts<'_> {
                 "{name} {}: its program was not found, or could not be run",
                 show_exit(exit)
             )),
-            Some(Exit::Signal(9)) if is_unsent => Some(format!(
+            Some(Exit::Signal(SIGKILL)) if is_unsent => Some(format!(
                 "{name} was killed by a SIGKILL that no `kill` step sent, perhaps for lack of \
                  memory; if that is meant, expect `exit = \"killed\"`"
             )),
@@ -170,7 +171,7 @@ impl Doubts<'_> {
         ))
     }
 
-    fn idle_faults(&self) -> Option<String> {
+    fn unfired_faults(&self) -> Option<String> {
         let is_checked = |name: &&String| {
             let mut claims = self.holding.iter();
             claims.any(|claim| matches!(claim, Claim::Hits(of, _) if of == *name))

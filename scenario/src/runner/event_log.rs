@@ -6,7 +6,7 @@ use rockfall_report::record::{Outage, OutageKind, RecordedHostEvent, RecordedMes
 const MOST_OUTAGES: usize = 1000;
 const MOST_HOST_EVENTS: usize = 1000;
 const MOST_MESSAGES: usize = 1000;
-/// How many different messages are kept of one source in one step. Further lines are only counted.
+/// The most different messages of one process or kernel in one step. Others are only counted.
 const MOST_SHAPES: usize = 8;
 const LONGEST_MESSAGE: usize = 300;
 
@@ -41,7 +41,7 @@ impl EventLog {
         }
     }
 
-    /// An event that took no time may not have been begun.
+    /// Records the result of an event. One that took no time gets its beginning recorded here too.
     pub(super) fn end_host_event(
         &mut self,
         at: f64,

@@ -143,7 +143,7 @@ impl ProcessEvidence {
 #[derive(Debug)]
 pub(super) struct PeerFinding {
     pub(super) peer: usize,
-    /// How often that peer had booted again.
+    /// How many times that peer had rebooted before.
     pub(super) boot: u64,
     pub(super) moment: Moment,
     /// When each of its repeats was counted.
@@ -230,7 +230,7 @@ impl Evidence {
         })
     }
 
-    /// A crash accounts for the SIGKILL that the host's processes die of, and for no earlier one.
+    /// Updates `stops`. A crash counts as a signal to the processes that were running on the host.
     fn note_power(&mut self, event: HostEvent, undo: bool) {
         self.stops.retain(|stop| *stop != event);
         self.stops.extend((!undo).then_some(event));

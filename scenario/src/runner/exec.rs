@@ -22,7 +22,7 @@ use super::session::RunSession;
 use super::testbed::faults_for;
 
 /// A guest's MTU, so that a scenario sends the same packets in both places.
-const USUAL_MTU: u32 = 1500;
+const GUEST_MTU: u32 = 1500;
 
 impl RunSession<'_> {
     pub(super) fn on_exec(&mut self, shared: &Path) -> Result<(), Abort> {
@@ -34,7 +34,7 @@ impl RunSession<'_> {
             shared: shared.to_owned(),
             other_ports: Some(address),
         };
-        let scenario = &self.read(addresses)?;
+        let scenario = &self.rebind(addresses)?;
         let mut adapter = adapter(scenario, self.run.settings.control)?;
         // A crash kills all the processes of a job only if the job has a node of its own.
         let mut events = scenario.rules().filter_map(|rule| rule.host_event());
@@ -102,7 +102,7 @@ pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
     Some(why.to_owned())
 }
 
-/// Whether `exec` is the first place that can run the scenario.
+/// Whether the scenario needs a peer, and `exec` can provide it.
 pub fn runs_under_exec(scenario: &Scenario) -> bool {
     scenario.peers > 0 && why_unfit(scenario).is_none()
 }
@@ -116,7 +116,7 @@ fn faults(scenario: &Scenario, control: bool) -> Result<Faults, Abort> {
 }
 
 fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Abort> {
-    let mtu = scenario.hosts[0].mtu.unwrap_or(USUAL_MTU) as usize;
+    let mtu = scenario.hosts[0].mtu.unwrap_or(GUEST_MTU) as usize;
     let adapter = Adapter::with_services(faults(scenario, control)?, mtu, scenario.seed);
     let mut adapter = adapter.map_err(Abort::step)?;
     adapter.faults_mut().set_viewpoint(Arc::new(FacingPrograms));

@@ -21,10 +21,10 @@ impl RunSession<'_> {
         self.note_kernel(kernel.build());
         (scenario.hosts.iter())
             .try_for_each(|needs| check_release(needs, &kernel.build().release))?;
-        self.with_shared(|session, shared| session.with_shared_folder(guests, &kernel, shared))
+        self.with_shared(|session, shared| session.link_and_boot(guests, &kernel, shared))
     }
 
-    fn with_shared_folder(
+    fn link_and_boot(
         &mut self,
         guests: &Guests,
         kernel: &Kernel,
@@ -34,7 +34,7 @@ impl RunSession<'_> {
             shared: shared.to_owned(),
             ..BuiltIns::default()
         };
-        let scenario = &self.read(addresses)?;
+        let scenario = &self.rebind(addresses)?;
         let sockets = rockfall_host::private_folder().map_err(|error| {
             Abort::step(format!(
                 "cannot make a temporary folder: {error}; TMPDIR says where"
@@ -43,7 +43,7 @@ impl RunSession<'_> {
         let socket = |port: PortId, kind| {
             (sockets.path()).join(format!("{}{}.{kind}", port.side(), port.nic()))
         };
-        let (ports, mut cables, mut wanted) = (scenario.ports(), Vec::new(), Vec::new());
+        let (ports, mut cables, mut to_boot) = (scenario.ports(), Vec::new(), Vec::new());
         for (side, needs) in Side::all().zip(&scenario.hosts) {
             let own = || ports.iter().filter(move |port| port.side() == side);
             for port in own() {
@@ -60,9 +60,9 @@ impl RunSession<'_> {
             guests.configure(&mut options, needs);
             options.qmp = own().map(|port| socket(port, "qmp")).collect();
             options.shared = Some(shared.to_owned());
-            wanted.push(options);
+            to_boot.push(options);
         }
-        rockfall_lab::check_memory(wanted.iter().map(|it| u64::from(it.memory_mib)).sum())
+        rockfall_lab::check_memory(to_boot.iter().map(|it| u64::from(it.memory_mib)).sum())
             .map_err(|error| Abort::Unfit(error.to_string()))?;
         let abilities = (Side::all().zip(&scenario.hosts)).fold(
             Cable::fabric_abilities(&cables, ports),
@@ -75,11 +75,11 @@ impl RunSession<'_> {
         match <[Cable; 1]>::try_from(cables) {
             Ok([cable]) => {
                 let testbed = Live::endpoint(fixtures, cable, abilities, own)?;
-                self.boot_and_run(scenario, addresses, testbed, wanted)
+                self.boot_and_run(scenario, addresses, testbed, to_boot)
             }
             Err(cables) => {
                 let testbed = Live::fabric(fixtures, cables, abilities, own)?;
-                self.boot_and_run(scenario, addresses, testbed, wanted)
+                self.boot_and_run(scenario, addresses, testbed, to_boot)
             }
         }
     }
@@ -89,10 +89,10 @@ impl RunSession<'_> {
         scenario: &Scenario,
         addresses: &BuiltIns,
         mut testbed: Live<impl NodeEngine>,
-        wanted: Vec<GuestOptions>,
+        to_boot: Vec<GuestOptions>,
     ) -> Result<(), Abort> {
         let mut participants = Vec::new();
-        for (side, options) in Side::all().zip(wanted) {
+        for (side, options) in Side::all().zip(to_boot) {
             let guest = self.boot(&options)?;
             participants.push(Participant {
                 peer: (*guest).clone(),

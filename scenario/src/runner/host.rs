@@ -28,7 +28,7 @@ pub(super) struct Participant {
 
 pub(super) struct Host {
     pub(super) side: Side,
-    /// While the host is off, this is the peer that it last was.
+    /// While the host is off, this is the peer of its last boot.
     pub(super) peer: Peer,
     /// How to boot it again, if it is a guest.
     pub(super) options: Option<GuestOptions>,
@@ -39,7 +39,7 @@ pub(super) struct Host {
     /// Time zero of the evidence.
     pub(super) epoch: Instant,
     /// When its latest sample was asked for.
-    pub(super) sampled: Duration,
+    pub(super) sampled_at: Duration,
     /// Whether its latest sample failed. That is no loss if the guest was just then resetting itself.
     pub(super) sample_failed: bool,
 }
@@ -70,7 +70,7 @@ impl Host {
             log,
             guest,
             epoch,
-            sampled: Duration::ZERO,
+            sampled_at: Duration::ZERO,
             sample_failed: false,
         })
     }
@@ -93,12 +93,12 @@ impl Host {
         self.peer = guest.with_timeout(ANSWER_TIMEOUT);
         self.log.follow_next_boot(self.peer.console());
         self.sampler = Some(blocked::sampler(scenario, &self.peer, self.epoch)?);
-        (self.guest, self.sampled) = (Some(guest), self.epoch.elapsed());
+        (self.guest, self.sampled_at) = (Some(guest), self.epoch.elapsed());
         Ok(())
     }
 
     /// If a guest has stopped because one of its own commands said so: whether it crashed or rebooted.
-    pub(super) fn own_ending(&self, scenario: &Scenario) -> Option<HostEventKind> {
+    pub(super) fn own_stop_kind(&self, scenario: &Scenario) -> Option<HostEventKind> {
         self.options.as_ref()?;
         let text = self.peer.console().text();
         let has = |words: &[&str]| words.iter().any(|it| text.contains(it));
@@ -124,10 +124,10 @@ impl Host {
     ) {
         let Some(sampler) = &self.sampler else { return };
         let (now, last) = (self.epoch, self.epoch + since + LAST_SAMPLE_TIMEOUT);
-        while let Some(sample) = sampler.next(if self.sampled < since { last } else { now }) {
+        while let Some(sample) = sampler.next(if self.sampled_at < since { last } else { now }) {
             evidence.missed_sample |= std::mem::replace(&mut self.sample_failed, sample.is_err());
             if let Ok(sample) = sample {
-                self.sampled = sample.asked;
+                self.sampled_at = sample.asked;
                 blocked::note(scenario, self.side.index(), sample, evidence);
             }
         }

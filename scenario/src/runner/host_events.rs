@@ -50,7 +50,7 @@ impl From<HostEventRequest> for GuestWork {
     }
 }
 
-/// The work of one guest. The first in the queue is the one in progress.
+/// The work of one guest. The first entry of `waiting` is in progress.
 #[derive(Default)]
 pub(super) struct WorkQueue {
     waiting: VecDeque<GuestWork>,

@@ -133,7 +133,7 @@ impl<'a> Judge<'a> {
             },
             None => self.evidence.origin,
         };
-        // In a loop, `until` may still be from the round before.
+        // In a `repeat`, the mark `until` may be from the previous round. It is then ignored.
         let until = wanted
             .until
             .as_ref()
@@ -172,7 +172,7 @@ impl<'a> Judge<'a> {
     }
 }
 
-/// Whether the claim is checked in this run. A claim on hits is not in the control, where no rule fires.
+/// Whether this run checks the claim. A control run fires no rule, so it skips claims on hits.
 pub(super) fn applies(claim: &Claim, control: bool) -> bool {
     !(control && matches!(claim, Claim::Hits(..)))
 }

@@ -20,14 +20,14 @@ pub(super) const END_OF_STEPS: &str = "rockfall: end of the scenario";
 pub(super) const END_OF_PROBES: &str = "rockfall: end of the probes";
 /// The panic that `echo c > /proc/sysrq-trigger` asks for.
 pub(super) const SYSRQ_CRASH: &str = "sysrq triggered crash";
-/// What follows a finding's first line within this time is taken for the rest of it.
+/// Lines that come within this time of a finding's first line count as part of that finding.
 const LONGEST_FINDING: Duration = Duration::from_millis(500);
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct KernelLog {
-    /// Which peer's it is, from 0.
+    /// The peer's index, from 0.
     peer: usize,
-    /// How often the peer has booted again.
+    /// How many times the peer has rebooted.
     boot: u64,
     console: Console,
     path: PathBuf,
@@ -152,7 +152,7 @@ impl KernelLog {
         first_new
     }
 
-    /// Takes the lines that belong to no finding: those before the first new report.
+    /// Adds to the timeline the lines that belong to no finding: those before the first new one.
     fn note_messages(&mut self, text: &str, first_new: Option<String>, evidence: &mut Evidence) {
         let start = first_new.map(|title| text.find(&title).unwrap_or(0));
         if evidence.now >= self.finding_ends {

@@ -18,7 +18,7 @@ use super::testbed::{FaultChange, Testbed, faults_for};
 use crate::vocabulary::build_app;
 
 /// How often the evidence is brought up to date. Packets have their own, exact times.
-const TICK: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(super) struct Live<E: NodeEngine> {
     driver: Driver<E>,
@@ -112,8 +112,8 @@ impl<E: NodeEngine> Testbed for Live<E> {
         self.driver.now().since_start()
     }
 
-    fn pass(&mut self, deadline: Duration) {
-        std::thread::sleep(deadline.saturating_sub(self.now()).min(TICK));
+    fn advance(&mut self, deadline: Duration) {
+        std::thread::sleep(deadline.saturating_sub(self.now()).min(POLL_INTERVAL));
     }
 
     fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Abort> {

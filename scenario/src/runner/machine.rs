@@ -25,12 +25,12 @@ impl RunSession<'_> {
                 "it uses ${shared}, and only a guest shares a folder with this machine".into(),
             ));
         }
-        if uses.ipv6 && machine.peer.is_ipv4() {
+        if uses.ipv6 && machine.peer_ip.is_ipv4() {
             return Err(Abort::Unfit(
                 "it uses IPv6; give IPv6 addresses to --ip and --peer-ip".into(),
             ));
         }
-        let rockfall = machine.address.addr();
+        let rockfall = machine.rockfall_ip.addr();
         let options = LinkOptions {
             mtu: needs.mtu,
             addresses: vec![rockfall],
@@ -41,18 +41,19 @@ impl RunSession<'_> {
         let abilities = (HostEventKind::NAMED.iter()).fold(cable.abilities(), |all, &(_, kind)| {
             all.refuse(Ability::Raise(kind, Side::A), why)
         });
+        // Refuse a fault that this link cannot do, before the machine is touched.
         faults_for(scenario, abilities.clone(), self.run.settings.control)?;
-        let remote = self.reach(machine, needs)?;
+        let remote = self.set_up(machine, needs)?;
         let device = remote.port().device.clone();
         let addresses = &BuiltIns {
             rockfall,
-            peer: machine.peer,
+            peer: machine.peer_ip,
             device,
             ..BuiltIns::default()
         };
-        let scenario = &self.read(addresses)?;
+        let scenario = &self.rebind(addresses)?;
         let fixtures = self.fixtures(scenario, addresses)?;
-        let mut testbed = Live::endpoint(fixtures, cable, abilities, vec![machine.address])?;
+        let mut testbed = Live::endpoint(fixtures, cable, abilities, vec![machine.rockfall_ip])?;
         let participant = Participant {
             peer: (*remote).clone(),
             neighbours: vec![rockfall],
@@ -70,11 +71,11 @@ impl RunSession<'_> {
         Ok(())
     }
 
-    fn reach(&mut self, machine: &Machine, needs: &PeerNeeds) -> Result<RemoteMachine, Abort> {
+    fn set_up(&mut self, machine: &Machine, needs: &PeerNeeds) -> Result<RemoteMachine, Abort> {
         let mut progress = |step: rockfall_lab::LabProgress| {
             (self.progress)(Progress::Preparing(&step.to_string()))
         };
-        let mut options = RemoteOptions::new(&machine.shell, machine.peer);
+        let mut options = RemoteOptions::new(&machine.shell, machine.peer_ip);
         options.device = machine.device.clone();
         let remote = RemoteMachine::connect(&options, &mut progress)?;
         self.note_kernel(remote.build());

@@ -25,7 +25,7 @@ pub(super) type FrameHop = fn(&ObservedFrame<'_>) -> Hop;
 
 struct PacketLogState {
     on_link: PacketConditions,
-    /// Those that name the sender. They see each frame as it was sent.
+    /// The conditions that name the sender. They see each frame as it was sent.
     as_sent: PacketConditions,
     hop: FrameHop,
     analysis: Analysis,

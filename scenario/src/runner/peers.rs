@@ -20,7 +20,7 @@ use super::peer_counters::PeerCounters;
 use super::process::FollowedProcess;
 use super::trace::Traces;
 
-/// Reading counters costs an emulated guest some of the time that is being measured.
+/// Reading counters more often would slow an emulated guest, and distort its times.
 const COUNTER_INTERVAL: Duration = Duration::from_millis(400);
 
 pub(super) struct Peers<'s> {
@@ -80,7 +80,8 @@ impl<'s> Peers<'s> {
         Ok(())
     }
 
-    /// On a kernel, the threads in state D are sampled whoever they belong to.
+    /// Tells the sampler which processes to follow. On a kernel it sees every thread in state D
+    /// anyway.
     fn follow_sessions(&self, peer: usize, evidence: &Evidence) {
         let host = &self.hosts[peer];
         let is_wanted = |name: &str| {
@@ -100,7 +101,7 @@ impl<'s> Peers<'s> {
             .map_or(Ok(()), |process| process.signal(signal))
     }
 
-    /// Whether an RDMA port that depends on this NIC alone, or on all of the host's, is still active.
+    /// Whether the RDMA port of this NIC, or with `None` any port of the host, is still active.
     pub(super) fn is_port_active(&self, side: Side, nic: Option<Nic>) -> Result<bool, Abort> {
         let host = &self.hosts[side.index()];
         if !host.is_on()
@@ -131,7 +132,7 @@ impl<'s> Peers<'s> {
     }
 
     /// Begins the new host events, and returns the results of those that have ended.
-    pub(super) fn perform(
+    pub(super) fn drive_events(
         &mut self,
         requests: Vec<HostEventRequest>,
         evidence: &mut Evidence,
@@ -183,7 +184,7 @@ impl<'s> Peers<'s> {
     /// A guest that has stopped on purpose does not end the run. One that reset itself boots again.
     fn note_stop(&mut self, index: usize, evidence: &mut Evidence) -> Result<(), Abort> {
         let host = &self.hosts[index];
-        let kind = host.own_ending(self.scenario).ok_or(Abort::PeerGone)?;
+        let kind = host.own_stop_kind(self.scenario).ok_or(Abort::PeerGone)?;
         let event = HostEvent {
             kind,
             mtu: None,
@@ -240,7 +241,7 @@ impl<'s> Peers<'s> {
     /// The time up to which the threads of every peer are known. `None` if no peer is on.
     pub(super) fn sampled_until(&self) -> Option<Duration> {
         let on = self.hosts.iter().filter(|host| host.is_on());
-        on.map(|host| host.sampled).min()
+        on.map(|host| host.sampled_at).min()
     }
 
     fn shows_hang(&self, evidence: &Evidence) -> bool {

@@ -32,7 +32,7 @@ pub enum Place {
 pub struct Guests {
     /// Their kernel, or why it cannot be used. In that case every scenario is skipped.
     pub kernel: Result<Kernel, String>,
-    /// The folder that its modules were taken from, if they are not its own.
+    /// The folder that the kernel's modules were taken from, if they are not the kernel's own.
     pub modules: Option<PathBuf>,
     /// Their CPUs, if not as the scenario says.
     pub cpus: Option<u32>,
@@ -54,9 +54,9 @@ pub struct Machine {
     /// How to take its carrier away.
     pub carrier: CarrierSpec,
     /// rockfall's address on the link.
-    pub address: IpNet,
-    /// Its address on the link.
-    pub peer: IpAddr,
+    pub rockfall_ip: IpNet,
+    /// The machine's address on the link.
+    pub peer_ip: IpAddr,
     /// A prefix that runs a command on the machine, such as `ssh host`.
     pub shell: String,
     /// Its RDMA device, if not the one that has its address.

@@ -30,7 +30,7 @@ pub(super) struct FollowedProcess {
 }
 
 impl FollowedProcess {
-    /// It runs on a terminal, without which a C program holds its lines back until it ends.
+    /// Starts the command on a terminal. On a pipe, a C program would buffer its lines.
     pub(super) fn start(peer: &Peer, command: &PeerCommand) -> Result<Self, Abort> {
         let shell = rockfall_lab::Command::new(["sh", "-c", &command.script]);
         let process = peer.spawn(

@@ -32,11 +32,11 @@ pub(super) fn command(run: &Run, scenario: &Scenario) -> String {
         line.0 += " --no-faults";
     }
     line.flags("--expect", run.expected);
-    // Only such a scenario would run elsewhere by default.
+    // A guest is the default place, unless the scenario may run under `exec`.
     if scenario.may_exec || !matches!(run.place, Place::Guests(_)) {
         line.flags("--on", [run.place]);
     }
-    line.details(run.place);
+    line.place_flags(run.place);
     line.0
 }
 
@@ -45,7 +45,7 @@ impl Place {
     pub fn command_for(&self, file: &Path) -> String {
         let mut line = ReplayLine(format!("rockfall run {}", quote(&file.to_string_lossy())));
         line.flags("--on", [self]);
-        line.details(self);
+        line.place_flags(self);
         line.0
     }
 }
@@ -59,7 +59,7 @@ impl ReplayLine {
         }
     }
 
-    fn details(&mut self, place: &Place) {
+    fn place_flags(&mut self, place: &Place) {
         match place {
             Place::Guests(guests) => self.guests(guests),
             Place::Machine(machine) => self.machine(machine),
@@ -79,10 +79,10 @@ impl ReplayLine {
         );
     }
 
-    /// The user's own commands may hold secrets, and a report is made to be passed on.
+    /// Names variables in place of the user's commands, which may hold secrets: reports are shared.
     fn machine(&mut self, machine: &Machine) {
-        self.flags("--ip", [machine.address]);
-        self.flags("--peer-ip", [machine.peer]);
+        self.flags("--ip", [machine.rockfall_ip]);
+        self.flags("--peer-ip", [machine.peer_ip]);
         self.flags("--peer-device", &machine.device);
         self.0 += r#" --peer-shell "$PEER_SHELL""#;
         if matches!(machine.carrier, CarrierSpec::Commands { .. }) {

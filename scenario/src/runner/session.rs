@@ -71,7 +71,7 @@ impl RunSession<'_> {
         ran
     }
 
-    /// Runs the steps, and then kills the guests. There is one participant for each real peer.
+    /// Runs the steps. There is one participant for each real peer. Its guest is killed at the end.
     pub(super) fn run(
         &mut self,
         scenario: &Scenario,
@@ -100,7 +100,9 @@ impl RunSession<'_> {
         Ok(())
     }
 
-    pub(super) fn read(&self, built_ins: &BuiltIns) -> Result<Scenario, Abort> {
+    /// Reads the scenario again, with the values that variables such as `${peer}` have in this
+    /// place.
+    pub(super) fn rebind(&self, built_ins: &BuiltIns) -> Result<Scenario, Abort> {
         let environment = environment(self.run.settings, built_ins);
         self.run.source.bind(environment).map_err(Abort::step)
     }

@@ -110,7 +110,7 @@ impl Testbed for Simulated {
     }
 
     /// Stops once at the moment when the simulator falls idle, so that a stall has its true time.
-    fn pass(&mut self, deadline: Duration) {
+    fn advance(&mut self, deadline: Duration) {
         let deadline = Instant::ZERO + deadline;
         let observers = &mut self.is_observed.then_some(&mut self.observers);
         if self.idle {
@@ -148,8 +148,8 @@ impl Testbed for Simulated {
         self.observers.1.take_violations()
     }
 
-    fn stall(&self) -> Option<Vec<String>> {
-        self.idle.then(|| self.sim.stall()).flatten()
+    fn stuck_work(&self) -> Option<Vec<String>> {
+        self.idle.then(|| self.sim.stuck_work()).flatten()
     }
 
     fn start(&mut self, spec: &AppSpec) -> Result<(), Abort> {

@@ -18,7 +18,7 @@ pub(super) trait Testbed {
     fn now(&self) -> Duration;
 
     /// Lets time pass until something may have changed, but not beyond `deadline`.
-    fn pass(&mut self, deadline: Duration);
+    fn advance(&mut self, deadline: Duration);
 
     /// Brings the evidence about rules, apps and packets up to date.
     fn observe(&mut self, evidence: &mut Evidence) -> Result<(), Abort>;
@@ -31,7 +31,7 @@ pub(super) trait Testbed {
     fn stop_observing(&mut self) -> Vec<Violation>;
 
     /// The work that cannot finish, as no frame or timer is left. Only the simulator can know that.
-    fn stall(&self) -> Option<Vec<String>> {
+    fn stuck_work(&self) -> Option<Vec<String>> {
         None
     }
 

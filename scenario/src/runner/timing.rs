@@ -14,7 +14,7 @@ use super::evidence::Moment;
 #[derive(Debug, Default)]
 pub(super) struct TimingCache {
     gaps: BTreeMap<EventId, Gaps>,
-    /// Under the first event of each sequence.
+    /// Keyed by the first event of each sequence.
     sequences: BTreeMap<EventId, Vec<Element>>,
 }
 
@@ -39,7 +39,7 @@ impl TimingCache {
     /// The least and the most time between neighbours, if there are any.
     pub(super) fn gaps(&mut self, id: EventId, moments: &[Moment]) -> Option<(Duration, Duration)> {
         let (gaps, first) = (self.gaps.entry(id).or_default(), moments.first()?.serial);
-        // A mark at either end has moved.
+        // The claim's `since` or `until` mark has moved, so the cached gaps are of other moments.
         if gaps.first != first || gaps.read > moments.len() {
             *gaps = Gaps {
                 first,

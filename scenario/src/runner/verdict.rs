@@ -4,7 +4,7 @@
 
 use rockfall_format::{Claim, Scenario};
 use rockfall_inspect::capture::Violation;
-use rockfall_inspect::kernel_log::FindingKind;
+
 use rockfall_report::record::{self, CheckKind, Record, Verdict};
 
 use super::evidence::{Evidence, MOST_MOMENTS, UnaskedLoss};
@@ -50,7 +50,7 @@ fn decide(
         return (Verdict::Skipped, why);
     }
     if let Some(finding) = record.findings.iter().find(|finding| !finding.described) {
-        return reported(finding);
+        return failed_by(finding);
     }
     if let Some(why) = unasked_loss(evidence.lost) {
         return (Verdict::Inconclusive, why);
@@ -80,7 +80,7 @@ fn decide(
     let crashed = evidence
         .findings
         .iter()
-        .any(|it| matches!(it.finding.kind, FindingKind::Oops | FindingKind::Panic));
+        .any(|it| it.finding.kind.is_crash());
     match abort {
         // A crash that the scenario describes ends the steps, and is no failure.
         Some(Abort::PeerGone | Abort::Step(_)) if crashed => {}
@@ -132,7 +132,7 @@ fn weigh_checks(record: &Record, scenario: &Scenario, evidence: &Evidence) -> (V
             Verdict::Inconclusive,
             format!("only some symptoms were seen; this was not: {check}"),
         ),
-        (false, _, Some(finding)) => reported(finding),
+        (false, _, Some(finding)) => failed_by(finding),
         (false, symptom, None) => {
             doubts::of_steps(record, scenario, evidence).unwrap_or_else(|| {
                 let why = symptom.map_or("every check holds", |_| "no symptom was seen");
@@ -154,7 +154,7 @@ fn notes(record: &Record, scenario: &Scenario) -> String {
         .collect()
 }
 
-fn reported(finding: &record::RecordedFinding) -> (Verdict, String) {
+fn failed_by(finding: &record::RecordedFinding) -> (Verdict, String) {
     (
         Verdict::Failed,
         format!("the kernel reported: {}", finding.title),

@@ -17,7 +17,7 @@ fn every_action_on(kernel: &str) {
     capture::check(&bench.rig.finish().path());
 }
 
-/// Lists functions with their names.
+/// Defines a module's `CASES`: each of these functions, with its name for the test's output.
 macro_rules! cases {
     ($($case:ident),+ $(,)?) => {
         pub(crate) const CASES: &[(&str, crate::Case)] = &[$((stringify!($case), $case)),+];

@@ -36,7 +36,7 @@ fn run_client_under_rules(
         [10, 0, 0, 1].into(),
     );
     let client = sim.node_mut(1).start(now, client.unwrap()).unwrap();
-    while sim.step(now + Duration::from_secs(3600), observer) == StepOutcome::Moved {}
+    while sim.step(now + Duration::from_secs(3600), observer) == StepOutcome::Busy {}
     assert_eq!(
         sim.node(1).status(client).outcome,
         AppOutcome::Ok,

@@ -197,8 +197,8 @@ fn remote_machine(link: &LinkSpec, remote: &RemoteArgs) -> Result<Machine, Failu
     Ok(Machine {
         link: link.clone(),
         carrier,
-        address,
-        peer,
+        rockfall_ip: address,
+        peer_ip: peer,
         shell,
         device: remote.peer_device.clone(),
     })

@@ -12,7 +12,7 @@ use rockfall_lab::{Task, Waker};
 const SHORTEST_LONG_SLEEP: Duration = Duration::from_secs(1);
 /// Two long sleeps are one hang if the gap between them is shorter than this.
 const LONGEST_GAP: Duration = Duration::from_millis(1500);
-/// A hang keeps its latest waits.
+/// The most waits that a hang keeps. The oldest are dropped.
 const MOST_WAITS: usize = 256;
 
 /// What a thread did between two samples.
@@ -59,7 +59,7 @@ pub(in crate::runner) struct Hang {
     pub(in crate::runner) peer: usize,
     pub(in crate::runner) earlier: Vec<Wait>,
     pub(in crate::runner) last: Wait,
-    /// When it was first seen out of its last wait.
+    /// When the thread was first seen to have left its last wait.
     pub(in crate::runner) left: Option<Duration>,
 }
 
@@ -264,7 +264,7 @@ impl LongestHang {
         }
     }
 
-    /// That time, and the hang of which it is a part.
+    /// The wait in those functions, and the whole hang of which it is a part.
     pub(in crate::runner) fn get(&self) -> Option<&(Wait, Hang)> {
         self.0.as_ref()
     }

@@ -9,13 +9,14 @@ use rockfall_lab::{LabError, Peer, Selection, Task, Waker, Wakeups, Woken};
 
 use super::hang::{Movement, Sample};
 
-/// Reading stacks costs an emulated guest some of the time that is being measured.
+/// For conditions on stacks. A shorter interval would slow an emulated guest, and distort its
+/// times.
 const SHORT_INTERVAL: Duration = Duration::from_millis(400);
 /// Enough to know, after the last step, how long a task has been stuck.
 const LONG_INTERVAL: Duration = Duration::from_secs(2);
 /// How many threads' wake-ups are traced at once. Any wake-up of another thread counts as progress.
 const MOST_TRACED: usize = 32;
-/// Stacked interfaces count one byte up to this many times. More than that is other traffic.
+/// The most stacked interfaces, such as a bond and its NIC, that each count the same byte.
 const MOST_LAYERS: u64 = 4;
 /// Fewer bytes between two samples may be keep-alives and acknowledgements.
 const LEAST_TRANSFER: u64 = 64 << 10;

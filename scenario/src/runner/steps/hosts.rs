@@ -13,14 +13,14 @@ use crate::runner::testbed::FaultChange;
 
 impl StepRunner<'_, '_> {
     /// Changes the rules, and waits for the host events that the change begins or undoes.
-    pub(super) fn change_hosts(&mut self, change: FaultChange, timeout: Duration) -> StepResult {
+    pub(super) fn change_rules(&mut self, change: FaultChange, timeout: Duration) -> StepResult {
         let before = self.testbed.unfinished_host_events();
         self.change(change)?;
         self.wait_for_events(timeout, |request| !before.contains(request))?;
         Ok(None)
     }
 
-    /// Waits for the chosen ones of the host events that are now being done or undone.
+    /// Waits for the host events in progress that `is_chosen` accepts.
     pub(super) fn wait_for_events(
         &mut self,
         timeout: Duration,

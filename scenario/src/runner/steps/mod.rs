@@ -94,7 +94,8 @@ impl StepRunner<'_, '_> {
         Ok(())
     }
 
-    /// A hang or a stall takes time to show. If a symptom is one and no step watched, watch now.
+    /// A hang or a stall takes time to show. If one is a symptom and no step is a `watch`, watch
+    /// now.
     fn after_last_step(&mut self) -> Result<(), Abort> {
         let takes_time = |claim: &Claim| {
             matches!(
@@ -195,12 +196,12 @@ impl StepRunner<'_, '_> {
             StepAction::Reboot { same_qpns } => self.change(FaultChange::Reboot {
                 same_qpns: *same_qpns,
             }),
-            StepAction::Add(rule) => self.change_hosts(FaultChange::Add(rule), step.timeout),
-            StepAction::Remove(name) => self.change_hosts(FaultChange::Remove(name), step.timeout),
+            StepAction::Add(rule) => self.change_rules(FaultChange::Add(rule), step.timeout),
+            StepAction::Remove(name) => self.change_rules(FaultChange::Remove(name), step.timeout),
             StepAction::Release(name) => {
-                self.change_hosts(FaultChange::Release(name), step.timeout)
+                self.change_rules(FaultChange::Release(name), step.timeout)
             }
-            StepAction::Clear => self.change_hosts(FaultChange::Clear, step.timeout),
+            StepAction::Clear => self.change_rules(FaultChange::Clear, step.timeout),
             StepAction::Trace {
                 name,
                 functions,
@@ -239,7 +240,7 @@ impl StepRunner<'_, '_> {
     fn perform_host_events(&mut self) -> Result<(), Abort> {
         if self.peers.are_guests() {
             let requests = self.testbed.take_host_events();
-            for (id, result) in self.peers.perform(requests, self.evidence)? {
+            for (id, result) in self.peers.drive_events(requests, self.evidence)? {
                 self.testbed.finish_host_event(id, result)?;
             }
         }

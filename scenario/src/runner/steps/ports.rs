@@ -17,7 +17,8 @@ const PORT: u16 = 4793;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 impl StepRunner<'_, '_> {
-    /// Each port connects to rockfall's device. Under `exec` there are none: the ports are that device's.
+    /// Each port connects to rockfall. Under `exec` the ports are rockfall's own, so none is
+    /// probed.
     pub(super) fn probe_ports(&mut self, addresses: &BuiltIns) -> Result<Vec<PortProbe>, Abort> {
         if self.peers.hosts().iter().any(|it| !it.peer.has_kernel()) {
             return Ok(Vec::new());
@@ -26,7 +27,7 @@ impl StepRunner<'_, '_> {
         let mut probes = Vec::new();
         for port in self.scenario.ports().iter() {
             let outcome = match self.peers.hosts().get(port.side().index()) {
-                None => self.in_simulator(port)?,
+                None => self.probe_in_sim(port)?,
                 Some(host) => {
                     // A bond has one RDMA port for all its NICs.
                     let Some(own) = host.peer.ports().get(port.nic().index()) else {
@@ -39,7 +40,7 @@ impl StepRunner<'_, '_> {
                         let ends = [own.addresses[0], rockfall].map(|it| it.to_string());
                         let words = words.into_iter().chain(ends).chain([PORT.to_string()]);
                         let probe = host.peer.spawn(Command::new(words))?;
-                        self.outcome(&probe)?
+                        self.await_probe(&probe)?
                     } else {
                         ProbeOutcome::Absent("it has switched itself off".into())
                     }
@@ -50,7 +51,7 @@ impl StepRunner<'_, '_> {
         Ok(probes)
     }
 
-    fn in_simulator(&mut self, port: PortId) -> Result<ProbeOutcome, Abort> {
+    fn probe_in_sim(&mut self, port: PortId) -> Result<ProbeOutcome, Abort> {
         let mut client = app("traffic", &[("count", "1"), ("size", "64")])?;
         client.name += &format!(" from {port}");
         (client.at, client.nic) = (Some(port.side()), port.nic());
@@ -64,7 +65,7 @@ impl StepRunner<'_, '_> {
     }
 
     /// Its exit is not awaited: a probe that blocks in teardown is found as a stuck task.
-    fn outcome(&mut self, probe: &Process) -> Result<ProbeOutcome, Abort> {
+    fn await_probe(&mut self, probe: &Process) -> Result<ProbeOutcome, Abort> {
         let outcome = self.poll(TIMEOUT, |_| {
             let has_ended = probe.exit().is_some();
             let failure = || ProbeOutcome::Untested(probe.stderr().trim().to_owned());

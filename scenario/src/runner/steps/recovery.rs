@@ -56,8 +56,8 @@ impl StepRunner<'_, '_> {
         self.find_stuck(stuck)?;
         self.change(FaultChange::Clear)?;
         recovery.healed_at = self.evidence.seconds(self.testbed.now());
-        self.testbed.pass(self.testbed.now());
-        recovery.stall = self.testbed.stall().unwrap_or_default();
+        self.testbed.advance(self.testbed.now());
+        recovery.stall = self.testbed.stuck_work().unwrap_or_default();
         self.wait_until_free(stuck)?;
         self.wait_until_hosts_are_back()?;
         (self.progress)(Progress::Began("try a fresh connection"));
@@ -66,7 +66,7 @@ impl StepRunner<'_, '_> {
         let known = stuck.len();
         self.find_stuck(stuck)?;
         self.wait_until_free(&mut stuck[known..])?;
-        self.update(stuck);
+        self.refresh(stuck);
         Ok(())
     }
 
@@ -97,7 +97,7 @@ impl StepRunner<'_, '_> {
                 return Ok(found);
             }
             (self.progress)(Progress::Waiting(""));
-            self.testbed.pass(deadline);
+            self.testbed.advance(deadline);
         }
     }
 
@@ -130,13 +130,13 @@ impl StepRunner<'_, '_> {
             "heal every fault, and wait for stuck tasks to come free",
         ));
         self.poll(RECOVERY_TIMEOUT, |runner| {
-            runner.update(stuck).then_some(())
+            runner.refresh(stuck).then_some(())
         })
         .map(drop)
     }
 
-    /// Brings the hangs up to date, and says whether they are all over.
-    fn update(&self, stuck: &mut [Hang]) -> bool {
+    /// Updates these hangs from the latest samples, and returns whether all of them have ended.
+    fn refresh(&self, stuck: &mut [Hang]) -> bool {
         let mut all_over = true;
         for known in stuck {
             match self.evidence.threads.hangs().find(|it| it.continues(known)) {

@@ -37,7 +37,7 @@ impl StepRunner<'_, '_> {
         let deadline = self.testbed.now() + length;
         loop {
             self.observe()?;
-            let stall = self.testbed.stall();
+            let stall = self.testbed.stuck_work();
             let stalled = stall.is_some();
             self.evidence.stall = self.evidence.stall.take().or(stall);
             let judge = Judge::new(self.scenario, self.evidence);
@@ -50,7 +50,7 @@ impl StepRunner<'_, '_> {
                 }
                 Look::Waiting(seen) => (self.progress)(Progress::Waiting(&seen)),
             }
-            self.testbed.pass(deadline);
+            self.testbed.advance(deadline);
         }
     }
 
@@ -84,7 +84,7 @@ impl StepRunner<'_, '_> {
                 ),
             })
         })?;
-        // No condition can name it, so it is kept only if it bears on the verdict.
+        // No condition can name a `run` step's process, so only a shell error is worth keeping.
         match self.evidence.processes.get_mut(&command.name) {
             Some(process) if process.shell_error.is_some() => process.left_children = false,
             _ => drop(self.evidence.processes.remove(&command.name)),
@@ -166,7 +166,7 @@ impl StepRunner<'_, '_> {
         let deadline = self.testbed.now() + length;
         while self.testbed.now() < deadline {
             (self.progress)(Progress::Waiting(""));
-            self.testbed.pass(deadline);
+            self.testbed.advance(deadline);
             self.observe()?;
         }
         Ok(None)
