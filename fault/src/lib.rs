@@ -50,4 +50,4 @@ pub use rule::{
     Action, HostEvent, HostEventKind, ImposedCmEvent, Match, Matcher, PortName, Rule, RuleBuilder,
     RuleError, Verb, VerbCall, VerbFault, WorkOpcode, WorkOpcodes,
 };
-pub use touch::Touch;
+pub use touch::{RuleEffect, Touch};

@@ -50,6 +50,17 @@ keywords! {
 }
 
 impl HostEventKind {
+    /// Whether the event is one of the RDMA device, and not of its interface or its host.
+    pub fn is_of_rdma_device(self) -> bool {
+        use HostEventKind::*;
+        match self {
+            PortError | PortActive | QpFatal | QpRequestError | QpAccessError | CqError
+            | DeviceFatal | DeviceRemoval => true,
+            InterfaceDown | MtuChange | AddressRemoval | GidChange | BondFailover | Crash
+            | Reboot => false,
+        }
+    }
+
     /// Whether the host is off until the event is undone.
     pub fn stops_the_host(self) -> bool {
         matches!(self, Self::Crash | Self::Reboot)
