@@ -25,12 +25,12 @@ pub struct GsiConfig {
 pub struct GsiLimits {
     /// Communication ids in any state, timewait and SIDR included.
     pub connections: usize,
-    /// Connections and service id resolution (SIDR) lookups that a peer requested, and that are not
-    /// yet established or answered.
+    /// Peers' REQs that are not yet established, plus peers' service id resolution (SIDR) requests
+    /// that are not yet answered.
     pub handshakes: usize,
-    /// MADs being sent or waiting for a response, over all agents.
+    /// Agents' messages being sent or waiting for a response, in total.
     pub transactions: usize,
-    /// RMPP transfers that are partly received.
+    /// RMPP transfers that are partly received. As many finished ones are remembered, in addition.
     pub rmpp_transfers: usize,
     /// The total bytes of the partly received RMPP transfers. This also limits the length of one
     /// message.

@@ -52,18 +52,18 @@ macro_rules! sent_and_received {
 const SENT_COLUMN: usize = 0;
 const RECEIVED_COLUMN: usize = 1;
 
-/// In the order of [`Kind::ALL`].
+/// The counters' names, sent and received, in the order of [`Kind::ALL`].
 const NAMES_BY_KIND: [[&str; 2]; Kind::ALL.len()] = sent_and_received!(
     "req", "mra", "rej", "rep", "rtu", "dreq", "drep", "sidr_req", "sidr_rep", "lap", "apr"
 );
 
 impl GsiCounters {
-    pub(crate) fn sent(&mut self, kind: Option<Kind>) {
+    pub(crate) fn count_sent(&mut self, kind: Option<Kind>) {
         self.mad_sent += 1;
         self.count(kind, SENT_COLUMN);
     }
 
-    pub(crate) fn received(&mut self, kind: Option<Kind>) {
+    pub(crate) fn count_received(&mut self, kind: Option<Kind>) {
         self.mad_received += 1;
         self.count(kind, RECEIVED_COLUMN);
     }
@@ -90,7 +90,7 @@ mod tests {
     fn each_kind_is_counted_under_its_own_name() {
         for kind in Kind::ALL {
             let mut counters = GsiCounters::default();
-            counters.received(Some(kind));
+            counters.count_received(Some(kind));
             let mut named = counters.named();
             named.retain(|&(_, count)| count != 0);
             let name = format!("cm_{}_received", kind.name().replace('-', "_"));

@@ -52,7 +52,7 @@ pub enum GsiError {
         /// Its value.
         limit: usize,
     },
-    /// The agent was unregistered.
+    /// The agent was unregistered, or lost in a reboot.
     #[error("that MAD agent is no longer registered")]
     UnknownAgent,
     /// The class is the CM's, or belongs to QP 0.
@@ -67,7 +67,7 @@ pub enum GsiError {
     /// The message is not of the agent's class, version and vendor.
     #[error("the message is not of the class, version and vendor that its agent registered")]
     ForeignClass,
-    /// A response to this transaction is still on its way.
+    /// We are still sending an earlier response to this transaction.
     #[error("a response to transaction {0:#x} is still being sent")]
     TransactionInUse(u64),
 }
@@ -84,7 +84,7 @@ pub(crate) fn check_at_most<T: Copy + Into<u32>>(
     }
 }
 
-/// Checks that one more fits under a limit.
+/// Fails with [`GsiError::Limit`] once `used` has reached `limit`.
 pub(crate) fn check_room_under(name: &'static str, limit: usize, used: usize) -> Result<()> {
     if used < limit {
         Ok(())

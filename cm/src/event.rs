@@ -23,7 +23,7 @@ pub enum GsiEvent {
         id: CommId,
         service_timeout: CmTimeout,
     },
-    /// A REJ arrived. It can end a connection that is already established.
+    /// A REJ arrived, even after establishment, or we rejected an unanswered REQ as stale.
     Rejected {
         id: CommId,
         reason: RejectReason,
@@ -37,7 +37,7 @@ pub enum GsiEvent {
     TimewaitExit { id: CommId },
     /// A SIDR REQ arrived. Answer it or reject it.
     Lookup(Lookup),
-    /// A SIDR REP names the QP that serves what we asked for, at the end of `path`.
+    /// A SIDR REP arrived with the service's QP. `path` leads to that QP.
     Resolved {
         id: CommId,
         path: Path,
@@ -73,7 +73,7 @@ keywords! {
     pub enum DisconnectCause {
         /// The peer sent a DREQ.
         Peer = "at the peer's request",
-        /// The peer answered our DREQ, or sent its own at the same time.
+        /// The peer answered our DREQ with a DREP or a REJ, or sent its own DREQ at the same time.
         Confirmed = "at our request",
         /// Our DREQ was never answered.
         TimedOut = "though the peer never confirmed it",

@@ -43,7 +43,7 @@ impl Gsi {
         }
     }
 
-    /// Takes a packet for which [`Packet::is_mad`] holds, and whose ICRC and address are checked.
+    /// Handles a packet for which [`Packet::is_mad`] holds. The caller checks its ICRC and address.
     pub fn handle_packet(&mut self, now: Instant, packet: &Packet<'_>) {
         let counters = &mut self.port.counters;
         let Headers { bth, deth, .. } = packet.headers;
@@ -62,7 +62,7 @@ impl Gsi {
             qpn: deth.src_qp,
         };
         let kind = Kind::of(&mad);
-        counters.received(kind);
+        counters.count_received(kind);
         match kind {
             Some(kind) => self.handle_cm(now, from, kind, &mad),
             None => self.agents.handle_mad(&mut self.port, now, from, &mad),
@@ -92,7 +92,7 @@ impl Gsi {
 
     /// Handles every timeout that has expired at `now`.
     pub fn handle_timeout(&mut self, now: Instant) {
-        while let Some((waiter, expiry)) = self.port.tracker.expire(now) {
+        while let Some((waiter, expiry)) = self.port.timers.expire(now) {
             match waiter {
                 Waiter::Connection(id) => self.connection_expired(now, id, expiry),
                 Waiter::Lookup(id) => self.lookup_expired(id, expiry),
@@ -104,12 +104,12 @@ impl Gsi {
 
     /// When to call [`handle_timeout`](Self::handle_timeout) next.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.port.tracker.next_deadline()
+        self.port.timers.next_deadline()
     }
 
     /// Whether [`poll_transmit`](Self::poll_transmit) has anything to send.
     pub fn wants_transmit(&self) -> bool {
-        !self.port.outbox.is_empty() || self.agents.has_segments()
+        !self.port.outbox.is_empty() || self.agents.has_ready_segment()
     }
 
     /// Sends MADs while the sink has room. RMPP segments go last, so they delay no handshake.
@@ -122,7 +122,7 @@ impl Gsi {
             let mut headers = Headers::mad(self.next_psn);
             headers.bth.dest_qp = to.qpn;
             self.next_psn += 1;
-            self.port.counters.sent(Kind::of(&mad));
+            self.port.counters.count_sent(Kind::of(&mad));
             let Ok(()) = sink.send(
                 &to.path,
                 source_port(Qpn::GSI),
@@ -168,7 +168,7 @@ impl Gsi {
         self.port.counters.named()
     }
 
-    /// Unfinished work in words, one line for each exchange.
+    /// One line of text for each unfinished handshake, disconnect, lookup or MAD transaction.
     pub fn outstanding(&self) -> Vec<String> {
         let cm = self
             .connections
@@ -179,13 +179,13 @@ impl Gsi {
         lines
     }
 
-    /// How many listeners, communication ids, agents and transfers there are.
+    /// How many listeners, shared services, communication ids, agents and transfers there are.
     pub fn objects(&self) -> usize {
         self.listeners.len() + self.shared_services.len() + self.id_count() + self.agents.len()
     }
 
     /// How many timers are pending.
     pub fn timers(&self) -> usize {
-        self.port.tracker.pending()
+        self.port.timers.pending()
     }
 }

@@ -22,9 +22,9 @@
 //! | Agent | [`register`](Gsi::register) | [`MadRequest`](GsiEvent::MadRequest) | [`send`](Gsi::send) |
 //!
 //! A communication id is freed by the event that [ends](GsiEvent::ends) it, or by the application's
-//! [`reject`](Gsi::reject), [`ignore`](Gsi::ignore), [`answer`](Gsi::answer) or
-//! [`destroy`](Gsi::destroy). Its number is not used again before 2^32 others have been, so a late
-//! call fails and harms no other connection.
+//! [`reject`](Gsi::reject), [`ignore`](Gsi::ignore), [`answer`](Gsi::answer),
+//! [`forget`](Gsi::forget) or [`destroy`](Gsi::destroy). Its number is reused only after 2^32
+//! others, so a late call fails and harms no other connection.
 
 #![forbid(unsafe_code)]
 

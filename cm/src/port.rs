@@ -1,4 +1,4 @@
-//! What the CM and the agents share: the tracker, the output queues and the id generators.
+//! What the CM and the agents share: the timers, the output queues and the id generators.
 
 use std::collections::VecDeque;
 
@@ -32,7 +32,7 @@ impl From<Path> for Address {
     }
 }
 
-/// What a timer belongs to.
+/// What a timer belongs to, and what that waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Waiter {
     /// A connection, for an answer or for the end of timewait.
@@ -41,7 +41,7 @@ pub enum Waiter {
     Lookup(CommId),
     /// An agent's message, for an ACK or a response.
     Sender(MessageKey),
-    /// An RMPP transfer, for its next segment.
+    /// An incoming RMPP transfer, for its last segment, and then until it is forgotten.
     Receiver(MessageKey),
 }
 
@@ -49,7 +49,7 @@ pub enum Waiter {
 pub(crate) struct GsiPort {
     pub(crate) config: GsiConfig,
     pub(crate) counters: GsiCounters,
-    pub(crate) tracker: Tracker,
+    pub(crate) timers: Tracker,
     pub(crate) outbox: VecDeque<(Address, Mad)>,
     pub(crate) events: VecDeque<GsiEvent>,
     random: ChaCha8Rng,
@@ -65,7 +65,7 @@ impl GsiPort {
         Self {
             config,
             counters: GsiCounters::default(),
-            tracker: Tracker::default(),
+            timers: Tracker::default(),
             outbox: VecDeque::new(),
             events: VecDeque::new(),
             last_id: random.next_u32(),
@@ -75,10 +75,9 @@ impl GsiPort {
         }
     }
 
-    /// Drops all pending work. The id counters continue, so no peer mistakes a new id for an old
-    /// one.
+    /// Drops timers and queues. Ids keep counting, so no peer mistakes a new id for an old one.
     pub(crate) fn forget(&mut self) {
-        self.tracker = Tracker::default();
+        self.timers = Tracker::default();
         self.outbox.clear();
         self.events.clear();
     }

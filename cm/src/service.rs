@@ -60,10 +60,10 @@ impl Gsi {
         self.listeners.remove(&service);
     }
 
-    /// Takes requests for `service` while `is_wanted`, with or without a [listener](Self::listen). This
-    /// is for a port whose addresses belong to several hosts, each of which has its own services.
-    pub fn share_service(&mut self, service: ServiceId, is_wanted: bool) {
-        match is_wanted {
+    /// Starts or stops admitting requests for `service` even without a [listener](Self::listen).
+    /// This is for a port whose addresses belong to several hosts, each with its own services.
+    pub fn share_service(&mut self, service: ServiceId, is_shared: bool) {
+        match is_shared {
             true => self.shared_services.insert(service),
             false => self.shared_services.remove(&service),
         };
@@ -73,7 +73,7 @@ impl Gsi {
         self.connections.len() + self.lookups.len()
     }
 
-    /// An id that nothing uses.
+    /// An unused communication id. Fails at the limit `connections`.
     pub(crate) fn new_id(&mut self) -> Result<CommId> {
         check_room_under(
             "connections",

@@ -24,7 +24,7 @@ pub struct Resolve {
     pub path: Path,
     /// The service asked for.
     pub service: ServiceId,
-    /// Our port in rdma_cm's header. `None` picks one.
+    /// The source port number in rdma_cm's IP header. `None` picks one.
     pub source_port: Option<u16>,
     /// Up to 180 bytes, or 216 for a service that is not one of rdma_cm's.
     pub private_data: Vec<u8>,
@@ -67,14 +67,14 @@ pub struct Answer {
     pub qpn: Qpn,
     /// The QP's Q_Key.
     pub qkey: Qkey,
-    /// A vendor's options.
+    /// The vendor's options for enhanced connection establishment (ECE).
     pub ece: Ece,
     /// Up to 136 bytes.
     pub private_data: Vec<u8>,
 }
 
 impl Answer {
-    /// The Q_Key of every QP in rdma_cm's UDP port space. Linux takes no other answer there.
+    /// The Q_Key of every QP in rdma_cm's UDP port space. Linux refuses any other there.
     pub const RDMA_UDP_QKEY: Qkey = Qkey(0x0123_4567);
 
     /// An answer for rdma_cm's UDP port space, with no private data.
@@ -106,7 +106,7 @@ impl OpenLookup {
 pub(crate) struct Lookups {
     sent: FxHashMap<CommId, OpenLookup>,
     received: FxHashMap<CommId, OpenLookup>,
-    /// The origins of `received`.
+    /// The [`OpenLookup::origin`] of each entry of `received`.
     origins: FxHashSet<(IpAddr, CommId)>,
 }
 
@@ -155,7 +155,7 @@ impl Gsi {
             .with(sidr_req::SERVICE_ID, resolve.service);
         let request = with_private_data(request, path, source_port, &resolve.private_data)?;
         self.port.send(path, request.clone());
-        self.port.tracker.start(now, Waiter::Lookup(id), retry);
+        self.port.timers.start(now, Waiter::Lookup(id), retry);
         self.lookups.sent.insert(
             id,
             OpenLookup {
@@ -166,7 +166,7 @@ impl Gsi {
         Ok(id)
     }
 
-    /// Answers an [`GsiEvent::Lookup`], which ends its id. If the answer is lost, the peer's next
+    /// Answers a [`GsiEvent::Lookup`], which ends its id. If the answer is lost, the peer's next
     /// try is a new lookup.
     pub fn answer(&mut self, id: CommId, answer: &Answer) -> Result<()> {
         self.end_lookup(id, |request| {
@@ -204,7 +204,7 @@ impl Gsi {
     pub(crate) fn destroy_lookup(&mut self, id: CommId) {
         if self.reject_lookup(id, &[]).is_err() {
             self.lookups.sent.remove(&id);
-            self.port.tracker.stop(Waiter::Lookup(id));
+            self.port.timers.stop(Waiter::Lookup(id));
         }
     }
 
@@ -246,7 +246,7 @@ impl Gsi {
             return;
         };
         self.lookups.sent.remove(&id);
-        self.port.tracker.stop(Waiter::Lookup(id));
+        self.port.timers.stop(Waiter::Lookup(id));
         let private_data = reply.area(sidr_rep::PRIVATE_DATA).to_vec();
         self.port.report(match reply.get(sidr_rep::STATUS) {
             SidrStatus::SUCCESS => {

@@ -24,7 +24,7 @@ keywords! {
         MwBind = "memory window bind error" as 6,
         /// The peer's response does not fit the request.
         BadResponse = "bad response" as 7,
-        /// A WRITE with immediate data took this receive, and was refused. Only after
+        /// A WRITE with immediate data consumed this receive, and was refused. Only after
         /// [`use_hardware_statuses`](crate::Transport::use_hardware_statuses).
         LocalAccess = "local access error" as 8,
         /// The responder found the request malformed or not enabled on its QP.
@@ -93,9 +93,9 @@ pub struct Wc {
     pub imm: Option<u32>,
     /// The key that the received SEND invalidated.
     pub invalidated: Option<Rkey>,
-    /// The sender of a received datagram.
+    /// The QP that sent a received datagram.
     pub src_qp: Option<Qpn>,
-    /// The sender's address.
+    /// The IP address that a received datagram came from.
     pub source: Option<IpAddr>,
     /// Whether the received message had the solicited event bit.
     pub solicited: bool,

@@ -8,7 +8,7 @@ pub const MAX_MESSAGE_LEN: u32 = 1 << 31;
 /// The most READs and atomics that one QP can have outstanding, in either direction.
 pub const MAX_RD_ATOMIC: u8 = 128;
 
-/// Which device's behaviour our packets imitate. Both behaviours are always accepted from a peer.
+/// Which device's behaviour our packets imitate. A peer may behave as either device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Profile {

@@ -8,7 +8,7 @@ pub enum DropReason {
     UnknownQp,
     /// The opcode belongs to another service type than the QP's.
     WrongService,
-    /// The QP's state takes no such packet.
+    /// The QP's state does not accept this kind of packet.
     WrongState,
     /// The addresses are not those of the QP's connection.
     WrongAddress,
@@ -81,7 +81,7 @@ counters! {
     rcvd_pkts,
     /// Request packets that had been executed already.
     duplicate_request,
-    /// Gaps in a peer's requests, each answered with one NAK.
+    /// Gaps in the PSNs of a peer's requests, each answered with one NAK.
     out_of_seq_request,
     /// RNR NAKs received.
     rcvd_rnr_err,
@@ -97,9 +97,9 @@ counters! {
     retry_rnr_exceeded_err,
     /// Retransmissions begun for a timeout or a gap.
     completer_retry_err,
-    /// SENDs completed.
+    /// SENDs completed without error.
     rdma_sends,
-    /// Receives completed.
+    /// Receives completed without error.
     rdma_recvs,
     /// Packets that arrived marked Congestion Experienced. The name is mlx5's, as are the next two.
     np_ecn_marked_roce_packets,

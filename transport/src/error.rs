@@ -140,7 +140,7 @@ pub(crate) fn check_room(name: &'static str, used: usize, limit: u32) -> Result<
     }
 }
 
-/// Refuses, with `reason`, unless `holds`.
+/// Fails with [`VerbsError::Invalid`] and `reason`, unless `holds`.
 pub(crate) fn require(holds: bool, reason: &'static str) -> Result<()> {
     holds.then_some(()).ok_or(VerbsError::Invalid(reason))
 }

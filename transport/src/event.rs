@@ -18,9 +18,9 @@ pub enum Event {
     CommEstablished(Qpn),
     /// A QP in SQD has finished every send that it had begun.
     SqDrained(Qpn),
-    /// An RC QP failed because a request had a wrong key, range or permission, and used no receive.
+    /// An RC QP failed because a request had a wrong key, range or right. No receive reports it.
     AccessError(Qpn),
-    /// An RC QP failed because a request was malformed or not enabled, and used no receive.
+    /// An RC QP failed because a request was malformed or not enabled. No receive reports it.
     RequestError(Qpn),
     /// An SRQ fell below its limit. The limit is now zero.
     SrqLimitReached(Srq),

@@ -11,7 +11,7 @@
 //!
 //! Failure has three forms: a refused call is a [`VerbsError`] and changes nothing, a dropped
 //! packet is counted under its [`DropReason`], and a failed work request completes with a
-//! [`WcStatus`]. Statuses, events and counters are those of Linux's rxe.
+//! [`WcStatus`]. By default, statuses, events and counters are those of Linux's rxe.
 
 #![forbid(unsafe_code)]
 

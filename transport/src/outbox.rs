@@ -13,7 +13,7 @@ pub(crate) struct ControlPacket {
     pub(crate) path: Path,
     pub(crate) source_port: u16,
     pub(crate) headers: Headers,
-    /// The payload consists of zero bytes.
+    /// The payload is this many zeros.
     pub(crate) payload_len: usize,
 }
 

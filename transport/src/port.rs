@@ -61,7 +61,7 @@ impl Transport {
         &self.resources.counters
     }
 
-    /// Takes a packet whose ICRC is good, and which is addressed to this port or to a group.
+    /// Handles a packet for this port or a multicast group. The caller checks its ICRC and address.
     pub fn handle_packet(&mut self, now: Instant, packet: &Packet<'_>) {
         let qpn = packet.headers.bth.dest_qp;
         let members = match qpn {
@@ -141,7 +141,7 @@ impl Transport {
         }
     }
 
-    /// What each QP with unfinished sends is waiting for, in words and in order of number.
+    /// One line of text for each QP with unfinished sends: what it waits for. Sorted by QPN.
     pub fn outstanding(&self) -> Vec<String> {
         let waiting = self
             .qps
@@ -159,7 +159,7 @@ impl Transport {
         self.qps.len() + self.groups.len() + self.resources.live_objects()
     }
 
-    /// Bounds the size of `ready` by the number of QPs, even if the link never drains it.
+    /// Prunes `ready` once it exceeds twice the number of QPs, since the link may never drain it.
     pub(crate) fn forget_destroyed_qps(&mut self) {
         if self.ready.len() > 2 * self.qps.len() {
             self.ready.retain(|qpn| self.qps.get(qpn.get()).is_ok());

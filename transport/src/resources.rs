@@ -43,7 +43,7 @@ impl Resources {
         }
     }
 
-    /// Drops all but the counters. Numbers are not used again.
+    /// Drops every object, timer, event and queued packet. Object numbers keep counting up.
     pub(crate) fn clear(&mut self) {
         self.pds.clear();
         self.keys.clear();
@@ -59,7 +59,7 @@ impl Resources {
         self.pds.len() + keys + self.cqs.len() + self.srqs.len() + self.timers.len()
     }
 
-    /// Chooses the status according to `has_hardware_statuses`.
+    /// `hardware_status` after `use_hardware_statuses`, and otherwise `rxe_status`.
     pub(crate) fn status(&self, rxe_status: WcStatus, hardware_status: WcStatus) -> WcStatus {
         match self.has_hardware_statuses {
             true => hardware_status,

@@ -101,7 +101,7 @@ impl<T> Table<T> {
     }
 }
 
-/// How many other objects depend on one. It cannot be destroyed while there are any.
+/// A count of an object's dependents. The object cannot be destroyed while there are any.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Users(u32);
 

@@ -30,7 +30,7 @@ pub struct Remote {
 /// Where a datagram goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Destination {
-    /// What an address handle holds.
+    /// The path to the receiver, as in an address handle.
     pub path: Path,
     /// The receiving QP: 0xffffff for a multicast group.
     pub qpn: Qpn,
@@ -64,7 +64,7 @@ pub enum FlushScope {
     Region,
 }
 
-/// What a send queue can be asked to do. UD has the first two; UC has those, WRITEs and binding.
+/// RC has every operation. UD has `Send` and `SendWithImm`; UC adds WRITEs and local operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum WrOperation {

@@ -35,8 +35,8 @@ impl Message {
         self.headers.tid()
     }
 
-    /// The message in a single MAD.
-    pub(super) fn of(mad: &Mad) -> Self {
+    /// The message that a MAD without RMPP carries.
+    pub(super) fn from_mad(mad: &Mad) -> Self {
         Self {
             headers: Box::new(headers_of(mad)),
             data: mad.area(mad.class().data()).to_vec(),
@@ -52,29 +52,29 @@ impl Message {
             && (self.headers.get(rmpp::ACTIVE) || self.data.len() > self.segment_size())
     }
 
-    pub(super) fn segments(&self) -> u32 {
+    pub(super) fn segment_count(&self) -> u32 {
         self.data.len().div_ceil(self.segment_size()).max(1) as u32
     }
 
     /// The length that RMPP announces, which counts the class's header once for each segment.
     pub(super) fn payload_len(&self) -> usize {
-        self.data.len() + self.segments() as usize * class_header_len(&self.headers)
+        self.data.len() + self.segment_count() as usize * class_header_len(&self.headers)
     }
 
-    /// The DATA packet with that number, from 1.
+    /// Builds DATA segment `number`. Segments are numbered from 1.
     pub(super) fn segment(&self, number: u32) -> Mad {
         let data = self
             .data
             .chunks(self.segment_size())
             .nth(number as usize - 1)
             .unwrap_or_default();
-        let (first, last) = (number == 1, number == self.segments());
+        let (first, last) = (number == 1, number == self.segment_count());
         let payload_len = match (first, last) {
             (_, true) => class_header_len(&self.headers) + data.len(),
             (true, false) => self.payload_len(),
             (false, false) => 0,
         };
-        let mut mad = packet(&self.headers, rmpp::Type::DATA)
+        let mut mad = rmpp_packet(&self.headers, rmpp::Type::DATA)
             .with(rmpp::FIRST, first)
             .with(rmpp::LAST, last)
             .with(rmpp::SEGMENT, number)
@@ -116,7 +116,7 @@ pub(super) fn without_rmpp(mad: &Mad) -> Mad {
 }
 
 /// An RMPP packet in the same direction as `mad`.
-fn packet(mad: &Mad, kind: rmpp::Type) -> Mad {
+fn rmpp_packet(mad: &Mad, kind: rmpp::Type) -> Mad {
     without_rmpp(mad)
         .with(rmpp::VERSION, rmpp::SUPPORTED_VERSION)
         .with(rmpp::TYPE, kind)
@@ -126,7 +126,7 @@ fn packet(mad: &Mad, kind: rmpp::Type) -> Mad {
 
 /// An RMPP packet in the opposite direction to `mad`.
 fn reply_packet(mad: &Mad, kind: rmpp::Type) -> Mad {
-    packet(mad, kind).with(header::METHOD, mad.method().reversed())
+    rmpp_packet(mad, kind).with(header::METHOD, mad.method().reversed())
 }
 
 pub(super) fn ack(received: &Mad, segment: u32, window_last: u32) -> Mad {
@@ -146,5 +146,5 @@ pub(super) fn refusal(received: &Mad, status: rmpp::Status) -> Mad {
 
 /// The ABORT with which the sender of `sent` gives up.
 pub(super) fn sender_abort(sent: &Mad, status: rmpp::Status) -> Mad {
-    packet(sent, rmpp::Type::ABORT).with(rmpp::STATUS, status)
+    rmpp_packet(sent, rmpp::Type::ABORT).with(rmpp::STATUS, status)
 }

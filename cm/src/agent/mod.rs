@@ -70,8 +70,8 @@ impl MessageKey {
         }
     }
 
-    /// A hash of the other fields, and the transaction id. The tracker's index takes the two apart,
-    /// to keep consecutive ids close together in memory.
+    /// A hash of every field but the transaction id, and that id. The tracker's index needs them
+    /// separately, to keep consecutive ids close together in memory.
     pub(crate) fn series_and_tid(self) -> (u64, u64) {
         (FxBuildHasher.hash_one(Self { tid: 0, ..self }), self.tid)
     }
@@ -104,7 +104,7 @@ impl Gsi {
     }
 
     /// Removes an agent, and returns at once. Its open transfers are aborted without waiting for
-    /// the peer or the link, and its events that nobody has taken are dropped.
+    /// the peer or the link, and its events that have not been polled are dropped.
     pub fn unregister(&mut self, agent: AgentId) {
         self.agents.registry.remove(agent);
         self.agents.drop_senders(&mut self.port, agent);
@@ -144,7 +144,7 @@ impl Agents {
             Some(kind) => self.handle_rmpp(port, now, from, kind, mad),
             None => {
                 if let Some(agent) = self.recipient(port, from, mad) {
-                    self.deliver(port, agent, from, key, Message::of(mad));
+                    self.deliver(port, agent, from, key, Message::from_mad(mad));
                 }
             }
         }
@@ -159,7 +159,7 @@ impl Agents {
         mad: &Mad,
     ) {
         let key = MessageKey::of(from, mad);
-        let handled = match kind {
+        let outcome = match kind {
             // Never answer these, or two ends could exchange ABORTs for ever.
             rmpp::Type::STOP | rmpp::Type::ABORT => {
                 if !self.end_transfers(port, key, MadFailure::Refused(mad.get(rmpp::STATUS))) {
@@ -176,7 +176,7 @@ impl Agents {
             rmpp::Type::ACK => self.handle_ack(port, now, from, mad),
             _ => Err(rmpp::Status::BAD_TYPE),
         };
-        if let Err(status) = handled {
+        if let Err(status) = outcome {
             match status {
                 rmpp::Status::RESOURCES_EXHAUSTED => port.counters.rmpp_refused_limit += 1,
                 _ => port.counters.rmpp_violations += 1,
@@ -198,7 +198,7 @@ impl Agents {
         self.receivers.close(port, key).is_some() | self.fail(port, key.reversed(), failure)
     }
 
-    /// The agent for a new message. On `None`, the drop has been counted and answered if needed.
+    /// The agent for a new message. On `None`, the MAD was counted as dropped, and maybe refused.
     fn recipient(&self, port: &mut GsiPort, from: Address, mad: &Mad) -> Option<AgentId> {
         let key = MessageKey::of(from, mad);
         let agent = if key.is_response {
@@ -240,8 +240,8 @@ impl Agents {
 /// Counts a MAD that has no agent. A Get or a Set gets an error response, so its sender need not
 /// wait.
 fn refuse_unserved(port: &mut GsiPort, from: Address, mad: &Mad) {
-    let opens_a_message = rmpp::Type::of(mad).is_none_or(|kind| kind == rmpp::Type::DATA);
-    if mad.method().is_response() || !opens_a_message {
+    let carries_data = rmpp::Type::of(mad).is_none_or(|kind| kind == rmpp::Type::DATA);
+    if mad.method().is_response() || !carries_data {
         port.counters.mad_drop_unmatched += 1;
         return;
     }

@@ -23,7 +23,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(10);
 pub(super) struct Receiver {
     agent: AgentId,
     from: Address,
-    /// The first segment's headers, and the data of the segments up to `received`.
+    /// The first segment's headers, and the data of segments 1 to `received`, which have no gap.
     message: Message,
     /// Segments received out of order. All are within the window.
     out_of_order: BTreeMap<u32, Mad>,
@@ -37,7 +37,7 @@ impl Receiver {
         self.message.data.len() + self.out_of_order.len() * MAD_LEN
     }
 
-    /// Takes a segment within the window. Returns whether the message is now whole.
+    /// Stores a segment within the window. Returns whether the message is now complete.
     fn add_segment(&mut self, number: u32, mad: &Mad) -> Result<bool, rmpp::Status> {
         if number > self.received {
             self.out_of_order.insert(number, mad.clone());
@@ -59,14 +59,12 @@ impl Receiver {
         self.check_length(false).map(|()| false)
     }
 
-    fn check_length(&self, is_whole: bool) -> Result<(), rmpp::Status> {
-        let received_len = self.message.data.len()
+    fn check_length(&self, is_complete: bool) -> Result<(), rmpp::Status> {
+        let len = self.message.data.len()
             + self.received as usize * class_header_len(&self.message.headers);
         match self.message.headers.get(rmpp::PAYLOAD_LENGTH) as usize {
-            0 => Ok(()),
-            announced if received_len == announced || (received_len < announced && !is_whole) => {
-                Ok(())
-            }
+            0 => Ok(()), // The sender announced no length.
+            announced if len == announced || (len < announced && !is_complete) => Ok(()),
             _ => Err(rmpp::Status::BAD_LENGTH),
         }
     }
@@ -110,7 +108,7 @@ impl Receivers {
     pub(super) fn close(&mut self, port: &mut GsiPort, key: MessageKey) -> Option<Receiver> {
         let receiver = self.open.remove(&key)?;
         self.bytes -= receiver.bytes();
-        port.tracker.stop(Waiter::Receiver(key));
+        port.timers.stop(Waiter::Receiver(key));
         Some(receiver)
     }
 }
@@ -146,12 +144,12 @@ impl Agents {
             return Ok(());
         };
         let bytes_before = receiver.bytes();
-        let is_whole = receiver.add_segment(number, mad);
+        let is_complete = receiver.add_segment(number, mad);
         *bytes = *bytes - bytes_before + receiver.bytes();
         if *bytes > port.config.limits.rmpp_bytes {
             return Err(rmpp::Status::RESOURCES_EXHAUSTED);
         }
-        if is_whole? {
+        if is_complete? {
             self.finish_receiver(port, now, key);
         } else if receiver.received == receiver.window_last {
             receiver.window_last = receiver.window_last.saturating_add(WINDOW_SEGMENTS);
@@ -193,7 +191,7 @@ impl Agents {
             window_last: 1,
         };
         self.receivers.open.insert(key, receiver);
-        port.tracker
+        port.timers
             .start(now, Waiter::Receiver(key), Retry::once(TRANSFER_TIMEOUT));
         Ok(())
     }
@@ -208,7 +206,7 @@ impl Agents {
             self.receivers
                 .finished
                 .insert(key, FinishedTransfer { agent, last_ack });
-            port.tracker
+            port.timers
                 .start(now, Waiter::Receiver(key), Retry::once(REMEMBERED_FOR));
         }
         self.deliver(port, agent, receiver.from, key, receiver.message);
@@ -236,14 +234,14 @@ impl Agents {
         } = &mut self.receivers;
         for (key, receiver) in open.extract_if(.., |_, receiver| receiver.agent == agent) {
             *bytes -= receiver.bytes();
-            port.tracker.stop(Waiter::Receiver(key));
+            port.timers.stop(Waiter::Receiver(key));
             port.send_low_priority(
                 receiver.from,
                 refusal(&receiver.message.headers, rmpp::Status::UNSPECIFIED),
             );
         }
         for (key, _) in finished.extract_if(.., |_, finished| finished.agent == agent) {
-            port.tracker.stop(Waiter::Receiver(key));
+            port.timers.stop(Waiter::Receiver(key));
         }
     }
 }

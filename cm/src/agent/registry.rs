@@ -20,7 +20,7 @@ impl fmt::Display for AgentId {
     }
 }
 
-/// What an agent sends and serves. It uses RMPP if its class has it.
+/// What an agent sends and serves. Long messages go by RMPP, if the class supports RMPP.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registration {
     /// The management class.
@@ -119,7 +119,7 @@ impl Registry {
         self.methods.retain(|_, owner| *owner != agent);
     }
 
-    /// The agent that serves a request.
+    /// The agent registered for the request's class, version, OUI and method.
     pub(super) fn server_of(&self, request: &Mad) -> Option<AgentId> {
         self.methods
             .get(&(Protocol::of(request), request.method()))

@@ -73,7 +73,7 @@ impl Sender {
                 format!(
                     "has {} of {} segments acknowledged",
                     window.acked,
-                    message.segments()
+                    message.segment_count()
                 )
             }
             _ => "waits for a response".to_owned(),
@@ -153,7 +153,7 @@ impl Gsi {
         } else {
             agents.ready.insert(key);
         }
-        port.tracker.start(now, Waiter::Sender(key), retry);
+        port.timers.start(now, Waiter::Sender(key), retry);
         agents.senders.insert(
             key,
             Sender {
@@ -169,7 +169,7 @@ impl Gsi {
 }
 
 impl Agents {
-    pub(crate) fn has_segments(&self) -> bool {
+    pub(crate) fn has_ready_segment(&self) -> bool {
         !self.ready.is_empty()
     }
 
@@ -207,15 +207,15 @@ impl Agents {
         let Body::Segments(message, window) = &mut sender.body else {
             return Ok(());
         };
-        if window.advance(acked, last, message.segments())? {
-            port.tracker.start(now, Waiter::Sender(key), sender.retry);
+        if window.advance(acked, last, message.segment_count())? {
+            port.timers.start(now, Waiter::Sender(key), sender.retry);
         }
         if window.is_open(message) {
             self.ready.insert(key);
         } else {
             self.ready.remove(&key);
         }
-        if window.acked < message.segments() {
+        if window.acked < message.segment_count() {
             return Ok(());
         }
         if sender.wants_response {
@@ -239,7 +239,7 @@ impl Agents {
         if let Some(sender) = self.senders.get_mut(&key) {
             sender.body = Body::Delivered;
             self.ready.remove(&key);
-            port.tracker.stop(Waiter::Sender(key));
+            port.timers.stop(Waiter::Sender(key));
         }
     }
 
@@ -265,7 +265,7 @@ impl Agents {
         port.counters.mad_retries += 1;
     }
 
-    /// Ends a message in failure. Returns whether there was one.
+    /// Removes a sender and reports [`GsiEvent::MadFailed`]. Returns whether the sender existed.
     pub(super) fn fail(
         &mut self,
         port: &mut GsiPort,
@@ -284,7 +284,7 @@ impl Agents {
     }
 
     pub(super) fn remove_sender(&mut self, port: &mut GsiPort, key: MessageKey) -> Option<Sender> {
-        port.tracker.stop(Waiter::Sender(key));
+        port.timers.stop(Waiter::Sender(key));
         self.ready.remove(&key);
         self.senders.remove(&key)
     }
@@ -294,7 +294,7 @@ impl Agents {
             .senders
             .extract_if(.., |_, sender| sender.agent == agent)
         {
-            port.tracker.stop(Waiter::Sender(key));
+            port.timers.stop(Waiter::Sender(key));
             self.ready.remove(&key);
             sender.send_abort(port, rmpp::Status::UNSPECIFIED);
         }
@@ -303,10 +303,10 @@ impl Agents {
 
 impl SendWindow {
     fn is_open(&self, message: &Message) -> bool {
-        self.sent < self.last.min(message.segments())
+        self.sent < self.last.min(message.segment_count())
     }
 
-    /// Takes an ACK. Returns whether it acknowledges anything new.
+    /// Applies an ACK. Returns whether it acknowledges anything new.
     fn advance(&mut self, acked: u32, last: u32, segments: u32) -> Result<bool, rmpp::Status> {
         if last < acked {
             return Err(rmpp::Status::WINDOW_TOO_SMALL);

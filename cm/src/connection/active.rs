@@ -5,7 +5,7 @@ use rockfall_wire::CommId;
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{Kind, RejectReason};
 
-use super::messages::{REP, build_req};
+use super::messages::{REP_FIELDS, build_req};
 use super::state::{CmState, ConnectionRecord, RemoteEnd};
 use super::{Agreement, Connect, Reply};
 use crate::error::Result;
@@ -28,7 +28,7 @@ impl Gsi {
         connection.qpn = connect.param.qpn;
         self.connections.insert(connection);
         self.port.send(connect.path, req);
-        self.port.tracker.start(now, Waiter::Connection(id), retry);
+        self.port.timers.start(now, Waiter::Connection(id), retry);
         Ok(id)
     }
 
@@ -48,26 +48,26 @@ impl Gsi {
             };
             return self.repeat_answer(from, answer);
         };
-        let (id, remote) = (connection.id, RemoteEnd::of(&REP, rep));
+        let (id, remote) = (connection.id, RemoteEnd::of(&REP_FIELDS, rep));
         let agreement = Agreement::of_active(connection.path, req, rep);
         if self
             .connections
-            .with_remote_id(remote.guid, remote.id)
+            .find_by_remote_id(remote.guid, remote.id)
             .is_some()
         {
             self.port.counters.cm_unexpected += 1;
-        } else if let Some(stale) = self.connections.with_remote_qp(remote) {
+        } else if let Some(stale_id) = self.connections.id_by_remote_qp(remote) {
             // Keep retrying our REQ, which can succeed once the old connection is gone.
             self.refuse(from, rep, Refusal::Stale);
-            self.end_stale(now, stale);
+            self.end_stale(now, stale_id);
         } else {
-            self.port.tracker.stop(Waiter::Connection(id));
-            self.connections.pair(id, remote);
+            self.port.timers.stop(Waiter::Connection(id));
+            self.connections.set_remote(id, remote);
             self.connections
                 .enter(id, CmState::RepReceived { mra_timeout: None });
             self.port.report(GsiEvent::Reply(Reply {
                 id,
-                peer: REP.read(rep),
+                peer: REP_FIELDS.read(rep),
                 agreement,
             }));
             if !manual_rtu {

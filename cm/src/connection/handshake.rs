@@ -11,10 +11,9 @@ use crate::port::Waiter;
 use crate::{Address, Gsi, GsiEvent};
 
 impl Gsi {
-    /// Gives the application the decisions that Linux's CM leaves to its consumer. The read depths
-    /// in the REP are not reduced to the peer's. After a DREQ and its [`GsiEvent::Disconnected`],
-    /// the DREP and timewait wait for [`disconnect`](Self::disconnect) or
-    /// [`destroy`](Self::destroy).
+    /// Leaves two decisions to the application, as Linux's CM does. The REP's read depths are not
+    /// reduced to the peer's. A DREQ raises [`GsiEvent::Disconnected`], but the DREP and timewait
+    /// wait for [`disconnect`](Self::disconnect) or [`destroy`](Self::destroy).
     pub fn leave_to_owner(&mut self, id: CommId) -> Result<()> {
         self.connections.live_mut(id)?.is_manual = true;
         Ok(())
@@ -28,7 +27,7 @@ impl Gsi {
 
     /// Sends an MRA: our answer to the REQ or the REP may take `service_timeout`.
     ///
-    /// Without this call, a repeated message gets an MRA of 65 s, as from rdma_cm.
+    /// Without this call, a repeated message gets an MRA of 65 s, as rdma_cm would send.
     pub fn mra(&mut self, id: CommId, service_timeout: CmTimeout) -> Result<()> {
         let connection = self.connections.live_mut(id)?;
         if let CmState::ReqReceived { mra_timeout, .. } | CmState::RepReceived { mra_timeout } =
@@ -45,7 +44,7 @@ impl Gsi {
 
     /// Finishes the handshake. The active side sends the RTU that it held back. The passive side
     /// stops waiting for one, which is right once data has arrived. [`GsiEvent::Established`]
-    /// follows, unless it has come already.
+    /// follows, unless it was raised already.
     pub fn establish(&mut self, id: CommId) -> Result<()> {
         let connection = self.connections.live_mut(id)?;
         match connection.state {
@@ -63,7 +62,7 @@ impl Gsi {
             self.port
                 .send(connection.path, connection.message(Kind::Rtu));
         }
-        self.port.tracker.stop(Waiter::Connection(id));
+        self.port.timers.stop(Waiter::Connection(id));
         self.connections.enter(id, CmState::Established);
         self.port.report(GsiEvent::Established { id });
     }
@@ -78,7 +77,7 @@ impl Gsi {
 
     pub(crate) fn handle_mra(&mut self, now: Instant, from: Address, mad: &Mad) {
         let connection = self.connections.addressee_of(from, mad);
-        let waiting = connection.and_then(|connection| {
+        let awaiting_answer = connection.and_then(|connection| {
             match (&mut connection.state, mad.get(mra::SUBJECT)) {
                 (CmState::ReqSent { got_mra, .. }, Subject::REQ)
                 | (CmState::RepSent { got_mra, .. }, Subject::REP) => Some((
@@ -89,12 +88,12 @@ impl Gsi {
                 _ => None,
             }
         });
-        match waiting {
+        match awaiting_answer {
             Some((id, round_trip, false)) => {
                 let service_timeout = mad.get(mra::SERVICE_TIMEOUT);
                 let timeout = service_timeout.duration() + round_trip;
                 self.port
-                    .tracker
+                    .timers
                     .prolong(now, Waiter::Connection(id), timeout);
                 self.port.report(GsiEvent::Delayed {
                     id,

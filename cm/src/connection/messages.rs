@@ -13,7 +13,7 @@ use crate::error::{Result, check_at_most};
 use crate::port::GsiPort;
 use crate::service::with_private_data;
 
-/// Where a REQ or a REP keeps its sender's [`ConnParam`].
+/// The positions of the sender's GUID and [`ConnParam`], which differ between a REQ and a REP.
 pub(super) struct EndFields {
     kind: Kind,
     pub(super) guid: Field<Guid>,
@@ -42,8 +42,8 @@ macro_rules! end_fields {
     };
 }
 
-pub(super) const REQ: EndFields = end_fields!(Req, req);
-pub(super) const REP: EndFields = end_fields!(Rep, rep);
+pub(super) const REQ_FIELDS: EndFields = end_fields!(Req, req);
+pub(super) const REP_FIELDS: EndFields = end_fields!(Rep, rep);
 
 impl EndFields {
     pub(super) fn read(&self, mad: &Mad) -> ConnParam {
@@ -60,7 +60,7 @@ impl EndFields {
         }
     }
 
-    /// Writes all but the private data.
+    /// Writes our GUID and `param`, except for its private data.
     fn write(&self, port: &mut GsiPort, mad: Mad, param: &ConnParam) -> Result<Mad> {
         let mad = mad
             .with(self.guid, port.config.guid)
@@ -114,7 +114,7 @@ pub(super) fn build_req(port: &mut GsiPort, id: CommId, connect: &Connect) -> Re
         .with(req::LOCAL_CM_RESPONSE_TIMEOUT, timing.own_response_timeout)
         .with(req::MAX_CM_RETRIES, timing.retries)
         .with(req::PRIMARY.ack_timeout, connect.ack_timeout);
-    let mad = REQ.write(port, with_path(mad, &req::PRIMARY, &path), &connect.param)?;
+    let mad = REQ_FIELDS.write(port, with_path(mad, &req::PRIMARY, &path), &connect.param)?;
     with_private_data(mad, path, connect.source_port, &connect.param.private_data)
 }
 
@@ -182,7 +182,7 @@ pub(super) fn build_rep(
                 0
             },
         );
-    Ok(REP
+    Ok(REP_FIELDS
         .write(port, mad, param)?
         .with(
             rep::RESPONDER_RESOURCES,
@@ -197,11 +197,11 @@ pub(super) fn build_rep(
 
 impl Agreement {
     pub(super) fn of_active(path: Path, req: &Mad, rep: &Mad) -> Self {
-        Self::new(path, req, (&REQ, req), (&REP, rep))
+        Self::new(path, req, (&REQ_FIELDS, req), (&REP_FIELDS, rep))
     }
 
     pub(super) fn of_passive(path: Path, req: &Mad, rep: &Mad) -> Self {
-        Self::new(path, req, (&REP, rep), (&REQ, req))
+        Self::new(path, req, (&REP_FIELDS, rep), (&REQ_FIELDS, req))
     }
 
     fn new(

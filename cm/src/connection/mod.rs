@@ -6,9 +6,9 @@
 //!     REQ ─► ReqReceived ──accept──► RepSent ──RTU─────┘        └──────────DREQ──────────┘
 //! ```
 //!
-//! A REJ or a timeout can end any state. After a REP it leads through `TimeWait`, since a QP may
-//! have sent data. The three `Sent` states repeat their message when the tracker's timer expires.
-//! The specification's MRA states are fields of these states.
+//! A REJ or a timeout ends a connection: through `TimeWait` if there was a REP, since a QP may
+//! have sent data. The three `Sent` states repeat their message when their timer expires.
+//! The specification's MRA states are the fields `got_mra` and `mra_timeout`.
 
 mod active;
 mod handshake;

@@ -32,7 +32,7 @@ pub struct ConnParam {
     pub flow_control: bool,
     /// Whether the end's QP has a shared receive queue.
     pub srq: bool,
-    /// A vendor's options.
+    /// The vendor's options for enhanced connection establishment (ECE).
     pub ece: Ece,
     /// Up to 196 bytes in a REP. A REQ holds 56, or 92 for a service that is not one of rdma_cm's.
     pub private_data: Vec<u8>,
@@ -62,13 +62,13 @@ pub struct Connect {
     pub path: Path,
     /// The service asked for.
     pub service: ServiceId,
-    /// Our port in rdma_cm's header. `None` picks one.
+    /// The source port number in rdma_cm's IP header. `None` picks one.
     pub source_port: Option<u16>,
     /// Our parameters.
     pub param: ConnParam,
     /// The kind of both QPs.
     pub qp_type: ConnectedQpType,
-    /// The path MTU. `None` is the port's.
+    /// The path MTU, at most the port's. `None` uses the port's.
     pub mtu: Option<Mtu>,
     /// The ACK timeout of both QPs. It is also the length of timewait.
     pub ack_timeout: AckTimeout,
@@ -127,7 +127,7 @@ pub struct Reply {
     pub agreement: Agreement,
 }
 
-/// The attributes that take our QP to RTR and RTS, under their names in `ibv_qp_attr`.
+/// The QP attributes that a REQ and its REP negotiated, for RTR and RTS. Names are `ibv_qp_attr`'s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Agreement {
     /// Our QP.

@@ -5,7 +5,7 @@ use rockfall_wire::CommId;
 use rockfall_wire::mad::Mad;
 use rockfall_wire::mad::cm::{Kind, RejectReason, rej, rep, req};
 
-use super::messages::{REQ, build_rep, check_req};
+use super::messages::{REQ_FIELDS, build_rep, check_req};
 use super::state::{CmState, ConnectionRecord, RemoteEnd};
 use super::{Agreement, ConnParam, Request};
 use crate::error::Result;
@@ -14,8 +14,8 @@ use crate::service::{Admitted, Refusal};
 use crate::{Address, Gsi, GsiEvent, Retry};
 
 impl Gsi {
-    /// Answers an [`GsiEvent::Request`] with a REP, whose read depths are cut to what the peer can
-    /// match. Move the QP to RTS before the next transmit. [`GsiEvent::Established`] follows, or
+    /// Answers a [`GsiEvent::Request`] with a REP, whose read depths are limited to those in the
+    /// REQ. Move the QP to RTS before the next transmit. [`GsiEvent::Established`] follows, or
     /// else [`GsiEvent::Rejected`], [`GsiEvent::Unreachable`] or [`GsiEvent::Disconnected`].
     pub fn accept(&mut self, now: Instant, id: CommId, param: &ConnParam) -> Result<Agreement> {
         let connection = self.connections.live_mut(id)?;
@@ -29,7 +29,7 @@ impl Gsi {
         connection.qpn = param.qpn;
         self.port.send(connection.path, rep.clone());
         self.port
-            .tracker
+            .timers
             .start(now, Waiter::Connection(id), connection.retry);
         self.connections.enter(
             id,
@@ -42,7 +42,7 @@ impl Gsi {
     }
 
     /// The attributes that [`accept`](Self::accept) would return, for an application that modifies
-    /// its QP first. Give both calls the same starting PSN.
+    /// its QP first. Give both calls the same starting PSN. Read depths are always limited here.
     pub fn preview(&mut self, id: CommId, param: &ConnParam) -> Result<Agreement> {
         let connection = self.connections.live_mut(id)?;
         let req = connection.unanswered_req_for("accept")?;
@@ -50,7 +50,7 @@ impl Gsi {
         Ok(Agreement::of_passive(connection.path, req, &rep))
     }
 
-    /// Discards an [`GsiEvent::Request`] without answering, for an application that has no room for
+    /// Discards a [`GsiEvent::Request`] without answering, for an application that has no room for
     /// it. The peer's retry arrives as a new request.
     pub fn ignore(&mut self, id: CommId) -> Result<()> {
         self.connections
@@ -62,8 +62,8 @@ impl Gsi {
     }
 
     pub(crate) fn handle_req(&mut self, now: Instant, from: Address, req: &Mad) {
-        let remote = RemoteEnd::of(&REQ, req);
-        if let Some(connection) = self.connections.with_remote_id(remote.guid, remote.id) {
+        let remote = RemoteEnd::of(&REQ_FIELDS, req);
+        if let Some(connection) = self.connections.find_by_remote_id(remote.guid, remote.id) {
             let answer = match &connection.state {
                 CmState::RepSent { rep, .. } => Some(Mad::clone(rep)),
                 CmState::TimeWait => Some(
@@ -74,9 +74,9 @@ impl Gsi {
                 _ => connection.mra(),
             };
             self.repeat_answer(from, answer);
-        } else if let Some(stale) = self.connections.with_remote_qp(remote) {
+        } else if let Some(stale_id) = self.connections.id_by_remote_qp(remote) {
             self.refuse(from, req, Refusal::Stale);
-            self.end_stale(now, stale);
+            self.end_stale(now, stale_id);
         } else if let Err(refusal) = self.open_connection(from, req, remote) {
             self.refuse(from, req, refusal);
         }
@@ -106,10 +106,10 @@ impl Gsi {
         };
         self.connections
             .insert(ConnectionRecord::new(id, path, req, retry, state));
-        self.connections.pair(id, remote);
+        self.connections.set_remote(id, remote);
         let peer = ConnParam {
             private_data,
-            ..REQ.read(req)
+            ..REQ_FIELDS.read(req)
         };
         self.port.report(GsiEvent::Request(Request {
             id,

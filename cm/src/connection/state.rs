@@ -12,8 +12,8 @@ use super::messages::EndFields;
 use crate::error::Result;
 use crate::{Address, GsiError, Retry};
 
-/// What rdma_cm promises when a message is repeated before the application has answered: 65 s.
-const SERVICE_TIMEOUT: CmTimeout = CmTimeout::from_code(24);
+/// The service timeout in our MRA, unless the application gave one: 65 s, as in rdma_cm.
+const DEFAULT_MRA_TIMEOUT: CmTimeout = CmTimeout::from_code(24);
 
 /// Messages are boxed, so that an established connection is small.
 #[derive(Debug)]
@@ -69,8 +69,8 @@ pub enum Phase {
 }
 
 impl CmState {
-    /// Whether a peer began this connection and has not finished it.
-    pub(super) fn is_handshake(&self) -> bool {
+    /// Whether a peer's REQ began this connection, and its handshake is unfinished.
+    pub(super) fn is_passive_handshake(&self) -> bool {
         matches!(self, Self::ReqReceived { .. } | Self::RepSent { .. })
     }
 
@@ -149,12 +149,12 @@ pub(super) struct ConnectionRecord {
     pub(super) path: Path,
     /// Our QP, once the application has named it.
     pub(super) qpn: Qpn,
-    /// All zeros, as on the wire, until the REP has come.
+    /// On the active side it is all zeros, as on the wire, until the REP arrives.
     pub(super) remote: RemoteEnd,
     pub(super) retry: Retry,
     /// The round-trip time, from the REQ's ACK timeout.
     pub(super) round_trip: Duration,
-    /// Set once the application has had its last event, or wants no more.
+    /// Set once the application has had the id's last event, or has rejected or destroyed it.
     pub(super) abandoned: bool,
     /// Set if our DREQ is due to a stale connection.
     pub(super) stale: bool,
@@ -197,7 +197,8 @@ impl ConnectionRecord {
         let mad = self
             .message(Kind::Mra)
             .with(mra::SUBJECT, self.state.subject());
-        Some(mad.with(mra::SERVICE_TIMEOUT, mra_timeout.unwrap_or(SERVICE_TIMEOUT)))
+        let timeout = mra_timeout.unwrap_or(DEFAULT_MRA_TIMEOUT);
+        Some(mad.with(mra::SERVICE_TIMEOUT, timeout))
     }
 
     pub(super) fn rej(&self, reason: RejectReason, own_guid: Guid) -> Mad {

@@ -33,11 +33,11 @@ impl Connections {
     }
 
     pub(crate) fn outstanding(&self) -> impl Iterator<Item = String> {
-        let is_settled =
+        let awaits_no_answer =
             |state: &CmState| matches!(state, CmState::Established | CmState::TimeWait);
         self.by_id
             .values()
-            .filter(move |connection| !is_settled(&connection.state))
+            .filter(move |connection| !awaits_no_answer(&connection.state))
             .map(
                 |ConnectionRecord {
                      id, path, state, ..
@@ -68,8 +68,7 @@ impl Connections {
             .ok_or(GsiError::UnknownId(id))
     }
 
-    /// The connection that a message is for. Until the REP has come, the sender's id is not
-    /// checked.
+    /// The connection that a message is for. In `ReqSent` the sender's id is not checked.
     pub(super) fn addressee_of(
         &mut self,
         from: Address,
@@ -82,21 +81,21 @@ impl Connections {
         })
     }
 
-    pub(super) fn with_remote_id(&self, guid: Guid, id: CommId) -> Option<&ConnectionRecord> {
+    pub(super) fn find_by_remote_id(&self, guid: Guid, id: CommId) -> Option<&ConnectionRecord> {
         self.get(*self.by_remote_id.get(&(guid, id))?)
     }
 
-    pub(super) fn with_remote_qp(&self, remote: RemoteEnd) -> Option<CommId> {
+    pub(super) fn id_by_remote_qp(&self, remote: RemoteEnd) -> Option<CommId> {
         self.by_remote_qp.get(&(remote.guid, remote.qpn)).copied()
     }
 
     pub(super) fn insert(&mut self, connection: ConnectionRecord) {
-        self.handshakes += usize::from(connection.state.is_handshake());
+        self.handshakes += usize::from(connection.state.is_passive_handshake());
         self.by_id.insert(connection.id, connection);
     }
 
-    /// Records the other end, whose id and QP no other connection has.
-    pub(super) fn pair(&mut self, id: CommId, remote: RemoteEnd) {
+    /// Records and indexes the other end. No other connection may have its id or its QP.
+    pub(super) fn set_remote(&mut self, id: CommId, remote: RemoteEnd) {
         if let Some(connection) = self.by_id.get_mut(&id) {
             connection.remote = remote;
             self.by_remote_id.insert((remote.guid, remote.id), id);
@@ -115,8 +114,8 @@ impl Connections {
             let RemoteEnd { guid, qpn, .. } = connection.remote;
             unlink(&mut self.by_remote_qp, (guid, qpn), id);
         }
-        self.handshakes += usize::from(state.is_handshake());
-        self.handshakes -= usize::from(connection.state.is_handshake());
+        self.handshakes += usize::from(state.is_passive_handshake());
+        self.handshakes -= usize::from(connection.state.is_passive_handshake());
         connection.state = state;
     }
 
@@ -128,7 +127,7 @@ impl Connections {
     }
 }
 
-/// Removes an entry, unless it has passed to another connection.
+/// Removes `key` from an index, unless it now maps to another connection than `id`.
 fn unlink<K: Eq + std::hash::Hash>(index: &mut IdMap<K, CommId>, key: K, id: CommId) {
     if index.get(&key) == Some(&id) {
         index.remove(&key);

@@ -76,7 +76,7 @@ impl Gsi {
         if self.connections.live_mut(id).is_err() {
             return self.destroy_lookup(id);
         }
-        self.port.tracker.stop(Waiter::Connection(id));
+        self.port.timers.stop(Waiter::Connection(id));
         self.connections.remove(id);
     }
 
@@ -92,7 +92,7 @@ impl Gsi {
     fn enter_timewait(&mut self, now: Instant, id: CommId) {
         if let Some(connection) = self.connections.get(id) {
             let retry = Retry::once(connection.round_trip);
-            self.port.tracker.start(now, Waiter::Connection(id), retry);
+            self.port.timers.start(now, Waiter::Connection(id), retry);
             self.connections.enter(id, CmState::TimeWait);
         }
     }
@@ -110,7 +110,7 @@ impl Gsi {
                 .with(dreq::REMOTE_QPN, connection.remote.qpn);
             self.port.send(connection.path, dreq.clone());
             self.port
-                .tracker
+                .timers
                 .start(now, Waiter::Connection(id), connection.retry);
             let dreq = Box::new(dreq);
             self.connections.enter(id, CmState::DreqSent { dreq });
@@ -141,6 +141,7 @@ impl Gsi {
         }
     }
 
+    /// Sends a REJ, and closes the connection.
     fn give_up(&mut self, now: Instant, id: CommId, reason: RejectReason, event: Option<GsiEvent>) {
         if let Some(connection) = self.connections.get(id) {
             self.port.send(
@@ -151,8 +152,7 @@ impl Gsi {
         }
     }
 
-    /// Tells the application, and frees the id: at once, or after timewait if a QP may have used
-    /// it.
+    /// Reports `event` unless the id is abandoned. Frees the id, after timewait if there was a REP.
     fn close(&mut self, now: Instant, id: CommId, event: Option<GsiEvent>) {
         let Some(connection) = self.connections.get_mut(id) else {
             return;
@@ -163,14 +163,14 @@ impl Gsi {
         let waiter = Waiter::Connection(id);
         match connection.state {
             CmState::ReqSent { .. } | CmState::ReqReceived { .. } | CmState::TimeWait => {
-                self.port.tracker.stop(waiter);
+                self.port.timers.stop(waiter);
                 self.connections.remove(id);
             }
             _ => self.enter_timewait(now, id),
         }
     }
 
-    fn disconnected(&mut self, now: Instant, id: CommId, cause: DisconnectCause) {
+    fn end_disconnected(&mut self, now: Instant, id: CommId, cause: DisconnectCause) {
         let stale = self
             .connections
             .get(id)
@@ -185,7 +185,7 @@ impl Gsi {
             Some(connection) => Some(&*connection),
             None if reason == RejectReason::TIMEOUT => self
                 .connections
-                .with_remote_id(rej.get(rej::TIMEOUT_CA_GUID), rej.get(LOCAL_COMM_ID))
+                .find_by_remote_id(rej.get(rej::TIMEOUT_CA_GUID), rej.get(LOCAL_COMM_ID))
                 .filter(|connection| connection.path.remote == from.path.remote),
             None => None,
         };
@@ -195,7 +195,7 @@ impl Gsi {
                 self.port.counters.cm_duplicates += 1
             }
             Some((id, CmState::DreqSent { .. })) => {
-                self.disconnected(now, id, DisconnectCause::Confirmed)
+                self.end_disconnected(now, id, DisconnectCause::Confirmed)
             }
             Some((id, _)) => {
                 let private_data = rej.area(rej::PRIVATE_DATA).to_vec();
@@ -232,13 +232,13 @@ impl Gsi {
         let id = connection.id;
         if connection.is_manual && !connection.abandoned {
             let (from, drep) = (Box::new(from), Box::new(drep));
-            self.port.tracker.stop(Waiter::Connection(id));
+            self.port.timers.stop(Waiter::Connection(id));
             self.connections
                 .enter(id, CmState::DreqReceived { from, drep });
             return self.port.report(GsiEvent::Disconnected { id, cause });
         }
         self.port.send(from, drep);
-        self.disconnected(now, id, cause);
+        self.end_disconnected(now, id, cause);
     }
 
     pub(crate) fn handle_drep(&mut self, now: Instant, from: Address, drep: &Mad) {
@@ -248,7 +248,7 @@ impl Gsi {
                 state: CmState::DreqSent { .. },
                 ..
             }) => {
-                self.disconnected(now, id, DisconnectCause::Confirmed);
+                self.end_disconnected(now, id, DisconnectCause::Confirmed);
             }
             Some(ConnectionRecord {
                 state: CmState::TimeWait,
@@ -271,7 +271,7 @@ impl Gsi {
         }
         self.port.counters.cm_timeouts += 1;
         match connection.state {
-            CmState::DreqSent { .. } => self.disconnected(now, id, DisconnectCause::TimedOut),
+            CmState::DreqSent { .. } => self.end_disconnected(now, id, DisconnectCause::TimedOut),
             _ => self.give_up(
                 now,
                 id,

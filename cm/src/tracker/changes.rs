@@ -3,7 +3,7 @@
 use super::index::IndexEntry;
 use super::{BATCH, Waiter};
 
-const MARK_WORDS: usize = BATCH / 2;
+const FILTER_WORDS: usize = BATCH / 2;
 
 /// A start or a stop. Both end the key's earlier wait, if there is one.
 #[derive(Debug)]
@@ -23,15 +23,15 @@ impl IndexChange {
 pub(super) struct IndexChanges {
     /// Oldest first.
     pub(super) list: Vec<IndexChange>,
-    /// A bit for each hash in the list, so that most lookups need not search the list.
-    marks: [u64; MARK_WORDS],
+    /// A Bloom filter of the list's hashes, so that most lookups need not search the list.
+    filter: [u64; FILTER_WORDS],
 }
 
 impl Default for IndexChanges {
     fn default() -> Self {
         Self {
             list: Vec::new(),
-            marks: [0; MARK_WORDS],
+            filter: [0; FILTER_WORDS],
         }
     }
 }
@@ -39,23 +39,23 @@ impl Default for IndexChanges {
 impl IndexChanges {
     #[inline(always)]
     pub(super) fn push(&mut self, change: IndexChange) {
-        let (word, bit) = mark_position(change.hash());
-        self.marks[word] |= bit;
+        let (word, bit) = filter_position(change.hash());
+        self.filter[word] |= bit;
         self.list.push(change);
     }
 
     /// Whether any change is for a key with this hash.
     pub(super) fn has_hash(&self, hash: u32) -> bool {
-        let (word, bit) = mark_position(hash);
-        self.marks[word] & bit != 0 && self.list.iter().any(|change| change.hash() == hash)
+        let (word, bit) = filter_position(hash);
+        self.filter[word] & bit != 0 && self.list.iter().any(|change| change.hash() == hash)
     }
 
     pub(super) fn take(&mut self) -> Vec<IndexChange> {
-        self.marks.fill(0);
+        self.filter.fill(0);
         std::mem::replace(&mut self.list, Vec::with_capacity(BATCH))
     }
 }
 
-fn mark_position(hash: u32) -> (usize, u64) {
-    (hash as usize / 64 % MARK_WORDS, 1 << (hash % 64))
+fn filter_position(hash: u32) -> (usize, u64) {
+    (hash as usize / 64 % FILTER_WORDS, 1 << (hash % 64))
 }

@@ -11,11 +11,10 @@ use super::{MAX_WAITS_IN_CACHE, Waiter};
 
 /// How many consecutive ids get neighbouring cells.
 const RUN_LEN: u64 = 32;
-/// The distance in cells between consecutive ids. With less, overlapping runs make searches
-/// long.
+/// The distance in cells between consecutive ids. With less, overlapping runs lengthen searches.
 const STRIDE: u64 = 3;
 
-/// A wait's place, with the hash of its key.
+/// A wait's place in the slab, with the hash of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct IndexEntry {
     pub(super) hash: u32,
@@ -61,9 +60,9 @@ impl Index {
         self.cells[home].hash ^ self.cells[self.wrap(home + 1)].hash
     }
 
-    /// The first entry with this hash whose place is the wanted one.
-    pub(super) fn find(&self, hash: u32, is_wanted: impl Fn(u32) -> bool) -> Option<IndexEntry> {
-        let cell = self.search(hash, |entry| entry.hash == hash && is_wanted(entry.place));
+    /// The first entry with this hash whose place in the slab satisfies `is_match`.
+    pub(super) fn find(&self, hash: u32, is_match: impl Fn(u32) -> bool) -> Option<IndexEntry> {
+        let cell = self.search(hash, |entry| entry.hash == hash && is_match(entry.place));
         Some(self.cells[cell]).filter(|&entry| entry != VACANT)
     }
 
@@ -99,10 +98,10 @@ impl Index {
         self.cells[cell] = entry;
     }
 
-    /// The first cell, from the hash's own on, that is vacant or wanted.
-    fn search(&self, hash: u32, is_wanted: impl Fn(IndexEntry) -> bool) -> usize {
+    /// Probes from the hash's home cell to the first cell that is vacant or satisfies `is_match`.
+    fn search(&self, hash: u32, is_match: impl Fn(IndexEntry) -> bool) -> usize {
         let mut cell = self.wrap(hash as usize);
-        while self.cells[cell] != VACANT && !is_wanted(self.cells[cell]) {
+        while self.cells[cell] != VACANT && !is_match(self.cells[cell]) {
             cell = self.wrap(cell + 1);
         }
         cell

@@ -5,8 +5,8 @@
 //! whatever else is pending. A key has at most one timer.
 //!
 //! With many waits, fetching one from memory still gets slower. A processor can have many
-//! such reads under way at once, so a large tracker gathers its changes and expiries, and reads all
-//! that they will need before it acts on the first.
+//! such reads under way at once, so a large tracker batches its changes and expiries, and
+//! prefetches the memory for a whole batch before it acts on any of it.
 
 mod changes;
 mod index;
@@ -99,13 +99,13 @@ impl Tracker {
             timeout_nanos: u64::try_from(retry.timeout.as_nanos()).unwrap_or(u64::MAX),
             retries: retry.retries,
         });
-        match self.is_gathering() {
-            true => self.gather(IndexChange::Start(entry)),
+        match self.is_batching() {
+            true => self.add_to_batch(IndexChange::Start(entry)),
             false => self.add_to_index(entry),
         }
     }
 
-    /// Waits `timeout` from now, and after each of the tries that are left.
+    /// Restarts the key's wait, if it has one. `timeout` also applies to its remaining retries.
     pub fn prolong(&mut self, now: Instant, key: Waiter, timeout: Duration) {
         self.apply_changes();
         if let Some(entry) = self.find(&key, hash_of(&key)) {
@@ -118,15 +118,15 @@ impl Tracker {
     #[inline(always)]
     pub fn stop(&mut self, key: Waiter) {
         let hash = hash_of(&key);
-        match self.is_gathering() {
-            true => self.gather(IndexChange::Stop { key, hash }),
+        match self.is_batching() {
+            true => self.add_to_batch(IndexChange::Stop { key, hash }),
             false => self.end_wait(self.find(&key, hash)),
         }
     }
 
-    /// Takes the first wait that is over at `now`.
+    /// Reports the earliest wait that has timed out, and restarts it if it has a retry left.
     pub fn expire(&mut self, now: Instant) -> Option<(Waiter, Expiry)> {
-        while self.is_gathering() {
+        while self.is_batching() {
             if self.is_large() {
                 self.refill_due(now);
                 if !self.changes.has_hash(self.due.front()?.hash) {
@@ -153,8 +153,7 @@ impl Tracker {
         }
     }
 
-    /// How many waits there are. With thousands of waits, the count may include recently stopped
-    /// ones.
+    /// How many waits there are. While changes are batched, stopped or replaced ones may count too.
     pub fn pending(&self) -> usize {
         self.waits.len()
     }
@@ -163,19 +162,19 @@ impl Tracker {
         self.waits.len() > MAX_WAITS_IN_CACHE
     }
 
-    fn is_gathering(&self) -> bool {
+    fn is_batching(&self) -> bool {
         self.is_large() || !self.changes.list.is_empty()
     }
 
     #[inline(always)]
-    fn gather(&mut self, change: IndexChange) {
+    fn add_to_batch(&mut self, change: IndexChange) {
         self.changes.push(change);
         if self.changes.list.len() == BATCH {
             self.apply_changes();
         }
     }
 
-    /// Applies the gathered changes. Each pass first loads the memory that the next pass reads.
+    /// Applies the batched changes. Each pass first loads the memory that the next pass reads.
     fn apply_changes(&mut self) {
         let changes = self.changes.take();
         load_into_cache(

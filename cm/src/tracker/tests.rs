@@ -14,7 +14,7 @@ fn key(number: u32) -> Waiter {
     [Waiter::Connection, Waiter::Lookup][number as usize % 2](CommId(number / 2))
 }
 
-fn expiries(tracker: &mut Tracker) -> Vec<(u64, Waiter, Expiry)> {
+fn expire_all(tracker: &mut Tracker) -> Vec<(u64, Waiter, Expiry)> {
     let mut seen = Vec::new();
     while let Some(now) = tracker.next_deadline() {
         let expired = tracker.expire(now);
@@ -36,7 +36,7 @@ fn a_prolonged_wait_keeps_its_tries() {
     );
     tracker.prolong(Instant::ZERO, key(7), 10 * SECOND);
     assert_eq!(
-        expiries(&mut tracker),
+        expire_all(&mut tracker),
         [
             (10, key(7), Expiry::Repeat),
             (20, key(7), Expiry::Exhausted)
@@ -52,7 +52,7 @@ fn a_key_has_one_timer_and_none_once_stopped() {
     }
     tracker.stop(key(3));
     tracker.prolong(Instant::ZERO, key(3), SECOND);
-    assert_eq!(expiries(&mut tracker), [(1, key(2), Expiry::Exhausted)]);
+    assert_eq!(expire_all(&mut tracker), [(1, key(2), Expiry::Exhausted)]);
 }
 
 #[test]
@@ -98,11 +98,11 @@ impl Model {
 }
 
 #[test]
-fn gathering_changes_alters_no_expiry() {
+fn batching_changes_alters_no_expiry() {
     let (mut tracker, mut model) = (Tracker::default(), Model::default());
     let (mut random, mut now, mut most_pending) = (ChaCha8Rng::seed_from_u64(1), Instant::ZERO, 0);
     for step in 0..120_000 {
-        // The first to expire is the one that may be off the wheel already.
+        // Sometimes pick the earliest wait, which may have moved from the wheel to `due`.
         let any = key(random.random_range(0..12_000));
         let first = model.first().filter(|_| random.random_ratio(1, 8));
         let key = first.map_or(any, |(_, key)| key);

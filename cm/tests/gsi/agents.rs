@@ -17,7 +17,7 @@ fn send_get(pair: &mut GsiPair, agent: AgentId) -> u64 {
 }
 
 #[test]
-fn a_response_ends_its_request_and_only_once() {
+fn a_response_ends_its_request_and_a_duplicate_is_dropped() {
     let mut pair = GsiPair::new();
     let (client, server) = pair.register_agents();
     let tid = send_get(&mut pair, client);
@@ -72,7 +72,7 @@ fn without_an_agent_only_a_get_or_a_set_is_answered() {
         let expected = unserved
             .clone()
             .with(header::METHOD, Method::GET_RESP)
-            .with(header::STATUS, MadStatus(0x0c));
+            .with(header::STATUS, MadStatus(0x0c)); // Unsupported method and attribute.
         assert_eq!(pair.server.answer_to(&unserved), expected);
     }
     pair.server
@@ -116,7 +116,7 @@ fn an_invalid_packet_for_qp_1_is_dropped_and_counted() {
     }
     server.receive_packet(now, from, good, &get.as_bytes()[..255]);
     server.receive(now, &get.clone().with(header::BASE_VERSION, 2));
-    server.receive(now, &get.with(header::CLASS, Class(0x81)));
+    server.receive(now, &get.with(header::CLASS, Class(0x81))); // Subnet management.
     assert_eq!(
         ["mad_drop_bad_key", "mad_drop_malformed"].map(|name| server.counter(name)),
         [2, 3]
@@ -142,12 +142,12 @@ fn a_method_has_one_agent_and_an_agent_one_class() {
         Err(GsiError::ReservedClass(Class::CM))
     );
 
-    let plain = Registration {
+    let without_rmpp = Registration {
         class: Class(0x09),
         ..vendor_class()
     };
-    let agent = server.register(&plain).unwrap();
-    let long = plain.message(Method::SEND, 1, pattern(233));
+    let agent = server.register(&without_rmpp).unwrap();
+    let long = without_rmpp.message(Method::SEND, 1, pattern(233));
     assert_eq!(
         server.send(now, first, path, long.clone(), retry),
         Err(GsiError::ForeignClass)

@@ -25,7 +25,7 @@ fn both_ends_agree_on_their_qps() {
         retry_count: 3,
         source_port: Some(4000),
         qp_type: ConnectedQpType::Uc,
-        ..pair.default_request()
+        ..pair.default_connect()
     };
     connect.path.traffic_class = 0x68;
     connect.param = ConnParam {
@@ -101,7 +101,7 @@ fn a_service_without_a_port_has_all_the_private_data() {
     let mut pair = GsiPair::new();
     let mut connect = Connect {
         service: ServiceId(0x1000_0000_0000_0042),
-        ..pair.default_request()
+        ..pair.default_connect()
     };
     connect.param.private_data = pattern(92);
     pair.server.listen(connect.service).unwrap();
@@ -136,10 +136,10 @@ fn any_one_message_of_the_handshake_may_be_lost() {
         let mut pair = GsiPair::new();
         pair.lose(lost, 1);
         let client = pair.connect();
-        pair.run_for_ms(if lost == Req { 4608 } else { 0 });
+        pair.run_for_ms(if lost == Req { 4608 } else { 0 }); // Until the REQ's first retry.
         let server = next_event!(pair.server, GsiEvent::Request(request) => request.id);
         pair.accept(server);
-        pair.settle();
+        pair.run_until_idle();
         assert_eq!(pair.take_logged_kinds(), expected);
         assert_eq!(
             pair.client.take_events()[1..],
@@ -159,11 +159,11 @@ fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
     };
     let (client, server) = pair.connect_until_request(&Connect {
         timing,
-        ..pair.default_request()
+        ..pair.default_connect()
     });
     pair.lose(Rtu, usize::MAX);
     pair.accept(server);
-    pair.run_for_ms(3 * 64 - 1);
+    pair.run_for_ms(3 * 64 - 1); // Three tries of 64 ms.
     pair.server.expect_events(&[]);
     pair.run_for_ms(1);
     pair.server
@@ -180,7 +180,7 @@ fn the_passive_side_repeats_its_rep_as_the_req_told_it_to() {
 }
 
 #[test]
-fn data_before_the_rtu_establishes_once() {
+fn establishing_before_the_rtu_raises_one_event() {
     let mut pair = GsiPair::new();
     let (client, server) = pair.request_with_manual_rtu();
     pair.accept(server);
@@ -220,12 +220,12 @@ fn an_mra_delays_the_retries_of_a_req_and_of_a_rep() {
 #[test]
 fn an_application_that_never_answers_causes_mras_but_the_peer_still_gives_up() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.connect_until_request(&pair.default_request());
+    let (client, server) = pair.connect_until_request(&pair.default_connect());
     assert!(
         pair.server.outstanding()[0]
             .ends_with("with 192.0.2.1 waits for the application to accept it")
     );
-    pair.settle();
+    pair.run_until_idle();
     assert_eq!(pair.log[2].get(mra::SERVICE_TIMEOUT).code(), 24);
     assert_eq!(
         pair.now.since_start(),
@@ -245,15 +245,15 @@ fn a_req_that_the_port_cannot_serve_is_rejected_with_its_reason() {
     let good = pair.stateless_req(1);
     let req = || good.clone();
     for (bad, reason) in [
-        (req().with(req::SERVICE_ID, ServiceId(9)), 8),
-        (req().with(req::TRANSPORT_TYPE, TransportType(2)), 9),
+        (req().with(req::SERVICE_ID, ServiceId(9)), 8), // Invalid service id.
+        (req().with(req::TRANSPORT_TYPE, TransportType(2)), 9), // Invalid transport.
         (req().with(req::EXTENDED_TRANSPORT_TYPE, 1), 9),
-        (req().with(req::PRIMARY.remote_gid, Gid([1; 16])), 12),
+        (req().with(req::PRIMARY.remote_gid, Gid([1; 16])), 12), // Invalid GID.
         (req().with(req::PRIMARY.local_gid, Gid([1; 16])), 12),
-        (req().with(req::PATH_MTU, 0), 26),
+        (req().with(req::PATH_MTU, 0), 26), // Invalid MTU.
         (req().with(req::PATH_MTU, Mtu::Mtu2048.code()), 26),
-        (req().with_area(req::PRIVATE_DATA, &[]).unwrap(), 28),
-        (req().with(header::CLASS_VERSION, 1), 31),
+        (req().with_area(req::PRIVATE_DATA, &[]).unwrap(), 28), // Consumer: no IP header.
+        (req().with(header::CLASS_VERSION, 1), 31),             // Invalid class version.
     ] {
         let answer = pair.server.answer_to(&bad);
         assert_eq!(
@@ -326,7 +326,7 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
         ),
     ];
     for (change, message) in cases {
-        let mut connect = pair.default_request();
+        let mut connect = pair.default_connect();
         change(&mut connect);
         assert_eq!(
             pair.client
@@ -345,7 +345,7 @@ fn a_refused_call_names_its_cause_and_changes_nothing() {
         Err(GsiError::ServiceInUse(SERVICE))
     );
 
-    let (_, id) = pair.connect_until_request(&pair.default_request());
+    let (_, id) = pair.connect_until_request(&pair.default_connect());
     let param = ConnParam {
         private_data: pattern(197),
         ..ConnParam::new(SERVER_QP)

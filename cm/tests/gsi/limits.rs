@@ -8,7 +8,7 @@ use rockfall_wire::mad::{Method, header};
 use crate::pair::*;
 use crate::rmpp::start_transfer;
 
-const STOPPED: MadFailure = MadFailure::Refused(Status::RESOURCES_EXHAUSTED);
+const RMPP_STOP: MadFailure = MadFailure::Refused(Status::RESOURCES_EXHAUSTED);
 
 /// Hands the server REQs from `count` new QPs.
 fn flood_with_reqs(pair: &mut GsiPair, count: u32) {
@@ -25,12 +25,12 @@ fn expect_lookup_refused(pair: &mut GsiPair) {
 
 #[test]
 fn a_flood_of_reqs_is_refused_beyond_each_limit() {
-    let limits_of_ten: [fn(&mut GsiLimits); 3] = [
+    let room_for_ten_reqs: [fn(&mut GsiLimits); 3] = [
         |l| l.handshakes = 10,
-        |l| l.connections = 11,
+        |l| l.connections = 11, // One is established already.
         |l| l.queued_events = 10,
     ];
-    for set_limit in limits_of_ten {
+    for set_limit in room_for_ten_reqs {
         let (mut pair, client, server) = GsiPair::connected();
         set_limit(pair.server.limits_mut());
         flood_with_reqs(&mut pair, 1000);
@@ -46,7 +46,7 @@ fn a_flood_of_reqs_is_refused_beyond_each_limit() {
         );
 
         pair.client.disconnect(pair.now, client).unwrap();
-        pair.settle();
+        pair.run_until_idle();
         next_event!(
             pair.client,
             GsiEvent::Disconnected {
@@ -103,7 +103,7 @@ fn our_own_calls_are_refused_at_the_limits() {
     };
     pair.establish_connection();
     start_transfer(&mut pair, agent, 1000);
-    let connect = pair.default_request();
+    let connect = pair.default_connect();
     let limit_of_one = |name| GsiError::Limit { name, limit: 1 };
     let refused = pair.client.connect(pair.now, &connect);
     assert_eq!(refused, Err(limit_of_one("connections")));
@@ -153,7 +153,7 @@ fn a_message_may_be_as_long_as_the_limit_and_no_longer() {
             pair.client
                 .expect_events(&[GsiEvent::MadSent { agent, tid }]);
         } else {
-            pair.client.expect_failure(agent, tid, STOPPED);
+            pair.client.expect_failure(agent, tid, RMPP_STOP);
         }
     }
     assert!(
@@ -170,13 +170,13 @@ fn a_transfer_of_unannounced_length_is_stopped_at_the_limit() {
     let first = pair.client.take_only_sent().with(rmpp::PAYLOAD_LENGTH, 0);
     pair.server.receive(pair.now, &first);
     pair.assert_only_agents_remain();
-    pair.client.expect_failure(agent, tid, STOPPED);
+    pair.client.expect_failure(agent, tid, RMPP_STOP);
 }
 
 #[test]
 fn an_ignored_req_leaves_nothing_and_its_repeat_is_new() {
     let mut pair = GsiPair::new();
-    let (_, first) = pair.connect_until_request(&pair.default_request());
+    let (_, first) = pair.connect_until_request(&pair.default_connect());
     pair.server.ignore(first).unwrap();
     assert_eq!(
         (pair.server.objects(), pair.server.take_sent().len()),

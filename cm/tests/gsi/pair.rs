@@ -98,9 +98,9 @@ impl GsiEnd {
     /// Takes all that this end wants to send.
     pub(crate) fn take_sent(&mut self) -> Vec<Mad> {
         let mut sink = Sink::default();
-        let wanted = self.wants_transmit();
+        let before = self.wants_transmit();
         self.poll_transmit(Instant::ZERO, &mut sink);
-        assert_eq!((wanted, self.wants_transmit()), (!sink.0.is_empty(), false));
+        assert_eq!((before, self.wants_transmit()), (!sink.0.is_empty(), false));
         sink.0.into_iter().map(|(_, mad)| mad).collect()
     }
 
@@ -146,7 +146,7 @@ impl GsiEnd {
         assert_eq!(self.take_events(), expected);
     }
 
-    /// Takes all events, which must be only the end of this connection's handshake.
+    /// Takes all events, which must be just this connection's `Established`.
     #[track_caller]
     pub(crate) fn expect_established(&mut self, id: CommId) {
         self.expect_events(&[GsiEvent::Established { id }]);
@@ -254,8 +254,8 @@ impl GsiPair {
     /// Delivers MADs until neither end has any to send. The clock does not advance.
     pub(crate) fn exchange(&mut self) {
         while self.client.wants_transmit() || self.server.wants_transmit() {
-            let crossing = [self.client.take_sent(), self.server.take_sent()];
-            for (mads, receiver) in crossing
+            let both_ways = [self.client.take_sent(), self.server.take_sent()];
+            for (mads, receiver) in both_ways
                 .into_iter()
                 .zip([&mut self.server, &mut self.client])
             {
@@ -288,32 +288,32 @@ impl GsiPair {
     }
 
     /// Runs until no timer is left.
-    pub(crate) fn settle(&mut self) {
+    pub(crate) fn run_until_idle(&mut self) {
         self.run_until(None);
     }
 
-    /// Settles, and checks that only the server's listener is left.
+    /// Runs until no timer is left, and checks that only the server's listener remains.
     #[track_caller]
     pub(crate) fn assert_ends_clean(&mut self) {
-        self.settle_and_assert_left(0);
+        self.run_and_assert_remaining(0);
     }
 
     /// As [`Self::assert_ends_clean`], but each end also has its one agent.
     #[track_caller]
     pub(crate) fn assert_only_agents_remain(&mut self) {
-        self.settle_and_assert_left(1);
+        self.run_and_assert_remaining(1);
     }
 
     #[track_caller]
-    fn settle_and_assert_left(&mut self, agents: usize) {
-        self.settle();
+    fn run_and_assert_remaining(&mut self, agents: usize) {
+        self.run_until_idle();
         for (end, listeners) in [(&self.client, 0), (&self.server, 1)] {
             assert_eq!(end.outstanding(), [""; 0]);
             assert_eq!((end.objects(), end.timers()), (listeners + agents, 0));
         }
     }
 
-    /// The kinds of the CM messages sent since the last call.
+    /// Empties `log`, and returns the kinds of the CM messages in it.
     pub(crate) fn take_logged_kinds(&mut self) -> Vec<Kind> {
         self.log
             .drain(..)
@@ -321,12 +321,12 @@ impl GsiPair {
             .collect()
     }
 
-    pub(crate) fn default_request(&self) -> Connect {
+    pub(crate) fn default_connect(&self) -> Connect {
         Connect::new(self.client.path, SERVICE, CLIENT_QP)
     }
 
     pub(crate) fn connect(&mut self) -> CommId {
-        let connect = self.default_request();
+        let connect = self.default_connect();
         self.client.connect(self.now, &connect).unwrap()
     }
 
@@ -359,7 +359,7 @@ impl GsiPair {
     /// As [`Self::connect_until_request`], but the client sends its RTU only when it is told to.
     #[track_caller]
     pub(crate) fn request_with_manual_rtu(&mut self) -> (CommId, CommId) {
-        let mut connect = self.default_request();
+        let mut connect = self.default_connect();
         connect.manual_rtu = true;
         self.connect_until_request(&connect)
     }
@@ -381,7 +381,7 @@ impl GsiPair {
     /// Connects, and discards the handshake's events and log.
     #[track_caller]
     pub(crate) fn establish_connection(&mut self) -> (CommId, CommId) {
-        let (client, server) = self.connect_until_request(&self.default_request());
+        let (client, server) = self.connect_until_request(&self.default_connect());
         self.accept(server);
         next_event!(self.client, GsiEvent::Reply(_));
         self.client.expect_established(client);

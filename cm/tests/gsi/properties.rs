@@ -20,7 +20,7 @@ struct NetworkFaults {
     duplication: f64,
     /// A delay of up to 6 s, which is more than any timeout but an MRA's.
     delay: f64,
-    /// One byte of the first 80 is changed.
+    /// One of bytes 1 to 79 is overwritten at random.
     damage: f64,
 }
 
@@ -236,7 +236,7 @@ impl World {
             assert_eq!(open.tids, [], "each message ends in an event");
             assert_eq!(
                 (end.objects(), end.timers(), end.outstanding()),
-                (2, 0, vec![])
+                (2, 0, vec![]) // The listener and the agent remain.
             );
             end.stop_listening(SERVICE);
             end.unregister(agent);
@@ -271,7 +271,7 @@ proptest! {
 }
 
 #[test]
-fn a_seed_decides_every_byte_of_a_run_in_which_work_gets_done() {
+fn the_same_seed_gives_the_same_mads_and_the_run_is_not_idle() {
     let faults = NetworkFaults {
         loss: 0.1,
         duplication: 0.1,

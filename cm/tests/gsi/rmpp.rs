@@ -56,18 +56,18 @@ fn every_length_around_a_segment_and_a_window_arrives_whole() {
 #[test]
 fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
     let mut pair = GsiPair::new();
-    let administration = Registration {
+    let subnet_admin = Registration {
         class: Class(0x03),
         class_version: 2,
         ..vendor_class()
     };
     let [client, server] =
-        [&mut pair.client, &mut pair.server].map(|end| end.register(&administration).unwrap());
-    let mut request = administration.message(Method::GET, 1, pattern(1000));
+        [&mut pair.client, &mut pair.server].map(|end| end.register(&subnet_admin).unwrap());
+    let mut request = subnet_admin.message(Method::GET, 1, pattern(1000));
     request.headers.area_mut(Class(0x03).headers())[36..].fill(7);
     pair.request(client, request);
     pair.exchange();
-    assert_eq!(pair.log[0].get(rmpp::PAYLOAD_LENGTH), 1000 + 5 * 20);
+    assert_eq!(pair.log[0].get(rmpp::PAYLOAD_LENGTH), 1000 + 5 * 20); // Five SA headers.
     let request = next_event!(pair.server, GsiEvent::MadRequest { message, .. } => message);
     assert_eq!(
         (&request.headers.as_bytes()[36..56], &request.data),
@@ -84,7 +84,7 @@ fn a_long_request_gets_a_long_response_in_a_class_with_its_own_header() {
 
 #[test]
 fn any_one_packet_may_be_lost() {
-    const PACKETS: usize = 70 + 3;
+    const PACKETS: usize = 70 + 3; // Segments and ACKs.
     for lost in 1..=PACKETS {
         let (mut pair, agent) = GsiPair::with_agent();
         let mut seen = 0;

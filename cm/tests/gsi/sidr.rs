@@ -72,8 +72,8 @@ fn a_lookup_fails_with_the_status_that_says_why() {
     pair.client
         .expect_events(&[unresolved(client, SidrStatus::REJECTED, b"")]);
 
-    let elsewhere = Resolve::new(pair.client.path, ServiceId::new(PortSpace::UDP, 1));
-    let client = pair.client.resolve(pair.now, &elsewhere).unwrap();
+    let no_listener = Resolve::new(pair.client.path, ServiceId::new(PortSpace::UDP, 1));
+    let client = pair.client.resolve(pair.now, &no_listener).unwrap();
     pair.assert_ends_clean();
     pair.client
         .expect_events(&[unresolved(client, SidrStatus::UNSUPPORTED, b"")]);

@@ -127,7 +127,7 @@ fn a_rep_may_be_answered_with_a_dreq() {
 
 #[test]
 fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
-    for (steps, destroys_client, last_message) in [
+    for (replies_sent, destroys_client, first_sent) in [
         (0, true, Rej),
         (0, false, Rej),
         (1, true, Rej),
@@ -137,10 +137,10 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
     ] {
         let mut pair = GsiPair::new();
         let (client, server) = pair.request_with_manual_rtu();
-        if steps >= 1 {
+        if replies_sent >= 1 {
             pair.accept(server);
         }
-        if steps >= 2 {
+        if replies_sent >= 2 {
             pair.client.establish(client).unwrap();
             pair.exchange();
         }
@@ -154,7 +154,7 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
             false => pair.server.destroy(pair.now, server),
         }
         pair.assert_ends_clean();
-        assert_eq!(pair.take_logged_kinds()[0], last_message);
+        assert_eq!(pair.take_logged_kinds()[0], first_sent);
         let mut events = [pair.client.take_events(), pair.server.take_events()];
         events.rotate_left(usize::from(!destroys_client));
         assert_eq!(events[0], []);
@@ -165,7 +165,7 @@ fn destroying_an_id_in_any_state_tells_the_peer_and_not_the_owner() {
 #[test]
 fn a_rep_for_an_abandoned_id_is_rejected() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.connect_until_request(&pair.default_request());
+    let (client, server) = pair.connect_until_request(&pair.default_connect());
     pair.lose(Rej, 1);
     pair.client.destroy(pair.now, client);
     pair.exchange();
@@ -177,7 +177,7 @@ fn a_rep_for_an_abandoned_id_is_rejected() {
 #[test]
 fn a_late_req_starts_nothing_until_timewait_is_over() {
     let mut pair = GsiPair::new();
-    let (client, server) = pair.connect_until_request(&pair.default_request());
+    let (client, server) = pair.connect_until_request(&pair.default_connect());
     let req = pair.log[0].clone();
     pair.accept(server);
     pair.server.receive(pair.now, &req);
@@ -231,7 +231,7 @@ fn a_qp_can_connect_again_while_its_last_connection_is_in_timewait() {
     pair.exchange();
     let _ = (pair.client.take_events(), pair.server.take_events());
     pair.establish_connection();
-    pair.settle();
+    pair.run_until_idle();
     // Removing the old id must not hide the new one from the check for stale connections.
     let req = pair.stateless_req(CLIENT_QP.get());
     pair.server.receive(pair.now, &req);

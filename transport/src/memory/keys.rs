@@ -17,7 +17,7 @@ use crate::{Limits, Object, Sge};
 const FIRST_WINDOW_INDEX: u32 = 1 << 23;
 const LAST_WINDOW_INDEX: u32 = (1 << 24) - 1;
 
-pub(crate) fn join(index: u32, tag: u8) -> u32 {
+pub(crate) fn compose(index: u32, tag: u8) -> u32 {
     index << 8 | u32::from(tag)
 }
 
@@ -49,8 +49,8 @@ pub(crate) struct Accessor {
 pub(crate) struct Keys {
     pub(crate) regions: Table<Region>,
     pub(crate) windows: Table<Window>,
-    /// The type 2 windows bound through each QP that has any.
-    pub(super) bound: FxHashMap<Qpn, Users>,
+    /// How many type 2 windows each QP has bound. A QP with none has no entry.
+    pub(super) bound_by_qp: FxHashMap<Qpn, Users>,
 }
 
 impl Keys {
@@ -62,17 +62,17 @@ impl Keys {
                 FIRST_WINDOW_INDEX..=LAST_WINDOW_INDEX,
                 limits.max_mw,
             ),
-            bound: FxHashMap::default(),
+            bound_by_qp: FxHashMap::default(),
         }
     }
 
     pub(crate) fn clear(&mut self) {
         self.regions.clear();
         self.windows.clear();
-        self.bound.clear();
+        self.bound_by_qp.clear();
     }
 
-    /// The region that holds the bytes which a request names, and their address in that region.
+    /// Checks a peer's key, range and access. Returns the region, and the range's address in it.
     pub(crate) fn open(
         &mut self,
         accessor: Accessor,
@@ -90,8 +90,8 @@ impl Keys {
         Ok((region, addr))
     }
 
-    /// Checks a key and a kind of access, with no range.
-    pub(crate) fn permits(
+    /// Like [`Self::open`], but checks only the key and the access, and no range.
+    pub(crate) fn check_rkey(
         &mut self,
         accessor: Accessor,
         rkey: Rkey,

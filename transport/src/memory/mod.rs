@@ -97,12 +97,12 @@ impl Access {
         .union(Self::REMOTE_READ)
         .union(Self::REMOTE_ATOMIC);
 
-    /// What a FLUSH of that placement type needs.
+    /// The access that a FLUSH needs, given the placement type bits of its FETH.
     pub(crate) fn of_placement(placement: u8) -> Self {
         Self::from_bits_truncate(u32::from(placement) << 8)
     }
 
-    /// The placement type of a FLUSH that asks for this.
+    /// The inverse of [`Self::of_placement`].
     pub(crate) fn placement(self) -> u8 {
         (self.bits() >> 8) as u8
     }
@@ -186,6 +186,6 @@ pub struct Mw(pub(crate) u32);
 impl Mw {
     /// The window's key once it is bound with `tag`.
     pub fn rkey(self, tag: u8) -> Rkey {
-        Rkey(keys::join(self.0, tag))
+        Rkey(keys::compose(self.0, tag))
     }
 }

@@ -29,7 +29,7 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    pub(crate) fn check_access(access: Access) -> Result<()> {
+    pub(crate) fn check_flags(access: Access) -> Result<()> {
         require(
             !access.lets_peer_write() || access.contains(Access::LOCAL_WRITE),
             "a region with REMOTE_WRITE or REMOTE_ATOMIC needs LOCAL_WRITE too",

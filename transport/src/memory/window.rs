@@ -65,7 +65,7 @@ impl Keys {
         })?;
         let binding = match bind.length {
             0 => None,
-            _ => Some(self.hold_region(accessor, bind, mw_type)?),
+            _ => Some(self.new_binding(accessor, bind, mw_type)?),
         };
         self.unbind(bind.mw);
         let window = self.windows.get_mut(bind.mw.0).map_err(|_| Denied)?;
@@ -91,20 +91,20 @@ impl Keys {
             region.windows.remove();
         }
         if let Some(qpn) = binding.qpn
-            && let Some(windows) = self.bound.get_mut(&qpn)
+            && let Some(windows) = self.bound_by_qp.get_mut(&qpn)
         {
             windows.remove();
             if windows.is_empty() {
-                self.bound.remove(&qpn);
+                self.bound_by_qp.remove(&qpn);
             }
         }
     }
 
     pub(crate) fn windows_bound_by(&self, qpn: Qpn) -> Users {
-        self.bound.get(&qpn).copied().unwrap_or_default()
+        self.bound_by_qp.get(&qpn).copied().unwrap_or_default()
     }
 
-    fn hold_region(
+    fn new_binding(
         &mut self,
         accessor: Accessor,
         bind: &Bind,
@@ -120,7 +120,7 @@ impl Keys {
         region.windows.add();
         let qpn = (mw_type == MwType::Two).then_some(accessor.qpn);
         if let Some(qpn) = qpn {
-            self.bound.entry(qpn).or_default().add();
+            self.bound_by_qp.entry(qpn).or_default().add();
         }
         Ok(Binding {
             region: keys::index(bind.lkey.0),

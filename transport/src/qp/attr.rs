@@ -24,7 +24,7 @@ keywords! {
     pub enum QpState {
         /// New or reset: accepts no work request and no packet.
         Reset = "RESET",
-        /// Takes receives, but no packets.
+        /// Accepts posted receives, but no packets.
         Init = "INIT",
         /// Ready to receive.
         Rtr = "RTR",
@@ -46,9 +46,9 @@ pub struct QpCap {
     pub max_send_wr: u32,
     /// Receives that may be posted. Ignored with an SRQ.
     pub max_recv_wr: u32,
-    /// The longest list in a send.
+    /// The most gather entries in a send.
     pub max_send_sge: u32,
-    /// The longest list in a receive. Ignored with an SRQ.
+    /// The most scatter entries in a receive. Ignored with an SRQ.
     pub max_recv_sge: u32,
     /// The most inline bytes in a send.
     pub max_inline_data: u32,
@@ -187,8 +187,8 @@ pub struct QpConnection {
 }
 
 impl QpConnection {
-    /// A connection with both PSNs 0, all access, read depths of 16, a timeout of 67 ms, an RNR
-    /// delay of 0.64 ms, and both retry counts 7.
+    /// A connection with both PSNs 0, all remote access but persistent FLUSH, read depths of 16, a
+    /// timeout of 67 ms, an RNR delay of 0.64 ms, and both retry counts 7.
     pub fn new(path: Path, path_mtu: Mtu, dest_qpn: Qpn) -> Self {
         Self {
             path,

@@ -1,7 +1,7 @@
 //! Congestion control: a CNP for a marked packet, and a slower sender for a CNP.
 //!
 //! The reaction is simpler than DCQCN's, so that a test can predict it. Each CNP halves the rate,
-//! from a nominal 10 Gb/s down to about 10 Mb/s, and each quiet 5 ms doubles it again.
+//! from a nominal 10 Gb/s down to about 10 Mb/s, and each 5 ms without a CNP doubles it again.
 
 use std::time::Duration;
 
@@ -28,11 +28,11 @@ const TIMER_SLACK: Duration = Duration::from_micros(100);
 /// The receiver's side of congestion control: answers marked packets with CNPs.
 #[derive(Default)]
 pub(super) struct Notifier {
-    quiet_until: Instant,
+    no_cnp_before: Instant,
 }
 
 impl Notifier {
-    /// Answers a packet that is marked Congestion Experienced.
+    /// Counts a packet marked Congestion Experienced. Queues a CNP, unless too soon or multicast.
     pub(super) fn notify(
         &mut self,
         now: Instant,
@@ -45,10 +45,10 @@ impl Notifier {
         let Some(sender) = sender.or(qp.attr.dest_qpn) else {
             return;
         };
-        if now < self.quiet_until || marked.envelope.destination.is_multicast() {
+        if now < self.no_cnp_before || marked.envelope.destination.is_multicast() {
             return;
         }
-        self.quiet_until = now + CNP_INTERVAL;
+        self.no_cnp_before = now + CNP_INTERVAL;
         let queued = shared.outbox.push(ControlPacket {
             path: Path {
                 traffic_class: CNP_TRAFFIC_CLASS,
@@ -69,7 +69,7 @@ pub(super) struct Pacer {
     /// The number of halvings in effect after the last rate cut, and the time of that cut.
     last_cut: Option<(u32, Instant)>,
     /// When the bytes sent so far would have finished at the reduced rate.
-    clear_at: Instant,
+    next_send_at: Instant,
     holding: bool,
 }
 
@@ -77,24 +77,24 @@ impl Pacer {
     pub(super) fn slow_down(&mut self, now: Instant) {
         if self.last_cut.is_none_or(|(_, at)| now - at >= CNP_INTERVAL) {
             self.last_cut = Some(((self.halvings(now) + 1).min(MAX_HALVINGS), now));
-            self.clear_at = self.clear_at.max(now);
+            self.next_send_at = self.next_send_at.max(now);
         }
     }
 
-    /// Accounts for a packet with that much payload.
+    /// Delays the next packet by the time that `bytes` of payload take at the reduced rate.
     pub(super) fn charge(&mut self, now: Instant, bytes: u32) {
         let halvings = self.halvings(now);
         if halvings == 0 || bytes == 0 {
             return;
         }
         let nanos = ((u64::from(bytes) * 8) << halvings) / NOMINAL_BITS_PER_NANOSECOND;
-        let idle = (now - self.clear_at).saturating_sub(TIMER_SLACK);
-        self.clear_at += idle + Duration::from_nanos(nanos);
-        self.holding = self.clear_at > now;
+        let idle = (now - self.next_send_at).saturating_sub(TIMER_SLACK);
+        self.next_send_at += idle + Duration::from_nanos(nanos);
+        self.holding = self.next_send_at > now;
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
-        self.holding &= self.clear_at > now;
+        self.holding &= self.next_send_at > now;
     }
 
     pub(super) fn is_holding(&self) -> bool {
@@ -102,7 +102,7 @@ impl Pacer {
     }
 
     pub(super) fn deadline(&self) -> Option<Instant> {
-        self.holding.then_some(self.clear_at)
+        self.holding.then_some(self.next_send_at)
     }
 
     fn halvings(&self, now: Instant) -> u32 {

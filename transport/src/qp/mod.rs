@@ -63,7 +63,7 @@ pub(crate) struct Qp {
     timer: Option<(TimerId, Instant)>,
     /// Whether the QP is in the port's `ready` list.
     queued: bool,
-    established: bool,
+    raised_comm_est: bool,
 }
 
 impl Qp {
@@ -77,7 +77,7 @@ impl Qp {
             groups: Users::default(),
             timer: None,
             queued: false,
-            established: false,
+            raised_comm_est: false,
         }
     }
 
@@ -91,7 +91,7 @@ impl Qp {
         packet: &Packet<'_>,
         shared: &mut Resources,
     ) -> Result<(), DropReason> {
-        self.admit(packet)?;
+        self.check_packet(packet)?;
         shared.counters.rcvd_pkts += 1;
         let opcode = packet.headers.bth.opcode;
         if opcode.service() == Service::Cnp {
@@ -126,7 +126,7 @@ impl Qp {
         }
     }
 
-    /// Sends a few replies, and then a few requests.
+    /// Sends up to [`PACKETS_PER_TURN`] reply packets, and then up to as many request packets.
     pub(crate) fn take_turn(
         &mut self,
         now: Instant,
@@ -189,7 +189,7 @@ impl Qp {
         }
     }
 
-    fn admit(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
+    fn check_packet(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
         let Packet {
             envelope, headers, ..
         } = packet;
@@ -224,8 +224,8 @@ impl Qp {
 
     fn report_establishment(&mut self, shared: &mut Resources) {
         let qp = &self.settings;
-        if qp.state == QpState::Rtr && qp.service() != Service::Ud && !self.established {
-            self.established = true;
+        if qp.state == QpState::Rtr && qp.service() != Service::Ud && !self.raised_comm_est {
+            self.raised_comm_est = true;
             shared.events.push_back(Event::CommEstablished(qp.qpn));
         }
     }

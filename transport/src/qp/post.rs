@@ -19,7 +19,7 @@ impl Qp {
         if matches!(state, QpState::Reset | QpState::Init | QpState::Rtr) {
             return Err(VerbsError::NotReady { state, needed });
         }
-        check_service(wr, qp.init.qp_type)?;
+        check_fits_qp_type(wr, qp.init.qp_type)?;
         let length = check_data(wr, qp)?;
         if matches!(state, QpState::Sqe | QpState::Error) {
             let wc = Wc::new(
@@ -77,7 +77,7 @@ pub(super) fn check_path(path: &Path) -> Result<()> {
     )
 }
 
-fn check_service(wr: &SendWr<'_>, qp_type: QpType) -> Result<()> {
+fn check_fits_qp_type(wr: &SendWr<'_>, qp_type: QpType) -> Result<()> {
     use WrOperation::*;
     let supported = match wr.operation {
         Send | SendWithImm(_) => true,

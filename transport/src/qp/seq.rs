@@ -62,7 +62,7 @@ impl Sub for Seq {
     }
 }
 
-/// How many packets a message takes. An empty one takes one.
+/// How many packets a message needs: one if it is empty.
 pub(crate) fn packet_count(length: u32, mtu: Mtu) -> u64 {
     u64::from(length).div_ceil(mtu.bytes() as u64).max(1)
 }

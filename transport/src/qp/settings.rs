@@ -1,4 +1,4 @@
-//! What both halves of a QP read and neither changes: its identity, state and attributes.
+//! A QP's identity, state and attributes, which its requester and responder only read.
 
 use std::time::Duration;
 

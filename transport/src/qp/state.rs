@@ -40,7 +40,7 @@ impl Qp {
         self.requester = Requester::default();
         self.responder = Responder::new(&self.init().cap);
         self.pacer = Pacer::default();
-        self.established = false;
+        self.raised_comm_est = false;
         self.settings.attr = QpAttr::default();
         self.settings.state = QpState::Reset;
     }
@@ -71,7 +71,7 @@ impl Qp {
         }
     }
 
-    /// Handles a local error in a send.
+    /// After a local send error: enters SQE if this is UC or UD as mlx5, and otherwise ERR.
     pub(super) fn fail_sending(&mut self, shared: &mut Resources) {
         if self.settings.imitates_mlx5() && !self.settings.is_reliable() {
             self.settings.state = QpState::Sqe;

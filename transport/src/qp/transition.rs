@@ -15,7 +15,7 @@ macro_rules! attributes {
         }
 
         impl QpAttr {
-            /// Takes every attribute that `change` sets.
+            /// Copies every attribute that `change` sets. `state` becomes `None`.
             pub(super) fn update(&mut self, change: &Self) {
                 *self = Self { state: None, $($field: change.$field.or(self.$field),)* };
             }
@@ -46,7 +46,7 @@ attributes! {
 
 impl Fields {
     /// The fields that apply to a QP of this type.
-    fn of(qp_type: QpType) -> Self {
+    fn for_type(qp_type: QpType) -> Self {
         let peer = Self::PATH | Self::PATH_MTU | Self::DEST_QPN | Self::RQ_PSN;
         match qp_type {
             QpType::Rc => !Self::QKEY,
@@ -59,19 +59,19 @@ impl Fields {
     fn for_transition(from: QpState, to: QpState) -> Option<(Self, Self)> {
         use QpState::*;
         let none = Self::empty();
-        let keys = Self::ACCESS | Self::QKEY;
+        let rights = Self::ACCESS | Self::QKEY;
         let peer = Self::PATH | Self::PATH_MTU | Self::DEST_QPN | Self::RQ_PSN;
         let receiving = Self::MAX_DEST_RD_ATOMIC | Self::MIN_RNR_TIMER;
         let sending = Self::TIMEOUT | Self::RETRY_CNT | Self::RNR_RETRY | Self::MAX_RD_ATOMIC;
         Some(match (from, to) {
             (Reset, Error) => return None,
             (_, Reset | Error) | (Rts, Sqd) => (none, none),
-            (Reset, Init) => (keys, none),
-            (Init, Init) | (Sqe, Rts) => (none, keys),
-            (Init, Rtr) => (peer | receiving, keys),
-            (Rtr, Rts) => (Self::SQ_PSN | sending, keys | Self::MIN_RNR_TIMER),
-            (Rts | Sqd, Rts) => (none, keys | Self::MIN_RNR_TIMER),
-            (Sqd, Sqd) => (none, keys | Self::PATH | receiving | sending),
+            (Reset, Init) => (rights, none),
+            (Init, Init) | (Sqe, Rts) => (none, rights),
+            (Init, Rtr) => (peer | receiving, rights),
+            (Rtr, Rts) => (Self::SQ_PSN | sending, rights | Self::MIN_RNR_TIMER),
+            (Rts | Sqd, Rts) => (none, rights | Self::MIN_RNR_TIMER),
+            (Sqd, Sqd) => (none, rights | Self::PATH | receiving | sending),
             _ => return None,
         })
     }
@@ -83,7 +83,7 @@ impl QpAttr {
         let to = self.state.unwrap_or(from);
         let (needed, optional) =
             Fields::for_transition(from, to).ok_or(VerbsError::Transition { from, to })?;
-        let relevant = Fields::of(qp_type);
+        let relevant = Fields::for_type(qp_type);
         for (field, name, is_set) in self.fields() {
             if is_set && !((needed | optional) & relevant).contains(field) {
                 return Err(VerbsError::UnexpectedAttribute { name, to });

@@ -26,7 +26,7 @@ pub(crate) struct CqState {
     pub(crate) depth: u32,
     pub(crate) armed: Option<Notify>,
     pub(crate) qps: Users,
-    overrun: bool,
+    overrun_reported: bool,
 }
 
 impl CqState {
@@ -37,18 +37,18 @@ impl CqState {
             depth,
             armed: None,
             qps: Users::default(),
-            overrun: false,
+            overrun_reported: false,
         }
     }
 
     pub(crate) fn push(&mut self, wc: Wc, events: &mut VecDeque<Event>) -> Result<(), Overrun> {
         if self.entries.len() >= self.depth as usize {
-            if !std::mem::replace(&mut self.overrun, true) {
+            if !std::mem::replace(&mut self.overrun_reported, true) {
                 events.push_back(Event::CqError(self.handle));
             }
             return Err(Overrun);
         }
-        self.overrun = false;
+        self.overrun_reported = false;
         self.entries.push_back(wc);
         let is_solicited_or_failed = wc.solicited || wc.status != WcStatus::Success;
         if self

@@ -6,7 +6,7 @@ use crate::error::{Result, check_range};
 use crate::work::total_length;
 use crate::{MAX_MESSAGE_LEN, Sge, VerbsError};
 
-/// A source of receives that are posted without a call, such as a ring in shared memory.
+/// Receives that are posted without `post_recv`, such as through a ring in shared memory.
 pub trait ReceiveRing: Send {
     /// How many receives are in the ring.
     fn posted(&self) -> u32;

@@ -63,7 +63,7 @@ impl SendQueue {
         Some(wqe)
     }
 
-    /// Copies out part of a WQE's data.
+    /// Fills `into` with a WQE's data, starting `offset` bytes in.
     pub(crate) fn gather(
         &self,
         wqe: &SendWqe,
@@ -97,8 +97,7 @@ impl SendQueue {
 #[derive(Default)]
 struct Lists<T> {
     items: VecDeque<T>,
-    /// How many items have been removed.
-    base: u64,
+    removed: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -109,7 +108,7 @@ struct Span {
 
 impl<T: Copy> Lists<T> {
     fn push(&mut self, list: &[T]) -> Span {
-        let start = self.base + self.items.len() as u64;
+        let start = self.removed + self.items.len() as u64;
         self.items.extend(list);
         Span {
             start,
@@ -118,12 +117,12 @@ impl<T: Copy> Lists<T> {
     }
 
     fn get(&self, span: Span) -> impl Iterator<Item = &T> {
-        let start = (span.start - self.base) as usize;
+        let start = (span.start - self.removed) as usize;
         self.items.range(start..start + span.len)
     }
 
     fn pop(&mut self, oldest: Span) {
         self.items.drain(..oldest.len);
-        self.base += oldest.len as u64;
+        self.removed += oldest.len as u64;
     }
 }

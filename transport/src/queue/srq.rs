@@ -20,7 +20,7 @@ impl Srq {
 /// The size and the limit of a shared receive queue.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SrqAttr {
-    /// How many receives the SRQ holds.
+    /// The most receives that the SRQ can hold.
     pub max_wr: u32,
     /// The longest scatter list.
     pub max_sge: u32,

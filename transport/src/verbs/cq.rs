@@ -12,7 +12,7 @@ impl Transport {
         cqs.insert(|id| CqState::new(Cq(id), depth)).map(Cq)
     }
 
-    /// Changes a CQ's depth, to no less than what it holds.
+    /// Changes a CQ's depth, to no less than the number of completions in it.
     pub fn resize_cq(&mut self, cq: Cq, depth: u32) -> Result<()> {
         let max = self.config().limits.max_cqe;
         let cq = self.resources.cqs.get_mut(cq.0)?;

@@ -22,7 +22,7 @@ impl Transport {
         self.resources.pds.remove(pd.0).map(drop)
     }
 
-    /// Registers `memory`, usually a `Vec<u8>`, at a page-aligned address of our choice.
+    /// Registers `memory`, usually a `Vec<u8>`, at a page-aligned I/O virtual address that we pick.
     pub fn reg_mr(&mut self, pd: Pd, memory: impl Memory + 'static, access: Access) -> Result<Mr> {
         let iova = u64::from(self.resources.keys.regions.next_id()) << 32;
         self.reg_mr_iova(pd, memory, iova, access)
@@ -37,7 +37,7 @@ impl Transport {
         access: Access,
     ) -> Result<Mr> {
         let (addr, length) = (iova, memory.size());
-        Region::check_access(access)?;
+        Region::check_flags(access)?;
         require(
             addr.checked_add(length).is_some(),
             "the region's addresses wrap around: choose a lower iova",
@@ -104,7 +104,7 @@ impl Transport {
 
 /// Adjacent indexes get different tags, so that a key with a wrong index is seldom valid.
 fn region_key(index: u32) -> u32 {
-    keys::join(index, (index as u8).wrapping_mul(157))
+    keys::compose(index, (index as u8).wrapping_mul(157))
 }
 
 fn address_in(region: &Region, offset: u64, len: usize) -> Result<u64> {

@@ -102,8 +102,8 @@ impl Transport {
         qp.post_recv(wr_id, sges, &mut self.resources)
     }
 
-    /// Has a QP take its receives from `ring`, until it is reset. What is posted there after the QP
-    /// has entered the error state stays there.
+    /// Makes a QP take receives from `ring` when its own queue is empty, until it is reset.
+    /// Receives put in the ring after the QP has entered the error state are not flushed.
     pub fn set_receive_ring(&mut self, qpn: Qpn, ring: impl ReceiveRing + 'static) -> Result<()> {
         let qp = self.qps.get_mut(qpn.get())?;
         qp.set_receive_ring(Box::new(ring));

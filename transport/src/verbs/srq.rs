@@ -32,7 +32,7 @@ impl Transport {
         })
     }
 
-    /// Resizes an SRQ, to no less than what it holds, and sets its limit.
+    /// Resizes an SRQ, to no less than the number of receives in it, and sets its limit.
     pub fn modify_srq(&mut self, srq: Srq, attr: SrqAttr) -> Result<()> {
         let queue = &self.resources.srqs.get(srq.0)?.queue;
         require(
@@ -58,7 +58,7 @@ impl Transport {
         self.resources.srqs.get_mut(srq.0)?.queue.push(wr_id, sges)
     }
 
-    /// Has an SRQ take its receives from `ring`.
+    /// Makes an SRQ take receives from `ring` when its own queue is empty.
     pub fn set_srq_ring(&mut self, srq: Srq, ring: impl ReceiveRing + 'static) -> Result<()> {
         self.resources.srqs.get_mut(srq.0)?.queue.ring = Some(Box::new(ring));
         Ok(())

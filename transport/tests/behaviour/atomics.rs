@@ -88,7 +88,7 @@ fn a_misaligned_atomic_is_an_invalid_request() {
 fn a_flush_is_checked_for_its_range_and_its_placement() {
     let (global, persistent) = (Access::FLUSH_GLOBAL, Access::FLUSH_PERSISTENT);
     let end = REGION_LEN as u64;
-    for (offset, scope, placement, allowed, status) in [
+    for (offset, scope, placement, qp_access, status) in [
         (end - 64, FlushScope::Range(64), global, global, Success),
         (
             end - 63,
@@ -107,7 +107,7 @@ fn a_flush_is_checked_for_its_range_and_its_placement() {
         ),
         (0, FlushScope::Region, persistent, persistent, RemoteAccess),
     ] {
-        let mut pair = QpPair::rc_with(|it| it.access = allowed);
+        let mut pair = QpPair::rc_with(|it| it.access = qp_access);
         let remote = pair.b.mr.remote(offset);
         pair.a.post(
             WrId(1),

@@ -82,21 +82,21 @@ impl PlannedRequest {
 
 /// The probability of each fault, for each packet.
 #[derive(Clone, Copy)]
-struct LinkChances {
+struct LinkFaults {
     loss: f64,
     duplication: f64,
     lateness: f64,
 }
 
 /// Runs one seed, and returns whether all the work succeeded.
-fn run_seed(seed: u64, chances: LinkChances) -> bool {
+fn run_seed(seed: u64, faults: LinkFaults) -> bool {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let mut pair = connect(&mut rng);
     let mut link_rng = ChaCha8Rng::seed_from_u64(!seed);
     pair.link = Box::new(move |_, _| {
-        let copies = usize::from(!link_rng.random_bool(chances.loss))
-            + usize::from(link_rng.random_bool(chances.duplication));
-        let mut delay = || match link_rng.random_bool(chances.lateness) {
+        let copies = usize::from(!link_rng.random_bool(faults.loss))
+            + usize::from(link_rng.random_bool(faults.duplication));
+        let mut delay = || match link_rng.random_bool(faults.lateness) {
             // From a little reordering up to twice the timeout.
             true => Duration::from_micros(1 << link_rng.random_range(3..14)),
             false => LATENCY,
@@ -248,54 +248,42 @@ fn count_successes(completions: &[Wc], errors: &[WcStatus]) -> usize {
 }
 
 /// Returns how many of the seeds saw all their work succeed.
-fn successful_seeds(seeds: std::ops::Range<u64>, chances: LinkChances) -> usize {
-    let survives = |&seed: &u64| {
-        let outcome = std::panic::catch_unwind(|| run_seed(seed, chances));
+fn successful_seeds(seeds: std::ops::Range<u64>, faults: LinkFaults) -> usize {
+    let succeeds = |&seed: &u64| {
+        let outcome = std::panic::catch_unwind(|| run_seed(seed, faults));
         outcome.unwrap_or_else(|_| panic!("seed {seed} failed"))
     };
-    seeds.filter(survives).count()
+    seeds.filter(succeeds).count()
 }
 
 #[test]
 fn all_work_succeeds_on_a_bad_link() {
-    assert_eq!(
-        successful_seeds(
-            0..60,
-            LinkChances {
-                loss: 0.05,
-                duplication: 0.05,
-                lateness: 0.05
-            }
-        ),
-        60
-    );
+    let faults = LinkFaults {
+        loss: 0.05,
+        duplication: 0.05,
+        lateness: 0.05,
+    };
+    assert_eq!(successful_seeds(0..60, faults), 60);
 }
 
 #[test]
 fn all_work_succeeds_under_heavy_duplication_and_reordering() {
-    assert_eq!(
-        successful_seeds(
-            100..130,
-            LinkChances {
-                loss: 0.0,
-                duplication: 0.5,
-                lateness: 0.3
-            }
-        ),
-        30
-    );
+    let faults = LinkFaults {
+        loss: 0.0,
+        duplication: 0.5,
+        lateness: 0.3,
+    };
+    assert_eq!(successful_seeds(100..130, faults), 30);
 }
 
 #[test]
 fn work_succeeds_or_fails_cleanly_on_a_very_bad_link() {
-    let successful_seeds = successful_seeds(
-        200..260,
-        LinkChances {
-            loss: 0.35,
-            duplication: 0.1,
-            lateness: 0.1,
-        },
-    );
+    let faults = LinkFaults {
+        loss: 0.35,
+        duplication: 0.1,
+        lateness: 0.1,
+    };
+    let successful_seeds = successful_seeds(200..260, faults);
     assert!(
         (5..=55).contains(&successful_seeds),
         "both outcomes must be common, but {successful_seeds} of 60 survived"
@@ -306,15 +294,11 @@ fn work_succeeds_or_fails_cleanly_on_a_very_bad_link() {
 #[ignore = "slow"]
 fn the_guarantees_hold_for_many_more_seeds() {
     for (seeds, loss) in [(1000..2000, 0.02), (2000..3000, 0.15), (3000..4000, 0.4)] {
-        assert!(
-            successful_seeds(
-                seeds,
-                LinkChances {
-                    loss,
-                    duplication: 0.2,
-                    lateness: 0.2
-                }
-            ) > 0
-        );
+        let faults = LinkFaults {
+            loss,
+            duplication: 0.2,
+            lateness: 0.2,
+        };
+        assert!(successful_seeds(seeds, faults) > 0);
     }
 }

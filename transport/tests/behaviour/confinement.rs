@@ -20,7 +20,7 @@ const WINDOW: Range<u64> = 512..1024;
 /// The part of its region that each receive, and each READ of our own, names.
 const BUFFER: Range<u64> = 256..900;
 
-/// Memory that panics when it is reached outside what was granted, and counts when it is inside.
+/// Memory that panics on an access outside the granted ranges, and counts those inside.
 struct GuardedMemory {
     readable: Range<u64>,
     writable: Range<u64>,
@@ -65,6 +65,7 @@ impl GuardedPair {
         let mut pair = QpPair::unconnected(qp_type, Profile::Rxe);
         let TransportEnd { verbs, pd, .. } = &mut pair.b;
         let (pd, other_pd, local) = (*pd, verbs.alloc_pd().unwrap(), Access::LOCAL_WRITE);
+        // Each region's domain and access flags, and the ranges that may be read and written.
         let regions = [
             (pd, local, 0..0, BUFFER),
             (pd, local | Access::MW_BIND, WINDOW, WINDOW),
@@ -127,11 +128,11 @@ impl GuardedPair {
         if qp_type == QpType::Rc {
             b.post_sges(WrId(2), WrOperation::Read(self.buffers.remote(0)), &sges);
         }
-        self.drain();
+        self.discard_output();
         self
     }
 
-    fn drain(&mut self) {
+    fn discard_output(&mut self) {
         let b = &mut self.pair.b;
         b.verbs
             .poll_transmit(Instant::ZERO, &mut FrameSink::with_room_for(usize::MAX));
@@ -202,7 +203,7 @@ fn send_random_packets(qp_type: QpType, opcodes: Range<u8>, packets: usize) -> V
         let (headers, len) = guarded.random_packet(&mut rng, &opcodes);
         guarded.pair.inject(headers, &vec![0x55; len]);
         if rng.random() {
-            guarded.drain();
+            guarded.discard_output();
         }
         if guarded.pair.b.status().state == QpState::Error || rng.random_bool(0.02) {
             guarded = guarded.restart();

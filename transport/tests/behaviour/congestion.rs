@@ -13,7 +13,7 @@ fn mark_what_a_sends(pair: &mut QpPair) {
     });
 }
 
-/// Gives `b` that many CNPs, far enough apart that each counts.
+/// Injects CNPs into `b`, 50 us apart, so that each one halves its rate.
 fn send_cnps_to_b(pair: &mut QpPair, cnps: u32) {
     for _ in 0..cnps {
         pair.run_for(Duration::from_micros(50));
@@ -50,7 +50,7 @@ fn a_burst_of_marks_gets_one_cnp() {
             cnp.envelope.source_port,
             cnp.envelope.traffic_class
         ),
-        (16, 0, 0xc2)
+        (16, 0, 0xc2) // The traffic class is DSCP 48 with ECT(0).
     );
     let counters = pair.b.counters();
     assert_eq!(
@@ -94,7 +94,7 @@ fn read_responses_slow_down_too() {
     pair.run();
     assert_eq!(
         pair.b.sent[3].at - pair.b.sent[2].at,
-        Duration::from_nanos(52_428)
+        Duration::from_nanos(52_428) // 819.2 ns for 1,024 bytes, doubled six times.
     );
 }
 
@@ -106,5 +106,5 @@ fn a_sender_at_its_slowest_finishes_without_a_retry() {
     pair.write_to_b(WrId(1), 0, REGION_LEN as u32);
     pair.run_expecting(&[(1, WcStatus::Success)]);
     let [before, last] = pair.a.sent.last_chunk().unwrap();
-    assert_eq!(last.at - before.at, Duration::from_nanos(838_860));
+    assert_eq!(last.at - before.at, Duration::from_nanos(838_860)); // Ten halvings.
 }

@@ -15,7 +15,7 @@ const OPERATIONS: [(MakeOperation, Access); 3] = [
     ),
 ];
 
-/// Posts `operation` between two good SENDs, and checks that only it fails with `status`.
+/// Posts `operation` between two good SENDs. It must fail with `status`, and both QPs with it.
 #[track_caller]
 fn assert_refused(mut pair: QpPair, operation: WrOperation, status: WcStatus) {
     pair.b.post_receive(WrId(9), 0, 8);
@@ -40,19 +40,19 @@ fn assert_refused(mut pair: QpPair, operation: WrOperation, status: WcStatus) {
 #[test]
 fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
     for (operation, right) in OPERATIONS {
-        let wrongs: [&dyn Fn(&mut TransportEnd) -> Remote; 7] = [
+        let bad_targets: [&dyn Fn(&mut TransportEnd) -> Remote; 7] = [
             &|b| Remote {
-                rkey: Rkey(b.mr.rkey().0 ^ 1),
+                rkey: Rkey(b.mr.rkey().0 ^ 1), // The wrong tag.
                 ..b.mr.remote(0)
             },
             &|b| Remote {
-                rkey: Rkey(b.mr.rkey().0 + 0x100),
+                rkey: Rkey(b.mr.rkey().0 + 0x100), // The wrong index.
                 ..b.mr.remote(0)
             },
-            &|b| b.mr.remote(REGION_LEN as u64 - 7),
-            &|b| b.mr.remote(8_u64.wrapping_neg()),
+            &|b| b.mr.remote(REGION_LEN as u64 - 7), // One byte past the end.
+            &|b| b.mr.remote(8_u64.wrapping_neg()),  // Just before the start.
             &|b| Remote {
-                addr: u64::MAX - 7,
+                addr: u64::MAX - 7, // The end of the range wraps.
                 ..b.mr.remote(0)
             },
             &|b| b.register_word(b.pd, ALL_ACCESS - right).remote(0),
@@ -61,9 +61,9 @@ fn a_wrong_key_range_right_or_domain_is_a_remote_access_error() {
                 b.register_word(pd, ALL_ACCESS).remote(0)
             },
         ];
-        for wrong in wrongs {
+        for bad_target in bad_targets {
             let mut pair = QpPair::new(QpType::Rc);
-            let remote = wrong(&mut pair.b);
+            let remote = bad_target(&mut pair.b);
             assert_refused(pair, operation(remote), RemoteAccess);
         }
     }
@@ -92,7 +92,7 @@ fn a_write_that_would_overrun_stores_none_of_its_packets() {
 }
 
 #[test]
-fn a_short_receive_fails_at_both_ends() {
+fn a_send_longer_than_its_receive_fails_at_both_ends_with_rxes_statuses() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.a.fill(0, &[1; 2000]);
     pair.b.post_receive(WrId(1), 0, 1999);
@@ -116,7 +116,7 @@ fn a_local_error_waits_for_the_work_before_it() {
 }
 
 #[test]
-fn a_read_needs_memory_that_it_may_write() {
+fn a_read_into_a_region_without_local_write_fails() {
     let mut pair = QpPair::new(QpType::Rc);
     let mr = pair.a.register_word(pair.a.pd, Access::empty());
     pair.a.post_sges(
@@ -138,16 +138,17 @@ fn deregistering_stops_a_read_that_was_accepted() {
 
 #[test]
 fn a_malformed_message_is_an_invalid_request() {
+    // Each packet's opcode and payload length. The MTU is 1,024, and a WRITE announces 2,048.
     let messages: [&[(u8, usize)]; 9] = [
-        &[(0x01, 1024)],
-        &[(0x08, 8)],
-        &[(0x00, 1020)],
-        &[(0x04, 1028)],
-        &[(0x00, 1024), (0x00, 1024)],
-        &[(0x00, 1024), (0x08, 8)],
-        &[(0x00, 1024), (0x02, 0)],
-        &[(0x06, 1024), (0x08, 8)],
-        &[(0x06, 1024), (0x07, 1024)],
+        &[(SEND_MIDDLE, 1024)],
+        &[(WRITE_LAST, 8)],
+        &[(SEND_FIRST, 1020)],
+        &[(SEND_ONLY, 1028)],
+        &[(SEND_FIRST, 1024), (SEND_FIRST, 1024)],
+        &[(SEND_FIRST, 1024), (WRITE_LAST, 8)],
+        &[(SEND_FIRST, 1024), (SEND_LAST, 0)],
+        &[(WRITE_FIRST, 1024), (WRITE_LAST, 8)],
+        &[(WRITE_FIRST, 1024), (WRITE_MIDDLE, 1024)],
     ];
     for message in messages {
         let mut pair = QpPair::new(QpType::Rc);
@@ -180,8 +181,12 @@ fn a_malformed_message_is_an_invalid_request() {
 }
 
 #[test]
-fn a_response_that_does_not_fit_is_a_bad_response() {
-    for (opcode, len) in [(0x10, 12), (0x10, 4), (0x12, 0)] {
+fn a_response_of_the_wrong_length_or_kind_is_a_bad_response() {
+    for (opcode, len) in [
+        (READ_RESPONSE_ONLY, 12),
+        (READ_RESPONSE_ONLY, 4),
+        (ATOMIC_ACK, 0),
+    ] {
         let mut pair = QpPair::new(QpType::Rc);
         pair.lose_first(1, |_| true);
         pair.b
@@ -194,7 +199,7 @@ fn a_response_that_does_not_fit_is_a_bad_response() {
 }
 
 #[test]
-fn a_response_without_a_request_is_dropped() {
+fn a_response_to_a_request_that_is_posted_but_not_yet_sent_is_dropped() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.b.post(WrId(1), WrOperation::Send, 0, 8);
     for syndrome in [Syndrome::ACK, Syndrome::Nak(NakCode::RemoteAccess)] {
@@ -217,7 +222,7 @@ fn a_stray_packet_is_counted_by_its_reason() {
             "drop_no_multicast_group",
         ),
         (
-            |_, it| it.bth.opcode = Opcode::from_byte(0x24).unwrap(),
+            |_, it| it.bth.opcode = Opcode::from_byte(UC_SEND_ONLY).unwrap(),
             "drop_wrong_service",
         ),
         (|_, it| it.bth.pkey = 0x8001, "drop_bad_pkey"),

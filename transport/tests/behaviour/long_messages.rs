@@ -62,7 +62,7 @@ impl PacketSink for DirectSink<'_> {
     }
 }
 
-fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> WrOperation) {
+fn transfer_two_gib(mtu: Mtu, operation: fn(Remote) -> WrOperation) {
     let QpPair { mut a, mut b, .. } = QpPair::rc_with(|it| it.path_mtu = mtu);
     let memory = StampedMemory::default();
     let local = a.verbs.reg_mr(a.pd, memory.clone(), ALL_ACCESS).unwrap();
@@ -70,7 +70,7 @@ fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> WrOperation) {
     b.verbs
         .post_recv(b.qpn, 1, &[remote.sge(0, MAX_MESSAGE_LEN)])
         .unwrap();
-    // With work on either side of it, the longest READ spans more than half of the PSNs.
+    // At MTU 256, the longest READ plus these two WRITEs spans more than half of the PSN space.
     a.post(WrId(1), WrOperation::Write(b.mr.remote(0)), 0, 8);
     a.post_sges(
         WrId(2),
@@ -95,12 +95,12 @@ fn move_two_gib(mtu: Mtu, operation: fn(Remote) -> WrOperation) {
 #[test]
 fn each_operation_moves_two_gib() {
     for operation in [|_| WrOperation::Send, WrOperation::Write, WrOperation::Read] {
-        move_two_gib(Mtu::Mtu4096, operation);
+        transfer_two_gib(Mtu::Mtu4096, operation);
     }
 }
 
 #[test]
 #[ignore = "slow"]
 fn a_read_may_span_half_of_the_psns() {
-    move_two_gib(Mtu::Mtu256, WrOperation::Read);
+    transfer_two_gib(Mtu::Mtu256, WrOperation::Read);
 }

@@ -25,8 +25,16 @@ pub(crate) const ALL_ACCESS: Access = Access::READ_WRITE
     .union(Access::FLUSH_GLOBAL);
 
 pub(crate) const SEND_FIRST: u8 = 0x00;
+pub(crate) const SEND_MIDDLE: u8 = 0x01;
+pub(crate) const SEND_LAST: u8 = 0x02;
 pub(crate) const SEND_ONLY: u8 = 0x04;
+pub(crate) const WRITE_FIRST: u8 = 0x06;
+pub(crate) const WRITE_MIDDLE: u8 = 0x07;
+pub(crate) const WRITE_LAST: u8 = 0x08;
 pub(crate) const READ_REQUEST: u8 = 0x0c;
+pub(crate) const READ_RESPONSE_ONLY: u8 = 0x10;
+pub(crate) const ATOMIC_ACK: u8 = 0x12;
+pub(crate) const UC_SEND_ONLY: u8 = 0x24;
 
 /// The seed for [`pattern`], where one pattern is enough.
 pub(crate) const SEED: u64 = 1;
@@ -216,7 +224,7 @@ impl TransportEnd {
         all[0]
     }
 
-    /// Takes all completions, and gives a part of each.
+    /// Takes all completions, and maps each with `part`.
     pub(crate) fn map_completions<T>(&mut self, part: impl Fn(&Wc) -> T) -> Vec<T> {
         self.completions().iter().map(part).collect()
     }
@@ -256,7 +264,7 @@ pub(crate) struct QpPair {
     pub(crate) link: LinkModel,
     /// By time of arrival, and then in order of sending.
     in_flight: BTreeMap<(Instant, usize), Vec<u8>>,
-    copies: usize,
+    frames_queued: usize,
 }
 
 impl QpPair {
@@ -274,7 +282,7 @@ impl QpPair {
             now: Instant::ZERO,
             link: Box::new(|_, _| vec![LATENCY]),
             in_flight: BTreeMap::new(),
-            copies: 0,
+            frames_queued: 0,
         }
     }
 
@@ -403,8 +411,7 @@ impl QpPair {
         self.now = limit;
     }
 
-    /// Transmits, and then delivers the frames and timers that are due next. Returns whether any
-    /// were.
+    /// Transmits, and handles the next arrivals and timers. False if none is due by `limit`.
     pub(crate) fn step(&mut self, limit: Instant) -> bool {
         self.transmit();
         let Some(next) = self.next_event().filter(|next| *next <= limit) else {
@@ -459,9 +466,9 @@ impl QpPair {
                     };
                     end.sent.push(sent);
                     for delay in (self.link)(&sent, &mut frame) {
-                        self.copies += 1;
+                        self.frames_queued += 1;
                         self.in_flight
-                            .insert((self.now + delay, self.copies), frame.clone());
+                            .insert((self.now + delay, self.frames_queued), frame.clone());
                     }
                 }
             }

@@ -25,7 +25,7 @@ fn acks(pair: &QpPair) -> Vec<(u32, u8, u32)> {
     pair.b.sent.iter().map(ack).collect()
 }
 
-fn assert_marks(pair: &QpPair, mig_req: bool, ecn: Ecn) {
+fn assert_mig_req_and_ecn(pair: &QpPair, mig_req: bool, ecn: Ecn) {
     for sent in pair.a.sent.iter().chain(&pair.b.sent) {
         assert_eq!(
             (sent.headers.bth.mig_req, sent.envelope.traffic_class),
@@ -37,8 +37,8 @@ fn assert_marks(pair: &QpPair, mig_req: bool, ecn: Ecn) {
 #[test]
 fn as_rxe_each_request_has_its_ack_with_no_credits() {
     let pair = pair_after_three_sends(Profile::Rxe);
-    assert_eq!(acks(&pair), [(0, 0x1f, 1), (1, 0x1f, 2), (2, 0x1f, 3)]);
-    assert_marks(&pair, false, Ecn::NotEct);
+    assert_eq!(acks(&pair), [(0, 0x1f, 1), (1, 0x1f, 2), (2, 0x1f, 3)]); // 0x1f: no credits.
+    assert_mig_req_and_ecn(&pair, false, Ecn::NotEct);
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn as_mlx5_acks_are_coalesced_and_count_the_receives() {
     let pair = pair_after_three_sends(Profile::Mlx5);
     // Ten receives are left, and code 6 stands for eight.
     assert_eq!(acks(&pair), [(2, 6, 3)]);
-    assert_marks(&pair, true, Ecn::Ect0);
+    assert_mig_req_and_ecn(&pair, true, Ecn::Ect0);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use crate::pair::WcStatus::*;
 use crate::pair::*;
 
-fn send(pair: &mut QpPair, flags: SendFlags) {
+fn send_and_run(pair: &mut QpPair, flags: SendFlags) {
     pair.a
         .post_wr(SendWr::inline(1, WrOperation::Send, b"hello").flags(flags));
     pair.run();
@@ -29,11 +29,11 @@ fn with_srq(limit: u32) -> (QpPair, Srq) {
 fn an_armed_cq_reports_once() {
     let mut pair = QpPair::new(QpType::Rc);
     (0..3).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
-    send(&mut pair, SendFlags::empty());
+    send_and_run(&mut pair, SendFlags::empty());
     pair.b.verbs.req_notify_cq(pair.b.cq, Notify::Next).unwrap();
     assert_eq!(pair.b.events(), []);
-    send(&mut pair, SendFlags::empty());
-    send(&mut pair, SendFlags::empty());
+    send_and_run(&mut pair, SendFlags::empty());
+    send_and_run(&mut pair, SendFlags::empty());
     assert_eq!(pair.b.events(), [Event::Completion(pair.b.cq)]);
 }
 
@@ -43,9 +43,9 @@ fn a_cq_armed_for_solicited_completions_reports_those_and_errors() {
     let cq = pair.b.cq;
     (0..3).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
     pair.b.verbs.req_notify_cq(cq, Notify::Solicited).unwrap();
-    send(&mut pair, SendFlags::empty());
+    send_and_run(&mut pair, SendFlags::empty());
     assert_eq!(pair.b.events(), []);
-    send(&mut pair, SendFlags::SOLICITED);
+    send_and_run(&mut pair, SendFlags::SOLICITED);
     assert_eq!(pair.b.events(), [Event::Completion(cq)]);
     pair.b.verbs.req_notify_cq(cq, Notify::Solicited).unwrap();
     pair.b.move_to(QpState::Error);
@@ -57,7 +57,7 @@ fn a_receive_that_overruns_its_cq_fails_the_qp() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.b.verbs.resize_cq(pair.b.cq, 2).unwrap();
     (0..5).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
-    (0..3).for_each(|_| send(&mut pair, SendFlags::SIGNALED));
+    (0..3).for_each(|_| send_and_run(&mut pair, SendFlags::SIGNALED));
     assert_eq!(pair.b.events(), [Event::CqError(pair.b.cq)]);
     assert_eq!(pair.b.outcomes(), [(0, Success), (1, Success)]);
     assert_eq!(
@@ -70,10 +70,10 @@ fn a_receive_that_overruns_its_cq_fails_the_qp() {
 fn resizing_keeps_what_a_cq_holds() {
     let mut pair = QpPair::new(QpType::Rc);
     (0..3).for_each(|wr_id| pair.b.post_receive(WrId(wr_id), 0, 8));
-    (0..2).for_each(|_| send(&mut pair, SendFlags::empty()));
+    (0..2).for_each(|_| send_and_run(&mut pair, SendFlags::empty()));
     assert!(pair.b.verbs.resize_cq(pair.b.cq, 1).is_err());
     pair.b.verbs.resize_cq(pair.b.cq, 3).unwrap();
-    send(&mut pair, SendFlags::empty());
+    send_and_run(&mut pair, SendFlags::empty());
     assert_eq!(
         pair.b.outcomes(),
         [(0, Success), (1, Success), (2, Success)]
@@ -81,11 +81,11 @@ fn resizing_keeps_what_a_cq_holds() {
 }
 
 #[test]
-fn an_srq_reports_its_limit_once_and_is_rnr_when_empty() {
+fn an_srq_reports_its_limit_once_and_causes_an_rnr_nak_when_empty() {
     let (mut pair, srq) = with_srq(2);
-    (0..2).for_each(|_| send(&mut pair, SendFlags::empty()));
+    (0..2).for_each(|_| send_and_run(&mut pair, SendFlags::empty()));
     assert_eq!(pair.b.events(), []);
-    (0..2).for_each(|_| send(&mut pair, SendFlags::empty()));
+    (0..2).for_each(|_| send_and_run(&mut pair, SendFlags::empty()));
     assert_eq!(pair.b.events(), [Event::SrqLimitReached(srq)]);
     assert_eq!(pair.b.verbs.query_srq(srq).unwrap().limit, 0);
     assert_eq!(pair.b.read_bytes(3 * 4096, 5), b"hello");
@@ -105,6 +105,6 @@ fn a_failing_qp_flushes_only_the_shared_receive_that_it_had_taken() {
     pair.b.recreate_qp(|_| {});
     pair.a.recreate_qp(|_| {});
     let mut pair = pair.connect(|_| {});
-    send(&mut pair, SendFlags::empty());
+    send_and_run(&mut pair, SendFlags::empty());
     assert_eq!(pair.b.outcomes(), [(1, Success)]);
 }

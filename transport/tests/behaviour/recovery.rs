@@ -101,7 +101,7 @@ fn the_retry_count_is_exact_and_seven_is_not_for_ever() {
 }
 
 #[test]
-fn progress_restores_the_retries() {
+fn progress_resets_the_retry_count() {
     let mut pair = QpPair::rc_with(|it| it.retry_cnt = 1);
     for wr_id in 0..3 {
         pair.lose_first(1, |_| true);
@@ -139,10 +139,10 @@ fn a_sender_blocked_by_the_link_does_not_time_out() {
 fn an_rnr_nak_is_retried_after_its_delay_for_ever() {
     let mut pair =
         QpPair::rc_with(|it| (it.retry_cnt, it.min_rnr_timer) = (0, RnrTimer::from_code(14)));
-    let round = Duration::from_micros(1280) + 2 * LATENCY;
+    let rnr_cycle = Duration::from_micros(1280) + 2 * LATENCY;
     pair.a.post(WrId(1), WrOperation::Send, 0, 2000);
-    pair.run_for(100 * round - LATENCY);
-    assert_eq!(pair.a.sent[2].at - pair.a.sent[0].at, round);
+    pair.run_for(100 * rnr_cycle - LATENCY);
+    assert_eq!(pair.a.sent[2].at - pair.a.sent[0].at, rnr_cycle);
     assert_eq!(
         (
             pair.b.counters().send_rnr_err,

@@ -53,7 +53,7 @@ fn the_error_state_flushes_all_work_and_all_that_follows() {
 }
 
 #[test]
-fn reset_discards_work_and_the_qp_serves_again() {
+fn reset_discards_work_and_the_qp_can_connect_again() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.a.post(WrId(1), WrOperation::Send, 0, 8);
     pair.run_for(4 * LATENCY);
@@ -88,7 +88,7 @@ fn a_qp_that_is_stopped_on_its_last_completion_still_acknowledges() {
 }
 
 #[test]
-fn a_qp_that_is_stopped_reads_no_more_memory() {
+fn a_qp_moved_to_the_error_state_sends_no_queued_read_response() {
     let mut pair = QpPair::new(QpType::Rc);
     pair.read_from_b(WrId(1), 0, 8);
     pair.step(pair.now + LATENCY);

@@ -1,4 +1,4 @@
-//! SEND, WRITE and READ on a link that loses nothing.
+//! SEND, WRITE and READ: sizes, scatter and gather lists, flags, ordering and the send window.
 
 use crate::pair::WcStatus::Success;
 use crate::pair::*;
@@ -211,5 +211,5 @@ fn qps_take_turns_on_the_link() {
     end.verbs.poll_transmit(Instant::ZERO, &mut frames);
     let is_other =
         |frame: &Vec<u8>| Packet::parse(frame).unwrap().headers.bth.dest_qp.get() == 0x999;
-    assert_eq!(frames.0.iter().position(is_other), Some(16));
+    assert_eq!(frames.0.iter().position(is_other), Some(16)); // One turn is 16 packets.
 }

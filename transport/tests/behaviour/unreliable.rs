@@ -76,7 +76,7 @@ fn a_datagram_arrives_behind_its_ip_header() {
         (wc.byte_len, wc.imm, wc.src_qp),
         (4136, Some(6), Some(pair.a.qpn))
     );
-    assert_eq!(pair.b.read_bytes(32, 8), [192, 0, 2, 1, 192, 0, 2, 2]);
+    assert_eq!(pair.b.read_bytes(32, 8), [192, 0, 2, 1, 192, 0, 2, 2]); // Source, destination.
     assert_eq!(pair.b.read_bytes(40, 4096), data);
 }
 
@@ -85,7 +85,7 @@ fn a_datagram_that_cannot_be_taken_is_dropped_and_the_receive_stays() {
     let mut pair = QpPair::new(QpType::Ud);
     let to = destination_b(&pair);
     send_datagram(&mut pair, to, WrOperation::Send, 8);
-    pair.b.post_receive(WrId(1), 0, 48);
+    pair.b.post_receive(WrId(1), 0, 48); // The GRH and 8 bytes.
     send_datagram(
         &mut pair,
         Destination {

@@ -33,12 +33,12 @@ fn write_through(pair: &mut QpPair, bind: &Bind, addr: u64) -> WcStatus {
 }
 
 #[test]
-fn a_window_opens_its_range_and_no_more() {
+fn a_window_allows_writes_only_within_its_range() {
     for mw_type in [MwType::One, MwType::Two] {
         for (offset, status) in [
             (-1, RemoteAccess),
             (0, Success),
-            (93, Success),
+            (93, Success), // The 7 bytes written end with the window.
             (94, RemoteAccess),
         ] {
             let mut pair = QpPair::new(QpType::Rc);

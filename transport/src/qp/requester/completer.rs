@@ -37,13 +37,13 @@ impl Requester {
         if bth.opcode.operation() == wire::Operation::Acknowledge {
             return Ok(self.handle_acknowledge(now, seq, syndrome, qp, shared)?);
         }
-        if !self.acknowledge(now, seq, qp, shared)? {
+        if !self.mark_acked(now, seq, qp, shared)? {
             self.note_stray_response(now, qp);
             self.handle_gap(qp, shared)?;
             return Err(DropReason::OutOfSequence.into());
         }
         match self.store_response(packet, qp, shared) {
-            Ok(()) => Ok(self.advance(now, seq + 1, qp, shared)?),
+            Ok(()) => Ok(self.move_unacked(now, seq + 1, qp, shared)?),
             Err(status) => Err(self.fail_oldest(status, qp, shared).into()),
         }
     }
@@ -61,7 +61,7 @@ impl Requester {
         self.restart(self.sent);
     }
 
-    /// Completes the WQEs that are done, up to one that has failed.
+    /// Completes acknowledged WQEs in order. One with a local failure ends this with `Broken`.
     pub(super) fn retire(&mut self, qp: &QpSettings, shared: &mut Resources) -> Result<(), Broken> {
         while self.begun > 0
             && let Some(wqe) = self.queue.wqes.front()
@@ -105,7 +105,7 @@ impl Requester {
         shared: &mut Resources,
     ) -> Result<(), Broken> {
         let is_ack = matches!(syndrome, Syndrome::Ack { .. });
-        let reached = self.acknowledge(now, seq + u64::from(is_ack), qp, shared)?;
+        let all_acked = self.mark_acked(now, seq + u64::from(is_ack), qp, shared)?;
         if let Some(status) = fatal_nak_status(syndrome)
             && self
                 .queue
@@ -118,15 +118,15 @@ impl Requester {
         shared.counters.rcvd_rnr_err += u64::from(matches!(syndrome, Syndrome::Rnr(_)));
         shared.counters.rcvd_seq_err += u64::from(syndrome == Syndrome::Nak(NakCode::PsnSequence));
         match syndrome {
-            Syndrome::Ack { .. } if reached => Ok(()),
-            Syndrome::Rnr(delay) if reached => self.handle_rnr(now, delay, qp, shared),
+            Syndrome::Ack { .. } if all_acked => Ok(()),
+            Syndrome::Rnr(delay) if all_acked => self.handle_rnr(now, delay, qp, shared),
             _ => self.handle_gap(qp, shared),
         }
     }
 
     /// Marks the PSNs before `end` as acknowledged, up to the first request that needs its own
     /// response. Returns whether all were acknowledged.
-    fn acknowledge(
+    fn mark_acked(
         &mut self,
         now: Instant,
         end: Seq,
@@ -135,11 +135,11 @@ impl Requester {
     ) -> Result<bool, Broken> {
         let mut covered = self.queue.wqes.iter().take_while(|wqe| wqe.first < end);
         let unanswered = covered.find(|wqe| wqe.operation.awaits_response());
-        self.advance(now, unanswered.map_or(end, |wqe| wqe.first), qp, shared)?;
+        self.move_unacked(now, unanswered.map_or(end, |wqe| wqe.first), qp, shared)?;
         Ok(self.unacked >= end)
     }
 
-    fn advance(
+    fn move_unacked(
         &mut self,
         now: Instant,
         unacked: Seq,

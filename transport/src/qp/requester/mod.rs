@@ -35,7 +35,7 @@ pub(super) struct Requester {
     posted: Seq,
     /// One past the last PSN that was sent with AckReq since the last rewind.
     ack_requested: Seq,
-    /// The index of the WQE to work on next.
+    /// The index in `queue` of the WQE to send from next.
     cursor: usize,
     /// How many WQEs, from the oldest, have been started.
     begun: usize,
@@ -47,7 +47,7 @@ pub(super) struct Requester {
     pub(super) draining: bool,
 }
 
-/// Why the WQE at the cursor cannot be sent.
+/// Why the WQE at `cursor` cannot be sent.
 #[derive(Clone, Copy)]
 enum Blocker {
     NoWork,
@@ -143,8 +143,8 @@ impl Requester {
         let Some(wqe) = self.queue.wqes.get(self.cursor) else {
             return Some(Blocker::NoWork);
         };
-        let is_read = wqe.operation.awaits_response();
-        let exceeds_psn_space = is_read && wqe.end - self.unacked > HALF_PSN_SPACE;
+        let needs_response = wqe.operation.awaits_response();
+        let exceeds_psn_space = needs_response && wqe.end - self.unacked > HALF_PSN_SPACE;
         if wqe.failure.is_some() {
             Some(Blocker::Failed)
         } else if matches!(self.wait, RequesterWait::Rnr(_)) {
@@ -157,7 +157,7 @@ impl Requester {
             Some(Blocker::Drain)
         } else if self.is_fenced(wqe) {
             Some(Blocker::Fence)
-        } else if is_read && self.reads >= qp.read_depth() {
+        } else if needs_response && self.reads >= qp.read_depth() {
             Some(Blocker::ReadDepth)
         } else {
             None
@@ -179,7 +179,7 @@ impl Requester {
             .count();
     }
 
-    /// Starts afresh, with nothing queued.
+    /// Discards the queue and the retry state, and continues from the PSN `seq`.
     fn restart(&mut self, seq: Seq) {
         *self = Self {
             unacked: seq,

@@ -90,13 +90,13 @@ fn headers(
         false => Position::Only,
     };
     let (operation, extra) = wire_operation(&wqe.operation)?;
-    let wakes_receiver =
+    let uses_receive =
         position.ends() && (operation == wire::Operation::Send || extra != Extra::None);
     let extra = if position.ends() { extra } else { Extra::None };
     let opcode = Opcode::find(qp.service(), operation, position, extra)?;
 
     let mut headers = Headers::new(peer.bth(opcode, seq));
-    headers.bth.solicited = wakes_receiver && wqe.flags.contains(SendFlags::SOLICITED);
+    headers.bth.solicited = uses_receive && wqe.flags.contains(SendFlags::SOLICITED);
     headers.bth.ack_req =
         qp.is_reliable() && (position.ends() || (index + 1).is_multiple_of(PACKETS_PER_ACK_REQ));
     headers.deth = wqe.destination.map(|to| Deth::new(to.qkey, qp.qpn));
@@ -121,7 +121,7 @@ fn wire_operation(operation: &WrOperation) -> Option<(wire::Operation, Extra)> {
     })
 }
 
-/// Sets every header that the message has. Those that this packet's opcode lacks are not written.
+/// Sets all of the message's extended headers. The encoder skips those that the opcode lacks.
 fn add_operands(headers: &mut Headers, wqe: &SendWqe, offset: u32) {
     // A READ that resumes asks for what is left of it.
     let reth = |Remote { addr, rkey }, len: u32| {

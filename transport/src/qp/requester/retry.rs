@@ -53,7 +53,7 @@ impl Requester {
         Ok(())
     }
 
-    /// Notes that the packet just sent must be answered.
+    /// Starts the ACK timeout for the packet just sent with AckReq, unless a wait is running.
     pub(super) fn expect_answer(&mut self, now: Instant, qp: &QpSettings) {
         self.ack_requested = self.next;
         if matches!(self.wait, RequesterWait::Nothing) {
@@ -61,7 +61,7 @@ impl Requester {
         }
     }
 
-    /// Notes that `unacked` has moved.
+    /// Resets the retry counts and the timeout, since `unacked` has advanced.
     pub(super) fn note_progress(&mut self, now: Instant, qp: &QpSettings) {
         self.retries = Retries::default();
         self.restart_timeout(now, qp);
@@ -75,7 +75,7 @@ impl Requester {
         }
     }
 
-    /// A response shows that the packet at `unacked`, or the response to it, was lost.
+    /// Retransmits, unless already doing so: the packet at `unacked`, or its response, was lost.
     pub(super) fn handle_gap(
         &mut self,
         qp: &QpSettings,

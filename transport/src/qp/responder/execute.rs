@@ -159,7 +159,7 @@ impl Responder {
         )?;
         let reth = headers.reth.unwrap_or_default();
         ensure(reth.len <= MAX_MESSAGE_LEN, RequestError::Length)?;
-        let answer = match (operation, headers.atomic_eth) {
+        let body = match (operation, headers.atomic_eth) {
             (Operation::Read, _) => read(reth, qp, shared),
             (Operation::AtomicWrite, _) => atomic_write(reth, packet.payload, qp, shared),
             (Operation::Flush, _) => flush(headers, reth, qp, shared),
@@ -167,12 +167,12 @@ impl Responder {
             (_, None) => Err(RequestError::Invalid),
         }?;
         let first = self.expected;
-        self.expected += match answer {
+        self.expected += match body {
             ReplyBody::Read(reth) => packet_count(reth.len, qp.mtu()),
             _ => 1,
         };
         self.replies.count_message();
-        self.replies.answer(first..self.expected, operation, answer);
+        self.replies.respond(first..self.expected, operation, body);
         Ok(())
     }
 }
@@ -244,8 +244,8 @@ fn flush(
     ensure(qp.allows(access), RequestError::Invalid)?;
     let (keys, accessor) = (&mut shared.keys, qp.accessor());
     match feth.selectivity() {
-        0 => keys.open(accessor, reth, access).map(drop)?,
-        1 => keys.permits(accessor, reth.rkey, access)?,
+        0 => keys.open(accessor, reth, access).map(drop)?, // A range.
+        1 => keys.check_rkey(accessor, reth.rkey, access)?, // The whole region.
         _ => return Err(RequestError::Invalid),
     }
     Ok(ReplyBody::Done)

@@ -26,10 +26,10 @@ pub(super) struct Responder {
     pub(super) receives: Receives,
     replies: Replies,
     expected: Seq,
-    /// The last packet of a SEND or WRITE that was executed. rxe takes an ACK of any other PSN as
-    /// the end of its READ or atomic, without the data.
+    /// The latest SEND or WRITE packet executed, and so the PSN to ACK. rxe would take an ACK of
+    /// a READ's or an atomic's PSN as that request's end, without the data.
     last_data: Seq,
-    /// The message that has begun and not ended.
+    /// The multi-packet SEND or WRITE in progress.
     message: Option<PartialMessage>,
     /// A NAK was sent for `expected`, so later PSNs are dropped without another NAK.
     nak_sent: bool,

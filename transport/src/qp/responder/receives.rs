@@ -25,7 +25,7 @@ impl Receives {
         self.queue.push(wr_id, sges)
     }
 
-    /// How many are posted to the QP itself and not completed.
+    /// The receives in the QP's own queue, plus the held one, even if that came from an SRQ.
     pub(super) fn len(&self) -> u32 {
         self.queue.len() + u32::from(self.held.is_some())
     }
@@ -92,7 +92,7 @@ impl Receives {
             .or(Err(RequestError::CqOverrun))
     }
 
-    /// Ends the receive that is held, if one is.
+    /// Completes the held receive, if there is one, with an error status.
     pub(super) fn fail(&mut self, status: WcStatus, qp: &QpSettings, shared: &mut Resources) {
         if let Some((wqe, _)) = self.held.take() {
             let wc = Wc::new(qp.qpn, wqe.wr_id, WcOpcode::Recv, status);

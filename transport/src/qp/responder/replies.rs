@@ -13,7 +13,6 @@ use crate::{DropReason, MAX_RD_ATOMIC};
 /// read depth never reaches this, since ACKs are coalesced once the queue is half full.
 const MAX_QUEUED_REPLIES: usize = 8 * MAX_RD_ATOMIC as usize;
 
-/// What a reply says.
 #[derive(Clone, Copy)]
 pub(super) enum ReplyBody {
     Acknowledge(Syndrome),
@@ -26,7 +25,7 @@ pub(super) enum ReplyBody {
 
 #[derive(Clone, Copy)]
 pub(super) struct QueuedReply {
-    pub(super) answer: ReplyBody,
+    pub(super) body: ReplyBody,
     pub(super) msn: u32,
     /// The PSN of its first packet.
     pub(super) first: Seq,
@@ -36,18 +35,18 @@ pub(super) struct QueuedReply {
 
 impl QueuedReply {
     pub(super) fn is_read(&self) -> bool {
-        matches!(self.answer, ReplyBody::Read(_))
+        matches!(self.body, ReplyBody::Read(_))
     }
 
     fn is_acknowledge(&self) -> bool {
-        matches!(self.answer, ReplyBody::Acknowledge(_))
+        matches!(self.body, ReplyBody::Acknowledge(_))
     }
 }
 
 struct SavedReply {
     psns: Range<Seq>,
     operation: Operation,
-    answer: ReplyBody,
+    body: ReplyBody,
 }
 
 #[derive(Default)]
@@ -72,7 +71,7 @@ impl Replies {
     pub(super) fn acknowledge(&mut self, seq: Seq, merge: bool) {
         if merge || self.waiting.len() >= MAX_QUEUED_REPLIES / 2 {
             self.waiting
-                .pop_back_if(|last| matches!(last.answer, ReplyBody::Acknowledge(Syndrome::ACK)));
+                .pop_back_if(|last| matches!(last.body, ReplyBody::Acknowledge(Syndrome::ACK)));
         }
         self.push(seq, ReplyBody::Acknowledge(Syndrome::ACK));
     }
@@ -89,15 +88,15 @@ impl Replies {
     }
 
     /// Queues the response to a new request, and saves it.
-    pub(super) fn answer(&mut self, psns: Range<Seq>, operation: Operation, answer: ReplyBody) {
-        self.push(psns.start, answer);
+    pub(super) fn respond(&mut self, psns: Range<Seq>, operation: Operation, body: ReplyBody) {
+        self.push(psns.start, body);
         if self.saved.len() == usize::from(MAX_RD_ATOMIC) {
             self.saved.pop_front();
         }
         self.saved.push_back(SavedReply {
             psns,
             operation,
-            answer,
+            body,
         });
     }
 
@@ -110,13 +109,13 @@ impl Replies {
     ) -> Result<(), DropReason> {
         let saved = self.saved.iter().rfind(|saved| saved.psns.contains(&seq));
         let saved = saved.ok_or(DropReason::StaleDuplicate)?;
-        let answer = saved
+        let body = saved
             .answer_to(seq, request, mtu)
             .ok_or(DropReason::StaleDuplicate)?;
-        let reply = self.reply(seq, answer);
-        let is_same =
+        let reply = self.reply(seq, body);
+        let is_same_request =
             |it: &&mut QueuedReply| !it.is_acknowledge() && saved.psns.contains(&it.first);
-        match self.waiting.iter_mut().find(is_same) {
+        match self.waiting.iter_mut().find(is_same_request) {
             Some(same) if same.next <= seq => {}
             Some(same) => *same = reply,
             None => {
@@ -127,13 +126,13 @@ impl Replies {
         Ok(())
     }
 
-    fn push(&mut self, seq: Seq, answer: ReplyBody) {
-        self.waiting.push_back(self.reply(seq, answer));
+    fn push(&mut self, seq: Seq, body: ReplyBody) {
+        self.waiting.push_back(self.reply(seq, body));
     }
 
-    fn reply(&self, seq: Seq, answer: ReplyBody) -> QueuedReply {
+    fn reply(&self, seq: Seq, body: ReplyBody) -> QueuedReply {
         QueuedReply {
-            answer,
+            body,
             msn: self.msn,
             first: seq,
             next: seq,
@@ -147,14 +146,14 @@ impl SavedReply {
         if request.bth.opcode.operation() != self.operation {
             return None;
         }
-        let (ReplyBody::Read(whole), Some(part)) = (self.answer, request.reth) else {
-            return Some(self.answer);
+        let (ReplyBody::Read(original), Some(part)) = (self.body, request.reth) else {
+            return Some(self.body);
         };
         let end = part
             .addr
-            .checked_sub(whole.addr)?
+            .checked_sub(original.addr)?
             .checked_add(part.len.into())?;
-        let is_part = part.rkey == whole.rkey && end <= whole.len.into();
+        let is_part = part.rkey == original.rkey && end <= original.len.into();
         (is_part && seq + packet_count(part.len, mtu) <= self.psns.end)
             .then_some(ReplyBody::Read(part))
     }

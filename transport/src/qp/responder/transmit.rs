@@ -15,7 +15,7 @@ use crate::resources::Resources;
 use crate::{Access, Event};
 
 impl Responder {
-    /// While `paced`, a READ response blocks the queue.
+    /// Whether a reply can be sent. While the pacer holds (`paced`), a READ blocks the queue.
     pub(in crate::qp) fn can_transmit(&self, paced: bool) -> bool {
         let next = self.replies.waiting.front();
         next.is_some_and(|reply| !(paced && reply.is_read()))
@@ -30,7 +30,7 @@ impl Responder {
     ) -> Result<u32, Broken> {
         let mut reply = self.replies.waiting.pop_front().ok_or(Broken)?;
         let peer = qp.peer().ok_or(Broken)?;
-        let (length, source) = match reply.answer {
+        let (length, source) = match reply.body {
             ReplyBody::Read(reth) if reth.len > 0 => (reth.len, Some(reth)),
             _ => (0, None),
         };
@@ -71,7 +71,7 @@ impl Responder {
         Ok(segment.len)
     }
 
-    /// Reads no more memory: the application has stopped the QP, and may reuse its buffers.
+    /// Drops queued READ responses: the application has stopped the QP, and may reuse its memory.
     pub(in crate::qp) fn abandon_reads(&mut self) {
         self.replies.waiting.retain(|reply| !reply.is_read());
     }
@@ -100,7 +100,7 @@ impl Responder {
         qp: &QpSettings,
     ) -> Option<Headers> {
         let position = Position::of(reply.next == reply.first, is_last);
-        let (operation, syndrome, atomic_ack) = match reply.answer {
+        let (operation, syndrome, atomic_ack) = match reply.body {
             ReplyBody::Acknowledge(syndrome) => (Operation::Acknowledge, syndrome, None),
             ReplyBody::Read(_) | ReplyBody::Done => (Operation::ReadResponse, Syndrome::ACK, None),
             ReplyBody::Atomic(original) => {
@@ -126,7 +126,7 @@ impl Responder {
     }
 }
 
-/// Codes stand for 0, 1, 2, 3, 4, 6, 8, 12 and so on up to 32,768. The count is rounded down.
+/// The AETH credit code, rounded down. Codes mean 0, 1, 2, 3, 4, 6, 8, 12 ... 32,768 receives.
 fn credit_code(receives: u32) -> u8 {
     let receives = receives.min(1 << 15);
     match receives.checked_ilog2() {
