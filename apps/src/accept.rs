@@ -1,4 +1,4 @@
-//! Accepts any connection, and takes whatever is sent on it.
+//! Accepts any RC or UC connection on its port, and receives messages of up to `size` bytes.
 //!
 //! All connections share one region. SENDs land in it, the peer may read and write it, and each
 //! REP's private data opens with its address and key.
@@ -12,7 +12,7 @@ use rockfall_device::verbs::{self, Mr, QpType, Remote, Srq, WcStatus};
 use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::{CommId, Qpn, Rkey};
 
-use super::queues::{Queues, check_allocatable, close_connection, closes_connection, refuse};
+use super::queues::{Queues, check_allocatable, close_connection, closes_connection, send_rej};
 use super::{AppKind, AppOptions, AppRole, ServiceError};
 
 pub(super) const KIND: AppKind = AppKind {
@@ -131,7 +131,7 @@ impl SharedQueues {
 }
 
 impl Accept {
-    fn open(&mut self, now: Instant, device: &mut Device, request: &Request) {
+    fn handle_request(&mut self, now: Instant, device: &mut Device, request: &Request) {
         self.counts.requests += 1;
         let qpn = self
             .shared
@@ -141,15 +141,15 @@ impl Accept {
             self.qps.insert(request.id, qpn);
         } else {
             self.counts.refused += 1;
-            refuse(now, device, request.id);
+            send_rej(now, device, request.id);
         }
     }
 
     fn handle_cm(&mut self, now: Instant, device: &mut Device, event: &cm::GsiEvent) -> Interest {
-        let known = event.id().and_then(|id| Some((id, *self.qps.get(&id)?)));
-        match (event, known) {
+        let connection = event.id().and_then(|id| Some((id, *self.qps.get(&id)?)));
+        match (event, connection) {
             (cm::GsiEvent::Request(request), _) if request.service.port() == Some(self.port) => {
-                self.open(now, device, request);
+                self.handle_request(now, device, request);
             }
             (_, None) => return Interest::NotMine,
             (cm::GsiEvent::Established { .. }, _) => self.counts.connections += 1,
@@ -170,7 +170,7 @@ impl App for Accept {
         device.listen(self.port)?;
         let mut queues = Queues::new(device)?;
         let region = queues.register(device, size)?;
-        let srq = queues.share_receives(device, POSTED_RECEIVES)?;
+        let srq = queues.create_srq(device, POSTED_RECEIVES)?;
         let shared = self.shared.insert(SharedQueues {
             queues,
             region,

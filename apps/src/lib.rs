@@ -60,7 +60,7 @@ pub const CATALOGUE: &[AppKind] = &[
     rmpp_flood::KIND,
 ];
 
-/// Makes the service of that name.
+/// Makes the named service. With no `port`, it listens on its default port.
 pub fn service(
     name: &str,
     port: Option<u16>,
@@ -69,7 +69,7 @@ pub fn service(
     find(AppRole::Service, name)?.make(IpAddr::from([0; 4]), port, options)
 }
 
-/// Makes the client of that name.
+/// Makes the named client. With no `port`, it connects to its default port on `peer`.
 pub fn client(
     name: &str,
     port: Option<u16>,
@@ -79,7 +79,6 @@ pub fn client(
     find(AppRole::Client, name)?.make(peer, port, options)
 }
 
-/// Looks a name up in the [`CATALOGUE`].
 fn find(role: AppRole, name: &str) -> Result<&'static AppKind, ServiceError> {
     let kinds_of_role = || CATALOGUE.iter().filter(move |kind| kind.role == role);
     kinds_of_role()
@@ -102,7 +101,7 @@ impl AppKind {
         (self.build)(address, &AppOptions::check(self, options)?)
     }
 
-    /// Pairs the names of its counts with `values`.
+    /// Names the counters. `values` must be in the order of `counts`.
     fn name_counts(&self, values: &[u64]) -> Vec<(&'static str, u64)> {
         self.counts
             .iter()

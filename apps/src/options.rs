@@ -10,10 +10,10 @@ use super::{AppKind, AppRole};
 /// Why a service or a client cannot be made.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ServiceError {
-    /// Nothing has that name.
+    /// No app of that role has that name.
     #[error("there is no {role} named {name:?}; the {role}s are {}", known.join(", "))]
     UnknownName {
-        /// What was looked for.
+        /// Whether a service or a client was asked for.
         role: AppRole,
         /// The name given.
         name: String,
@@ -76,14 +76,14 @@ impl<'a> AppOptions<'a> {
         range: RangeInclusive<T>,
     ) -> Result<Option<T>, ServiceError> {
         let wanted = format!("a whole number from {} to {}", range.start(), range.end());
-        self.read(key, wanted, |text| {
+        self.parse_value(key, wanted, |text| {
             text.parse().ok().filter(|it| range.contains(it))
         })
     }
 
     pub(super) fn duration(&self, key: &'static str) -> Result<Option<Duration>, ServiceError> {
         let wanted = "a time with its unit, from 0s to a year, such as 10ms".to_owned();
-        self.read(key, wanted, |text| {
+        self.parse_value(key, wanted, |text| {
             rockfall_clock::duration::parse(text).ok()
         })
     }
@@ -94,7 +94,7 @@ impl<'a> AppOptions<'a> {
         choices: &[(&str, T)],
     ) -> Result<Option<T>, ServiceError> {
         let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-        self.read(key, format!("one of {}", join_or_none(&words)), |text| {
+        self.parse_value(key, format!("one of {}", join_or_none(&words)), |text| {
             let choice = choices
                 .iter()
                 .find(|(word, _)| word.eq_ignore_ascii_case(text));
@@ -102,13 +102,13 @@ impl<'a> AppOptions<'a> {
         })
     }
 
-    fn read<T>(
+    fn parse_value<T>(
         &self,
         key: &'static str,
         wanted: String,
         parse: impl FnOnce(&str) -> Option<T>,
     ) -> Result<Option<T>, ServiceError> {
-        let Some((_, value)) = self.0.iter().rfind(|(given, _)| given == key) else {
+        let Some((_, value)) = self.0.iter().rfind(|(name, _)| name == key) else {
             return Ok(None);
         };
         let value = value.clone();

@@ -11,7 +11,7 @@ use rockfall_device::verbs::{
 use rockfall_device::{AppError, Device};
 use rockfall_wire::{CommId, Qpn};
 
-/// A protection domain with one CQ, which raises an event whenever it has completions.
+/// A PD with its regions, an optional SRQ, and one CQ. Poll the CQ until empty to arm it again.
 pub(super) struct Queues {
     pd: Pd,
     pub(super) cq: Cq,
@@ -49,8 +49,8 @@ impl Queues {
         Ok(region)
     }
 
-    /// Makes the queue that every QP from now on takes its receives from.
-    pub(super) fn share_receives(
+    /// Makes an SRQ, which every QP that is made later will use.
+    pub(super) fn create_srq(
         &mut self,
         device: &mut Device,
         max_wr: u32,
@@ -130,8 +130,8 @@ pub(super) fn close_connection(now: Instant, device: &mut Device, id: CommId, qp
     let _ = device.verbs().destroy_qp(qpn);
 }
 
-/// Rejects a connection request for lack of resources.
-pub(super) fn refuse(now: Instant, device: &mut Device, id: CommId) {
+/// Rejects a connection request with the reason "no resources".
+pub(super) fn send_rej(now: Instant, device: &mut Device, id: CommId) {
     // The peer may have given the request up already.
     let _ = device
         .gsi()
@@ -162,7 +162,6 @@ pub(super) fn closing_error(event: &cm::GsiEvent) -> Option<AppError> {
     Some(text.into())
 }
 
-/// Turns a failed completion into an error.
 pub(super) fn check_success(completion: &Wc) -> Result<(), AppError> {
     let Wc { opcode, status, .. } = completion;
     match status {

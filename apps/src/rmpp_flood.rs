@@ -18,7 +18,7 @@ pub(super) const KIND: AppKind = AppKind {
     build,
 };
 
-/// The first vendor class that has RMPP, with OpenFabrics' OUI.
+/// The first vendor class that has RMPP. Its MADs name a vendor, here OpenFabrics, by `OUI`.
 const CLASS: Class = Class(0x30);
 const OUI: u32 = 0x00_14_05;
 const SEGMENTS_PROMISED: u32 = 100;

@@ -36,7 +36,7 @@ pub(super) const KIND: AppKind = AppKind {
     build,
 };
 
-/// Makes a request from the region that the peer's REP offers.
+/// Makes the operation that targets the region in the peer's REP.
 type MakeOperation = fn(Remote) -> WrOperation;
 
 fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, ServiceError> {
@@ -60,7 +60,7 @@ fn build(peer: SocketAddr, options: &AppOptions<'_>) -> Result<Box<dyn App>, Ser
     Ok(Box::new(TrafficClient {
         plan,
         memory: None,
-        flows: BTreeMap::new(),
+        open: BTreeMap::new(),
         delayed_posts: Wheel::default(),
         first_error: None,
         counts: TrafficCounts::default(),
@@ -81,7 +81,7 @@ struct Plan {
 struct TrafficClient {
     plan: Plan,
     memory: Option<(Queues, Mr)>,
-    flows: BTreeMap<CommId, TrafficConnection>,
+    open: BTreeMap<CommId, TrafficConnection>,
     /// One timer for each request that waits for `interval` to pass.
     delayed_posts: Wheel<CommId>,
     first_error: Option<AppError>,
@@ -106,13 +106,13 @@ struct TrafficCounts {
 impl TrafficClient {
     /// Posts the connection's next request, if it has one.
     fn post(&mut self, device: &mut Device, id: CommId) -> Result<(), AppError> {
-        if let (Some(flow), Some((_, region))) = (self.flows.get_mut(&id), &self.memory)
-            && flow.posted < self.plan.count
+        if let (Some(conn), Some((_, region))) = (self.open.get_mut(&id), &self.memory)
+            && conn.posted < self.plan.count
         {
-            flow.posted += 1;
+            conn.posted += 1;
             let buffer = [region.sge(0, self.plan.size)];
-            let request = SendWr::new(id.0.into(), flow.operation, &buffer);
-            device.verbs().post_send(flow.qpn, &request)?;
+            let request = SendWr::new(id.0.into(), conn.operation, &buffer);
+            device.verbs().post_send(conn.qpn, &request)?;
         }
         Ok(())
     }
@@ -129,16 +129,16 @@ impl TrafficClient {
         Ok(())
     }
 
-    fn complete(&mut self, now: Instant, device: &mut Device, wc: &Wc) -> Result<(), AppError> {
+    fn handle_wc(&mut self, now: Instant, device: &mut Device, wc: &Wc) -> Result<(), AppError> {
         let id = CommId(wc.wr_id as u32);
-        let Some(flow) = self.flows.get_mut(&id) else {
+        let Some(conn) = self.open.get_mut(&id) else {
             return Ok(());
         };
         check_success(wc)?;
-        flow.completed += 1;
+        conn.completed += 1;
         self.counts.messages += 1;
         self.counts.bytes += u64::from(self.plan.size);
-        if flow.completed == self.plan.count {
+        if conn.completed == self.plan.count {
             return self.disconnect_unless_staying(now, device, id);
         }
         if self.plan.interval.is_zero() {
@@ -155,10 +155,10 @@ impl TrafficClient {
         id: CommId,
         event: &cm::GsiEvent,
     ) -> Result<(), AppError> {
-        match (event, self.flows.get_mut(&id)) {
-            (cm::GsiEvent::Reply(reply), Some(flow)) => {
+        match (event, self.open.get_mut(&id)) {
+            (cm::GsiEvent::Reply(reply), Some(conn)) => {
                 let region = accept::offered_region(&reply.peer.private_data);
-                flow.operation = region.map_or(flow.operation, self.plan.op);
+                conn.operation = region.map_or(conn.operation, self.plan.op);
             }
             (cm::GsiEvent::Established { .. }, _) => {
                 self.counts.connections += 1;
@@ -167,8 +167,8 @@ impl TrafficClient {
                 }
                 (0..self.plan.depth).try_for_each(|_| self.post(device, id))?;
             }
-            (_, Some(flow)) if closes_connection(event) => {
-                let is_complete = flow.completed == self.plan.count && !event.ends();
+            (_, Some(conn)) if closes_connection(event) => {
+                let is_complete = conn.completed == self.plan.count && !event.ends();
                 closing_error(event)
                     .filter(|_| !is_complete)
                     .map_or(Ok(()), Err)?;
@@ -180,12 +180,12 @@ impl TrafficClient {
     }
 
     fn close(&mut self, now: Instant, device: &mut Device, id: CommId) {
-        if let Some(flow) = self.flows.remove(&id) {
-            close_connection(now, device, id, flow.qpn);
+        if let Some(conn) = self.open.remove(&id) {
+            close_connection(now, device, id, conn.qpn);
         }
     }
 
-    /// Closes the connection if `result` is an error. Returns the first error once none is open.
+    /// Closes the connection on an error. Fails with the first error once all are closed.
     fn record_result(
         &mut self,
         now: Instant,
@@ -199,7 +199,7 @@ impl TrafficClient {
             self.close(now, device, id);
         }
         self.first_error
-            .take_if(|_| self.flows.is_empty())
+            .take_if(|_| self.open.is_empty())
             .map_or(Ok(()), Err)
     }
 
@@ -207,7 +207,7 @@ impl TrafficClient {
         while let Some((queues, _)) = &self.memory
             && let Some(completion) = queues.poll(device)?
         {
-            let result = self.complete(now, device, &completion);
+            let result = self.handle_wc(now, device, &completion);
             self.record_result(now, device, CommId(completion.wr_id as u32), result)?;
         }
         Ok(())
@@ -224,13 +224,13 @@ impl App for TrafficClient {
         for _ in 0..self.plan.connections {
             let qpn = queues.create_qp(device, QpType::Rc, self.plan.depth)?;
             let id = connect_qp(now, device, self.plan.peer, qpn)?;
-            let flow = TrafficConnection {
+            let conn = TrafficConnection {
                 qpn,
                 operation: WrOperation::Send,
                 posted: 0,
                 completed: 0,
             };
-            self.flows.insert(id, flow);
+            self.open.insert(id, conn);
         }
         Ok(())
     }
@@ -243,7 +243,7 @@ impl App for TrafficClient {
     ) -> Result<Interest, AppError> {
         match (event, &self.memory) {
             (DeviceEvent::Cm(event), _) => {
-                let Some(id) = event.id().filter(|id| self.flows.contains_key(id)) else {
+                let Some(id) = event.id().filter(|id| self.open.contains_key(id)) else {
                     return Ok(Interest::NotMine);
                 };
                 let result = self.handle_cm_event(now, device, id, event);
@@ -255,7 +255,7 @@ impl App for TrafficClient {
                 self.drain_completions(now, device)?;
             }
             (DeviceEvent::Rebooted, _) => {
-                self.flows.clear();
+                self.open.clear();
                 self.memory = None;
                 return Err(REBOOTED_MESSAGE.into());
             }
@@ -277,12 +277,12 @@ impl App for TrafficClient {
     }
 
     fn is_finished(&self) -> bool {
-        self.flows.is_empty()
+        self.open.is_empty()
     }
 
     fn stop(&mut self, now: Instant, device: &mut Device) {
-        for (id, flow) in std::mem::take(&mut self.flows) {
-            close_connection(now, device, id, flow.qpn);
+        for (id, conn) in std::mem::take(&mut self.open) {
+            close_connection(now, device, id, conn.qpn);
         }
         if let Some((queues, _)) = self.memory.take() {
             queues.destroy(device);

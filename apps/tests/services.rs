@@ -50,7 +50,7 @@ impl ServicePair {
         }
     }
 
-    /// Runs a client until nothing more happens.
+    /// Runs a client until the simulator has nothing to do within the next hour.
     fn run_client(&mut self, client: &str, settings: &str) -> AppStatus {
         let (now, peer) = (self.sim.now(), self.sim.node(SERVER).device().address());
         let client = apps::client(client, None, &options(settings), peer).unwrap();
@@ -101,13 +101,13 @@ fn clients_finish_over_a_bad_network_and_leak_no_object() {
         ),
     ];
     for seed in 0..25 {
-        for (service, client, settings, counted, expected) in runs {
+        for (service, client, settings, counter, expected) in runs {
             let mut pair = ServicePair::new(seed, service, &rules);
             let before = pair.live_objects();
             let status = pair.run_client(client, settings);
             let case = format!("seed {seed}, {settings}");
             assert_eq!(status.outcome, AppOutcome::Ok, "{case}");
-            assert_eq!(count_named(&status, counted), expected, "{case}");
+            assert_eq!(count_named(&status, counter), expected, "{case}");
             assert_eq!(pair.service_count("errors"), 0, "{case}");
             assert_eq!(
                 (pair.live_objects(), pair.sim.stuck_work()),
@@ -151,7 +151,7 @@ fn a_failure_is_reported_with_its_cause_and_leaks_no_object() {
 
 #[test]
 fn a_service_serves_again_after_a_reboot() {
-    for (service, client, counted) in [
+    for (service, client, counter) in [
         ("rping", "rping", "pings"),
         ("accept", "traffic", "messages"),
     ] {
@@ -161,7 +161,7 @@ fn a_service_serves_again_after_a_reboot() {
             AppOutcome::Failed(_)
         ));
         assert_eq!(pair.run_client(client, "").outcome, AppOutcome::Ok);
-        assert_eq!(pair.service_count(counted), 10);
+        assert_eq!(pair.service_count(counter), 10);
     }
 }
 

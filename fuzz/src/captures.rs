@@ -41,7 +41,7 @@ fn body(input: &[u8]) {
 fn render_all(summary: &Summary) {
     drop(summary.to_string());
     serde_json::to_string(summary).unwrap();
-    scenarios::assert_readable(capture::draft(summary));
+    scenarios::assert_parses(capture::draft(summary));
 }
 
 fn seeds() -> Vec<Vec<u8>> {
@@ -51,7 +51,7 @@ fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// Our own capture of a ping under a rule, if the simulator takes the rule.
+/// Our capture of a ping under a rule, for 100 simulator steps. `None` if the rule is refused.
 fn simulated_capture(rule: &str) -> Option<Vec<u8>> {
     let mut sim = Sim::new();
     for _ in 0..2 {

@@ -1,4 +1,4 @@
-//! Requests to a running instance, one a line. Each must get one reply, and the driver must live.
+//! Up to 32 control requests, one a line. Each must get one reply, and the driver must not fail.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -44,8 +44,8 @@ fn send_requests(mut client: UnixStream, input: &[u8]) {
     for line in lines.filter(|line| (1..LONGEST_LINE).contains(&line.trim_ascii().len())) {
         let mut line = line.trim_ascii().to_vec();
         let mut request = serde_json::from_slice(&line);
-        // A wait must return at once. Ask for no hits or for no time, so that the input can still
-        // give any value to `timeout`, and any to `hits`.
+        // A wait must return at once, so either `hits` or `timeout` is set to zero. The input can
+        // still give any value to the other of the two.
         if let Ok(ControlRequest::Wait { hits, timeout, .. }) = &mut request {
             match timeout {
                 Some(_) => *hits = Some(0),

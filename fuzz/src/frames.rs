@@ -142,7 +142,7 @@ impl VerbsEnd {
             _ => WrOperation::SendWithInvalidate(window_key),
         };
         let data = [region.sge(0, length.into())];
-        let has_data = !(7..=10).contains(&(kind % OPERATION_COUNT));
+        let has_data = !(7..=10).contains(&(kind % OPERATION_COUNT)); // AtomicWrite..Invalidate
         let mut request = SendWr::new(0, operation, &data[..has_data.into()]);
         request.flags ^= SendFlags::from_bits_truncate(step.byte().into());
         request.destination = (qp == UD_QP_INDEX).then_some(peer);
@@ -266,8 +266,8 @@ fn steps_for_work(from: u8, qp: u8, operation: u8) -> Vec<Vec<u8>> {
 
 /// An input that adds the rules, and then makes traffic of most kinds in both directions, with time
 /// for retransmissions.
-pub(crate) fn under_rules<'a>(rules: impl Iterator<Item = &'a str>) -> Vec<u8> {
-    let settle = [vec![op::DELIVER, 60], vec![op::WAIT, 30]];
+pub(crate) fn traffic_under_rules<'a>(rules: impl Iterator<Item = &'a str>) -> Vec<u8> {
+    let drain = [vec![op::DELIVER, 60], vec![op::WAIT, 30]];
     let mut steps = vec![vec![]];
     steps.extend(rules.map(rule_step));
     for (from, qp, operation) in [
@@ -280,10 +280,10 @@ pub(crate) fn under_rules<'a>(rules: impl Iterator<Item = &'a str>) -> Vec<u8> {
     ] {
         steps.extend(steps_for_work(from, qp, operation));
     }
-    steps.extend(settle.clone());
+    steps.extend(drain.clone());
     steps.push(vec![op::CALL + call::RPING, 1, 0, 0, 64]);
     steps.push(vec![op::CALL + call::DISCONNECT, 1, 2]);
-    steps.extend([&settle[..], &[vec![op::RELEASE_OR_REMOVE]], &settle].concat());
+    steps.extend([&drain[..], &[vec![op::RELEASE_OR_REMOVE]], &drain].concat());
     script::join(&steps)
 }
 
@@ -298,8 +298,8 @@ fn seeds() -> Vec<Vec<u8>> {
         ]
         .concat();
         let with = |steps: &[Vec<u8>]| script::join(&[&opening, steps].concat());
-        let carried = with(&[vec![op::DELIVER, 20]]);
-        let ran = run(&carried);
+        let undamaged = with(&[vec![op::DELIVER, 20]]);
+        let ran = run(&undamaged);
         assert!(ran.successes > 0, "operation {operation} on QP {qp}");
         let handshakes = run(&with(&[])).pair.delivered_as_steps().len();
         seeds.push(with(&ran.pair.delivered_as_steps()[handshakes..]));
@@ -312,13 +312,13 @@ fn seeds() -> Vec<Vec<u8>> {
             vec![op::WAIT, 30],
             vec![op::DELIVER, 20],
         ]));
-        seeds.push(carried);
+        seeds.push(undamaged);
     }
     for is_ipv6 in [0, 1] {
         let handshakes = run(&[is_ipv6]).pair.delivered_as_steps();
         seeds.push(script::join(&[&[vec![is_ipv6]], &handshakes[..3]].concat()));
     }
     seeds.push(script::join(&[vec![], vec![op::CALL + call::MODIFY]]));
-    seeds.extend(crate::rules::examples().map(|rule| under_rules([rule].into_iter())));
+    seeds.extend(crate::rules::examples().map(|rule| traffic_under_rules([rule].into_iter())));
     seeds
 }

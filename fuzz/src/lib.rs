@@ -49,7 +49,7 @@ impl FuzzTarget {
         (self.body)(input);
     }
 
-    /// The files under `fuzz/kept`. Each is an input that exposed a bug.
+    /// This target's files under `fuzz/kept`. Each is an input that exposed a bug.
     pub fn kept(&self) -> Vec<PathBuf> {
         let folder = repository().join("fuzz/kept").join(self.name);
         match folder.exists() {
@@ -76,15 +76,15 @@ impl FuzzTarget {
 
 /// The words that the files have in backticks or quotes, and numbers that may cause an overflow.
 fn dictionary(files: &[&str]) -> String {
-    let text = String::from_iter(files.iter().map(|file| text_of(file)));
+    let text = String::from_iter(files.iter().map(|file| read_repo_file(file)));
     let quoted = text
         .lines()
         .flat_map(|line| line.split(['`', '"']).skip(1).step_by(2));
-    let is_plain = |word: &&str| (2..60).contains(&word.len()) && word.is_ascii();
+    let is_short_ascii = |word: &&str| (2..60).contains(&word.len()) && word.is_ascii();
     let numbers =
         [u16::MAX.into(), u32::MAX.into(), u64::MAX / 2, u64::MAX].map(|it| it.to_string());
     let words = quoted
-        .filter(is_plain)
+        .filter(is_short_ascii)
         .chain(numbers.iter().map(String::as_str));
     let words = BTreeSet::from_iter(words.chain(["1e308", "365days", "1ns"]));
     words
@@ -97,7 +97,7 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-fn text_of(file: &str) -> String {
+fn read_repo_file(file: &str) -> String {
     fs::read_to_string(repository().join(file)).unwrap()
 }
 

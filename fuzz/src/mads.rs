@@ -74,7 +74,7 @@ struct MadEnd {
 struct MadSession {
     pair: NodePair,
     ends: [MadEnd; 2],
-    /// How many exchanges succeeded.
+    /// How many disconnects, REJs, SIDR replies and MAD responses were reported.
     successes: usize,
 }
 
@@ -109,7 +109,7 @@ impl MadSession {
         }
     }
 
-    /// A call may be refused: it is made in any state.
+    /// Makes a call in whatever state the end is in. `None` if it is refused, which is no bug.
     fn call(&mut self, call: u8, step: &mut Step) -> Option<()> {
         let (at, which, now) = (step.index(2), step.index(6), self.pair.now);
         let (end, peer) = (&mut self.ends[at], self.pair.address(1 - at));
@@ -254,26 +254,26 @@ fn seeds() -> Vec<Vec<u8>> {
     let mut seeds = Vec::new();
     for (index, exchange) in exchanges.into_iter().enumerate() {
         let first = vec![index as u8];
-        let (mut carried, mut damaged) = (vec![first.clone()], vec![first.clone()]);
+        let (mut intact, mut damaged) = (vec![first.clone()], vec![first.clone()]);
         let mut forged = vec![first];
         for call in exchange {
             let call = [&[op::CALL + call[0]], &call[1..]].concat();
-            let before = run(&script::join(&carried)).pair.delivered_as_steps().len();
-            carried.extend([call.clone(), vec![op::DELIVER, 40]]);
-            let after = run(&script::join(&carried)).pair.delivered_as_steps();
+            let before = run(&script::join(&intact)).pair.delivered_as_steps().len();
+            intact.extend([call.clone(), vec![op::DELIVER, 40]]);
+            let after = run(&script::join(&intact)).pair.delivered_as_steps();
             forged.extend([std::slice::from_ref(&call), &after[before..]].concat());
             damaged.extend([call, vec![op::DAMAGE, 0, 0, 90, 0], vec![op::DELIVER, 40]]);
             damaged.extend([vec![op::REPEAT], vec![op::WAIT, 31]]);
         }
         assert!(
-            run(&script::join(&carried)).successes > 0,
+            run(&script::join(&intact)).successes > 0,
             "exchange {index}"
         );
         for rule in rules.iter().filter(|_| index == 0) {
             let steps = [&damaged[..1], std::slice::from_ref(rule), &damaged[1..]];
             seeds.push(script::join(&steps.concat()));
         }
-        seeds.extend([carried, damaged, forged].map(|steps| script::join(&steps)));
+        seeds.extend([intact, damaged, forged].map(|steps| script::join(&steps)));
     }
     seeds
 }

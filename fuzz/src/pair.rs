@@ -20,11 +20,11 @@ use crate::script::Step;
 pub(crate) mod op {
     /// Delivers frames (how many).
     pub(crate) const DELIVER: u8 = 0;
-    /// Lets time pass (the logarithm of its nanoseconds).
+    /// Lets time pass (log2 of the nanoseconds).
     pub(crate) const WAIT: u8 = 1;
     /// Loses a frame (which).
     pub(crate) const LOSE: u8 = 2;
-    /// Delivers again a frame that was delivered before (how long ago).
+    /// Puts a delivered frame back at the head of the wire (how many frames ago).
     pub(crate) const REPEAT: u8 = 3;
     /// Flips bits in a frame (which, a word for where, the bits).
     pub(crate) const DAMAGE: u8 = 4;
@@ -54,7 +54,7 @@ pub(crate) struct NodePair {
 }
 
 impl NodePair {
-    /// The step chooses the address family and each end's profile.
+    /// The step chooses IPv4 or IPv6, and each end's profile. Only end 0 is ever given rules.
     pub(crate) fn new(step: &mut Step, limits: rockfall_device::cm::GsiLimits) -> Self {
         let is_ipv6 = step.flag();
         let nodes = [0, 1].map(|end| {
@@ -109,7 +109,7 @@ impl NodePair {
             }
             op::FORGE => {
                 let to = step.index(2);
-                let frame = self.frame_around(to, step.rest())?;
+                let frame = self.add_udp_headers(to, step.rest())?;
                 self.deliver_sealed(to, frame);
             }
             op::FRAME => self.deliver_sealed(step.index(2), step.rest().to_vec()),
@@ -173,7 +173,7 @@ impl NodePair {
         self.delivered.iter().map(forgery).collect()
     }
 
-    fn frame_around(&self, to: usize, transport: &[u8]) -> Option<Vec<u8>> {
+    fn add_udp_headers(&self, to: usize, transport: &[u8]) -> Option<Vec<u8>> {
         let [source, destination] = [1 - to, to].map(|end| self.nodes[end].device());
         let ethernet = PacketBuilder::ethernet2(source.mac().0, destination.mac().0);
         let ip = match (source.address(), destination.address()) {

@@ -1,12 +1,12 @@
-//! Rules, one per line. An error's position must be within its line, and a printed rule must parse
-//! to the same rule. The valid rules are then applied to traffic.
+//! Up to four rules, one per line. An error's position must be within its line, and a printed rule
+//! must parse to the same rule. The valid rules are then applied to traffic.
 
 use std::sync::LazyLock;
 
 use rockfall_fault::{Matcher, Rule};
 use rockfall_format::parse_rule;
 
-use crate::{FuzzTarget, frames, text_of};
+use crate::{FuzzTarget, frames, read_repo_file};
 
 /// This module's fuzz target.
 pub const TARGET: FuzzTarget = FuzzTarget {
@@ -16,9 +16,9 @@ pub const TARGET: FuzzTarget = FuzzTarget {
     dictionary_files: &["docs/rules.md"],
 };
 
-/// The rules that the reference shows.
+/// The rules in the `rule` code blocks of `docs/rules.md`, without their comments.
 pub(crate) fn examples() -> impl Iterator<Item = &'static str> {
-    static REFERENCE: LazyLock<String> = LazyLock::new(|| text_of("docs/rules.md"));
+    static REFERENCE: LazyLock<String> = LazyLock::new(|| read_repo_file("docs/rules.md"));
     let blocks = REFERENCE.split("```");
     let bodies = blocks.filter_map(|block| block.strip_prefix("rule\n"));
     let lines = bodies.flat_map(str::lines);
@@ -33,7 +33,7 @@ fn body(input: &[u8]) {
         .filter(|line| check_rule(line))
         .collect();
     if !good.is_empty() {
-        frames::TARGET.run(&frames::under_rules(good.into_iter()));
+        frames::TARGET.run(&frames::traffic_under_rules(good.into_iter()));
     }
 }
 

@@ -54,8 +54,7 @@ fn seeds() -> Vec<Vec<u8>> {
     texts.chain([inline.into(), utf16(inline)]).collect()
 }
 
-/// A scenario that `inspect` drafts must be one that can be read.
-pub(crate) fn assert_readable(draft: Option<String>) {
+pub(crate) fn assert_parses(draft: Option<String>) {
     if let Some(text) = draft {
         let read =
             rockfall_scenario::read(&Source::from_text("draft", &text), &Settings::default());

@@ -6,7 +6,7 @@ const SEPARATOR: &[u8] = b"\n--";
 /// Keeps an input quick to run.
 const MAX_STEPS: usize = 200;
 
-/// The steps of an input.
+/// The first `MAX_STEPS` steps of an input. Even an empty input has one step.
 pub(crate) fn steps(input: &[u8]) -> impl Iterator<Item = Step<'_>> {
     let mut rest = Some(input);
     let steps = std::iter::from_fn(move || {
@@ -41,7 +41,7 @@ impl<'a> Step<'a> {
         self.byte() % 2 == 1
     }
 
-    /// An index below `len`, or zero.
+    /// The next byte, modulo `len`. Zero if `len` is zero.
     pub(crate) fn index(&mut self, len: usize) -> usize {
         usize::from(self.byte()) % len.max(1)
     }

@@ -38,11 +38,11 @@ pub fn open(path: &Path) -> io::Result<(InputKind, Box<dyn Read>)> {
     match kind(&head) {
         Some(kind) => Ok((kind, content)),
         None if head.contains(&0) => Ok(text_among_nuls(content)),
-        None => Ok((unknown(), content)),
+        None => Ok((unknown_binary(), content)),
     }
 }
 
-/// Looks at the first bytes that are not NUL. The content that it returns lacks the NULs so far.
+/// Classifies a file by its first bytes that are not NUL, and drops the NULs among them.
 fn text_among_nuls(content: Box<dyn Read>) -> (InputKind, Box<dyn Read>) {
     const NULS: [u8; 8192] = [0; 8192];
     let mut content = BufReader::with_capacity(NULS.len(), content);
@@ -61,7 +61,7 @@ fn text_among_nuls(content: Box<dyn Read>) -> (InputKind, Box<dyn Read>) {
     let is_mostly_ascii = head.iter().filter(|byte| !byte.is_ascii()).count() * 4 < head.len();
     let kind = match is_text(&head) && is_mostly_ascii {
         true => InputKind::Text,
-        false => unknown(),
+        false => unknown_binary(),
     };
     (kind, Box::new(Cursor::new(head).chain(content)))
 }
@@ -90,10 +90,10 @@ fn kind(head: &[u8]) -> Option<InputKind> {
 }
 
 fn is_text(head: &[u8]) -> bool {
-    let is_binary = |byte: &u8| matches!(byte, 0..=6 | 14..=26 | 28..=31);
-    head.iter().filter(|byte| is_binary(byte)).count() * 50 < head.len()
+    let is_control = |byte: &u8| matches!(byte, 0..=6 | 14..=26 | 28..=31);
+    head.iter().filter(|byte| is_control(byte)).count() * 50 < head.len()
 }
 
-fn unknown() -> InputKind {
+fn unknown_binary() -> InputKind {
     InputKind::Other("binary data of an unknown type".to_owned())
 }

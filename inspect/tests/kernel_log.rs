@@ -73,11 +73,11 @@ fn a_finding_ignores_unreliable_frames_and_other_stacks() {
 
 #[test]
 fn a_log_truncated_anywhere_keeps_the_findings_so_far() {
-    let whole = read_log("rxe-oops");
-    let all = findings(&whole);
-    for (end, _) in whole.match_indices('\n') {
-        let lines = whole[..end].lines().count();
-        let found = findings(&whole[..end]);
+    let full_log = read_log("rxe-oops");
+    let all = findings(&full_log);
+    for (end, _) in full_log.match_indices('\n') {
+        let lines = full_log[..end].lines().count();
+        let found = findings(&full_log[..end]);
         assert_eq!(
             found.len(),
             all.iter().filter(|it| it.line <= lines).count()
@@ -103,7 +103,7 @@ fn a_wait_timeout_does_not_cut_another_reports_stack() {
 }
 
 #[test]
-fn a_flood_of_one_kind_hides_no_other() {
+fn a_flood_of_one_kind_of_report_hides_no_other_kind() {
     let found = findings(&(WAIT_TIMEOUT.repeat(2000) + &read_log("rxe-oops")));
     let counts = Vec::from_iter(found.iter().map(|it| (it.kind, it.count)));
     let flood = (CmDestroyIdWaitTimeout, 2000);

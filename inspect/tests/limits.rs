@@ -65,13 +65,13 @@ fn connections_past_those_listed_are_counted_and_checked() {
 
 #[test]
 fn violations_past_those_listed_are_counted() {
-    for (connections, each, listed, omitted) in [
+    for (connections, per_qp, listed, omitted) in [
         (1, 5, 5, 0),
         (1, 6, 5, 1),
         (1000, 1, 1000, 0),
         (1001, 1, 1000, 1),
     ] {
-        let all = (0..connections).flat_map(|it| vec![(it, Damage::Unexplained); each]);
+        let all = (0..connections).flat_map(|it| vec![(it, Damage::Unexplained); per_qp]);
         let summary = summary(all);
         assert_eq!(
             (summary.violations.len(), summary.violations_omitted),
@@ -83,8 +83,8 @@ fn violations_past_those_listed_are_counted() {
 /// Only a violation that no rule caused fails a run, so that violation must be listed.
 #[test]
 fn violations_caused_by_rules_do_not_displace_an_endpoints_violation() {
-    let provoked = (0..1500).map(|it| (it, Damage::ByRule));
-    let summary = summary(provoked.chain([(1500, Damage::Unexplained)]));
+    let by_rule = (0..1500).map(|it| (it, Damage::ByRule));
+    let summary = summary(by_rule.chain([(1500, Damage::Unexplained)]));
     assert_eq!(summary.violations_omitted, 501);
     let last = &summary.violations[999];
     assert_eq!((last.frame, &last.rule), (1501, &None));
@@ -109,8 +109,8 @@ fn a_thousand_findings_of_a_kind_are_kept_whichever_line_gives_the_kind() {
         assert_eq!(log.left_out, 100);
         let findings = log.findings;
         let kinds = Vec::from_iter(findings.iter().map(|it| it.kind));
-        let wanted = [vec![kind; 1000], vec![FindingKind::Panic]].concat();
-        assert!(kinds == wanted, "{kind}: {} findings", kinds.len());
+        let expected = [vec![kind; 1000], vec![FindingKind::Panic]].concat();
+        assert!(kinds == expected, "{kind}: {} findings", kinds.len());
         assert!(findings[999].mentions("f999"));
     }
 }
@@ -128,8 +128,8 @@ fn a_capture_is_read_until_it_exceeds_the_limit_on_interfaces() {
     let section = pcapng_block(0x0a0d_0d0a, &[0x1a2b_3c4d, 1, !0, !0], &[]);
     let frame = datagram(0);
     let length = frame.len() as u32;
-    let packet = pcapng_block(6, &[0, 0, 0, length, length], &frame);
-    let plain = pcapng_block(1, &[1, 0], &[]);
+    let packet = pcapng_block(6, &[0, 0, 0, length, length], &frame); // Enhanced Packet
+    let plain = pcapng_block(1, &[1, 0], &[]); // Interface Description, of Ethernet
     // 64 KiB: a comment, and the end of the options.
     let comment = [vec![b'x'; 65_508], vec![0; 4]].concat();
     let commented = pcapng_block(1, &[1, 0, 65_508 << 16 | 1], &comment);

@@ -83,7 +83,7 @@ const WORDINGS: &[(FindingKind, &str)] = &[
     (Warning, "WARNING: at inner+0x10/0x20, CPU#0: a/88"),
     (Warning, "refcount_t: addition on 0; use-after-free.\nWARNING: lib/refcount.c:25 at f+0x1/0x2, CPU#0: a/8"),
     (Warning, "BUG kmalloc-64 (Not tainted): Poison overwritten\nWARNING: mm/slub.c:1 at f+0x1/0x2, CPU#0: a/8"),
-    // All three
+    // 6.1, 6.12 and 7.3
     (Warning, "BUG kmalloc-2k (Tainted: G    B   W         ): Object already free\n\
                Allocated in f+0x1/0x2 age=1 cpu=0 pid=1\n f+0x1/0x2\nFreed in g+0x1/0x2 age=1 cpu=0 pid=1\n g+0x1/0x2"),
     (Warning, "BUG: scheduling while atomic: a/8/0x00000002"),
@@ -121,7 +121,7 @@ const WORDINGS: &[(FindingKind, &str)] = &[
 ];
 
 /// Lines that resemble a headline, and open no report.
-const NO_HEADLINES: [&str; 10] = [
+const LOOKALIKES: [&str; 10] = [
     "INFO: task a:8 is blocked on a mutex likely owned by task b:9.",
     "INFO: task a:8 blocked on a semaphore likely last held by task b:9",
     "INFO: task a:8 <writer> blocked on an rw-semaphore likely owned by task b:9 <reader>",
@@ -154,13 +154,13 @@ fn each_wording_is_one_finding_with_its_stack() {
 
 #[test]
 fn lines_that_resemble_a_headline_are_no_findings() {
-    for line in NO_HEADLINES {
+    for line in LOOKALIKES {
         assert_eq!(findings(&with_timestamps(line)), []);
     }
 }
 
 #[test]
-fn kfence_gives_the_stack_of_the_access() {
+fn a_kfence_finding_has_the_access_stack_and_not_the_allocations() {
     let found = findings(&with_timestamps(
         "BUG: KFENCE: use-after-free read in inner+0x10/0x20\n\n\
          Use-after-free read at 0x00000000a1 (in kfence-#7):\n inner+0x10/0x20\n outer+0x1/0x2\n\n\
@@ -203,7 +203,7 @@ fn a_stack_before_the_reports_own_is_skipped() {
 }
 
 #[test]
-fn kmsan_gives_the_stack_of_the_use() {
+fn a_kmsan_finding_has_the_use_stack_and_not_the_origins() {
     let found = findings(&with_timestamps(
         "BUG: KMSAN: uninit-value in inner+0x10/0x20\n inner+0x10/0x20\n outer+0x1/0x2\n\n\
          Uninit was created at:\n allocator+0x1/0x2\n",
@@ -215,7 +215,7 @@ fn kmsan_gives_the_stack_of_the_use() {
 #[test]
 fn a_mutex_owners_stack_is_no_part_of_the_hung_tasks() {
     let owner = "task:b state:S stack:0 pid:9\nCall Trace:\n <TASK>\n owner+0x1/0x2\n </TASK>";
-    let log = format!("{}\n{STACK}{}\n{owner}", WORDINGS[0].1, NO_HEADLINES[0]);
+    let log = format!("{}\n{STACK}{}\n{owner}", WORDINGS[0].1, LOOKALIKES[0]);
     let found = findings(&with_timestamps(&log));
     assert_eq!((found.len(), found[0].frames.len()), (1, 2));
 }

@@ -126,7 +126,7 @@ fn idle_tasks_are_counted_and_not_listed() {
 }
 
 #[test]
-fn a_hang_after_a_thousand_other_tasks_comes_first() {
+fn an_rdma_hang_after_a_thousand_other_tasks_is_listed_first() {
     let others = (0..1002).map(|n| format!("a D 0 7 2\nschedule\nf_{n}\ng_h\n"));
     let log = read(&(String::from_iter(others) + &task_dump('D', "schedule cm_destroy_id")));
     assert!(log.findings[0].mentions("cm_destroy_id") && log.findings[1].mentions("f_0"));
@@ -148,11 +148,11 @@ fn stacks_pasted_one_after_another_stay_apart() {
         ("schedule a", "And on the other host:\n"),
     ] {
         let log = format!("{hung}{}{between}{}", frames(first), frames("__schedule b"));
-        let wanted = [
+        let expected = [
             (HungTask, first.into()),
             (BlockedTask, "__schedule b".into()),
         ];
-        assert_eq!(kinds_and_frames(&log), wanted, "{log}");
+        assert_eq!(kinds_and_frames(&log), expected, "{log}");
     }
 }
 

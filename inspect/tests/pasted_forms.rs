@@ -255,7 +255,7 @@ fn a_message_that_two_consoles_show_counts_once() {
 }
 
 #[test]
-fn a_title_is_whole_and_has_nothing_else() {
+fn a_title_is_rejoined_if_wrapped_and_excludes_the_text_around_it() {
     for log in [
         json!(Vec::from_iter(HUNG_TASK_LOG.lines())).to_string(),
         map_lines(HUNG_TASK_LOG, |line| {
@@ -301,12 +301,12 @@ fn alternating_hosts_and_tasks_keep_their_own_stacks() {
         let pairs = HUNG_TASK_LOG.lines().zip(other.lines());
         let log = String::from_iter(pairs.map(|(x, y)| format!("{a}{x}\n{b}{y}\n")));
         let frames = Vec::from_iter(findings(log).iter().map(|it| it.frames.join(" ")));
-        let wanted = FRAMES.join(" ");
+        let expected = FRAMES.join(" ");
         assert_eq!(
             frames,
             [
-                wanted.clone(),
-                wanted.replace("cm_destroy_id", "ib_drain_sq")
+                expected.clone(),
+                expected.replace("cm_destroy_id", "ib_drain_sq")
             ]
         );
     }
@@ -405,7 +405,7 @@ fn the_running_function_comes_first_and_once() {
 #[test]
 fn text_around_a_log_is_no_part_of_it() {
     let title = HUNG_TASK_LOG.lines().next().unwrap();
-    let open = HUNG_TASK_LOG.replace(" </TASK>\n", "");
+    let unterminated = HUNG_TASK_LOG.replace(" </TASK>\n", "");
     for text in [
         "other+0x110/0x190 is where the port is given back.",
         "It seems to wait in other+0x110/0x190 [ib_cm]",
@@ -420,8 +420,8 @@ fn text_around_a_log_is_no_part_of_it() {
         &format!("Subject: {title}"),
         &format!("I get this message\n{title}\nand here is all of it"),
     ] {
-        assert_is_the_hang(format!("{text}\n{open}"));
-        assert_is_the_hang(format!("{open}{text}\n"));
+        assert_is_the_hang(format!("{text}\n{unterminated}"));
+        assert_is_the_hang(format!("{unterminated}{text}\n"));
     }
     let quoted = format!(
         "All that dmesg says is {title}\n{}",

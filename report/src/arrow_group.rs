@@ -11,7 +11,7 @@ use super::words::number;
 /// In a burst with more arrows than this, the arrows of one kind are drawn as one.
 const MAX_UNBUNDLED_ARROWS: usize = 10;
 
-/// One or more arrows of one kind that go one way.
+/// One or more arrows with the same kind of packet, sender and receiver.
 pub(super) struct ArrowGroup<'a> {
     /// Sorted by time. Never empty.
     arrows: Vec<&'a Arrow>,
@@ -69,7 +69,7 @@ impl<'a> ArrowGroup<'a> {
         let Arrow { label, at, psn, .. } = self.first();
         let hosts = label.hosts.map(|(from, to)| format!("{from} to {to}"));
         let last_at = self.arrows.iter().map(|it| it.last_at).fold(*at, f64::max);
-        let extent = match self.count() {
+        let psn_or_duration = match self.count() {
             1 => psn.map(|psn| format!("PSN {psn}")),
             _ => (last_at > *at).then(|| format!("over {}", duration::show_seconds(last_at - at))),
         };
@@ -84,14 +84,14 @@ impl<'a> ArrowGroup<'a> {
             label.kind.reason(),
             label.route.nics_in_words(),
             hosts,
-            extent,
+            psn_or_duration,
             repeats,
         ];
         Vec::from_iter(parts.into_iter().flatten()).join(", ")
     }
 
-    /// What each rule did, as words and the rule's name. For a group of several arrows, the words
-    /// start with a count.
+    /// Each effect in words, with the name of its rule. For a group of several arrows, the words
+    /// start with the number of frames.
     pub(super) fn effects<'r>(
         &self,
         effect: impl Fn(&Arrow) -> Option<(RuleEffect, &'r str)>,

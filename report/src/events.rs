@@ -11,7 +11,7 @@ use crate::record::{
     RecordedProcess, RecordedStep,
 };
 
-/// If a run has more events, only the first and the last are shown.
+/// If a run has more events, half this many are shown from its start, and half from its end.
 const MAX_EVENTS: usize = 300;
 /// A step, or a pending host event, has its duration shown only if it lasted this long.
 const MIN_SECONDS_SHOWN: f64 = 0.1;
@@ -35,13 +35,13 @@ pub(super) struct TimelineEvent {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum DiagramColumn {
-    /// A step, from 1.
+    /// Across the diagram, for the step with this number, from 1.
     Step(usize),
     /// The whole width of the diagram.
     Across,
-    /// Between the lifelines. It may be about the link or the host of one peer, from 1.
+    /// Between the lifelines. Holds the peer, from 1, if the event is about its link or its host.
     Wire(Option<usize>),
-    /// A peer, from 1.
+    /// Beside the lifeline of the peer with this number, from 1.
     Peer(usize),
 }
 

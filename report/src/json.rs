@@ -26,7 +26,7 @@ enum Inspected<'a> {
 struct FindingJson<'a> {
     #[serde(flatten)]
     finding: &'a Finding,
-    /// The first of `matches`, or nulls.
+    /// The first of `matches`. If there is none, each of its keys is null.
     #[serde(flatten)]
     best: MatchJson<'a>,
     matches: Vec<MatchJson<'a>>,

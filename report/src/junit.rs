@@ -38,7 +38,7 @@ pub fn junit(entries: &[TableEntry]) -> String {
     )
 }
 
-/// The element that says a run did not pass.
+/// The JUnit element for a run whose verdict is not the expected one.
 fn failure_element(record: &Record) -> Option<&'static str> {
     match record.verdict {
         verdict if verdict == record.expected => None,

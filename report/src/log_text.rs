@@ -19,8 +19,8 @@ pub fn log_text(log: &PastedLog, signatures: &[Signature]) -> String {
 
 fn finding_text(finding: &Finding, signatures: &[Signature]) -> String {
     let mut text = format!("line {}: {finding}\n", finding.line);
-    let work = finding.workqueue.iter().map(|it| format!("(worker: {it})"));
-    for frame in work.chain(finding.shown_frames()) {
+    let worker_line = finding.workqueue.iter().map(|it| format!("(worker: {it})"));
+    for frame in worker_line.chain(finding.shown_frames()) {
         let _ = writeln!(text, "    {frame}");
     }
     if !finding.guessed_frames.is_empty() {

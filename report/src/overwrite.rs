@@ -11,7 +11,7 @@ const PAGE_HEAD_BYTES: u64 = 256;
 /// JUnit XML has its first `<testsuite` within this many bytes.
 const JUNIT_HEAD_BYTES: u64 = 4096;
 
-/// Writes an HTML page, unless the file exists and holds something else.
+/// Writes an HTML page, unless that would replace a file that is not empty and not our report.
 pub fn write_page(path: &Path, page: &str) -> io::Result<()> {
     let head = read_head(path, PAGE_HEAD_BYTES)?;
     match head.is_empty() || head.contains(GENERATOR_TAG) {

@@ -12,7 +12,7 @@ use super::text::{columns, printable};
 pub struct TableEntry {
     /// The scenario.
     pub row: String,
-    /// The kernel, or the place.
+    /// The kernel, or else where the run took place, such as the simulator.
     pub column: String,
     /// The run.
     pub record: Record,
@@ -20,16 +20,16 @@ pub struct TableEntry {
 
 /// The table, and below it the rules that never fired.
 pub fn table(entries: &[TableEntry]) -> String {
-    let places = distinct(entries, |entry| &entry.column);
-    let places = Vec::from_iter(places.iter().map(|(first, _)| &first.column));
+    let column_names = distinct(entries, |entry| &entry.column);
+    let column_names = Vec::from_iter(column_names.iter().map(|(first, _)| &first.column));
     let mut heading = vec!["SCENARIO".to_owned(), "EXPECTED".to_owned()];
-    heading.extend(places.iter().copied().cloned());
+    heading.extend(column_names.iter().copied().cloned());
     let mut rows = vec![heading];
     for (first, _) in distinct(entries, |entry| &entry.row) {
         let runs = || entries.iter().filter(|entry| entry.row == first.row);
         let mut row = vec![first.row.clone(), first.record.expected.to_string()];
-        for &place in &places {
-            row.push(verdict_cell(runs().filter(|entry| entry.column == *place)));
+        for &column in &column_names {
+            row.push(verdict_cell(runs().filter(|entry| entry.column == *column)));
         }
         rows.push(row);
     }

@@ -109,7 +109,7 @@ fn hang_text(who: &str, hang: &RecordedHang) -> String {
     text + &hang.ending() + "\n"
 }
 
-/// The stacks that the probes found, each once.
+/// The first few distinct hangs that the probes found, and the first few findings meanwhile.
 fn recovery_stacks(record: &Record) -> Vec<String> {
     let Some(recovery) = &record.recovery else {
         return Vec::new();
@@ -121,8 +121,8 @@ fn recovery_stacks(record: &Record) -> Vec<String> {
     stuck.chain(findings).collect()
 }
 
-/// Each kind of finding once. A finding that no check describes comes first, because it decides the
-/// verdict.
+/// One finding of each kind, up to `FINDINGS_SHOWN`. A finding that no check describes comes first,
+/// because it decides the verdict.
 fn findings(record: &Record) -> Vec<String> {
     let mut kinds = distinct(&record.findings, |it| (&it.kind, it.described));
     kinds.sort_by_key(|(it, _)| it.described);

@@ -3,13 +3,13 @@
 /// A longer cell shifts the rest of its own row, and does not widen the column.
 const MAX_COLUMN_WIDTH: usize = 200;
 
-/// Whether this is a control character, or a character that changes the direction of text.
+/// Whether this is a control character other than newline and tab, or changes text direction.
 pub(crate) fn is_unprintable(c: char) -> bool {
     c.is_control() && c != '\n' && c != '\t'
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` without anything that a terminal would act on.
+/// Replaces each character that a terminal would act on with U+FFFD. Keeps newlines and tabs.
 pub fn printable(text: &str) -> String {
     text.replace(is_unprintable, "\u{fffd}")
 }
@@ -44,7 +44,7 @@ mod tests {
     fn a_cell_of_any_length_and_content_keeps_to_its_row() {
         let long = "x".repeat(70_000);
         let rows = [["a\nb", "c"], [&long, "d"]].map(|row| row.map(String::from).to_vec());
-        let wanted = format!("{:MAX_COLUMN_WIDTH$}  c\n{long}  d\n", "a b");
-        assert!(columns(&rows) == wanted);
+        let expected = format!("{:MAX_COLUMN_WIDTH$}  c\n{long}  d\n", "a b");
+        assert!(columns(&rows) == expected);
     }
 }

@@ -83,12 +83,12 @@ impl<'a> Timeline<'a> {
         Self { rows, packets, run }
     }
 
-    /// Whether some lifeline is between others. Then a peer's notes have no column of their own.
+    /// Whether there are more than two lifelines. Then a peer's notes have no column of their own.
     pub(super) fn is_fabric(&self) -> bool {
         self.packets.lifelines.len() > 2
     }
 
-    /// What a lifeline is called. `None` is no single host of the diagram.
+    /// A lifeline's name, or "others" for an end that is no single host of the diagram.
     pub(super) fn lifeline_name(&self, lifeline: Option<usize>) -> &str {
         lifeline.map_or("others", |index| &self.packets.lifelines[index].name)
     }
@@ -144,11 +144,11 @@ impl<'a> Timeline<'a> {
             route.lifelines().map(|it| self.lifeline_name(it)),
             route.tail_and_head(),
         );
-        let (left, way, right) = match head < tail {
+        let (left, arrow_text, right) = match head < tail {
             true => (to, "<-", from),
             false => (from, "->", to),
         };
-        let mut line = format!("  {left} {way} {right}  {}", group.title());
+        let mut line = format!("  {left} {arrow_text} {right}  {}", group.title());
         line.extend((!aside.is_empty()).then(|| format!(" ({aside})")));
         for (words, rule) in group.effects(|arrow| self.effect(arrow)) {
             line += &format!(", {words} {rule}");

@@ -22,7 +22,7 @@ pub(super) fn seen(seen: &str) -> String {
     count.unwrap_or_else(|_| seen.to_owned())
 }
 
-/// The start of `text`, if it has more than `max` characters.
+/// `text`, or its first `max` characters and an ellipsis if it is longer.
 pub(super) fn clipped(text: &str, max: usize) -> String {
     match text.char_indices().nth(max) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -35,7 +35,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn thousands_are_set_apart() {
+    fn thousands_are_separated_by_commas() {
         assert_eq!(
             [999, 1000, 1_002_003].map(number),
             ["999", "1,000", "1,002,003"]

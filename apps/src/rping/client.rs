@@ -65,7 +65,7 @@ enum PingPhase {
     Connecting,
     BeingRead,
     BeingWritten,
-    Waiting(Instant),
+    PausedUntil(Instant),
     Disconnecting,
     Finished,
 }
@@ -112,7 +112,7 @@ impl RpingClient {
         } else if self.interval.is_zero() {
             self.ping(device, connection)
         } else {
-            self.phase = PingPhase::Waiting(now + self.interval);
+            self.phase = PingPhase::PausedUntil(now + self.interval);
             Ok(())
         }
     }
@@ -142,7 +142,7 @@ impl RpingClient {
         {
             check_success(&completion)?;
             if completion.opcode == WcOpcode::Recv {
-                let message = connection.channel.take(device, &completion)?;
+                let message = connection.channel.receive(device, &completion)?;
                 message.ok_or("the server's message is not rping's")?;
                 self.handle_go_ahead(now, device, connection)?;
             }
@@ -211,7 +211,7 @@ impl App for RpingClient {
 
     fn next_deadline(&self) -> Option<Instant> {
         match self.phase {
-            PingPhase::Waiting(until) => Some(until),
+            PingPhase::PausedUntil(until) => Some(until),
             _ => None,
         }
     }

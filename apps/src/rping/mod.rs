@@ -68,8 +68,8 @@ impl MessageQp {
         device.verbs().post_recv(self.qpn, 0, &[buffer])
     }
 
-    /// The message of a completed receive, or `None` if its length is wrong.
-    fn take(self, device: &mut Device, completion: &Wc) -> Result<Option<Advert>, VerbsError> {
+    /// Reads a completed receive and posts the next. `None` if the message's length is wrong.
+    fn receive(self, device: &mut Device, completion: &Wc) -> Result<Option<Advert>, VerbsError> {
         let mut bytes = [0; MESSAGE_LEN];
         device.verbs().read_mr(self.inbox, 0, &mut bytes)?;
         self.post_receive(device)?;

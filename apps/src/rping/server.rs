@@ -1,4 +1,4 @@
-//! Serves any number of `rping -c`, one after another or at once.
+//! Serves `rping -c`, up to `MAX_SESSIONS` clients at once.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -10,7 +10,7 @@ use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use rockfall_wire::CommId;
 
 use super::{MAX_SIZE, MESSAGE_LEN, MessageQp, PORT};
-use crate::queues::{Queues, check_success, close_connection, closes_connection, refuse};
+use crate::queues::{Queues, check_success, close_connection, closes_connection, send_rej};
 use crate::{AppKind, AppOptions, AppRole, ServiceError};
 
 pub(crate) const KIND: AppKind = AppKind {
@@ -81,18 +81,18 @@ impl RpingSession {
         }
     }
 
-    /// Takes the next step of a ping.
+    /// Answers an advert with a READ or a WRITE, and the completion of that with a go-ahead.
     fn advance(&mut self, device: &mut Device, completion: &Wc) -> Result<(), AppError> {
         check_success(completion)?;
         match completion.opcode {
-            WcOpcode::Recv => self.transfer(device, completion),
+            WcOpcode::Recv => self.read_or_write(device, completion),
             WcOpcode::Send => Ok(()),
             _ => Ok(self.channel.send(device, [0; MESSAGE_LEN])?),
         }
     }
 
-    fn transfer(&mut self, device: &mut Device, completion: &Wc) -> Result<(), AppError> {
-        let advert = self.channel.take(device, completion)?;
+    fn read_or_write(&mut self, device: &mut Device, completion: &Wc) -> Result<(), AppError> {
+        let advert = self.channel.receive(device, completion)?;
         let advert = advert
             .filter(|it| it.size <= MAX_SIZE)
             .ok_or("not an rping message")?;
@@ -119,7 +119,7 @@ impl RpingServer {
         let has_room = self.sessions.len() < MAX_SESSIONS;
         let Some(Ok(session)) = has_room.then(|| RpingSession::accept(now, device, id)) else {
             self.refused += 1;
-            return refuse(now, device, id);
+            return send_rej(now, device, id);
         };
         self.cqs.insert(id, session.queues.cq);
         self.sessions.insert(session.queues.cq, session);

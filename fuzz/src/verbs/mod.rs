@@ -37,7 +37,7 @@ pub(crate) fn adapter(abilities: Abilities) -> Adapter {
 fn body(input: &[u8]) {
     let mut program = Program::start();
     for mut step in script::steps(input) {
-        program.take(&mut step);
+        program.run(&mut step);
     }
     program.assert_nothing_outlives_it();
 }

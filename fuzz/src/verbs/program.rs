@@ -27,7 +27,7 @@ use crate::script::Step;
 pub(super) mod op {
     /// Writes a command to `uverbs0` (which of the program's files it names, its bytes).
     pub(in crate::verbs) const UVERBS: u8 = 0;
-    /// Writes one to `rdma_cm` (which file it is written to, which it names, its bytes).
+    /// Writes a command to `rdma_cm` (which file to write to, which file it names, its bytes).
     pub(in crate::verbs) const UCMA: u8 = 1;
     /// Writes in the rings (which page, a word for where in it, the bytes).
     pub(in crate::verbs) const RING: u8 = 2;
@@ -35,14 +35,14 @@ pub(super) mod op {
     pub(in crate::verbs) const OPEN: u8 = 3;
     /// Reads a file or closes it (which file, which of the two).
     pub(in crate::verbs) const FILE: u8 = 4;
-    /// Lets time pass (the logarithm of its nanoseconds).
+    /// Lets time pass (log2 of the nanoseconds).
     pub(in crate::verbs) const WAIT: u8 = 5;
     /// Adds a rule (its text).
     pub(in crate::verbs) const RULE: u8 = 6;
 }
 
-/// Addresses from this value on are translated to the child's memory.
-pub(super) const MEMORY: u64 = 0x5a5a_5a5a_5a5a_0000;
+/// In a step, the `MEMORY_BYTES` addresses from this one on stand for the child's spare memory.
+pub(super) const FAKE_BASE: u64 = 0x5a5a_5a5a_5a5a_0000;
 const MEMORY_BYTES: u64 = 1 << 15;
 
 struct IdleChild {
@@ -50,7 +50,7 @@ struct IdleChild {
     _child: Child,
     memory: File,
     map: File,
-    /// The unused far end of the child's stack.
+    /// The lowest address of the child's stack, where the memory is unused.
     spare: u64,
 }
 
@@ -107,7 +107,7 @@ impl Program {
     }
 
     /// Performs a step, and returns whether it succeeded.
-    pub(super) fn take(&mut self, step: &mut Step) -> bool {
+    pub(super) fn run(&mut self, step: &mut Step) -> bool {
         let files = self.files.len();
         match step.byte() % 7 {
             op::UVERBS => self.write(protocol::WRITE_UVERBS, 0, step),
@@ -137,7 +137,7 @@ impl Program {
         }
     }
 
-    /// The start of the memory, where the seeds have responses written.
+    /// The bytes at `FAKE_BASE`, where the seeds ask the device to write its responses.
     pub(super) fn response(&self) -> [u8; 512] {
         let mut bytes = [0; 512];
         (self
@@ -178,7 +178,7 @@ impl Program {
     fn relocated(&self, bytes: &[u8]) -> Vec<u8> {
         let mut bytes = bytes.to_vec();
         for word in bytes.as_chunks_mut().0 {
-            let offset = u64::from_ne_bytes(*word).wrapping_sub(MEMORY);
+            let offset = u64::from_ne_bytes(*word).wrapping_sub(FAKE_BASE);
             if offset < MEMORY_BYTES {
                 *word = (self.idle_child.spare + offset).to_ne_bytes();
             }
@@ -207,7 +207,7 @@ impl Program {
             if let ControlMessageOwned::ScmRights(fds) = control {
                 (self.files).extend(
                     fds.into_iter()
-                        .map(|fd| own(fd, operation == protocol::OPEN_UVERBS)),
+                        .map(|fd| reopen(fd, operation == protocol::OPEN_UVERBS)),
                 );
             }
         }
@@ -216,9 +216,9 @@ impl Program {
 }
 
 /// Takes a descriptor over by opening it again, which needs no `unsafe`.
-fn own(fd: RawFd, is_written: bool) -> File {
+fn reopen(fd: RawFd, is_writable: bool) -> File {
     let mut options = File::options();
-    options.read(true).write(is_written);
+    options.read(true).write(is_writable);
     options.custom_flags(OFlag::O_NONBLOCK.bits());
     let file = options.open(format!("/proc/self/fd/{fd}")).unwrap();
     nix::unistd::close(fd).unwrap();

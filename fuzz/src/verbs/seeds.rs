@@ -8,11 +8,11 @@ use rockfall_abi::ucma::{self, *};
 use rockfall_abi::uverbs::{command::*, qp_mask::*, *};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::program::{MEMORY, Program, op};
+use super::program::{FAKE_BASE, Program, op};
 use crate::script;
 
-const RESPONSE: u64 = MEMORY;
-const BUFFER: u64 = MEMORY + 4096;
+const RESPONSE: u64 = FAKE_BASE;
+const BUFFER: u64 = FAKE_BASE + 4096;
 const GID: [u8; 16] = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 192, 0, 2, 1];
 /// The first object of each kind has this handle.
 const FIRST: u32 = 1;
@@ -28,7 +28,7 @@ struct SeedRecorder {
 }
 
 impl SeedRecorder {
-    fn of(scenario: impl FnOnce(&mut Self)) -> Vec<u8> {
+    fn seed(scenario: impl FnOnce(&mut Self)) -> Vec<u8> {
         let mut recording = Self {
             program: Program::start(),
             steps: Vec::new(),
@@ -40,7 +40,7 @@ impl SeedRecorder {
     #[track_caller]
     fn step<T: FromBytes>(&mut self, parts: &[&[u8]]) -> T {
         let step = parts.concat();
-        let was_done = self.program.take(&mut script::steps(&step).next().unwrap());
+        let was_done = self.program.run(&mut script::steps(&step).next().unwrap());
         assert!(was_done, "{step:x?}");
         self.steps.push(step);
         T::read_from_prefix(&self.program.response()).unwrap().0
@@ -85,7 +85,7 @@ impl SeedRecorder {
         (with!(mminfo { offset }), region.lkey)
     }
 
-    /// Makes a QP that is its own peer, and gives its rings.
+    /// Makes a QP in RTS that is connected to itself, and returns its rings.
     fn looped_qp(&mut self, qp_type: u8) -> rxe_create_qp_resp {
         let qp = with!(ib_uverbs_create_qp {
             response: RESPONSE,
@@ -334,10 +334,10 @@ pub(super) fn all() -> Vec<Vec<u8>> {
     let reliable = (opcode::RDMA_WRITE..=opcode::ATOMIC_FETCH_AND_ADD).map(|it| (qp_type::RC, it));
     let transfers = reliable.chain([(qp_type::UC, opcode::SEND), (qp_type::UD, opcode::SEND)]);
     let mut seeds: Vec<_> = transfers
-        .map(|(qp_type, opcode)| SeedRecorder::of(|it| it.transfer(qp_type, opcode)))
+        .map(|(qp_type, opcode)| SeedRecorder::seed(|it| it.transfer(qp_type, opcode)))
         .collect();
-    seeds.extend([TCP, UDP].map(|space| SeedRecorder::of(|it| it.connection(space))));
-    seeds.extend([SeedRecorder::other_objects, SeedRecorder::multicast].map(SeedRecorder::of));
+    seeds.extend([TCP, UDP].map(|space| SeedRecorder::seed(|it| it.connection(space))));
+    seeds.extend([SeedRecorder::other_objects, SeedRecorder::multicast].map(SeedRecorder::seed));
     for rule in [
         "fail verb.post-send errno=ENOMEM",
         "complete verb.post-recv status=local-length",

@@ -14,9 +14,9 @@ use super::packet::{Icrc, RoceFrame};
 use super::rebuild::rebuild;
 use super::{CapturedFrame, OtherProtocol, ProtocolCheck, Summary, Unchecked, Violation};
 
-/// On one of our links, a copy of a packet comes within this many frames, and this time.
-const ECHO_WINDOW: (usize, Duration) = (16, Duration::from_millis(1));
-/// A packet that may be a copy waits for at most this many frames.
+/// On our own links, a duplicate comes within this many packets, and within this time.
+const DUP_WINDOW: (usize, Duration) = (16, Duration::from_millis(1));
+/// A possible copy is held for at most this many frames, and is then treated as an original.
 const MAX_WAIT_FRAMES: u64 = 32_768;
 
 /// What became of a frame.
@@ -54,7 +54,7 @@ pub struct Analysis {
     scratch: Vec<u8>,
 }
 
-/// A packet that waits until it is known whether the capture is merged.
+/// A repeated packet, held until it is known whether it is a second sniffer's copy.
 struct PossibleCopy {
     /// Its `frame` is empty, as `bytes` holds the frame.
     record: CapturedFrame<'static>,
@@ -76,7 +76,7 @@ impl Analysis {
         self.see_with(record, &mut |_, _| {});
     }
 
-    /// Takes the next frame. The observer may be told of it only during a later call.
+    /// Like `see`, and tells `observer` the outcome. For a possible copy, a later call does that.
     pub fn see_with(&mut self, record: &CapturedFrame<'_>, observer: OnFrame<'_>) {
         self.start.get_or_insert(record.time);
         self.summary.frames = record.number;
@@ -185,17 +185,17 @@ impl Analysis {
             packet,
             icrc,
         };
-        let found = match &mut self.merge {
+        let status = match &mut self.merge {
             Some(merge) => merge.see(frame),
-            None => match self.is_echo(record, packet) {
+            None => match self.is_duplicate(record, packet) {
                 true => CopyStatus::Copy,
                 false => CopyStatus::Original,
             },
         };
-        if !matches!(found, CopyStatus::Original | CopyStatus::Copy) {
-            self.resolve_suspect(found == CopyStatus::Proof, observer);
+        if !matches!(status, CopyStatus::Original | CopyStatus::Copy) {
+            self.resolve_suspect(status == CopyStatus::Proof, observer);
         }
-        match found {
+        match status {
             CopyStatus::Original | CopyStatus::Hint => self.follow(frame, observer),
             CopyStatus::Proof | CopyStatus::Echo | CopyStatus::Copy => {
                 self.connections.warnings.has_rewritten_copy |=
@@ -250,19 +250,19 @@ impl Analysis {
 
     /// Whether the network duplicated this packet. Such a copy has the same IP id. A retransmission
     /// has another, unless its sender always writes zero.
-    fn is_echo(&mut self, record: &CapturedFrame<'_>, packet: &Packet<'_>) -> bool {
+    fn is_duplicate(&mut self, record: &CapturedFrame<'_>, packet: &Packet<'_>) -> bool {
         let (bth, envelope) = (&packet.headers.bth, &packet.envelope);
         if record.rule.is_some() || envelope.ip_id == 0 {
             return false;
         }
         let identity = (envelope.ip_id, *bth, envelope.source);
-        let is_echo = (self.recent.iter())
-            .any(|(time, other)| *other == identity && time.abs_diff(record.time) <= ECHO_WINDOW.1);
-        if self.recent.len() == ECHO_WINDOW.0 {
+        let is_duplicate = (self.recent.iter())
+            .any(|(time, other)| *other == identity && time.abs_diff(record.time) <= DUP_WINDOW.1);
+        if self.recent.len() == DUP_WINDOW.0 {
             self.recent.pop_front();
         }
         self.recent.push_back((record.time, identity));
-        is_echo
+        is_duplicate
     }
 
     fn follow(&mut self, frame: RoceFrame<'_>, observer: OnFrame<'_>) {
@@ -293,7 +293,7 @@ impl Analysis {
                 );
             }
             _ => {
-                self.merge.iter_mut().for_each(CopyDetector::drop_suspect);
+                self.merge.iter_mut().for_each(CopyDetector::count_copy);
                 self.count_unchecked(record, Unchecked::CapturedTwice, observer);
             }
         }

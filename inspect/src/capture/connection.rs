@@ -23,7 +23,7 @@ use super::{ConnectionEnd, ConnectionSummary, ProtocolCheck, Violation, ending};
 const MAX_LISTED_PER_CHECK: usize = 5;
 
 pub(super) struct OpenConnection {
-    /// The number of the frame that it began with, before any reset.
+    /// Its key among the open connections: the number of its first frame, before any reset.
     pub(super) key: u64,
     pub(super) keys: Vec<LookupKey>,
     violations: Vec<Violation>,
@@ -40,7 +40,7 @@ pub(super) struct OpenConnection {
     first: (u64, Duration),
     last: (u64, Duration),
     pub(super) is_end_seen: [bool; 2],
-    /// The rule that last changed or wrote one of its frames.
+    /// The rule that last changed or wrote one of its frames. Later violations are blamed on it.
     last_rule: Option<String>,
     icrcs: IcrcChecks,
     markings: Markings,
@@ -235,7 +235,7 @@ impl OpenConnection {
     /// Makes the checks that need the whole connection, and adds the results to the totals.
     pub(super) fn finish(&mut self, warnings: &mut WarningCounts, violations: &mut Violations) {
         for from in 0..2 {
-            if let Some(violation) = self.flows[from].as_ref().and_then(|it| it.last_violation()) {
+            if let Some(violation) = self.flows[from].as_ref().and_then(|it| it.nak_violation()) {
                 self.record_violation(from, violation, self.last_rule.clone());
             }
         }

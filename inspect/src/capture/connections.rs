@@ -86,7 +86,7 @@ impl ConnectionSorter {
         outcome
     }
 
-    /// Finds or begins a packet's connection.
+    /// Returns the key of a packet's connection. Opens it, or joins its two directions, if needed.
     fn find_or_open(&mut self, seen: &CheckedPacket<'_>, tracked: Option<ConnectionId>) -> u64 {
         let flow = LookupKey::Flow(FlowKey::of(seen.packet));
         let key = self.key_for(tracked.map_or(flow, LookupKey::Tracked), seen, seen.frame);
@@ -97,7 +97,7 @@ impl ConnectionSorter {
             let half =
                 earlier.filter(|key| seen.packet.headers.bth.opcode.is_response() && is_half(key));
             if let Some(half) = half.and_then(|key| self.open.remove(&key)) {
-                self.forget(&half);
+                self.remove_keys(&half);
                 self.open.entry(key).and_modify(|it| it.merge_from(half));
             }
             self.key_for(flow, seen, key);
@@ -117,7 +117,7 @@ impl ConnectionSorter {
         })
     }
 
-    fn forget(&mut self, connection: &OpenConnection) {
+    fn remove_keys(&mut self, connection: &OpenConnection) {
         for lookup_key in &connection.keys {
             if self.keys.get(lookup_key) == Some(&connection.key) {
                 self.keys.remove(lookup_key);
@@ -126,7 +126,7 @@ impl ConnectionSorter {
     }
 
     fn close(&mut self, mut open: OpenConnection) {
-        self.forget(&open);
+        self.remove_keys(&open);
         open.finish(&mut self.warnings, &mut self.violations);
         let connection = open.summarise();
         for traffic in &connection.traffic {
@@ -150,9 +150,9 @@ impl ConnectionSorter {
         }
         self.closed.sort_by_key(|connection| connection.first_frame);
         (summary.connections, summary.connections_omitted) = (self.closed, self.omitted);
-        let counted = Vec::from_iter(self.warnings.in_words(summary));
+        let count_warnings = Vec::from_iter(self.warnings.in_words(summary));
         summary.warnings.extend(self.versions.mismatch());
-        summary.warnings.extend(counted);
+        summary.warnings.extend(count_warnings);
         self.violations.finish(summary, uncertainty);
     }
 }

@@ -8,7 +8,7 @@ use rockfall_format::document::{
 use super::text::end_name;
 use super::{ConnectionSummary, Summary};
 
-/// The draft, or `None` if nothing in the capture was lost, repeated or refused.
+/// Drafts from the connection that needs the most rules. `None` if no connection needs any.
 pub fn draft(summary: &Summary) -> Option<String> {
     let with_losses = summary.connections.iter().filter(|it| !it.rules.is_empty());
     let connection = with_losses.rev().max_by_key(|it| it.rules.len())?;
@@ -69,15 +69,15 @@ fn steps(connection: &ConnectionSummary) -> [Located<StepTable>; 3] {
     ]
 }
 
-/// The flags that make the `connect` workload imitate the active end's commonest operation.
+/// Flags for the `connect` workload, to imitate the active end's operation with the most bytes.
 fn workload_flags(connection: &ConnectionSummary) -> String {
     let traffic = connection.traffic.iter().find(|traffic| traffic.from == 0);
     let operations = traffic.into_iter().flat_map(|traffic| &traffic.operations);
-    let known = operations.filter(|(name, _)| ["SEND", "WRITE", "READ"].contains(name));
-    let Some((name, most)) = known.clone().max_by_key(|(_, it)| it.bytes) else {
+    let usable = operations.filter(|(name, _)| ["SEND", "WRITE", "READ"].contains(name));
+    let Some((name, biggest)) = usable.clone().max_by_key(|(_, it)| it.bytes) else {
         return "--count 0".to_owned();
     };
-    let size = (most.bytes / most.count.max(1)).min(1 << 20);
-    let count = known.map(|(_, it)| it.count).sum::<u64>().clamp(1, 10_000);
+    let size = (biggest.bytes / biggest.count.max(1)).min(1 << 20);
+    let count = usable.map(|(_, it)| it.count).sum::<u64>().clamp(1, 10_000);
     format!("--op {} --size {size} --count {count}", name.to_lowercase())
 }

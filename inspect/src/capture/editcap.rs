@@ -5,8 +5,8 @@ use std::process::{ChildStdout, Command, Stdio};
 
 use super::{CaptureError, Summary};
 
-/// Converts `file` to pcapng, and gives that to `read`. `summary_of` finds the summary in the
-/// result. Returns `None` if `editcap` is not installed, or finds no frames in the file.
+/// Converts `file` to pcapng for `read`. `summary_of` finds the summary in the result, to add any
+/// warning. `None` if `file` is a pipe, or if `editcap` is missing or finds no usable frames.
 pub fn read_converted<T>(
     file: &Path,
     read: impl Fn(ChildStdout) -> Result<T, CaptureError>,

@@ -48,11 +48,11 @@ fn describe_flow(connection: &OpenConnection, from: usize) -> Option<String> {
             "{sender_name} stopped at its {what}: sent {tries} times in {time}, and {outcome}"
         ));
     }
-    let open = Some(flow.unacknowledged())
-        .filter(|&open| open > 0 && !is_closed && flow.has_requests())?;
+    let unacked = Some(flow.unacknowledged())
+        .filter(|&unacked| unacked > 0 && !is_closed && flow.has_requests())?;
     Some(format!(
         "{sender_name} has {} unacknowledged when the capture ends",
-        counted(open, "packet")
+        counted(unacked, "packet")
     ))
 }
 
@@ -72,20 +72,19 @@ fn describe_cm(connection: &OpenConnection) -> Option<String> {
     }
     let is_final = |rej: &&SentMessage| find(Kind::Rtu).is_none_or(|rtu| rtu.first <= rej.last);
     let Some(rej) = find(Kind::Rej).filter(is_final) else {
-        return describe_unfinished(connection).or_else(|| describe_sidr(connection));
+        return describe_no_rtu(connection).or_else(|| describe_sidr(connection));
     };
     let (rejecter, reason) = (sender_name(connection, rej), &rej.detail);
     let waiting_end = find(Kind::Rep).or(find(Kind::Req)).map(|sent| sent.from);
     Some(
-        match describe_unfinished(connection).filter(|_| waiting_end == Some(rej.from)) {
+        match describe_no_rtu(connection).filter(|_| waiting_end == Some(rej.from)) {
             Some(waiting) => format!("{waiting}; it gave up, with a REJ for {reason}"),
             None => format!("{rejecter} rejected it with {reason}"),
         },
     )
 }
 
-/// Where the handshake stopped, if it did.
-fn describe_unfinished(connection: &OpenConnection) -> Option<String> {
+fn describe_no_rtu(connection: &OpenConnection) -> Option<String> {
     let find = |kind| connection.handshake.find(kind);
     let has_data = connection.flows.iter().any(Option::is_some);
     match (find(Kind::Req), find(Kind::Rep), find(Kind::Rtu)) {

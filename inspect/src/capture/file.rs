@@ -1,4 +1,4 @@
-//! The two file formats, read as a stream of Ethernet frames.
+//! Reads pcap and pcapng as a stream of Ethernet frames.
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read};
@@ -40,7 +40,7 @@ const MAX_INTERFACES: usize = 4096;
 const MAX_DESCRIPTIONS_MIB: u64 = 4;
 const MAX_NAMED_LINK_TYPES: usize = 16;
 
-/// Why nothing can be read.
+/// Why no frame of a capture can be read.
 #[derive(Debug, thiserror::Error)]
 pub enum CaptureError {
     /// The stream does not begin as a capture does.
@@ -114,7 +114,7 @@ pub(crate) fn is_capture(head: &[u8]) -> bool {
     detect_format(head).is_some()
 }
 
-/// Shows each frame to `visit`, and gives warnings about what could not be read.
+/// Calls `visit` with each frame. Damage after the header ends the reading, with a warning.
 pub fn read_frames(
     mut input: impl Read,
     visit: impl FnMut(&CapturedFrame<'_>),
@@ -172,7 +172,7 @@ impl<R: Read> Read for ShortReads<R> {
 struct FrameReader<V> {
     visit: V,
     count: u64,
-    /// The frames of a link type that is read.
+    /// How many frames have a link type that `link` supports.
     readable_frames: u64,
     /// Whether any frame holds a protocol that `layers` recognises.
     has_protocol: bool,
@@ -187,7 +187,7 @@ struct StoredFrame<'a> {
     options: &'a [EnhancedPacketOption<'a>],
 }
 
-/// Why reading stopped before the end.
+/// Why reading stopped before the end, as words that complete "the file ...".
 type EarlyStop = Option<String>;
 
 impl<V: FnMut(&CapturedFrame<'_>)> FrameReader<V> {

@@ -12,9 +12,9 @@ use super::requester::RetryLimits;
 use super::{CmMessageSummary, ConnectionEnd, ProtocolCheck, Violation};
 
 /// Copies of a message that come closer together than this were not sent by its sender's timer.
-const LEAST_RETRY_INTERVAL: Duration = Duration::from_millis(1);
-/// A message may be overtaken in the network by one sent this much later.
-const MOST_REORDERING: Duration = Duration::from_millis(100);
+const MIN_RETRY_INTERVAL: Duration = Duration::from_millis(1);
+/// The network may let a message be overtaken by one that is sent up to this much later.
+const MAX_REORDERING: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Handshake {
@@ -24,7 +24,7 @@ pub(super) struct Handshake {
     pub(super) mtu: Option<Mtu>,
     /// Each end's limits as a requester.
     pub(super) limits: [RetryLimits; 2],
-    first_ends_id: Option<CommId>,
+    end_0_id: Option<CommId>,
     cm_retries: Option<u8>,
     reason: Option<RejectReason>,
 }
@@ -41,7 +41,7 @@ pub(super) struct SentMessage {
     /// The sender's id. A REQ that comes after its connection is forgotten is given a new one.
     id: CommId,
     /// A REJ of a stale REP refuses only that REP: Linux goes on repeating its REQ.
-    ends_nothing: bool,
+    is_stale_rej: bool,
     pub(super) first: Duration,
     pub(super) last: Duration,
     pub(super) detail: String,
@@ -82,10 +82,9 @@ impl Handshake {
             return usize::from(seen.packet.envelope.source != ends[0].ip);
         }
         let (local, remote) = (mad.get(cm::LOCAL_COMM_ID), mad.get(cm::REMOTE_COMM_ID));
-        let first =
-            *self
-                .first_ends_id
-                .get_or_insert(if kind == Kind::Rep { remote } else { local });
+        let first = *self
+            .end_0_id
+            .get_or_insert(if kind == Kind::Rep { remote } else { local });
         usize::from(kind == Kind::SidrRep || local != first)
     }
 
@@ -110,7 +109,7 @@ impl Handshake {
                 tries: 0,
                 is_own: false,
                 id: mad.get(cm::LOCAL_COMM_ID),
-                ends_nothing: kind == Kind::Rej
+                is_stale_rej: kind == Kind::Rej
                     && mad.get(rej::REASON) == RejectReason::STALE_CONNECTION,
                 first: seen.time,
                 last: seen.time,
@@ -125,7 +124,7 @@ impl Handshake {
         if sent.is_own && !seen.was_sent() {
             return None;
         }
-        let is_try = sent.count == 0 || seen.time.saturating_sub(sent.last) >= LEAST_RETRY_INTERVAL;
+        let is_try = sent.count == 0 || seen.time.saturating_sub(sent.last) >= MIN_RETRY_INTERVAL;
         sent.is_own |= seen.was_sent();
         sent.count += 1;
         sent.tries += u64::from(is_try && seen.was_sent());
@@ -169,8 +168,8 @@ impl Handshake {
             return Some(format!("comes from the end that sent the {}", name(sent)));
         }
         let mut earlier = (too_late.iter().filter_map(|&kind| own(kind)))
-            .filter(|sent| sent.id == id && !sent.ends_nothing);
-        let sent = earlier.find(|sent| now.saturating_sub(sent.first) > MOST_REORDERING)?;
+            .filter(|sent| sent.id == id && !sent.is_stale_rej);
+        let sent = earlier.find(|sent| now.saturating_sub(sent.first) > MAX_REORDERING)?;
         Some(format!(
             "comes {} after the same end's {}",
             duration::show(now - sent.first),
@@ -251,22 +250,22 @@ impl Handshake {
             return vec!["mra cm.req".to_owned()];
         }
         let is_req_repeated = self.find(Kind::Req).is_some_and(|it| it.count > 1);
-        for (question, answer) in [
+        for (request, answer) in [
             (Kind::Req, Kind::Rep),
             (Kind::Rep, Kind::Rtu),
             (Kind::Dreq, Kind::Drep),
         ] {
-            let Some(asked) = self.find(question).filter(|asked| asked.count > 1) else {
+            let Some(repeated) = self.find(request).filter(|repeated| repeated.count > 1) else {
                 continue;
             };
-            let (question, lost) = (question.name(), asked.count - 1);
+            let (request, lost) = (request.name(), repeated.count - 1);
             rules.push(match self.find(answer) {
                 None if answer == Kind::Rtu => "drop cm.rtu".to_owned(),
-                None => format!("drop cm.{question}"),
+                None => format!("drop cm.{request}"),
                 // Each repeated REQ causes another REP, so those REPs show no loss.
                 Some(rtu) if answer == Kind::Rtu && rtu.count == 1 && is_req_repeated => continue,
                 Some(answered) if answered.count == 1 => {
-                    format!("drop cm.{question} round=1..{lost}")
+                    format!("drop cm.{request} round=1..{lost}")
                 }
                 Some(answered) => {
                     format!("drop cm.{} round=1..{}", answer.name(), answered.count - 1)

@@ -11,8 +11,8 @@ pub(super) struct IcrcChecks {
     pub(super) last_frame: u64,
     /// The wrong ICRCs that are right for another source port.
     pub(super) rewritten: u64,
-    /// The first such packet: its sender, the port that fits, and the violation to report if it is
-    /// damage.
+    /// The first `rewritten` packet: its sender, the port that fits its ICRC, and the violation to
+    /// report if it proves to be damaged.
     first_rewritten: Option<Box<(usize, u16, Violation)>>,
     /// Each end's source port in its latest packet with a right ICRC.
     ports: [Option<u16>; 2],

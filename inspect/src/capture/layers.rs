@@ -36,17 +36,17 @@ const MPLS_PORT: u16 = 6635;
 /// The innermost thing in a frame.
 pub(super) enum Content<'a> {
     Roce(RoceDatagram<'a>),
-    /// With its hosts, unless its GRH is cut.
+    /// Holds the sender and the receiver, unless the GRH is cut short.
     RoceV1(Option<Hosts>),
     Other(OtherProtocol),
 }
 
 /// An IP datagram for RoCEv2's port, as far as it was captured.
 pub(super) struct RoceDatagram<'a> {
-    /// The innermost header, with the innermost tag: the one that a host would have set.
+    /// The innermost Ethernet header and VLAN tag, which are those that the sending host set.
     pub(super) ethernet: Ethernet,
     pub(super) source: IpAddr,
-    /// With any options and extensions.
+    /// The IP header, with any options and extensions.
     pub(super) header: &'a [u8],
     pub(super) udp: &'a [u8],
 }
@@ -95,8 +95,8 @@ fn layer_at(at: usize, layer: FrameLayer, bytes: &[u8]) -> NextLayer<'_> {
     Some(Continue((layer, bytes.get(at..)?)))
 }
 
-/// Goes on after a header that ends with an EtherType.
-fn type_at(at: usize, bytes: &[u8]) -> NextLayer<'_> {
+/// Reads the EtherType at offset `at`, and continues with the layer that it names.
+fn next_type(at: usize, bytes: &[u8]) -> NextLayer<'_> {
     layer_at(
         at + 2,
         FrameLayer::Typed(EtherType(u16_at(bytes, at)?)),
@@ -115,7 +115,7 @@ fn after_mac_addresses<'a>(bytes: &'a [u8], ethernet: &mut Ethernet) -> NextLaye
         source: Mac(*rest.first_chunk()?),
         vlan: None,
     };
-    type_at(12, bytes)
+    next_type(12, bytes)
 }
 
 fn after_ether_type<'a>(
@@ -127,20 +127,20 @@ fn after_ether_type<'a>(
         EtherType::IPV4 | EtherType::IPV6 => layer_at(0, FrameLayer::Ip, bytes),
         EtherType(0x8100 | 0x88a8 | 0x9100 | 0x9200 | 0x9300) => {
             ethernet.vlan = Some(Vlan(u16_at(bytes, 0)?));
-            type_at(2, bytes)
+            next_type(2, bytes)
         }
-        VN_TAG => type_at(4, bytes),
-        PORT_EXTENDER_TAG => type_at(6, bytes),
+        VN_TAG => next_type(4, bytes),
+        PORT_EXTENDER_TAG => next_type(6, bytes),
         BACKBONE_TAG => layer_at(4, FrameLayer::Ethernet, bytes),
         BRIDGED_ETHERNET => layer_at(0, FrameLayer::Ethernet, bytes),
         ERSPAN_1_OR_2 | ERSPAN_3 => erspan(bytes, ethernet),
         MELLANOX_MIRROR => layer_at(22, FrameLayer::Ethernet, bytes),
         // The version says whether the time has 48 bits or 64.
-        ARISTA_TIMESTAMP if bytes.get(3)? >> 4 == 2 => type_at(10, bytes),
-        ARISTA_TIMESTAMP => type_at(12, bytes),
+        ARISTA_TIMESTAMP if bytes.get(3)? >> 4 == 2 => next_type(10, bytes),
+        ARISTA_TIMESTAMP => next_type(12, bytes),
         MPLS => mpls(bytes),
-        // A length, and then SNAP.
-        EtherType(..=1500) if bytes.starts_with(&[0xaa, 0xaa, 3, 0, 0, 0]) => type_at(6, bytes),
+        // 802.3: a length in place of the EtherType, and then LLC and SNAP headers.
+        EtherType(..=1500) if bytes.starts_with(&[0xaa, 0xaa, 3, 0, 0, 0]) => next_type(6, bytes),
         ROCE_V1 => Some(Break(Content::RoceV1(grh_hosts(bytes, ethernet)))),
         EtherType::ARP => found_other(OtherProtocol::Arp),
         FLOW_CONTROL => found_other(OtherProtocol::Pause),

@@ -50,7 +50,7 @@ pub(super) fn ethernet<'a>(
     Some(scratch)
 }
 
-/// A record has 16 bytes of header, any extensions of 8 bytes, and 2 bytes before the frame.
+/// The Ethernet frame in an ERF record: after a 16-byte header, 8-byte extensions and 2 bytes.
 fn erf(record: &[u8]) -> Option<&[u8]> {
     let has_more = |byte: &u8| byte & 0x80 != 0;
     let kind = record.get(8)?;

@@ -8,7 +8,7 @@ const MAX_LOSSES: usize = 16;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LossCause {
     RequestLost,
-    /// The ACK of the packet with this number.
+    /// An ACK was lost. Holds the number of the last packet that it acknowledged.
     AckLost(u64),
     ResponseLost,
     RnrNak(RnrTimer),
@@ -32,7 +32,7 @@ impl Losses {
     /// Rules that cause these losses, for a device that replaces the second end. The packet at
     /// `stuck` never got through.
     pub(super) fn rules(&self, from: usize, stuck: Option<u64>) -> Vec<String> {
-        let (there, back) = if from == 0 {
+        let (data, acks) = if from == 0 {
             ("in", "out")
         } else {
             ("out", "in")
@@ -44,20 +44,20 @@ impl Losses {
             };
             match cause {
                 LossCause::RequestLost => {
-                    format!("drop rc dir={there} packet={number}{onwards}{rounds}")
+                    format!("drop rc dir={data} packet={number}{onwards}{rounds}")
                 }
                 LossCause::AckLost(ack) => {
-                    format!("drop rc.ack dir={back} packet={ack}{onwards}{rounds}")
+                    format!("drop rc.ack dir={acks} packet={ack}{onwards}{rounds}")
                 }
                 LossCause::ResponseLost => {
-                    format!("drop rc.read-response dir={back} packet={number}{onwards}{rounds}")
+                    format!("drop rc.read-response dir={acks} packet={number}{onwards}{rounds}")
                 }
                 LossCause::RnrNak(timer) => format!(
-                    "rnr rc dir={there} packet={number}{rounds} timer=code:{}",
+                    "rnr rc dir={data} packet={number}{rounds} timer=code:{}",
                     timer.code()
                 ),
                 LossCause::FatalNak(code) => {
-                    format!("nak rc dir={there} packet={number} code={}", code as u8)
+                    format!("nak rc dir={data} packet={number} code={}", code as u8)
                 }
             }
         };

@@ -14,7 +14,7 @@ pub(super) struct Markings {
 }
 
 impl Markings {
-    /// `mtu` is that of the REQ, if one was seen.
+    /// Records a packet from end `from`. `mtu` is the REQ's; with no REQ, 4,096 is assumed.
     pub(super) fn see(&mut self, from: usize, packet: &Packet<'_>, mtu: Option<Mtu>) {
         let (opcode, vlan) = (packet.headers.bth.opcode, packet.envelope.ethernet.vlan);
         self.add(Marking {

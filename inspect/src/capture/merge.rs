@@ -34,7 +34,7 @@ const SAMPLE_PERIOD: u64 = 256;
 const MAX_TRIES: usize = 6;
 /// Past this many, all flows are forgotten and learned again.
 const MAX_FLOWS: usize = 16_384;
-/// The part of a payload that tells packets apart, and that any useful snap length keeps.
+/// This many bytes of a MAD tell it from others, and any useful snap length keeps them.
 const PAYLOAD_BYTES: usize = 32;
 
 /// Whether a packet is a copy, as far as is known when it arrives.
@@ -71,12 +71,12 @@ struct FlowHistory {
     increments_ip_id: Option<bool>,
     /// The MSN of the latest ACK that was no repeat.
     msn: u32,
-    /// The highest PSN of the responses, and of the rest.
+    /// The highest PSN of the responses (index 0), and of all other packets (index 1).
     highest: [Option<Psn>; 2],
 }
 
 impl FlowHistory {
-    /// Whether a packet's PSN is higher than any before, so that it can be no repeat.
+    /// Records a PSN. Returns whether it is higher than earlier ones, and so cannot be a repeat.
     fn advances(&mut self, bth: &Bth) -> bool {
         let highest = &mut self.highest[usize::from(!bth.opcode.is_response())];
         let is_higher = highest.map(|psn| psn.is_before(bth.psn));
@@ -110,7 +110,7 @@ pub(super) struct CopyDetector {
     /// For each bucket, how many entries were written. They fill its slots round-robin.
     writes: Vec<u8>,
     flows: FxHashMap<u64, FlowHistory>,
-    /// The latest repeat that may be a copy: its fingerprint, and how long after it came.
+    /// The latest repeat that may be a copy: its fingerprint, and its delay after the original.
     suspect: Option<(u32, u32)>,
     offset: Option<u32>,
     originals: u64,
@@ -122,7 +122,7 @@ pub(super) struct CopyDetector {
 struct EarlierEntry {
     age: u32,
     bucket: usize,
-    way: usize,
+    slot: usize,
 }
 
 /// A packet, as it is looked up.
@@ -146,9 +146,9 @@ impl PacketKey {
             (_, Some(reth), _) => reth.addr ^ u64::from(reth.len).rotate_right(32),
             (.., deth) => deth.map_or(0, |it| it.src_qp.get().into()),
         };
-        let place = u32::from(bth.opcode.byte()) << 24 | bth.psn.get();
+        let op_psn = u32::from(bth.opcode.byte()) << 24 | bth.psn.get();
         // Damage between two sniffers shows in one copy only, and must not be lost with it.
-        let hash = mixed_hash((flow, place, extension, payload.len(), head, is_damaged));
+        let hash = mixed_hash((flow, op_psn, extension, payload.len(), head, is_damaged));
         let (ip_id, time) = (packet.envelope.ip_id, record.time.as_micros() as u32);
         Self {
             hash,
@@ -184,7 +184,7 @@ fn mixed_hash(value: impl std::hash::Hash) -> u64 {
     FxBuildHasher.hash_one(hash ^ hash >> 29)
 }
 
-fn bits(address: IpAddr) -> u128 {
+fn address_bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(address) => address.to_bits().into(),
         IpAddr::V6(address) => address.to_bits(),
@@ -216,8 +216,8 @@ impl CopyDetector {
         found
     }
 
-    /// Records that the last suspect was a copy.
-    pub(super) fn drop_suspect(&mut self) {
+    /// Moves the last suspect from the count of originals to the count of copies.
+    pub(super) fn count_copy(&mut self) {
         (self.originals, self.copies) = (self.originals - 1, self.copies + 1);
     }
 
@@ -233,8 +233,8 @@ impl CopyDetector {
         let packet = frame.packet;
         let (envelope, bth) = (&packet.envelope, &packet.headers.bth);
         let flow_hash = mixed_hash((
-            bits(envelope.source),
-            bits(envelope.destination),
+            address_bits(envelope.source),
+            address_bits(envelope.destination),
             bth.dest_qp,
         ));
         let key = PacketKey::of(frame, flow_hash);
@@ -250,7 +250,7 @@ impl CopyDetector {
         }
         let flow = *flow;
         let found = match self.find_earlier(&key) {
-            Some(earlier) => self.judge(frame, &key, flow, earlier),
+            Some(earlier) => self.classify_repeat(frame, &key, flow, earlier),
             None => {
                 let flow = self.flows.entry(flow_hash).or_default();
                 flow.learn(key.entry[0], packet);
@@ -268,8 +268,7 @@ impl CopyDetector {
         found
     }
 
-    /// Classifies a packet that has been seen before.
-    fn judge(
+    fn classify_repeat(
         &mut self,
         frame: RoceFrame<'_>,
         key: &PacketKey,
@@ -306,7 +305,7 @@ impl CopyDetector {
         // Without IP ids, only the offset identifies a copy. Use each entry once, and update the
         // offset, as clocks drift.
         if !increments_ip_id && found.is_copy() {
-            (self.buckets[earlier.bucket][earlier.way], self.offset) = ([0; 3], Some(age));
+            (self.buckets[earlier.bucket][earlier.slot], self.offset) = ([0; 3], Some(age));
         }
         found
     }
@@ -322,10 +321,10 @@ impl CopyDetector {
         let found = buckets.into_iter().flatten().flat_map(|bucket| {
             let entries = self.buckets[bucket].iter().enumerate();
             let same = entries.filter(|(_, it)| key.is_same_packet(it) && it[1] == key.entry[1]);
-            same.map(move |(way, it)| EarlierEntry {
+            same.map(move |(slot, it)| EarlierEntry {
                 age: key.age_of(it),
                 bucket,
-                way,
+                slot,
             })
         });
         found.min_by_key(|it| it.age.abs_diff(expected.unwrap_or(0)))

@@ -28,7 +28,7 @@ pub(super) struct RoceFrame<'a> {
     pub(super) icrc: Icrc,
 }
 
-/// A RoCE packet, with what the capture and the tracker say of it.
+/// A RoCE packet that is to be checked, with what the capture and the flow tracker know of it.
 pub(super) struct CheckedPacket<'a> {
     pub(super) frame: u64,
     pub(super) time: Duration,

@@ -24,7 +24,7 @@ keywords! {
 }
 
 keywords! {
-    /// What a frame holds that is not RoCE, within any tags and tunnels.
+    /// The protocol of a frame that is not RoCE, after any tags and tunnels are removed.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
     #[serde(rename_all = "kebab-case")]
     pub enum OtherProtocol {

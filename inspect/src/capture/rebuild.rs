@@ -1,4 +1,4 @@
-//! Makes a plain, whole frame of a RoCE datagram that was wrapped, cut or left to offload.
+//! Rebuilds a plain Ethernet frame from a RoCE datagram that is tunnelled, cut or lacks a checksum.
 
 use etherparse::{EtherType, Ipv4Header, Ipv4HeaderSlice, Ipv6Header, UdpHeader};
 

@@ -15,11 +15,11 @@ use super::{ProtocolCheck, Violation};
 /// A count of 7 means no limit: for RNR retries everywhere, and for transport retries on rxe.
 const INFINITE_RETRIES: u8 = 7;
 /// The shortest ACK timeout that is assumed of a requester whose REQ was not seen.
-const LEAST_TIMEOUT: Duration = Duration::from_millis(4);
+const ASSUMED_TIMEOUT: Duration = Duration::from_millis(4);
 /// Shorter RNR delays are within the error of a capture's clock.
-const LEAST_RNR_DELAY: Duration = Duration::from_micros(200);
-/// Retransmissions that are closer together than this are not counted as timeouts.
-const LEAST_TIMER: Duration = Duration::from_millis(1);
+const MIN_RNR_DELAY: Duration = Duration::from_micros(200);
+/// A shorter wait between tries is no evidence of an adaptive timer, if the ACK timeout is long.
+const MIN_RETRY_WAIT: Duration = Duration::from_millis(1);
 
 /// The retry counts and the ACK timeout that the REQ and REP set for a requester.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,8 +67,9 @@ impl RequesterChecks {
         let repeated = &mut self.repeated;
         (repeated.timeouts, repeated.is_answered, repeated.early_wait) = (0, true, None);
         let is_ack = matches!(syndrome, Syndrome::Ack { .. });
-        self.sequence_nak.take_if(|(wanted, _)| {
-            number > *wanted || number == *wanted && syndrome != Syndrome::Nak(NakCode::PsnSequence)
+        self.sequence_nak.take_if(|(missing, _)| {
+            number > *missing
+                || number == *missing && syndrome != Syndrome::Nak(NakCode::PsnSequence)
         });
         self.never_went_back
             .take_if(|_| self.sequence_nak.is_none());
@@ -96,7 +97,7 @@ impl RequesterChecks {
     ) -> Option<Violation> {
         let (before, opcode) = previous?;
         if number == before + 1 {
-            return opcode_order(opcode, seen);
+            return check_opcode_order(opcode, seen);
         }
         if number > before {
             return None;
@@ -115,7 +116,7 @@ impl RequesterChecks {
         {
             self.note_wait(wait, timeout);
         }
-        self.go_back_n(seen, number);
+        self.check_go_back_n(seen, number);
         match self.rnr_nak(number) {
             Some((time, timer)) => self.rnr_retry(seen, time, timer, limits),
             None => self.timeout_retry(seen, since, limits),
@@ -125,7 +126,7 @@ impl RequesterChecks {
     /// Detects an adaptive timer from the wait between two unanswered tries. One early try may be a
     /// copy that the network made, so this needs a second early try, or a wait that has doubled.
     fn note_wait(&mut self, wait: Duration, timeout: Duration) {
-        if wait < LEAST_TIMER.min(timeout / 16) {
+        if wait < MIN_RETRY_WAIT.min(timeout / 16) {
             return;
         }
         let early_wait = (wait < timeout * 3 / 4).then_some(wait);
@@ -135,18 +136,18 @@ impl RequesterChecks {
         }
     }
 
-    fn go_back_n(&mut self, seen: &CheckedPacket<'_>, number: u64) {
-        let Some((wanted, skips)) = &mut self.sequence_nak else {
+    fn check_go_back_n(&mut self, seen: &CheckedPacket<'_>, number: u64) {
+        let Some((missing, skips)) = &mut self.sequence_nak else {
             return;
         };
-        if number <= *wanted {
+        if number <= *missing {
             (*skips, self.never_went_back) = (0, None);
             return;
         }
         *skips = skips.saturating_add(1);
         if *skips == 2 {
             let psn = seen.packet.headers.bth.psn.get();
-            let psn = Psn::new(psn.wrapping_sub((number - *wanted) as u32)).get();
+            let psn = Psn::new(psn.wrapping_sub((number - *missing) as u32)).get();
             let violation = self
                 .never_went_back
                 .insert(seen.violation(ProtocolCheck::GoBackN, ""));
@@ -168,8 +169,8 @@ impl RequesterChecks {
         self.repeated.after_rnr += 1;
         let (asked, waited) = (timer.duration(), seen.time.saturating_sub(refused));
         // A requester that never got the NAK tries again when its ACK timeout runs out.
-        let timeout = limits.timeout.unwrap_or(LEAST_TIMEOUT);
-        let is_early = asked >= LEAST_RNR_DELAY && waited < asked.min(timeout) / 2;
+        let timeout = limits.timeout.unwrap_or(ASSUMED_TIMEOUT);
+        let is_early = asked >= MIN_RNR_DELAY && waited < asked.min(timeout) / 2;
         self.early_retries = if is_early {
             self.early_retries.saturating_add(1)
         } else {
@@ -217,7 +218,7 @@ impl RequesterChecks {
 }
 
 /// Checks a packet against the one with the PSN just before.
-fn opcode_order(before: Opcode, seen: &CheckedPacket<'_>) -> Option<Violation> {
+fn check_opcode_order(before: Opcode, seen: &CheckedPacket<'_>) -> Option<Violation> {
     let opcode = seen.packet.headers.bth.opcode;
     let follows = match before.position().ends() {
         true => opcode.position().starts(),

@@ -30,7 +30,7 @@ pub(super) struct PossibleReset {
     pub(super) before: (u64, Duration),
     /// That request's frame number and time.
     pub(super) first: (u64, Duration),
-    /// The messages that `new` has begun.
+    /// How many messages `new` has begun. A restarted MSN cannot be higher.
     messages: u32,
 }
 
@@ -70,7 +70,7 @@ pub(super) fn see(
     possible.messages = possible.messages.saturating_add(starts.into());
     let decision = match differs {
         true => Some(true),
-        false => possible.decide(seen).filter(|_| is_as_sent),
+        false => possible.proves_reset(seen).filter(|_| is_as_sent),
     };
     possible.new.see(seen, RetryLimits::default());
     reset.take_if(|_| decision == Some(false));
@@ -79,7 +79,7 @@ pub(super) fn see(
 
 impl PossibleReset {
     /// `Some(true)` if the packet proves a reset, and `Some(false)` if the packet rules one out.
-    fn decide(&self, seen: &CheckedPacket<'_>) -> Option<bool> {
+    fn proves_reset(&self, seen: &CheckedPacket<'_>) -> Option<bool> {
         let (headers, number) = (&seen.packet.headers, self.new.number(seen));
         if headers.bth.opcode.service() == Service::Uc {
             return (seen.frame != self.first.0)

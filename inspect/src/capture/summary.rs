@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{OtherProtocol, Unchecked};
 
-/// The whole of a capture.
+/// The counts, connections, violations and warnings of one capture.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Summary {
     /// Frames of any kind.
@@ -23,13 +23,13 @@ pub struct Summary {
     pub other_frames: BTreeMap<OtherProtocol, u64>,
     /// The RoCEv2 packets that are whole and have a wrong ICRC.
     pub bad_icrc: u64,
-    /// From the first frame to the last.
+    /// The seconds from the first frame to the last.
     pub seconds: f64,
     /// In the order in which they began.
     pub connections: Vec<ConnectionSummary>,
     /// The connections that were checked, but are not listed.
     pub connections_omitted: u64,
-    /// What broke the protocol, in order.
+    /// The violations in frame order: at most 1,000, and a few for each check of a connection.
     pub violations: Vec<Violation>,
     /// The violations that are not listed.
     pub violations_omitted: u64,
@@ -60,7 +60,7 @@ pub struct ConnectionSummary {
     pub ending: String,
     /// Rules that would cause the same trouble, for a device that replaces the second end.
     pub rules: Vec<String>,
-    /// How each end marked its packets, in the order in which each marking first came.
+    /// How each end marked its packets: the first 32 markings, in order of appearance.
     pub markings: Vec<Marking>,
     /// For each end that sent any, its packets that were larger than the MTU.
     pub oversized: Vec<Oversized>,
@@ -145,7 +145,7 @@ pub struct TrafficSummary {
     pub operations: BTreeMap<&'static str, Operations>,
     /// Its request packets, retransmissions included.
     pub packets: u64,
-    /// The request packets that were repeated, or came late.
+    /// The request packets that were repeated, or that came after a higher PSN.
     pub retransmissions: u64,
     /// Timeouts past the REQ's retry count, by a requester with adaptive retransmission.
     pub adaptive_retries: u64,
@@ -163,7 +163,7 @@ pub struct TrafficSummary {
     pub ecn_marks: u64,
     /// The CNPs that this end received.
     pub cnps: u64,
-    /// Jumps in its PSNs.
+    /// How many times its PSNs skipped forward.
     pub gaps: u64,
     /// Packets that were acknowledged and are not in the capture.
     pub missed_by_capture: u64,

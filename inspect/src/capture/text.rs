@@ -16,7 +16,7 @@ const MAX_SHOWN: usize = 20;
 /// With up to this many connections, each is shown, however similar they are.
 const MAX_UNFOLDED: usize = 6;
 /// A shorter wait, in seconds, is not mentioned.
-const NOTABLE_WAIT: f64 = 0.05;
+const MIN_WAIT_SHOWN: f64 = 0.05;
 
 /// `1 packet`, `2 packets`.
 pub fn counted(count: u64, noun: &str) -> String {
@@ -76,7 +76,7 @@ impl Summary {
     }
 
     /// The first connection of each kind, with how many there are of it.
-    fn kinds(&self) -> Vec<(&ConnectionSummary, u64)> {
+    fn grouped_connections(&self) -> Vec<(&ConnectionSummary, u64)> {
         match self.connections.len() > MAX_UNFOLDED {
             true => distinct(&self.connections, ConnectionSummary::kind),
             false => self.connections.iter().map(|it| (it, 1)).collect(),
@@ -126,9 +126,9 @@ impl ConnectionSummary {
                 .or_default()
                 .push(marking.class.name());
         }
-        let words = classes.iter().map(|(marking, those)| match classes.len() {
+        let words = classes.iter().map(|(marking, names)| match classes.len() {
             1 => marking.clone(),
-            _ => format!("{marking} ({})", those.join(", ")),
+            _ => format!("{marking} ({})", names.join(", ")),
         });
         Vec::from_iter(words).join("; ")
     }
@@ -147,7 +147,7 @@ impl Display for Summary {
         )?;
         self.left_out().try_for_each(|line| writeln!(f, "{line}"))?;
         let mut listed = 0;
-        for (connection, count) in self.kinds().into_iter().take(MAX_SHOWN) {
+        for (connection, count) in self.grouped_connections().into_iter().take(MAX_SHOWN) {
             write!(f, "\n{connection}")?;
             if count > 1 {
                 writeln!(f, "  ({} more like it)", count - 1)?;
@@ -158,8 +158,8 @@ impl Display for Summary {
             writeln!(f, "\n{} more are not shown", connections - listed)?;
         }
         let violations = self.violations.len() as u64 + self.violations_omitted;
-        let stop = if violations == 0 { '.' } else { ':' };
-        writeln!(f, "\n{}{stop}", self.conclusion())?;
+        let punctuation = if violations == 0 { '.' } else { ':' };
+        writeln!(f, "\n{}{punctuation}", self.conclusion())?;
         let shown = &self.violations[..self.violations.len().min(MAX_SHOWN)];
         shown
             .iter()
@@ -292,7 +292,7 @@ impl Display for TrafficSummary {
         ];
         let anomalies = anomalies.into_iter().filter(|&(count, ..)| count > 0);
         parts.extend(anomalies.map(|(count, noun, rest)| counted(count, noun) + rest));
-        if self.longest_wait >= NOTABLE_WAIT {
+        if self.longest_wait >= MIN_WAIT_SHOWN {
             parts.push(format!(
                 "up to {} without progress",
                 duration::show_seconds(self.longest_wait)

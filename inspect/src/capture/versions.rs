@@ -30,7 +30,7 @@ impl Hosts {
     }
 
     /// A RoCEv1 GID may be made from the MAC address, and then only the MAC addresses agree.
-    fn is_same(&self, other: &Self) -> bool {
+    fn same_as(&self, other: &Self) -> bool {
         self.ips == other.ips || self.macs == other.macs && self.macs[0] != self.macs[1]
     }
 }
@@ -54,12 +54,12 @@ impl RoceVersions {
         }
     }
 
-    /// A warning about the first such hosts, if there are any.
+    /// A warning about one pair in which a host sends RoCEv1 and is sent RoCEv2, if there is one.
     pub(super) fn mismatch(&self) -> Option<String> {
-        let has = |set: &FxHashSet<Hosts>, hosts: &Hosts| set.iter().any(|it| it.is_same(hosts));
+        let has = |set: &FxHashSet<Hosts>, hosts: &Hosts| set.iter().any(|it| it.same_as(hosts));
         let mismatches = self.v1.iter().filter_map(|v1| {
             let back = v1.reversed();
-            let v2 = self.v2.iter().find(|it| it.is_same(&back))?;
+            let v2 = self.v2.iter().find(|it| it.same_as(&back))?;
             let both_speak_both = has(&self.v1, &back) && has(&self.v2, v1);
             (!both_speak_both).then_some((v1.ips[0], v2.ips[0]))
         });

@@ -9,7 +9,7 @@ use super::{ProtocolCheck, Summary, Violation};
 
 const MAX_LISTED: usize = 1000;
 
-/// How many violations found no room in a list.
+/// Counts the violations that are not listed because a list was full.
 #[derive(Clone, Copy, Default)]
 pub(super) struct OmittedViolations {
     /// The violations that depend on packet times.
@@ -63,7 +63,7 @@ impl Violations {
     pub(super) fn finish(mut self, summary: &mut Summary, uncertainty: Option<Duration>) {
         self.listed.append(&mut self.caused_by_rule);
         if let Some(offset) = uncertainty {
-            summary.warnings.push(self.demote_time_dependent(offset));
+            summary.warnings.push(self.demote_to_warning(offset));
         }
         let excess = self.listed.len().saturating_sub(MAX_LISTED) as u64;
         self.listed.truncate(MAX_LISTED);
@@ -73,7 +73,7 @@ impl Violations {
             self.omitted.time_dependent + self.omitted.time_independent + excess;
     }
 
-    fn demote_time_dependent(&mut self, offset: Duration) -> String {
+    fn demote_to_warning(&mut self, offset: Duration) -> String {
         let withheld = Vec::from_iter(self.listed.extract_if(.., |it| depends_on_times(it)));
         let count = withheld.len() as u64 + std::mem::take(&mut self.omitted.time_dependent);
         let mut warning = format!(

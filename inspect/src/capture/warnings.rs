@@ -107,15 +107,15 @@ impl WarningCounts {
         ];
         let may_hide_roce = summary.other_frames.keys().any(|it| it.may_hide_roce());
         // Any warning so far is about a part of the file that was not read.
-        let is_all_known = !may_hide_roce && summary.warnings.is_empty();
-        let advice = (summary.roce_packets == 0 && is_all_known).then(|| {
+        let is_fully_read = !may_hide_roce && summary.warnings.is_empty();
+        let advice = (summary.roce_packets == 0 && is_fully_read).then(|| {
             format!(
                 "nothing here is for UDP port {ROCE_PORT}; a NIC's RoCE traffic bypasses its \
                  network interface, so capture on the RDMA device or a mirror port"
             )
         });
-        let found = warnings.into_iter().filter(|&(count, ..)| count > 0);
-        let found = found.map(|(count, noun, text)| format!("{} {text}", counted(count, noun)));
-        found.chain(advice)
+        let nonzero = warnings.into_iter().filter(|&(count, ..)| count > 0);
+        let nonzero = nonzero.map(|(count, noun, text)| format!("{} {text}", counted(count, noun)));
+        nonzero.chain(advice)
     }
 }

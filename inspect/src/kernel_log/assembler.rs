@@ -20,10 +20,10 @@ struct PreviousReport {
     is_oops: bool,
     has_more_stacks: bool,
     /// The number of messages since the report's end, or since the last frame of a later stack.
-    gap: usize,
+    messages_since: usize,
 }
 
-/// How to treat a frame that follows the last token, when a line was wrapped between the two.
+/// What the last token says of the next stack frame, if a line was wrapped between the two.
 #[derive(Clone, Copy, Debug, Default)]
 enum NextFrame {
     #[default]
@@ -44,8 +44,8 @@ impl Assembler {
     /// report if too many messages have passed since its last useful one.
     pub(super) fn begin_message(&mut self) -> Option<KernelReport> {
         self.previous.take_if(|previous| {
-            previous.gap += 1;
-            previous.gap > MAX_GAP
+            previous.messages_since += 1;
+            previous.messages_since > MAX_GAP
         });
         self.open.take_if(|report| !report.count_message())
     }
@@ -66,7 +66,7 @@ impl Assembler {
             self.previous = Some(PreviousReport {
                 is_oops: matches!(kind, FindingKind::Oops | FindingKind::ListCorruption),
                 has_more_stacks: headline::has_more_stacks(kind, title),
-                gap: 0,
+                messages_since: 0,
             });
         }
         if self.origin == Origin::Pasted && self.open.is_none() {
@@ -107,10 +107,10 @@ impl Assembler {
                 *previous = Some(PreviousReport {
                     is_oops: false,
                     has_more_stacks: true,
-                    gap: 0,
+                    messages_since: 0,
                 });
             }
-            (Token::Frame(_) | Token::CpuBacktrace, Some(previous)) => previous.gap = 0,
+            (Token::Frame(_) | Token::CpuBacktrace, Some(previous)) => previous.messages_since = 0,
             _ => {}
         }
         begins.then(|| {

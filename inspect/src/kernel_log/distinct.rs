@@ -22,7 +22,7 @@ pub(super) struct DistinctFindings {
     /// The hash of each complete finding's identity, in the same order.
     hashes: Vec<u64>,
     /// How many complete findings there are of each class.
-    kept: FxHashMap<FindingClass, usize>,
+    class_counts: FxHashMap<FindingClass, usize>,
     /// The index in `findings` of the report that is still being read.
     open: Option<usize>,
     /// How many findings were dropped because their class was full.
@@ -54,7 +54,7 @@ impl DistinctFindings {
         if let Some((_, first)) = known.find(|it| *it.0 == hash && Identity::of(it.1) == identity) {
             first.count += 1;
         } else if self.has_room(class(&finding)) {
-            *self.kept.entry(class(&finding)).or_default() += 1;
+            *self.class_counts.entry(class(&finding)).or_default() += 1;
             let index = self.insertion_index(&finding);
             self.findings.insert(index, finding);
             self.hashes.insert(index, hash);
@@ -68,8 +68,8 @@ impl DistinctFindings {
     }
 
     fn has_room(&self, class: FindingClass) -> bool {
-        let kept = self.kept.get(&class);
-        kept.is_none_or(|&kept| kept < MAX_PER_CLASS)
+        let count = self.class_counts.get(&class);
+        count.is_none_or(|&count| count < MAX_PER_CLASS)
     }
 }
 

@@ -73,11 +73,11 @@ pub fn draft(findings: &[Finding], signatures: &[Signature]) -> Option<String> {
 
 /// Kills a program that has connects pending, while its link is down.
 fn steps(advice: &str) -> [Located<StepTable>; 7] {
-    let blank = StepTable::default;
+    let default_step = StepTable::default;
     let start = StepTable {
         start: literal("app"),
         peer: template("ucmatose -s ${rockfall.ip} -c 1000"),
-        ..blank()
+        ..default_step()
     };
     let connects = StepTable {
         r#while: literal("app"),
@@ -90,15 +90,15 @@ fn steps(advice: &str) -> [Located<StepTable>; 7] {
     };
     let link = |state| StepTable {
         link: literal(state),
-        ..blank()
+        ..default_step()
     };
     let kill = StepTable {
         kill: literal("app"),
-        ..blank()
+        ..default_step()
     };
     let watch = StepTable {
         watch: literal("1m"),
-        ..blank()
+        ..default_step()
     };
     let end = StepTable {
         optional: template(true),
@@ -118,7 +118,7 @@ fn steps(advice: &str) -> [Located<StepTable>; 7] {
     ]
 }
 
-/// The innermost functions that `pick` wants, the worker's included, without the compiler's suffixes.
+/// Up to `MAX_FUNCTIONS` functions that `pick` accepts, innermost first, without any suffix.
 fn innermost_functions(finding: &Finding, pick: fn(&str) -> bool) -> Vec<&str> {
     let work = finding
         .workqueue

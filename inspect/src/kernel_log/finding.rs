@@ -31,7 +31,7 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Whether `function` is on the stack, or is the worker's queue or work function.
+    /// Whether `function` is in `frames` (not the guesses), or is the queue or the work function.
     pub fn mentions(&self, function: &str) -> bool {
         self.names().any(|name| symbol_is(name, function))
     }
@@ -58,7 +58,7 @@ impl Finding {
         self.all_frames().next().is_some()
     }
 
-    /// The frames, and then the worker's queue and work function.
+    /// The reliable frames, and then the worker's queue and work function.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         let work = self.workqueue.iter().flat_map(|work| work.split(' '));
         self.frames.iter().map(String::as_str).chain(work)

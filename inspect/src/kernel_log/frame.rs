@@ -18,8 +18,9 @@ const OFFSET: &str = r"\+0x[0-9a-fA-F]+/0x[0-9a-fA-F]*";
 const ADDRESS: &str = r"(?:\[?<[0-9a-f]+>\]?|\[[0-9a-f]{8,16}\]) *";
 /// `[module]`, perhaps with a build id.
 const MODULE: &str = r"(?: +\[[\w-]+(?: [0-9a-f]+)?\])?";
+/// A source file and a line number, such as `core/cm.c:1105`.
 const SOURCE: &str = r"[\w./-]+\.(?:[chS]|rs):[0-9?]+";
-/// x86, arm64 and RISC-V, 32-bit Arm and x86, PowerPC, s390.
+/// Labels of the instruction pointer: x86, arm64 and RISC-V, 32-bit Arm and x86, PowerPC, s390.
 const RUNNING: &str = concat!(
     r"\b(?:RIP: (?:[0-9a-f]{4}:)?|E?IP: |e?pc ?: |(?:PC|EIP) is at |NIP:? |",
     r"Krnl PSW ?: [0-9a-f]+ [0-9a-f]+ ) *"

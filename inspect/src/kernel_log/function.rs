@@ -22,7 +22,7 @@ const GENERIC: [&str; 24] = [
     "wait_for_co", "ret_from_", "child_rip",
 ];
 
-/// A task that is in one of these is asleep.
+/// A task with one of these functions on its stack is asleep.
 #[rustfmt::skip]
 const SLEEP_FUNCTIONS: [&str; 6] = [
     "__schedule", "schedule", "schedule_timeout", "io_schedule", "wait_for_completion",
@@ -41,7 +41,7 @@ const OUTERMOST: [&str; 12] = [
 /// These are on the stack of any hang during the removal of an RDMA device, whatever its cause.
 /// Which of them a kernel shows depends on its version, and on the client that is being removed.
 #[rustfmt::skip]
-const REMOVAL: [&str; 7] = [
+const DEVICE_REMOVAL: [&str; 7] = [
     "__ib_unregister_device", "disable_device", "ib_mad_remove_device", "ib_umad_kill_port",
     "ib_unregister_device", "ib_unregister_device_and_put", "remove_client_context",
 ];
@@ -67,9 +67,9 @@ pub(super) fn is_one_of(symbol: &str, functions: &[&str]) -> bool {
 }
 
 /// Whether `symbol` has one of the prefixes, ignoring its leading underscores.
-pub(super) fn has_any_prefix(symbol: &str, starts: &[&str]) -> bool {
+pub(super) fn has_any_prefix(symbol: &str, prefixes: &[&str]) -> bool {
     let symbol = symbol.trim_start_matches('_');
-    starts.iter().any(|start| symbol.starts_with(start))
+    prefixes.iter().any(|start| symbol.starts_with(start))
 }
 
 pub(super) fn is_rdma(symbol: &str) -> bool {
@@ -95,7 +95,7 @@ pub(super) fn is_outermost(symbol: &str) -> bool {
 /// Whether another kernel may show `symbol` in the place of `function`, for the same code path.
 pub(super) fn is_equivalent(symbol: &str, function: &str) -> bool {
     let is_client_removal = is_rdma(symbol) && symbol.ends_with("_remove_one");
-    REMOVAL.contains(&function) && (is_one_of(symbol, &REMOVAL) || is_client_removal)
+    DEVICE_REMOVAL.contains(&function) && (is_one_of(symbol, &DEVICE_REMOVAL) || is_client_removal)
         || MAD_SEND_DONE.contains(&function) && is_one_of(symbol, &MAD_SEND_DONE)
 }
 
@@ -105,8 +105,8 @@ pub(super) fn is_queue_of(queue: &str, function: &str) -> bool {
 }
 
 /// Whether the function appears in the stacks of many unrelated RDMA problems.
-pub(super) fn is_common(symbol: &str) -> bool {
-    is_one_of(symbol, &REMOVAL) || is_one_of(symbol, &DISPATCHERS)
+pub(super) fn is_unspecific(symbol: &str) -> bool {
+    is_one_of(symbol, &DEVICE_REMOVAL) || is_one_of(symbol, &DISPATCHERS)
 }
 
 #[cfg(test)]

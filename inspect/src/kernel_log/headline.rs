@@ -13,8 +13,8 @@ use super::regex;
 pub(super) enum LivePosition {
     AtStart,
     Anywhere,
-    /// Accepted only in pasted logs: an old kernel's wording, or one that a person has shortened.
-    Never,
+    /// An old kernel's wording, or one that a person has shortened. A live console never has it.
+    PastedOnly,
 }
 
 /// Each pattern matches from the start of the title. If several match at one position, the first
@@ -22,14 +22,14 @@ pub(super) enum LivePosition {
 #[rustfmt::skip]
 pub(super) const HEADLINES: [(FindingKind, LivePosition, &str); 30] = [
     (HungTask, AtStart, r"\bINFO: task .+? blocked (?:in I/O wait )?for more than [0-9]+ sec"),
-    (HungTask, Never, r"\b(?:INFO: +)?[Tt]ask +[^ ]+ +blocked (?:in I/O wait )?for more"),
+    (HungTask, PastedOnly, r"\b(?:INFO: +)?[Tt]ask +[^ ]+ +blocked (?:in I/O wait )?for more"),
     (RcuStall, Anywhere, r"(?:\brcu: )?INFO: rcu_[a-z_]+ (?:self-)?detected .*?stall"),
     (SoftLockup, Anywhere, r"(?:\b(?:NMI )?watchdog: )?BUG: soft lockup"),
     (HardLockup, Anywhere, concat!(
         r"(?:\b(?:NMI )?watchdog: )?(?:\bCPU ?[0-9]+:? )?(?:Watchdog |self-)?detected hard LOCKUP|",
         r"(?:\bwatchdog: )?CPU [0-9]+ Hard LOCKUP"
     )),
-    (HardLockup, Never, r"\bWatchdog CPU:[0-9]+ (?:detected )?Hard LOCKUP"),
+    (HardLockup, PastedOnly, r"\bWatchdog CPU:[0-9]+ (?:detected )?Hard LOCKUP"),
     (Panic, AtStart, r"\bKernel panic - not syncing"),
     (Kasan, AtStart, r"\bBUG: KASAN:"),
     (ListCorruption, AtStart, r"\blist_(?:add|del) (?:corruption|double add)"),
@@ -39,7 +39,7 @@ pub(super) const HEADLINES: [(FindingKind, LivePosition, &str); 30] = [
     (Lockdep, AtStart, r"\bWARNING: (?:Nested lock was not taken|bad contention detected|chain_key collision)"),
     (Lockdep, AtStart, r"\bWARNING: .+? still has locks held|\[ BUG: Invalid wait context"),
     (Lockdep, AtStart, r"\bINFO: trying to register non-static key"),
-    (Lockdep, Never, r"\[ INFO: (?:possible .+? detected|inconsistent lock|.+? lock order|suspicious RCU)"),
+    (Lockdep, PastedOnly, r"\[ INFO: (?:possible .+? detected|inconsistent lock|.+? lock order|suspicious RCU)"),
     (Oops, AtStart, r"\bBUG: (?:[Kk]ernel NULL pointer|[Uu]nable to handle|.*?stack guard page)|\b[Kk]ernel BUG at "),
     (Oops, AtStart, r"\bUnable to handle kernel |\bOops: [0-9a-f]{4} \["),
     // `die()` prints a counter: `general protection fault: 0000 [#1] SMP`.
@@ -50,14 +50,14 @@ pub(super) const HEADLINES: [(FindingKind, LivePosition, &str); 30] = [
     (Oops, AtStart, r"\b(?:Oops(?: - .+?)?|Kernel BUG) \[#[0-9]+\]"),
     (Oops, AtStart, r"\b(?:traps: )?PANIC: double fault"),
     (Oops, AtStart, r"\bInternal error: .+? \[#[0-9]+\]"),
-    (Oops, Never, r"\b(?:general protection fault|invalid op(?:code|erand)): [0-9a-f]{4}"),
+    (Oops, PastedOnly, r"\b(?:general protection fault|invalid op(?:code|erand)): [0-9a-f]{4}"),
     (Warning, AtStart, r"\bWARNING: (?:CPU: [0-9]+ PID: |at |.+?, CPU#[0-9]+)"),
-    (Warning, Never, r"\bBadness (?:at|in) [^ ]+(?::[0-9]| at )"),
+    (Warning, PastedOnly, r"\bBadness (?:at|in) [^ ]+(?::[0-9]| at )"),
     (Warning, AtStart, r"\bBUG: "),
     (Warning, AtStart, r"\bBUG [^ ]+ \((?:Not tainted|Tainted: ).*?\): "),
     (Warning, AtStart, r"\bUBSAN: "),
     (Warning, AtStart, r"\brefcount_t: "),
-    (Warning, Never, r"\brefcount_t (?:overflow|saturated) "),
+    (Warning, PastedOnly, r"\brefcount_t (?:overflow|saturated) "),
 ];
 
 /// Whether a headline of kind `next` continues a report that has no stack yet.

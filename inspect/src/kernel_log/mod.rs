@@ -27,7 +27,7 @@ pub use reader::{Reader, stack_frames};
 pub use rockfall_format::FindingKind;
 pub use signature::Signature;
 
-/// Every finding in a console's whole log.
+/// The distinct findings in a console's whole log, up to the limits of [`Reader`].
 pub fn findings(log: &str) -> Vec<Finding> {
     let mut reader = Reader::default();
     log.lines().for_each(|line| reader.push(line));

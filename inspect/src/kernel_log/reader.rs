@@ -71,7 +71,7 @@ pub fn stack_frames(stack: &str) -> Vec<String> {
     tokens.filter_map(function).collect()
 }
 
-/// The tokens that begin a message, with nothing but spaces before and between them.
+/// The tokens that begin a message, with only spaces between them, and any `Anywhere` headline.
 fn tokens(message: &str) -> impl Iterator<Item = Token<'_>> {
     let message = message.trim();
     let mut end = 0;
@@ -87,7 +87,7 @@ fn tokens(message: &str) -> impl Iterator<Item = Token<'_>> {
         let is_accepted = match headline.live {
             LivePosition::AtStart => found.span.start == 0,
             LivePosition::Anywhere => true,
-            LivePosition::Never => false,
+            LivePosition::PastedOnly => false,
         };
         is_accepted.then_some(Token::Headline(headline))
     })
@@ -98,7 +98,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_certain_frames_count() {
+    fn stack_frames_skips_guesses_and_other_lines() {
         let stack = " schedule+0x5a/0xd0\n[<0>] a.cold+0x1/0x2 [ib_cm]\n ? b+0x5a/0xd0\n\
                      RSP: 0018:ffffc9000 EFLAGS: 00000246\n[<\ncalling c+0x1/0x2";
         assert_eq!(stack_frames(stack), ["schedule", "a.cold"]);

@@ -7,10 +7,10 @@ use super::{Finding, FindingKind, function, headline};
 const MAX_FRAMES: usize = 128;
 /// A report ends after this many messages that add nothing to it.
 pub(super) const MAX_GAP: usize = 60;
-/// The limit for lockdep, which lists dependencies before its stack, and SLUB, which dumps an
-/// object.
+/// Replaces `MAX_GAP` for lockdep, which lists dependencies before its stack, and for SLUB, which
+/// dumps an object.
 const MAX_LONG_GAP: usize = 400;
-/// The limit between the frames of a stack that has no heading.
+/// Replaces `MAX_GAP` within a stack that has neither a headline nor a heading.
 const MAX_SHORT_GAP: usize = 8;
 
 /// Where a log comes from.
@@ -134,7 +134,7 @@ impl KernelReport {
             }
             Token::Frame(frame) => self.take_frame(&frame),
             Token::Running(function) => self.take_running(function),
-            Token::Task(task) => self.phase == TracePhase::Before && self.take_header(&task),
+            Token::Task(task) => self.phase == TracePhase::Before && self.take_task_line(&task),
             Token::Cpu(task) => !self.has_trace() && self.take_task(&task),
             Token::Workqueue(work) if !self.has_trace() => {
                 let known = &mut self.finding.workqueue;
@@ -235,7 +235,7 @@ impl KernelReport {
         }
     }
 
-    fn take_header(&mut self, task: &TaskLine) -> bool {
+    fn take_task_line(&mut self, task: &TaskLine) -> bool {
         if !self.take_task(task) {
             return false;
         }
@@ -249,8 +249,8 @@ impl KernelReport {
     fn take_task(&mut self, task: &TaskLine) -> bool {
         let finding = &mut self.finding;
         // A wrapped line may have lost the end of its pid.
-        let differ = |(ours, its): (u32, u32)| !ours.to_string().starts_with(&its.to_string());
-        let is_another = finding.pid.zip(task.pid).is_some_and(differ);
+        let pids_differ = |(ours, its): (u32, u32)| !ours.to_string().starts_with(&its.to_string());
+        let is_another = finding.pid.zip(task.pid).is_some_and(pids_differ);
         let is_next_stack = match finding.kind {
             FindingKind::Stack => self.has_running || self.has_heading && finding.pid != task.pid,
             FindingKind::HungTask => is_another && self.origin == Origin::Pasted,

@@ -60,7 +60,7 @@ impl Signature {
     /// or driver removal. In a log from elsewhere, such a function identifies no bug.
     fn has_specific_function(&self) -> bool {
         let names = || self.frames.iter().map(String::as_str);
-        names().any(function::is_rdma) && !names().all(function::is_common)
+        names().any(function::is_rdma) && !names().all(function::is_unspecific)
     }
 
     fn fits_kind(&self, finding: &Finding) -> bool {
@@ -125,16 +125,16 @@ impl Signature {
     }
 }
 
-/// The symbol in the finding that is `wanted` or is equivalent to it.
-fn find_symbol<'a>(finding: &'a Finding, wanted: &str) -> Option<&'a str> {
+/// The finding's name for the function: itself, an equivalent, or a workqueue that implies it.
+fn find_symbol<'a>(finding: &'a Finding, target: &str) -> Option<&'a str> {
     let guesses = finding.guessed_frames.iter().map(String::as_str);
     let names = || finding.names().chain(guesses.clone());
     // A trace may be cut off before the worker's own frames.
     let is_cut = || !finding.frames.iter().any(|it| function::is_rdma(it));
     names()
-        .find(|name| symbol_is(name, wanted))
-        .or_else(|| names().find(|name| function::is_equivalent(name, wanted)))
-        .or_else(|| names().find(|name| function::is_queue_of(name, wanted) && is_cut()))
+        .find(|name| symbol_is(name, target))
+        .or_else(|| names().find(|name| function::is_equivalent(name, target)))
+        .or_else(|| names().find(|name| function::is_queue_of(name, target) && is_cut()))
 }
 
 /// The first word of a function's name, which approximates its module.

@@ -26,7 +26,7 @@ pub(super) enum Token<'a> {
     /// `Call Trace:`
     TraceStart,
     Frame(StackFrame<'a>),
-    /// The function in the instruction pointer.
+    /// The function that the instruction pointer is in, as on an `RIP:` line.
     Running(&'a str),
     /// A `?` whose frame was wrapped to the next line.
     NextIsGuess,
@@ -53,7 +53,7 @@ pub(super) enum Token<'a> {
     ReportStart,
     /// `---[ end trace`
     ReportEnd,
-    /// A person's text.
+    /// A line of a person's text, and not of the log. No pattern produces it.
     Prose,
     /// Text without information. It is matched so that no other pattern matches it.
     Ignored,
@@ -190,13 +190,13 @@ fn ends_a_title(token: &Token) -> bool {
     )
 }
 
-fn token_of_match(message: &str, whole: Match) -> Option<TokenMatch<'_>> {
-    let span = whole.range();
+fn token_of_match(message: &str, matched: Match) -> Option<TokenMatch<'_>> {
+    let span = matched.range();
     let text = message.get(span.clone())?;
     // Finding the groups costs far more than finding the match, and most tokens need none.
     let groups = LazyCell::new(|| {
-        let input = Input::new(message).span(whole.span());
-        let input = input.anchored(Anchored::Pattern(whole.pattern()));
+        let input = Input::new(message).span(matched.span());
+        let input = input.anchored(Anchored::Pattern(matched.pattern()));
         let mut groups = LEXER.regex.create_captures();
         LEXER.regex.search_captures(&input, &mut groups);
         groups
@@ -208,7 +208,7 @@ fn token_of_match(message: &str, whole: Match) -> Option<TokenMatch<'_>> {
         pid: group("pid").and_then(|pid| pid.parse().ok()),
         state: group("state").and_then(|state| state.chars().next()),
     };
-    let token = match LEXER.kinds[whole.pattern().as_usize()] {
+    let token = match LEXER.kinds[matched.pattern().as_usize()] {
         PatternKind::Headline(kind, live) => Token::Headline(Headline {
             kind,
             title: text,

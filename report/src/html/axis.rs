@@ -1,6 +1,6 @@
 //! A linear axis of a chart.
 
-/// Maps the values from 0 to `end` onto a range of pixels.
+/// Maps the values from 0 to `end` onto the pixels from `from` to `to`, which may run backwards.
 pub(super) struct Axis {
     end: f64,
     from: f64,

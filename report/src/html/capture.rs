@@ -1,4 +1,4 @@
-//! What a capture holds: a page of its own, or a section of a run's.
+//! A capture's summary in HTML: as a page of its own, or as a section of a run's page.
 
 use maud::{Markup, html};
 
@@ -9,7 +9,7 @@ use crate::words::{counted, number};
 use crate::{Packets, Timeline};
 use rockfall_inspect::capture::Summary;
 
-/// The report on the capture in the file of that name.
+/// The HTML page on a capture. `name` is its file's name, for the title.
 pub fn capture_page(name: &str, packets: &Packets) -> String {
     let summary = &packets.summary;
     let tone = match (summary.violations.is_empty(), summary.checked_packets) {

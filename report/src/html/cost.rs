@@ -21,7 +21,7 @@ const BOTTOM: f64 = HEIGHT - 46.0;
 /// Each axis is this many times as long as its largest value.
 const AXIS_HEADROOM: f64 = 1.08;
 
-/// The times of one trace.
+/// The median and the 90th percentile of the calls in one trace, in seconds.
 struct TimedTrace {
     /// The trace's index in the run's traces, and so in each series of loads.
     index: usize,
@@ -101,11 +101,11 @@ fn figure(function: &str, load: &LoadSeries, timed_traces: &[TimedTrace]) -> Mar
     let x = Axis::new(max_load as f64 * AXIS_HEADROOM, LEFT, RIGHT);
     let y = Axis::new(max_time * AXIS_HEADROOM, BOTTOM, TOP);
     let subset = load.subset.as_ref();
-    let (marked, plain): (Vec<_>, _) = (points.into_iter())
+    let (with_subset, without_subset): (Vec<_>, _) = (points.into_iter())
         .partition(|(_, it)| subset.is_some_and(|subset| subset.values[it.index] > 0));
     let curves = [
-        ("marked", subset.map(|it| it.if_any), marked),
-        ("plain", subset.map(|it| it.if_none), plain),
+        ("marked", subset.map(|it| it.if_any), with_subset),
+        ("plain", subset.map(|it| it.if_none), without_subset),
     ];
     let curves = curves.iter().filter(|(.., points)| !points.is_empty());
     let load_name = load.name.to_lowercase();

@@ -12,7 +12,7 @@ use crate::words::counted;
 /// For a file over twice this long, this many bytes of its start and of its end are shown.
 const EXCERPT_BYTES: u64 = 48 << 10;
 
-/// The file's text, collapsed under its name. A missing file gives no markup.
+/// The file's text or an excerpt, collapsed under its name. A missing file gives no markup.
 pub(super) fn file(folder: &Path, name: &str, about: &str) -> Markup {
     let text = match excerpt(&folder.join(name)) {
         Ok(text) => text,

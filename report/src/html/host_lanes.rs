@@ -12,7 +12,7 @@ use crate::words::clipped;
 /// The limit for link lanes, and again for host event lanes. The sequence diagram shows the rest.
 const MAX_LANES: usize = 32;
 
-/// One lane for each name, in the order of the names.
+/// Joins the shapes that have one name into a lane. Keeps the first `MAX_LANES`, by name.
 fn lanes(shapes: impl Iterator<Item = (String, Markup)>) -> Vec<OverviewLane> {
     let mut lanes = BTreeMap::<_, Markup>::new();
     for (name, shape) in shapes {

@@ -23,7 +23,7 @@ const STYLE: &str = include_str!("style.css");
 /// anything.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 const GENERATOR: &str = concat!("rockfall ", env!("CARGO_PKG_VERSION"));
-/// How a page of any version begins to name its generator.
+/// The start of the generator tag, by which a page from any version of rockfall is recognised.
 pub(crate) const GENERATOR_TAG: &str = r#"<meta name="generator" content="rockfall "#;
 
 /// A part of a page. One that has nothing to show is left out.

@@ -26,7 +26,7 @@ const BAR_HEIGHT: f64 = 18.0;
 const CHARACTER_WIDTH: f64 = 6.6;
 const MAX_PROCESSES: usize = 10;
 
-/// A name, and shapes between the heights 0 and [`BAR_HEIGHT`].
+/// A lane's name, and its SVG shapes, which lie between y = 0 and y = [`BAR_HEIGHT`].
 pub(super) type OverviewLane = (String, Markup);
 
 pub(super) fn overview(timeline: &Timeline) -> Markup {
@@ -180,15 +180,15 @@ impl Chart<'_> {
         (format!("process {}", clipped(&process.name, 12)), shapes)
     }
 
-    /// A mark for each report of the peer's kernel. Only the first has a label.
+    /// A diamond for each report of the peer's kernel, at most one a pixel. The first is labelled.
     fn kernel_lane(&self, run: &Record, peer: usize) -> OverviewLane {
-        let mut places = Vec::from_iter(run.findings.iter().filter(|it| it.peer.max(1) == peer));
-        places.dedup_by_key(|finding| self.axis.pixel_of(finding.at) as u32);
+        let mut findings = Vec::from_iter(run.findings.iter().filter(|it| it.peer.max(1) == peer));
+        findings.dedup_by_key(|finding| self.axis.pixel_of(finding.at) as u32);
         let shapes = html! {
-            @for finding in &places {
+            @for finding in &findings {
                 a href="#stacks" { title { (finding.title) } (self.diamond(finding.at)) }
             }
-            @if let Some((first, last)) = places.first().zip(places.last()) {
+            @if let Some((first, last)) = findings.first().zip(findings.last()) {
                 (self.label_beside(first.at, last.at, &first.kind))
             }
         };

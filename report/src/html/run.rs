@@ -1,4 +1,4 @@
-//! The page on a run.
+//! The HTML page that reports on a run.
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -16,7 +16,7 @@ use crate::words::clipped;
 
 const MAX_TEXT_CHARS: usize = 400;
 
-/// The overview, the diagram, and what its packets mean.
+/// The overview, the sequence diagram, and a glossary of the kinds of packet in it.
 pub(super) fn timeline(timeline: &Timeline) -> Markup {
     let is_peer_note = |row: &TimelineRow| match row {
         TimelineRow::Event(event) => matches!(event.place, DiagramColumn::Peer(_)),
@@ -67,7 +67,7 @@ fn lifeline_of(timeline: &Timeline, peer: usize) -> usize {
 }
 
 fn heading(timeline: &Timeline) -> Markup {
-    let is_in_path = !timeline.is_fabric() && timeline.run.is_some_and(|run| run.peer_count() > 1);
+    let is_relayed = !timeline.is_fabric() && timeline.run.is_some_and(|run| run.peer_count() > 1);
     let name = |Lifeline { name, addresses }: &Lifeline| {
         html! { span { b { (name) } @for it in addresses.iter().flatten() { " " small { (it) } } } }
     };
@@ -77,7 +77,7 @@ fn heading(timeline: &Timeline) -> Markup {
             .note.left { "on the peer" }
             .wire {
                 @for (index, lifeline) in timeline.packets.lifelines.iter().enumerate() {
-                    @if index > 0 && is_in_path { small { "through rockfall" } }
+                    @if index > 0 && is_relayed { small { "through rockfall" } }
                     (name(lifeline))
                 }
             }
@@ -104,13 +104,13 @@ fn row(timeline: &Timeline, at: f64, class: &str, beside: &Markup, on_wire: &Mar
         blocked.for_each(|it| _ = mark("stuck", it.peer));
     }
     // With only two lifelines, the whole space between them is the link.
-    let is_cut = |&(class, _): &(&str, usize)| class == "cut" && !timeline.is_fabric();
+    let cuts_wire = |&(class, _): &(&str, usize)| class == "cut" && !timeline.is_fabric();
     html! {
         .row.(class) {
             time { (timeline.time(at)) }
             (beside)
-            .wire.out[marks.iter().any(is_cut)] {
-                @for (class, lifeline) in marks.iter().filter(|it| !is_cut(it)) {
+            .wire.out[marks.iter().any(cuts_wire)] {
+                @for (class, lifeline) in marks.iter().filter(|it| !cuts_wire(it)) {
                     i.(class) style={ "--at:" (lifeline) } {}
                 }
                 (on_wire)

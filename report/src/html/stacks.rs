@@ -129,7 +129,7 @@ fn stack(workqueue: Option<&str>, frames: &[String], marked: &[String]) -> Marku
     }
 }
 
-/// The report on the kernel log in the file of that name.
+/// The HTML page on a kernel log. `name` is its file's name, for the title.
 pub fn log_page(name: &str, log: &kernel_log::PastedLog, signatures: &[Signature]) -> String {
     let best = |finding| Signature::best(signatures, finding);
     let mut findings = Vec::from_iter(log.findings.iter().map(|it| (it, it.count)));

@@ -37,8 +37,8 @@ pub(super) fn lead(record: &Record) -> Markup {
     }
 }
 
-/// The colour shows the peer's health, and not the expectation: a bug is red even if it was
-/// expected.
+/// The banner's colour shows the peer's health, and not whether the verdict was expected: a
+/// reproduced bug is always red.
 fn verdict(record: &Record) -> Markup {
     let (tone, word, meaning) = match record.verdict {
         Verdict::Reproduced => ("bad", "Reproduced", "The bug showed"),

@@ -22,7 +22,7 @@ pub(crate) struct Density {
 }
 
 impl Density {
-    /// `span` is the shortest time that the bins must cover.
+    /// The bins cover at least `span` seconds before they first widen.
     pub(super) fn new(span: f64) -> Self {
         Self {
             width: (span * 1.25 / BINS as f64).max(1e-6),

@@ -13,7 +13,7 @@ use crate::words::counted;
 /// A pause of more seconds than this ends a burst.
 const MAX_PAUSE_SECONDS: f64 = 0.1;
 
-/// Which frames may share a burst, and the longest pause within a burst. Finest first.
+/// Each grain: which frames may share a burst, and its longest pause in seconds. Finest first.
 const GRAINS: [(Mix, f64); 8] = [
     (Mix::Nothing, 0.0),
     (Mix::Repeats, MAX_PAUSE_SECONDS),
@@ -35,7 +35,7 @@ enum Mix {
     All,
 }
 
-/// Frames with one label.
+/// The frames of one burst that have the same label.
 #[derive(Clone, Debug)]
 pub(crate) struct Arrow {
     pub(crate) label: Label,
@@ -86,7 +86,7 @@ impl FrameFolder {
         }
     }
 
-    /// Takes one frame, as an arrow.
+    /// Takes one frame, as an arrow whose count is 1.
     pub(super) fn push(&mut self, arrow: &Arrow) {
         let mut remaining = self.foldings.len();
         self.foldings.retain_mut(|folding| {
@@ -179,7 +179,7 @@ impl Burst {
 
 fn overflow_label(route: Route) -> Label {
     Label {
-        kind: ArrowKind::Rest,
+        kind: ArrowKind::OtherKinds,
         route: route.without_nics(),
         is_retransmission: false,
         rule: None,
@@ -221,13 +221,13 @@ mod tests {
     const ACK: ArrowKind = ArrowKind::Data(Service::Rc, Operation::Acknowledge);
 
     #[test]
-    fn what_fits_is_not_folded() {
+    fn frames_are_folded_only_past_the_limit_on_arrows() {
         assert_eq!(fold(3, [REQ; 3]).len(), 3);
         assert_eq!(fold(3, [REQ; 4]), [[("REQ".to_owned(), 4)]]);
     }
 
     #[test]
-    fn one_odd_packet_keeps_its_place_among_many() {
+    fn an_rnr_nak_keeps_its_place_among_thousands_of_sends() {
         let work = || [SEND, ACK].repeat(1000);
         let bursts = fold(
             8,

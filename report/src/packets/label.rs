@@ -34,7 +34,7 @@ pub(crate) enum ArrowKind {
     Ndp(ResolutionKind),
     NotRoce,
     /// All the kinds that a burst has no room for.
-    Rest,
+    OtherKinds,
 }
 
 /// Kinds that are folded together before they are folded with others.
@@ -80,7 +80,7 @@ impl ArrowKind {
     pub(super) fn family(self) -> Family {
         match self {
             Self::Cm(_) | Self::Rej(_) | Self::Rmpp(_) | Self::Mad => Family::Management,
-            Self::Data(..) | Self::Nak(_) | Self::Rnr | Self::Rest => Family::Data,
+            Self::Data(..) | Self::Nak(_) | Self::Rnr | Self::OtherKinds => Family::Data,
             Self::Arp(_) | Self::Ndp(_) | Self::NotRoce => Family::Network,
         }
     }
@@ -118,7 +118,7 @@ impl ArrowKind {
             Self::Ndp(ResolutionKind::Request) => "NDP request",
             Self::Ndp(ResolutionKind::Reply) => "NDP reply",
             Self::NotRoce => "other frame",
-            Self::Rest => "other kinds",
+            Self::OtherKinds => "other kinds",
         };
         name.to_owned()
     }
@@ -136,7 +136,7 @@ impl ArrowKind {
         Some(reason.to_owned())
     }
 
-    /// What such a packet does, for a reader who is new to RDMA.
+    /// What such a packet does, for the glossary. The words follow `name` in a sentence.
     pub(crate) fn meaning(self) -> &'static str {
         match self {
             Self::Cm(cm::Kind::Req) => "asks for a connection",
@@ -164,7 +164,7 @@ impl ArrowKind {
                 "gives an Ethernet address"
             }
             Self::NotRoce => "is not RoCE",
-            Self::Rest => "are those that the diagram has no room to tell apart",
+            Self::OtherKinds => "are those that the diagram has no room to tell apart",
         }
     }
 }

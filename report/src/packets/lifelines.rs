@@ -94,7 +94,7 @@ impl Lifeline {
     }
 }
 
-/// Finds the hosts of a run's frames.
+/// Finds the lifelines of each frame's sender and receiver in a run.
 pub(super) struct RunHosts {
     /// The peers' lifelines, and then rockfall's.
     lifelines: Vec<Lifeline>,
@@ -143,7 +143,7 @@ impl RunHosts {
         };
         let from = find(source, ethernet.map(|it| it.source));
         let to = find(destination, ethernet.map(|it| it.destination));
-        // A host announces an address with a request for that address.
+        // A gratuitous ARP asks for the sender's own address, and so has no single receiver.
         let to = to.filter(|to| from.is_none_or(|from| from.lifeline != to.lifeline));
         let mut route = Route { from, to };
         let is_injected = matches!(captured.rule, Some((_, Touch::Injected)));

@@ -96,7 +96,7 @@ impl LoadMeter {
         }
     }
 
-    /// The series that are above zero for some trace.
+    /// Returns each series that is above zero for at least one trace.
     pub(super) fn finish(mut self) -> Vec<LoadSeries> {
         self.sample_until(f64::INFINITY);
         let values = |count: fn(&LoadSample) -> u64| self.samples.iter().map(count).collect();

@@ -32,14 +32,14 @@ use rockfall_inspect::capture::{self, Analysis, FrameOutcome, Summary, Unchecked
 
 /// The limit on arrows, which the intervals between a run's events share.
 const ARROW_LIMIT: SharedLimit = SharedLimit {
-    all: 120,
+    total: 120,
     min: 6,
     max: 48,
 };
 /// The limit on kinds of packet that get their own arrow at the coarsest folding, shared in the
 /// same way.
 const KIND_LIMIT: SharedLimit = SharedLimit {
-    all: 2400,
+    total: 2400,
     min: 8,
     max: 64,
 };
@@ -47,12 +47,12 @@ const MAX_RULES: usize = 256;
 const MAX_RULE_NAME_CHARS: usize = 80;
 const CAPTURED_TWICE: FrameOutcome = FrameOutcome::Unchecked(Unchecked::CapturedTwice);
 
-/// A capture, checked and folded.
+/// A capture's summary, and its frames folded into the arrows of a sequence diagram.
 #[derive(Debug)]
 pub struct Packets {
     /// The analysis of the capture, with its warnings.
     pub summary: Summary,
-    /// The run's events. No burst spans an event.
+    /// The run's events, without the quotes. No burst spans one of these.
     pub(super) events: Vec<TimelineEvent>,
     /// The lines that the run's kernels and programs wrote. They are many, so they do not end a
     /// burst.
@@ -79,7 +79,7 @@ impl Packets {
         Ok(reader.finish(analysis.finish(warnings)))
     }
 
-    /// Only a summary, for a caller that draws no packets.
+    /// Wraps a summary, with no arrows, for a caller that draws no diagram.
     pub fn of_summary(summary: Summary) -> Self {
         CaptureReader::new(None).finish(summary)
     }
@@ -107,10 +107,10 @@ struct CaptureReader {
     /// `None` for a capture without a run. Only a run's diagram shows ARP and NDP frames.
     hosts: Option<RunHosts>,
     /// Without a run: the hosts on the left and on the right.
-    ends: Option<[IpAddr; 2]>,
+    end_ips: Option<[IpAddr; 2]>,
     /// The time that counts as zero.
     origin: Option<Duration>,
-    folder: FrameFolder,
+    folding: FrameFolder,
     load: LoadMeter,
 }
 
@@ -121,10 +121,10 @@ impl CaptureReader {
         let origin = run.and_then(|it| Duration::try_from_secs_f64(it.capture_origin).ok());
         Self {
             hosts: run.map(RunHosts::new),
-            ends: None,
+            end_ips: None,
             // A run that never reached its first step has no origin.
             origin: origin.filter(|_| !events.is_empty()),
-            folder: new_frame_folder(&events),
+            folding: new_frame_folder(&events),
             load: LoadMeter::new(run.map_or(&[], |run| &run.traces)),
             packets: Packets {
                 summary: Summary::default(),
@@ -186,7 +186,7 @@ impl CaptureReader {
         );
         self.close_intervals_before((time.as_micros() as u64, captured.number));
         self.packets.density.push(at, &label);
-        self.folder.push(&Arrow {
+        self.folding.push(&Arrow {
             label,
             count: 1,
             at,
@@ -242,7 +242,7 @@ impl CaptureReader {
         kind: ArrowKind,
         sender: usize,
     ) -> (bool, Option<(IpAddr, IpAddr)>) {
-        let [left, right] = *self.ends.get_or_insert([from, to]);
+        let [left, right] = *self.end_ips.get_or_insert([from, to]);
         match (from == left || to == right, from == right || to == left) {
             _ if (from, to) == (left, right) => (left == right && sender == 1, None),
             _ if (from, to) == (right, left) => (true, None),
@@ -269,18 +269,18 @@ impl CaptureReader {
             events, intervals, ..
         } = &mut self.packets;
         while (events.get(intervals.len())).is_some_and(|event| event.sort_key() < moment) {
-            intervals.push(std::mem::replace(&mut self.folder, new_frame_folder(events)).finish());
+            intervals.push(std::mem::replace(&mut self.folding, new_frame_folder(events)).finish());
         }
     }
 
     fn finish(self, summary: Summary) -> Packets {
         let mut packets = self.packets;
-        packets.intervals.push(self.folder.finish());
+        packets.intervals.push(self.folding.finish());
         (packets.intervals).resize_with(packets.events.len() + 1, Vec::new);
-        let ends = self.ends.map(|ends| ends.map(|it| it.to_string()));
+        let end_ips = self.end_ips.map(|end_ips| end_ips.map(|it| it.to_string()));
         packets.lifelines = match self.hosts {
             Some(hosts) => hosts.finish(),
-            None => ends.unwrap_or_default().map(Lifeline::named).into(),
+            None => end_ips.unwrap_or_default().map(Lifeline::named).into(),
         };
         packets.summary = summary;
         packets.loads = self.load.finish();
@@ -290,15 +290,12 @@ impl CaptureReader {
 
 /// A total that is divided among the intervals. Each interval gets from `min` to `max`.
 struct SharedLimit {
-    all: usize,
+    total: usize,
     min: usize,
     max: usize,
 }
 
 fn new_frame_folder(events: &[TimelineEvent]) -> FrameFolder {
-    let limit_per_interval = |it: SharedLimit| (it.all / (events.len() + 1)).clamp(it.min, it.max);
-    FrameFolder::new(
-        limit_per_interval(ARROW_LIMIT),
-        limit_per_interval(KIND_LIMIT),
-    )
+    let share_of = |it: SharedLimit| (it.total / (events.len() + 1)).clamp(it.min, it.max);
+    FrameFolder::new(share_of(ARROW_LIMIT), share_of(KIND_LIMIT))
 }

@@ -58,14 +58,14 @@ impl Record {
 fn read_result<T: DeserializeOwned>(folder: &Path) -> Result<T, UnreadableRecord> {
     let path = &folder.join(RESULT_FILE);
     let file = File::open(path).map_err(|cause| match cause.kind() {
-        ErrorKind::NotFound => unreadable(folder, why_no_run(folder)),
+        ErrorKind::NotFound => unreadable(folder, why_no_result_file(folder)),
         _ => unreadable(path, cause),
     })?;
     serde_json::from_reader(BufReader::new(file))
         .map_err(|cause| unreadable(path, format!("it is not the record of a run: {cause}")))
 }
 
-fn why_no_run(folder: &Path) -> String {
+fn why_no_result_file(folder: &Path) -> String {
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let runs = entries.map(|entry| entry.path());
     match runs.filter(|path| path.join(RESULT_FILE).exists()).min() {

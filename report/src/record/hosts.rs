@@ -41,7 +41,7 @@ impl RecordedHostEvent {
         Nic::all().nth(self.nic?.checked_sub(1)?)
     }
 
-    /// Whether the event leaves a state, which lasts until the event is undone.
+    /// Whether the event changes the host until it is undone, and does not just happen once.
     pub(crate) fn has_lasting_effect(&self) -> bool {
         let mut kinds = HostEventKind::NAMED.iter();
         kinds.any(|(word, kind)| *word == self.event && kind.can_be_undone())

@@ -81,7 +81,7 @@ pub struct Record {
     pub rules: Vec<RecordedRule>,
     /// The names of the rules that never fired. It is empty with `--no-faults`.
     pub never_fired: Vec<String>,
-    /// How many frames were lost that no rule asked for: to overload, or to the rules' memory limit.
+    /// How many frames were lost to overload or to the rules' memory limit, and not to a rule.
     pub unasked_loss: u64,
     /// The first thousand faults of the links, by a step or by a rule.
     pub outages: Vec<Outage>,
@@ -113,7 +113,7 @@ pub struct Record {
 }
 
 impl Record {
-    /// The rules that never fired, as words to follow the reason: ` (never fired: a, b)`, or nothing.
+    /// ` (never fired: a, b)`, to follow the reason. Empty if the reason names all such rules.
     pub fn idle_rules(&self) -> String {
         let is_in_reason = |name| self.reason.contains(&format!("{name} never fired"));
         match self.never_fired.iter().all(is_in_reason) {

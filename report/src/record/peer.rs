@@ -58,7 +58,7 @@ pub struct RecordedProcess {
     pub hang: Option<RecordedHang>,
 }
 
-/// The longest time for which a thread was seen blocked, with no progress.
+/// A thread's longest period of being blocked with no progress.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RecordedHang {
@@ -120,11 +120,11 @@ impl RecordedHang {
 
     /// How the hang ended, as a sentence.
     pub fn ending(&self) -> String {
-        let is_elsewhere = |wait: &RecordedWait| wait.at > self.at + self.seconds;
+        let is_later_wait = |wait: &RecordedWait| wait.at > self.at + self.seconds;
         match (self.recovered_at, self.killed_at) {
             (Some(at), _) => format!("It recovered at {at:.1} s."),
             (None, Some(at)) => format!("It never recovered: a signal ended it at {at:.1} s."),
-            (None, None) if self.waits.last().is_some_and(is_elsewhere) => {
+            (None, None) if self.waits.last().is_some_and(is_later_wait) => {
                 "It moved to another wait, and was still blocked at the end.".into()
             }
             (None, None) => "It was still there at the end.".into(),
@@ -192,7 +192,7 @@ pub struct RecordedTrace {
     pub at: f64,
     /// How many calls there were.
     pub calls: u64,
-    /// For each other function, how many of the calls had it on their stack.
+    /// For each other function, how many of the calls were made under it, directly or not.
     pub under: BTreeMap<String, u64>,
     /// The median time of a call, if calls were timed.
     pub median: Option<f64>,

@@ -11,7 +11,7 @@ use super::{RecordedFinding, RecordedHang, peer_name};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Recovery {
-    /// When every fault was healed.
+    /// When every fault was removed.
     pub healed_at: f64,
     /// How long the probes took.
     pub seconds: f64,
@@ -74,8 +74,8 @@ impl Recovery {
         let is_good = |state| matches!(state, PortHealth::Works | PortHealth::Absent);
         for probe in &self.ports {
             let mut host_ports = self.ports.iter().filter(|it| it.peer == probe.peer);
-            let names_nic = host_ports.any(|it| it.nic != Nic::FIRST);
-            results.push((is_good(probe.state), probe.in_words(names_nic)));
+            let shows_nic = host_ports.any(|it| it.nic != Nic::FIRST);
+            results.push((is_good(probe.state), probe.in_words(shows_nic)));
         }
         results
     }
@@ -93,8 +93,8 @@ impl Recovery {
 }
 
 impl PortProbe {
-    fn in_words(&self, names_nic: bool) -> String {
-        let port = match names_nic {
+    fn in_words(&self, shows_nic: bool) -> String {
+        let port = match shows_nic {
             true => format!("NIC {} of {}", self.nic, peer_in_words(self.peer)),
             false => peer_in_words(self.peer),
         };

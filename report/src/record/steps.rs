@@ -17,7 +17,7 @@ pub struct RecordedStep {
     pub setup: Option<String>,
     /// When the step began.
     pub at: f64,
-    /// A lower bound on the frames captured before the step. It orders events that have one time.
+    /// At least this many frames were captured before the step. It orders simultaneous events.
     #[serde(default)]
     pub after_frame: u64,
     /// How long the step took.
@@ -58,7 +58,7 @@ pub struct RecordedRule {
     pub hits: u64,
 }
 
-/// A time for which something was wrong with a link.
+/// A period in which a link was down, stalled or paused.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outage {
     /// The number of the link's peer, from 1.

@@ -37,14 +37,14 @@ pub(super) struct RequestFlow {
     gaps: VecDeque<Range<u64>>,
     /// Numbers that are acknowledged but not yet seen: a sniffer with two queues can show an ACK
     /// before its request.
-    overtaken: Range<u64>,
+    acked_unseen: Range<u64>,
     previous: Option<(u64, Opcode)>,
     /// The highest number that the responder has acknowledged.
     answered: u64,
     /// The highest number acknowledged by a response that no rule dropped.
     acknowledged: u64,
     waiting_since: Option<Duration>,
-    /// The oldest request that is not acknowledged.
+    /// The request that the requester last went back to, until that request is acknowledged.
     pub(super) stuck: Option<StuckRequest>,
     /// The fatal NAK that ended the flow, and the PSN that it names.
     pub(super) fatal_nak: Option<(NakCode, Psn)>,
@@ -52,7 +52,7 @@ pub(super) struct RequestFlow {
     pub(super) is_in_error: bool,
     /// The MSN of the response with the highest PSN.
     pub(super) msn: u32,
-    /// The highest number at which every request was acknowledged and the requester then sent more.
+    /// The latest point at which the requester had all its ACKs, and then sent a new request.
     acted_on: u64,
     first: Option<FirstRequest>,
     /// The tracker cannot see a QP reset, and keeps the old first PSN. So count from `first` instead.
@@ -89,7 +89,7 @@ impl RequestFlow {
     pub(super) fn is_repeat(&self, seen: &CheckedPacket<'_>) -> bool {
         let opcode = seen.packet.headers.bth.opcode;
         let is_unseen = |number: &u64| {
-            self.overtaken.contains(number) || self.gaps.iter().any(|gap| gap.contains(number))
+            self.acked_unseen.contains(number) || self.gaps.iter().any(|gap| gap.contains(number))
         };
         let number = self.number(seen).filter(|&number| number <= self.highest);
         opcode.is_request()
@@ -130,7 +130,7 @@ impl RequestFlow {
         None
     }
 
-    /// The numbers that the next new request can have. A READ takes one for each response.
+    /// The next new request's possible numbers. A READ takes one per response, so the MTU matters.
     fn next_numbers(&self) -> RangeInclusive<u64> {
         let after_read = |otherwise: Mtu| {
             let mtu = self.mtu.unwrap_or(otherwise).bytes() as u64;
@@ -148,12 +148,12 @@ impl RequestFlow {
     ) -> Option<Violation> {
         let headers = &seen.packet.headers;
         let (opcode, expected) = (headers.bth.opcode, self.next_numbers());
-        let is_overtaken = self.overtaken.contains(&number);
-        if is_overtaken {
-            self.overtaken.start = number + 1;
+        let is_acked_unseen = self.acked_unseen.contains(&number);
+        if is_acked_unseen {
+            self.acked_unseen.start = number + 1;
             self.traffic.missed_by_capture = self.traffic.missed_by_capture.saturating_sub(1);
         }
-        if number >= *expected.start() || is_overtaken {
+        if number >= *expected.start() || is_acked_unseen {
             if self.acknowledged + 1 >= *expected.start() {
                 self.acted_on = self.acknowledged;
             }
@@ -179,9 +179,9 @@ impl RequestFlow {
     }
 
     /// The go-back-N violation. It is known only at the end, and only if the capture has no gap.
-    pub(super) fn last_violation(&self) -> Option<Violation> {
-        let is_whole = self.traffic.gaps + self.traffic.missed_by_capture == 0;
-        self.requester.never_went_back.clone().filter(|_| is_whole)
+    pub(super) fn nak_violation(&self) -> Option<Violation> {
+        let gapless = self.traffic.gaps + self.traffic.missed_by_capture == 0;
+        self.requester.never_went_back.clone().filter(|_| gapless)
     }
 
     fn note_try(&mut self, seen: &CheckedPacket<'_>, number: u64, went_back: bool) {
@@ -245,7 +245,7 @@ impl RequestFlow {
         }
     }
 
-    /// Whether this is the first appearance of a packet that was skipped.
+    /// If the packet lies in a gap, shrinks the gap and returns true.
     fn fill_gap(&mut self, number: u64) -> bool {
         let gap = self.gaps.iter_mut().find(|gap| gap.contains(&number));
         gap.map(|gap| gap.start = number + 1).is_some()
@@ -284,7 +284,7 @@ impl RequestFlow {
             self.losses.note(number, LossCause::FatalNak(code));
         }
         self.requester.answer(seen.time, number, syndrome);
-        self.advance(seen.time, last_acked);
+        self.note_acknowledged(seen.time, last_acked);
     }
 
     /// Counts the packets that the responder acknowledged and the capture lacks.
@@ -295,15 +295,15 @@ impl RequestFlow {
         let unseen = *self.next_numbers().end()..last_acked + 1;
         if !unseen.is_empty() {
             self.traffic.missed_by_capture += unseen.end - unseen.start;
-            if self.overtaken.end != unseen.start {
-                self.overtaken.start = unseen.start;
+            if self.acked_unseen.end != unseen.start {
+                self.acked_unseen.start = unseen.start;
             }
-            self.overtaken.end = unseen.end;
+            self.acked_unseen.end = unseen.end;
         }
         self.highest = self.highest.max(last_acked);
     }
 
-    fn advance(&mut self, now: Duration, last_acked: u64) {
+    fn note_acknowledged(&mut self, now: Duration, last_acked: u64) {
         self.stuck.take_if(|stuck| stuck.number <= last_acked);
         if last_acked <= self.acknowledged {
             return;

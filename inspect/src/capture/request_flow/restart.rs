@@ -48,7 +48,7 @@ impl RequestFlow {
         self.number(seen) == Some(1) && self.first.is_some_and(is_other)
     }
 
-    /// Whether a request is neither the next, nor one that still waits for its answer.
+    /// Whether a PSN is unexpected: on RC, neither next nor outstanding; on UC, back at the start.
     pub(in crate::capture) fn may_start_new_flow(&self, seen: &CheckedPacket<'_>) -> bool {
         let number = self.number(seen).unwrap_or(0);
         let is_reliable = seen.packet.headers.bth.opcode.service() == Service::Rc;
@@ -62,7 +62,7 @@ impl RequestFlow {
             }
     }
 
-    /// Whether the requester has acted on an answer with this PSN.
+    /// Whether this PSN is outside the flow, or was answered and then followed by new requests.
     pub(in crate::capture) fn has_acted_on(&self, seen: &CheckedPacket<'_>) -> bool {
         let number = self.number(seen);
         number.is_none_or(|it| it <= self.acted_on || !self.has_sent_number(it))

@@ -50,7 +50,7 @@ const BUSY_PREFIXES: [&str; 7] = [
     "wait_for_completion", "do_softirq",
 ];
 
-/// Guessed frames are shown if a trace has at most this many reliable frames, all of them generic.
+/// Guesses are shown only if a trace has at most this many reliable frames, all of them generic.
 const MAX_FRAMES_BESIDE_GUESSES: usize = 3;
 /// A stack with at most this many frames may be a quotation from a report in the same text.
 const MAX_QUOTED_FRAMES: usize = 2;
@@ -79,11 +79,11 @@ impl FindingCollector {
                 self.distinct.add(report.finding);
             }
         } else if is_stack(&report) {
-            self.add_stack(report);
+            self.add_bare_stack(report);
         }
     }
 
-    fn add_stack(&mut self, mut report: KernelReport) {
+    fn add_bare_stack(&mut self, mut report: KernelReport) {
         let kind = kind_of(&report);
         report.finding.kind = kind;
         if kind.is_reported() {
@@ -181,8 +181,8 @@ fn substitute_title(report: &KernelReport) -> String {
 
 fn is_idle(report: &KernelReport) -> bool {
     let names = || report.finding.all_frames();
-    let mut own = names().filter(|name| !function::is_generic(name));
-    let (innermost, caller) = (own.next(), own.next());
+    let mut specific = names().filter(|name| !function::is_generic(name));
+    let (innermost, caller) = (specific.next(), specific.next());
     let is_busy = names().any(|name| function::has_any_prefix(name, &BUSY_PREFIXES));
     let is_rdma = names().any(|name| function::is_rdma(name));
     // A kernel thread that sleeps in its main function waits for work.
@@ -206,9 +206,9 @@ fn without_quotations(mut findings: Vec<Finding>) -> Vec<Finding> {
     let is_short = |it: &Finding| {
         !it.kind.is_reported() && it.pid.is_none() && it.shown_frames().len() <= MAX_QUOTED_FRAMES
     };
-    let whole = || findings.iter().filter(|it| it.has_stack() && !is_short(it));
-    let titles = FxHashSet::from_iter(whole().map(|it| &it.title));
-    let frames = FxHashSet::from_iter(whole().flat_map(|it| &it.frames));
+    let full_stacks = || findings.iter().filter(|it| it.has_stack() && !is_short(it));
+    let titles = FxHashSet::from_iter(full_stacks().map(|it| &it.title));
+    let frames = FxHashSet::from_iter(full_stacks().flat_map(|it| &it.frames));
     let is_quotation = |it: &Finding| match it.has_stack() {
         true => is_short(it) && it.all_frames().all(|name| frames.contains(name)),
         false => it.count == 1 && titles.contains(&it.title),

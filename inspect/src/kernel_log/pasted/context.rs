@@ -10,15 +10,15 @@ use regex::Regex;
 use crate::kernel_log::token::{self, Token};
 use crate::kernel_log::{FindingKind, regex, stamp};
 
-static TIME: LazyLock<Regex> = LazyLock::new(|| regex("[0-9]:[0-9]{2}:[0-9]{2}"));
+static CLOCK: LazyLock<Regex> = LazyLock::new(|| regex("[0-9]:[0-9]{2}:[0-9]{2}"));
 /// syslog's tag for a program, at the end of a prefix.
-static PROGRAM: LazyLock<Regex> = LazyLock::new(|| regex(r"[A-Za-z]\[[1-9][0-9]*\]: *$"));
+static PROGRAM_TAG: LazyLock<Regex> = LazyLock::new(|| regex(r"[A-Za-z]\[[1-9][0-9]*\]: *$"));
 /// What begins a heading in Markdown, or the subject of a mail.
 static HEADING: LazyLock<Regex> = LazyLock::new(|| regex("^(#+ +$|Subject: )"));
 /// A label that a person wrote, such as `See:` or `Same here:`.
 static LABEL: LazyLock<Regex> = LazyLock::new(|| regex("^[A-Z][a-z ]+:$"));
 /// Text that begins with a word in lower case or in a non-Latin script.
-static WORD_AFTER: LazyLock<Regex> =
+static STARTS_WITH_WORD: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"^[,.:;)'"]* ([a-z']+[,.!?]?( |$)|[^\x00-\x7f←-⇿–—…])"#));
 
 /// The log prefix that was learned from earlier lines.
@@ -79,7 +79,7 @@ impl LogPrefix {
             Token::Headline(mut headline) => {
                 let is_from_program = headline.kind == FindingKind::Warning
                     && headline.title.starts_with("BUG: ")
-                    && PROGRAM.is_match(lead.text);
+                    && PROGRAM_TAG.is_match(lead.text);
                 headline.is_quoted = !is_plausible || HEADING.is_match(lead.text);
                 headline.title = trim_title(headline.title, lead.text);
                 if is_plausible && !is_from_program {
@@ -90,8 +90,8 @@ impl LogPrefix {
             Token::Frame(frame) => {
                 let has_prefix =
                     is_certain && (lead.is_after_stamp || !lead.text.trim().is_empty());
-                let is_subject = !frame.has_address && !has_prefix && continues_as_sentence(rest);
-                !is_subject && (is_certain || is_plausible && !is_in_message)
+                let in_prose = !frame.has_address && !has_prefix && continues_as_sentence(rest);
+                !in_prose && (is_certain || is_plausible && !is_in_message)
             }
             Token::Running(_) | Token::NextIsGuess => is_certain || is_plausible && !is_in_message,
             // A task's name may contain spaces, so the words before the token may be part of it.
@@ -159,8 +159,8 @@ fn begins_with(text: &str, mut start: impl Iterator<Item = char>) -> bool {
 /// Whether words follow a token. If the log has lost its line breaks, the next word may instead be
 /// the month in the next line's prefix.
 fn continues_as_sentence(rest: &str) -> bool {
-    let is_prefix = || rest.split_whitespace().take(4).any(|it| TIME.is_match(it));
-    WORD_AFTER.is_match(rest) && !is_prefix()
+    let is_prefix = || rest.split_whitespace().take(4).any(|it| CLOCK.is_match(it));
+    STARTS_WITH_WORD.is_match(rest) && !is_prefix()
 }
 
 fn is_word(word: &str) -> bool {
@@ -176,7 +176,7 @@ pub(super) fn is_start_of_sentence(lead: &str) -> bool {
     let lead = lead.trim_end_matches([' ', '"', '\'', '“', '‘', '(']);
     let words = lead.split(' ').rev().take_while(|word| is_word(word));
     let max_words = match lead.ends_with([':', ',']) {
-        _ if TIME.is_match(lead) => 3,
+        _ if CLOCK.is_match(lead) => 3,
         true => 2,
         false => 0,
     };
@@ -190,5 +190,5 @@ pub(super) fn mentions_a_stack(text: &str) -> bool {
 
 /// Whether the line has a timestamp or a time of day, which shows that a program wrote it.
 pub(super) fn has_time(line: &str) -> bool {
-    stamp::has_timestamp(line) || TIME.is_match(line)
+    stamp::has_timestamp(line) || CLOCK.is_match(line)
 }

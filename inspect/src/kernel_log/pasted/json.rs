@@ -12,11 +12,11 @@ use serde::Deserialize;
 
 use crate::kernel_log::regex;
 
-static KEY: LazyLock<Regex> =
+static MESSAGE_KEY: LazyLock<Regex> =
     LazyLock::new(|| regex(r#""(MESSAGE|msg|message|log|line|stdout)" *: *"#));
 /// Lines with no message: brackets of indented JSON, and JSON members or journal fields of one
 /// word.
-static STRUCTURE: LazyLock<Regex> = LazyLock::new(|| {
+static NO_MESSAGE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r#"^[ \t]*("[A-Za-z0-9_]+" *: *[^ ]*|[\[\]{}, ]+|[A-Z_][A-Z0-9_]*=[^ ]*)$"#;
     regex(pattern)
 });
@@ -38,7 +38,7 @@ pub(super) fn messages(line: &str) -> Vec<Cow<'_, str>> {
     }
     let (mut messages, mut rest) = (Vec::new(), line);
     while rest.contains('"')
-        && let Some(key) = KEY.find(rest)
+        && let Some(key) = MESSAGE_KEY.find(rest)
     {
         rest = &rest[key.end()..];
         let mut values = serde_json::Deserializer::from_str(rest).into_iter();
@@ -59,7 +59,7 @@ pub(super) fn messages(line: &str) -> Vec<Cow<'_, str>> {
             false => message.into(),
         });
     }
-    if messages.is_empty() && !STRUCTURE.is_match(line) {
+    if messages.is_empty() && !NO_MESSAGE.is_match(line) {
         messages.push(line.into());
     }
     messages

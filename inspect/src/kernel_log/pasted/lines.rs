@@ -10,8 +10,8 @@ use regex::bytes::Regex;
 /// The kernel's lines are shorter. A longer line has lost its line breaks, and is read in pieces.
 pub(super) const MAX_LINE: usize = 4096;
 
-/// Where to cut a long line, best first: before a record, an escaped line end or a timestamp, and
-/// else after a frame or a word.
+/// Where to cut a long line (at the empty group), best first: before a JSON record, an escaped line
+/// end or a timestamp, and else after a stack frame or a word.
 static CUTS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     let cuts = [
         r#"()\{ ?""#,
@@ -53,8 +53,8 @@ pub(super) fn for_each(input: impl Read, mut visit: impl FnMut(usize, &str)) -> 
                 }
             }
         }
-        let taken = bytes.len();
-        input.consume(taken);
+        let consumed = bytes.len();
+        input.consume(consumed);
     };
     visit(number, &String::from_utf8_lossy(&line));
     result

@@ -53,7 +53,7 @@ impl Replacer {
     }
 }
 
-/// The plain text, which may be several lines.
+/// The line without its markup. Escaped line ends are decoded, so it may become several lines.
 pub(super) fn remove(line: &str) -> Cow<'_, str> {
     static FOR_ANY_LINE: LazyLock<Replacer> = LazyLock::new(|| Replacer::new(&ANY_LINE));
     static FOR_HTML: LazyLock<Replacer> = LazyLock::new(|| Replacer::new(&HTML));

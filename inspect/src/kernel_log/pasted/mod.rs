@@ -38,7 +38,7 @@ pub struct PastedLog {
 }
 
 impl PastedLog {
-    /// A sentence for each sort of stack that is not among the findings.
+    /// A sentence for the idle stacks, and one for those past the limit, if there are any.
     pub fn omissions(&self) -> Vec<String> {
         let counts = [
             ("Not shown, as their tasks are idle", self.idle_tasks),
@@ -101,12 +101,12 @@ impl PastedReader {
         if has_no_token && self.names.take(number, line, next, &mut self.context) {
             return;
         }
-        self.end_names();
+        self.end_name_list();
         self.names.note_other_line(line, &tokens);
         self.sources.take_line(number, line, &tokens);
     }
 
-    fn end_names(&mut self) {
+    fn end_name_list(&mut self) {
         self.names
             .end(|number, frame| self.sources.take_line(number, "", &[Token::Frame(frame)]));
     }
@@ -115,7 +115,7 @@ impl PastedReader {
         if let Some((number, held)) = self.held.take() {
             self.read(number, &held, "");
         }
-        self.end_names();
+        self.end_name_list();
         self.sources.finish()
     }
 }

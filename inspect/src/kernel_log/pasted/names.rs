@@ -34,7 +34,6 @@ struct ListedName {
     has_offset: bool,
 }
 
-/// What the line before a list was.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum PreviousLine {
     #[default]
@@ -75,8 +74,8 @@ impl NameList {
                 return false;
             };
             // The match includes the punctuation that ends a prefix.
-            let mark = usize::from(found.as_str().starts_with(['>', ']', ';']));
-            let lead = &part[..found.start() + mark];
+            let punctuation_len = usize::from(found.as_str().starts_with(['>', ']', ';']));
+            let lead = &part[..found.start() + punctuation_len];
             if context::is_start_of_sentence(lead) || !context.is_certain_prefix(lead, next) {
                 return false;
             }
@@ -196,7 +195,7 @@ fn is_well_known_frame(name: &str) -> bool {
         || function::has_any_prefix(name, &["arm64_sys_", "ksys_", "x64_sys_"])
 }
 
-/// Excludes module names, which have two words, and perftest's programs, such as `ib_send_bw`.
+/// Like `function::is_rdma`, but not for modules (`ib_core`) or programs (`ib_send_bw`).
 fn is_rdma(name: &str) -> bool {
     let is_program = name.ends_with("_bw") || name.ends_with("_lat");
     function::is_rdma(name) && name.matches('_').count() >= 2 && !is_program

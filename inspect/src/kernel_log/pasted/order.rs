@@ -11,7 +11,7 @@ use regex::Regex;
 use crate::kernel_log::regex;
 use crate::kernel_log::token::{self, Token};
 
-/// Lines are buffered, and reversed, in blocks of about this many bytes.
+/// Lines are reversed only within blocks of about this many bytes, which bounds the memory.
 const MAX_BLOCK: usize = 256 << 10;
 /// A trace's first frame is at most this many lines from its heading: `<TASK>` may come between.
 const MAX_HEADING_DISTANCE: usize = 2;
@@ -72,9 +72,9 @@ impl LineBlock {
         })
     }
 
-    fn has_token(&self, lines: Range<usize>, is_wanted: impl Fn(&Token) -> bool) -> bool {
+    fn has_token(&self, lines: Range<usize>, accepts: impl Fn(&Token) -> bool) -> bool {
         let lines = self.lines[lines.start..].iter().take(lines.len());
         let mut tokens = lines.flat_map(|it| token::scan(self.text[it.1.clone()].trim_end()));
-        tokens.any(|found| is_wanted(&found.token))
+        tokens.any(|found| accepts(&found.token))
     }
 }

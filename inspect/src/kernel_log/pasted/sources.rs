@@ -24,8 +24,8 @@ static HOST: LazyLock<Regex> = LazyLock::new(|| {
     );
     regex(pattern)
 });
-/// The printk caller id. All CPUs count as one source, since one CPU may report a stall and another
-/// print the stack.
+/// printk's caller id: `T123` for a task, `C0` for a CPU. All CPUs count as one source, since one
+/// CPU may report a stall and another print the stack.
 static CALLER: LazyLock<Regex> =
     LazyLock::new(|| regex(r"(?:\[ *|caller=)(?:(T[0-9]+)|(C)[0-9]+)[\];,]"));
 
@@ -39,8 +39,8 @@ pub(super) struct Sources {
 impl Sources {
     /// A line that names no source belongs to the same source as the previous line.
     pub(super) fn take_line(&mut self, number: usize, line: &str, tokens: &[Token]) {
-        let is_reading = |(_, it): &(String, Assembler)| it.open.is_some();
-        if !tokens.is_empty() || self.sources.len() > 1 && self.sources.iter().any(is_reading) {
+        let is_open = |(_, it): &(String, Assembler)| it.open.is_some();
+        if !tokens.is_empty() || self.sources.len() > 1 && self.sources.iter().any(is_open) {
             self.select(source_name(line), !tokens.is_empty());
         }
         let Some((_, assembler)) = self.sources.last_mut() else {

@@ -9,11 +9,11 @@ use crate::kernel_log::stamp;
 use crate::kernel_log::token::{self, Token, TokenMatch};
 
 /// Terminals and mail programs do not wrap at fewer columns than this.
-const MIN_WIDTH: usize = 40;
+const MIN_WRAP_WIDTH: usize = 40;
 
 /// The joined line, if `rest` continues `start`.
 pub(super) fn join(start: &str, rest: &str, context: &LogPrefix) -> Option<String> {
-    let may_be_wrapped = start.len() >= MIN_WIDTH;
+    let may_be_wrapped = start.len() >= MIN_WRAP_WIDTH;
     if start.len() + rest.len() > MAX_LINE {
         return None;
     }
@@ -55,8 +55,8 @@ pub(super) fn join(start: &str, rest: &str, context: &LogPrefix) -> Option<Strin
     }) = last
         && span.end == left.trim_end().len()
     {
-        let is_rest = first.is_none() && right.split(" [").next().is_some_and(is_symbol);
-        return is_rest.then(|| {
+        let continues_work = first.is_none() && right.split(" [").next().is_some_and(is_symbol);
+        return continues_work.then(|| {
             if work.contains(' ') {
                 join_directly()
             } else {
