@@ -1,4 +1,4 @@
-//! Durations as text: the one form that users write, and the one that rockfall shows.
+//! Parses and formats durations: exactly, for reading back, or rounded, for display.
 
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub enum ParseError {
     Unreadable(String),
 }
 
-/// Parses `250us`, `1.5s` or `1m 30s`. Case does not matter, so `1M` is a minute.
+/// Parses `250us`, `1.5s` or `1m 30s`, up to 365 days. Case is ignored, so `1M` is a minute.
 pub fn parse(text: &str) -> Result<Duration, ParseError> {
     match humantime::parse_duration(&text.to_ascii_lowercase()) {
         Ok(duration) if duration <= MAX_DURATION => Ok(duration),
@@ -36,12 +36,12 @@ pub fn write(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
-/// Formats a duration for display, to about three significant digits: `655 ms`, `10.2 s`, `74 s`.
+/// Formats a duration for display, with at most one decimal: `655 ms`, `10.2 s`, `74 s`.
 pub fn show(duration: Duration) -> String {
     show_seconds(duration.as_secs_f64())
 }
 
-/// Like [`show`], for a time that a record holds in seconds.
+/// Like [`show`], for a number of seconds. A negative number is shown as zero.
 pub fn show_seconds(seconds: f64) -> String {
     let (value, unit) = match seconds {
         0.0 | 0.9995.. => (seconds, "s"),

@@ -27,7 +27,7 @@ impl Instant {
         Duration::from_nanos(self.0)
     }
 
-    /// The time since `earlier`, or zero if that is later.
+    /// The time since `earlier`, or zero if `earlier` is after this instant.
     pub const fn saturating_duration_since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
@@ -56,7 +56,7 @@ impl Sub for Instant {
     }
 }
 
-/// The first of the deadlines that are set.
+/// The earliest of the deadlines, ignoring each `None`.
 pub fn earliest(deadlines: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
     deadlines.into_iter().flatten().min()
 }

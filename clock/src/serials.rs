@@ -14,8 +14,8 @@ pub(crate) struct Serial(NonZeroU64);
 #[derive(Debug)]
 struct SerialBlock {
     bits: [u64; WORDS_PER_BLOCK],
-    /// How many of the block's bits are set or not yet issued. At 0, the block can be reused.
-    unfinished: u32,
+    /// How many of the block's numbers are pending or not yet issued. At 0, it can be reused.
+    unremoved: u32,
     /// Changes when the block is reused, which invalidates its earlier serial numbers.
     generation: NonZeroU32,
 }
@@ -60,7 +60,7 @@ impl Serials {
         self.len
     }
 
-    /// Adds a new number.
+    /// Chooses an unused serial number, and adds it to the set.
     #[inline]
     pub(crate) fn issue(&mut self) -> Serial {
         if self.next.is_multiple_of(BLOCK_BITS) {
@@ -90,8 +90,8 @@ impl Serials {
         }
         let block = &mut self.blocks[serial.block()];
         block.bits[serial.word()] &= !serial.mask();
-        block.unfinished -= 1;
-        if block.unfinished == 0 {
+        block.unremoved -= 1;
+        if block.unremoved == 0 {
             self.free_blocks.push(serial.block() as u32);
         }
         self.len -= 1;
@@ -102,14 +102,14 @@ impl Serials {
         let index = self.free_blocks.pop().unwrap_or_else(|| {
             self.blocks.push(SerialBlock {
                 bits: [0; WORDS_PER_BLOCK],
-                unfinished: 0,
+                unremoved: 0,
                 generation: NonZeroU32::MIN,
             });
             self.blocks.len() as u32 - 1
         });
         let block = &mut self.blocks[index as usize];
         block.generation = block.generation.checked_add(1).unwrap_or(NonZeroU32::MIN);
-        block.unfinished = BLOCK_BITS;
+        block.unremoved = BLOCK_BITS;
         index
     }
 }
@@ -119,7 +119,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_block_is_used_again_and_its_old_numbers_stay_void() {
+    fn a_block_is_reused_and_its_old_numbers_stay_invalid() {
         let mut serials = Serials::default();
         let first = serials.issue();
         assert!(serials.remove(first));

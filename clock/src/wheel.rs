@@ -1,7 +1,7 @@
 //! The hierarchical timer wheel: insert, cancel and expire cost the same however many are pending.
 //!
 //! Read a deadline as digits of six bits. A timer sits at the level of the highest digit in which
-//! its deadline differs from the cursor, in the slot of that digit. So:
+//! its deadline differs from the cursor (the wheel's own time), in the slot of that digit. So:
 //!
 //! - every timer on a level is due before any on the level above, and slots are in time order;
 //! - a slot of level 0 holds one deadline, to the nanosecond;
@@ -20,7 +20,7 @@ use crate::serials::{Serial, Serials};
 const DIGIT_BITS: u32 = 6;
 const SLOTS: usize = 1 << DIGIT_BITS;
 const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
-/// A slot is compacted only if it has more cancelled entries than this.
+/// A slot is compacted when its entries exceed four times its pending timers by more than this.
 const COMPACTION_SLACK: usize = 64;
 /// An empty slot keeps room for up to this many timers, so that it seldom allocates.
 const KEPT_CAPACITY: usize = 2048;
@@ -34,7 +34,7 @@ pub struct TimerId {
 
 #[derive(Debug)]
 struct WheelSlot<T> {
-    /// In the order of their arrival, cancelled ones included.
+    /// In the order in which they entered the slot. Includes cancelled timers.
     timers: VecDeque<(TimerId, T)>,
     /// How many of them are pending.
     live: usize,
@@ -54,9 +54,9 @@ impl<T> WheelSlot<T> {
 /// Values that come due at their deadlines.
 #[derive(Debug)]
 pub struct Wheel<T> {
-    /// Level after level, up to the highest that has been used.
+    /// `SLOTS` for each level, from level 0 up to the highest level that has been used.
     slots: Vec<WheelSlot<T>>,
-    /// A bit for each slot that holds a pending timer.
+    /// For each level, a bit for each slot that holds a pending timer.
     occupied: [u64; LEVELS],
     pending: Serials,
     cursor: u64,
@@ -118,8 +118,8 @@ impl<T> Wheel<T> {
             }
             self.cursor = slot.earliest;
             // A slot's only timer can expire without moving down first.
-            let is_alone = slot.timers.len() == 1 && slot.timers[0].0.deadline == slot.earliest;
-            if index >= SLOTS && !is_alone {
+            let is_sole_due = slot.timers.len() == 1 && slot.timers[0].0.deadline == slot.earliest;
+            if index >= SLOTS && !is_sole_due {
                 self.move_down(index);
             } else if let Some((id, value)) = slot.timers.pop_front()
                 && self.pending.remove(id.serial)
@@ -155,7 +155,7 @@ impl<T> Wheel<T> {
     fn place(&mut self, id: TimerId, value: T) {
         let index = self.slot_of(id.deadline);
         if index >= self.slots.len() {
-            self.add_levels(index);
+            self.grow_to_slot(index);
         }
         let slot = &mut self.slots[index];
         slot.timers.push_back((id, value));
@@ -165,7 +165,7 @@ impl<T> Wheel<T> {
     }
 
     #[cold]
-    fn add_levels(&mut self, index: usize) {
+    fn grow_to_slot(&mut self, index: usize) {
         let len = (index + 1).next_multiple_of(SLOTS);
         self.slots.resize_with(len, || WheelSlot::EMPTY);
     }

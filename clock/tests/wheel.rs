@@ -17,8 +17,8 @@ enum WheelStep {
 
 /// Durations of every magnitude, many of them equal.
 fn any_duration() -> impl Strategy<Value = Duration> {
-    let spread = (any::<u64>(), 0..64).prop_map(|(bits, shift)| bits >> shift);
-    prop_oneof![4 => spread, 1 => 0..4u64, 1 => Just(5000)].prop_map(Duration::from_nanos)
+    let any_magnitude = (any::<u64>(), 0..64).prop_map(|(bits, shift)| bits >> shift);
+    prop_oneof![4 => any_magnitude, 1 => 0..4u64, 1 => Just(5000)].prop_map(Duration::from_nanos)
 }
 
 fn any_step() -> impl Strategy<Value = WheelStep> {
@@ -63,7 +63,7 @@ proptest! {
 }
 
 #[test]
-fn without_cancelling_each_wakeup_finds_a_timer() {
+fn next_deadline_is_exact_if_nothing_was_cancelled() {
     let mut wheel = Wheel::default();
     let deadlines = [10_000, 4_600_000_000, 4_600_000_001, u64::MAX].map(Instant::from_nanos);
     for &deadline in deadlines.iter().rev() {

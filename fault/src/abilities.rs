@@ -1,4 +1,4 @@
-//! What the rules' owner, a device or a switch, can do besides passing frames.
+//! What the rules' owner (the device or switch that drives them) can do besides passing frames.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -17,7 +17,7 @@ pub enum Ability {
     Pause(PortId),
     /// Make this event happen on this host.
     Raise(HostEventKind, Side),
-    /// Forget every QP and connection.
+    /// Make rockfall's own device forget every QP and connection.
     Reboot,
     /// Act on the verbs that programs call.
     Verbs,
@@ -39,14 +39,14 @@ impl fmt::Display for Ability {
 /// What an owner can do, and why it cannot do the rest. The default has one link, and can do nothing.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Abilities {
-    known: BTreeMap<Ability, Result<(), String>>,
+    answers: BTreeMap<Ability, Result<(), String>>,
     ports: Ports,
 }
 
 impl Default for Abilities {
     fn default() -> Self {
         Self {
-            known: BTreeMap::new(),
+            answers: BTreeMap::new(),
             ports: Ports::of_hosts([1]),
         }
     }
@@ -68,20 +68,20 @@ impl Abilities {
     /// Adds an ability.
     #[must_use]
     pub fn allow(mut self, ability: Ability) -> Self {
-        self.known.insert(ability, Ok(()));
+        self.answers.insert(ability, Ok(()));
         self
     }
 
     /// Takes an ability away. `reason` tells the user why, and what to do instead.
     #[must_use]
     pub fn refuse(mut self, ability: Ability, reason: impl Into<String>) -> Self {
-        self.known.insert(ability, Err(reason.into()));
+        self.answers.insert(ability, Err(reason.into()));
         self
     }
 
     /// Whether the owner has the ability, and if not, why.
     pub fn check(&self, ability: Ability) -> Result<(), &str> {
-        match self.known.get(&ability) {
+        match self.answers.get(&ability) {
             Some(Ok(())) => Ok(()),
             Some(Err(reason)) => Err(reason),
             None if matches!(ability, Ability::Raise(..)) => {

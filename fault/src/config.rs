@@ -5,7 +5,7 @@ use crate::Abilities;
 /// The settings of [`Faults`](crate::Faults).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FaultConfig {
-    /// With a rule's name, this decides all of the rule's random choices.
+    /// Seeds each rule's random choices, together with the rule's name.
     pub seed: u64,
     /// What the owner can do besides passing frames.
     pub abilities: Abilities,
@@ -20,8 +20,8 @@ pub struct FaultConfig {
 /// Whether the rules belong to a device or to a proxy.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Role {
-    /// Between a device and its link. An action that writes a reply answers only the peer, unless
-    /// `dir` is given.
+    /// Between a device and its link. Unless `dir` is given, a rule that forges a reply, such as
+    /// `reject`, matches only frames from the peer.
     #[default]
     Device,
     /// Between several links. Every action applies both ways, unless `dir` is given.
@@ -31,9 +31,9 @@ pub enum Role {
 /// Bounds on memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct FaultLimits {
-    /// Bytes of frames that are held, delayed or waiting to be polled, over all rules.
+    /// The most bytes of held, delayed and unpolled frames, plus 128 a frame, over all rules.
     pub held_bytes: usize,
-    /// Rules in force.
+    /// The most rules that can be in force at once.
     pub rules: usize,
     /// How many of the most recently seen flows and connections are always remembered.
     pub flows: usize,

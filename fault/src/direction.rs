@@ -51,7 +51,7 @@ impl HopEnd {
 /// Where a frame comes from and goes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Hop {
-    /// What the key `dir` compares.
+    /// The direction, which a rule's `dir` key is compared with.
     pub direction: Direction,
     /// The sender.
     pub from: HopEnd,
@@ -60,8 +60,8 @@ pub struct Hop {
 }
 
 impl Hop {
-    /// A frame is `in` if it goes to rockfall's device or to a later port, as from side a to side
-    /// b. Its reply is then `out`. A flooded frame is `in` only if side a sent it.
+    /// A frame is `in` if it goes to rockfall's device or to a higher [`PortId`], as from side a to
+    /// side b. Its reply is then `out`. A flooded frame is `in` only if side a sent it.
     pub fn new(from: HopEnd, to: HopEnd) -> Self {
         let is_in = match to {
             HopEnd::Everyone => from.port().is_some_and(|port| port.side() == Side::A),

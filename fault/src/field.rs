@@ -16,9 +16,9 @@ use crate::rule::value;
 /// The top bits of a NAK's syndrome. The code is in the other five.
 pub(crate) const NAK_SYNDROME: u8 = 0x60;
 const RNR_SYNDROME: u8 = 0x20;
-const SYNDROME_VALUE: u8 = 0x1f;
+const SYNDROME_LOW_BITS: u8 = 0x1f;
 
-/// How a field's value is written.
+/// The form in which a rule gives a field's value.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Unit {
     /// A number of this many bits.
@@ -29,13 +29,13 @@ pub(crate) enum Unit {
     NakCode,
 }
 
-/// Reads a header field and, if given a value, writes it. `None` if the packet has no such field.
+/// Returns a header field's old value, and writes the new one if given. `None` if it is absent.
 type HeaderAccess = fn(&mut Envelope, &mut Headers, Option<u64>) -> Option<u64>;
 
 #[derive(Debug)]
 enum FieldLocation {
     Header(Kinds, HeaderAccess),
-    /// Where each kind of message has it.
+    /// The field's position in each kind of MAD that has it.
     Mad(&'static [(Kinds, mad::Field<u64>)]),
 }
 
@@ -71,7 +71,7 @@ macro_rules! syndrome {
         header!(
             $kinds,
             |_, h| h.aeth.as_mut()?.syndrome,
-            |old: Syndrome| old.byte() & SYNDROME_VALUE,
+            |old: Syndrome| old.byte() & SYNDROME_LOW_BITS,
             |new| Syndrome::from_byte($top | new as u8)
         )
     };
@@ -83,8 +83,8 @@ macro_rules! mad {
     };
 }
 
-const RDMA: Kinds = Kinds::of(&[RcWrite, RcRead, RcAtomic, RcFlush, Uc]);
-const SENDS: Kinds = Kinds::of(&[RcSend, RcWrite, Uc, Ud]);
+const WITH_RKEY: Kinds = Kinds::of(&[RcWrite, RcRead, RcAtomic, RcFlush, Uc]);
+const WITH_IMM: Kinds = Kinds::of(&[RcSend, RcWrite, Uc, Ud]);
 const DATAGRAMS: Kinds = Kinds::MAD.with(Kinds::of(&[Ud]));
 const CM_TIME: Unit = Unit::Time(TimeCode::Exponent);
 
@@ -99,10 +99,10 @@ static FIELDS: [(&str, Unit, FieldLocation); 40] = [
     ("mig-req",    Unit::Bits(1),  flag!(Kinds::ROCE, |h| h.bth.mig_req)),
     ("qkey",       Unit::Bits(32), header!(DATAGRAMS, |_, h| h.deth.as_mut()?.qkey, |old: Qkey| old.0, |new| Qkey(new as u32))),
     ("src-qp",     Unit::Bits(24), header!(DATAGRAMS, |_, h| h.deth.as_mut()?.src_qp, Qpn::get, |new| Qpn::new(new as u32))),
-    ("addr",       Unit::Bits(64), number!(RDMA, |h| *target(h)?.0)),
-    ("rkey",       Unit::Bits(32), number!(RDMA, |h| target(h)?.1.0)),
-    ("length",     Unit::Bits(32), number!(RDMA, |h| h.reth.as_mut()?.len)),
-    ("immediate",  Unit::Bits(32), number!(SENDS, |h| *h.immediate.as_mut()?)),
+    ("addr",       Unit::Bits(64), number!(WITH_RKEY, |h| *target(h)?.0)),
+    ("rkey",       Unit::Bits(32), number!(WITH_RKEY, |h| target(h)?.1.0)),
+    ("length",     Unit::Bits(32), number!(WITH_RKEY, |h| h.reth.as_mut()?.len)),
+    ("immediate",  Unit::Bits(32), number!(WITH_IMM, |h| *h.immediate.as_mut()?)),
     ("msn",        Unit::Bits(24), number!(Kinds::RC_RESPONSE, |h| h.aeth.as_mut()?.msn)),
     ("credits",    Unit::Bits(5),  syndrome!(Kinds::of(&[RcAck, RcReadResponse]), 0)),
     ("nak-code",   Unit::NakCode,  syndrome!(Kinds::of(&[RcNak]), NAK_SYNDROME)),
@@ -159,7 +159,7 @@ impl PacketField {
         (0..FIELDS.len()).map(Self)
     }
 
-    /// Its name.
+    /// The field's key in a `set` rule.
     pub fn name(self) -> &'static str {
         FIELDS[self.0].0
     }
@@ -181,7 +181,7 @@ impl PacketField {
         })
     }
 
-    /// Writes what [`parse_value`](Self::parse_value) gave into a packet that has the field.
+    /// Writes a value from [`parse_value`](Self::parse_value), if the packet has the field.
     pub(crate) fn write(
         self,
         value: u64,

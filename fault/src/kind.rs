@@ -4,10 +4,9 @@
 use rockfall_wire::mad::{Mad, cm, rmpp};
 use rockfall_wire::{Frame, Operation, Packet, Service, Syndrome};
 
-/// What a frame is.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum FrameKind {
-    /// Not RoCE, or too damaged to tell.
+    /// Neither RoCE, ARP nor NDP, or too damaged to tell.
     Other,
     Arp,
     Ndp,
@@ -15,7 +14,7 @@ pub(crate) enum FrameKind {
     Uc,
     /// A datagram for any QP but QP 1.
     Ud,
-    /// A MAD that is neither CM nor RMPP.
+    /// A datagram for QP 1 that is neither CM nor RMPP, or is not a valid MAD.
     Mad,
     RmppData,
     RmppAck,
@@ -148,11 +147,11 @@ impl Kinds {
     }
 
     pub(crate) fn contains(self, kind: FrameKind) -> bool {
-        self.has(kind as usize)
+        self.contains_index(kind as usize)
     }
 
     /// Like [`Self::contains`], given the discriminant of the kind.
-    pub(crate) fn has(self, number: usize) -> bool {
+    pub(crate) fn contains_index(self, number: usize) -> bool {
         self.0 & (1 << number) != 0
     }
 }

@@ -1,7 +1,7 @@
 //! Rules that make RoCEv2 traffic misbehave, free of I/O.
 //!
-//! [`Faults`] is a stage between a port and its link, or between two links. It knows nothing of
-//! either end but what the wire tells it, and answers a packet by writing the reply itself.
+//! [`Faults`] is a stage between a device and its link, or between several links. It learns about
+//! the ends only from their frames, and forges any reply that a rule calls for.
 //!
 //! ```
 //! use rockfall_clock::Instant;

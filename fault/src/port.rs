@@ -15,7 +15,7 @@ use crate::rule::value;
 pub struct Side(u8);
 
 impl Side {
-    /// The first host: `peer`, or node 1.
+    /// The first host: `peer` in a scenario, or node 1 under `exec`.
     pub const A: Self = Self(0);
     /// The second host, or a proxy's second link.
     pub const B: Self = Self(1);
@@ -30,7 +30,7 @@ impl Side {
         ("g", Self(6)),
         ("h", Self(7)),
     ];
-    /// The most hosts.
+    /// The maximum number of hosts.
     pub const COUNT: usize = Self::NAMED.len();
 
     /// Every side, in order. Zip it with a list of hosts to give each host its id.
@@ -131,10 +131,10 @@ impl PortId {
     pub const A: Self = Self::new(Side::A, Nic::FIRST);
     /// The first NIC of side b, which is a proxy's second link.
     pub const B: Self = Self::new(Side::B, Nic::FIRST);
-    /// The most ports.
+    /// The maximum number of ports, over all hosts.
     pub const COUNT: usize = Side::COUNT * Nic::COUNT;
 
-    /// That NIC of that host.
+    /// The port of NIC `nic` of host `side`.
     pub const fn new(side: Side, nic: Nic) -> Self {
         Self(side.0 * Nic::COUNT as u8 + nic.0)
     }
@@ -149,7 +149,7 @@ impl PortId {
         Nic(self.0 % Nic::COUNT as u8)
     }
 
-    /// A number below [`Self::COUNT`].
+    /// The port's index among all possible ports: below [`Self::COUNT`].
     pub fn index(self) -> usize {
         self.0.into()
     }
@@ -207,7 +207,7 @@ impl Ports {
         (rest.take_while(|&bits| bits != 0)).map(|bits| PortId(bits.trailing_zeros() as u8))
     }
 
-    /// How many ports of the set come before this one. That is its index in a list of their links.
+    /// The port's index within this set: how many of the set's ports come before it.
     #[inline]
     pub fn position(self, port: PortId) -> usize {
         (self.0 & ((1 << port.0) - 1)).count_ones() as usize

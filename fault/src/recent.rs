@@ -44,7 +44,7 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
     }
 
     pub(crate) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> &mut V {
-        let aged = if self.old.is_empty() {
+        let from_old = if self.old.is_empty() {
             None
         } else {
             self.old.remove(&key)
@@ -54,7 +54,7 @@ impl<K: Copy + Eq + Hash, V> Recent<K, V> {
         }
         self.young
             .entry(key)
-            .or_insert_with(|| aged.unwrap_or_else(make))
+            .or_insert_with(|| from_old.unwrap_or_else(make))
     }
 
     pub(crate) fn insert(&mut self, key: K, value: V) -> &mut V {
@@ -81,7 +81,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_evicts_only_what_is_unused() {
+    fn a_flood_of_keys_evicts_only_unused_ones() {
         let mut map = Recent::new(10);
         map.insert(0, "busy");
         map.insert(1, "idle");

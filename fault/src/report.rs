@@ -17,7 +17,7 @@ impl RuleName {
         Self(name.into())
     }
 
-    /// This name, after those of the rules that touched a frame before it.
+    /// This name appended to `earlier`, the names of the rules that have already edited the frame.
     pub(crate) fn after(&self, earlier: Option<Self>) -> Self {
         earlier.map_or_else(
             || self.clone(),
@@ -94,7 +94,7 @@ pub enum Effect {
     Resume(PortId),
     /// Forget every QP and connection, and tell no peer.
     Reboot {
-        /// Whether QP numbers start again from the first.
+        /// Whether QP numbers start again from the first, so that the old ones are reused.
         same_qpns: bool,
     },
 }
@@ -159,7 +159,7 @@ pub struct RuleStatus<'a> {
     pub name: &'a str,
     /// The rule as it was added.
     pub rule: &'a Rule,
-    /// Frames that reached it and matched, whether it fired or not; or ticks of its clock.
+    /// The frames or verbs calls that matched, or the ticks of its clock, whether it fired or not.
     pub matches: u64,
     /// Times it fired. A host event counts only once it has happened.
     pub hits: u64,
@@ -174,9 +174,9 @@ pub struct RuleStatus<'a> {
 /// The faults that are active on one link.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LinkState {
-    /// The carrier is away.
+    /// The link has no carrier.
     pub down: bool,
-    /// No frames are being taken.
+    /// The owner is not reading frames from the link.
     pub stalled: bool,
     /// Pause frames are being sent.
     pub paused: bool,
@@ -198,7 +198,7 @@ pub struct FaultCounters {
     pub held_bytes: u64,
     /// Frames lost to the memory limit.
     pub overflow: u64,
-    /// Frames lost because a carrier was away or the device was rebooting.
+    /// Frames lost to a missing carrier, a reboot of the device, or a host event.
     pub link_dropped: u64,
     /// Events lost because nobody polled for them.
     pub events_lost: u64,
@@ -255,16 +255,16 @@ pub enum FaultError {
     NoSuchRule {
         /// The name asked for.
         name: String,
-        /// The nearest name, or how to find one.
+        /// The nearest name, or else the names of the rules in force.
         remedy: String,
     },
-    /// `release` on a rule that never keeps a frame or a link.
+    /// `release` of a rule that can hold no frame, link fault or host event.
     #[error("`{0}` keeps nothing that could be released; remove it instead")]
     NothingToRelease(String),
     /// The limit on rules was reached.
     #[error("{0} rules are in force, which is the limit; remove some")]
     TooManyRules(usize),
-    /// A length was given to `link up` or `link resume`.
+    /// A duration was given to `link up` or `link resume`.
     #[error("only `down` and `stall` last for a time; leave the time out")]
     EndHasNoLength,
 }

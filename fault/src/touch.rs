@@ -21,7 +21,7 @@ keywords! {
 }
 
 impl Touch {
-    /// Reads the comment.
+    /// Parses the word in a capture's comment, such as `taken`.
     pub fn from_word(word: &str) -> Option<Self> {
         let row = Self::NAMED.iter().find(|(name, _)| *name == word);
         row.map(|&(_, touch)| touch)
@@ -46,7 +46,7 @@ keywords! {
 }
 
 impl RuleEffect {
-    /// The effect that a mark in the capture means. `action` is the first word of the rule.
+    /// The effect that a [`Touch`] means for a rule whose first word is `action`.
     pub fn of(touch: Touch, action: &str) -> Self {
         use Action::*;
         let known = Action::NAMED.iter().find(|(word, _)| *word == action);

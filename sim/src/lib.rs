@@ -56,8 +56,8 @@ impl Sim {
         }
     }
 
-    /// A switch that has the rules, so that they apply to the frames between any two devices. Add
-    /// rockfall's own device first, and then one device for each of the rules' ports, in order.
+    /// A switch with rules of its own, which apply to the frames between any two devices. Add
+    /// rockfall's own device first, and then one device for each of [`Faults::ports`], in order.
     pub fn with_rules(faults: Faults) -> Self {
         Self {
             switch: Some(Switch::new(faults)),
@@ -94,7 +94,7 @@ impl Sim {
         all.fold(Abilities::default().with_ports(ports), Abilities::allow)
     }
 
-    /// Settings for the device at `index`: the addresses from 10.0.0.1/8 on, and a seed of its own.
+    /// Settings for the device at `index`: the address 10.0.0.1/8 plus `index`, and its own seed.
     pub fn config(index: usize, seed: u64) -> DeviceConfig {
         let ip = Ipv4Addr::from_bits(0x0a00_0001_u32.wrapping_add(index as u32));
         let mut config = DeviceConfig::new(IpNet::new_assert(ip.into(), 8));
@@ -102,7 +102,7 @@ impl Sim {
         config
     }
 
-    /// Plugs a device in, and gives its index.
+    /// Connects a device to the switch, and returns the device's index.
     pub fn add(&mut self, node: Node) -> usize {
         self.ports.push(SwitchPort::new(node));
         self.ports.len() - 1
@@ -129,7 +129,7 @@ impl Sim {
         &self.ports[index].node
     }
 
-    /// The device at that index, to change.
+    /// Like [`Sim::node`], but mutable.
     pub fn node_mut(&mut self, index: usize) -> &mut Node {
         &mut self.ports[index].node
     }
@@ -139,7 +139,7 @@ impl Sim {
         self.now
     }
 
-    /// Goes to the next instant at which something is due, but not beyond `deadline`.
+    /// Advances to the next instant at which something is due, up to `deadline`, and handles it.
     /// The observer sees the frames that pass through the [rules](Self::faults).
     pub fn step(&mut self, deadline: Instant, observer: &mut impl Observer) -> StepOutcome {
         let changed = self.transmit(observer);
@@ -170,7 +170,7 @@ impl Sim {
         self.now = self.now.max(deadline);
     }
 
-    /// The unfinished work, if no frame or timer is left that could finish it.
+    /// Describes each piece of unfinished work, if no frame or timer remains that could finish it.
     pub fn stuck_work(&self) -> Option<Vec<String>> {
         let work = self.ports.iter().flat_map(SwitchPort::outstanding);
         let work = self.next_due().is_none().then(|| work.collect::<Vec<_>>());

@@ -21,8 +21,8 @@ pub(super) struct SwitchPort {
     /// Frames for the device with their arrival times, earliest first.
     queue: VecDeque<(Instant, Vec<u8>)>,
     sending_until: Instant,
-    paused_until: Instant,
-    /// Whether the device's own rules have stalled the frames for it.
+    rx_paused_until: Instant,
+    /// Whether the device's own rules have stalled the frames that travel to the device.
     rx_stalled: bool,
     /// Whether the switch's rules have stalled or paused the frames from the device.
     pub(super) tx_stopped: bool,
@@ -34,7 +34,7 @@ impl SwitchPort {
             node,
             queue: VecDeque::new(),
             sending_until: Instant::ZERO,
-            paused_until: Instant::ZERO,
+            rx_paused_until: Instant::ZERO,
             rx_stalled: false,
             tx_stopped: false,
         }
@@ -53,7 +53,7 @@ impl SwitchPort {
 
     fn next_arrival(&self) -> Option<Instant> {
         let (arrival, _) = self.queue.front().filter(|_| !self.rx_stalled)?;
-        Some(self.paused_until.max(*arrival))
+        Some(self.rx_paused_until.max(*arrival))
     }
 
     pub(super) fn next_due(&self) -> Option<Instant> {
@@ -92,17 +92,17 @@ impl SwitchPort {
         self.node.poll_transmit(now, batch, observer);
         self.apply_effects();
         if is_cable_free && batch.is_empty() && self.node.wants_transmit() {
-            // Time must advance even if rules took every frame, or all looped back.
+            // Time must advance even if rules took every frame, or every frame looped back.
             self.sending_until = now + LATENCY;
         }
         had_frames || !batch.is_empty()
     }
 
-    /// Accounts for a frame that the device sends, and says when it arrives.
+    /// Occupies the cable with a frame from the device, obeys any pause, and returns its arrival.
     pub(super) fn put_on_wire(&mut self, now: Instant, frame: &[u8]) -> Instant {
         self.sending_until = self.sending_until.max(now) + bit_times(frame.len() as u64 * 8);
         if let Some(quanta) = pause_quanta(frame) {
-            self.paused_until = self.sending_until + bit_times(u64::from(quanta) * 512);
+            self.rx_paused_until = self.sending_until + bit_times(u64::from(quanta) * 512);
         }
         self.sending_until + LATENCY
     }
@@ -112,7 +112,7 @@ impl SwitchPort {
             match effect {
                 Effect::Stall(_) => self.rx_stalled = true,
                 Effect::Resume(_) => self.rx_stalled = false,
-                // The rules themselves lose every frame while the carrier is away.
+                // The rules themselves drop every frame while the link has no carrier.
                 Effect::CarrierDown(_) | Effect::CarrierUp(_) | Effect::Reboot { .. } => {}
             }
         }

@@ -16,7 +16,7 @@ impl Mac {
         self.0[0] & 1 == 1
     }
 
-    /// The group address that carries an IP multicast group.
+    /// The multicast MAC address of an IP multicast group.
     pub fn of_group(group: IpAddr) -> Self {
         match group {
             IpAddr::V4(ip) => {
@@ -101,7 +101,7 @@ pub struct Path {
     pub remote: IpAddr,
     /// DSCP in the high six bits, ECN in the low two.
     pub traffic_class: u8,
-    /// The TTL on IPv4.
+    /// The IPv6 hop limit, or the IPv4 TTL.
     pub hop_limit: u8,
     /// Twenty bits. Only IPv6 carries it.
     pub flow_label: u32,
@@ -143,7 +143,7 @@ mod tests {
     }
 
     #[test]
-    fn hosts_with_one_number_in_two_subnets_differ() {
+    fn a_local_mac_depends_on_the_subnet_as_well_as_the_host() {
         let mac = |ip: &str| Mac::local_for(ip.parse().unwrap());
         assert_eq!(mac("192.0.2.1"), Mac([0x02, 0x72, 192, 0, 2, 1]));
         assert_ne!(mac("2001:db8:1::1"), mac("2001:db8:2::1"));

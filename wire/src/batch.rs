@@ -7,16 +7,16 @@ const CACHE_LINE_BYTES: usize = 64;
 /// Frames on their way to a link, in order.
 #[derive(Debug)]
 pub struct Batch {
-    /// Only grows, so that a frame's room need not be zeroed first.
+    /// Never shrinks, so that the space for a frame need not be zeroed first.
     bytes: Vec<u8>,
-    /// How many of the bytes have been handed out.
+    /// The offset in `bytes` from which the space is free.
     used: usize,
     frames: Vec<Range<usize>>,
     capacity: usize,
 }
 
 impl Batch {
-    /// An empty batch that is full at that many frames.
+    /// An empty batch. `capacity` is in frames, and only [`has_room`](Self::has_room) checks it.
     pub fn new(capacity: usize) -> Self {
         Self {
             bytes: Vec::new(),
@@ -46,7 +46,7 @@ impl Batch {
         self.frames.len() < self.capacity
     }
 
-    /// Adds a frame of that length and returns it, holding old bytes, for the caller to fill.
+    /// Adds a frame of `len` bytes, and returns it for the caller to fill. It is not zeroed.
     pub fn reserve(&mut self, len: usize) -> &mut [u8] {
         self.reserve_around(len, 0)
     }

@@ -23,8 +23,8 @@ keywords! {
 }
 
 impl Mtu {
-    /// The room that a packet needs beside its payload: IPv6, UDP, a BTH, a RETH, immediate data
-    /// and the ICRC come to 84 bytes; rxe allows 80, which is enough on IPv4.
+    /// The bytes of the Ethernet MTU that are not payload. This is rxe's figure, and is enough on
+    /// IPv4. IPv6, UDP, a BTH, a RETH, immediate data and the ICRC come to 84 bytes.
     const HEADER_OVERHEAD_BYTES: usize = 80;
 
     /// The MTU of that code, as libibverbs and the CM number them.
@@ -64,7 +64,7 @@ impl AckTimeout {
         Self(code & 0x1f)
     }
 
-    /// The code whose time is nearest. It is never 0.
+    /// The code whose time is nearest to `wanted`. Never code 0, which disables the timeout.
     pub fn nearest(wanted: Duration) -> Self {
         let distance = |&code: &u8| Self(code).duration().map(|time| time.abs_diff(wanted));
         Self((1..32).min_by_key(distance).unwrap_or(1))
@@ -99,7 +99,7 @@ impl RnrTimer {
         self.0
     }
 
-    /// The time. From 20 us on it doubles every two codes, with half as much again in between.
+    /// The time to wait. Codes 2, 3, 4, 5 and 6 are 20, 30, 40, 60 and 80 us, and so on.
     pub const fn duration(self) -> Duration {
         Duration::from_micros(match self.0 {
             0 => 10 << 16,

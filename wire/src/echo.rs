@@ -28,7 +28,7 @@ impl<'a> Echo<'a> {
         }
     }
 
-    /// The frame that answers it.
+    /// The echo reply, with this Ethernet header. `None` if it cannot be built.
     pub fn reply(&self, ethernet: Ethernet) -> Option<Vec<u8>> {
         let icmp = match self.source {
             IpAddr::V4(_) => Icmp::V4(Icmpv4Type::EchoReply(self.header)),

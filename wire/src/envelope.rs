@@ -37,7 +37,7 @@ pub struct Ethernet {
 }
 
 impl Ethernet {
-    /// The header of a frame.
+    /// Parses the header at the start of a frame, with at most one VLAN tag.
     #[inline]
     pub fn parse(frame: &[u8]) -> Result<Self, Malformed> {
         Self::read(frame).map(|(ethernet, ..)| ethernet)
@@ -111,14 +111,14 @@ pub enum Ecn {
     NotEct = 0,
     /// The sender reacts to marks.
     Ect1 = 1,
-    /// The same as `Ect1`. NICs send this one.
+    /// The same meaning as `Ect1`. NICs send this value.
     Ect0 = 2,
     /// Congestion experienced: a switch marked the packet.
     Ce = 3,
 }
 
 impl Ecn {
-    /// The field of a traffic class.
+    /// The ECN field of a traffic class.
     pub const fn of(traffic_class: u8) -> Self {
         [Self::NotEct, Self::Ect1, Self::Ect0, Self::Ce][traffic_class as usize % 4]
     }
@@ -142,15 +142,15 @@ pub struct Envelope {
     pub destination: IpAddr,
     /// DSCP and ECN.
     pub traffic_class: u8,
-    /// The TTL on IPv4.
+    /// The IPv6 hop limit, or the IPv4 TTL.
     pub hop_limit: u8,
     /// IPv6 only.
     pub flow_label: u32,
-    /// IPv4 only. The ICRC covers it.
+    /// The IPv4 identification field. The ICRC covers it.
     pub ip_id: u16,
     /// IPv4 only.
     pub dont_fragment: bool,
-    /// Entropy for multipath routing. It does not identify a flow.
+    /// The UDP source port: entropy for multipath routing. It does not identify a flow.
     pub source_port: u16,
     /// RoCE leaves it zero, but segmentation offload fills it in.
     pub udp_checksum: u16,
@@ -216,7 +216,7 @@ impl Envelope {
         self.ethernet.wire_len() + self.ip_len() + UdpHeader::LEN
     }
 
-    /// Fills `out`, which is [`wire_len`](Self::wire_len) long.
+    /// Writes the headers into `out`, which must be [`wire_len`](Self::wire_len) bytes long.
     pub fn write(&self, udp_payload_len: usize, out: &mut [u8]) {
         let udp = UdpHeader {
             source_port: self.source_port,

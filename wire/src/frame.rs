@@ -1,4 +1,4 @@
-//! Sorts an Ethernet frame into the kinds that a RoCE port cares about.
+//! Classifies and parses an Ethernet frame: RoCEv2, ARP, NDP, a ping or something else.
 
 use std::net::IpAddr;
 
@@ -25,7 +25,7 @@ pub enum Malformed {
     /// The opcode is reserved, or belongs to RD or XRC.
     #[error("the opcode is unknown")]
     UnknownOpcode,
-    /// The pad count does not bring the payload to a whole number of words.
+    /// The pad count does not bring the payload to a multiple of four bytes.
     #[error("the pad count does not fit the payload")]
     Padding,
     /// A RoCEv2 packet was expected, and the frame is something else.
@@ -42,7 +42,7 @@ pub enum Frame<'a> {
     Arp(Resolution),
     /// A neighbour solicitation or advertisement.
     Ndp(Resolution),
-    /// A ping.
+    /// An ICMP echo request. An echo reply is `Other`.
     Echo(Echo<'a>),
     /// Anything else, with its source and destination if it is IP.
     Other(Option<(IpAddr, IpAddr)>),
@@ -60,12 +60,12 @@ impl<'a> Frame<'a> {
         let Some(datagram) = IpDatagram::read(frame)? else {
             return Ok(Self::Other(None));
         };
-        let known = match datagram.protocol {
+        let icmp = match datagram.protocol {
             IpNumber::ICMP => Self::read_icmpv4(&datagram),
             IpNumber::IPV6_ICMP => Self::read_icmpv6(&datagram),
             _ => None,
         };
-        Ok(known.unwrap_or(Self::Other(Some(datagram.addresses()))))
+        Ok(icmp.unwrap_or(Self::Other(Some(datagram.addresses()))))
     }
 
     /// The frame's source and destination IP addresses. For ARP and NDP, the sender and the target.

@@ -60,7 +60,7 @@ pub struct Deth {
     pub qkey: Qkey,
     /// The sending QP.
     pub src_qp: Qpn,
-    /// The reserved byte between the two.
+    /// The reserved byte between the Q_Key and the source QP.
     pub reserved: u8,
 }
 
@@ -129,7 +129,7 @@ pub enum NakCode {
     InvalidRequest = 1,
     /// A wrong key, range or permission.
     RemoteAccess = 2,
-    /// The responder failed by its own fault.
+    /// The request was valid, but an error at the responder prevented its completion.
     RemoteOperational = 3,
 }
 
@@ -138,7 +138,7 @@ pub enum NakCode {
 pub enum Syndrome {
     /// Everything up to and including the PSN has arrived.
     Ack {
-        /// The five-bit code for the receives that are posted.
+        /// The five-bit code for the number of posted receives. 31 means that it is not given.
         credits: u8,
     },
     /// No receive was posted; send again after this long.
@@ -197,8 +197,8 @@ impl Default for Aeth {
 
 /// A packet's transport headers.
 ///
-/// After parsing, exactly those that the opcode calls for are set. Writing follows the opcode too:
-/// it leaves out any other, and writes the default for one that is missing.
+/// After parsing, exactly the headers that the opcode requires are set. Writing follows the opcode
+/// too: it omits any other header, and writes the default for a required one that is `None`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Headers {
     /// On every packet.
@@ -253,7 +253,7 @@ impl Headers {
         }
     }
 
-    /// The zero bytes that a CNP has in place of a payload.
+    /// The number of zero bytes that a CNP has in place of a payload.
     pub const CNP_PAYLOAD_LEN: usize = 16;
 
     /// The headers of a CNP, which tells `dest_qp` to slow down.

@@ -1,4 +1,4 @@
-//! A map for keys that end in a number that counts up, such as a QP's or a connection's.
+//! A map for keys whose last field is a sequential number, such as a QPN or a connection id.
 //!
 //! An ordinary hash scatters new keys, so in a large map each misses the cache. This one gives each
 //! run of eight numbers consecutive hashes. With plain FxHash, the `connections` benchmark misses
@@ -44,9 +44,9 @@ impl Hasher for IdHasher {
 
     #[inline]
     fn finish(&self) -> u64 {
-        let (mut run, place) = (self.all_but_last.clone(), self.last % (1 << RUN_BITS));
+        let (mut run, offset) = (self.all_but_last.clone(), self.last % (1 << RUN_BITS));
         run.write_u64(self.last >> RUN_BITS);
-        run.finish() << RUN_BITS | place
+        run.finish() << RUN_BITS | offset
     }
 }
 
@@ -59,7 +59,7 @@ mod tests {
     use crate::{Guid, Qpn};
 
     #[test]
-    fn a_run_stays_together_and_every_part_of_a_key_counts() {
+    fn eight_numbers_hash_consecutively_and_every_field_affects_the_hash() {
         let hasher = BuildHasherDefault::<IdHasher>::new();
         let hash = |guid, qpn| hasher.hash_one((Guid(guid), Qpn::new(qpn)));
         assert_eq!(hash(1, 15) as u32, hash(1, 8) as u32 + 7);

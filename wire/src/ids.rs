@@ -28,7 +28,7 @@ impl Psn {
         Self::new(self.0 + 1)
     }
 
-    /// How many steps forward lead from `earlier` to this one.
+    /// This PSN minus `earlier`, modulo 2^24.
     pub const fn since(self, earlier: Self) -> u32 {
         self.0.wrapping_sub(earlier.0) & MASK_24
     }
@@ -111,7 +111,7 @@ impl Qkey {
     pub const GSI: Self = Self(0x8001_0000);
 }
 
-/// A communication id: one end's name for a CM connection.
+/// A communication id: the number that one end chooses for a CM connection.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CommId(pub u32);
 
@@ -130,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn half_the_space_away_is_behind() {
+    fn a_psn_exactly_half_the_space_ahead_counts_as_before() {
         let psn = Psn::new(7);
         assert!(!(psn + (Psn::HALF - 1)).is_before(psn));
         assert!((psn + Psn::HALF).is_before(psn));

@@ -10,7 +10,7 @@ use etherparse::{
 
 use crate::{Envelope, Ethernet, Malformed, Path};
 
-/// An IP datagram, without whatever the link added after it.
+/// An IP datagram, without any Ethernet padding that follows it.
 pub(crate) struct IpDatagram<'a> {
     ethernet: Ethernet,
     ip: Header<'a>,
@@ -82,20 +82,20 @@ impl<'a> IpDatagram<'a> {
     #[inline(always)]
     pub(crate) fn envelope(&self) -> Envelope {
         let (source, destination) = self.addresses();
-        let plain = Envelope::new(self.ethernet, &Path::new(source, destination), 0);
+        let common = Envelope::new(self.ethernet, &Path::new(source, destination), 0);
         match &self.ip {
             Header::V4(ip) => Envelope {
                 traffic_class: ip.slice()[1],
                 hop_limit: ip.ttl(),
                 ip_id: ip.identification(),
                 dont_fragment: ip.dont_fragment(),
-                ..plain
+                ..common
             },
             Header::V6(ip) => Envelope {
                 traffic_class: ip.traffic_class(),
                 hop_limit: ip.hop_limit(),
                 flow_label: ip.flow_label().value(),
-                ..plain
+                ..common
             },
         }
     }
@@ -114,7 +114,6 @@ impl<'a> IpDatagram<'a> {
     }
 }
 
-/// An ICMP message of either version.
 pub(crate) enum Icmp {
     V4(Icmpv4Type),
     V6(Icmpv6Type),
@@ -123,7 +122,7 @@ pub(crate) enum Icmp {
 impl Icmp {
     /// The frame, or `None` if the addresses are of the other version or the data is too long.
     pub(crate) fn frame(self, ethernet: Ethernet, path: &Path, data: &[u8]) -> Option<Vec<u8>> {
-        // The builder needs a link header to start from; the real one may have a tag.
+        // The builder needs an Ethernet header. This dummy is replaced by the real one below.
         let builder = PacketBuilder::ethernet2([0; 6], [0; 6]);
         let mut bytes = Vec::new();
         let ether_type = match (self, path.local, path.remote) {

@@ -1,4 +1,4 @@
-//! Enums whose values users write as words.
+//! A macro for enums whose variants each have a word, for parsing and display.
 
 /// Defines an enum with the word of each variant, and from those its `ALL`, `NAMED`, `name` and
 /// `Display`. A variant with a discriminant is written `Variant = "word" as 7`.

@@ -10,7 +10,7 @@ use crate::{
 
 pub(crate) const BTH_LEN: usize = size_of::<RawBth>();
 
-/// A byte and a 24-bit number that share a word.
+/// A 32-bit word whose first byte, the tag, is followed by a 24-bit number.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 struct TaggedU24(U32);
@@ -125,12 +125,12 @@ fn put<Raw: IntoBytes + Immutable, Value: Default>(
     }
 }
 
-/// The bytes that pad a payload to a whole number of words.
+/// How many bytes pad a payload to a multiple of four.
 pub(crate) const fn pad_for(payload_len: usize) -> usize {
     payload_len.wrapping_neg() % 4
 }
 
-/// Headers whose opcode is known, and which are all there.
+/// Undecoded transport headers, checked to have a known opcode and the length that it requires.
 pub(crate) struct RawHeaders<'a> {
     bth: &'a RawBth,
     opcode: Opcode,

@@ -1,6 +1,6 @@
 //! The BTH opcode: its service, operation and place in a message, and so which headers follow.
 //!
-//! One table lists RC. UC and UD are the rows of it that those services allow.
+//! `row` decodes the RC opcodes. UC and UD use a subset of the same rows.
 
 use std::fmt;
 
@@ -142,10 +142,10 @@ pub struct Opcode {
     extra: Extra,
 }
 
-static BY_NUMBER: [Option<Opcode>; 256] = {
+static BY_BYTE: [Option<Opcode>; 256] = {
     let (mut table, mut byte) = ([None; 256], 0);
     while byte < table.len() {
-        table[byte] = Opcode::compute(byte as u8);
+        table[byte] = Opcode::decode(byte as u8);
         byte += 1;
     }
     table
@@ -153,8 +153,8 @@ static BY_NUMBER: [Option<Opcode>; 256] = {
 
 static BY_PROPERTIES: [Option<Opcode>; 1 << 10] = {
     let (mut table, mut byte) = ([None; 1 << 10], 0);
-    while byte < BY_NUMBER.len() {
-        if let Some(it) = BY_NUMBER[byte] {
+    while byte < BY_BYTE.len() {
+        if let Some(it) = BY_BYTE[byte] {
             let slot =
                 &mut table[properties_index(it.service, it.operation, it.position, it.extra)];
             assert!(slot.replace(it).is_none(), "two opcodes share a place");
@@ -184,10 +184,10 @@ impl Opcode {
     /// The opcode of that number, if there is one.
     #[inline]
     pub const fn from_byte(byte: u8) -> Option<Self> {
-        BY_NUMBER[byte as usize]
+        BY_BYTE[byte as usize]
     }
 
-    const fn compute(byte: u8) -> Option<Self> {
+    const fn decode(byte: u8) -> Option<Self> {
         let (service, row) = match byte {
             0x00..=0x1f => (Service::Rc, row(byte)),
             0x20..=0x2b => (Service::Uc, row(byte - 0x20)),
@@ -319,7 +319,7 @@ mod tests {
     }
 
     #[test]
-    fn a_service_lacks_what_it_cannot_do() {
+    fn uc_has_no_read_and_ud_has_no_write() {
         let only =
             |service, operation| Opcode::find(service, operation, Position::Only, Extra::None);
         assert_eq!(only(Service::Uc, Operation::Read), None);

@@ -17,7 +17,7 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    /// Reads a frame that should be RoCEv2. [`icrc::is_good`] checks its ICRC.
+    /// Parses a frame that must be RoCEv2. The ICRC is not checked: use [`icrc::is_good`].
     pub fn parse(frame: &'a [u8]) -> Result<Self, Malformed> {
         match Frame::parse(frame)? {
             Frame::Roce(packet) => Ok(packet),
@@ -78,10 +78,10 @@ impl<'a> Packet<'a> {
         frame
     }
 
-    /// Edits a packet in place, and recomputes its checksums.
+    /// Edits a packet in place. Recomputes the IP checksum and the ICRC; zeroes the UDP checksum.
     ///
-    /// A change to the headers that would change their length is not made, and gives
-    /// [`Malformed::Truncated`].
+    /// If the length of the headers would change, they stay as they were, and the result is
+    /// [`Malformed::Truncated`]. A change to the payload then remains, with the old ICRC.
     pub fn edit(
         frame: &mut [u8],
         change: impl FnOnce(&mut Envelope, &mut Headers, &mut [u8]),

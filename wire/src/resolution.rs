@@ -8,7 +8,7 @@ use etherparse::{ArpEthIpv4Packet, ArpOperation, ArpPacket, EtherType, Icmpv6Typ
 use crate::ip::Icmp;
 use crate::{Envelope, Ethernet, Mac, Malformed, Path, Vlan};
 
-/// Neighbour discovery is valid only with this hop limit, which no router can have passed on.
+/// Neighbour discovery is valid only with this hop limit, which shows that no router forwarded it.
 const NDP_HOP_LIMIT: u8 = 255;
 const SOURCE_LINK_OPTION: u8 = 1;
 const TARGET_LINK_OPTION: u8 = 2;
@@ -37,7 +37,7 @@ pub struct Resolution {
 }
 
 impl Resolution {
-    /// Reads an ARP packet. One for other kinds of address is `None`.
+    /// Parses an ARP packet. `None` unless it is a request or a reply for IPv4 on Ethernet.
     pub(crate) fn read_arp(bytes: &[u8]) -> Result<Option<Self>, Malformed> {
         let packet = ArpPacket::from_slice(bytes).map_err(|_| Malformed::Truncated)?;
         let Ok(arp) = packet.try_eth_ipv4() else {
@@ -77,7 +77,7 @@ impl Resolution {
         (envelope.hop_limit == NDP_HOP_LIMIT && envelope.source.is_ipv6()).then(|| Self {
             kind,
             sender,
-            sender_mac: link_option(options, option).unwrap_or(envelope.ethernet.source),
+            sender_mac: mac_in_options(options, option).unwrap_or(envelope.ethernet.source),
             target,
         })
     }
@@ -155,10 +155,10 @@ fn solicited_node(ip: Ipv6Addr) -> Ipv6Addr {
     Ipv6Addr::from_bits(group.to_bits() | ip.to_bits() & 0x00ff_ffff)
 }
 
-fn link_option(mut options: &[u8], wanted_kind: u8) -> Option<Mac> {
+fn mac_in_options(mut options: &[u8], option_kind: u8) -> Option<Mac> {
     while let &[kind, words @ 1..=255, ..] = options {
         let (option, rest) = options.split_at_checked(usize::from(words) * 8)?;
-        if kind == wanted_kind {
+        if kind == option_kind {
             return option[2..].first_chunk().copied().map(Mac);
         }
         options = rest;

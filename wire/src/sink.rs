@@ -2,7 +2,7 @@
 
 use crate::{Headers, Path, Qpn};
 
-/// Takes packets, and adds what carries them: Ethernet, IP, UDP, padding and the ICRC.
+/// Takes transport headers and payloads, and adds Ethernet, IP, UDP, padding and the ICRC.
 pub trait PacketSink {
     /// Whether the sink can take another packet now.
     fn has_room(&self) -> bool;
@@ -19,7 +19,7 @@ pub trait PacketSink {
     ) -> Result<(), E>;
 }
 
-/// A UDP source port for a QP's packets, spread over the range that RoCEv2 sets aside.
+/// A UDP source port for a QP's packets: a hash of the QPN, from 0xc000 to 0xffff.
 pub const fn source_port(qpn: Qpn) -> u16 {
     // Fibonacci hashing sends neighbouring QPs along different paths.
     0xc000 | (qpn.get().wrapping_mul(0x9e37_79b9) >> 18) as u16

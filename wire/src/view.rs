@@ -9,7 +9,7 @@ use crate::ip::IpDatagram;
 use crate::layout::RawHeaders;
 use crate::{Envelope, Malformed, Packet, ROCE_PORT, icrc};
 
-/// A frame that is known to hold a well-formed packet.
+/// A frame that holds a well-formed RoCEv2 packet, whose ICRC may still be wrong.
 pub struct PacketView<'a> {
     datagram: IpDatagram<'a>,
     udp: UdpHeaderSlice<'a>,

@@ -21,7 +21,7 @@ fn pcap_files(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-/// Checks a file, and returns how many RoCE frames it has.
+/// Checks that each RoCE frame of a pcap file is written back unchanged, and returns their number.
 fn check_and_count(path: &Path) -> usize {
     let mut reader = PcapReader::new(File::open(path).unwrap()).unwrap();
     let (mut number, mut roce) = (0, 0);
@@ -54,7 +54,7 @@ fn check_and_count_folder(folder: &Path) -> usize {
 #[test]
 fn captured_frames_are_read_and_written_back() {
     let bundled = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/rxe");
-    // As tshark counts them.
+    // The number of RoCE frames in the bundled captures, as tshark counts them.
     assert_eq!(check_and_count_folder(&bundled), 520);
     if let Some(folder) = std::env::var_os("ROCKFALL_CAPTURES") {
         let frames = check_and_count_folder(folder.as_ref());

@@ -62,7 +62,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(1000))]
 
     #[test]
-    fn every_bit_of_every_header_survives(frame in any_frame()) {
+    fn every_transport_header_bit_survives_a_parse_and_a_write(frame in any_frame()) {
         prop_assert_eq!(Packet::parse(&frame).unwrap().to_vec(), frame);
     }
 
@@ -102,12 +102,13 @@ proptest! {
 }
 
 #[test]
-fn each_mistake_has_its_reason() {
+fn each_kind_of_damage_gives_its_own_error() {
     let error_with_byte = |at: usize, byte: u8| {
         let mut frame = send_frame();
         frame[at] = byte;
         Packet::parse(&frame).unwrap_err()
     };
+    // The TTL (so a bad checksum), the UDP length and port, the opcode, and the BTH's version.
     assert_eq!(error_with_byte(14 + 8, 3), Malformed::IpHeader);
     assert_eq!(error_with_byte(BTH_OFFSET - 3, 8), Malformed::UdpLength);
     assert_eq!(error_with_byte(BTH_OFFSET - 5, 0), Malformed::NotRoce);
@@ -122,6 +123,7 @@ fn each_mistake_has_its_reason() {
 
 #[test]
 fn the_icrc_covers_all_but_what_the_network_may_change() {
+    // TOS, TTL, the IP checksum, the UDP checksum, and the BTH's congestion bits.
     let mutable_offsets = [15, 22, 24, 25, 40, 41, BTH_OFFSET + 4];
     for at in 14..send_frame().len() {
         let mut frame = send_frame();
@@ -149,7 +151,7 @@ fn a_flush_may_have_either_icrc_and_keeps_it_through_an_edit() {
 }
 
 #[test]
-fn the_links_padding_is_not_payload() {
+fn ethernet_padding_is_not_payload() {
     let frame = [send_frame(), vec![0xee; 6]].concat();
     assert_eq!(Packet::parse(&frame).unwrap().payload, b"hello");
     assert!(icrc::is_good(&frame));

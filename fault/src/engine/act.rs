@@ -49,7 +49,6 @@ impl Disposition {
     }
 }
 
-/// The state that all rules share.
 #[derive(Debug)]
 pub(super) struct RuleContext {
     pub(super) links: Links,
@@ -62,9 +61,9 @@ pub(super) struct RuleContext {
     pub(super) rule_index: RuleIndex,
     pub(super) tracker: FlowTracker,
     refusals: RefusedRequests,
-    /// Recent requests without AckReq. A `nak` or `rnr` rule must wait until the request before its
-    /// own is acknowledged, so it may send that one again with AckReq.
-    unanswered: History,
+    /// Recent requests without AckReq. A forged NAK must wait until the packet before the refused
+    /// one is acknowledged, so the rule may send that earlier packet again with AckReq.
+    without_ack_req: History,
     /// Connections that a `disconnect` rule ended. Their DREPs must not reach the other end.
     disconnected: Recent<ConnectionId, RuleName>,
     count_only: bool,
@@ -81,7 +80,7 @@ impl RuleContext {
             rule_index: RuleIndex::new(&[]),
             tracker: FlowTracker::with_limit(config.limits.flows),
             refusals: RefusedRequests::new(config.limits.flows),
-            unanswered: History::default(),
+            without_ack_req: History::default(),
             disconnected: Recent::new(config.limits.flows),
             count_only: config.count_only,
         }
@@ -112,7 +111,7 @@ impl RuleContext {
             rule.hold(&seen, None, &mut self.outputs);
             return FrameVerdict::Taken(rule.name.clone());
         }
-        let mut editors: Option<RuleName> = None;
+        let mut edited_by: Option<RuleName> = None;
         let (mut candidates, mut next) = (self.rule_index.candidates(&seen), 0);
         while let Some(index) = candidates.first_from(next)
             && let Some(rule) = rules.get_mut(index)
@@ -126,8 +125,8 @@ impl RuleContext {
                 edit::apply(edit, kind, frame, &mut rule.random);
                 seen = TrackedFrame::new(hop, frame, place);
                 candidates = self.rule_index.candidates(&seen);
-                self.outputs.counters.altered += u64::from(editors.is_none());
-                editors = Some(rule.name.after(editors));
+                self.outputs.counters.altered += u64::from(edited_by.is_none());
+                edited_by = Some(rule.name.after(edited_by));
                 continue;
             }
             self.act(now, rule, &seen);
@@ -136,14 +135,14 @@ impl RuleContext {
                 Disposition::Held => {}
                 Disposition::Dropped => self.outputs.counters.dropped += 1,
             }
-            return FrameVerdict::Taken(rule.name.after(editors));
+            return FrameVerdict::Taken(rule.name.after(edited_by));
         }
-        self.note_delivered(now, rules, &seen);
-        editors.map_or(FrameVerdict::Pass, FrameVerdict::Altered)
+        self.record_delivery(now, rules, &seen);
+        edited_by.map_or(FrameVerdict::Pass, FrameVerdict::Altered)
     }
 
-    /// Drops a frame because of an earlier firing: the link is down, a rule wrote the DREQ that
-    /// this DREP answers, or a rule refused an earlier request. Returns that rule's name.
+    /// If an earlier firing drops this frame, returns the rule's name. The causes: a link is down,
+    /// a host event stops the packet, this DREP answers a forged DREQ, or a request was refused.
     fn intercept(&mut self, seen: &TrackedFrame<'_>) -> Option<RuleName> {
         let blocker = self.links.blocker(&[seen.hop.from, seen.hop.to]);
         if let Some(name) = blocker.or_else(|| self.packet_stops.cause(seen.packet()?)) {
@@ -153,8 +152,11 @@ impl RuleContext {
         let name = match seen.kind {
             FrameKind::CmDrep => {
                 let id = seen.place.connection?;
-                let is_ours = seen.mad()?.tid() == forge::disconnect_tid(id);
-                self.disconnected.peek(&id).filter(|_| is_ours)?.clone()
+                let is_forged_tid = seen.mad()?.tid() == forge::disconnect_tid(id);
+                self.disconnected
+                    .peek(&id)
+                    .filter(|_| is_forged_tid)?
+                    .clone()
             }
             _ => self
                 .refusals
@@ -165,7 +167,7 @@ impl RuleContext {
     }
 
     /// Shows a frame that is being delivered to the rules that may need it later.
-    fn note_delivered(
+    fn record_delivery(
         &mut self,
         now: Instant,
         rules: &mut [InstalledRule],
@@ -186,7 +188,7 @@ impl RuleContext {
         }
         let mut refusers = self.rule_index.refusers_after(seen).below(rules.len());
         if refusers.any(|index| !rules[index].is_spent(now)) && refusal::gets_no_ack(seen) {
-            self.unanswered.record(seen);
+            self.without_ack_req.record(seen);
         }
     }
 
@@ -255,8 +257,8 @@ impl RuleContext {
         }
     }
 
-    /// Fires a rule that has no MATCH, if its schedule allows and its action has something to act
-    /// on.
+    /// Handles the timer of a rule that has no MATCH: fires the rule if its schedule allows and its
+    /// action can apply, and then sets the next tick.
     pub(super) fn tick(&mut self, now: Instant, rule: &mut InstalledRule) {
         use Behaviour::*;
         rule.matches += 1;
@@ -304,12 +306,12 @@ impl RuleContext {
 
     fn reject(&mut self, rule: &InstalledRule, seen: &TrackedFrame<'_>, reason: u16) {
         let connections = &mut self.tracker.connections;
-        let answered = seen
+        let closed_id = seen
             .place
             .connection
             .filter(|_| seen.kind == FrameKind::CmRep);
-        let guid = answered.and_then(|id| Some(connections.get(id)?.active?.guid));
-        if let Some(id) = answered {
+        let guid = closed_id.and_then(|id| Some(connections.get(id)?.active?.guid));
+        if let Some(id) = closed_id {
             connections.close(id);
         }
         self.reply(rule, seen, forge::reject(seen, reason, guid));
@@ -331,7 +333,7 @@ impl RuleContext {
         let name = rule.name.clone();
         let waits = (self.refusals).refuse(name, syndrome, seen, &self.tracker, &mut self.outputs);
         if waits == Some(true)
-            && let Some(ack_request) = refusal::ack_request(seen, &self.unanswered)
+            && let Some(ack_request) = refusal::ack_request(seen, &self.without_ack_req)
         {
             self.write(rule, seen.hop, ack_request);
         }

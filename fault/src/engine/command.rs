@@ -1,4 +1,4 @@
-//! Link faults and reboots that a command requests, and the check that the owner can perform them.
+//! The link and reboot commands, and the checks of the owner's ports and abilities.
 
 use std::fmt;
 use std::time::Duration;
@@ -29,7 +29,7 @@ keywords! {
 }
 
 impl Faults {
-    /// Changes the link of a NIC, or of every NIC of a host. With a `length`, it then changes back.
+    /// Changes the link of a NIC, or of all of a host's. A `length` limits `Down` and `Stall`.
     pub fn link(
         &mut self,
         now: Instant,
@@ -88,8 +88,8 @@ impl Faults {
         fault: &LinkFault,
         what: &dyn fmt::Display,
     ) -> Result<(), FaultError> {
-        let existing = |name: PortName| name.ports().within(self.ports()).iter();
-        let mut ports = fault.target.names().flat_map(existing);
+        let existing_ports = |name: PortName| name.ports().within(self.ports()).iter();
+        let mut ports = fault.target.names().flat_map(existing_ports);
         ports.try_for_each(|port| match fault.condition {
             LinkCondition::Down => self.require(Ability::Carrier(port), what),
             LinkCondition::Stalled => self.require(Ability::Stall(port), what),
@@ -98,7 +98,7 @@ impl Faults {
         })
     }
 
-    /// Refuses the name of a host or a NIC that does not exist.
+    /// Refuses a host or NIC that does not exist. `what` is the rule or command, for the error.
     pub fn check_port(&self, name: PortName, what: &dyn fmt::Display) -> Result<(), FaultError> {
         let exists = |name: PortName| !name.ports().within(self.ports()).is_empty();
         let last = self.ports().iter().last().map(|port| port.side());

@@ -8,7 +8,7 @@ use crate::TrackedFrame;
 use crate::kind::FrameKind;
 use crate::rule::behaviour::Edit;
 
-/// Whether the packet has what the edit would change.
+/// Whether the packet has the payload byte or the fields that the edit would change.
 pub(super) fn fits(edit: &Edit, seen: &TrackedFrame<'_>) -> bool {
     let payload_len = seen.packet.map_or(0, |packet| packet.payload.len());
     match edit {
@@ -18,7 +18,7 @@ pub(super) fn fits(edit: &Edit, seen: &TrackedFrame<'_>) -> bool {
         }
         | Edit::Ecn => true,
         Edit::Corrupt { offset, .. } => offset.unwrap_or(0) < payload_len,
-        // The rule matches only messages that have room for its private data.
+        // Private data needs no check: the rule matches only messages with room for it.
         Edit::Set(changes, _) => changes.iter().all(|(field, _)| field.read(seen).is_some()),
     }
 }
@@ -29,9 +29,9 @@ pub(super) fn apply(edit: &Edit, kind: FrameKind, frame: &mut [u8], random: &mut
         return;
     };
     let end = Packet::frame_len(&packet.envelope, &packet.headers, packet.payload.len());
-    let trailer = end - icrc::LEN..end;
-    let mut original = [0; icrc::LEN];
-    original.copy_from_slice(&frame[trailer.clone()]);
+    let icrc_range = end - icrc::LEN..end;
+    let mut old_icrc = [0; icrc::LEN];
+    old_icrc.copy_from_slice(&frame[icrc_range.clone()]);
     let keep_icrc_wrong =
         !icrc::is_good(frame) || matches!(edit, Edit::Corrupt { hidden: false, .. });
 
@@ -53,7 +53,7 @@ pub(super) fn apply(edit: &Edit, kind: FrameKind, frame: &mut [u8], random: &mut
     });
     if edited.is_ok() && keep_icrc_wrong {
         // Keep the old ICRC. If that is right for the edited packet, flip one of its bits.
-        original[0] ^= u8::from(frame[trailer.clone()] == original);
-        frame[trailer].copy_from_slice(&original);
+        old_icrc[0] ^= u8::from(frame[icrc_range.clone()] == old_icrc);
+        frame[icrc_range].copy_from_slice(&old_icrc);
     }
 }

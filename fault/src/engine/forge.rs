@@ -23,13 +23,13 @@ fn mad_frame(envelope: Envelope, mad: &Mad) -> Vec<u8> {
     frame(envelope, Headers::mad(Psn::new(0)), mad.as_bytes())
 }
 
-/// The REJ of a REQ or REP. `guid` is the rejecting end's, if it is known.
+/// A REJ that answers a REQ or REP. `guid` is the rejecting end's CA GUID, if it is known.
 pub(super) fn reject(seen: &TrackedFrame<'_>, reason: u16, guid: Option<Guid>) -> Option<Vec<u8>> {
     let received = seen.mad()?;
     let mut reply = (Kind::Rej.reply_to(&received))
         .with(rej::SUBJECT, Kind::of(&received)?.subject())
         .with(rej::REASON, RejectReason(reason));
-    // Only for this reject reason, the receiver finds the connection by the sender's GUID.
+    // With the reason `timeout`, the receiver finds the connection by the sender's GUID.
     if let Some(guid) = guid.filter(|_| RejectReason(reason) == RejectReason::TIMEOUT) {
         reply.set(rej::INFO_LENGTH, size_of::<Guid>() as u8);
         reply.set(rej::TIMEOUT_CA_GUID, guid);
@@ -86,10 +86,10 @@ pub(super) fn cnp(seen: &TrackedFrame<'_>) -> Option<Vec<u8>> {
 /// The longest pause that one frame can ask for, in quanta of 512 bit times.
 pub(super) const LONGEST_PAUSE: u16 = u16::MAX;
 
-/// How often a pause is renewed: when half of it has run out.
+/// The time between pause frames: half of [`LONGEST_PAUSE`], but at least 20 us.
 pub(super) fn pause_interval(pause: Pause) -> Duration {
-    const SHORTEST: Duration = Duration::from_micros(20);
-    (pause.speed.time_for(u64::from(LONGEST_PAUSE) * 512) / 2).max(SHORTEST)
+    const MIN_INTERVAL: Duration = Duration::from_micros(20);
+    (pause.speed.time_for(u64::from(LONGEST_PAUSE) * 512) / 2).max(MIN_INTERVAL)
 }
 
 /// An 802.3x or PFC frame. Zero quanta end a pause.
@@ -104,9 +104,9 @@ pub(super) fn pause(pause: Pause, quanta: u16) -> Vec<u8> {
     let mut words = vec![MAC_CONTROL];
     match pause.priorities {
         None => words.extend([PAUSE, quanta]),
-        Some(chosen) => {
-            words.extend([PRIORITY_PAUSE, chosen.into()]);
-            words.extend((0..8).map(|priority| u16::from(chosen >> priority & 1) * quanta));
+        Some(mask) => {
+            words.extend([PRIORITY_PAUSE, mask.into()]);
+            words.extend((0..8).map(|priority| u16::from(mask >> priority & 1) * quanta));
         }
     }
     let mut frame = [DESTINATION, SOURCE].concat();

@@ -29,7 +29,7 @@ pub(super) fn random_stream(seed: u64, name: &str, purpose: Purpose) -> ChaCha8R
 
 #[derive(Debug, Default)]
 struct GateCounts {
-    offered: u64,
+    matches: u64,
     fired: u64,
     in_burst: bool,
 }
@@ -60,18 +60,18 @@ impl GateCounts {
 #[derive(Debug)]
 pub(super) struct Gate {
     random: ChaCha8Rng,
-    /// The counts of the whole rule. With `per=connection`, only of frames with no known
-    /// connection.
+    /// The counts of the whole rule. With `per=connection`, they cover only the frames that have no
+    /// known connection.
     shared: GateCounts,
     connections: Recent<ConnectionId, GateCounts>,
 }
 
 impl Gate {
-    pub(super) fn new(random: ChaCha8Rng, most_connections: usize) -> Self {
+    pub(super) fn new(random: ChaCha8Rng, max_connections: usize) -> Self {
         Self {
             random,
             shared: GateCounts::default(),
-            connections: Recent::new(most_connections),
+            connections: Recent::new(max_connections),
         }
     }
 
@@ -79,16 +79,16 @@ impl Gate {
         !schedule.per_connection && self.shared.is_spent(schedule)
     }
 
-    /// Whether this match fires the rule.
+    /// Counts a match, and returns whether it fires the rule.
     pub(super) fn admit(&mut self, schedule: &Schedule, connection: Option<ConnectionId>) -> bool {
         let counts = match connection.filter(|_| schedule.per_connection) {
             Some(id) => self.connections.get_or_insert_with(id, GateCounts::default),
             None => &mut self.shared,
         };
-        counts.offered += 1;
+        counts.matches += 1;
         let fires = !counts.is_spent(schedule)
-            && counts.offered > schedule.skip
-            && (counts.offered - schedule.skip).is_multiple_of(schedule.every)
+            && counts.matches > schedule.skip
+            && (counts.matches - schedule.skip).is_multiple_of(schedule.every)
             && counts.draw(schedule.chance, &mut self.random);
         counts.fired += u64::from(fires);
         fires

@@ -36,7 +36,7 @@ pub(super) struct HeldFrames {
     rule: RuleId,
     name: RuleName,
     frames: BTreeMap<HeldFrameId, HeldFrame>,
-    next: HeldFrameId,
+    next_id: HeldFrameId,
     /// For `reorder`: the held frame of each key, and how many more frames must overtake it.
     waiting: FxHashMap<OrderKey, (HeldFrameId, u64)>,
 }
@@ -47,7 +47,7 @@ impl HeldFrames {
             rule,
             name,
             frames: BTreeMap::new(),
-            next: HeldFrameId::default(),
+            next_id: HeldFrameId::default(),
             waiting: FxHashMap::default(),
         }
     }
@@ -56,7 +56,7 @@ impl HeldFrames {
         self.frames.len()
     }
 
-    /// Holds a copy until a time, or until it is released. `None` if there is no room.
+    /// Holds a copy until `until`, if given, or until released. `None` at the memory limit.
     pub(super) fn hold(
         &mut self,
         seen: &TrackedFrame<'_>,
@@ -66,8 +66,8 @@ impl HeldFrames {
         if !outputs.reserve(seen.frame) {
             return None;
         }
-        let id = self.next;
-        self.next.0 += 1;
+        let id = self.next_id;
+        self.next_id.0 += 1;
         let frame = HeldFrame {
             order_key: OrderKey::of(seen),
             injected: Injected {
@@ -100,7 +100,7 @@ impl HeldFrames {
         }
     }
 
-    /// Releases a held frame once `count` frames with the same key have overtaken it.
+    /// Arranges to release a held frame once `count` frames with the same key have overtaken it.
     pub(super) fn wait_behind(&mut self, order_key: OrderKey, id: HeldFrameId, count: u64) {
         self.waiting.insert(order_key, (id, count));
     }
@@ -112,10 +112,10 @@ impl HeldFrames {
     /// Counts a delivered frame as having overtaken the held frame with the same key.
     pub(super) fn overtake(&mut self, seen: &TrackedFrame<'_>, outputs: &mut Outputs) {
         if !self.waiting.is_empty()
-            && let Some((id, left)) = self.waiting.get_mut(&OrderKey::of(seen))
+            && let Some((id, remaining)) = self.waiting.get_mut(&OrderKey::of(seen))
         {
-            *left -= 1;
-            if *left == 0 {
+            *remaining -= 1;
+            if *remaining == 0 {
                 let id = *id;
                 self.release(id, outputs);
             }

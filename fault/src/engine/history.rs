@@ -1,4 +1,4 @@
-//! Copies of the latest frames that a rule has seen, so that it can send them again.
+//! Copies of the last `MOST_COPIES` frames recorded, over all flows, for rules to send again.
 
 use std::collections::VecDeque;
 
@@ -10,7 +10,7 @@ use crate::rule::behaviour::MOST_COPIES;
 pub(super) struct History(VecDeque<(OrderKey, Vec<u8>)>);
 
 impl History {
-    /// When the history is full, this reuses the oldest buffer, so that nothing is allocated.
+    /// Adds a copy of the frame. A full history reuses its oldest buffer, to avoid allocating.
     pub(super) fn record(&mut self, seen: &TrackedFrame<'_>) {
         let oldest = (self.0.len() == MOST_COPIES).then(|| self.0.pop_front());
         let mut bytes = oldest.flatten().map(|(_, bytes)| bytes).unwrap_or_default();
@@ -22,11 +22,11 @@ impl History {
     /// The earlier frames with the same [`OrderKey`] as `seen`, latest first.
     pub(super) fn before(&self, seen: &TrackedFrame<'_>) -> impl Iterator<Item = &[u8]> {
         let order_key = OrderKey::of(seen);
-        let own = self
+        let same_key = self
             .0
             .iter()
             .rev()
             .filter(move |(other, _)| *other == order_key);
-        own.map(|(_, bytes)| bytes.as_slice())
+        same_key.map(|(_, bytes)| bytes.as_slice())
     }
 }

@@ -1,8 +1,8 @@
 //! The host events that `raise` rules have begun, until each has happened and been undone.
 //!
 //! The owner performs an event, which can take seconds in a guest, and then reports the result. To
-//! undo an event is to put back the host's first state. So the owner keeps no history, and an event
-//! is undone only when no other rule still wants it.
+//! undo an event is to restore the host's original state. So the owner keeps no history, and an
+//! event is undone only when no other rule has the same event in force.
 
 use std::collections::VecDeque;
 
@@ -15,7 +15,7 @@ use super::{Faults, by_id};
 use crate::rule::host_event::Raise;
 use crate::{FaultEvent, HostEvent, Owner, RuleName, Side, TrackedFrame};
 
-/// How many events are remembered for undoing. Beyond that, the oldest stay in force.
+/// The most events that are remembered for undoing. Beyond that, the oldest are never undone.
 const MOST_IN_FORCE: usize = 4096;
 
 /// Names a [`HostEventRequest`].
@@ -27,7 +27,7 @@ pub struct HostEventId(u64);
 pub struct HostEventRequest {
     /// The id to pass to [`Faults::finish_host_event`].
     pub id: HostEventId,
-    /// The event.
+    /// The event to perform or undo.
     pub event: HostEvent,
     /// Whether to undo the event.
     pub undo: bool,
@@ -77,7 +77,7 @@ pub(super) struct HostEvents {
     requests: VecDeque<HostEventRequest>,
     last_id: u64,
     /// How many entries of `raised` hold a flow. While it is 0, a frame needs no search.
-    holding: usize,
+    held_flows: usize,
 }
 
 impl HostEvents {
@@ -94,7 +94,7 @@ impl HostEvents {
     /// The rule whose event this frame must wait for.
     #[inline]
     pub(super) fn holder(&self, seen: &TrackedFrame<'_>) -> Option<RuleId> {
-        let flow = (self.holding > 0).then(|| OrderKey::of(seen))?;
+        let flow = (self.held_flows > 0).then(|| OrderKey::of(seen))?;
         let holder = self.raised.iter().find(|it| it.held_flow == Some(flow));
         holder.map(|it| it.rule)
     }
@@ -114,7 +114,7 @@ impl HostEvents {
             self.raised.remove(oldest);
         }
         self.last_id += 1;
-        self.holding += usize::from(held_flow.is_some());
+        self.held_flows += usize::from(held_flow.is_some());
         let raised = RaisedEvent {
             id: HostEventId(self.last_id),
             rule: rule.id,
@@ -132,7 +132,7 @@ impl HostEvents {
     pub(super) fn end_rule(&mut self, rule: RuleId, outputs: &mut Outputs) {
         let mut in_force = Vec::new();
         for raised in self.raised.iter_mut().filter(|it| it.rule == rule) {
-            self.holding -= usize::from(raised.held_flow.take().is_some());
+            self.held_flows -= usize::from(raised.held_flow.take().is_some());
             match raised.stage {
                 Stage::Starting => raised.stage = Stage::Cancelled,
                 Stage::InForce(timer) => {
@@ -149,10 +149,10 @@ impl HostEvents {
         let Some(mut raised) = self.take(id) else {
             return;
         };
-        let wants_it_too = |other: &RaisedEvent| {
+        let is_same_in_force = |other: &RaisedEvent| {
             other.stage != Stage::Undoing && other.is_same(raised.raise.event, raised.owner)
         };
-        if !self.raised.iter().any(wants_it_too) {
+        if !self.raised.iter().any(is_same_in_force) {
             raised.stage = Stage::Undoing;
             self.requests.push_back(raised.request());
             self.raised.push(raised);
@@ -164,8 +164,8 @@ impl HostEvents {
         Some(self.raised.remove(index))
     }
 
-    /// Keeps an event that has happened, until it is to be undone.
-    fn keep(&mut self, now: Instant, mut raised: RaisedEvent, outputs: &mut Outputs) {
+    /// Records an event that has happened. Undoes it at once if it is cancelled or its `for` is 0.
+    fn mark_in_force(&mut self, now: Instant, mut raised: RaisedEvent, outputs: &mut Outputs) {
         let (id, is_cancelled) = (raised.id, raised.stage == Stage::Cancelled);
         let end = raised
             .raise
@@ -182,7 +182,7 @@ impl HostEvents {
 }
 
 impl Faults {
-    /// The next host event to perform or undo. Do those of one host in this order.
+    /// The next host event to perform or undo. One host's requests must be done in this order.
     pub fn poll_host_event(&mut self) -> Option<HostEventRequest> {
         self.context.host_events.requests.pop_front()
     }
@@ -202,15 +202,15 @@ impl Faults {
         })
     }
 
-    /// Answers a request. Only an event that has happened is a hit of its rule. Either way, the
-    /// packets that waited for the event are released.
+    /// Reports the result of a request. Only an event that has happened counts as a hit of its
+    /// rule. Whatever the result, the packets that waited for the event are released.
     pub fn finish_host_event(&mut self, now: Instant, id: HostEventId, result: Result<(), String>) {
         self.now = now;
         let (events, outputs) = (&mut self.context.host_events, &mut self.context.outputs);
         let Some(mut raised) = events.take(id) else {
             return;
         };
-        events.holding -= usize::from(raised.held_flow.take().is_some());
+        events.held_flows -= usize::from(raised.held_flow.take().is_some());
         let undo = raised.stage == Stage::Undoing;
         let has_happened = result.is_ok() && !undo;
         if let Some(rule) = by_id(&mut self.rules, raised.rule) {
@@ -226,7 +226,7 @@ impl Faults {
             failure: result.err(),
         });
         if has_happened && raised.raise.event.kind.can_be_undone() {
-            events.keep(now, raised, outputs);
+            events.mark_in_force(now, raised, outputs);
         }
     }
 }

@@ -19,8 +19,8 @@ use crate::{
     TrackedFrame, Viewpoint,
 };
 
-/// The FCS, the preamble and the gap that go with every Ethernet frame.
-const LINE_OVERHEAD: u64 = 24;
+/// The FCS, the preamble and the inter-frame gap of every Ethernet frame.
+const LINE_OVERHEAD_BYTES: u64 = 24;
 
 /// Rises with each rule added, so the rules in force are sorted by it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,15 +39,15 @@ pub(super) struct InstalledRule {
     /// The programs that the rule is confined to. `None` means all.
     pub(super) owner: Option<Owner>,
     pub(super) viewpoint: Option<Arc<dyn Viewpoint>>,
-    /// Set if the action writes a reply and the rule has no `dir`: a device answers only its peer.
-    ignores: Option<Direction>,
+    /// `Out` if a device's rule forges a reply and has no `dir`: a device answers only its peer.
+    ignored_dir: Option<Direction>,
     added_at: Instant,
     gate: Gate,
     tick: Option<(TimerId, Instant)>,
     pub(super) is_finished: bool,
     overflow: u64,
     /// For `throttle`: when the line is next free, in each direction.
-    line_free: [Instant; 2],
+    line_free_at: [Instant; 2],
 }
 
 impl InstalledRule {
@@ -62,7 +62,7 @@ impl InstalledRule {
         let stream = |purpose| random_stream(seed, &name, purpose);
         let answers_only_the_peer = config.role == Role::Device
             && rule.action().writes_a_reply()
-            && (rule.filter.as_ref()).is_some_and(|filter| filter.way == DirKey::Unstated);
+            && (rule.filter.as_ref()).is_some_and(|filter| filter.dir == DirKey::Unstated);
         Self {
             id,
             matches: 0,
@@ -70,7 +70,7 @@ impl InstalledRule {
             held: HeldFrames::new(id, name.clone()),
             history: History::default(),
             random: stream(Purpose::Acting),
-            ignores: answers_only_the_peer.then_some(Direction::Out),
+            ignored_dir: answers_only_the_peer.then_some(Direction::Out),
             owner: None,
             viewpoint: None,
             added_at: now,
@@ -78,7 +78,7 @@ impl InstalledRule {
             tick: None,
             is_finished: false,
             overflow: 0,
-            line_free: [now; 2],
+            line_free_at: [now; 2],
             name,
             rule,
         }
@@ -113,7 +113,7 @@ impl InstalledRule {
     }
 
     fn passes_filter(&self, seen: &TrackedFrame<'_>) -> bool {
-        self.ignores != Some(seen.hop.direction)
+        self.ignored_dir != Some(seen.hop.direction)
             && (self.rule.filter.as_ref()).is_some_and(|filter| filter.matches(seen))
     }
 
@@ -157,8 +157,8 @@ impl InstalledRule {
         self.tick_at(self.added_at + self.rule.schedule.after, outputs);
     }
 
-    /// Sets the next tick one period after the last, or after `now` if that has passed. Finishes a
-    /// rule that has no more ticks.
+    /// Sets the next tick one period after the last tick or, if that time has passed, one period
+    /// after `now`. A rule that has no more ticks is marked as finished.
     pub(super) fn schedule_next_tick(&mut self, now: Instant, outputs: &mut Outputs) {
         let due = self.tick.take().map_or(now, |(_, due)| due);
         let next = self.rule.schedule.period.map(|period| match due + period {
@@ -249,14 +249,14 @@ impl InstalledRule {
         outputs: &mut Outputs,
     ) {
         let line = seen.hop.direction as usize;
-        let bits = (seen.frame.len() as u64 + LINE_OVERHEAD) * 8;
-        let departure = self.line_free[line].max(now) + rate.time_for(bits);
+        let bits = (seen.frame.len() as u64 + LINE_OVERHEAD_BYTES) * 8;
+        let departure = self.line_free_at[line].max(now) + rate.time_for(bits);
         if self.hold(seen, Some(departure), outputs).is_some() {
-            self.line_free[line] = departure;
+            self.line_free_at[line] = departure;
         }
     }
 
-    /// Sends a copy of a frame at once, if there is room for it.
+    /// Sends a copy of a frame at once, unless that would exceed the memory limit.
     fn send_copy(&mut self, hop: Hop, frame: Vec<u8>, outputs: &mut Outputs) {
         if outputs.reserve(&frame) {
             outputs.counters.written += 1;

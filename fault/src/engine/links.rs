@@ -26,7 +26,7 @@ pub(super) struct ActiveLinkFault {
     is_on: bool,
     cycles: u64,
     toggle: Option<TimerId>,
-    refresh: Option<TimerId>,
+    renewal: Option<TimerId>,
 }
 
 impl ActiveLinkFault {
@@ -42,12 +42,12 @@ impl ActiveLinkFault {
         if let LinkCondition::Paused(pause) = self.fault.condition {
             self.send(forge::pause(pause, LONGEST_PAUSE), outputs);
             let due = now + forge::pause_interval(pause);
-            self.refresh = Some(outputs.timers.insert(due, Timer::Refresh(self.id)));
+            self.renewal = Some(outputs.timers.insert(due, Timer::RenewPause(self.id)));
         }
     }
 
     fn end(&mut self, outputs: &mut Outputs) {
-        for timer in [self.toggle.take(), self.refresh.take()]
+        for timer in [self.toggle.take(), self.renewal.take()]
             .into_iter()
             .flatten()
         {
@@ -59,7 +59,7 @@ impl ActiveLinkFault {
         self.is_on = false;
     }
 
-    /// Ends or begins a cycle. Returns whether the fault continues.
+    /// Switches the fault on or off. Returns false if it has ended permanently.
     fn toggle(&mut self, now: Instant, outputs: &mut Outputs) -> bool {
         if !self.is_on {
             self.begin(now, outputs);
@@ -82,12 +82,11 @@ impl ActiveLinkFault {
 
 #[derive(Debug, Default)]
 pub(super) struct Links {
-    /// The NICs that exist.
     ports: Ports,
     link_faults: Vec<ActiveLinkFault>,
     last_id: u64,
     states: [LinkState; PortId::COUNT],
-    /// Each NIC with no carrier, and the device while it reboots, with the rule or command behind it.
+    /// Each NIC with no carrier, and the device while it reboots, with the name of the cause.
     cut_off: Vec<(HopEnd, RuleName)>,
 }
 
@@ -116,7 +115,7 @@ impl Links {
             .any(|active| active.rule == Some(rule))
     }
 
-    /// Starts a fault. A command's fault replaces an earlier command's fault of the same kind.
+    /// Starts a fault on each target port, replacing an equal one of the same rule or of a command.
     pub(super) fn start_link_fault(
         &mut self,
         now: Instant,
@@ -141,7 +140,7 @@ impl Links {
                 is_on: false,
                 cycles: 0,
                 toggle: None,
-                refresh: None,
+                renewal: None,
             };
             active.begin(now, outputs);
             self.link_faults.push(active);
@@ -149,18 +148,18 @@ impl Links {
         self.update_states(outputs);
     }
 
-    /// Ends the chosen faults permanently.
+    /// Ends the selected faults, including any further cycles of a flap.
     pub(super) fn end_faults(
         &mut self,
-        chosen: impl Fn(&ActiveLinkFault) -> bool,
+        should_end: impl Fn(&ActiveLinkFault) -> bool,
         outputs: &mut Outputs,
     ) {
-        self.remove(chosen, outputs);
+        self.remove(should_end, outputs);
         self.update_states(outputs);
     }
 
-    fn remove(&mut self, chosen: impl Fn(&ActiveLinkFault) -> bool, outputs: &mut Outputs) {
-        for mut active in self.link_faults.extract_if(.., |active| chosen(active)) {
+    fn remove(&mut self, should_end: impl Fn(&ActiveLinkFault) -> bool, outputs: &mut Outputs) {
+        for mut active in self.link_faults.extract_if(.., |active| should_end(active)) {
             active.end(outputs);
         }
     }
@@ -170,7 +169,7 @@ impl Links {
         self.update_states(outputs);
     }
 
-    pub(super) fn refresh(&mut self, now: Instant, id: LinkFaultId, outputs: &mut Outputs) {
+    pub(super) fn renew_pause(&mut self, now: Instant, id: LinkFaultId, outputs: &mut Outputs) {
         if let Some(active) = self.link_faults.iter_mut().find(|active| active.id == id) {
             active.renew_pause(now, outputs);
         }

@@ -42,7 +42,7 @@ pub struct Faults {
     rules: Vec<InstalledRule>,
     context: RuleContext,
     last_id: u64,
-    /// The latest rules that were removed without ever having fired.
+    /// The last `limits.rules` rules that were removed without ever having fired.
     removed_unfired: VecDeque<RuleName>,
     viewpoint: Option<Arc<dyn Viewpoint>>,
     now: Instant,
@@ -79,8 +79,8 @@ impl Faults {
         let context = &mut self.context;
         while let Some(timer) = context.outputs.timers.expire(now) {
             match timer {
-                Timer::Toggle(active) => context.links.toggle(now, active, &mut context.outputs),
-                Timer::Refresh(active) => context.links.refresh(now, active, &mut context.outputs),
+                Timer::Toggle(id) => context.links.toggle(now, id, &mut context.outputs),
+                Timer::RenewPause(id) => context.links.renew_pause(now, id, &mut context.outputs),
                 Timer::Undo(id) => context.host_events.undo(id),
                 Timer::Tick(id) => {
                     if let Some(rule) = by_id(&mut self.rules, id) {
@@ -101,8 +101,8 @@ impl Faults {
         self.context.outputs.timers.next_deadline()
     }
 
-    /// The next frame that a rule wrote or released. Such a frame is dropped too, if the link of its
-    /// sender or its receiver is down.
+    /// The next frame that a rule wrote or released. Skips and drops any frame whose sender or
+    /// receiver is [cut off](Self::is_cut_off), or that a host event stops.
     #[inline]
     pub fn poll_injected(&mut self) -> Option<Injected> {
         let RuleContext {

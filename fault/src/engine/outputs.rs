@@ -11,7 +11,7 @@ use super::installed::RuleId;
 use super::links::LinkFaultId;
 use crate::{Effect, FaultCounters, FaultEvent, Injected};
 
-/// What a frame costs beyond its bytes: its place in a queue, and its timer.
+/// The bytes charged for a frame beyond its length, for its queue entry and its timer.
 const FRAME_OVERHEAD: usize = 128;
 const MAX_EVENTS: usize = 4096;
 
@@ -23,8 +23,8 @@ pub(super) enum Timer {
     Release(RuleId, HeldFrameId),
     /// A link fault ends, or begins again.
     Toggle(LinkFaultId),
-    /// The last pause frame is about to run out.
-    Refresh(LinkFaultId),
+    /// It is time to send another pause frame, before the last one expires.
+    RenewPause(LinkFaultId),
     /// The `for` of a host event has run out.
     Undo(HostEventId),
 }
@@ -36,20 +36,20 @@ pub(super) struct Outputs {
     pub(super) events: VecDeque<FaultEvent>,
     pub(super) counters: FaultCounters,
     frames: VecDeque<Injected>,
-    limit: u64,
+    max_bytes: u64,
 }
 
 impl Outputs {
     pub(super) fn new(held_bytes: usize) -> Self {
         Self {
-            limit: held_bytes as u64,
+            max_bytes: held_bytes as u64,
             ..Self::default()
         }
     }
 
-    /// Sets memory aside for a frame, or counts the frame as lost.
+    /// Charges a frame to the memory limit. If it does not fit, counts an overflow instead.
     pub(super) fn reserve(&mut self, frame: &[u8]) -> bool {
-        let fits = self.counters.held_bytes + cost(frame) <= self.limit;
+        let fits = self.counters.held_bytes + cost(frame) <= self.max_bytes;
         match fits {
             true => self.counters.held_bytes += cost(frame),
             false => self.counters.overflow += 1,
@@ -62,8 +62,8 @@ impl Outputs {
         self.frames.push_back(frame);
     }
 
-    /// Queues a small frame that a rule made. Held frames must not crowd out a reply or the end of
-    /// a pause, so the limit does not apply: the owner polls these after every call.
+    /// Queues a forged frame. It is charged but never refused, so that held frames cannot crowd out
+    /// a reply or the end of a pause. The owner polls after every call, so few accumulate.
     pub(super) fn write(&mut self, frame: Injected) {
         self.counters.held_bytes += cost(&frame.frame);
         self.counters.written += 1;

@@ -1,4 +1,4 @@
-//! Rules on a device that programs use: whose packets a rule covers, and faults at their verbs.
+//! Rules for the programs on a device: whose packets a rule covers, and faults at their verbs.
 
 use std::fmt::Debug;
 use std::net::IpAddr;
@@ -36,7 +36,7 @@ pub struct RuleScope {
     pub owner: Owner,
     /// Whose packets it covers.
     pub viewpoint: Arc<dyn Viewpoint>,
-    /// Takes the place of [`FaultConfig::seed`](crate::FaultConfig::seed).
+    /// The rule's seed, used instead of [`FaultConfig::seed`](crate::FaultConfig::seed).
     pub seed: u64,
 }
 
@@ -44,11 +44,11 @@ pub struct RuleScope {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct DelayedCall {
     rule: RuleId,
-    /// When the call goes on, unless its rule ends earlier.
+    /// When the call continues, unless its rule ends earlier.
     pub until: Instant,
 }
 
-/// The packets that host events have stopped, with the name of each event.
+/// Each host event that stops packets: its name, and the viewpoint that selects the packets.
 #[derive(Debug, Default)]
 pub(super) struct PacketStops(Vec<(RuleName, Arc<dyn Viewpoint>)>);
 
@@ -67,8 +67,8 @@ impl PacketStops {
 }
 
 impl Faults {
-    /// For an owner that performs host events on its own device: from now on, drops every packet
-    /// that one of these viewpoints sees, as on a link that is down.
+    /// For an owner that performs host events on its own device: drops every packet that one of
+    /// these viewpoints sees, as on a link that is down. Replaces the previous list.
     pub fn stop_packets(&mut self, stops: Vec<(HostEventKind, Arc<dyn Viewpoint>)>) {
         let named = |(kind, viewpoint): (HostEventKind, _)| (RuleName::new(kind.name()), viewpoint);
         self.context.packet_stops = PacketStops(stops.into_iter().map(named).collect());
@@ -79,13 +79,13 @@ impl Faults {
         self.viewpoint = Some(viewpoint);
     }
 
-    /// For one device that stands for several hosts and NICs: finds the ends of each frame's hop by
-    /// its addresses from now on. Any other address is the device's own.
+    /// For one device that stands for several hosts and NICs: maps IP addresses to ports, from
+    /// which each frame's sender and receiver are then found. Any other address is the device's.
     pub fn set_port_addresses(&mut self, addresses: impl IntoIterator<Item = (IpAddr, PortId)>) {
         self.context.port_addresses = addresses.into_iter().collect();
     }
 
-    /// Like [`add`](Self::add), for a rule that must leave other programs alone.
+    /// Like [`add`](Self::add), but confined to `scope`. Refuses actions on the whole device.
     pub fn add_within(
         &mut self,
         now: Instant,
@@ -107,8 +107,8 @@ impl Faults {
         self.context.tracker.end(path, qpn, peer);
     }
 
-    /// Shows a call to the rules at the verbs. The event of a `raise` comes from
-    /// [`poll_host_event`](Self::poll_host_event), and must happen before the call goes on.
+    /// Tests a verbs call against the rules. If a `raise` fires, its event comes from
+    /// [`poll_host_event`](Self::poll_host_event), and must happen before the call continues.
     pub fn handle_call(
         &mut self,
         now: Instant,
@@ -118,7 +118,7 @@ impl Faults {
         self.fire_at_verb(now, owner, &call.into(), false)
     }
 
-    /// Shows one work request to the `complete` rules, and returns the status that it must have.
+    /// Tests a work request against the `complete` rules. Returns the `ibv_wc_status` to impose.
     pub fn handle_work(
         &mut self,
         now: Instant,

@@ -36,7 +36,7 @@ struct Nak {
 #[derive(Debug)]
 pub(super) struct RefusedRequests(Recent<FlowKey, RefusedRequest>);
 
-/// Whether a responder could answer the request with this syndrome. The request must be
+/// `Some(true)` if a responder could answer the request with this syndrome. The request must be
 /// unacknowledged and, for an RNR NAK, must need a receive. The requester's QPN must be known, to
 /// address the NAK.
 pub(super) fn fits(
@@ -57,7 +57,7 @@ pub(super) fn fits(
     )
 }
 
-/// Whether this is a SEND or WRITE packet without AckReq, which the responder does not answer.
+/// Whether this is an RC SEND or WRITE packet without AckReq, which a responder need not answer.
 pub(super) fn gets_no_ack(seen: &TrackedFrame<'_>) -> bool {
     seen.packet.as_ref().is_some_and(|Packet { headers, .. }| {
         Kinds::RC_REQUEST.contains(seen.kind)
@@ -70,9 +70,9 @@ pub(super) fn gets_no_ack(seen: &TrackedFrame<'_>) -> bool {
 }
 
 /// If the packet before `seen` had no AckReq, a duplicate of that packet with AckReq set.
-pub(super) fn ack_request(seen: &TrackedFrame<'_>, unanswered: &History) -> Option<Vec<u8>> {
+pub(super) fn ack_request(seen: &TrackedFrame<'_>, history: &History) -> Option<Vec<u8>> {
     // A new ICRC on a damaged packet would hide the damage.
-    let earlier = unanswered
+    let earlier = history
         .before(seen)
         .next()
         .filter(|frame| icrc::is_good(frame))?;
@@ -118,7 +118,7 @@ impl RefusedRequests {
         )
     }
 
-    /// Updates the refusal of the frame's flow. Returns the rule that drops the frame, if one does.
+    /// Advances the refusal in the frame's flow. Returns the rule that drops the frame, if any.
     pub(super) fn intercept(
         &mut self,
         seen: &TrackedFrame<'_>,

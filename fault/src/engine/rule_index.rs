@@ -1,8 +1,8 @@
 //! Finds the rules that a frame may match, in a few steps for any number of rules.
 //!
-//! Each narrowing key has an index: the values at which the set of accepting rules changes. A
-//! frame's candidates are the intersection of those sets. That may hold too many rules but never
-//! too few, so each candidate is still tested.
+//! Each [`Measure`], such as `dest-qp`, has an index: the values at which the set of accepting
+//! rules changes. A frame's candidates are the intersection of those sets. That may hold too many
+//! rules but never too few, so each candidate is still tested.
 
 use std::ops::RangeInclusive;
 
@@ -12,25 +12,25 @@ use crate::kind::Kinds;
 use crate::rule::behaviour::Behaviour;
 use crate::rule::matcher::{Filter, Measure};
 
-/// A set of rules by position. Positions that are a multiple of 128 apart share one bit.
+/// A set of indices into the list of rules. Indices that are a multiple of 128 apart share a bit.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Candidates(u128);
 
 impl Candidates {
     const BITS: usize = u128::BITS as usize;
 
-    fn among(rules: &[InstalledRule], is_one: impl Fn(&InstalledRule) -> bool) -> Self {
-        let chosen = rules.iter().enumerate().filter(|(_, rule)| is_one(rule));
+    fn among(rules: &[InstalledRule], is_member: impl Fn(&InstalledRule) -> bool) -> Self {
+        let chosen = rules.iter().enumerate().filter(|(_, rule)| is_member(rule));
         Self(chosen.fold(0, |set, (index, _)| set | 1 << (index % Self::BITS)))
     }
 
-    /// The first position in the set that is `index` or later.
+    /// The lowest index in the set that is at least `index`. It may be beyond the last rule.
     pub(super) fn first_from(self, index: usize) -> Option<usize> {
         let ahead = self.0.rotate_right((index % Self::BITS) as u32);
         (ahead != 0).then(|| index + ahead.trailing_zeros() as usize)
     }
 
-    /// Every position below `len`, in order.
+    /// The set's indices that are below `len`, in order.
     pub(super) fn below(self, len: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(self.first_from(0), move |index| self.first_from(index + 1))
             .take_while(move |&index| index < len)
@@ -40,7 +40,7 @@ impl Candidates {
 #[derive(Debug)]
 struct KeyIndex {
     measure: Measure,
-    /// From each value up to the next, these rules accept a frame. The first value is 0.
+    /// Sorted pairs of a value and the rules that accept from it up to the next. Starts at 0.
     steps: Vec<(u64, Candidates)>,
 }
 
@@ -52,8 +52,8 @@ impl KeyIndex {
                 .into_iter()
                 .flat_map(|it| it.ranges_of(measure))
         };
-        let ends = |range: RangeInclusive<u64>| [*range.start(), range.end().saturating_add(1)];
-        let mut values: Vec<_> = rules.iter().flat_map(ranges).flat_map(ends).collect();
+        let edges = |range: RangeInclusive<u64>| [*range.start(), range.end().saturating_add(1)];
+        let mut values: Vec<_> = rules.iter().flat_map(ranges).flat_map(edges).collect();
         if values.is_empty() {
             return None;
         }
@@ -80,7 +80,7 @@ impl KeyIndex {
 pub(super) struct RuleIndex {
     kinds: [Candidates; Kinds::COUNT],
     keys: Vec<KeyIndex>,
-    /// The rules that must also see the frames that are delivered.
+    /// The `reorder` and `replay` rules, which must also see the frames that are delivered.
     pub(super) sees_delivered: Candidates,
     /// The `nak` and `rnr` rules.
     refusers: Candidates,
@@ -90,10 +90,10 @@ impl RuleIndex {
     pub(super) fn new(rules: &[InstalledRule]) -> Self {
         let of_kind = |kind| {
             Candidates::among(rules, |rule| {
-                filter(rule).is_some_and(|it| it.kinds.has(kind))
+                filter(rule).is_some_and(|it| it.kinds.contains_index(kind))
             })
         };
-        let watches = |rule: &InstalledRule| {
+        let needs_delivered = |rule: &InstalledRule| {
             use Behaviour::{Reorder, Replay};
             matches!(rule.rule.behaviour, Reorder { .. } | Replay { .. })
         };
@@ -102,20 +102,20 @@ impl RuleIndex {
         Self {
             kinds: std::array::from_fn(of_kind),
             keys: Measure::ALL.into_iter().filter_map(key_index).collect(),
-            sees_delivered: Candidates::among(rules, watches),
+            sees_delivered: Candidates::among(rules, needs_delivered),
             refusers: Candidates::among(rules, refuses),
         }
     }
 
     pub(super) fn candidates(&self, seen: &TrackedFrame<'_>) -> Candidates {
-        let mut left = self.kinds[seen.kind as usize].0;
+        let mut remaining = self.kinds[seen.kind as usize].0;
         for key_index in &self.keys {
-            if left == 0 {
+            if remaining == 0 {
                 break;
             }
-            left &= key_index.candidates(seen).0;
+            remaining &= key_index.candidates(seen).0;
         }
-        Candidates(left)
+        Candidates(remaining)
     }
 
     /// The rules that may refuse the next packet of the flow. Within a message, that packet has the

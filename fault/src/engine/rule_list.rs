@@ -11,7 +11,7 @@ use crate::rule::host_event::Raise;
 use crate::{Ability, FaultError, Rule, RuleName, RuleScope, RuleStatus};
 
 impl Faults {
-    /// Says whether the owner can do what the rule needs, without adding it.
+    /// Checks that the rule's ports exist and that the owner has the abilities that it needs.
     pub fn check(&self, rule: &Rule) -> Result<(), FaultError> {
         if rule.verb.is_some() && self.config.abilities.check(Ability::Verbs).is_err() {
             return Err(FaultError::NoVerbs(rule.to_string()));
@@ -44,7 +44,7 @@ impl Faults {
         if self.rules.len() >= self.config.limits.rules {
             return Err(FaultError::TooManyRules(self.rules.len()));
         }
-        let name = self.free_name(&rule)?;
+        let name = self.unique_name(&rule)?;
         self.last_id += 1;
         let seed = scope.as_ref().map_or(self.config.seed, |scope| scope.seed);
         let mut rule = InstalledRule::new(
@@ -77,7 +77,7 @@ impl Faults {
         Ok(())
     }
 
-    /// Like [`remove`](Self::remove), but the rule stays in the list, spent, with its counts.
+    /// Like [`remove`](Self::remove), but the rule stays listed. Refused if it can hold nothing.
     pub fn release(&mut self, now: Instant, name: &str) -> Result<(), FaultError> {
         let index = self.find(name)?;
         let rule = &mut self.rules[index];
@@ -116,7 +116,7 @@ impl Faults {
         status
     }
 
-    /// The names of the rules that never fired, removed ones included.
+    /// The names of the rules that never fired, including the last `limits.rules` removed ones.
     pub fn never_fired(&self) -> impl Iterator<Item = &str> {
         let in_force = self.rules.iter().filter(|rule| rule.hits == 0);
         let removed = self.removed_unfired.iter();
@@ -153,15 +153,15 @@ impl Faults {
         })
     }
 
-    fn free_name(&self, rule: &Rule) -> Result<RuleName, FaultError> {
+    fn unique_name(&self, rule: &Rule) -> Result<RuleName, FaultError> {
         let mut name = rule.name().to_owned();
-        let mut copy = 1;
+        let mut suffix = 1;
         while self.position(&name).is_some() {
             if rule.is_named {
                 return Err(FaultError::NameTaken(name));
             }
-            copy += 1;
-            name = format!("{}-{copy}", rule.name());
+            suffix += 1;
+            name = format!("{}-{suffix}", rule.name());
         }
         Ok(RuleName::new(&name))
     }

@@ -13,7 +13,7 @@ use super::observed::{ConnectionId, FlowKey, FlowPosition};
 use crate::Hop;
 use crate::recent::Recent;
 
-/// How long a connection is remembered after its end. Linux repeats a message for 74 s.
+/// How long a closed connection is remembered. Linux may retransmit a CM message for 74 s.
 const KEEP_AFTER_CLOSE: Duration = Duration::from_secs(120);
 
 /// One end of a connection, from its REQ or REP.
@@ -22,7 +22,7 @@ pub(crate) struct CmEnd {
     pub(crate) id: CommId,
     pub(crate) qpn: Qpn,
     pub(crate) guid: Guid,
-    /// The first PSN that it expects.
+    /// The first PSN that this end expects to receive.
     pub(super) psn: Psn,
 }
 
@@ -53,7 +53,7 @@ pub(crate) struct CmConnection {
     pub(super) service_port: Option<u16>,
     tid: u64,
     is_closed: bool,
-    /// Each end's id, or 0 if it has given none.
+    /// Each end's communication id, or 0 if unknown. Index 0 is the sender of `envelope`.
     ids: [CommId; 2],
     /// For each end, how often it has sent each kind of message.
     rounds: [[u32; Kind::ALL.len()]; 2],
@@ -65,7 +65,7 @@ impl CmConnection {
         self.active.zip(self.passive).filter(|_| !self.is_closed)
     }
 
-    /// Its two flows, each with its sender and its receiver.
+    /// The connection's two flows, each with its sender and its receiver. `None` before the REP.
     pub(super) fn flows(&self) -> Option<[(FlowKey, CmEnd, CmEnd); 2]> {
         let (active, passive) = self.active.zip(self.passive)?;
         let forward = FlowKey {
@@ -81,7 +81,7 @@ impl CmConnection {
         usize::from(host != self.envelope.source)
     }
 
-    fn count(&mut self, sender: IpAddr, kind: Kind) -> u32 {
+    fn count_round(&mut self, sender: IpAddr, kind: Kind) -> u32 {
         let round = &mut self.rounds[self.end_at(sender)][kind as usize - Kind::Req as usize];
         *round = round.saturating_add(1);
         *round
@@ -93,12 +93,12 @@ type CommIdKey = (IpAddr, IpAddr, CommId);
 
 #[derive(Debug)]
 pub(crate) struct CmConnections {
-    names: Recent<CommIdKey, ConnectionId>,
+    id_by_key: Recent<CommIdKey, ConnectionId>,
     /// Boxed, because most of a map's slots are empty.
     records: Recent<ConnectionId, Box<CmConnection>>,
     last_id: u64,
     /// The closed connections, and when to forget each.
-    ended: VecDeque<(Instant, ConnectionId)>,
+    closed: VecDeque<(Instant, ConnectionId)>,
     limit: usize,
     now: Instant,
 }
@@ -106,10 +106,10 @@ pub(crate) struct CmConnections {
 impl CmConnections {
     pub(super) fn new(limit: usize) -> Self {
         Self {
-            names: Recent::new(limit.saturating_mul(2)),
+            id_by_key: Recent::new(limit.saturating_mul(2)),
             records: Recent::new(limit),
             last_id: 0,
-            ended: VecDeque::new(),
+            closed: VecDeque::new(),
             limit,
             now: Instant::ZERO,
         }
@@ -138,25 +138,25 @@ impl CmConnections {
     pub(crate) fn close(&mut self, id: ConnectionId) {
         if let Some(record) = self.records.get_mut(&id)
             && !std::mem::replace(&mut record.is_closed, true)
-            && self.ended.len() < self.limit
+            && self.closed.len() < self.limit
         {
-            self.ended.push_back((self.now + KEEP_AFTER_CLOSE, id));
+            self.closed.push_back((self.now + KEEP_AFTER_CLOSE, id));
         }
     }
 
     /// Removes and returns a connection that closed at least `KEEP_AFTER_CLOSE` ago.
     pub(super) fn expire(&mut self, now: Instant) -> Option<(ConnectionId, CmConnection)> {
         self.now = now;
-        let mut due = std::iter::from_fn(|| self.ended.pop_front_if(|(due, _)| *due <= now));
+        let mut due = std::iter::from_fn(|| self.closed.pop_front_if(|(due, _)| *due <= now));
         let (_, id) = due.find(|(_, id)| self.records.peek(id).is_some_and(|it| it.is_closed))?;
         let record = self.records.remove(&id)?;
         let (first, second) = (record.envelope.source, record.envelope.destination);
-        for name in [
+        for key in [
             (first, second, record.ids[0]),
             (second, first, record.ids[1]),
         ] {
-            if self.names.peek(&name) == Some(&id) {
-                self.names.remove(&name);
+            if self.id_by_key.peek(&key) == Some(&id) {
+                self.id_by_key.remove(&key);
             }
         }
         Some((id, *record))
@@ -171,14 +171,14 @@ impl CmConnections {
         kind: Kind,
         mad: &Mad,
     ) -> (FlowPosition, bool) {
-        let (own, other) = names(envelope, kind, mad);
+        let (own, other) = keys(envelope, kind, mad);
         let known = [other, own]
             .into_iter()
             .flatten()
-            .find_map(|name| self.find(name, kind, mad));
+            .find_map(|key| self.find(key, kind, mad));
         let id = known.unwrap_or_else(|| self.new_id());
-        for name in [own, other].into_iter().flatten() {
-            self.names.insert(name, id);
+        for key in [own, other].into_iter().flatten() {
+            self.id_by_key.insert(key, id);
         }
         let new = || CmConnection {
             envelope: *envelope,
@@ -197,8 +197,8 @@ impl CmConnections {
         };
         let record = self.records.get_or_insert_with(id, || Box::new(new()));
         let sender = record.end_at(envelope.source);
-        for (end, name) in [(sender, own), (1 - sender, other)] {
-            record.ids[end] = name.map_or(record.ids[end], |(_, _, id)| id);
+        for (end, key) in [(sender, own), (1 - sender, other)] {
+            record.ids[end] = key.map_or(record.ids[end], |(_, _, id)| id);
         }
         let joins = kind == Kind::Rep && record.passive != CmEnd::of(kind, mad);
         if joins {
@@ -211,7 +211,7 @@ impl CmConnections {
             service_port: record.service_port,
             sender: Some(Qpn::GSI),
             number: None,
-            round: Some(record.count(envelope.source, kind)),
+            round: Some(record.count_round(envelope.source, kind)),
         };
         if matches!(kind, Kind::Rej | Kind::Drep) {
             self.close(id);
@@ -219,8 +219,8 @@ impl CmConnections {
         (place, joins)
     }
 
-    fn find(&mut self, name: CommIdKey, kind: Kind, mad: &Mad) -> Option<ConnectionId> {
-        let id = *self.names.peek(&name)?;
+    fn find(&mut self, key: CommIdKey, kind: Kind, mad: &Mad) -> Option<ConnectionId> {
+        let id = *self.id_by_key.peek(&key)?;
         let record = self.records.peek(&id)?;
         // A host that has rebooted may open a new connection under an old id.
         let is_new = matches!(kind, Kind::Req | Kind::SidrReq)
@@ -230,15 +230,15 @@ impl CmConnections {
 }
 
 /// The sender's and the receiver's keys for the connection, if the message has their ids.
-fn names(envelope: &Envelope, kind: Kind, mad: &Mad) -> (Option<CommIdKey>, Option<CommIdKey>) {
+fn keys(envelope: &Envelope, kind: Kind, mad: &Mad) -> (Option<CommIdKey>, Option<CommIdKey>) {
     let (local, remote) = (mad.get(cm::LOCAL_COMM_ID), mad.get(cm::REMOTE_COMM_ID));
     let own = |id| (envelope.source, envelope.destination, id);
     let other = |id| (envelope.destination, envelope.source, id);
     // A REJ or an MRA has 0 for an id that was never chosen, or is not yet known.
-    let given = |id: CommId| Some(id).filter(|id| id.0 != 0);
+    let nonzero = |id: CommId| Some(id).filter(|id| id.0 != 0);
     match kind {
         Kind::Req | Kind::SidrReq => (Some(own(local)), None),
         Kind::SidrRep => (None, Some(other(local))),
-        _ => (given(local).map(own), given(remote).map(other)),
+        _ => (nonzero(local).map(own), nonzero(remote).map(other)),
     }
 }

@@ -29,7 +29,7 @@ use crate::kind::{FrameKind, Kinds};
 use crate::recent::Recent;
 use crate::{FaultLimits, Hop};
 
-/// How many flows may wait for their first answer. It bounds the search for a pair.
+/// The most flows that wait for their first response. It bounds the search in `pair`.
 const MOST_UNPAIRED: usize = 4096;
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ struct Flow {
     connection: ConnectionId,
     service_port: Option<u16>,
     sender: Option<Qpn>,
-    /// `None` while the sender has only answered.
+    /// `None` while the sender has sent only responses.
     requests: Option<Sequence>,
     datagrams: u64,
 }
@@ -78,7 +78,7 @@ impl Flow {
     }
 }
 
-/// Gives each frame its connection, its number in its flow and its round.
+/// Gives each frame its connection, its number in its flow and its round (which transmission).
 ///
 /// Show it every frame once, in both directions and in order.
 #[derive(Debug)]
@@ -121,12 +121,12 @@ impl FlowTracker {
             FrameKind::Ud => self.datagram(packet),
             kind if Kinds::RC_RESPONSE.contains(kind) => self.response(packet),
             kind if Kinds::CONNECTED.contains(kind) => self.request(packet),
-            kind if Kinds::CM.contains(kind) => self.message(seen).unwrap_or_default(),
+            kind if Kinds::CM.contains(kind) => self.cm_message(seen).unwrap_or_default(),
             _ => FlowPosition::default(),
         }
     }
 
-    /// Forgets the connections that ended long ago. Without this, they stay until the limit.
+    /// Forgets connections that closed two minutes ago. Otherwise only the limit evicts them.
     pub(crate) fn age(&mut self, now: Instant) {
         while let Some((id, connection)) = self.connections.expire(now) {
             for (key, ..) in connection.flows().into_iter().flatten() {
@@ -214,9 +214,9 @@ impl FlowTracker {
 
     /// Pairs a flow of responses with the flow of requests that sent this PSN, if there is only
     /// one.
-    fn pair(&mut self, answers: FlowKey, psn: Psn) -> Option<()> {
+    fn pair(&mut self, responses: FlowKey, psn: Psn) -> Option<()> {
         let mut candidates = self.unpaired.iter().filter(|&&key| {
-            let flow = (key == answers.back_to(key.qpn)).then(|| self.flows.peek(&key));
+            let flow = (key == responses.back_to(key.qpn)).then(|| self.flows.peek(&key));
             flow.flatten().is_some_and(|flow| {
                 flow.sender.is_none() && flow.requests.as_ref().is_some_and(|s| s.has_sent(psn))
             })
@@ -225,18 +225,18 @@ impl FlowTracker {
             return None;
         };
         self.unpaired
-            .retain(|&key| key != requests && key != answers);
-        let asker = self.flows.get_mut(&requests)?;
-        asker.sender = Some(answers.qpn);
-        let connection = asker.connection;
-        let answerer = self.flow(answers);
-        answerer.sender = Some(requests.qpn);
-        answerer.connection = connection;
-        answerer.service_port = None;
+            .retain(|&key| key != requests && key != responses);
+        let requester = self.flows.get_mut(&requests)?;
+        requester.sender = Some(responses.qpn);
+        let connection = requester.connection;
+        let responder = self.flow(responses);
+        responder.sender = Some(requests.qpn);
+        responder.connection = connection;
+        responder.service_port = None;
         Some(())
     }
 
-    fn message(&mut self, seen: &TrackedFrame<'_>) -> Option<FlowPosition> {
+    fn cm_message(&mut self, seen: &TrackedFrame<'_>) -> Option<FlowPosition> {
         let (mad, envelope) = (seen.mad()?, &seen.packet?.envelope);
         let kind = cm::Kind::of(&mad)?;
         let (place, joins) = (self.connections).observe(seen.hop, envelope, kind, &mad);

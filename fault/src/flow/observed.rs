@@ -8,11 +8,11 @@ use rockfall_wire::{Frame, Packet, PacketView, Qpn};
 use crate::Hop;
 use crate::kind::FrameKind;
 
-/// Names a connection: both directions of a QP pair, with its CM messages. It is never reused.
+/// Identifies both directions of a QP pair, with its CM messages. An id is never reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ConnectionId(pub(crate) u64);
 
-/// All that one host sends to one QP.
+/// Identifies a flow: the packets from one IP address to one QP at another.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct FlowKey {
     pub(super) from: IpAddr,
@@ -30,7 +30,7 @@ impl FlowKey {
         }
     }
 
-    /// The flow that goes the other way, to `sender`.
+    /// The flow in the opposite direction, whose destination QP is `sender`.
     pub(crate) fn back_to(self, sender: Qpn) -> Self {
         Self {
             from: self.to,
@@ -47,7 +47,7 @@ pub(crate) struct FlowPosition {
     pub(crate) service_port: Option<u16>,
     /// The QP that sent it, which RC and UC packets do not say.
     pub(crate) sender: Option<Qpn>,
-    /// The key `packet`.
+    /// The packet's number in its flow, from 1. A retransmission keeps the number.
     pub(crate) number: Option<u64>,
     pub(crate) round: Option<u32>,
 }

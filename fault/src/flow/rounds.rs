@@ -2,15 +2,15 @@
 //!
 //! Senders go back and resend runs of packets, so the counts form a few steps, not a long list.
 
-/// Far more steps than retransmission makes among a flow's recent packets. The oldest are
-/// forgotten.
+/// The most steps kept; older ones are forgotten. Retransmission makes far fewer among a flow's
+/// recent packets.
 const MOST_STEPS: usize = 64;
 
 #[derive(Debug, Default)]
 pub(super) struct Rounds {
     /// One past the highest packet sent.
     sent: u64,
-    /// From each index up to the next, packets were repeated this often. Sorted.
+    /// Sorted pairs of a packet index and how often each packet from it up to the next was resent.
     steps: Vec<(u64, u32)>,
 }
 
@@ -24,7 +24,7 @@ impl Rounds {
         self.sent = self.sent.max(end);
     }
 
-    /// Counts a transmission of packet `index`, and returns which one it is.
+    /// Counts a transmission of packet `index`, and returns its round: 1 for the first.
     pub(super) fn count(&mut self, index: u64) -> u32 {
         if index >= self.sent {
             self.sent = index + 1;
@@ -75,7 +75,7 @@ mod tests {
     }
 
     #[test]
-    fn a_long_lossy_flow_takes_no_more_room() {
+    fn a_long_lossy_flow_keeps_a_bounded_number_of_steps() {
         let mut rounds = Rounds::default();
         for index in 0..10_000 {
             assert_eq!(rounds.count(index), 1);

@@ -7,10 +7,10 @@ use rockfall_wire::{Headers, Mtu, Operation, Psn, Service, Syndrome};
 
 use super::rounds::Rounds;
 
-/// A PSN this far from a flow's unacknowledged PSNs belongs to a new flow on the same QPN.
-const SLACK: u64 = 1 << 16;
+/// A PSN further than this from a flow's unacknowledged PSNs begins a new flow on the same QPN.
+const MAX_PSN_GAP: u64 = 1 << 16;
 
-/// A packet's index, if it is not from before the flow was first seen, and its round.
+/// A packet's index and round. `None` if its PSN precedes the flow's first.
 pub(super) type IndexAndRound = Option<(u64, u32)>;
 
 /// The index that has this PSN and is nearest to `sent`, the number of PSNs used since `first`.
@@ -36,8 +36,8 @@ pub(crate) struct Sequence {
     naks: Rounds,
     /// The most extra PSNs that the latest request can use. A READ uses one for each response
     /// packet.
-    span: u64,
-    /// How many packets the responder has acknowledged.
+    read_span: u64,
+    /// How many packets the responder has acknowledged. On UC, how many precede the highest sent.
     pub(crate) acknowledged: u64,
     /// The responder's latest message sequence number.
     pub(crate) msn: u32,
@@ -50,7 +50,7 @@ impl Sequence {
             requests: Rounds::default(),
             answers: Rounds::default(),
             naks: Rounds::default(),
-            span: 0,
+            read_span: 0,
             acknowledged: 0,
             msn: 0,
         }
@@ -66,14 +66,14 @@ impl Sequence {
 
     /// Whether the PSN can be part of this flow.
     pub(super) fn is_near(&self, psn: Psn) -> bool {
-        let lowest = self.acknowledged as i64 - SLACK as i64;
-        let highest = self.requests.sent() + self.span + SLACK;
+        let lowest = self.acknowledged as i64 - MAX_PSN_GAP as i64;
+        let highest = self.requests.sent() + self.read_span + MAX_PSN_GAP;
         (lowest..=highest as i64).contains(&self.unroll(psn))
     }
 
-    /// Whether a request that was seen asks for an answer with this PSN.
+    /// Whether this PSN has been sent, or may belong to the responses to the latest READ.
     pub(super) fn has_sent(&self, psn: Psn) -> bool {
-        (0..(self.requests.sent() + self.span) as i64).contains(&self.unroll(psn))
+        (0..(self.requests.sent() + self.read_span) as i64).contains(&self.unroll(psn))
     }
 
     pub(super) fn request(&mut self, headers: &Headers) -> IndexAndRound {
@@ -83,7 +83,8 @@ impl Sequence {
             let read = headers
                 .reth
                 .filter(|_| opcode.operation() == Operation::Read);
-            self.span = read.map_or(0, |reth| u64::from(reth.len) / Mtu::Mtu256.bytes() as u64);
+            self.read_span =
+                read.map_or(0, |reth| u64::from(reth.len) / Mtu::Mtu256.bytes() as u64);
         }
         if opcode.service() == Service::Uc {
             self.acknowledged = self.acknowledged.max(index);

@@ -13,7 +13,7 @@ keywords! {
     pub enum Action {
         /// Loses the frame.
         Drop = "drop",
-        /// Lets the frame, or the verb, go on after `by`.
+        /// Delays the frame, or the verbs call, for the time `by`.
         Delay = "delay",
         /// Sends copies after the frame.
         Duplicate = "duplicate",
@@ -25,7 +25,7 @@ keywords! {
         Corrupt = "corrupt",
         /// Lets frames go no faster than `rate`.
         Throttle = "throttle",
-        /// Marks the packet as having met congestion.
+        /// Sets the packet's ECN field to Congestion Experienced.
         Ecn = "ecn",
         /// Takes the carrier away.
         LinkDown = "link-down",
@@ -37,7 +37,7 @@ keywords! {
         Pause = "pause",
         /// Answers a REQ or REP with a REJ.
         Reject = "reject",
-        /// Answers a CM message with an MRA.
+        /// Answers a REQ, REP or LAP with an MRA.
         Mra = "mra",
         /// Sends both ends a DREQ.
         Disconnect = "disconnect",
@@ -45,7 +45,7 @@ keywords! {
         Rnr = "rnr",
         /// Answers a request with a NAK.
         Nak = "nak",
-        /// Tells the packet's sender of congestion.
+        /// Sends a CNP to the packet's sender, and delivers the packet.
         Cnp = "cnp",
         /// Sends earlier requests again.
         Replay = "replay",
@@ -89,7 +89,7 @@ impl Action {
     /// such a rule.
     pub(super) fn default_match(self) -> Option<Kinds> {
         match self {
-            _ if self.fires_once() => None,
+            _ if self.once_by_default() => None,
             Self::Disconnect => None,
             Self::Reject | Self::Mra => Some(Kinds::of(&[FrameKind::CmReq])),
             Self::Rnr => Some(Kinds::of(&[FrameKind::RcSend])),
@@ -97,8 +97,8 @@ impl Action {
         }
     }
 
-    /// Whether `count` defaults to 1.
-    pub(super) fn fires_once(self) -> bool {
+    /// Whether `count` defaults to 1 in a rule that has a MATCH.
+    pub(super) fn once_by_default(self) -> bool {
         matches!(
             self,
             Self::LinkDown | Self::Flap | Self::Stall | Self::Pause | Self::Reboot | Self::Raise

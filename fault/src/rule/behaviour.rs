@@ -17,12 +17,12 @@ use crate::field::{NAK_SYNDROME, PacketField, Unit};
 use crate::kind::Kinds;
 use crate::{Nic, PortName, Side};
 
-/// The most frames that one firing may write.
+/// The most frames that one firing may write, and the most that a `History` keeps.
 pub(crate) const MOST_COPIES: usize = 1024;
-const CONSUMER_DEFINED: u16 = 28;
-/// What Linux puts in its own MRAs: about 69 s.
+const CONSUMER_REJECT: u16 = 28;
+/// The timeout code that Linux puts in its own MRAs: about 69 s.
 const USUAL_SERVICE_TIMEOUT: u8 = 24;
-/// What the stock programs ask for: 0.64 ms.
+/// The RNR timer code that rdma-core's example programs ask for: 0.64 ms.
 const USUAL_RNR_TIMER: u8 = 12;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -137,7 +137,7 @@ impl Behaviour {
         }
     }
 
-    /// Takes the keys of `action`. `set` narrows `kinds` to the packets that have its fields.
+    /// Parses the keys of `action`. For `set`, narrows `kinds` to the packets that have its fields.
     pub(super) fn take(
         action: Action,
         keys: &mut RuleKeys,
@@ -166,7 +166,7 @@ impl Behaviour {
             Action::Pause => take_pause(keys)?,
             Action::Flap => take_flap(keys)?,
             Action::Reject => Self::Reject {
-                reason: (keys.take("reason", coded::reason)?).unwrap_or(CONSUMER_DEFINED),
+                reason: (keys.take("reason", coded::reason)?).unwrap_or(CONSUMER_REJECT),
             },
             Action::Mra => Self::Mra {
                 service_timeout: (TimeCode::Exponent.take(keys, "service-timeout", notes)?)

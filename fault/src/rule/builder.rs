@@ -39,7 +39,7 @@ impl RuleBuilder {
         Rule::from_pairs(self.pairs)
     }
 
-    /// Sets any key to a value written as in a line.
+    /// Sets any key. The value is written as it would be in the rule's text.
     pub fn key(mut self, key: &str, value: impl Display) -> Self {
         self.pairs
             .retain(|(known, _)| !known.eq_ignore_ascii_case(key));
@@ -82,7 +82,7 @@ impl RuleBuilder {
         self.key("dest-qp", qpn)
     }
 
-    /// Only these packets of a flow, counted from 1.
+    /// Only the packets that have these numbers in their flow, counted from 1.
     pub fn packet(self, packets: RangeInclusive<u64>) -> Self {
         self.range("packet", packets)
     }
@@ -112,7 +112,7 @@ impl RuleBuilder {
         self.time("until", time)
     }
 
-    /// Lets this many matches go first.
+    /// Ignores the first `matches` matches.
     pub fn skip(self, matches: u64) -> Self {
         self.key("skip", matches)
     }

@@ -1,4 +1,4 @@
-//! Values that the wire carries as codes.
+//! Parsers for values that the wire carries as codes: times, MTUs, REJ reasons and NAK codes.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ impl TimeCode {
         }
     }
 
-    /// `code:N`, or the code nearest to a duration.
+    /// Parses `code:N`, or a duration, which gives the nearest code that leaves the timer on.
     pub(crate) fn parse(self, text: &str) -> Result<u8, Problem> {
         if let Some(code) = text.strip_prefix("code:") {
             return value::number(0..=HIGHEST_CODE)(code);
@@ -39,15 +39,15 @@ impl TimeCode {
                 format!("write `code:{text}` for the code, or a duration as in `{text}ms`");
             return Err(format!("`{text}` has no unit; {remedy}").into());
         }
-        let wanted = value::length(text)?;
+        let requested = value::length(text)?;
         let codes = u8::from(self == Self::AckTimeout)..=HIGHEST_CODE;
         let longest = codes.clone().map(|code| self.duration(code)).max();
         match longest {
-            Some(longest) if wanted > longest * 2 => {
+            Some(longest) if requested > longest * 2 => {
                 Err(format!("`{text}` is beyond the longest code, which is {longest:.2?}").into())
             }
             _ => Ok(codes
-                .min_by_key(|&code| self.duration(code).abs_diff(wanted))
+                .min_by_key(|&code| self.duration(code).abs_diff(requested))
                 .unwrap_or_default()),
         }
     }
@@ -69,7 +69,7 @@ impl TimeCode {
     }
 }
 
-/// A path MTU in bytes, as its code.
+/// Parses a path MTU in bytes, or `code:N` for any 4-bit code, valid or not. Returns the code.
 pub(crate) fn mtu(text: &str) -> Result<u8, Problem> {
     match text.strip_prefix("code:") {
         Some(code) => value::number(0..=15)(code),
@@ -92,7 +92,7 @@ pub(crate) fn reason(text: &str) -> Result<u16, Problem> {
         ("insufficient-responder-resources", 27),
         ("consumer-defined", 28),
     ];
-    number_or(text, u16::MAX, value::word("a REJ reason", &REASONS))
+    number_or_name(text, u16::MAX, value::word("a REJ reason", &REASONS))
 }
 
 /// The code in a NAK's syndrome, by number or by name.
@@ -103,10 +103,10 @@ pub(crate) fn nak(text: &str) -> Result<u8, Problem> {
         ("remote-access", 2),
         ("remote-operation", 3),
     ];
-    number_or(text, HIGHEST_CODE, value::word("a NAK code", &CODES))
+    number_or_name(text, HIGHEST_CODE, value::word("a NAK code", &CODES))
 }
 
-fn number_or<T>(
+fn number_or_name<T>(
     text: &str,
     highest: T,
     named: impl Fn(&str) -> Result<T, Problem>,

@@ -23,8 +23,8 @@ impl RuleError {
         }
     }
 
-    /// The bytes at fault in a rule written as a line. For the other spellings it is empty: use
-    /// [`key`](Self::key).
+    /// The byte range of the mistake in a rule written as a line. For a table or the builder it is
+    /// empty: use [`key`](Self::key).
     pub fn span(&self) -> Range<usize> {
         self.span.clone()
     }
@@ -48,7 +48,7 @@ impl RuleError {
 
 impl fmt::Display for RuleError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The message quotes the user's text, which must stay text on a terminal.
+        // The message quotes the user's text, so escape what could control a terminal.
         self.problem.message.chars().try_for_each(|c| {
             if c.is_control() {
                 write!(f, "{}", c.escape_default())
@@ -109,12 +109,12 @@ pub(crate) fn nearest<'a>(
     }
     candidates
         .filter_map(|candidate| {
-            let folded = candidate.to_lowercase();
-            let distance = strsim::damerau_levenshtein(&word, &folded);
-            let is_close = distance <= word.len().max(folded.len()).div_ceil(3);
-            let is_part = folded.split(['.', '-']).any(|part| part == word);
+            let lowercase = candidate.to_lowercase();
+            let distance = strsim::damerau_levenshtein(&word, &lowercase);
+            let is_close = distance <= word.len().max(lowercase.len()).div_ceil(3);
+            let is_part = lowercase.split(['.', '-']).any(|part| part == word);
             (is_close || is_part).then_some((!is_part, distance, candidate))
         })
-        .min_by_key(|&(is_guess, distance, _)| (is_guess, distance))
+        .min_by_key(|&(is_not_part, distance, _)| (is_not_part, distance))
         .map(|(_, _, candidate)| candidate)
 }

@@ -16,9 +16,9 @@ keywords! {
     #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
     #[serde(rename_all = "kebab-case")]
     pub enum HostEventKind {
-        /// The port reads as down.
+        /// The RDMA port's state becomes DOWN.
         PortError = "port-error",
-        /// The port reads as active again.
+        /// The RDMA port's state becomes ACTIVE again.
         PortActive = "port-active",
         /// A QP enters the error state.
         QpFatal = "qp-fatal",
@@ -50,7 +50,7 @@ keywords! {
 }
 
 impl HostEventKind {
-    /// Whether the event is one of the RDMA device, and not of its interface or its host.
+    /// Whether the event happens to the RDMA device, and not to its network interface or its host.
     pub fn is_of_rdma_device(self) -> bool {
         use HostEventKind::*;
         match self {
@@ -107,14 +107,14 @@ impl fmt::Display for HostEvent {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) struct Raise {
     pub(crate) event: HostEvent,
-    /// How long after it has happened the event is undone. `None` waits for the end of the rule.
+    /// The key `for`: the time from the event to its undoing. `None` waits for the rule's end.
     pub(crate) length: Option<Duration>,
     /// Whether the packet that fires the rule, and the rest of its flow, wait for the event.
     pub(crate) holds: bool,
 }
 
 impl Raise {
-    pub(super) fn take(keys: &mut RuleKeys, has_packet: bool) -> Result<Self, RuleError> {
+    pub(super) fn take(keys: &mut RuleKeys, has_frame_match: bool) -> Result<Self, RuleError> {
         use HostEventKind::{BondFailover, Crash, MtuChange, Reboot};
         let kinds = value::word("an event", HostEventKind::NAMED);
         let kind = keys.require("event", "device-removal", kinds)?;
@@ -137,7 +137,7 @@ impl Raise {
                 keys.blame_key("for", format!("`{kind}` cannot be undone; leave `for` out"))
             );
         }
-        if holds && !has_packet {
+        if holds && !has_frame_match {
             let problem = "`hold` needs a packet to hold; add a match, as in `raise cm.rep`";
             return Err(keys.blame_key("hold", problem));
         }

@@ -1,4 +1,4 @@
-//! The narrowing keys that say who sends and who receives a frame.
+//! The keys that restrict a rule by a frame's sender and receiver.
 
 use std::net::IpAddr;
 
@@ -9,12 +9,12 @@ use crate::{Hop, HopEnd, Nic, Ports, Side};
 
 /// The value of `from` or `to`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Station {
+pub(super) enum Endpoint {
     Address(IpAddr),
     Host(Side),
 }
 
-impl Station {
+impl Endpoint {
     pub(super) fn parse(text: &str) -> Result<Self, Problem> {
         let host = || value::side(text).ok().map(Self::Host);
         let station = text.parse().ok().map(Self::Address).or_else(host);
@@ -87,7 +87,7 @@ impl HopKey {
     }
 }
 
-/// The keys `side` and `nic`, as a rule gives them.
+/// A selection of ports: the values of the keys `side` and `nic`. `None` selects all.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PortName(pub Option<Side>, pub Option<Nic>);
 
@@ -107,7 +107,7 @@ fn two_sides(text: &str) -> Result<HopKey, Problem> {
     }
 }
 
-/// `exec --node 2` suggests the key `node=2`, but rules name a host by its letter.
+/// Refuses the key `node`. Users may expect it from `exec --node 2`, but rules use `side=b`.
 pub(super) fn refuse_node(keys: &RuleKeys) -> Result<(), RuleError> {
     let Some(number) = keys.text("node") else {
         return Ok(());

@@ -11,7 +11,7 @@ use super::value;
 pub(super) const ACTION: &str = "action";
 pub(super) const MATCH: &str = "match";
 
-/// More than any valid rule has.
+/// The most keys that are parsed. No valid rule has this many.
 const MOST_KEYS: usize = 100;
 
 #[derive(Debug)]
@@ -28,13 +28,13 @@ struct KeyValue {
 #[derive(Debug, Default)]
 pub(super) struct RuleKeys {
     pairs: Vec<KeyValue>,
-    asked: Vec<&'static str>,
-    words: Vec<String>,
+    valid_keys: Vec<&'static str>,
+    canonical_words: Vec<String>,
 }
 
 impl RuleKeys {
-    /// Splits a line. Words without `=` fill the `leading` keys, and must come first.
-    /// A unit may stand apart from its number.
+    /// Splits a line into keys. Words without `=` must come first, and are the values of the
+    /// `leading` keys. A space may separate a number from its unit.
     pub(super) fn from_line(line: &str, leading: &[&str]) -> Result<Self, RuleError> {
         let mut keys = Self::default();
         let mut leading = leading.iter();
@@ -51,7 +51,7 @@ impl RuleKeys {
                 && last.value.ends_with(|c: char| c.is_ascii_digit())
                 && value::is_unit(word)
             {
-                last.value += &usual_case(&last.key, word);
+                last.value += &canonical_case(&last.key, word);
                 last.value_span.end = end;
             } else {
                 let problem = format!(
@@ -84,7 +84,7 @@ impl RuleKeys {
         let pair = KeyValue {
             key: key.clone(),
             written_key,
-            value: usual_case(key, value.trim()),
+            value: canonical_case(key, value.trim()),
             key_span,
             value_span,
             taken: false,
@@ -105,7 +105,7 @@ impl RuleKeys {
 
     /// Whether an earlier part of the parser has claimed `key`.
     pub(super) fn was_asked(&self, key: &str) -> bool {
-        self.asked.contains(&key)
+        self.valid_keys.contains(&key)
     }
 
     /// The value of `key`, unparsed.
@@ -123,7 +123,7 @@ impl RuleKeys {
         key: &'static str,
         parse: impl FnOnce(&str) -> Result<T, Problem>,
     ) -> Result<Option<T>, RuleError> {
-        self.asked.push(key);
+        self.valid_keys.push(key);
         let Some(pair) = self.pairs.iter_mut().find(|pair| pair.key == key) else {
             return Ok(None);
         };
@@ -133,7 +133,7 @@ impl RuleKeys {
         }
         let value = parse(&pair.value).map_err(|problem| pair.blame_value(problem))?;
         let text: String = pair.value.split_whitespace().collect();
-        self.words.push(match key {
+        self.canonical_words.push(match key {
             ACTION | MATCH => text,
             _ => format!("{key}={text}"),
         });
@@ -156,22 +156,21 @@ impl RuleKeys {
         })
     }
 
-    /// The error for a rule that has none of `wanted`: a misspelling of one, if there is any.
-    pub(super) fn missing(&self, wanted: &[&'static str], message: String) -> RuleError {
+    /// The error for a rule with no key of `required`. It blames a misspelt key, if there is one.
+    pub(super) fn missing(&self, required: &[&'static str], message: String) -> RuleError {
         let misspelt = self
-            .left_over()
-            .find(|pair| nearest(&pair.key, wanted.iter().copied()).is_some());
+            .untaken()
+            .find(|pair| nearest(&pair.key, required.iter().copied()).is_some());
         match misspelt {
-            Some(pair) => pair.blame_key(Problem::unknown("a key here", &pair.key, wanted)),
+            Some(pair) => pair.blame_key(Problem::unknown("a key here", &pair.key, required)),
             None => self.blame_value(ACTION, message),
         }
     }
 
-    fn left_over(&self) -> impl Iterator<Item = &KeyValue> {
+    fn untaken(&self) -> impl Iterator<Item = &KeyValue> {
         self.pairs.iter().filter(|pair| !pair.taken)
     }
 
-    /// An error that points at `key`.
     pub(super) fn blame_key(&self, key: &str, problem: impl Into<Problem>) -> RuleError {
         match self.find(key) {
             Some(pair) => pair.blame_key(problem.into()),
@@ -179,7 +178,6 @@ impl RuleKeys {
         }
     }
 
-    /// An error that points at the value of `key`.
     pub(super) fn blame_value(&self, key: &str, problem: impl Into<Problem>) -> RuleError {
         match self.find(key) {
             Some(pair) => pair.blame_value(problem.into()),
@@ -192,24 +190,24 @@ impl RuleKeys {
         RuleError::in_key(key, span, problem)
     }
 
-    /// The canonical text, provided that every key was taken. `subject` names what they belong to.
+    /// The canonical text, or an error that an untaken key is not "a key of `subject`".
     pub(super) fn finish(mut self, subject: &str) -> Result<String, RuleError> {
-        self.asked.retain(|&key| key != ACTION && key != MATCH);
-        match self.left_over().next() {
+        self.valid_keys.retain(|&key| key != ACTION && key != MATCH);
+        match self.untaken().next() {
             Some(pair) => {
                 let what = format!("a key of {subject}");
-                Err(pair.blame_key(Problem::unknown(&what, &pair.key, &self.asked)))
+                Err(pair.blame_key(Problem::unknown(&what, &pair.key, &self.valid_keys)))
             }
-            None => Ok(self.words.join(" ")),
+            None => Ok(self.canonical_words.join(" ")),
         }
     }
 }
 
 /// A rule's text is its default name, which keys its random choices. So that text must not depend
 /// on the case in which the rule was typed.
-fn usual_case(key: &str, value: &str) -> String {
+fn canonical_case(key: &str, value: &str) -> String {
     match key {
-        // In a rate, `B` would be bytes.
+        // Keep the case of a name, and of a rate, where `B` (bytes) must not become `b` (bits).
         "name" | "rate" | "speed" => value.to_owned(),
         "errno" => value.to_ascii_uppercase(),
         _ => value.to_ascii_lowercase(),

@@ -1,7 +1,7 @@
-//! A MATCH with its narrowing keys.
+//! A MATCH with its narrowing keys: those that restrict it further, such as `dir` and `packet`.
 //!
-//! A key that only some kinds of frame have narrows the kinds too, and one that leaves none is
-//! refused: a matcher that parses can match something.
+//! A key that applies only to some kinds of frame restricts the MATCH to those kinds. If no kind
+//! remains, the key is refused: a matcher that parses can match something.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::error::{Problem, RuleError};
-use super::hosts::{HopKey, PortName, Station};
+use super::hosts::{Endpoint, HopKey, PortName};
 use super::keys::{MATCH, RuleKeys};
 use super::{pattern, value};
 use crate::Direction;
@@ -77,7 +77,7 @@ pub(crate) enum DirKey {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Filter {
     pub(crate) kinds: Kinds,
-    pub(crate) way: DirKey,
+    pub(crate) dir: DirKey,
     from: Option<IpAddr>,
     to: Option<IpAddr>,
     hop_keys: Vec<HopKey>,
@@ -88,7 +88,7 @@ pub(crate) struct Filter {
 /// A property of a frame that a narrowing key compares, as a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Measure {
-    /// An address, hashed to a number. Two addresses may give the same number.
+    /// The low 64 bits of the source address. Two addresses may give the same number.
     From,
     To,
     ServicePort,
@@ -114,8 +114,8 @@ impl Measure {
     pub(crate) fn of(self, frame: &TrackedFrame<'_>) -> Option<u64> {
         let packet = frame.packet.as_ref();
         match self {
-            Self::From => frame.addresses.map(|(from, _)| fold(from)),
-            Self::To => frame.addresses.map(|(_, to)| fold(to)),
+            Self::From => frame.addresses.map(|(from, _)| low_bits(from)),
+            Self::To => frame.addresses.map(|(_, to)| low_bits(to)),
             Self::ServicePort => frame.place.service_port.map(u64::from),
             Self::DestQp => Some(packet?.headers.bth.dest_qp.get().into()),
             Self::Packet => frame.place.number,
@@ -137,7 +137,7 @@ impl Measure {
     }
 }
 
-fn fold(address: IpAddr) -> u64 {
+fn low_bits(address: IpAddr) -> u64 {
     match address {
         IpAddr::V4(v4) => v4.to_bits().into(),
         IpAddr::V6(v6) => v6.to_bits() as u64,
@@ -161,22 +161,22 @@ impl Filter {
     ];
 
     pub(super) fn take(keys: &mut RuleKeys, kinds: Kinds) -> Result<Self, RuleError> {
-        const WAYS: [(&str, DirKey); 3] = [
+        const DIRS: [(&str, DirKey); 3] = [
             ("in", DirKey::Only(Direction::In)),
             ("out", DirKey::Only(Direction::Out)),
             ("both", DirKey::Both),
         ];
-        let way = keys.take("dir", value::word("a direction", &WAYS))?;
-        let from = keys.take("from", Station::parse)?;
-        let to = keys.take("to", Station::parse)?;
+        let dir = keys.take("dir", value::word("a direction", &DIRS))?;
+        let from = keys.take("from", Endpoint::parse)?;
+        let to = keys.take("to", Endpoint::parse)?;
         let mut hop_keys = HopKey::take(keys)?;
-        hop_keys.extend(from.and_then(Station::host).map(HopKey::From));
-        hop_keys.extend(to.and_then(Station::host).map(HopKey::To));
+        hop_keys.extend(from.and_then(Endpoint::host).map(HopKey::From));
+        hop_keys.extend(to.and_then(Endpoint::host).map(HopKey::To));
         let mut filter = Self {
             kinds,
-            way: way.unwrap_or(DirKey::Unstated),
-            from: from.and_then(Station::address),
-            to: to.and_then(Station::address),
+            dir: dir.unwrap_or(DirKey::Unstated),
+            from: from.and_then(Endpoint::address),
+            to: to.and_then(Endpoint::address),
             hop_keys,
             ranges: Vec::new(),
         };
@@ -236,19 +236,19 @@ impl Filter {
             Measure::To => self.to,
             _ => None,
         };
-        let given = self.ranges.iter().filter(move |(it, _)| *it == measure);
-        (given.map(|(_, range)| range.clone())).chain(address.map(|it| fold(it)..=fold(it)))
+        let own = self.ranges.iter().filter(move |(it, _)| *it == measure);
+        (own.map(|(_, range)| range.clone())).chain(address.map(|it| low_bits(it)..=low_bits(it)))
     }
 
     pub(crate) fn matches(&self, frame: &TrackedFrame<'_>) -> bool {
-        let within = |(measure, range): &(Measure, RangeInclusive<u64>)| {
+        let in_range = |(measure, range): &(Measure, RangeInclusive<u64>)| {
             measure.of(frame).is_some_and(|n| range.contains(&n))
         };
         self.kinds.contains(frame.kind)
-            && self.way != DirKey::Only(frame.hop.direction.reverse())
+            && self.dir != DirKey::Only(frame.hop.direction.reverse())
             && (self.from.is_none() || self.from == frame.addresses.map(|(from, _)| from))
             && (self.to.is_none() || self.to == frame.addresses.map(|(_, to)| to))
-            && self.ranges.iter().all(within)
+            && self.ranges.iter().all(in_range)
             && self.hop_keys.iter().all(|key| key.matches(frame.hop))
     }
 
@@ -257,7 +257,7 @@ impl Filter {
     }
 }
 
-/// What is left of `kinds` for `word`, which applies only to `allowed`.
+/// The intersection of `kinds` and `allowed`. If that is empty, an error that blames `word`.
 pub(super) fn narrow(kinds: Kinds, allowed: Kinds, word: &str) -> Result<Kinds, Problem> {
     match kinds.within(allowed) {
         Kinds::NONE => Err(format!(
@@ -265,6 +265,6 @@ pub(super) fn narrow(kinds: Kinds, allowed: Kinds, word: &str) -> Result<Kinds, 
             pattern::describe(allowed)
         )
         .into()),
-        left => Ok(left),
+        narrowed => Ok(narrowed),
     }
 }

@@ -67,11 +67,11 @@ pub struct Rule {
     pub(crate) schedule: Schedule,
 }
 
-// Probabilities are checked to be numbers, so equality is reflexive.
+// A probability is never NaN, so equality is reflexive.
 impl Eq for Rule {}
 
 impl Rule {
-    /// Starts a rule in Rust.
+    /// A builder for a rule with this action.
     pub fn builder(action: Action) -> RuleBuilder {
         RuleBuilder::new(action)
     }
@@ -93,7 +93,7 @@ impl Rule {
         self.action
     }
 
-    /// What the author should be told: the code that each duration was rounded to.
+    /// Notes for the rule's author: the code that each duration was rounded to.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }

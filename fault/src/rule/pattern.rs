@@ -41,11 +41,11 @@ keywords! {
         CmSidrRep = "cm.sidr-rep",
         CmLap = "cm.lap",
         CmApr = "cm.apr",
-        /// Requests and responses.
+        /// Every RC packet: requests and responses.
         Rc = "rc",
         RcSend = "rc.send",
         RcWrite = "rc.write",
-        /// The request.
+        /// RDMA READ requests.
         RcRead = "rc.read",
         RcReadResponse = "rc.read-response",
         /// Compare-swap, fetch-add and ATOMIC WRITE requests.
@@ -100,7 +100,6 @@ impl Match {
     }
 }
 
-/// The kinds that a MATCH stands for.
 pub(super) fn kinds(text: &str) -> Result<Kinds, Problem> {
     if text.starts_with("verb.") {
         return Err(format!(
@@ -111,7 +110,7 @@ pub(super) fn kinds(text: &str) -> Result<Kinds, Problem> {
     value::word("a match", Match::NAMED)(text).map(Match::kinds)
 }
 
-/// The shortest list of MATCH words that lie within `kinds`, for an error message.
+/// The broadest MATCH words that lie wholly within `kinds`, for an error message.
 pub(super) fn describe(kinds: Kinds) -> String {
     let mut covered = Kinds::NONE;
     let mut words = Vec::new();

@@ -18,7 +18,7 @@ pub(crate) struct PrivateData {
 impl PrivateData {
     pub(super) const KEY: &str = "private-data";
 
-    /// Narrows `kinds` to the messages that have room for the bytes.
+    /// Parses the keys, and narrows `kinds` to the CM messages that have room for the bytes.
     pub(super) fn take(keys: &mut RuleKeys, kinds: &mut Kinds) -> Result<Option<Self>, RuleError> {
         let Some(bytes) = keys.take(Self::KEY, hex_bytes)? else {
             return match keys.has("offset") {
@@ -30,7 +30,7 @@ impl PrivateData {
         let offset = offset.unwrap_or(0);
         let matched = narrow(*kinds, Kinds::CM, Self::KEY);
         let matched = matched.map_err(|problem| keys.blame_key(Self::KEY, problem))?;
-        let (end, mut most) = (offset + bytes.len(), 0);
+        let (end, mut max_room) = (offset + bytes.len(), 0);
         *kinds = Kinds::NONE;
         for message in cm::Kind::ALL {
             let (kind, room) = (
@@ -38,7 +38,7 @@ impl PrivateData {
                 message.private_data().size(),
             );
             if matched.contains(kind) {
-                most = most.max(room);
+                max_room = max_room.max(room);
                 if end <= room {
                     *kinds = kinds.with(Kinds::of(&[kind]));
                 }
@@ -47,20 +47,20 @@ impl PrivateData {
         if *kinds == Kinds::NONE {
             let problem = format!(
                 "this needs {end} bytes of private data, and what the rule matches has at most \
-                 {most}; lower `offset`, or write fewer bytes"
+                 {max_room}; lower `offset`, or write fewer bytes"
             );
             return Err(keys.blame_value(Self::KEY, problem));
         }
         Ok(Some(Self { offset, bytes }))
     }
 
-    /// `payload` is that of a packet. Anything but a CM message with enough room stays as it is.
+    /// Writes the bytes into a packet's payload, if that is a CM message with enough room.
     pub(crate) fn write(&self, payload: &mut [u8]) -> Option<()> {
         let mut mad = Mad::parse(payload).ok()?;
         let kind = cm::Kind::of(&mad)?;
         let area = mad.area_mut(kind.private_data());
-        let place = area.get_mut(self.offset..self.offset + self.bytes.len())?;
-        place.copy_from_slice(&self.bytes);
+        let target = area.get_mut(self.offset..self.offset + self.bytes.len())?;
+        target.copy_from_slice(&self.bytes);
         payload.copy_from_slice(mad.as_bytes());
         Some(())
     }

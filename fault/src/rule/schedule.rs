@@ -1,4 +1,4 @@
-//! When a rule fires: the keys from `after` to `per`.
+//! When a rule fires: `after`, `until`, `skip`, `every`, `chance`, `burst`, `count` and `per`.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use super::keys::RuleKeys;
 use super::matcher::Filter;
 use super::{Action, value};
 
-/// With a shorter period, the driver would do nothing but fire the rule.
+/// With a shorter period, the rules' owner would do nothing but fire the rule.
 pub(super) const SHORTEST_PERIOD: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -37,7 +37,7 @@ pub(crate) enum Chance {
 }
 
 impl Schedule {
-    /// For a rule that its matches trigger.
+    /// Parses the schedule of a rule that frames or verbs calls trigger.
     pub(super) fn take_for_matches(keys: &mut RuleKeys, action: Action) -> Result<Self, RuleError> {
         const SCOPES: [(&str, bool); 2] = [("rule", false), ("connection", true)];
         let window = Self::take_window(keys)?;
@@ -50,13 +50,13 @@ impl Schedule {
             skip: skip.unwrap_or(0),
             every: every.unwrap_or(1),
             chance,
-            count: count.or(action.fires_once().then_some(1)),
+            count: count.or(action.once_by_default().then_some(1)),
             per_connection: per_connection.unwrap_or(false),
             ..window
         })
     }
 
-    /// For a rule with no MATCH, which fires at `after` and then `every` so often.
+    /// Parses the schedule of a rule with no MATCH. It fires at `after`, then once per `every`.
     pub(super) fn take_for_clock(keys: &mut RuleKeys, action: Action) -> Result<Self, RuleError> {
         let mut needs_packets = Filter::KEYS.iter().chain(&["skip", "per"]);
         if let Some(key) = needs_packets.find(|key| keys.has(key)) {
@@ -120,17 +120,17 @@ fn take_chance(keys: &mut RuleKeys, action: Action) -> Result<Chance, RuleError>
     Ok(chance.map_or(Chance::Always, Chance::Independent))
 }
 
-/// The chain that spends `share` of its steps in the bad state, `burst` at a time on average.
+/// The Markov chain that is in the bad state for `share` of the matches, in runs of mean `burst`.
 fn take_bursts(keys: &mut RuleKeys, share: Option<f64>, burst: f64) -> Result<Chance, RuleError> {
     let Some(share) = share else {
         let problem = "`burst` needs the share of packets that fall in bursts, as in `chance=2%`";
         return Err(keys.blame_key("burst", problem));
     };
-    let highest = burst / (burst + 1.0);
-    if share > highest {
+    let max_share = burst / (burst + 1.0);
+    if share > max_share {
         let problem = format!(
             "bursts of this length, a packet apart, lose only {:.1}%; raise `burst`",
-            highest * 100.0
+            max_share * 100.0
         );
         return Err(keys.blame_value("chance", problem));
     }

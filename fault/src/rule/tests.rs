@@ -9,7 +9,7 @@ use crate::{Direction, PacketField};
 
 const REFERENCE: &str = include_str!("../../../docs/rules.md");
 
-/// The lines of the page's blocks in that language, each with its comment.
+/// The lines of the reference's code blocks marked `language`, each with its ` # ` comment.
 fn examples(language: &str) -> Vec<(&'static str, &'static str)> {
     let blocks = REFERENCE.split("```").skip(1).step_by(2);
     let bodies = blocks.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
@@ -63,7 +63,7 @@ fn the_reference_quotes_refusals_exactly() {
 }
 
 #[test]
-fn a_mistake_is_pointed_at_and_explained() {
+fn an_error_gives_the_span_and_the_cause_of_a_mistake() {
     for (line, culprit, words) in [
         ("", "", "`action` is missing"),
         ("dorp rc", "dorp", "did you mean `drop`"),
@@ -134,7 +134,7 @@ fn a_mistake_is_pointed_at_and_explained() {
 }
 
 #[test]
-fn a_rule_is_the_same_however_it_was_typed() {
+fn case_and_spacing_do_not_change_a_rule() {
     for (typed, plain) in [
         (
             "DROP RC.Send Chance=5 % DIR=In",
@@ -190,7 +190,7 @@ fn each_method_of_the_builder_sets_the_key_of_its_name() {
 }
 
 #[test]
-fn a_rule_with_too_many_keys_is_refused_at_once() {
+fn a_rule_with_too_many_keys_is_refused() {
     let keys: String = (0..100_000).map(|key| format!(" k{key}=1")).collect();
     let error = format!("drop{keys}").parse::<Rule>().unwrap_err();
     assert_eq!(error.to_string(), "a rule has at most 100 keys");
@@ -227,7 +227,7 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(2000))]
 
     #[test]
-    fn a_damaged_example_is_refused_in_bounds_or_parses_back(
+    fn a_damaged_example_parses_back_or_its_error_has_a_valid_span(
         (line, _) in prop::sample::select(examples("rule")),
         at: prop::sample::Index,
         cut in 0..4usize,

@@ -7,7 +7,7 @@ use super::error::Problem;
 use crate::{Nic, Side};
 use rockfall_clock::duration::{self, ParseError};
 
-/// One of the words of `table`. `what` completes "... is not".
+/// A parser for the words of `table`. Its error says that the text "is not `what`".
 pub(crate) fn word<T: Copy>(
     what: &str,
     table: &[(&'static str, T)],
@@ -39,7 +39,7 @@ where
     }
 }
 
-/// How many times: at least once.
+/// A count of 1 or more.
 pub(super) fn times(text: &str) -> Result<u64, Problem> {
     number(1..=u64::MAX)(text)
         .map_err(|_| format!("`{text}` is not a whole number of 1 or more").into())
@@ -50,8 +50,8 @@ pub(super) fn range(
     bounds: RangeInclusive<u64>,
 ) -> impl Fn(&str) -> Result<RangeInclusive<u64>, Problem> {
     move |text| {
-        let end = |text: &str, open: u64| match text {
-            "" => Ok(open),
+        let end = |text: &str, default: u64| match text {
+            "" => Ok(default),
             _ => number(bounds.clone())(text),
         };
         let (low, high) = text.split_once("..").unwrap_or((text, text));
@@ -135,7 +135,7 @@ pub(super) fn is_unit(word: &str) -> bool {
     word == "%" || word.starts_with(char::is_alphabetic) && (is_time || rate(&amount).is_ok())
 }
 
-/// A rule's name: safe to type in a shell and to print anywhere.
+/// A rule's name: safe in a shell and on a terminal, at most 200 bytes, and not `ready`.
 pub(super) fn name(text: &str) -> Result<String, Problem> {
     const LONGEST_NAME: usize = 200;
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:%=+/".contains(c);

@@ -1,4 +1,4 @@
-//! The words of the rules that act at a program's verbs: `fail`, `complete` and `delay`.
+//! The verbs that `fail`, `complete`, `delay` and `raise` can match, and the faults at them.
 
 use rockfall_wire::keywords;
 
@@ -113,9 +113,9 @@ pub enum VerbFault {
     Fail(i32),
     /// The request completes with this `ibv_wc_status`.
     Complete(u8),
-    /// The call succeeds but resolves nothing. The id gets this event, with this errno or 0.
+    /// The call succeeds but resolves nothing. Its `rdma_cm_id` gets this event and errno (or 0).
     CmEvent(ImposedCmEvent, i32),
-    /// The call waits until [`Faults::is_delayed`](crate::Faults::is_delayed) no longer holds.
+    /// The call waits while [`Faults::is_delayed`](crate::Faults::is_delayed) returns true.
     Delay(DelayedCall),
 }
 
@@ -157,14 +157,14 @@ pub(super) fn is_at_the_verbs(keys: &RuleKeys, action: Action) -> bool {
 
 /// The verb that triggers a rule that is [at the verbs](is_at_the_verbs).
 pub(super) fn take_verb(keys: &mut RuleKeys, action: Action) -> Result<Verb, RuleError> {
-    let parse = |text: &str| suit(action, value::word("a verb", Verb::NAMED)(text)?);
+    let parse = |text: &str| check_pair(action, value::word("a verb", Verb::NAMED)(text)?);
     match action {
         Action::Complete => keys.require(MATCH, "verb.post-send", parse),
         _ => keys.require(MATCH, "verb.create-qp", parse),
     }
 }
 
-fn suit(action: Action, verb: Verb) -> Result<Verb, Problem> {
+fn check_pair(action: Action, verb: Verb) -> Result<Verb, Problem> {
     match (action, verb) {
         (Action::Complete, Verb::PostSend | Verb::PostRecv) => Ok(verb),
         (Action::Complete, Verb::ResolveAddr | Verb::ResolveRoute) => Ok(verb),

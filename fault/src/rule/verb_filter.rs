@@ -1,4 +1,4 @@
-//! The narrowing keys of a rule at the verbs, and the facts about a call that they compare.
+//! The keys that restrict a rule at the verbs, and the properties of a call that they test.
 
 use std::ops::RangeInclusive;
 
@@ -80,7 +80,7 @@ pub(crate) struct VerbFilter {
 }
 
 impl VerbFilter {
-    /// In a `raise` rule, the `side` and the `nic` of its event also narrow the calls.
+    /// `raised` is the event of a `raise` rule. Its `side` and `nic` also select the calls.
     pub(super) fn take(
         keys: &mut RuleKeys,
         verb: Verb,

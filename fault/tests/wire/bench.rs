@@ -15,16 +15,18 @@ pub(crate) struct EngineBench {
     pub(crate) now: Instant,
 }
 
-/// The settings of a port that can reboot, and can cut, stall and pause both of its links.
+/// The settings of an owner that can reboot, and can cut, stall and pause both of its links.
 fn with_every_ability() -> FaultConfig {
-    let each = |port| {
+    let of_port = |port| {
         [
             Ability::Carrier(port),
             Ability::Stall(port),
             Ability::Pause(port),
         ]
     };
-    let all = [each(PortId::A), each(PortId::B)].concat().into_iter();
+    let all = [of_port(PortId::A), of_port(PortId::B)]
+        .concat()
+        .into_iter();
     FaultConfig {
         abilities: all.fold(
             Abilities::default()
@@ -103,9 +105,9 @@ impl EngineBench {
         self.send(frame.clone()) == [frame]
     }
 
-    /// Sends the SENDs of [`CONN`] that have these packet numbers, and returns the numbers that do
-    /// not pass.
-    pub(crate) fn stopped_among(&mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    /// Sends the SENDs of [`CONN`] that have these packet numbers. Returns the numbers of those
+    /// that were dropped, held or changed, or that caused another frame.
+    pub(crate) fn touched_among(&mut self, numbers: impl IntoIterator<Item = u32>) -> Vec<u32> {
         (numbers.into_iter().filter(|&n| !self.passes(CONN.send(n)))).collect()
     }
 
@@ -120,7 +122,7 @@ impl EngineBench {
         std::iter::from_fn(|| self.faults.poll_effect()).collect()
     }
 
-    /// Lets time pass, and collects what `take` finds at each deadline, with the time.
+    /// Advances by `time`. Collects what `take` finds at each deadline, with the time of the run.
     pub(crate) fn collect_for<T>(
         &mut self,
         time: Duration,
@@ -155,7 +157,6 @@ impl EngineBench {
         assert_eq!(self.collect_for(time, Self::take_effects), expected);
     }
 
-    /// One entry for each rule, in order.
     pub(crate) fn matches_and_hits(&self) -> Vec<(u64, u64)> {
         self.faults
             .rules()

@@ -16,11 +16,11 @@ use crate::frames::{
 /// The indices in `frames` of those that `matcher` matches.
 fn matching_positions(matcher: &str, frames: &[DirectedFrame]) -> Vec<usize> {
     let (matcher, mut tracker) = (matcher.parse::<Matcher>().unwrap(), FlowTracker::default());
-    let picks = |&at: &usize| matcher.matches(&tracker.observe(frames[at].0, &frames[at].1));
-    (0..frames.len()).filter(picks).collect()
+    let matches = |&at: &usize| matcher.matches(&tracker.observe(frames[at].0, &frames[at].1));
+    (0..frames.len()).filter(matches).collect()
 }
 
-/// Traffic between two rxe devices.
+/// The frames of a capture between two rxe devices. All are given the direction `In`.
 fn rxe_frames(name: &str) -> Vec<DirectedFrame> {
     let path = format!(
         "{}/../wire/tests/rxe/{name}.pcap",

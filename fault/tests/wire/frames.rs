@@ -22,7 +22,6 @@ pub(crate) const RESPONSE_FIRST: u8 = 0x0d;
 pub(crate) const RESPONSE_MIDDLE: u8 = 0x0e;
 pub(crate) const RESPONSE_LAST: u8 = 0x0f;
 
-/// A frame and its direction.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct DirectedFrame(pub(crate) Direction, pub(crate) Vec<u8>);
 
@@ -58,7 +57,7 @@ impl DirectedFrame {
     }
 }
 
-/// A connection. Packets are numbered from 1, as rules number them.
+/// Builds the frames of one connection. Packets are numbered from 1, as rules number them.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct TestConnection {
     pub(crate) peer_qp: Qpn,

@@ -17,16 +17,16 @@ fn take_host_requests(bench: &mut EngineBench) -> Vec<HostEventRequest> {
 
 /// Finishes every pending request at once. Returns, for each, whether it asked to undo an event.
 fn perform_host_events(bench: &mut EngineBench) -> Vec<bool> {
-    let mut undone = Vec::new();
+    let mut is_undo = Vec::new();
     while let Some(request) = bench.faults.poll_host_event() {
         (bench.faults).finish_host_event(bench.now, request.id, Ok(()));
-        undone.push(request.undo);
+        is_undo.push(request.undo);
     }
-    undone
+    is_undo
 }
 
 #[test]
-fn an_event_is_a_hit_and_its_time_begins_only_once_it_has_happened() {
+fn an_event_counts_as_a_hit_and_starts_its_for_only_once_it_has_happened() {
     let mut bench = bench_with_host_events(&["raise event=interface-down for=10ms"]);
     let [request] = take_host_requests(&mut bench)[..] else {
         panic!("one request")
@@ -77,7 +77,7 @@ fn an_event_whose_rule_ends_early_is_undone_after_it_has_happened() {
 }
 
 #[test]
-fn a_repeating_rule_does_not_run_ahead_of_a_slow_host() {
+fn a_repeating_rule_does_not_fire_while_its_last_event_is_unfinished() {
     let mut bench = bench_with_host_events(&["raise event=bond-failover every=1ms count=3"]);
     let asked = bench.collect_for(ms(100), take_host_requests);
     assert_eq!(asked.len(), 1);
@@ -89,7 +89,7 @@ fn a_repeating_rule_does_not_run_ahead_of_a_slow_host() {
 fn a_held_packet_and_its_flow_wait_for_the_event_and_other_flows_do_not() {
     let mut bench =
         bench_with_host_events(&["raise rc.send skip=1 event=mtu-change mtu=1280 hold=true"]);
-    assert_eq!(bench.stopped_among([1, 2, 3, 2]), [2, 3, 2]);
+    assert_eq!(bench.touched_among([1, 2, 3, 2]), [2, 3, 2]);
     assert!(bench.passes(TestConnection::new(1).send(1)));
     assert_eq!(perform_host_events(&mut bench), [false]);
     assert_eq!(

@@ -16,7 +16,7 @@ fn three_host_bench(rules: &[&str]) -> EngineBench {
     )
 }
 
-/// `b2` is NIC 2 of side b.
+/// Parses a port's name: `b2` is NIC 2 of side b.
 fn port(name: &str) -> PortId {
     let side = Side::try_from(name[..1].to_owned()).unwrap();
     PortId::new(
@@ -74,7 +74,7 @@ fn a_link_action_with_no_nic_is_for_every_nic_of_its_host() {
 }
 
 #[test]
-fn a_rule_can_narrow_by_the_dscp_that_an_earlier_rule_set() {
+fn a_rule_matches_the_dscp_that_an_earlier_rule_set() {
     let mut bench = EngineBench::new(&["set rc packet=2 dscp=26", "drop rc dscp=24..31"]);
     assert_eq!(bench.send(CONN.send(1)).len(), 1);
     assert_eq!(bench.send(CONN.send(2)), []);

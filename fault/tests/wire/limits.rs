@@ -1,4 +1,4 @@
-//! Refusals, memory limits and hostile frames.
+//! Refused changes to the rules, memory limits and damaged frames.
 
 use proptest::prelude::*;
 use rockfall_fault::{Abilities, Ability, Direction, FaultEvent, LinkCommand, PortId, Role};
@@ -42,11 +42,11 @@ fn a_refused_change_leaves_the_rules_as_they_were() {
     }
     assert!(bench.faults.rules().map(|rule| rule.name).eq(["lossy"]));
     assert_eq!(bench.take_effects(), []);
-    assert_eq!(bench.stopped_among([1]), [1]);
+    assert_eq!(bench.touched_among([1]), [1]);
 }
 
 #[test]
-fn the_same_text_may_be_added_again_up_to_the_limit() {
+fn a_repeated_rule_gets_a_suffix_and_counts_towards_the_limit() {
     let mut bench = EngineBench::with(|it| it.limits.rules = 2, &["drop uc", "drop uc"]);
     assert!(bench.try_add("drop uc").is_err());
     assert!(
@@ -61,7 +61,7 @@ fn the_same_text_may_be_added_again_up_to_the_limit() {
 #[test]
 fn a_rule_that_never_fired_is_remembered_after_its_removal() {
     let mut bench = EngineBench::new(&["drop uc", "drop rc"]);
-    bench.stopped_among([1]);
+    bench.touched_among([1]);
     bench.faults.clear(bench.now);
     bench.add("drop ud");
     assert!(bench.faults.never_fired().eq(["drop-uc", "drop-ud"]));
@@ -136,11 +136,11 @@ fn a_connection_is_forgotten_two_minutes_after_its_end_and_no_sooner() {
 #[test]
 fn events_that_nobody_polls_are_counted_and_dropped() {
     let mut bench = EngineBench::new(&["drop rc"]);
-    bench.stopped_among(1..=4100);
+    bench.touched_among(1..=4100);
     assert_eq!(bench.faults.counters().events_lost, 4);
 }
 
-const EVERY_ACTION: [&str; 18] = [
+const FRAME_RULES: [&str; 18] = [
     "corrupt",
     "ecn",
     "set psn=0",
@@ -190,12 +190,12 @@ proptest! {
     #![proptest_config(ProptestConfig::with_cases(200))]
 
     #[test]
-    fn no_traffic_panics_and_clear_leaves_nothing_behind(
+    fn damaged_frames_cause_no_panic_and_clear_leaves_no_frame_or_timer(
         seed: u64,
         frames in prop::collection::vec(damaged_frame(), 0..150),
     ) {
         let mut bench = EngineBench::with(|it| (it.seed, it.role) = (seed, Role::Proxy), &[]);
-        EVERY_ACTION.iter().for_each(|rule| bench.add(&format!("{rule} chance=10%")));
+        FRAME_RULES.iter().for_each(|rule| bench.add(&format!("{rule} chance=10%")));
         for frame in frames {
             bench.send(frame);
             bench.wait(ms(1) / 4);

@@ -26,7 +26,7 @@ fn link_down_drops_its_trigger_and_all_other_frames_until_it_ends() {
 #[test]
 fn a_frame_released_while_the_link_is_down_is_lost() {
     let mut bench = EngineBench::new(&["delay rc by=5ms", "link-down after=1ms for=9ms"]);
-    bench.stopped_among([1]);
+    bench.touched_among([1]);
     assert_eq!(bench.wait(ms(100)), []);
     assert_eq!(bench.faults.counters().link_dropped, 1);
 }
@@ -95,11 +95,11 @@ fn a_later_command_replaces_the_duration_of_an_earlier_one() {
 }
 
 #[test]
-fn pause_is_renewed_before_it_runs_out_and_then_ended() {
+fn a_pause_is_renewed_before_it_expires_and_ends_with_zero_quanta() {
     let mut bench = EngineBench::new(&["pause speed=1Gb/s for=100ms"]);
     let frames = bench.wait(ms(1000));
-    let lasts = Duration::from_nanos(0xffff * 512);
-    assert!(frames.windows(2).all(|pair| pair[1].0 - pair[0].0 < lasts));
+    let expiry = Duration::from_nanos(0xffff * 512);
+    assert!(frames.windows(2).all(|pair| pair[1].0 - pair[0].0 < expiry));
     let ((end, last), renewals) = frames.split_last().unwrap();
     for (_, frame) in renewals {
         assert_eq!(
@@ -125,7 +125,7 @@ fn pfc_pauses_only_its_priorities() {
 #[test]
 fn reboot_drops_frames_for_its_duration_with_the_carrier_up() {
     let mut bench = EngineBench::connected(&["reboot rc.send skip=1 qpns=new for=2ms"]);
-    assert_eq!(bench.stopped_among(1..=3), [2, 3]);
+    assert_eq!(bench.touched_among(1..=3), [2, 3]);
     assert_eq!(bench.faults.link_state(A), LinkState::default());
     bench.expect_effects(ms(2), &[(0, Reboot { same_qpns: false })]);
     assert!(bench.passes(CONN.send(2)));
@@ -137,7 +137,7 @@ fn with_count_only_rules_count_their_matches_and_have_no_effect() {
     let mut bench = EngineBench::with(|it| it.count_only = true, &rules);
     bench.link(LinkCommand::Down, None).unwrap();
     bench.faults.reboot(bench.now, true).unwrap();
-    assert_eq!(bench.stopped_among(1..=2), []);
+    assert_eq!(bench.touched_among(1..=2), []);
     bench.expect_effects(ms(100), &[]);
     assert_eq!(bench.matches_and_hits(), [(2, 0), (2, 0), (1, 0), (1, 0)]);
 }

@@ -53,7 +53,7 @@ fn a_device_answers_only_its_peer_and_a_proxy_answers_both() {
 }
 
 #[test]
-fn mra_answers_with_its_timeout() {
+fn mra_answers_a_req_with_the_given_service_timeout() {
     let mad =
         only_valid_frame(EngineBench::new(&["mra service-timeout=code:26"]).send(CONN.req())).mad();
     assert_eq!(
@@ -116,22 +116,22 @@ fn a_timed_disconnect_ends_every_open_connection() {
 
 #[test]
 fn cnp_goes_to_the_sender_and_the_packet_is_forwarded() {
-    let [packet, notice] = EngineBench::connected(&["cnp rc"])
+    let [packet, cnp] = EngineBench::connected(&["cnp rc"])
         .send(CONN.send(1))
         .try_into()
         .unwrap();
     assert_eq!(packet, CONN.send(1));
     assert_eq!(
-        (notice.0, notice.packet().headers),
+        (cnp.0, cnp.packet().headers),
         (Out, Headers::cnp(CONN.peer_qp))
     );
-    assert_eq!(notice.packet().payload, [0; 16]);
+    assert_eq!(cnp.packet().payload, [0; 16]);
 }
 
 #[test]
 fn replay_sends_the_flows_earlier_requests_again() {
     let mut bench = EngineBench::connected(&["replay rc.send last=2 packet=1..4 skip=2"]);
-    assert_eq!(bench.stopped_among(1..=3), []);
+    assert_eq!(bench.touched_among(1..=3), []);
     assert!(bench.passes(TestConnection::new(1).send(1)));
     assert_eq!(bench.send(CONN.send(4)), [4, 2, 3].map(|n| CONN.send(n)));
 }
@@ -178,7 +178,7 @@ fn private_data_is_set_only_in_the_messages_that_have_room() {
 }
 
 #[test]
-fn set_leaves_a_packet_that_lacks_the_field() {
+fn set_does_not_fire_on_a_packet_that_lacks_the_field() {
     let mut bench = EngineBench::connected(&["set rc immediate=1"]);
     assert!(bench.passes(CONN.send(1)));
     assert_eq!(bench.matches_and_hits(), [(1, 0)]);

@@ -17,34 +17,34 @@ fn later_packets_are_dropped_until_the_refused_one_is_retransmitted() {
         assert_eq!(bench.send(CONN.send(1)), std::slice::from_ref(&nak));
         assert_eq!(bench.send(CONN.send(2)), []);
     }
-    assert_eq!(bench.stopped_among(1..=3), []);
+    assert_eq!(bench.touched_among(1..=3), []);
     assert_eq!(bench.matches_and_hits(), [(5, 2)]);
 }
 
 #[test]
 fn the_nak_waits_until_the_responder_acknowledges_all_earlier_packets() {
     let mut bench = EngineBench::connected(&["rnr packet=3 round=1"]);
-    assert_eq!(bench.stopped_among(1..=2), []);
+    assert_eq!(bench.touched_among(1..=2), []);
     assert_eq!(bench.send(CONN.send(3)), []);
     assert!(bench.passes(CONN.ack(1)));
     // Packet 2 was lost after the fault engine, and the requester retransmits from it.
-    assert_eq!(bench.stopped_among(2..=4), [3, 4]);
+    assert_eq!(bench.touched_among(2..=4), [3, 4]);
     assert_eq!(
         bench.send(CONN.ack(2)),
         [CONN.ack(2), CONN.answer(RNR, 3, 2)]
     );
-    assert_eq!(bench.stopped_among(3..=4), []);
+    assert_eq!(bench.touched_among(3..=4), []);
 }
 
 #[test]
-fn a_packet_without_ack_req_is_repeated_to_get_an_ack() {
+fn the_packet_before_a_refused_one_is_resent_with_ack_req() {
     let mut bench = EngineBench::connected(&["nak rc.send packet=2 round=1"]);
     assert!(bench.passes(CONN.request(SEND_FIRST, 1, &[1; 256])));
-    let [reminder] = bench
+    let [resent] = bench
         .send(CONN.request(SEND_MIDDLE, 2, &[2; 256]))
         .try_into()
         .unwrap();
-    let packet = reminder.packet();
+    let packet = resent.packet();
     assert_eq!(
         (packet.headers.bth.psn, packet.headers.bth.ack_req),
         (CONN.psn(1), true)
@@ -55,7 +55,7 @@ fn a_packet_without_ack_req_is_repeated_to_get_an_ack() {
 }
 
 #[test]
-fn a_corrupted_packet_is_not_repeated_intact_to_get_an_ack() {
+fn a_corrupted_packet_before_a_refused_one_is_not_resent() {
     let mut bench = EngineBench::connected(&["corrupt rc packet=1", "nak rc packet=2"]);
     assert_eq!(bench.send(CONN.request(SEND_FIRST, 1, &[1; 256])).len(), 1);
     assert_eq!(bench.send(CONN.request(SEND_MIDDLE, 2, &[2; 256])), []);
@@ -86,13 +86,13 @@ fn rnr_answers_only_a_packet_that_needs_a_receive() {
 fn a_duplicate_that_was_acknowledged_is_never_refused() {
     let mut bench = EngineBench::connected(&["rnr round=2"]);
     assert!(bench.passes(CONN.send(1)) && bench.passes(CONN.ack(1)));
-    assert_eq!(bench.stopped_among(1..=2), []);
+    assert_eq!(bench.touched_among(1..=2), []);
 }
 
 #[test]
 fn a_late_ack_of_the_refused_packet_ends_the_refusal() {
     let mut bench = EngineBench::connected(&["rnr round=2"]);
-    assert_eq!(bench.stopped_among([1, 1]), [1]);
+    assert_eq!(bench.touched_among([1, 1]), [1]);
     assert!(bench.passes(CONN.ack(1)));
     assert!(bench.passes(CONN.send(2)));
 }
@@ -107,14 +107,14 @@ fn without_the_cm_the_first_nak_follows_the_first_response() {
 #[test]
 fn a_fatal_nak_does_not_outlive_its_connection_or_its_rule() {
     let mut bench = EngineBench::connected(&["nak code=remote-access count=1"]);
-    assert_eq!(bench.stopped_among(1..=2), [1, 2]);
-    let mut again = CONN;
-    (again.peer_id.0, again.device_id.0) = (1, 2);
-    bench.connect(again);
+    assert_eq!(bench.touched_among(1..=2), [1, 2]);
+    let mut reconnected = CONN;
+    (reconnected.peer_id.0, reconnected.device_id.0) = (1, 2);
+    bench.connect(reconnected);
     assert!(bench.passes(CONN.send(2)));
 
     bench.add("nak name=second");
-    assert_eq!(bench.stopped_among([3]), [3]);
+    assert_eq!(bench.touched_among([3]), [3]);
     bench.faults.remove(bench.now, "second").unwrap();
     assert!(bench.passes(CONN.send(4)));
 }

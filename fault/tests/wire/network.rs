@@ -23,9 +23,9 @@ fn drop_discards_matching_frames_and_reports_the_rules_name() {
 }
 
 #[test]
-fn delay_keeps_the_order_and_is_not_matched_again() {
+fn delayed_frames_keep_their_order_and_skip_later_rules() {
     let mut bench = EngineBench::connected(&["delay rc.send by=5ms", "drop rc"]);
-    assert_eq!(bench.stopped_among(1..=2), [1, 2]);
+    assert_eq!(bench.touched_among(1..=2), [1, 2]);
     assert_eq!(bench.wait(ms(100)), [1, 2].map(|n| (ms(5), CONN.send(n))));
     assert_eq!(bench.matches_and_hits(), [(2, 2), (0, 0)]);
 }
@@ -33,7 +33,7 @@ fn delay_keeps_the_order_and_is_not_matched_again() {
 #[test]
 fn jitter_spreads_evenly_about_the_delay() {
     let mut bench = EngineBench::connected(&["delay rc by=10ms jitter=4ms"]);
-    bench.stopped_among(1..=4000);
+    bench.touched_among(1..=4000);
     let mut bins = [0; 8];
     for (time, _) in bench.wait(ms(100)) {
         bins[time.as_millis() as usize - 6] += 1;
@@ -68,7 +68,7 @@ fn reorder_lets_only_the_same_flow_overtake() {
 #[test]
 fn hold_keeps_frames_until_it_is_released() {
     let mut bench = EngineBench::connected(&["hold rc name=dam"]);
-    assert_eq!(bench.stopped_among(1..=3), [1, 2, 3]);
+    assert_eq!(bench.touched_among(1..=3), [1, 2, 3]);
     assert_eq!(bench.wait(Duration::from_secs(3600)), []);
     assert_eq!(bench.faults.rule("dam").unwrap().held, 3);
     bench.faults.release(bench.now, "dam").unwrap();
@@ -78,9 +78,9 @@ fn hold_keeps_frames_until_it_is_released() {
 }
 
 #[test]
-fn removing_a_rule_delivers_what_it_kept_once() {
+fn removing_a_rule_delivers_each_held_frame_once() {
     let mut bench = EngineBench::connected(&["delay rc by=1s name=slow"]);
-    bench.stopped_among([1]);
+    bench.touched_among([1]);
     bench.faults.remove(bench.now, "slow").unwrap();
     assert_eq!(bench.wait(ms(5000)), [(ms(0), CONN.send(1))]);
     assert_eq!(bench.faults.counters().held_bytes, 0);
@@ -113,7 +113,7 @@ fn corrupt_can_make_the_icrc_right() {
 #[test]
 fn throttle_paces_each_direction_to_its_rate() {
     let mut bench = EngineBench::new(&["throttle any rate=1Mb/s"]);
-    // With Ethernet's 24 bytes, each is 1,000 bits.
+    // With the 24 bytes of FCS, preamble and gap, a frame of 101 bytes takes 1,000 bit times.
     for direction in [Direction::In, Direction::In, Direction::In, Direction::Out] {
         assert_eq!(bench.send(DirectedFrame(direction, vec![0; 101])), []);
     }

@@ -11,8 +11,8 @@ use rockfall_wire::Packet;
 use crate::bench::{EngineBench, ms};
 use crate::frames::CONN;
 
-const OURS: Owner = Owner(1);
-const THEIRS: Owner = Owner(2);
+const CONFINED: Owner = Owner(1);
+const OTHER: Owner = Owner(2);
 const COUNT_ONLY: bool = true;
 const APPLY_FAULTS: bool = false;
 
@@ -41,7 +41,7 @@ fn add_confined_rule(
     sees: Option<Direction>,
 ) -> Result<(), String> {
     let scope = RuleScope {
-        owner: OURS,
+        owner: CONFINED,
         viewpoint: Arc::new(FixedViewpoint(sees)),
         seed: 0,
     };
@@ -58,10 +58,10 @@ fn calls_and_work_requests_are_counted_separately() {
         "complete verb.post-send status=fatal skip=2",
     ];
     let EngineBench { mut faults, now } = bench_with_verbs(APPLY_FAULTS, &rules);
-    assert_eq!(faults.handle_call(now, OURS, Verb::CreateQp), None);
-    let calls = [(); 3].map(|()| faults.handle_call(now, OURS, Verb::PostSend));
+    assert_eq!(faults.handle_call(now, CONFINED, Verb::CreateQp), None);
+    let calls = [(); 3].map(|()| faults.handle_call(now, CONFINED, Verb::PostSend));
     assert_eq!(calls, [None, Some(VerbFault::Fail(5)), None]);
-    let requests = [(); 3].map(|()| faults.handle_work(now, OURS, Verb::PostSend));
+    let requests = [(); 3].map(|()| faults.handle_work(now, CONFINED, Verb::PostSend));
     assert_eq!(requests, [None, None, Some(19)]);
 }
 
@@ -69,7 +69,7 @@ fn calls_and_work_requests_are_counted_separately() {
 fn in_a_control_run_rules_only_count_calls() {
     let EngineBench { mut faults, now } =
         bench_with_verbs(COUNT_ONLY, &["fail verb.reg-mr errno=ENOMEM name=it"]);
-    assert_eq!(faults.handle_call(now, OURS, Verb::RegMr), None);
+    assert_eq!(faults.handle_call(now, CONFINED, Verb::RegMr), None);
     assert_eq!(faults.rule("it").unwrap().matches, 1);
 }
 
@@ -82,7 +82,7 @@ fn the_clock_raises_an_event_once_for_the_rules_own_programs() {
     let request = bench.faults.poll_host_event().unwrap();
     assert_eq!(
         (request.event.kind, request.owner),
-        (HostEventKind::PortError, Some(OURS))
+        (HostEventKind::PortError, Some(CONFINED))
     );
     assert_eq!(
         (bench.faults.poll_host_event(), bench.faults.next_deadline()),
@@ -95,11 +95,11 @@ fn a_confined_rule_does_not_affect_other_programs() {
     let mut bench = bench_with_verbs(APPLY_FAULTS, &[]);
     add_confined_rule(&mut bench, "fail verb.reg-mr errno=ENOMEM", None).unwrap();
     assert_eq!(
-        bench.faults.handle_call(bench.now, THEIRS, Verb::RegMr),
+        bench.faults.handle_call(bench.now, OTHER, Verb::RegMr),
         None
     );
     assert_eq!(
-        bench.faults.handle_call(bench.now, OURS, Verb::RegMr),
+        bench.faults.handle_call(bench.now, CONFINED, Verb::RegMr),
         Some(VerbFault::Fail(12))
     );
 
@@ -119,7 +119,7 @@ fn a_confined_rule_does_not_affect_other_programs() {
 }
 
 #[test]
-fn an_action_that_does_not_apply_to_a_verb_is_refused() {
+fn mistakes_in_verb_and_raise_rules_are_refused_with_a_reason() {
     for (line, words) in [
         ("fail verb.post-recv errno=EIO", "never calls the device"),
         (

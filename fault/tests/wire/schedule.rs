@@ -37,7 +37,7 @@ fn assert_near(what: &str, measured: f64, expected: f64) {
 #[test]
 fn skip_every_and_count_apply_in_that_order() {
     let mut bench = EngineBench::new(&["drop rc skip=2 every=3 count=2"]);
-    assert_eq!(bench.stopped_among(1..=20), [5, 8]);
+    assert_eq!(bench.touched_among(1..=20), [5, 8]);
     assert_eq!(bench.matches_and_hits(), [(20, 2)]);
     let events: Vec<_> = std::iter::from_fn(|| bench.faults.poll_event()).collect();
     assert!(matches!(
@@ -50,7 +50,7 @@ fn skip_every_and_count_apply_in_that_order() {
 }
 
 #[test]
-fn the_window_counts_from_the_rules_installation() {
+fn after_and_until_count_from_when_the_rule_was_added() {
     let mut bench = EngineBench::new(&[]);
     bench.wait(ms(100));
     bench.add("drop rc after=2ms until=5ms skip=1");
@@ -65,7 +65,7 @@ fn the_window_counts_from_the_rules_installation() {
 #[test]
 fn the_first_rule_to_fire_takes_the_packet_until_its_count_is_reached() {
     let mut bench = EngineBench::new(&["drop rc count=2", "hold rc count=1"]);
-    assert_eq!(bench.stopped_among(1..=5), [1, 2, 3]);
+    assert_eq!(bench.touched_among(1..=5), [1, 2, 3]);
     assert_eq!(bench.matches_and_hits(), [(5, 2), (3, 1)]);
 }
 
@@ -116,7 +116,7 @@ fn random_choices_depend_on_the_seed_and_the_rules_name() {
 #[test]
 fn adding_a_rule_changes_no_other_rules_choices() {
     const RULE: &str = "drop rc.send chance=20% burst=3 name=it";
-    // For each frame that the rule matches, whether the rule fires.
+    // The numbers of the rule's matches, up to 2,000, at which it fired.
     let choices = |rules: &[&str]| {
         let (mut bench, mut chosen) = (EngineBench::connected(rules), Vec::new());
         for n in 1.. {

@@ -32,7 +32,7 @@ fn lacks_clmul() -> bool {
 
 /// `bytes` must have at least [`CARRY_WORDS`] words.
 fn fold(crc: &mut Hasher, bytes: &[u8]) {
-    let (words, odd_bytes) = bytes.as_chunks::<8>();
+    let (words, tail_bytes) = bytes.as_chunks::<8>();
     let (body, last) = words.split_at(words.len() - CARRY_WORDS);
     // A CRC's register is the complement of its value, and is added to the next four bytes.
     let register = !std::mem::replace(crc, Hasher::new_with_initial(!0)).finalize();
@@ -47,9 +47,9 @@ fn fold(crc: &mut Hasher, bytes: &[u8]) {
             word >> 20,
         ];
     }
-    let flipped = |at: usize| (u64::from_le_bytes(last[at]) ^ carries[at]).to_le_bytes();
-    crc.update(std::array::from_fn::<_, CARRY_WORDS, _>(flipped).as_flattened());
-    crc.update(odd_bytes);
+    let with_carry = |at: usize| (u64::from_le_bytes(last[at]) ^ carries[at]).to_le_bytes();
+    crc.update(std::array::from_fn::<_, CARRY_WORDS, _>(with_carry).as_flattened());
+    crc.update(tail_bytes);
 }
 
 #[cfg(test)]
@@ -57,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn folding_gives_the_crc_of_any_length_after_any_start() {
+    fn folding_gives_the_table_crc_for_many_lengths_and_prefixes() {
         let noise = |index: u32| crc32fast::hash(&index.to_le_bytes()) as u8;
         let message: Vec<_> = (0..4200).map(noise).collect();
         for len in (8 * CARRY_WORDS..300).chain(4090..4110) {

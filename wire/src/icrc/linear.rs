@@ -23,8 +23,8 @@ const fn multiply(mut a: u32, mut b: u32) -> u32 {
     product
 }
 
-const fn byte_powers(bit: u32) -> [u32; 17] {
-    let (mut table, mut power, mut k) = ([0; 17], bit, 0);
+const fn byte_powers(base: u32) -> [u32; 17] {
+    let (mut table, mut power, mut k) = ([0; 17], base, 0);
     while k < 3 + table.len() {
         if k >= 3 {
             table[k - 3] = power;
@@ -36,14 +36,14 @@ const fn byte_powers(bit: u32) -> [u32; 17] {
 }
 
 fn shift(value: u32, bytes: usize, powers: &[u32]) -> u32 {
-    let set = powers
+    let factors = powers
         .iter()
         .enumerate()
         .filter(|(k, _)| bytes >> k & 1 == 1);
-    set.fold(value, |value, (_, &power)| multiply(value, power))
+    factors.fold(value, |value, (_, &power)| multiply(value, power))
 }
 
-/// The change in the ICRC when `change` is XORed in, starting `distance` bytes before it.
+/// The XOR on the ICRC when `change` is XORed in `distance` bytes before it (below 128 KiB).
 pub fn effect(change: [u8; 4], distance: usize) -> u32 {
     shift(u32::from_le_bytes(change), distance, &FORWARD_POWERS)
 }

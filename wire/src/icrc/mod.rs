@@ -20,7 +20,7 @@ use crate::layout::BTH_LEN;
 /// The length of the ICRC.
 pub const LEN: usize = 4;
 
-/// The CRC of the eight bytes of ones, which replace the local route header of InfiniBand.
+/// The CRC of the eight bytes of ones that stand for InfiniBand's local route header.
 const CRC_OF_PREFIX: u32 = 0x2144_df1c;
 
 const FLUSH_OPCODE: u8 = 0x1c;
@@ -72,8 +72,8 @@ pub fn seal_as_rxe(frame: &mut [u8]) -> usize {
     })
 }
 
-/// Makes a frame's ICRC right, whatever its transport headers hold.
-/// Returns false, and changes nothing, if the frame has no place for one.
+/// Writes the standard ICRC, even if the transport headers are invalid. Returns false, and changes
+/// nothing, unless the frame is UDP to the RoCEv2 port with room for a BTH and an ICRC.
 pub fn seal(frame: &mut [u8]) -> bool {
     datagram_range(frame)
         .map(|range| seal_datagram(&mut frame[range]))
@@ -121,7 +121,7 @@ fn ip_header_len(datagram: &[u8]) -> usize {
     }
 }
 
-/// Computes the ICRC. The last `repeated_len` bytes are covered twice.
+/// The ICRC of `covered`, an IP datagram without its ICRC. The last `repeated_len` count twice.
 fn compute(covered: &[u8], repeated_len: usize) -> [u8; LEN] {
     let mut crc = crc32fast::Hasher::new_with_initial(CRC_OF_PREFIX);
     let headers_len = match ip_header_len(covered) {
@@ -135,7 +135,7 @@ fn compute(covered: &[u8], repeated_len: usize) -> [u8; LEN] {
     crc.finalize().to_le_bytes()
 }
 
-/// Adds the first `N` bytes, and returns `N`.
+/// Adds the first `N` bytes to the CRC, each ORed with its byte of `mask`. Returns `N`.
 fn add_masked<const N: usize>(crc: &mut crc32fast::Hasher, bytes: &[u8], mask: &[u8; N]) -> usize {
     let bytes = &bytes[..N];
     crc.update(&std::array::from_fn::<_, N, _>(|at| bytes[at] | mask[at]));

@@ -70,7 +70,7 @@ impl<T> Field<T> {
 }
 
 impl<T: Value> Field<T> {
-    /// Reads the field from a MAD that is still in its frame.
+    /// Reads the field from a MAD's bytes, which need not be copied out of their frame.
     pub fn read(self, mad: &[u8; MAD_LEN]) -> T {
         T::from_bits((self.load(mad) & self.mask()) >> self.shift())
     }
@@ -106,7 +106,7 @@ impl Area {
     }
 }
 
-/// Implements [`Value`] for numbers (`as`), tuple structs (`wraps`) and checked types (`new`, `code`).
+/// Implements [`Value`] by a cast (`as`), field 0 (`wraps`), `new` (`new`) or `from_code` (`code`).
 macro_rules! values {
     (as: $($type:ty),+) => {
         $(values!(@impl $type, |bits| bits as $type, |value| value);)+

@@ -49,7 +49,7 @@ impl Class {
         self.headers_len() > LEN
     }
 
-    /// All the headers of this class, which every segment of a transfer repeats.
+    /// The bytes of the common, RMPP and class headers, which every RMPP segment repeats.
     pub fn headers(self) -> Area {
         Area::new(0, self.headers_len())
     }
@@ -84,7 +84,7 @@ impl Method {
     pub const SET: Self = Self(0x02);
     /// Carries a message that has no response.
     pub const SEND: Self = Self(0x03);
-    /// Reports an event unasked.
+    /// Reports an event without a request.
     pub const TRAP: Self = Self(0x05);
     /// Answers a trap.
     pub const TRAP_REPRESS: Self = Self(0x07);

@@ -44,9 +44,9 @@ pub enum MadError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{len} bytes of data do not fit in this message, which has room for {room}")]
 pub struct TooLong {
-    /// The bytes offered.
+    /// The length of the data, in bytes.
     pub len: usize,
-    /// The most that fit.
+    /// The size of the area, in bytes.
     pub room: usize,
 }
 
@@ -66,7 +66,7 @@ impl Mad {
             .with(header::TID, tid)
     }
 
-    /// Checks and copies the payload of a UD SEND to QP 1.
+    /// Copies the payload of a UD SEND to QP 1. Checks only its length and its base version.
     pub fn parse(payload: &[u8]) -> Result<Self, MadError> {
         let mad = Self(
             payload

@@ -7,9 +7,9 @@ use super::{Area, Field, Mad};
 
 /// The only version of the protocol.
 pub const SUPPORTED_VERSION: u8 = 1;
-/// The bytes of a segment after the RMPP header. Payload lengths count the class's own header.
+/// The number of bytes after the RMPP header. As in [`PAYLOAD_LENGTH`], the class header counts.
 pub const PAYLOAD_LEN: usize = 220;
-/// The [`RESPONSE_TIME`] that gives no time.
+/// The value of [`RESPONSE_TIME`] that means that no time is given.
 pub const NO_RESPONSE_TIME: u8 = 0x1f;
 
 /// The whole header. It is all zeros in a MAD that does not use RMPP.

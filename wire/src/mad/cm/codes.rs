@@ -42,7 +42,7 @@ impl Subject {
     pub const OTHER: Self = Self(2);
 }
 
-/// The service that a REQ asks for.
+/// The QP type that a REQ asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TransportType(pub u8);
 
@@ -58,19 +58,19 @@ impl TransportType {
 pub struct RejectReason(pub u16);
 
 impl RejectReason {
-    /// A limit was reached.
+    /// The rejecting end lacks the resources for the connection.
     pub const NO_RESOURCES: Self = Self(3);
     /// The sender gave up waiting. The additional information is its CA GUID.
     pub const TIMEOUT: Self = Self(4);
     /// The message names an id that does not exist.
     pub const INVALID_COMM_ID: Self = Self(6);
-    /// Nothing listens there.
+    /// Nothing listens on the service id.
     pub const INVALID_SERVICE_ID: Self = Self(8);
     /// The transport is not one that the receiver has.
     pub const INVALID_TRANSPORT_TYPE: Self = Self(9);
     /// The sender's QP is already in a connection.
     pub const STALE_CONNECTION: Self = Self(10);
-    /// The path does not join the two ports.
+    /// A GID in the REQ's path is not valid for the receiver.
     pub const INVALID_GID: Self = Self(12);
     /// The path MTU is not one that the receiver can use.
     pub const INVALID_MTU: Self = Self(26);
@@ -117,7 +117,7 @@ pub struct SidrStatus(pub u8);
 impl SidrStatus {
     /// The QPN and the Q_Key are valid.
     pub const SUCCESS: Self = Self(0);
-    /// Nothing listens there.
+    /// Nothing listens on the service id.
     pub const UNSUPPORTED: Self = Self(1);
     /// The application rejected the request.
     pub const REJECTED: Self = Self(2);

@@ -56,7 +56,7 @@ values!(wraps: ServiceId);
 pub struct IpHeader {
     /// The requester's address and port.
     pub source: SocketAddr,
-    /// The address it asks for, of the same family.
+    /// The address that the requester connects to. It has the same family as `source`.
     pub destination: IpAddr,
 }
 
@@ -109,7 +109,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_families_are_read_back() {
+    fn ipv4_and_ipv6_headers_parse_back_and_invalid_ones_do_not() {
         for (source, destination) in [
             ("192.0.2.1:9", "192.0.2.2"),
             ("[2001:db8::1]:9", "2001:db8::2"),

@@ -39,7 +39,7 @@ pub struct PathFields {
 pub mod req {
     use super::*;
 
-    /// The ECE vendor id.
+    /// The vendor id of enhanced connection establishment (ECE).
     pub const VENDOR_ID: Field<u32> = field(5, 0, 24);
     /// The service asked for.
     pub const SERVICE_ID: Field<ServiceId> = field(8, 0, 64);
@@ -61,7 +61,7 @@ pub mod req {
     pub const STARTING_PSN: Field<Psn> = field(44, 0, 24);
     /// How long the receiver waits before it repeats a REP or a DREQ.
     pub const LOCAL_CM_RESPONSE_TIMEOUT: Field<CmTimeout> = field(47, 0, 5);
-    /// The transport retries of both QPs.
+    /// The `retry_cnt` of both QPs.
     pub const RETRY_COUNT: Field<u8> = field(47, 5, 3);
     /// The partition.
     pub const PKEY: Field<u16> = field(48, 0, 16);
@@ -226,7 +226,7 @@ pub mod sidr_rep {
     pub const QPN: Field<Qpn> = field(8, 0, 24);
     /// The service asked for.
     pub const SERVICE_ID: Field<ServiceId> = field(12, 0, 64);
-    /// That QP's Q_Key.
+    /// The Q_Key of the QP in [`QPN`].
     pub const QKEY: Field<Qkey> = field(20, 0, 32);
     /// The consumer's data.
     pub const PRIVATE_DATA: Area = area(96, 136);

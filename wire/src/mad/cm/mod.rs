@@ -61,12 +61,12 @@ impl Kind {
         Self::ALL.into_iter().find(|&kind| kind as u16 == attribute)
     }
 
-    /// A message of this kind with every field zero.
+    /// A message of this kind with transaction id `tid`, and zeros after the MAD header.
     pub fn message(self, tid: u64) -> Mad {
         Mad::new(Class::CM, CLASS_VERSION, Method::SEND, self as u16, tid)
     }
 
-    /// A message of this kind that answers `received`: the same transaction, the ids swapped.
+    /// A message of this kind that answers `received`: the same TID, the communication ids swapped.
     pub fn reply_to(self, received: &Mad) -> Mad {
         let reply = self.message(received.tid());
         let sender = received.get(LOCAL_COMM_ID);
@@ -105,7 +105,7 @@ impl Kind {
         }
     }
 
-    /// The pieces of the ECE vendor id, most significant first. Each fills once-reserved bytes.
+    /// The pieces of the ECE vendor id, most significant first, in formerly reserved bytes.
     fn vendor_id(self) -> &'static [Field<u32>] {
         match self {
             Self::Req => &[req::VENDOR_ID],
@@ -171,12 +171,12 @@ mod tests {
             vendor_id: 0xaa_bbcc,
             options: 0x0102_0304,
         };
-        let places = [
+        let offsets = [
             (Kind::Req, [29, 30, 31]),
             (Kind::Rep, [39, 43, 47]),
             (Kind::SidrRep, [30, 31, 35]),
         ];
-        for (kind, bytes) in places {
+        for (kind, bytes) in offsets {
             let mut mad = kind.message(0);
             ece.write(&mut mad);
             assert_eq!(bytes.map(|byte| mad.as_bytes()[byte]), [0xaa, 0xbb, 0xcc]);
