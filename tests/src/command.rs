@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-/// How long a test waits for anything. Only a failing test waits this long.
+/// How long a test waits for a program on this machine. Only a failing test waits this long.
 pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The command's executable, which Cargo has just built for these tests.
@@ -131,7 +131,7 @@ impl Running {
         self.child.id()
     }
 
-    /// Waits until the program has printed the text, on either stream.
+    /// Waits until a complete line on either stream has the text. Earlier output counts too.
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) {
         let deadline = Instant::now() + TIMEOUT;
@@ -157,7 +157,7 @@ impl Running {
         self.wait()
     }
 
-    /// Waits for the program to exit.
+    /// Waits until the program has exited and both of its output streams have closed.
     #[track_caller]
     pub fn wait(mut self) -> Finished {
         let deadline = Instant::now() + TIMEOUT;
@@ -166,7 +166,7 @@ impl Running {
         std::mem::take(&mut self.so_far)
     }
 
-    /// Returns false once both streams have ended.
+    /// Waits for a line, and adds it to `so_far`. Returns false once both streams have ended.
     #[track_caller]
     fn collect_line(&mut self, deadline: Instant) -> bool {
         let time_left = deadline.saturating_duration_since(Instant::now());
@@ -182,7 +182,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // Both fail harmlessly if it has ended.
+        // Both calls fail harmlessly if the program has already exited.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

@@ -28,12 +28,12 @@ impl Client {
         client
     }
 
-    /// Sends the bytes as they are.
+    /// Sends the bytes, and adds no newline.
     pub fn send(&mut self, bytes: &[u8]) {
         self.0.get_mut().write_all(bytes).unwrap();
     }
 
-    /// The next line, or `None` once the instance has closed the connection.
+    /// The next line as JSON, or `None` once rockfall has closed the connection.
     pub fn read(&mut self) -> Option<Value> {
         Some((&mut self.0).lines().next()?.unwrap().parse().unwrap())
     }

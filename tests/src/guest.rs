@@ -1,4 +1,4 @@
-//! Boots guests, at most two at once.
+//! Boots guests, at most two at once among all the test processes of one build folder.
 //!
 //! ```no_run
 //! use rockfall_tests::guest::{self, Link, TIMEOUT};
@@ -97,7 +97,7 @@ impl TestGuest {
         self.run(line, TIMEOUT).unwrap().stdout
     }
 
-    /// Starts `rping -s` with these options, and returns once it listens.
+    /// Starts `rping -s` with these options, and returns once any CM id in the guest listens.
     #[track_caller]
     pub fn start_rping_server(&self, options: &str) -> Process {
         let server = self.spawn(&*format!("exec rping -s {options}")).unwrap();
@@ -112,7 +112,7 @@ impl TestGuest {
         assert_eq!(output.matches("ping data: rdma-ping-").count(), count);
     }
 
-    /// Asserts that the kernel has reported no trouble.
+    /// Asserts that the console has no finding, such as a warning, an oops or a hung task.
     #[track_caller]
     pub fn assert_no_findings(&self) {
         assert_eq!(self.console().findings(), []);
@@ -143,8 +143,8 @@ pub struct Slot {
     _lock: File,
 }
 
-/// Waits for `N` free slots. A test holds them while a command that it runs boots guests: `let
-/// _room = guest::slots::<1>();`. They are file locks, so they work across test processes.
+/// Waits for `N` free slots. A test must hold them while a command that it runs boots guests. They
+/// are file locks, so they work across test processes.
 pub fn slots<const N: usize>() -> [Slot; N] {
     const { assert!(N <= MAX_GUESTS) };
     let open = |name: &str| File::create(executable().with_file_name(name)).unwrap();

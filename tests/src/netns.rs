@@ -24,7 +24,7 @@ impl Namespace {
     #[track_caller]
     pub fn create() -> Self {
         let mut unshare = Command::new("unshare");
-        unshare.args(unless_root(&["--user", "--map-root-user"]));
+        unshare.args(omitted_for_root(&["--user", "--map-root-user"]));
         unshare.args(["--net", "sh", "-c", "echo; exec cat"]);
         let mut owner = unshare
             .stdin(Stdio::piped())
@@ -54,13 +54,13 @@ impl Namespace {
         std::fs::write(self.path(name), content).unwrap();
     }
 
-    /// Starts one command, given as a shell would read it.
+    /// Starts one shell command in the background. It replaces the shell, so signals reach it.
     #[track_caller]
     pub fn spawn(&self, line: &str) -> Running {
         Running::start(&mut self.shell(&format!("exec {line}")))
     }
 
-    /// Starts `rockfall` with these arguments, and waits until it is ready.
+    /// Starts `rockfall` with these arguments, and waits until it prints `ready: `.
     #[track_caller]
     pub fn start(&self, arguments: &str) -> Running {
         let mut running = self.spawn(&format!("rockfall {arguments}"));
@@ -80,7 +80,7 @@ impl Namespace {
         self.run(script).exited(0)
     }
 
-    /// The reply to a `rockfall ctl` that must succeed.
+    /// Runs `rockfall ctl --json`, which must succeed, and returns its reply.
     #[track_caller]
     pub fn ctl(&self, arguments: &str) -> Value {
         self.ok(&format!("rockfall ctl --json {arguments}")).json()
@@ -89,7 +89,7 @@ impl Namespace {
     fn shell(&self, script: &str) -> Command {
         let mut nsenter = Command::new("nsenter");
         nsenter.arg(format!("--target={}", self.owner.id()));
-        nsenter.args(unless_root(&["--user", "--preserve-credentials"]));
+        nsenter.args(omitted_for_root(&["--user", "--preserve-credentials"]));
         nsenter.args(["--net", "sh", "-ec", script]);
         let (bin_folder, inherited) = (self.path("bin"), std::env::var("PATH").unwrap());
         nsenter.env(
@@ -109,7 +109,7 @@ impl Drop for Namespace {
     }
 }
 
-fn unless_root<'a>(arguments: &'a [&'a str]) -> &'a [&'a str] {
+fn omitted_for_root<'a>(arguments: &'a [&'a str]) -> &'a [&'a str] {
     if nix::unistd::geteuid().is_root() {
         &[]
     } else {

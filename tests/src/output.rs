@@ -1,4 +1,4 @@
-//! Reads and checks the text and the JSON that rockfall gives. A failure shows what was there.
+//! Reads and checks rockfall's text and JSON output. A failed check prints the actual value.
 
 use std::fmt::Display;
 
@@ -6,9 +6,9 @@ use serde_json::Value;
 
 /// Asserts that a text, an error's message or a piece of JSON contains `words`.
 #[track_caller]
-pub fn assert_has(whole: impl Display, words: &str) {
-    let whole = whole.to_string();
-    assert!(whole.contains(words), "no {words:?} in {whole}");
+pub fn assert_has(searched: impl Display, words: &str) {
+    let searched = searched.to_string();
+    assert!(searched.contains(words), "no {words:?} in {searched}");
 }
 
 /// The text of a JSON string.
@@ -23,7 +23,7 @@ pub fn items(list: &Value) -> std::slice::Iter<'_, Value> {
     list.as_array().unwrap_or_else(|| panic!("{list}")).iter()
 }
 
-/// The item of a JSON array that has this `name`.
+/// The first item of a JSON array whose key `name` has this value.
 #[track_caller]
 pub fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     let item = items(list).find(|item| item["name"] == name);

@@ -77,7 +77,7 @@ impl Rig {
         self.device(|device, _| work(device.verbs()))
     }
 
-    /// Calls `poll` after each activity of the driver, until it returns a value.
+    /// Calls `poll` after each activity of the driver, until it returns a value or time runs out.
     #[track_caller]
     pub fn wait<T>(&self, what: &str, poll: impl FnMut(&mut Node, Instant) -> Option<T>) -> T {
         let Some(found) = self.driver.wait(TIMEOUT, poll).unwrap() else {
@@ -107,7 +107,7 @@ impl Rig {
         hits.unwrap()
     }
 
-    /// Waits until a rule has fired `hits` times.
+    /// Waits until a rule has fired at least `hits` times.
     #[track_caller]
     pub fn await_hits(&self, rule: &str, hits: u64) {
         self.wait(rule, |node, _| {
@@ -139,7 +139,7 @@ impl Rig {
         counter.unwrap_or_else(|| panic!("no counter {name}")).1
     }
 
-    /// Stops both ends, checks that the kernel reported nothing, and gives the capture.
+    /// Stops both ends, asserts that the console has no finding, and returns the capture.
     #[track_caller]
     pub fn finish(self) -> Recording {
         self.driver.stop().unwrap();

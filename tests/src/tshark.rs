@@ -27,7 +27,7 @@ pub fn count(capture: &Path, filter: &str) -> usize {
     fields(capture, filter, ["frame.number"]).len()
 }
 
-/// A field's value, which tshark prints in decimal or in hexadecimal.
+/// Parses a numeric field, which tshark prints in decimal or in hexadecimal.
 #[track_caller]
 pub fn number(field: &str) -> u64 {
     let parsed = match field.strip_prefix("0x") {

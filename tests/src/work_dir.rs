@@ -95,7 +95,7 @@ impl WorkDir {
         self.run(line).exited(0)
     }
 
-    /// Waits for `N` guest slots, and runs a scenario that boots that many guests at a time.
+    /// Runs `rockfall run LINE --accel tcg` while holding a slot for each of its `N` guests.
     pub fn boot<const N: usize>(&self, line: &str) -> Finished {
         let _room = guest::slots::<N>();
         self.run(&format!("run {line} --accel tcg"))

@@ -3,7 +3,7 @@
 use rockfall_tests::command::{finish, rockfall, run};
 use rockfall_tests::guest;
 
-/// Runs the named benchmarks, and returns the number of result rows.
+/// Runs the named benchmarks, checks that each row has a figure, and returns the number of rows.
 fn run_and_count_rows(names: &[&str]) -> usize {
     let arguments = ["bench", "--quick", "--json", "--accel", "tcg"];
     let outcomes = run(arguments.iter().chain(names)).exited(0).json();

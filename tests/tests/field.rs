@@ -1,4 +1,4 @@
-//! The field scenarios on a real kernel: each is reproduced, and is healthy in its control.
+//! Failures that users have reported, on a real kernel. Each is healthy without its faults.
 
 use rockfall_tests::work_dir::WorkDir;
 

@@ -100,13 +100,13 @@ fn example_path(name: &str) -> PathBuf {
 }
 
 #[test]
-fn the_librarys_example_keeps_a_real_peer_waiting() {
+fn the_late_rtu_example_makes_a_real_peer_repeat_its_rep() {
     let bench = RpingBench::boot("debian-6.12");
     let server = bench.guest.start_rping_server("-a 192.0.2.2");
     let mut late_rtu = std::process::Command::new(example_path("late_rtu"));
     late_rtu.args([&bench.link_spec(), "192.0.2.1/24", "192.0.2.2:7174"]);
     let finished = finish(&mut late_rtu);
     finished.exited(0).said("the peer repeated its REP after");
-    let complaints = server.finish(TIMEOUT).unwrap().stderr;
-    assert!(complaints.contains("DISCONNECT EVENT"), "{complaints}");
+    let server_log = server.finish(TIMEOUT).unwrap().stderr;
+    assert!(server_log.contains("DISCONNECT EVENT"), "{server_log}");
 }

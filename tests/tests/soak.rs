@@ -1,7 +1,7 @@
 //! One `rockfall serve` under connection churn, traffic and mixed faults from a real kernel, for a
 //! long time: no byte may come back wrong, and its memory and descriptors must stay flat.
 //!
-//! `./x soak` sets `ROCKFALL_SOAK_MINUTES`. Without that, the soak is a short one.
+//! `./x soak` sets `ROCKFALL_SOAK_MINUTES`. A soak of under 30 minutes does not check memory.
 
 use std::fs;
 use std::thread::sleep;
@@ -44,14 +44,14 @@ const FATAL_RULES: [&str; 3] = [
 ];
 
 /// Sizes of a ping, each with a count. They lie around the path MTU, and at rping's limits.
-const PINGS: [(u32, u32); 5] = [(26, 20), (1024, 10), (1025, 10), (9000, 6), (65_000, 2)];
+const PING_SIZES: [(u32, u32); 5] = [(26, 20), (1024, 10), (1025, 10), (9000, 6), (65_000, 2)];
 const RPING: &str = "rping -c -V -a 192.0.2.1";
 const STORM_CONNECTS: u32 = 32;
 
 /// The message of stock `rping -V` for a wrong byte.
 const MISMATCH: &str = "data mismatch";
 
-/// What the allocator may add, in KiB, with nothing leaked.
+/// How much memory use may grow with nothing leaked, because of the allocator.
 const SLACK_KIB: u64 = 340;
 
 struct Soak {
@@ -92,7 +92,7 @@ impl Soak {
         self.net.ctl(&format!("add {rotating_rule} name=passing"));
         let storm = format!("rockfall guest connect-storm 192.0.2.1 --count {STORM_CONNECTS}");
         let storm = self.spawn(&storm);
-        let (size, count) = PINGS[round % PINGS.len()];
+        let (size, count) = PING_SIZES[round % PING_SIZES.len()];
         let pings = [(); 2].map(|()| self.spawn(&format!("{RPING} -v -S {size} -C {count}")));
         for ping in pings {
             let output = ping.finish(TIMEOUT).unwrap();
@@ -128,8 +128,7 @@ impl Soak {
         self.net.ctl("remove fatal");
     }
 
-    /// Checks that the soak can detect a wrong byte.
-    fn assert_a_wrong_byte_shows(&self) {
+    fn assert_rping_detects_corruption(&self) {
         self.net.ctl("add corrupt rc.write dir=out icrc=right");
         let ping = self.spawn(RPING);
         ping.wait_for_output(MISMATCH, TIMEOUT).unwrap();
@@ -178,7 +177,7 @@ fn no_byte_is_wrong_and_nothing_grows() {
         println!("round {round} at {time:.0?}: {:?}", samples[round - 1]);
     }
     assert_eq!(steady.exit(), None, "the steady connection has ended");
-    soak.assert_a_wrong_byte_shows();
+    soak.assert_rping_detects_corruption();
     soak.guest.assert_no_findings();
 
     // The first half warms up. Memory can take a quarter of an hour to level off.

@@ -31,7 +31,7 @@ pub struct StandIn {
 }
 
 impl StandIn {
-    /// Waits in the background for the login.
+    /// Starts a thread that waits for the login, and runs its command in `guest`.
     pub fn new(guest: &Peer) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("client"), CLIENT).unwrap();

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{TIMEOUT, VerbsPeer};
 
-/// Lists the `VerbsSession` methods that a test can call, so that both ends come from one signature.
+/// Defines a request and a `VerbsPeer` method for each listed method of `VerbsSession`.
 macro_rules! calls {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {
         #[derive(Serialize, Deserialize)]

@@ -27,7 +27,7 @@ pub use rockfall_workloads::rdma::*;
 pub use self::calls::serve;
 use crate::command::executable;
 
-/// How long to wait for something that must happen.
+/// How long to wait for a completion, an event or a MAD that must arrive.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A running `verbs-peer` program. Dropping it ends the process, and so all its objects.
@@ -108,7 +108,7 @@ impl VerbsPeer {
         assert_eq!(self.completion(cq).status, IbvWcStatus::Success);
     }
 
-    /// Waits for the next asynchronous event of this kind, skipping others.
+    /// Waits for the next asynchronous event of this kind, and discards those of other kinds.
     #[track_caller]
     pub fn async_event(&mut self, kind: AsyncEventType) -> AsyncEvent {
         let mut others = Vec::new();
@@ -168,7 +168,7 @@ impl VerbsPeer {
         }
     }
 
-    /// Waits for the agent's next message.
+    /// Waits for the agent's next MAD, or reassembled RMPP message.
     #[track_caller]
     pub fn mad(&mut self, agent: MadAgent) -> MadReceived {
         let received = self.mad_recv(agent, TIMEOUT).unwrap();

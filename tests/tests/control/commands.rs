@@ -116,7 +116,7 @@ fn events_are_streamed_until_the_instance_ends() {
 }
 
 #[test]
-fn the_only_instance_is_found_without_its_socket() {
+fn ctl_needs_no_socket_flag_while_exactly_one_instance_runs() {
     let net = Namespace::create();
     net.run("rockfall ctl list")
         .exited(3)

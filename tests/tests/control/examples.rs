@@ -1,4 +1,4 @@
-//! The examples that users copy from.
+//! The scripts in `examples/` that use the control socket.
 
 use rockfall_tests::netns::{Namespace, example};
 

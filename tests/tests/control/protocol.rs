@@ -117,7 +117,7 @@ fn a_client_that_has_finished_writing_still_gets_its_reply() {
 #[test]
 fn a_client_beyond_the_limit_is_refused_with_the_reason() {
     let (net, _server) = start_server("");
-    let _crowd = Vec::from_iter((0..64).map(|_| Client::connect(&net)));
+    let _clients_up_to_the_limit = Vec::from_iter((0..64).map(|_| Client::connect(&net)));
     net.run("rockfall ctl --socket control list")
         .exited(3)
         .said("64 control clients");

@@ -1,4 +1,4 @@
-//! Live control of a real kernel's traffic and carrier.
+//! `rockfall ctl` stalls a real kernel's traffic, and changes its carrier.
 
 use rockfall_tests::guest::{self, Link, Signal, TIMEOUT, TestGuest};
 use rockfall_tests::netns::{Namespace, example};

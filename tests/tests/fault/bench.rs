@@ -69,7 +69,7 @@ impl FaultBench {
         }
     }
 
-    /// Runs a case, all of whose rules must fire.
+    /// Runs a case, removes its rules, and asserts that each of them fired.
     pub(crate) fn run(&mut self, name: &str, case: Case) {
         println!("{name}");
         self.counters_at_start = self.peer.counters().unwrap();
@@ -86,7 +86,7 @@ impl FaultBench {
         self.peer.counter(name) - self.counters_at_start[name]
     }
 
-    /// Makes rxe send a REQ.
+    /// Makes rxe send a REQ for a new RC QP. `ack_timeout` is the five-bit code.
     pub(crate) fn send_req(
         &mut self,
         port: u16,
@@ -106,14 +106,14 @@ impl FaultBench {
 
     pub(crate) fn connect_with(&mut self, ack_timeout: u8, retry_count: u8) -> RxeConnection {
         let (_, end) = self.send_req(PORT, ack_timeout, retry_count);
-        let offer = self
+        let reply_data = self
             .peer
             .cm_event(CmEventType::Established)
             .param
             .private_data;
         let remote = RemoteBuffer {
-            addr: u64::from_be_bytes(offer[..8].try_into().unwrap()),
-            rkey: u32::from_be_bytes(offer[8..12].try_into().unwrap()),
+            addr: u64::from_be_bytes(reply_data[..8].try_into().unwrap()),
+            rkey: u32::from_be_bytes(reply_data[8..12].try_into().unwrap()),
         };
         RxeConnection { end, remote }
     }
@@ -196,7 +196,7 @@ impl FaultBench {
             .count()
     }
 
-    /// One of the counts of the device's service.
+    /// A named count of the device's `accept` service, since the boot.
     pub(crate) fn service_count(&self, name: &str) -> u64 {
         let counts = self
             .rig

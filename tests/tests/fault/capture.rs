@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rockfall_tests::tshark::{fields, number};
 
-pub(crate) fn check(capture: &Path) {
+pub(crate) fn check_frames_of_all_cases(capture: &Path) {
     drops_carry_their_rules_name(capture);
     marks_are_congestion_experienced(capture);
     pauses_ask_for_the_longest_time_and_then_for_none(capture);
@@ -65,14 +65,14 @@ fn cnps_go_to_the_senders_qp(capture: &Path) {
         "udp.length",
         "ip.dst",
     ];
-    let notices = fields(capture, &filter_for_rule("slow-"), names);
-    assert_eq!(notices.len(), 4);
-    for [comment, opcode, qp, length, to] in notices {
+    let cnps = fields(capture, &filter_for_rule("slow-"), names);
+    assert_eq!(cnps.len(), 4);
+    for [comment, opcode, qp, length, to] in cnps {
         assert!(
             comment.contains(&format!("slow-{}", number(&qp))),
             "{comment} for {qp}"
         );
-        // UDP, a BTH, 16 reserved bytes and the ICRC.
+        // 0x81 is a CNP. Its 40 bytes are the UDP header, a BTH, 16 reserved bytes and the ICRC.
         assert_eq!(
             (number(&opcode), number(&length), &*to),
             (0x81, 40, "192.0.2.2")

@@ -1,4 +1,4 @@
-//! How rxe reacts to each action. One boot serves every case, and tshark then reads the capture.
+//! How rxe reacts to each fault action. One boot serves all cases, and tshark reads their capture.
 
 mod bench;
 mod capture;
@@ -14,7 +14,7 @@ fn every_action_on(kernel: &str) {
     for (name, case) in [network::CASES, links::CASES, misbehaviour::CASES].concat() {
         bench.run(name, case);
     }
-    capture::check(&bench.rig.finish().path());
+    capture::check_frames_of_all_cases(&bench.rig.finish().path());
 }
 
 /// Defines a module's `CASES`: each of these functions, with its name for the test's output.

@@ -8,7 +8,7 @@ use rockfall_tests::verbs_peer::*;
 use crate::bench::{FaultBench, LONG_ACK_TIMEOUT, PORT, RETRY_FOR_EVER, SEND, SHORT_ACK_TIMEOUT};
 
 crate::cases![
-    a_rej_gives_its_reason,
+    a_forged_rej_gives_rxe_its_reason,
     a_rep_can_be_rejected_even_for_a_timeout,
     an_mra_stops_the_retries,
     disconnect_ends_both_ends,
@@ -17,9 +17,9 @@ crate::cases![
     a_sequence_nak_in_mid_message_makes_rxe_go_back,
     rxe_acknowledges_the_packets_before_a_forged_nak,
     a_cnp_does_no_harm,
-    replayed_requests_are_duplicates,
+    replayed_requests_are_not_delivered_twice,
     a_changed_rep_disables_rnr_retries,
-    a_changed_key_is_refused,
+    a_changed_rkey_is_an_access_error,
     a_reboot_shows_only_in_a_completion,
 ];
 
@@ -29,7 +29,7 @@ fn assert_access_error(outcome: AppOutcome) {
     assert!(is_refused, "{outcome:?}");
 }
 
-fn a_rej_gives_its_reason(bench: &mut FaultBench) {
+fn a_forged_rej_gives_rxe_its_reason(bench: &mut FaultBench) {
     for reason in [8, 10, 28] {
         bench.add_rule(&format!("reject reason={reason} count=1"));
         bench.send_req(PORT, LONG_ACK_TIMEOUT, RETRY_FOR_EVER);
@@ -39,7 +39,7 @@ fn a_rej_gives_its_reason(bench: &mut FaultBench) {
 
 fn a_rep_can_be_rejected_even_for_a_timeout(bench: &mut FaultBench) {
     bench.add_rule("reject cm.rep reason=timeout count=1");
-    // The device never saw the REP, so its own repeated REQ is refused in turn.
+    // The device never saw the REP, so it repeats its REQ. Reject that too, to end the client.
     bench.add_rule("reject cm.req dir=out round=2");
     assert!(matches!(
         bench.run_traffic_client("count=0"),
@@ -122,7 +122,7 @@ fn a_cnp_does_no_harm(bench: &mut FaultBench) {
     bench.write_and_read(connection, 4096);
 }
 
-fn replayed_requests_are_duplicates(bench: &mut FaultBench) {
+fn replayed_requests_are_not_delivered_twice(bench: &mut FaultBench) {
     bench.add_rule("replay rc.send dir=out last=3 skip=4 count=1");
     assert_eq!(bench.run_traffic_client("count=10"), AppOutcome::Ok);
     assert!(bench.counter_growth("duplicate_request") >= 3);
@@ -140,7 +140,7 @@ fn a_changed_rep_disables_rnr_retries(bench: &mut FaultBench) {
     bench.post_and_expect(connection, SEND, 64, IbvWcStatus::RnrRetryExcErr);
 }
 
-fn a_changed_key_is_refused(bench: &mut FaultBench) {
+fn a_changed_rkey_is_an_access_error(bench: &mut FaultBench) {
     bench.add_rule("set rc.write dir=out rkey=0xdead");
     assert_access_error(bench.run_traffic_client("op=write count=1"));
 }

@@ -11,10 +11,10 @@ crate::cases![
     a_dropped_packet_is_sent_again,
     dropping_everything_exhausts_the_retries,
     a_delayed_ack_causes_a_retransmission,
-    duplicates_are_recognised,
+    duplicates_are_counted_and_not_delivered,
     a_reordered_packet_is_out_of_sequence,
     a_held_rep_connects_when_it_is_released,
-    a_wrong_icrc_is_caught,
+    a_packet_with_a_wrong_icrc_is_dropped_and_retried,
     damage_with_a_correct_icrc_is_accepted,
     a_throttled_write_is_limited_to_the_rate,
     an_ecn_mark_leaves_the_packet_valid,
@@ -44,7 +44,7 @@ fn a_delayed_ack_causes_a_retransmission(bench: &mut FaultBench) {
     assert!(bench.counter_growth("completer_retry_err") >= 1);
 }
 
-fn duplicates_are_recognised(bench: &mut FaultBench) {
+fn duplicates_are_counted_and_not_delivered(bench: &mut FaultBench) {
     bench.add_rule("duplicate rc.send dir=out copies=2 packet=..9");
     assert_eq!(bench.run_traffic_client("count=10"), AppOutcome::Ok);
     assert!(bench.counter_growth("duplicate_request") >= 18);
@@ -72,7 +72,7 @@ fn a_held_rep_connects_when_it_is_released(bench: &mut FaultBench) {
     bench.peer.cm_event(CmEventType::Established);
 }
 
-fn a_wrong_icrc_is_caught(bench: &mut FaultBench) {
+fn a_packet_with_a_wrong_icrc_is_dropped_and_retried(bench: &mut FaultBench) {
     bench.add_rule("corrupt rc.read-response count=1");
     let connection = bench.connect(SHORT_ACK_TIMEOUT);
     bench.write_and_read(connection, 512);

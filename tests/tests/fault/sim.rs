@@ -49,10 +49,10 @@ fn run_client_under_rules(
     );
 }
 
-/// For each ACK, whether it was dropped.
-struct AckFates(Matcher, FlowTracker, Vec<bool>);
+/// An ACK matcher, the flows that it needs, and for each ACK whether a rule dropped it.
+struct AckDrops(Matcher, FlowTracker, Vec<bool>);
 
-impl Observer for AckFates {
+impl Observer for AckDrops {
     fn see(&mut self, observed: &ObservedFrame<'_>) {
         if self
             .0
@@ -66,7 +66,7 @@ impl Observer for AckFates {
 
 #[test]
 fn loss_and_bursts_match_their_settings() {
-    let mut acks = AckFates(
+    let mut acks = AckDrops(
         "rc.ack".parse().unwrap(),
         FlowTracker::default(),
         Vec::new(),
@@ -79,19 +79,19 @@ fn loss_and_bursts_match_their_settings() {
         traffic,
         &mut acks,
     );
-    let AckFates(.., dropped) = acks;
+    let AckDrops(.., dropped) = acks;
     let bursts: Vec<_> = dropped
         .split(|&it| !it)
         .map(<[_]>::len)
         .filter(|&len| len > 0)
         .collect();
     let lost = bursts.iter().sum::<usize>() as f64;
-    let (share, length) = (lost / dropped.len() as f64, lost / bursts.len() as f64);
+    let (share, mean_burst) = (lost / dropped.len() as f64, lost / bursts.len() as f64);
     println!(
-        "of {} ACKs, {share:.4} were lost, {length:.3} at a time",
+        "of {} ACKs, {share:.4} were lost, {mean_burst:.3} at a time",
         dropped.len()
     );
-    assert!((0.19..0.21).contains(&share) && (3.8..4.2).contains(&length));
+    assert!((0.19..0.21).contains(&share) && (3.8..4.2).contains(&mean_burst));
 }
 
 /// If a forged NAK acknowledged a lost packet, the connection would stall.

@@ -19,8 +19,8 @@ const CONTROL: &str = include_str!("v1/control.txt");
 /// Keys of the control protocol whose values differ from run to run, or are text for people.
 const VARYING_KEYS: [&str; 5] = ["time", "pid", "rockfall", "message", "notes"];
 
-/// Whether `new` has all that `old` has. Under one of the `varying_keys`, only the type must be the
-/// same.
+/// Whether `new` equals `old`, apart from added keys. Under one of the `varying_keys`, only the
+/// type must be the same.
 fn has_all_of(new: &Value, old: &Value, varying_keys: &[&str]) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => old.iter().all(|(key, old)| {
@@ -37,7 +37,7 @@ fn has_all_of(new: &Value, old: &Value, varying_keys: &[&str]) -> bool {
                     .zip(old)
                     .all(|(new, old)| has_all_of(new, old, varying_keys))
         }
-        // Reading a number may change its last bit.
+        // Parsing a float may change its last bit.
         (Value::Number(_), Value::Number(_)) => {
             (new.as_f64().unwrap() - old.as_f64().unwrap()).abs() < 1e-6
         }
@@ -101,8 +101,8 @@ fn a_client_of_protocol_1_still_gets_every_key() {
     let _server =
         net.start("serve --service rping --link qemu:link --ip 192.0.2.1/24 --socket control");
     let (mut client, mut reply) = Client::connect_with_greeting(&net);
-    let mut listener = Client::connect(&net);
-    assert_eq!(listener.ask(r#"{"command":"events"}"#), json!({"ok": true}));
+    let mut watcher = Client::connect(&net);
+    assert_eq!(watcher.ask(r#"{"command":"events"}"#), json!({"ok": true}));
     let mut events = Vec::new();
     for line in CONTROL.lines() {
         let (kind, text) = line.split_at(2);
@@ -112,7 +112,7 @@ fn a_client_of_protocol_1_still_gets_every_key() {
             "< " => assert!(is_kept(&reply), "was {text}\nis  {reply}"),
             _ => {
                 while !events.iter().any(is_kept) {
-                    events.push(listener.read().unwrap());
+                    events.push(watcher.read().unwrap());
                 }
             }
         }

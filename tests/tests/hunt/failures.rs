@@ -1,4 +1,4 @@
-//! Each kind of failure is found in a scenario with a weakness, shrunk, and written as a scenario.
+//! A hunt finds each kind of failure, shrinks its rules, and writes a scenario that replays it.
 
 use std::fs;
 
@@ -6,7 +6,8 @@ use rockfall_tests::output::text;
 use serde_json::Value;
 
 use crate::{
-    NO_TIMEOUT, PINGS, WorkDir, only_finding, replay, rules, work_dir_with, work_dir_with_weakness,
+    NO_ACK_TIMEOUT, PINGS, WorkDir, only_finding, replay, rules, work_dir_with,
+    work_dir_with_weakness,
 };
 
 #[track_caller]
@@ -18,7 +19,7 @@ fn assert_reproduces_with_a_healthy_control(work_dir: &WorkDir, finding: &Value)
 
 #[test]
 fn a_hang_is_shrunk_to_the_one_loss_that_causes_it() {
-    let work_dir = work_dir_with_weakness(NO_TIMEOUT);
+    let work_dir = work_dir_with_weakness(NO_ACK_TIMEOUT);
     let finding = only_finding(&work_dir, "");
     assert_eq!(finding["kind"], "hang");
     assert_eq!(rules(&finding).len(), 1, "{finding:#}");
@@ -87,7 +88,7 @@ step = [
 
 #[test]
 fn the_summary_gives_the_rule_and_a_command_that_replays_it() {
-    let work_dir = work_dir_with_weakness(NO_TIMEOUT);
+    let work_dir = work_dir_with_weakness(NO_ACK_TIMEOUT);
     let hunted = work_dir.run("hunt scenario.toml --out out").exited(1);
     let finding = &work_dir.json("out/hunt.json")["findings"][0];
     let hunted = hunted.said(rules(finding)[0]).said(text(&finding["what"]));

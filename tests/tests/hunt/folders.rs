@@ -1,4 +1,4 @@
-//! Grouping, resuming and splitting a hunt.
+//! A hunt's output folder: findings grouped by signature, resuming, and shards.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use rockfall_tests::output::text;
 use serde_json::Value;
 
-use crate::{NO_TIMEOUT, WorkDir, work_dir_with_weakness};
+use crate::{NO_ACK_TIMEOUT, WorkDir, work_dir_with_weakness};
 
 const HUNT: &str = "hunt scenario.toml --seeds 60 --json";
 
@@ -46,7 +46,7 @@ fn uninterrupted_hunt(work_dir: &WorkDir) -> Value {
 
 #[test]
 fn resuming_after_each_finding_gives_the_findings_of_an_uninterrupted_hunt() {
-    let work_dir = work_dir_with_weakness(NO_TIMEOUT);
+    let work_dir = work_dir_with_weakness(NO_ACK_TIMEOUT);
     let resume = || hunt(&work_dir, "--jobs 8 --out out");
     let first = resume();
     let last = std::iter::repeat_with(resume)
@@ -60,7 +60,7 @@ fn resuming_after_each_finding_gives_the_findings_of_an_uninterrupted_hunt() {
 
 #[test]
 fn shards_under_gnu_parallel_give_the_findings_of_a_single_hunt() {
-    let work_dir = work_dir_with_weakness(NO_TIMEOUT);
+    let work_dir = work_dir_with_weakness(NO_ACK_TIMEOUT);
     let shards = format!("{HUNT} --keep-going --shard {{}}/3 --out shard-{{}} ::: 1 2 3");
     let finished = work_dir.sh(&format!(
         r#"PARALLEL_HOME=$PWD parallel --quote "$0" {shards}"#
@@ -127,8 +127,8 @@ fn an_unrelated_folder_is_refused_and_not_changed() {
 }
 
 #[test]
-fn a_finding_needs_no_setup_file_and_a_changed_setup_is_another_hunt() {
-    let body = format!("setup = 'pings.toml'\n[[fault]]\nrule = '{NO_TIMEOUT}'\n");
+fn a_finding_replays_without_its_setup_file_and_a_changed_setup_stops_a_resume() {
+    let body = format!("setup = 'pings.toml'\n[[fault]]\nrule = '{NO_ACK_TIMEOUT}'\n");
     let work_dir = WorkDir::with_scenario(&body);
     work_dir.write("pings.toml", crate::PINGS);
     work_dir.ok("run scenario.toml --out run");

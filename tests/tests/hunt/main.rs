@@ -14,7 +14,7 @@ use rockfall_tests::output::{items, text};
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::Value;
 
-/// Two pings that pass, for a test to add a weakness to.
+/// A scenario of two pings that passes. Tests add a weakness: a rule that a fault can expose.
 const PINGS: &str = r#"
 format = 1
 title = "Two pings"
@@ -30,10 +30,10 @@ options = { count = 2 }
 wait = { client = "client", outcome = "ok" }
 "#;
 
-/// With this rule, the listener never retransmits a lost packet.
-const NO_TIMEOUT: &str = "set cm.req ack-timeout=code:0";
+/// Sets the ACK timeout in the REQ to infinite, so that the listener never times out and resends.
+const NO_ACK_TIMEOUT: &str = "set cm.req ack-timeout=code:0";
 
-/// A work directory whose `scenario.toml` is this whole file.
+/// A work directory whose `scenario.toml` is exactly `text`, with no header added.
 fn work_dir_with(text: &str) -> WorkDir {
     let work_dir = WorkDir::new();
     work_dir.write("scenario.toml", text);
@@ -60,7 +60,6 @@ fn only_finding(work_dir: &WorkDir, flags: &str) -> Value {
     finding.clone()
 }
 
-/// Runs a finding's scenario.
 fn replay(work_dir: &WorkDir, finding: &Value, flags: &str) -> Finished {
     let line = format!("run out/{} {flags}", text(&finding["scenario"]));
     work_dir.run(line.trim_end())

@@ -26,11 +26,11 @@ fn nothing_is_found_in_many_seeds() {
     assert_finds_nothing("scenario.toml", 3000);
 }
 
-/// Starts a scenario's clients under some rules, waits until traffic stops, and inspects the
-/// capture.
+/// Runs a scenario under `rules`, with a sleep of five minutes in place of everything from its
+/// first wait. Then inspects the capture.
 fn run_and_inspect(scenario: &str, rules: &[&str]) -> Finished {
-    let (opening, _) = scenario.split_once("wait = ").unwrap();
-    let work_dir = work_dir_with(&format!("{opening}sleep = \"5m\""));
+    let (before_first_wait, _) = scenario.split_once("wait = ").unwrap();
+    let work_dir = work_dir_with(&format!("{before_first_wait}sleep = \"5m\""));
     let faults = Vec::from_iter(rules.iter().flat_map(|rule| ["--fault", rule]));
     let run = work_dir.run_with("run scenario.toml --out out", &faults);
     run.exited(0);

@@ -23,7 +23,7 @@ fn fixed_greeter_with(on_error: &str) -> WorkDir {
 }
 
 #[test]
-fn the_planted_bug_is_found_and_its_fix_is_proved() {
+fn the_greeters_bug_is_found_and_the_fixed_greeter_passes_the_replay() {
     let work_dir = work_dir_with_example("greeter.toml");
     compile_greeter(&work_dir, "");
     let finding = only_finding(&work_dir, "--on exec --jobs 12");

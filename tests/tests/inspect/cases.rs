@@ -1,4 +1,4 @@
-//! Small captures of the kinds that switches, sniffers and NICs make, each with its right answer.
+//! Small captures of the kinds that switches, sniffers and NICs make. None has a violation.
 
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::{Value, json};

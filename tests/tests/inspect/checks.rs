@@ -25,10 +25,10 @@ fn expect_violation(check: &str, capture: &CaptureFile) -> Value {
 #[test]
 fn a_wrong_icrc_is_found_and_attributed_to_its_rule_if_the_capture_names_one() {
     let rules = &["corrupt rc.write count=1 name=flip"];
-    let seen = expect_violation("icrc", &capture_with_rules(rules));
-    assert_eq!([&seen["rule"], &seen["from"]], ["flip", "192.0.2.1"]);
-    let unseen = expect_violation("icrc", &capture_with_rules_on_both(&[], rules));
-    assert_eq!(unseen["rule"], Value::Null);
+    let named = expect_violation("icrc", &capture_with_rules(rules));
+    assert_eq!([&named["rule"], &named["from"]], ["flip", "192.0.2.1"]);
+    let unnamed = expect_violation("icrc", &capture_with_rules_on_both(&[], rules));
+    assert_eq!(unnamed["rule"], Value::Null);
     assert_eq!(
         capture_with_rules(&["corrupt rc.write count=3"]).json()["bad_icrc"],
         3
@@ -123,8 +123,8 @@ fn loss_on_either_side_of_the_capture_is_no_violation() {
 
 #[test]
 fn a_capture_that_missed_frames_or_a_direction_says_so() {
-    let whole = capture_with_rules(&[]);
-    let flawed = [
+    let full = capture_with_rules(&[]);
+    let conversions = [
         (
             "editcap \"$1\" \"$2\" 7 12-13",
             "3 packets acknowledged but not in the capture",
@@ -142,20 +142,20 @@ fn a_capture_that_missed_frames_or_a_direction_says_so() {
         ("mergecap -w \"$2\" \"$1\" \"$1\"", "captured twice"),
         ("editcap \"$1\" \"$2\" 1-7", "No protocol violation"),
     ];
-    for (line, warning) in flawed {
-        whole.converted_by(line).report_with_status(0).said(warning);
+    for (line, warning) in conversions {
+        full.converted_by(line).report_with_status(0).said(warning);
     }
 }
 
 #[test]
 fn no_single_missing_frame_makes_a_violation() {
-    let whole = capture_with_rules(&[
+    let full = capture_with_rules(&[
         "drop rc.send packet=2 round=1",
         "rnr rc.send packet=5 count=2",
         "drop cm.rtu count=1",
     ]);
-    let frames = whole.json()["frames"].as_u64().unwrap();
-    let all = whole.converted_by(&format!(
+    let frames = full.json()["frames"].as_u64().unwrap();
+    let all = full.converted_by(&format!(
         "for n in $(seq {frames}); do editcap \"$1\" \"$2.$n\" $n; done"
     ));
     for missing in 1..=frames {

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{CaptureFile, capture_with_rules};
 
 #[test]
-fn a_connection_without_errors_is_reported_completely() {
+fn a_clean_connections_report_has_its_settings_traffic_and_ending() {
     let output = capture_with_rules(&[]).report_with_status(0);
     assert_eq!(output.stderr, "");
     output.said("RC 192.0.2.1 QP 0x11 -> 192.0.2.2 QP 0x11, port 7471")
@@ -81,7 +81,7 @@ fn a_forged_packet_is_not_attributed_to_an_endpoint() {
 }
 
 #[test]
-fn congestion_is_counted() {
+fn ecn_marks_and_cnps_are_counted() {
     let traffic =
         &capture_with_rules(&["ecn rc.write count=1"]).json()["connections"][0]["traffic"][0];
     assert_eq!([&traffic["ecn_marks"], &traffic["cnps"]], [1, 1]);

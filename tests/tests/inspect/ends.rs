@@ -23,7 +23,7 @@ fn each_directions_dscp_and_priority_are_reported() {
         &FrameList::of_rxe("rping-v6"),
         &["Both ends send with DSCP 0, no VLAN tag\n"],
     );
-    let marked = frames.edit_packets(|it| {
+    let with_dscp_and_vlan = frames.edit_packets(|it| {
         let opcode = it.headers.bth.opcode;
         let (dscp, priority) = match it.envelope.source == IpAddr::from(CLIENT) {
             true => (26, 3),
@@ -38,7 +38,7 @@ fn each_directions_dscp_and_priority_are_reported() {
         "192.0.2.2 sends with DSCP 0, VLAN 100 priority 0 (MADs, responses); \
          DSCP 48, VLAN 100 priority 6 (CNPs)\n",
     ];
-    assert_report_has(&marked, &lines);
+    assert_report_has(&with_dscp_and_vlan, &lines);
 }
 
 #[test]
@@ -48,7 +48,7 @@ fn packets_larger_than_the_reqs_mtu_are_reported() {
     let frames = valid.map(|frame| {
         let mut frame = frame.to_vec();
         let _ = rockfall_wire::Packet::edit(&mut frame, |_, headers, mad| {
-            // The REQ's attribute id, and its MTU.
+            // In a REQ (attribute 0x10), set the path MTU (byte 50 after the MAD header) to 512.
             if headers.deth.is_some() && mad[17] == 0x10 {
                 mad[24 + 50] = 2 << 4;
             }

@@ -1,4 +1,4 @@
-//! Captures as people save them, and files that are no captures.
+//! Capture files in other formats, compressed or damaged, and files that are not captures.
 
 use std::fs;
 
@@ -57,7 +57,7 @@ fn every_form_of_a_capture_gives_the_same_report() {
 }
 
 #[test]
-fn what_rules_did_survives_saving_with_wireshark() {
+fn the_comments_of_rules_survive_saving_with_wireshark() {
     let capture = capture_with_rules(&[
         "drop rc.send packet=2 round=1",
         "rnr rc.send packet=5 count=2",
@@ -70,8 +70,8 @@ fn what_rules_did_survives_saving_with_wireshark() {
         assert_eq!(capture.converted_by(line).json(), capture.json(), "{line}");
     }
     // Classic pcap has no comments.
-    let bare = capture.editcap("-F nsecpcap");
-    assert_ne!(bare.json(), capture.json());
+    let without_comments = capture.editcap("-F nsecpcap");
+    assert_ne!(without_comments.json(), capture.json());
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_truncated_capture_is_read_to_its_end() {
 }
 
 #[test]
-fn a_file_of_another_kind_is_named() {
+fn an_unreadable_file_is_refused_with_its_type_or_the_cause() {
     let capture = capture_with_rules(&[]);
     let others = [
         ("xz <\"$1\" >\"$2\"", "it is a file of type xz"),

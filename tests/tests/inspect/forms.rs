@@ -196,7 +196,7 @@ fn a_vlan_tag_in_the_erspan_header_is_reported() {
 
 #[test]
 fn a_cut_with_no_snap_length_loses_only_the_icrc() {
-    let whole = FrameList::of_rxe("read-bw");
+    let uncut = FrameList::of_rxe("read-bw");
     let cut = |frame: &[u8]| frame[..frame.len().min(200)].to_vec();
     let with_ip_length_cut = |frame: &[u8]| {
         let mut frame = cut(frame);
@@ -212,14 +212,14 @@ fn a_cut_with_no_snap_length_loses_only_the_icrc() {
         frame
     };
     for frames in [
-        whole.map(cut),
-        whole.map(with_ip_length_cut),
-        whole.map(|it| erspan_2(&cut(it))),
-        whole.map(|it| vxlan(it)[..it.len().min(200) + 50].to_vec()),
-        whole.map(first_fragment),
+        uncut.map(cut),
+        uncut.map(with_ip_length_cut),
+        uncut.map(|it| erspan_2(&cut(it))),
+        uncut.map(|it| vxlan(it)[..it.len().min(200) + 50].to_vec()),
+        uncut.map(first_fragment),
     ] {
         let summary = frames.summary();
-        assert_eq!(summary.connections, whole.summary().connections);
+        assert_eq!(summary.connections, uncut.summary().connections);
         assert!(summary.bad_icrc == 0 && has_warning(&summary, "cut by"));
     }
 }
@@ -252,13 +252,13 @@ fn what_is_not_checked_is_counted_by_reason() {
     let others = [
         [&merged[..merged.len() - 4], &second[second.len() - 4..]].concat(),
         first[..50].to_vec(),
-        changed(39, 0),
-        changed(21, 9),
-        changed(23, 6),
-        changed(23, 1),
-        changed(23, 89),
-        changed(37, 1),
-        changed(13, 6),
+        changed(39, 0),  // UDP length
+        changed(21, 9),  // fragment offset
+        changed(23, 6),  // IP protocol: TCP
+        changed(23, 1),  // ICMP
+        changed(23, 89), // OSPF
+        changed(37, 1),  // UDP destination port
+        changed(13, 6),  // EtherType: ARP
         [&MAC_ADDRESSES[..], &[0x88, 0x08, 1, 1]].concat(),
         [&MAC_ADDRESSES[..], &[0x88, 0xcc]].concat(),
         changed(12, 0x77),
@@ -336,9 +336,9 @@ fn endpoints_with_different_roce_versions_are_reported() {
     ));
 }
 
-/// Asserts that `inspect` finds as many packets as tshark, and returns tshark's count.
+/// Asserts that `inspect` finds at least as many RoCE packets as tshark. Returns tshark's count.
 #[track_caller]
-fn assert_finds_as_many_as_tshark(file: &Path, about: &str) -> usize {
+fn assert_no_fewer_than_tshark(file: &Path, about: &str) -> usize {
     // tshark exits with 2 at a damaged frame, after listing the earlier frames.
     let listed = shell(
         "tshark -n -r \"$1\" -Y infiniband -T fields -e frame.number",
@@ -367,9 +367,9 @@ fn tshark_finds_no_more_packets_in_any_wrapping() {
         FrameList(wrapped.collect()).to_pcap(DataLink::ETHERNET),
     )
     .unwrap();
-    // So tshark also confirms that the wrappings are real. It does not know Linux's VXLAN port,
-    // or Mellanox's mirror.
-    let tshark_count = assert_finds_as_many_as_tshark(file.path(), "wrapped");
+    // tshark thus also confirms that the encapsulations are valid. It knows all but two: Linux's
+    // VXLAN port, and Mellanox's mirror.
+    let tshark_count = assert_no_fewer_than_tshark(file.path(), "wrapped");
     assert!(tshark_count >= (WRAPPINGS.len() - 2) * plain.summary().roce_packets as usize);
 }
 
@@ -381,20 +381,20 @@ fn tshark_finds_no_more_packets_in_any_form_of_any_capture() {
     let mut frames = FrameList::default();
     let cases = capture_paths_in(sample_capture_path("any").parent().unwrap());
     for file in real_capture_paths().iter().chain(&cases) {
-        assert!(assert_finds_as_many_as_tshark(file, &format!("{file:?}")) > 0);
+        assert!(assert_no_fewer_than_tshark(file, &format!("{file:?}")) > 0);
         frames.0.extend(FrameList::read(file).0);
     }
     // tshark is slow to start, so all captures are merged into one before each form is made.
     for (name, wrap) in WRAPPINGS {
         fs::write(&all, frames.map(wrap).to_pcap(DataLink::ETHERNET)).unwrap();
-        assert_finds_as_many_as_tshark(&all, name);
+        assert_no_fewer_than_tshark(&all, name);
     }
     for (frames, link) in [
         (frames.map(|it| [it, &[0; 4]].concat()), WITH_FCS),
         (frames.clone(), DataLink::ETHERNET),
     ] {
         fs::write(&all, frames.to_pcap(link)).unwrap();
-        assert!(assert_finds_as_many_as_tshark(&all, &format!("{link:?}")) > 0);
+        assert!(assert_no_fewer_than_tshark(&all, &format!("{link:?}")) > 0);
     }
     let formats = "pcap pcapng nsecpcap modpcap nokiapcap rh6_1pcap suse6_3pcap snoop k12text \
                    netmon1 netmon2 ngsniffer ngwsniffer_1_1 ngwsniffer_2_0 5views nettl \
@@ -426,6 +426,6 @@ fn tshark_finds_no_more_packets_in_any_form_of_any_capture() {
     );
     for line in lines {
         shell(&line, &[&all, &form]).exited(0);
-        assert!(assert_finds_as_many_as_tshark(&form, &line) > 0, "{line}");
+        assert!(assert_no_fewer_than_tshark(&form, &line) > 0, "{line}");
     }
 }

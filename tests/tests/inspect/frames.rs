@@ -38,12 +38,12 @@ pub(crate) fn capture_paths_in(folder: &Path) -> Vec<PathBuf> {
 
 /// The bundled captures of rxe's traffic, and those in the folder that `ROCKFALL_CAPTURES` names.
 pub(crate) fn real_capture_paths() -> Vec<PathBuf> {
-    let further = std::env::var_os("ROCKFALL_CAPTURES").map(PathBuf::from);
-    let folders = [rxe_folder()].into_iter().chain(further);
+    let extra_folder = std::env::var_os("ROCKFALL_CAPTURES").map(PathBuf::from);
+    let folders = [rxe_folder()].into_iter().chain(extra_folder);
     folders.flat_map(|it| capture_paths_in(&it)).collect()
 }
 
-/// Reads a capture, and asserts that each of its frames is counted once.
+/// Summarises a capture, and asserts that the counts by kind add up to the number of frames.
 pub(crate) fn analyse(bytes: &[u8]) -> Summary {
     let summary = capture::analyse(bytes).unwrap();
     let roce = summary.checked_packets + summary.unchecked.values().sum::<u64>();
@@ -133,7 +133,7 @@ impl FrameList {
         Self(frames)
     }
 
-    /// Adds a packet from one host to the other, 10 us after the last frame.
+    /// Adds a packet from `HOST_A` or `HOST_B` to the other, 10 us after the last frame.
     fn push(&mut self, from: u8, opcode: u8, psn: Psn, Msn(msn): Msn, len: PayloadLen) {
         let hosts = [from + 1, 2 - from];
         let [source, destination] = hosts.map(|it| Mac([2, 0, 0, 0, 0, it]));

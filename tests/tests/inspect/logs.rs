@@ -26,7 +26,7 @@ Call Trace:
  ucma_close+0x64/0xb0 [rdma_ucm]
  </TASK>
 ";
-const FRAMES: [&str; 4] = [
+const STACK_FRAMES: [&str; 4] = [
     "__schedule",
     "wait_for_completion_timeout",
     "cm_destroy_id",
@@ -47,7 +47,7 @@ fn findings(log: impl AsRef<[u8]>) -> Vec<Value> {
     json_report(log)["findings"].as_array().unwrap().clone()
 }
 
-/// The scenarios offered for each finding, read without starting a program.
+/// Each finding, with its matching scenarios' names joined by spaces. Does not run the command.
 fn findings_with_scenarios(log: &[u8]) -> Vec<(Finding, String)> {
     static SIGNATURES: LazyLock<Vec<Signature>> = LazyLock::new(bundled_signatures);
     let with_offers = |finding| {
@@ -65,7 +65,7 @@ fn pasted_log_path(name: &str) -> PathBuf {
     folder.join(name).with_extension("txt")
 }
 
-/// A file, its one finding's kind and frames, and the first scenario that is offered.
+/// A file, its one finding's kind and stack frames, and the first matching scenario, if any.
 #[rustfmt::skip]
 const PASTED: [(&str, &str, &str, &str); 16] = [
     ("drgn-backtrace", "blocked-task", "context_switch __schedule schedule_timeout cm_destroy_id ucma_close", "cm-destroy-hang"),
@@ -108,7 +108,7 @@ fn each_pasted_log_has_its_finding_and_its_scenario() {
 }
 
 #[test]
-fn each_form_of_the_example_reads_like_the_example() {
+fn the_example_log_gives_the_same_findings_in_each_log_format() {
     let example = findings_with_scenarios(include_bytes!("../../../examples/hung-task.txt"));
     assert!(example[0].1.starts_with("cm-destroy-hang"));
     for name in [
@@ -132,25 +132,25 @@ fn a_match_needs_the_functions_that_identify_the_bug() {
         "BUG: soft lockup - CPU#0 stuck for 26s! [a:1]",
     );
     let unbound = &format!("{lockup}\nWorkqueue: ib-comp-unb-wq ib_cq_poll_work [ib_core]");
-    let assert_offers = |head: &str, functions: &str, wanted: &str| {
+    let assert_offers = |title: &str, functions: &str, expected: &str| {
         let frames = String::from_iter(functions.split(' ').map(|it| format!(" {it}+0x1/0x2\n")));
-        let found = findings_with_scenarios(format!("{head}\nCall Trace:\n{frames}").as_bytes());
-        assert_eq!(found[0].1, wanted, "{functions}");
+        let found = findings_with_scenarios(format!("{title}\nCall Trace:\n{frames}").as_bytes());
+        assert_eq!(found[0].1, expected, "{functions}");
     };
     let both = "driver-unload-hang mad-unregister-hang";
-    for (callers, wanted) in [
+    for (callers, expected) in [
         ("ib_umad_close", "mad-unregister-hang"),
         ("ib_umad_kill_port", both),
         ("cm_remove_one", both),
         ("ib_agent_port_close ib_unregister_device", both),
     ] {
         let functions = format!("schedule ib_unregister_mad_agent {callers}");
-        assert_offers(hung, &functions, wanted);
+        assert_offers(hung, &functions, expected);
     }
     let stall = "mad-wait-list-stall";
     assert_offers(lockup, "ib_mad_complete_send_wr ib_cq_poll_work", stall);
     assert_offers(unbound, "dump_stack", stall);
-    for (head, unrelated) in [
+    for (title, unrelated) in [
         (hung, "schedule disable_device ib_unregister_device"),
         (
             hung,
@@ -161,7 +161,7 @@ fn a_match_needs_the_functions_that_identify_the_bug() {
         (lockup, "nvmet_rdma_recv_done ib_cq_poll_work"),
         (unbound, "srpt_recv_done ib_cq_poll_work"),
     ] {
-        assert_offers(head, unrelated, "");
+        assert_offers(title, unrelated, "");
     }
 }
 
@@ -206,7 +206,7 @@ fn a_log_among_nuls_or_in_utf16_is_text() {
         utf16(&format!("\u{feff}{HUNG_TASK_LOG}")),
         utf16(HUNG_TASK_LOG),
     ] {
-        assert_eq!(findings(log)[0]["frames"], json!(FRAMES));
+        assert_eq!(findings(log)[0]["frames"], json!(STACK_FRAMES));
     }
     for rest in ["", "\x01\x02\x03"] {
         let refused = inspect_text(format!("{nuls}{rest}"), &[]);
@@ -259,8 +259,8 @@ fn a_match_gives_its_evidence_and_a_draft_has_the_frames() {
 #[test]
 fn real_logs_match_their_scenarios() {
     let bundled = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/inspect/logs");
-    let further = std::env::var_os("ROCKFALL_LOGS").map(PathBuf::from);
-    for folder in [bundled].into_iter().chain(further) {
+    let extra_folder = std::env::var_os("ROCKFALL_LOGS").map(PathBuf::from);
+    for folder in [bundled].into_iter().chain(extra_folder) {
         let files = Vec::from_iter(fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()));
         assert!(!files.is_empty());
         for file in files {

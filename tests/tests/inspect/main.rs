@@ -29,13 +29,13 @@ fn inspect(file: &Path, flags: &[&str]) -> Finished {
     finish(rockfall(["inspect"]).arg(file).args(flags))
 }
 
-/// Runs a line of `sh`, whose arguments are the paths.
+/// Runs a line of `sh`, with the paths as `$1`, `$2` and so on.
 fn shell(line: &str, paths: &[&Path]) -> Finished {
     finish(Command::new("sh").args(["-c", line, "sh"]).args(paths))
 }
 
-/// A client connects, does three each of SEND, WRITE and READ of four packets, and disconnects.
-/// The capture is the server's, so it does not show what the client's own rules do.
+/// Captures, at the server, a client that connects, does three each of SEND, WRITE and READ of four
+/// packets, and disconnects. Only the server's rules are named in the capture.
 fn capture_exchange(
     server_rules: &[&str],
     client_rules: &[&str],

@@ -1,4 +1,4 @@
-//! A QP that is reset starts a new flow, and one that retransmits does not.
+//! `inspect` reports a new connection after a QP is reset, but not after a retransmission.
 
 use rockfall_wire::{NakCode, Psn, Syndrome};
 
@@ -13,8 +13,8 @@ fn operations_and_retransmissions(frames: &FrameList) -> Vec<Vec<(u64, u64)>> {
         "{summary:#?}"
     );
     let connections = summary.connections.iter().map(|connection| {
-        let each = connection.traffic.iter();
-        each.map(|it| {
+        let directions = connection.traffic.iter();
+        directions.map(|it| {
             (
                 it.operations.values().map(|it| it.count).sum(),
                 it.retransmissions,

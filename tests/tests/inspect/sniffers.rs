@@ -50,7 +50,7 @@ fn damage_is_found_among_rewritten_ports_and_in_a_port() {
     frames.0[1].1[35] ^= 1;
     assert_eq!(frames.violated_checks(), [ProtocolCheck::Icrc]);
 
-    // One packet was lost between two sniffers, of which the second rewrites.
+    // Of two sniffers, only the second rewrites the port, and only it saw the last packet.
     let mut frames = FrameList::of_rxe("uc-pingpong").filter_packets(|_| true);
     let rewritten = frames.map(|it| with_source_port(it, 0));
     frames.0.pop();
@@ -126,7 +126,7 @@ fn a_merge_with_loss_between_the_hosts_has_no_violation() {
 }
 
 #[test]
-fn retransmissions_without_ip_ids_are_no_merge() {
+fn retransmissions_with_a_constant_ip_id_are_not_taken_for_a_merge() {
     for rule in [
         "drop rc.ack round=1..3",
         "drop rc packet=5..",
@@ -148,7 +148,7 @@ fn retransmissions_without_ip_ids_are_no_merge() {
 }
 
 #[test]
-fn a_violation_survives_a_merge_or_is_said_to_be_in_doubt() {
+fn a_violation_in_a_merge_is_reported_as_certain_or_as_possible() {
     let capture = capture_with_rules_on_both(&["drop rc"], &["set cm.req retry-count=2"]);
     let frames = capture.frames();
     assert_eq!(
@@ -201,11 +201,11 @@ fn extra_retries_are_allowed_only_with_an_adaptive_timer() {
             "{adaptive:?}"
         );
     }
-    for plain in [&[][..], &[537, 0, 0], &[537, 5]] {
+    for not_adaptive in [&[][..], &[537, 0, 0], &[537, 5]] {
         assert_eq!(
-            then_timeouts(plain).violated_checks(),
+            then_timeouts(not_adaptive).violated_checks(),
             [ProtocolCheck::RetryLimit],
-            "{plain:?}"
+            "{not_adaptive:?}"
         );
     }
     assert_eq!(

@@ -1,7 +1,7 @@
 //! Both ends' CMs, and the steps that the checks share.
 //!
 //! Unless a check is about data, neither end has a QP: each only sends a QP number. Every step
-//! takes a new port and a new number, so that the state left by one check cannot affect another.
+//! takes a new port and QP number, so that one check's leftover state cannot affect another.
 
 use std::net::IpAddr;
 
@@ -58,7 +58,7 @@ impl CmBench {
         }
     }
 
-    /// Removes the rules and ids that a check has left.
+    /// Removes a check's rules, ids and listeners, and restores the default limits.
     pub(crate) fn clean_up(&mut self) {
         self.rig.clear_rules();
         for id in self.peer_ids.drain(..).rev() {
@@ -94,7 +94,7 @@ impl CmBench {
         self.last_number
     }
 
-    /// Makes a call of our device, which must succeed.
+    /// Runs `work` on our device, and unwraps the result.
     #[track_caller]
     pub(crate) fn device<T, E: std::fmt::Debug>(
         &self,
@@ -103,7 +103,7 @@ impl CmBench {
         self.rig.device(work).unwrap()
     }
 
-    /// Makes a call of our QP 1, which must succeed.
+    /// Runs `work` on our GSI, which has the CM and the MAD agents, and unwraps the result.
     #[track_caller]
     pub(crate) fn cm<T>(
         &self,
@@ -112,7 +112,7 @@ impl CmBench {
         self.gsi(work).unwrap()
     }
 
-    /// Makes calls of our verbs, which must succeed.
+    /// Runs `work` on our verbs, and unwraps the result.
     #[track_caller]
     pub(crate) fn verbs(&self, work: impl FnOnce(&mut Transport) -> Result<(), VerbsError>) {
         self.rig.verbs(work).unwrap();
@@ -232,8 +232,8 @@ impl CmBench {
         id
     }
 
-    /// The peer connects, and we wait for our request event. Like the steps below, returns our id
-    /// and the peer's.
+    /// The peer connects to a new listener, and we wait for our request event. Like the steps
+    /// below, returns our id and the peer's.
     pub(crate) fn peer_requests(&mut self) -> (CommId, CmId) {
         let (port, param) = (self.we_listen(cm::PortSpace::TCP), self.peer_param());
         let theirs = self.peer_connects(port, param);
@@ -253,14 +253,14 @@ impl CmBench {
         our_event!(self, ours, cm::GsiEvent::Established { .. });
     }
 
-    pub(crate) fn peer_connected(&mut self) -> (CommId, CmId) {
+    pub(crate) fn establish_from_peer(&mut self) -> (CommId, CmId) {
         let ids = self.peer_requests();
         self.we_accept(ids.0);
         self.peer_establishes(ids);
         ids
     }
 
-    /// A request for a new listener on the peer.
+    /// Starts a listener on the peer, and returns the settings for connecting to it.
     pub(crate) fn request_for_new_listener(&mut self) -> Connect {
         let port = self.peer_listens(RdmaPortSpace::Tcp, PEER_IP);
         self.request_for_port(port)
@@ -298,7 +298,7 @@ impl CmBench {
         our_event!(self, id, cm::GsiEvent::Reply(reply) => reply)
     }
 
-    pub(crate) fn we_connected(&mut self, connect: &Connect) -> (CommId, CmId) {
+    pub(crate) fn establish_from_us(&mut self, connect: &Connect) -> (CommId, CmId) {
         let ids = self.we_request(connect);
         self.peer_accepts(ids);
         our_event!(self, ids.0, cm::GsiEvent::Established { .. });

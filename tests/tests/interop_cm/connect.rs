@@ -1,4 +1,4 @@
-//! Connections that are made, and those that are refused.
+//! Connections that are established, and those that are rejected.
 
 use rockfall_device::cm::{self, Connect, GsiEvent, RejectReason};
 use rockfall_device::verbs::{QpType, SendWr, WrOperation};
@@ -285,5 +285,5 @@ pub(crate) fn reqs_beyond_the_limit_are_refused(bench: &mut CmBench) {
     assert!(bench.rig.counter("cm_refused_limit") >= refused + 3);
     bench.we_accept(ids.0);
     bench.peer_establishes(ids);
-    bench.peer_connected();
+    bench.establish_from_peer();
 }

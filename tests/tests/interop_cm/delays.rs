@@ -14,7 +14,7 @@ use crate::connect::{peer_sends, we_send};
 
 const ETIMEDOUT: i32 = 110;
 
-/// A request with which both CMs retry about once a second, instead of every four seconds.
+/// Settings for a new listener, with which both CMs retry each second instead of every four.
 fn with_fast_retries(bench: &mut CmBench) -> Connect {
     let second = CmTimeout::from_code(18);
     let timing = CmTiming {
@@ -33,7 +33,7 @@ pub(crate) fn lost_messages_are_repeated(bench: &mut CmBench) {
     let kinds = ["req", "rep", "rtu", "dreq"];
     let rules = kinds.map(|kind| bench.rig.add_rule(&format!("drop cm.{kind} count=1")));
     let connect = with_fast_retries(bench);
-    let (id, peer_id) = bench.we_connected(&connect);
+    let (id, peer_id) = bench.establish_from_us(&connect);
     bench.peer.cm_disconnect(peer_id).unwrap();
     our_event!(bench, id, GsiEvent::Disconnected { .. });
     bench.expect_peer_event(Disconnected, STATUS_OK);
@@ -89,7 +89,7 @@ pub(crate) fn data_overtakes_the_rtu_of_rxe(bench: &mut CmBench) {
 }
 
 /// rdma_cm sends an MRA when a message is repeated before its application has answered.
-pub(crate) fn rxe_sends_an_mra(bench: &mut CmBench) {
+pub(crate) fn rxe_answers_a_repeated_req_or_rep_with_an_mra(bench: &mut CmBench) {
     let passive = bench.peer_requests();
     bench.we_accept(passive.0);
     let connect = with_fast_retries(bench);
@@ -110,7 +110,7 @@ pub(crate) fn rxe_sends_an_mra(bench: &mut CmBench) {
     bench.expect_peer_event(Established, STATUS_OK);
 }
 
-pub(crate) fn we_send_an_mra(bench: &mut CmBench) {
+pub(crate) fn our_mra_stops_the_retries_of_rxe(bench: &mut CmBench) {
     let connect = with_manual_rtu(with_fast_retries(bench));
     let active = bench.we_request(&connect);
     bench.peer_accepts(active);
@@ -118,8 +118,8 @@ pub(crate) fn we_send_an_mra(bench: &mut CmBench) {
     for (id, _) in [active, passive] {
         bench.cm(|gsi, _| gsi.mra(id, CmTimeout::from_code(26)));
     }
-    // The check is that no REQ comes. So wait first for the retries already in flight, and then for
-    // more than 6.1 s, the longest retry interval of these kernels.
+    // No REQ or REP may be repeated. So wait first for the retries already in flight, and then
+    // until more than 6.1 s have passed in all, the longest retry interval of these kernels.
     thread::sleep(Duration::from_secs(1));
     let repeats = bench.rig.add_rule("drop cm dir=in round=2..");
     thread::sleep(Duration::from_secs(6));

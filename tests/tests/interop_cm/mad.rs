@@ -59,7 +59,7 @@ struct AgentPair {
 }
 
 impl AgentPair {
-    /// Runs `check` between registering both and unregistering them.
+    /// Registers both agents, runs `check`, and unregisters them.
     fn with(bench: &mut CmBench, check: impl FnOnce(&mut CmBench, &Self)) {
         let vendor = vendor_registration(bench.fresh_number().into());
         let theirs = MadRegistration {
@@ -77,7 +77,7 @@ impl AgentPair {
         bench.gsi(|gsi, _| gsi.unregister(agents.ours));
     }
 
-    /// A message that goes by RMPP if it has a length, and otherwise fills one MAD.
+    /// An RMPP message with `len` bytes of data. With no `len`, a single full MAD without RMPP.
     fn message(&self, method: Method, len: Option<usize>) -> Message {
         let mut message = self.vendor.message(
             method,
@@ -189,7 +189,7 @@ pub(crate) fn we_ask_and_rxe_responds(bench: &mut CmBench) {
     });
 }
 
-pub(crate) fn transfers_survive_loss(bench: &mut CmBench) {
+pub(crate) fn rmpp_survives_lost_segments_and_acks(bench: &mut CmBench) {
     AgentPair::with(bench, |bench, agents| {
         let rules = ["in", "out"].map(|dir| {
             [

@@ -21,7 +21,7 @@ macro_rules! checks {
 
 type Check = fn(&mut CmBench);
 
-/// We connect first, so that the guest knows our MAC and never waits for address resolution.
+/// The first check connects from our side, so that the guest learns our MAC and never waits for it.
 const CHECKS: &[(&str, Check)] = checks![
     connect::we_connect_and_both_qps_carry_data,
     connect::rxe_connects_and_both_qps_carry_data,
@@ -34,35 +34,35 @@ const CHECKS: &[(&str, Check)] = checks![
     delays::rxe_retries_its_rep_as_our_req_specifies,
     delays::data_overtakes_our_rtu,
     delays::data_overtakes_the_rtu_of_rxe,
-    delays::rxe_sends_an_mra,
-    delays::we_send_an_mra,
+    delays::rxe_answers_a_repeated_req_or_rep_with_an_mra,
+    delays::our_mra_stops_the_retries_of_rxe,
     teardown::either_side_disconnects_and_both_leave_timewait,
-    teardown::dreqs_cross,
+    teardown::crossing_dreqs_disconnect_both_ends,
     teardown::a_dreq_is_answered_after_the_id_is_gone,
-    teardown::a_pending_connect_is_abandoned,
+    teardown::destroying_a_connecting_id_sends_a_timeout_rej,
     teardown::rxe_finds_our_connection_stale,
     teardown::we_find_a_connection_of_rxe_stale,
-    sidr::rxe_looks_up,
-    sidr::we_look_up,
-    sidr::udaddy_is_the_client,
-    sidr::udaddy_is_the_server,
+    sidr::a_lookup_by_rxe_is_answered_rejected_or_unsupported,
+    sidr::our_lookup_is_answered_rejected_or_unsupported,
+    sidr::a_udaddy_client_exchanges_datagrams_with_us,
+    sidr::a_udaddy_server_exchanges_datagrams_with_us,
     mad::a_get_without_an_agent_is_refused,
     mad::rxe_asks_and_we_respond,
     mad::we_ask_and_rxe_responds,
-    mad::transfers_survive_loss,
+    mad::rmpp_survives_lost_segments_and_acks,
     mad::rxe_obeys_our_rmpp_stop,
     mad::rxe_aborts_a_bad_segment,
 ];
 
 fn run_checks(kernel: &str) {
-    let wanted = std::env::var("CHECK").unwrap_or_default();
+    let name_part = std::env::var("CHECK").unwrap_or_default();
     let mut checks = CHECKS
         .iter()
-        .filter(|(name, _)| name.contains(&wanted))
+        .filter(|(name, _)| name.contains(&name_part))
         .peekable();
     assert!(
         checks.peek().is_some(),
-        "no check has `{wanted}` in its name"
+        "no check has `{name_part}` in its name"
     );
     let mut bench = CmBench::boot(kernel);
     for (name, check) in checks {

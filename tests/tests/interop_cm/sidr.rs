@@ -47,7 +47,7 @@ fn expect_unresolved(bench: &mut CmBench, id: CommId, expected: SidrStatus) {
     our_event!(bench, id, GsiEvent::Unresolved { status, .. } if status == expected);
 }
 
-pub(crate) fn rxe_looks_up(bench: &mut CmBench) {
+pub(crate) fn a_lookup_by_rxe_is_answered_rejected_or_unsupported(bench: &mut CmBench) {
     let port = bench.we_listen(cm::PortSpace::UDP);
     let service = ServiceId::new(cm::PortSpace::UDP, port);
     peer_sends_sidr_req(bench, port);
@@ -78,7 +78,7 @@ pub(crate) fn rxe_looks_up(bench: &mut CmBench) {
     bench.expect_peer_event(Unreachable, SidrStatus::UNSUPPORTED.0.into());
 }
 
-pub(crate) fn we_look_up(bench: &mut CmBench) {
+pub(crate) fn our_lookup_is_answered_rejected_or_unsupported(bench: &mut CmBench) {
     let service = ServiceId::new(
         cm::PortSpace::UDP,
         bench.peer_listens(RdmaPortSpace::Udp, PEER_IP),
@@ -125,7 +125,7 @@ fn datagram_qp(bench: &CmBench) -> OurQp {
     ours
 }
 
-/// udaddy's server answers to the QP that the immediate data names.
+/// Sends our QPN as immediate data, because udaddy's server replies to the QP named there.
 fn send_messages(bench: &CmBench, ours: OurQp, qpn: Qpn) {
     let to = Destination {
         path: TO_PEER,
@@ -152,7 +152,7 @@ fn receive_messages(bench: &CmBench, ours: OurQp) -> Qpn {
     receives[0].src_qp.unwrap()
 }
 
-pub(crate) fn udaddy_is_the_client(bench: &mut CmBench) {
+pub(crate) fn a_udaddy_client_exchanges_datagrams_with_us(bench: &mut CmBench) {
     let ours = datagram_qp(bench);
     bench.we_listen_on(UDADDY_SERVICE);
     let udaddy = format!("udaddy -s {OUR_IP} -C {MESSAGE_COUNT} -S {MESSAGE_LEN}");
@@ -163,7 +163,7 @@ pub(crate) fn udaddy_is_the_client(bench: &mut CmBench) {
     assert_finishes(udaddy);
 }
 
-pub(crate) fn udaddy_is_the_server(bench: &mut CmBench) {
+pub(crate) fn a_udaddy_server_exchanges_datagrams_with_us(bench: &mut CmBench) {
     let ours = datagram_qp(bench);
     let udaddy = format!("udaddy -C {MESSAGE_COUNT} -S {MESSAGE_LEN}");
     let udaddy = bench.rig.guest.spawn(udaddy).unwrap();

@@ -10,7 +10,7 @@ const REJ_TIMEOUT: i32 = 4;
 const REJ_STALE_CONNECTION: i32 = 10;
 
 #[track_caller]
-fn assert_disconnected(bench: &mut CmBench, id: CommId, cause: DisconnectCause) {
+fn expect_both_disconnected(bench: &mut CmBench, id: CommId, cause: DisconnectCause) {
     bench.expect_disconnected(id, cause);
     bench.expect_peer_event(Disconnected, STATUS_OK);
 }
@@ -20,13 +20,13 @@ pub(crate) fn either_side_disconnects_and_both_leave_timewait(bench: &mut CmBenc
         for cause in [DisconnectCause::Confirmed, DisconnectCause::Peer] {
             let connect = bench.request_for_new_listener();
             let (id, peer_id) = if we_are_active {
-                bench.we_connected(&connect)
+                bench.establish_from_us(&connect)
             } else {
-                bench.peer_connected()
+                bench.establish_from_peer()
             };
             if cause == DisconnectCause::Peer {
                 bench.peer.cm_disconnect(peer_id).unwrap();
-                assert_disconnected(bench, id, cause);
+                expect_both_disconnected(bench, id, cause);
             } else {
                 bench.cm(|gsi, now| gsi.disconnect(now, id));
                 bench.expect_peer_event(Disconnected, STATUS_OK);
@@ -42,8 +42,8 @@ pub(crate) fn either_side_disconnects_and_both_leave_timewait(bench: &mut CmBenc
     }
 }
 
-pub(crate) fn dreqs_cross(bench: &mut CmBench) {
-    let (id, peer_id) = bench.peer_connected();
+pub(crate) fn crossing_dreqs_disconnect_both_ends(bench: &mut CmBench) {
+    let (id, peer_id) = bench.establish_from_peer();
     let held = ["in", "out"].map(|dir| bench.rig.add_rule(&format!("hold cm.dreq dir={dir}")));
     bench.peer.cm_disconnect(peer_id).unwrap();
     bench.cm(|gsi, now| gsi.disconnect(now, id));
@@ -53,12 +53,12 @@ pub(crate) fn dreqs_cross(bench: &mut CmBench) {
             node.faults_mut().release(now, rule).unwrap();
         }
     });
-    assert_disconnected(bench, id, DisconnectCause::Confirmed);
+    expect_both_disconnected(bench, id, DisconnectCause::Confirmed);
 }
 
 pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(bench: &mut CmBench) {
     let connect = bench.request_for_new_listener();
-    let (id, peer_id) = bench.we_connected(&connect);
+    let (id, peer_id) = bench.establish_from_us(&connect);
     bench.rig.add_rule("drop cm.dreq dir=in");
     bench.peer_destroys(peer_id);
     bench.cm(|gsi, now| gsi.disconnect(now, id));
@@ -66,20 +66,20 @@ pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(bench: &mut CmBench) {
     bench.rig.clear_rules();
 
     let connect = bench.request_for_new_listener();
-    let (_, peer_id) = bench.we_connected(&connect);
+    let (_, peer_id) = bench.establish_from_us(&connect);
     bench.gsi(|gsi, _| gsi.reboot());
     bench.peer.cm_disconnect(peer_id).unwrap();
     bench.expect_peer_event(Disconnected, STATUS_OK);
 }
 
-pub(crate) fn a_pending_connect_is_abandoned(bench: &mut CmBench) {
+pub(crate) fn destroying_a_connecting_id_sends_a_timeout_rej(bench: &mut CmBench) {
     let (id, peer_id) = bench.peer_requests();
     bench.peer_destroys(peer_id);
     bench.expect_rejected(id, RejectReason::TIMEOUT);
 
     let connect = bench.request_for_new_listener();
     let (id, peer_id) = bench.we_request(&connect);
-    // An id that the application has not accepted gets no events.
+    // The peer's id gets no event until it has accepted. So accept, and drop the REP.
     let (lost, param) = (bench.rig.add_rule("drop cm.rep"), bench.peer_param());
     bench.peer.cm_accept(peer_id, param).unwrap();
     bench.rig.await_hits(&lost, 1);
@@ -89,12 +89,12 @@ pub(crate) fn a_pending_connect_is_abandoned(bench: &mut CmBench) {
 
 pub(crate) fn rxe_finds_our_connection_stale(bench: &mut CmBench) {
     let connect = bench.request_for_new_listener();
-    let (_, old) = bench.we_connected(&connect);
+    let (_, old) = bench.establish_from_us(&connect);
     bench.gsi(|gsi, _| gsi.reboot());
     let id = bench.we_connect(&connect);
     bench.expect_rejected(id, RejectReason::STALE_CONNECTION);
     assert_eq!(bench.expect_peer_event(Disconnected, STATUS_OK).id, old);
-    bench.we_connected(&connect);
+    bench.establish_from_us(&connect);
 }
 
 pub(crate) fn we_find_a_connection_of_rxe_stale(bench: &mut CmBench) {

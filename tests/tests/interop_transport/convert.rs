@@ -1,4 +1,4 @@
-//! Converts between libibverbs' values, which the cases use, and the transport's.
+//! Converts the cases' libibverbs values to those of rockfall's transport, and completions back.
 
 use rockfall_device::verbs::{self, FlushScope, WrOperation};
 use rockfall_wire::{Lkey, Rkey};

@@ -7,19 +7,19 @@ pub(crate) use rockfall_tests::verbs_peer::{
     IbvWc, IbvWcOpcode, IbvWcStatus, QpSetup, RemoteBuffer, SendOp, pattern,
 };
 
-/// What a [`QpEnd`] is made with.
+/// The settings of a new [`QpEnd`]'s QP, region and CQ.
 #[derive(Clone, Copy)]
 pub(crate) struct EndSpec {
     pub(crate) qp_type: IbvQpType,
     pub(crate) region_len: usize,
     pub(crate) access: IbvAccess,
     pub(crate) cq_depth: u32,
-    /// The limit of an SRQ that the QP is to have.
+    /// If set, the QP receives from an SRQ of 16 entries, armed with this limit.
     pub(crate) srq_limit: Option<u32>,
 }
 
 impl EndSpec {
-    /// The default for RC, with a change.
+    /// The default settings for RC, as edited by `change`.
     pub(crate) fn rc(change: impl FnOnce(&mut Self)) -> Self {
         let mut spec = IbvQpType::Rc.into();
         change(&mut spec);
@@ -42,7 +42,7 @@ impl From<IbvQpType> for EndSpec {
 pub(crate) trait RdmaPort {
     fn name(&self) -> &'static str;
     fn ip(&self) -> IpAddr;
-    /// A QP in RESET, with a domain, a CQ and a region of its own.
+    /// A QP in RESET, with a PD, a CQ and an MR of its own.
     fn open(&self, spec: EndSpec) -> Box<dyn QpEnd + '_>;
     fn counter(&self, name: &str) -> u64;
 }
@@ -67,7 +67,7 @@ pub(crate) trait QpEnd {
     /// Posts to the SRQ, if the QP has one.
     fn post_receive_sges(&self, wr_id: u64, sges: &[IbvSge]);
     fn await_completions(&self, count: usize) -> Vec<IbvWc>;
-    /// The completions that are there now.
+    /// Takes the completions that the CQ holds, without waiting.
     fn poll(&self) -> Vec<IbvWc>;
 
     /// Posts the binding of a new window, and returns its key.
@@ -91,8 +91,8 @@ pub(crate) trait QpEnd {
         RemoteBuffer { addr, rkey }
     }
 
-    /// Posts `count` requests at once. Request `n` has the id `n`, and uses the `n`th `length`
-    /// bytes.
+    /// Posts `count` requests at once. Request `n` has the id `n`, and uses `length` bytes at the
+    /// local offset `n * length`.
     fn post_series(&self, count: u64, length: u32, op: &dyn Fn(u64) -> SendOp) {
         let request = |n| self.request(WorkId(n), op(n), n * u64::from(length), length);
         self.post_all((0..count).map(request).collect());

@@ -4,7 +4,7 @@
 //! one role and rxe in the other, and then the other way round. What rockfall must do is therefore
 //! what the kernel did in its place.
 //!
-//! To run fewer, set `CASE` to a part of their names.
+//! To run only the cases with some word in their names, set `CASE` to that word.
 
 mod cases;
 mod convert;
@@ -30,10 +30,10 @@ use crate::rxe::Rxe;
 /// Enough for a path MTU of 4,096.
 const ETHERNET_MTU: usize = 4200;
 
-/// The cases that have `wanted` in their names. Never empty.
-fn cases_named(wanted: &str) -> Vec<&'static Case> {
-    let cases = Vec::from_iter(cases::ALL.iter().filter(|case| case.name.contains(wanted)));
-    assert!(!cases.is_empty(), "no case has `{wanted}` in its name");
+/// The cases that have `word` in their names. Never empty.
+fn cases_named(word: &str) -> Vec<&'static Case> {
+    let cases = Vec::from_iter(cases::ALL.iter().filter(|case| case.name.contains(word)));
+    assert!(!cases.is_empty(), "no case has `{word}` in its name");
     cases
 }
 
@@ -44,8 +44,8 @@ fn kernel_version(release: &str) -> Version {
 }
 
 fn run_cases(kernel: &str, profile: Profile, [our_ip, peer_ip]: [IpAddr; 2]) {
-    let wanted = std::env::var("CASE").unwrap_or_default();
-    let cases = cases_named(&wanted);
+    let word = std::env::var("CASE").unwrap_or_default();
+    let cases = cases_named(&word);
     let rig = Rig::boot_with(kernel, |config| {
         (config.mtu, config.profile) = (ETHERNET_MTU, profile);
     });
@@ -83,7 +83,7 @@ fn run_cases(kernel: &str, profile: Profile, [our_ip, peer_ip]: [IpAddr; 2]) {
     eprintln!("{ran} ran");
     assert!(
         ran > 0,
-        "no case with `{wanted}` in its name applies to this kernel"
+        "no case with `{word}` in its name applies to this kernel"
     );
     assert!(failed.is_empty(), "these failed: {failed:#?}");
     drop(rxe);

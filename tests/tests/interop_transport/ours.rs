@@ -77,7 +77,7 @@ impl RockfallEnd<'_> {
     }
 }
 
-/// Takes events until `wanted` comes, and returns whether it came.
+/// Discards the queued events up to `wanted`, and returns whether it was among them.
 fn take_event(node: &mut Node, wanted: Event) -> bool {
     let mut events = std::iter::from_fn(|| node.poll_unclaimed());
     events.any(|event| matches!(event, DeviceEvent::Verbs(it) if it == wanted))
@@ -244,7 +244,7 @@ impl QpEnd for RockfallEnd<'_> {
 }
 
 impl Drop for RockfallEnd<'_> {
-    /// Only stops the QP from sending, and frees the memory if no window is bound to it.
+    /// Resets the QP, and frees the MR unless a window is bound to it. The other objects remain.
     fn drop(&mut self) {
         self.move_to(IbvQpState::Reset);
         self.port.rig.verbs(|verbs| verbs.dereg_mr(self.mr)).ok();

@@ -58,7 +58,7 @@ impl<'a> Roles<'a> {
         self.rig.driver.call(|node, _| hits(node))
     }
 
-    /// Waits until the case's rules have fired exactly `count` times.
+    /// Waits until the case's rules have fired `count` times in all. Fails if they have fired more.
     #[track_caller]
     pub(crate) fn await_hits(&self, count: u64) {
         self.rig.wait("the rules to fire", |node, _| {

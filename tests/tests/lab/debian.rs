@@ -79,7 +79,7 @@ fn an_absent_build_is_refused_with_the_nearest_builds() {
 }
 
 #[test]
-fn a_saved_index_hides_no_change_of_the_mirror() {
+fn a_cached_index_is_refreshed_when_a_build_was_removed_or_added() {
     let mirror = LabFolder::new();
     mirror.add_build("bookworm", "6.1.1");
     mirror.run_lab_kernels(&[]).exited(0).said("debian-6.1.1");
@@ -114,7 +114,7 @@ fn a_series_keeps_its_cached_build_and_latest_never_gets_older() {
 
 /// Version 0.1 kept a series in a folder of that name, and saved no index.
 #[test]
-fn a_series_that_is_a_folder_is_used_without_a_mirror() {
+fn a_series_cached_by_version_0_1_is_used_without_a_mirror() {
     let mirror = LabFolder::new();
     mirror.add_build("bookworm", "6.1.1");
     fetch_release(&mirror, "debian-6.1.1");

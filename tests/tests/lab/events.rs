@@ -8,19 +8,19 @@ use rockfall_tests::command::{Finished, Running, finish, rockfall};
 use rockfall_tests::guest::{self, GuestOptions, Link, Slot, TIMEOUT};
 use tempfile::TempDir;
 
-/// Helpers for the guest's shell. `gid DEVICE INDEX` asks libibverbs, as a program would.
+/// Functions for the guest's shell. `gid DEVICE INDEX` asks libibverbs, and `ping` is one rping.
 const SHELL_FUNCTIONS: &str = r#"
 gid() { ibv_devinfo -v -d $1 | sed -n "s/.*GID\[ *$2\]:\s*\([^,]*\).*/\1/p"; }
 ping() { rping -c -a $1 -C 1 -V; }
 "#;
 
-/// `lab shell` with `sh` in its guest.
+/// A running `lab shell`, whose guest runs `sh` on the lines that the test sends.
 struct LabShell {
     running: Running,
     input: PipeWriter,
     lines_sent: usize,
     folder: TempDir,
-    _room: [Slot; 1],
+    _slot: [Slot; 1],
 }
 
 impl LabShell {
@@ -30,14 +30,14 @@ impl LabShell {
         let line = format!("lab shell --accel tcg --kernel {kernel} {options} -- sh -e");
         let mut command = rockfall(line.split(' '));
         command.env("XDG_RUNTIME_DIR", folder.path()).stdin(stdin);
-        let _room = guest::slots();
+        let _slot = guest::slots();
         let running = Running::start(&mut command);
         let mut shell = Self {
             running,
             input,
             lines_sent: 0,
             folder,
-            _room,
+            _slot,
         };
         shell.sh(SHELL_FUNCTIONS);
         shell
@@ -86,17 +86,17 @@ impl LabShell {
 }
 
 fn each_event_is_done_and_undone(kernel: &str) {
-    const V4: &str = "::ffff:198.51.100.2";
+    const IPV4_GID: &str = "::ffff:198.51.100.2";
     const PRINT_PORT_STATES: &str = "rdma link | cut -d' ' -f2,4";
     const ACTIVE: &str = "rxe0/1 ACTIVE rxe1/1 ACTIVE";
     let mut shell = LabShell::start(kernel, "--nics 2");
-    let (gids, first) = ("gid rxe1 '[1-9]'", format!("{V4} 2001:db8:1::2"));
+    let (gids, first) = ("gid rxe1 '[1-9]'", format!("{IPV4_GID} 2001:db8:1::2"));
     shell.sh("ping 192.0.2.1 && ping 198.51.100.1");
     shell.raise_and_undo("address-removal nic=2", gids, ["2001:db8:1::2", &first]);
     shell.raise_and_undo(
         "gid-change nic=2",
         gids,
-        [&format!("2001:db8:1::2 {V4}"), &first],
+        [&format!("2001:db8:1::2 {IPV4_GID}"), &first],
     );
     let mtu = "ibv_devinfo | awk '/active_mtu/ { print $2 }'";
     shell.raise_and_undo("mtu-change mtu=600", mtu, ["512 512", "1024 1024"]);
@@ -192,7 +192,7 @@ fn events_and_bonds_work_on_other_kernels() {
 }
 
 #[test]
-fn the_last_host_boots_again_on_the_same_sockets_after_a_reset_and_a_kill() {
+fn the_highest_numbered_host_boots_again_on_the_same_sockets_after_a_reset_and_a_kill() {
     let (template, folder) = guest::lone_guest("debian-6.1");
     let links = ["link1", "link2"].map(|name| folder.path().join(name));
     let _listeners = links.each_ref().map(|it| UnixListener::bind(it).unwrap());

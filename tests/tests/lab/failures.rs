@@ -1,4 +1,4 @@
-//! Boots that fail, and labs that die. No QEMU may be left.
+//! Boots that fail, and `lab` commands that are killed. No QEMU may keep running.
 
 use std::fs;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::fixtures::{
 
 fn boot_error(change: impl FnOnce(&mut GuestOptions)) -> LabError {
     let (mut options, folder) = guest::lone_guest("debian-6.1");
-    // The path marks this test's QEMU.
+    // `qemu_pids` finds this test's QEMU by this path in its arguments.
     options.qmp.push(folder.path().join("qmp"));
     change(&mut options);
     let _slot = guest::slots::<1>();
@@ -141,7 +141,7 @@ fn no_qemu_outlives_a_lab_that_is_interrupted_or_killed() {
 
 /// The fake QEMU behaves as the real one does on a machine where KVM opens but does not work.
 #[test]
-fn a_kvm_that_runs_nothing_is_noticed_once() {
+fn a_broken_kvm_falls_back_to_tcg_and_is_not_tried_again() {
     let lines = r#"
 case "\$*" in *"-accel kvm"*) echo "KVM internal error. Suberror: 1" >&2; set -- -S "\$@" ;; esac
 for word; do shift; case \$word in kvm) word=tcg ;; host) word=max ;; esac; set -- "\$@" "\$word"; done"#;

@@ -43,7 +43,7 @@ pub(crate) fn rockfall_with_qemu_wrapper(folder: &Path, line: &str) -> Command {
     command
 }
 
-/// Runs a script in `folder` on this machine, and returns its output.
+/// Runs a script in `folder` on this machine, and returns its standard output. It must succeed.
 #[track_caller]
 pub(crate) fn sh(folder: &Path, script: &str) -> String {
     let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}");
@@ -52,7 +52,7 @@ pub(crate) fn sh(folder: &Path, script: &str) -> String {
     finish(&mut command).exited(0).stdout
 }
 
-/// A folder whose `root/` has the package contents of the smallest kernel that the lab can boot.
+/// A folder whose `root/` has the files of `debian-6.1`, with only the modules that a boot needs.
 pub(crate) struct SmallKernel {
     folder: LabFolder,
     pub(crate) kernel: Kernel,
@@ -154,7 +154,7 @@ pub(crate) fn qemu_pids(folder: &Path) -> Vec<i32> {
     pids_of("qemu-system-x86_64", folder)
 }
 
-/// Polls for a condition that has no event to wait for.
+/// Polls until the condition holds, and panics after `TIMEOUT`.
 #[track_caller]
 pub(crate) fn wait_until(what: &str, condition: impl Fn() -> bool) {
     let start = Instant::now();

@@ -53,8 +53,8 @@ pub(crate) fn assert_has_rxe_and_ftrace_and_its_panic_is_read(kernel: &str, seri
 /// The kernel uses the clock rate that the lab gives it, and keeps correct time during `work`.
 fn the_guests_clock_agrees_with_the_hosts(guest: &TestGuest, work: impl FnOnce()) {
     let arguments = guest.read("/proc/cmdline").unwrap();
-    let given_khz = (arguments.split(' ')).find_map(|it| it.strip_prefix("tsc_early_khz="));
-    let mhz = given_khz.unwrap().parse::<f64>().unwrap() / 1000.0;
+    let tsc_khz = (arguments.split(' ')).find_map(|it| it.strip_prefix("tsc_early_khz="));
+    let mhz = tsc_khz.unwrap().parse::<f64>().unwrap() / 1000.0;
     assert_has(guest.sh("dmesg"), &format!("Detected {mhz:.3} MHz"));
 
     let uptime = || {
@@ -66,7 +66,7 @@ fn the_guests_clock_agrees_with_the_hosts(guest: &TestGuest, work: impl FnOnce()
     work();
     let end = uptime();
     let [least, most] = [end.0 - start.2, end.2 - start.0].map(|it| it.as_secs_f64());
-    // The file counts hundredths, and the kernel may refine the rate by one per cent.
+    // /proc/uptime counts hundredths of a second, and the kernel may adjust the clock rate by 1%.
     let allowed_seconds = least * 0.99 - 0.01..=most * 1.01 + 0.01;
     assert!(
         allowed_seconds.contains(&(end.1 - start.1)),
@@ -85,7 +85,7 @@ fn a_guest_runs_programs_and_shows_where_they_hang() {
 
     processes_report_their_output_and_their_end(&guest);
     a_signal_reaches_a_shells_children(&guest);
-    only_the_shared_folder_reaches_the_host(&guest, &shared);
+    only_writes_to_the_shared_folder_reach_the_host(&guest, &shared);
     the_link_is_the_only_network(&guest, qemu_pids(folder.path())[0]);
     a_hung_task_has_a_stack_and_a_finding(&guest);
     the_host_kernel_is_found(&guest, options.kernel.image());
@@ -140,7 +140,7 @@ fn a_signal_reaches_a_shells_children(guest: &TestGuest) {
     wait_until("its child has gone", || shell.tasks().unwrap().is_empty());
 }
 
-fn only_the_shared_folder_reaches_the_host(guest: &TestGuest, shared: &std::path::Path) {
+fn only_writes_to_the_shared_folder_reach_the_host(guest: &TestGuest, shared: &std::path::Path) {
     for word in ["one", "two"] {
         fs::write(shared.join("in"), word).unwrap();
         guest.sh(r#"cd "$ROCKFALL_SHARED" && cat in >out && cat in >../outside"#);
@@ -197,7 +197,7 @@ fn a_hung_task_has_a_stack_and_a_finding(guest: &TestGuest) {
     assert!(writer.wait(TIMEOUT).unwrap().success());
 }
 
-/// The machine that runs the tests may be a container, but a guest can be given a `/boot`.
+/// Runs in the guest, because the tests may run in a container, which has no `/boot`.
 fn the_host_kernel_is_found(guest: &TestGuest, image: &std::path::Path) {
     guest.sh("mount -t tmpfs boot /boot");
     let fetch = "rockfall lab kernels --fetch host";

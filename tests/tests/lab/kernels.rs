@@ -1,4 +1,4 @@
-//! Getting a kernel, in each of its forms, and all that can go wrong on the way.
+//! Getting a kernel from a mirror, a package, a folder or a build tree, and each way that fails.
 
 use std::fs;
 use std::path::Path;
@@ -55,7 +55,7 @@ fn a_mirror_that_is_absent_or_unsigned_is_refused() {
     absent.said("set ROCKFALL_DEBIAN_MIRROR to another mirror");
 }
 
-/// The disk fills during the download, the unpacking, and the decompression.
+/// The three sizes fill up during the download, the unpacking and the decompression, in turn.
 #[test]
 fn a_full_disk_is_named_as_the_cause() {
     let small = SmallKernel::on_a_mirror();
@@ -121,7 +121,7 @@ fn a_folder_of_unpacked_packages_boots() {
     assert_boots(command, "root", small.release(), small.path());
 }
 
-/// In a mount namespace, Debian's kernel is installed and `/proc` names it as the one that runs.
+/// A mount namespace makes Debian's kernel look installed, and makes `/proc` name it as running.
 #[test]
 #[ignore = "slow"]
 fn the_host_kernel_boots() {
@@ -165,7 +165,7 @@ fn a_build_tree_boots_as_make_left_it() {
 }
 
 #[test]
-fn a_kernel_that_is_not_one_is_refused_with_the_remedy() {
+fn a_kernel_flag_that_names_no_kernel_is_refused_with_the_remedy() {
     let work_dir = WorkDir::new();
     work_dir.write("text", "no kernel");
     let image = guest::kernel("debian-6.1").image().display().to_string();

@@ -38,7 +38,6 @@ impl LabFolder {
         )
     }
 
-    /// Runs `lab kernels --fetch`.
     pub(crate) fn fetch(&self, kernel: &str) -> Finished {
         self.run_lab_kernels(&["--fetch", kernel])
     }
@@ -66,14 +65,14 @@ impl LabFolder {
         self.sh(&script);
     }
 
-    /// Lists a build that is one package, as up to Linux 6.18.
+    /// Adds a kernel to the suite as one package, as Debian did up to Linux 6.18.
     pub(crate) fn add_build(&self, suite: &str, version: &str) {
         let name = format!("linux-image-{version}-amd64");
-        let file = whole_package(self.path(), version);
+        let file = unsplit_package(self.path(), version);
         self.list_package(suite, &name, &format!("{version}-1"), "kmod", &file);
     }
 
-    /// Lists a build that is several packages. `omitted` names one of `PARTS` to leave out.
+    /// Adds a kernel to the suite as several packages. `omitted` names one of `PARTS` to leave out.
     pub(crate) fn add_split_build(&self, suite: &str, version: &str, omitted: Option<&str>) {
         let name = |part| format!("linux-{part}-{version}-amd64");
         let parts = ["base", "binary", "modules"].map(name).join(", ");
@@ -85,7 +84,6 @@ impl LabFolder {
         }
     }
 
-    /// Removes a suite and all that it lists.
     pub(crate) fn remove_suite(&self, suite: &str) {
         self.sh(&format!(
             "rm -r {}/dists/{suite}",
@@ -106,7 +104,6 @@ impl LabFolder {
         ]
     }
 
-    /// Runs `lab kernels` with these arguments.
     pub(crate) fn run_lab_kernels(&self, arguments: &[&str]) -> Finished {
         let mut command = rockfall(["lab", "kernels"].iter().chain(arguments));
         finish(command.envs(self.environment()).current_dir(self.path()))
@@ -125,7 +122,7 @@ const PARTS: [&str; 4] = ["base", "binary", "modules", "image"];
 pub(crate) const MODULE: &str = "kernel/rdma_rxe.ko";
 
 /// Builds one package with the image and the module of the release `VERSION-amd64`.
-pub(crate) fn whole_package(folder: &Path, version: &str) -> PathBuf {
+pub(crate) fn unsplit_package(folder: &Path, version: &str) -> PathBuf {
     let modules = format!("lib/modules/{version}-amd64");
     let files = [
         (

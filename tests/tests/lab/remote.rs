@@ -33,8 +33,8 @@ fn a_remote_machine_is_left_as_it_was_found() {
     let guest = guest::boot(&guest_options);
     guest.sh("mkdir /dev/shm/tmp");
     the_vagrant_script_makes_rxe(&guest);
-    a_session_that_is_closed_restores_all_it_can(&guest);
-    a_session_that_is_cut_off_restores_too(&guest);
+    closing_undoes_every_change_though_one_step_fails(&guest);
+    a_lost_connection_undoes_every_change(&guest);
 
     for (prefix, address, cause) in [
         (
@@ -70,7 +70,7 @@ fn the_vagrant_script_makes_rxe(guest: &TestGuest) {
     assert!(guest.sh("ls /dev/infiniband").contains("rdma_cm"));
 }
 
-/// Connects, and changes a setting, loads a module and starts a process.
+/// Connects, changes a sysctl, loads a module, and starts a process and a trace.
 fn connect_and_make_changes(ssh: &StandIn, address: &str) -> RemoteMachine {
     let shell = format!("{} env TMPDIR=/dev/shm/tmp", ssh.shell());
     let remote = RemoteMachine::connect(&options(&shell, address), &mut drop).unwrap();
@@ -89,7 +89,7 @@ fn count_changes(guest: &TestGuest) -> usize {
     changes.lines().count()
 }
 
-fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
+fn closing_undoes_every_change_though_one_step_fails(guest: &TestGuest) {
     let ssh = StandIn::new(guest);
     let remote = connect_and_make_changes(&ssh, "192.0.2.2");
     assert_eq!(count_changes(guest), 6);
@@ -130,7 +130,7 @@ fn a_session_that_is_closed_restores_all_it_can(guest: &TestGuest) {
     assert_eq!(count_changes(guest), 0);
 }
 
-fn a_session_that_is_cut_off_restores_too(guest: &TestGuest) {
+fn a_lost_connection_undoes_every_change(guest: &TestGuest) {
     let ssh = StandIn::new(guest);
     let remote = connect_and_make_changes(&ssh, "2001:db8::2");
     ssh.cut_off();

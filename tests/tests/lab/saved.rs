@@ -14,7 +14,7 @@ use crate::fixtures::{SmallKernel, folder_with_qemu_wrapper, rockfall_with_qemu_
 
 const RARP_ETHERTYPE: [u8; 2] = [0x80, 0x35];
 
-/// On a busy machine, a boot whose clocks went wrong is not saved.
+/// Tries up to five boots: on a busy machine, a boot whose clocks went wrong is not saved.
 fn boot_until_saved(cache: &Path, boot: impl Fn()) {
     let is_saved = |_| {
         boot();
@@ -43,7 +43,7 @@ fn a_resumed_guest_has_this_runs_settings_and_a_new_build_boots_cold() {
         fs::create_dir(&own_folder).unwrap();
         (options.mtu, options.nics[0].link) = (mtu, Link::Stream(own_folder.join("link")));
         options.shared = Some(own_folder.clone());
-        random_id_of_a_resumed_guest(&options, &own_folder)
+        check_resume_and_read_boot_id(&options, &own_folder)
     });
     assert_ne!(first, second);
 
@@ -54,7 +54,7 @@ fn a_resumed_guest_has_this_runs_settings_and_a_new_build_boots_cold() {
     assert!(!guest::boot(&options()).is_resumed());
 }
 
-fn random_id_of_a_resumed_guest(options: &GuestOptions, shared: &Path) -> String {
+fn check_resume_and_read_boot_id(options: &GuestOptions, shared: &Path) -> String {
     let link = UnixListener::bind(shared.join("link")).unwrap();
     let (file, mtu) = (shared.with_file_name("file"), format!("{}\n", options.mtu));
     fs::write(&file, &mtu).unwrap();

@@ -37,9 +37,9 @@ fn an_ordinary_user_boots_a_deb_and_pings_rockfall() {
     assert_eq!(small.sh("cat out/file"), "typed\n");
 }
 
-/// `script` gives the command a terminal.
+/// script(1) gives the command a terminal.
 #[test]
-fn a_prompt_takes_keys_while_ctl_changes_its_peer() {
+fn an_interactive_shell_sees_ctl_take_the_link_down_and_obeys_control_keys() {
     guest::kernel("debian-6.1");
     let folder = tempfile::tempdir().unwrap();
     let line = format!(

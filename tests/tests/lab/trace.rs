@@ -6,7 +6,7 @@ use rockfall_tests::output::assert_has;
 
 /// Each read of the port's state calls this once.
 const FUNCTION: &str = "rxe_query_port";
-/// Calls `FUNCTION`, so ftrace prints its entry and its exit on separate lines.
+/// This function calls `FUNCTION`, so ftrace prints its entry and its exit on separate lines.
 const CALLER: &str = "ib_query_port";
 
 /// Part of the test that boots each kernel.

@@ -11,7 +11,7 @@ fn connect_error(connection: &rockfall::Connection) -> ErrorKind {
 }
 
 #[test]
-fn private_data_crosses_and_a_disconnect_flushes_both_ends() {
+fn private_data_arrives_both_ways_and_a_disconnect_stops_both_qps() {
     let (_sim, a, b) = two_ends(QpType::Rc);
     let listener = b.device.listen(PORT).unwrap();
     let active = a.start_connect(&b, &ConnectOptions::new().private_data(b"may I"));

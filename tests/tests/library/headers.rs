@@ -55,7 +55,7 @@ fn numeric_fields<const N: usize>(path: &Path, prefix: &str, names: [&str; N]) -
 }
 
 #[test]
-fn tshark_decodes_the_values_that_were_meant() {
+fn tshark_decodes_the_values_that_the_program_asked_for() {
     let folder = TempDir::new().unwrap();
     let path = &folder.path().join("capture.pcapng");
     let seed = 1;
@@ -97,23 +97,23 @@ fn tshark_decodes_the_values_that_were_meant() {
         fields(path, addresses[0], addresses),
         [["192.0.2.1", "192.0.2.2"]]
     );
-    let handshake = [0x10, 0x13, 0x14, 0x15, 0x16].map(|attribute| [attribute]);
-    assert_eq!(numeric_fields(path, "mad", ["attributeid"]), handshake);
+    let cm_messages = [0x10, 0x13, 0x14, 0x15, 0x16].map(|attribute| [attribute]);
+    assert_eq!(numeric_fields(path, "mad", ["attributeid"]), cm_messages);
 
     let mut packets = numeric_fields(path, "bth", ["opcode", "destqp", "psn"]);
     packets.retain(|&[_, qpn, _]| qpn != 1);
     let expected = [
-        (5, b, 0),
-        (17, a, 0),
-        (6, b, 1),
+        (5, b, 0),  // SEND Only with Immediate
+        (17, a, 0), // ACK
+        (6, b, 1),  // WRITE First, then Middle and Last
         (7, b, 2),
         (8, b, 3),
         (17, a, 3),
-        (12, b, 4),
-        (13, a, 4),
+        (12, b, 4), // READ Request
+        (13, a, 4), // READ Response First, then Last
         (15, a, 5),
-        (19, b, 6),
-        (18, a, 6),
+        (19, b, 6), // Compare and Swap
+        (18, a, 6), // ATOMIC ACK
     ];
     assert_eq!(
         packets,
@@ -140,7 +140,7 @@ fn tshark_decodes_the_values_that_were_meant() {
 }
 
 #[test]
-fn a_seed_decides_every_byte_of_a_capture() {
+fn one_seed_gives_one_capture_and_another_seed_another() {
     let folder = TempDir::new().unwrap();
     let capture = |seed| {
         let path = folder.path().join("capture.pcapng");

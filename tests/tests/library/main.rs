@@ -14,7 +14,7 @@ use rockfall::{
 const TIMEOUT: Duration = Duration::from_secs(600);
 const PORT: u16 = 7471;
 
-/// A device with one QP and 8 KiB of memory, each byte of which is `fill`.
+/// A device with one CQ, one QP and 8 KiB of memory. `new` sets each byte to `fill`.
 struct LibraryEnd {
     device: Device,
     cq: CompletionQueue,
@@ -56,7 +56,6 @@ fn two_ends(kind: QpType) -> (Simulator, LibraryEnd, LibraryEnd) {
     (sim, a, b)
 }
 
-/// Waits for the next request, and accepts it.
 fn accept(listener: &Listener, qp: &QueuePair, options: &ConnectOptions) -> Connection {
     listener.wait(TIMEOUT).unwrap().accept(qp, options).unwrap()
 }

@@ -49,7 +49,7 @@ fn every_kind_of_work_moves_its_bytes() {
 }
 
 #[test]
-fn qps_pair_without_the_cm_across_the_wrap_of_the_psn() {
+fn qps_paired_without_the_cm_carry_a_send_across_the_psn_wrap() {
     for kind in [QpType::Rc, QpType::Uc] {
         let (_sim, a, b) = two_ends(kind);
         let endpoint = |end: &LibraryEnd| Endpoint {
@@ -103,7 +103,7 @@ fn the_peer_cannot_access_a_dropped_region() {
 }
 
 #[test]
-fn loss_ends_in_a_status_or_with_no_timeout_in_a_stall() {
+fn total_loss_exceeds_the_retries_or_stalls_a_qp_with_no_ack_timeout() {
     let (_sim, a, b) = two_ends(QpType::Rc);
     let _connections = connect(&a, &b, &ConnectOptions::new().retry_count(2));
     let rule = b.add_rule("drop rc");

@@ -59,8 +59,8 @@ fn a_call_past_a_limit_of_the_verbs_is_refused_with_that_limit() {
         max_pd max_mr max_mw max_cq max_cqe max_qp max_srq max_wr max_sge max_inline_data
         max_mcast_grp max_mcast_qp_attach
     ) {
-        let make_with_limit = |most| {
-            let mut node = node(0, |config| *limit(&mut config.verbs_limits) = most);
+        let make_with_limit = |maximum| {
+            let mut node = node(0, |config| *limit(&mut config.verbs_limits) = maximum);
             make_two_of_each(node.device_mut().verbs())
         };
         assert_eq!(make_with_limit(2), Ok(()), "{name}");
@@ -76,20 +76,20 @@ fn a_call_past_a_limit_of_the_verbs_is_refused_with_that_limit() {
 #[test]
 fn arp_replies_beyond_the_queue_limit_are_dropped_and_counted() {
     let mut node = node(0, |_| {});
-    let question = Resolution {
+    let arp_request = Resolution {
         kind: ResolutionKind::Request,
         sender: IpAddr::from([10, 0, 0, 2]),
         sender_mac: Mac([2, 0, 0, 0, 0, 2]),
         target: node.device().address(),
     };
     for _ in 0..1030 {
-        node.handle_frame(NOW, &mut question.frame(None, None).unwrap(), &mut ());
+        node.handle_frame(NOW, &mut arp_request.frame(None, None).unwrap(), &mut ());
     }
     assert_eq!(count_named(&node.counters(), "send_err"), 6);
 }
 
 #[test]
-fn a_peer_that_reads_without_taking_the_replies_is_dropped() {
+fn read_requests_beyond_the_backlog_of_unsent_replies_are_dropped() {
     let mut nodes = [0, 1].map(|index| node(index, |config| config.resolve_neighbours = false));
     let addresses = nodes.each_ref().map(|node| node.device().address());
     let [_, (qpn, region)] = [0, 1].map(|end| {

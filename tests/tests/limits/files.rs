@@ -1,4 +1,4 @@
-//! Past each limit on what a user gives it, the command refuses at once and names the limit.
+//! The command refuses a scenario or rule past a limit, and keeps only part of a huge log.
 
 use rockfall_tests::netns::Namespace;
 

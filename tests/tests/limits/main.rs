@@ -1,4 +1,4 @@
-//! What happens past the limits of `docs/limits.md` that no other suite reaches.
+//! What happens past those limits in `docs/limits.md` that no other suite tests.
 
 mod device;
 mod files;
@@ -7,7 +7,7 @@ mod programs;
 use rockfall_tests::command::Finished;
 use rockfall_tests::netns::Namespace;
 
-/// Runs the command with so little memory and processor time that a missing limit ends it.
+/// Runs rockfall with 500 MB of data and 120 s of CPU time, so that unbounded work kills it.
 fn run_with_rlimits(net: &Namespace, arguments: &str) -> Finished {
     net.run(&format!(
         "prlimit --data=500000000 --cpu=120 rockfall {arguments}"

@@ -45,7 +45,7 @@ for key, limit in [('max_send_wr', 65535), ('max_recv_wr', 65535), ('max_send_sg
 
 #[test]
 #[ignore = "slow"]
-fn a_program_runs_out_of_objects_and_of_ids() {
+fn a_program_gets_enomem_when_pds_or_cm_ids_run_out() {
     let script = "
 import ctypes
 verbs, cm = [ctypes.CDLL(name, use_errno=True) for name in ['libibverbs.so.1', 'librdmacm.so.1']]

@@ -47,7 +47,7 @@ fn the_carrier_is_restored_at_exit() {
 }
 
 #[test]
-fn the_users_commands_are_run_in_order() {
+fn the_link_down_and_up_commands_run_alternately() {
     let net = Namespace::create();
     let mut server = net.start(&format!("{SERVE} {LINK_WITH_COMMANDS}"));
     net.ctl("link down --for 10ms");

@@ -1,4 +1,4 @@
-//! However a command ends, its capture can be read and the interfaces are as they were.
+//! After a signal or a failure, a command's capture is readable and its interfaces are restored.
 
 use nix::sys::signal::Signal;
 use rockfall_tests::netns::Namespace;
@@ -9,7 +9,7 @@ use crate::namespace_with_veth;
 const SERVE: &str = "serve --service rping --ip 192.0.2.1/24";
 const PROXY: &str = "proxy --link raw:near --link tap:rock0";
 
-/// Every interface, with its flags, its MTU and whether it is promiscuous.
+/// For every interface: its name, whether it is up, its MTU and its promiscuity count.
 fn interfaces(net: &Namespace) -> Vec<[serde_json::Value; 4]> {
     let listing = net.ok("ip -details -json link show").json();
     let settings = |link: &serde_json::Value| {
@@ -28,7 +28,7 @@ fn veth_with_a_peer() -> Namespace {
 }
 
 #[test]
-fn a_signal_leaves_a_whole_capture_and_restores_the_interfaces() {
+fn a_signal_leaves_a_complete_capture_and_restores_the_interfaces() {
     let serve = format!("{SERVE} --link raw:near");
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
         for command in [&serve, PROXY] {

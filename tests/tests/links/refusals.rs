@@ -1,4 +1,4 @@
-//! What the user is told when a link cannot be opened, or cannot do a fault.
+//! The errors for a link that cannot be opened, that does not support a fault, or that is deleted.
 
 use rockfall_tests::netns::Namespace;
 

@@ -13,12 +13,12 @@ use crate::CREATE_VETH;
 const PING_COUNT: usize = 10;
 /// Three packets at the path MTU of 1024.
 const PING_LEN: usize = 3000;
-/// Enough for several runs of offloaded segments.
+/// Enough for several batches of packets, each merged into one frame for segmentation offload.
 const LARGE_PING_LEN: usize = 60_000;
 const WRITE_MIDDLE: u8 = 0x07;
 const READ_RESPONSE_MIDDLE: u8 = 0x0e;
 
-/// How rockfall is attached, and what the guest's address is there.
+/// rockfall's link, both ends' addresses on it, and the size of each ping.
 struct Attachment {
     link: &'static str,
     our_ip: &'static str,
@@ -150,11 +150,11 @@ impl LinkBench {
         let count = |filter: &str| tshark::count(&self.net.path("cut.pcapng"), filter);
         for route in ["ip && !vlan", "ipv6", "vlan"] {
             for opcode in [WRITE_MIDDLE, READ_RESPONSE_MIDDLE] {
-                let cut =
+                let offloaded =
                     format!("{route} && infiniband.bth.opcode == {opcode} && udp.checksum != 0");
                 assert!(
-                    count(&cut) >= PING_COUNT * (LARGE_PING_LEN / 1024 - 8),
-                    "{cut}"
+                    count(&offloaded) >= PING_COUNT * (LARGE_PING_LEN / 1024 - 8),
+                    "{offloaded}"
                 );
             }
         }

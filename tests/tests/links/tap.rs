@@ -21,14 +21,14 @@ for _ in range({count}): it.sendto(b"hello", ("192.0.2.255", 9))'"#
 
 #[test]
 fn checksums_are_finished_on_a_tap_whose_last_user_had_offloads() {
-    const USE_AS_QEMU_DOES: &str = r#"python3 -c 'import fcntl, struct
+    const ENABLE_OFFLOADS: &str = r#"python3 -c 'import fcntl, struct
 TUNSETIFF, TUNSETOFFLOAD, TAP_WITH_VNET_HDR, CHECKSUM_AND_TSO = 0x400454ca, 0x400454d0, 0x5002, 7
 tap = open("/dev/net/tun", "r+b", 0)
 fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"rock0", TAP_WITH_VNET_HDR))
 fcntl.ioctl(tap, TUNSETOFFLOAD, CHECKSUM_AND_TSO)'"#;
     let net = Namespace::create();
     net.ok(CREATE_QUIET_TAP);
-    net.ok(USE_AS_QEMU_DOES);
+    net.ok(ENABLE_OFFLOADS);
     let server = net.start(&format!(
         "{SERVE} --pcap run.pcapng --fault 'drop any name=seen'"
     ));
@@ -54,8 +54,8 @@ fn frames_dropped_without_a_carrier_are_not_counted_as_overload() {
     assert_eq!(lost["no_peer"], kernel[0]["stats64"]["tx"]["dropped"]);
 }
 
-/// Older kernels fail the send of merged frames if the last is dropped. Newer kernels report
-/// nothing.
+/// If a TAP drops the last segment of a merged frame, older kernels fail the whole send. Newer
+/// kernels report nothing.
 #[test]
 fn merged_frames_are_not_sent_twice_to_a_full_tap() {
     const JOIN_TWO_TAPS: &str = r#"python3 -uc 'import fcntl, select, struct, sys

@@ -48,7 +48,7 @@ fn a_stall_leaves_frames_with_the_peer_until_it_ends() {
     net.ctl("link stall");
     let frame = [&60_u32.to_be_bytes()[..], &[0; 60]].concat();
     guest.write_all(&frame.repeat(100)).unwrap();
-    // A request that changes something returns only after the driver loop has run once.
+    // `link up` changes nothing here, but it returns only after the driver's loop has run once.
     net.ctl("link up");
     assert_eq!(net.ctl("stats")["links"][0]["frames_in"], 0);
     net.ctl("link resume");

@@ -12,7 +12,7 @@ use rockfall_tests::work_dir::WorkDir;
 use crate::page::{Page, checkout};
 
 const PACKAGE: &str = "./x package";
-/// The test unpacks the file, and leaves the system alone.
+/// Never run: the test unpacks the .deb instead, so that the system is not changed.
 const APT: &str = "sudo apt install ./target/debian/rockfall_*.deb";
 const CARGO: &str = r#"cargo install --locked --git "file://$PWD" rockfall"#;
 /// The installation commands, as the README gives them.
@@ -20,7 +20,7 @@ pub(crate) const COMMANDS: [&str; 3] = [PACKAGE, APT, CARGO];
 
 const NOBODY: u32 = 65_534;
 
-/// Runs a script in the checkout, for as long as a build takes. `$1` is the work directory.
+/// Runs a script in the checkout with no timeout, as builds are slow. `$1` is the work directory.
 #[track_caller]
 fn in_checkout(work_dir: &WorkDir, script: &str) -> String {
     let mut shell = Command::new("sh");
@@ -59,7 +59,7 @@ fn use_as_a_new_user(work_dir: &WorkDir) {
 }
 
 #[test]
-fn the_readme_has_these_commands() {
+fn the_readme_has_the_tested_installation_commands() {
     let readme = Page::read("README.md");
     assert!(COMMANDS.iter().all(|it| readme.text.contains(it)));
 }

@@ -14,7 +14,6 @@ pub(crate) struct Page {
     pub(crate) text: String,
 }
 
-/// A fenced block.
 pub(crate) struct FencedBlock<'a> {
     pub(crate) language: &'a str,
     pub(crate) text: &'a str,
@@ -49,7 +48,7 @@ impl<'a> FencedBlock<'a> {
     }
 }
 
-/// Adapts a command to a machine with no KVM and no kernel tree: `debian-6.12` replaces `~/linux`.
+/// Adapts a command to a slow machine: emulation, one repeat, and `debian-6.12` for `~/linux`.
 pub(crate) fn adapt_command(command: &str) -> String {
     let command = command.replace("~/linux", "debian-6.12");
     match command.starts_with("rockfall run ") && !command.contains(" lost-reply") {
@@ -58,7 +57,7 @@ pub(crate) fn adapt_command(command: &str) -> String {
     }
 }
 
-/// Asserts that each line that a page shows was printed. Numbers and `...` are ignored.
+/// Asserts that each line of `shown` was printed. Ignores order, punctuation and numbers.
 #[track_caller]
 pub(crate) fn assert_printed(run: &Finished, shown: &str) {
     let printed = format!("{}{}", run.stderr, run.stdout);

@@ -47,8 +47,8 @@ fn run_block<'a>(net: &Namespace, commands: impl Iterator<Item = &'a str>) -> us
             servers.push((net.start(command.trim_start_matches("rockfall ")), true));
         }
     }
-    for (server, is_endless) in servers {
-        match is_endless {
+    for (server, needs_interrupt) in servers {
+        match needs_interrupt {
             true => server.interrupt().exited(0),
             false => server.wait().exited(0),
         };
@@ -72,7 +72,7 @@ fn the_commands_that_need_no_guest_run() {
 }
 
 #[test]
-fn the_rules_are_rules() {
+fn the_example_rules_parse() {
     let readme = Page::read("README.md");
     let rules = readme.blocks().find(|it| it.text.starts_with("drop "));
     for line in rules.unwrap().text.lines() {

@@ -24,7 +24,7 @@ fn anchors(page: &Page) -> Vec<String> {
 }
 
 #[test]
-fn every_link_leads_somewhere() {
+fn every_relative_link_has_its_file_and_anchor() {
     for page in pages() {
         let links = page.prose().flat_map(|text| text.split("](").skip(1));
         let targets = links.map(|rest| rest.split(')').next().unwrap());
@@ -69,8 +69,8 @@ fn the_commands_page_has_every_command_and_flag() {
     let helps = help_texts(&[]);
     assert!(helps.len() > 20);
     for (command, help) in helps {
-        let firsts = help.lines().filter_map(|it| it.split_whitespace().next());
-        let flags = firsts.filter(|word| word.starts_with("--"));
+        let first_words = help.lines().filter_map(|it| it.split_whitespace().next());
+        let flags = first_words.filter(|word| word.starts_with("--"));
         for word in flags.chain(command.iter().map(String::as_str)) {
             assert!(words.contains(&word), "{word}, of {command:?}");
         }

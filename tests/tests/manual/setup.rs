@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use crate::reference::help_texts;
 
-/// The problems that `doctor` reports for the check `name`. `before` begins the shell line, to set
+/// The problems that `doctor` reports for the check `name`. `prefix` begins the shell line, to set
 /// variables or drop privileges.
 #[track_caller]
-fn problems(net: &Namespace, before: &str, name: &str) -> String {
-    let line = format!("{before} \"$PWD/bin/rockfall\" doctor --json");
+fn problems(net: &Namespace, prefix: &str, name: &str) -> String {
+    let line = format!("{prefix} \"$PWD/bin/rockfall\" doctor --json");
     let report = net.ok(&line).json();
     let check = named(&report["checks"], name);
     let problems = check["problems"].as_array().unwrap();
@@ -20,7 +20,7 @@ fn problems(net: &Namespace, before: &str, name: &str) -> String {
 }
 
 #[test]
-fn doctor_finds_all_that_these_tests_use() {
+fn doctor_passes_every_check_here_except_perhaps_kvm() {
     let output = Namespace::create().ok("rockfall doctor").stdout;
     for line in output.lines().skip(1).take_while(|line| !line.is_empty()) {
         let words = Vec::from_iter(line.split_whitespace());
@@ -35,7 +35,7 @@ fn doctor_names_each_remedy() {
     net.ok(r"mkdir old 'a b'; printf '#!/bin/sh\necho QEMU emulator version 6.2.0\n' >old/qemu-system-x86_64
         chmod +x old/*");
     let no_capability = "setpriv --bounding-set=-all --inh-caps=-all";
-    for (before, name, remedy) in [
+    for (prefix, name, remedy) in [
         ("PATH=/none", "guests", "apt install qemu-system-x86"),
         ("PATH=/none", "programs", "apt install rdmacm-utils"),
         ("PATH=$PWD/old:$PATH", "guests", "is 6.2; install 7.2"),
@@ -49,8 +49,8 @@ fn doctor_names_each_remedy() {
         (no_capability, "raw", "setcap"),
         (no_capability, "tap", "ip tuntap add"),
     ] {
-        let problems = problems(&net, before, name);
-        assert!(problems.contains(remedy), "{before}: {problems}");
+        let problems = problems(&net, prefix, name);
+        assert!(problems.contains(remedy), "{prefix}: {problems}");
     }
     let _owner = net.start("serve --service rping --link udp --ip 127.47.91.1/8");
     assert!(problems(&net, "", "udp").contains("rdma_rxe"));

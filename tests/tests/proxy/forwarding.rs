@@ -8,7 +8,7 @@ use rand::{Rng, RngExt, SeedableRng};
 use rockfall_tests::command::{Running, TIMEOUT};
 use rockfall_tests::netns::Namespace;
 
-/// A proxy, and the sockets of two guests that it has accepted.
+/// A proxy, and two sockets that are connected to it in place of guests.
 fn proxy_between_sockets(net: &Namespace) -> (Running, [UnixStream; 2]) {
     let mut proxy = net.start("proxy --link qemu:a --link qemu:b --json");
     let guests = ["a", "b"].map(|side| {
@@ -45,11 +45,11 @@ fn any_frame_is_forwarded_untouched_and_in_order() {
 
 #[test]
 fn a_guest_that_reads_slowly_slows_the_sender_and_loses_nothing() {
-    const SENT: usize = 6000;
+    const FRAME_COUNT: usize = 6000;
     let net = Namespace::create();
     let (_proxy, [mut a, mut b]) = proxy_between_sockets(&net);
     let frame = with_length_prefix(&[0; 8000]);
-    let all = frame.repeat(SENT);
+    let all = frame.repeat(FRAME_COUNT);
     std::thread::scope(|scope| {
         scope.spawn(|| a.write_all(&all).unwrap());
         // The guest is slow because it reads few bytes at a time.
@@ -63,13 +63,13 @@ fn a_guest_that_reads_slowly_slows_the_sender_and_loses_nothing() {
 
 #[test]
 fn overload_is_counted_apart_from_what_rules_drop() {
-    const SENT: u64 = 3000;
+    const FRAME_COUNT: u64 = 3000;
     const DROPPED: u64 = 10;
     let net = Namespace::create();
     let (mut proxy, [mut a, mut b]) = proxy_between_sockets(&net);
     net.ctl(&format!("add drop any count={DROPPED}"));
     let frame = with_length_prefix(&[0; 8000]);
-    a.write_all(&frame.repeat(SENT as usize)).unwrap();
+    a.write_all(&frame.repeat(FRAME_COUNT as usize)).unwrap();
     drop(a);
     proxy.wait_for("link a disconnected");
 
@@ -77,7 +77,7 @@ fn overload_is_counted_apart_from_what_rules_drop() {
     assert_eq!(stats["counters"]["fault_dropped"], DROPPED);
     let overload = stats["links"][1]["lost"]["overload"].as_u64().unwrap();
     assert!(overload > 0);
-    let mut rest = vec![0; (SENT - DROPPED - overload) as usize * frame.len()];
+    let mut rest = vec![0; (FRAME_COUNT - DROPPED - overload) as usize * frame.len()];
     b.read_exact(&mut rest).unwrap();
     proxy
         .interrupt()
@@ -121,7 +121,7 @@ fn each_side_has_its_own_carrier() {
 }
 
 #[test]
-fn what_a_proxy_cannot_do_is_refused() {
+fn unsupported_links_and_faults_are_refused() {
     let net = Namespace::create();
     for (flags, reason) in [
         ("--link qemu:a", "two different links"),

@@ -10,7 +10,7 @@ const LOSS_RULE: &str = "drop rc.write packet=4 round=1..2 name=fourth";
 const RNR_NAKS: usize = 5;
 
 #[test]
-fn perftest_survives_exact_faults_between_two_kernels() {
+fn perftest_between_two_kernels_survives_drops_and_rnr_naks() {
     let net = Namespace::create();
     let links = "--link qemu:a --link qemu:b --qmp a.qmp --qmp b.qmp";
     let proxy = net.start(&format!(
@@ -84,8 +84,8 @@ fn only_the_fourth_packet_was_dropped_twice(net: &Namespace) {
     let of_fourth = writes
         .iter()
         .filter(|[psn, _]| tshark::number(psn) == fourth);
-    let fates = Vec::from_iter(of_fourth.map(|[_, rule]| rule.as_str()));
-    assert_eq!(fates[..3], ["fourth,taken", "fourth,taken", ""]);
+    let comments = Vec::from_iter(of_fourth.map(|[_, rule]| rule.as_str()));
+    assert_eq!(comments[..3], ["fourth,taken", "fourth,taken", ""]);
     assert_eq!(
         writes.iter().filter(|[_, rule]| !rule.is_empty()).count(),
         2

@@ -77,7 +77,7 @@ impl Browser {
         self.call("Page.setBypassCSP", json!({ "enabled": true }));
     }
 
-    /// Loads a page, and asserts that it is inert, needs no other file, and fits the window.
+    /// Loads a page, and asserts that it has no script or broken link, fetches nothing, and fits.
     #[track_caller]
     pub(crate) fn open(&mut self, page: &Path) {
         let url = format!("file://{}", page.display());
@@ -105,7 +105,7 @@ impl Browser {
         answer["result"]["value"].take()
     }
 
-    /// The text of each element that is drawn, with single spaces.
+    /// The text of each visible element that matches `selector`, with whitespace collapsed.
     #[track_caller]
     pub(crate) fn texts(&mut self, selector: &str) -> Vec<String> {
         let texts = self.evaluate(&format!(
@@ -116,7 +116,7 @@ impl Browser {
         serde_json::from_value(texts).unwrap()
     }
 
-    /// Asserts that those elements have these pieces of text, in this order.
+    /// Asserts that the visible matches of `selector` have these pieces of text, in this order.
     #[track_caller]
     pub(crate) fn assert_shows(&mut self, selector: &str, pieces: &[&str]) {
         let text = self.texts(selector).join("\n");
@@ -153,7 +153,7 @@ impl Browser {
     }
 }
 
-/// The browser ends, with its helpers, when its pipe closes.
+/// Chromium and its child processes exit when its pipe closes.
 impl Drop for Browser {
     fn drop(&mut self) {
         drop(self.child.stdin.take());

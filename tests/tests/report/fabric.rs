@@ -22,12 +22,12 @@ fn address(peer: u8, nic: u8) -> IpAddr {
 }
 
 /// Makes the run folder `run`. `nics` has the number of NICs of each host. Each ping is (from peer,
-/// to peer, NIC), and one starts each second. `more` has further keys for `result.json`.
+/// to peer, NIC), and one starts each second. `extra_keys` has further keys for `result.json`.
 fn work_dir_with_fabric_run(
     nics: &[u8],
     pings: &[(u8, u8, u8)],
     rule: &str,
-    more: Value,
+    extra_keys: Value,
 ) -> WorkDir {
     let work_dir = WorkDir::with_scenario("step = [{ sleep = '5s' }]");
     work_dir.ok("run scenario.toml --out run");
@@ -36,12 +36,12 @@ fn work_dir_with_fabric_run(
         ..FaultConfig::default()
     }));
     let of_host = |(peer, &count)| (1..=count).map(move |nic| (peer, nic));
-    let ends = Vec::from_iter(
+    let ports = Vec::from_iter(
         [(0, 1)]
             .into_iter()
             .chain((1..).zip(nics).flat_map(of_host)),
     );
-    for (index, &(peer, nic)) in ends.iter().enumerate() {
+    for (index, &(peer, nic)) in ports.iter().enumerate() {
         let mut config = Sim::config(index, 0);
         config.addresses = vec![IpNet::new_assert(address(peer, nic), 24)];
         sim.add(Node::builder(config).build().unwrap());
@@ -53,7 +53,7 @@ fn work_dir_with_fabric_run(
     for &(from, to, nic) in pings {
         let options = [("count".into(), "1".into())];
         let client = apps::client("rping", None, &options, address(to, nic)).unwrap();
-        let (index, now) = (ends.iter().position(|&it| it == (from, nic)), sim.now());
+        let (index, now) = (ports.iter().position(|&it| it == (from, nic)), sim.now());
         sim.node_mut(index.unwrap()).start(now, client).unwrap();
         sim.run_until(now + Duration::from_secs(1), &mut capture);
     }
@@ -62,7 +62,7 @@ fn work_dir_with_fabric_run(
     let mut record = work_dir.result("run");
     let host = |(peer, &count)| json!({ "nics": Vec::from_iter((1..=count).map(|nic| [address(peer, nic)])) });
     record["hosts"] = (1..).zip(nics).map(host).collect();
-    (record.as_object_mut().unwrap()).extend(more.as_object().unwrap().clone());
+    (record.as_object_mut().unwrap()).extend(extra_keys.as_object().unwrap().clone());
     work_dir.write("run/result.json", record.to_string());
     work_dir
 }
@@ -80,9 +80,9 @@ const ENDS_OF_REQUESTS: &str = r#"[...document.querySelectorAll(".arrow")]
         .find(it => Math.abs(it.getBoundingClientRect().left - x) < 3)?.firstChild.innerText).join(" "))"#;
 
 #[test]
-fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
+fn each_of_eight_hosts_has_its_lifeline_outages_and_events() {
     let rule = "drop rc.send from=d count=1 name=loss";
-    let more = json!({
+    let extra_keys = json!({
         "rules": [{ "name": "loss", "rule": rule, "matches": 1, "hits": 1 }],
         "outages": [
             { "peer": 3, "nic": 2, "state": "down", "at": 1.5, "ended_at": 3.5 },
@@ -100,7 +100,7 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
         "recovery": { "ports": [{ "peer": 3, "state": "works" }, { "peer": 3, "nic": 2, "state": "works" }] },
     });
     let pings = [(1, 3, 2), (8, 2, 1), (6, 0, 1), (4, 5, 1), (2, 200, 1)];
-    let work_dir = work_dir_with_fabric_run(&[2, 1, 2, 1, 1, 1, 1, 1], &pings, rule, more);
+    let work_dir = work_dir_with_fabric_run(&[2, 1, 2, 1, 1, 1, 1, 1], &pings, rule, extra_keys);
     work_dir.write("run/kernel8.log", "the eighth console");
     let mut browser = Browser::start();
     open_report(&mut browser, &work_dir);
@@ -113,8 +113,8 @@ fn each_of_eight_hosts_has_its_lifeline_links_and_events() {
         browser.evaluate(ENDS_OF_REQUESTS),
         json!(["peer peer3", "peer2 peer8", "peer6 rockfall", "peer4 peer5"])
     );
-    let told = work_dir.ok("inspect run --json").json();
-    assert_eq!(frames_drawn(&mut browser), told["capture"]["frames"]);
+    let inspected = work_dir.ok("inspect run --json").json();
+    assert_eq!(frames_drawn(&mut browser), inspected["capture"]["frames"]);
     browser.assert_shows(".arrow.no-head", &["192.0.2.3 to 192.0.2.201"]);
     browser.assert_shows(
         "#sequence .row",

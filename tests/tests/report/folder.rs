@@ -33,7 +33,7 @@ fn the_terminal_gets_the_steps_the_checks_and_the_runs_status() {
 }
 
 #[test]
-fn the_replay_command_runs_the_same_run() {
+fn the_replay_command_gives_an_identical_capture() {
     let work_dir = WorkDir::new();
     work_dir.sh("rockfall show lossy-link >mine.toml; echo '# changed' >>mine.toml");
     for (name, out) in [("lossy-link", "bundled"), ("mine.toml", "own")] {

@@ -1,4 +1,4 @@
-//! The page on a run against a real kernel.
+//! The report page for a run against a real kernel.
 
 use crate::{Browser, HOSTILE_MARKUP, WorkDir};
 

@@ -16,7 +16,7 @@ use browser::Browser;
 const HOSTILE_MARKUP: &str =
     r#""></title></pre></svg><script>document.body.remove()</script><img src=x>&lt;"#;
 
-/// How many frames the arrows of the open page stand for.
+/// How many captured Ethernet frames the arrows of the open page stand for.
 fn frames_drawn(browser: &mut Browser) -> u64 {
     let count = |title: &String| {
         let times = title.split_once('×').map_or("1", |(_, times)| times);

@@ -1,4 +1,4 @@
-//! The pages on simulated runs, captures and logs.
+//! The report pages for simulated runs, captures and logs.
 
 use serde_json::json;
 
@@ -59,7 +59,7 @@ fn a_runs_page_has_every_section_from_verdict_to_replay() {
 }
 
 #[test]
-fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
+fn merged_arrows_count_every_frame_and_a_rules_outage_is_drawn() {
     let (work_dir, mut browser) = (WorkDir::new(), Browser::start());
     let run = "rockfall run lossy-link --fault 'link-down rc.write skip=40 for=2s name=cut'";
     work_dir.sh(&format!("{run} --out run")).exited(0);
@@ -92,7 +92,7 @@ fn folding_loses_no_frame_and_a_rules_outage_is_drawn() {
     browser.assert_shows("#capture", &["port 7174", "disconnected"]);
 }
 
-/// Opens the page of the run in `run`, with these traces: each a function, its start and its cost.
+/// Opens the page of the run in `run`, with traces of (function, start, call time).
 /// The simulator has no kernel to time, so the traces are written into the record.
 fn open_with_traces(work_dir: &WorkDir, traces: &[(&str, f64, f64)]) -> Browser {
     let trace = |(function, at, cost): &(&str, f64, f64)| {

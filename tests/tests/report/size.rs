@@ -38,9 +38,9 @@ fn peak_memory_kib(process: u32) -> u64 {
     words.nth(1).unwrap().parse().unwrap()
 }
 
-/// Every hundredth SEND is sent twice, after a pause, so that the repeats are never regular for long.
+/// Every hundredth SEND is resent after a pause, so that no one pattern describes the traffic.
 #[test]
-fn a_million_packets_are_a_few_arrows() {
+fn a_million_packets_need_little_memory_and_give_a_small_page() {
     let (work_dir, frames) = (WorkDir::new(), 1_000_000u64);
     let mut pair = send_and_ack(&work_dir);
     let mut command = rockfall(["inspect", "/dev/stdin", "--html"]);
@@ -50,11 +50,11 @@ fn a_million_packets_are_a_few_arrows() {
     let mut pcap = PcapWriter::new(BufWriter::new(child.stdin.take().unwrap())).unwrap();
     let (mut time, mut early_kib) = (Duration::ZERO, 0);
     for index in 0..frames {
-        let (round, place) = (index / 201, index % 201);
-        let psn = round * 100 + place.saturating_sub(1) / 2;
-        let frame = &mut pair[usize::from(place > 0 && place % 2 == 0)];
+        let (round, in_round) = (index / 201, index % 201);
+        let psn = round * 100 + in_round.saturating_sub(1) / 2;
+        let frame = &mut pair[usize::from(in_round > 0 && in_round % 2 == 0)];
         frame[PSN_OFFSET..][..3].copy_from_slice(&psn.to_be_bytes()[5..]);
-        time += Duration::from_micros(if place == 1 { 200_000 } else { 5 });
+        time += Duration::from_micros(if in_round == 1 { 200_000 } else { 5 });
         let packet = PcapPacket::new(time, (frame.len() + ICRC_LEN) as u32, &frame[..]);
         pcap.write_packet(&packet.unwrap()).unwrap();
         if index == frames / 4 {

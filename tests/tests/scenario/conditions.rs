@@ -1,9 +1,9 @@
-//! Conditions and steps in the simulator, each just inside and just outside what happened.
+//! Conditions and steps in the simulator. A note says "yes" if it must hold, and otherwise "no".
 
 use crate::{WorkDir, assert_checks_hold_as_they_say};
 
 #[test]
-fn conditions_on_packets_rules_apps_and_counters() {
+fn conditions_on_packets_rules_apps_and_counters_hold_only_when_met() {
     let work_dir = WorkDir::with_scenario(
         r#"
 services = ["rping"]
@@ -47,7 +47,7 @@ note = [
 }
 
 #[test]
-fn steps_change_the_faults() {
+fn steps_add_release_and_remove_rules_and_take_the_link_down() {
     let work_dir = WorkDir::with_scenario(
         r#"
 services = ["rping"]

@@ -5,8 +5,8 @@ use rockfall_tests::output::assert_has;
 
 use crate::{PINGS, WorkDir, work_dir_with_edited};
 
-/// Starts `command` as `p` under `exec`, and waits for it. The symptom is a line that it prints.
-fn run_program(command: &str, more: &str) -> Finished {
+/// Runs `command` as process `p` under `exec`. The symptom is `data mismatch` in its output.
+fn run_program(command: &str, extra_toml: &str) -> Finished {
     let body = format!(
         r#"verdict = "healthy"
         peer = {{ exec = true }}
@@ -16,7 +16,7 @@ fn run_program(command: &str, more: &str) -> Finished {
             {{ watch = "30s" }},
         ]
         symptom = [{{ process = "p", output = "data mismatch" }}]
-        {more}"#
+        {extra_toml}"#
     );
     WorkDir::with_scenario(&body).run("run scenario.toml")
 }
@@ -111,7 +111,7 @@ fn a_rule_of_the_command_line_must_fire_and_every_output_names_it() {
 }
 
 #[test]
-fn some_fault_of_a_scenario_must_happen() {
+fn a_run_in_which_no_fault_fired_is_inconclusive_unless_that_is_expected() {
     let run = |rest: &str, flags: &str| {
         WorkDir::with_scenario(&format!("{rest}{PINGS}")).run(&format!("run scenario.toml{flags}"))
     };
@@ -175,7 +175,7 @@ fn a_stall_that_no_step_waited_for_is_found_after_the_last() {
 }
 
 #[test]
-fn the_probes_are_reported_and_stay_out_of_the_checks_and_the_capture() {
+fn the_recovery_probes_are_reported_and_stay_out_of_the_checks_and_the_capture() {
     let check = "expect = [{ packets = 'cm.req', count = 1 }]";
     let work_dir = WorkDir::with_scenario(&format!("{check}{PINGS}"));
     work_dir

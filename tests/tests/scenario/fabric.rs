@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{WorkDir, assert_checks_hold_as_they_say, run_expecting};
 
 /// Eight hosts with two NICs each. On each NIC, each host pings the next, and one pings rockfall.
-fn ring(rest: &str) -> WorkDir {
+fn ring(extra_toml: &str) -> WorkDir {
     let host = |index: usize| match index % 8 {
         0 => "peer".to_owned(),
         index => format!("peer{}", index + 1),
@@ -25,7 +25,7 @@ fn ring(rest: &str) -> WorkDir {
         step = [{steps}
             {{ client = 'rping', start = 'home', at = 'peer8', nic = 2, options.count = 20 }},
             {{ sleep = '10m' }}]
-        {rest}"
+        {extra_toml}"
     ))
 }
 
@@ -91,7 +91,7 @@ fn a_packet_meets_the_rules_once_and_conditions_can_name_its_hosts() {
 }
 
 #[test]
-fn what_a_place_cannot_do_is_refused_before_anything_boots() {
+fn a_scenario_that_the_guests_cannot_run_is_skipped_before_any_boots() {
     let command = "step = [{ peer = 'true' }]";
     for (body, words) in [
         (
@@ -174,7 +174,7 @@ fn an_event_that_fails_in_the_guest_makes_the_run_inconclusive() {
     assert_eq!(named(&result["rules"], "mtu")["hits"], 0);
 }
 
-/// Returns the result of the run with faults.
+/// Runs a scenario, and then its control, which must be healthy. Returns the first result.
 fn run_with_its_control(name: &str, verdict: &str) -> Value {
     let result = run_expecting::<2>(name, verdict);
     let control = run_expecting::<2>(&format!("{name} --no-faults"), "healthy");
@@ -186,8 +186,8 @@ fn run_with_its_control(name: &str, verdict: &str) -> Value {
 #[ignore = "slow"]
 fn rds_fails_over_twenty_times_with_every_message_once_and_in_order() {
     let result = run_with_its_control("rds-bond-failover", "healthy");
-    let both_ways = items(&result["host_events"]).filter(|it| it["undone_at"].is_number());
-    assert_eq!(both_ways.count(), 10);
+    let undone = items(&result["host_events"]).filter(|it| it["undone_at"].is_number());
+    assert_eq!(undone.count(), 10);
     let last = items(&named(&result["processes"], "a")["output"])
         .last()
         .map(text);

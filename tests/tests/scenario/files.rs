@@ -53,7 +53,7 @@ fn a_mistake_exits_2_and_nothing_is_run() {
 }
 
 #[test]
-fn a_file_means_the_same_however_it_was_saved() {
+fn utf16_with_a_byte_order_mark_and_any_line_ending_are_read() {
     let work_dir = WorkDir::new();
     let text = work_dir.run("show lost-reply").stdout.replace("Two", "Twö");
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));

@@ -34,7 +34,7 @@ fn cm_destroy_hang_is_reproduced_and_recovers() {
 
 #[test]
 #[ignore = "slow"]
-fn cm_destroy_hang_is_reproduced_after_time_enough_to_repeat_its_requests() {
+fn cm_destroy_hang_is_reproduced_if_the_link_goes_down_after_reqs_were_repeated() {
     let down = "link = \"down\"";
     let later = format!("sleep = '10s'\n[[step]]\n{down}");
     work_dir_with_edited("cm-destroy-hang", down, &later)
@@ -84,7 +84,7 @@ os.posix_spawn('/bin/true', ['true'], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 3,
 }
 
 #[test]
-fn conditions_on_a_real_kernel() {
+fn conditions_on_processes_logs_and_traces_hold_only_when_met() {
     let work_dir = WorkDir::with_scenario(
         r#"
 services = ["rping", "accept"]
@@ -206,7 +206,7 @@ fn a_peer_that_lacks_something_skips_the_scenario_and_says_what() {
 
 #[test]
 #[ignore = "slow"]
-fn two_guests_have_rockfall_in_the_path() {
+fn rules_and_link_steps_act_on_traffic_between_two_guests() {
     let work_dir = WorkDir::with_scenario(
         r#"
 fault = [{ rule = "drop rc.write count=2 name=lose" }]

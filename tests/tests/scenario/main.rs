@@ -15,7 +15,7 @@ mod storage;
 use rockfall_tests::work_dir::WorkDir;
 use serde_json::Value;
 
-/// Three pings that pass. Keys that are not tables must come before this text.
+/// A scenario body with three pings that pass. Top-level TOML keys must come before this text.
 const PINGS: &str = r#"
 services = ["rping"]
 [[step]]

@@ -1,4 +1,4 @@
-//! Stuck tasks and dead ports, on a real kernel.
+//! The checks after the last step, on a real kernel: stuck tasks, and ports that cannot connect.
 
 use rockfall_tests::output::assert_has;
 
@@ -109,7 +109,7 @@ fn a_task_that_stays_stuck_fails_the_run() {
 
 #[test]
 #[ignore = "slow"]
-fn a_scenario_that_reboots_rockfall_runs_in_a_guest_though_it_may_run_here() {
+fn a_scenario_that_reboots_rockfall_runs_in_a_guest_though_it_allows_exec() {
     let body = r#"services = ["accept"]
         peer = { exec = true }
         step = [

@@ -9,7 +9,7 @@ use crate::WorkDir;
 
 const ADDRESSES: &str = "--ip 192.0.2.1/24 --peer-ip 192.0.2.2";
 
-/// Takes the carrier away or gives it back, as a user's command for a switch port would.
+/// Sets the guest's link down or up over QMP, as a user's command for a switch port would.
 const SWITCH_SCRIPT: &str = r#"
 import json, socket, sys
 with socket.socket(socket.AF_UNIX) as qmp:

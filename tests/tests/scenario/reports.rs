@@ -1,4 +1,4 @@
-//! The bundled reports other than `cm-destroy-hang`, each with its control.
+//! The bundled scenarios for reported kernel bugs, other than `cm-destroy-hang`.
 
 use rockfall_tests::output::{assert_has, named};
 use serde_json::Value;
@@ -11,7 +11,7 @@ fn run_healthy(line: &str) -> Value {
     run_expecting::<1>(&format!("{line} --expect healthy"), "healthy")
 }
 
-/// Runs the control, and then the scenario.
+/// Asserts that the control is healthy and that the scenario reproduces. Returns the latter result.
 #[track_caller]
 fn reproduce(line: &str) -> Value {
     run_expecting::<1>(&format!("{line} --no-faults"), "healthy");

@@ -2,7 +2,7 @@
 
 use crate::WorkDir;
 
-fn table_row(table: &str, name: &str) -> String {
+fn last_row_named(table: &str, name: &str) -> String {
     let row = table.lines().rfind(|row| row.starts_with(name)).unwrap();
     row.split_whitespace().collect::<Vec<_>>().join(" ")
 }
@@ -13,11 +13,11 @@ fn repeats_take_the_next_seeds_and_are_counted_in_a_table() {
     let run = work_dir
         .ok("run lost-reply lossy-link --repeat 3 --seed 5 --set pings=30 --set lost=3 --out all");
     assert_eq!(
-        table_row(&run.stdout, "lost-reply"),
+        last_row_named(&run.stdout, "lost-reply"),
         "lost-reply reproduced reproduced 3 of 3"
     );
     assert_eq!(
-        table_row(&run.stdout, "lossy-link"),
+        last_row_named(&run.stdout, "lossy-link"),
         "lossy-link healthy healthy 3 of 3"
     );
     let last = work_dir.result("all/lossy-link-sim-3");

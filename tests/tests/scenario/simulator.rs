@@ -61,7 +61,7 @@ fn one_seed_gives_one_capture_and_the_run_folder_replays_it() {
 }
 
 #[test]
-fn a_stall_is_reported_with_what_is_outstanding() {
+fn a_stall_is_reported_with_its_outstanding_work() {
     let work_dir = WorkDir::new();
     work_dir
         .ok("run no-ack-timeout --out wanted")

@@ -109,7 +109,7 @@ fn a_stuck_worker_is_reported_and_a_condition_can_match_it() {
 
 #[test]
 #[ignore = "slow"]
-fn moving_to_another_wait_is_no_recovery() {
+fn a_task_that_moves_to_another_wait_has_not_recovered() {
     let body = r#"
         [[step]]
         start = "remove"
@@ -357,7 +357,7 @@ fn a_wait_past_the_hung_task_timeout_with_no_report_is_healthy() {
 
 #[test]
 #[ignore = "slow"]
-fn the_second_guest_must_be_able_to_connect_too() {
+fn a_second_guest_that_cannot_connect_afterwards_fails_the_run() {
     // From Linux 6.17 on, later connects wait while 128 are pending.
     let body = r#"
         [[step]]

@@ -1,4 +1,4 @@
-//! The workloads as a scenario runs them, against `guest accept` on the same machine.
+//! The `rockfall guest` commands, against `guest accept` in the same guest.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ pub(crate) fn check(guest: &Peer, address: IpAddr) {
     let server = start(guest, "accept --max-connections 20", "listening");
     check_traffic(guest, address);
     check_teardown(guest, address);
-    let served = finish_with(&server, Signal::SIGTERM);
+    let served = signal_and_finish(&server, Signal::SIGTERM);
     assert_lines(
         &served,
         2,
@@ -20,7 +20,7 @@ pub(crate) fn check(guest: &Peer, address: IpAddr) {
     let rejected = run(guest, &format!("connect {address}"), Exit::Code(1));
     assert_lines(&rejected, 1, "cm-event event=REJECTED status=8");
     check_connect_storm(guest, address);
-    let agent = finish_with(&start(guest, "umad-agent", "registered"), Signal::SIGTERM);
+    let agent = signal_and_finish(&start(guest, "umad-agent", "registered"), Signal::SIGTERM);
     assert_lines(&agent, 1, "returned name=unregister result=ok");
 }
 
@@ -49,7 +49,7 @@ fn check_teardown(guest: &Peer, address: IpAddr) {
     for qp in ["ud", "rc"] {
         let arguments = format!("teardown {address} --qp {qp} --count 10 --patience 60s");
         let process = start(guest, &arguments, "ready");
-        let output = finish_with(&process, Signal::SIGUSR1);
+        let output = signal_and_finish(&process, Signal::SIGUSR1);
         assert_lines(&output, 1, "sent posted=10 completed=10");
         assert_lines(&output, 1, "returned name=ibv_destroy_cq result=EBUSY");
         assert_lines(&output, 1, "returned name=ibv_destroy_qp result=ok");
@@ -66,14 +66,14 @@ fn check_connect_storm(guest: &Peer, address: IpAddr) {
     assert_lines(&output, 1, "done started=70 established=0 ended=70");
 }
 
-fn start(guest: &Peer, arguments: &str, when_ready: &str) -> Process {
+fn start(guest: &Peer, arguments: &str, ready_text: &str) -> Process {
     let process = guest.spawn(format!("rockfall guest {arguments}")).unwrap();
-    process.wait_for_output(when_ready, TIMEOUT).unwrap();
+    process.wait_for_output(ready_text, TIMEOUT).unwrap();
     process
 }
 
 #[track_caller]
-fn finish_with(process: &Process, signal: Signal) -> Output {
+fn signal_and_finish(process: &Process, signal: Signal) -> Output {
     process.signal(signal).unwrap();
     let output = process.finish(TIMEOUT).unwrap();
     assert!(output.exit.success(), "{output}");

@@ -1,4 +1,4 @@
-//! The workloads and the verbs peer, with rxe at both ends: what fails here is not the device's fault.
+//! The workloads and `verbs-peer`, with rxe at both ends and no rockfall device.
 
 mod commands;
 mod peer_cm;
@@ -38,7 +38,7 @@ fn workloads_pass_on_5_10() {
 
 #[test]
 #[ignore = "slow"]
-fn an_address_that_nobody_has_is_an_error_that_says_so() {
+fn an_address_that_does_not_resolve_is_named_in_the_error() {
     let (options, _folder) = guest::lone_guest("debian-6.1");
     let guest = guest::boot(&options);
     let line = "rockfall guest connect-storm 192.0.2.1 --count 2";

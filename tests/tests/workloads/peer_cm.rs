@@ -88,9 +88,9 @@ fn transfers_by_rmpp(peer: &mut VerbsPeer, address: IpAddr) {
     let receiver = peer.mad_register(registration(&[3])).unwrap();
     let sender = peer.mad_register(registration(&[])).unwrap();
     let mut bytes = vec![0; HEADERS_LEN];
-    bytes[..4].copy_from_slice(&[1, 0x30, 1, 3]);
-    bytes[24..27].copy_from_slice(&[1, 1, 1]);
-    bytes[37..].copy_from_slice(&[0x00, 0x14, 0x05]);
+    bytes[..4].copy_from_slice(&[1, 0x30, 1, 3]); // base version, class, its version, Send
+    bytes[24..27].copy_from_slice(&[1, 1, 1]); // RMPP version, DATA, active
+    bytes[37..].copy_from_slice(&[0x00, 0x14, 0x05]); // OUI
     bytes.extend(pattern(4, 5000));
     let mad = MadSend {
         to: address,

@@ -1,4 +1,4 @@
-//! Each verb of the peer, between two of its own QPs.
+//! Each verbs call of `verbs-peer`, between two of its own QPs.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
@@ -26,13 +26,13 @@ pub(crate) fn check(peer: &mut VerbsPeer, address: IpAddr, kernel: &str) {
     check_on_new_pair(reads_and_atomics, IbvQpType::Rc);
     check_on_new_pair(notification_and_refusals, IbvQpType::Rc);
     if kernel != "debian-5.10" {
-        check_on_new_pair(windows, IbvQpType::Rc);
+        check_on_new_pair(windows_are_bound_used_and_invalidated, IbvQpType::Rc);
     }
     if kernel == "debian-6.12" {
         check_on_new_pair(atomic_write_and_flush, IbvQpType::Rc);
     }
     datagrams(peer, address);
-    shared_receives(peer, address);
+    an_srq_reports_its_limit(peer, address);
 }
 
 fn connect_qps(peer: &mut VerbsPeer, address: IpAddr, a: IbvQp, b: IbvQp) {
@@ -55,8 +55,8 @@ fn post_and_complete(
 }
 
 fn post_receive(peer: &mut VerbsPeer, end: PeerEndpoint) {
-    let whole = end.mr.sge(0, REGION_LEN as u32);
-    peer.post_recv(end.qp, 1, vec![whole]).unwrap();
+    let whole_mr = end.mr.sge(0, REGION_LEN as u32);
+    peer.post_recv(end.qp, 1, vec![whole_mr]).unwrap();
 }
 
 fn first_u64(peer: &mut VerbsPeer, mr: IbvMr) -> u64 {
@@ -132,7 +132,7 @@ fn notification_and_refusals(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpo
     peer.dealloc_pd(a.pd).unwrap();
 }
 
-fn windows(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
+fn windows_are_bound_used_and_invalidated(peer: &mut VerbsPeer, a: PeerEndpoint, b: PeerEndpoint) {
     let mr = peer.reg_mr(
         b.pd,
         REGION_LEN,
@@ -212,7 +212,7 @@ fn datagrams(peer: &mut VerbsPeer, address: IpAddr) {
     peer.detach_mcast(b.qp, group).unwrap();
 }
 
-fn shared_receives(peer: &mut VerbsPeer, address: IpAddr) {
+fn an_srq_reports_its_limit(peer: &mut VerbsPeer, address: IpAddr) {
     let a = peer.endpoint(IbvQpType::Rc, REGION_LEN);
     let srq = peer.create_srq(a.pd, 4).unwrap();
     let cq = peer.create_cq(4).unwrap();

@@ -1,4 +1,4 @@
-//! UD, to one QP and to a group.
+//! UD, to one QP and to a multicast group. `a` sends, and `b` receives.
 
 use std::net::IpAddr;
 
@@ -45,7 +45,7 @@ fn expect_datagram(roles: &Roles, a: &dyn QpEnd, b: &dyn QpEnd, to: Datagram, le
     );
 }
 
-pub(crate) fn ud(roles: &Roles) {
+pub(crate) fn ud_delivers_data_and_addresses_up_to_the_mtu(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Ud);
     for (length, imm) in [(1, None), (1023, Some(0x0102_0304)), (4096, None)] {
         let to = Datagram {
@@ -58,7 +58,7 @@ pub(crate) fn ud(roles: &Roles) {
     }
 }
 
-pub(crate) fn wrong_qkey_or_above_the_mtu(roles: &Roles) {
+pub(crate) fn a_wrong_qkey_or_a_length_above_the_mtu_is_dropped(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Ud);
     let to = datagram_to(roles.responder.ip(), b.qpn());
     b.post_receive(WorkId(1), 0, 8192);
@@ -68,7 +68,7 @@ pub(crate) fn wrong_qkey_or_above_the_mtu(roles: &Roles) {
     expect_datagram(roles, &*a, &*b, to, 20);
 }
 
-pub(crate) fn short_receive(roles: &Roles) {
+pub(crate) fn one_too_long_for_the_receive_is_dropped_and_leaves_it_posted(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Ud);
     let to = datagram_to(roles.responder.ip(), b.qpn());
     b.post_receive(WorkId(1), 0, GRH_LEN + 20);
@@ -77,12 +77,12 @@ pub(crate) fn short_receive(roles: &Roles) {
     expect_datagram(roles, &*a, &*b, to, 20);
 }
 
-pub(crate) fn multicast(roles: &Roles) {
-    // A group for each role, so that a sender is not also a member.
-    let id = 3 + u8::from(roles.rxe_is_requester());
+pub(crate) fn multicast_reaches_every_attached_qp(roles: &Roles) {
+    // The group depends on which port sends, since that port joined one in the other run.
+    let last_byte = 3 + u8::from(roles.rxe_is_requester());
     let group = match roles.requester.ip() {
-        IpAddr::V4(_) => IpAddr::from([239, 1, 2, id]),
-        IpAddr::V6(_) => IpAddr::from([0xff0e, 0, 0, 0, 0, 0, 0x102, id.into()]),
+        IpAddr::V4(_) => IpAddr::from([239, 1, 2, last_byte]),
+        IpAddr::V6(_) => IpAddr::from([0xff0e, 0, 0, 0, 0, 0, 0x102, last_byte.into()]),
     };
     let ((a, b), (_, c)) = (roles.pair(IbvQpType::Ud), roles.pair(IbvQpType::Ud));
     for member in [&b, &c] {

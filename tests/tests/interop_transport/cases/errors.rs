@@ -1,4 +1,4 @@
-//! Requests that fail. The same assertions run against rxe, so these are also rxe's statuses.
+//! Requests that fail. rxe gives the same statuses as rockfall, except where a case says not.
 
 use crate::end::IbvWcStatus::*;
 use crate::end::*;
@@ -12,7 +12,7 @@ const OPERATIONS: [fn(RemoteBuffer) -> SendOp; 3] = [write, read, fetch_add];
 fn assert_refused(
     roles: &Roles,
     spec: EndSpec,
-    allowed: IbvAccess,
+    qp_access: IbvAccess,
     op: impl Fn(&dyn QpEnd) -> SendOp,
     status: IbvWcStatus,
 ) {
@@ -20,7 +20,7 @@ fn assert_refused(
     // receive.
     let sends_no_nak = roles.kernel == (5, 10) && !roles.rxe_is_requester();
     let (a, b) = roles.pair_with(spec, |it| {
-        it.qp_access_flags = allowed;
+        it.qp_access_flags = qp_access;
         if sends_no_nak {
             it.timeout = 12;
         }
@@ -35,7 +35,7 @@ fn assert_refused(
     assert_eq!([a.state(), b.state()], [IbvQpState::Err; 2]);
 }
 
-pub(crate) fn bad_rkey(roles: &Roles) {
+pub(crate) fn a_bad_rkey_is_an_access_error(roles: &Roles) {
     for operation in OPERATIONS {
         let op = |b: &dyn QpEnd| {
             let RemoteBuffer { addr, rkey } = b.remote(0);
@@ -48,7 +48,7 @@ pub(crate) fn bad_rkey(roles: &Roles) {
     }
 }
 
-pub(crate) fn out_of_bounds(roles: &Roles) {
+pub(crate) fn an_address_outside_the_region_is_an_access_error(roles: &Roles) {
     let spec = EndSpec::rc(|it| it.region_len = 4096);
     for (operation, offset) in OPERATIONS.into_iter().zip([4089, u64::MAX, 4096]) {
         assert_refused(
@@ -61,17 +61,17 @@ pub(crate) fn out_of_bounds(roles: &Roles) {
     }
 }
 
-pub(crate) fn region_without_the_right(roles: &Roles) {
+pub(crate) fn a_region_without_the_right_gives_an_access_error(roles: &Roles) {
     let spec = EndSpec::rc(|it| it.access = IbvAccess::LOCAL_WRITE);
     assert_refused(roles, spec, ALL_RIGHTS, |b| read(b.remote(0)), RemAccessErr);
 }
 
-pub(crate) fn qp_without_the_right(roles: &Roles) {
-    let (spec, allowed) = (IbvQpType::Rc.into(), IbvAccess::REMOTE_WRITE);
-    assert_refused(roles, spec, allowed, |b| read(b.remote(0)), RemInvReqErr);
+pub(crate) fn a_qp_without_the_right_finds_the_request_invalid(roles: &Roles) {
+    let (spec, qp_access) = (IbvQpType::Rc.into(), IbvAccess::REMOTE_WRITE);
+    assert_refused(roles, spec, qp_access, |b| read(b.remote(0)), RemInvReqErr);
 }
 
-pub(crate) fn short_receive(roles: &Roles) {
+pub(crate) fn a_send_too_long_for_the_receive_fails_at_both_ends(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     b.post_receive(WorkId(1), 0, 1999);
     b.post_receive(WorkId(2), 0, 4000);
@@ -80,7 +80,7 @@ pub(crate) fn short_receive(roles: &Roles) {
     b.expect_statuses(&[LocQpOpErr, WrFlushErr]);
 }
 
-pub(crate) fn bad_lkey_in_a_read(roles: &Roles) {
+pub(crate) fn a_bad_lkey_in_a_read_is_a_protection_error(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     let mut sge = a.sge(0, 8);
     sge.lkey ^= 0x55;
@@ -88,7 +88,7 @@ pub(crate) fn bad_lkey_in_a_read(roles: &Roles) {
     a.expect_statuses(&[LocProtErr]);
 }
 
-pub(crate) fn bad_lkey_in_a_send(roles: &Roles) {
+pub(crate) fn a_bad_lkey_in_a_send_fails_locally(roles: &Roles) {
     let (a, _b) = roles.pair(IbvQpType::Rc);
     let mut sge = a.sge(0, 8);
     sge.lkey ^= 0x55;
@@ -101,7 +101,7 @@ pub(crate) fn bad_lkey_in_a_send(roles: &Roles) {
     }]);
 }
 
-pub(crate) fn invalidating_a_bad_key(roles: &Roles) {
+pub(crate) fn invalidating_a_bad_key_fails_only_the_receive(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     b.post_receive(WorkId(1), 0, 8);
     a.post(WorkId(1), SendOp::SendWithInv { rkey: 0x7777 }, 0, 8);
@@ -109,7 +109,7 @@ pub(crate) fn invalidating_a_bad_key(roles: &Roles) {
     a.expect_success();
 }
 
-pub(crate) fn retries_run_out(roles: &Roles) {
+pub(crate) fn a_lost_write_fails_when_its_retries_run_out(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| (it.timeout, it.retry_cnt) = (13, 2));
     roles.rig.add_rule("drop rc.write");
     let before = roles.requester.counter("retry_exceeded_err");
@@ -119,7 +119,7 @@ pub(crate) fn retries_run_out(roles: &Roles) {
     assert_eq!(roles.requester.counter("retry_exceeded_err"), before + 1);
 }
 
-pub(crate) fn rnr_retries_run_out(roles: &Roles) {
+pub(crate) fn a_send_fails_when_its_rnr_retries_run_out(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| it.rnr_retry = 2);
     let before = roles.responder.counter("send_rnr_err");
     a.post(WorkId(1), SEND, 0, 8);

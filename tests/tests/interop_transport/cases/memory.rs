@@ -4,17 +4,17 @@ use crate::end::IbvWcStatus::*;
 use crate::end::*;
 use crate::roles::{Ends, Roles};
 
-pub(crate) fn atomics(roles: &Roles) {
+pub(crate) fn atomics_return_the_old_value_and_swap_only_on_a_match(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
-    let (remote, start) = (b.remote(8), 0x0102_0304_0506_07ff_u64);
-    b.write(8, &start.to_ne_bytes());
+    let (remote, initial) = (b.remote(8), 0x0102_0304_0506_07ff_u64);
+    b.write(8, &initial.to_ne_bytes());
     let swap = |compare, swap| SendOp::CompareSwap {
         remote,
         compare,
         swap,
     };
     let add = SendOp::FetchAdd { remote, add: 2 };
-    let ops = [add, swap(start, 70), swap(start + 2, 80)];
+    let ops = [add, swap(initial, 70), swap(initial + 2, 80)];
     a.post_series(3, 8, &|n| ops[n as usize]);
     let opcodes: Vec<_> = a
         .expect_statuses(&[Success; 3])
@@ -31,12 +31,12 @@ pub(crate) fn atomics(roles: &Roles) {
     );
     assert_eq!(
         [0, 8, 16].map(|offset| a.read_u64(offset)),
-        [start, start + 2, start + 2]
+        [initial, initial + 2, initial + 2]
     );
     assert_eq!(b.read_u64(8), 80);
 }
 
-pub(crate) fn atomic_write(roles: &Roles) {
+pub(crate) fn an_atomic_write_changes_exactly_eight_bytes(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     a.post(
         WorkId(1),
@@ -51,7 +51,7 @@ pub(crate) fn atomic_write(roles: &Roles) {
     assert_eq!(b.read(7, 10), b"\08 bytes!\0");
 }
 
-pub(crate) fn flush(roles: &Roles) {
+pub(crate) fn a_flush_succeeds_only_with_the_right_for_its_placement(roles: &Roles) {
     let access = IbvAccess::READ_WRITE_ATOMIC | IbvAccess::FLUSH_GLOBAL;
     let spec = EndSpec::rc(|it| it.access = access);
     let (a, b) = roles.pair_with(spec, |it| it.qp_access_flags = access);
@@ -81,7 +81,7 @@ pub(crate) fn flush(roles: &Roles) {
 fn pair_with_used_window<'a>(
     roles: &Roles<'a>,
     mw_type: IbvMwType,
-    extra: IbvAccess,
+    more_access: IbvAccess,
 ) -> (Ends<'a>, RemoteBuffer) {
     let access = IbvAccess::LOCAL_WRITE | IbvAccess::MW_BIND;
     let (a, b) = roles.pair(EndSpec::rc(|it| it.access = access));
@@ -89,10 +89,10 @@ fn pair_with_used_window<'a>(
         mw_type,
         1000,
         2000,
-        IbvAccess::REMOTE_WRITE | IbvAccess::REMOTE_READ | extra,
+        IbvAccess::REMOTE_WRITE | IbvAccess::REMOTE_READ | more_access,
     );
     assert_eq!(b.expect_success().opcode, IbvWcOpcode::BindMw);
-    let addr = if extra.contains(IbvAccess::ZERO_BASED) {
+    let addr = if more_access.contains(IbvAccess::ZERO_BASED) {
         0
     } else {
         b.remote(1000).addr
@@ -108,13 +108,13 @@ fn pair_with_used_window<'a>(
     ((a, b), window)
 }
 
-pub(crate) fn type_1_window(roles: &Roles) {
+pub(crate) fn a_type_1_window_grants_only_its_own_rights(roles: &Roles) {
     let ((a, _b), window) = pair_with_used_window(roles, IbvMwType::One, IbvAccess::empty());
     a.post(WorkId(1), fetch_add(window), 0, 8);
     a.expect_statuses(&[RemAccessErr]);
 }
 
-pub(crate) fn local_invalidate(roles: &Roles) {
+pub(crate) fn a_local_invalidate_revokes_a_window(roles: &Roles) {
     let ((a, b), window) = pair_with_used_window(roles, IbvMwType::Two, IbvAccess::empty());
     b.post(WorkId(1), SendOp::LocalInv { rkey: window.rkey }, 0, 0);
     assert_eq!(b.expect_success().opcode, IbvWcOpcode::LocalInv);
@@ -122,7 +122,7 @@ pub(crate) fn local_invalidate(roles: &Roles) {
     a.expect_statuses(&[RemAccessErr]);
 }
 
-pub(crate) fn send_with_invalidate(roles: &Roles) {
+pub(crate) fn a_send_with_invalidate_delivers_and_revokes_a_window(roles: &Roles) {
     let ((a, b), window) = pair_with_used_window(roles, IbvMwType::Two, IbvAccess::empty());
     b.post_receive(WorkId(1), 8000, 2000);
     a.post(
@@ -138,6 +138,6 @@ pub(crate) fn send_with_invalidate(roles: &Roles) {
     a.expect_statuses(&[RemAccessErr]);
 }
 
-pub(crate) fn zero_based_window(roles: &Roles) {
+pub(crate) fn a_zero_based_window_starts_at_address_0(roles: &Roles) {
     pair_with_used_window(roles, IbvMwType::Two, IbvAccess::ZERO_BASED);
 }

@@ -20,7 +20,7 @@ fn with_srq<'a>(roles: &Roles<'a>) -> Ends<'a> {
     (a, b)
 }
 
-pub(crate) fn srq_and_its_limit(roles: &Roles) {
+pub(crate) fn an_srq_supplies_receives_in_order_and_reports_its_limit(roles: &Roles) {
     let (a, b) = with_srq(roles);
     a.fill_pattern(0, 6000, SEED);
     a.post_series(3, 2000, &|_| SEND);
@@ -30,14 +30,14 @@ pub(crate) fn srq_and_its_limit(roles: &Roles) {
     b.await_event(AsyncEventType::SrqLimitReached);
 }
 
-pub(crate) fn last_wqe_reached(roles: &Roles) {
+pub(crate) fn a_failed_qp_reports_its_last_wqe_and_flushes_no_srq_receive(roles: &Roles) {
     let (_a, b) = with_srq(roles);
     b.move_to(IbvQpState::Err);
     b.await_event(AsyncEventType::QpLastWqeReached);
     assert_eq!(b.poll(), []);
 }
 
-pub(crate) fn solicited_event(roles: &Roles) {
+pub(crate) fn only_a_solicited_send_notifies_a_cq_armed_for_one(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     (0..2).for_each(|n| b.post_receive(WorkId(n), 0, 2000));
     b.arm_for_solicited();
@@ -52,7 +52,7 @@ pub(crate) fn solicited_event(roles: &Roles) {
     b.expect_statuses(&[Success; 2]);
 }
 
-pub(crate) fn cq_resize(roles: &Roles) {
+pub(crate) fn a_resized_cq_keeps_its_completions(roles: &Roles) {
     let (a, b) = with_responder(roles, |spec| spec.cq_depth = 3);
     (0..6).for_each(|n| b.post_receive(WorkId(n), 0, 8));
     let send_three = || {
@@ -65,7 +65,7 @@ pub(crate) fn cq_resize(roles: &Roles) {
     b.expect_series(6);
 }
 
-pub(crate) fn cq_overrun(roles: &Roles) {
+pub(crate) fn a_cq_overrun_raises_an_event_and_keeps_earlier_completions(roles: &Roles) {
     let (a, b) = with_responder(roles, |spec| spec.cq_depth = 3);
     (0..4).for_each(|n| b.post_receive(WorkId(n), 0, 8));
     a.post_all((0..4).map(|n| a.request(WorkId(n), SEND, 0, 8)).collect());
@@ -74,7 +74,7 @@ pub(crate) fn cq_overrun(roles: &Roles) {
     assert_eq!(b.poll().len(), 3);
 }
 
-pub(crate) fn send_queue_drain(roles: &Roles) {
+pub(crate) fn a_qp_in_sqd_responds_but_sends_nothing_until_rts(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     a.fill_pattern(0, 8, SEED);
     a.move_to(IbvQpState::Sqd);
@@ -90,7 +90,7 @@ pub(crate) fn send_queue_drain(roles: &Roles) {
     assert!(b.holds_pattern(0, 8, SEED));
 }
 
-pub(crate) fn flush_on_error(roles: &Roles) {
+pub(crate) fn the_error_state_flushes_receives_and_unsignalled_sends(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     a.post_receive(WorkId(1), 0, 8);
     a.post_all(

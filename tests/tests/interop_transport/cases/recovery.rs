@@ -9,7 +9,7 @@ fn pair_with_short_timeout<'a>(roles: &Roles<'a>) -> Ends<'a> {
     roles.pair_with(IbvQpType::Rc, |it| it.timeout = 16)
 }
 
-pub(crate) fn lost_request(roles: &Roles) {
+pub(crate) fn a_lost_request_is_noticed_and_sent_again(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     roles.rig.add_rule("drop rc.write skip=2 count=1");
     let before = roles.responder.counter("out_of_seq_request");
@@ -20,7 +20,7 @@ pub(crate) fn lost_request(roles: &Roles) {
     assert_eq!(roles.responder.counter("out_of_seq_request"), before + 1);
 }
 
-pub(crate) fn lost_ack(roles: &Roles) {
+pub(crate) fn a_lost_ack_causes_a_duplicate_that_is_not_delivered(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
     roles.rig.add_rule("drop rc.ack count=1");
     let before = roles.responder.counter("duplicate_request");
@@ -31,7 +31,7 @@ pub(crate) fn lost_ack(roles: &Roles) {
     assert!(roles.responder.counter("duplicate_request") > before);
 }
 
-pub(crate) fn lost_read_response(roles: &Roles) {
+pub(crate) fn a_read_survives_losing_its_first_middle_or_last_response(roles: &Roles) {
     for skip in [0, 2, 5] {
         let (a, b) = pair_with_short_timeout(roles);
         roles
@@ -45,10 +45,10 @@ pub(crate) fn lost_read_response(roles: &Roles) {
     roles.await_hits(3);
 }
 
-pub(crate) fn repeated_atomics(roles: &Roles) {
+pub(crate) fn repeated_atomics_are_executed_once(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
-    let back = format!("from={}", roles.responder.ip());
-    roles.rig.add_rule(&format!("drop rc {back} count=2"));
+    let replies = format!("from={}", roles.responder.ip());
+    roles.rig.add_rule(&format!("drop rc {replies} count=2"));
     a.post_series(3, 8, &|_| fetch_add(b.remote(0)));
     a.expect_statuses(&[Success; 3]);
     roles.await_hits(2);
@@ -58,7 +58,7 @@ pub(crate) fn repeated_atomics(roles: &Roles) {
     );
 }
 
-pub(crate) fn receiver_not_ready(roles: &Roles) {
+pub(crate) fn a_send_is_retried_until_a_receive_is_posted(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| it.min_rnr_timer = 20);
     let before = roles.requester.counter("rcvd_rnr_err");
     a.fill_pattern(0, 3000, SEED);
@@ -69,7 +69,7 @@ pub(crate) fn receiver_not_ready(roles: &Roles) {
     assert!(b.expect_success().byte_len == 3000 && b.holds_pattern(0, 3000, SEED));
 }
 
-pub(crate) fn uc_loses_one_message(roles: &Roles) {
+pub(crate) fn uc_drops_an_incomplete_message_and_delivers_the_next(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Uc);
     roles.rig.add_rule("drop uc count=1");
     a.fill_pattern(4000, 2500, SEED);
@@ -82,7 +82,7 @@ pub(crate) fn uc_loses_one_message(roles: &Roles) {
     assert!(b.expect_success().byte_len == 2500 && b.holds_pattern(0, 2500, SEED));
 }
 
-pub(crate) fn random_loss(roles: &Roles) {
+pub(crate) fn sends_writes_and_reads_survive_random_loss(roles: &Roles) {
     let (a, b) = pair_with_short_timeout(roles);
     roles.rig.add_rule("drop rc chance=3%");
     a.fill_pattern(0, 60_000, SEED);

@@ -7,7 +7,7 @@ use crate::roles::Roles;
 /// The offset at which WRITEs and READs land, above the data that is sent.
 const TARGET_OFFSET: u64 = 1 << 16;
 
-/// A SEND and a WRITE of `length` bytes, each with immediate data if there is any.
+/// Checks a WRITE and then a SEND of `length` bytes, at unaligned offsets. Both carry `imm`.
 fn send_and_write(a: &dyn QpEnd, b: &dyn QpEnd, length: u32, imm: Option<u32>) {
     let seed = u64::from(length) + u64::from(imm.unwrap_or(0));
     let remote = b.remote(TARGET_OFFSET + 1);
@@ -62,7 +62,7 @@ fn read_and_compare(a: &dyn QpEnd, b: &dyn QpEnd, length: u32) {
     );
 }
 
-pub(crate) fn every_size(roles: &Roles) {
+pub(crate) fn data_arrives_at_sizes_around_the_mtu(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     for length in [0, 1, 1023, 1024, 1025, 65_000] {
         send_and_write(&*a, &*b, length, None);
@@ -70,7 +70,7 @@ pub(crate) fn every_size(roles: &Roles) {
     }
 }
 
-pub(crate) fn every_mtu(roles: &Roles) {
+pub(crate) fn data_arrives_with_each_non_default_mtu(roles: &Roles) {
     for mtu in [256, 512, 2048, 4096] {
         let (a, b) = roles.pair_with(IbvQpType::Rc, |it| it.path_mtu = mtu);
         send_and_write(&*a, &*b, 2 * mtu + 3, Some(mtu));
@@ -78,21 +78,21 @@ pub(crate) fn every_mtu(roles: &Roles) {
     }
 }
 
-pub(crate) fn immediate_data(roles: &Roles) {
+pub(crate) fn immediate_data_arrives_with_sends_and_writes(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     for length in [0, 10, 3000] {
         send_and_write(&*a, &*b, length, Some(0x0102_0304));
     }
 }
 
-pub(crate) fn uc(roles: &Roles) {
+pub(crate) fn uc_carries_sends_and_writes(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Uc);
     for (length, imm) in [(0, None), (10, Some(1)), (3000, None), (3001, Some(2))] {
         send_and_write(&*a, &*b, length, imm);
     }
 }
 
-pub(crate) fn psn_wrap(roles: &Roles) {
+pub(crate) fn data_arrives_across_the_psn_wrap(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| {
         (it.sq_psn, it.rq_psn) = (0xff_fffe, 0xff_fffe)
     });
@@ -100,7 +100,7 @@ pub(crate) fn psn_wrap(roles: &Roles) {
     read_and_compare(&*b, &*a, 5000);
 }
 
-pub(crate) fn scatter_and_gather(roles: &Roles) {
+pub(crate) fn data_is_gathered_and_scattered_in_list_order(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     let data = pattern(1, 3000);
     a.write(9000, &data[..1]);
@@ -128,7 +128,7 @@ pub(crate) fn scatter_and_gather(roles: &Roles) {
     );
 }
 
-pub(crate) fn inline_and_unsignalled(roles: &Roles) {
+pub(crate) fn an_unsignalled_inline_send_is_copied_as_it_is_posted(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     a.fill_pattern(0, 200, SEED);
     // With no receive yet, the SEND can only succeed after its buffer has been reused.
@@ -144,7 +144,7 @@ pub(crate) fn inline_and_unsignalled(roles: &Roles) {
     assert!(b.holds_pattern(0, 200, SEED) && b.holds_pattern(1000, 200, OTHER_SEED));
 }
 
-pub(crate) fn fence(roles: &Roles) {
+pub(crate) fn a_fenced_write_waits_for_an_earlier_read(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);
     b.fill_pattern(0, 20_000, SEED);
     let copy = a.request(WorkId(2), write(b.remote(TARGET_OFFSET)), 0, 20_000);
@@ -157,7 +157,7 @@ pub(crate) fn fence(roles: &Roles) {
     assert!(b.holds_pattern(TARGET_OFFSET, 20_000, SEED));
 }
 
-pub(crate) fn read_depth(roles: &Roles) {
+pub(crate) fn reads_beyond_the_read_depth_complete_in_order(roles: &Roles) {
     for depth in [1, 4] {
         let (a, b) = roles.pair_with(IbvQpType::Rc, |it| {
             (it.max_rd_atomic, it.max_dest_rd_atomic) = (depth, depth)
@@ -169,7 +169,7 @@ pub(crate) fn read_depth(roles: &Roles) {
     }
 }
 
-/// A WRITE and a READ of `length` bytes, far more than the window.
+/// A WRITE and a READ of `length` bytes, far more than a requester sends before it awaits an ACK.
 fn write_and_read_long(roles: &Roles, length: u32) {
     let spec = EndSpec::rc(|it| it.region_len = length as usize);
     let (a, b) = roles.pair_with(spec, |it| (it.path_mtu, it.timeout) = (4096, 22));
@@ -183,10 +183,10 @@ fn write_and_read_long(roles: &Roles, length: u32) {
     assert!(a.holds_pattern(0, length, OTHER_SEED));
 }
 
-pub(crate) fn two_megabytes(roles: &Roles) {
+pub(crate) fn two_megabytes_are_written_and_read(roles: &Roles) {
     write_and_read_long(roles, 2 << 20);
 }
 
-pub(crate) fn beyond_eight_megabytes(roles: &Roles) {
+pub(crate) fn over_eight_megabytes_are_written_and_read(roles: &Roles) {
     write_and_read_long(roles, (8 << 20) + 1);
 }
