@@ -47,8 +47,8 @@ pub trait App: Send {
     /// Starts to listen or to connect. Called once.
     fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError>;
 
-    /// Each event is offered to the apps in turn, until one takes it. An event about the whole port
-    /// goes to all.
+    /// Handles an event. It is offered to the apps in turn, until one returns [`Interest::Mine`].
+    /// An event about the whole port goes to every app.
     fn handle_event(
         &mut self,
         _now: Instant,
@@ -63,7 +63,7 @@ pub trait App: Send {
         None
     }
 
-    /// Is called once the deadline has passed.
+    /// Called when [`App::next_deadline`] has passed.
     fn handle_timeout(&mut self, _now: Instant, _device: &mut Device) -> Result<(), AppError> {
         Ok(())
     }
@@ -73,7 +73,7 @@ pub trait App: Send {
         false
     }
 
-    /// Releases the app's resources. Called once, when the app has finished or failed.
+    /// Releases the app's resources. Called once, when it has finished or any call has failed.
     fn stop(&mut self, _now: Instant, _device: &mut Device) {}
 
     /// The app's counters, by name.
@@ -96,11 +96,11 @@ pub enum Interest {
     NotMine,
 }
 
-/// The apps of one device, in the order in which they started.
+/// The apps of one device. `slots` is indexed by [`AppId`], and keeps the apps that have ended.
 #[derive(Default)]
 pub(crate) struct Apps {
     slots: Vec<AppSlot>,
-    ended: Vec<AppId>,
+    unreported_ends: Vec<AppId>,
 }
 
 struct AppSlot {
@@ -172,7 +172,7 @@ impl Apps {
             Ok(_) => return result.ok(),
         };
         app.stop(now, device);
-        self.ended.push(id);
+        self.unreported_ends.push(id);
         result.ok()
     }
 
@@ -193,6 +193,6 @@ impl Apps {
     }
 
     pub(crate) fn poll_ended(&mut self) -> Option<AppId> {
-        (!self.ended.is_empty()).then(|| self.ended.remove(0))
+        (!self.unreported_ends.is_empty()).then(|| self.unreported_ends.remove(0))
     }
 }

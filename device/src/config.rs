@@ -17,7 +17,7 @@ pub struct DeviceConfig {
     pub addresses: Vec<IpNet>,
     /// The router for addresses outside the subnets. It serves only its own IP version.
     pub gateway: Option<IpAddr>,
-    /// The VLAN id. The device tags its frames with this, and drops frames with any other.
+    /// The VLAN id. The device sends and accepts only frames with this id. `None` is no VLAN.
     pub vlan: Option<u16>,
     /// The Ethernet MTU. The path MTU follows from it, as on rxe.
     pub mtu: usize,
@@ -27,7 +27,8 @@ pub struct DeviceConfig {
     pub profile: Profile,
     /// The seed of the first PSNs and communication ids.
     pub seed: u64,
-    /// Whether to use ARP and NDP. A link that carries only UDP needs neither.
+    /// Whether to send ARP and NDP requests. If not, a peer's MAC is made from its IP address,
+    /// which is enough for a link that carries only UDP.
     pub resolve_neighbours: bool,
     /// The limits on verbs objects.
     pub verbs_limits: rockfall_transport::Limits,
@@ -45,13 +46,13 @@ pub enum ConfigError {
     /// A multicast, broadcast or unspecified address.
     #[error("{0} is not the address of one host; give one such as 192.0.2.1/24")]
     NotUnicast(IpAddr),
-    /// A gateway that cannot be reached.
+    /// A gateway that is not on the link, or is one of the device's own addresses.
     #[error("the gateway {0} is not another host in one of the device's subnets")]
     Gateway(IpAddr),
     /// A reserved VLAN id.
     #[error("the VLAN id is {0}, and must be from 1 to 4094")]
     Vlan(u16),
-    /// An MTU that no path MTU fits, or that no link carries.
+    /// An Ethernet MTU that is too small for a path MTU of 256, or is over 9216.
     #[error("the Ethernet MTU is {0}, and must be from {min} to {MAX_MTU}", min = min_mtu())]
     Mtu(usize),
 }

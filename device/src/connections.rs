@@ -1,5 +1,4 @@
-//! Connections that change their QP's state, as rdma_cm's do: to RTS on the REP, and to ERR at the
-//! end.
+//! Connections that move their QP as rdma_cm does: to RTS on the REP, and to ERR when they end.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -23,7 +22,7 @@ pub enum DeviceError {
     /// The device has no address of the peer's family.
     #[error("cannot reach {0}: give the device an address of that family")]
     NoRoute(IpAddr),
-    /// The QP is UD, or is past INIT, or is in a handshake.
+    /// The QP is UD, or is past INIT, or already belongs to a connection.
     #[error(
         "QP {0} cannot be connected: that takes an RC or UC QP in RESET or INIT, not yet in use"
     )]
@@ -36,7 +35,7 @@ pub(crate) struct QpBindings {
     qps: IdMap<CommId, Qpn>,
     ids: IdMap<Qpn, CommId>,
     /// The accepted connections whose RTU has not arrived.
-    unconfirmed: IdMap<Qpn, CommId>,
+    awaiting_rtu: IdMap<Qpn, CommId>,
     /// The last connection whose QP refused the parameters of its REP. Its later events are
     /// dropped.
     abandoned: Option<CommId>,
@@ -51,7 +50,7 @@ impl QpBindings {
     fn unbind(&mut self, id: CommId) -> Option<Qpn> {
         let qpn = self.qps.remove(&id)?;
         self.ids.remove(&qpn);
-        self.unconfirmed.remove(&qpn);
+        self.awaiting_rtu.remove(&qpn);
         Some(qpn)
     }
 
@@ -61,7 +60,7 @@ impl QpBindings {
 }
 
 impl Device {
-    /// Takes connection requests on an rdma_cm port.
+    /// Listens for connection requests on a port of rdma_cm's TCP port space.
     pub fn listen(&mut self, port: u16) -> Result<(), DeviceError> {
         Ok(self.gsi.listen(ServiceId::new(PortSpace::TCP, port))?)
     }
@@ -92,7 +91,7 @@ impl Device {
         Ok(id)
     }
 
-    /// Answers a request, and takes the QP to RTS. Data from the peer counts as its RTU.
+    /// Sends a REP, and takes the QP to RTS. Data from the peer counts as its RTU.
     pub fn accept(
         &mut self,
         now: Instant,
@@ -104,7 +103,7 @@ impl Device {
         self.move_qp_to_rts(&agreement)
             .inspect_err(|_| self.gsi.destroy(now, id))?;
         self.bindings.bind(id, param.qpn);
-        self.bindings.unconfirmed.insert(param.qpn, id);
+        self.bindings.awaiting_rtu.insert(param.qpn, id);
         Ok(())
     }
 
@@ -115,15 +114,15 @@ impl Device {
         Ok(())
     }
 
-    /// Leaves a connection in any state, and flushes its QP. The peer gets a REJ or a DREQ.
+    /// Destroys a connection in any state, and flushes its QP. The peer may get a REJ or a DREQ.
     pub fn destroy_id(&mut self, now: Instant, id: CommId) {
         self.gsi.destroy(now, id);
         self.flush_qp(id);
     }
 
     pub(crate) fn data_arrived(&mut self, qpn: Qpn) {
-        if !self.bindings.unconfirmed.is_empty()
-            && let Some(id) = self.bindings.unconfirmed.remove(&qpn)
+        if !self.bindings.awaiting_rtu.is_empty()
+            && let Some(id) = self.bindings.awaiting_rtu.remove(&qpn)
         {
             // This fails only if the connection is ending, and then no RTU is awaited.
             let _ = self.gsi.establish(id);
@@ -159,7 +158,7 @@ impl Device {
                     private_data: Vec::new(),
                 };
             }
-            GsiEvent::Established { .. } => drop(self.bindings.unconfirmed.remove(&qpn)),
+            GsiEvent::Established { .. } => drop(self.bindings.awaiting_rtu.remove(&qpn)),
             GsiEvent::Disconnected { .. } => self.flush_qp(id),
             _ if event.ends() => self.flush_qp(id),
             _ => {}

@@ -1,4 +1,4 @@
-//! The port: frames to the transport or to QP 1, and their packets back to the link.
+//! The port. It passes received frames to the transport or to QP 1, and frames their packets.
 
 use std::collections::VecDeque;
 use std::net::IpAddr;
@@ -60,7 +60,7 @@ impl Device {
         })
     }
 
-    /// The device's settings.
+    /// The settings that the device was built with.
     pub fn config(&self) -> &DeviceConfig {
         &self.network.config
     }
@@ -111,7 +111,7 @@ impl Device {
         verbs.chain(port).chain(self.gsi.counters()).collect()
     }
 
-    /// How many objects and timers exist. It is zero once all is destroyed and timewait is over.
+    /// How many objects and timers exist. Zero once every object is destroyed and timewait is over.
     pub fn live_objects(&self) -> usize {
         self.verbs.live_objects() + self.gsi.objects() + self.gsi.timers() + self.bindings.len()
     }

@@ -1,4 +1,4 @@
-//! Frames that never reached a QP, counted by reason.
+//! Frames that the port dropped before the transport or QP 1 saw them, counted by reason.
 
 use rockfall_wire::Malformed;
 

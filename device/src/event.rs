@@ -19,7 +19,7 @@ pub enum DeviceEvent {
     PortDown,
     /// The carrier came back.
     PortUp,
-    /// The device forgot everything: no handle from before is valid.
+    /// The device lost all its objects and connections, so no earlier handle is valid.
     Rebooted,
 }
 

@@ -6,7 +6,7 @@ use rockfall_wire::Batch;
 
 use crate::{Node, Observer, Switch};
 
-/// How many frames the device sends before the switch looks at the links again.
+/// The size of the batch that the node fills in one [`Fabric::advance`].
 const BURST_FRAMES: usize = 32;
 
 /// Joins several links, and a node whose services every host can reach. The switch has the rules,
@@ -42,7 +42,7 @@ impl Fabric {
         out: &mut [Batch],
         observer: &mut impl Observer,
     ) {
-        let mut deliver = into_batches(self.switch.faults.ports(), out, &mut self.to_node);
+        let mut deliver = deliver_into(self.switch.faults.ports(), out, &mut self.to_node);
         (self.switch).handle_frame(now, HopEnd::Port(from), frame, observer, &mut deliver);
         drop(deliver);
         self.feed_node(now);
@@ -55,7 +55,7 @@ impl Fabric {
         (self.switch).advance(
             now,
             observer,
-            &mut into_batches(ports, out, &mut self.to_node),
+            &mut deliver_into(ports, out, &mut self.to_node),
         );
         self.feed_node(now);
         self.node.handle_timeout(now);
@@ -63,14 +63,14 @@ impl Fabric {
         self.node.poll_transmit(now, &mut self.from_node, &mut ());
         for index in 0..self.from_node.len() {
             if let Some(frame) = self.from_node.get_mut(index) {
-                let deliver = &mut into_batches(ports, out, &mut self.to_node);
+                let deliver = &mut deliver_into(ports, out, &mut self.to_node);
                 (self.switch).handle_frame(now, HopEnd::Device, frame, observer, deliver);
             }
         }
         self.feed_node(now);
     }
 
-    /// When [`Fabric::advance`] is next due, if the node has nothing to send.
+    /// When the next timer is due. If the node wants to transmit, call `advance` without waiting.
     pub fn next_deadline(&self) -> Option<Instant> {
         earliest([
             self.switch.faults.next_deadline(),
@@ -99,7 +99,7 @@ impl Fabric {
     }
 }
 
-fn into_batches(ports: Ports, links: &mut [Batch], node: &mut Batch) -> impl FnMut(HopEnd, &[u8]) {
+fn deliver_into(ports: Ports, links: &mut [Batch], node: &mut Batch) -> impl FnMut(HopEnd, &[u8]) {
     move |to, frame| match to.port() {
         Some(port) => links[ports.position(port)].push(frame),
         None => node.push(frame),

@@ -1,7 +1,7 @@
 //! One RoCEv2 port with its transport, CM and faults, free of I/O.
 //!
-//! A [`Device`] is always correct. A [`Node`] puts it behind rules that make it misbehave, and runs
-//! [`App`]s on it. The simulator and every real link drive a node in the same way.
+//! A [`Device`] follows the protocol. A [`Node`] puts it behind rules that make it misbehave, and
+//! runs [`App`]s on it. The simulator and every real link drive a node in the same way.
 //! A [`Proxy`] applies the same rules between two links, with no device, and a [`Switch`] between many.
 
 #![forbid(unsafe_code)]

@@ -49,7 +49,7 @@ pub struct Node {
     apps: Apps,
     /// The addresses at which the apps take connections, if not all of the device's.
     app_addresses: Option<Vec<IpAddr>>,
-    /// Frames that rules wrote for the peer outside `poll_transmit`.
+    /// Outbound frames that the rules wrote or released, which wait for `poll_transmit`.
     injected: VecDeque<Injected>,
     /// Frames for the device that have passed the rules. They wait until no batch is being filled.
     inbound: VecDeque<Vec<u8>>,
@@ -134,7 +134,7 @@ impl Node {
         &mut self.faults
     }
 
-    /// Leaves the connection requests for any other address to the node's owner.
+    /// Offers the apps only the connection requests for these addresses. Others are unclaimed.
     pub fn confine_apps(&mut self, addresses: Vec<IpAddr>) {
         self.app_addresses = Some(addresses);
     }
@@ -247,7 +247,7 @@ impl Node {
         self.unclaimed.get_or_insert_default();
     }
 
-    /// The oldest of the events that [`Node::keep_unclaimed`] asked for.
+    /// The oldest event that no app took. Always `None` before [`Node::keep_unclaimed`].
     pub fn poll_unclaimed(&mut self) -> Option<DeviceEvent> {
         self.unclaimed.as_mut()?.pop()
     }
@@ -273,7 +273,7 @@ impl Node {
         apps.chain(self.device.outstanding()).collect()
     }
 
-    /// Loops the frame at `index` back if it is for this port, and gives the index of the next.
+    /// Loops the frame at `index` back if it is for this port. Returns the next frame's index.
     fn route(&mut self, now: Instant, batch: &mut Batch, index: usize) -> usize {
         let frame = batch.get(index).unwrap_or_default();
         let route = self.device.route(frame);

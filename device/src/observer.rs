@@ -18,7 +18,7 @@ pub struct ObservedFrame<'a> {
 
 /// Receives every frame, in order. A capture and a scenario's checks are observers.
 pub trait Observer {
-    /// Receives one frame.
+    /// Receives one frame, even if a rule then keeps it from its receiver.
     fn see(&mut self, observed: &ObservedFrame<'_>);
 }
 

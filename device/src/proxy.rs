@@ -7,7 +7,7 @@ use rockfall_wire::Batch;
 use crate::Observer;
 use crate::observer::{apply_rules, poll_injected};
 
-/// Forwards frames between side a and side b. In each call, `out` holds one batch for each side.
+/// Forwards frames between sides a and b. In each call, `out` is a's batch and then b's.
 pub struct Proxy {
     /// The rules. The driver polls them for effects, events and the next deadline.
     pub faults: Faults,

@@ -85,7 +85,7 @@ fn only_resolution(frames: &[Vec<u8>]) -> Resolution {
     }
 }
 
-/// An RC SEND from the peer to the first QP, with its headers changed.
+/// An RC SEND from the peer to the device's first QP, after `change` has edited its headers.
 fn send_frame_from_peer(change: impl FnOnce(&mut Envelope, &mut Headers)) -> Vec<u8> {
     let mut peer = node(|config| {
         config.addresses = vec!["192.0.2.2/24".parse().unwrap()];
@@ -112,15 +112,16 @@ fn a_bad_frame_is_dropped_and_counted_by_its_reason() {
     let good = send_frame_from_peer(|_, _| ());
     let with_byte = |at: usize, byte| [&good[..at], &[byte], &good[at + 1..]].concat();
     let sealed = |mut frame: Vec<u8>| icrc::seal(&mut frame).then_some(frame).unwrap();
+    let (ttl, udp_port, udp_length, opcode, tver, payload) = (22, 37, 39, 42, 43, 60);
     let bad = [
         ("drop_truncated", good[..good.len() - 1].to_vec()),
         ("drop_truncated", good[..5].to_vec()),
-        ("drop_bad_icrc", with_byte(60, 2)),
-        ("drop_bad_ip_header", with_byte(22, 1)),
-        ("drop_bad_udp_length", with_byte(39, 0)),
-        ("drop_not_roce", with_byte(37, 0)),
-        ("drop_unknown_opcode", sealed(with_byte(42, 0x1f))),
-        ("drop_bad_transport_version", sealed(with_byte(43, 1))),
+        ("drop_bad_icrc", with_byte(payload, 2)),
+        ("drop_bad_ip_header", with_byte(ttl, 1)),
+        ("drop_bad_udp_length", with_byte(udp_length, 0)),
+        ("drop_not_roce", with_byte(udp_port, 0)),
+        ("drop_unknown_opcode", sealed(with_byte(opcode, 0x1f))),
+        ("drop_bad_transport_version", sealed(with_byte(tver, 1))),
         (
             "drop_unknown_qp",
             send_frame_from_peer(|_, headers| headers.bth.dest_qp = Qpn::new(500)),
@@ -160,20 +161,20 @@ fn address_resolution_for_our_address_is_answered_on_our_vlan() {
     ] {
         let ask = |target, vlan| {
             let kind = ResolutionKind::Request;
-            let question = Resolution {
+            let request = Resolution {
                 kind,
                 sender: ip(sender),
                 sender_mac: PEER_MAC,
                 target: ip(target),
             };
-            question.frame(None, vlan).unwrap()
+            request.frame(None, vlan).unwrap()
         };
         assert!(replies_to(&mut node, ask(other, Some(Vlan(5)))).is_empty());
         assert!(replies_to(&mut node, ask(ours, None)).is_empty());
         let frames = replies_to(&mut node, ask(ours, Some(Vlan(5))));
-        let answer = only_resolution(&frames);
+        let reply = only_resolution(&frames);
         assert_eq!(
-            (answer.sender, answer.sender_mac),
+            (reply.sender, reply.sender_mac),
             (ip(ours), node.device().mac())
         );
         let ethernet = Ethernet::parse(&frames[0]).unwrap();
@@ -194,17 +195,17 @@ fn a_packet_waits_for_the_address_of_its_next_hop() {
     for (to, next_hop) in hops {
         let mut node = node(|config| config.gateway = Some(ip("192.0.2.254")));
         let (qpn, _) = create_qp(&mut node, QpType::Ud);
-        let question = only_resolution(&send_datagram(&mut node, qpn, to, qpn));
-        assert_eq!(question.target, ip(next_hop));
-        let answer = Resolution {
+        let request = only_resolution(&send_datagram(&mut node, qpn, to, qpn));
+        assert_eq!(request.target, ip(next_hop));
+        let reply = Resolution {
             kind: ResolutionKind::Reply,
-            sender: question.target,
+            sender: request.target,
             sender_mac: PEER_MAC,
-            target: question.sender,
+            target: request.sender,
         };
         let frames = replies_to(
             &mut node,
-            answer.frame(Some(question.sender_mac), None).unwrap(),
+            reply.frame(Some(request.sender_mac), None).unwrap(),
         );
         let envelope = Packet::parse(&frames[0]).unwrap().envelope;
         assert_eq!(
@@ -264,9 +265,9 @@ proptest! {
             frame[at] = byte;
         }
         icrc::seal(&mut frame);
-        for answer in replies_to(&mut node, frame) {
-            let is_roce = matches!(Frame::parse(&answer).unwrap(), Frame::Roce(_));
-            prop_assert!(!is_roce || icrc::is_good(&answer));
+        for reply in replies_to(&mut node, frame) {
+            let is_roce = matches!(Frame::parse(&reply).unwrap(), Frame::Roce(_));
+            prop_assert!(!is_roce || icrc::is_good(&reply));
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::error::IoContext;
 use crate::progress::OnProgress;
 use crate::{LabError, LabProgress, Result};
 
-/// The folder where kernels are kept between runs. Any number of processes may share it.
+/// Holds kernels, saved boots and Debian's index between runs. Many processes may share it.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -51,12 +51,12 @@ impl Cache {
         Ok(Self { root })
     }
 
-    /// The cache's folder.
+    /// The cache's root folder, which may not exist yet.
     pub fn path(&self) -> &Path {
         &self.root
     }
 
-    /// The names of the entries, sorted.
+    /// The names of the kernel entries, sorted. Dangling symlinks are left out.
     pub(crate) fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(self.kernels_folder())
             .into_iter()
@@ -134,7 +134,6 @@ impl Cache {
             .context("make", &entry)
     }
 
-    /// The file in which the index of Debian's builds is saved.
     pub(crate) fn debian_index(&self) -> PathBuf {
         self.root.join("debian-index.json")
     }
@@ -161,7 +160,6 @@ impl Cache {
             .and_then(|()| fs::write(self.kvm_failure_file(), boot_id()));
     }
 
-    /// The folder of saved boots.
     pub(crate) fn boots_folder(&self) -> PathBuf {
         self.root.join("boots")
     }

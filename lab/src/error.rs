@@ -36,12 +36,12 @@ pub enum LabError {
     KernelLacks {
         /// The kernel's release.
         kernel: String,
-        /// What is missing.
+        /// The missing feature or module, in words.
         feature: String,
         /// How to get it.
         remedy: String,
     },
-    /// A disk is full.
+    /// The disk that holds this path is full, or its quota is used up.
     #[error(
         "the disk that holds {} is full; free some space, or move the kernel cache with \
          ROCKFALL_CACHE and temporary files with TMPDIR",
@@ -78,7 +78,7 @@ pub enum LabError {
     /// An operation failed on a peer that is still running.
     #[error("on the peer, {0}")]
     Failed(String),
-    /// An operation on this machine failed.
+    /// A file or process operation failed on the machine that runs the lab.
     #[error("cannot {action} {}: {source}", path.display())]
     Io {
         /// The operation, as a verb.

@@ -1,5 +1,4 @@
-//! This machine as a peer. The agent runs as the user, on a rockfall device instead of a kernel
-//! one.
+//! This machine as a peer. Its programs run as the user, on a rockfall device, not a kernel one.
 
 use std::ffi::OsString;
 use std::io;
@@ -88,7 +87,7 @@ impl Deref for Local {
 impl Drop for Local {
     fn drop(&mut self) {
         self.connection.close();
-        // It fails only if the agent has been waited for.
+        // `wait` fails only if the agent has been reaped already.
         let _ = self.agent.wait();
     }
 }

@@ -11,7 +11,7 @@ pub(crate) type OnProgress<'a> = &'a mut dyn FnMut(LabProgress);
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LabProgress {
-    /// Another process is fetching this kernel.
+    /// Waiting for another process that holds this name's lock: a kernel's, or `debian-index`.
     WaitingForCache(String),
     /// Reading the package lists of Debian's suites.
     ReadingIndex,

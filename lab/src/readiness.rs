@@ -8,7 +8,7 @@ use crate::{Cache, Kernel, KernelSpec, LabError, Result};
 /// The first version with `-netdev stream`.
 const OLDEST_QEMU: (u32, u32) = (7, 2);
 
-/// The problems that would prevent a guest from booting, apart from a missing kernel.
+/// Problems with this machine's architecture and programs that would stop a guest from booting.
 pub fn obstacles() -> Vec<LabError> {
     if !cfg!(target_arch = "x86_64") {
         return vec![LabError::Start("guests need an x86-64 machine".into())];

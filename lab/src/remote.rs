@@ -37,7 +37,7 @@ pub struct RemoteOptions {
     pub device: Option<String>,
     /// The `rockfall` binary, if it is not the running executable.
     pub rockfall: Option<PathBuf>,
-    /// The timeout for logging in, and for copying rockfall. The default is three minutes.
+    /// The timeout for logging in, and again for copying rockfall. The default is three minutes.
     pub timeout: Duration,
 }
 
@@ -156,7 +156,7 @@ impl RemoteShell {
         )))
     }
 
-    /// Closes the connection. Returns whether the command exited with status 0 within the timeout.
+    /// Closes the connection, and kills the shell at the timeout. Returns whether it exited with 0.
     fn shut_down(&mut self, timeout: Duration) -> bool {
         const POLL_INTERVAL: Duration = Duration::from_millis(20);
         self.connection.close();

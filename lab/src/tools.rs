@@ -83,7 +83,7 @@ pub(crate) fn run(
     Err(failed(text))
 }
 
-/// Needed because apt reports a full disk as a bad signature or checksum.
+/// Asks the file system, because apt reports a full disk as a bad signature or checksum.
 fn is_disk_full(folder: &Path) -> bool {
     nix::sys::statvfs::statvfs(folder)
         .is_ok_and(|disk| disk.blocks() > 0 && disk.blocks_available() == 0)

@@ -1,4 +1,4 @@
-//! Puts the protocol code's packets into frames, straight in the link's batch.
+//! Writes the packets of the transport and of QP 1 as frames, directly into the link's batch.
 
 use std::net::IpAddr;
 
@@ -36,7 +36,7 @@ impl Network {
         }
     }
 
-    /// Where a frame for `remote` goes, or else the neighbour whose address is not yet known.
+    /// The destination MAC for `remote`. The error is the next hop, if that is not resolved yet.
     fn mac_for(&mut self, now: Instant, remote: IpAddr) -> Result<Mac, IpAddr> {
         if remote.is_multicast() {
             return Ok(Mac::of_group(remote));

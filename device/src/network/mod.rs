@@ -17,8 +17,8 @@ use crate::config::is_unicast;
 use crate::drops::PortDrop;
 use neighbours::Neighbours;
 
-/// How many answers to ARP, NDP and ping may wait for room on the link. Later ones are lost.
-const MAX_ANSWERS: usize = 1024;
+/// An answer to ARP, NDP or ping is dropped if this many frames already wait for the link.
+const MAX_READY_FRAMES: usize = 1024;
 
 pub(crate) struct Network {
     pub(crate) config: DeviceConfig,
@@ -71,7 +71,7 @@ impl Network {
     }
 
     /// Checks that a packet has a good ICRC, and is for one of our addresses or for a multicast
-    /// group.
+    /// group. Learns the sender's MAC if the sender is a neighbour.
     pub(crate) fn admit(
         &mut self,
         now: Instant,
@@ -86,7 +86,7 @@ impl Network {
         if !view.has_good_icrc() {
             return Err(PortDrop::BadIcrc);
         }
-        // A routed packet need not have come through our gateway.
+        // A routed packet's source MAC is some router's, which need not be our gateway.
         if self.config.next_hop(envelope.source) == envelope.source {
             self.learn(now, envelope.source, envelope.ethernet.source);
         }
@@ -116,7 +116,7 @@ impl Network {
     }
 
     fn queue_answer(&mut self, frame: Option<Vec<u8>>) {
-        if self.ready_frames.len() < MAX_ANSWERS {
+        if self.ready_frames.len() < MAX_READY_FRAMES {
             self.ready_frames.extend(frame);
         } else {
             self.answers_lost += 1;
@@ -185,7 +185,7 @@ impl Network {
         self.ready_frames.clear();
     }
 
-    /// Frames that could not be sent.
+    /// How many frames were lost to a full queue or an unresolved next hop.
     pub(crate) fn send_errors(&self) -> u64 {
         self.neighbours.lost + self.answers_lost
     }

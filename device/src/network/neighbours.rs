@@ -27,7 +27,7 @@ struct ResolvedNeighbour {
 
 struct UnresolvedNeighbour {
     frames: Vec<Vec<u8>>,
-    requests: u8,
+    attempts: u8,
     timer: TimerId,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Neighbours {
     known: FxHashMap<IpAddr, ResolvedNeighbour>,
     oldest_first: VecDeque<IpAddr>,
     unknown: FxHashMap<IpAddr, UnresolvedNeighbour>,
-    waiting: usize,
+    waiting_frames: usize,
     timers: Wheel<IpAddr>,
     requests: VecDeque<IpAddr>,
     /// Frames lost because nobody answered, or too many waited.
@@ -60,7 +60,7 @@ impl Neighbours {
 
     /// Queues a frame until its next hop is resolved, and starts resolving it.
     pub(super) fn hold(&mut self, now: Instant, ip: IpAddr, frame: &[u8]) {
-        if self.waiting == MAX_WAITING_FRAMES {
+        if self.waiting_frames == MAX_WAITING_FRAMES {
             self.lost += 1;
             return;
         }
@@ -68,12 +68,12 @@ impl Neighbours {
             self.requests.push_back(ip);
             UnresolvedNeighbour {
                 frames: Vec::new(),
-                requests: 1,
+                attempts: 1,
                 timer: self.timers.insert(now + REQUEST_INTERVAL, ip),
             }
         });
         unknown.frames.push(frame.to_vec());
-        self.waiting += 1;
+        self.waiting_frames += 1;
     }
 
     /// Records a neighbour's Ethernet address. Returns the frames that waited for it, with that
@@ -105,15 +105,15 @@ impl Neighbours {
             return Vec::new();
         };
         self.timers.cancel(unknown.timer);
-        self.waiting -= unknown.frames.len();
+        self.waiting_frames -= unknown.frames.len();
         unknown.frames
     }
 
     pub(super) fn handle_timeout(&mut self, now: Instant) {
         while let Some(ip) = self.timers.expire(now) {
             match self.unknown.get_mut(&ip) {
-                Some(unknown) if unknown.requests < MAX_REQUESTS => {
-                    unknown.requests += 1;
+                Some(unknown) if unknown.attempts < MAX_REQUESTS => {
+                    unknown.attempts += 1;
                     unknown.timer = self.timers.insert(now + REQUEST_INTERVAL, ip);
                     self.requests.push_back(ip);
                 }
@@ -163,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn silence_loses_the_frames_after_three_questions() {
+    fn waiting_frames_are_lost_after_three_unanswered_requests() {
         let mut table = Neighbours::default();
         for _ in 0..=MAX_WAITING_FRAMES {
             table.hold(Instant::ZERO, ip(1), &[0; 14]);
@@ -174,13 +174,13 @@ mod tests {
         }
         assert_eq!(table.requests.len(), 3);
         assert_eq!(
-            (table.lost, table.waiting),
+            (table.lost, table.waiting_frames),
             (MAX_WAITING_FRAMES as u64 + 1, 0)
         );
     }
 
     #[test]
-    fn a_quiet_neighbour_is_asked_for_while_still_in_use() {
+    fn a_stale_entry_stays_in_use_and_is_requested_again_once() {
         let mut table = Neighbours::default();
         table.learn(Instant::ZERO, ip(1), MAC);
         for now in [

@@ -28,13 +28,13 @@ impl Channel {
     }
 
     pub(super) fn reply(&self, id: u64, outcome: io::Result<Vec<u8>>) {
-        let refuse = |reason| self.send(&AgentMessage::Reply(id, Err(reason)), &[]);
+        let send_error = |reason| self.send(&AgentMessage::Reply(id, Err(reason)), &[]);
         match outcome {
             Ok(data) if data.len() > protocol::MAX_PART => {
-                refuse(format!("the answer is over {} bytes", protocol::MAX_PART));
+                send_error(format!("the answer is over {} bytes", protocol::MAX_PART));
             }
             Ok(data) => self.send(&AgentMessage::Reply(id, Ok(())), &data),
-            Err(error) => refuse(error.to_string()),
+            Err(error) => send_error(error.to_string()),
         }
     }
 }

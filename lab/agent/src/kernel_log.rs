@@ -49,7 +49,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_record_reads_like_the_console() {
+    fn a_kmsg_record_becomes_timestamped_console_lines() {
         assert_eq!(
             console_lines("6,339,5140900,-;one; two\\x0athree\n SUBSYSTEM=net\n").unwrap(),
             "[    5.140900] one; two\n[    5.140900] three\n"

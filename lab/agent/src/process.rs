@@ -126,8 +126,8 @@ impl Processes {
         }
     }
 
-    /// Kills every process group and waits for it to exit, since a process may hold a module or a
-    /// mount that an undo step removes.
+    /// Kills every process group and waits up to `KILL_TIMEOUT` for them all, since a process may
+    /// hold a module or a mount that an undo step removes.
     pub(super) fn kill_all(&self) -> io::Result<()> {
         let groups: Vec<_> = self.0.lock().values().map(|it| it.group).collect();
         let mut survivors: Vec<_> = (groups.into_iter())
@@ -147,7 +147,7 @@ impl Processes {
     }
 }
 
-/// Whether the session of an exited leader has a process that is neither a zombie nor dying.
+/// Whether an exited leader's group exists, and its session has a thread not dead or dying.
 fn has_live_children(leader: Pid) -> bool {
     let selection = Selection {
         sessions: vec![leader.as_raw().unsigned_abs()],
@@ -204,12 +204,10 @@ fn command(program: &PeerProgram) -> io::Result<Command> {
 
 /// `PATH` with the agent's folder first, so that `rockfall` in a command means this binary.
 fn search_path() -> io::Result<OsString> {
-    let own_path = env::args_os().next().unwrap_or_default();
-    let own_path = Path::new(&own_path)
-        .parent()
-        .filter(|dir| dir.is_absolute());
+    let argv0 = env::args_os().next().unwrap_or_default();
+    let agent_dir = Path::new(&argv0).parent().filter(|dir| dir.is_absolute());
     let inherited = env::var_os("PATH").unwrap_or_default();
-    let folders = (own_path.map(Path::to_owned).into_iter())
+    let folders = (agent_dir.map(Path::to_owned).into_iter())
         .chain(env::split_paths(&inherited))
         .chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
     env::join_paths(folders).map_err(io::Error::other)

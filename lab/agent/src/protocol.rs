@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 /// The line after which the agent's messages begin.
 pub const GREETING: &str = "rockfall agent ready";
 
-/// The maximum length of a message's header, and of its data.
+/// The limit in bytes on each part of a message: its header, and its data.
 pub const MAX_PART: usize = 16 << 20;
 
 /// A request, with the id that its reply will carry.
@@ -48,11 +48,11 @@ pub enum AgentRequest {
     Write(String),
     /// Like `Write`, but the agent restores the old content when it exits.
     Set(String),
-    /// Runs this shell command when the agent ends.
+    /// Registers a shell command, which the agent runs when it exits.
     Defer(String),
     /// Starts sending the kernel's new messages as [`AgentMessage::Log`].
     FollowLog,
-    /// Sets the date to this long after 1970, and reseeds the kernel with the message's data.
+    /// Sets the date, as time since 1970, and reseeds the kernel's RNG with the message's data.
     Refresh(Duration),
 }
 
@@ -77,7 +77,7 @@ pub struct Selection {
     pub sessions: Vec<u32>,
     /// Threads that are [blocked](Task::is_blocked), including kernel threads.
     pub blocked: bool,
-    /// Sleeping threads with one of these functions on their stack.
+    /// Threads in state S or D whose stack has one of these names, even within a longer name.
     pub asleep_in: Vec<String>,
 }
 
@@ -96,7 +96,7 @@ pub struct Task {
     pub state: char,
     /// Whether it is in uninterruptible sleep, or is a kernel worker asleep within a work item.
     pub is_blocked: bool,
-    /// The functions on its kernel stack, innermost first. The lab reads them from `stack`.
+    /// The functions on its kernel stack, innermost first. Empty until the lab parses `stack`.
     #[serde(skip)]
     pub frames: Vec<String>,
     /// The same stack as the kernel prints it, with offsets and modules.
@@ -125,7 +125,7 @@ pub struct Activity {
     pub transfer: Option<Transfer>,
 }
 
-/// One large read or write.
+/// A read or write of more than 1 MiB that is in progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transfer {
     /// How many bytes the call asks for.
@@ -147,7 +147,7 @@ pub enum AgentMessage {
     Exited(u64, Exit),
     /// This process exited, and its children are still running. Sent just before `Exited`.
     LeftChildren(u64),
-    /// The last of this process's children has ended too.
+    /// This process's group is empty and its outputs are at EOF. No more messages about it follow.
     Closed(u64),
     /// The message's data is lines of the kernel's log.
     Log,
@@ -224,7 +224,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn data_need_not_be_text() {
+    fn binary_data_survives_encoding_and_decoding() {
         let message = encode(&AgentMessage::Stdout(7), b"\xff\n\0").unwrap();
         let (header, data) = receive(&mut &message[..]).unwrap();
         assert!(matches!(header, AgentMessage::Stdout(7)));

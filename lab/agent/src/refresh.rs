@@ -9,7 +9,6 @@ use nix::time::{ClockId, clock_settime};
 
 nix::ioctl_none!(reseed, b'R', 0x07);
 
-/// Sets the date, and reseeds the kernel's random number generator with `seed`.
 pub(super) fn refresh(since_epoch: Duration, seed: &[u8]) -> io::Result<()> {
     clock_settime(ClockId::CLOCK_REALTIME, since_epoch.into())?;
     let mut pool = File::options().write(true).open("/dev/urandom")?;

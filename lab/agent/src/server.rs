@@ -36,13 +36,13 @@ pub(super) fn serve() -> io::Result<()> {
         processes: Processes::default(),
         undo: Undo::default(),
     });
-    let end = dispatch(&agent);
+    let read_error = dispatch(&agent);
     let killed = agent.processes.kill_all();
     let undone = agent.undo.run().and(killed);
-    if end.kind() == io::ErrorKind::UnexpectedEof {
+    if read_error.kind() == io::ErrorKind::UnexpectedEof {
         return undone;
     }
-    Err(end)
+    Err(read_error)
 }
 
 /// Serves calls until reading the channel fails, and returns that error.
@@ -96,7 +96,7 @@ fn read(path: &str) -> io::Result<Vec<u8>> {
     Ok(content)
 }
 
-/// Reads a file without blocking. No read is split, so a trace is returned in whole lines.
+/// Reads what is ready, up to a reply's limit. No read is split, so a trace comes in whole lines.
 fn drain(path: &str) -> io::Result<Vec<u8>> {
     let mut file = File::options()
         .read(true)

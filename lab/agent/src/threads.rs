@@ -19,7 +19,7 @@ struct Stat {
     state: char,
     session: u32,
     flags: u64,
-    faults: u64,
+    page_faults: u64,
     threads: u64,
 }
 
@@ -43,7 +43,7 @@ pub(super) fn list(selection: &Selection) -> io::Result<Vec<Task>> {
 }
 
 impl Stat {
-    /// An idle worker is in state I, so one in state S is waiting within a work item.
+    /// State D, or a kernel worker in state S: that is in a work item, since idle is state I.
     fn is_blocked(&self) -> bool {
         self.state == 'D' || (self.state == 'S' && self.flags & PF_WQ_WORKER != 0)
     }
@@ -99,7 +99,7 @@ fn activity(stat: &Stat, status: &str, io: &str) -> Activity {
     let counts = io.split_whitespace().filter_map(|word| word.parse().ok());
     Activity {
         sleeps: field("voluntary_ctxt_switches:", 10),
-        work: counts.fold(stat.faults, u64::wrapping_add),
+        work: counts.fold(stat.page_faults, u64::wrapping_add),
         dying: stat.flags & PF_EXITING != 0 || pending & SIGKILL_BIT != 0,
         transfer: None,
     }
@@ -132,7 +132,7 @@ fn parse_stat(text: &str) -> Option<Stat> {
         state: fields.first()?.chars().next()?,
         session: number(6)?.try_into().ok()?,
         flags: number(9)?,
-        faults: number(10)?.wrapping_add(number(12)?),
+        page_faults: number(10)?.wrapping_add(number(12)?),
         threads: number(20)?,
     })
 }
@@ -144,7 +144,7 @@ mod tests {
     const STAT: &str = "42 (a) R 1 (b) D 7 8 9 0 -1 4194304 100 0 5 0 1 2 0 0 20 0 3 0";
 
     #[test]
-    fn a_name_is_not_mistaken_for_the_fields() {
+    fn a_comm_with_spaces_and_parentheses_is_parsed_whole() {
         let stat = parse_stat(STAT).unwrap();
         assert_eq!(
             (&*stat.name, stat.state, stat.session, stat.threads),

@@ -16,13 +16,13 @@ const IO_SYSCALLS: [i64; 4] = [
     libc::SYS_pwrite64,
 ];
 
-/// The transfer in progress, if any. `syscall` is the text of `/proc/PID/task/TID/syscall`.
+/// The large read or write in progress, if any. `syscall` is `/proc/PID/task/TID/syscall`'s text.
 pub(super) fn in_progress(syscall: &str) -> Option<Transfer> {
     let size = call_size(syscall).filter(|size| *size > MAX_SMALL_CALL_BYTES)?;
-    let counts = fs::read_to_string("/proc/net/dev").ok()?;
+    let net_dev = fs::read_to_string("/proc/net/dev").ok()?;
     Some(Transfer {
         size,
-        network_bytes: network_bytes(&counts),
+        network_bytes: network_bytes(&net_dev),
     })
 }
 
@@ -34,8 +34,8 @@ fn call_size(syscall: &str) -> Option<u64> {
 }
 
 /// After an interface's name, the first and ninth numbers are the bytes received and sent.
-fn network_bytes(counts: &str) -> u64 {
-    let interfaces = counts.lines().filter_map(|line| line.split_once(':'));
+fn network_bytes(net_dev: &str) -> u64 {
+    let interfaces = net_dev.lines().filter_map(|line| line.split_once(':'));
     let bytes = interfaces.flat_map(|(_, numbers)| numbers.split_whitespace().step_by(8));
     (bytes.filter_map(|it| it.parse().ok())).fold(0, u64::wrapping_add)
 }
@@ -59,7 +59,7 @@ mod tests {
 
     #[test]
     fn the_bytes_of_every_interface_count_in_both_directions() {
-        let counts = " face |bytes packets\n  eth0: 1 9 9 9 9 9 9 9 20 9 9 9 9 9 9 9\n";
-        assert_eq!(network_bytes(&counts.repeat(2)), 42);
+        let net_dev = " face |bytes packets\n  eth0: 1 9 9 9 9 9 9 9 20 9 9 9 9 9 9 9\n";
+        assert_eq!(network_bytes(&net_dev.repeat(2)), 42);
     }
 }

@@ -16,7 +16,7 @@ pub fn khz() -> Option<u64> {
     rate.try_into().ok()
 }
 
-/// A simultaneous reading of the clock and the TSC. Takes the fastest of many attempts.
+/// The clock and the TSC at one moment: of many attempts, the one that took the fewest ticks.
 fn reading() -> Option<(Instant, u64)> {
     let tries = (0..READING_ATTEMPTS).filter_map(|_| {
         let (before, time, after) = (read_tsc()?, Instant::now(), read_tsc()?);

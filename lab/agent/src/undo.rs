@@ -11,15 +11,15 @@ use parking_lot::Mutex;
 pub(super) struct Undo(Mutex<Vec<UndoStep>>);
 
 enum UndoStep {
-    Restore { path: String, content: Vec<u8> },
+    Restore { path: String, original: Vec<u8> },
     Run(String),
 }
 
 impl Undo {
     pub(super) fn set(&self, path: String, value: &[u8]) -> io::Result<()> {
-        let content = fs::read(&path)?;
+        let original = fs::read(&path)?;
         fs::write(&path, value)?;
-        self.0.lock().push(UndoStep::Restore { path, content });
+        self.0.lock().push(UndoStep::Restore { path, original });
         Ok(())
     }
 
@@ -41,8 +41,8 @@ impl Undo {
 impl UndoStep {
     fn run(&self) -> Result<(), String> {
         match self {
-            Self::Restore { path, content } => {
-                fs::write(path, content).map_err(|error| format!("cannot restore {path}: {error}"))
+            Self::Restore { path, original } => {
+                fs::write(path, original).map_err(|error| format!("cannot restore {path}: {error}"))
             }
             Self::Run(command) => {
                 let mut shell = Command::new("sh");

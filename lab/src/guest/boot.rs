@@ -25,7 +25,7 @@ use crate::{LabError, Peer, Result};
 
 /// How often a wait for the guest checks for Ctrl-C and for a KVM failure.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// With a working KVM, the kernel prints its first line within a second.
+/// How long the console may stay empty under KVM. A working KVM prints a line within a second.
 const KVM_TIMEOUT: Duration = Duration::from_secs(15);
 const INIT_PREFIX: &str = "rockfall-init: ";
 /// The line that `init.sh` writes to the agent's channel at the end of the first stage.
@@ -54,7 +54,7 @@ struct StartedQemu {
     machine: QemuProcess,
     relays: Vec<Relay>,
     mode: StartMode,
-    at: Instant,
+    connected_at: Instant,
 }
 
 impl Boot<'_> {
@@ -97,7 +97,7 @@ impl Boot<'_> {
         migration::load(&started.machine, saved.stream, self.options.nics.len()).ok()?;
         started.machine.console.push(&saved.console);
         started.machine.console.push(RESUMED_NOTE.as_bytes());
-        migration::start(&started.machine).ok()?;
+        migration::continue_guest(&started.machine).ok()?;
         Some(started)
     }
 
@@ -160,11 +160,11 @@ impl Boot<'_> {
             machine,
             relays,
             mode,
-            at: Instant::now(),
+            connected_at: Instant::now(),
         })
     }
 
-    /// Waits for a line on the agent's channel.
+    /// Waits for a line on the agent's channel. All waits of one boot share `boot_timeout`.
     fn wait_for(&self, line: &str, started: &StartedQemu) -> Result<()> {
         let (machine, timeout) = (&started.machine, self.options.boot_timeout);
         loop {
@@ -177,11 +177,11 @@ impl Boot<'_> {
                 Err(_) => return Err(self.boot_failure(machine)),
                 Ok(()) => return Ok(()),
             }
-            let failure = kvm_failure(machine, started.at);
+            let failure = kvm_failure(machine, started.connected_at);
             if let Some(reason) = failure.filter(|_| self.accel == Accel::Kvm) {
                 return Err(LabError::Kvm(reason));
             }
-            if started.at.elapsed() > timeout {
+            if started.connected_at.elapsed() > timeout {
                 return Err(machine.console.timeout_error("the guest to boot", timeout));
             }
         }
@@ -215,7 +215,7 @@ fn save<'a>(machine: &QemuProcess, slot: &'a BootSlot) -> Result<Option<PendingS
         return Ok(None);
     };
     let saved = migration::save(machine, &mut pending);
-    migration::start(machine).map_err(|error| {
+    migration::continue_guest(machine).map_err(|error| {
         LabError::Start(format!(
             "QEMU did not resume after saving the boot: {error}; ROCKFALL_COLD_BOOT=1 disables saving"
         ))

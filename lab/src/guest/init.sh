@@ -107,7 +107,7 @@ put() {
     echo "$1" >"$2" || give_up "failed: writing $1 to $2"
 }
 
-# Takes an interface, and one word of $nics: a MAC address, and each IP address after a comma.
+# Arguments: an interface, and one word of $nics, which is MAC,ADDRESS/PREFIX,ADDRESS/PREFIX...
 bring_up() {
     ipv6=/proc/sys/net/ipv6/conf/$1
     if [ -d "$ipv6" ]; then

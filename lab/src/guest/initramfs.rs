@@ -13,7 +13,7 @@ use crate::{LabError, Result};
 
 pub(super) const INIT: &str = include_str!("init.sh");
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// The largest message that 9p's virtio transport takes.
+/// 9p's mount options. `msize` is the largest message that its virtio transport takes.
 const P9_OPTIONS: &str = "trans=virtio,version=9p2000.L,msize=512000";
 
 const FOLDER_MODE: u32 = 0o040_755;
@@ -122,6 +122,7 @@ struct Archive {
 impl Archive {
     fn add(&mut self, name: &str, mode: u32, content: &[u8]) {
         let (mode, links, size, name_size) = (mode as usize, 1, content.len(), name.len() + 1);
+        // The zeros: inode; uid and gid; mtime; four device numbers; checksum.
         let fields = [0, mode, 0, 0, links, 0, size, 0, 0, 0, 0, name_size, 0];
         let fields = fields.map(|field| format!("{field:08x}")).concat();
         self.append(format!("070701{fields}{name}\0").as_bytes());

@@ -27,7 +27,7 @@ const STDERR_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) struct QemuProcess {
     tether: Child,
     accel: Accel,
-    /// The serial port.
+    /// What the guest has printed on its serial port, which is QEMU's standard output.
     pub(super) console: Console,
     pub(super) stderr: Console,
     pub(super) scratch: Scratch,

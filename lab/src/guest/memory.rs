@@ -5,11 +5,11 @@ use std::path::Path;
 
 use crate::{LabError, Result};
 
-/// The files of one version of cgroups.
+/// Where cgroup v2, or v1, shows a memory limit and the memory in use.
 struct CgroupFiles {
     /// The controller's name in `/proc/self/cgroup`, which is also its folder.
     controller: &'static str,
-    limit: &'static str,
+    limit_file: &'static str,
     /// The lines of `memory.stat` that count memory which the kernel cannot simply reclaim.
     in_use: [&'static str; 2],
 }
@@ -17,12 +17,12 @@ struct CgroupFiles {
 const CGROUPS: [CgroupFiles; 2] = [
     CgroupFiles {
         controller: "",
-        limit: "memory.max",
+        limit_file: "memory.max",
         in_use: ["anon", "shmem"],
     },
     CgroupFiles {
         controller: "memory",
-        limit: "memory.limit_in_bytes",
+        limit_file: "memory.limit_in_bytes",
         in_use: ["total_rss", "total_shmem"],
     },
 ];
@@ -58,9 +58,9 @@ fn available_mib(root: &Path) -> Option<(u64, String)> {
 }
 
 impl CgroupFiles {
-    /// `None` if the cgroup has no limit.
+    /// The limit less the memory in use. `None` if the cgroup has no limit.
     fn available_bytes(&self, folder: &Path) -> Option<u64> {
-        let limit: u64 = read_or_empty(&folder.join(self.limit))
+        let limit: u64 = read_or_empty(&folder.join(self.limit_file))
             .trim()
             .parse()
             .ok()?;

@@ -63,8 +63,7 @@ pub(super) fn load(machine: &QemuProcess, state: impl Read, nics: usize) -> io::
     Ok(())
 }
 
-/// Lets a stopped guest run.
-pub(super) fn start(machine: &QemuProcess) -> io::Result<()> {
+pub(super) fn continue_guest(machine: &QemuProcess) -> io::Result<()> {
     monitor(machine)?.execute("cont", json!({})).map(drop)
 }
 
@@ -78,16 +77,16 @@ fn uri(machine: &QemuProcess) -> io::Result<String> {
     Ok(format!("unix:{path}"))
 }
 
-/// Polls until `is_wanted` accepts the status, or until the monitor's deadline passes.
+/// Polls until `is_final` accepts the status, or until the monitor's deadline passes.
 fn wait_for_status(
     monitor: &mut Monitor,
     query: &str,
-    is_wanted: impl Fn(&str) -> bool,
+    is_final: impl Fn(&str) -> bool,
 ) -> io::Result<String> {
     loop {
         let answer = monitor.execute(query, json!({}))?;
         match answer["status"].as_str() {
-            Some(status) if is_wanted(status) => return Ok(status.to_owned()),
+            Some(status) if is_final(status) => return Ok(status.to_owned()),
             _ => thread::sleep(POLL_INTERVAL),
         }
     }

@@ -43,7 +43,7 @@ pub struct Guest {
 impl Guest {
     /// Boots a guest, and returns once its RDMA devices are there and the agent answers.
     ///
-    /// When a guest has been dropped, the same options boot another on the same sockets.
+    /// After a guest is dropped, its options can boot another guest on the same sockets.
     pub fn boot(options: &GuestOptions, progress: &mut dyn FnMut(LabProgress)) -> Result<Self> {
         Self::boot_unless(&AtomicBool::new(false), options, progress)
     }
@@ -98,7 +98,7 @@ impl Guest {
         self.accel
     }
 
-    /// Whether it was resumed from a saved boot.
+    /// Whether the guest was resumed from a saved boot, instead of booting its kernel.
     pub fn is_resumed(&self) -> bool {
         self.is_resumed
     }

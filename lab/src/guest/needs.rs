@@ -30,13 +30,13 @@ pub(super) fn module_files(options: &GuestOptions) -> Result<Vec<PathBuf>> {
     let Some(modules) = kernel.modules() else {
         return Ok(Vec::new());
     };
-    let present = OPTIONAL_MODULES
+    let optional = OPTIONAL_MODULES
         .into_iter()
         .filter(|it| modules.files(it).is_some());
-    let needed = REQUIRED_MODULES.iter().map(|need| need.0);
+    let required = REQUIRED_MODULES.iter().map(|need| need.0);
     let mut files = Vec::new();
-    for module in present
-        .chain(needed)
+    for module in optional
+        .chain(required)
         .chain(options.bond.then_some(BONDING.0))
         .chain(options.modules.iter().map(String::as_str))
     {

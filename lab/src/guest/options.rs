@@ -103,7 +103,7 @@ pub struct GuestOptions {
     pub memory_mib: u32,
     /// Modules to load beyond rxe, `rdma_ucm` and `ib_umad`. `modprobe` also works in the guest.
     pub modules: Vec<String>,
-    /// More arguments for the kernel.
+    /// Text to add to the kernel's command line.
     pub append: String,
     /// Whether to use KVM or emulation.
     pub accel: Accel,
@@ -124,7 +124,7 @@ pub struct GuestOptions {
 }
 
 impl GuestOptions {
-    /// The first guest: 192.0.2.2/24 and 2001:db8::2/64.
+    /// The options for host a's guest, with one NIC: 192.0.2.2/24 and 2001:db8::2/64.
     pub fn new(kernel: Kernel, link: Link) -> Self {
         Self::for_host(kernel, Side::A, vec![link])
     }
@@ -160,10 +160,10 @@ impl GuestOptions {
 
     /// The network namespace that QEMU runs in. `None` is the current one.
     pub(super) fn netns(&self) -> Option<&Path> {
-        self.namespaces().next().flatten()
+        self.tap_namespaces().next().flatten()
     }
 
-    fn namespaces(&self) -> impl Iterator<Item = Option<&Path>> {
+    fn tap_namespaces(&self) -> impl Iterator<Item = Option<&Path>> {
         self.nics.iter().filter_map(|nic| match &nic.link {
             Link::Tap { netns, .. } => Some(netns.as_deref()),
             Link::Stream(_) | Link::Relayed(_) => None,
@@ -190,7 +190,7 @@ impl GuestOptions {
             )
         } else if self.bond && self.nics.len() == 1 {
             "a bond needs two NICs or more; give the guest more NICs".into()
-        } else if self.namespaces().any(|it| it != self.netns()) {
+        } else if self.tap_namespaces().any(|it| it != self.netns()) {
             "a guest's TAPs must all be in one network namespace".into()
         } else if let Some(path) = self.nics.iter().find_map(|nic| match &nic.link {
             Link::Stream(path) if !path.exists() => Some(path),
@@ -210,7 +210,7 @@ fn hides_guest_mounts(shared: &Path) -> bool {
     (["/run/rockfall", "/proc", "/sys", "/dev"].iter()).any(|it| Path::new(it).starts_with(&shared))
 }
 
-/// A size such as `512M`, `2G` or `2GiB`, in MiB.
+/// Parses a size such as `512M`, `2G` or `2GiB` into MiB. Less than 256 MiB is refused.
 pub fn parse_memory(text: &str) -> crate::Result<u32> {
     let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
     let scale = match unit.trim_start() {
@@ -231,7 +231,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_size_needs_a_unit_and_must_fit_a_kernel() {
+    fn a_size_is_a_whole_number_with_a_unit_and_at_least_256_mib() {
         let mib = |text| parse_memory(text).ok();
         assert_eq!(
             ["256M", "2G", "3 GiB"].map(mib),

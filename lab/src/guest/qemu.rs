@@ -35,50 +35,50 @@ pub(super) fn arguments(
     mode: StartMode,
     scratch: &Scratch,
 ) -> Vec<OsString> {
-    let mut line = QemuArguments(hardware(options, accel));
-    line.add("-kernel", options.kernel.boot_image());
+    let mut args = QemuArguments(hardware(options, accel));
+    args.add("-kernel", options.kernel.boot_image());
     match mode {
         StartMode::Cold => {
-            line.add("-initrd", scratch.initramfs());
-            line.add("-append", tsc_argument(accel) + &kernel_arguments(options));
+            args.add("-initrd", scratch.initramfs());
+            args.add("-append", tsc_argument(accel) + &kernel_arguments(options));
         }
-        StartMode::Resume => line.add("-incoming", "defer"),
+        StartMode::Resume => args.add("-incoming", "defer"),
     }
-    line.export_9p("host", "readonly=on,", "/");
+    args.export_9p("host", "readonly=on,", "/");
     if let Some(shared) = &options.shared {
-        line.export_9p("shared", "", shared);
+        args.export_9p("shared", "", shared);
     }
     for (id, nic) in Nic::all().zip(&options.nics) {
-        line.add_netdev(id, &nic.link, scratch);
+        args.add_netdev(id, &nic.link, scratch);
     }
     for (index, path) in options.qmp.iter().chain([&scratch.qmp()]).enumerate() {
-        line.add_listening_socket(&format!("qmp{index}"), path);
-        line.add("-mon", format!("chardev=qmp{index},mode=control"));
+        args.add_listening_socket(&format!("qmp{index}"), path);
+        args.add("-mon", format!("chardev=qmp{index},mode=control"));
     }
     if options.gdb {
-        line.add_listening_socket("gdb", scratch.gdb());
-        line.add("-gdb", "chardev:gdb");
+        args.add_listening_socket("gdb", scratch.gdb());
+        args.add("-gdb", "chardev:gdb");
     }
-    // This socket is last: once QEMU has connected to it, the other sockets are listening.
-    line.add_escaped("-chardev", "socket,id=agent,path=", scratch.agent());
-    line.0
+    // The agent's socket is last: once QEMU has connected to it, the others are listening.
+    args.add_escaped("-chardev", "socket,id=agent,path=", scratch.agent());
+    args.0
 }
 
 /// The arguments that define the guest's virtual hardware.
 pub(super) fn hardware(options: &GuestOptions, accel: Accel) -> Vec<OsString> {
-    let mut line = QemuArguments::default();
-    line.add_machine(options, accel);
-    line.add("-serial", "stdio");
-    line.add("-device", "virtio-serial-pci,max_ports=2");
-    line.add("-device", "virtserialport,chardev=agent");
-    line.add("-device", "virtio-9p-pci,fsdev=host,mount_tag=host");
+    let mut args = QemuArguments::default();
+    args.add_machine(options, accel);
+    args.add("-serial", "stdio");
+    args.add("-device", "virtio-serial-pci,max_ports=2");
+    args.add("-device", "virtserialport,chardev=agent");
+    args.add("-device", "virtio-9p-pci,fsdev=host,mount_tag=host");
     if options.shared.is_some() {
-        line.add("-device", "virtio-9p-pci,fsdev=shared,mount_tag=shared");
+        args.add("-device", "virtio-9p-pci,fsdev=shared,mount_tag=shared");
     }
     Nic::all()
         .take(options.nics.len())
-        .for_each(|nic| line.add_nic(nic));
-    line.0
+        .for_each(|nic| args.add_nic(nic));
+    args.0
 }
 
 /// QEMU's name for a NIC: `nic`, `nic2` and so on.
@@ -132,8 +132,8 @@ impl QemuArguments {
     }
 
     fn export_9p(&mut self, tag: &str, access: &str, folder: impl AsRef<OsStr>) {
-        let start = format!("local,id={tag},security_model=none,multidevs=remap,{access}path=");
-        self.add_escaped("-fsdev", &start, folder);
+        let prefix = format!("local,id={tag},security_model=none,multidevs=remap,{access}path=");
+        self.add_escaped("-fsdev", &prefix, folder);
     }
 
     fn add_netdev(&mut self, nic: Nic, link: &Link, scratch: &Scratch) {
@@ -161,18 +161,18 @@ impl QemuArguments {
     }
 
     fn add_listening_socket(&mut self, id: &str, path: impl AsRef<OsStr>) {
-        let start = format!("socket,id={id},server=on,wait=off,path=");
-        self.add_escaped("-chardev", &start, path);
+        let prefix = format!("socket,id={id},server=on,wait=off,path=");
+        self.add_escaped("-chardev", &prefix, path);
     }
 
     fn add(&mut self, option: &str, value: impl AsRef<OsStr>) {
         self.0.extend([option.into(), value.as_ref().into()]);
     }
 
-    /// Adds an option whose value is `start` and then `text`. QEMU needs commas in `text` doubled.
-    fn add_escaped(&mut self, option: &str, start: &str, text: impl AsRef<OsStr>) {
+    /// Adds an option whose value is `prefix` and then `text`. QEMU needs commas in `text` doubled.
+    fn add_escaped(&mut self, option: &str, prefix: &str, text: impl AsRef<OsStr>) {
         let pieces: Vec<_> = text.as_ref().as_bytes().split(|&it| it == b',').collect();
-        let value = [start.as_bytes(), &pieces.join(&b",,"[..])].concat();
+        let value = [prefix.as_bytes(), &pieces.join(&b",,"[..])].concat();
         self.add(option, OsString::from_vec(value));
     }
 }

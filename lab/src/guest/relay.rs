@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-/// A client must poll to find out that a socket has a listener.
+/// How often to try to connect, since nothing announces that a socket has a new listener.
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_FRAME_LEN: usize = 1 << 17;
 
@@ -102,7 +102,7 @@ impl RelayEnds {
     }
 }
 
-/// Reads a frame into `frame`, including its length prefix.
+/// Reads an Ethernet frame into `frame`, with QEMU's 4-byte length prefix.
 fn read_frame(stream: &mut impl Read, frame: &mut Vec<u8>) -> io::Result<()> {
     let mut prefix = [0; 4];
     stream.read_exact(&mut prefix)?;

@@ -25,9 +25,10 @@ const MAX_STREAM_BYTES: u64 = 1 << 30;
 const MAX_MEMORY_MIB: u32 = 8 << 10;
 const MAX_CONSOLE_BYTES: u64 = 1 << 20;
 const CHUNK_BYTES: usize = 256 << 10;
+/// The stream's length, and the CRC.
 const TRAILER_BYTES: u64 = 8 + 4;
 
-/// The place in the cache for the boot of one kernel on one kind of machine.
+/// The cache file for the saved boot of one kernel on one virtual hardware configuration.
 #[derive(PartialEq, Eq)]
 pub(super) struct BootSlot {
     folder: PathBuf,
@@ -83,10 +84,10 @@ impl BootSlot {
         file.read_exact_at(&mut length, end)?;
         file.read_exact_at(&mut crc, end + 8)?;
         let length = u64::from_le_bytes(length);
-        let rest = end
+        let console_len = end
             .checked_sub(length)
             .filter(|&it| it <= MAX_CONSOLE_BYTES);
-        let mut console = vec![0; rest.ok_or_else(damaged)? as usize];
+        let mut console = vec![0; console_len.ok_or_else(damaged)? as usize];
         file.read_exact_at(&mut console, length)?;
 
         let mut sum = self.crc_writer(io::sink());
@@ -189,7 +190,7 @@ fn evict_oldest(folder: &Path, mut bytes_left: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// `io::copy` alone would make a system call for every 8 KiB.
+/// Copies in large chunks. `io::copy` alone would make a system call for every 8 KiB.
 pub(super) fn copy(from: impl Read, to: &mut impl Write) -> io::Result<u64> {
     io::copy(&mut BufReader::with_capacity(CHUNK_BYTES, from), to)
 }
@@ -237,13 +238,13 @@ mod tests {
         assert_eq!(io::read_to_string(saved.stream).unwrap(), "stream");
         assert_eq!(saved.console, b"console");
 
-        let whole = fs::read(ours.path()).unwrap();
-        fs::write(other.path(), &whole).unwrap();
+        let intact = fs::read(ours.path()).unwrap();
+        fs::write(other.path(), &intact).unwrap();
         assert!(other.open().is_err());
-        for at in 0..whole.len() {
-            let mut changed = whole.clone();
+        for at in 0..intact.len() {
+            let mut changed = intact.clone();
             changed[at] ^= 1;
-            for damaged in [&changed, &whole[..at]] {
+            for damaged in [&changed, &intact[..at]] {
                 fs::write(ours.path(), damaged).unwrap();
                 assert!(ours.open().is_err(), "{damaged:?}");
             }
@@ -261,7 +262,7 @@ mod tests {
     }
 
     #[test]
-    fn the_boot_that_was_used_longest_ago_makes_room() {
+    fn the_least_recently_used_boot_is_evicted() {
         let folder = tempfile::tempdir().unwrap();
         let slots = ["a", "b", "c"].map(|name| slot(folder.path(), name));
         for (slot, second) in slots.iter().zip(1..) {
@@ -271,8 +272,8 @@ mod tests {
             file.set_modified(saved_at).unwrap();
         }
         slots[0].open().unwrap();
-        let each = fs::metadata(slots[0].path()).unwrap().len();
-        evict_oldest(folder.path(), 2 * each).unwrap();
+        let file_len = fs::metadata(slots[0].path()).unwrap().len();
+        evict_oldest(folder.path(), 2 * file_len).unwrap();
         assert_eq!(slots.map(|it| it.path().exists()), [true, false, true]);
     }
 }

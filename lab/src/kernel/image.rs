@@ -17,7 +17,7 @@ const VERSION_POINTER_AT: usize = 0x20e;
 const PAYLOAD_OFFSET_AT: usize = 0x248;
 const PAYLOAD_LENGTH_AT: usize = 0x24c;
 const SECTOR_BYTES: usize = 512;
-/// The set-up code, which holds the version, is shorter than this.
+/// The real-mode setup code, which holds the version string, is shorter than this.
 const MAX_SETUP_BYTES: u64 = 1 << 17;
 
 /// The fields of the header that the lab uses.
@@ -27,7 +27,7 @@ pub(super) struct ImageHeader {
     pub(super) release: String,
     /// As `uname -v`.
     pub(super) version: String,
-    /// The compressed `vmlinux`.
+    /// Where the compressed `vmlinux` is in the file.
     payload: Range<usize>,
     /// The minimum length of a complete file.
     length: usize,
@@ -85,7 +85,8 @@ impl ImageHeader {
             return Ok(());
         };
         // The uncompressed size follows the stream. Only in gzip is it part of the format.
-        let trailer_len = if payload[0] == 0x1f { 0 } else { 4 };
+        let is_gzip = payload[0] == 0x1f;
+        let trailer_len = if is_gzip { 0 } else { 4 };
         let packed = vmlinux.with_extension("packed");
         fs::write(&packed, &payload[..payload.len() - trailer_len]).context("write", &packed)?;
         command.arg("-dc");
@@ -118,9 +119,9 @@ mod tests {
     }
 
     #[test]
-    fn a_short_or_strange_header_is_refused() {
-        let whole = setup("6.1.0 (me@box) #7");
-        assert!((0..0x405).all(|len| ImageHeader::parse(&whole[..len]).is_none()));
+    fn a_truncated_header_or_an_unsafe_version_string_is_refused() {
+        let intact = setup("6.1.0 (me@box) #7");
+        assert!((0..0x405).all(|len| ImageHeader::parse(&intact[..len]).is_none()));
         assert_eq!(ImageHeader::parse(&setup("../../etc #1")), None);
         assert_eq!(ImageHeader::parse(&setup("6.1 #1\x1b[2J")), None);
     }

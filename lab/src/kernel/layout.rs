@@ -13,7 +13,7 @@ use super::image::ImageHeader;
 pub(super) struct PackageRoots<'a>(pub(super) &'a [PathBuf]);
 
 impl PackageRoots<'_> {
-    /// Debian puts the image in `/boot` up to Linux 6.18, and later, like Fedora, with the modules.
+    /// Every `vmlinuz*`. Debian has it in `/boot` up to 6.18; later, like Fedora, with the modules.
     pub(super) fn images(&self) -> Vec<PathBuf> {
         let is_image = |file: &PathBuf| {
             let name = file.file_name().unwrap_or_default();

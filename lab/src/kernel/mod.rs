@@ -54,7 +54,7 @@ struct KernelParts {
     cache: Cache,
 }
 
-/// Where a kernel's parts are.
+/// The paths of a kernel's images and of its module folder.
 #[derive(Default)]
 struct KernelFiles {
     image: PathBuf,
@@ -79,7 +79,7 @@ impl Kernel {
             KernelSpec::Debian(kernel) => {
                 KernelFiles::of_entry(debian::entry(*kernel, cache, progress)?)
             }
-            KernelSpec::Packages(given) => KernelFiles::of_packages(spec, given, cache, progress)?,
+            KernelSpec::Packages(paths) => KernelFiles::of_packages(spec, paths, cache, progress)?,
             KernelSpec::CachedPackages(name) => KernelFiles::of_cached(name, cache)?,
             KernelSpec::Unpacked(root) => KernelFiles::of_unpacked(root)?,
             KernelSpec::Host => KernelFiles::of_host()?,
@@ -125,7 +125,7 @@ impl Kernel {
         })))
     }
 
-    /// The kernel's release and version.
+    /// The kernel's name, release and version.
     pub fn build(&self) -> &BuildIdentity {
         &self.0.build
     }
@@ -145,7 +145,7 @@ impl Kernel {
         self.modules().map(Modules::checksum)
     }
 
-    /// The fastest image to boot: the uncompressed one, if there is one.
+    /// The image that boots soonest: the uncompressed one, if there is one.
     pub(crate) fn boot_image(&self) -> &Path {
         self.0
             .files
@@ -189,12 +189,12 @@ impl KernelFiles {
 
     fn of_packages(
         spec: &KernelSpec,
-        given: &[PathBuf],
+        paths: &[PathBuf],
         cache: &Cache,
         progress: OnProgress,
     ) -> Result<Self> {
         let unusable = |error| LabError::no_kernel(spec, error);
-        let files = package::expand(given).map_err(unusable)?;
+        let files = package::expand(paths).map_err(unusable)?;
         let name = package::entry_name(&files).map_err(unusable)?;
         let entry = cache.get_or_fill(&name, progress, |entry, progress| {
             package::unpack(&spec.to_string(), &files, entry, progress)

@@ -12,7 +12,7 @@ use crate::{LabError, Result};
 pub(crate) struct Modules {
     folder: PathBuf,
     built_in: BTreeSet<String>,
-    /// Each module's files, in the order to load them: its own is the last.
+    /// For each module, the files of its dependencies in load order, and then its own file.
     files: BTreeMap<String, Vec<String>>,
 }
 
@@ -38,8 +38,8 @@ impl Modules {
 
     fn parse(folder: PathBuf, index: &str, built_in: &str) -> Self {
         let entries = index.lines().filter_map(|line| line.split_once(':'));
-        let files = entries.map(|(file, needs)| {
-            let files = needs.split_whitespace().rev().chain([file]);
+        let files = entries.map(|(file, dependencies)| {
+            let files = dependencies.split_whitespace().rev().chain([file]);
             (module_name(file), files.map(str::to_owned).collect())
         });
         Self {
@@ -80,7 +80,7 @@ impl Modules {
     }
 }
 
-/// Indexes `root/lib/modules/RELEASE`.
+/// Runs depmod on `root/lib/modules/RELEASE`.
 pub(super) fn index(root: &Path, release: &str) -> Result<()> {
     let mut depmod = DEPMOD.command()?;
     depmod.arg("-b").arg(root).arg(release);

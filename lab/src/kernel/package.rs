@@ -47,8 +47,8 @@ pub(super) fn packages_in(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// Expands the user's paths: a folder to its packages, and one package of a split kernel to all.
-pub(super) fn expand(given: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
-    let mut files = match given {
+pub(super) fn expand(paths: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+    let mut files = match paths {
         [folder] if folder.is_dir() => packages_in(folder),
         [file] => [vec![file.clone()], sibling_packages(file)].concat(),
         files => files.to_vec(),
@@ -75,7 +75,7 @@ fn sibling_packages(file: &Path) -> Vec<PathBuf> {
     parts.into_iter().filter(|it| it.is_file()).collect()
 }
 
-/// A name for the packages' entry, which changes whenever one of the files does.
+/// A name for the packages' entry, from each file's path, size and mtime, but not its content.
 pub(super) fn entry_name(packages: &[PathBuf]) -> io::Result<String> {
     let mut hasher = DefaultHasher::new();
     for package in packages {
@@ -90,7 +90,7 @@ pub(super) fn entry_name(packages: &[PathBuf]) -> io::Result<String> {
     Ok(format!("{ENTRY_PREFIX}{:016x}", hasher.finish()))
 }
 
-/// Fills the empty folder `entry`. `kernel` is the name for messages.
+/// Unpacks `packages` into the empty cache folder `entry`. `kernel` is the name for messages.
 pub(super) fn unpack(
     kernel: &str,
     packages: &[PathBuf],

@@ -34,7 +34,7 @@ impl Default for KernelSpec {
 }
 
 impl KernelSpec {
-    /// A folder with no kernel in it is treated as a tree that has not been built yet.
+    /// Classifies a folder. One with no kernel in it is treated as a tree that is not built yet.
     fn of_folder(folder: PathBuf) -> Self {
         if tree::is_build_tree(&folder) {
             Self::Tree(folder)

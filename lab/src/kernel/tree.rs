@@ -21,7 +21,7 @@ pub(super) fn link_unpacked(folders: &[PathBuf], release: &str, root: &Path) -> 
     for folder in folders {
         for entry in fs::read_dir(folder).context("read", folder)?.flatten() {
             let link = links.join(entry.file_name());
-            // depmod replaces a link to an old index, and does not write through it.
+            // Linking an old `modules.dep` is safe: depmod replaces the link, not its target.
             if !link.is_symlink() {
                 symlink(entry.path(), link).context("write in", &links)?;
             }

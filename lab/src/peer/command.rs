@@ -4,7 +4,7 @@ use std::fmt;
 
 use rockfall_agent::protocol::PeerProgram;
 
-/// A program with its arguments. A string converts to a shell line, and a list to arguments.
+/// A program with its arguments. A string converts by [`Command::shell`], and an array by `new`.
 #[derive(Clone, Debug)]
 pub struct Command {
     pub(super) program: PeerProgram,
@@ -55,7 +55,7 @@ impl Command {
     }
 }
 
-/// Whether the line is only a program and its arguments, with no shell syntax or builtin.
+/// Whether the line is only a program and its arguments: no shell syntax, and none of `BUILT_IN`.
 fn is_plain(line: &str) -> bool {
     const BUILT_IN: [&str; 14] = [
         ".", ":", "cd", "command", "eval", "exec", "exit", "export", "read", "set", "trap", "type",

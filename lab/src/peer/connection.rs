@@ -21,7 +21,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 const CONSOLE_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The limit on buffered bytes, for each of a process's stdout and stderr.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
-const MAX_BANNER_LINE: u64 = 4096;
+const MAX_BANNER_LINE_BYTES: u64 = 4096;
 
 /// Where the kernel's log comes from.
 pub(crate) enum LogSource {
@@ -46,7 +46,7 @@ struct SharedConnection {
 #[derive(Default)]
 pub(super) struct AgentState {
     outbox: Option<mpsc::Sender<Vec<u8>>>,
-    /// The latest text line from the peer. The agent's greeting is the last such line.
+    /// The latest line of text before the agent's binary messages. The greeting is the last one.
     banner: Vec<u8>,
     closed: bool,
     last_id: u64,
@@ -66,7 +66,7 @@ pub(super) struct ProcessState {
 }
 
 impl AgentConnection {
-    /// Starts listening for the agent's greeting.
+    /// Starts the threads that read and write the channel. Does not wait for the agent's greeting.
     pub(crate) fn open(
         input: impl Read + Send + 'static,
         mut output: impl Write + Send + 'static,
@@ -118,7 +118,7 @@ impl AgentConnection {
         self.wait("the agent to start", timeout, has_arrived)
     }
 
-    /// Queues bytes. If the channel has closed, the next wait says so.
+    /// Queues bytes with no message header. If the channel has closed, the next wait says so.
     pub(crate) fn send_raw(&self, bytes: Vec<u8>) {
         if let Some(outbox) = &self.state().outbox {
             let _ = outbox.send(bytes);
@@ -214,7 +214,7 @@ impl SharedConnection {
         let mut line = Vec::new();
         while line.trim_ascii() != GREETING.as_bytes() {
             line.clear();
-            let mut limited = input.by_ref().take(MAX_BANNER_LINE);
+            let mut limited = input.by_ref().take(MAX_BANNER_LINE_BYTES);
             if limited.read_until(b'\n', &mut line)? == 0 {
                 return Ok(());
             }

@@ -14,7 +14,7 @@ use rockfall_inspect::kernel_log::{Finding, Reader};
 use crate::{LabError, Result};
 
 /// The most text that is kept from the start of the log. Of later lines, only the last
-/// [`TAIL_LINES`] are kept. Findings are still read from every line.
+/// [`TAIL_LINES`] are kept. Findings are still parsed from every line.
 const MAX_TEXT_BYTES: usize = 32 << 20;
 const MAX_LINE_BYTES: usize = 4096;
 const TAIL_LINES: usize = 40;
@@ -27,10 +27,10 @@ pub struct Console(Arc<(Mutex<Log>, Condvar)>);
 struct Log {
     text: String,
     lines: u64,
-    left_out: usize,
+    excess_lines: usize,
     tail: VecDeque<String>,
-    partial: Vec<u8>,
-    reader: Reader,
+    unfinished_line: Vec<u8>,
+    parser: Reader,
     closed: bool,
 }
 
@@ -39,27 +39,28 @@ impl Console {
     pub fn text(&self) -> String {
         let log = self.log();
         let mut text = log.text.clone();
-        let kept = log.left_out.min(log.tail.len());
-        if log.left_out > kept {
-            text += &format!("rockfall: {} lines left out\n", log.left_out - kept);
+        let shown = log.excess_lines.min(log.tail.len());
+        let hidden = log.excess_lines - shown;
+        if hidden > 0 {
+            text += &format!("rockfall: {hidden} lines left out\n");
         }
-        text.extend(log.tail.range(log.tail.len() - kept..).map(String::as_str));
+        text.extend(log.tail.range(log.tail.len() - shown..).map(String::as_str));
         text
     }
 
-    /// The whole lines after the first `offset` bytes, for following the log as it grows.
+    /// The complete lines after byte `offset`, for following the log. They end at its first 32 MiB.
     pub fn text_from(&self, offset: usize) -> String {
         self.log().text.get(offset..).unwrap_or_default().to_owned()
     }
 
-    /// The kernel's reports so far. The last may still gain frames.
+    /// The kernel's reports so far. The stack trace of the last one may still be incomplete.
     pub fn findings(&self) -> Vec<Finding> {
-        self.log().reader.findings().to_vec()
+        self.log().parser.findings().to_vec()
     }
 
     /// How many new reports were dropped because the limit on findings was reached.
     pub fn findings_left_out(&self) -> u64 {
-        self.log().reader.left_out()
+        self.log().parser.left_out()
     }
 
     /// The number of lines received, including those left out of the text.
@@ -67,24 +68,20 @@ impl Console {
         self.log().lines
     }
 
-    /// Waits until the log holds `text`.
+    /// Waits until `text` is in the complete lines of the log's first 32 MiB.
     pub fn wait_for(&self, text: &str, timeout: Duration) -> Result<()> {
         let what = format!("`{text}` on the console");
         self.wait(&what, timeout, |log| log.text.contains(text).then_some(()))
     }
 
-    /// Waits for a finding that `is_wanted` accepts.
+    /// Waits until `accepts` holds for a finding, old or new, and returns the first such finding.
     pub fn wait_for_finding(
         &self,
-        is_wanted: impl Fn(&Finding) -> bool,
+        accepts: impl Fn(&Finding) -> bool,
         timeout: Duration,
     ) -> Result<Finding> {
         self.wait("a kernel finding", timeout, |log| {
-            log.reader
-                .findings()
-                .iter()
-                .find(|it| is_wanted(it))
-                .cloned()
+            log.parser.findings().iter().find(|it| accepts(it)).cloned()
         })
     }
 
@@ -118,9 +115,9 @@ impl Console {
         let mut has_grown = false;
         for &byte in bytes.iter().filter(|&&byte| byte != b'\r') {
             if byte != b'\n' {
-                log.partial.push(byte);
+                log.unfinished_line.push(byte);
             }
-            if byte == b'\n' || log.partial.len() == MAX_LINE_BYTES {
+            if byte == b'\n' || log.unfinished_line.len() == MAX_LINE_BYTES {
                 log.end_line();
                 has_grown = true;
             }
@@ -130,10 +127,9 @@ impl Console {
         }
     }
 
-    /// Marks the end of the log.
     pub(crate) fn close(&self) {
         let mut log = self.log();
-        if !log.partial.is_empty() {
+        if !log.unfinished_line.is_empty() {
             log.end_line();
         }
         log.closed = true;
@@ -197,13 +193,13 @@ impl Console {
 
 impl Log {
     fn end_line(&mut self) {
-        let line = printable(&String::from_utf8_lossy(&self.partial)) + "\n";
-        self.partial.clear();
+        let line = printable(&String::from_utf8_lossy(&self.unfinished_line)) + "\n";
+        self.unfinished_line.clear();
         self.lines += 1;
-        self.reader.push(&line);
+        self.parser.push(&line);
         match self.text.len() < MAX_TEXT_BYTES {
             true => self.text += &line,
-            false => self.left_out += 1,
+            false => self.excess_lines += 1,
         }
         if self.tail.len() == TAIL_LINES {
             self.tail.pop_front();
@@ -233,7 +229,7 @@ mod tests {
     }
 
     #[test]
-    fn a_flood_keeps_its_start_and_its_end() {
+    fn a_log_over_the_limit_keeps_its_start_its_end_and_its_findings() {
         let console = Console::default();
         console.log().text = "x".repeat(MAX_TEXT_BYTES - 1) + "\n";
         console.push("noise\n".repeat(100).as_bytes());

@@ -36,9 +36,9 @@ pub struct Counting {
 /// How often a function was called.
 #[derive(Clone, Debug)]
 pub struct CallCount {
-    /// All the calls.
+    /// The number of calls, from any caller.
     pub calls: u64,
-    /// For each caller that was asked about, the calls that had it on their stack.
+    /// Each caller given to [`Peer::count_calls`], and how many calls had it anywhere on the stack.
     pub under: Vec<(String, u64)>,
 }
 
@@ -78,10 +78,10 @@ impl Counting {
             .peer
             .run(["sh", "-c", STOP_SCRIPT, "sh", &self.instance], TIMEOUT)?
             .stdout;
-        let (kept, lost) = (sum_stat(&stats, "entries:"), sum_stat(&stats, "overrun:"));
-        let count = match (self.callers.is_empty(), lost) {
+        let (in_buffer, overwritten) = (sum_stat(&stats, "entries:"), sum_stat(&stats, "overrun:"));
+        let count = match (self.callers.is_empty(), overwritten) {
             (true, _) => CallCount {
-                calls: kept + lost,
+                calls: in_buffer + overwritten,
                 under: Vec::new(),
             },
             (false, 0) => count_stacks(
@@ -119,10 +119,10 @@ fn sum_stat(stats: &str, label: &str) -> u64 {
 fn count_stacks(trace: &str, callers: Vec<String>) -> CallCount {
     let stacks = || trace.split("<stack trace>").skip(1);
     let has_caller = |stack: &str, caller: &str| {
-        let mut frames = stack
+        let mut functions = stack
             .lines()
             .filter_map(|line| line.strip_prefix(" => ")?.split([' ', '+']).next());
-        frames.any(|frame| symbol_is(frame, caller))
+        functions.any(|function| symbol_is(function, caller))
     };
     let under = callers.into_iter().map(|caller| {
         let calls = stacks().filter(|stack| has_caller(stack, &caller)).count();

@@ -15,7 +15,7 @@ const BUSYBOX: &str = "/run/rockfall/busybox";
 const INTERFACES_FOLDER: &str = "/sys/class/net";
 const IFF_UP: u32 = 1;
 
-/// Adds the events that the guest of `side` can have, and why it cannot have the rest.
+/// Allows the events that the guest of `side` supports, and refuses the rest with a reason.
 ///
 /// [`Peer::raise`] performs them, except for `crash` and `reboot`. For those, the caller drops the
 /// guest and boots another.
@@ -167,7 +167,7 @@ impl NetworkChange<'_> {
     fn set_slave(&self, slave: &str, up: bool) -> Result<()> {
         self.set_up_flag(slave, up)?;
         self.wait(&format!("{BOND} to notice the state of {slave}"), || {
-            Ok(self.is_usable(slave)? == (up && self.has_carrier(slave)?))
+            Ok(self.is_mii_up(slave)? == (up && self.has_carrier(slave)?))
         })
     }
 
@@ -194,7 +194,7 @@ impl NetworkChange<'_> {
         }
     }
 
-    /// The first slave after the active one that can take over.
+    /// The first slave after the active one, wrapping around, whose link the bond sees as up.
     fn next_slave(&self) -> Result<&str> {
         let (slaves, active) = (&self.network.slaves, self.active_slave()?);
         let after = slaves
@@ -202,7 +202,7 @@ impl NetworkChange<'_> {
             .position(|it| *it == active)
             .map_or(0, |it| it + 1);
         for slave in slaves[after..].iter().chain(&slaves[..after]) {
-            if *slave != active && self.is_usable(slave)? {
+            if *slave != active && self.is_mii_up(slave)? {
                 return Ok(slave);
             }
         }
@@ -214,9 +214,9 @@ impl NetworkChange<'_> {
     fn activate_slave(&self, port: &GuestPort, slave: &str) -> Result<()> {
         // The bond looks at its links only every 100 ms, and refuses a slave that it thinks is down.
         self.wait(&format!("{BOND} to notice the state of {slave}"), || {
-            Ok(self.is_usable(slave)? == (self.is_up(slave)? && self.has_carrier(slave)?))
+            Ok(self.is_mii_up(slave)? == (self.is_up(slave)? && self.has_carrier(slave)?))
         })?;
-        if !self.is_usable(slave)? {
+        if !self.is_mii_up(slave)? {
             return Err(LabError::Failed(format!(
                 "{slave} cannot become active in {BOND}, as its link is down; bring it up first"
             )));
@@ -236,7 +236,7 @@ impl NetworkChange<'_> {
         self.attribute(BOND, "bonding/active_slave")
     }
 
-    fn is_usable(&self, slave: &str) -> Result<bool> {
+    fn is_mii_up(&self, slave: &str) -> Result<bool> {
         Ok(self.attribute(slave, "bonding_slave/mii_status")? == "up")
     }
 
@@ -250,7 +250,7 @@ impl NetworkChange<'_> {
         }
     }
 
-    /// Fails unless the interface is up.
+    /// An error if the interface is set down, since sysfs then refuses to show its carrier.
     fn has_carrier(&self, interface: &str) -> Result<bool> {
         Ok(self.attribute(interface, "carrier")? == "1")
     }

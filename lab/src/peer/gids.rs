@@ -13,15 +13,15 @@ use super::port::{RDMA_DEVICES_FOLDER, gid};
 use crate::{InterfaceAddress, LabError, Result};
 
 /// The GID index of a guest's IPv4 address after boot.
-const FIRST_GID_INDEX: usize = 1;
+const IPV4_GID_INDEX: usize = 1;
 /// An address that occupies a GID index for a moment. RFC 7600 reserves it as a dummy address.
 const PLACEHOLDER: InterfaceAddress = (IpAddr::V4(Ipv4Addr::new(192, 0, 0, 8)), 32);
 /// rxe's table has 1,024 entries. A search ends after this many empty ones in a row.
 const MAX_EMPTY_GIDS: usize = 8;
-/// How often, and how far apart, to test whether the first index has been released.
+/// How many times, and how far apart, to test whether `IPV4_GID_INDEX` has been released.
 const RELEASE_CHECKS: usize = 5;
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
-/// As in `init.sh`.
+/// The interface's sysctls that `init.sh` sets, which are lost when IPv6 is removed from it.
 const IPV6_SETTINGS: [(&str, &str); 3] = [
     ("accept_dad", "0"),
     ("router_solicitations", "0"),
@@ -38,7 +38,7 @@ impl NetworkChange<'_> {
         let address = ipv4(port)?;
         let displaced = match self.has_address(port, address)? {
             true => None,
-            false => self.vacate_first_index(port)?,
+            false => self.vacate_ipv4_index(port)?,
         };
         self.add_address(port, address)?;
         displaced.map_or(Ok(()), |it| self.add_address(port, it))
@@ -54,7 +54,7 @@ impl NetworkChange<'_> {
         let has_moved = || {
             Ok(self
                 .index_of(port, address)?
-                .is_some_and(|it| it != FIRST_GID_INDEX))
+                .is_some_and(|it| it != IPV4_GID_INDEX))
         };
         if !has_moved()? {
             self.remove_address(port, address)?;
@@ -74,19 +74,19 @@ impl NetworkChange<'_> {
             // A new device numbers its GIDs afresh.
             return self.add_address(port, address);
         }
-        let is_back = || Ok(self.index_of(port, address)? == Some(FIRST_GID_INDEX));
+        let is_back = || Ok(self.index_of(port, address)? == Some(IPV4_GID_INDEX));
         if is_back()? {
             return Ok(());
         }
-        let displaced = self.vacate_first_index(port)?;
-        let moved = self.wait_for_first_index(port).and_then(|()| {
+        let displaced = self.vacate_ipv4_index(port)?;
+        let moved = self.wait_for_ipv4_index(port).and_then(|()| {
             self.remove_address(port, address)?;
             self.add_address(port, address)
         });
         displaced.map_or(Ok(()), |it| self.add_address(port, it))?;
         moved?;
         self.wait(
-            &format!("{} to have index {FIRST_GID_INDEX} in {device}", address.0),
+            &format!("{} to have index {IPV4_GID_INDEX} in {device}", address.0),
             is_back,
         )
     }
@@ -104,8 +104,8 @@ impl NetworkChange<'_> {
         addresses.try_for_each(|&it| self.add_address(port, it))
     }
 
-    /// Waits until each of the port's own addresses that its interface has is a GID.
-    /// A removed device has nothing to wait for.
+    /// Waits until the GID table has each of the port's boot-time addresses that its interface
+    /// still has. Returns at once if the device is removed.
     pub(super) fn wait_for_gids(&self, port: &GuestPort) -> Result<()> {
         if !self.has_device(port)? {
             return Ok(());
@@ -115,11 +115,11 @@ impl NetworkChange<'_> {
         present.try_for_each(|&it| self.wait_for_gid(port, it, true))
     }
 
-    /// Removes and returns the port's IPv6 address if that has taken the first index. It does so
+    /// Removes and returns the port's IPv6 address if it has taken `IPV4_GID_INDEX`. That happens
     /// when the interface or the device returns while the index is free.
-    fn vacate_first_index(&self, port: &GuestPort) -> Result<Option<InterfaceAddress>> {
+    fn vacate_ipv4_index(&self, port: &GuestPort) -> Result<Option<InterfaceAddress>> {
         for &address in port.addresses.iter().filter(|it| it.0.is_ipv6()) {
-            if self.has_device(port)? && self.index_of(port, address)? == Some(FIRST_GID_INDEX) {
+            if self.has_device(port)? && self.index_of(port, address)? == Some(IPV4_GID_INDEX) {
                 self.remove_address(port, address)?;
                 return Ok(Some(address));
             }
@@ -128,19 +128,19 @@ impl NetworkChange<'_> {
     }
 
     /// sysfs shows an index that is still in use as empty. Only a new GID tells whether it is free.
-    fn wait_for_first_index(&self, port: &GuestPort) -> Result<()> {
+    fn wait_for_ipv4_index(&self, port: &GuestPort) -> Result<()> {
         for _ in 0..RELEASE_CHECKS {
             self.add_address(port, PLACEHOLDER)?;
             let index = self.index_of(port, PLACEHOLDER)?;
             self.remove_address(port, PLACEHOLDER)?;
-            if index == Some(FIRST_GID_INDEX) {
+            if index == Some(IPV4_GID_INDEX) {
                 return Ok(());
             }
             thread::sleep(RELEASE_INTERVAL);
         }
         Err(LabError::Failed(format!(
-            "GID index {FIRST_GID_INDEX} of {} is not free: another address has it, or a QP, an AH or \
-             a CM id still uses the old GID; close those before the event is undone",
+            "GID index {IPV4_GID_INDEX} of {} is not free: another address has it, or a QP, an \
+             AH or a CM id still uses the old GID; close those before the event is undone",
             port.device
         )))
     }
@@ -192,14 +192,14 @@ impl NetworkChange<'_> {
     }
 
     fn index_of(&self, port: &GuestPort, address: InterfaceAddress) -> Result<Option<usize>> {
-        let (wanted_text, mut index, mut last_used) = (gid(address.0), 0, 0);
+        let (text, mut index, mut last_used) = (gid(address.0), 0, 0);
         while index < last_used + MAX_EMPTY_GIDS {
             index += 1;
             let entry = (self.peer).read(&format!(
                 "{RDMA_DEVICES_FOLDER}/{}/ports/1/gids/{index}",
                 port.device
             ))?;
-            if entry.trim() == wanted_text {
+            if entry.trim() == text {
                 return Ok(Some(index));
             } else if !entry.trim().trim_matches(['0', ':']).is_empty() {
                 last_used = index;
@@ -226,8 +226,8 @@ fn ipv4(port: &GuestPort) -> Result<InterfaceAddress> {
 }
 
 fn is_listed(listing: &str, address: InterfaceAddress) -> bool {
-    let wanted_text = with_prefix(address);
-    listing.split_whitespace().any(|word| word == wanted_text)
+    let text = with_prefix(address);
+    listing.split_whitespace().any(|word| word == text)
 }
 
 fn with_prefix((address, length): InterfaceAddress) -> String {

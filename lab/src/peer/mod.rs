@@ -33,7 +33,7 @@ use crate::{BuildIdentity, LabError, Result};
 
 const MODPROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Runs processes on a guest or a remote machine. A clone does not keep the machine running.
+/// Runs processes on a guest, a remote machine or this one. A clone does not keep the peer alive.
 #[derive(Clone)]
 pub struct Peer {
     connection: AgentConnection,
@@ -130,7 +130,7 @@ impl Peer {
         Process::spawn(&self.connection, command)
     }
 
-    /// Runs a process with empty input, and waits for it to exit with any status.
+    /// Runs a process with empty input, and waits for any exit status. A timeout does not kill it.
     pub fn output(&self, command: impl Into<Command>, timeout: Duration) -> Result<Output> {
         self.spawn(command)?.finish(timeout)
     }
@@ -146,19 +146,18 @@ impl Peer {
         Err(LabError::Failed(format!("`{name}` ended with {output}")))
     }
 
-    /// A file's text, up to 16 MiB. This is much quicker than running `cat`.
+    /// A file's text. A file over 16 MiB is an error. This is much quicker than running `cat`.
     pub fn read(&self, path: &str) -> Result<String> {
         self.connection.read(path)
     }
 
-    /// Writes a file.
+    /// Creates or replaces a file, with up to 16 MiB. Unlike [`Peer::set`], this is not undone.
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
         let what = format!("writing {path}");
         (self.call(AgentRequest::Write(path.into()), content.as_ref(), &what)).map(drop)
     }
 
-    /// Changes a setting, given as a sysctl name or an absolute path. The agent restores it on
-    /// exit.
+    /// Changes a setting, given as a sysctl name or an absolute path, until the agent exits.
     pub fn set(&self, setting: &str, value: &str) -> Result<()> {
         let path = match setting.starts_with('/') {
             true => setting.to_owned(),
@@ -168,8 +167,8 @@ impl Peer {
         (self.call(AgentRequest::Set(path), value.as_bytes(), &what)).map(drop)
     }
 
-    /// Registers a shell line that the agent runs on exit, even after a disconnect. Newest runs
-    /// first.
+    /// Registers a shell line that the agent runs on exit, even after a disconnect. The lines run
+    /// in reverse order.
     pub fn defer(&self, line: &str) -> Result<()> {
         let what = format!("deferring `{line}`");
         (self.call(AgentRequest::Defer(line.into()), &[], &what)).map(drop)

@@ -1,4 +1,4 @@
-//! A guest's interfaces and RDMA devices as its init leaves them. Undoing an event returns to this.
+//! A guest's interfaces and RDMA devices just after boot: the state that undoing an event restores.
 
 use super::PeerPort;
 use crate::{GuestNic, GuestOptions, InterfaceAddress};
@@ -24,7 +24,7 @@ pub(super) struct GuestPort {
 impl GuestNetwork {
     pub(crate) fn of(options: &GuestOptions) -> Self {
         let interfaces = (0..options.nics.len()).map(|index| format!("eth{index}"));
-        let (under_devices, slaves): (Vec<_>, _) = match options.bond {
+        let (rxe_interfaces, slaves): (Vec<_>, _) = match options.bond {
             true => (vec![BOND.to_owned()], interfaces.collect()),
             false => (interfaces.collect(), Vec::new()),
         };
@@ -37,7 +37,7 @@ impl GuestNetwork {
                 addresses,
             }
         };
-        let ports = under_devices.into_iter().zip(&options.nics).enumerate();
+        let ports = rxe_interfaces.into_iter().zip(&options.nics).enumerate();
         Self {
             ports: ports.map(port).collect(),
             slaves,

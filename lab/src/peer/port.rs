@@ -8,7 +8,7 @@ use super::{AgentConnection, Command, Peer, Process, printable};
 use crate::{LabError, Result};
 
 pub(super) const RDMA_DEVICES_FOLDER: &str = "/sys/class/infiniband";
-/// sysfs does not announce a change of state.
+/// How often to read sysfs, which does not announce a change of state.
 pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// One of a peer's RDMA ports.
@@ -20,7 +20,7 @@ pub struct PeerPort {
     pub number: u32,
     /// Its network interface: `eth0` to `eth3`, or `bond0`, in a guest.
     pub interface: String,
-    /// The interface's addresses, IPv4 first.
+    /// The addresses at the start, IPv4 first. Of a remote machine, only the one that was given.
     pub addresses: Vec<IpAddr>,
 }
 
@@ -69,7 +69,7 @@ impl Peer {
         Ok(state.trim_end().ends_with(": ACTIVE"))
     }
 
-    /// Waits until its first RDMA port is active, or until it is not.
+    /// Waits until the peer's first RDMA port is `ACTIVE`, or is not if `active` is false.
     pub fn wait_for_port(&self, active: bool, timeout: Duration) -> Result<()> {
         let start = Instant::now();
         while self.port_is_active(self.port())? != active {

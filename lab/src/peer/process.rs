@@ -84,7 +84,7 @@ impl Process {
         self.with_state(|record| record.left_children)
     }
 
-    /// Whether the process and all its children have exited, and all their output has arrived.
+    /// Whether the process and the children in its group have exited, and their output has arrived.
     pub fn is_over(&self) -> bool {
         self.with_state(|record| record.closed || (record.exit.is_some() && !record.left_children))
     }
@@ -121,7 +121,7 @@ impl Process {
         })
     }
 
-    /// Waits until either output holds `text`. It is an error if the process ends first.
+    /// Waits until the untaken stdout or stderr holds `text`. Fails if the process ends first.
     ///
     /// A C program buffers its output unless it has a [`Command::terminal`].
     pub fn wait_for_output(&self, text: &str, timeout: Duration) -> Result<()> {
@@ -145,8 +145,8 @@ impl Process {
     /// only when the process has ended.
     pub fn take_output(&self, timeout: Duration) -> Result<(Vec<u8>, Vec<u8>)> {
         self.wait_until("print", timeout, |record| {
-            let is_idle = record.stdout.is_empty() && record.stderr.is_empty();
-            (!is_idle || record.exit.is_some())
+            let is_empty = record.stdout.is_empty() && record.stderr.is_empty();
+            (!is_empty || record.exit.is_some())
                 .then(|| (mem::take(&mut record.stdout), mem::take(&mut record.stderr)))
         })
     }
@@ -209,7 +209,7 @@ impl Drop for Process {
     }
 }
 
-/// The exit, and the end of the output.
+/// The exit status, and the last lines of each output.
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.exit, excerpt(&self.stdout, &self.stderr))

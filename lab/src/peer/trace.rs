@@ -13,12 +13,12 @@ use super::Peer;
 use crate::{LabError, Result};
 
 pub(super) const TRACEFS: &str = "/sys/kernel/tracing";
-/// The size of the ring buffers of all CPUs together. It holds about 250,000 calls.
+/// The size of all CPUs' ring buffers together, about 250,000 calls. Many CPUs may get more.
 const BUFFER_KIB: usize = 16 << 10;
 /// The kernel's default size for each CPU.
 const DEFAULT_BUFFER_KIB: usize = 1408;
-const SECOND_PLACES: usize = 9;
-const MICROSECOND_PLACES: usize = 3;
+const SECOND_DECIMALS: usize = 9;
+const MICROSECOND_DECIMALS: usize = 3;
 /// Enables the columns that the parser needs, and disables the others.
 const OPTIONS: [(&str, &str); 6] = [
     ("funcgraph-abstime", "1"),
@@ -103,7 +103,7 @@ impl Peer {
         )
     }
 
-    /// The compiler may have renamed a function, to `name.isra.0` for instance.
+    /// Adds each function to the filter, or else its renamed form, such as `name.isra.0`.
     fn set_filter(&self, functions: &[impl AsRef<str>]) -> Result<()> {
         for function in functions.iter().map(AsRef::as_ref) {
             check_name(function)?;
@@ -180,7 +180,7 @@ impl TracedCalls {
         (self.calls.iter()).filter(move |call| symbol_is(&call.function, function))
     }
 
-    /// That percentile of the function's call durations. `None` if it was never called.
+    /// The nearest-rank percentile of the function's call durations. `None` if it was never called.
     pub fn percentile(&self, function: &str, percent: usize) -> Option<Duration> {
         let mut times: Vec<_> = self.of(function).map(|call| call.took).collect();
         times.sort_unstable();
@@ -200,10 +200,10 @@ impl TracedCalls {
 /// Parses a line that ends a call: it has a duration, and then `name();` or `} /* name */`.
 fn parse_call(line: &str) -> Option<TracedCall> {
     let mut columns = line.split('|').map(str::trim);
-    let at = parse_duration(columns.next()?, SECOND_PLACES)?;
+    let at = parse_duration(columns.next()?, SECOND_DECIMALS)?;
     let took = parse_duration(
         columns.next()?.strip_suffix("us")?.trim_end(),
-        MICROSECOND_PLACES,
+        MICROSECOND_DECIMALS,
     )?;
     let text = columns.next()?.trim_start_matches(['}', ' ', '/', '*']);
     let function = text.split([' ', '(']).next().filter(|it| !it.is_empty())?;

@@ -47,7 +47,7 @@ const SIGNAL_FUNCTIONS: [&str; 4] = [
     "__send_signal_locked",
 ];
 
-/// The running thread, its CPU and the event. The thread's name fills the first 16 columns.
+/// Captures the running thread's id, its CPU and the event. The first 16 columns are its name.
 static TRACE_LINE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^.{1,16}-(\d+) +\[(\d+)\] .*?: (\w+|<stack trace>)").expect("it is fixed")
 });
@@ -64,7 +64,7 @@ pub enum Waker {
 /// What a traced thread has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Woken {
-    /// The cause of the first wake-up. `None` if only timeouts woke the thread.
+    /// The cause of the first wake-up that was not a timeout, if there was one.
     pub by: Option<Waker>,
     /// Whether it returned from a system call, or ended a work item.
     pub returned: bool,
@@ -97,8 +97,8 @@ impl Wakeups {
     pub fn choose(&self, tids: &BTreeSet<u32>) -> Result<()> {
         for (event, field) in EVENTS {
             let folder = format!("{}/events/{event}", self.instance);
-            let others = tids.iter().map(|tid| format!(" || {field} == {tid}"));
-            let filter = format!("{field} < 0{}", String::from_iter(others));
+            let tid_clauses = tids.iter().map(|tid| format!(" || {field} == {tid}"));
+            let filter = format!("{field} < 0{}", String::from_iter(tid_clauses));
             self.peer.write(&format!("{folder}/filter"), filter)?;
             self.peer.write(&format!("{folder}/enable"), "1")?;
         }
@@ -113,12 +113,12 @@ impl Wakeups {
     pub fn take(&self) -> Result<BTreeMap<u32, Woken>> {
         let request = AgentRequest::Drain(format!("{}/trace_pipe", self.instance));
         let text = self.peer.call(request, &[], "reading the wake-ups")?;
-        Ok(read_trace(&String::from_utf8_lossy(&text)))
+        Ok(parse_trace(&String::from_utf8_lossy(&text)))
     }
 }
 
 /// An event is one line. Its stack follows on the same CPU, perhaps after lines of other CPUs.
-fn read_trace(trace: &str) -> BTreeMap<u32, Woken> {
+fn parse_trace(trace: &str) -> BTreeMap<u32, Woken> {
     let (mut threads, mut waking) = (BTreeMap::<u32, Woken>::new(), BTreeMap::new());
     let mut lines = trace.lines().peekable();
     while let Some(line) = lines.next() {
@@ -193,6 +193,6 @@ mod tests {
             (8, woken(Some(Waker::Event), true)),
             (9, woken(Some(Waker::Signal), false)),
         ];
-        assert_eq!(read_trace(trace), BTreeMap::from(expected));
+        assert_eq!(parse_trace(trace), BTreeMap::from(expected));
     }
 }

@@ -44,8 +44,8 @@ impl AcceptArguments {
         let mut signals = ScenarioSignals::listen()?;
         let mut session = VerbsSession::on_device(self.device.as_deref())?;
         let listener = session.cm_create_id(RdmaPortSpace::Tcp)?;
-        let any = SocketAddr::from((Ipv6Addr::UNSPECIFIED, self.port));
-        session.cm_bind(listener, any)?;
+        let wildcard = SocketAddr::from((Ipv6Addr::UNSPECIFIED, self.port));
+        session.cm_bind(listener, wildcard)?;
         session.cm_listen(listener, BACKLOG)?;
         let mut server = AcceptServer {
             pd: session.alloc_pd()?,
@@ -53,16 +53,16 @@ impl AcceptArguments {
             session,
             connections: BTreeMap::new(),
         };
-        report::line(format_args!("listening port={}", any.port()));
+        report::line(format_args!("listening port={}", wildcard.port()));
         while !signals.was_told_to_end() {
-            server.serve()?;
+            server.poll_once()?;
         }
         Ok(())
     }
 }
 
 impl AcceptServer {
-    fn serve(&mut self) -> Result<()> {
+    fn poll_once(&mut self) -> Result<()> {
         let event = self.session.cm_get_event(POLL_INTERVAL)?;
         for endpoint in self.connections.values() {
             while let Some(wc) = endpoint.poll(&mut self.session)? {

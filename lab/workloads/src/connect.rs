@@ -72,7 +72,7 @@ struct ConnectClient {
     session: VerbsSession,
     id: CmId,
     endpoint: QpEndpoint,
-    /// When each outstanding request was posted.
+    /// When each outstanding request was posted, by its `wr_id`.
     outstanding: BTreeMap<u64, Instant>,
     succeeded: u64,
     failed: u64,
@@ -84,7 +84,7 @@ impl ConnectArguments {
         let mut client = ConnectClient::new(self)?;
         let established = client.connect()?;
         let op = client.options.op.send_op(&established)?;
-        client.exchange(op)?;
+        client.run_requests(op)?;
         let (succeeded, failed) = (client.succeeded, client.failed);
         report::line(format_args!("done succeeded={succeeded} failed={failed}"));
         let was_cut_short = client.disconnected && succeeded < client.options.count;
@@ -153,7 +153,7 @@ impl ConnectClient {
     }
 
     /// Posts the requests, up to the first that fails, and waits for all that it posted.
-    fn exchange(&mut self, op: SendOp) -> Result<()> {
+    fn run_requests(&mut self, op: SendOp) -> Result<()> {
         let (mut posted, mut last_post_at) = (0, None::<Instant>);
         while !self.signals.was_told_to_end() {
             let has_more = posted < self.options.count && self.failed == 0 && !self.disconnected;
@@ -192,8 +192,7 @@ impl ConnectClient {
         Ok(())
     }
 
-    /// Waits for at most one poll interval, and prints the events and completions that have
-    /// arrived.
+    /// Waits at most one poll interval, and prints the completions and events that have arrived.
     fn poll_events(&mut self) -> Result<Option<CmEvent>> {
         let event = self.session.cm_get_event(POLL_INTERVAL)?;
         while let Some(wc) = self.endpoint.poll(&mut self.session)? {

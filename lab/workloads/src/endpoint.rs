@@ -36,11 +36,11 @@ impl QpEndpoint {
     }
 
     fn post_receive(&self, session: &mut VerbsSession) -> Result<()> {
-        let whole = self.mr.sge(0, self.mr.length as u32);
-        session.post_recv(self.qp, RECEIVE_WR_ID, vec![whole])
+        let region = self.mr.sge(0, self.mr.length as u32);
+        session.post_recv(self.qp, RECEIVE_WR_ID, vec![region])
     }
 
-    /// Takes a completion if there is one, and replaces the receive that it used up.
+    /// Takes a completion if there is one. After a successful receive, posts another.
     pub(super) fn poll(&self, session: &mut VerbsSession) -> Result<Option<IbvWc>> {
         let wc = session.poll_cq(self.cq, 1, Duration::ZERO)?.pop();
         if wc.is_some_and(|wc| wc.wr_id == RECEIVE_WR_ID && wc.status == IbvWcStatus::Success) {
@@ -84,7 +84,7 @@ impl ConnectionOptions {
     /// endpoint's region.
     pub(super) fn param(&self, endpoint: &QpEndpoint) -> RdmaConnParam {
         RdmaConnParam {
-            private_data: offer(endpoint.mr.remote(0)),
+            private_data: encode_region(endpoint.mr.remote(0)),
             responder_resources: self.read_depth,
             initiator_depth: self.read_depth,
             rnr_retry_count: self.rnr_retry_count,
@@ -93,11 +93,11 @@ impl ConnectionOptions {
     }
 }
 
-fn offer(region: RemoteBuffer) -> Vec<u8> {
+fn encode_region(region: RemoteBuffer) -> Vec<u8> {
     [&region.addr.to_be_bytes()[..], &region.rkey.to_be_bytes()].concat()
 }
 
-/// The region that the other side's private data offers.
+/// Decodes the other side's address and rkey, which start its private data.
 pub(super) fn offered_region(private_data: &[u8]) -> Option<RemoteBuffer> {
     let (addr, rest) = private_data.split_first_chunk()?;
     Some(RemoteBuffer {
@@ -116,7 +116,7 @@ mod tests {
             addr: 0x0102_0304_0506_0708,
             rkey: 0x090a_0b0c,
         };
-        let bytes = offer(region);
+        let bytes = encode_region(region);
         assert_eq!(bytes, (1..=12).collect::<Vec<u8>>());
         assert_eq!(
             offered_region(&[&bytes[..], &[0; 184]].concat()),

@@ -18,9 +18,9 @@ use super::rdma::{
 use super::report;
 
 /// How long the port may take to become active, and then how long connecting is tried.
-const TIMEOUT: Duration = Duration::from_secs(20);
-/// The timeout of one try. There are several tries, because one may fail on state that the scenario
-/// left, such as a stale connection.
+const PHASE_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long one try waits for ESTABLISHED, and again for its SEND. There are several tries, because
+/// one may fail on state that remains from the scenario, such as a stale connection.
 const TRY_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 const MESSAGE_SIZE: u32 = 64;
@@ -44,7 +44,7 @@ pub struct ProbeArguments {
 pub enum ProbeOutcome {
     /// The port is active, and the connection, if one was asked for, carried a message.
     Works,
-    /// The port was removed or taken down, so nothing is expected of it.
+    /// The port or its address was removed, or its interface is down, so nothing is expected of it.
     Absent(String),
     /// The port is there, and does not work.
     Broken(String),
@@ -69,7 +69,7 @@ impl ProbeArguments {
         let start = Instant::now();
         loop {
             match connect_and_send(&mut session, to) {
-                Err(_) if start.elapsed() < TIMEOUT => sleep(RETRY_INTERVAL),
+                Err(_) if start.elapsed() < PHASE_TIMEOUT => sleep(RETRY_INTERVAL),
                 tried => return tried.map_err(|error| ProbeOutcome::Broken(error.to_string())),
             }
         }
@@ -94,7 +94,7 @@ impl ProbeArguments {
                 None if SysfsPort::is_any_on(interface) => format!("its port has no GID for {own}"),
                 None => return Err(ProbeOutcome::Absent("its RDMA device is gone".into())),
             };
-            if start.elapsed() >= TIMEOUT {
+            if start.elapsed() >= PHASE_TIMEOUT {
                 return Err(ProbeOutcome::Broken(why));
             }
             sleep(RETRY_INTERVAL);
@@ -102,8 +102,7 @@ impl ProbeArguments {
     }
 }
 
-/// After a failure, the objects are left until the process exits, because destroying them might
-/// block.
+/// The objects remain until the process exits, since destroying them after a failure might block.
 fn connect_and_send(session: &mut VerbsSession, to: (IpAddr, u16)) -> Result<()> {
     let id = session.cm_create_resolved_id(to.into(), None)?;
     let pd = session.alloc_pd()?;

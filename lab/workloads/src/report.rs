@@ -26,7 +26,7 @@ pub(super) fn async_events(session: &mut VerbsSession) -> Result<()> {
     Ok(())
 }
 
-/// Prints a completion. `took` is the time since a send request was posted.
+/// Prints a completion. `took` is the time since its request was posted; `None` for a receive.
 pub(super) fn completion(wc: &IbvWc, took: Option<Duration>) {
     line(completion_line(wc, took));
 }

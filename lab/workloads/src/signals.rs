@@ -41,7 +41,7 @@ impl ScenarioSignals {
         self.got_end_signal
     }
 
-    /// Waits for any of the signals, and returns whether it was SIGUSR1.
+    /// Waits for any of the signals, and returns whether SIGUSR1 has arrived.
     pub(super) fn wait_to_go(&mut self) -> bool {
         while !self.was_told_to_end() && !self.got_go_signal {
             std::thread::sleep(POLL_INTERVAL);

@@ -13,8 +13,8 @@ use super::{DEFAULT_PORT, report};
 
 /// How many ids may be resolving their address or route at once.
 const MAX_RESOLVING: u32 = 64;
-/// The first QP number that a storm claims. It is far above the numbers that rxe gives real QPs.
-const FIRST_QPN: u32 = 0x80_0000;
+/// A connect claims this QP number plus its local port: far above the numbers of rxe's real QPs.
+const QPN_BASE: u32 = 0x80_0000;
 
 /// The arguments of `guest connect-storm`.
 #[derive(clap::Args)]
@@ -107,7 +107,7 @@ impl StormArguments {
         // The local port is unique on this machine, so two storms never claim one QP number.
         let local_port = session.cm_local_port(id)?;
         let param = RdmaConnParam {
-            qp_num: FIRST_QPN + u32::from(local_port),
+            qp_num: QPN_BASE + u32::from(local_port),
             ..RdmaConnParam::default()
         };
         session.cm_connect(id, param).map_err(|error| {

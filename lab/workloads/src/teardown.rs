@@ -1,4 +1,4 @@
-//! `guest teardown`: destroys a CQ that still has its QP, and then a QP with packets in flight.
+//! `guest teardown`: tries to destroy a CQ in use, and then destroys its QP with packets in flight.
 
 use std::net::IpAddr;
 use std::time::Duration;

@@ -61,7 +61,7 @@ impl<'a> Apt<'a> {
         Ok(apt)
     }
 
-    /// The index's paragraphs about kernel packages.
+    /// The `Packages` paragraphs of the suite's amd64 kernel packages.
     pub(super) fn kernel_packages(
         &self,
         failed: impl FnOnce(String) -> LabError,
@@ -72,7 +72,6 @@ impl<'a> Apt<'a> {
         Ok(String::from_utf8_lossy(&paragraphs).into_owned())
     }
 
-    /// Downloads a package, and returns its file.
     pub(super) fn download(
         &self,
         package: &str,

@@ -34,7 +34,7 @@ const SUITES: [&str; 10] = [
 /// The suites that receive each new kernel series first.
 const LEADING_SUITES: [&str; 3] = ["trixie-backports", "forky", "sid"];
 const INDEX_LIFETIME: Duration = Duration::from_hours(24);
-/// The lifetime of an index that lacks a suite.
+/// The lifetime of an index for which some suite could not be read.
 const PARTIAL_INDEX_LIFETIME: Duration = Duration::from_hours(1);
 
 /// What Debian's suites listed at one time.
@@ -79,7 +79,7 @@ impl DebianIndex {
         (is_recent && index.mirror == mirror::fingerprint()).then_some(index)
     }
 
-    /// Reads every suite, and fails only if none can be read. `kernel` is the name for the error.
+    /// Reads every suite. An apt failure is an error only if all fail. `kernel` is for messages.
     pub(super) fn read(kernel: &str, cache: &Cache, progress: OnProgress) -> Result<Self> {
         let (asked_at, mirror) = (SystemTime::now(), &MirrorUrls::find(kernel)?);
         let lists = cache.work_directory("debian-index", progress)?;
@@ -90,8 +90,8 @@ impl DebianIndex {
         progress(LabProgress::ReadingIndex);
         let suites = thread::scope(|scope| {
             let lists = lists.path();
-            let readers = SUITES.map(|suite| scope.spawn(move || read_suite(mirror, suite, lists)));
-            readers.map(|reader| reader.join().unwrap_or_else(|it| panic::resume_unwind(it)))
+            let threads = SUITES.map(|suite| scope.spawn(move || read_suite(mirror, suite, lists)));
+            threads.map(|thread| thread.join().unwrap_or_else(|it| panic::resume_unwind(it)))
         });
         let mut index = Self {
             mirror: mirror::fingerprint(),
@@ -137,7 +137,7 @@ impl DebianIndex {
         complete.map(|build| build.version).collect()
     }
 
-    /// The last upload of the newest version that the name matches.
+    /// The complete build with the newest version that `kernel` matches, in its last revision.
     pub(super) fn choose(&self, kernel: DebianKernel) -> Result<&ListedBuild> {
         (self.builds.iter())
             .filter(|build| build.is_complete && kernel.matches(build.version))
@@ -145,7 +145,7 @@ impl DebianIndex {
             .ok_or_else(|| LabError::no_kernel(kernel, self.explain_absence(kernel)))
     }
 
-    /// The newest version. `None` if none of `LEADING_SUITES` could be read.
+    /// The newest version that can be fetched. `None` if no leading suite could be read.
     pub(super) fn newest(&self) -> Option<KernelVersion> {
         let is_known = self.unread_leading_suites().count() < LEADING_SUITES.len();
         self.versions().pop_last().filter(|_| is_known)
@@ -161,7 +161,7 @@ impl DebianIndex {
             true => "Debian's indexes list it without its modules".to_owned(),
             false => "Debian's indexes do not list it (old builds are removed)".to_owned(),
         };
-        reason += &match &self.neighbours(kernel)[..] {
+        reason += &match &self.nearest(kernel)[..] {
             [] => format!("; set {MIRROR_SETTING} to another mirror's URL"),
             [only] => format!("; the nearest is {only}"),
             [older, newer, ..] => format!("; the nearest are {older} and {newer}"),
@@ -175,14 +175,14 @@ impl DebianIndex {
     }
 
     /// The next older and the next newer build, or series if `kernel` names a series.
-    fn neighbours(&self, kernel: DebianKernel) -> Vec<DebianKernel> {
+    fn nearest(&self, kernel: DebianKernel) -> Vec<DebianKernel> {
         let same_form = |version: KernelVersion| match kernel {
             DebianKernel::Series(_) => DebianKernel::Series(version.series),
             _ => DebianKernel::Version(version),
         };
         let all: BTreeSet<_> = self.versions().into_iter().map(same_form).collect();
-        let neighbours = [all.range(..kernel).next_back(), all.range(kernel..).next()];
-        neighbours.into_iter().flatten().copied().collect()
+        let nearest = [all.range(..kernel).next_back(), all.range(kernel..).next()];
+        nearest.into_iter().flatten().copied().collect()
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::KernelVersion;
 
-/// A build of Debian's general amd64 kernel.
+/// A build of Debian's standard amd64 kernel, not of a flavour such as cloud or rt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct ListedBuild {
     pub(super) version: KernelVersion,
@@ -19,7 +19,7 @@ pub(super) struct ListedBuild {
     pub(super) is_complete: bool,
 }
 
-/// The fields used here of a paragraph in a `Packages` file.
+/// Two fields of a paragraph in a `Packages` file. `depends` has only names, without versions.
 struct Package<'a> {
     version: &'a str,
     depends: Vec<&'a str>,

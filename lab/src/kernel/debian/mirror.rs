@@ -18,7 +18,7 @@ const SUITES: [&str; 8] = [
     "testing",
 ];
 
-/// The URLs of Debian's two archives.
+/// The URLs of Debian's main archive and of its security archive.
 pub(crate) struct MirrorUrls {
     main: String,
     security: String,
@@ -59,20 +59,20 @@ fn configured_mirror() -> Option<MirrorUrls> {
     // Origins are known only once the system's lists have been fetched.
     let sources = system_sources(&["Origin: Debian"])? + &system_sources(&["--no-release-info"])?;
     let find = |suffix: &str| {
-        let is_wanted = |suite: &str| {
+        let is_debian = |suite: &str| {
             suite
                 .strip_suffix(suffix)
                 .is_some_and(|it| SUITES.contains(&it))
         };
         let mut sources = sources.lines().filter_map(|line| line.split_once(' '));
-        sources.find_map(|(suite, url)| is_wanted(suite).then(|| url.to_owned()))
+        sources.find_map(|(suite, url)| is_debian(suite).then(|| url.to_owned()))
     };
     let main = find("")?;
     let security = find("-security").unwrap_or_else(|| security_url(&main));
     Some(MirrorUrls { main, security })
 }
 
-/// Lines of `SUITE URL`.
+/// The system's apt sources that `arguments` select, as lines of `SUITE URL`.
 fn system_sources(arguments: &[&str]) -> Option<String> {
     let mut apt = APT_GET.command().ok()?;
     apt.args(["indextargets", "--format", "$(RELEASE) $(REPO_URI)"]);

@@ -53,7 +53,7 @@ impl DebianBuilds {
     }
 }
 
-/// The kernel's entry, which is fetched if need be.
+/// The folder of the kernel's cache entry. The kernel is fetched first if it is not cached.
 pub(super) fn entry(kernel: DebianKernel, cache: &Cache, progress: OnProgress) -> Result<PathBuf> {
     let name = kernel.to_string();
     let fetch_listed = |progress: OnProgress| {
@@ -77,7 +77,7 @@ fn entry_name(version: KernelVersion) -> String {
     DebianKernel::Version(version).to_string()
 }
 
-/// Runs `attempt` with the cached index. That may be stale, so a failure is retried with a new one.
+/// Runs `attempt` with the cached index, and after `NoKernel` again with a newly read index.
 fn with_index<T>(
     kernel: DebianKernel,
     cache: &Cache,
@@ -94,7 +94,7 @@ fn with_index<T>(
     )
 }
 
-/// Fetches the newest build. Warns whenever Debian may have a newer one than the result.
+/// Fetches the newest build, or falls back on the previous one. Warns if Debian may have a newer.
 fn fetch_latest(cache: &Cache, progress: OnProgress) -> Result<KernelVersion> {
     const LATEST: DebianKernel = DebianKernel::Latest;
     let previous = previous_latest(cache);

@@ -48,13 +48,13 @@ impl DebianKernel {
         match self {
             Self::Series(series) => series == version.series,
             Self::Latest => true,
-            Self::Version(wanted) => wanted == version,
+            Self::Version(exact) => exact == version,
         }
     }
 }
 
 impl KernelVersion {
-    /// Returns `None` for a release candidate.
+    /// Parses `6.12` or `6.12.113`. Anything else, such as a release candidate, is `None`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (series, patch) = match numbers(text)?[..] {
             [major, minor] => (UpstreamSeries(major, minor), 0),
@@ -96,7 +96,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_kernel_has_one_name() {
+    fn only_the_canonical_spelling_of_a_name_is_accepted() {
         for name in ["debian-latest", "debian-5.10", "debian-6.12.113"] {
             assert_eq!(DebianKernel::from_name(name).unwrap().to_string(), name);
         }

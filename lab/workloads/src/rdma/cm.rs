@@ -13,12 +13,12 @@ use super::{
     VerbsSession, sys,
 };
 
-/// The timeout is short, and resolution is retried: when the neighbour answers before the kernel has queued the request,
-/// the request waits out its whole timeout.
+/// The timeout is short, and address resolution is retried: if the neighbour answers before the
+/// kernel has queued the request, the request waits out its whole timeout.
 const RESOLVE_TIMEOUT_MS: c_int = 500;
 const RESOLVE_TRIES: u32 = 40;
 /// How long a loaded kernel may take to deliver an event that is due.
-const TIMEOUT: Duration = Duration::from_secs(60);
+const EVENT_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl VerbsSession {
     /// `rdma_create_id`.
@@ -28,13 +28,13 @@ impl VerbsSession {
         unsafe {
             let (channel, context) = (self.cm_channel, ptr::null_mut());
             checked!(self.cm.rdma_create_id(channel, &mut id, context, space))?;
-            Ok(self.adopt(id))
+            Ok(self.register_id(id))
         }
     }
 
     /// # Safety
     /// The id is alive and in no table.
-    pub(super) unsafe fn adopt(&mut self, id: *mut sys::rdma_cm_id) -> CmId {
+    pub(super) unsafe fn register_id(&mut self, id: *mut sys::rdma_cm_id) -> CmId {
         let handle = self.ids.insert(id);
         // SAFETY: the id is alive, and `context` is its user's to set.
         unsafe { (*id).context = ptr::without_provenance_mut(handle) };
@@ -45,7 +45,7 @@ impl VerbsSession {
         self.ids.get(id.0).copied()
     }
 
-    /// `rdma_destroy_id`. Its QP lives on.
+    /// `rdma_destroy_id`. The id's queued events are dropped, and its QP is not destroyed.
     pub fn cm_destroy_id(&mut self, id: CmId) -> Result<()> {
         // SAFETY: the id is alive, and its events were acknowledged as they came.
         unsafe { checked!(self.cm.rdma_destroy_id(self.raw_id(id)?)) }?;
@@ -89,10 +89,10 @@ impl VerbsSession {
     pub fn cm_resolve(&mut self, id: CmId, to: SocketAddr) -> Result<()> {
         for _ in 0..RESOLVE_TRIES {
             self.cm_resolve_addr(id, to)?;
-            if self.cm_next_event(id, TIMEOUT)?.kind == CmEventType::AddrResolved {
+            if self.cm_next_event(id, EVENT_TIMEOUT)?.kind == CmEventType::AddrResolved {
                 self.cm_resolve_route(id)?;
                 return self
-                    .cm_expect(id, CmEventType::RouteResolved, TIMEOUT)
+                    .cm_expect(id, CmEventType::RouteResolved, EVENT_TIMEOUT)
                     .map(drop);
             }
         }

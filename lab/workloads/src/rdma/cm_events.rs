@@ -16,7 +16,7 @@ use super::{
 };
 
 impl VerbsSession {
-    /// librdmacm discards some events and then reads again, which must not block.
+    /// Makes the channel non-blocking, since librdmacm discards some events and then reads again.
     pub(super) fn unblock_cm_channel(&self) -> Result<()> {
         // SAFETY: the channel is open.
         let channel = unsafe { BorrowedFd::borrow_raw((*self.cm_channel).fd) };
@@ -34,7 +34,7 @@ impl VerbsSession {
         }
     }
 
-    /// Takes the next new event of `id`. Other ids' events stay queued.
+    /// Takes the channel's next event for `id`, not one queued earlier. Queues other ids' events.
     pub(super) fn cm_next_event(&mut self, id: CmId, timeout: Duration) -> Result<CmEvent> {
         let start = Instant::now();
         while let Some(event) = self.read_cm_event(timeout.saturating_sub(start.elapsed()))? {
@@ -46,7 +46,7 @@ impl VerbsSession {
         Err(CallError::other(format!("no CM event in {timeout:?}")))
     }
 
-    /// Takes the next new event of `id`, and fails unless it is of this kind.
+    /// Like `cm_next_event`, but fails unless the event is of this kind.
     pub(crate) fn cm_expect(
         &mut self,
         id: CmId,
@@ -63,7 +63,7 @@ impl VerbsSession {
         }
     }
 
-    /// The port that a resolved id is bound to.
+    /// The local rdma_cm port number of a resolved id, not its device's port. 0 if it has none.
     pub(crate) fn cm_local_port(&self, id: CmId) -> Result<u16> {
         // SAFETY: the id is in its table.
         let local = unsafe { &(*self.raw_id(id)?).route.addr.anon1.src_storage };
@@ -100,7 +100,7 @@ impl VerbsSession {
         // whole union, and both of its members start with the private data.
         unsafe {
             let id = match kind == CmEventType::ConnectRequest {
-                true => self.adopt(raw.id),
+                true => self.register_id(raw.id),
                 false => CmId((*raw.id).context.addr()),
             };
             let addresses = &(*raw.id).route.addr;

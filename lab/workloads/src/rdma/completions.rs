@@ -14,7 +14,7 @@ use super::{
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 impl VerbsSession {
-    /// `ibv_create_cq`.
+    /// `ibv_create_cq`, with a completion channel of its own.
     pub fn create_cq(&mut self, entries: u32) -> Result<IbvCq> {
         let entries = entries as c_int;
         // SAFETY: the context is open, and the channel is destroyed only if no CQ has it.
@@ -53,7 +53,7 @@ impl VerbsSession {
         self.cqs.remove(cq.0).map(drop)
     }
 
-    /// Polls until it has `count` completions or the time is up, and returns what it has.
+    /// Polls until `count` completions have come or the time is up. A timeout is not an error.
     pub fn poll_cq(&mut self, cq: IbvCq, count: usize, timeout: Duration) -> Result<Vec<IbvWc>> {
         let cq = *self.cqs.get(cq.0)?;
         let poll = require_verb("ibv_poll_cq", self.context().ops.poll_cq)?;
@@ -120,11 +120,11 @@ impl VerbsSession {
 
     fn event_object(&self, object: *mut c_void) -> Result<EventObject> {
         Ok(
-            if let Some(handle) = self.qps.position(|qp| qp.raw.cast() == object) {
+            if let Some(handle) = self.qps.handle_of(|qp| qp.raw.cast() == object) {
                 EventObject::Qp(self.qp_of(handle)?)
-            } else if let Some(handle) = self.cqs.position(|cq| cq.cast() == object) {
+            } else if let Some(handle) = self.cqs.handle_of(|cq| cq.cast() == object) {
                 EventObject::Cq(IbvCq(handle))
-            } else if let Some(handle) = self.srqs.position(|srq| srq.cast() == object) {
+            } else if let Some(handle) = self.srqs.handle_of(|srq| srq.cast() == object) {
                 EventObject::Srq(IbvSrq(handle))
             } else {
                 EventObject::Device

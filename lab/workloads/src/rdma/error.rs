@@ -21,7 +21,7 @@ pub enum CallError {
         /// Its error number.
         errno: i32,
     },
-    /// The call was never made, or its answer was lost.
+    /// Any failure that has no error number, such as a bad handle, a timeout or a lost answer.
     #[error("{0}")]
     Other(String),
 }

@@ -20,7 +20,7 @@ const HEADER_SIZE: usize = size_of::<sys::ib_user_mad_hdr>();
 
 pub(crate) struct UmadFile {
     file: File,
-    id: u32,
+    agent_id: u32,
 }
 
 impl VerbsSession {
@@ -68,20 +68,20 @@ impl UmadFile {
         // SAFETY: the file is open, and the request is the structure that this ioctl takes.
         unsafe { sys::ioctl::register_agent2(file.as_raw_fd(), &mut request) }
             .map_err(|errno| CallError::call("register the MAD agent", errno))?;
-        let id = request.id;
-        Ok(Self { file, id })
+        let agent_id = request.id;
+        Ok(Self { file, agent_id })
     }
 
     pub(crate) fn unregister(self) -> Result<()> {
         // SAFETY: the file is open, and this ioctl takes an agent's number.
-        unsafe { sys::ioctl::unregister_agent(self.file.as_raw_fd(), &self.id) }
+        unsafe { sys::ioctl::unregister_agent(self.file.as_raw_fd(), &self.agent_id) }
             .map(drop)
             .map_err(|errno| CallError::call("unregister the MAD agent", errno))
     }
 
     fn send(&mut self, port: &SysfsPort, mad: &MadSend) -> Result<()> {
         let header = sys::ib_user_mad_hdr {
-            id: self.id,
+            id: self.agent_id,
             timeout_ms: mad.timeout.as_millis().try_into().unwrap_or(u32::MAX),
             retries: mad.retries,
             qpn: GSI_QPN.to_be(),
@@ -106,7 +106,7 @@ impl UmadFile {
         let mut buffer = vec![0; HEADER_SIZE + MAD_SIZE];
         let length = loop {
             match file.read(&mut buffer) {
-                // A longer message stays queued.
+                // The message is longer than the buffer, and stays queued for the next read.
                 Err(error) if error.raw_os_error() == Some(libc::ENOSPC) => {
                     buffer.resize(2 * buffer.len(), 0)
                 }

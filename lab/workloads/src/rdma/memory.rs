@@ -100,9 +100,9 @@ impl VerbsSession {
         Ok(digest(self.bytes(mr, offset, length)?))
     }
 
-    /// Whether the entry lies within a registered region, so that this process can read it.
+    /// Whether the SGE's bytes lie in a registered region, so this process can read them.
     pub(super) fn is_mapped(&self, sge: &IbvSge) -> bool {
-        self.mrs.position(|region| region.contains(sge)).is_some()
+        self.mrs.handle_of(|region| region.contains(sge)).is_some()
     }
 
     /// `ibv_alloc_mw`.

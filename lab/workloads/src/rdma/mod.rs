@@ -41,7 +41,7 @@ pub use values::*;
 use error::check_created;
 use table::HandleTable;
 
-/// One process's use of one RDMA port.
+/// An open RDMA port, with its CM event channel and every object created through it.
 pub struct VerbsSession {
     port: SysfsPort,
     is_rxe: bool,
@@ -69,12 +69,12 @@ impl VerbsSession {
     }
 
     pub(super) fn open(port: SysfsPort) -> Result<Self> {
-        let missing = |error| {
+        let load_error = |error| {
             CallError::other(format!(
                 "{error}; install libibverbs and librdmacm, from rdma-core 31 or later"
             ))
         };
-        let (verbs, cm) = sys::load().map_err(missing)?;
+        let (verbs, cm) = sys::load().map_err(load_error)?;
         let context = context_of(&verbs, &cm, &port.device)?;
         // SAFETY: the call has no arguments.
         let cm_channel = unsafe { cm.rdma_create_event_channel() };

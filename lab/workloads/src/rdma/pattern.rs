@@ -50,7 +50,7 @@ mod tests {
     }
 
     #[test]
-    fn no_two_packets_of_two_messages_are_alike() {
+    fn every_256_byte_packet_of_two_seeds_is_distinct() {
         let messages = [pattern(0, 1 << 20), pattern(1, 1 << 20)];
         let packets = messages.iter().flat_map(|message| message.chunks(256));
         assert_eq!(packets.collect::<BTreeSet<_>>().len(), 2 * 4096);

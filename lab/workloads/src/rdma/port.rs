@@ -24,8 +24,8 @@ pub(crate) struct SysfsPort {
 impl SysfsPort {
     /// The first port of the named device, or of the first device.
     pub(crate) fn named(device: Option<&str>) -> Result<Self> {
-        let is_wanted = |port: &Self| device.is_none_or(|name| name == port.device);
-        Self::all().find(is_wanted).ok_or_else(|| {
+        let has_name = |port: &Self| device.is_none_or(|name| name == port.device);
+        Self::all().find(has_name).ok_or_else(|| {
             let name = device.map(|name| format!(" {name}")).unwrap_or_default();
             CallError::other(format!("there is no RDMA device{name}; see `rdma link`"))
         })
@@ -83,7 +83,7 @@ impl SysfsPort {
             .is_some_and(|text| text == "rxe")
     }
 
-    /// The RoCEv2 entries of the GID table.
+    /// The RoCEv2 entries among the first 256 of the GID table, each with its index.
     fn addresses(&self) -> impl Iterator<Item = (u8, IpAddr)> {
         (0..=u8::MAX).filter_map(|index| {
             let kind = read(self.path(&format!("gid_attrs/types/{index}")))?;
@@ -103,7 +103,8 @@ impl SysfsPort {
         Ok(index)
     }
 
-    /// The GID index to send to `dest` from. Groups and link-local addresses often have no route.
+    /// The source GID index for `dest`: routing's choice, or else the first of the same scope,
+    /// since groups and link-local addresses often have no route.
     pub(super) fn index_towards(&self, dest: IpAddr) -> Result<u8> {
         if let Ok(index) = source_towards(dest).and_then(|source| self.index_of(source)) {
             return Ok(index);

@@ -13,7 +13,7 @@ use super::{
     QpSetup, Result, VerbsSession, sys,
 };
 
-/// The sizes of `ibv_mtu` 1 to 5.
+/// The sizes in bytes of the `ibv_mtu` codes 1 to 5.
 const MTUS: [u32; 5] = [256, 512, 1024, 2048, 4096];
 
 pub(super) struct OpenQp {
@@ -42,7 +42,7 @@ impl VerbsSession {
         let pd = *self.pds.get(init.pd.0)?;
         let mut attr = self.init_attr(&init)?;
         let cmd_fd = self.is_rxe.then_some(self.context().cmd_fd);
-        let mappings_before = cmd_fd.and_then(DeviceMappings::of);
+        let mappings_before = cmd_fd.and_then(DeviceMappings::snapshot);
         // SAFETY: the PD, the id and all that `attr` points to are in their tables.
         let raw = unsafe {
             if let Some(id) = cm_id {
@@ -154,7 +154,7 @@ impl VerbsSession {
         self.modify_qp(qp, attr, mask)
     }
 
-    /// Changes only what a QP allows its peer.
+    /// Changes only a QP's `qp_access_flags`.
     pub fn set_qp_access(&mut self, qp: IbvQp, access: IbvAccess) -> Result<()> {
         let attr = sys::ibv_qp_attr {
             qp_access_flags: access.bits(),

@@ -16,22 +16,22 @@ use zerocopy::IntoBytes;
 use super::qp::OpenQp;
 use super::{CallError, IbvSendWr, Result, SendOp, VerbsSession, sys};
 
-/// The parts of the uverbs device that this process has mapped.
+/// A snapshot of this process's mappings of the uverbs device, taken before a QP is created.
 pub(super) struct DeviceMappings {
     device: String,
     before: BTreeSet<(usize, usize)>,
 }
 
 impl DeviceMappings {
-    pub(super) fn of(cmd_fd: c_int) -> Option<Self> {
+    pub(super) fn snapshot(cmd_fd: c_int) -> Option<Self> {
         let device = fs::read_link(format!("/proc/self/fd/{cmd_fd}")).ok()?;
         let device = device.into_os_string().into_string().ok()?;
         let before = mappings(&device)?;
         Some(Self { device, before })
     }
 
-    /// The send ring of the QP that was created after [`Self::of`]. Of a QP's two rings, rxe gives
-    /// the send ring the lower offset.
+    /// The send ring of the QP that was created after [`Self::snapshot`]. Of a QP's two rings, rxe
+    /// gives the send ring the lower offset.
     pub(super) fn new_send_ring(self) -> Option<SendRing> {
         let now = mappings(&self.device)?;
         let &(_, start) = now.difference(&self.before).next()?;
@@ -124,6 +124,7 @@ impl VerbsSession {
 }
 
 fn wqe(request: &IbvSendWr) -> Result<Wqe, Errno> {
+    // `target` is the `wr` union: `remote_addr`, then `rkey`, or `length, rkey, type, level`.
     let (mut target, mut inline_data) = ([0; 120], [0; 8]);
     let mut dma = rxe::rxe_dma_info::default();
     let (opcode, remote) = match request.op {

@@ -41,9 +41,9 @@ impl<T> HandleTable<T> {
         object.ok_or_else(|| unknown_handle_error(self.kind, handle))
     }
 
-    pub(super) fn position(&self, is_wanted: impl Fn(&T) -> bool) -> Option<usize> {
+    pub(super) fn handle_of(&self, matches: impl Fn(&T) -> bool) -> Option<usize> {
         let mut objects = self.objects.iter();
-        objects.find_map(|(&handle, object)| is_wanted(object).then_some(handle))
+        objects.find_map(|(&handle, object)| matches(object).then_some(handle))
     }
 }
 
@@ -63,6 +63,6 @@ mod tests {
         assert!(table.objects.is_empty());
         let second = table.insert('b');
         assert_eq!(table.get(first), Err(CallError::other("there is no QP 0")));
-        assert_eq!(table.position(|&object| object == 'b'), Some(second));
+        assert_eq!(table.handle_of(|&object| object == 'b'), Some(second));
     }
 }

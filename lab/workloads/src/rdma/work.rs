@@ -46,7 +46,7 @@ impl VerbsSession {
         Ok(())
     }
 
-    /// `None` for an operation that `ibv_post_send` does not know.
+    /// `None` for ATOMIC WRITE and FLUSH, which `ibv_post_send` does not know.
     fn send_wr(&self, request: &IbvSendWr) -> Result<Option<sys::ibv_send_wr>> {
         let mut wr = sys::ibv_send_wr {
             wr_id: request.wr_id,

@@ -15,7 +15,7 @@ pub(super) struct RdsMessage {
     /// Counts from 1. Number 0 is a greeting, which may be lost because the other port is not bound
     /// yet.
     pub(super) number: u64,
-    /// The highest number that its sender has received.
+    /// The highest number that the sender has received, which acknowledges that message.
     pub(super) echo: u64,
     pub(super) is_last: bool,
 }
@@ -60,7 +60,7 @@ impl RdsMessage {
 pub(super) struct ArrivalCounts {
     pub(super) highest: u64,
     received: u64,
-    /// Numbers that were skipped.
+    /// How many numbers were skipped. A message that comes late is not subtracted.
     missing: u64,
     /// Messages that came twice, or after a later one.
     repeated: u64,
@@ -114,8 +114,8 @@ mod tests {
     fn counts_of(numbers: &[u64]) -> ArrivalCounts {
         let mut arrivals = ArrivalCounts::default();
         for &number in numbers {
-            let entered = arrivals.count(&message(number).to_bytes(100));
-            assert_eq!(entered, Some(message(number)));
+            let parsed = arrivals.count(&message(number).to_bytes(100));
+            assert_eq!(parsed, Some(message(number)));
         }
         arrivals
     }
@@ -128,9 +128,9 @@ mod tests {
             (&[1, 2, 2], "received=2 missing=0 repeated=1", false),
             (&[2, 1], "received=1 missing=1 repeated=1", false),
         ];
-        for (numbers, account, is_clean) in cases {
+        for (numbers, expected, is_clean) in cases {
             let arrivals = counts_of(numbers);
-            assert_eq!(arrivals.to_string(), format!("{account} damaged=0"));
+            assert_eq!(arrivals.to_string(), format!("{expected} damaged=0"));
             assert_eq!(arrivals.is_clean(), is_clean);
         }
     }

@@ -35,11 +35,11 @@ pub struct RdsArguments {
     interval: Duration,
 }
 
-/// A period in which no message is known to arrive.
+/// The time from the start, or from a reset, until a later message has made a round trip.
 struct RdsOutage {
     since: Instant,
-    /// The last message that was sent before the period ended.
-    sent: u64,
+    /// The number of the last message sent before the latest reset. A higher echo ends the outage.
+    sent_before: u64,
 }
 
 struct RdsExchange {
@@ -90,7 +90,7 @@ impl RdsExchange {
             received_last: false,
             outage: Some(RdsOutage {
                 since: Instant::now(),
-                sent: 0,
+                sent_before: 0,
             }),
             connections: 0,
         })
@@ -109,7 +109,7 @@ impl RdsExchange {
             self.resets = resets;
             self.outage = Some(RdsOutage {
                 since: since.unwrap_or_else(Instant::now),
-                sent: self.sent,
+                sent_before: self.sent,
             });
         }
         Ok(())
@@ -133,7 +133,10 @@ impl RdsExchange {
         };
         self.has_received = true;
         self.received_last |= message.is_last;
-        if let Some(outage) = self.outage.take_if(|outage| message.echo > outage.sent) {
+        if let Some(outage) = self
+            .outage
+            .take_if(|outage| message.echo > outage.sent_before)
+        {
             let ms = outage.since.elapsed().as_millis();
             match self.connections {
                 0 => report::line(format_args!("connected ms={ms}")),

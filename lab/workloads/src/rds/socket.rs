@@ -27,17 +27,17 @@ pub(super) struct RdsSocket {
 
 impl RdsSocket {
     pub(super) fn bind(local: SocketAddr, peer: SocketAddr) -> Result<Self> {
-        let missing = |call, errno| {
+        let no_module = |call, errno| {
             CallError::other(format!("{}; load rds_rdma", CallError::call(call, errno)))
         };
         // SAFETY: the descriptor is new, and the option is one integer.
         let fd = unsafe {
             let fd = Errno::result(libc::socket(libc::AF_RDS, libc::SOCK_SEQPACKET, 0));
-            let fd = OwnedFd::from_raw_fd(fd.map_err(|errno| missing("socket", errno))?);
+            let fd = OwnedFd::from_raw_fd(fd.map_err(|errno| no_module("socket", errno))?);
             let transport = RDS_TRANS_IB;
             let (value, size) = ((&raw const transport).cast(), size_of::<c_int>() as _);
             let status = libc::setsockopt(fd.as_raw_fd(), SOL_RDS, SO_RDS_TRANSPORT, value, size);
-            Errno::result(status).map_err(|errno| missing("choose the transport", errno))?;
+            Errno::result(status).map_err(|errno| no_module("choose the transport", errno))?;
             fd
         };
         socket::bind(fd.as_raw_fd(), &SockaddrStorage::from(local))
@@ -66,7 +66,7 @@ impl RdsSocket {
         }
     }
 
-    /// How many times this kernel has shut down an RDS connection, or an attempt at one.
+    /// How many times this kernel has shut down any RDS connection or attempt, not only ours.
     pub(super) fn resets(&self) -> Result<u64> {
         let mut counters = [[0u8; COUNTER_SIZE]; MAX_COUNTERS];
         let mut size = size_of_val(&counters) as libc::socklen_t;

@@ -13,7 +13,7 @@ const HEADERS: &str = "
 #include <rdma/ib_user_mad.h>
 ";
 
-/// Pairs of a C expression and its value according to the Rust declarations.
+/// Pairs of a C expression and the value that the Rust declarations give it.
 type CAssertions = Vec<(String, usize)>;
 
 /// A field's path in C, which leaves out the unnamed unions.
@@ -43,9 +43,9 @@ macro_rules! constants {
     };
 }
 
-fn compile(claims: CAssertions) -> Result<(), String> {
+fn compile(assertions: CAssertions) -> Result<(), String> {
     let mut source = HEADERS.to_owned();
-    for (expression, value) in claims {
+    for (expression, value) in assertions {
         source += &format!("_Static_assert({expression} == {value}, \"{expression}\");\n");
     }
     let mut compiler = Command::new("cc")
@@ -58,24 +58,21 @@ fn compile(claims: CAssertions) -> Result<(), String> {
     input.write_all(source.as_bytes()).unwrap();
     drop(input);
     let output = compiler.wait_with_output().unwrap();
-    let complaints = String::from_utf8_lossy(&output.stderr).into_owned();
-    output.status.success().then_some(()).ok_or(complaints)
+    let errors = String::from_utf8_lossy(&output.stderr).into_owned();
+    output.status.success().then_some(()).ok_or(errors)
 }
 
 #[track_caller]
-fn check(claims: CAssertions) {
-    if let Err(complaints) = compile(claims) {
-        panic!("the headers (libibverbs-dev, librdmacm-dev) disagree:\n{complaints}");
+fn check(assertions: CAssertions) {
+    if let Err(errors) = compile(assertions) {
+        panic!("the headers (libibverbs-dev, librdmacm-dev) disagree:\n{errors}");
     }
 }
 
 #[test]
-fn a_wrong_claim_is_noticed() {
-    let complaints = compile(vec![("sizeof(struct ibv_sge)".to_owned(), 17)]).unwrap_err();
-    assert!(
-        complaints.contains("sizeof(struct ibv_sge)"),
-        "{complaints}"
-    );
+fn a_wrong_size_fails_to_compile_and_is_named() {
+    let errors = compile(vec![("sizeof(struct ibv_sge)".to_owned(), 17)]).unwrap_err();
+    assert!(errors.contains("sizeof(struct ibv_sge)"), "{errors}");
 }
 
 #[test]
@@ -179,7 +176,11 @@ fn enumerations_and_flags_have_the_headers_values() {
     ];
     // FLUSH is newer than Debian 12's headers. Its values are checked by using them on rxe.
     let is_flush = |name: &str| name == "IBV_WC_FLUSH" || name.starts_with("IBV_ACCESS_FLUSH");
-    let claims = enumerations.into_iter().flatten().chain(access).chain(send);
-    let claims = claims.filter(|(name, _)| !is_flush(name));
-    check(claims.map(|(name, value)| (name, value as usize)).collect());
+    let assertions = enumerations.into_iter().flatten().chain(access).chain(send);
+    let assertions = assertions.filter(|(name, _)| !is_flush(name));
+    check(
+        assertions
+            .map(|(name, value)| (name, value as usize))
+            .collect(),
+    );
 }

@@ -98,7 +98,7 @@ pub struct CmEvent {
     pub kind: CmEventType,
     /// 0, a negative errno, a REJ's reason or a SIDR status.
     pub status: i32,
-    /// The id of the event. For a connect request it is a new id.
+    /// The CM id that the event is about. For a connect request it is a new id.
     pub id: CmId,
     /// What the other side sent. In the UDP port space, only its private data counts.
     pub param: RdmaConnParam,

@@ -31,7 +31,7 @@ pub struct MadSend {
     pub bytes: Vec<u8>,
     /// How long to wait for the response; zero expects none.
     pub timeout: Duration,
-    /// How many times to send the message again.
+    /// How many times to resend the message after `timeout` passes with no response.
     pub retries: u32,
 }
 

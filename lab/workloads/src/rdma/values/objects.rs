@@ -52,7 +52,7 @@ impl IbvMr {
         }
     }
 
-    /// How another QP names the byte at `offset`.
+    /// The address and rkey by which a peer reaches the byte at `offset`.
     pub fn remote(&self, offset: u64) -> RemoteBuffer {
         RemoteBuffer {
             addr: self.addr.wrapping_add(offset),
@@ -97,7 +97,7 @@ pub struct IbvAccess(u32);
 
 bitflags::bitflags! {
     impl IbvAccess: u32 {
-        /// Receives, READ responses and atomic results may land here.
+        /// Receives, READ responses and atomic results may be written to the region.
         const LOCAL_WRITE = 1;
         /// RDMA WRITE and ATOMIC WRITE.
         const REMOTE_WRITE = 1 << 1;

@@ -28,7 +28,7 @@ c_enum! {
     }
 }
 
-/// `ibv_qp_init_attr`, with its capabilities in line.
+/// `ibv_qp_init_attr`, with the fields of its `cap` flattened into it.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the fields are libibverbs'")]
 pub struct IbvQpInit {
@@ -84,7 +84,7 @@ pub struct QpSetup {
 }
 
 impl QpSetup {
-    /// The Q_Key of every UD QP.
+    /// The Q_Key that `set_up_qp` gives a UD QP.
     pub const QKEY: u32 = 0x1111_1111;
 
     /// MTU 1024, PSNs 0, a timeout of 1.07 s, both retry counts 7 and read depths of 16.

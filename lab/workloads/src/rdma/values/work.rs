@@ -8,7 +8,7 @@ use super::{IbvAh, IbvMw, MwBind, c_enum};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
 pub struct IbvSge {
-    /// The first byte.
+    /// The virtual address of the first byte.
     pub addr: u64,
     /// How many bytes.
     pub length: u32,
@@ -33,7 +33,7 @@ bitflags::bitflags! {
     impl IbvSendFlags: u32 {
         /// Waits for earlier READs and atomics.
         const FENCE = 1;
-        /// Completes even when it succeeds.
+        /// Produces a completion even if the request succeeds.
         const SIGNALED = 1 << 1;
         /// Wakes a receiver that waits for solicited events.
         const SOLICITED = 1 << 2;
