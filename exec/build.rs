@@ -8,7 +8,7 @@ fn main() {
     println!("cargo::rerun-if-changed=shim");
     println!("cargo::rerun-if-changed=src/protocol.rs");
     let variable = |name| env::var(name).unwrap_or_else(|_| panic!("Cargo sets {name}"));
-    // It is loaded into glibc programs, even if rockfall itself is linked with musl.
+    // The shim is loaded into glibc programs, even if rockfall itself is linked with musl.
     let target = variable("TARGET").replace("-musl", "-gnu");
     let mut rustc = Command::new(variable("RUSTC"));
     rustc

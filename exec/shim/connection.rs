@@ -28,27 +28,27 @@ pub(crate) fn header_for(operation: u32, argument: u64) -> RequestHeader {
 
 pub(crate) const NO_COMMAND: IoVec = IoVec(core::ptr::null(), 0);
 
-/// Sends a request, with the descriptor `named`, and waits for the reply and its descriptor.
+/// Sends a request with `passed_fd`. Waits for the reply, which may carry a descriptor too.
 pub(crate) fn call(
     request: &RequestHeader,
     command: IoVec,
-    named: Option<c_int>,
+    passed_fd: Option<c_int>,
 ) -> Result<(ReplyHeader, Option<c_int>)> {
-    exchange(request, command, named, DeviceConnection::receive)
+    exchange(request, command, passed_fd, DeviceConnection::receive)
 }
 
 /// Sends a request, and lets `read_reply` read any reply. The thread cannot be cancelled meanwhile.
 pub(crate) fn exchange<T>(
     request: &RequestHeader,
     command: IoVec,
-    named: Option<c_int>,
+    passed_fd: Option<c_int>,
     read_reply: impl FnOnce(&DeviceConnection) -> Result<T>,
 ) -> Result<T> {
     let mut cancel_state = 0;
     // SAFETY: it writes one integer.
     unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &raw mut cancel_state) };
     let result = DeviceConnection::take().and_then(|connection| {
-        connection.send(request, command, named.as_slice())?;
+        connection.send(request, command, passed_fd.as_slice())?;
         let answer = read_reply(&connection)?;
         connection.put_back();
         Ok(answer)
@@ -77,8 +77,8 @@ pub(crate) struct DeviceConnection {
     socket: Fd,
     process: u64,
     /// Whether the device was given the calling thread's `maps`, which stops working when the
-    /// thread ends.
-    is_threads_own: bool,
+    /// thread ends. Such a connection is not reused.
+    is_thread_bound: bool,
 }
 
 impl DeviceConnection {
@@ -97,7 +97,7 @@ impl DeviceConnection {
                 return Ok(Self {
                     socket,
                     process,
-                    is_threads_own: false,
+                    is_thread_bound: false,
                 });
             }
         }
@@ -114,13 +114,13 @@ impl DeviceConnection {
         let socket = Fd::new(unsafe { netlink::socket(AF_UNIX, SOCK_SEQPACKET | O_CLOEXEC, 0) })?;
         // SAFETY: the length is the address's.
         let connect = || unsafe { sys::connect(socket.0, &address, size_of_val(&address) as u32) };
-        retry(|| connect() as isize).or(Err(EIO))?;
+        restart(|| connect() as isize).or(Err(EIO))?;
         fchmod(socket.0, MARK);
-        let ([memory, map], is_threads_own) = open_own_memory()?;
+        let ([memory, map], is_thread_bound) = open_own_memory()?;
         let connection = Self {
             socket,
             process,
-            is_threads_own,
+            is_thread_bound,
         };
         let request = header_for(INTRODUCE, identity(process));
         (connection.send(&request, NO_COMMAND, &[memory.0, map.0])).map(|()| connection)
@@ -130,7 +130,7 @@ impl DeviceConnection {
         let idle = self.process << 32 | self.socket.0 as u64;
         let (success, failure) = (Ordering::Release, Ordering::Relaxed);
         let keep = |slot: &AtomicU64| slot.compare_exchange(0, idle, success, failure).is_ok();
-        if !self.is_threads_own && IDLE.iter().any(keep) {
+        if !self.is_thread_bound && IDLE.iter().any(keep) {
             core::mem::forget(self);
         }
     }
@@ -149,7 +149,7 @@ impl DeviceConnection {
         let len = if count == 0 { 0 } else { rights.len };
         let message = message(&parts, &mut rights, len);
         // SAFETY: the kernel checks the program's pointer, and the others are to locals.
-        match retry(|| unsafe { sendmsg(self.socket.0, &message, MSG_NOSIGNAL) }) {
+        match restart(|| unsafe { sendmsg(self.socket.0, &message, MSG_NOSIGNAL) }) {
             Ok(_) => Ok(()),
             Err(errno @ (EFAULT | EBADF)) => Err(errno),
             Err(_) => Err(EIO),
@@ -167,7 +167,7 @@ impl DeviceConnection {
         let mut message = message(&parts, &mut rights, size_of::<RightsMessage>());
         // SAFETY: every pointer is to a local of the length given.
         let len =
-            retry(|| unsafe { netlink::recvmsg(self.socket.0, &mut message, MSG_CMSG_CLOEXEC) });
+            restart(|| unsafe { netlink::recvmsg(self.socket.0, &mut message, MSG_CMSG_CLOEXEC) });
         match len {
             Ok(_) if message.flags & MSG_CTRUNC != 0 => Err(EMFILE),
             Ok(len) if len == size_of::<ReplyHeader>() => {
@@ -194,7 +194,7 @@ fn identity(process: u64) -> u64 {
 /// With these descriptors the device needs no right to trace the process, and cannot reach a later
 /// process that has the same pid.
 fn open_own_memory() -> Result<([Fd; 2], bool)> {
-    const WHY: &str = "rockfall: this process cannot open its /proc/self/mem, so the device cannot \
+    const ADVICE: &str = "rockfall: this process cannot open its /proc/self/mem, so the device cannot \
         reach its memory; mount /proc, and do not change user or clear the dumpable flag\n";
     // SAFETY: the path is a C string.
     let open =
@@ -206,14 +206,14 @@ fn open_own_memory() -> Result<([Fd; 2], bool)> {
     };
     // Once `main` has called `pthread_exit`, only the threads have memory.
     let map = open(c"/proc/self/maps", 0).ok().filter(has_text);
-    let is_threads_own = map.is_none();
+    let is_thread_bound = map.is_none();
     let map = map.map_or_else(|| open(c"/proc/thread-self/maps", 0), Ok);
     let memory = open(c"/proc/thread-self/mem", O_RDWR);
     if memory.as_ref().is_err_and(|&errno| errno != EMFILE) {
         // SAFETY: the length is the text's.
-        unsafe { hooks::write(2, WHY.as_ptr().cast(), WHY.len()) };
+        unsafe { hooks::write(2, ADVICE.as_ptr().cast(), ADVICE.len()) };
     }
-    Ok(([memory?, map?], is_threads_own))
+    Ok(([memory?, map?], is_thread_bound))
 }
 
 fn message(parts: &[IoVec], control: *mut RightsMessage, control_len: usize) -> MsgHdr {
@@ -228,7 +228,7 @@ fn message(parts: &[IoVec], control: *mut RightsMessage, control_len: usize) -> 
     }
 }
 
-fn retry(mut call: impl FnMut() -> isize) -> Result<usize> {
+fn restart(mut call: impl FnMut() -> isize) -> Result<usize> {
     loop {
         match usize::try_from(call()) {
             Ok(len) => return Ok(len),

@@ -11,10 +11,10 @@ use crate::sys::*;
 /// The only ucma command that can block.
 const GET_EVENT: u32 = 12;
 
-/// Counts the doorbells of streams (see `src/uverbs/streams.rs`), so that some wait for a reply.
+/// Counts stream doorbells (`src/uverbs/streams.rs`). One in `DOORBELLS_PER_ANSWER` awaits a reply.
 static DOORBELLS: AtomicU32 = AtomicU32::new(0);
 
-/// The operation that writes to a descriptor, if it is one of the device's.
+/// `WRITE_UVERBS` or `WRITE_UCMA`, if `stat` describes an open `uverbsN` or `rdma_cm`.
 pub(crate) fn write_operation(stat: &KernelStat) -> Option<u32> {
     match stat.mode ^ MARK {
         kind if kind & !NIC_BITS == S_IFREG && stat.links == 0 => Some(WRITE_UVERBS),
@@ -23,21 +23,21 @@ pub(crate) fn write_operation(stat: &KernelStat) -> Option<u32> {
     }
 }
 
-fn ask(operation: u32, pages: PageSpan) -> Option<ReplyHeader> {
+fn send_span(operation: u32, pages: PageSpan) -> Option<ReplyHeader> {
     let command = IoVec(pages.as_ptr().cast(), size_of::<PageSpan>());
     let (reply, _) = call(&header_for(operation, 0), command, None).ok()?;
     (reply.outcome != FAILED).then_some(reply)
 }
 
-/// Sends a request about pages, and gives the run of pages that its reply names.
+/// Sends a request about pages. Returns the reply's start and length, unless it failed or is empty.
 pub(crate) fn request_pages(operation: u32, pages: PageSpan) -> Option<(u64, u64)> {
-    let reply = ask(operation, pages)?;
+    let reply = send_span(operation, pages)?;
     (reply.length != 0).then_some((reply.value, reply.length))
 }
 
 /// Sends a request about pages, and returns whether it succeeded.
 pub(crate) fn request_succeeds(operation: u32, pages: PageSpan) -> bool {
-    ask(operation, pages).is_some()
+    send_span(operation, pages).is_some()
 }
 
 pub(crate) fn refresh_counters() {
@@ -106,12 +106,12 @@ fn is_open(request: &RequestHeader) -> bool {
 /// # Safety
 /// As for [`write`].
 unsafe fn perform(request: &RequestHeader, command: *const c_void, len: usize) -> Result<()> {
-    let (mut request, mut named) = (*request, None);
+    let (mut request, mut passed_fd) = (*request, None);
     if request.operation == WRITE_UVERBS {
         request.operation = WRITE_OR_PROBE;
     }
     loop {
-        let (reply, fd) = call(&request, IoVec(command, len), named)?;
+        let (reply, fd) = call(&request, IoVec(command, len), passed_fd)?;
         match (reply.outcome, fd) {
             (DONE, None) => {
                 if reply.length != 0 {
@@ -131,9 +131,9 @@ unsafe fn perform(request: &RequestHeader, command: *const c_void, len: usize) -
                 unsafe { (reply.value as *mut c_int).write_unaligned(fd) };
                 return Ok(());
             }
-            (WAIT, _) if is_open(&request) => wait(request.fd)?,
+            (WAIT, _) if is_open(&request) => wait_for_event(request.fd)?,
             (WAIT, _) => return Err(EBADF),
-            (NEED_FD, _) => named = Some(reply.value as c_int),
+            (NEED_FD, _) => passed_fd = Some(reply.value as c_int),
             (PROBE_READING | PROBE_WRITING, _) => {
                 let is_written = reply.outcome == PROBE_WRITING;
                 request.operation = match pins::fault_in(reply.value, reply.length, is_written) {
@@ -177,7 +177,7 @@ unsafe fn is_stream_doorbell(request: &RequestHeader, command: *const c_void, le
 
 /// Waits with `read`, which blocks, fails, restarts and is cancelled just as the kernel's own wait
 /// would.
-fn wait(fd: c_int) -> Result<()> {
+fn wait_for_event(fd: c_int) -> Result<()> {
     let mut token = 0_u8;
     // SAFETY: there is room for the byte.
     match unsafe { read(fd, (&raw mut token).cast(), 1) } {

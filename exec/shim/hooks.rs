@@ -35,7 +35,7 @@ pub(crate) fn fail<T: FailureValue>(errno: c_int) -> T {
     T::FAILURE
 }
 
-/// Calls the definition that ours hides.
+/// Calls the function that a hook overrides, usually libc's. Fails with `ENOSYS` if there is none.
 macro_rules! call_next {
     ($next:expr, ($($argument:ident: $type:ty),*) -> $result:ty) => {{
         type Function = unsafe extern "C" fn($($type),*) -> $result;
@@ -49,7 +49,7 @@ macro_rules! call_next {
     }};
 }
 
-/// Defines hooks. `= how(..)` names the macro below that wraps the call of the hidden function.
+/// Defines hooks. `= how(..)` names the macro that wraps the call of the overridden function.
 macro_rules! hooks {
     ($([$($name:ident),+] $arguments:tt -> $result:ty = $how:ident $with:tt;)*) => {
         $($(hooks!(@one $name $arguments -> $result = $how $with);)+)*
@@ -144,8 +144,8 @@ unsafe extern "C" fn realpath(path: CPath, resolved: Pointer) -> Pointer {
 
 static WRITE: Next = Next::new("write\0");
 
-/// Looks up some hidden functions at load time. Their first call may be in a signal handler, where
-/// `dlsym` is not safe.
+/// Looks up `write`, `syscall` and `free` at load time. Their first call may be in a signal
+/// handler, where `dlsym` is not safe.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static AT_LOAD: extern "C" fn() = {

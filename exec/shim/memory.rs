@@ -15,7 +15,7 @@ static SYSCALL: Next = Next::new("syscall\0");
 static FREE: Next = Next::new("free\0");
 
 /// Whether the program's allocator is glibc's, and the program has registered memory.
-static WATCHES_CHUNKS: AtomicBool = AtomicBool::new(false);
+static GUARDS_MALLOC: AtomicBool = AtomicBool::new(false);
 
 pub(crate) fn find_functions() {
     SYSCALL.address();
@@ -176,17 +176,17 @@ unsafe extern "C" fn syscall(
     call()
 }
 
-/// Stops glibc from giving the free end of its heap back, which no hook would see.
+/// Stops glibc from trimming its heap, which no hook would see, and starts to guard `free`.
 pub(crate) fn disable_heap_trim() {
     const M_TRIM_THRESHOLD: c_int = -1;
 
     if library_of(FREE.address()) == library_of(sys::gnu_get_libc_version as Pointer) {
-        WATCHES_CHUNKS.store(true, Relaxed);
+        GUARDS_MALLOC.store(true, Relaxed);
         mallopt(M_TRIM_THRESHOLD, -1);
     }
 }
 
-/// A chunk of glibc's that has a mapping of its own, which may have registered pages.
+/// A malloc chunk that glibc has given its own mapping, and that may have registered pages.
 struct MallocChunk {
     /// The two words before the program's bytes: the chunk's offset in its mapping, and its size.
     header: [u64; 2],
@@ -197,9 +197,9 @@ struct MallocChunk {
 impl MallocChunk {
     /// # Safety
     /// `block` is null, or from the program's allocator.
-    unsafe fn of(block: Pointer) -> Option<Self> {
+    unsafe fn pinned(block: Pointer) -> Option<Self> {
         const IS_MMAPPED: u64 = 2;
-        if !WATCHES_CHUNKS.load(Relaxed) || block.is_null() {
+        if !GUARDS_MALLOC.load(Relaxed) || block.is_null() {
             return None;
         }
         let header = block.cast::<[u64; 2]>().wrapping_sub(1);
@@ -228,7 +228,7 @@ unsafe extern "C" fn free(block: Pointer) {
         FREE.address();
     }
     // SAFETY: the caller gives a block of its allocator's.
-    if let Some(chunk) = unsafe { MallocChunk::of(block) } {
+    if let Some(chunk) = unsafe { MallocChunk::pinned(block) } {
         before_munmap(chunk.start, chunk.length);
         // SAFETY: the page is still mapped, though it may now be empty.
         unsafe { block.cast::<[u64; 2]>().sub(1).write(chunk.header) };
@@ -243,7 +243,7 @@ unsafe extern "C" fn free(block: Pointer) {
 unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
     static NEXT: Next = Next::new("realloc\0");
     // SAFETY: the caller gives a block of its allocator's.
-    let Some(chunk) = (unsafe { MallocChunk::of(block) }) else {
+    let Some(chunk) = (unsafe { MallocChunk::pinned(block) }) else {
         return call_next!(NEXT, (block: Pointer, size: usize) -> Pointer);
     };
     let room = (chunk.start + chunk.length - block as u64) as usize;
@@ -271,7 +271,7 @@ unsafe extern "C" fn realloc(block: Pointer, size: usize) -> Pointer {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn malloc_trim(spare: usize) -> c_int {
     static NEXT: Next = Next::new("malloc_trim\0");
-    match WATCHES_CHUNKS.load(Relaxed) {
+    match GUARDS_MALLOC.load(Relaxed) {
         true => 0,
         false => call_next!(NEXT, (spare: usize) -> c_int),
     }

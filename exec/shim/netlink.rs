@@ -26,7 +26,7 @@ fn is_netlink(fd: c_int) -> bool {
 
 /// # Safety
 /// `address` has `room` bytes, and `len` can be written.
-unsafe fn give_address(port: u32, address: Pointer, room: u32, len: *mut u32) {
+unsafe fn write_address(port: u32, address: Pointer, room: u32, len: *mut u32) {
     let ours = SockaddrNl {
         family: AF_NETLINK as u16,
         padding: 0,
@@ -60,7 +60,7 @@ macro_rules! ignore_netlink_failure {
     };
 }
 
-/// Gives a sender's address, or the socket's own, where the Unix socket has none.
+/// Fills in a netlink address, the sender's or the socket's own, where the Unix socket has none.
 macro_rules! name {
     (($fd:ident, $address:expr, $len:expr, $port:expr), $next:expr) => {{
         let (address, len): (Pointer, *mut u32) = ($address, $len);
@@ -73,7 +73,7 @@ macro_rules! name {
             room.filter(|&room| result >= 0 && room > 0 && is_unnamed && is_netlink($fd))
         {
             // SAFETY: the caller gives that much room.
-            unsafe { give_address($port, address, room, len) };
+            unsafe { write_address($port, address, room, len) };
         }
         result
     }};
@@ -89,7 +89,7 @@ macro_rules! name_message {
     };
 }
 
-/// The port that replies come from.
+/// The kernel's netlink port id, from which replies come.
 const KERNEL: u32 = 0;
 
 hooks! {

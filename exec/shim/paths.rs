@@ -15,7 +15,7 @@ const COUNTERS: &[u8] = b"hw_counters";
 /// Room for a redirected path. It is short, because hooks also run on small stacks.
 pub(crate) type PathBuffer = [u8; 512];
 
-/// The bytes of a path, or none for a null pointer.
+/// The bytes of a path. They are empty for a null pointer.
 ///
 /// # Safety
 /// `path` is null, or a C string that outlives the result.
@@ -27,7 +27,7 @@ pub(crate) unsafe fn bytes<'a>(path: *const c_char) -> &'a [u8] {
     }
 }
 
-/// The path to use in place of `path`.
+/// The job's copy of an RDMA path, or else `path`. For `hw_counters`, refreshes the files first.
 ///
 /// # Safety
 /// `path` is null or a C string.
@@ -44,7 +44,7 @@ pub(crate) unsafe fn redirect(path: *const c_char, buffer: &mut PathBuffer) -> *
     }
 }
 
-/// Writes the full path of `name` as a C string, if that fits.
+/// Writes the path of `name` in the shim's folder as a C string. Returns `None` if it does not fit.
 pub(crate) fn beside_the_shim(name: &[u8], buffer: &mut [u8]) -> Option<()> {
     // SAFETY: the loader keeps the string.
     let own = unsafe { bytes(library_of(beside_the_shim as *const _)) };

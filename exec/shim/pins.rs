@@ -16,7 +16,7 @@ static PAGE_BITS: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
 /// The process that has registered memory, or 0. A child inherits no registration.
 static REGISTERING_PID: AtomicI32 = AtomicI32::new(0);
 
-/// The words of the table that a range falls in, each with the range's bits.
+/// The words of [`PAGE_BITS`] that a range falls in, each with the mask of the range's bits.
 fn bits(start: u64, length: u64) -> impl Iterator<Item = (&'static AtomicU64, u64)> {
     let (first, last) = (
         start >> 12,
@@ -41,7 +41,7 @@ pub(crate) fn is_watching() -> bool {
     REGISTERING_PID.load(Relaxed) != 0
 }
 
-/// Whether the kernel would accept the range, and the range may have registered pages.
+/// Whether the range is page-aligned and not empty, and may hold pages this process registered.
 pub(crate) fn may_be_pinned(start: u64, length: u64) -> bool {
     is_watching()
         && start.is_multiple_of(page_size())
@@ -58,8 +58,8 @@ pub(crate) fn whole_pages(length: u64) -> u64 {
     length.wrapping_add(page_size() - 1) & !(page_size() - 1)
 }
 
-/// Moves the range's registered pages aside, and leaves empty ones in their place. `find` is one of
-/// the protocol's operations for finding them.
+/// Moves the range's registered pages aside, and leaves empty ones in their place. `find` is
+/// `FIND_UNMAPPED`, `FIND_DISCARDED` or `FIND_DETACHED`.
 pub(crate) fn move_aside(find: u32, start: u64, length: u64) {
     if !may_be_pinned(start, length) {
         return;
@@ -103,7 +103,7 @@ pub(crate) fn fault_in(start: u64, length: u64, is_written: bool) -> bool {
     unsafe { raw_syscall(SYS_MADVISE, [start, length, advice, 0, 0, 0]) == 0 }
 }
 
-/// An address that no process has.
+/// An address that no process can map: the destination of pages that are lost.
 const NOWHERE: u64 = 1 << 63;
 
 /// Reserves addresses with a mapping beyond the end of an empty file, which even `/proc/self/mem`

@@ -52,7 +52,7 @@ pub(crate) const MFD_CLOEXEC: u64 = 1;
 pub(crate) const CLOCK_MONOTONIC: c_int = 1;
 
 /// A system call's number, on x86-64 or on the architectures that have the generic ones.
-const fn number(x86_64: c_long, generic: c_long) -> c_long {
+const fn syscall_number(x86_64: c_long, generic: c_long) -> c_long {
     if cfg!(target_arch = "x86_64") {
         x86_64
     } else {
@@ -60,15 +60,15 @@ const fn number(x86_64: c_long, generic: c_long) -> c_long {
     }
 }
 
-const SYS_FSTAT: c_long = number(5, 80);
-pub(crate) const SYS_CLOSE: c_long = number(3, 57);
-pub(crate) const SYS_MMAP: c_long = number(9, 222);
-pub(crate) const SYS_MUNMAP: c_long = number(11, 215);
-pub(crate) const SYS_BRK: c_long = number(12, 214);
-pub(crate) const SYS_MREMAP: c_long = number(25, 216);
-pub(crate) const SYS_MADVISE: c_long = number(28, 233);
-pub(crate) const SYS_SHMDT: c_long = number(67, 197);
-pub(crate) const SYS_MEMFD_CREATE: c_long = number(319, 279);
+const SYS_FSTAT: c_long = syscall_number(5, 80);
+pub(crate) const SYS_CLOSE: c_long = syscall_number(3, 57);
+pub(crate) const SYS_MMAP: c_long = syscall_number(9, 222);
+pub(crate) const SYS_MUNMAP: c_long = syscall_number(11, 215);
+pub(crate) const SYS_BRK: c_long = syscall_number(12, 214);
+pub(crate) const SYS_MREMAP: c_long = syscall_number(25, 216);
+pub(crate) const SYS_MADVISE: c_long = syscall_number(28, 233);
+pub(crate) const SYS_SHMDT: c_long = syscall_number(67, 197);
+pub(crate) const SYS_MEMFD_CREATE: c_long = syscall_number(319, 279);
 
 /// `struct stat` on x86-64.
 #[cfg(target_arch = "x86_64")]
@@ -205,7 +205,7 @@ impl Next {
         !self.1.load(Ordering::Relaxed).is_null()
     }
 
-    /// Null if there is none.
+    /// The overridden function's address, or null if no later library defines it.
     pub(crate) fn address(&self) -> *mut c_void {
         let mut address = self.1.load(Ordering::Relaxed);
         if address.is_null() {

@@ -53,7 +53,7 @@ pub(crate) enum Unfinished {
     Failed(Errno),
     /// A rule holds the command.
     Delayed(DelayedCall),
-    /// There is no event yet.
+    /// The rdma_cm channel has no event yet, so the shim must wait and ask again.
     Wait,
     /// The command refers to this descriptor of the program, which the shim must send.
     NeedsFd(RawFd),
@@ -106,9 +106,9 @@ pub(crate) struct VerbsCall {
     pub(crate) room: usize,
     /// The descriptor that the command names.
     pub(crate) passed_fd: Option<OwnedFd>,
-    /// Whether the program has found that it can use the pages that the command names.
+    /// Whether the shim has checked the protections of the pages that the command registers.
     pub(crate) is_probed: bool,
-    /// The event that a rule has put in the place of success, with its errno.
+    /// The rdma_cm event, with its errno, that a rule substitutes for the event of success.
     pub(crate) imposed: Option<(ImposedCmEvent, i32)>,
     pub(crate) reply_data: ReplyData,
 }
@@ -120,13 +120,13 @@ pub(crate) enum ReplyData {
     Nothing,
     /// A descriptor for the program, and the address at which it wants the number.
     Descriptor(OwnedFd, u64),
-    /// Addresses that regions use.
+    /// Registered addresses, which the shim must watch or move aside.
     Pinned(Range<u64>),
     /// Stale pages that no region uses any more.
     Released(Range<u64>),
 }
 
-/// Reads a command's structure from the start of these bytes.
+/// Reads a command's structure from the start of `body`. Fails with `ENOSPC` if that is too short.
 pub(crate) fn read<T: FromBytes>(body: &[u8]) -> Result<T> {
     Ok(T::read_from_prefix(body).or(Err(Errno::ENOSPC))?.0)
 }
@@ -151,7 +151,7 @@ impl VerbsCall {
         Ok((self.process).write(address, &bytes[..bytes.len().min(self.room)])?)
     }
 
-    /// Writes a response, and the driver's part after it.
+    /// Like [`Self::respond`], for a response that is followed by rxe's driver-specific part.
     pub(crate) fn respond_with(
         &self,
         address: u64,

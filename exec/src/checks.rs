@@ -19,7 +19,7 @@ use rockfall_host::HostError;
 /// Refuses a program into which the shim cannot be loaded. A file that cannot be found or read
 /// is not refused.
 pub fn check_program(name: &OsStr) -> Result<(), HostError> {
-    match find(name).and_then(|path| Some((obstacle(&path)?, path))) {
+    match find_program(name).and_then(|path| Some((why_no_preload(&path)?, path))) {
         None => Ok(()),
         Some((why, path)) => Err(HostError::Refused(format!(
             "{} {why}. If it only starts the programs that use RDMA, put `env` before it",
@@ -43,9 +43,9 @@ pub fn check_provider() -> Result<(), HostError> {
     let folders = folders.chain(env::split_paths(&searched));
     let folders = folders.flat_map(|folder| [folder.join("libibverbs"), folder]);
     let mut files = folders.flat_map(fs::read_dir).flatten().flatten();
-    let is_chosen = ["RDMAV_DRIVERS", "IBV_DRIVERS"].map(env::var_os) != [None, None];
+    let has_driver_override = ["RDMAV_DRIVERS", "IBV_DRIVERS"].map(env::var_os) != [None, None];
     let is_rxe = |name: &[u8]| name.starts_with(b"librxe-rdmav") && name.ends_with(b".so");
-    match is_chosen || files.any(|file| is_rxe(file.file_name().as_bytes())) {
+    match has_driver_override || files.any(|file| is_rxe(file.file_name().as_bytes())) {
         true => Ok(()),
         false => Err(HostError::System(
             "libibverbs' rxe provider is not installed, so programs will find no device; \
@@ -55,7 +55,7 @@ pub fn check_provider() -> Result<(), HostError> {
     }
 }
 
-fn find(name: &OsStr) -> Option<PathBuf> {
+fn find_program(name: &OsStr) -> Option<PathBuf> {
     if name.as_bytes().contains(&b'/') {
         return Some(name.into()).filter(|path: &PathBuf| path.is_file());
     }
@@ -64,8 +64,8 @@ fn find(name: &OsStr) -> Option<PathBuf> {
     paths.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }
 
-fn obstacle(path: &Path) -> Option<&'static str> {
-    if changes_identity(path) == Some(true) {
+fn why_no_preload(path: &Path) -> Option<&'static str> {
+    if is_setuid_or_setgid(path) == Some(true) {
         return Some(
             "is setuid or setgid, and the loader preloads nothing into such a program, so it \
              would find no device; run a copy that is neither",
@@ -88,7 +88,7 @@ fn obstacle(path: &Path) -> Option<&'static str> {
     }
 }
 
-fn changes_identity(path: &Path) -> Option<bool> {
+fn is_setuid_or_setgid(path: &Path) -> Option<bool> {
     let file = fs::metadata(path).ok()?;
     let has = |bits| file.mode() & bits == bits;
     let sets_user = has(libc::S_ISUID) && file.uid() != getuid().as_raw();

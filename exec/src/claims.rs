@@ -11,7 +11,7 @@ use rockfall_wire::mad::cm::{self, Kind, ServiceId, req, sidr_rep, sidr_req};
 use rockfall_wire::{CommId, Packet, Qpn};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-/// How many removed claims stay in force. See [`JobClaims::remove`].
+/// How many removed QP numbers and communication ids stay claimed. See [`JobClaims::remove`].
 const MOST_RETIRED: usize = 4096;
 
 /// A value in a packet that shows which job the packet belongs to.
@@ -27,7 +27,7 @@ pub(crate) enum PacketClaim {
     Job(Owner),
 }
 
-/// The viewpoint of all programs on a device, given their addresses.
+/// Sees the packets to or from these addresses, and all incoming multicast.
 #[derive(Clone, Debug)]
 pub(crate) struct PortViewpoint(pub(crate) FxHashSet<IpAddr>);
 
@@ -65,14 +65,14 @@ impl Viewpoint for StoppedPackets {
     }
 }
 
-/// The packets that QPs send, given their [peers](PacketClaim::Peer). rxe looks up a QP's GID by its
-/// index for each packet, so a QP whose GID has moved can still receive, but cannot send.
+/// The packets sent to the [peers](PacketClaim::Peer) of QPs whose GID has moved. rxe looks up a
+/// QP's GID by its index for each packet, so such a QP can still receive, but cannot send.
 #[derive(Debug)]
 pub(crate) struct StaleGidPackets(pub(crate) FxHashSet<PacketClaim>);
 
 impl Viewpoint for StaleGidPackets {
     fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
-        claim_in(packet, direction).is_some_and(|claim| self.0.contains(&claim))
+        claim_of_packet(packet, direction).is_some_and(|claim| self.0.contains(&claim))
     }
 }
 
@@ -121,7 +121,7 @@ impl JobClaims {
 impl Viewpoint for JobClaims {
     fn sees(&self, packet: &Packet<'_>, direction: Direction) -> bool {
         self.port.sees(packet, direction)
-            && (claim_in(packet, direction))
+            && (claim_of_packet(packet, direction))
                 .is_some_and(|claim| self.table.lock().counts.contains_key(&claim))
     }
 
@@ -134,9 +134,9 @@ impl Viewpoint for JobClaims {
 }
 
 /// The claim that identifies the packet's receiver, or for `Out` its sender.
-fn claim_in(packet: &Packet<'_>, direction: Direction) -> Option<PacketClaim> {
+fn claim_of_packet(packet: &Packet<'_>, direction: Direction) -> Option<PacketClaim> {
     if packet.is_mad() {
-        return claim_in_mad(&Mad::parse(packet.payload).ok()?, direction);
+        return claim_of_mad(&Mad::parse(packet.payload).ok()?, direction);
     }
     let (to, qpn) = (packet.envelope.destination, packet.headers.bth.dest_qp);
     Some(match (direction, packet.headers.deth) {
@@ -147,7 +147,7 @@ fn claim_in(packet: &Packet<'_>, direction: Direction) -> Option<PacketClaim> {
     })
 }
 
-fn claim_in_mad(mad: &Mad, direction: Direction) -> Option<PacketClaim> {
+fn claim_of_mad(mad: &Mad, direction: Direction) -> Option<PacketClaim> {
     Some(match (Kind::of(mad)?, direction) {
         (Kind::Req, Direction::In) => PacketClaim::Service(mad.get(req::SERVICE_ID)),
         (Kind::SidrReq, Direction::In) => PacketClaim::Service(mad.get(sidr_req::SERVICE_ID)),

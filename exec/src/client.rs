@@ -18,7 +18,7 @@ use crate::messages::{self, Hello, HelloReply, JobPaths, NewJob, VERSION};
 use crate::server::{send_descriptor, wait_readable};
 use crate::{DAEMON_COMMAND, JobReport, JobRequest, Sharing, launch};
 
-/// How long a running daemon may take to answer.
+/// How long a daemon that was already running may take to answer our hello.
 const ANSWER_TIMEOUT_MILLIS: u16 = 60_000;
 /// How often a client tries again when the daemon that it found was just ending.
 const MOST_TRIES: usize = 100;
@@ -153,7 +153,7 @@ impl NewJob {
         self.send(stream, Some(daemon))?.ok_or_else(daemon_gone)
     }
 
-    /// Returns `None` if the daemon closes the stream with no reply.
+    /// Sends the hello and reads the reply. Returns `None` if the daemon closes the stream instead.
     fn send(
         &self,
         stream: UnixStream,
@@ -182,7 +182,7 @@ fn daemon_gone() -> HostError {
     HostError::System("the process that holds the device has ended unexpectedly".into())
 }
 
-/// The daemon may have another working folder.
+/// Needed because the daemon may have another working folder than this client.
 fn make_paths_absolute(request: &mut JobRequest) {
     let folder = env::current_dir().unwrap_or_default();
     if let Some(LinkSpec::Qemu(path)) = &mut request.device.link {
@@ -196,8 +196,8 @@ fn make_paths_absolute(request: &mut JobRequest) {
     }
 }
 
-/// The folder is locked, so that two clients which come at once start only one daemon. No call
-/// waits while the lock is held.
+/// Locks the socket's folder, so that two concurrent clients start only one daemon. No call waits
+/// while the lock is held.
 fn connect_or_bind(path: &Path) -> io::Result<SharedSocket> {
     let folder = File::open(path.parent().unwrap_or(path))?;
     folder.lock()?;

@@ -16,10 +16,10 @@ use nix::errno::Errno;
 
 use crate::folder::SHIM;
 
-/// A process can fork while the list is read, so the list is read again while it has new victims.
+/// The most scans of `/proc`. A process can fork during a scan, so one that kills any is repeated.
 const MOST_PASSES: usize = 8;
 
-/// Kills every process of the job.
+/// Sends SIGKILL to every process that has loaded the job's shim, in at most [`MOST_PASSES`] scans.
 pub(crate) fn kill_all(folder: &Path) -> Result<(), Errno> {
     let mut killed = BTreeSet::new();
     for _ in 0..MOST_PASSES {

@@ -63,7 +63,7 @@ impl JobFolder {
             let prefix = format!("{PREFIX}{}-", Pid::this());
             let folder = Self(rockfall_host::private_folder_in(&parent, &prefix)?);
             folder.put(SHIM, SHIM_BYTES)?;
-            folder.describe_modules(nics)?;
+            folder.add_module_files(nics)?;
             nics.iter().try_for_each(|nic| folder.add_device(nic))?;
             let listener = listen(folder.path())?;
             Ok((folder, listener))
@@ -75,7 +75,7 @@ impl JobFolder {
         self.0.path()
     }
 
-    fn describe_modules(&self, nics: &[JobNic]) -> io::Result<()> {
+    fn add_module_files(&self, nics: &[JobNic]) -> io::Result<()> {
         self.put("sys/class/infiniband_verbs/abi_version", "6\n")?;
         self.put(
             "sys/class/misc/rdma_cm/abi_version",
@@ -99,11 +99,11 @@ impl JobFolder {
 
 fn check_can_preload(folder: &Path) -> Result<(), &'static str> {
     /// The bytes that the names of a job's folder and its socket add to the path.
-    const ROOM: usize = 28;
+    const SUFFIX_LEN: usize = 28;
     let name = folder.as_os_str().as_bytes();
     if name.iter().any(|byte| b" :$".contains(byte)) {
         Err("LD_PRELOAD cannot name a path with a space, a colon or a dollar sign")
-    } else if name.len() + ROOM >= 108 {
+    } else if name.len() + SUFFIX_LEN >= 108 {
         Err("its path is too long for the sockets in it")
     } else if statvfs(folder).is_ok_and(|disk| disk.flags().contains(FsFlags::ST_NOEXEC)) {
         Err("it is mounted noexec, so no program could load the shim from it")
@@ -112,9 +112,9 @@ fn check_can_preload(folder: &Path) -> Result<(), &'static str> {
     }
 }
 
-/// Removes the folders of devices that were killed.
+/// Removes the job folders whose creating process is dead, and whose socket has no listener.
 fn remove_abandoned(parent: &Path) {
-    let maker = |path: &Path| {
+    let creator_pid = |path: &Path| {
         let name = path.file_name()?.to_str()?.strip_prefix(PREFIX)?;
         let pid = name.split_once('-')?.0.parse().ok();
         pid.filter(|&pid| pid > 0).map(Pid::from_raw)
@@ -122,7 +122,7 @@ fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let path = entry.path();
         // A process that is dead here may be alive in a container that shares the folder.
-        let is_dead = maker(&path).is_some_and(|pid| kill(pid, None) == Err(Errno::ESRCH));
+        let is_dead = creator_pid(&path).is_some_and(|pid| kill(pid, None) == Err(Errno::ESRCH));
         if is_dead && matches!(connect(&path), Err(Errno::ECONNREFUSED | Errno::ENOENT)) {
             // Another device may be removing the same folder.
             let _ = fs::remove_dir_all(path);

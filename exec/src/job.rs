@@ -116,9 +116,9 @@ pub(crate) struct JobState {
     /// Present only if the job's packets must be distinguished from those of other jobs.
     pub(crate) claims: Option<Arc<JobClaims>>,
     pub(crate) timing: CmTiming,
-    /// The node that the job, or the job that it is within, has asked for.
+    /// The node that this job asked for, or inherited from its enclosing job.
     pub(crate) node: Option<Side>,
-    /// In order. Never empty.
+    /// Sorted by NIC index. Never empty.
     pub(crate) nics: Vec<JobNic>,
     /// A job that has ended stays only while its programs have a connection or a file open.
     pub(crate) has_ended: bool,
@@ -152,7 +152,7 @@ impl JobTable {
         (self.nics(id.owner).get(id.nic.index())).ok_or(Errno::ENODEV)
     }
 
-    /// The job's NIC that has this address now.
+    /// The job's NIC whose GID table now has this address, unless the NIC has been removed.
     pub(crate) fn nic_at(&self, owner: Owner, ip: IpAddr) -> Option<&JobNic> {
         (self.nics(owner).iter()).find(|nic| nic.is_present() && nic.port.has(ip))
     }
@@ -165,7 +165,6 @@ impl JobTable {
         self.nic(id).map_or(Health::Removed, |nic| nic.state.health)
     }
 
-    /// Every NIC of every job.
     pub(crate) fn all_nics(&self) -> impl Iterator<Item = (JobNicId, &JobNic)> {
         let jobs = self.0.iter();
         jobs.flat_map(|(&owner, job)| job.nics.iter().map(move |nic| (nic.id_in(owner), nic)))
@@ -213,8 +212,8 @@ impl Observer for JobTable {
 
 fn direction_for(claims: &JobClaims, observed: &ObservedFrame<'_>) -> Option<Direction> {
     let packet = Packet::parse(observed.frame).ok()?;
-    let ways = [observed.hop.direction, observed.hop.direction.reverse()];
-    ways.into_iter().find(|&way| claims.sees(&packet, way))
+    let both = [observed.hop.direction, observed.hop.direction.reverse()];
+    both.into_iter().find(|&way| claims.sees(&packet, way))
 }
 
 /// The CM's timing that gives up after about `total`, in up to 16 tries.

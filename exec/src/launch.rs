@@ -24,7 +24,7 @@ const INHERITED_FD: i32 = 100;
 
 /// The variables that put a program on the device of the job that has this folder.
 pub fn environment(folder: &Path) -> [(&'static str, OsString); 2] {
-    let before_others = |name, ours: &[u8]| {
+    let prepend = |name, ours: &[u8]| {
         let inherited = env::var_os(name).unwrap_or_default();
         // In a nested `exec` the outer shim is removed: two shims would each claim the other's
         // descriptors.
@@ -34,10 +34,10 @@ pub fn environment(folder: &Path) -> [(&'static str, OsString); 2] {
         (name, OsString::from_vec(all.join(&b':')))
     };
     [
-        before_others("LD_PRELOAD", folder.join(SHIM).as_os_str().as_bytes()),
+        prepend("LD_PRELOAD", folder.join(SHIM).as_os_str().as_bytes()),
         // The shim sets this default too, but a program's own `__asan_default_options` hides the
         // shim's.
-        before_others("ASAN_OPTIONS", b"verify_asan_link_order=0"),
+        prepend("ASAN_OPTIONS", b"verify_asan_link_order=0"),
     ]
 }
 
@@ -50,7 +50,7 @@ pub(crate) fn enclosing_job() -> Option<PathBuf> {
 
 /// Starts a program with the folder's [`environment`] and with these signals blocked. The program
 /// is killed if the calling thread ends. It inherits a connection to the device, so that the job
-/// lasts as long as any of its background processes.
+/// stays on the device while any of its background processes holds that connection.
 pub(crate) fn spawn(mut command: Command, folder: &Path, blocked: SigSet) -> io::Result<Child> {
     let connection = folder::connect(folder)?;
     let inherited = fcntl(&connection, FcntlArg::F_DUPFD(INHERITED_FD));

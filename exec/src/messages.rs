@@ -47,7 +47,7 @@ pub(crate) struct Hello {
 pub struct JobRequest {
     /// Which other jobs use the same device.
     pub sharing: Sharing,
-    /// What the device must be like.
+    /// The options that the device must have, whether this job starts it or joins it.
     pub device: DeviceSpec,
     /// The node that the job's programs are on.
     pub node: Option<Side>,
@@ -85,7 +85,7 @@ pub struct DeviceSpec {
     pub port: PortSpec,
     /// How to reach the peer's carrier.
     pub carrier: CarrierSpec,
-    /// The last NIC of each node.
+    /// The highest-numbered NIC of each node, which `--nics` sets.
     pub last_nic: Option<Nic>,
 }
 
@@ -101,13 +101,12 @@ impl JobRequest {
     }
 }
 
-/// The paths of an admitted job, or the reason for its refusal. Every version must be able to read
-/// a refusal, so its form never changes.
+/// The paths and addresses of an admitted job, or the reason for its refusal. Every version must be
+/// able to read a refusal, so its form never changes.
 pub(crate) type HelloReply = Result<JobPaths, String>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct JobPaths {
-    /// The job's folder.
     pub(crate) folder: OsString,
     /// The device's control socket.
     pub(crate) socket: OsString,
@@ -169,7 +168,7 @@ mod rule_lines {
     }
 }
 
-/// A failure needs no handling: the other side has gone, and the next read shows that.
+/// Sends one message. A failure is ignored: the other side has gone, and the next read shows that.
 pub(crate) fn send(mut stream: &UnixStream, message: &impl Serialize) {
     if let Ok(line) = serde_json::to_string(message) {
         let _ = stream.write_all((line + "\n").as_bytes());

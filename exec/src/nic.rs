@@ -19,11 +19,11 @@ pub(crate) struct JobNicId {
     pub(crate) nic: Nic,
 }
 
-/// What host events have done to a NIC. The default is its first state.
+/// What host events have done to a NIC. The default is a NIC that no event has affected.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct NicState {
     pub(crate) health: Health,
-    /// Whether the port reads as down, whatever the carrier.
+    /// Whether a `port-error` event makes the port report DOWN, whatever the carrier.
     pub(crate) has_port_error: bool,
     pub(crate) is_down: bool,
     pub(crate) has_crashed: bool,
@@ -110,7 +110,7 @@ impl Core {
         counters
     }
 
-    /// The NIC by which a job reaches `remote`, from `local` if that is given, and the path.
+    /// The NIC and the path by which a job reaches `remote`, from `local` if that is given.
     pub(crate) fn route(
         &self,
         owner: Owner,
@@ -122,17 +122,17 @@ impl Core {
         let has = |ip| move |nic: &&JobNic| nic.port.addresses().iter().any(|it| it.addr() == ip);
         let target = self.topology.port_of(remote);
         let of_local = local.and_then(|ip| nics.iter().find(has(ip)));
-        let is_near = |nic: &&JobNic| match target {
+        let on_subnet = |nic: &&JobNic| match target {
             Some(target) => target.nic() == nic.id.nic(),
             None => nic.port.addresses()[0].contains(&remote),
         };
-        let nic = of_local.or(nics.iter().find(is_near)).unwrap_or(first);
+        let nic = of_local.or(nics.iter().find(on_subnet)).unwrap_or(first);
         let is_on_device = (self.node.device().config().addresses.iter())
             .any(|own| own.addr() == remote && self.topology.has_nodes);
-        let is_elsewhere = is_on_device && !is_wildcard_or_loopback(remote) && !has(remote)(&nic);
+        let is_off_nic = is_on_device && !is_wildcard_or_loopback(remote) && !has(remote)(&nic);
         // 127.0.0.1 is on every node, but in the GID table of none.
         let local = local.filter(|_| of_local.is_some() || !nic.is_of_node);
-        let path = match is_elsewhere {
+        let path = match is_off_nic {
             true => nic.port.route_away(local, remote),
             false => nic.port.route(local, remote),
         };

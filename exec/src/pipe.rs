@@ -14,7 +14,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::fstat;
 use nix::unistd::{pipe2, write};
 
-/// Events that may wait in one channel. Later ones are lost.
+/// The most events that may wait in one channel. Later ones are lost.
 pub(crate) const MAX_EVENTS: usize = 65_536;
 
 /// Identifies a file that a program has open, whatever its descriptor number.
@@ -54,7 +54,7 @@ impl Pipe {
         len as usize
     }
 
-    /// Reads out everything that the program has not read, and returns the number of bytes.
+    /// Discards the unread bytes and returns their number, or `None` if `/proc` cannot reopen it.
     pub(crate) fn take_back(&self) -> Option<usize> {
         let len = self.unread_bytes();
         if len == 0 {
@@ -78,11 +78,11 @@ impl AsFd for Pipe {
 /// A completion channel or a context's asynchronous events, which the program reads by itself.
 pub(crate) struct EventPipe {
     pipe: Pipe,
-    /// The length of an event on this pipe.
+    /// The length in bytes of each event on this pipe.
     pub(crate) size: usize,
     /// Every event that may be unread, oldest first. Each begins with its object's user handle.
     events: VecDeque<[u8; 16]>,
-    /// How many of them have gone into the pipe.
+    /// How many of `events` have been written to the pipe.
     written: usize,
 }
 

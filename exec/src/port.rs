@@ -19,12 +19,12 @@ const MAX_ADDRESSES: usize = 200;
 /// The usual index of the main address in the GID table.
 const MAIN_INDEX: usize = 1;
 
-/// Where the main address is in the GID table.
+/// The position of the main address in the GID table, which host events change.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum MainGid {
     #[default]
     Usual,
-    /// After all other addresses.
+    /// In the entry after all other addresses, as a `gid-change` event puts it.
     Moved,
     Removed,
 }
@@ -140,8 +140,8 @@ impl AdapterPort {
     /// The path to `remote`, from `local` if that is given.
     pub(crate) fn route(&self, local: Option<IpAddr>, remote: IpAddr) -> Option<Path> {
         let of_family = || self.of_family(remote);
-        let means_here = remote.is_unspecified() || (remote.is_loopback() && !self.has_peers);
-        if means_here || of_family().any(|own| own.addr() == remote) {
+        let means_this_host = remote.is_unspecified() || (remote.is_loopback() && !self.has_peers);
+        if means_this_host || of_family().any(|own| own.addr() == remote) {
             let own = of_family().find(|own| own.addr() == remote);
             let own = own.or(of_family().find(|own| own.addr().is_loopback()));
             // A node has no `::1`, so its link-local address stands for that.
@@ -169,8 +169,8 @@ impl AdapterPort {
         let near = self.of_family(remote).find(|own| own.contains(&remote));
         let chosen = near.or(self.of_family(remote).next()).map(IpNet::addr);
         let local = local.or(chosen)?;
-        let would_leave = self.has_peers && !remote.is_loopback();
-        (!(local.is_loopback() && would_leave)).then(|| Path::new(local, remote))
+        let would_use_link = self.has_peers && !remote.is_loopback();
+        (!(local.is_loopback() && would_use_link)).then(|| Path::new(local, remote))
     }
 
     /// The path that an address vector describes. RoCE requires the vector to have a GRH.
@@ -244,7 +244,7 @@ mod tests {
     }
 
     #[test]
-    fn loopback_means_here_and_never_reaches_the_link() {
+    fn loopback_means_this_host_and_never_reaches_the_link() {
         let linked = AdapterPort::on_link(&["192.0.2.1/24".parse().unwrap()]);
         let routes = |local, remote| route(&linked, local, remote);
         assert_eq!(

@@ -20,7 +20,7 @@ pub(crate) const UVERBS_DEVICE: (u32, u32) = (231, 192);
 /// The major and minor numbers of `rdma_cm`.
 pub(crate) const UCMA_DEVICE: (u32, u32) = (10, 121);
 
-/// The longest command.
+/// The most bytes that a program may write to the device in one command.
 pub(crate) const MAX_COMMAND: usize = 1024;
 
 /// Opens `uverbsN`, with N in the field `inode`: a sealed memfd, which holds the rings and cannot
@@ -72,8 +72,8 @@ pub(crate) const WRITE_PROBED: u32 = 18;
 /// The start of a run of pages, its length, and its destination if it moves.
 pub(crate) type PageSpan = [u64; 3];
 
-/// The offset in `uverbs0` of the handle of its stream, the QP whose doorbells need no reply. The
-/// handle is 0 if there is no stream.
+/// The offset in an open `uverbsN` of the handle of its stream, the QP whose doorbells need no
+/// reply. The handle is 0 if there is no stream.
 pub(crate) const STREAM_OFFSET: usize = 0;
 /// One doorbell in this many waits for a reply even on a stream. Otherwise a program that shares a
 /// CPU with the device would fill its queue, and then spin while the device needs the CPU.
@@ -83,7 +83,7 @@ pub(crate) const DOORBELLS_PER_ANSWER: u32 = 16;
 #[derive(Clone, Copy)]
 pub(crate) struct RequestHeader {
     pub(crate) operation: u32,
-    /// The descriptor that was written to, and its inode.
+    /// The descriptor that was written to, and its inode. Some operations use `inode` otherwise.
     pub(crate) fd: i32,
     pub(crate) inode: u64,
 }

@@ -52,7 +52,7 @@ pub(crate) fn create_file(nic: Nic) -> Result<OwnedFd, Errno> {
     Ok(file)
 }
 
-/// The NIC of a file from [`create_file`]. The program may have changed it since.
+/// The NIC that is encoded in the mode of a [`create_file`] file. The program can change that mode.
 pub(crate) fn nic_of(file: &OwnedFd) -> Option<Nic> {
     Nic::all().nth((fstat(file).ok()?.st_mode & NIC_BITS) as usize)
 }
@@ -156,8 +156,8 @@ impl Arena {
         if let Some(place) = space.free.get_mut(&length).and_then(Vec::pop) {
             return Ok(place);
         }
-        let (offset, left) = (space.used, self.size - space.used);
-        if length > left {
+        let (offset, remaining) = (space.used, self.size - space.used);
+        if length > remaining {
             return Err(Errno::ENOMEM);
         }
         let has_room = |chunk: &Arc<ArenaChunk>| offset + length <= chunk.offset + chunk.map.len();
@@ -167,7 +167,7 @@ impl Arena {
                 let map = map(
                     &self.file,
                     offset,
-                    offset.min(CHUNK_BYTES).clamp(length, left),
+                    offset.min(CHUNK_BYTES).clamp(length, remaining),
                 )?;
                 Arc::new(ArenaChunk { map, offset })
             }
@@ -177,7 +177,7 @@ impl Arena {
     }
 }
 
-/// One ring, which we either fill or empty.
+/// One ring. The device either fills it, for a CQ, or empties it, for a send or receive queue.
 pub(crate) struct Ring {
     arena: Arc<Arena>,
     chunk: Arc<ArenaChunk>,
@@ -222,7 +222,7 @@ impl Ring {
         Some(element)
     }
 
-    /// Copies out as much as fits of the element that is `ahead` of the next.
+    /// Copies out the element `ahead` slots after the next one, truncated to fit `buffer`.
     pub(crate) fn peek<'a>(&self, ahead: u32, buffer: &'a mut [u8]) -> &'a [u8] {
         let (slot, len) = (
             self.slot(self.index + ahead),

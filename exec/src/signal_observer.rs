@@ -21,7 +21,7 @@ use crate::server::wait_readable;
 pub const OBSERVER_COMMAND: &str = "observe-signals";
 /// The observer's process name. A `pkill` that is meant for rockfall must not match it.
 const NAME: &std::ffi::CStr = c"signal-observer";
-/// A sender that goes through a list of processes may reach the observer this much later.
+/// How long the observer waits for a signal. A sender such as `pkill` signals processes one by one.
 const DELIVERY_DELAY_MILLIS: u8 = 10;
 /// An observer that takes longer to answer is assumed to be stopped.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -67,8 +67,8 @@ pub fn run_signal_observer() -> io::Result<()> {
     let mut stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let mut number = [0];
     while stream.read(&mut number)? == 1 {
-        let wanted = SigSet::from(Signal::try_from(i32::from(number[0]))?);
-        let pending = SignalFd::with_flags(&wanted, SfdFlags::SFD_NONBLOCK)?;
+        let asked_about = SigSet::from(Signal::try_from(i32::from(number[0]))?);
+        let pending = SignalFd::with_flags(&asked_about, SfdFlags::SFD_NONBLOCK)?;
         wait_readable(&pending, DELIVERY_DELAY_MILLIS)?;
         stream.write_all(&[pending.read_signal()?.is_some().into()])?;
     }

@@ -19,7 +19,7 @@ use crate::process::{Pin, VerbsProcess};
 const PACKETS_AHEAD: u64 = 16;
 const MOST_UNSTORED: usize = 64 << 10;
 
-/// Clones share one buffer.
+/// The one staging buffer of a device. Clones share it.
 #[derive(Clone, Default)]
 pub(crate) struct Staging(Arc<Mutex<StagingBuffer>>);
 
@@ -53,7 +53,7 @@ struct RegionRange {
     start: u64,
     length: u64,
     pin: Pin,
-    /// Where its first use of stale pages is recorded.
+    /// The job's record, to which the region is added when its stale pages are first used.
     stale_uses: Arc<Mutex<StaleUses>>,
     was_stale: AtomicBool,
     /// Whether buffered bytes could not be stored. Their message must fail. It is not known which
@@ -61,14 +61,14 @@ struct RegionRange {
     has_lost_bytes: AtomicBool,
 }
 
-/// Registered memory.
+/// A region as the transport accesses it, through the shared staging buffer.
 pub(crate) struct StagedRegion {
     range: Arc<RegionRange>,
     staging: Staging,
 }
 
 impl Staging {
-    /// The range must not wrap.
+    /// Pins `length` bytes from `start` as a region. The range must not wrap.
     pub(crate) fn region(
         &self,
         process: Arc<VerbsProcess>,
@@ -150,8 +150,8 @@ impl StagingBuffer {
         let held = self
             .holding(range)
             .filter(|held| held.kind == StagedKind::Unstored)?;
-        let goes_on = held.offset + held.len as u64 == offset && held.len + len <= MOST_UNSTORED;
-        goes_on.then_some(held.len)
+        let extends = held.offset + held.len as u64 == offset && held.len + len <= MOST_UNSTORED;
+        extends.then_some(held.len)
     }
 
     fn add_unstored(&mut self, range: &Arc<RegionRange>, offset: u64, from: &[u8]) {
@@ -228,16 +228,16 @@ impl Memory for StagedRegion {
             return Ok(());
         }
         buffer.flush();
-        let whole = len + rest.min((PACKETS_AHEAD - 1) * len as u64) as usize;
+        let total = len + rest.min((PACKETS_AHEAD - 1) * len as u64) as usize;
         // If the read ahead fails, the fault may belong to a later packet.
-        if whole == len || self.range.read(offset, buffer.room(whole)).is_err() {
+        if total == len || self.range.read(offset, buffer.room(total)).is_err() {
             return self.range.read(offset, into);
         }
         buffer.hold(
             StagedKind::ReadAhead { used: len },
             &self.range,
             offset,
-            whole,
+            total,
         );
         into.copy_from_slice(&buffer.bytes[..len]);
         Ok(())

@@ -57,12 +57,12 @@ impl DaemonClient {
         // The observer starts after the program, so it never holds a signal that the program
         // missed. With no observer, every signal is forwarded.
         let observer = SignalObserver::start().ok();
-        let status = wait(child, &caught, self, observer);
+        let status = wait_and_forward(child, &caught, self, observer);
         status.map(ProgramEnd::Ended).map_err(failed)
     }
 }
 
-fn wait(
+fn wait_and_forward(
     mut child: Child,
     caught: &SigSet,
     client: &DaemonClient,
@@ -80,14 +80,14 @@ fn wait(
             Ok(_) | Err(Errno::EINTR) => {}
             Err(cause) => return Err(cause.into()),
         }
-        // The device has ended. A program that polls a CQ would never notice.
+        // The daemon has ended. Send SIGTERM, since a program that polls a CQ would never notice.
         if fds.get(1).is_some_and(|device| device.any() == Some(true)) {
             watched.pop();
             kill(pid, SIGTERM)?;
         }
         while let Some(caught) = signals.read_signal()? {
             let signal = Signal::try_from(caught.ssi_signo as i32)?;
-            if signal != SIGCHLD && !has_reached(pid, signal, &mut observer) {
+            if signal != SIGCHLD && !already_got(pid, signal, &mut observer) {
                 kill(pid, signal)?;
             }
         }
@@ -95,7 +95,7 @@ fn wait(
 }
 
 /// Whether the signal was sent to a process group that includes the program, as Ctrl-C is.
-fn has_reached(program: Pid, signal: Signal, observer: &mut Option<SignalObserver>) -> bool {
+fn already_got(program: Pid, signal: Signal, observer: &mut Option<SignalObserver>) -> bool {
     let answer = observer.as_mut().map(|it| it.group_received(signal));
     // After a timeout the observer is dropped: its late answer would be read as the next answer.
     observer.take_if(|_| matches!(answer, Some(Err(_))));

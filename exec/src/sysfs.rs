@@ -11,7 +11,7 @@ use crate::folder::{COUNTERS, JobFolder, RXE_ABI};
 use crate::nic::JobNic;
 use crate::protocol::UVERBS_DEVICE;
 
-/// A PCI domain that machines do not have, so that no program takes a NIC for a real function.
+/// A PCI domain and bus that no real machine has, so that no program mistakes a NIC for hardware.
 const PCI_BUS: &str = "00fa:00";
 
 fn class_path(nic: &JobNic) -> String {
@@ -22,7 +22,7 @@ fn uverbs_path(nic: &JobNic) -> String {
     format!("sys/class/infiniband_verbs/uverbs{}", nic.index())
 }
 
-/// The PCI function of a node's NIC, from `sys`.
+/// The folder of the PCI function of a node's NIC, relative to `sys`.
 fn function_path(nic: &JobNic) -> String {
     format!("devices/pci{PCI_BUS}/{PCI_BUS}:{:02x}.0", nic.index() + 1)
 }
@@ -33,8 +33,8 @@ impl JobFolder {
             true => ("4: ACTIVE", "5: LinkUp"),
             false => ("1: DOWN", "3: Disabled"),
         };
-        self.attribute(nic, "ports/1/state", state)?;
-        self.attribute(nic, "ports/1/phys_state", physical)
+        self.write_attribute(nic, "ports/1/state", state)?;
+        self.write_attribute(nic, "ports/1/phys_state", physical)
     }
 
     /// Overwrites the file without truncating it, so that a reader never finds it empty. A count
@@ -76,14 +76,14 @@ impl JobFolder {
             ("ports/1/hw_counters/lifespan", "10"),
             ("ports/1/pkeys/0", "0xffff"),
         ] {
-            self.attribute(nic, name, value)?;
+            self.write_attribute(nic, name, value)?;
         }
         for name in COUNTERS {
-            self.attribute(nic, &format!("ports/1/hw_counters/{name}"), "0")?;
+            self.write_attribute(nic, &format!("ports/1/hw_counters/{name}"), "0")?;
         }
         self.write_port_state(nic, true)?;
         if let Some(interface) = nic.port.main_interface() {
-            self.attribute(nic, &format!("device/net/{interface}/dev_port"), "0")?;
+            self.write_attribute(nic, &format!("device/net/{interface}/dev_port"), "0")?;
         }
         (0..nic.port.table_len()).try_for_each(|index| self.write_gid(nic, index))?;
         let ((major, minor), uverbs) = (UVERBS_DEVICE, uverbs_path(nic));
@@ -120,21 +120,21 @@ impl JobFolder {
         let ndev = format!("ports/1/gid_attrs/ndevs/{index}");
         if let Some(ip) = ip {
             let interface = port.interface_of(ip).or(port.main_interface());
-            self.attribute(nic, &ndev, interface.unwrap_or("lo"))?;
+            self.write_attribute(nic, &ndev, interface.unwrap_or("lo"))?;
         } else {
             // The file exists only if the entry was in use.
             let _ = fs::remove_file(self.path().join(class_path(nic)).join(ndev));
         }
         // For an unused entry the kernel fails this read, and libibverbs then assumes RoCE v1.
         let kind = ip.map_or("IB/RoCE v1", |_| "RoCE v2");
-        self.attribute(nic, &format!("ports/1/gid_attrs/types/{index}"), kind)?;
+        self.write_attribute(nic, &format!("ports/1/gid_attrs/types/{index}"), kind)?;
         let gid = Ipv6Addr::from(ip.map(Gid::from).unwrap_or_default().0);
         let name = format!("ports/1/gids/{index}");
-        self.attribute(nic, &name, &colon_hex(&gid.segments()))
+        self.write_attribute(nic, &name, &colon_hex(&gid.segments()))
     }
 
     /// A file that exists is replaced in one step, so that a reader never finds it empty.
-    fn attribute(&self, nic: &JobNic, name: &str, value: &str) -> io::Result<()> {
+    fn write_attribute(&self, nic: &JobNic, name: &str, value: &str) -> io::Result<()> {
         const DRAFT: &str = "attribute";
         let (name, text) = (format!("{}/{name}", class_path(nic)), format!("{value}\n"));
         let path = self.path().join(&name);

@@ -41,7 +41,7 @@ pub(crate) struct NicCounts {
 
 #[derive(Default)]
 pub(crate) struct Topology {
-    /// Every address that a program may have.
+    /// The NIC that has each address which a program may use.
     pub(crate) ports: FxHashMap<IpAddr, PortId>,
     pub(crate) counts: [NicCounts; PortId::COUNT],
     /// Whether any job has had a node's addresses. Until then they are like any other loopback

@@ -33,18 +33,18 @@ macro_rules! structures {
 
         #[cfg(test)]
         pub(super) fn layouts() -> super::tests::StaticAssertions {
-            let mut claims = super::tests::StaticAssertions::default();
+            let mut assertions = super::tests::StaticAssertions::default();
             $(
-                claims.size(stringify!($name), size_of::<$name>());
+                assertions.size(stringify!($name), size_of::<$name>());
                 $(
                     let _path: Option<&str> = None $(.or(Some($path)))?;
                     $(
                         let offset = std::mem::offset_of!($name, $field);
-                        claims.offset(stringify!($name), _path.unwrap_or(stringify!($field)), offset);
+                        assertions.offset(stringify!($name), _path.unwrap_or(stringify!($field)), offset);
                     )+
                 )*
             )*
-            claims
+            assertions
         }
     };
 }
@@ -61,9 +61,9 @@ macro_rules! constants {
 
         #[cfg(test)]
         pub(super) fn values() -> super::tests::StaticAssertions {
-            let mut claims = super::tests::StaticAssertions::default();
-            $($(claims.value(concat!($prefix, stringify!($name)), $module::$name.into());)*)*
-            claims
+            let mut assertions = super::tests::StaticAssertions::default();
+            $($(assertions.value(concat!($prefix, stringify!($name)), $module::$name.into());)*)*
+            assertions
         }
     };
 }

@@ -9,7 +9,7 @@ super::constants! {
     send_flag: u32 = "IBV_SEND_" { INLINE = 8, }
 }
 
-/// Newer than Debian 12's headers.
+/// `IBV_WR_FLUSH`. Debian 12's headers lack it, so the layout tests leave it out.
 pub const WR_FLUSH: u32 = 14;
 
 super::structures! {

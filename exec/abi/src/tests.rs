@@ -46,7 +46,7 @@ impl StaticAssertions {
         }
     }
 
-    fn complaints(&self, headers: &str) -> String {
+    fn diagnostics(&self, headers: &str) -> String {
         let mut compiler = Command::new("cc")
             .args(["-fsyntax-only", "-xc", "-"])
             .stdin(Stdio::piped())
@@ -59,17 +59,17 @@ impl StaticAssertions {
 
     #[track_caller]
     fn check(&self, headers: &str) {
-        let complaints = self.complaints(headers);
-        assert!(complaints.is_empty(), "{complaints}");
+        let diagnostics = self.diagnostics(headers);
+        assert!(diagnostics.is_empty(), "{diagnostics}");
     }
 }
 
 #[test]
-fn a_wrong_claim_is_noticed() {
-    let mut claims = StaticAssertions::default();
-    claims.offset("rxe_sge", "lkey", 8);
-    let complaints = claims.complaints(HEADERS);
-    assert!(complaints.contains("offsetof(struct rxe_sge, lkey)"));
+fn the_compiler_reports_a_wrong_offset() {
+    let mut assertions = StaticAssertions::default();
+    assertions.offset("rxe_sge", "lkey", 8);
+    let diagnostics = assertions.diagnostics(HEADERS);
+    assert!(diagnostics.contains("offsetof(struct rxe_sge, lkey)"));
 }
 
 #[test]
@@ -90,12 +90,12 @@ fn constants_have_the_headers_values() {
 
 #[test]
 fn members_of_a_work_request_are_where_the_header_has_them() {
-    let mut claims = StaticAssertions::default();
+    let mut assertions = StaticAssertions::default();
     macro_rules! members {
         ($($member:ident { $($field:ident)* })*) => {$($(
             let path = concat!("wr.", stringify!($member), ".", stringify!($field));
             let offset = offset_of!(rxe::rxe_send_wr, wr) + offset_of!(rxe::members::$member, $field);
-            claims.offset("rxe_send_wr", path, offset);
+            assertions.offset("rxe_send_wr", path, offset);
         )*)*};
     }
     members! {
@@ -104,5 +104,5 @@ fn members_of_a_work_request_are_where_the_header_has_them() {
         ud { remote_qpn remote_qkey ah_num }
         mw { addr length mr_lkey mw_rkey rkey access }
     }
-    claims.check(HEADERS);
+    assertions.check(HEADERS);
 }

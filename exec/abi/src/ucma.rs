@@ -57,7 +57,7 @@ super::structures! {
         node_guid: u64, port_num reserved: u8, pkey src_size dst_size: u16, src_addr dst_addr: Storage,
         ibdev_index reserved1: u32,
     }
-    /// `path_rec` is a path record as it is on the wire.
+    /// `path_rec` is a PathRecord in the wire format of InfiniBand's subnet administrator.
     ib_path_rec_data { flags reserved: u32, path_rec: [u8; 64], }
     rdma_ucm_query_path_resp { num_paths reserved: u32, }
     rdma_ucm_join_mcast { response uid: u64, id: u32, addr_size join_flags: u16, addr: Storage, }

@@ -55,7 +55,7 @@ impl Adapter {
         Ok(adapter)
     }
 
-    /// `config` has the addresses of `port`, and gets those of the nodes.
+    /// An adapter whose nodes have the NICs `ports`. Adds their addresses to those in `config`.
     pub(crate) fn with_nodes(
         mut config: DeviceConfig,
         port: AdapterPort,
@@ -98,7 +98,7 @@ impl Adapter {
             unlinked_batch: Batch::new(FRAMES_PER_ROUND),
             has_link: false,
             link_effects: VecDeque::new(),
-            admitted: 0,
+            jobs_admitted: 0,
             in_force: Vec::new(),
             default_side: None,
             has_stale_qps: false,
@@ -111,7 +111,7 @@ impl Adapter {
     /// What the rules of an adapter with one NIC can do on this link, or on none.
     pub fn abilities(cable: Option<&Cable>) -> Abilities {
         match cable {
-            Some(cable) => with_programs(cable.abilities()),
+            Some(cable) => with_exec_abilities(cable.abilities()),
             None => Self::abilities_of_nodes(Ports::of_hosts([1])),
         }
     }
@@ -124,11 +124,11 @@ impl Adapter {
                 .refuse(Ability::Stall(port), why)
                 .refuse(Ability::Pause(port), why)
         };
-        with_programs((ports.iter()).fold(Abilities::default().with_ports(ports), add))
+        with_exec_abilities((ports.iter()).fold(Abilities::default().with_ports(ports), add))
     }
 }
 
-fn with_programs(abilities: Abilities) -> Abilities {
+fn with_exec_abilities(abilities: Abilities) -> Abilities {
     let why = "programs hold its objects; use `raise event=device-fatal` or `raise event=reboot`";
     let mut abilities = abilities.refuse(Ability::Reboot, why).allow(Ability::Verbs);
     for port in abilities.ports().iter() {

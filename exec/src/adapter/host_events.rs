@@ -1,7 +1,7 @@
 //! Performs the events of `raise` rules, and changes of carrier.
 //!
-//! The state of each NIC follows from the list of the events that are in force. So to undo one event
-//! leaves the others, and a job that starts later finds its node as the events have left it.
+//! The state of each NIC is computed from the list of events in force. So undoing one event does
+//! not undo the others, and a job that starts later sees the effects of all of them.
 
 use std::sync::Arc;
 
@@ -22,8 +22,8 @@ pub(super) struct EventInForce {
     event: HostEvent,
     /// The job whose programs the event is confined to.
     owner: Option<Owner>,
-    /// An event of the RDMA device that names no host is only for the jobs that were running. This
-    /// is the newest of them.
+    /// The newest job that the event covers. An event of the RDMA device that names no host spares
+    /// the jobs that start after it.
     last_job: Option<Owner>,
 }
 
@@ -86,7 +86,7 @@ impl Adapter {
         let (mut event, owner) = (request.event, request.owner);
         event.side = event.side.or(self.default_side.filter(|_| owner.is_none()));
         let is_for_running_jobs = event.side.is_none() && event.kind.is_of_rdma_device();
-        let last_job = is_for_running_jobs.then_some(Owner(self.admitted));
+        let last_job = is_for_running_jobs.then_some(Owner(self.jobs_admitted));
         let new = EventInForce {
             event,
             owner,
@@ -121,7 +121,7 @@ impl Adapter {
         Ok(())
     }
 
-    /// The parts of an event that can fail: checks a new MTU, and kills the programs of a crash.
+    /// The steps of an event that can fail: checks a new MTU, and kills the programs of a crash.
     fn check_and_kill(&mut self, event: HostEvent, nics: &[JobNicId]) -> Result<(), String> {
         let device = self.core.node.device();
         if let Some(mtu) = event.mtu
@@ -150,7 +150,7 @@ impl Adapter {
         Ok(())
     }
 
-    /// Whether a new job on this node, within that job, would find its node crashed.
+    /// Whether a crash or reboot in force covers a new job on `side` that starts inside `within`.
     pub(super) fn has_crashed(&self, side: Side, within: Option<Owner>) -> bool {
         let is_within = |outer| within.is_some_and(|job| self.core.jobs.is_within(job, outer));
         self.in_force.iter().any(|it| {

@@ -16,7 +16,7 @@ use crate::job::{AdmittedJob, JobOptions, JobOutcome, JobState, timing_for};
 use crate::nic::JobNic;
 
 impl Adapter {
-    /// Makes a job's folder, and puts its rules in force. After an error, nothing of it is left.
+    /// Makes a job's folder, and puts its rules in force. An error undoes both.
     pub fn admit(
         &mut self,
         now: Instant,
@@ -29,8 +29,8 @@ impl Adapter {
         let nics = self.nics_of(node, outer.map(|(&owner, _)| owner))?;
         let inherited = outer.map(|(_, outer)| outer.timing);
         let outer = outer.map_or_else(Vec::new, |(&owner, it)| [&[owner][..], &it.outer].concat());
-        self.admitted += 1;
-        let owner = Owner(self.admitted);
+        self.jobs_admitted += 1;
+        let owner = Owner(self.jobs_admitted);
         let (folder, socket) = JobFolder::create(&nics)?;
         let listener = (self.core.server.listen(owner, socket))
             .map_err(|cause| HostError::cannot("wait for programs", cause))?;
@@ -157,7 +157,7 @@ impl Adapter {
         }
     }
 
-    /// Adds all or none.
+    /// Adds the rules, and returns their names. If one is refused, removes those already added.
     fn add_rules(
         &mut self,
         now: Instant,

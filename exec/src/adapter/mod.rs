@@ -24,7 +24,7 @@ use crate::ucma::Ucma;
 use crate::uverbs::{EventTarget, Uverbs};
 
 /// The most round trips that packets between programs make in one turn of the driver.
-const ROUNDS: usize = 6;
+const ROUNDS_PER_TURN: usize = 6;
 /// The most frames that are built in each round.
 const FRAMES_PER_ROUND: usize = 64;
 /// How often we poll for what no command announces, such as a receive posted to a QP in the error
@@ -41,10 +41,10 @@ pub struct Adapter {
     has_link: bool,
     /// The effects that the driver has yet to apply to the link.
     link_effects: VecDeque<Effect>,
-    admitted: u64,
+    jobs_admitted: u64,
     /// The host events that have not been undone, oldest first. No two are the same.
     in_force: Vec<EventInForce>,
-    /// The host of an event that names none, if that is not every host.
+    /// The host to which an event with no `side` applies. `None` means every host.
     default_side: Option<Side>,
     /// Whether the packets of some QPs are stopped because their GID has moved.
     has_stale_qps: bool,
@@ -81,7 +81,7 @@ impl Adapter {
         }
     }
 
-    /// Delivers the pending events to programs, and returns whether there were any.
+    /// Performs host events, and delivers pending events to programs. Returns whether any occurred.
     fn deliver(&mut self) -> bool {
         self.core.staging.flush();
         let mut any = self.perform_host_events(EventTarget::All);
@@ -152,9 +152,9 @@ impl Adapter {
         }
     }
 
-    /// Exchanges packets for at most [`ROUNDS`] rounds, and returns whether nothing is left to do.
+    /// Exchanges packets for at most [`ROUNDS_PER_TURN`] rounds. Returns whether no work remains.
     fn exchange(&mut self, out: &mut [Batch], observer: &mut impl Observer) -> bool {
-        (0..ROUNDS).any(|_| {
+        (0..ROUNDS_PER_TURN).any(|_| {
             let Core {
                 now,
                 node,

@@ -19,7 +19,7 @@ use crate::{ring, ucma, uverbs};
 /// The most commands that `delay` rules hold at once. Further ones are not delayed.
 const MOST_DELAYED: usize = 4096;
 
-/// A new command is shown to the rules at the verbs. A delayed one has been shown already.
+/// Rules at the verbs are applied to a new command, and not again after its delay.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Arrival {
     New,
@@ -93,11 +93,11 @@ impl Adapter {
                 }
                 let mut call = call_of(request, room);
                 let result = self.call_uverbs(&mut call, command, verb, fd, arrival);
-                // A command that is delayed needs its descriptor again.
+                // Keep the passed descriptor, in case the command is delayed and runs later.
                 request.passed_fd = call.passed_fd;
                 result?;
                 Ok(match call.reply_data {
-                    ReplyData::Nothing => release(&call.process),
+                    ReplyData::Nothing => next_release(&call.process),
                     reply_data => reply_data,
                 })
             }
@@ -127,14 +127,14 @@ impl Adapter {
         arrival: Arrival,
     ) -> Result {
         require_fd(command.named_descriptor(fd), call)?;
-        if self.meets_rules(arrival) && !self.uverbs.is_done_already(call, &command) {
+        if self.must_apply_rules(arrival) && !self.uverbs.is_done_already(call, &command) {
             let target = self.uverbs.target_of(call, &command);
             let described = self.uverbs.describe(&self.core, call, &command, verb);
-            let met = self.apply_rules(call, described, target);
-            if let Err(Unfinished::Failed(_)) = met {
+            let verdict = self.apply_rules(call, described, target);
+            if let Err(Unfinished::Failed(_)) = verdict {
                 self.uverbs.take_back_sends(call, &command);
             }
-            met?;
+            verdict?;
         }
         let changes_qp = command.changes_qp();
         let result = match self.uverbs.health(&self.core, call) {
@@ -155,7 +155,7 @@ impl Adapter {
         arrival: Arrival,
     ) -> Result {
         require_fd(command.named_descriptor(), call)?;
-        if self.meets_rules(arrival)
+        if self.must_apply_rules(arrival)
             && let Some(described) = self.ucma.describe(&self.core, call, &command)
         {
             self.apply_rules(call, described, EventTarget::All)?;
@@ -164,7 +164,7 @@ impl Adapter {
         self.ucma.handle(&mut self.core, call, command)
     }
 
-    fn meets_rules(&self, arrival: Arrival) -> bool {
+    fn must_apply_rules(&self, arrival: Arrival) -> bool {
         arrival == Arrival::New && self.core.node.faults().rules().next().is_some()
     }
 
@@ -209,7 +209,7 @@ fn require_fd(named: Option<i32>, call: &VerbsCall) -> Result {
     }
 }
 
-fn release(process: &VerbsProcess) -> ReplyData {
+fn next_release(process: &VerbsProcess) -> ReplyData {
     (process.pins.lock().release()).map_or(ReplyData::Nothing, ReplyData::Released)
 }
 
@@ -230,7 +230,7 @@ fn serve_pages(
             let end = process.end_of_mapping(start).ok_or(Errno::EINVAL)?;
             return Ok(find(end, Unmapping::Unmap));
         }
-        COLLECT => return Ok(release(process)),
+        COLLECT => return Ok(next_release(process)),
         MAPPED => {
             process.pins.lock().note_mapping(start..end);
             Ok(())

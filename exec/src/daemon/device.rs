@@ -14,7 +14,7 @@ use crate::{Adapter, AdapterPort, DeviceSpec};
 const NO_LINK_MTU: u16 = 9000;
 
 impl DeviceSpec {
-    /// Starts the device, and writes the defaults that it took into `self`.
+    /// Starts the device, and fills the options that `self` leaves out with the values in use.
     pub(super) fn start(&mut self, seed: u64) -> Result<Driver<Adapter>, HostError> {
         let (mut config, port, cable) = self.open(seed)?;
         self.port.profile.get_or_insert_default();
@@ -32,22 +32,22 @@ impl DeviceSpec {
         Standby::engine(adapter, cable)?.start(DriverOptions::default())
     }
 
-    /// The first way in which this running device differs from `wanted`. An option that `wanted`
+    /// The first way in which this running device differs from `requested`. An option that `requested`
     /// leaves out matches any value, except for the link and the addresses.
-    pub(super) fn conflict_with(&self, wanted: &Self) -> Option<String> {
-        let (has, wants) = (&self.port, &wanted.port);
+    pub(super) fn conflict_with(&self, requested: &Self) -> Option<String> {
+        let (has, wants) = (&self.port, &requested.port);
         let addresses = |port: &PortSpec| {
             let texts = Vec::from_iter(port.addresses.iter().map(ToString::to_string));
             Some(texts.join(" --ip "))
         };
         let profile = |port: &PortSpec| port.profile.map(ProfileName::name);
-        let other_carrier = ![&CarrierSpec::default(), &self.carrier].contains(&&wanted.carrier);
-        differ("--link", self.link.as_ref(), wanted.link.as_ref())
+        let other_carrier = ![&CarrierSpec::default(), &self.carrier].contains(&&requested.carrier);
+        differ("--link", self.link.as_ref(), requested.link.as_ref())
             .or(differ("--ip", addresses(has), addresses(wants)))
             .or(differ_if_given("--gateway", has.gateway, wants.gateway))
             .or(differ_if_given("--vlan", has.vlan, wants.vlan))
             .or(differ_if_given("--mtu", has.mtu, wants.mtu))
-            .or(differ_if_given("--nics", self.last_nic, wanted.last_nic))
+            .or(differ_if_given("--nics", self.last_nic, requested.last_nic))
             .or(differ_if_given("--profile", profile(has), profile(wants)))
             .or(other_carrier.then(|| "another way to its peer's carrier".into()))
     }

@@ -15,7 +15,7 @@ use super::refuse;
 pub(super) struct ClientListener {
     pub(super) socket: UnixListener,
     path: PathBuf,
-    /// Whether its clients run within another job on this device.
+    /// Whether its clients are `exec`s that were started inside a job on this device.
     pub(super) is_for_nested: bool,
 }
 

@@ -35,8 +35,8 @@ pub const DAEMON_COMMAND: &str = "hold-device";
 
 /// How soon we notice that the driver has stopped, or that the last background program has gone.
 const POLL_INTERVAL_MILLIS: u8 = 100;
-/// How long a client may take to finish its hello, or to read a message.
-const TIMEOUT: Duration = Duration::from_secs(30);
+/// How long one read of a client's hello, or one write to a client, may block.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long peers are given to answer the last programs' DREQs.
 const LINGER: Duration = Duration::from_secs(1);
 
@@ -93,11 +93,11 @@ fn refuse(stream: &UnixStream, reason: impl Display) {
 }
 
 impl NewJob {
-    /// The stream must be readable.
+    /// Reads a client's capture descriptor and hello. The stream must already be readable.
     fn receive(stream: &UnixStream) -> Result<Self, HostError> {
         let begin = || {
-            stream.set_read_timeout(Some(TIMEOUT))?;
-            stream.set_write_timeout(Some(TIMEOUT))?;
+            stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
+            stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
             receive_descriptor(stream)
         };
         let capture = begin().map_err(|cause| HostError::System(cause.to_string()))?;
@@ -130,7 +130,7 @@ impl Daemon {
         })
     }
 
-    /// Returns the stream of a client that is refused, with the reason.
+    /// Starts a client's job. If the job is refused, returns the client's stream and the reason.
     fn admit(
         &mut self,
         stream: UnixStream,
@@ -154,14 +154,14 @@ impl Daemon {
 
     /// A nested client came by `ROCKFALL_SOCKET`, and so accepts the device's link and addresses.
     fn check_device(&self, request: &JobRequest, is_nested: bool) -> Result<(), HostError> {
-        let mut wanted = request.device.clone();
+        let mut requested = request.device.clone();
         let mut name = format!("`{}`", request.device_name().unwrap_or_default());
         if is_nested {
-            wanted.link = self.device.link.clone();
-            wanted.port.addresses = self.device.port.addresses.clone();
+            requested.link = self.device.link.clone();
+            requested.port.addresses = self.device.port.addresses.clone();
             name = "of the enclosing `exec`".into();
         }
-        self.device.conflict_with(&wanted).map_or(Ok(()), |conflict| {
+        self.device.conflict_with(&requested).map_or(Ok(()), |conflict| {
             Err(HostError::Refused(format!(
                 "the device {name} is running with {conflict}; give the same options, or --device NAME or --private for another device"
             )))

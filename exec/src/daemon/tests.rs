@@ -1,4 +1,4 @@
-//! What the daemon makes of a client's hello.
+//! How the daemon reads a client's hello, and when it refuses one.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;

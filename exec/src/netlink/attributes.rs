@@ -16,7 +16,7 @@ impl Attributes {
         self.with_bytes(kind, &[text.as_bytes(), &[0]].concat())
     }
 
-    /// Adds a table. Its entries must come to less than 64 KiB.
+    /// Adds a nested attribute `kind`, with one `entry` for each item. It must be under 64 KiB.
     pub(super) fn with_table(
         self,
         kind: u16,

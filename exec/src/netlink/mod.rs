@@ -22,7 +22,7 @@ use crate::uverbs::{Uverbs, capabilities, port_states};
 const PORT: u32 = crate::port::NUMBER as u32;
 /// The low bits of `nlmsg_type` are the command, and the remaining bits are the client.
 const COMMAND_BITS: u32 = 10;
-/// Readers have a buffer of one page, which holds this many of the longest entries.
+/// Netlink clients receive into a buffer of one page, which holds this many of the longest entries.
 const ENTRIES_PER_MESSAGE: usize = 10;
 
 /// The kinds of object that `rdma resource` lists. Each row has the name, the command that lists
@@ -201,8 +201,8 @@ impl Netlink<'_> {
                 .map(|some| head.clone().with_table(table, entry, some.to_vec()))
                 .collect());
         }
-        let wanted = find_number(request, number).ok_or(Errno::EINVAL)?;
-        let found = (entries.into_iter()).find(|it| find_number(&it.0, number) == Some(wanted));
+        let named = find_number(request, number).ok_or(Errno::EINVAL)?;
+        let found = (entries.into_iter()).find(|it| find_number(&it.0, number) == Some(named));
         Ok(vec![Attributes(
             [head.0, found.ok_or(Errno::ENOENT)?.0].concat(),
         )])

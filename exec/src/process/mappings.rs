@@ -20,7 +20,7 @@ pub(super) struct Vma {
 
 pub(super) struct VmaReader<'a> {
     file: &'a File,
-    /// In order of address. It is filled once a query has been refused.
+    /// All mappings, sorted by address. Read only if the kernel lacks `PROCMAP_QUERY`.
     listed: Option<Vec<Vma>>,
 }
 
@@ -47,7 +47,7 @@ impl<'a> VmaReader<'a> {
         listed.get(index).cloned()
     }
 
-    /// Whether readable mappings, writable if they must be, leave no gap in the range.
+    /// Whether the whole range is mapped and readable, and also writable if `is_written`.
     pub(super) fn cover(&mut self, mut range: Range<u64>, is_written: bool) -> bool {
         while !range.is_empty() {
             let usable = self.next_from(range.start).filter(|it| {
@@ -126,7 +126,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_region_may_span_mappings_but_no_gap_or_weaker_one() {
+    fn a_region_may_span_mappings_but_no_gap_and_no_missing_right() {
         let text = "1000-2000 rw-p 0\n2000-3000 rw-s 0\n3000-4000 r--p 0\n5000-6000 rw-p 0\n";
         let (file, listed) = (&File::open("/dev/null").unwrap(), Some(parse(text)));
         let mut map = VmaReader { file, listed };
@@ -138,7 +138,7 @@ mod tests {
     }
 
     #[test]
-    fn the_text_says_what_a_query_does() {
+    fn parsing_the_text_and_querying_give_the_same_mapping() {
         let file = &File::open("/proc/self/maps").unwrap();
         let code = parse as *const () as u64;
         let listed = Some(parse(&read_text(file)));

@@ -32,7 +32,7 @@ pub(crate) struct VerbsProcess {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unmapping {
     Unmap,
-    /// `MADV_DONTNEED`, which leaves a shared mapping its pages.
+    /// `MADV_DONTNEED`, which discards the pages of private mappings only.
     Discard,
 }
 
@@ -92,7 +92,7 @@ impl VerbsProcess {
         is_covered.then_some(()).ok_or(Errno::EFAULT)
     }
 
-    /// The pages of a range, if a probe by the shim is faster than our [`check`](Self::check).
+    /// The pages of a small range, if [`Self::check`] would be slow for lack of `PROCMAP_QUERY`.
     pub(crate) fn pages_to_probe(&self, start: u64, length: u64) -> Option<Range<u64>> {
         let pages = start - start % crate::ring::page_size() as u64..start.checked_add(length)?;
         (length <= MOST_PROBED && !VmaReader::new(&self.map.lock()).can_query()).then_some(pages)
@@ -104,8 +104,8 @@ impl VerbsProcess {
         (mapping.range.contains(&address)).then_some(mapping.range.end)
     }
 
-    /// The first run of registered pages that this unmapping would remove. The run is within one
-    /// mapping, as `mremap` requires.
+    /// The first run of registered pages that this unmapping would remove, within one mapping, as
+    /// `mremap` requires. If an `Unmap` finds none, the range is recorded as unmapped.
     pub(crate) fn first_pinned(&self, range: Range<u64>, how: Unmapping) -> Option<Range<u64>> {
         let (map, mut pins) = (self.map.lock(), self.pins.lock());
         let (mut mappings, mut from) = (VmaReader::new(&map), range.start);

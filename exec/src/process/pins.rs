@@ -17,7 +17,7 @@ const MOST_MOVES: usize = 1024;
 /// about as many mappings. Beyond this, a part is lost and a run stays mapped.
 const MOST_PARTS: usize = 65_536;
 
-/// Names a region's pages.
+/// The key of a region in [`Pins`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Pin(u64);
 
@@ -40,7 +40,7 @@ struct Part {
     stale: Option<Arc<()>>,
 }
 
-/// Where some bytes of a region are.
+/// The current address of a contiguous run of a region's bytes.
 pub(super) struct PageRun {
     pub(super) address: u64,
     pub(super) length: u64,
@@ -54,7 +54,7 @@ pub(crate) struct Pins {
     /// Each region's parts, in order of offset. Pages that were lost leave a gap.
     regions: FxHashMap<Pin, Vec<Part>>,
     last: u64,
-    /// Pages that are moving, and the destination of the first.
+    /// The ranges that are being moved, each with the start of its destination.
     moves: Vec<(Range<u64>, u64)>,
     /// The mappings that the shim made for stale pages.
     stale: Vec<(Range<u64>, Weak<()>)>,
@@ -152,7 +152,7 @@ impl Pins {
         }
     }
 
-    /// The first pages of the range, with no gap between them, that regions use.
+    /// The first contiguous run of pages in the range that any region uses.
     pub(super) fn first_run(&self, range: Range<u64>) -> Option<Range<u64>> {
         let page = crate::ring::page_size() as u64;
         let parts = self.regions.values().flatten().map(|part| &part.addresses);
@@ -216,7 +216,7 @@ impl Pins {
 mod tests {
     use super::*;
 
-    /// A multiple of every page size.
+    /// The tests' unit of address: 64 KiB, which is a multiple of every page size.
     const K: u64 = 1 << 16;
 
     fn place(pins: &Pins, pin: Pin, offset: u64) -> Option<(u64, u64, bool)> {

@@ -54,7 +54,7 @@ impl ShimConnection {
             let mut fds = fds.into_iter();
             if self.process.is_none() {
                 let (memory, map) = fds.next().zip(fds.next()).ok_or(Errno::EPROTO)?;
-                self.process = processes.find((owner, header.inode), self.pid, memory, map);
+                self.process = processes.find_or_add((owner, header.inode), self.pid, memory, map);
             }
             let process = self.process.clone().ok_or(Errno::EPROTO)?;
             if !matches!(header.operation, WAKE | INTRODUCE) {
@@ -79,20 +79,20 @@ impl ProcessTable {
             .collect()
     }
 
-    fn find(
+    fn find_or_add(
         &mut self,
-        name: (Owner, u64),
+        key: (Owner, u64),
         pid: u32,
         memory: OwnedFd,
         map: OwnedFd,
     ) -> Option<Arc<VerbsProcess>> {
-        if let Some(known) = self.0.get(&name).and_then(Weak::upgrade) {
+        if let Some(known) = self.0.get(&key).and_then(Weak::upgrade) {
             known.renew_map(map);
             return Some(known);
         }
         self.0.retain(|_, process| process.strong_count() > 0);
         let process = Arc::new(VerbsProcess::new(pid, memory, map)?);
-        self.0.insert(name, Arc::downgrade(&process));
+        self.0.insert(key, Arc::downgrade(&process));
         Some(process)
     }
 }

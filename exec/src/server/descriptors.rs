@@ -19,8 +19,8 @@ struct ReceivedRights {
     fds: [RawFd; 4],
 }
 
-/// Fails if some of the message's descriptors were lost, as when we can open no more. nix would
-/// then hide the others, which are open all the same, so the control message is read here.
+/// Receives a message without blocking. Fails if some of its descriptors were lost, as when we can
+/// open no more. nix would then hide those that did open, so the control message is read here.
 #[allow(unsafe_code)]
 pub(super) fn receive_with_fds(
     socket: impl AsFd,

@@ -89,8 +89,8 @@ pub(crate) struct ShimServer {
     next_token: u64,
     /// How many connections and pipes each job has.
     held: FxHashMap<Owner, u64>,
-    /// The limit for one job. A connection takes three descriptors, so a quarter of our descriptors
-    /// stays free for other jobs.
+    /// The limit on `held` for one job. A connection takes three descriptors, so a quarter of our
+    /// descriptors stays free for other jobs.
     most_held: u64,
     /// When no descriptor is left, this one is closed so that a connection can be accepted and
     /// refused.
@@ -129,7 +129,7 @@ impl ShimServer {
         self.watched.contains_key(&token)
     }
 
-    /// The processes of a job that have used the device.
+    /// The processes of a job that now have a connection to the device, or a registered region.
     pub(crate) fn pids(&self, owner: Owner) -> Vec<u32> {
         self.processes.pids(owner)
     }
@@ -141,7 +141,7 @@ impl ShimServer {
         owner: Owner,
         object: impl FnOnce(Inode) -> PipeObject,
     ) -> Result<(Pipe, OwnedFd), Errno> {
-        self.check_room(owner)?;
+        self.check_job_limit(owner)?;
         let (pipe, reader) = Pipe::new()?;
         let token = self.register(&pipe, EpollFlags::empty())?;
         self.hold(token, owner, WatchedFd::Pipe(object(pipe.inode)));
@@ -150,7 +150,7 @@ impl ShimServer {
 
     /// The program's end of a socket that replaces an RDMA netlink socket.
     pub(crate) fn netlink(&mut self, owner: Owner) -> Result<OwnedFd, Errno> {
-        self.check_room(owner)?;
+        self.check_job_limit(owner)?;
         let (kind, flags) = (SockType::SeqPacket, SockFlag::SOCK_CLOEXEC);
         let (ours, theirs) = socket::socketpair(AddressFamily::Unix, kind, None, flags)?;
         fchmod(&theirs, Mode::from_bits_truncate(NETLINK_MARK))?;
@@ -159,7 +159,7 @@ impl ShimServer {
         Ok(theirs)
     }
 
-    /// Sends as many of these and of the earlier datagrams as there is room for.
+    /// Queues netlink replies, and sends as much of the queue as the socket has room for.
     pub(crate) fn answer(&mut self, token: FdToken, datagrams: Vec<Vec<u8>>) {
         let Some((_, WatchedFd::Netlink(socket, waiting))) = self.watched.get_mut(&token) else {
             return;
@@ -242,7 +242,7 @@ impl ShimServer {
         let peer = socket::getsockopt(&socket, sockopt::PeerCredentials);
         if let Ok(peer) = peer
             && peer.uid() == geteuid().as_raw()
-            && self.check_room(owner).is_ok()
+            && self.check_job_limit(owner).is_ok()
             && let Ok(token) = self.register(&socket, EpollFlags::EPOLLIN)
         {
             let connection = ShimConnection::new(socket.into(), peer.pid() as u32);
@@ -250,7 +250,7 @@ impl ShimServer {
         }
     }
 
-    fn check_room(&self, owner: Owner) -> Result<(), Errno> {
+    fn check_job_limit(&self, owner: Owner) -> Result<(), Errno> {
         match self.held.get(&owner) {
             Some(&held) if held >= self.most_held => Err(Errno::EMFILE),
             _ => Ok(()),

@@ -1,4 +1,4 @@
-//! Binding and resolving. Neighbours are found when the first packet leaves, so nothing here waits.
+//! Binds and resolves ids. Nothing waits: neighbours are looked up when the first packet leaves.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -141,8 +141,8 @@ impl UcmaHandler<'_> {
     }
 }
 
-/// The event that a rule has put in the place of success. The id keeps its state, so the program
-/// can try again.
+/// The event that a rule substitutes for the event of success, if any. The id keeps its state, so
+/// the program can try again.
 fn imposed_event(call: &VerbsCall, id: &Id) -> Option<UcmaEvent> {
     let (event, errno) = call.imposed?;
     let event = match event {

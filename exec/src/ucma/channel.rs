@@ -76,7 +76,7 @@ impl EventChannel {
         }
     }
 
-    fn show_readiness(&self) {
+    fn update_pipe(&self) {
         if self.events.is_empty() {
             self.pipe.take_back();
         } else if self.pipe.unread_bytes() == 0 {
@@ -95,24 +95,24 @@ impl EventChannels {
         }
     }
 
-    /// Whether an event would be lost.
+    /// Whether the channel holds [`MAX_EVENTS`] events, so that another would be lost.
     pub(super) fn is_full(&self, channel: Inode) -> bool {
         self.0.get(&channel).is_some_and(EventChannel::is_full)
     }
 
-    /// Takes out unread events, in order.
+    /// Removes the unread events that `selects` accepts, and returns them in order.
     pub(super) fn withdraw(
         &mut self,
         from: Inode,
-        is_wanted: impl Fn(&UcmaEvent) -> bool,
+        selects: impl Fn(&UcmaEvent) -> bool,
     ) -> VecDeque<UcmaEvent> {
         let channel = self.0.get_mut(&from);
-        let Some(channel) = channel.filter(|channel| channel.events.iter().any(&is_wanted)) else {
+        let Some(channel) = channel.filter(|channel| channel.events.iter().any(&selects)) else {
             return VecDeque::new();
         };
         let withdrawn;
-        (withdrawn, channel.events) = channel.events.drain(..).partition(is_wanted);
-        channel.show_readiness();
+        (withdrawn, channel.events) = channel.events.drain(..).partition(selects);
+        channel.update_pipe();
         withdrawn
     }
 
@@ -136,7 +136,7 @@ impl UcmaHandler<'_> {
             membership.events_read += 1;
         }
         channel.events.pop_front();
-        channel.show_readiness();
+        channel.update_pipe();
         Ok(())
     }
 

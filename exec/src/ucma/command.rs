@@ -32,7 +32,7 @@ pub(crate) enum UcmaCommand {
     MigrateId(rdma_ucm_migrate_id),
     Leave(rdma_ucm_destroy_id),
     Bind(UcmaHandle, UcmaAddress),
-    /// With the source and the destination.
+    /// `rdma_resolve_addr`, with the source and then the destination.
     Resolve(UcmaHandle, UcmaAddress, UcmaAddress),
     ResolveService(UcmaHandle),
     Join(JoinCommand),
@@ -140,7 +140,7 @@ impl UcmaCommand {
 }
 
 impl Ucma {
-    /// What the rules at the verbs see of a command, if they see it.
+    /// The command as rules at the verbs match it, or `None` if it has no verb that they can name.
     pub(crate) fn describe(
         &mut self,
         core: &Core,

@@ -13,8 +13,8 @@ use super::id::{Id, IdState};
 use crate::call::{Core, Result, require};
 use crate::claims::PacketClaim;
 
-/// The largest retry count, which means no limit.
-const UNLIMITED_RETRIES: u8 = 7;
+/// The largest retry count. For RNR retries it means no limit.
+const MAX_RETRIES: u8 = 7;
 /// The one reason for a rejection, besides "consumer", that a program may give.
 const VENDOR_OPTION_UNSUPPORTED: RejectReason = RejectReason(35);
 
@@ -38,18 +38,18 @@ impl UcmaHandler<'_> {
         (id.qpn, id.serves_reads) = (Some(param.qpn), param.responder_resources > 0);
         let connection = match id.qp_type {
             Some(qp_type) => {
-                let usual = Connect::new(path, service, param.qpn);
+                let defaults = Connect::new(path, service, param.qpn);
                 let request = Connect {
                     source_port,
                     param,
                     qp_type,
-                    ack_timeout: id.options.ack_timeout.unwrap_or(usual.ack_timeout),
-                    retry_count: command.conn_param.retry_count.min(UNLIMITED_RETRIES),
+                    ack_timeout: id.options.ack_timeout.unwrap_or(defaults.ack_timeout),
+                    retry_count: command.conn_param.retry_count.min(MAX_RETRIES),
                     timing,
                     mtu: Some(self.core.active_mtu(id.device(&self.core.jobs)?)),
                     // librdmacm first moves its QP to RTS, and then accepts the reply.
                     manual_rtu: true,
-                    ..usual
+                    ..defaults
                 };
                 let connection = self.core.gsi().connect(now, &request)?;
                 self.core.gsi().leave_to_owner(connection)?;
@@ -173,7 +173,7 @@ fn parameters(param: &rdma_ucm_conn_param, ece: rdma_ucm_ece) -> ConnParam {
         starting_psn: None,
         responder_resources: param.responder_resources,
         initiator_depth: param.initiator_depth,
-        rnr_retry_count: param.rnr_retry_count.min(UNLIMITED_RETRIES),
+        rnr_retry_count: param.rnr_retry_count.min(MAX_RETRIES),
         flow_control: param.flow_control != 0,
         srq: param.srq != 0,
         ece: Ece {

@@ -27,7 +27,7 @@ const TIMED_OUT: i32 = -(Errno::ETIMEDOUT as i32);
 /// often lose.
 const LISTEN_AGAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// The most requests that may wait for a listener. Further ones are treated as having none.
-const MOST_EARLY: usize = 4096;
+const MOST_WAITING: usize = 4096;
 
 /// What a REQ and a SIDR REQ have in common.
 struct IncomingRequest {
@@ -64,7 +64,7 @@ impl Ucma {
         let (connection, outcome) = match &event {
             cm::GsiEvent::Request(request)
                 if core.now < deadline
-                    && self.early.len() < MOST_EARLY
+                    && self.early.len() < MOST_WAITING
                     && self.may_listen_again(core, request) =>
             {
                 return self.early.push((event, deadline));
@@ -72,7 +72,7 @@ impl Ucma {
             // As in Linux, the REQ is dropped, and the peer repeats it. A SIDR REQ is rejected.
             cm::GsiEvent::Request(request)
                 if (self.listener(core, request.service, &request.path))
-                    .is_some_and(|(listener, _)| self.is_full(listener)) =>
+                    .is_some_and(|(listener, _)| self.is_backlogged(listener)) =>
             {
                 let _ = core.gsi().ignore(request.id);
                 return;
@@ -94,7 +94,7 @@ impl Ucma {
         self.ports.is_served(side, service) && self.listeners(side, service).next().is_none()
     }
 
-    fn is_full(&self, listener: &Id) -> bool {
+    fn is_backlogged(&self, listener: &Id) -> bool {
         listener.backlog == 0 || self.channels.is_full(listener.channel)
     }
 
@@ -155,7 +155,7 @@ impl Ucma {
             .filter(|(it, _)| is_reachable && it.qp_type.is_some() == incoming.qp_type.is_some())
             .ok_or(RejectReason::INVALID_SERVICE_ID)?;
         let listener = listener.clone();
-        if self.is_full(&listener) {
+        if self.is_backlogged(&listener) {
             return Err(RejectReason::CONSUMER);
         }
         let handle = (self.ids.allocate(listener.owner)).or(Err(RejectReason::NO_RESOURCES))?;

@@ -19,7 +19,7 @@ use crate::job::JobTable;
 use crate::nic::{JobNic, JobNicId};
 use crate::pipe::Inode;
 
-/// The most ids that one job has.
+/// The most ids and multicast memberships, together, that one job may have.
 const MAX_IDS: usize = 32_768;
 
 /// Names an id, or a membership of a group.
@@ -59,13 +59,13 @@ pub(super) struct Id {
     /// accepted.
     pub(super) uid: u64,
     pub(super) space: PortSpace,
-    /// None for datagrams.
+    /// `None` for an id whose QP is UD.
     pub(super) qp_type: Option<ConnectedQpType>,
     pub(super) state: IdState,
     pub(super) options: IdOptions,
     pub(super) source: Option<SocketAddr>,
     pub(super) destination: Option<SocketAddr>,
-    /// The device that it is bound to.
+    /// The NIC that the id is bound to. An id on a wildcard or loopback address may have none yet.
     pub(super) nic: Option<Nic>,
     pub(super) path: Option<Path>,
     pub(super) connection: Option<CommId>,
@@ -74,7 +74,7 @@ pub(super) struct Id {
     pub(super) qpn: Option<Qpn>,
     /// Whether the program has offered to serve READs and atomics.
     pub(super) serves_reads: bool,
-    /// For a listener, how many more unread requests it may have.
+    /// For a listener, how many more unread requests it may queue. Reading one frees its place.
     pub(super) backlog: u32,
     pub(super) events_read: u32,
 }
@@ -122,7 +122,7 @@ impl Ids {
         }
     }
 
-    /// An id of this channel, even one whose device has been removed. [`Self::of`] refuses those.
+    /// An id of this channel, even one whose device has been removed.
     pub(super) fn find(&mut self, channel: Inode, handle: UcmaHandle) -> Result<&mut Id> {
         let id = self.all.get_mut(&handle).ok_or(Errno::ENOENT)?;
         require(id.channel == channel).map(|()| id)
@@ -135,9 +135,9 @@ impl Ids {
         }
     }
 
-    pub(super) fn matching(&self, is_wanted: impl Fn(&Id) -> bool) -> Vec<UcmaHandle> {
-        let wanted = self.all.values().filter(|id| is_wanted(id));
-        let mut handles = Vec::from_iter(wanted.map(|id| id.handle));
+    pub(super) fn matching(&self, selects: impl Fn(&Id) -> bool) -> Vec<UcmaHandle> {
+        let selected = self.all.values().filter(|id| selects(id));
+        let mut handles = Vec::from_iter(selected.map(|id| id.handle));
         handles.sort_unstable();
         handles
     }

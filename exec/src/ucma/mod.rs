@@ -37,7 +37,7 @@ pub(crate) struct Ucma {
     /// The rdma_cm id of each of the CM's connections.
     connections: FxHashMap<CommId, UcmaHandle>,
     memberships: FxHashMap<UcmaHandle, Membership>,
-    /// Requests that wait for a listener, and until when.
+    /// REQs that wait for a server to listen again, each with its deadline.
     early: Vec<(cm::GsiEvent, Instant)>,
 }
 
@@ -65,12 +65,11 @@ impl Ucma {
         !self.early.is_empty()
     }
 
-    /// How many ids listen.
     pub(crate) fn listener_count(&self) -> usize {
         self.ids.matching(|id| id.state == IdState::Listening).len()
     }
 
-    /// How many channels, ids and memberships programs have.
+    /// How many channels, ids, port entries and memberships programs have.
     pub(crate) fn object_count(&self) -> usize {
         self.channels.0.len() + self.ids.all.len() + self.ports.len() + self.memberships.len()
     }

@@ -18,11 +18,11 @@ use crate::call::{Core, Result, require};
 use crate::claims::PacketClaim;
 use crate::port::is_wildcard_or_loopback;
 
-/// Linux's default range.
+/// Linux's default `ip_local_port_range`.
 const EPHEMERAL: Range<u16> = 32_768..61_000;
 /// Only root may bind these. Programs run as the device's own user.
 const PRIVILEGED: Range<u16> = 1..1024;
-/// Linux's limit, and its default.
+/// Linux's limit on a listener's backlog, which is also its default.
 const MAX_BACKLOG: u32 = 1024;
 
 pub(super) struct Ports {
@@ -117,7 +117,7 @@ impl UcmaHandler<'_> {
 }
 
 impl Ucma {
-    /// Binds an idle id. Port 0 stands for any.
+    /// Binds an idle id. Port 0 asks for a free ephemeral port.
     pub(super) fn take_port(&mut self, handle: UcmaHandle, mut address: SocketAddr) -> Result {
         let id = self.ids.all.get(&handle).ok_or(Errno::ENOENT)?;
         if PRIVILEGED.contains(&address.port()) && !geteuid().is_root() {

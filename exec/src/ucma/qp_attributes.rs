@@ -15,17 +15,17 @@ use crate::uverbs::qp_state;
 impl UcmaHandler<'_> {
     pub(super) fn init_qp_attr(&mut self, command: rdma_ucm_init_qp_attr) -> Result {
         let id = self.ucma.ids.of(self.call, command.id)?;
-        let has_begun = id.connection.is_some() && id.qp_type.is_some();
+        let has_connection = id.connection.is_some() && id.qp_type.is_some();
         let phase = id.connection.and_then(|it| self.core.gsi().phase(it));
         let has_ended = matches!(
             phase,
             None | Some(Phase::Disconnecting | Phase::DisconnectReceived)
         );
         let port = &id.device(&self.core.jobs)?.port;
-        require(id.state != IdState::Listening && !(has_begun && has_ended))?;
+        require(id.state != IdState::Listening && !(has_connection && has_ended))?;
         let mut attr = match (qp_state(command.qp_state)?, &id.agreement) {
-            (QpState::Init, _) => init(id, has_begun),
-            _ if !has_begun => init(id, has_begun),
+            (QpState::Init, _) => init(id, has_connection),
+            _ if !has_connection => init(id, has_connection),
             (QpState::Rtr, Some(agreement)) => ready_to_receive(id, agreement, port),
             (QpState::Rts, Some(agreement)) => ready_to_send(id, agreement),
             _ => return Err(Errno::EINVAL.into()),
@@ -35,23 +35,23 @@ impl UcmaHandler<'_> {
     }
 }
 
-fn init(id: &Id, has_begun: bool) -> ib_uverbs_qp_attr {
+fn init(id: &Id, has_connection: bool) -> ib_uverbs_qp_attr {
     let flushes = Access::FLUSH_GLOBAL | Access::FLUSH_PERSISTENT;
     let serves_reads = (id.agreement).map_or(id.serves_reads, |it| it.max_dest_rd_atomic > 0);
-    let access = match (has_begun, serves_reads) {
+    let access = match (has_connection, serves_reads) {
         (false, _) => Access::empty(),
         (true, false) => Access::REMOTE_WRITE,
         (true, true) => {
             Access::REMOTE_WRITE | Access::REMOTE_READ | Access::REMOTE_ATOMIC | flushes
         }
     };
-    let key = if id.qp_type.is_some() {
+    let access_or_qkey = if id.qp_type.is_some() {
         ACCESS_FLAGS
     } else {
         QKEY
     };
     ib_uverbs_qp_attr {
-        qp_attr_mask: STATE | PKEY_INDEX | PORT | key,
+        qp_attr_mask: STATE | PKEY_INDEX | PORT | access_or_qkey,
         port_num: crate::port::NUMBER,
         qkey: Answer::RDMA_UDP_QKEY.0,
         qp_access_flags: access.bits(),

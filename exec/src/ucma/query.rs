@@ -81,7 +81,7 @@ impl UcmaHandler<'_> {
                 let path = path.filter(|_| id.has_route());
                 let record = path.zip(nic).map(|(path, nic)| {
                     let record = path_record(self.core.active_mtu(nic), &path);
-                    pack(&record, id.service_at(id.destination))
+                    wire_path_record(&record, id.service_at(id.destination))
                 });
                 let head = rdma_ucm_query_path_resp {
                     num_paths: record.is_some().into(),
@@ -148,7 +148,7 @@ fn describe(id: &Id) -> Attributes {
     .with(RES_PID, id.pid)
 }
 
-fn stored(bytes: &[u8]) -> (Storage, u16) {
+fn to_storage(bytes: &[u8]) -> (Storage, u16) {
     let mut storage = Storage::default();
     storage.as_mut_bytes()[..bytes.len()].copy_from_slice(bytes);
     (storage, bytes.len() as u16)
@@ -160,18 +160,18 @@ fn ip_address(address: Option<SocketAddr>) -> (Storage, u16) {
         Some(SocketAddr::V4(_)) => size_of::<libc::sockaddr_in>(),
         Some(SocketAddr::V6(_)) => size_of::<sockaddr_in6>(),
     };
-    stored(&address.map(sockaddr).unwrap_or_default().as_bytes()[..len])
+    to_storage(&address.map(sockaddr).unwrap_or_default().as_bytes()[..len])
 }
 
 /// A `sockaddr_ib`.
 fn ib_address(gid: Option<Gid>, service: [u8; 8]) -> (Storage, u16) {
     let (family, pkey) = (AF_IB.to_ne_bytes(), Bth::DEFAULT_PKEY.to_be_bytes());
     let (flow, gid, mask, scope) = ([0; 4], gid.unwrap_or_default().0, [0xff; 8], [0; 8]);
-    stored(&[&family[..], &pkey, &flow, &gid, &service, &mask, &scope].concat())
+    to_storage(&[&family[..], &pkey, &flow, &gid, &service, &mask, &scope].concat())
 }
 
-fn pack(record: &ib_user_path_rec, service: [u8; 8]) -> ib_path_rec_data {
-    /// For the CM's messages, the primary path, and both directions.
+fn wire_path_record(record: &ib_user_path_rec, service: [u8; 8]) -> ib_path_rec_data {
+    /// `IB_PATH_GMP`, `IB_PATH_PRIMARY`, `IB_PATH_OUTBOUND` and `IB_PATH_INBOUND_REVERSE`.
     const FLAGS: u32 = 0b10_1011;
     let flow_and_hops = u32::from_be(record.flow_label) << 8 | u32::from(record.hop_limit);
     let exactly = |value: u8| EXACTLY << 6 | value;

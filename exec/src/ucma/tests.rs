@@ -25,7 +25,7 @@ use crate::{Adapter, AdapterPort, JobOptions};
 const OWNER: Owner = Owner(1);
 const SERVICE: &str = "192.0.2.1:7471";
 /// Time for one repeat of a REQ.
-const RETRY: Duration = Duration::from_secs(5);
+const REQ_REPEAT: Duration = Duration::from_secs(5);
 
 /// One job on a device with no link. This process stands in for its programs.
 struct UcmaFixture {
@@ -144,11 +144,11 @@ impl UcmaFixture {
         (connect.id, connect.conn_param.qp_num) = (id, 100 + id);
         connect.conn_param.valid = 1;
         self.call(channel, CONNECT, connect).unwrap();
-        self.wait(Duration::ZERO);
+        self.advance(Duration::ZERO);
         id
     }
 
-    fn wait(&mut self, time: Duration) {
+    fn advance(&mut self, time: Duration) {
         let core = &mut self.core;
         core.now += time;
         core.node.handle_timeout(core.now);
@@ -181,7 +181,7 @@ fn a_request_beyond_the_backlog_is_not_rejected_and_its_repeat_is_taken() {
         fixture.connect(client);
     }
     assert_eq!(fixture.events(server), [CONNECT_REQUEST; 2]);
-    fixture.wait(RETRY);
+    fixture.advance(REQ_REPEAT);
     assert_eq!(fixture.events(server), [CONNECT_REQUEST]);
     assert_eq!(fixture.events(client), [0; 0]);
 }
@@ -197,12 +197,12 @@ fn a_full_channel_loses_events_but_no_request() {
     }
     fixture.connect(client);
     assert!(fixture.events(server) == vec![ADDR_ERROR; 65_536]);
-    fixture.wait(RETRY);
+    fixture.advance(REQ_REPEAT);
     assert_eq!(fixture.events(server), [CONNECT_REQUEST]);
 }
 
 #[test]
-fn a_listeners_end_spares_the_id_that_has_the_handle_of_its_unread_request() {
+fn destroying_a_listener_spares_an_id_that_reuses_its_unread_requests_handle() {
     let mut fixture = UcmaFixture::new();
     let (server, client) = (fixture.open(), fixture.open());
     let listener = fixture.listen(server, 1);
@@ -214,7 +214,7 @@ fn a_listeners_end_spares_the_id_that_has_the_handle_of_its_unread_request() {
 }
 
 #[test]
-fn only_so_many_requests_wait_for_a_program_to_listen_again() {
+fn at_most_4096_requests_wait_for_a_program_to_listen_again() {
     let mut fixture = UcmaFixture::new();
     let (server, client) = (fixture.open(), fixture.open());
     let listener = fixture.listen(server, 1);

@@ -12,11 +12,11 @@ use crate::AdapterPort;
 use crate::call::{Result, require};
 use crate::port::NUMBER;
 
-/// The attributes that the transport does not have.
+/// The attributes that the transport does not model, so that they are checked here.
 const EXTRAS: u32 = CUR_STATE | EN_SQD_ASYNC_NOTIFY | PATH_MIG_STATE | PKEY_INDEX | PORT;
 
 /// The supported attributes. There is no alternate path or rate limit, and a QP cannot be resized.
-const KNOWN: u32 = (STATE | EXTRAS | ACCESS_FLAGS | QKEY)
+const SUPPORTED: u32 = (STATE | EXTRAS | ACCESS_FLAGS | QKEY)
     | (AV | PATH_MTU | DEST_QPN | RQ_PSN | MAX_DEST_RD_ATOMIC | MIN_RNR_TIMER)
     | (SQ_PSN | TIMEOUT | RETRY_CNT | RNR_RETRY | MAX_QP_RD_ATOMIC);
 
@@ -98,7 +98,7 @@ fn allowed_extras(qp_type: QpType, from: QpState, to: QpState) -> u32 {
     }
 }
 
-/// The change that a command asks for. Checks what the transport has no attribute for.
+/// Converts a `modify_qp` command. Checks the masks and values that the transport cannot check.
 pub(super) fn change(
     command: &ib_uverbs_modify_qp,
     qp: &QpStatus,
@@ -110,7 +110,7 @@ pub(super) fn change(
     change.state = has(STATE)
         .then(|| state(command.qp_state.into()))
         .transpose()?;
-    require(command.attr_mask & !KNOWN == 0)?;
+    require(command.attr_mask & !SUPPORTED == 0)?;
     let allowed = allowed_extras(qp.init.qp_type, from, change.state.unwrap_or(from));
     require(command.attr_mask & EXTRAS & !allowed == 0)?;
     require(!has(AV) || (qp.init.qp_type, from) != (QpType::Uc, QpState::Sqd))?;
@@ -135,8 +135,8 @@ pub(super) fn change(
     change.rq_psn = has(RQ_PSN).then(|| Psn::new(command.rq_psn));
     change.sq_psn = has(SQ_PSN).then(|| Psn::new(command.sq_psn));
     change.max_dest_rd_atomic =
-        has(MAX_DEST_RD_ATOMIC).then_some(depth(command.max_dest_rd_atomic));
-    change.max_rd_atomic = has(MAX_QP_RD_ATOMIC).then_some(depth(command.max_rd_atomic));
+        has(MAX_DEST_RD_ATOMIC).then_some(rounded(command.max_dest_rd_atomic));
+    change.max_rd_atomic = has(MAX_QP_RD_ATOMIC).then_some(rounded(command.max_rd_atomic));
     change.min_rnr_timer = has(MIN_RNR_TIMER).then(|| RnrTimer::from_code(command.min_rnr_timer));
     change.timeout = has(TIMEOUT).then(|| AckTimeout::from_code(command.timeout));
     change.retry_cnt = has(RETRY_CNT).then_some(command.retry_cnt);
@@ -145,8 +145,8 @@ pub(super) fn change(
 }
 
 /// rxe and NICs round a read depth up to a power of two.
-fn depth(wanted: u8) -> u8 {
-    (wanted.checked_next_power_of_two().filter(|_| wanted > 0)).unwrap_or(wanted)
+fn rounded(depth: u8) -> u8 {
+    (depth.checked_next_power_of_two().filter(|_| depth > 0)).unwrap_or(depth)
 }
 
 pub(super) fn describe(status: &QpStatus, port: &AdapterPort) -> ib_uverbs_query_qp_resp {

@@ -12,7 +12,7 @@ use zerocopy::FromBytes;
 use super::{Uverbs, UverbsHandler};
 use crate::call::{Core, Result, VerbsCall, read};
 
-/// Where the program wants the response.
+/// The address, in the program, of its buffer for the response.
 pub(super) type Response = u64;
 
 pub(crate) enum UverbsCommand {
@@ -123,7 +123,7 @@ impl UverbsCommand {
         matches!(self, Self::ModifyQp(_) | Self::DestroyQp(_))
     }
 
-    /// The program's file descriptor that this command refers to. It was written to `own`.
+    /// The program's descriptor that this command needs. `own` is the one that it was written to.
     pub(crate) fn named_descriptor(&self, own: i32) -> Option<i32> {
         match self {
             Self::GetContext(_) => Some(own),

@@ -91,8 +91,8 @@ pub(super) struct UverbsContext {
     pub(super) pds: Handles<Pd>,
     pub(super) mrs: Handles<(Pd, Mr)>,
     pub(super) mws: Handles<Mw>,
-    /// The same windows, by their key without its low byte. Each has the key of the last bind that
-    /// was posted.
+    /// The windows of `mws`, indexed by R_Key with its low byte cleared. Each has the R_Key of the
+    /// last bind that was posted.
     pub(super) windows: FxHashMap<u32, (Mw, Cell<u32>)>,
     pub(super) ahs: Handles<(Pd, Path)>,
     pub(super) cqs: Handles<Cq>,
@@ -187,7 +187,7 @@ impl Uverbs {
         }
     }
 
-    /// Destroys all that a context holds. In this order nothing is in use, so nothing is refused.
+    /// Destroys a context's objects. Each goes before those that it uses, so no call is refused.
     pub(super) fn empty_context(&mut self, core: &mut Core, file: Inode) {
         let Some(context) = self.contexts.0.get_mut(&file) else {
             return;

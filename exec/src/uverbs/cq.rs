@@ -24,7 +24,7 @@ pub(super) struct UverbsCq {
     channel: Option<EventSubscription>,
     pub(super) ring: Ring,
     armed: Option<Notify>,
-    /// An overrun is reported once, until there has been room again.
+    /// Whether the last completion found the ring full. Consecutive overruns are reported once.
     is_overrun: bool,
 }
 
@@ -127,7 +127,7 @@ impl Uverbs {
         let _ = core.verbs().req_notify_cq(cq, Notify::Next);
     }
 
-    /// Gives the program a completion, and wakes it if it has asked for that.
+    /// Gives the program a completion, and an event if the CQ is armed. A full ring fails the CQ.
     pub(super) fn complete(&mut self, core: &mut Core, cq: Cq, wc: &ib_uverbs_wc, solicited: bool) {
         let Some(queue) = self.cqs.get_mut(&cq) else {
             return;
@@ -138,9 +138,9 @@ impl Uverbs {
             return self.fail_cq(core, cq);
         }
         // rxe does not count a failure as solicited.
-        let is_urgent =
+        let counts_as_solicited =
             solicited || (wc.status != WcStatus::Success as u32 && core.imitates_mlx5());
-        let wakes = |armed: &mut Notify| *armed == Notify::Next || is_urgent;
+        let wakes = |armed: &mut Notify| *armed == Notify::Next || counts_as_solicited;
         if let (Some(_), Some(channel)) = (queue.armed.take_if(wakes), &mut queue.channel) {
             self.pipes.send_event(channel, 0);
         }

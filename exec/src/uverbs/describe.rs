@@ -1,4 +1,4 @@
-//! Tells the rules at the verbs what a call or a work request is about.
+//! Describes a call or a work request in the terms by which rules at the verbs match it.
 
 use rockfall_abi::rxe::{WR_FLUSH, opcode::*};
 use rockfall_abi::uverbs::qp_type;

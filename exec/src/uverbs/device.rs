@@ -14,7 +14,7 @@ use crate::nic::JobNicId;
 
 /// rxe's vendor ID, which is assigned to no manufacturer.
 const VENDOR: u32 = 0xff_ffff;
-/// Atomics are atomic among themselves, and not against the processor.
+/// `IBV_ATOMIC_HCA`: atomics exclude each other, but not the processor's accesses.
 const ATOMIC_HCA: u32 = 1;
 const PHYSICALLY_DISABLED: u8 = 3;
 const PHYSICALLY_UP: u8 = 5;
@@ -71,7 +71,7 @@ impl UverbsHandler<'_> {
     }
 }
 
-/// The logical state and the physical one.
+/// The port's logical state and its physical state, as `ibv_query_port` numbers them.
 pub(crate) fn port_states(is_active: bool) -> (u8, u8) {
     match is_active {
         true => (port::PORT_ACTIVE, PHYSICALLY_UP),

@@ -72,10 +72,10 @@ impl EventPipes {
         }
     }
 
-    /// Drops the events that the program has not read, and says how many it has read.
-    pub(super) fn cancel(&mut self, of: &EventSubscription) -> u32 {
-        let pipe = self.all.get_mut(&of.pipe).filter(|_| of.raised != 0);
-        (of.raised).wrapping_sub(pipe.map_or(0, |pipe| pipe.withdraw(of.user_handle)))
+    /// Drops an object's unread events, and returns how many of its events the program has read.
+    pub(super) fn cancel(&mut self, sub: &EventSubscription) -> u32 {
+        let pipe = self.all.get_mut(&sub.pipe).filter(|_| sub.raised != 0);
+        (sub.raised).wrapping_sub(pipe.map_or(0, |pipe| pipe.withdraw(sub.user_handle)))
     }
 
     pub(super) fn has_backlog(&self) -> bool {
@@ -215,7 +215,7 @@ impl Uverbs {
         self.qps_within(self.contexts.on(nic).flat_map(|it| it.qps.iter()), target)
     }
 
-    /// Those of these QPs that the target includes, in order.
+    /// The QPs among `qpns` that the target includes, sorted by number.
     fn qps_within(&self, qpns: impl Iterator<Item = Qpn>, target: EventTarget) -> Vec<Qpn> {
         let qps = qpns.filter_map(|qpn| self.qps.get(&qpn));
         let chosen = qps.filter(|qp| match target {
@@ -232,7 +232,7 @@ impl Uverbs {
         let all = self.contexts.on(nic).flat_map(|it| it.cqs.iter());
         let mut cqs = Vec::from_iter(all.filter(|&cq| match target {
             EventTarget::Qp(qpn) => self.qps.get(&qpn).is_some_and(|qp| qp.init.send_cq == cq),
-            EventTarget::Cq(wanted) => cq == wanted,
+            EventTarget::Cq(target_cq) => cq == target_cq,
             EventTarget::All => true,
         }));
         cqs.sort();
@@ -252,8 +252,8 @@ impl Uverbs {
             crate::port::NUMBER
         };
         for context in (self.contexts.on(nic)).filter(|it| it.health != Health::Removed) {
-            let mut everyone = EventSubscription::new(context.events, port.into());
-            self.pipes.send_event(&mut everyone, event_type);
+            let mut device_events = EventSubscription::new(context.events, port.into());
+            self.pipes.send_event(&mut device_events, event_type);
         }
     }
 }

@@ -42,7 +42,7 @@ impl UverbsHandler<'_> {
         let first_page = start - start % PAGE;
         require(end > first_page && start % PAGE == command.hca_va % PAGE)?;
         if !self.call.is_probed {
-            (self.call.process).check(first_page, end - first_page, is_written(&command))?;
+            (self.call.process).check(first_page, end - first_page, may_write(&command))?;
         }
         let job = self.core.jobs.0.get(&self.call.owner).ok_or(Errno::EIO)?;
         let (process, stale_uses) = (self.call.process.clone(), job.stale_uses.clone());
@@ -116,16 +116,16 @@ impl UverbsHandler<'_> {
     }
 }
 
-/// Defers a registration if the program's own process should first check the pages.
+/// Returns an `Unfinished` probe if the shim should check the pages before they are registered.
 pub(crate) fn ask_for_probe(process: &VerbsProcess, region: &ib_uverbs_reg_mr) -> Result {
     match process.pages_to_probe(region.start, region.length) {
-        Some(pages) if is_written(region) => Err(Unfinished::ProbeWriting(pages)),
+        Some(pages) if may_write(region) => Err(Unfinished::ProbeWriting(pages)),
         Some(pages) => Err(Unfinished::ProbeReading(pages)),
         None => Ok(()),
     }
 }
 
-fn is_written(region: &ib_uverbs_reg_mr) -> bool {
+fn may_write(region: &ib_uverbs_reg_mr) -> bool {
     region.access_flags & (Access::LOCAL_WRITE | Access::MW_BIND).bits() != 0
 }
 

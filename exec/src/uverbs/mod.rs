@@ -82,7 +82,7 @@ struct UverbsHandler<'a> {
 }
 
 impl Uverbs {
-    /// How many contexts, channels and queues programs have.
+    /// How many contexts, event pipes, CQs, SRQs and QPs programs have.
     pub(crate) fn object_count(&self) -> usize {
         self.contexts.0.len() + self.pipes.len() + self.cqs.len() + self.srqs.len() + self.qps.len()
     }

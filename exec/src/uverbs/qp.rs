@@ -28,11 +28,11 @@ pub(super) struct UverbsQp {
     pub(super) port: PortId,
     pub(super) context: Inode,
     pub(super) init: QpInit,
-    /// The program's `sq_sig_all`. The transport's is always set.
+    /// The `sq_sig_all` that the program asked for. In the transport it is always set.
     pub(super) signals_all: bool,
     pub(super) events: EventSubscription,
     pub(super) sends: UverbsSends,
-    /// None with an SRQ.
+    /// The QP's receive ring. `None` if the QP uses an SRQ.
     receives: Option<UverbsReceives>,
     /// Whether a rule has failed one of its receives.
     pub(super) has_failed_receive: bool,
@@ -53,7 +53,7 @@ impl UverbsQp {
         (self.source).is_some_and(|(index, ip)| nic.port.gid(index) != Some(ip))
     }
 
-    /// Flushes what has been posted since the QP entered the error state.
+    /// Flushes the receives that have been posted since the QP entered the error state.
     pub(super) fn flush_receives(&self, core: &mut Core) {
         let Some(mut receives) = self.receives.clone() else {
             return;
@@ -83,7 +83,7 @@ impl UverbsQp {
         Ok(())
     }
 
-    fn connect_receives(&self, core: &mut Core) -> Result {
+    fn attach_receive_ring(&self, core: &mut Core) -> Result {
         match self.receives.clone() {
             Some(receives) => Ok(core.verbs().set_receive_ring(self.qpn, receives)?),
             None => Ok(()),
@@ -96,7 +96,7 @@ impl UverbsQp {
             .as_ref()
             .inspect(|receives| receives.discard());
         self.has_failed_receive = false;
-        self.connect_receives(core)
+        self.attach_receive_ring(core)
     }
 
     fn claim_peer(&mut self, core: &mut Core) -> Result {
@@ -176,7 +176,7 @@ impl UverbsHandler<'_> {
             .qps
             .entry(qpn)
             .or_insert(qp)
-            .connect_receives(self.core)?;
+            .attach_receive_ring(self.core)?;
         Ok((attributes::created(qp_handle, qpn, init.cap), driver))
     }
 
@@ -258,7 +258,7 @@ impl Uverbs {
         stale.filter_map(|qp| qp.peer).collect()
     }
 
-    /// Moves a QP to the error state, and says whether it was in another. One in RESET stays there.
+    /// Moves a QP to the error state. Returns false if it was there already, or stays in RESET.
     pub(super) fn fail_qp(&mut self, core: &mut Core, qpn: Qpn) -> bool {
         let was_working = !is_failed(core, qpn);
         let has_failed = was_working && core.verbs().modify_qp(qpn, &QpState::Error.into()).is_ok();

@@ -1,4 +1,4 @@
-//! Receive rings. Posting to one makes no call, so the transport looks there when a message comes.
+//! Receive rings. Posting a receive makes no call, so the transport reads the ring on each message.
 
 use std::sync::Arc;
 

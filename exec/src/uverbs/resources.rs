@@ -45,7 +45,7 @@ impl Uverbs {
         match command {
             RES_CTX_GET => vec![(0, entry(RES_CTXN, context.number))],
             RES_PD_GET => {
-                let users = count(
+                let users = occurrences(
                     (qps().map(|qp| qp.init.pd).chain(srqs().map(|(_, pd)| pd)))
                         .chain(context.mrs.iter().map(|(pd, _)| pd))
                         .chain(context.ahs.iter().map(|(pd, _)| pd))
@@ -59,7 +59,7 @@ impl Uverbs {
             }
             RES_CQ_GET => {
                 let users = qps().flat_map(|qp| [qp.init.send_cq, qp.init.recv_cq]);
-                let users = count(users.map(|cq| cq.number()));
+                let users = occurrences(users.map(|cq| cq.number()));
                 let describe = |cq| {
                     let (depth, number) = (self.cqs.get(&cq)?.ring.capacity(), cq.number());
                     let entry = entry(RES_CQN, number)
@@ -91,7 +91,7 @@ impl Uverbs {
 }
 
 /// Returns a function that gives how often a number occurs in `numbers`.
-fn count(numbers: impl Iterator<Item = u32>) -> impl Fn(u32) -> u64 {
+fn occurrences(numbers: impl Iterator<Item = u32>) -> impl Fn(u32) -> u64 {
     let mut counts = FxHashMap::default();
     numbers.for_each(|number| *counts.entry(number).or_default() += 1);
     move |number| counts.get(&number).copied().unwrap_or(0)

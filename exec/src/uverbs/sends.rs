@@ -32,7 +32,7 @@ struct PendingSend {
     rxe_flags: u32,
     /// The total length of its scatter list.
     length: u32,
-    /// The index that follows its slot.
+    /// The ring index after its slot. The slots before that index are released when it completes.
     end: u32,
 }
 
@@ -82,7 +82,7 @@ impl UverbsHandler<'_> {
         let qp = self.uverbs.qp(self.call, command.qp_handle)?;
         let qpn = qp.qpn;
         qp.sends.is_ahead = false;
-        // As on rxe, a request that comes too early stays in the ring for the next doorbell.
+        // As on rxe, a request posted before RTS stays in the ring for the next doorbell.
         require(can_post(self.core, qpn) && command.wr_count == 0)?;
         self.uverbs.fetch_sends(self.core, qpn);
         self.uverbs
@@ -110,7 +110,7 @@ impl Uverbs {
             .is_some_and(|sends| sends.is_ahead && sends.ring.posted() == 0)
     }
 
-    /// Undoes what the provider did before a call that a rule fails, if that call is a doorbell.
+    /// Discards the requests that the provider posted, if the call that a rule fails is a doorbell.
     pub(crate) fn take_back_sends(&mut self, call: &VerbsCall, command: &UverbsCommand) {
         if let Some(sends) = self.sends_of_doorbell(call, command) {
             sends.is_ahead = false;
@@ -138,7 +138,7 @@ impl Uverbs {
         };
         sends.ring.release(pending.end);
         sends.release_if_idle();
-        let is_held_up = sends.early_failure.is_some();
+        let has_early_failure = sends.early_failure.is_some();
         if wc.status != WcStatus::Success {
             self.note_state(core, wc.qpn);
         }
@@ -150,7 +150,7 @@ impl Uverbs {
             }
             self.complete(core, cq, &entry, false);
         }
-        if is_held_up {
+        if has_early_failure {
             self.fetch_sends(core, wc.qpn);
         }
     }

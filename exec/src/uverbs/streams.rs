@@ -15,12 +15,12 @@ use crate::call::Core;
 use crate::pipe::Inode;
 
 /// A program with this many unread completions is not waiting for the device.
-const BACKLOG: u32 = 16;
+const MIN_UNREAD: u32 = 16;
 
 impl Uverbs {
     /// Makes the QP its context's stream, if the QP qualifies and the context has no stream.
     pub(super) fn consider_stream(&mut self, core: &mut Core, file: Inode, handle: u32, qpn: Qpn) {
-        if !self.streams.contains_key(&file) && self.is_streaming(core, qpn) {
+        if !self.streams.contains_key(&file) && self.qualifies_as_stream(core, qpn) {
             self.streams.insert(file, qpn);
             self.publish_stream(file, handle);
         }
@@ -29,7 +29,7 @@ impl Uverbs {
     /// Takes the requests that the streams have posted, and ends the streams that no longer
     /// qualify.
     pub(crate) fn follow_streams(&mut self, core: &mut Core) {
-        self.retain_streams(core, Self::is_streaming);
+        self.retain_streams(core, Self::qualifies_as_stream);
     }
 
     /// Ends every stream, so that each later doorbell waits for a reply.
@@ -40,22 +40,22 @@ impl Uverbs {
     /// The shim reads the stream's handle after the request is in the ring. So once the handle is
     /// cleared, one more read of the ring finds every request whose doorbell did not wait for a
     /// reply.
-    fn retain_streams(&mut self, core: &mut Core, goes_on: fn(&Self, &mut Core, Qpn) -> bool) {
+    fn retain_streams(&mut self, core: &mut Core, keeps: fn(&Self, &mut Core, Qpn) -> bool) {
         let mut streams = std::mem::take(&mut self.streams);
         streams.retain(|&file, &mut qpn| {
-            let goes_on = goes_on(self, core, qpn);
-            if !goes_on {
+            let keeps = keeps(self, core, qpn);
+            if !keeps {
                 self.publish_stream(file, 0);
             }
             self.fetch_unannounced(core, qpn);
-            goes_on
+            keeps
         });
         self.streams = streams;
     }
 
-    fn is_streaming(&self, core: &mut Core, qpn: Qpn) -> bool {
+    fn qualifies_as_stream(&self, core: &mut Core, qpn: Qpn) -> bool {
         let cq = (self.qps.get(&qpn)).and_then(|qp| self.cqs.get(&qp.init.send_cq));
-        cq.is_some_and(|cq| cq.ring.unread() >= BACKLOG)
+        cq.is_some_and(|cq| cq.ring.unread() >= MIN_UNREAD)
             && core.node.faults().rules().next().is_none()
             && can_post(core, qpn)
     }

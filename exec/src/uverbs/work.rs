@@ -19,7 +19,7 @@ const INVALID: WcStatus = WcStatus::LocalQpOperation;
 /// In a datagram's request, a Q_Key with this bit means the QP's own Q_Key. rxe sends it unchanged.
 const OWN_QKEY: u32 = 1 << 31;
 
-/// `data` is what follows the request in its slot. The error is the status that it must fail with.
+/// Posts a request. `data` is its SGEs or inline bytes. An error is the status of its completion.
 pub(super) fn post(
     core: &mut Core,
     context: &UverbsContext,
@@ -28,7 +28,7 @@ pub(super) fn post(
     data: &[u8],
 ) -> Result<(), WcStatus> {
     let operation = operation(core, context, wqe, data)?;
-    if !can_leave(core, qp, wqe) {
+    if !ip_layer_accepts(core, qp, wqe) {
         return Err(WcStatus::LocalQpOperation);
     }
     let (count, length) = (wqe.dma.num_sge as usize, wqe.dma.length as usize);
@@ -60,7 +60,7 @@ pub(super) fn post(
 
 /// rxe fails a request at once if the IP layer refuses its first packet: the interface is down, the
 /// QP's GID is gone, or the packet is larger than the MTU.
-fn can_leave(core: &mut Core, qp: &UverbsQp, wqe: &rxe_send_wqe) -> bool {
+fn ip_layer_accepts(core: &mut Core, qp: &UverbsQp, wqe: &rxe_send_wqe) -> bool {
     /// IPv4, UDP, the BTH and the ICRC. A packet that is too large only by its other headers is lost.
     const LEAST_HEADERS: u32 = 44;
     let Ok(nic) = core.jobs.nic(qp.nic()) else {

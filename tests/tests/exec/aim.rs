@@ -1,4 +1,4 @@
-//! Rules at the verbs that narrow their calls, delay them, or replace an rdma_cm event.
+//! Rules at the verbs: the keys that select calls, `delay`, and substituted rdma_cm events.
 
 use crate::nodes::{fabric, rping, rping_server};
 use crate::user::{User, pings, report};
@@ -6,7 +6,7 @@ use crate::user::{User, pings, report};
 #[test]
 fn a_rule_matches_only_the_calls_that_its_keys_select() {
     let user = User::with_probe();
-    // The probe sends three messages from its first QP, and connects two QPs in three steps each.
+    // Rules and their match counts. The probe sends 3 messages, and modifies 2 QPs 3 times each.
     let cases = [
         (
             "delay verb.post-send by=1us side=b nic=1 qp-type=rc opcode=send",
@@ -52,7 +52,7 @@ fn a_delayed_call_blocks_no_other_program_and_goes_on_when_it_is_released() {
 }
 
 #[test]
-fn a_delayed_call_takes_its_time() {
+fn a_call_is_delayed_for_at_least_the_rules_time() {
     let user = User::new();
     let start = std::time::Instant::now();
     user.ok("rockfall exec --fault 'delay verb.open-device by=700ms' -- ibv_devinfo")

@@ -14,11 +14,11 @@ static int rank;
 /* Each rank adds its own bit, so the sum shows who took part. */
 static const char *allreduce(MPI_Comm ranks, int expected)
 {
-	static int given[COUNT], sum[COUNT];
+	static int input[COUNT], sum[COUNT];
 
 	for (int n = 0; n < COUNT; n++)
-		given[n] = (n + 1) << rank;
-	if (MPI_Allreduce(given, sum, COUNT, MPI_INT, MPI_SUM, ranks))
+		input[n] = (n + 1) << rank;
+	if (MPI_Allreduce(input, sum, COUNT, MPI_INT, MPI_SUM, ranks))
 		return "failed";
 	for (int n = 0; n < COUNT; n++)
 		if (sum[n] != (n + 1) * expected)

@@ -1,4 +1,4 @@
-//! Programs that die, misbehave or cannot be served harm no other program, and not the device.
+//! A program that dies, misbehaves or is refused harms neither the device nor other programs.
 
 use nix::sys::signal::Signal;
 use rockfall_tests::command::Running;
@@ -111,12 +111,12 @@ fn another_user_cannot_join() {
             .admin
             .run("LD_PRELOAD=$(echo $PWD/rockfall/exec-*/*.so) ibv_devinfo");
         assert_ne!(intrusion.said("Failed to open device").code, Some(0));
-        let knock = "import glob, socket
+        let script = "import glob, socket
 listener = socket.socket(socket.AF_UNIX)
 listener.connect(glob.glob(\"rockfall/device-*\")[0])
 print(listener.recv(99))";
         user.admin
-            .ok(&format!("/usr/bin/python3 -c '{knock}'"))
+            .ok(&format!("/usr/bin/python3 -c '{script}'"))
             .said("another user");
     }
 }
@@ -139,16 +139,16 @@ fn a_program_that_the_shim_cannot_reach_is_refused_with_the_reason() {
 #[test]
 fn a_missing_prerequisite_is_reported_with_the_remedy() {
     let user = User::new();
-    let within = |script: &str| {
+    let unshared = |script: &str| {
         user.admin
             .run(&format!("unshare --mount sh -ec '{script}'"))
     };
-    within(
+    unshared(
         "mkdir run; export XDG_RUNTIME_DIR=$PWD/run
             mount -t tmpfs none /usr/lib/*/libibverbs; rockfall exec -- ibv_devinfo",
     )
     .said("install ibverbs-providers");
-    within("mount -t tmpfs -o noexec none run; XDG_RUNTIME_DIR=$PWD/run rockfall exec -- true")
+    unshared("mount -t tmpfs -o noexec none run; XDG_RUNTIME_DIR=$PWD/run rockfall exec -- true")
         .exited(125)
         .said("mounted noexec");
     user.run("mkdir 'a b'; XDG_RUNTIME_DIR=\"$PWD/a b\" rockfall exec -- true")

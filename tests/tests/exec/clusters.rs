@@ -69,23 +69,23 @@ fn of_four_mpi_ranks_only_the_two_that_are_parted_fail() {
         ["0-1", "0-3", "1-2", "1-3", "2-3", "0-2"].map(|pair| right(job, &format!("pair {pair}")))
     };
 
-    let whole = allreduce(&user, "true")
+    let connected = allreduce(&user, "true")
         .exited(0)
         .said("rank 3 at 127.0.0.8");
     assert_eq!(
-        (right(&whole, "all"), pairs(&whole)),
+        (right(&connected, "all"), pairs(&connected)),
         (4, [2; 6]),
-        "{whole:?}"
+        "{connected:?}"
     );
 
-    let parted = allreduce(&user, "rockfall ctl add drop any between=a,c")
+    let partitioned = allreduce(&user, "rockfall ctl add drop any between=a,c")
         .said("transport retry counter exceeded");
-    assert_ne!(parted.code, Some(0));
+    assert_ne!(partitioned.code, Some(0));
     let expected = (4, [2, 2, 2, 2, 2, 0]);
     assert_eq!(
-        (right(&parted, "all"), pairs(&parted)),
+        (right(&partitioned, "all"), pairs(&partitioned)),
         expected,
-        "{parted:?}"
+        "{partitioned:?}"
     );
 }
 

@@ -64,17 +64,17 @@ impl Difference {
     }
 }
 
-/// Runs the user's `./edges` on both devices, and returns what it observed under `exec`.
-fn compare(user: &User, kernel: &str, particular: &Difference) -> Observations {
+/// Runs `./edges` on rxe and under `exec`, asserts only the listed differences, and returns ours.
+fn compare(user: &User, kernel: &str, of_this_kernel: &Difference) -> Observations {
     let guest = guest::boot_relayed(kernel, user.admin.path("link"));
     let ours = user.spawn("rockfall exec --mtu 1500 -- ./edges");
-    // At idle priority, a case checks that no event came only after rxe has finished its work.
+    // At idle priority, rxe finishes its work before a case concludes that no event came.
     let program = user.admin.path("edges");
     let theirs = edges::parse(&guest.sh(&format!("chrt --idle 0 {}", program.display())));
     let ours = edges::parse(&ours.wait().exited(0).stdout);
     assert!(ours.keys().eq(theirs.keys()) && ours.len() > 680);
 
-    let differences = Vec::from_iter(FROM_EVERY_KERNEL.iter().chain([particular]));
+    let differences = Vec::from_iter(FROM_EVERY_KERNEL.iter().chain([of_this_kernel]));
     let (mut is_used, mut unexplained) = (vec![false; differences.len()], String::new());
     let mut same = 0;
     for ((case, ours), theirs) in ours.iter().zip(theirs.values()) {

@@ -61,7 +61,7 @@ pub(crate) fn parse(output: &str) -> Observations {
     output.lines().map(case).collect()
 }
 
-/// Runs a command with the names of the cases that `expected` has a line for.
+/// Runs `command` on the cases that `expected` names, and asserts that each prints its line.
 #[track_caller]
 pub(crate) fn assert_observes(user: &User, command: &str, expected: &[&str]) -> Finished {
     let expected = parse(&expected.join("\n"));

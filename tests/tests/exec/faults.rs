@@ -5,7 +5,7 @@ use rockfall_tests::tshark;
 
 use crate::user::{HERE, User, pings, report};
 
-/// Runs an rping client with these flags against a server that has none.
+/// Runs an rping client with these `exec` flags, against a server whose job has no rules.
 #[track_caller]
 fn rping(user: &User, flags: &str, count: u32) -> Finished {
     let server = user.serve("rping -s -V");
@@ -239,7 +239,7 @@ fn the_cm_timeout_flag_shortens_an_unanswered_connect() {
 }
 
 #[test]
-fn a_rule_that_never_fires_fails_the_run_on_request() {
+fn a_rule_that_never_fires_fails_the_run_only_with_require_hits() {
     let user = User::new();
     user.ok("rockfall exec --fault 'drop uc' -- true")
         .said("warning: rule drop-uc never fired");

@@ -27,11 +27,11 @@ fn the_pingpongs_and_perftest_finish_against_rxe() {
     user.admin.ok(&format!(
         "ip tuntap add tap0 mode tap; ip address add {HOST}/24 dev tap0; ip link set tap0 up"
     ));
-    let mut inside = user.admin.spawn("sh -c 'echo inside; exec sleep 3600'");
-    inside.wait_for("inside");
+    let mut holder = user.admin.spawn("sh -c 'echo inside; exec sleep 3600'");
+    holder.wait_for("inside");
     let link = Link::Tap {
         name: "tap0".into(),
-        netns: Some(format!("/proc/{}/ns/net", inside.id()).into()),
+        netns: Some(format!("/proc/{}/ns/net", holder.id()).into()),
     };
     let guest = guest::boot(&guest::options("debian-6.12", link));
     guest.sh(&format!("busybox ping -c 1 -W 60 {HOST}"));
@@ -49,8 +49,8 @@ fn the_pingpongs_and_perftest_finish_against_rxe() {
         guest.sh("until ss -Hltn | grep -q . || rdma resource show cm_id | grep -q LISTEN; do sleep 0.1; done");
         // With `-R`, the client reconnects just before its server listens again. An emulated guest
         // is slow to listen.
-        let timeout = "--fault 'delay cm.req by=2s skip=1'";
-        let client = user.ok(&format!("rockfall exec {timeout} {port} {program} {GUEST}"));
+        let delay = "--fault 'delay cm.req by=2s skip=1'";
+        let client = user.ok(&format!("rockfall exec {delay} {port} {program} {GUEST}"));
         assert!(!client.stdout.contains("invalid data"), "{client:?}");
         let server = server.finish(TIMEOUT).unwrap();
         assert!(server.exit.success(), "{program}: {server}");

@@ -1,4 +1,4 @@
-//! What programs see of each host event, and of its end.
+//! What programs see when each host event happens, and when it is undone.
 
 use rockfall_tests::command::Running;
 use rockfall_tests::tshark;
@@ -72,18 +72,18 @@ fn a_nic_without_its_interface_or_its_address_passes_nothing_until_that_is_undon
 fn to_undo_one_event_leaves_the_others() {
     let user = User::new();
     let _fabric = fabric(&user);
-    let look = || user.ok("rockfall exec --node 2 -- sh -c 'ibv_devinfo -v -d rxe1 2>&1 || :'");
+    let info = || user.ok("rockfall exec --node 2 -- sh -c 'ibv_devinfo -v -d rxe1 2>&1 || :'");
     user.ok("for event in interface-down gid-change device-removal; do
             rockfall ctl add raise event=$event side=b name=$event
         done
         rockfall ctl add raise event=mtu-change mtu=1500 side=b");
-    look().said("wasn't found");
+    info().said("wasn't found");
     user.ok("rockfall ctl release device-removal");
-    look()
+    info()
         .said("PORT_DOWN")
         .said("GID[  2]:\t\t::ffff:127.0.1.4");
     user.ok("rockfall ctl remove interface-down; rockfall ctl remove gid-change");
-    (look().said("PORT_ACTIVE").said("active_mtu:\t\t1024")).said("GID[  1]:\t\t::ffff:127.0.1.4");
+    (info().said("PORT_ACTIVE").said("active_mtu:\t\t1024")).said("GID[  1]:\t\t::ffff:127.0.1.4");
 }
 
 #[test]
@@ -148,7 +148,7 @@ fn a_crash_kills_the_nodes_programs_and_tells_no_peer() {
     assert_unreachable(&user, "--node 3", "127.0.0.4");
     user.ok("rockfall ctl clear; rockfall exec --node 2 -- ibv_devinfo");
     rping(&user, "--node 3", "127.0.0.4").said("RDMA_CM_EVENT_REJECTED");
-    // The server still has its connection, and only its own end sends a DREQ.
+    // The server still has its connection, because the crashed node sent no DREQ.
     user.ok("rockfall exec --node 1 -- rdma resource show qp")
         .said("state RTS");
     server.interrupt();
@@ -195,7 +195,7 @@ fn a_jobs_own_rule_cannot_crash_the_node_of_another_job() {
 }
 
 #[test]
-fn the_end_of_for_brings_a_failed_device_back() {
+fn a_failed_device_works_again_when_the_rules_for_expires() {
     let user = User::new();
     user.ok(
         "rockfall exec --fault 'raise verb.query-port event=device-fatal for=200ms' -- \\

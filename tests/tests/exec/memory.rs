@@ -3,12 +3,12 @@
 use crate::edges::{self, assert_observes};
 use crate::user::report;
 
-/// Makes the kernel refuse the query of a single mapping, as kernels before Linux 6.11 do.
+/// A command prefix that fails every `ioctl`, as Linux before 6.11 fails `PROCMAP_QUERY`.
 const OLD_KERNEL: &str =
     "strace -f --seccomp-bpf -o /dev/null -e trace=ioctl -e inject=ioctl:error=ENOTTY";
 
 #[track_caller]
-fn assert_observes_on_any_kernel(program: &str, expected: &[&str]) {
+fn assert_observes_on_old_and_new_kernel(program: &str, expected: &[&str]) {
     let user = edges::user();
     for kernel in ["", OLD_KERNEL] {
         let command = format!("{kernel} rockfall exec -- {program}");
@@ -81,11 +81,11 @@ fn unusual_regions_and_bad_handles_give_the_same_results_as_on_rxe() {
         "iova/zero: SUCCESS a",
         "bad_pd: ENOENT ENOENT ENOENT ENOENT ENOENT ENOENT",
     ];
-    assert_observes_on_any_kernel("./edges", &expected);
+    assert_observes_on_old_and_new_kernel("./edges", &expected);
 }
 
 #[test]
 fn registration_reads_no_list_of_mappings() {
     let expected = ["registration_among_many_mappings: pages_read=0"];
-    assert_observes_on_any_kernel("./alone", &expected);
+    assert_observes_on_old_and_new_kernel("./alone", &expected);
 }

@@ -23,7 +23,7 @@ def start() -> tuple[TransferEngine, ctypes.Array[ctypes.c_char]]:
     return engine, memory
 
 
-def serve() -> None:
+def run_target() -> None:
     engine, memory = start()
     print(f"{os.environ['ROCKFALL_IP1']}:{engine.get_rpc_port()}", ctypes.addressof(memory), flush=True)
     for _ in sys.stdin:
@@ -45,7 +45,7 @@ def is_down(side: str) -> bool:
     return b"DOWN" in subprocess.check_output(["rockfall", "exec", "--node", node, "cat", state])
 
 
-def drive(side: str) -> None:
+def run_initiator(side: str) -> None:
     command = ["rockfall", "exec", "--node", "2", "--", sys.executable, __file__]
     target = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     name, address = target.stdout.readline().split()
@@ -84,4 +84,4 @@ def drive(side: str) -> None:
     sys.exit(target.wait())
 
 
-drive(sys.argv[1]) if sys.argv[1:] else serve()
+run_initiator(sys.argv[1]) if sys.argv[1:] else run_target()

@@ -13,7 +13,7 @@ fn has_ended(pid: &str) -> String {
 }
 
 #[test]
-fn limits_on_addresses_and_files_leave_the_device_usable() {
+fn the_device_works_under_ulimits_on_address_space_and_file_size() {
     let user = User::with_probe();
     for limit in ["-v 16000000", "-v 1000000", "-f 1000000", "-f 4000"] {
         user.ok(&format!(
@@ -169,7 +169,7 @@ fn a_program_does_not_start_if_exec_dies_before_the_death_signal_is_set() {
 }
 
 #[test]
-fn a_program_gets_a_signal_once() {
+fn a_signal_to_exec_or_to_its_group_reaches_the_program_once() {
     let user = User::new();
     user.put(
         "count.py",

@@ -35,7 +35,7 @@ fn a_nested_exec_joins_the_device_and_its_rules_apply_to_its_own_program() {
             "rockfall exec {device} --pcap job.pcapng -- sh -e job"
         ));
         assert_eq!(pings(&job), 3);
-        // It is rping's server that reads.
+        // Only rping's server sends READs, so they are incoming for the client.
         let rules = &report(&job)["rules"];
         assert_eq!([&rules[0]["matches"], &rules[1]["matches"]], [0, 3]);
         assert!(tshark::count(&user.admin.path("job.pcapng"), "infiniband.reth") >= 6);

@@ -12,7 +12,7 @@ pub(crate) fn fabric(user: &User) -> Running {
     holder
 }
 
-/// Starts an rping server on a node, which outlives its clients.
+/// Starts a persistent rping server on a node, and waits until the device has `listeners` in all.
 pub(crate) fn rping_server(user: &User, node: u8, listeners: u64) -> Running {
     let server = user.spawn(&format!(
         "rockfall exec --node {node} -- rping -s -P -S 2000"
@@ -28,14 +28,14 @@ pub(crate) fn rping(user: &User, flags: &str, to: &str) -> Finished {
     ))
 }
 
-/// The REQ is lost, so the client gives up.
+/// Asserts that an rping client's REQ to `to` gets no answer.
 #[track_caller]
 pub(crate) fn assert_unreachable(user: &User, flags: &str, to: &str) {
     rping(user, &format!("{flags} --cm-timeout 50ms"), to).said("RDMA_CM_EVENT_UNREACHABLE");
 }
 
 #[test]
-fn each_nic_is_a_device_with_its_own_address_and_place() {
+fn each_nic_is_a_device_with_its_own_address_guid_and_pci_slot() {
     let user = User::new();
     user.put(
         "look",

@@ -344,7 +344,7 @@ static uint32_t noise(void)
 	return random() % 4 ? random() % 3 * (random() % 9) : (uint32_t)mrand48();
 }
 
-static void scribble(void)
+static void corrupt_rings(void)
 {
 	for (int round = 0; round < 40; round++) {
 		FILE *map = fopen("/proc/self/maps", "r");
@@ -366,7 +366,7 @@ static void scribble(void)
 	CHECK(ftruncate(context->cmd_fd, 0) && errno == EPERM);
 }
 
-static void wild(void)
+static void send_bad_commands(void)
 {
 	struct { struct ib_uverbs_cmd_hdr header; uint64_t response; } query = {
 		{ IB_USER_VERBS_CMD_QUERY_DEVICE, sizeof(query) / 4, 100 }, 8,
@@ -409,7 +409,7 @@ static void unmap(void)
 	CHECK(!ftruncate(file, 0) && transfer(IBV_WR_SEND, 0) == IBV_WC_LOC_PROT_ERR);
 }
 
-static void stop(void)
+static void stop_self(void)
 {
 	FILE *pid = fopen("pid", "w");
 
@@ -443,13 +443,13 @@ int main(int argc, char **argv)
 	} else if (!strcmp(argv[1], "stream")) {
 		a_stream_loses_no_request_and_hides_no_failure();
 	} else if (!strcmp(argv[1], "scribble")) {
-		scribble();
+		corrupt_rings();
 	} else if (!strcmp(argv[1], "wild")) {
-		wild();
+		send_bad_commands();
 	} else if (!strcmp(argv[1], "unmap")) {
 		unmap();
 	} else {
-		stop();
+		stop_self();
 	}
 	printf("%s done\n", argv[1]);
 	return 0;

@@ -114,7 +114,7 @@ fn a_program_built_with_address_sanitizer_runs() {
     user.ok("rockfall exec -- env ASAN_OPTIONS=verbosity=0 ./probe send 3");
 }
 
-/// The list is of the tests that pass on Linux 6.12's rxe. It cannot run those of `test_rdmacm`.
+/// Runs the tests that pass on Linux 6.12's rxe, and `test_rdmacm`, which rxe cannot run.
 #[test]
 fn rdma_cores_own_tests_pass_and_none_is_skipped() {
     let user = User::new();

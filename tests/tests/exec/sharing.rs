@@ -80,7 +80,7 @@ fn rules_and_captures_cover_their_own_programs_and_end_with_them() {
 fn a_rules_direction_is_relative_to_the_programs_of_its_exec() {
     let user = User::new();
     let rules = "--json --fault 'ecn rc.read dir=in' --fault 'ecn rc.read dir=out'";
-    // It is rping's server that reads.
+    // Only rping's server sends READs, so they are incoming for the client.
     let client = user.pair("rping -s", &format!("{rules} -- rping -c -C 3 -a {HERE}"));
     let rules = &report(&client)["rules"];
     assert_eq!([&rules[0]["matches"], &rules[1]["matches"]], [3, 0]);

@@ -88,7 +88,7 @@ fn a_qp_that_is_reset_begins_a_new_flow() {
     }
 }
 
-/// A stopped device process imitates a device on a busy machine.
+/// Stopping the daemon imitates a machine too busy to run it, so its socket overflows.
 #[test]
 fn loss_that_no_rule_asked_for_is_reported() {
     let user = User::new();

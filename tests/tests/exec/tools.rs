@@ -28,7 +28,7 @@ fn the_rdma_tool_shows_the_link_and_changes_nothing() {
 
 #[test]
 fn netlink_says_that_fork_is_safe() {
-    // 2 is `IBV_FORK_UNNEEDED`.
+    // 2 is `IBV_FORK_UNNEEDED`, and `index=1` means that netlink gave the device an index.
     let expected = ["fork_is_safe: 2 index=1"];
     assert_observes(&edges::user(), "rockfall exec -- ./edges", &expected);
 }

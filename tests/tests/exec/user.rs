@@ -13,7 +13,7 @@ pub(crate) const HERE: &str = "198.51.100.1";
 
 const NOBODY: u32 = 65_534;
 
-/// Each program that polls takes a whole processor, and some have timeouts of their own.
+/// Tests run one at a time: a polling program takes a whole processor, and some have own timeouts.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 
 pub(crate) struct User {
@@ -77,7 +77,7 @@ impl User {
         self.run(script).exited(0)
     }
 
-    /// Waits until a shell condition holds.
+    /// Polls a shell condition, and fails the test if it does not hold within about two minutes.
     #[track_caller]
     pub(crate) fn until(&self, condition: &str) {
         self.ok(&format!(
@@ -85,13 +85,13 @@ impl User {
         ));
     }
 
-    /// Waits until one of the shared device's counters has a value.
+    /// Waits until a counter of the shared device equals `value` exactly.
     #[track_caller]
     pub(crate) fn until_counted(&self, counter: &str, value: u64) {
         self.until(&has_count(counter, value));
     }
 
-    /// Starts `rockfall exec` with these arguments, and waits until its program listens.
+    /// Starts `rockfall exec`, and waits for any TCP listener or for exactly one rdma_cm listener.
     #[track_caller]
     pub(crate) fn serve(&self, arguments: &str) -> Running {
         let server = self.spawn(&format!("rockfall exec {arguments}"));
@@ -130,7 +130,7 @@ impl User {
         fs::set_permissions(path, PermissionsExt::from_mode(0o644)).unwrap();
     }
 
-    /// A caller that is not root is already unprivileged outside the namespace.
+    /// The command that runs a script as `nobody`, or as the caller if the caller is not root.
     fn as_user(&self, script: &str) -> String {
         let name = format!("script-{}", self.scripts.fetch_add(1, Ordering::Relaxed));
         self.put(&name, &format!("export HOME=$PWD TMPDIR=$PWD\n{script}"));

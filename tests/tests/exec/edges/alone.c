@@ -1,4 +1,4 @@
-/* Cases that are run only under `exec`, by tests that know the right answers. */
+/* Cases that are run only under `exec`. The Rust tests compare them with fixed answers, not with rxe. */
 
 #include "edges.h"
 
@@ -23,7 +23,7 @@ static const struct { const char *name; int length; } WRITES[] = { { "4", 4 }, {
 static long changes, torn;
 
 /* Each message is one byte, repeated. Its last word must be whole, and must not be ahead of its first byte. */
-static void *watch(void *length)
+static void *count_torn_words(void *length)
 {
 	int size = (long)length < 8 ? 4 : 8;
 	volatile char *end = b.buffer + (long)length - size;
@@ -43,7 +43,7 @@ CASES(torn_writes, WRITES)
 
 	pair(IBV_QPT_RC);
 	memset(b.buffer, 0, BUFFER);
-	pthread_create(&watcher, NULL, watch, (void *)(long)WRITES[row].length);
+	pthread_create(&watcher, NULL, count_torn_words, (void *)(long)WRITES[row].length);
 	for (int n = 1; n < 1000 || changes < 100; n++) {
 		memset(a.buffer, n, WRITES[row].length);
 		NEED(!transfer(request(IBV_WR_RDMA_WRITE, &sge, WRITES[row].length)));

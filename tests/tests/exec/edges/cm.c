@@ -71,8 +71,8 @@ static void add_qp(struct rdma_cm_id *id)
 
 enum stage { IDLE, BOUND, LISTENING, ADDRESSED, ROUTED, REQUESTED, ACCEPTED, CONNECTED, DISCONNECTING, DISCONNECTED };
 
-/* Brings a client to the given stage. */
-static void reach(enum stage stage, enum rdma_port_space space)
+/* Makes a new listener and client, and brings the client to the given stage. */
+static void set_up_stage(enum stage stage, enum rdma_port_space space)
 {
 	listener = new_id(&servers, space);
 	client = new_id(&clients, space);
@@ -136,7 +136,7 @@ static void call_in_stage(int row)
 	enum call call = row / 2 % 16;
 	struct rdma_cm_id *id;
 
-	reach(row / 32, RDMA_PS_TCP);
+	set_up_stage(row / 32, RDMA_PS_TCP);
 	id = row % 2 ? server : client;
 	switch (call) {
 	case BIND: SETS(rdma_bind_addr(id, ipv4(here(), 0))); break;
@@ -231,7 +231,7 @@ static const struct { const char *name; enum rdma_port_space space; } SPACES[] =
 
 CASES(cm_handshake, SPACES)
 {
-	reach(ROUTED, SPACES[row].space);
+	set_up_stage(ROUTED, SPACES[row].space);
 	SETS(rdma_connect(client, &offer));
 	events(1, 0);
 	add_qp(server);
@@ -243,7 +243,7 @@ CASES(cm_handshake, SPACES)
 
 CASES(cm_nobody_listens, SPACES)
 {
-	reach(ROUTED, SPACES[row].space);
+	set_up_stage(ROUTED, SPACES[row].space);
 	destroy(listener);
 	SETS(rdma_connect(client, &offer));
 	events(0, 1);
@@ -253,7 +253,7 @@ CASES(cm_nobody_listens, SPACES)
 
 CASES(cm_rejected, SPACES)
 {
-	reach(REQUESTED, SPACES[row].space);
+	set_up_stage(REQUESTED, SPACES[row].space);
 	SETS(rdma_reject(server, "no", 3));
 	events(0, 1);
 	SETS(rdma_reject(server, "no", 3));
@@ -262,7 +262,7 @@ CASES(cm_rejected, SPACES)
 
 CASES(cm_listener_ends_with_a_request_unread, SPACES)
 {
-	reach(ROUTED, SPACES[row].space);
+	set_up_stage(ROUTED, SPACES[row].space);
 	NEED(!rdma_connect(client, &offer) && is_readable(servers->fd, TIMEOUT_MS));
 	destroy(listener);
 	events(0, 1);
@@ -272,11 +272,11 @@ CASES(cm_too_much_private_data, SPACES)
 {
 	struct rdma_conn_param wordy = { memset(map(PAGE), 'x', PAGE), row ? 181 : 57 };
 
-	reach(ROUTED, SPACES[row].space);
+	set_up_stage(ROUTED, SPACES[row].space);
 	SETS(rdma_connect(client, &wordy));
-	reach(REQUESTED, SPACES[row].space);
+	set_up_stage(REQUESTED, SPACES[row].space);
 	SETS(rdma_reject(server, wordy.private_data, row ? 137 : 149));
-	reach(REQUESTED, SPACES[row].space);
+	set_up_stage(REQUESTED, SPACES[row].space);
 	wordy.private_data_len = row ? 137 : 197;
 	SETS(rdma_accept(server, &wordy));
 	events(0, 0);
@@ -284,7 +284,7 @@ CASES(cm_too_much_private_data, SPACES)
 
 CASE(cm_client_gives_up_before_the_accept)
 {
-	reach(REQUESTED, RDMA_PS_TCP);
+	set_up_stage(REQUESTED, RDMA_PS_TCP);
 	destroy(client);
 	events(0, 0);
 	SETS(rdma_accept(server, NULL));
@@ -293,7 +293,7 @@ CASE(cm_client_gives_up_before_the_accept)
 CASE(cm_timewait)
 {
 	ack_timeout = 14;
-	reach(CONNECTED, RDMA_PS_TCP);
+	set_up_stage(CONNECTED, RDMA_PS_TCP);
 	NEED(!rdma_disconnect(server) && next_event(clients, TIMEOUT_MS, "client") && !rdma_disconnect(client));
 	events(2, 1);
 }
@@ -302,7 +302,7 @@ CASE(cm_listens_again)
 {
 	struct sockaddr *address;
 
-	reach(CONNECTED, RDMA_PS_TCP);
+	set_up_stage(CONNECTED, RDMA_PS_TCP);
 	address = ipv4(here(), rdma_get_src_port(listener));
 	destroy(listener);
 	SETS(rdma_bind_addr(new_id(&servers, RDMA_PS_TCP), address));
@@ -312,11 +312,11 @@ CASE(cm_multicast)
 {
 	struct sockaddr *group = ipv4(inet_addr("239.1.1.1"), 0);
 
-	reach(BOUND, RDMA_PS_UDP);
+	set_up_stage(BOUND, RDMA_PS_UDP);
 	SETS(rdma_join_multicast(new_id(&clients, RDMA_PS_UDP), group, NULL));
 	SETS(rdma_join_multicast(client, group, NULL));
 	events(0, 1);
 	SETS(rdma_leave_multicast(client, group));
-	reach(BOUND, RDMA_PS_TCP);
+	set_up_stage(BOUND, RDMA_PS_TCP);
 	SETS(rdma_join_multicast(client, group, NULL));
 }

@@ -17,7 +17,7 @@
 /* Ends a case that cannot continue, and records the reason as its observation. */
 #define NEED(claim) ((claim) ? (void)0 : (note("cannot %s: %s", #claim, name_of(errno)), finish()))
 
-/* Record the result of a call that returns an errno, sets errno, or creates an object. */
+/* Record a result. RETURNS is for a call that returns an errno, SETS for one that sets errno, MAKES for a pointer. */
 #define RETURNS(call) note("%s", name_of(call))
 #define SETS(call) note("%s", (errno = 0, (call)) ? name_of(errno) : "ok")
 #define MAKES(call) note("%s", (errno = 0, (call)) ? "ok" : errno ? name_of(errno) : "null")
@@ -83,7 +83,7 @@ int post(struct end *end, struct ibv_send_wr *wr);
 int post_plain(enum ibv_wr_opcode opcode, uint32_t length);
 int post_sge(struct end *end, uint64_t id, struct ibv_sge sge);
 int post_receive(struct end *end, uint64_t id);
-/* Waits for a completion, and gives its status. */
+/* Waits for a completion, and gives the name of its status, or "nothing" after a timeout. */
 const char *outcome(struct ibv_cq *cq);
 /* Waits for that many of a's sends, and records every completion, event and state. */
 void observe(int sends);

@@ -45,7 +45,7 @@ void note(const char *format, ...)
 	length += strlen(line + length);
 }
 
-/* One write, so that lines do not mix. */
+/* Prints the case's line and exits. One write, so that the lines of concurrent cases do not mix. */
 void finish(void)
 {
 	line[length++] = '\n';
@@ -62,7 +62,7 @@ int is_readable(int fd, int milliseconds)
 	return poll(&(struct pollfd){ fd, POLLIN }, 1, milliseconds) > 0;
 }
 
-static void die(int number)
+static void note_signal(int number)
 {
 	note("SIG%s", sigabbrev_np(number));
 	finish();
@@ -92,8 +92,8 @@ int main(int argc, char **argv)
 			continue;
 		length = sprintf(line, "%.79s:", cases[n].name);
 		prctl(PR_SET_NAME, cases[n].name);
-		signal(SIGALRM, die);
-		signal(SIGSEGV, die);
+		signal(SIGALRM, note_signal);
+		signal(SIGSEGV, note_signal);
 		alarm(TIMEOUT_SECONDS);
 		NEED(context = ibv_open_device(devices[0]));
 		NEED((pd = ibv_alloc_pd(context)) && !ibv_query_gid(context, 1, 1, &gid));

@@ -19,7 +19,7 @@ static const struct { const char *name; long offset; size_t length; int access; 
 	{ "no-rights", 2 * PAGE, PAGE, 0 }, { "unmapped", 3 * PAGE, PAGE, 0 }, { "empty-unmapped", 3 * PAGE + 1, 0, 0 },
 };
 
-/* The pages are writable, read-only, inaccessible and unmapped. */
+/* The first four pages are, in order: writable, read-only, inaccessible and unmapped. */
 CASES(reg_mr, REGIONS)
 {
 	char *pages = map(5 * PAGE);

@@ -214,7 +214,7 @@ static const struct { const char *name; enum ibv_qp_type type; enum ibv_qp_state
 	EDGES_OF("rc", IBV_QPT_RC), EDGES_OF("uc", IBV_QPT_UC), EDGES_OF("ud", IBV_QPT_UD),
 };
 
-/* Notes which attributes may be added to the usual ones, or left out. */
+/* Records each mask bit that can be toggled, from the transition's usual mask, without a failure. */
 CASES(attributes, EDGES)
 {
 	int usual = EDGES[row].from == EDGES[row].to ? IBV_QP_STATE : mask_for(EDGES[row].type, EDGES[row].to);
@@ -411,13 +411,13 @@ CASE(multicast)
 static void teardown(int order)
 {
 	struct ibv_srq *srq = create_srq(1);
-	char left[] = "pcsqm", queue[64] = {};
+	char remaining[] = "pcsqm", queue[64] = {};
 
 	a.sends = a.receives = ibv_create_cq(context, 1, NULL, NULL, 0);
 	create(&a, IBV_QPT_RC, srq);
 	for (int n = 5; n; order /= n--) {
-		queue[5 - n] = left[order % n];
-		memmove(left + order % n, left + order % n + 1, n - order % n);
+		queue[5 - n] = remaining[order % n];
+		memmove(remaining + order % n, remaining + order % n + 1, n - order % n);
 	}
 	for (char *next = queue; *next && strlen(queue) < 60; next++) {
 		errno = *next == 'p' ? ibv_dealloc_pd(pd) : *next == 'c' ? ibv_destroy_cq(a.sends) :

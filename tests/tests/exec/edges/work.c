@@ -60,7 +60,7 @@ static const struct { const char *name; int types, operations; } VARIANTS[] = {
 	[SRQ_BAD_RKEY] = { "srq-bad-rkey", RC | UC, WRITE | WRITE_IMM },
 };
 
-static struct ibv_mr *again(struct end *end, struct ibv_pd *domain, int access)
+static struct ibv_mr *register_again(struct end *end, struct ibv_pd *domain, int access)
 {
 	struct ibv_mr *mr = ibv_reg_mr(domain, end->buffer, BUFFER, access);
 
@@ -116,15 +116,15 @@ static void work(int row)
 	case UNSIGNALLED_BAD_LKEY: wr.send_flags = 0, sge.lkey ^= 1; break;
 	case BAD_LKEY: sge.lkey ^= 1; break;
 	case LOCAL_RANGE: sge.addr += BUFFER - 4; break;
-	case LOCAL_PD: sge.lkey = again(&a, ibv_alloc_pd(context), ALL)->lkey; break;
-	case LOCAL_READ_ONLY: sge.lkey = again(&a, pd, 0)->lkey; break;
+	case LOCAL_PD: sge.lkey = register_again(&a, ibv_alloc_pd(context), ALL)->lkey; break;
+	case LOCAL_READ_ONLY: sge.lkey = register_again(&a, pd, 0)->lkey; break;
 	case BAD_RKEY: case SRQ_BAD_RKEY: *rkey ^= 1; break;
 	case REMOTE_RANGE: wr.wr.rdma.remote_addr += BUFFER; break;
-	case REMOTE_PD: *rkey = again(&b, ibv_alloc_pd(context), ALL)->rkey; break;
-	case REGION_FORBIDS: *rkey = again(&b, pd, IBV_ACCESS_LOCAL_WRITE)->rkey; break;
+	case REMOTE_PD: *rkey = register_again(&b, ibv_alloc_pd(context), ALL)->rkey; break;
+	case REGION_FORBIDS: *rkey = register_again(&b, pd, IBV_ACCESS_LOCAL_WRITE)->rkey; break;
 	case SHORT_RECEIVE: case SRQ_SHORT: room.length = 16; break;
 	case RECEIVE_BAD_LKEY: room.lkey ^= 1; break;
-	case RECEIVE_READ_ONLY: room.lkey = again(&b, pd, 0)->lkey; break;
+	case RECEIVE_READ_ONLY: room.lkey = register_again(&b, pd, 0)->lkey; break;
 	case WIDE: sge.length = 16; break;
 	case BAD_QKEY: wr.wr.ud.remote_qkey++; break;
 	case OWN_QKEY: wr.wr.ud.remote_qkey = 1u << 31; break;
