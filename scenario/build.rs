@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=library");
     let mut code = String::from("&[\n");
     for category in CATEGORIES {
-        for name in names(&Path::new("library").join(category))? {
+        for name in toml_stems(&Path::new("library").join(category))? {
             let path = format!("/library/{category}/{name}.toml");
             let text = format!("include_str!(concat!(env!(\"CARGO_MANIFEST_DIR\"), {path:?}))");
             writeln!(
@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-fn names(category: &Path) -> io::Result<Vec<String>> {
+fn toml_stems(category: &Path) -> io::Result<Vec<String>> {
     let mut names = Vec::new();
     if category.is_dir() {
         for entry in fs::read_dir(category)? {

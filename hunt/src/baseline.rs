@@ -14,7 +14,7 @@ use crate::traffic_profile::TrafficProfile;
 
 pub(crate) fn check_passes(baseline: &Record) -> Result<(), HuntError> {
     let (scenario, verdict, reason) = (&baseline.scenario, baseline.verdict, &baseline.reason);
-    let hangs = !baseline.stall.is_empty()
+    let has_trouble = !baseline.stall.is_empty()
         || !baseline.findings.is_empty()
         || baseline.processes.iter().any(|it| it.hang.is_some());
     let why = match verdict {
@@ -24,7 +24,7 @@ pub(crate) fn check_passes(baseline: &Record) -> Result<(), HuntError> {
             )));
         }
         _ if verdict != baseline.expected => format!("is {verdict}: {reason}"),
-        _ if hangs => "shows a hang or a kernel finding already".into(),
+        _ if has_trouble => "shows a hang or a kernel finding already".into(),
         _ => return Ok(()),
     };
     Err(HuntError::CannotRun(format!(
@@ -76,7 +76,7 @@ fn unused_name_prefix(scenario: &Scenario) -> String {
 /// one of those may come at the worst moment.
 pub(crate) fn own_harm(scenario: &Scenario) -> Harm {
     let mut rules = scenario.rules();
-    let silences = |it: &Rule| {
+    let is_outage = |it: &Rule| {
         matches!(
             it.action(),
             Action::Reboot | Action::Raise | Action::LinkDown
@@ -84,14 +84,14 @@ pub(crate) fn own_harm(scenario: &Scenario) -> Harm {
     };
     let cuts_link =
         |action: &StepAction| matches!(action, StepAction::Link(..) | StepAction::Reboot { .. });
-    match scenario.actions().any(cuts_link) || rules.any(silences) {
+    match scenario.actions().any(cuts_link) || rules.any(is_outage) {
         true => Harm::SILENT,
         false => Harm::default(),
     }
 }
 
-/// The actions that interrupt a link here. `pause` is left out: rxe ignores a pause, and the
-/// simulator treats a pause as a stall.
+/// The actions that interrupt a link in this place, each with its `side` key. `pause` is left out:
+/// rxe ignores a pause, and the simulator treats a pause as a stall.
 fn link_actions(place: &Place, scenario: &Scenario) -> Vec<(&'static str, String)> {
     let actions: &[_] = match place {
         Place::Simulator | Place::Guests(_) => &["link-down", "stall"],

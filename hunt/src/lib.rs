@@ -133,7 +133,7 @@ impl Hunt<'_> {
             if self.is_interrupted() {
                 break;
             }
-            // A seed without a finding is not marked as tried, so it will be tried again.
+            // If the hang ended in the last wait, the seed stays untried and will be run again.
             let Some(finding) = saved? else { continue };
             state.note_finding(finding);
             state.save()?;

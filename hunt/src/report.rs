@@ -17,7 +17,7 @@ pub struct HuntReport {
     pub on: String,
     /// The guests' kernel.
     pub kernel: Option<String>,
-    /// `I/N`.
+    /// The hunt's share of the seeds, as `I/N`.
     pub shard: String,
     /// How many seeds the hunt is to try.
     pub seeds: u64,
@@ -25,9 +25,9 @@ pub struct HuntReport {
     pub tried: u64,
     /// Each way of failing, in the order in which they were found.
     pub findings: Vec<HuntFinding>,
-    /// How many seeds gave no result, because their steps stopped early.
+    /// How many seeds gave no result: their steps stopped early, or frames were lost to no rule.
     pub unclear_count: u64,
-    /// The first of those seeds.
+    /// The first 20 of those seeds.
     pub unclear: Vec<UnclearSeed>,
 }
 
@@ -42,7 +42,7 @@ pub struct HuntFinding {
     pub signature: String,
     /// How many seeds failed in this way.
     pub count: u64,
-    /// The lowest of those seeds.
+    /// The lowest 20 of those seeds.
     pub seeds: Vec<u64>,
     /// The smallest set of one seed's rules that causes the failure.
     pub rules: Vec<String>,
@@ -54,11 +54,11 @@ pub struct HuntFinding {
     pub replays: bool,
 }
 
-/// A seed that gave no result, because its steps stopped early.
+/// A seed that gave no result: its steps stopped early, or frames were lost to no rule.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct UnclearSeed {
     /// The seed.
     pub seed: u64,
-    /// Why its steps stopped.
+    /// Why it gave no result.
     pub why: String,
 }

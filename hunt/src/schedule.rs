@@ -93,11 +93,11 @@ impl FaultSchedule {
         }
     }
 
-    /// Every schedule that has only some of its faults: the smallest first, and of those the most harmful.
+    /// Every proper subset of the faults: the smallest first, and of those the most harmful.
     pub(crate) fn subsets(&self) -> Vec<Self> {
-        let subset = |chosen: u32| {
+        let subset = |mask: u32| {
             let faults = self.faults.iter().enumerate();
-            let faults = faults.filter(|(index, _)| chosen >> index & 1 == 1);
+            let faults = faults.filter(|(index, _)| mask >> index & 1 == 1);
             Self {
                 faults: faults.map(|(_, fault)| fault.clone()).collect(),
             }

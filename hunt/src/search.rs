@@ -1,4 +1,4 @@
-//! Trying seeds on every core, until one fails in a new way.
+//! Trying seeds on several threads, until one fails in a new way.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -26,7 +26,7 @@ struct Search<'a> {
 struct SearchState<'a> {
     state: &'a mut HuntState,
     /// The last seed that was given to a worker.
-    last_given: u64,
+    last_seed: u64,
     /// The new failure with the lowest seed. The others stay untried.
     failed: Option<Box<FailedTrial>>,
     error: Option<HuntError>,
@@ -43,7 +43,7 @@ pub(crate) fn until_new_failure(
         trials,
         shared: Mutex::new(SearchState {
             state,
-            last_given: 0,
+            last_seed: 0,
             failed: None,
             error: None,
         }),
@@ -60,7 +60,7 @@ pub(crate) fn until_new_failure(
         }
         let mut last_save = Instant::now();
         loop {
-            search.tick(&mut last_save, progress);
+            search.supervise(&mut last_save, progress);
             if all_ended.recv_timeout(PROGRESS_INTERVAL) != Err(RecvTimeoutError::Timeout) {
                 break;
             }
@@ -77,7 +77,7 @@ impl Search<'_> {
             let schedule = self.trials.targets.draw(seed);
             let outcome = self.trials.try_schedule(seed, schedule, &self.cancelled);
             if !self.cancelled.load(Ordering::Relaxed) {
-                self.shared.lock().note(seed, outcome);
+                self.shared.lock().record_outcome(seed, outcome);
             }
         }
     }
@@ -87,13 +87,13 @@ impl Search<'_> {
         if shared.is_over() || self.cancelled.load(Ordering::Relaxed) {
             return None;
         }
-        shared.last_given = shared.state.untried_after(shared.last_given)?;
-        Some(shared.last_given)
+        shared.last_seed = shared.state.untried_after(shared.last_seed)?;
+        Some(shared.last_seed)
     }
 
-    fn tick(&self, last_save: &mut Instant, progress: &mut dyn FnMut(HuntProgress)) {
+    fn supervise(&self, last_save: &mut Instant, progress: &mut dyn FnMut(HuntProgress)) {
         let mut shared = self.shared.lock();
-        // A real trial may take minutes, and the failure that was found matters more.
+        // Outside the simulator a trial may take minutes, so do not finish them after a failure.
         if self.trials.hunt.is_interrupted()
             || (shared.is_over() && !self.trials.targets.is_simulated)
         {
@@ -115,7 +115,7 @@ impl SearchState<'_> {
         self.failed.is_some() || self.error.is_some()
     }
 
-    fn note(&mut self, seed: u64, outcome: Result<TrialOutcome, HuntError>) {
+    fn record_outcome(&mut self, seed: u64, outcome: Result<TrialOutcome, HuntError>) {
         match outcome {
             Ok(TrialOutcome::Passed) => self.state.note_tried(seed),
             Ok(TrialOutcome::Unclear(why)) => self.state.note_unclear(seed, why),

@@ -22,7 +22,7 @@ impl Shard {
         u64::from(self.first) + position * u64::from(self.stride)
     }
 
-    /// The position of one of the shard's seeds.
+    /// The inverse of [`Self::seed`], for a seed of this shard.
     pub(crate) fn position(self, seed: u64) -> u64 {
         self.count_up_to(seed) - 1
     }

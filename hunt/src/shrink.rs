@@ -1,6 +1,6 @@
 //! Finding the fewest of a schedule's faults that still cause its failure.
 //!
-//! A schedule is so small that every subset of it can be tried, the smallest first.
+//! A schedule is so small that every subset of the faults that fired can be tried, smallest first.
 
 use std::thread;
 

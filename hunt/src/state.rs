@@ -49,7 +49,7 @@ pub(crate) struct HuntState {
 impl HuntState {
     pub(crate) fn open(hunt: &Hunt, scenario: &Scenario) -> Result<Self, HuntError> {
         let folder = hunt.folder.to_owned();
-        let taken = |why: &str| HuntError::FolderTaken {
+        let refuse = |why: &str| HuntError::FolderTaken {
             folder: folder.clone(),
             why: why.to_owned(),
         };
@@ -59,7 +59,7 @@ impl HuntState {
         let lock = File::open(&folder).map_err(|error| cannot_write(&folder, &error))?;
         // A file system that has no locks is no reason to refuse a hunt.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(taken("is in use by a hunt that is running"));
+            return Err(refuse("is in use by a hunt that is running"));
         }
         let fresh = StateFile::new(hunt, scenario);
         let mut file = match fs::read(folder.join(FILE)) {
@@ -67,11 +67,11 @@ impl HuntState {
             read => {
                 let earlier = read.and_then(|json| Ok(serde_json::from_slice(&json)?));
                 let earlier = earlier.map_err(|error| {
-                    taken(&format!("has a {FILE} that cannot be read: {error}"))
+                    refuse(&format!("has a {FILE} that cannot be read: {error}"))
                 })?;
                 fresh
                     .resume_from(earlier)
-                    .map_err(|what| taken(&format!("holds a hunt with another {what}")))?
+                    .map_err(|what| refuse(&format!("holds a hunt with another {what}")))?
             }
         };
         file.report.seeds = hunt.shard.count_up_to(hunt.seeds);
@@ -117,7 +117,7 @@ impl HuntState {
         self.note_tried(seed);
     }
 
-    /// Counts the seed with the finding that it repeats, if there is one.
+    /// Adds the seed to the finding with this signature. Returns false if there is none.
     pub(crate) fn note_repeat(&mut self, seed: u64, signature: &str) -> bool {
         let mut findings = self.file.report.findings.iter_mut();
         let Some(finding) = findings.find(|it| it.signature == signature) else {
@@ -176,26 +176,26 @@ impl StateFile {
         }
     }
 
-    /// Returns `earlier` if it is of the same hunt. The error names the setting that differs.
+    /// Returns `earlier` if it is the same hunt, or `self` if it tried no seed. Else what differs.
     fn resume_from(self, mut earlier: Self) -> Result<Self, &'static str> {
         earlier.resume.modules = earlier.resume.modules.or(self.resume.modules);
-        let (now, then) = (&self.report, &earlier.report);
+        let (new, old) = (&self.report, &earlier.report);
         let differences = [
-            (now.rockfall != then.rockfall, "version of rockfall"),
-            (now.on != then.on, "place"),
-            (now.kernel != then.kernel, "kernel"),
+            (new.rockfall != old.rockfall, "version of rockfall"),
+            (new.on != old.on, "place"),
+            (new.kernel != old.kernel, "kernel"),
             (
                 self.resume.modules != earlier.resume.modules,
                 "build of the modules",
             ),
-            (now.shard != then.shard, "shard"),
+            (new.shard != old.shard, "shard"),
             (
                 self.resume.digest != earlier.resume.digest,
                 "scenario, or other settings",
             ),
         ];
         match differences.iter().find(|(differs, _)| *differs) {
-            _ if then.tried == 0 => Ok(self),
+            _ if old.tried == 0 => Ok(self),
             Some((_, what)) => Err(what),
             None => Ok(earlier),
         }

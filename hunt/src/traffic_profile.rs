@@ -9,7 +9,7 @@ use rockfall_scenario::runner::{Folder, Place};
 
 use crate::HuntError;
 
-/// Matches, in the syntax of rules. No frame fits two of them.
+/// The kinds of frame, each written as the match of a rule. No frame fits two of them.
 const PATTERNS: [&str; 24] = [
     "arp",
     "ndp",
@@ -107,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_pattern_is_a_match() {
+    fn every_pattern_parses_as_a_matcher() {
         for pattern in PATTERNS {
             pattern.parse::<Matcher>().unwrap();
         }

@@ -32,7 +32,7 @@ pub(crate) struct TrialRunner<'a> {
 pub(crate) enum TrialOutcome {
     Passed,
     Failed(Box<FailedTrial>),
-    /// The steps stopped early, for this reason, and nothing had failed.
+    /// Nothing failed, but the steps stopped early or frames were lost to no rule. Holds why.
     Unclear(String),
 }
 
@@ -88,7 +88,7 @@ impl<'a> TrialRunner<'a> {
         })
     }
 
-    /// A simulated trial touches no file and starts no thread.
+    /// Runs and judges one trial. A simulated trial touches no file and starts no thread.
     pub(crate) fn try_schedule(
         &self,
         seed: u64,
@@ -105,9 +105,9 @@ impl<'a> TrialRunner<'a> {
         let folder = evidence.as_ref().map(|it| &it.0);
         let (record, failure) = self.run_and_classify(&document, &schedule, folder, cancelled)?;
         let Some(failure) = failure else {
-            let aborted =
+            let unclear =
                 record.filter(|it| it.unasked_loss > 0 || it.steps.iter().any(|step| !step.ok));
-            return Ok(aborted.map_or(TrialOutcome::Passed, |it| TrialOutcome::Unclear(it.reason)));
+            return Ok(unclear.map_or(TrialOutcome::Passed, |it| TrialOutcome::Unclear(it.reason)));
         };
         Ok(TrialOutcome::Failed(Box::new(FailedTrial {
             seed,
@@ -135,8 +135,7 @@ impl<'a> TrialRunner<'a> {
         let (record, repeated_failure) =
             self.run_and_classify(&document, schedule, Some(&folder), cancelled)?;
         let replays = record.is_some_and(|record| record.verdict == Verdict::Reproduced)
-            || repeated_failure
-                .is_some_and(|repeated_failure| repeated_failure.signature == failure.signature);
+            || repeated_failure.is_some_and(|it| it.signature == failure.signature);
         if !replays && failure.needs_last_wait.is_some() && !self.template.wait_in_every_trial() {
             drop(TempFolder(folder));
             return Ok(None);
@@ -188,8 +187,8 @@ impl<'a> TrialRunner<'a> {
             baseline: &self.baseline,
             participants: &self.template.participants,
             harm: schedule.fired_in(&outcome.record).harm().and(self.own_harm),
-            fully_connected: trial_traffic.is_none_or(|trial_traffic| {
-                baseline_connections > 0 && trial_traffic.connections >= baseline_connections
+            fully_connected: trial_traffic.is_none_or(|traffic| {
+                baseline_connections > 0 && traffic.connections >= baseline_connections
             }),
         };
         let failure = trial.failure();

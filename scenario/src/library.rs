@@ -7,11 +7,11 @@ use rockfall_format::{ScenarioError, Source};
 /// A scenario that ships with rockfall.
 #[derive(Clone, Copy, Debug)]
 pub struct Bundled {
-    /// Its group: `reports`, `field`, `setup`, `exec` or `sim`.
+    /// Its folder under `library/`, such as `reports` or `sim`.
     pub category: &'static str,
     /// The name that `run` and `show` take.
     pub name: &'static str,
-    /// The file.
+    /// The text of its file.
     pub text: &'static str,
 }
 

@@ -135,7 +135,7 @@ fn a_setup_may_end_within_its_own_setup() {
 #[test]
 fn an_error_points_into_the_file_that_has_it() {
     const MAIN: &str = "setup = 's.toml'\n";
-    const SOUND: &str = "step = [{ sleep = '1s' }]";
+    const VALID: &str = "step = [{ sleep = '1s' }]";
     for (main, setup, place, cause) in [
         (
             MAIN,
@@ -149,11 +149,11 @@ fn an_error_points_into_the_file_that_has_it() {
         (MAIN, "setup_until = 'x'", "s.toml:3:15", "unknown mark"),
         (MAIN, "setup = './main.toml'", "s.toml:3:9", "a cycle"),
         (MAIN, "setup = 'gone.toml'", "s.toml:3:9", "cannot read"),
-        ("setup = 'nvme-disc'", SOUND, "main.toml:3:9", "`nvme-disk`"),
-        ("setup = '.'", SOUND, "main.toml:3:9", "cannot read"),
+        ("setup = 'nvme-disc'", VALID, "main.toml:3:9", "`nvme-disk`"),
+        ("setup = '.'", VALID, "main.toml:3:9", "cannot read"),
         (
             "setup = 's.toml'\nstep = [{ kill = 'x' }]",
-            SOUND,
+            VALID,
             "main.toml:4:18",
             "unknown process",
         ),

@@ -19,11 +19,11 @@ pub fn bundled_signatures() -> Vec<Signature> {
 }
 
 fn signatures_of(scenario: &Scenario) -> Vec<Signature> {
-    let is_of_the_bug = |kind| matches!(kind, CheckKind::Symptom | CheckKind::Note);
+    let describes_bug = |kind| matches!(kind, CheckKind::Symptom | CheckKind::Note);
     let checks = scenario
         .checks
         .iter()
-        .filter(|check| is_of_the_bug(check.kind));
+        .filter(|check| describes_bug(check.kind));
     checks
         .flat_map(|check| &check.claims)
         .filter_map(|claim| signature(scenario, claim))

@@ -20,7 +20,7 @@ fn with_control(control: bool) -> Settings {
     }
 }
 
-/// The place that the mistake is shown at is marked in `text` by `«` and `»`.
+/// Reading `text` must fail with `words`, and point at the part between `«` and `»`.
 #[track_caller]
 fn assert_mistake(text: &str, words: &str) {
     let (before, rest) = text.split_once('«').unwrap();
@@ -164,7 +164,7 @@ fn what_cannot_work_is_refused_with_the_reason() {
 
 #[test]
 fn a_keyword_may_be_in_any_case_and_a_unit_apart_from_its_number() {
-    let scope = |text: &str| {
+    let bound = |text: &str| {
         let scenario = read(&format!("{HEAD}{text}"), &Settings::default()).unwrap();
         format!("{:?} {:?}", scenario.faults, scenario.steps)
     };
@@ -172,7 +172,7 @@ fn a_keyword_may_be_in_any_case_and_a_unit_apart_from_its_number() {
         step = [{ link = 'DOWN' }, { sleep = '5 S' }, { sleep = '1M' }]";
     let plain = "fault = [{ rule = 'drop rc chance=5%' }]
         step = [{ link = 'down' }, { sleep = '5s' }, { sleep = '60s' }]";
-    assert_eq!(scope(typed), scope(plain));
+    assert_eq!(bound(typed), bound(plain));
 }
 
 #[test]
@@ -218,7 +218,7 @@ fn a_rule_that_cannot_be_written_into_the_file_is_refused() {
 }
 
 #[test]
-fn the_control_has_its_own_steps_and_values() {
+fn the_control_run_has_its_own_steps_and_values() {
     let text = format!(
         "{HEAD}params = {{ n = 1 }}\ncontrol = {{ n = 2 }}\nstep = [{{ sleep = '1s', only = 'faults' }}, {{ sleep = '1s' }}]"
     );
@@ -233,7 +233,7 @@ fn the_control_has_its_own_steps_and_values() {
 }
 
 #[test]
-fn every_bundled_file_is_sound_and_says_what_it_is() {
+fn every_bundled_file_is_valid_and_has_its_metadata() {
     for bundled in LIBRARY {
         let name = bundled.name;
         assert_eq!(
@@ -260,7 +260,7 @@ fn every_bundled_file_is_sound_and_says_what_it_is() {
 }
 
 #[test]
-fn the_manuals_example_is_sound() {
+fn the_manuals_examples_are_valid() {
     let manual = include_str!("../../docs/scenarios.md");
     let examples: Vec<&str> = manual
         .split("```toml\n")
@@ -274,7 +274,7 @@ fn the_manuals_example_is_sound() {
 }
 
 #[test]
-fn no_part_of_a_file_panics_the_reader() {
+fn a_truncated_file_causes_no_panic_and_no_raw_escape_in_the_error() {
     let text = library::bundled("cm-destroy-hang")
         .unwrap()
         .text()

@@ -26,7 +26,7 @@ static VOCABULARY: LazyLock<Vocabulary> = LazyLock::new(|| Vocabulary {
     parse_memory: |text| rockfall_lab::parse_memory(text).map_err(|error| error.to_string()),
 });
 
-/// The scenario as the settings would have it run, with the addresses of a lab of guests.
+/// Parses and binds a scenario under `settings`, with the addresses of a lab of guests.
 pub fn read(source: &Source, settings: &Settings) -> Result<Scenario, ScenarioError> {
     source.bind(environment(settings, &BuiltIns::default()))
 }

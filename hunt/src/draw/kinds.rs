@@ -19,7 +19,8 @@ const HANDSHAKE: &[&str] = &["cm.req", "cm.rep"];
 /// rdma_cm's wait for an answer, with the longest packet lifetime that a kernel adds.
 const CM_TIMEOUT: Duration = Duration::from_secs(7);
 const CM_TRIES: u32 = 16;
-/// The longest ACK timeout that rdma_cm chooses, and ARP's wait too.
+const RC_TRIES: u32 = 8;
+/// The longest ACK timeout that rdma_cm chooses. It also covers the wait before an ARP retry.
 const ACK_TIMEOUT: Duration = Duration::from_millis(2200);
 
 const fn ms(millis: u64) -> Duration {
@@ -28,7 +29,7 @@ const fn ms(millis: u64) -> Duration {
 
 type DrawFault = fn(&mut FaultPicker) -> DrawnFault;
 
-/// Each kind of fault, with its weight.
+/// Each kind of fault, after its relative chance of being drawn.
 const KINDS: [(u32, DrawFault); 14] = [
     (22, |picker| picker.drop()),
     (4, |picker| picker.random_loss()),
@@ -72,10 +73,10 @@ impl FrameMatch {
 impl FaultPicker<'_> {
     pub(super) fn any_kind(&mut self) -> DrawnFault {
         let total: u32 = KINDS.iter().map(|(weight, _)| weight).sum();
-        let mut left = self.rng.random_range(0..total);
+        let mut remainder = self.rng.random_range(0..total);
         let (_, kind) = KINDS.iter().find(|(weight, _)| {
-            let is_chosen = left < *weight;
-            left = left.saturating_sub(*weight);
+            let is_chosen = remainder < *weight;
+            remainder = remainder.saturating_sub(*weight);
             is_chosen
         })?;
         kind(self)
@@ -86,7 +87,7 @@ impl FaultPicker<'_> {
         let all_tries = if target.traffic.matches_any(&["cm"]) {
             CM_TRIES
         } else {
-            8
+            RC_TRIES
         };
         let count = self.pick_or_long(
             &[1, 1, 1, 1, 2, 2, 3, all_tries],
@@ -182,8 +183,8 @@ impl FaultPicker<'_> {
         let target = self.pick_match(HANDSHAKE)?;
         let code = self.pick_or_long(&[16, 20], &[24]);
         // If the MRA asks for more than the CM's own timeout, every later try waits that long too.
-        let waits = Duration::from_nanos(4096 << code).saturating_sub(CM_TIMEOUT) * CM_TRIES;
-        let harm = target.harm_of_losing(1).and(Harm::delay(waits));
+        let extra_wait = Duration::from_nanos(4096 << code).saturating_sub(CM_TIMEOUT) * CM_TRIES;
+        let harm = target.harm_of_losing(1).and(Harm::delay(extra_wait));
         target.into_fault("mra", &format!("service-timeout=code:{code} count=1"), harm)
     }
 

@@ -1,4 +1,4 @@
-//! From a seed to a schedule: how many faults, and where and when each is aimed.
+//! From a seed to a schedule: how many faults, which frames they match, and when.
 
 mod kinds;
 
@@ -16,7 +16,7 @@ pub(crate) struct Targets {
     pub(crate) traffic_profile: TrafficProfile,
     /// How long each step took.
     pub(crate) steps: Vec<Duration>,
-    /// The link actions that work here, with their `side` if there are two.
+    /// The link actions that work here, each with its `side` key if there are several hosts.
     pub(crate) link_actions: Vec<(&'static str, String)>,
     /// The start of each fault's name. None of the scenario's own rules begins with it.
     pub(crate) prefix: String,
@@ -38,11 +38,11 @@ impl Targets {
         };
         // A trial outside the simulator takes seconds, so it gets at least two faults.
         let (least, most) = if self.is_simulated { (1, 5) } else { (2, 4) };
-        let wanted = picker.rng.random_range(least..=most);
+        let count = picker.rng.random_range(least..=most);
         // Kernels recover well from lost packets, and less well from packets that cannot be sent.
         let first = self.has_kernel.then(|| picker.outage()).flatten();
         let others = std::iter::repeat_with(|| picker.any_kind()).flatten();
-        let faults = (1..=wanted).zip(first.into_iter().chain(others));
+        let faults = (1..=count).zip(first.into_iter().chain(others));
         let faults = faults.map(|(number, (rule, step, harm))| ScheduledFault {
             name: format!("{}{number}", self.prefix),
             rule,
@@ -79,7 +79,7 @@ impl FaultPicker<'_> {
         choices[self.rng.random_range(0..choices.len())].clone()
     }
 
-    /// Picks from `choices`, and in the simulator from `long` too.
+    /// Picks from `choices`. In the simulator, where waiting is free, `long` adds more choices.
     fn pick_or_long<T: Copy>(&mut self, choices: &[T], long: &[T]) -> T {
         let long = if self.targets.is_simulated { long } else { &[] };
         self.pick(&[choices, long].concat())
@@ -157,7 +157,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_rule_parses_and_none_refuses_what_was_accepted() {
+    fn every_rule_parses_and_a_reject_hits_only_the_first_try() {
         let patterns = [
             "arp",
             "ud",

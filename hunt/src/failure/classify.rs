@@ -12,7 +12,7 @@ use crate::schedule::Harm;
 use crate::template::Participants;
 
 /// The prefixes of functions that only put a thread to sleep, or print a report.
-const GENERIC_FRAMES: [&str; 14] = [
+const GENERIC_PREFIXES: [&str; 14] = [
     "schedule",
     "wait_for_completion",
     "wait_for_common",
@@ -272,7 +272,7 @@ impl FinishedTrial<'_> {
         self.record.checks.iter().filter(move |it| it.kind == kind)
     }
 
-    /// Whether every step, client and process reported success.
+    /// Whether every step, client and process reported success. False if a client never ends.
     fn all_succeeded(&self) -> bool {
         let Record {
             processes, steps, ..
@@ -284,7 +284,6 @@ impl FinishedTrial<'_> {
     }
 }
 
-/// `preamble` begins the failure's text.
 fn kernel_failure(preamble: &str, finding: &record::RecordedFinding) -> TrialFailure {
     let what = format!("{preamble}the kernel reported: {}", finding.title);
     let function = significant_function(&finding.frames).unwrap_or("?");
@@ -297,7 +296,7 @@ fn is_in_rdma_stack(task: &record::RecordedTask) -> bool {
     functions.any(|function| RDMA_PREFIXES.iter().any(|it| function.starts_with(it)))
 }
 
-/// The innermost function of a stack that says what its thread was doing.
+/// The innermost function of a stack that has none of the [`GENERIC_PREFIXES`].
 fn significant_function(frames: &[String]) -> Option<&str> {
     let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let mut functions = frames
@@ -306,6 +305,6 @@ fn significant_function(frames: &[String]) -> Option<&str> {
     functions.find(|function| {
         let bare = function.trim_start_matches('_');
         bare.starts_with(char::is_alphabetic)
-            && !GENERIC_FRAMES.iter().any(|it| bare.starts_with(it))
+            && !GENERIC_PREFIXES.iter().any(|it| bare.starts_with(it))
     })
 }

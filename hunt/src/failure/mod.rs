@@ -17,11 +17,11 @@ keywords! {
     pub enum FailureKind {
         /// A kernel reported something.
         Kernel = "kernel",
-        /// A program died of a fault of its own, or rockfall panicked.
+        /// A program died of a signal such as SIGSEGV, or rockfall panicked.
         Crash = "crash",
-        /// Something did not end.
+        /// A process, client or task did not end, the simulator stalled, or a port stayed dead.
         Hang = "hang",
-        /// What arrived is not what was sent.
+        /// What arrived is not what was sent, or an expectation broke with no error reported.
         WrongData = "wrong-data",
         /// The scenario's own symptoms were seen.
         Symptom = "symptom",

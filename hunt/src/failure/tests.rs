@@ -82,7 +82,7 @@ fn silence_excuses_waiting_but_not_outliving_a_kill() {
 }
 
 #[test]
-fn a_wait_for_io_is_no_symptom_and_gets_time_to_end() {
+fn a_killed_process_gets_the_last_wait_unless_it_is_in_the_rdma_stack() {
     for (function, needs_time) in [("folio_wait_bit_common", true), ("rxe_destroy_qp", false)] {
         let mut evidence = TrialEvidence::with_processes(&[("io", None)]);
         evidence.kill_and_block(&[&format!("{function}+0x1/0x2")]);
@@ -146,7 +146,7 @@ fn a_violation_counts_only_if_no_rule_caused_it() {
 }
 
 #[test]
-fn repeats_differ_only_in_their_numbers() {
+fn a_signature_ignores_numbers_but_not_words() {
     let signature = |what: &str| TrialFailure::new(FailureKind::Hang, what.into()).signature;
     assert_eq!(
         signature("QP 0x11: 3 sends wait"),

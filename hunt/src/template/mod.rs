@@ -48,7 +48,7 @@ pub(crate) struct TrialTemplate {
     last_wait: Duration,
     /// Whether every trial has the last wait, since some program has been seen to need it.
     always_waits: AtomicBool,
-    /// A `repeat` may start a process again, so the last wait is added to the timeouts within it.
+    /// A `repeat` may restart a process, so the last wait is then added to the timeout as well.
     has_repeat: bool,
     pub(crate) participants: Participants,
     /// The description of each of the user's steps.
@@ -195,9 +195,9 @@ impl TrialTemplate {
             ..StepTable::default()
         };
         let mut steps = Vec::new();
-        for (index, own) in self.steps.iter().enumerate() {
+        for (index, replacement) in self.steps.iter().enumerate() {
             steps.extend(rules_before(index).filter(|_| index > 0).map(add_step));
-            steps.extend_from_slice(own);
+            steps.extend_from_slice(replacement);
         }
         steps.extend(self.participants.last_waits(&awaited, self.last_wait));
         let first_rules = rules_before(0).map(|rule| Located::from(fault(&rule)));

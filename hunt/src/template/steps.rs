@@ -58,7 +58,6 @@ pub(super) struct StepRewriter<'s> {
     awaited: BTreeSet<String>,
 }
 
-/// `seconds` times `factor`, rounded up, plus `slack_seconds` seconds.
 pub(super) fn with_margin(seconds: f64, factor: f64, slack_seconds: u64) -> Duration {
     Duration::from_secs((seconds * factor).ceil() as u64 + slack_seconds)
 }
@@ -113,8 +112,8 @@ impl<'s> StepRewriter<'s> {
                 self.awaited.remove(&command.name);
             }
             StepAction::StartApp(app) => {
-                let participant_to_end = self.participants.clients.contains(&app.name);
-                self.participants.has_endless_client |= app.kind.is_client && !participant_to_end;
+                let must_end = self.participants.clients.contains(&app.name);
+                self.participants.has_endless_client |= app.kind.is_client && !must_end;
                 self.awaited.remove(&app.name);
             }
             StepAction::Kill {
@@ -139,9 +138,9 @@ impl<'s> StepRewriter<'s> {
             }
             StepAction::Repeat(times, steps) => {
                 let inner = without_control_steps(self.scenario, &table.steps);
-                let round = baseline_seconds / f64::from(*times);
+                let round_seconds = baseline_seconds / f64::from(*times);
                 let inner = steps.iter().zip(inner);
-                let inner = inner.flat_map(|(step, table)| self.step(step, table, round));
+                let inner = inner.flat_map(|(step, table)| self.step(step, table, round_seconds));
                 table.steps = list(inner);
             }
             _ => {}

@@ -1,4 +1,4 @@
-//! The addresses of a lab of guests, which the simulator has too. Each NIC number has its own subnet.
+//! The addresses of guests and simulated peers. The Nth NICs of all hosts share one subnet.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 

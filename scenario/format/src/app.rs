@@ -26,7 +26,7 @@ pub struct AppSpec {
     pub name: String,
     /// The simulated peer that it runs on. `None` is rockfall's own device.
     pub at: Option<Side>,
-    /// The peer that a client connects to. `None` is rockfall's own device.
+    /// The peer that a client connects to. `None` is rockfall's own device. A service has `None`.
     pub to: Option<Side>,
     /// The NIC to use on the peers `at` and `to`.
     pub nic: Nic,

@@ -59,7 +59,7 @@ fn with_settings(
     Ok(text)
 }
 
-/// The edits that put `rules` after the file's own, in whichever way TOML lets those be written.
+/// The edits that put `rules` after the file's own, which may be sections or an inline array.
 fn add_rules(text: &str, file_rules: &List<Pairs>, rules: &[Rule]) -> Result<Vec<TextEdit>> {
     let tables = rules.iter().map(required_fault);
     let sections = tables.clone().map(|table| section("fault", &table));

@@ -86,11 +86,11 @@ impl<T: Quantity> Bounds<T> {
 
     /// Whether the value is in the range.
     pub fn contains(&self, value: T) -> bool {
-        self.least.is_none_or(|least| least <= value) && !self.is_passed_by(value)
+        self.least.is_none_or(|least| least <= value) && !self.is_exceeded_by(value)
     }
 
     /// Whether the value is above the range.
-    pub fn is_passed_by(&self, value: T) -> bool {
+    pub fn is_exceeded_by(&self, value: T) -> bool {
         self.most.is_some_and(|most| value > most)
     }
 }

@@ -23,7 +23,7 @@ pub struct BuiltIns {
     pub other_ports: Option<fn(Option<Side>, Nic) -> IpAddr>,
 }
 
-/// Which built-in names a scenario uses, of those that not every place can provide.
+/// Whether a scenario uses each of the built-in names that some places cannot provide.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BuiltInsUsed {
     /// An `.ip6` address.
@@ -71,8 +71,8 @@ impl BuiltIns {
 
     /// `here` is the folder of the scenario's file.
     pub(super) fn values(&self, here: &Path) -> Values {
-        // These are listed so that an error can suggest them.
-        let usual = [
+        // These names are stored so that an error can suggest them. The others are looked up.
+        let common = [
             "rockfall.ip",
             "rockfall.ip6",
             "peer.ip",
@@ -81,12 +81,12 @@ impl BuiltIns {
             "peer2.ip",
             "peer2.ip6",
         ];
-        let usual = (usual.into_iter()).filter_map(|name| Some((name, self.host_value(name)?)));
+        let common = (common.into_iter()).filter_map(|name| Some((name, self.host_value(name)?)));
         let folders = [
             ("shared", self.shared.display().to_string()),
             ("here", here.display().to_string()),
         ];
-        let values = usual
+        let values = common
             .chain(folders)
             .map(|(name, value)| (name.to_owned(), value));
         Values(values.collect(), Some(self.clone()))

@@ -115,7 +115,7 @@ pub type EventId = usize;
 /// An event that a condition counts: a line of output, a packet or a kernel report.
 #[derive(Clone, Debug)]
 pub struct CountedEvent {
-    /// What it is, as a noun that takes a count: "packets cm.req".
+    /// Its description, as a plural noun that can follow a number: "packets cm.req".
     pub words: String,
     pub what: EventKind,
     /// For a finding or a line of the kernel's log, the host to look at. `None` is any.
@@ -123,7 +123,7 @@ pub struct CountedEvent {
 }
 
 impl CountedEvent {
-    /// Whether the event counts on the peer with this index.
+    /// Whether `at` allows the peer with this index, from 0.
     pub fn is_at(&self, peer: usize) -> bool {
         self.at.is_none_or(|side| side.index() == peer)
     }

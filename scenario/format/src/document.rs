@@ -41,7 +41,7 @@ pub type List<T = String> = Optional<Vec<Located<T>>>;
 /// A table whose keys are not fixed, in the order in which they were written.
 pub type Pairs<T = String> = IndexMap<String, Located<T>>;
 
-/// A value that may be written in a short form, or as a table.
+/// A value that may be written as a string, or as a table.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub enum TextOr<T> {
     Text(String),

@@ -33,7 +33,7 @@ impl ScenarioError {
         }))
     }
 
-    /// `word` is none of `choices`. The help names the nearest, or else all of them.
+    /// `word` is none of `choices`. The help names a near one, or else all of them if they are few.
     pub fn unknown<S: AsRef<str>>(
         what: &str,
         word: &str,
@@ -73,13 +73,13 @@ impl ScenarioError {
     }
 
     /// Moves the span back by `length`, if it begins after so much text. Returns whether it did.
-    pub(crate) fn skip(&mut self, length: usize) -> bool {
+    pub(crate) fn rebase_span(&mut self, length: usize) -> bool {
         let span = self.0.span.as_mut().filter(|span| span.start >= length);
         span.map(|span| *span = span.start - length..span.end - length)
             .is_some()
     }
 
-    /// Says which text the span is in.
+    /// Attaches the text that the span is in, and narrows the span to `word` if that is found.
     pub(crate) fn within(mut self, name: Option<&str>, text: &str) -> Self {
         if let Some(span) = &mut self.0.span {
             let (written, word) = (text.get(span.clone()).unwrap_or_default(), &self.0.word);

@@ -3,7 +3,7 @@
 use crate::document::FilePosition;
 use crate::{Result, ScenarioError};
 
-/// A key that says what its table is, and the keys that go with it, separated by spaces.
+/// The key that decides the kind of a step or condition, and its other keys, separated by spaces.
 type MainKey = (&'static str, &'static str);
 
 /// What a step can do. If a step has several of these keys, the first counts.

@@ -20,7 +20,7 @@ use crate::{
 /// A scenario, ready to run.
 #[derive(Debug)]
 pub struct Scenario {
-    /// The name of the scenario's file.
+    /// The name of the scenario's file, without the extension.
     pub name: String,
     /// What the scenario shows, in one line.
     pub title: String,
@@ -28,7 +28,7 @@ pub struct Scenario {
     pub about: Option<String>,
     /// The verdict for which `rockfall run` exits 0.
     pub verdict: Verdict,
-    /// The rough duration of a run.
+    /// Roughly how long a run takes.
     pub takes: Option<Duration>,
     /// How closely it reproduces the bug report that it was written from.
     pub fidelity: Option<&'static str>,
@@ -36,7 +36,6 @@ pub struct Scenario {
     pub risk: Option<&'static str>,
     /// The seed of the rules' random choices.
     pub seed: u64,
-    /// The parameters, with the values in force.
     pub params: BTreeMap<String, String>,
     /// How many real kernels it needs. With none, it runs in the simulator.
     pub peers: usize,
@@ -71,7 +70,6 @@ impl Scenario {
         self.faults.iter().chain(added)
     }
 
-    /// The NICs of all hosts.
     pub fn ports(&self) -> Ports {
         Ports::of_hosts(self.hosts.iter().map(PeerNeeds::nic_count))
     }
@@ -157,7 +155,7 @@ pub struct Settings {
     pub seed: Option<u64>,
     /// `--fault`: rules to follow the file's.
     pub faults: Vec<Rule>,
-    /// `--no-faults`.
+    /// `--no-faults`: whether this is the control run, in which rules match but do not fire.
     pub control: bool,
     /// Whether this is a hunt's first run, in which the scenario's own rules need not fire.
     pub baseline: bool,

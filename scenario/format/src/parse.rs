@@ -31,10 +31,10 @@ pub(crate) struct Layer<'a> {
     /// The offset of each line feed in the text.
     pub(crate) line_ends: Vec<usize>,
     pub(crate) depth: usize,
-    /// What is added to each span.
+    /// Where this text begins if the chain's texts follow one another. It is added to each span.
     pub(crate) offset: usize,
     /// For a set-up: its folder, and the parameter that takes the place of `${here}`.
-    pub(crate) home: Option<(&'a Path, &'a str)>,
+    pub(crate) here: Option<(&'a Path, &'a str)>,
 }
 
 impl<'a> Layer<'a> {
@@ -44,7 +44,7 @@ impl<'a> Layer<'a> {
             line_ends: text.match_indices('\n').map(|(end, _)| end).collect(),
             depth: 0,
             offset: 0,
-            home: None,
+            here: None,
         }
     }
 
@@ -200,9 +200,9 @@ impl<'a> TomlEntry<'a> {
             DeValue::String(text) if text.contains('\0') => {
                 Err(position.error("a NUL character cannot be part of a value"))
             }
-            DeValue::String(text) => Ok(match self.layer.home {
+            DeValue::String(text) => Ok(match self.layer.here {
                 None => text.to_string(),
-                // A parameter cannot name another.
+                // A parameter cannot refer to another, so it gets the folder itself.
                 Some((folder, _)) if self.is_param => {
                     with_here_as(text, &escape(&folder.display().to_string()))
                 }
@@ -217,10 +217,10 @@ impl<'a> TomlEntry<'a> {
         }
     }
 
-    fn wrong_type(&self, wanted: &str) -> ScenarioError {
+    fn wrong_type(&self, expected: &str) -> ScenarioError {
         let (key, found) = (&self.position.key, self.value.type_str());
         (self.position).error(format!(
-            "`{key}` must be {wanted}, but its type here is {found}"
+            "`{key}` must be {expected}, but its type here is {found}"
         ))
     }
 }

@@ -63,7 +63,7 @@ pub(crate) fn merge(scenario: &Source) -> Result<Merged> {
     };
     for (depth, mark) in setup_until_marks.iter().enumerate().rev() {
         if let Some(mark) = mark {
-            end_setup(&mut document, depth, mark).map_err(|it| sources[depth].show_alone(it))?;
+            cut_setup(&mut document, depth, mark).map_err(|it| sources[depth].show_alone(it))?;
         }
     }
     if let Some(key) = document.setup.take() {
@@ -73,7 +73,7 @@ pub(crate) fn merge(scenario: &Source) -> Result<Merged> {
                 document.set_param(home, &source.folder().display().to_string());
             }
         }
-        // A run folder has them as one file, which must be readable.
+        // A run saves the merged document as one file, which must be small enough to read again.
         if written.len() as u64 > MAX_FILE_BYTES {
             let error = key.error("this scenario and its set-up are over 1 MiB together");
             return Err(scenario.show_alone(error.help("move long scripts into files")));
@@ -90,7 +90,7 @@ pub(crate) fn show(
 ) -> ScenarioError {
     let mut source = scenario;
     for next in setups {
-        if !error.skip(span_length(source)) {
+        if !error.rebase_span(span_length(source)) {
             break;
         }
         source = next;
@@ -98,7 +98,7 @@ pub(crate) fn show(
     source.show_alone(error)
 }
 
-/// One more than the text, because a span may begin at the end of the text.
+/// The text's length plus one, because a span may begin at the end of the text.
 fn span_length(source: &Source) -> usize {
     source.text().len() + 1
 }
@@ -148,7 +148,7 @@ fn layers<'a>(sources: &[&'a Source], here_params: &'a [String]) -> Vec<Layer<'a
         let layer = Layer {
             depth,
             offset,
-            home: (depth > 0).then(|| (source.folder(), here_params[depth].as_str())),
+            here: (depth > 0).then(|| (source.folder(), here_params[depth].as_str())),
             ..Layer::alone(source.text())
         };
         offset += span_length(source);
@@ -158,7 +158,7 @@ fn layers<'a>(sources: &[&'a Source], here_params: &'a [String]) -> Vec<Layer<'a
 }
 
 /// Applies the `setup_until` of the file at `depth`. That of the scenario itself is only checked.
-fn end_setup(document: &mut Document, depth: usize, mark: &Template) -> Result<()> {
+fn cut_setup(document: &mut Document, depth: usize, mark: &Template) -> Result<()> {
     let steps = elements(&document.step);
     let count = steps.partition_point(|step| step.position.depth >= depth);
     let mark_of = |step: &Located<StepTable>| step.value.mark.as_ref().map(|it| it.value.clone());

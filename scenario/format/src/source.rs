@@ -20,7 +20,7 @@ pub struct Source {
     text: String,
     merged: OnceLock<Result<Merged>>,
     folder: PathBuf,
-    /// The canonical path, if the text is from a file. No other text can make rockfall read a file.
+    /// The canonical path, if the text is from a file. Only then may `setup` name a file.
     file: Option<PathBuf>,
     /// Finds a bundled set-up by its name.
     library: fn(&str) -> Result<Source>,

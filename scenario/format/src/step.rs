@@ -12,7 +12,7 @@ use rockfall_fault::{LinkCommand, Nic, Rule, Side};
 
 use crate::{AppSpec, Claim};
 
-/// How long a step may take unless it says otherwise, and how long the watch at the end lasts.
+/// A step's default `timeout`, and the length of the `watch` that a run may add at its end.
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]

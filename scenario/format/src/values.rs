@@ -48,7 +48,7 @@ impl Values {
             .map_err(|why| (ScenarioError::new(why.to_string()), template))
     }
 
-    /// How many bytes the values in the template add up to.
+    /// The total length of the values that the template would insert. 0 if it is invalid.
     pub(super) fn inserted_len(&self, template: &str) -> usize {
         let pieces = self.pieces(template).unwrap_or_default().into_iter();
         let lengths = pieces.map(|piece| match piece {

@@ -29,14 +29,14 @@ pub enum CheckKind {
     Require,
     /// What the bug looks like.
     Symptom,
-    /// What must hold either way.
+    /// What must hold whether or not the bug shows.
     Expect,
     /// Worth reporting, seen or not.
     Note,
 }
 
 impl CheckKind {
-    /// Whether the check must hold for the run to pass. The other kinds only describe the bug.
+    /// Whether a check of this kind must hold. A symptom or a note only describes the bug.
     pub fn is_demand(self) -> bool {
         matches!(self, Self::Require | Self::Expect)
     }

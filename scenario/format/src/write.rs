@@ -25,7 +25,7 @@ impl Document {
         let (mut top, mut is_used) = (to_table(&document), false);
         for (key, value) in &mut top {
             is_used |= match key.as_str() {
-                // A parameter cannot name another.
+                // A parameter cannot refer to another, so these get the folder itself.
                 "params" | "control" => replace_here(value, &escape(&folder)),
                 _ => replace_here(value, &format!("${{{param}}}")),
             };

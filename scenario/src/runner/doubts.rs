@@ -9,8 +9,7 @@ use super::judge::{Judge, show_exit};
 use super::{process, recording};
 
 const SIGKILL: i32 = Signal::SIGKILL as i32;
-/// The signals that mean that a program has crashed.
-const CRASHES: [Signal; 5] = [
+const CRASH_SIGNALS: [Signal; 5] = [
     Signal::SIGSEGV,
     Signal::SIGABRT,
     Signal::SIGBUS,
@@ -24,7 +23,7 @@ pub fn crash_signal(exit: Exit) -> Option<Signal> {
         Exit::Signal(number) => number,
         Exit::Code(code) => code - 128,
     };
-    CRASHES.into_iter().find(|signal| *signal as i32 == number)
+    CRASH_SIGNALS.into_iter().find(|&it| it as i32 == number)
 }
 
 /// The verdict and its reason, if something seen during the steps rules `healthy` out.
@@ -39,7 +38,7 @@ pub(super) fn of_steps(
         record,
         scenario,
         evidence,
-        holding: all.filter(|claim| judge.one(claim).holds).collect(),
+        true_claims: all.filter(|claim| judge.one(claim).holds).collect(),
     };
     let processes = || evidence.processes.iter();
     if let Some(crash) = processes().find_map(|(name, it)| doubts.crash(name, it)) {
@@ -83,48 +82,48 @@ struct Doubts<'a> {
     scenario: &'a Scenario,
     evidence: &'a Evidence,
     /// The claims of checks that hold. A crash or an exit that one describes is expected.
-    holding: Vec<&'a Claim>,
+    true_claims: Vec<&'a Claim>,
 }
 
 impl Doubts<'_> {
     fn crash(&self, name: &str, process: &ProcessEvidence) -> Option<String> {
         let signal = self.unchecked_exit(name, process).and_then(crash_signal);
-        let line = || self.unchecked_line(name, process, ShellError::Crash);
+        let line = || self.unchecked_error(name, process, ShellError::Crash);
         (signal.map(|signal| format!("{name} died of {signal}")))
             .or_else(|| Some(format!("a program within {name} crashed: {}", line()?)))
     }
 
     fn did_not_run(&self, name: &str, process: &ProcessEvidence) -> Option<String> {
-        let is_unsent = process.signalled.is_none();
+        let no_kill_step = process.signalled.is_none();
         match self.unchecked_exit(name, process) {
             Some(exit @ Exit::Code(126 | 127)) => Some(format!(
                 "{name} {}: its program was not found, or could not be run",
                 show_exit(exit)
             )),
-            Some(Exit::Signal(SIGKILL)) if is_unsent => Some(format!(
+            Some(Exit::Signal(SIGKILL)) if no_kill_step => Some(format!(
                 "{name} was killed by a SIGKILL that no `kill` step sent, perhaps for lack of \
                  memory; if that is meant, expect `exit = \"killed\"`"
             )),
-            _ if process.left_children && is_unsent && !self.has_checked_output(name) => {
+            _ if process.has_orphans && no_kill_step && !self.has_checked_output(name) => {
                 Some(format!(
                     "{name} left a program in the background, and nothing sees how that ends; \
                      give it a `start` step of its own, or end the command with `wait`"
                 ))
             }
-            _ => (self.unchecked_line(name, process, ShellError::NotFound))
+            _ => (self.unchecked_error(name, process, ShellError::NotFound))
                 .map(|line| format!("a program within {name} was not found: {line}")),
         }
     }
 
     /// The exit of a process, unless a check on that exit holds.
     fn unchecked_exit(&self, name: &str, process: &ProcessEvidence) -> Option<Exit> {
-        let is_about_it = |claim: &&Claim| matches!(claim, Claim::Process(of, ProcessClaim::Exit(_) | ProcessClaim::Killed) if of == name);
+        let is_on_exit = |claim: &&Claim| matches!(claim, Claim::Process(subject, ProcessClaim::Exit(_) | ProcessClaim::Killed) if subject == name);
         let (_, exit) = process.ended?;
-        (!self.holding.iter().any(is_about_it)).then_some(exit)
+        (!self.true_claims.iter().any(is_on_exit)).then_some(exit)
     }
 
     /// The shell's error, unless a check describes that line, or the failure that came of it.
-    fn unchecked_line<'p>(
+    fn unchecked_error<'p>(
         &self,
         name: &str,
         process: &'p ProcessEvidence,
@@ -133,14 +132,14 @@ impl Doubts<'_> {
         let (_, line) = process.shell_error.as_ref().filter(|it| it.0 == kind)?;
         let describes_it = |claim: &&Claim| matches!(claim, Claim::Happens(id, _) if process::describes(&self.scenario.events[*id].what, name, line));
         let has_failed = process.ended.is_some_and(|(_, exit)| !exit.success());
-        let is_checked = self.holding.iter().any(describes_it)
+        let is_checked = self.true_claims.iter().any(describes_it)
             || (has_failed && self.unchecked_exit(name, process).is_none());
         (!is_checked).then_some(line)
     }
 
     /// Whether a check has found a line of the process that it looks for.
     fn has_checked_output(&self, name: &str) -> bool {
-        self.holding.iter().any(|claim| {
+        self.true_claims.iter().any(|claim| {
             matches!(claim, Claim::Happens(id, _)
                 if self.scenario.events[*id].process() == Some(name)
                     && !self.evidence.moments(*id).is_empty())
@@ -149,13 +148,12 @@ impl Doubts<'_> {
 
     fn unrecognised_hang(&self) -> Option<String> {
         let is_described = |name: &str| {
-            let mut claims = self.holding.iter();
-            claims.any(
-                |it| matches!(it, Claim::Process(of, ProcessClaim::Blocked { .. }) if of == name),
-            )
+            self.true_claims.iter().any(|claim| {
+                matches!(claim, Claim::Process(it, ProcessClaim::Blocked { .. }) if it == name)
+})
         };
         let (name, _) = self.evidence.processes.iter().find(|(name, process)| {
-            recording::stray_hang(name, process, self.scenario).is_some() && !is_described(name)
+            recording::long_hang(name, process, self.scenario).is_some() && !is_described(name)
         })?;
         Some(format!(
             "{name} was stuck, but not where the scenario looks; \
@@ -173,15 +171,15 @@ impl Doubts<'_> {
 
     fn unfired_faults(&self) -> Option<String> {
         let is_checked = |name: &&String| {
-            let mut claims = self.holding.iter();
-            claims.any(|claim| matches!(claim, Claim::Hits(of, _) if of == *name))
+            let mut claims = self.true_claims.iter();
+            claims.any(|claim| matches!(claim, Claim::Hits(subject, _) if subject == *name))
         };
         let idle = Vec::from_iter(self.record.never_fired.iter().filter(|it| !is_checked(it)));
         if let Some(name) = idle.iter().find(|it| self.scenario.must_fire.contains(it)) {
             return Some(format!("the rule {name} never fired"));
         }
-        let all_idle = !idle.is_empty() && idle.len() == self.record.rules.len();
-        (all_idle && !self.evidence.had_outage && !self.scenario.faults_may_idle)
+        let none_fired = !idle.is_empty() && idle.len() == self.record.rules.len();
+        (none_fired && !self.evidence.had_outage && !self.scenario.faults_may_idle)
             .then(|| "none of the faults happened".to_owned())
     }
 

@@ -1,4 +1,4 @@
-//! The peers' messages, the links' outages and the host events, for the report's timeline. No verdict depends on them.
+//! The peers' messages, the links' outages and the host events, for the report's timeline.
 
 use rockfall_fault::{Faults, HostEvent, PortId};
 use rockfall_report::record::{Outage, OutageKind, RecordedHostEvent, RecordedMessage};
@@ -13,8 +13,8 @@ const LONGEST_MESSAGE: usize = 300;
 #[derive(Debug, Default)]
 pub(super) struct EventLog {
     pub(super) outages: Vec<Outage>,
-    /// The indices of the outages that have not ended.
-    lasting: Vec<usize>,
+    /// The indices in `outages` of those that have not ended.
+    ongoing: Vec<usize>,
     pub(super) host_events: Vec<RecordedHostEvent>,
     pub(super) messages: Vec<RecordedMessage>,
     /// The index of the current step's first message. Before the first step, nothing is kept.
@@ -41,7 +41,7 @@ impl EventLog {
         }
     }
 
-    /// Records the result of an event. One that took no time gets its beginning recorded here too.
+    /// Records an event's result, and its beginning too if that was not recorded before.
     pub(super) fn end_host_event(
         &mut self,
         at: f64,
@@ -58,7 +58,7 @@ impl EventLog {
             self.begin_host_event(at, event);
         }
         let open = self.host_events.iter_mut().filter(|it| is_open(it));
-        // To undo an event ends every earlier one like it.
+        // One undo ends every open event of the same kind on the same NIC.
         for record in open.take(if undo { usize::MAX } else { 1 }) {
             match (&failure, undo) {
                 (Some(_), _) => record.failure.clone_from(&failure),
@@ -70,14 +70,14 @@ impl EventLog {
 
     fn note_link(&mut self, at: f64, port: PortId, state: OutageKind, is_active: bool) {
         let (peer, nic) = (port.side().index() + 1, port.nic());
-        let is_it = |&index: &usize| {
+        let is_same = |&index: &usize| {
             let outage = &self.outages[index];
             (outage.peer, outage.nic, outage.state) == (peer, nic, state)
         };
-        match (self.lasting.iter().position(is_it), is_active) {
-            (Some(place), false) => self.outages[self.lasting.remove(place)].ended_at = Some(at),
+        match (self.ongoing.iter().position(is_same), is_active) {
+            (Some(index), false) => self.outages[self.ongoing.remove(index)].ended_at = Some(at),
             (None, true) if self.outages.len() < MOST_OUTAGES => {
-                self.lasting.push(self.outages.len());
+                self.ongoing.push(self.outages.len());
                 self.outages.push(Outage {
                     peer,
                     nic,
@@ -97,15 +97,17 @@ impl EventLog {
         };
         let (peer, text) = (peer + 1, format!("{:.LONGEST_MESSAGE$}", line.trim()));
         let is_full = self.messages.len() == MOST_MESSAGES;
-        let mut own: Vec<&mut RecordedMessage> = self.messages[start..]
+        let mut earlier: Vec<&mut RecordedMessage> = self.messages[start..]
             .iter_mut()
             .filter(|it| (it.peer, it.process.as_deref()) == (peer, process))
             .collect();
-        let alike = own.iter().position(|it| shape(&it.text).eq(shape(&text)));
-        match alike.or((own.len() == MOST_SHAPES).then_some(MOST_SHAPES - 1)) {
+        let alike = earlier
+            .iter()
+            .position(|it| shape(&it.text).eq(shape(&text)));
+        match alike.or((earlier.len() == MOST_SHAPES).then_some(MOST_SHAPES - 1)) {
             Some(index) => {
-                own[index].more += 1;
-                own[index].last_at = at;
+                earlier[index].more += 1;
+                earlier[index].last_at = at;
             }
             None if is_full => {}
             None => self.messages.push(RecordedMessage {
@@ -130,7 +132,7 @@ fn recorded(at: f64, event: HostEvent) -> RecordedHostEvent {
     }
 }
 
-/// A line's words, without its numbers and addresses.
+/// A line's words, without those that contain a digit, such as counts and addresses.
 fn shape(line: &str) -> impl Iterator<Item = &str> {
     line.split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.is_empty() && !word.contains(|c: char| c.is_ascii_digit()))

@@ -33,7 +33,7 @@ pub(super) struct Evidence {
     pub(super) now: Duration,
     /// When the first step began.
     pub(super) origin: Moment,
-    /// The time that the capture gives to the start of the device.
+    /// The capture's timestamp for the start of the device.
     pub(super) epoch: Duration,
     /// How many frames have been captured.
     pub(super) frames: u64,
@@ -42,7 +42,7 @@ pub(super) struct Evidence {
     last_serial: u64,
     /// For each event, when it happened, in order.
     moments: Vec<Vec<Moment>>,
-    kept: usize,
+    moment_count: usize,
     pub(super) overflowed: bool,
     /// A cache of the gaps and sequences found in `moments`.
     pub(super) timing: RefCell<TimingCache>,
@@ -65,10 +65,10 @@ pub(super) struct Evidence {
     pub(super) task_hangs: BTreeMap<usize, LongestHang>,
     /// Whether a sample of a peer's threads failed.
     pub(super) missed_sample: bool,
-    /// The crashes and reboots that are in force.
+    /// The crashes and reboots that keep a host off now.
     pub(super) stops: Vec<HostEvent>,
     /// How often a guest has stopped because one of its own commands said so.
-    pub(super) own_stops: u64,
+    pub(super) self_stops: u64,
     /// Whether a step took a link away, stalled one, or rebooted rockfall.
     pub(super) had_outage: bool,
     /// Frames lost to a link's overload, and to the memory limit of the rules.
@@ -89,8 +89,7 @@ pub(super) struct ProcessEvidence {
     pub(super) session: u32,
     pub(super) started: Duration,
     pub(super) ended: Option<(Duration, Exit)>,
-    /// Whether it ended with children still running.
-    pub(super) left_children: bool,
+    pub(super) has_orphans: bool,
     /// Whether it and all its children have ended.
     pub(super) is_over: bool,
     /// Whether it still ran when its guest crashed or rebooted on purpose.
@@ -100,10 +99,10 @@ pub(super) struct ProcessEvidence {
     pub(super) last_lines: VecDeque<String>,
     /// The first line in which its shell said that a program was not found, or crashed.
     pub(super) shell_error: Option<(ShellError, String)>,
-    /// One for each list of functions that a condition looks for.
+    /// Its longest hang in each list of functions that a condition looks for.
     pub(super) hangs: BTreeMap<Vec<String>, LongestHang>,
-    /// Its longest time blocked, wherever that was.
-    pub(super) stuck: LongestHang,
+    /// Its longest time blocked in any function, however short.
+    pub(super) longest_hang: LongestHang,
     /// Its threads after the last step, if it still ran.
     pub(super) threads: Vec<Task>,
 }
@@ -122,7 +121,6 @@ pub(super) struct UnaskedLoss {
 }
 
 impl UnaskedLoss {
-    /// Reads the losses from an engine's counters.
     pub(super) fn of_counters(counters: &[(&str, u64)]) -> Self {
         let count = |name| counters.iter().find(|it| it.0 == name).map_or(0, |it| it.1);
         Self {
@@ -149,7 +147,7 @@ pub(super) struct PeerFinding {
     /// When each of its repeats was counted.
     pub(super) repeats: Vec<Moment>,
     pub(super) finding: Finding,
-    /// Whether the user has been told of it.
+    /// Whether the progress display has shown the finding.
     pub(super) is_announced: bool,
 }
 
@@ -171,10 +169,10 @@ impl Evidence {
     }
 
     pub(super) fn note(&mut self, id: EventId, moment: Moment) {
-        self.overflowed |= self.kept == MOST_MOMENTS;
+        self.overflowed |= self.moment_count == MOST_MOMENTS;
         if !self.overflowed {
             self.moments[id].push(moment);
-            self.kept += 1;
+            self.moment_count += 1;
         }
     }
 
@@ -253,7 +251,7 @@ impl Evidence {
         self.event_log.note_line(at, peer, process, line);
     }
 
-    /// Takes the latest counts of the rules in force. A rule that was removed keeps its last.
+    /// Copies the counts of the rules in force. A rule that was removed keeps its last counts.
     pub(super) fn note_rules(&mut self, faults: &Faults) {
         for status in faults.rules() {
             let known = self.rules.iter().position(|rule| rule.name == status.name);
@@ -277,8 +275,8 @@ impl Evidence {
         }
     }
 
-    /// Saves the counts of removed rules, so that a rule that is added again continues from them.
-    pub(super) fn retire_rules(&mut self, faults: &Faults) {
+    /// A rule that is removed and added again continues from the counts that this saves.
+    pub(super) fn save_removed_rules(&mut self, faults: &Faults) {
         for rule in &self.rules {
             if faults.rules().all(|status| status.name != rule.name) {
                 self.earlier_counts
@@ -291,7 +289,7 @@ impl Evidence {
         &mut self,
         counters: impl IntoIterator<Item = (&'static str, u64)>,
     ) {
-        update(&mut self.counters, counters);
+        set_counts(&mut self.counters, counters);
     }
 
     pub(super) fn note_app(&mut self, name: &str, status: AppStatus) {
@@ -310,7 +308,7 @@ impl Evidence {
         };
         name.clone_into(&mut app.name);
         (app.outcome, app.error, app.got_wrong_data) = (outcome, error, got_wrong_data);
-        update(&mut app.counts, status.counts);
+        set_counts(&mut app.counts, status.counts);
     }
 
     /// Seconds since the first step, as the record has them.
@@ -319,7 +317,7 @@ impl Evidence {
     }
 }
 
-/// To the microsecond: more digits would only be noise in the record.
+/// Seconds, cut to the microsecond: more digits would only be noise in the record.
 pub(super) fn seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6
 }
@@ -333,7 +331,7 @@ pub(super) fn describes(event: &CountedEvent, peer: usize, finding: &Finding) ->
         && frames.iter().all(|frame| finding.mentions(frame))
 }
 
-fn update(
+fn set_counts(
     counts: &mut BTreeMap<String, u64>,
     latest: impl IntoIterator<Item = (&'static str, u64)>,
 ) {

@@ -76,14 +76,14 @@ fn address(side: Option<Side>, nic: Nic) -> IpAddr {
 /// Why the scenario cannot run here. Commands that are meant for a guest's root must never run on
 /// the user's own machine, so a scenario must say `exec = true`.
 pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
-    let sets_up = scenario.hosts.iter().any(|needs| {
+    let configures = scenario.hosts.iter().any(|needs| {
         let has_lists = !needs.modules.is_empty() || !needs.sysctl.is_empty();
         has_lists || needs.kernel.is_some() || needs.append.is_some() || needs.bond
     });
     let has_own_mtu = |needs: &PeerNeeds| needs.mtu != scenario.hosts[0].mtu;
     let reads_log = (scenario.events.iter())
         .any(|event| matches!(event.what, EventKind::Finding { .. } | EventKind::Log(_)));
-    let looks_inside = scenario.blocked_claims().next().is_some()
+    let inspects = scenario.blocked_claims().next().is_some()
         || scenario.task_claims().next().is_some()
         || (scenario.actions()).any(|action| matches!(action, StepAction::Trace { .. }))
         || (scenario.claims.iter())
@@ -92,7 +92,7 @@ pub(super) fn why_unfit(scenario: &Scenario) -> Option<String> {
         "its commands are for a guest; if they may run on this machine, put `exec = true` under [peer]"
     } else if scenario.hosts.iter().any(has_own_mtu) {
         "its hosts have different MTUs, and here they share one device"
-    } else if sets_up || reads_log || looks_inside {
+    } else if configures || reads_log || inspects {
         "it asks about the peer's kernel, and here there is none"
     } else if scenario.uses.ipv6 {
         "it uses IPv6, and here it has only IPv4 addresses"
@@ -107,17 +107,17 @@ pub fn runs_under_exec(scenario: &Scenario) -> bool {
     scenario.peers > 0 && why_unfit(scenario).is_none()
 }
 
-fn faults(scenario: &Scenario, control: bool) -> Result<Faults, Abort> {
+fn faults(scenario: &Scenario, no_faults: bool) -> Result<Faults, Abort> {
     faults_for(
         scenario,
         Adapter::abilities_of_nodes(scenario.ports()),
-        control,
+        no_faults,
     )
 }
 
-fn adapter(scenario: &Scenario, control: bool) -> Result<Adapter, Abort> {
+fn adapter(scenario: &Scenario, no_faults: bool) -> Result<Adapter, Abort> {
     let mtu = scenario.hosts[0].mtu.unwrap_or(GUEST_MTU) as usize;
-    let adapter = Adapter::with_services(faults(scenario, control)?, mtu, scenario.seed);
+    let adapter = Adapter::with_services(faults(scenario, no_faults)?, mtu, scenario.seed);
     let mut adapter = adapter.map_err(Abort::step)?;
     adapter.faults_mut().set_viewpoint(Arc::new(FacingPrograms));
     Ok(adapter)
@@ -140,12 +140,12 @@ fn is_rockfall(address: IpAddr) -> bool {
     Nic::all().any(|nic| address == service_address(nic))
 }
 
-/// A frame comes in if a program sent it, and otherwise goes out. Its addresses give its ends.
+/// A frame is `In` if a program sent it, else `Out`. Its IP addresses give the ends of the hop.
 pub(super) fn hop(frame: &[u8]) -> Hop {
     let Ok(Packet { envelope, .. }) = Packet::parse(frame) else {
         return Direction::Out.into();
     };
-    let end = |address| {
+    let hop_end = |address| {
         let mut ports = Ports::selected(None, None).iter();
         let port = ports.find(|&port| address == node_address(port));
         match is_rockfall(address) {
@@ -153,7 +153,7 @@ pub(super) fn hop(frame: &[u8]) -> Hop {
             false => HopEnd::Port(port.unwrap_or(PortId::A)),
         }
     };
-    let (from, to) = (end(envelope.source), end(envelope.destination));
+    let (from, to) = (hop_end(envelope.source), hop_end(envelope.destination));
     let direction = if from == HopEnd::Device {
         Direction::Out
     } else {

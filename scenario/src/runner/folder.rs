@@ -47,7 +47,7 @@ impl Folder {
         ))
     }
 
-    /// A new folder in this one, with a number added to its name if that is taken.
+    /// Creates a folder in this one. Odd characters become `_`, and a taken name gets a number.
     pub fn within(&self, name: &str) -> Result<Self, FolderError> {
         let is_plain = |c: char| c.is_alphanumeric() || "-_.+".contains(c);
         let name: String = name
@@ -68,17 +68,17 @@ impl Folder {
         }
     }
 
-    /// Where it is.
+    /// The folder's path.
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// Where its capture is.
+    /// The path of the run's capture.
     pub fn capture(&self) -> PathBuf {
         self.0.join("capture.pcapng")
     }
 
-    /// Where its report is.
+    /// The path of the run's HTML report.
     pub fn report(&self) -> PathBuf {
         self.0.join("report.html")
     }
@@ -105,7 +105,7 @@ impl Folder {
     }
 }
 
-/// Replaces a file in one step, so that it is whole however rockfall ends.
+/// Writes `value` as JSON and renames it into place, so the file is never seen half written.
 pub fn replace_json(
     folder: &Path,
     name: &str,

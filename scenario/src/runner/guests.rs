@@ -45,8 +45,8 @@ impl RunSession<'_> {
         };
         let (ports, mut cables, mut to_boot) = (scenario.ports(), Vec::new(), Vec::new());
         for (side, needs) in Side::all().zip(&scenario.hosts) {
-            let own = || ports.iter().filter(move |port| port.side() == side);
-            for port in own() {
+            let host_ports = || ports.iter().filter(move |port| port.side() == side);
+            for port in host_ports() {
                 let options = LinkOptions {
                     mtu: needs.mtu,
                     addresses: Vec::new(),
@@ -55,10 +55,10 @@ impl RunSession<'_> {
                 let cable = Cable::open(&LinkSpec::Qemu(socket(port, "link")), &options);
                 cables.push(cable.map_err(Abort::step)?);
             }
-            let links = own().map(|port| Link::Stream(socket(port, "link")));
+            let links = host_ports().map(|port| Link::Stream(socket(port, "link")));
             let mut options = GuestOptions::for_host(kernel.clone(), side, links.collect());
             guests.configure(&mut options, needs);
-            options.qmp = own().map(|port| socket(port, "qmp")).collect();
+            options.qmp = host_ports().map(|port| socket(port, "qmp")).collect();
             options.shared = Some(shared.to_owned());
             to_boot.push(options);
         }
@@ -118,7 +118,7 @@ impl RunSession<'_> {
     }
 }
 
-/// The addresses in this host's subnets: rockfall's, and those of the other hosts.
+/// The other IPv4 addresses in this host's subnets: rockfall's, and those of the other hosts.
 fn neighbours(scenario: &Scenario, side: Side) -> Vec<IpAddr> {
     let has_address =
         |port: &PortId| port.nic() == Nic::FIRST || !scenario.hosts[port.side().index()].bond;

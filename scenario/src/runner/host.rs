@@ -1,4 +1,4 @@
-//! One peer of a run, with what follows its log and its threads. A guest can be off, and boot again.
+//! One peer of a run, with its kernel log and its sampler. A guest can be off, and boot again.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -17,7 +17,7 @@ use super::kernel_log::{KernelLog, SYSRQ_CRASH};
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const LAST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A peer that a place has made ready.
+/// A peer that has been booted or reached, before it is prepared as a [`Host`].
 pub(super) struct Participant {
     pub(super) peer: Peer,
     /// The addresses that it should have in its neighbour table before the first step.
@@ -86,7 +86,7 @@ impl Host {
     /// Kills the guest, if it still runs. The threads that were blocked in it count as killed.
     pub(super) fn power_off(&mut self, scenario: &Scenario, evidence: &mut Evidence) {
         (self.guest, self.sampler, self.sample_failed) = (None, None, false);
-        blocked::note_all_killed(scenario, self.side.index(), evidence);
+        blocked::end_hangs_as_killed(scenario, self.side.index(), evidence);
     }
 
     pub(super) fn power_on(&mut self, scenario: &Scenario, guest: Guest) -> Result<(), Abort> {
@@ -98,24 +98,24 @@ impl Host {
     }
 
     /// If a guest has stopped because one of its own commands said so: whether it crashed or rebooted.
-    pub(super) fn own_stop_kind(&self, scenario: &Scenario) -> Option<HostEventKind> {
+    pub(super) fn self_stop_kind(&self, scenario: &Scenario) -> Option<HostEventKind> {
         self.options.as_ref()?;
         let text = self.peer.console().text();
-        let has = |words: &[&str]| words.iter().any(|it| text.contains(it));
-        if has(&[SYSRQ_CRASH]) {
+        let log_has = |words: &[&str]| words.iter().any(|it| text.contains(it));
+        if log_has(&[SYSRQ_CRASH]) {
             // With no other host, nothing is left to observe, and the panic is the result.
             (scenario.hosts.len() > 1).then_some(HostEventKind::Crash)
-        } else if has(&["Kernel panic", "rockfall-init: "]) {
+        } else if log_has(&["Kernel panic", "rockfall-init: "]) {
             // The guest's first process reboots it too, after it has said that the agent died.
             None
-        } else if has(&["sysrq: Resetting", "reboot: Restarting system"]) {
+        } else if log_has(&["sysrq: Resetting", "reboot: Restarting system"]) {
             Some(HostEventKind::Reboot)
         } else {
-            has(&["reboot: Power down"]).then_some(HostEventKind::Crash)
+            log_has(&["reboot: Power down"]).then_some(HostEventKind::Crash)
         }
     }
 
-    /// Takes the samples that have come, and waits for one that is not older than `since`.
+    /// Adds the samples that have come, and waits a limited time for one asked at or after `since`.
     pub(super) fn take_samples(
         &mut self,
         scenario: &Scenario,

@@ -50,35 +50,35 @@ impl From<HostEventRequest> for GuestWork {
     }
 }
 
-/// The work of one guest. The first entry of `waiting` is in progress.
+/// The work of one guest. The first entry of `pending` is in progress.
 #[derive(Default)]
 pub(super) struct WorkQueue {
-    waiting: VecDeque<GuestWork>,
+    pending: VecDeque<GuestWork>,
     in_force: Vec<HostEvent>,
     thread: Option<JoinHandle<Result<Option<Guest>, Abort>>>,
-    /// Stops a boot when the run ends.
-    is_dropped: Arc<AtomicBool>,
+    /// Set when the run ends.
+    cancel_boot: Arc<AtomicBool>,
 }
 
 impl WorkQueue {
-    /// A crash does not wait for an event that may be hanging. That event happens at the next boot.
+    /// A crash jumps the queue, since the event in progress may hang. That is redone at the boot.
     pub(super) fn push(&mut self, work: GuestWork) {
-        if work.is_power() && !work.undo && !self.waiting.iter().any(GuestWork::is_power) {
+        if work.is_power() && !work.undo && !self.pending.iter().any(GuestWork::is_power) {
             self.thread = None;
-            self.waiting.push_front(work);
+            self.pending.push_front(work);
         } else {
-            self.waiting.push_back(work);
+            self.pending.push_back(work);
         }
     }
 
     /// Notes that the guest has stopped itself. If it has reset itself, it boots again.
-    pub(super) fn note_own_stop(&mut self, event: HostEvent, boots_again: bool) {
-        if !self.waiting.front().is_some_and(GuestWork::is_power) {
+    pub(super) fn note_self_stop(&mut self, event: HostEvent, boots_again: bool) {
+        if !self.pending.front().is_some_and(GuestWork::is_power) {
             self.thread = None;
         }
         self.in_force.push(event);
         if boots_again {
-            (self.waiting).push_back(GuestWork {
+            (self.pending).push_back(GuestWork {
                 id: None,
                 event,
                 undo: true,
@@ -87,7 +87,7 @@ impl WorkQueue {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.waiting.is_empty()
+        self.pending.is_empty()
     }
 
     /// Starts the next work if none is in progress, and returns the work that has ended. If that
@@ -97,7 +97,7 @@ impl WorkQueue {
         scenario: &Scenario,
         host: &mut Host,
     ) -> Option<(GuestWork, EventResult)> {
-        let work = *self.waiting.front()?;
+        let work = *self.pending.front()?;
         let result = match self.thread.take_if(|it| it.is_finished()) {
             Some(thread) => match thread.join().unwrap_or(Err(Abort::PeerGone)) {
                 Ok(Some(guest)) => host.power_on(scenario, guest),
@@ -107,14 +107,14 @@ impl WorkQueue {
             None if self.start(work, &scenario.hosts[host.side.index()], host) => return None,
             None => Ok(()),
         };
-        self.waiting.pop_front();
+        self.pending.pop_front();
         if result.is_err() {
             self.in_force.retain(|event| *event != work.event);
         }
         Some((work, result.map_err(|abort| abort.to_string())))
     }
 
-    /// Starts a thread for the work, unless nothing has to be done in the guest.
+    /// Starts a thread for the work. Returns false if nothing has to be done in the guest.
     fn start(&mut self, work: GuestWork, needs: &PeerNeeds, host: &Host) -> bool {
         self.in_force.retain(|event| *event != work.event);
         self.in_force.extend((!work.undo).then_some(work.event));
@@ -130,10 +130,10 @@ impl WorkQueue {
             (None, false) => vec![(work.event, false)],
             (None, true) => changes_to_undo(work.event, &self.in_force, needs),
         };
-        let (needs, is_dropped) = (needs.clone(), self.is_dropped.clone());
+        let (needs, cancel_boot) = (needs.clone(), self.cancel_boot.clone());
         let mut peer = host.peer.clone();
         self.thread = Some(thread::spawn(move || {
-            let boot = boot.map(|options| Guest::boot_unless(&is_dropped, &options, &mut |_| {}));
+            let boot = boot.map(|options| Guest::boot_unless(&cancel_boot, &options, &mut |_| {}));
             let guest = boot.transpose()?;
             if let Some(guest) = &guest {
                 // The rules are in force, so a neighbour may not answer.
@@ -175,9 +175,9 @@ fn changes_to_undo(
 
 impl Drop for WorkQueue {
     fn drop(&mut self) {
-        self.is_dropped.store(true, Ordering::Relaxed);
+        self.cancel_boot.store(true, Ordering::Relaxed);
         // No QEMU may outlive the run. Any other thread ends when its guest is killed.
-        if self.waiting.front().is_some_and(GuestWork::is_power) {
+        if self.pending.front().is_some_and(GuestWork::is_power) {
             self.thread.take().map(JoinHandle::join);
         }
     }

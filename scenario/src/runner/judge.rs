@@ -40,7 +40,7 @@ impl Judgement {
     /// Judges a count that can only grow. `is_final` says that it has stopped growing.
     fn of_count(count: u64, bounds: &Bounds<u64>, is_final: bool) -> Self {
         let holds = bounds.contains(count);
-        let settled = is_final || bounds.is_passed_by(count) || (holds && bounds.most.is_none());
+        let settled = is_final || bounds.is_exceeded_by(count) || (holds && bounds.most.is_none());
         Self::new(holds, settled, count.to_string())
     }
 
@@ -116,7 +116,7 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn between(&self, id: EventId, since: Moment, until: Option<Moment>) -> &[Moment] {
+    fn moments_between(&self, id: EventId, since: Moment, until: Option<Moment>) -> &[Moment] {
         let moments = self.evidence.moments(id);
         let moments = &moments[moments.partition_point(|it| it.serial < since.serial)..];
         &moments[..moments.partition_point(|it| until.is_none_or(|until| it.serial < until.serial))]
@@ -139,8 +139,8 @@ impl<'a> Judge<'a> {
             .as_ref()
             .and_then(mark)
             .filter(|until| until.serial >= since.serial);
-        let moments = self.between(id, since, until);
-        let is_final = until.is_some() || self.source_has_ended(id);
+        let moments = self.moments_between(id, since, until);
+        let is_final = until.is_some() || self.process_is_over(id);
         let mut judgement = Judgement::of_count(moments.len() as u64, &wanted.count, is_final);
         if let (Some(bounds), Some(&first)) = (&wanted.first, moments.first()) {
             let first = first.at.saturating_sub(since.at);
@@ -157,14 +157,14 @@ impl<'a> Judge<'a> {
         judgement
     }
 
-    fn source_has_ended(&self, id: EventId) -> bool {
+    fn process_is_over(&self, id: EventId) -> bool {
         let name = self.events[id].process();
         let process = name.and_then(|name| self.evidence.processes.get(name));
         process.is_some_and(|process| process.is_over)
     }
 
     fn sequence(&self, sequence: &[(EventId, Option<Bounds<Duration>>)]) -> Judgement {
-        let moments_of = |id| self.between(id, self.evidence.origin, None);
+        let moments_of = |id| self.moments_between(id, self.evidence.origin, None);
         match (self.evidence.timing.borrow_mut()).progress(sequence, moments_of) {
             all if all == sequence.len() => Judgement::new(true, true, "in that order"),
             some => Judgement::new(false, false, format!("{some} of the {}", sequence.len())),
@@ -172,9 +172,9 @@ impl<'a> Judge<'a> {
     }
 }
 
-/// Whether this run checks the claim. A control run fires no rule, so it skips claims on hits.
-pub(super) fn applies(claim: &Claim, control: bool) -> bool {
-    !(control && matches!(claim, Claim::Hits(..)))
+/// Whether to judge the claim. Under `--no-faults` no rule fires, so claims on hits are skipped.
+pub(super) fn applies(claim: &Claim, no_faults: bool) -> bool {
+    !(no_faults && matches!(claim, Claim::Hits(..)))
 }
 
 fn judge_gaps(gaps: Option<(Duration, Duration)>, bounds: &Bounds<Duration>) -> Judgement {
@@ -216,7 +216,7 @@ fn judge_process(process: &ProcessEvidence, claim: &ProcessClaim, now: Duration)
                 duration::show(took),
                 if ended { "" } else { " and still running" }
             );
-            Judgement::new(holds, ended || holds || bounds.is_passed_by(took), seen)
+            Judgement::new(holds, ended || holds || bounds.is_exceeded_by(took), seen)
         }
         ProcessClaim::Blocked {
             functions,

@@ -15,7 +15,7 @@ use super::Abort;
 use super::evidence::{Evidence, MOST_MOMENTS, PeerFinding, describes};
 use super::folder::cannot_write;
 
-/// The lines that [`KernelLog::catch_up`] logs.
+/// The markers that [`KernelLog::catch_up`] writes to the kernel log.
 pub(super) const END_OF_STEPS: &str = "rockfall: end of the scenario";
 pub(super) const END_OF_PROBES: &str = "rockfall: end of the probes";
 /// The panic that `echo c > /proc/sysrq-trigger` asks for.
@@ -32,7 +32,7 @@ pub(super) struct KernelLog {
     console: Console,
     path: PathBuf,
     file: File,
-    /// How much of the log has been read.
+    /// How many bytes of the log have been read.
     offset: usize,
     lines: u64,
     findings_left_out: u64,
@@ -104,12 +104,12 @@ impl KernelLog {
     /// Updates the evidence's findings, and returns the title of the first new one. A known finding
     /// keeps its time, and gains its later frames and repeats.
     fn note_findings(&mut self, scenario: &Scenario, evidence: &mut Evidence) -> Option<String> {
-        let is_own = |it: &mut PeerFinding| (it.peer, it.boot) == (self.peer, self.boot);
-        let known = evidence.findings.extract_if(.., is_own);
+        let is_this_boot = |it: &mut PeerFinding| (it.peer, it.boot) == (self.peer, self.boot);
+        let known = evidence.findings.extract_if(.., is_this_boot);
         let mut known = BTreeMap::from_iter(known.map(|it| (it.finding.line, it)));
         let (mut first_new, mut room) = (None, MOST_MOMENTS);
         // With other hosts to observe, a crash that a command asked for is a fault, and no finding.
-        let is_fault = |finding: &Finding| {
+        let is_requested = |finding: &Finding| {
             scenario.hosts.len() > 1
                 && finding.title.ends_with(SYSRQ_CRASH)
                 && !(scenario.events.iter()).any(|event| describes(event, self.peer, finding))
@@ -118,7 +118,7 @@ impl KernelLog {
             .console
             .findings()
             .into_iter()
-            .filter(|it| !is_fault(it))
+            .filter(|it| !is_requested(it))
         {
             let now = evidence.moment(evidence.now);
             let before = known.remove(&finding.line);
@@ -167,7 +167,7 @@ impl KernelLog {
         }
     }
 
-    /// Waits until all that the kernel has logged so far is here, by logging a line after it.
+    /// Logs `line` and waits a limited time to see it, so that all earlier lines have arrived.
     pub(super) fn catch_up(&self, peer: &Peer, line: &str) {
         // If the write fails, the peer is dead or locked up and will log nothing more.
         if peer

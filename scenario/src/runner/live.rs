@@ -30,10 +30,10 @@ pub(super) struct Live<E: NodeEngine> {
     stops: Vec<HostEvent>,
 }
 
-/// What a live testbed is made from, besides its cables.
+/// The parts that every live testbed needs, whatever its links.
 pub(super) struct Fixtures<'a> {
     pub(super) scenario: &'a Scenario,
-    pub(super) control: bool,
+    pub(super) no_faults: bool,
     pub(super) capture: Capture,
     pub(super) addresses: BuiltIns,
 }
@@ -53,7 +53,7 @@ impl Live<Node> {
         abilities: Abilities,
         addresses: Vec<IpNet>,
     ) -> Result<Self, Abort> {
-        let faults = faults_for(fixtures.scenario, abilities, fixtures.control)?;
+        let faults = faults_for(fixtures.scenario, abilities, fixtures.no_faults)?;
         let node = cable
             .node(fixtures.device(addresses))
             .faults(faults)
@@ -71,7 +71,8 @@ impl Live<Fabric> {
         abilities: Abilities,
         addresses: Vec<IpNet>,
     ) -> Result<Self, Abort> {
-        let switch = Switch::new(faults_for(fixtures.scenario, abilities, fixtures.control)?);
+        let faults = faults_for(fixtures.scenario, abilities, fixtures.no_faults)?;
+        let switch = Switch::new(faults);
         let node = cables[0].node(fixtures.device(addresses)).build();
         let engine = Standby::engine(Fabric::new(switch, node.map_err(Abort::step)?), cables);
         Self::new(fixtures, |it| it.hop, engine)
@@ -101,7 +102,7 @@ impl<E: NodeEngine> Live<E> {
         })
     }
 
-    /// Gives the carriers back and closes the capture.
+    /// Restores each link's carrier and closes the capture.
     pub(super) fn finish(self) -> Result<(), Abort> {
         self.driver.stop().map_err(Abort::step)
     }

@@ -43,7 +43,7 @@ impl RunSession<'_> {
         });
         // Refuse a fault that this link cannot do, before the machine is touched.
         faults_for(scenario, abilities.clone(), self.run.settings.control)?;
-        let remote = self.set_up(machine, needs)?;
+        let remote = self.connect(machine, needs)?;
         let device = remote.port().device.clone();
         let addresses = &BuiltIns {
             rockfall,
@@ -60,7 +60,7 @@ impl RunSession<'_> {
             guest: None,
         };
         self.run(scenario, addresses, &mut testbed, vec![participant])?;
-        // The machine's processes can only end cleanly over a sound link to a device that answers.
+        // Heal first: the machine's processes can end cleanly only while rockfall answers them.
         let healed = testbed.change(FaultChange::Clear, &mut Evidence::default());
         let restored = remote.close();
         healed.and(testbed.finish())?;
@@ -71,7 +71,7 @@ impl RunSession<'_> {
         Ok(())
     }
 
-    fn set_up(&mut self, machine: &Machine, needs: &PeerNeeds) -> Result<RemoteMachine, Abort> {
+    fn connect(&mut self, machine: &Machine, needs: &PeerNeeds) -> Result<RemoteMachine, Abort> {
         let mut progress = |step: rockfall_lab::LabProgress| {
             (self.progress)(Progress::Preparing(&step.to_string()))
         };

@@ -58,7 +58,7 @@ pub struct Run<'a> {
     pub settings: &'a Settings,
     /// Where it runs.
     pub place: &'a Place,
-    /// The verdict that is wanted, if not the scenario's own.
+    /// The verdict that counts as a pass, if not the scenario's own.
     pub expected: Option<Verdict>,
     /// Where the evidence goes.
     pub folder: &'a Folder,
@@ -103,7 +103,7 @@ pub enum RunError {
     Folder(#[from] FolderError),
 }
 
-/// Why the steps stopped before the last.
+/// Why the steps did not begin, or stopped before the last.
 #[derive(Debug, thiserror::Error)]
 enum Abort {
     #[error("{0}")]
@@ -151,7 +151,7 @@ impl Run<'_> {
 
     /// The record that is written first, and stays if rockfall is killed during the run.
     fn blank_record(&self, scenario: &Scenario) -> Record {
-        let usual = if self.settings.control {
+        let default_verdict = if self.settings.control {
             Verdict::Healthy
         } else {
             scenario.verdict
@@ -165,7 +165,7 @@ impl Run<'_> {
             replay: replay::command(self, scenario),
             verdict: Verdict::Inconclusive,
             reason: "the run did not finish".into(),
-            expected: self.expected.unwrap_or(usual),
+            expected: self.expected.unwrap_or(default_verdict),
             no_faults: self.settings.control,
             seed: scenario.seed,
             params: scenario.params.clone(),

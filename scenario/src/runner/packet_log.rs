@@ -20,7 +20,7 @@ use super::evidence::{Evidence, MOST_MOMENTS};
 #[derive(Clone)]
 pub(super) struct PacketLog(Arc<Mutex<PacketLogState>>);
 
-/// Gives the hop that conditions see in a frame.
+/// Returns the direction and the two ends that conditions match a frame by.
 pub(super) type FrameHop = fn(&ObservedFrame<'_>) -> Hop;
 
 struct PacketLogState {
@@ -30,7 +30,7 @@ struct PacketLogState {
     hop: FrameHop,
     analysis: Analysis,
     frames: u64,
-    seen: Vec<MatchedFrame>,
+    matched: Vec<MatchedFrame>,
 }
 
 /// Conditions that see the same frames, with the tracker of those frames.
@@ -45,9 +45,9 @@ struct MatchedFrame {
 impl PacketLog {
     pub(super) fn new(events: &[CountedEvent], hop: FrameHop) -> Self {
         let conditions = |names_sender| {
-            let is_one = |(_, what): &(_, EventKind)| matches!(what, EventKind::Packet { matcher, .. } if matcher.names_the_sender() == names_sender);
+            let belongs = |(_, what): &(_, EventKind)| matches!(what, EventKind::Packet { matcher, .. } if matcher.names_the_sender() == names_sender);
             let all = events.iter().map(|event| event.what.clone()).enumerate();
-            PacketConditions(all.filter(is_one).collect(), FlowTracker::default())
+            PacketConditions(all.filter(belongs).collect(), FlowTracker::default())
         };
         Self(Arc::new(Mutex::new(PacketLogState {
             on_link: conditions(false),
@@ -55,22 +55,22 @@ impl PacketLog {
             hop,
             analysis: Analysis::default(),
             frames: 0,
-            seen: Vec::new(),
+            matched: Vec::new(),
         })))
     }
 
-    /// Moves what was seen into the evidence.
+    /// Moves the matched frames and the frame count into the evidence.
     pub(super) fn move_into(&self, evidence: &mut Evidence) {
         let mut state = self.state();
-        let seen = std::mem::take(&mut state.seen);
+        let matched = std::mem::take(&mut state.matched);
         evidence.frames = state.frames;
         drop(state);
-        evidence.overflowed |= seen.len() >= MOST_MOMENTS;
-        for of_one_frame in seen.chunk_by(|a, b| a.frame == b.frame) {
+        evidence.overflowed |= matched.len() >= MOST_MOMENTS;
+        for of_one_frame in matched.chunk_by(|a, b| a.frame == b.frame) {
             let moment = evidence.moment(of_one_frame[0].at);
             of_one_frame
                 .iter()
-                .for_each(|seen| evidence.note(seen.id, moment));
+                .for_each(|matched| evidence.note(matched.id, moment));
         }
     }
 
@@ -108,11 +108,11 @@ impl Observer for PacketLog {
             (&mut state.on_link, is_on_link),
             (&mut state.as_sent, was_sent),
         ] {
-            let PacketConditions(wanted, tracker) = conditions;
-            if sees_it && !wanted.is_empty() && state.seen.len() < MOST_MOMENTS {
+            let PacketConditions(events, tracker) = conditions;
+            if sees_it && !events.is_empty() && state.matched.len() < MOST_MOMENTS {
                 let tracked = tracker.observe(hop, observed.frame);
-                let found = wanted.iter().filter(|(_, what)| describes(what, &tracked));
-                (state.seen).extend(found.map(|&(id, _)| MatchedFrame { frame, at, id }));
+                let matching = events.iter().filter(|(_, what)| describes(what, &tracked));
+                (state.matched).extend(matching.map(|&(id, _)| MatchedFrame { frame, at, id }));
             }
         }
     }

@@ -19,7 +19,7 @@ struct PeerCounter<'s> {
 }
 
 impl<'s> PeerCounters<'s> {
-    /// Reads the first value of each counter.
+    /// Reads each counter's starting value. Fails if a port lacks the counter.
     pub(super) fn new(scenario: &'s Scenario, hosts: &[Host]) -> Result<Self, Abort> {
         let mut counters = Vec::new();
         for claim in &scenario.claims {

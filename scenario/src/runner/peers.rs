@@ -67,14 +67,14 @@ impl<'s> Peers<'s> {
             return Err(Abort::step(format!("an earlier {name} is still running")));
         }
         let peer = command.side.index();
-        let watched = FollowedProcess::start(&self.hosts[peer].peer, command)?;
+        let followed = FollowedProcess::start(&self.hosts[peer].peer, command)?;
         let process = ProcessEvidence {
             peer,
-            session: watched.pid(),
+            session: followed.pid(),
             started: evidence.now,
             ..ProcessEvidence::default()
         };
-        self.running.insert(name.clone(), watched);
+        self.running.insert(name.clone(), followed);
         evidence.processes.insert(name.clone(), process);
         self.follow_sessions(peer, evidence);
         Ok(())
@@ -84,14 +84,14 @@ impl<'s> Peers<'s> {
     /// anyway.
     fn follow_sessions(&self, peer: usize, evidence: &Evidence) {
         let host = &self.hosts[peer];
-        let is_wanted = |name: &str| {
-            !host.peer.has_kernel() || self.scenario.blocked_claims().any(|(of, ..)| of == name)
+        let needs_samples = |name: &str| {
+            !host.peer.has_kernel() || self.scenario.blocked_claims().any(|it| it.0 == name)
         };
         let processes = evidence.processes.iter();
-        let wanted =
-            processes.filter(|(name, it)| it.peer == peer && !it.is_over && is_wanted(name));
+        let followed =
+            processes.filter(|(name, it)| it.peer == peer && !it.is_over && needs_samples(name));
         if let Some(sampler) = host.sampler() {
-            sampler.follow(wanted.map(|(_, it)| it.session).collect());
+            sampler.follow(followed.map(|(_, it)| it.session).collect());
         }
     }
 
@@ -184,7 +184,7 @@ impl<'s> Peers<'s> {
     /// A guest that has stopped on purpose does not end the run. One that reset itself boots again.
     fn note_stop(&mut self, index: usize, evidence: &mut Evidence) -> Result<(), Abort> {
         let host = &self.hosts[index];
-        let kind = host.own_stop_kind(self.scenario).ok_or(Abort::PeerGone)?;
+        let kind = host.self_stop_kind(self.scenario).ok_or(Abort::PeerGone)?;
         let event = HostEvent {
             kind,
             mtu: None,
@@ -193,8 +193,8 @@ impl<'s> Peers<'s> {
         };
         self.traces.check_none_on(host.side)?;
         self.power_off(index, evidence)?;
-        self.work[index].note_own_stop(event, kind == HostEventKind::Reboot);
-        (evidence.had_outage, evidence.own_stops) = (true, evidence.own_stops + 1);
+        self.work[index].note_self_stop(event, kind == HostEventKind::Reboot);
+        (evidence.had_outage, evidence.self_stops) = (true, evidence.self_stops + 1);
         evidence.end_host_event(event, false, None)
     }
 
@@ -218,7 +218,7 @@ impl<'s> Peers<'s> {
         if evidence.now >= self.counters_due {
             self.counters_due = evidence.now + COUNTER_INTERVAL;
             self.counters.sample(&self.hosts, evidence);
-            if evidence.blocked_tasks.is_empty() && self.shows_hang(evidence) {
+            if evidence.blocked_tasks.is_empty() && self.has_hang(evidence) {
                 self.note_blocked_tasks(evidence);
             }
         }
@@ -231,7 +231,7 @@ impl<'s> Peers<'s> {
         }
     }
 
-    /// Asks for a sample of every peer now, and at the short interval from now on. Returns the time.
+    /// Asks every peer for a sample now, and at the short interval later. Returns when it asked.
     pub(super) fn sample_now(&self) -> Duration {
         let now = self.hosts.iter().map(|host| host.epoch.elapsed()).min();
         (self.hosts.iter().filter_map(Host::sampler)).for_each(|sampler| sampler.sample_now());
@@ -244,18 +244,18 @@ impl<'s> Peers<'s> {
         on.map(|host| host.sampled_at).min()
     }
 
-    fn shows_hang(&self, evidence: &Evidence) -> bool {
-        let lasts = |longest: Option<&LongestHang>, at_least| {
+    fn has_hang(&self, evidence: &Evidence) -> bool {
+        let is_ongoing = |longest: Option<&LongestHang>, at_least| {
             let found = longest.and_then(LongestHang::get);
-            found.is_some_and(|(wait, hang)| hang.left.is_none() && wait.length() >= at_least)
+            found.is_some_and(|(wait, hang)| hang.left_at.is_none() && wait.length() >= at_least)
         };
         let of_process = |(name, functions, at_least): (&str, &[String], _)| {
             let process = evidence.processes.get(name);
-            lasts(process.and_then(|it| it.hangs.get(functions)), at_least)
+            is_ongoing(process.and_then(|it| it.hangs.get(functions)), at_least)
         };
         self.scenario.blocked_claims().any(of_process)
             || (self.scenario.task_claims())
-                .any(|claim| lasts(evidence.task_hangs.get(&claim.id), claim.at_least))
+                .any(|claim| is_ongoing(evidence.task_hangs.get(&claim.id), claim.at_least))
             || (evidence.findings.iter()).any(|it| it.finding.kind == FindingKind::HungTask)
     }
 
@@ -287,7 +287,7 @@ impl<'s> Peers<'s> {
         traced
     }
 
-    /// Waits for all that the kernels have logged so far, by having each log `line`.
+    /// Has each kernel log `line`, and waits a limited time for its log to arrive up to that line.
     pub(super) fn catch_up(&self, line: &str) {
         self.kernels()
             .for_each(|host| host.log.catch_up(&host.peer, line));

@@ -40,7 +40,7 @@ pub struct Guests {
     pub memory_mib: Option<u32>,
     /// Arguments for the kernel, after the scenario's.
     pub append: Option<String>,
-    /// How their CPUs are run.
+    /// Whether QEMU uses KVM or emulates their CPUs.
     pub accel: Accel,
     /// Whether to listen for a debugger.
     pub gdb: bool,
@@ -84,7 +84,7 @@ impl Place {
         }
     }
 
-    /// How many runs of a scenario this machine has the cores for at once.
+    /// How many runs of a scenario fit on the cores at once; at least 1. Memory is not counted.
     pub fn room_for(&self, scenario: &Scenario) -> NonZeroUsize {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let each = match self {

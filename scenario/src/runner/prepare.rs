@@ -8,7 +8,7 @@ use rockfall_lab::{Command, LabError, Output, Peer};
 
 use super::Abort;
 
-const TIMEOUT: Duration = Duration::from_secs(120);
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The first `rdma_resolve_addr` can take its whole timeout unless the neighbour is known. On a
 /// peer with no `ping`, this does nothing.
@@ -25,14 +25,14 @@ done
 
 pub(super) fn check_release(needs: &PeerNeeds, release: &str) -> Result<(), Abort> {
     match (needs.kernel, KernelSeries::of_release(release)) {
-        (Some(wanted), Some(version)) if !wanted.contains(version) => Err(Abort::Unfit(format!(
-            "it needs a kernel of version {wanted}, and this is {release}"
+        (Some(range), Some(version)) if !range.contains(version) => Err(Abort::Unfit(format!(
+            "it needs a kernel of version {range}, and this is {release}"
         ))),
         _ => Ok(()),
     }
 }
 
-/// `neighbours` are the addresses that the peer will talk to.
+/// Checks for the programs, sets the sysctls, and pings the `neighbours` that the peer talks to.
 pub(super) fn prepare(needs: &PeerNeeds, peer: &Peer, neighbours: &[IpAddr]) -> Result<(), Abort> {
     for program in &needs.programs {
         if !shell(peer, r#"command -v "$1""#, [program.clone()])?
@@ -70,5 +70,5 @@ fn shell(
     arguments: impl IntoIterator<Item = String>,
 ) -> Result<Output, LabError> {
     let words = ["sh", "-c", script, "sh"].map(String::from).into_iter();
-    peer.output(Command::new(words.chain(arguments)), TIMEOUT)
+    peer.output(Command::new(words.chain(arguments)), COMMAND_TIMEOUT)
 }

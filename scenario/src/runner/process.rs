@@ -10,7 +10,7 @@ use rockfall_lab::{Peer, Process, Signal};
 use super::Abort;
 use super::evidence::{Evidence, ShellError};
 
-/// Conditions see every line; the record keeps this many.
+/// How many of a process's last lines the record keeps. Conditions see every line.
 const LINES_KEPT: usize = 50;
 /// A longer line is read as several.
 const LONGEST_LINE: usize = 4096;
@@ -25,8 +25,7 @@ static SHELL_ERRORS: LazyLock<RegexSet> = LazyLock::new(|| {
 
 pub(super) struct FollowedProcess {
     process: Process,
-    /// What came after the last line end.
-    partial: Vec<u8>,
+    partial_line: Vec<u8>,
 }
 
 impl FollowedProcess {
@@ -42,7 +41,7 @@ impl FollowedProcess {
         )?;
         Ok(Self {
             process,
-            partial: Vec::new(),
+            partial_line: Vec::new(),
         })
     }
 
@@ -70,26 +69,26 @@ impl FollowedProcess {
             .filter(|&byte| byte != b'\r')
         {
             if byte != b'\n' {
-                self.partial.push(byte);
+                self.partial_line.push(byte);
             }
-            if byte == b'\n' || self.partial.len() == LONGEST_LINE {
+            if byte == b'\n' || self.partial_line.len() == LONGEST_LINE {
                 self.end_line(name, events, evidence);
             }
         }
         let Some(exit) = exit else { return true };
-        if is_over && !self.partial.is_empty() {
+        if is_over && !self.partial_line.is_empty() {
             self.end_line(name, events, evidence);
         }
         let Some(process) = evidence.processes.get_mut(name) else {
             return false;
         };
         process.ended.get_or_insert((evidence.now, exit));
-        (process.left_children, process.is_over) = (self.process.left_children(), is_over);
+        (process.has_orphans, process.is_over) = (self.process.left_children(), is_over);
         !is_over
     }
 
     fn end_line(&mut self, name: &str, events: &[CountedEvent], evidence: &mut Evidence) {
-        let line = String::from_utf8_lossy(&std::mem::take(&mut self.partial)).into_owned();
+        let line = String::from_utf8_lossy(&std::mem::take(&mut self.partial_line)).into_owned();
         let moment = evidence.moment(evidence.now);
         for (id, event) in events.iter().enumerate() {
             if describes(&event.what, name, &line) {

@@ -15,6 +15,8 @@ use super::words;
 const SIGNAL_DELAY: Duration = Duration::from_secs(2);
 /// The status of `timeout` when it has killed its command.
 const TIMED_OUT: i32 = 124;
+/// A shell exits with 128 + N when signal N has killed its command.
+const SIGNAL_CODES: std::ops::RangeInclusive<i32> = 128 + 1..=128 + 64;
 
 pub(super) fn fill(record: &mut Record, scenario: &Scenario, evidence: &Evidence) {
     record.checks = checks(scenario, evidence, record.no_faults);
@@ -46,13 +48,11 @@ pub(super) fn fill(record: &mut Record, scenario: &Scenario, evidence: &Evidence
     record.stall = evidence.stall.clone().unwrap_or_default();
 }
 
-fn checks(scenario: &Scenario, evidence: &Evidence, control: bool) -> Vec<record::RecordedCheck> {
+fn checks(scenario: &Scenario, evidence: &Evidence, no_faults: bool) -> Vec<record::RecordedCheck> {
     let judge = Judge::new(scenario, evidence);
     let judged = scenario.checks.iter().filter_map(|check| {
-        let claims = check
-            .claims
-            .iter()
-            .filter(|claim| applies(claim, control && check.kind.is_demand()));
+        let skip_hits = no_faults && check.kind.is_demand();
+        let claims = check.claims.iter().filter(|it| applies(it, skip_hits));
         let claims: Vec<Claim> = claims.cloned().collect();
         let judgement = judge.all(&claims)?;
         Some(record::RecordedCheck {
@@ -123,48 +123,46 @@ fn process(
         output: process.last_lines.iter().cloned().collect(),
         threads: process.threads.iter().map(task).collect(),
         hang: process_hang(name, process, scenario)
-            .map(|(functions, (wait, whole))| hang(functions, wait, whole, evidence)),
+            .map(|(functions, (wait, hang))| hang_record(functions, wait, hang, evidence)),
     }
 }
 
-/// The longest hang, if it lasted `at_least` or long enough to count as stuck.
-fn notable(longest: Option<&LongestHang>, at_least: Duration) -> Option<&(Wait, Hang)> {
+/// The longest hang, if it lasted `at_least` or [`STUCK_AFTER`], whichever is shorter.
+fn reportable(longest: Option<&LongestHang>, at_least: Duration) -> Option<&(Wait, Hang)> {
     (longest?.get()).filter(|(wait, _)| wait.length() >= at_least.min(STUCK_AFTER))
 }
 
-/// The process's longest hang in the functions of a condition, or else a long hang elsewhere.
+/// The process's longest hang in the functions of a condition, or else its [`long_hang`].
 fn process_hang<'a>(
     name: &str,
     process: &'a ProcessEvidence,
     scenario: &'a Scenario,
 ) -> Option<(&'a [String], &'a (Wait, Hang))> {
-    let wanted = || scenario.blocked_claims().filter(|(of, ..)| *of == name);
-    let described = wanted().filter_map(|(_, functions, at_least)| {
-        Some((functions, notable(process.hangs.get(functions), at_least)?))
+    let claims = scenario.blocked_claims().filter(|claim| claim.0 == name);
+    let described = claims.filter_map(|(_, functions, at_least)| {
+        reportable(process.hangs.get(functions), at_least).map(|it| (functions, it))
     });
     let described = described.max_by_key(|(functions, it)| (it.0.length(), functions.len()));
-    described.or_else(|| Some((&[][..], stray_hang(name, process, scenario)?)))
+    described.or_else(|| Some((&[][..], long_hang(name, process, scenario)?)))
 }
 
-/// A hang of a process that is long enough for its conditions, wherever it was.
-pub(super) fn stray_hang<'a>(
+/// A process's longest hang in any function, if it lasted [`STUCK_AFTER`] and every `at_least`.
+pub(super) fn long_hang<'a>(
     name: &str,
     process: &'a ProcessEvidence,
     scenario: &Scenario,
 ) -> Option<&'a (Wait, Hang)> {
-    let wanted = scenario.blocked_claims().filter(|(of, ..)| *of == name);
-    let long = (wanted.map(|(.., at_least)| at_least)).fold(STUCK_AFTER, Duration::max);
-    process
-        .stuck
-        .get()
-        .filter(|(wait, _)| wait.length() >= long)
+    let claims = scenario.blocked_claims().filter(|claim| claim.0 == name);
+    let threshold = (claims.map(|(.., at_least)| at_least)).fold(STUCK_AFTER, Duration::max);
+    let longest = process.longest_hang.get();
+    longest.filter(|(wait, _)| wait.length() >= threshold)
 }
 
 fn task_hangs(scenario: &Scenario, evidence: &Evidence) -> Vec<record::RecordedHang> {
     let mut hangs: Vec<record::RecordedHang> = Vec::new();
     for claim in scenario.task_claims() {
-        if let Some((wait, whole)) = notable(evidence.task_hangs.get(&claim.id), claim.at_least) {
-            let new = hang(&claim.functions, wait, whole, evidence);
+        if let Some((wait, hang)) = reportable(evidence.task_hangs.get(&claim.id), claim.at_least) {
+            let new = hang_record(&claim.functions, wait, hang, evidence);
             if hangs
                 .iter()
                 .all(|it| (it.task.pid, it.at) != (new.task.pid, new.at))
@@ -176,52 +174,51 @@ fn task_hangs(scenario: &Scenario, evidence: &Evidence) -> Vec<record::RecordedH
     hangs
 }
 
-/// `wait` is the part of `whole` that was spent in the functions.
-pub(super) fn hang(
+/// `wait` is the part of `hang` that was spent in `functions`.
+pub(super) fn hang_record(
     functions: &[String],
     wait: &Wait,
-    whole: &Hang,
+    hang: &Hang,
     evidence: &Evidence,
 ) -> record::RecordedHang {
     let process = evidence
         .processes
         .values()
-        .find(|it| it.owns(whole.peer, &whole.last.task));
-    // The end of a process is noticed sooner than its next sample is taken.
-    let ended = process
-        .filter(|it| !it.left_children)
-        .and_then(|it| it.ended);
-    let left = whole.left.into_iter().chain(ended.map(|(at, _)| at)).min();
-    let is_killed = match whole.last.waker {
+        .find(|it| it.owns(hang.peer, &hang.last.task));
+    // An exit ends the hang too, and is seen before the next sample shows that the thread is gone.
+    let exit_at = process.and_then(|it| Some(it.ended.filter(|_| !it.has_orphans)?.0));
+    let left_at = hang.left_at.into_iter().chain(exit_at).min();
+    let is_killed = match hang.last.waker {
         Some(waker) => waker == Waker::Signal,
-        None => (left.zip(process)).is_some_and(|(left, it)| ended_near_signal(whole, left, it)),
+        None => (left_at.zip(process)).is_some_and(|(at, it)| ended_near_signal(hang, at, it)),
     };
-    let left = left.map(|left| evidence.seconds(left));
-    let each = whole.waits().map(|wait| record::RecordedWait {
+    let left_at = left_at.map(|at| evidence.seconds(at));
+    let each = hang.waits().map(|wait| record::RecordedWait {
         at: evidence.seconds(wait.since),
         seconds: seconds(wait.length()),
         frames: task(&wait.task).frames,
     });
     record::RecordedHang {
-        peer: whole.peer + 1,
+        peer: hang.peer + 1,
         functions: functions.to_vec(),
         at: evidence.seconds(wait.since),
         seconds: seconds(wait.length()),
         task: task(&wait.task),
-        recovered_at: left.filter(|_| !is_killed),
-        killed_at: left.filter(|_| is_killed),
+        recovered_at: left_at.filter(|_| !is_killed),
+        killed_at: left_at.filter(|_| is_killed),
         killable: wait.is_killable(),
         waits: each.collect(),
     }
 }
 
-fn ended_near_signal(hang: &Hang, left: Duration, process: &ProcessEvidence) -> bool {
+fn ended_near_signal(hang: &Hang, left_at: Duration, process: &ProcessEvidence) -> bool {
     let is_near =
-        |at: Duration| at + SIGNAL_DELAY >= hang.last.last_seen && at <= left + SIGNAL_DELAY;
-    let died = process.ended.is_some_and(|(at, exit)| {
-        is_near(at) && matches!(exit, Exit::Signal(_) | Exit::Code(TIMED_OUT | 129..=192))
+        |at: Duration| at + SIGNAL_DELAY >= hang.last.last_seen && at <= left_at + SIGNAL_DELAY;
+    let died = process.ended.is_some_and(|(at, exit)| match exit {
+        Exit::Signal(_) => is_near(at),
+        Exit::Code(code) => is_near(at) && (code == TIMED_OUT || SIGNAL_CODES.contains(&code)),
     });
-    let is_near_signal = (process.signalled).map_or(died, |at| is_near(at) && at <= left);
+    let is_near_signal = (process.signalled).map_or(died, |at| is_near(at) && at <= left_at);
     is_near_signal && !hang.last.outlived_kill
 }
 

@@ -16,13 +16,13 @@ pub(super) fn command(run: &Run, scenario: &Scenario) -> String {
     let is_bundled =
         (LIBRARY.iter()).any(|it| (it.name, it.text) == (source.name(), source.text()));
     // A copy elsewhere would not find the programs that lie next to the file.
-    let beside_programs = scenario.uses.here.then(|| source.origin());
-    let named = is_bundled.then(|| source.name()).or(beside_programs);
+    let own_file = scenario.uses.here.then(|| source.origin());
+    let original = is_bundled.then(|| source.name()).or(own_file);
     let mut line = ReplayLine(format!(
         "rockfall run {}",
-        quote(named.unwrap_or("scenario.toml"))
+        quote(original.unwrap_or("scenario.toml"))
     ));
-    if named.is_some() {
+    if original.is_some() {
         let params = settings.params.iter();
         line.flags("--set", params.map(|(key, value)| format!("{key}={value}")));
         line.flags("--fault", &settings.faults);
@@ -41,7 +41,7 @@ pub(super) fn command(run: &Run, scenario: &Scenario) -> String {
 }
 
 impl Place {
-    /// A line for `sh` that runs a file here.
+    /// The `rockfall run` command that runs a file in this place, quoted for `sh`.
     pub fn command_for(&self, file: &Path) -> String {
         let mut line = ReplayLine(format!("rockfall run {}", quote(&file.to_string_lossy())));
         line.flags("--on", [self]);

@@ -71,7 +71,7 @@ impl RunSession<'_> {
         ran
     }
 
-    /// Runs the steps. There is one participant for each real peer. Its guest is killed at the end.
+    /// Runs the steps. Each real peer is one participant, whose guest is killed at the end.
     pub(super) fn run(
         &mut self,
         scenario: &Scenario,
@@ -87,7 +87,7 @@ impl RunSession<'_> {
         let mut peers = Peers::new(scenario, hosts)?;
         let runner = StepRunner {
             scenario,
-            control: self.run.settings.control,
+            no_faults: self.run.settings.control,
             testbed,
             peers: &mut peers,
             evidence: &mut evidence,
@@ -100,7 +100,7 @@ impl RunSession<'_> {
         Ok(())
     }
 
-    /// Reads the scenario again, with the values that variables such as `${peer}` have in this
+    /// Binds the scenario again, with the values that names such as `${peer.ip}` have in this
     /// place.
     pub(super) fn rebind(&self, built_ins: &BuiltIns) -> Result<Scenario, Abort> {
         let environment = environment(self.run.settings, built_ins);
@@ -118,7 +118,7 @@ impl RunSession<'_> {
     ) -> Result<Fixtures<'s>, Abort> {
         Ok(Fixtures {
             scenario,
-            control: self.run.settings.control,
+            no_faults: self.run.settings.control,
             capture: self.capture()?,
             addresses: addresses.clone(),
         })

@@ -22,13 +22,13 @@ use super::testbed::{FaultChange, Testbed, faults_for};
 use super::{Abort, Place};
 use crate::vocabulary::build_app;
 
-const ROCKFALL: usize = 0;
+const OWN_NODE: usize = 0;
 
 pub(super) struct Simulated {
     sim: Sim,
     observers: (Option<Capture>, PacketLog),
     is_observed: bool,
-    /// Each app's device, and its id there.
+    /// For each app, the index of its node and its id on that node.
     apps: BTreeMap<String, (usize, AppId)>,
     /// Whether the simulator has found nothing to do since the last change.
     idle: bool,
@@ -44,7 +44,7 @@ pub fn simulate(scenario: &Scenario, interrupted: &AtomicBool) -> Record {
     let ran = Simulated::new(scenario, false, None).and_then(|mut testbed| {
         let runner = StepRunner {
             scenario,
-            control: false,
+            no_faults: false,
             testbed: &mut testbed,
             peers: &mut Peers::new(scenario, Vec::new())?,
             evidence: &mut Evidence::new(scenario.events.len()),
@@ -64,11 +64,11 @@ pub fn simulate(scenario: &Scenario, interrupted: &AtomicBool) -> Record {
 impl Simulated {
     pub(super) fn new(
         scenario: &Scenario,
-        control: bool,
+        no_faults: bool,
         capture: Option<Capture>,
     ) -> Result<Self, Abort> {
         let ports = scenario.ports();
-        let rules = faults_for(scenario, Sim::abilities_on(ports), control)?;
+        let rules = faults_for(scenario, Sim::abilities_on(ports), no_faults)?;
         // With one link, the rules are in rockfall's own device, as they are with one guest.
         let (mut sim, mut rules) = match ports.iter().count() {
             1 => (Sim::new(), Some(rules)),
@@ -138,7 +138,7 @@ impl Testbed for Simulated {
     }
 
     fn read_counters(&mut self, evidence: &mut Evidence) {
-        let counters = self.sim.node(ROCKFALL).counters_behind(self.sim.faults());
+        let counters = self.sim.node(OWN_NODE).counters_behind(self.sim.faults());
         evidence.lost = UnaskedLoss::of_counters(&counters);
         evidence.note_counters(counters);
     }
@@ -154,7 +154,7 @@ impl Testbed for Simulated {
 
     fn start(&mut self, spec: &AppSpec) -> Result<(), Abort> {
         let ports = self.sim.faults().ports();
-        let index = (spec.at).map_or(ROCKFALL, |side| {
+        let index = (spec.at).map_or(OWN_NODE, |side| {
             1 + ports.position(PortId::new(side, spec.nic))
         });
         let app = build_app(spec, &BuiltIns::default()).map_err(Abort::step)?;

@@ -30,7 +30,7 @@ pub(super) trait Testbed {
     /// violations in the frames so far.
     fn stop_observing(&mut self) -> Vec<Violation>;
 
-    /// The work that cannot finish, as no frame or timer is left. Only the simulator can know that.
+    /// The work that cannot finish, since no frame or timer remains. Only the simulator can tell.
     fn stuck_work(&self) -> Option<Vec<String>> {
         None
     }
@@ -72,7 +72,7 @@ pub(super) enum FaultChange<'a> {
 }
 
 impl FaultChange<'_> {
-    /// Makes the change, and keeps the counts of the rules that it removes.
+    /// Makes the change, and notes it in the evidence, with the counts of the rules it removes.
     pub(super) fn apply(
         self,
         faults: &mut Faults,
@@ -80,8 +80,8 @@ impl FaultChange<'_> {
         evidence: &mut Evidence,
     ) -> Result<(), Abort> {
         evidence.note_rules(faults);
-        self.make(faults, now).map_err(Abort::step)?;
-        evidence.retire_rules(faults);
+        self.apply_to(faults, now).map_err(Abort::step)?;
+        evidence.save_removed_rules(faults);
         evidence.had_outage |= matches!(
             self,
             Self::Link(LinkCommand::Down | LinkCommand::Stall, ..) | Self::Reboot { .. }
@@ -90,7 +90,7 @@ impl FaultChange<'_> {
         Ok(())
     }
 
-    fn make(self, faults: &mut Faults, now: Instant) -> Result<(), FaultError> {
+    fn apply_to(self, faults: &mut Faults, now: Instant) -> Result<(), FaultError> {
         match self {
             Self::Add(rule) => faults.add(now, rule.clone()).map(drop),
             Self::Remove(name) => faults.remove(now, name),
@@ -109,7 +109,7 @@ impl FaultChange<'_> {
 pub(super) fn faults_for(
     scenario: &Scenario,
     abilities: Abilities,
-    control: bool,
+    no_faults: bool,
 ) -> Result<Faults, Abort> {
     let role = if scenario.hosts.len() > 1 {
         Role::Proxy
@@ -120,19 +120,19 @@ pub(super) fn faults_for(
         seed: scenario.seed,
         abilities,
         role,
-        count_only: control,
+        count_only: no_faults,
         ..FaultConfig::default()
     };
     let steps = scenario.actions().filter_map(|action| match action {
         StepAction::Add(rule) => Some(FaultChange::Add(rule)),
-        &StepAction::Link(command, side, nic) if !control => {
+        &StepAction::Link(command, side, nic) if !no_faults => {
             Some(FaultChange::Link(command, side, nic))
         }
-        &StepAction::Reboot { same_qpns } if !control => Some(FaultChange::Reboot { same_qpns }),
+        &StepAction::Reboot { same_qpns } if !no_faults => Some(FaultChange::Reboot { same_qpns }),
         _ => None,
     });
     for change in scenario.faults.iter().map(FaultChange::Add).chain(steps) {
-        let tried = change.make(&mut Faults::new(config.clone()), Instant::ZERO);
+        let tried = change.apply_to(&mut Faults::new(config.clone()), Instant::ZERO);
         tried.map_err(|error| Abort::Unfit(error.to_string()))?;
     }
     Ok(Faults::new(config))

@@ -20,38 +20,37 @@ pub(super) struct TimingCache {
 
 #[derive(Debug, Default)]
 struct Gaps {
-    /// The serial of the first moment.
-    first: u64,
-    read: usize,
+    first_serial: u64,
+    read_count: usize,
     least_and_most: Option<(Duration, Duration)>,
 }
 
 /// One place in a sequence.
 #[derive(Clone, Debug, Default)]
 struct Element {
-    read: usize,
+    read_count: usize,
     /// Each moment at which the sequence has matched up to this element. The earliest is not
     /// enough, as only a later one may fit the next element's time range.
     ends: Vec<Moment>,
 }
 
 impl TimingCache {
-    /// The least and the most time between neighbours, if there are any.
+    /// The shortest and the longest gap between consecutive moments. `None` with fewer than two.
     pub(super) fn gaps(&mut self, id: EventId, moments: &[Moment]) -> Option<(Duration, Duration)> {
-        let (gaps, first) = (self.gaps.entry(id).or_default(), moments.first()?.serial);
+        let (gaps, first_serial) = (self.gaps.entry(id).or_default(), moments.first()?.serial);
         // The claim's `since` or `until` mark has moved, so the cached gaps are of other moments.
-        if gaps.first != first || gaps.read > moments.len() {
+        if gaps.first_serial != first_serial || gaps.read_count > moments.len() {
             *gaps = Gaps {
-                first,
+                first_serial,
                 ..Gaps::default()
             };
         }
-        for pair in moments[gaps.read.saturating_sub(1)..].windows(2) {
+        for pair in moments[gaps.read_count.saturating_sub(1)..].windows(2) {
             let gap = pair[1].at.saturating_sub(pair[0].at);
             let (least, most) = gaps.least_and_most.unwrap_or((gap, gap));
             gaps.least_and_most = Some((least.min(gap), most.max(gap)));
         }
-        gaps.read = moments.len();
+        gaps.read_count = moments.len();
         gaps.least_and_most
     }
 
@@ -69,7 +68,7 @@ impl TimingCache {
         let mut before: Option<&[Moment]> = None;
         for (index, (element, &(id, after))) in elements.iter_mut().zip(sequence).enumerate() {
             let moments = moments_of(id);
-            let new = &moments[std::mem::replace(&mut element.read, moments.len())..];
+            let new = &moments[std::mem::replace(&mut element.read_count, moments.len())..];
             let fits = |moment: &&Moment| before.is_none_or(|ends| follows(moment, ends, after));
             element.ends.extend(new.iter().filter(fits));
             if element.ends.is_empty() {
@@ -81,7 +80,7 @@ impl TimingCache {
     }
 }
 
-/// Whether `moment` comes after one of `ends`, by a time in that range.
+/// Whether `moment` comes after one of `ends`, by a time within `after`.
 fn follows(moment: &Moment, ends: &[Moment], after: Option<Bounds<Duration>>) -> bool {
     let least = after.and_then(|after| after.least).unwrap_or_default();
     let is_earlier = |end: &Moment| end.serial < moment.serial && end.at + least <= moment.at;

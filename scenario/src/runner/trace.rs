@@ -16,7 +16,7 @@ use super::evidence::Evidence;
 #[derive(Default)]
 pub(super) struct Traces {
     running: BTreeMap<String, (Side, Trace)>,
-    /// The counting traces that a crash has ended, with their counts. They go on after the boot.
+    /// The counting traces that a crash has ended, with their counts. They resume after the boot.
     interrupted: Vec<(Side, record::RecordedTrace)>,
 }
 
@@ -105,7 +105,7 @@ impl Trace {
         functions: &[String],
         timed: bool,
     ) -> Result<Self, Abort> {
-        let mut lacks = Vec::new();
+        let mut errors = Vec::new();
         for function in functions {
             let probe = match timed {
                 true => peer.trace(&[function]).map(Probe::Timed),
@@ -113,7 +113,7 @@ impl Trace {
                     .map(Probe::Counting),
             };
             match probe {
-                Err(error @ LabError::KernelLacks { .. }) => lacks.push(error.to_string()),
+                Err(error @ LabError::KernelLacks { .. }) => errors.push(error.to_string()),
                 probe => {
                     record.function.clone_from(function);
                     return Ok(Self {
@@ -123,8 +123,8 @@ impl Trace {
                 }
             }
         }
-        lacks.dedup();
-        Err(Abort::Unfit(lacks.join("; and ")))
+        errors.dedup();
+        Err(Abort::Unfit(errors.join("; and ")))
     }
 
     fn end(self) -> Result<record::RecordedTrace, Abort> {

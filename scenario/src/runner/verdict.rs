@@ -105,7 +105,7 @@ fn unasked_loss(lost: UnaskedLoss) -> Option<String> {
     }
 }
 
-/// The verdict of a run whose steps all ran.
+/// The verdict of a run whose steps all ran, or were ended by a crash that it describes.
 fn weigh_checks(record: &Record, scenario: &Scenario, evidence: &Evidence) -> (Verdict, String) {
     let of_kind = |kind| record.checks.iter().filter(move |check| check.kind == kind);
     let broken = |kind| {
@@ -145,11 +145,11 @@ fn weigh_checks(record: &Record, scenario: &Scenario, evidence: &Evidence) -> (V
 /// The `say` text of each note that holds. Such a note may explain why a kernel is healthy.
 fn notes(record: &Record, scenario: &Scenario) -> String {
     let holding = (record.checks.iter()).filter(|it| it.kind == CheckKind::Note && it.holds);
-    let has_words = |note: &&record::RecordedCheck| {
+    let has_say = |note: &&record::RecordedCheck| {
         (scenario.checks.iter()).any(|it| it.say.as_ref() == Some(&note.wanted))
     };
     holding
-        .filter(has_words)
+        .filter(has_say)
         .map(|note| format!("; {}", note.wanted))
         .collect()
 }

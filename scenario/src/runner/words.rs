@@ -9,7 +9,7 @@ use rockfall_format::{
     ScenarioStep, Statistic, StepAction, TaskClaim, Tasks, TraceClaim,
 };
 
-/// A longer command is cut short in the progress; the scenario has all of it.
+/// A longer command is cut short in the progress and the record; the scenario has all of it.
 const LONGEST_COMMAND: usize = 72;
 
 pub(super) fn step(step: &ScenarioStep, scenario: &Scenario) -> String {
@@ -40,7 +40,7 @@ pub(super) fn step(step: &ScenarioStep, scenario: &Scenario) -> String {
             at,
             ..
         } => {
-            let function = functions.join(" or ") + &on(Some(*at).filter(|&side| side != Side::A));
+            let function = functions.join(" or ") + &on_peer(Some(*at).filter(|&it| it != Side::A));
             match length {
                 None => format!("count the calls of {function}"),
                 Some(length) => format!("time {function} for {}", duration::show(*length)),
@@ -64,11 +64,11 @@ fn command(command: &PeerCommand) -> String {
     } else {
         ""
     };
-    let place = on(Some(command.side).filter(|&side| side != Side::A));
+    let place = on_peer(Some(command.side).filter(|&side| side != Side::A));
     format!("{place}: {words:.LONGEST_COMMAND$}{cut}")
 }
 
-fn on(side: Option<Side>) -> String {
+fn on_peer(side: Option<Side>) -> String {
     side.map_or_else(String::new, |side| format!(" on {}", side.peer_name()))
 }
 
@@ -146,14 +146,14 @@ fn process(claim: &ProcessClaim) -> String {
 }
 
 fn task(claim: &TaskClaim) -> String {
-    let who = match &claim.tasks {
+    let subject = match &claim.tasks {
         Tasks::Any => "a task".to_owned(),
         Tasks::Named(pattern) => format!("a task named /{pattern}/"),
         Tasks::Workqueue(name) => format!("a worker of {name}"),
     };
     format!(
-        "{who}{} {}",
-        on(claim.at),
+        "{subject}{} {}",
+        on_peer(claim.at),
         blocked(&claim.functions, claim.at_least)
     )
 }

@@ -16,10 +16,10 @@ impl Binder<'_> {
         let text = self.resolve.text(written)?;
         let is_client = step.is_some_and(|step| step.client.is_some());
         let (kind, port) = self.kind_and_port(written, &text, is_client)?;
-        // A second service of one kind has its port in its name.
-        let is_second = self.scope.apps.contains_key(kind.name) && step.is_none();
+        // A second entry of one kind in `services` is named by its whole text, with the port.
+        let is_duplicate = self.scope.apps.contains_key(kind.name) && step.is_none();
         let mut app = AppSpec {
-            name: if is_second { text } else { kind.name.into() },
+            name: if is_duplicate { text } else { kind.name.into() },
             at: None,
             to: is_client.then_some(Side::A),
             nic: Nic::FIRST,

@@ -75,7 +75,7 @@ impl ConditionBinder<'_> {
         }
     }
 
-    /// The claim of a condition whose subject always makes exactly one.
+    /// The claim of a condition whose subject, such as `packets`, allows only one claim.
     fn single_claim(&mut self) -> Result<Claim> {
         let (resolve, table) = (self.resolve, self.table);
         if let Some(matcher) = &table.packets {

@@ -18,7 +18,7 @@ pub(super) fn host(resolve: &Resolver, written: &Template) -> Result<Option<Side
     })
 }
 
-/// The key `at` of a trace, or of a condition on a kernel.
+/// Binds the key `at` of a trace or of a condition on a kernel, which must name a peer.
 pub(super) fn kernel_at(
     resolve: &Resolver,
     scope: &mut Scope,
@@ -51,7 +51,7 @@ impl Binder<'_> {
         Ok(hosts)
     }
 
-    /// The key `nic`, of a NIC that these hosts must have.
+    /// Binds the key `nic`, and notes that each of `hosts` must have that NIC.
     pub(super) fn nic(&mut self, nic: &Optional, hosts: &[Option<Side>]) -> Result<Option<Nic>> {
         optional(nic, |written| {
             let nic = self.resolve.choice(written, Nic::NAMED)?;

@@ -30,7 +30,7 @@ pub struct Vocabulary {
     pub apps: Vec<AppDescription>,
     /// The counters of rockfall's device.
     pub counters: Vec<&'static str>,
-    /// Says what is wrong with the values of an app's options.
+    /// Checks the values of an app's options. The error says what is wrong.
     pub check_app: fn(&AppSpec) -> Result<(), String>,
     /// Reads the size of a guest's memory, in MiB.
     pub parse_memory: fn(&str) -> Result<u32, String>,
@@ -48,7 +48,7 @@ pub struct Environment<'a> {
 }
 
 impl Source {
-    /// The scenario in this text. Only the first call parses the text.
+    /// Binds this text as a scenario. Only the first call parses the text.
     pub fn bind(&self, environment: Environment) -> Result<Scenario> {
         let document = self.document()?;
         let mut scenario = self.bind_edited(document, environment)?;

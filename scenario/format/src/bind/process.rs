@@ -11,8 +11,8 @@ use super::scope::WorksOnly;
 use crate::document::{Located, Template};
 use crate::{Bounds, Claim, CountedEvent, EventKind, ProcessClaim, Result, TaskClaim, Tasks, keys};
 
-/// Lines of output: how they are described, their pattern, and the range of the pattern's group.
-type Lines = (String, Regex, Option<Bounds<f64>>);
+/// The lines to count: their description, their pattern, and the range of its captured number.
+type OutputMatch = (String, Regex, Option<Bounds<f64>>);
 
 /// librdmacm's events, without `RDMA_CM_EVENT_`.
 const CM_EVENTS: [&str; 16] = [
@@ -93,7 +93,7 @@ impl ConditionBinder<'_> {
     /// Refuses a key that qualifies a claim, if that claim is missing.
     fn check_qualifiers(&self) -> Result<()> {
         let table = self.table;
-        let moments = [
+        let timing_keys = [
             &table.count,
             &table.since,
             &table.until,
@@ -111,7 +111,7 @@ impl ConditionBinder<'_> {
             (&[&table.value], "`output`", table.output.is_some()),
             (&[&table.status], "`cm_event`", table.cm_event.is_some()),
             (
-                &moments,
+                &timing_keys,
                 "`output` or `cm_event` or `completion`",
                 has_lines,
             ),
@@ -134,7 +134,7 @@ impl ConditionBinder<'_> {
         claim.map_err(|error| error.help("give a status, a range, or \"killed\""))
     }
 
-    /// The claim of a condition that has none of the other subjects.
+    /// Binds `task`, `workqueue` or a bare `blocked_in`. With none of these, there is no subject.
     pub(super) fn task(&mut self) -> Result<Claim> {
         let table = self.table;
         let tasks = if let Some(pattern) = &table.task {
@@ -164,14 +164,14 @@ impl ConditionBinder<'_> {
         }))
     }
 
-    /// The functions of `blocked_in`, and for how long.
+    /// The functions of `blocked_in`, and its `at_least`, which is 1 s by default.
     fn blocked(&self, written: &Located<Vec<Template>>) -> Result<(Vec<String>, Duration)> {
         let functions = one_or_more(written, |it| self.resolve.function(it))?;
         let at_least = optional(&self.table.at_least, |it| self.resolve.quantity(it))?;
         Ok((functions, at_least.unwrap_or(Duration::from_secs(1))))
     }
 
-    fn output(&self, process: &str, written: &Template) -> Result<Lines> {
+    fn output(&self, process: &str, written: &Template) -> Result<OutputMatch> {
         let pattern = self.resolve.regex(written)?;
         let value = optional(&self.table.value, |it| self.resolve.bounds(it))?;
         if value.is_some() && pattern.captures_len() < 2 {
@@ -188,7 +188,7 @@ impl ConditionBinder<'_> {
     }
 
     /// The lines that rockfall's workloads print for a CM event.
-    fn cm_event(&self, process: &str, written: &Template) -> Result<Lines> {
+    fn cm_event(&self, process: &str, written: &Template) -> Result<OutputMatch> {
         let event = self.resolve.one_of(written, "CM event", CM_EVENTS)?;
         let mut words = format!("{event} events");
         let mut pattern = format!("^cm-event event={event}( |$)");
@@ -203,7 +203,7 @@ impl ConditionBinder<'_> {
     }
 
     /// The lines that rockfall's workloads print for a completion.
-    fn completion(&self, process: &str, written: &Template) -> Result<Lines> {
+    fn completion(&self, process: &str, written: &Template) -> Result<OutputMatch> {
         let status = self.resolve.number_within(written, 0, 255)?;
         let words = format!("completions with status {status} in {process}");
         let pattern = Regex::new(&format!("^completion status={status}( |$)"));

@@ -86,7 +86,7 @@ impl Resolver {
         })
     }
 
-    /// Text made only of letters, digits and `extra`, so that it is safe in a path or a command.
+    /// Letters, digits and `extra`, with no leading `-` or `.`, so safe in a path or a command.
     fn word(&self, template: &Template, what: &str, extra: &str) -> Result<String> {
         let text = self.text(template)?;
         if is_word(&text, extra) {
@@ -165,7 +165,6 @@ impl Resolver {
     }
 }
 
-/// Binds a value that may be missing.
 pub(super) fn optional<T, U>(
     value: &Optional<T>,
     bind: impl FnOnce(&Located<T>) -> Result<U>,

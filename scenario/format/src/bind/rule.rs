@@ -37,7 +37,7 @@ impl Binder<'_> {
         Ok(rules)
     }
 
-    /// Notes the hosts that a rule of the file needs.
+    /// Notes the hosts and NICs that a rule names, and that a host event needs a kernel.
     pub(super) fn note_hosts_of<T>(&mut self, rule: &Rule, written: &Located<T>) {
         for name in rule.named_ports() {
             self.scope.refer_to(name, written);

@@ -21,7 +21,7 @@ pub(super) struct Scope {
     pub(super) claims: Vec<Claim>,
     /// Whether a step runs a command, which takes the scenario out of the simulator.
     pub(super) has_commands: bool,
-    /// The last host that a command, a service, a client or a table is for.
+    /// The highest-numbered host that a command, a service, a client or a table is for.
     pub(super) last_host: Side,
     /// The hosts and NICs that other lines refer to. Which exist is known only after the last step.
     references: Vec<(PortName, Box<FilePosition>)>,
@@ -37,7 +37,7 @@ pub(super) enum WorksOnly {
 }
 
 impl Scope {
-    /// Notes that the key of `value` works only in some scenarios.
+    /// Notes that the key of `value` works only in the simulator, or only on a kernel.
     pub(super) fn restrict<T>(&mut self, works: WorksOnly, value: &Located<T>) {
         let why = match works {
             WorksOnly::InSimulator => {

@@ -23,7 +23,7 @@ const SIGNALS: [(&str, Signal); 9] = [
 ];
 
 impl Binder<'_> {
-    /// Binds all the steps, and keeps those that are part of this run.
+    /// Binds all the steps, and drops those whose `only` excludes this run.
     pub(super) fn steps(&mut self, tables: &List<StepTable>) -> Result<Vec<ScenarioStep>> {
         let (resolve, mut steps) = (self.resolve, Vec::new());
         for table in elements(tables) {

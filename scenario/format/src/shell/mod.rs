@@ -28,7 +28,7 @@ pub(super) enum QuotingError {
     TooDeep,
     #[error("a command cannot contain a NUL character")]
     Nul,
-    /// bash runs the commands in an array's index.
+    /// In arithmetic, bash would run a command substitution in an array index such as `a[$(x)]`.
     #[error("a value in `$((...))` cannot contain `[`, since some shells would run it")]
     IndexInArithmetic,
 }
@@ -206,7 +206,6 @@ impl CommandRewriter<'_> {
             }
     }
 
-    /// Copies `text` if it comes next.
     fn copy_if_next(&mut self, text: &str) -> bool {
         let rest = self.rest.strip_prefix(text);
         rest.inspect(|rest| {
@@ -260,12 +259,12 @@ impl CommandRewriter<'_> {
         if document.word.is_empty() {
             return Ok(());
         }
-        let is_last = |line: &str| {
+        let is_delimiter = |line: &str| {
             let tabs = |c| c == '\t' && document.strips_tabs;
             line.trim_start_matches(tabs).trim_end_matches('\n') == document.delimiter
         };
         let lines = self.rest.split_inclusive('\n');
-        let length = lines.take_while(|it| !is_last(it)).map(str::len).sum();
+        let length = lines.take_while(|it| !is_delimiter(it)).map(str::len).sum();
         let (text, rest) = self.rest.split_at(length);
         let (last_line, rest) = rest.split_at(rest.find('\n').map_or(rest.len(), |at| at + 1));
 

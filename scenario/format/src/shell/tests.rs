@@ -101,7 +101,7 @@ fn what_cannot_be_made_safe_is_refused() {
 }
 
 #[test]
-fn any_text_gets_one_reference_at_most_for_each_value() {
+fn in_any_command_a_value_is_assigned_once_and_referred_to_at_most_once() {
     let tokens = [
         "@", "'", "\"", "`", "\\", "$(", "$((", "${", "(", ")", "}", "<<", "<<-", "E", "é", "#",
         "\n", " ", ";", "case ", "esac ",

@@ -11,7 +11,7 @@ use rockfall_lab::{Task, Waker};
 /// A thread whose sleeps are shorter than this is making progress.
 const SHORTEST_LONG_SLEEP: Duration = Duration::from_secs(1);
 /// Two long sleeps are one hang if the gap between them is shorter than this.
-const LONGEST_GAP: Duration = Duration::from_millis(1500);
+const GAP_LIMIT: Duration = Duration::from_millis(1500);
 /// The most waits that a hang keeps. The oldest are dropped.
 const MOST_WAITS: usize = 256;
 
@@ -48,7 +48,7 @@ pub(in crate::runner) struct Wait {
     pub(in crate::runner) task: Task,
     /// Whether it slept on with SIGKILL pending, or while exiting.
     pub(in crate::runner) outlived_kill: bool,
-    /// What ended it, if that was traced.
+    /// What ended the wait, if that was traced.
     pub(in crate::runner) waker: Option<Waker>,
 }
 
@@ -60,7 +60,7 @@ pub(in crate::runner) struct Hang {
     pub(in crate::runner) earlier: Vec<Wait>,
     pub(in crate::runner) last: Wait,
     /// When the thread was first seen to have left its last wait.
-    pub(in crate::runner) left: Option<Duration>,
+    pub(in crate::runner) left_at: Option<Duration>,
 }
 
 /// The threads that are blocked now, or just were, by peer and id.
@@ -74,7 +74,7 @@ struct Thread {
     hang: Option<Hang>,
 }
 
-/// The longest time that a thread was seen in the functions that a condition names.
+/// The longest wait seen so far whose task matched a filter, such as the functions of a condition.
 #[derive(Debug, Default)]
 pub(in crate::runner) struct LongestHang(Option<(Wait, Hang)>);
 
@@ -85,11 +85,11 @@ impl Wait {
 
     /// Whether SIGKILL ends it. `/proc` shows state D for killable and unkillable sleeps alike.
     pub(in crate::runner) fn is_killable(&self) -> Option<bool> {
-        let says_so = self.task.frames.iter().any(|it| it.contains("killable"));
+        let in_killable = self.task.frames.iter().any(|it| it.contains("killable"));
         let was_signalled = self.waker == Some(Waker::Signal);
         match self.outlived_kill {
             true => Some(false),
-            false => (self.task.state == 'S' || says_so || was_signalled).then_some(true),
+            false => (self.task.state == 'S' || in_killable || was_signalled).then_some(true),
         }
     }
 
@@ -108,12 +108,12 @@ impl Wait {
 }
 
 impl Hang {
-    fn new(peer: usize, last: Wait, left: Option<Duration>) -> Self {
+    fn new(peer: usize, last: Wait, left_at: Option<Duration>) -> Self {
         Self {
             peer,
             earlier: Vec::new(),
             last,
-            left,
+            left_at,
         }
     }
 
@@ -121,8 +121,7 @@ impl Hang {
         self.earlier.iter().chain([&self.last])
     }
 
-    /// All its waits as one, with the stack of the last.
-    pub(in crate::runner) fn whole(&self) -> Wait {
+    pub(in crate::runner) fn as_one_wait(&self) -> Wait {
         Wait {
             since: self.earlier.first().unwrap_or(&self.last).since,
             ..self.last.clone()
@@ -132,12 +131,12 @@ impl Hang {
     /// Whether this is the same hang as `earlier`, seen at the same time or later.
     pub(in crate::runner) fn continues(&self, earlier: &Self) -> bool {
         (self.peer, self.last.task.tid) == (earlier.peer, earlier.last.task.tid)
-            && self.whole().since <= earlier.last.last_seen
+            && self.as_one_wait().since <= earlier.last.last_seen
             && self.last.last_seen >= earlier.last.last_seen
     }
 
     fn add(&mut self, sleep: &Wait) {
-        self.left = None;
+        self.left_at = None;
         if self.last.task.frames == sleep.task.frames {
             self.last = self.last.joined(sleep);
             return;
@@ -148,9 +147,9 @@ impl Hang {
         (self.earlier).push(std::mem::replace(&mut self.last, sleep.clone()));
     }
 
-    /// The longest series of its waits that are all wanted, as one.
-    fn longest(&self, is_wanted: impl Fn(&Task) -> bool) -> Option<Wait> {
-        let waits = Vec::from_iter(self.waits().map(|wait| (is_wanted(&wait.task), wait)));
+    /// The longest unbroken series of its waits whose task `matches`, joined into one wait.
+    fn longest_series(&self, matches: impl Fn(&Task) -> bool) -> Option<Wait> {
+        let waits = Vec::from_iter(self.waits().map(|wait| (matches(&wait.task), wait)));
         let series = waits.chunk_by(|a, b| a.0 == b.0).filter(|it| it[0].0);
         let joined = series.filter_map(|it| Some(it.first()?.1.joined(it.last()?.1)));
         joined.max_by_key(Wait::length)
@@ -158,7 +157,7 @@ impl Hang {
 }
 
 impl Threads {
-    /// Takes a sample of the threads that are blocked, and returns each hang that has changed.
+    /// Adds a sample, and returns each hang that has changed. A short sleep is returned as one too.
     pub(in crate::runner) fn note(&mut self, peer: usize, sample: &Sample) -> Vec<Hang> {
         let seen = BTreeMap::from_iter(sample.tasks.iter().map(|it| (it.0.tid, it)));
         for &tid in seen.keys() {
@@ -175,7 +174,7 @@ impl Threads {
 
     /// Forgets a peer's threads, whose ids its next boot uses again.
     pub(in crate::runner) fn forget(&mut self, peer: usize) {
-        self.0.retain(|&(of, _), _| of != peer);
+        self.0.retain(|&(owner, _), _| owner != peer);
     }
 
     /// The hangs that are not known to be over.
@@ -188,7 +187,7 @@ impl Threads {
         let waits = (self.0.values()).filter_map(|it| {
             it.hang
                 .as_ref()
-                .map(Hang::whole)
+                .map(Hang::as_one_wait)
                 .or_else(|| it.sleep.clone())
         });
         waits.filter(|wait| wait.task.is_blocked)
@@ -207,12 +206,12 @@ impl Thread {
         if let Some(ended) = self.sleep.take_if(|_| movement != Movement::Still) {
             match &mut self.hang {
                 Some(hang) if ended.is_long() || movement == Movement::Unknown => {
-                    hang.left = Some(now)
+                    hang.left_at = Some(now)
                 }
                 _ => changed.push(Hang::new(peer, ended, Some(now))),
             }
         }
-        if let Some(hang) = self.hang.as_mut().filter(|it| it.left == Some(now)) {
+        if let Some(hang) = self.hang.as_mut().filter(|it| it.left_at == Some(now)) {
             hang.last.waker = hang.last.waker.or(sample.wakers.get(&tid).copied());
         }
         self.sleep = seen.map(|(task, _)| {
@@ -228,8 +227,8 @@ impl Thread {
         });
         let resumed = self.sleep.as_ref().map_or(now, |sleep| sleep.since);
         let is_over = |hang: &mut Hang| {
-            (hang.left)
-                .is_some_and(|left| movement == Movement::Worked || resumed >= left + LONGEST_GAP)
+            (hang.left_at)
+                .is_some_and(|at| movement == Movement::Worked || resumed >= at + GAP_LIMIT)
         };
         changed.extend(self.hang.take_if(is_over));
         match (&self.sleep, &mut self.hang) {
@@ -242,14 +241,14 @@ impl Thread {
         }
         // A thread that is asleep again has not been seen to recover.
         changed.extend(self.hang.clone().map(|hang| Hang {
-            left: hang.left.filter(|_| self.sleep.is_none()),
+            left_at: hang.left_at.filter(|_| self.sleep.is_none()),
             ..hang
         }));
     }
 }
 
 impl LongestHang {
-    pub(in crate::runner) fn note(&mut self, hang: &Hang, is_wanted: impl Fn(&Task) -> bool) {
+    pub(in crate::runner) fn note(&mut self, hang: &Hang, matches: impl Fn(&Task) -> bool) {
         let continues = self.get().is_some_and(|(_, known)| hang.continues(known));
         let known_length = self.length();
         // The same wait may come again with what ended it.
@@ -257,14 +256,14 @@ impl LongestHang {
             true => Some(wait.length()) >= known_length,
             false => Some(wait.length()) > known_length,
         };
-        match (hang.longest(is_wanted).filter(is_longer), &mut self.0) {
+        match (hang.longest_series(matches).filter(is_longer), &mut self.0) {
             (Some(wait), known) => *known = Some((wait, hang.clone())),
             (None, Some((_, known))) if continues => known.clone_from(hang),
             _ => {}
         }
     }
 
-    /// The wait in those functions, and the whole hang of which it is a part.
+    /// The wait that matched the filter, and the hang of which it is a part.
     pub(in crate::runner) fn get(&self) -> Option<&(Wait, Hang)> {
         self.0.as_ref()
     }
@@ -278,9 +277,10 @@ impl LongestHang {
 mod tests {
     use super::*;
 
-    /// Two samples a second. A letter is a function: in upper case the thread has just been woken
-    /// and sleeps there anew. `!` is in `a` after work, `?` is in the same place for an unknown
-    /// reason, and `.` is not blocked. It gives the longest hang in `a`, in samples.
+    /// One character is one sample, at two a second. A letter is the function that the thread
+    /// sleeps in, in upper case if it was just woken. `!` follows work, `?` a wake-up of unknown
+    /// cause, and `.` is not blocked. Returns the longest time in `a`, the number of waits in that
+    /// hang, and when the thread left the hang. Times are in samples.
     fn longest(samples: &str) -> (u128, usize, Option<u128>) {
         let (mut threads, mut longest) = (Threads::default(), LongestHang::default());
         let mut function = 'a';
@@ -315,7 +315,7 @@ mod tests {
         (
             samples(wait.length()),
             hang.waits().count(),
-            hang.left.map(samples),
+            hang.left_at.map(samples),
         )
     }
 

@@ -26,12 +26,12 @@ pub(super) fn sampler(scenario: &Scenario, peer: &Peer, epoch: Instant) -> Resul
         blocked: peer.has_kernel(),
         asleep_in: of_tasks.cloned().collect(),
     };
-    let functions = wanted(scenario).flatten().cloned().collect();
+    let functions = function_lists(scenario).flatten().cloned().collect();
     Ok(Sampler::start(peer.clone(), selection, functions, epoch)?)
 }
 
-/// Each list of functions that a condition looks for.
-fn wanted(scenario: &Scenario) -> impl Iterator<Item = &[String]> {
+/// The functions of each `blocked_in` condition.
+fn function_lists(scenario: &Scenario) -> impl Iterator<Item = &[String]> {
     let of_processes = scenario.blocked_claims().map(|(_, functions, _)| functions);
     of_processes.chain(scenario.task_claims().map(|claim| &claim.functions[..]))
 }
@@ -46,8 +46,8 @@ pub(super) fn describes(claim: &TaskClaim, peer: usize, task: &Task) -> bool {
         && is_in_all(task, &claim.functions)
 }
 
-/// Ends every hang of a peer that has been switched off.
-pub(super) fn note_all_killed(scenario: &Scenario, peer: usize, evidence: &mut Evidence) {
+/// Call it when a peer has been switched off.
+pub(super) fn end_hangs_as_killed(scenario: &Scenario, peer: usize, evidence: &mut Evidence) {
     let hangs = evidence.threads.hangs().filter(|hang| hang.peer == peer);
     let sample = Sample {
         asked: evidence.now,
@@ -61,11 +61,11 @@ pub(super) fn note_all_killed(scenario: &Scenario, peer: usize, evidence: &mut E
 
 /// Adds a sample of a peer to the evidence.
 pub(super) fn note(scenario: &Scenario, peer: usize, mut sample: Sample, evidence: &mut Evidence) {
-    let is_wanted = |task: &Task| wanted(scenario).any(|functions| is_in_all(task, functions));
-    (sample.tasks).retain(|(task, _)| task.is_blocked || (task.state != 'R' && is_wanted(task)));
+    let is_named = |task: &Task| function_lists(scenario).any(|it| is_in_all(task, it));
+    (sample.tasks).retain(|(task, _)| task.is_blocked || (task.state != 'R' && is_named(task)));
     // A thread that happens to be running has no stack to show, and keeps its entry.
     (evidence.long_calls)
-        .retain(|(of, tid), _| *of != peer || sample.in_call_since.contains_key(tid));
+        .retain(|(owner, tid), _| *owner != peer || sample.in_call_since.contains_key(tid));
     for (task, _) in &sample.tasks {
         if let Some(since) = sample.in_call_since.get(&task.tid) {
             let call = (task.clone(), sample.asked.saturating_sub(*since));
@@ -82,7 +82,7 @@ pub(super) fn note(scenario: &Scenario, peer: usize, mut sample: Sample, evidenc
             if let Some(process) =
                 process.filter(|process| process.owns(hang.peer, &hang.last.task))
             {
-                process.stuck.note(&hang, |task| task.is_blocked);
+                process.longest_hang.note(&hang, |task| task.is_blocked);
                 let longest = process.hangs.entry(functions.to_vec()).or_default();
                 longest.note(&hang, |task| is_in_all(task, functions));
             }

@@ -9,19 +9,19 @@ use rockfall_lab::{LabError, Peer, Selection, Task, Waker, Wakeups, Woken};
 
 use super::hang::{Movement, Sample};
 
-/// For conditions on stacks. A shorter interval would slow an emulated guest, and distort its
-/// times.
+/// Used if a condition looks at stacks. A shorter interval would slow an emulated guest, and
+/// distort its times.
 const SHORT_INTERVAL: Duration = Duration::from_millis(400);
-/// Enough to know, after the last step, how long a task has been stuck.
+/// Used otherwise. It is enough to tell, after the last step, how long a task has been stuck.
 const LONG_INTERVAL: Duration = Duration::from_secs(2);
 /// How many threads' wake-ups are traced at once. Any wake-up of another thread counts as progress.
 const MOST_TRACED: usize = 32;
 /// The most stacked interfaces, such as a bond and its NIC, that each count the same byte.
-const MOST_LAYERS: u64 = 4;
+const MOST_STACKED: u64 = 4;
 /// Fewer bytes between two samples may be keep-alives and acknowledgements.
-const LEAST_TRANSFER: u64 = 64 << 10;
+const LEAST_DATA_BYTES: u64 = 64 << 10;
 
-/// The thread ends when this is dropped.
+/// The handle of a [`SamplerThread`], which ends when this is dropped.
 pub(in crate::runner) struct Sampler {
     requests: Sender<SamplerRequest>,
     samples: Receiver<Result<Sample, LabError>>,
@@ -43,7 +43,7 @@ struct SamplerThread {
     blocked_before: BTreeMap<u32, Vec<String>>,
     previous: BTreeMap<u32, Task>,
     /// For each thread in a large read or write, the peer's network bytes when it was first seen.
-    transfers: BTreeMap<u32, u64>,
+    first_bytes: BTreeMap<u32, u64>,
     /// Prepared before the first step if a condition looks at stacks, or else when first needed.
     wakeups: Option<Result<Wakeups, LabError>>,
     /// For each traced thread, since when it has been in one system call or work item.
@@ -71,7 +71,7 @@ impl Sampler {
             selection,
             functions,
             previous: BTreeMap::new(),
-            transfers: BTreeMap::new(),
+            first_bytes: BTreeMap::new(),
             traced: BTreeMap::new(),
         };
         let ((requests, inbox), (outbox, samples)) = (channel::unbounded(), channel::bounded(64));
@@ -79,7 +79,7 @@ impl Sampler {
         Ok(Self { requests, samples })
     }
 
-    /// Includes every thread of these sessions from now on, and of no others.
+    /// From now on, also samples every thread of these Unix sessions. Replaces the earlier list.
     pub(in crate::runner) fn follow(&self, sessions: Vec<u32>) {
         // It fails only if the peer has gone, which the runner sees for itself.
         let _ = self.requests.send(SamplerRequest::Follow(sessions));
@@ -90,7 +90,7 @@ impl Sampler {
         let _ = self.requests.send(SamplerRequest::SampleNow);
     }
 
-    /// The next sample, if it comes by then.
+    /// The next sample, if it comes before `deadline`.
     pub(in crate::runner) fn next(&self, deadline: Instant) -> Option<Result<Sample, LabError>> {
         self.samples.recv_deadline(deadline).ok()
     }
@@ -177,9 +177,9 @@ impl SamplerThread {
     /// Whether data has crossed the network that can be part of the thread's large read or write.
     fn is_transferring(&self, before: &Task, task: &Task) -> bool {
         let transfers = before.activity.transfer.zip(task.activity.transfer);
-        (transfers.zip(self.transfers.get(&task.tid))).is_some_and(|((before, now), first)| {
-            now.network_bytes.saturating_sub(before.network_bytes) >= LEAST_TRANSFER
-                && now.network_bytes.saturating_sub(*first) / MOST_LAYERS <= now.size
+        (transfers.zip(self.first_bytes.get(&task.tid))).is_some_and(|((before, now), first)| {
+            now.network_bytes.saturating_sub(before.network_bytes) >= LEAST_DATA_BYTES
+                && now.network_bytes.saturating_sub(*first) / MOST_STACKED <= now.size
         })
     }
 
@@ -188,23 +188,23 @@ impl SamplerThread {
             let bytes = task.activity.transfer?.network_bytes;
             let before = self.previous.get(&task.tid);
             let is_same_call = before.is_some_and(|it| it.activity.work == task.activity.work);
-            let known = self.transfers.get(&task.tid).filter(|_| is_same_call);
+            let known = self.first_bytes.get(&task.tid).filter(|_| is_same_call);
             Some((task.tid, *known.unwrap_or(&bytes)))
         };
-        self.transfers = tasks.iter().filter_map(first).collect();
+        self.first_bytes = tasks.iter().filter_map(first).collect();
     }
 
     /// Traces the threads that were seen twice in one wait, until they get work done.
     fn trace(&mut self, tasks: &mut [(Task, Movement)]) {
-        let is_wanted = |task: &Task| self.functions.iter().any(|it| task.is_in(it));
+        let is_named = |task: &Task| self.functions.iter().any(|it| task.is_in(it));
         let is_suspect = |(task, movement): &&(Task, Movement)| match movement {
             Movement::Worked => false,
             _ if self.traced.contains_key(&task.tid) => true,
-            Movement::Still | Movement::Unknown => task.is_blocked || is_wanted(task),
+            Movement::Still | Movement::Unknown => task.is_blocked || is_named(task),
             Movement::Woken => false,
         };
         let mut suspects = Vec::from_iter(tasks.iter().filter(is_suspect));
-        suspects.sort_by_key(|(task, movement)| (!is_wanted(task), *movement == Movement::Still));
+        suspects.sort_by_key(|(task, movement)| (!is_named(task), *movement == Movement::Still));
         let suspects = BTreeSet::from_iter(suspects.iter().take(MOST_TRACED).map(|it| it.0.tid));
         if !suspects.iter().eq(self.traced.keys()) && self.peer.has_kernel() {
             let wakeups = (self.wakeups).get_or_insert_with(|| self.peer.trace_wakeups());

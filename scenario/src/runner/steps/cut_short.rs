@@ -37,9 +37,9 @@ impl StepRunner<'_, '_> {
             if unmet.clone().any(|claim| judge.one(claim).settled) {
                 return None;
             }
-            let wanted =
+            let claimed =
                 (check.say.clone()).unwrap_or_else(|| words::claims(&check.claims, events));
-            let line = format!("line {}: {wanted}", check.line);
+            let line = format!("line {}: {claimed}", check.line);
             if (unmet.clone()).any(|claim| self.is_under_way(claim, watch.is_some())) {
                 return Some(format!(
                     "a symptom was on its way when {when}: {line}; watch for longer"
@@ -59,7 +59,7 @@ impl StepRunner<'_, '_> {
     }
 
     /// Whether a `blocked_in` claim is about this task, where it now is.
-    fn looks_at(&self, claim: &Claim, peer: usize, task: &Task) -> bool {
+    fn is_about(&self, claim: &Claim, peer: usize, task: &Task) -> bool {
         match claim {
             Claim::Process(name, ProcessClaim::Blocked { functions, .. }) => {
                 let process = self.evidence.processes.get(name);
@@ -80,7 +80,7 @@ impl StepRunner<'_, '_> {
         };
         let mut calls = self.evidence.long_calls.iter();
         let found = calls.find(|((peer, _), (task, length))| {
-            *length >= at_least && self.looks_at(claim, *peer, task)
+            *length >= at_least && self.is_about(claim, *peer, task)
         });
         found.map(|(_, call)| call)
     }
@@ -92,15 +92,15 @@ impl StepRunner<'_, '_> {
                 let process = self.evidence.processes.get(name);
                 bounds.least.is_some() && process.is_some_and(|it| it.ended.is_none())
             }
-            Claim::Happens(id, wanted) => match &self.scenario.events[*id].what {
+            Claim::Happens(id, claimed) => match &self.scenario.events[*id].what {
                 EventKind::Finding { kinds, frames } => hangs.any(|hang| {
                     self.scenario.events[*id].is_at(hang.peer)
-                        && fits_report(hang, frames)
+                        && could_be_reported(hang, frames)
                         && kinds.iter().any(|it| self.may_report(*it, hang))
                 }),
-                _ => after_watch && self.is_growing(*id, wanted),
+                _ => after_watch && self.is_growing(*id, claimed),
             },
-            _ => hangs.any(|hang| self.looks_at(claim, hang.peer, &hang.last.task)),
+            _ => hangs.any(|hang| self.is_about(claim, hang.peer, &hang.last.task)),
         }
     }
 
@@ -122,8 +122,8 @@ impl StepRunner<'_, '_> {
         Some(Duration::from_secs(seconds.into()))
     }
 
-    /// Whether a count is too small but still growing: its last event is at most two gaps old.
-    fn is_growing(&self, id: EventId, wanted: &Moments) -> bool {
+    /// Whether a count is too small but growing: its last event is within twice its longest gap.
+    fn is_growing(&self, id: EventId, claimed: &Moments) -> bool {
         let moments = self.evidence.moments(id);
         let gaps = moments
             .windows(2)
@@ -131,19 +131,19 @@ impl StepRunner<'_, '_> {
         let is_recent = (moments.last().zip(gaps.max()))
             .is_some_and(|(last, gap)| self.evidence.now.saturating_sub(last.at) <= gap * 2);
         is_recent
-            && wanted
+            && claimed
                 .count
                 .least
                 .is_some_and(|least| least > moments.len() as u64)
     }
 }
 
-fn fits_report(hang: &Hang, frames: &[String]) -> bool {
+fn could_be_reported(hang: &Hang, frames: &[String]) -> bool {
     let wait = &hang.last;
     let may_be_there = |frame: &String| {
         wait.task.is_in(frame) || SCHEDULER_FRAMES.iter().any(|it| frame.contains(it))
     };
-    hang.left.is_none()
+    hang.left_at.is_none()
         && wait.length() >= SHORTEST_REPORTABLE_HANG
         && wait.is_killable() != Some(true)
         && frames.iter().all(may_be_there)

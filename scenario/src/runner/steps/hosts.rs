@@ -52,11 +52,11 @@ impl StepRunner<'_, '_> {
     /// Waits for a host that is off to come back, if it is about to.
     pub(super) fn wait_for_host(&mut self, side: Side) -> Result<(), Abort> {
         if self.evidence.is_off(side) {
-            // The rules are asked before the evidence is read, as the host may return between the two.
+            // Use the previous poll's answer: the host may return just after the evidence was read.
             let mut will_return = true;
             self.poll(EVENT_TIMEOUT, |runner| {
-                let is_waiting = std::mem::replace(&mut will_return, runner.will_return(side));
-                (!runner.evidence.is_off(side) || !is_waiting).then_some(())
+                let was_returning = std::mem::replace(&mut will_return, runner.will_return(side));
+                (!runner.evidence.is_off(side) || !was_returning).then_some(())
             })?;
         }
         match self.evidence.is_off(side) {

@@ -26,7 +26,7 @@ use super::peers::Peers;
 use super::testbed::{FaultChange, Testbed};
 use super::{Abort, Progress, verdict, words};
 
-/// A step's result, with words for the record if there are any.
+/// A step's result. The text, if any, is what the record says that the step saw.
 type StepResult = Result<Option<String>, Abort>;
 
 /// Whether to probe, after the last step, that the peers have recovered.
@@ -39,7 +39,7 @@ pub(super) enum Probes<'a> {
 
 pub(super) struct StepRunner<'a, 's> {
     pub(super) scenario: &'s Scenario,
-    pub(super) control: bool,
+    pub(super) no_faults: bool,
     pub(super) testbed: &'a mut dyn Testbed,
     pub(super) peers: &'a mut Peers<'s>,
     pub(super) evidence: &'a mut Evidence,
@@ -62,7 +62,7 @@ impl StepRunner<'_, '_> {
         verdict::add_violations(self.record, violations);
     }
 
-    /// Runs all the steps, and gathers what is left to gather however they end.
+    /// Runs the steps, and then gathers the final evidence, even if a step failed.
     fn run_steps(&mut self) -> Result<(), Abort> {
         let outcome = self
             .before_first_step()
@@ -94,10 +94,9 @@ impl StepRunner<'_, '_> {
         Ok(())
     }
 
-    /// A hang or a stall takes time to show. If one is a symptom and no step is a `watch`, watch
-    /// now.
+    /// A hang or a stall takes time to show, so add a `watch` if one is a symptom and none was run.
     fn after_last_step(&mut self) -> Result<(), Abort> {
-        let takes_time = |claim: &Claim| {
+        let needs_watch = |claim: &Claim| {
             matches!(
                 claim,
                 Claim::Process(_, ProcessClaim::Blocked { .. })
@@ -107,7 +106,7 @@ impl StepRunner<'_, '_> {
         };
         let unwatched =
             self.scenario.checks.iter().find(|check| {
-                check.kind == CheckKind::Symptom && check.claims.iter().any(takes_time)
+                check.kind == CheckKind::Symptom && check.claims.iter().any(needs_watch)
             });
         let has_watch = self
             .scenario
@@ -189,7 +188,7 @@ impl StepRunner<'_, '_> {
                 signal,
                 optional,
             } => self.kill(process, *signal, *optional),
-            StepAction::Link(..) | StepAction::Reboot { .. } if self.control => {
+            StepAction::Link(..) | StepAction::Reboot { .. } if self.no_faults => {
                 Ok(Some("not in the control".into()))
             }
             &StepAction::Link(command, side, nic) => self.link(command, side, nic, step.timeout),
@@ -226,7 +225,7 @@ impl StepRunner<'_, '_> {
             ));
         }
         (self.evidence.findings.iter_mut()).for_each(|it| it.is_announced = true);
-        let on_testbed = self.testbed.observe(self.evidence);
+        let from_testbed = self.testbed.observe(self.evidence);
         let is_counter = |claim: &Claim| matches!(claim, Claim::Counter(..));
         if self.scenario.claims.iter().any(is_counter) {
             self.testbed.read_counters(self.evidence);
@@ -234,7 +233,7 @@ impl StepRunner<'_, '_> {
         if self.interrupted.load(Ordering::Relaxed) {
             return Err(Abort::Interrupted);
         }
-        seen.and(on_testbed)
+        seen.and(from_testbed)
     }
 
     fn perform_host_events(&mut self) -> Result<(), Abort> {

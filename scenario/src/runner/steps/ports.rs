@@ -12,9 +12,9 @@ use crate::runner::Abort;
 use crate::vocabulary::probe_app;
 
 /// No stock program and no bundled scenario listens here.
-const PORT: u16 = 4793;
+const CM_PORT: u16 = 4793;
 /// `guest probe` gives up by itself within a minute.
-const TIMEOUT: Duration = Duration::from_secs(120);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(120);
 
 impl StepRunner<'_, '_> {
     /// Each port connects to rockfall. Under `exec` the ports are rockfall's own, so none is
@@ -30,15 +30,15 @@ impl StepRunner<'_, '_> {
                 None => self.probe_in_sim(port)?,
                 Some(host) => {
                     // A bond has one RDMA port for all its NICs.
-                    let Some(own) = host.peer.ports().get(port.nic().index()) else {
+                    let Some(rdma_port) = host.peer.ports().get(port.nic().index()) else {
                         continue;
                     };
                     if host.is_on() {
                         let rockfall = addresses.address(None, port.nic());
                         let words =
-                            ["rockfall", "guest", "probe", &own.interface].map(String::from);
-                        let ends = [own.addresses[0], rockfall].map(|it| it.to_string());
-                        let words = words.into_iter().chain(ends).chain([PORT.to_string()]);
+                            ["rockfall", "guest", "probe", &rdma_port.interface].map(String::from);
+                        let ends = [rdma_port.addresses[0], rockfall].map(|it| it.to_string());
+                        let words = words.into_iter().chain(ends).chain([CM_PORT.to_string()]);
                         let probe = host.peer.spawn(Command::new(words))?;
                         self.await_probe(&probe)?
                     } else {
@@ -56,7 +56,7 @@ impl StepRunner<'_, '_> {
         client.name += &format!(" from {port}");
         (client.at, client.nic) = (Some(port.side()), port.nic());
         self.testbed.start(&client)?;
-        let error = self.poll(TIMEOUT, |runner| {
+        let error = self.poll(PROBE_TIMEOUT, |runner| {
             let client = runner.evidence.apps.get(&client.name)?;
             (client.outcome != AppState::Running).then(|| client.error.clone())
         })?;
@@ -64,9 +64,9 @@ impl StepRunner<'_, '_> {
         Ok(error.map_or(ProbeOutcome::Works, ProbeOutcome::Broken))
     }
 
-    /// Its exit is not awaited: a probe that blocks in teardown is found as a stuck task.
+    /// Waits for the probe's output, not its exit: one that blocks in teardown is a stuck task.
     fn await_probe(&mut self, probe: &Process) -> Result<ProbeOutcome, Abort> {
-        let outcome = self.poll(TIMEOUT, |_| {
+        let outcome = self.poll(PROBE_TIMEOUT, |_| {
             let has_ended = probe.exit().is_some();
             let failure = || ProbeOutcome::Untested(probe.stderr().trim().to_owned());
             (serde_json::from_str(&probe.stdout()).ok()).or_else(|| has_ended.then(failure))
@@ -76,7 +76,7 @@ impl StepRunner<'_, '_> {
 }
 
 fn app(kind: &str, options: &[(&str, &str)]) -> Result<AppSpec, Abort> {
-    probe_app(kind, PORT, options).ok_or_else(|| Abort::step(kind))
+    probe_app(kind, CM_PORT, options).ok_or_else(|| Abort::step(kind))
 }
 
 fn port_probe(peer: usize, nic: Nic, outcome: ProbeOutcome) -> PortProbe {

@@ -23,7 +23,7 @@ const SEARCH_WINDOW: Duration = Duration::from_secs(2);
 const SHORTEST_SEARCH: Duration = Duration::from_secs(3);
 /// Longer than the kernel's own timeouts: 50 s in rxe, 60 s in NFS, and 98 s in the CM.
 const RECOVERY_TIMEOUT: Duration = Duration::from_secs(120);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl StepRunner<'_, '_> {
     pub(super) fn probe_recovery(&mut self, addresses: &BuiltIns) -> Recovery {
@@ -37,9 +37,8 @@ impl StepRunner<'_, '_> {
         recovery.unfinished = (probed.and(observed).err())
             .map(|abort| format!("the probes after the last step did not finish: {abort}"));
         let evidence = &*self.evidence;
-        let stuck = stuck.iter();
-        recovery.stuck =
-            (stuck.map(|it| recording::hang(&[], &it.whole(), it, evidence))).collect();
+        let record = |it: &Hang| recording::hang_record(&[], &it.as_one_wait(), it, evidence);
+        recovery.stuck = stuck.iter().map(record).collect();
         let new = (evidence.findings.iter()).filter(|it| it.moment.serial > began.serial);
         recovery.findings =
             (new.map(|it| recording::finding(it, self.scenario, evidence))).collect();
@@ -66,11 +65,11 @@ impl StepRunner<'_, '_> {
         let known = stuck.len();
         self.find_stuck(stuck)?;
         self.wait_until_free(&mut stuck[known..])?;
-        self.refresh(stuck);
+        self.update_hangs(stuck);
         Ok(())
     }
 
-    /// An event that was still in progress when the faults were healed is undone after that.
+    /// Loops, because an event that was in progress at the healing is undone only once it ends.
     fn wait_until_hosts_are_back(&mut self) -> Result<(), Abort> {
         while !self.testbed.unfinished_host_events().is_empty() {
             self.wait_for_events(RECOVERY_TIMEOUT, |_| true)?;
@@ -101,11 +100,11 @@ impl StepRunner<'_, '_> {
         }
     }
 
-    /// Follows each blocked task until it moves or is stuck. With none, this takes one sample.
+    /// Follows each blocked task until it moves or is stuck. With none blocked, takes one sample.
     fn find_stuck(&mut self, stuck: &mut Vec<Hang>) -> Result<(), Abort> {
         (self.progress)(Progress::Began("look for stuck tasks"));
         let start = self.peers.sample_now();
-        let is_settled = |runner: &Self| {
+        let is_decided = |runner: &Self| {
             let Some(sampled) = runner.peers.sampled_until() else {
                 return true;
             };
@@ -114,10 +113,10 @@ impl StepRunner<'_, '_> {
             sampled >= start
                 && waits.all(|it| it.length() >= STUCK_AFTER && sampled >= start + SHORTEST_SEARCH)
         };
-        self.poll(ANSWER_TIMEOUT, |runner| is_settled(runner).then_some(()))?
+        self.poll(SEARCH_TIMEOUT, |runner| is_decided(runner).then_some(()))?
             .ok_or_else(|| Abort::step("the peer does not answer"))?;
         for hang in self.evidence.threads.hangs() {
-            let is_stuck = hang.last.task.is_blocked && hang.whole().length() >= STUCK_AFTER;
+            let is_stuck = hang.last.task.is_blocked && hang.as_one_wait().length() >= STUCK_AFTER;
             if is_stuck && !stuck.iter().any(|known| hang.continues(known)) {
                 stuck.push(hang.clone());
             }
@@ -130,13 +129,13 @@ impl StepRunner<'_, '_> {
             "heal every fault, and wait for stuck tasks to come free",
         ));
         self.poll(RECOVERY_TIMEOUT, |runner| {
-            runner.refresh(stuck).then_some(())
+            runner.update_hangs(stuck).then_some(())
         })
         .map(drop)
     }
 
     /// Updates these hangs from the latest samples, and returns whether all of them have ended.
-    fn refresh(&self, stuck: &mut [Hang]) -> bool {
+    fn update_hangs(&self, stuck: &mut [Hang]) -> bool {
         let mut all_over = true;
         for known in stuck {
             match self.evidence.threads.hangs().find(|it| it.continues(known)) {
@@ -144,7 +143,7 @@ impl StepRunner<'_, '_> {
                     known.clone_from(latest);
                     all_over = false;
                 }
-                None => known.left = known.left.or(Some(self.evidence.now)),
+                None => known.left_at = known.left_at.or(Some(self.evidence.now)),
             }
         }
         all_over

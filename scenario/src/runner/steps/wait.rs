@@ -21,7 +21,7 @@ enum Look {
 }
 
 /// Why a wait ended without what it waited for.
-enum Missed {
+enum Unmet {
     TimedOut(String),
     Impossible(String),
     Stalled(String),
@@ -33,7 +33,7 @@ impl StepRunner<'_, '_> {
         &mut self,
         length: Duration,
         mut look: impl FnMut(&Judge, &mut Peers) -> Result<Look, Abort>,
-    ) -> Result<Result<Option<String>, Missed>, Abort> {
+    ) -> Result<Result<Option<String>, Unmet>, Abort> {
         let deadline = self.testbed.now() + length;
         loop {
             self.observe()?;
@@ -43,10 +43,10 @@ impl StepRunner<'_, '_> {
             let judge = Judge::new(self.scenario, self.evidence);
             match look(&judge, self.peers)? {
                 Look::Done(seen) => return Ok(Ok(seen)),
-                Look::Impossible(seen) => return Ok(Err(Missed::Impossible(seen))),
-                Look::Waiting(seen) if stalled => return Ok(Err(Missed::Stalled(seen))),
+                Look::Impossible(seen) => return Ok(Err(Unmet::Impossible(seen))),
+                Look::Waiting(seen) if stalled => return Ok(Err(Unmet::Stalled(seen))),
                 Look::Waiting(seen) if self.evidence.now >= deadline => {
-                    return Ok(Err(Missed::TimedOut(seen)));
+                    return Ok(Err(Unmet::TimedOut(seen)));
                 }
                 Look::Waiting(seen) => (self.progress)(Progress::Waiting(&seen)),
             }
@@ -54,26 +54,26 @@ impl StepRunner<'_, '_> {
         }
     }
 
-    /// Like [`Self::until`], but a timeout fails the step.
+    /// Like [`Self::until`], but any [`Unmet`] fails the step.
     fn until_or_fail(
         &mut self,
         length: Duration,
         look: impl FnMut(&Judge, &mut Peers) -> Result<Look, Abort>,
     ) -> StepResult {
         self.until(length, look)?
-            .map_err(|missed| Abort::Step(missed.words(length)))
+            .map_err(|unmet| Abort::Step(unmet.reason(length)))
     }
 
     pub(super) fn run(&mut self, command: &PeerCommand, timeout: Duration) -> StepResult {
         self.start(command)?;
         // A command that resets its own guest has no exit status.
-        let stops = self.evidence.own_stops;
-        let is_own_stop = |judge: &Judge| judge.evidence.own_stops > stops;
+        let stops = self.evidence.self_stops;
+        let is_self_stop = |judge: &Judge| judge.evidence.self_stops > stops;
         self.until_or_fail(timeout, |judge, _| {
             let process = &judge.evidence.processes[&command.name];
             Ok(match process.ended {
                 Some((_, exit)) if exit.success() => Look::Done(None),
-                Some(_) if process.died_with_host && is_own_stop(judge) => Look::Done(None),
+                Some(_) if process.died_with_host && is_self_stop(judge) => Look::Done(None),
                 Some((_, exit)) => Look::Impossible(format!("it {}", show_exit(exit))),
                 None => Look::Waiting(
                     process
@@ -86,7 +86,7 @@ impl StepRunner<'_, '_> {
         })?;
         // No condition can name a `run` step's process, so only a shell error is worth keeping.
         match self.evidence.processes.get_mut(&command.name) {
-            Some(process) if process.shell_error.is_some() => process.left_children = false,
+            Some(process) if process.shell_error.is_some() => process.has_orphans = false,
             _ => drop(self.evidence.processes.remove(&command.name)),
         }
         Ok(None)
@@ -99,9 +99,10 @@ impl StepRunner<'_, '_> {
         optional: bool,
         timeout: Duration,
     ) -> StepResult {
-        let control = self.control;
+        let no_faults = self.no_faults;
         let look = |judge: &Judge, _: &mut Peers| {
-            let Some(judgement) = judge.all(claims.iter().filter(|claim| applies(claim, control)))
+            let Some(judgement) =
+                judge.all(claims.iter().filter(|claim| applies(claim, no_faults)))
             else {
                 return Ok(Look::Done(Some("not in the control".into())));
             };
@@ -124,7 +125,7 @@ impl StepRunner<'_, '_> {
         if optional {
             return Ok(self
                 .until(timeout, look)?
-                .unwrap_or_else(|missed| Some(missed.words(timeout))));
+                .unwrap_or_else(|unmet| Some(unmet.reason(timeout))));
         }
         self.until_or_fail(timeout, look)
     }
@@ -143,8 +144,8 @@ impl StepRunner<'_, '_> {
                 [only] => only.seen.clone(),
                 all => format!("{seen} of {} seen", all.len()),
             };
-            let over = !symptoms.is_empty() && symptoms.iter().all(|symptom| symptom.settled);
-            Ok(if over {
+            let is_final = !symptoms.is_empty() && symptoms.iter().all(|symptom| symptom.settled);
+            Ok(if is_final {
                 Look::Done(Some(status))
             } else {
                 Look::Waiting(status)
@@ -153,11 +154,9 @@ impl StepRunner<'_, '_> {
         self.evidence
             .cut_short
             .take_if(|(earlier, _)| *earlier <= length);
-        self.evidence.expired_watch = matches!(watched, Err(Missed::TimedOut(_))).then_some(length);
+        self.evidence.expired_watch = matches!(watched, Err(Unmet::TimedOut(_))).then_some(length);
         Ok(watched.unwrap_or_else(
-            |(Missed::TimedOut(seen) | Missed::Impossible(seen) | Missed::Stalled(seen))| {
-                Some(seen)
-            },
+            |(Unmet::TimedOut(seen) | Unmet::Impossible(seen) | Unmet::Stalled(seen))| Some(seen),
         ))
     }
 
@@ -192,8 +191,8 @@ impl StepRunner<'_, '_> {
     }
 }
 
-impl Missed {
-    fn words(self, length: Duration) -> String {
+impl Unmet {
+    fn reason(self, length: Duration) -> String {
         match self {
             Self::TimedOut(seen) => {
                 format!("timed out after {}; saw: {seen}", duration::show(length))
