@@ -73,7 +73,7 @@ pub struct BenchRow {
     pub measure: Series,
     /// What the measure is compared with, unless its target is absolute.
     pub baseline: Option<Series>,
-    /// The ratio of their medians.
+    /// The measure's median divided by the baseline's.
     pub ratio: Option<f64>,
     /// What the measure must reach.
     pub target: BenchTarget,
@@ -82,7 +82,7 @@ pub struct BenchRow {
 }
 
 impl BenchRow {
-    /// A row whose target is an absolute number has no `baseline`.
+    /// Judges the medians against `target`. An absolute target needs no `baseline`.
     pub(crate) fn new(
         unit: &'static str,
         measure: Series,

@@ -53,8 +53,7 @@ impl Setup {
         Ok(vec![BenchRow::new(unit, measure, None, target)])
     }
 
-    /// Samples all `N` figures in each round, so that changes in the machine's load affect them
-    /// equally.
+    /// Samples all `N` figures in each round, so that the machine's load affects them equally.
     pub fn sample<const N: usize>(
         &self,
         mut round: impl FnMut() -> Result<[f64; N]>,

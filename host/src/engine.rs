@@ -48,8 +48,7 @@ pub trait Engine: Send + 'static {
     /// The next event for subscribers.
     fn poll_event(&mut self) -> Option<DriverEvent>;
 
-    /// An extra descriptor for the driver to poll. When it is readable, the driver calls
-    /// [`advance`](Self::advance).
+    /// One more descriptor to poll. When it is readable, [`advance`](Self::advance) is called.
     fn descriptor(&self) -> Option<Arc<dyn AsFd + Send + Sync>> {
         None
     }

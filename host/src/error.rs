@@ -17,7 +17,7 @@ pub enum HostError {
 }
 
 impl HostError {
-    /// `cannot {action}: {cause}`.
+    /// A [`System`](Self::System) error that reads `cannot {action}: {cause}`.
     pub fn cannot(action: impl Display, cause: impl Display) -> Self {
         Self::System(format!("cannot {action}: {cause}"))
     }

@@ -40,10 +40,10 @@ pub enum DriverEvent {
     AppEnded,
     /// The subscriber did not read fast enough.
     Lost {
-        /// How many events it missed here.
+        /// How many events it missed at this point in the stream.
         count: u64,
     },
-    /// An event of the rules, which brings its own tag.
+    /// An event of the rules. It serializes its own `event` key.
     #[serde(untagged)]
     Fault(FaultEvent),
 }
@@ -102,11 +102,11 @@ pub struct TimedEvent {
 /// The events of one driver, from the moment of [`DriverHandle::subscribe`](crate::DriverHandle::subscribe).
 pub struct Subscription {
     events: Receiver<TimedEvent>,
-    _listening: Arc<()>,
+    _alive: Arc<()>,
 }
 
 impl Subscription {
-    /// The next event, or `None` if none comes in time. After the last it is [`HostError::Stopped`].
+    /// The next event, or `None` on a timeout. Fails with [`HostError::Stopped`] after the last.
     pub fn next(&self, timeout: Duration) -> Result<Option<TimedEvent>> {
         match self.events.recv_timeout(timeout) {
             Ok(event) => Ok(Some(event)),
@@ -121,13 +121,12 @@ pub(crate) type EventFilter = Box<dyn Fn(&DriverEvent) -> bool + Send>;
 struct Subscriber {
     wants: EventFilter,
     events: Sender<TimedEvent>,
-    listening: Weak<()>,
+    alive: Weak<()>,
     lost: u64,
 }
 
 impl Subscriber {
-    /// Sends the count of lost events, if there is room. Returns whether no loss is left
-    /// unreported.
+    /// Sends the count of lost events, if there is room. Returns whether all are reported.
     fn report_lost(&mut self, now: Instant) -> bool {
         if self.lost > 0 && self.try_deliver(now, DriverEvent::Lost { count: self.lost }) {
             self.lost = 0;
@@ -153,17 +152,17 @@ impl Subscribers {
         let (sender, events) = channel::bounded(QUEUED_EVENTS);
         let token = Arc::new(());
         if !self.closed {
-            let listening = Arc::downgrade(&token);
+            let alive = Arc::downgrade(&token);
             self.subscribers.push(Subscriber {
                 wants,
                 events: sender,
-                listening,
+                alive,
                 lost: 0,
             });
         }
         Subscription {
             events,
-            _listening: token,
+            _alive: token,
         }
     }
 
@@ -184,7 +183,7 @@ impl Subscribers {
     /// unreported.
     pub(crate) fn report_losses(&mut self, now: Instant) -> bool {
         self.subscribers
-            .retain(|subscriber| subscriber.listening.strong_count() > 0);
+            .retain(|subscriber| subscriber.alive.strong_count() > 0);
         let mut has_unreported = false;
         for subscriber in &mut self.subscribers {
             has_unreported |= !subscriber.report_lost(now);
@@ -214,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn a_listener_that_falls_behind_is_told_how_much_it_missed() {
+    fn a_subscriber_that_falls_behind_is_told_how_much_it_missed() {
         let mut subscribers = Subscribers::default();
         let subscription = subscribers.subscribe(Box::new(|_| true));
         for _ in 0..QUEUED_EVENTS + 7 {

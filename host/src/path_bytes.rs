@@ -1,5 +1,4 @@
-//! Serializes a path as its bytes, for `#[serde(with)]`. serde's own form refuses a path that is
-//! not UTF-8.
+//! For `#[serde(with)]`: a path as its bytes, since serde refuses a path that is not UTF-8.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};

@@ -39,8 +39,8 @@ keywords! {
 }
 
 impl PortSpec {
-    /// Opens the link, and returns the configuration of a device on it. Invalid options are refused
-    /// before the link is touched.
+    /// Opens the link, and returns the configuration of a device on it. Options are checked before
+    /// the link is touched, except against the link's own MTU.
     pub fn open(
         &self,
         link: &LinkSpec,

@@ -13,7 +13,7 @@ pub struct LinkLosses {
     pub too_big: u64,
     /// No guest was connected, the interface was down, or there was no route.
     pub no_peer: u64,
-    /// The link could not parse the frame.
+    /// The link could not parse the frame, or cannot carry a frame of its kind.
     pub malformed: u64,
 }
 
@@ -42,7 +42,7 @@ pub struct LinkStatus {
     /// Which of that host's NICs.
     #[serde(default)]
     pub nic: Nic,
-    /// The link, as the user wrote it.
+    /// The link, as the user wrote it. `internal` for a node of `exec`, which has no cable.
     pub link: String,
     /// False while a `qemu:` link has no guest.
     pub connected: bool,

@@ -1,4 +1,4 @@
-//! How soon a guest is ready, from a saved boot and from the start.
+//! How soon a guest is ready: resumed from a saved boot, against a cold boot.
 
 use std::time::{Duration, Instant};
 
@@ -12,7 +12,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let folder = rockfall_host::private_folder()?;
-    let mut saved = super::options(setup, Link::Relayed(folder.path().join("link")))?;
+    let mut saved = super::guest_options(setup, Link::Relayed(folder.path().join("link")))?;
     // Only TCG guests can be saved.
     saved.accel = Accel::Tcg;
     let mut cold = saved.clone();

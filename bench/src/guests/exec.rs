@@ -13,12 +13,12 @@ const UNDER_EXEC: &[&str] = &["rockfall", "exec", "--private", "--"];
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let folder = rockfall_host::private_folder()?;
-    let mut options = super::options(setup, Link::Relayed(folder.path().join("link")))?;
+    let mut options = super::guest_options(setup, Link::Relayed(folder.path().join("link")))?;
     options.mtu = 9000;
     let guest = Guest::boot(&options, &mut drop)?;
     let (address, messages) = (options.nics[0].addresses[0].0, setup.full_or_quick(3000, 5));
-    let sh = |device: &[&str], script: &str| {
-        let command = rockfall_lab::Command::new([device, &["sh", "-ec", script]].concat());
+    let sh = |wrapper: &[&str], script: &str| {
+        let command = rockfall_lab::Command::new([wrapper, &["sh", "-ec", script]].concat());
         guest.run(command, TIMEOUT)
     };
     // perftest does not check its data. rping does, with the same kind of WRITE.
@@ -28,13 +28,14 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
         &format!("{rping} -s & until {rping} -c; do kill -0 $!; sleep 0.2; done; wait $!"),
     )?;
     let program = format!("ib_write_bw -F -x 1 -n {messages} --noPeak --report_gbits");
+    // 0x4853 is perftest's port, and state 0A is LISTEN.
     let script = format!(
         "{program} >/dev/null &
         until grep -q ':4853 0*:0000 0A' /proc/net/tcp; do kill -0 $!; sleep 0.2; done
         {program} {address}
         wait $!"
     );
-    let rate = |device| parse_gbps(&sh(device, &script)?.stdout, messages);
+    let rate = |wrapper| parse_gbps(&sh(wrapper, &script)?.stdout, messages);
     let labels = ["ib_write_bw under exec, in a guest", "on rxe there"];
     let round = || Ok([rate(UNDER_EXEC)?, rate(ON_RXE)?]);
     setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(1.0), round)
@@ -46,12 +47,10 @@ pub(super) fn parse_gbps(report: &str, messages: u32) -> Result<f64> {
         .lines()
         .map(|line| Vec::from_iter(line.split_whitespace()));
     let mut rates = lines.filter_map(|words| match words[..] {
-        ["65536", count, _, _, millions] if count.parse() == Ok(messages) => {
-            millions.parse::<f64>().ok()
-        }
+        ["65536", count, _, _, mpps] if count.parse() == Ok(messages) => mpps.parse::<f64>().ok(),
         _ => None,
     });
-    let millions = rates.next().filter(|_| report.contains("4096[B]"));
+    let mpps = rates.next().filter(|_| report.contains("4096[B]"));
     let bad_report = || format!("ib_write_bw did not do what it was asked: {report}");
-    Ok(millions.ok_or_else(bad_report)? * 65536.0 * 8.0 / 1000.0)
+    Ok(mpps.ok_or_else(bad_report)? * 65536.0 * 8.0 / 1000.0)
 }

@@ -9,7 +9,7 @@ use rockfall_lab::{Cache, GuestOptions, Kernel, Link};
 use crate::{Result, Setup};
 
 /// The options of the first guest, with the kernel that `setup` names. Fetches a missing kernel.
-fn options(setup: &Setup, link: Link) -> Result<GuestOptions> {
+fn guest_options(setup: &Setup, link: Link) -> Result<GuestOptions> {
     let kernel = Kernel::obtain(&setup.kernel, None, &Cache::user()?, &mut drop)?;
     let mut options = GuestOptions::new(kernel, link);
     (options.accel, options.rockfall) = (setup.accel, Some(setup.program.clone()));

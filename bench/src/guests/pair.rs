@@ -9,7 +9,7 @@ use rockfall_lab::{Guest, GuestNic, Link, Process};
 
 use crate::{BenchRow, BenchTarget, Result, Setup};
 
-/// Wide enough for a path MTU of 4096.
+/// Large enough for a path MTU of 4096.
 const ETHERNET_MTU: u32 = 4200;
 /// rockfall's devices have addresses of their own, beside the kernels'.
 const SINK: &str = "192.0.2.12";
@@ -40,7 +40,7 @@ impl GuestPair {
         let folder = rockfall_host::private_folder()?;
         let [a, b] = ["a", "b"].map(|name| folder.path().join(name));
         let listeners = [UnixListener::bind(&a)?, UnixListener::bind(&b)?];
-        let mut options = super::options(setup, Link::Stream(a))?;
+        let mut options = super::guest_options(setup, Link::Stream(a))?;
         options.mtu = ETHERNET_MTU;
         let target = Guest::boot(&options, &mut drop)?;
         options.nics = vec![GuestNic::new(PortId::B, Link::Stream(b))];

@@ -43,7 +43,7 @@ pub(super) fn receive(interface: &str, duration: JobDuration, ready: impl FnOnce
         }
         Ok(gigabits_a_second(bytes, start.elapsed()))
     };
-    measure_gbps(Duration::ZERO)?;
+    measure_gbps(Duration::ZERO)?; // Waits for the first run.
     measure_gbps(duration.warm_up())?;
     measure_gbps(duration.measured())
 }

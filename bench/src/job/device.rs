@@ -21,7 +21,7 @@ pub struct JobDevice {
 }
 
 impl JobDevice {
-    /// Runs `app` until it ends. Any outcome but success is an error.
+    /// Runs `app` until it ends, or for [`TIMEOUT`]. Any outcome but success is an error.
     pub(super) fn run(
         &self,
         app: Box<dyn App>,

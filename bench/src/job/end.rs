@@ -1,5 +1,4 @@
-//! One end of a measured connection: a QP, the data to send, and memory that checks the data
-//! received.
+//! One end of a measured connection: a QP, the data to send, and memory that checks what arrives.
 
 use rockfall_device::Device;
 use rockfall_device::verbs::{
@@ -45,7 +44,7 @@ impl JobEndpoint {
         Ok(end)
     }
 
-    /// The region that the peer's requests are for, as private data.
+    /// The address and key of the region that the peer reads or writes, as CM private data.
     pub(super) fn offer(&self) -> Vec<u8> {
         rockfall_apps::offer(match self.load {
             JobLoad::Read => self.pattern,
@@ -78,7 +77,7 @@ impl JobEndpoint {
         Ok(device.verbs().post_send(self.qpn, &request)?)
     }
 
-    /// Takes a successful completion. If there is none, arms the CQ for the next.
+    /// Takes a successful completion, or else arms the CQ. Skips flushed ones; fails on any other.
     pub(super) fn poll(&self, device: &mut Device) -> Result<Option<Wc>> {
         while let Some(completion) = device.verbs().poll_cq(self.cq)? {
             match completion.status {

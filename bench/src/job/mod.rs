@@ -1,4 +1,4 @@
-//! The processes that the benchmarks of a link start: one end of a measurement, or of its baseline.
+//! The processes that benchmarks start. Each is one end of a measurement, or of its baseline.
 //!
 //! A job that waits for its peer prints `ready` first. The end that measures prints its result, the
 //! "figure", last, as a number on a line of its own. Every job ends by itself.

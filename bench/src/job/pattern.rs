@@ -1,7 +1,7 @@
 //! The data that the benchmarks move, and memory that checks every byte as it lands.
 //!
-//! Each message is cut from the same random bytes at another offset, so a stale, repeated or
-//! misplaced packet is wrong too.
+//! Each message is cut from the same random bytes, at the next of 61 offsets. So a stale, repeated
+//! or misplaced packet is wrong too.
 
 use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};

@@ -64,8 +64,8 @@ struct SourceCounts {
 }
 
 impl LoadPhase {
-    /// Counts a message that has completed.
-    fn count(self, now: Instant, duration: JobDuration) -> Self {
+    /// The phase once one more message has completed.
+    fn after_message(self, now: Instant, duration: JobDuration) -> Self {
         match self {
             Self::WarmingUp { until } if now >= until => Self::Measuring {
                 since: now,
@@ -99,7 +99,7 @@ impl SourceApp {
         let Some((id, end)) = &mut self.connection else {
             return Ok(());
         };
-        let was_outstanding = self.outstanding;
+        let outstanding_before = self.outstanding;
         while let Some(completion) = end.poll(device)? {
             if completion.opcode == WcOpcode::Recv {
                 end.post_receive(device)?;
@@ -107,10 +107,10 @@ impl SourceApp {
                 continue;
             }
             self.outstanding = self.outstanding.saturating_sub(1);
-            self.phase = self.phase.count(now, self.duration);
+            self.phase = self.phase.after_message(now, self.duration);
         }
         if let LoadPhase::Disconnecting(_) | LoadPhase::Disconnected(_) = self.phase {
-            if was_outstanding > 0 && self.outstanding == 0 {
+            if outstanding_before > 0 && self.outstanding == 0 {
                 device.disconnect(now, *id)?;
             }
             return Ok(());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::{JobDuration, JobLoad, TIMEOUT, one_way_micros, pattern};
 use crate::Result;
 
-/// Answers until an empty datagram comes.
+/// Echoes to the first sender until an empty datagram comes. Fails after [`TIMEOUT`] of silence.
 pub(super) fn echo(address: SocketAddr, ready: impl FnOnce()) -> Result<()> {
     let socket = UdpSocket::bind(address)?;
     socket.set_read_timeout(Some(TIMEOUT))?;

@@ -11,10 +11,10 @@ const RATE_UNIT: &str = "Gb/s";
 
 pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
-    let ours = |load| rig.measure_devices(load, VethPath::Direct, &[]);
+    let gbps = |load| rig.measure_devices(load, VethPath::Direct, &[]);
     let [tcp, bare, write, send, read] = setup.sample(|| {
         let (tcp, bare) = (rig.iperf3_gbps()?, rig.bare_sockets_gbps()?);
-        Ok([tcp, bare, ours("write")?, ours("send")?, ours("read")?])
+        Ok([tcp, bare, gbps("write")?, gbps("send")?, gbps("read")?])
     })?;
     let mut rows = Vec::new();
     for (baseline, theirs, min_ratio) in [("iperf3 TCP", tcp, 1.5), ("bare sockets", bare, 0.6)] {

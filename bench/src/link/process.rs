@@ -10,20 +10,20 @@ use crate::{BenchError, Result};
 pub(super) struct Subprocess {
     child: Child,
     output: BufReader<ChildStdout>,
-    errors: File,
+    stderr: File,
 }
 
 impl Subprocess {
-    /// A command that the kernel kills when this thread ends, however that comes about.
+    /// Extends `wrapper` so that the kernel kills the program that follows when this thread ends.
     pub(super) fn killed_with_parent(mut wrapper: Command) -> Command {
         wrapper.args(["setpriv", "--pdeathsig", "KILL", "--"]);
         wrapper
     }
 
     pub(super) fn start(command: &mut Command) -> Result<Self> {
-        let errors = tempfile::tempfile()?;
+        let stderr = tempfile::tempfile()?;
         let started = (command.stdin(Stdio::null()).stdout(Stdio::piped()))
-            .stderr(errors.try_clone()?)
+            .stderr(stderr.try_clone()?)
             .spawn();
         let program = command.get_program().display();
         let mut child = started.map_err(|cause| format!("cannot run {program}: {cause}"))?;
@@ -31,7 +31,7 @@ impl Subprocess {
         Ok(Self {
             child,
             output,
-            errors,
+            stderr,
         })
     }
 
@@ -39,7 +39,7 @@ impl Subprocess {
         self.child.id()
     }
 
-    /// Waits for a line of its output that holds `word`.
+    /// Waits, with no time limit, for a line of its standard output that holds `word`.
     pub(super) fn wait_for_output(mut self, word: &str) -> Result<Self> {
         let mut line = String::new();
         while !line.contains(word) {
@@ -61,7 +61,7 @@ impl Subprocess {
         }
     }
 
-    /// Waits for a job to print its figure.
+    /// Waits for a job to succeed, and parses the rest of its output as its figure.
     pub(super) fn wait_for_figure(self) -> Result<f64> {
         Ok(self.finish()?.trim().parse()?)
     }
@@ -74,7 +74,7 @@ impl Subprocess {
 
     fn failure(&mut self) -> BenchError {
         let mut text = String::new();
-        let read = (self.errors.rewind()).and_then(|()| self.errors.read_to_string(&mut text));
+        let read = (self.stderr.rewind()).and_then(|()| self.stderr.read_to_string(&mut text));
         match read {
             Ok(1..) => text.trim().trim_start_matches("error: ").into(),
             _ => "a process ended early, and did not say why".into(),

@@ -23,7 +23,6 @@ pub(super) struct VethRig<'a> {
     veth: Veth,
     /// Holds the control sockets, so that the user's `rockfall ctl` does not find them.
     folder: TempDir,
-    /// How long a sample lasts.
     sample_duration: Duration,
 }
 
@@ -76,7 +75,7 @@ impl<'a> VethRig<'a> {
         sink.finish().map(|_| figure)
     }
 
-    /// What two packet sockets move with no protocol, in Gb/s.
+    /// The rate between two packet sockets with no protocol, in Gb/s.
     pub(super) fn bare_sockets_gbps(&self) -> Result<f64> {
         let sink =
             (self.start_timed_job(&self.veth.b, "bare-sink b0", &[])?).wait_for_output("ready")?;
@@ -91,7 +90,7 @@ impl<'a> VethRig<'a> {
         (self.start_timed_job(&self.veth.a, &format!("udp-ping {HOST_B}"), &[])?).wait_for_figure()
     }
 
-    /// What one TCP stream delivers, in Gb/s.
+    /// The rate of one TCP stream at its receiver, in Gb/s.
     pub(super) fn iperf3_gbps(&self) -> Result<f64> {
         let server = ["--server", "--one-off", "--forceflush", "--bind", HOST_B];
         let server = self.veth.b.start("iperf3", server)?;
@@ -128,7 +127,7 @@ impl<'a> VethRig<'a> {
         Ok(100.0 * (serve.cpu_time()? - before).div_duration_f64(start.elapsed()))
     }
 
-    /// Starts one of rockfall's own commands, and waits until it is ready.
+    /// Starts `serve`, `connect` or `proxy`, and waits until its control socket answers.
     fn start_instance(
         &self,
         netns: &Netns,

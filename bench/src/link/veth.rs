@@ -1,4 +1,4 @@
-//! Two network namespaces of the benchmark's own, which lead nowhere and need no root.
+//! Two network namespaces of the benchmark's own. They reach no other network, and need no root.
 //!
 //! `a0` and `b0` are a veth pair. So are `a1` and `p0`, and `p1` and `b1`, for a proxy in between.
 //! Those named `b` are in the second namespace.

@@ -17,7 +17,7 @@ use crate::{BenchRow, BenchTarget, Result, Setup};
 
 /// Each operation, with the size of its messages.
 const TRAFFIC: [(&str, u32); 3] = [("send", 64), ("write", 8192), ("read", 4096)];
-const CONNECTIONS_EACH: u32 = 16;
+const CONNECTIONS_PER_OP: u32 = 16;
 const LOSS: &str = "drop rc chance=0.1%";
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
@@ -27,13 +27,13 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let label = format!("packets that inspect reads, of {packets}");
     let target = BenchTarget::RatioAtLeast(10.0);
     setup.compare("/s", [&label, "tshark"], target, || {
-        let ours = rate_per_second(packets, || count_with_inspect(&setup.program, &path))?;
-        Ok([ours, rate_per_second(packets, || count_with_tshark(&path))?])
+        let ours = cpu_rate(packets, || count_with_inspect(&setup.program, &path))?;
+        Ok([ours, cpu_rate(packets, || count_with_tshark(&path))?])
     })
 }
 
-/// The packets a second that a reader achieves. The reader must find every packet.
-fn rate_per_second(packets: u64, read: impl FnOnce() -> Result<Option<u64>>) -> Result<f64> {
+/// Packets per second of the CPU time of `read`'s child process, which must find every packet.
+fn cpu_rate(packets: u64, read: impl FnOnce() -> Result<Option<u64>>) -> Result<f64> {
     let cpu_time = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN);
         usage.map(|it| (it.user_time() + it.system_time()).num_microseconds())
@@ -82,7 +82,7 @@ fn record(path: &Path, messages: u32) -> Result<u64> {
             ("op", operation.to_owned()),
             ("size", size.to_string()),
             ("count", messages.to_string()),
-            ("connections", CONNECTIONS_EACH.to_string()),
+            ("connections", CONNECTIONS_PER_OP.to_string()),
             ("depth", 4.to_string()),
         ];
         let options = options.map(|(key, value)| (key.to_owned(), value));

@@ -14,7 +14,7 @@ const CONNECTIONS_PER_WAVE: usize = 20;
 /// Small messages, so that finding the QP is as large a part of the work as it can be.
 const MESSAGE_LEN: usize = 64;
 const DEPTH: usize = REGION_LEN / MESSAGE_LEN;
-/// The two sides of a row take this many turns in each round.
+/// The measure and its baseline each take this many turns in a round.
 const TURNS_PER_ROUND: usize = 10;
 
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
@@ -25,7 +25,7 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
         (&mut crowded, many),
         (&mut pair_with_connections(few)?, few),
     ];
-    rows.extend(churn(setup, sides)?);
+    rows.extend(connect_rate(setup, sides)?);
     rows.extend(memory(setup, many)?);
     Ok(rows)
 }
@@ -39,7 +39,7 @@ fn pair_with_connections(count: usize) -> Result<DevicePair> {
     Ok(pair)
 }
 
-/// Does `work` on sides 0 and 1 by turns, and gives the rates of what it counts.
+/// Calls `work(0)` and `work(1)` by turns, and gives the count per CPU second of each.
 fn alternating_rates(mut work: impl FnMut(usize) -> Result<usize>) -> Result<[f64; 2]> {
     let mut totals = [(0, 0.0); 2];
     for side in [0, 1].repeat(TURNS_PER_ROUND) {
@@ -49,7 +49,7 @@ fn alternating_rates(mut work: impl FnMut(usize) -> Result<usize>) -> Result<[f6
     Ok(totals.map(|(count, seconds)| count as f64 / seconds))
 }
 
-fn churn(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<Vec<BenchRow>> {
+fn connect_rate(setup: &Setup, mut sides: [(&mut DevicePair, usize); 2]) -> Result<Vec<BenchRow>> {
     let waves = setup.full_or_quick(500, 1);
     let measure = format!("connect and disconnect, {} open", sides[0].1);
     let labels = [&*measure, &format!("{} open", sides[1].1)];

@@ -1,4 +1,4 @@
-//! Benchmarks with no link and no guest, of what must not slow down as it grows.
+//! Benchmarks of work that must stay fast at a large scale. They use no link and no guest.
 //!
 //! They count CPU time, which other work on the machine disturbs less than it does the clock.
 

@@ -35,7 +35,6 @@ pub(super) struct DevicePair {
 }
 
 impl DevicePair {
-    /// With the default limits.
     pub(super) fn new() -> Result<Self> {
         let (client, mut server) = (DeviceEnd::new(0)?, DeviceEnd::new(1)?);
         server.node.device_mut().listen(PORT)?;
@@ -49,7 +48,7 @@ impl DevicePair {
 
     /// Makes that many connections at once, and gives the client's ids and QPs.
     pub(super) fn connect(&mut self, count: usize) -> Result<Vec<(CommId, Qpn)>> {
-        let expected_count = self.client.established + count;
+        let expected_total = self.client.established + count;
         let server = SocketAddr::new(self.server.node.device().address(), PORT);
         let mut connections_made = Vec::with_capacity(count);
         for _ in 0..count {
@@ -62,7 +61,7 @@ impl DevicePair {
         self.exchange()?;
         let established = [self.client.established, self.server.established];
         ensure(
-            established == [expected_count; 2],
+            established == [expected_total; 2],
             "a connection was not made",
         )?;
         Ok(connections_made)
@@ -70,7 +69,7 @@ impl DevicePair {
 
     /// Ends connections, destroys their QPs, and lets their timewait pass.
     pub(super) fn disconnect(&mut self, connections: &[(CommId, Qpn)]) -> Result<()> {
-        let expected_count = self.client.ended + connections.len();
+        let expected_total = self.client.ended + connections.len();
         for &(id, _) in connections {
             self.client.node.device_mut().disconnect(self.now, id)?;
         }
@@ -82,11 +81,10 @@ impl DevicePair {
             self.exchange()?;
         }
         let ended = [self.client.ended, self.server.ended];
-        ensure(ended == [expected_count; 2], "a connection did not end")
+        ensure(ended == [expected_total; 2], "a connection did not end")
     }
 
-    /// Forgets the open connections without closing them, so that the benchmark's own list uses no
-    /// memory.
+    /// Empties the benchmark's own list of connections, to free its memory. They stay open.
     pub(super) fn forget_open(&mut self) {
         (self.client.qps, self.server.qps) = Default::default();
     }

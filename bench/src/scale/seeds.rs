@@ -17,11 +17,11 @@ const SCENARIO: &str = "lost-reply";
 pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
     let source = library::bundled(SCENARIO)?;
     let label = format!("seeds of {SCENARIO} on one core");
-    let round = || rate_per_second(&source, setup.full_or_quick(2000, 10));
+    let round = || seeds_per_cpu_second(&source, setup.full_or_quick(2000, 10));
     setup.measure("/s", &label, BenchTarget::AtLeast(1000.0), round)
 }
 
-fn rate_per_second(source: &Source, seeds: u64) -> Result<f64> {
+fn seeds_per_cpu_second(source: &Source, seeds: u64) -> Result<f64> {
     let folder = rockfall_host::private_folder()?;
     let hunt = Hunt {
         source,

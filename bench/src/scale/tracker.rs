@@ -1,4 +1,4 @@
-//! The response tracker with a million waits, against a thousand.
+//! The CM's response tracker with a million pending waits, against a thousand.
 //!
 //! Waits begin at a steady rate, with timeouts from 67 ms to 69 s. Half are answered, each at a
 //! random moment before its time is up, and half expire. The rate decides how many are pending. Both
@@ -33,10 +33,10 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
 
 #[derive(Clone, Default)]
 struct Turn {
-    /// Indices into the timeouts.
+    /// For each wait that begins in this turn, its index in [`TIMEOUT_CODES`].
     starts: [u8; STARTS_PER_TURN],
-    answers: u32,
-    /// The sum of the ages of the waits that must expire in this turn.
+    answer_count: u32,
+    /// A checksum of the waits that must expire in this turn: the sum of their ages.
     expired_sum: u64,
 }
 
@@ -45,7 +45,7 @@ struct TrackerLoad {
     pending: usize,
     turn_length: Duration,
     script: Vec<Turn>,
-    /// For every turn's answers, how many waits ago each began.
+    /// The age of each answered wait, in order. An age is how many waits ago it began.
     answered_ages: Vec<u32>,
     now: Instant,
     next_id: u32,
@@ -79,7 +79,7 @@ impl TrackerLoad {
             }
         }
         for (turn, ages) in script.iter_mut().zip(&answers) {
-            turn.answers = ages.len() as u32;
+            turn.answer_count = ages.len() as u32;
         }
         Self {
             tracker: Tracker::default(),
@@ -99,9 +99,9 @@ impl TrackerLoad {
         let (wrong_turns, seconds) = with_cpu_seconds(|| Ok(self.run()))?;
         if std::mem::replace(&mut self.is_filled, true) {
             ensure(wrong_turns == 0, "the wrong waits expired")?;
-            let excess = self.tracker.pending().abs_diff(self.pending);
+            let deviation = self.tracker.pending().abs_diff(self.pending);
             ensure(
-                excess < self.pending / 5,
+                deviation < self.pending / 5,
                 "the wrong number of waits is pending",
             )?;
         }
@@ -118,7 +118,7 @@ impl TrackerLoad {
                 tracker.start(self.now, waiter(self.next_id), timeouts[usize::from(kind)]);
                 self.next_id = self.next_id.wrapping_add(1);
             }
-            for &age in ages.by_ref().take(turn.answers as usize) {
+            for &age in ages.by_ref().take(turn.answer_count as usize) {
                 tracker.stop(waiter(self.next_id.wrapping_sub(age)));
             }
             let mut expired_sum = 0;

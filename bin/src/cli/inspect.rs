@@ -90,13 +90,13 @@ impl InspectArguments {
     }
 
     fn inspect_log(&self, content: impl Read) -> Result<Status, Failure> {
-        let (log, read) = kernel_log::read_pasted(content);
+        let (log, read_result) = kernel_log::read_pasted(content);
         let signatures = rockfall_scenario::bundled_signatures();
         match self.json {
             true => print_json(&report::log_json(&log, &signatures))?,
             false => print(&report::log_text(&log, &signatures))?,
         }
-        if let Err(cause) = read {
+        if let Err(cause) = read_result {
             note(format_args!(
                 "warning: the file was read only up to this error: {cause}"
             ));
@@ -118,7 +118,7 @@ impl InspectArguments {
         Ok(())
     }
 
-    /// Writes the draft, if one was asked for. `why_none` explains a draft that is missing.
+    /// Writes the draft scenario, if one was asked for. `why_none` is the error if there is none.
     fn write_draft(
         &self,
         draft: impl FnOnce() -> Option<String>,

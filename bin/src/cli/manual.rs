@@ -9,7 +9,7 @@ use super::text::print;
 use super::{CommandLine, Failure, Status};
 
 pub(super) fn completions(shell: Shell) -> Result<Status, Failure> {
-    // The generator panics if it cannot write, as to a closed pipe.
+    // Write to a buffer: the generator panics if it cannot write, as to a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut public_commands(), "rockfall", &mut script);
     print(&String::from_utf8_lossy(&script))?;

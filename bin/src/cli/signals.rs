@@ -1,4 +1,4 @@
-//! Turns SIGINT, SIGTERM and SIGHUP into an orderly stop. A second signal ends the process at once.
+//! Turns SIGINT, SIGTERM and SIGHUP into an orderly stop. Another, after 2 s, ends the process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,18 +10,17 @@ use signal_hook::low_level::emulate_default_handler;
 
 use super::Failure;
 
-/// A second signal within this time is ignored, since `timeout` signals both its child and the
-/// group.
+/// A repeat within this time is ignored: `timeout` signals both its child and the group.
 const DUPLICATE_SIGNAL_WINDOW: Duration = Duration::from_secs(2);
 
-/// Signals that are caught, and kept until somebody can act on them.
+/// Signals that are caught, and queued until [`on_first`](Self::on_first) is called.
 pub(super) struct Interrupts(Signals);
 
 impl Interrupts {
     pub(super) fn catch() -> Result<Self, Failure> {
         let signals = [SIGINT, SIGTERM]
             .into_iter()
-            .chain((!is_under_nohup()).then_some(SIGHUP));
+            .chain((!ignores_sighup()).then_some(SIGHUP));
         let caught = Signals::new(signals).map(Self);
         caught.map_err(|cause| Failure::cannot_run(format!("cannot catch signals: {cause}")))
     }
@@ -47,7 +46,8 @@ impl Interrupts {
     }
 }
 
-fn is_under_nohup() -> bool {
+/// True under `nohup`.
+fn ignores_sighup() -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
     let mask = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());

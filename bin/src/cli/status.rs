@@ -55,7 +55,7 @@ impl Failure {
     }
 
     pub(super) fn report(self) -> ExitCode {
-        // An annotated snippet brings its own heading.
+        // A message that quotes a scenario or a rule begins with `error: ` already.
         let message = self.message.trim_start_matches("error: ");
         note(format_args!("error: {message}"));
         self.status.code()

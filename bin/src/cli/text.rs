@@ -9,11 +9,11 @@ use super::Failure;
 
 /// Writes to standard output. A reader that has gone, as `head` does, is no failure.
 pub(super) fn print(text: &str) -> Result<(), Failure> {
-    print_if_read(text).map(drop)
+    print_unless_closed(text).map(drop)
 }
 
 /// Like [`print()`], but false if the reader has gone.
-pub(super) fn print_if_read(text: &str) -> Result<bool, Failure> {
+pub(super) fn print_unless_closed(text: &str) -> Result<bool, Failure> {
     match std::io::stdout().write_all(text.as_bytes()) {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
@@ -41,7 +41,7 @@ pub(super) fn json_line(value: &impl serde::Serialize) -> Result<String, Failure
     Ok(serde_json::to_string(value).map_err(Failure::cannot_run)? + "\n")
 }
 
-/// Prints a line of progress, or a warning, on standard error.
+/// Prints a line on standard error: progress, a warning or an error.
 pub(super) fn note(text: impl Display) {
     // With standard error closed there is nobody left to tell.
     let _ = writeln!(std::io::stderr(), "{}", printable(&text.to_string()));

@@ -23,8 +23,7 @@ pub(super) enum Backend {
     },
 }
 
-/// Ignores poisoning: no user code runs under these locks, and handles must be able to drop in a
-/// panic.
+/// Ignores poisoning: no user code runs under these locks, and handles must drop during a panic.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -37,7 +36,7 @@ impl Backend {
         }
     }
 
-    /// Tries `probe` whenever something has happened, until it gives a value.
+    /// Tries `probe` now and after each change, until it gives a value. A timeout names `what`.
     pub(super) fn wait<T>(
         &self,
         what: &str,
@@ -52,8 +51,8 @@ impl Backend {
             .ok_or_else(|| Error::new(ErrorKind::TimedOut, format!("no {what} within {timeout:?}")))
     }
 
-    /// Waits until the link changes that earlier calls requested have taken effect.
-    pub(super) fn settle(&self) -> Result<()> {
+    /// Waits, with no time limit, for those that earlier calls requested. No virtual time passes.
+    pub(super) fn wait_for_link_changes(&self) -> Result<()> {
         match self {
             Self::Link { handle, .. } => handle.settle().map_error(),
             Self::Simulated { state, .. } => {

@@ -10,7 +10,7 @@ use super::device::{DeviceRef, LockedDevice};
 use super::error::MapError;
 use super::{Device, Result};
 
-/// Where work requests report their end. It lasts as long as any QP that uses it.
+/// Where work requests report their end. If dropped, it lasts until no QP uses it.
 pub struct CompletionQueue(pub(super) Arc<OwnedCq>);
 
 pub(super) struct OwnedCq {

@@ -48,8 +48,8 @@ impl ConnectOptions {
         Self { read_depth, ..self }
     }
 
-    /// How many times a lost packet is sent again. The default and maximum is 7. Only the
-    /// connecting end's value counts.
+    /// How many times a lost packet is sent again. The default and maximum is 7. Through the CM,
+    /// only the connecting end's value counts.
     pub fn retry_count(self, retry_count: u8) -> Self {
         Self {
             retry_count,
@@ -66,8 +66,8 @@ impl ConnectOptions {
         }
     }
 
-    /// How long to wait for an ACK, rounded to the nearest code. The default is 537 ms, and `None`
-    /// is for ever. Only the connecting end's value counts.
+    /// How long to wait for an ACK, rounded to 4.096 us times a power of two. The default is 537
+    /// ms, and `None` is for ever. Through the CM, only the connecting end's value counts.
     pub fn ack_timeout(self, timeout: Option<Duration>) -> Self {
         let ack_timeout = timeout.map_or(AckTimeout::from_code(0), AckTimeout::nearest);
         Self {

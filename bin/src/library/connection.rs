@@ -52,7 +52,7 @@ impl Connection {
             })
     }
 
-    /// The private data of the peer's REQ, REP or REJ, padded with zeros. It is empty until one came.
+    /// The private data of the peer's REQ, REP or REJ, padded with zeros. Empty until one arrives.
     pub fn private_data(&self) -> Result<Vec<u8>> {
         self.qp
             .device_ref

@@ -12,7 +12,7 @@ use rockfall_host::{Cable, Capture, CarrierSpec, Driver, DriverOptions, LinkOpti
 
 use super::backend::{Backend, lock};
 use super::error::MapError;
-use super::events::{EventSorter, EventStore};
+use super::events::{EventRecorder, EventStore};
 use super::{Error, Options, Result};
 
 /// One RoCEv2 port, with one protection domain. It is faultless until it is given a [`Rule`].
@@ -41,7 +41,7 @@ impl Device {
                 .unwrap_or_default(),
         };
         let cable = Cable::open(&spec, &link_options).map_error()?;
-        let (node, store) = Self::assemble(cable.node(config))?;
+        let (node, store) = Self::build_node(cable.node(config))?;
         let capture = options
             .pcap
             .as_deref()
@@ -54,11 +54,11 @@ impl Device {
         Ok(Self::with_backend(Backend::Link { handle, driver }, store))
     }
 
-    pub(super) fn assemble(builder: NodeBuilder) -> Result<(Node, Arc<Mutex<EventStore>>)> {
+    pub(super) fn build_node(builder: NodeBuilder) -> Result<(Node, Arc<Mutex<EventStore>>)> {
         let mut node = builder.build().map_error()?;
         let pd = node.device_mut().verbs().alloc_pd().map_error()?;
         let store = Arc::new(Mutex::new(EventStore::new(pd)));
-        node.start(Instant::ZERO, Box::new(EventSorter(store.clone())))
+        node.start(Instant::ZERO, Box::new(EventRecorder(store.clone())))
             .map_err(Error::refused)?;
         Ok((node, store))
     }
@@ -115,7 +115,7 @@ impl Device {
             .collect()
     }
 
-    /// Finishes the capture and closes the link, as dropping would, but reports a failure.
+    /// Finishes the capture and closes the link, and reports a failure. A simulated device goes on.
     pub fn close(self) -> Result<()> {
         self.0.backend.close()
     }
@@ -129,7 +129,7 @@ impl Device {
             .backend
             .call(|node, now| change(node.faults_mut(), now))
             .map_error()?;
-        self.0.backend.settle().map(|()| result)
+        self.0.backend.wait_for_link_changes().map(|()| result)
     }
 
     /// Makes an object, and its reference to this device.

@@ -80,7 +80,7 @@ pub(super) trait MapError<T> {
     fn map_error(self) -> Result<T>;
 }
 
-macro_rules! refusals {
+macro_rules! map_to_refused {
     ($($error:ty),*) => {$(
         impl<T> MapError<T> for Result<T, $error> {
             fn map_error(self) -> Result<T> {
@@ -90,7 +90,7 @@ macro_rules! refusals {
     )*};
 }
 
-refusals!(
+map_to_refused!(
     verbs::VerbsError,
     cm::GsiError,
     rockfall_device::DeviceError,

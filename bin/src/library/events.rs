@@ -1,4 +1,4 @@
-//! Sorts the device's events as they happen, so that none is lost while the program is busy.
+//! Stores the device's events as they happen, so that none is lost while the program is busy.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -11,7 +11,7 @@ use rockfall_device::{App, AppError, Device, DeviceEvent, Interest};
 use super::backend::lock;
 use super::{Error, ErrorKind};
 
-/// The events that the program has not yet read. Lock this only while the node is locked.
+/// Unread events, and what a reboot resets. Lock this only while the node is locked.
 pub(super) struct EventStore {
     /// The one protection domain.
     pub(super) pd: Pd,
@@ -31,7 +31,7 @@ pub(super) struct ConnectionEvents {
     pub(super) private_data: Vec<u8>,
 }
 
-pub(super) struct EventSorter(pub(super) Arc<Mutex<EventStore>>);
+pub(super) struct EventRecorder(pub(super) Arc<Mutex<EventStore>>);
 
 impl EventStore {
     pub(super) fn new(pd: Pd) -> Self {
@@ -43,7 +43,7 @@ impl EventStore {
         }
     }
 
-    fn sort(&mut self, event: &cm::GsiEvent) {
+    fn record(&mut self, event: &cm::GsiEvent) {
         if let cm::GsiEvent::Request(request) = event
             && let Some(queue) = request
                 .service
@@ -93,7 +93,7 @@ impl ConnectionEvents {
     }
 }
 
-impl App for EventSorter {
+impl App for EventRecorder {
     fn start(&mut self, _: Instant, _: &mut Device) -> Result<(), AppError> {
         Ok(())
     }
@@ -105,7 +105,7 @@ impl App for EventSorter {
         event: &DeviceEvent,
     ) -> Result<Interest, AppError> {
         match event {
-            DeviceEvent::Cm(event) => lock(&self.0).sort(event),
+            DeviceEvent::Cm(event) => lock(&self.0).record(event),
             DeviceEvent::Rebooted => lock(&self.0).reset_after_reboot(device)?,
             _ => {}
         }

@@ -49,7 +49,7 @@ impl Device {
 impl MemoryRegion {
     /// A part of the region, or all of it with `..`.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice> {
-        let range = self.resolve(range)?;
+        let range = self.checked_range(range)?;
         let length = u32::try_from(range.len());
         let length = length.map_err(|_| Error::refused("a slice must be shorter than 4 GiB"))?;
         Ok(Slice(self.mr.sge(range.start as u64, length)))
@@ -63,7 +63,7 @@ impl MemoryRegion {
 
     /// Copies bytes out.
     pub fn read(&self, range: impl RangeBounds<usize>) -> Result<Vec<u8>> {
-        let range = self.resolve(range)?;
+        let range = self.checked_range(range)?;
         let (offset, mut bytes) = (range.start as u64, vec![0; range.len()]);
         self.device_ref
             .verbs(|verbs| verbs.read_mr(self.mr, offset, &mut bytes))?;
@@ -76,7 +76,7 @@ impl MemoryRegion {
             .verbs(|verbs| verbs.write_mr(self.mr, offset as u64, bytes))
     }
 
-    fn resolve(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
+    fn checked_range(&self, range: impl RangeBounds<usize>) -> Result<Range<usize>> {
         let length = self.mr.length() as usize;
         let start = match range.start_bound() {
             Bound::Included(&start) => start,

@@ -7,7 +7,7 @@ use rockfall_device::{DeviceConfig, Profile};
 
 use super::{Error, Result};
 
-/// The settings of a [`Device`](crate::Device). Each is the command's flag of the same name.
+/// The settings of a [`Device`](crate::Device). Each acts as the command's flag of that name.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Options {

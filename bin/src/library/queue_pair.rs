@@ -11,7 +11,7 @@ use super::device::DeviceRef;
 use super::error::MapError;
 use super::{CompletionQueue, ConnectOptions, Device, Error, Result, Slice, Work};
 
-/// A send queue and a receive queue. It lasts as long as its [`Connection`](crate::Connection).
+/// A send queue and a receive queue. Its [`Connection`](crate::Connection) keeps it alive.
 pub struct QueuePair(pub(super) Arc<OwnedQp>);
 
 pub(super) struct OwnedQp {
@@ -38,13 +38,13 @@ impl Device {
         device_ref.check_same(&cq.0.device_ref, "completion queue")?;
         let qpn = device_ref.call(|it| {
             let verbs = it.device.verbs();
-            let sges = verbs.config().limits.max_sge;
+            let max_sge = verbs.config().limits.max_sge;
             let mut init = QpInit::new(kind, it.store.pd, cq.0.cq);
             init.cap = QpCap {
                 max_send_wr: depth,
                 max_recv_wr: depth,
-                max_send_sge: sges,
-                max_recv_sge: sges,
+                max_send_sge: max_sge,
+                max_recv_sge: max_sge,
                 max_inline_data: 0,
             };
             let qpn = verbs.create_qp(init).map_error()?;

@@ -34,7 +34,7 @@ impl Simulator {
     /// Plugs a new device in.
     pub fn add_device(&self, options: &Options) -> Result<Device> {
         let builder = Node::builder(options.config()?).abilities(Sim::abilities());
-        let (node, store) = Device::assemble(builder)?;
+        let (node, store) = Device::build_node(builder)?;
         let mut state = lock(&self.0);
         let mac = node.device().mac();
         if let Some(duplicate) = state.sim.nodes().find(|other| other.device().mac() == mac) {
@@ -91,16 +91,16 @@ impl SimState {
         mut probe: impl FnMut(&mut Node, Instant) -> Option<T>,
     ) -> Result<Option<T>> {
         let deadline = self.sim.now() + timeout;
-        let mut progress = StepOutcome::Busy;
+        let mut last_step = StepOutcome::Busy;
         loop {
             let found = self.call(index, &mut probe);
-            if found.is_some() || progress == StepOutcome::Deadline {
+            if found.is_some() || last_step == StepOutcome::Deadline {
                 return Ok(found);
             }
-            if progress == StepOutcome::Idle {
+            if last_step == StepOutcome::Idle {
                 return self.idle_until(deadline).map(|()| None);
             }
-            progress = self.sim.step(deadline, &mut self.capture);
+            last_step = self.sim.step(deadline, &mut self.capture);
         }
     }
 

@@ -19,6 +19,7 @@ pub struct Work {
     sges: Vec<Sge>,
     immediate: Option<u32>,
     flags: SendFlags,
+    /// The address, QPN and Q_Key of a datagram.
     destination: Option<(IpAddr, u32, u32)>,
 }
 

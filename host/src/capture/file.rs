@@ -16,7 +16,7 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
         .truncate(false)
         .open(path)?;
     let metadata = file.metadata()?;
-    // Anybody may write to `/dev/null`. Some file systems have no locks.
+    // Many captures may share a device such as `/dev/null`. A file system with no locks passes.
     if !metadata.file_type().is_char_device()
         && matches!(file.try_lock(), Err(TryLockError::WouldBlock))
     {

@@ -43,7 +43,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Creates the file, or replaces a capture. Its times count from 1970, unless a driver runs it.
+    /// Creates the file, or replaces an old capture. Times count from 1970 until `set_epoch`.
     pub fn create(path: &Path) -> Result<Self> {
         Self::resume(Self::begin(path)?, path)
     }
@@ -57,7 +57,7 @@ impl Capture {
         begin().map_err(|cause| write_error(path, cause))
     }
 
-    /// Goes on with a file from [`begin`](Self::begin), which another process may have called.
+    /// Continues a file from [`begin`](Self::begin), which another process may have called.
     pub fn resume(file: File, path: &Path) -> Result<Self> {
         let mut blocks = opening_blocks().map_err(|cause| write_error(path, cause))?;
         blocks.get_mut().clear();
@@ -74,7 +74,7 @@ impl Capture {
     /// s at the end. Without this, a slow reader blocks the caller.
     pub fn never_wait_for_a_reader(&mut self) {
         if let Some(spool) = &mut self.spool {
-            spool.may_wait &= spool.is_on_disk;
+            spool.may_wait &= spool.is_regular_file;
         }
     }
 
@@ -99,7 +99,7 @@ impl Capture {
         }
     }
 
-    /// Returns the first failure so far, if there is one.
+    /// Fails with the first error seen so far. A write's error is seen only by a later flush.
     pub(crate) fn check(&self) -> Result<()> {
         self.failure.clone().map_or(Ok(()), Err)
     }

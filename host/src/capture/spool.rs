@@ -18,7 +18,7 @@ const PIPE_BYTES: usize = 64 << 10;
 
 pub(super) struct Spool {
     shared: Arc<(Mutex<Queue>, Condvar)>,
-    pub(super) is_on_disk: bool,
+    pub(super) is_regular_file: bool,
     /// Whether a full queue blocks the caller. If not, the capture fails.
     pub(super) may_wait: bool,
 }
@@ -38,8 +38,8 @@ fn slow_reader_error() -> io::Error {
 
 impl Spool {
     pub(super) fn start(file: File) -> Result<Self> {
-        let is_on_disk = file.metadata().is_ok_and(|it| it.is_file());
-        let write_size = if is_on_disk {
+        let is_regular_file = file.metadata().is_ok_and(|it| it.is_file());
+        let write_size = if is_regular_file {
             MAX_QUEUED_BYTES
         } else {
             PIPE_BYTES
@@ -56,12 +56,12 @@ impl Spool {
         })?;
         Ok(Self {
             shared,
-            is_on_disk,
+            is_regular_file,
             may_wait: true,
         })
     }
 
-    /// After an error, [`finish`](Self::finish) gives the cause at once.
+    /// Queues `chunk`. An error here is a placeholder: [`finish`](Self::finish) gives the cause.
     pub(super) fn send(&self, chunk: Vec<u8>) -> io::Result<()> {
         let (mut queue, changed) = (self.shared.0.lock(), &self.shared.1);
         while queue.outcome.is_none() && queue.bytes >= MAX_QUEUED_BYTES {
@@ -79,7 +79,7 @@ impl Spool {
         Ok(())
     }
 
-    /// Waits until all is written and the file is closed.
+    /// Waits until the file is written and closed, or a write times out while `may_wait` is false.
     pub(super) fn finish(self) -> io::Result<()> {
         let (mut queue, changed) = (self.shared.0.lock(), &self.shared.1);
         queue.is_closed = true;
@@ -100,12 +100,12 @@ fn write_chunks(
     (queue, changed): &(Mutex<Queue>, Condvar),
 ) -> io::Result<()> {
     loop {
-        let mut waiting = queue.lock();
-        changed.wait_while(&mut waiting, |it| it.chunks.is_empty() && !it.is_closed);
-        let Some(chunk) = waiting.chunks.pop_front() else {
+        let mut guard = queue.lock();
+        changed.wait_while(&mut guard, |it| it.chunks.is_empty() && !it.is_closed);
+        let Some(chunk) = guard.chunks.pop_front() else {
             return Ok(());
         };
-        drop(waiting);
+        drop(guard);
         for part in chunk.chunks(write_size) {
             file.write_all(part)?;
             queue.lock().bytes -= part.len();

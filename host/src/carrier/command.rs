@@ -1,4 +1,4 @@
-//! A carrier that is reached by the user's own shell commands, such as one for a switch port.
+//! Changes a carrier with the user's own shell commands, such as those for a switch port.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -12,7 +12,7 @@ use crate::error::{HostError, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Runs `script` with `sh`, to its end.
+/// Runs `script` with `sh` and waits for it. After [`TIMEOUT`], kills its process group.
 pub(super) fn run(script: &str) -> Result<()> {
     let failed = |cause: String| HostError::System(format!("the link command {script:?} {cause}"));
     let mut child = Command::new("sh")

@@ -21,7 +21,7 @@ use crate::sys::interface::Interface;
 
 const REMEDY: &str = "give --qmp for a guest, or --link-down-cmd and --link-up-cmd";
 
-/// How to reach the peer's carrier.
+/// How to take the peer's carrier away and give it back.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum CarrierSpec {
@@ -73,7 +73,7 @@ impl Carrier {
             return None;
         };
         let state = interface.state().ok()?;
-        let has_routes = interface.addresses.iter().any(|address| match address {
+        let has_routable_ip = interface.addresses.iter().any(|address| match address {
             IpAddr::V4(_) => true,
             IpAddr::V6(address) => !address.is_unicast_link_local(),
         });
@@ -85,7 +85,7 @@ impl Carrier {
             _ if !["", "veth"].contains(&state.kind.as_str()) => {
                 "is a virtual interface, so the peer would keep its carrier"
             }
-            _ if has_routes => "has IP addresses, whose routes would be lost if it went down",
+            _ if has_routable_ip => "has IP addresses, whose routes would be lost if it went down",
             _ if !interface.may_change() => "cannot be taken down without CAP_NET_ADMIN",
             _ => return interface.driver()?.why_carrier_stays(&interface.name),
         };
@@ -107,7 +107,7 @@ impl Carrier {
         }
     }
 
-    /// Gives the carrier back, unless the peer has gone.
+    /// Gives the carrier back. A failure is ignored if the peer is a QEMU that has exited.
     fn restore(&self) -> Result<()> {
         self.set(true).or_else(|error| match self {
             Self::Qmp(qmp) if qmp.is_gone() => Ok(()),

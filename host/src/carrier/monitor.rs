@@ -13,7 +13,7 @@ use crate::sys::dial::dial;
 pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_LINE_BYTES: usize = 1 << 20;
 
-/// A session with a QEMU's monitor, which fails once it has lasted 30 s.
+/// A connection to a QEMU's monitor. Every command fails from 30 s after it was opened.
 pub struct Monitor {
     stream: BufReader<UnixStream>,
     deadline: Instant,
@@ -45,7 +45,7 @@ impl Monitor {
         }
     }
 
-    /// Runs a command, and gives what it returned.
+    /// Runs a command and returns its result. Events that QEMU sends meanwhile are discarded.
     pub fn execute(&mut self, command: &str, arguments: Value) -> io::Result<Value> {
         let request = json!({"execute": command, "arguments": arguments});
         write_line(self.stream.get_mut(), &request)?;

@@ -15,7 +15,7 @@ use crate::error::{HostError, Result};
 use crate::link::LinkSpec;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-const LINK_SHOWN_WITHIN: Duration = Duration::from_secs(3);
+const NIC_LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The monitor of the guest at the other end of `link`.
 pub(crate) struct Qmp {
@@ -28,12 +28,12 @@ impl Qmp {
         let change = || {
             let mut session = Monitor::open(&self.path)?;
             let start = Instant::now();
-            // A QEMU that is starting shows the path of a link a moment after it has connected it.
+            // A starting QEMU connects to the link a moment before `info network` lists it.
             let nic = loop {
                 let command = json!({"command-line": "info network"});
                 let network = session.execute("human-monitor-command", command)?;
                 match choose_nic(network.as_str().unwrap_or_default(), &self.link) {
-                    Err(_) if start.elapsed() < LINK_SHOWN_WITHIN => thread::sleep(POLL_INTERVAL),
+                    Err(_) if start.elapsed() < NIC_LOOKUP_TIMEOUT => thread::sleep(POLL_INTERVAL),
                     nic => break nic?,
                 }
             };

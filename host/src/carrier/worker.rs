@@ -8,11 +8,10 @@ use crossbeam::channel::{self, Receiver, Sender};
 use super::Carrier;
 use crate::error::{HostError, Result};
 
-/// How many changes may wait. Beyond that the driver fails, because skipping a change would alter
-/// the fault.
+/// How many changes may wait. One more fails the driver, as to skip it would alter the fault.
 const QUEUED_CHANGES: usize = 64;
 
-/// Makes the changes to one carrier in order, and leaves it up.
+/// Makes the changes to one carrier in order, and gives the carrier back when it finishes.
 pub(crate) struct CarrierWorker {
     changes: Sender<bool>,
     pending_changes: Receiver<bool>,

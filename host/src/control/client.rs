@@ -1,4 +1,4 @@
-//! The other end of the control socket.
+//! The client of the control socket.
 
 use std::io::{self, BufReader};
 use std::os::unix::net::UnixStream;
@@ -12,18 +12,18 @@ use super::directory;
 use super::protocol::{ControlRefusal, ControlRequest, Greeting, PROTOCOL, read_line, write_line};
 use crate::sys::dial::dial;
 
-/// Where `exec` tells its programs the control socket of their device.
+/// The environment variable in which `exec` gives its programs their device's control socket.
 pub const SOCKET_VARIABLE: &str = "ROCKFALL_SOCKET";
 
 /// The longest reply. It is far more than `stats` needs for the most rules that can be in force.
-const REPLY_BYTES: usize = 64 << 20;
+const MAX_REPLY_BYTES: usize = 64 << 20;
 const NO_ANSWER: &str = "it does not answer";
 
 /// Why a client got no result.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ClientError {
-    /// No instance is listening, so far.
+    /// No instance is listening. One may still be starting, so a caller may try again.
     #[error("no rockfall is listening {place} {}; start `serve`, `connect`, `proxy` or `exec` as this user, or check --socket", .path.display())]
     NotRunning {
         /// `at` a socket, or `in` a folder.
@@ -53,13 +53,13 @@ pub struct ControlClient {
 }
 
 impl ControlClient {
-    /// Connects to the socket at `path`, or else to the one in [`SOCKET_VARIABLE`], or else to this
-    /// user's only instance, and reads its greeting.
+    /// Connects to `path`, or else to [`SOCKET_VARIABLE`]'s socket, or else to this user's only
+    /// instance. `timeout` limits connecting, the greeting and each write, but no wait for a reply.
     pub fn connect(
         path: Option<&Path>,
         timeout: Duration,
     ) -> Result<(Self, Greeting), ClientError> {
-        let path = path.map_or_else(find, |path| Ok(path.to_owned()))?;
+        let path = path.map_or_else(default_socket, |path| Ok(path.to_owned()))?;
         let stream = match dial(&path, timeout) {
             Ok(stream) => BufReader::new(stream),
             Err(cause) if is_absent(&cause) => {
@@ -89,14 +89,13 @@ impl ControlClient {
         Ok((client, greeting))
     }
 
-    /// Sends a request, and waits for its result.
+    /// Sends a request, and waits for its result with no time limit.
     pub fn request<T: DeserializeOwned>(
         &mut self,
         request: &ControlRequest,
     ) -> Result<T, ClientError> {
         let sent = write_line(self.stream.get_ref(), request);
-        // A server sends its reason before it closes the connection, so read even if the write
-        // failed.
+        // Read even if the write failed: a server sends its reason before it disconnects.
         self.read_result().map_err(|error| match (sent, error) {
             (Err(cause), ClientError::Broken(_)) => broken(&self.path, cause),
             (_, error) => error,
@@ -106,7 +105,7 @@ impl ControlClient {
     /// The next line, which after [`ControlRequest::Events`] is an event. `None` once the instance ends.
     pub fn next_line(&mut self) -> Result<Option<Value>, ClientError> {
         let line =
-            read_line(&mut self.stream, REPLY_BYTES).map_err(|cause| match cause.kind() {
+            read_line(&mut self.stream, MAX_REPLY_BYTES).map_err(|cause| match cause.kind() {
                 io::ErrorKind::WouldBlock => broken(&self.path, NO_ANSWER),
                 io::ErrorKind::ConnectionReset => broken(&self.path, "it has ended"),
                 _ => broken(&self.path, cause),
@@ -148,12 +147,12 @@ pub fn inherited_socket() -> Option<PathBuf> {
     path.map(PathBuf::from)
 }
 
-fn find() -> Result<PathBuf, ClientError> {
+fn default_socket() -> Result<PathBuf, ClientError> {
     if let Some(path) = inherited_socket() {
         return Ok(path);
     }
     let mut sockets =
-        directory::running().map_err(|error| ClientError::Broken(error.to_string()))?;
+        directory::live_sockets().map_err(|error| ClientError::Broken(error.to_string()))?;
     match sockets.len() {
         0 => Err(ClientError::NotRunning {
             place: "in",

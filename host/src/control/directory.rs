@@ -40,7 +40,7 @@ fn check_private(folder: &Path) -> Result<()> {
     ))
 }
 
-fn entries(folder: &Path) -> Vec<(Pid, PathBuf)> {
+fn pid_sockets(folder: &Path) -> Vec<(Pid, PathBuf)> {
     let entry = |path: PathBuf| {
         let pid = path
             .file_name()?
@@ -71,16 +71,15 @@ pub fn runtime_folder() -> Result<PathBuf> {
     check_private(&folder).map(|()| folder)
 }
 
-/// Where the device of an `exec` takes nested jobs, given its control socket.
+/// The socket on which an `exec`'s device takes nested jobs, beside its control socket.
 pub fn job_socket(control: &Path) -> PathBuf {
     control.with_extension("jobs")
 }
 
-/// The path of this process's socket. Creates the folder, and removes the sockets of dead
-/// processes.
+/// The path for this process's socket. Creates the folder, and removes dead processes' sockets.
 pub(super) fn own_path() -> Result<PathBuf> {
     let folder = runtime_folder()?;
-    for (pid, path) in entries(&folder) {
+    for (pid, path) in pid_sockets(&folder) {
         // Both tests are needed. A live process may be between `bind` and `listen`, and a process
         // in another pid namespace looks dead.
         let is_dead = pid == Pid::this() || kill(pid, None) == Err(Errno::ESRCH);
@@ -93,13 +92,13 @@ pub(super) fn own_path() -> Result<PathBuf> {
 }
 
 /// The sockets of this user's running instances.
-pub(super) fn running() -> Result<Vec<PathBuf>> {
+pub(super) fn live_sockets() -> Result<Vec<PathBuf>> {
     let folder = folder();
     if !folder.exists() {
         return Ok(Vec::new());
     }
     check_private(&folder)?;
-    let paths = entries(&folder)
+    let paths = pid_sockets(&folder)
         .into_iter()
         .map(|(_, path)| fs::read_link(&path).unwrap_or(path));
     let mut sockets: Vec<_> = paths.filter(|path| !is_abandoned(path)).collect();

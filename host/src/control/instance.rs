@@ -15,7 +15,7 @@ use crate::engine::{Engine, NodeEngine};
 use crate::event::DriverEvent;
 
 /// How soon a wait notices that its rule or its client has gone.
-pub(super) const RECHECK: Duration = Duration::from_millis(200);
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 type ReadApp<E> = Box<dyn Fn(&E) -> AppReport + Send>;
 
@@ -106,7 +106,7 @@ impl<E: Engine> Instance<E> {
         })
     }
 
-    /// Returns the rules with their last counts.
+    /// Removes every rule, and returns the rules as they were just before.
     pub(super) fn clear(&self) -> Result<RuleList, ControlRefusal> {
         self.change(|engine, now| {
             let rules = RuleReport::all(engine.faults());
@@ -135,7 +135,7 @@ impl<E: Engine> Instance<E> {
         let deadline = self.handle.now() + timeout;
         // Waking for this one event, rather than after every turn, costs the data path nothing.
         let awaited = name.to_owned();
-        let alarm = self.handle.subscribe(move |event| match event {
+        let goal_events = self.handle.subscribe(move |event| match event {
             DriverEvent::Fault(FaultEvent::Fired { rule, hits }) => {
                 *hits == goal && **rule == awaited
             }
@@ -162,17 +162,17 @@ impl<E: Engine> Instance<E> {
                     RefusalKind::Unmet.because(format!("{so_far}, and will never fire again"))
                 );
             }
-            let left = deadline - self.handle.now();
-            if left.is_zero() || !has_client() {
+            let time_left = deadline - self.handle.now();
+            if time_left.is_zero() || !has_client() {
                 let timeout = duration::write(timeout);
                 return Err(RefusalKind::Unmet.because(format!("after {timeout}, {so_far}")));
             }
-            // The loop checks again after any result.
-            let _ = alarm.next(left.min(RECHECK));
+            // The result does not matter: the loop reads the rule's counts again.
+            let _ = goal_events.next(time_left.min(RECHECK_INTERVAL));
         }
     }
 
-    /// Makes a change, and waits until it is in force, with the host events that it begins or undoes.
+    /// Makes a change, and waits for its link changes and host events, with no time limit.
     fn change<T>(
         &self,
         make: impl FnOnce(&mut E, Instant) -> Result<T, FaultError>,

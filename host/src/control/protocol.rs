@@ -1,4 +1,4 @@
-//! The lines that cross the control socket. `docs/control.md` promises them.
+//! The lines that cross the control socket. They are a stable interface: see `docs/control.md`.
 
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
@@ -88,7 +88,7 @@ pub struct ControlRefusal {
     pub message: String,
 }
 
-/// The kinds of [`ControlRefusal`].
+/// The kinds of [`ControlRefusal`]. A client reads a kind that it does not know as `Failed`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RefusalKind {

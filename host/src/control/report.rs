@@ -15,11 +15,11 @@ pub type NamedCounts = BTreeMap<String, u64>;
 pub struct Added {
     /// The rule's name.
     pub name: String,
-    /// For each duration that a protocol field had to round, a note that gives the code used.
+    /// A note for each duration that was rounded to fit a protocol field, with the code used.
     pub notes: Vec<String>,
 }
 
-/// The result of `list`, and of every other request about rules.
+/// The result of `list`, `remove`, `release`, `clear` and `wait`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RuleList {
     /// In the order in which they are tried.

@@ -21,7 +21,7 @@ use crate::sys::listener::SocketListener;
 
 const MAX_CLIENTS: usize = 64;
 /// How long a client has to read its last lines once the server stops.
-const GRACE: Duration = Duration::from_secs(2);
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(2);
 /// The pause after a failed `accept`, which would otherwise spin while descriptors are short.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
@@ -35,12 +35,11 @@ pub struct ControlServer {
 }
 
 impl ControlServer {
-    /// Listens at `path`, or in the user's runtime folder. Either way, a [client](super::ControlClient)
-    /// that is given no path can find it.
+    /// Listens at `path`, or in the user's runtime folder. A [client](super::ControlClient) that is
+    /// given no path finds `path` by a symlink there, if that could be made.
     pub fn bind(path: Option<&Path>) -> Result<Self> {
         let (listener, symlink) = match path {
-            // Ignore a failed symlink: the user may have given a path because there is no runtime
-            // folder.
+            // Ignore a failed symlink: the path may have been given for lack of a runtime folder.
             Some(path) => (SocketListener::bind(path)?, SocketSymlink::to(path).ok()),
             None => (SocketListener::bind(&directory::own_path()?)?, None),
         };
@@ -92,7 +91,7 @@ fn run<'a, E: Engine>(
             clients.push(start_session(scope, instance, stream, alive.clone()));
         } else {
             let why = format!("{MAX_CLIENTS} control clients are connected, which is the limit");
-            // The first line on a new socket cannot block.
+            // This write cannot block, since a new socket's buffer is empty.
             let _ = session::refuse(&stream, RefusalKind::Failed.because(why));
         }
     }
@@ -104,7 +103,7 @@ fn run<'a, E: Engine>(
             .for_each(|client| _ = client.shutdown(how))
     };
     shut(Shutdown::Read);
-    let _ = all_gone.recv_timeout(GRACE);
+    let _ = all_gone.recv_timeout(SHUTDOWN_GRACE);
     shut(Shutdown::Both);
 }
 

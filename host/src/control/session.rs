@@ -9,25 +9,25 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rockfall_fault::Faults;
 use serde::Serialize;
 
-use super::instance::{Instance, RECHECK};
+use super::instance::{Instance, RECHECK_INTERVAL};
 use super::protocol::{
     ControlRefusal, ControlReply, ControlRequest, RefusalKind, read_line, write_line,
 };
 use crate::engine::Engine;
 
-const REQUEST_BYTES: usize = 64 << 10;
+const MAX_LINE_BYTES: usize = 64 << 10;
 
-/// Serves a client until it disconnects. An error means only that the client has gone.
+/// Serves a client until it disconnects. An error means only that the connection is over.
 pub fn converse<E: Engine>(instance: &Instance<E>, stream: &UnixStream) -> io::Result<()> {
     write_line(stream, &instance.greeting())?;
     let mut requests = BufReader::new(stream);
     loop {
-        let line = match read_line(&mut requests, REQUEST_BYTES) {
+        let line = match read_line(&mut requests, MAX_LINE_BYTES) {
             Ok(None) => return Ok(()),
             Ok(Some(line)) if line.trim_ascii().is_empty() => continue,
             Ok(Some(line)) => line,
             Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
-                let why = format!("a request is one line of at most {REQUEST_BYTES} bytes");
+                let why = format!("a request is one line of at most {MAX_LINE_BYTES} bytes");
                 return refuse(stream, RefusalKind::BadRequest.because(why));
             }
             Err(cause) => return Err(cause),
@@ -71,7 +71,7 @@ fn answer<E: Engine>(
             let (hits, timeout) = (hits.unwrap_or(1), timeout.unwrap_or(Duration::MAX));
             reply(
                 stream,
-                instance.wait(&name, hits, timeout, || is_listening(stream)),
+                instance.wait(&name, hits, timeout, || is_connected(stream)),
             )
         }
     }
@@ -91,18 +91,18 @@ pub(super) fn refuse(stream: &UnixStream, body: ControlRefusal) -> io::Result<()
 fn stream_events<E: Engine>(instance: &Instance<E>, stream: &UnixStream) -> io::Result<()> {
     let subscription = instance.handle.subscribe(|_| true);
     reply(stream, Ok(()))?;
-    while let Ok(notice) = subscription.next(RECHECK) {
+    while let Ok(notice) = subscription.next(RECHECK_INTERVAL) {
         match notice {
             Some(notice) => write_line(stream, &notice)?,
-            None if is_listening(stream) => {}
+            None if is_connected(stream) => {}
             None => break,
         }
     }
     Err(io::ErrorKind::UnexpectedEof.into())
 }
 
-/// A client that has only shut its writing side, as `socat` does, is still listening.
-fn is_listening(stream: &UnixStream) -> bool {
+/// A client that has shut only its writing side, as `socat` does, counts as connected.
+fn is_connected(stream: &UnixStream) -> bool {
     let mut hang_up = [PollFd::new(stream.as_fd(), PollFlags::empty())];
     poll(&mut hang_up, PollTimeout::ZERO) != Ok(1)
 }

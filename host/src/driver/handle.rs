@@ -36,8 +36,7 @@ impl<E: Engine> DriverHandle<E> {
         self.shared.now()
     }
 
-    /// The time of day at the engine's [`Instant::ZERO`], as Unix time. The capture uses the same
-    /// epoch.
+    /// The Unix time of the engine's [`Instant::ZERO`]. The capture uses the same epoch.
     pub fn epoch(&self) -> Duration {
         let since = self.shared.epoch.duration_since(std::time::UNIX_EPOCH);
         since.unwrap_or_default()
@@ -75,14 +74,13 @@ impl<E: Engine> DriverHandle<E> {
         self.check()
     }
 
-    /// Waits until the link changes that earlier calls requested have taken effect.
+    /// Waits, with no time limit, until the link changes requested so far have taken effect.
     pub fn settle(&self) -> Result<()> {
         let turn = self.shared.state.lock().ask_for_turn();
         self.shared.wake();
         let mut requested = None;
         let settled = self.wait_on_state(Duration::MAX, |state| {
-            // Wait only for the changes requested so far. A link that keeps flapping always has
-            // more pending.
+            // Ignore later requests: a link that keeps flapping always has more pending.
             if requested.is_none() && state.turns >= turn {
                 requested = Some(state.carriers_asked.clone());
             }
@@ -113,8 +111,7 @@ impl<E: Engine> DriverHandle<E> {
         }
     }
 
-    /// Subscribes to the events for which `wants` returns true. `wants` runs on the driver's
-    /// thread.
+    /// Subscribes to the events that `wants` accepts. `wants` runs with the engine locked.
     pub fn subscribe(&self, wants: impl Fn(&DriverEvent) -> bool + Send + 'static) -> Subscription {
         self.shared
             .state
@@ -129,7 +126,7 @@ impl<E: Engine> DriverHandle<E> {
         self.shared.state.lock().links(&cables)
     }
 
-    /// Takes the carrier again from each guest's link that is down. Call it after a guest has
+    /// Takes the carrier away again from each guest whose link is down. Call it after a guest has
     /// resumed a saved boot, which restores the carriers that the guest had when it was saved.
     pub fn renew_carriers(&self) -> Result<()> {
         self.shared.state.lock().renews_carriers = true;

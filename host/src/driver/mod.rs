@@ -43,7 +43,7 @@ impl<E: Engine> Standby<E> {
         SharedDriver::new(engine, Vec::from_iter(cables)).map(Self)
     }
 
-    /// A handle that stays valid after the start. Before the start, a wait on it can only time out.
+    /// A handle that stays valid after the start. Until then no frame moves and no timer fires.
     pub fn handle(&self) -> DriverHandle<E> {
         DriverHandle::new(self.0.clone())
     }

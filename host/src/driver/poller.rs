@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, ppoll};
 
-/// A wait counts as short if it ends within this time.
+/// The longest busy poll. A wait that ends within this time counts as short.
 const MAX_BUSY_POLL: Duration = Duration::from_micros(100);
 
 #[derive(Default)]

@@ -33,8 +33,8 @@ pub(super) struct SharedDriver<E> {
 pub(super) struct DriverState<E> {
     pub(super) engine: E,
     pub(super) subscribers: Subscribers,
-    /// How many turns or carrier changes had an effect: a frame moved, a timer fired or a link
-    /// changed.
+    /// Counts the carrier changes, and the turns in which a frame, a timer, an effect or an event
+    /// was handled.
     pub(super) changes: u64,
     /// How many turns the driver has finished.
     pub(super) turns: u64,
@@ -44,7 +44,7 @@ pub(super) struct DriverState<E> {
     pub(super) carriers_asked: Vec<u64>,
     /// For each link, the number of carrier changes that are done.
     pub(super) carriers_done: Vec<u64>,
-    /// Whether the next turn takes every guest's carrier again, if the rules have it down.
+    /// Whether the next turn takes the carrier away again from each guest whose link is down.
     pub(super) renews_carriers: bool,
     /// Whether the capture and the observer are still shown the frames.
     pub(super) observing: bool,
@@ -102,8 +102,8 @@ impl<E: Engine> DriverState<E> {
         self.turns + 1
     }
 
-    /// Keeps the first failure, which stops the driver.
-    pub(super) fn record(&mut self, result: Result<()>) {
+    /// Only the first error is kept.
+    pub(super) fn stop_if_err(&mut self, result: Result<()>) {
         if let Err(error) = result {
             self.failure.get_or_insert(error);
             self.stopping = true;

@@ -23,7 +23,7 @@ use crate::error::{HostError, Result};
 use crate::event::LinkChange;
 use crate::link::Cable;
 
-/// How many frames a device may send before it must look at what has come in.
+/// How many frames a device may send on each link before the driver reads the links again.
 const FRAMES_PER_TURN: usize = 32;
 /// The longest delay before captured frames are written, and before lost events are reported.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
@@ -52,9 +52,9 @@ struct LinkSlot {
     ready: PollFlags,
     connected: bool,
     /// Whether its QEMU has exited, and no other has connected. There is then no carrier to change.
-    has_exited: bool,
+    qemu_exited: bool,
     /// A proxy does not read this link until then, because the other link has a backlog.
-    unread_until: Option<Instant>,
+    skip_until: Option<Instant>,
 }
 
 impl<E: Engine> DriverLoop<E> {
@@ -69,8 +69,8 @@ impl<E: Engine> DriverLoop<E> {
                 carrier: carrier_worker(&shared, cable, port).transpose()?,
                 ready: PollFlags::empty(),
                 connected: cable.is_connected(),
-                has_exited: false,
-                unread_until: None,
+                qemu_exited: false,
+                skip_until: None,
             })
         };
         let links = cables.iter().zip(shared.ports.iter()).map(slot);
@@ -97,7 +97,10 @@ impl<E: Engine> DriverLoop<E> {
                 "the driver panicked, which is a bug in rockfall".into(),
             ))
         };
-        shared.state.lock().record(ended.unwrap_or_else(|_| bug()));
+        shared
+            .state
+            .lock()
+            .stop_if_err(ended.unwrap_or_else(|_| bug()));
         self.close();
     }
 
@@ -147,7 +150,7 @@ impl<E: Engine> DriverLoop<E> {
         for (cable, link) in cables.iter_mut().zip(&self.links) {
             let (port, ready) = (link.port, link.ready);
             // Read a link whose guest has hung up, or its last frames would be lost.
-            let must_wait = link.unread_until.is_some() && !ready.contains(PollFlags::POLLHUP);
+            let must_wait = link.skip_until.is_some() && !ready.contains(PollFlags::POLLHUP);
             // A caller may have begun a stall since the last turn.
             cable.set_stalled(must_wait || engine.faults().link_state(port).stalled);
             if ready.is_empty() && !cable.has_buffered_frames() {
@@ -171,15 +174,16 @@ impl<E: Engine> DriverLoop<E> {
             .is_some_and(|deadline| deadline <= now);
         engine.advance(now, &mut self.batches, &mut self.observers);
         if let [a, b] = cables {
-            a.follow(b);
-            b.follow(a);
+            a.match_offload(b);
+            b.match_offload(a);
         }
         for (cable, batch) in cables.iter_mut().zip(&mut self.batches) {
             self.eventful |= !batch.is_empty();
             cable.send(now, batch)?;
             batch.clear();
             // A device builds its packets on demand, so it can wait for a link that is full.
-            batch.set_capacity(if cable.is_full() { 0 } else { FRAMES_PER_TURN });
+            let is_full = cable.has_backlog();
+            batch.set_capacity(if is_full { 0 } else { FRAMES_PER_TURN });
         }
         Ok(())
     }
@@ -187,11 +191,11 @@ impl<E: Engine> DriverLoop<E> {
     /// A proxy stops reading one link while the other link has a large backlog that is draining.
     fn apply_backpressure(&mut self, now: Instant, cables: &mut [Cable], engine: &E) {
         let [a, b] = cables else { return };
-        let waits = [b, a].map(|way_out| way_out.backpressure_until(now));
+        let waits = [b, a].map(|egress| egress.backpressure_until(now));
         for ((cable, link), until) in cables.iter_mut().zip(&mut self.links).zip(waits) {
-            link.unread_until = until.filter(|_| cable.can_stall());
+            link.skip_until = until.filter(|_| cable.can_stall());
             cable.set_stalled(
-                link.unread_until.is_some() || engine.faults().link_state(link.port).stalled,
+                link.skip_until.is_some() || engine.faults().link_state(link.port).stalled,
             );
         }
     }
@@ -232,7 +236,7 @@ impl<E: Engine> DriverLoop<E> {
         let link = self.links.get(index);
         let worker = link.and_then(|link| link.carrier.as_ref());
         let worker = worker.ok_or_else(|| unsupported_effect(Effect::CarrierDown(port)))?;
-        if !link.is_some_and(|link| link.has_exited) {
+        if !link.is_some_and(|link| link.qemu_exited) {
             worker.request(up)?;
             state.carriers_asked[index] += 1;
         }
@@ -251,17 +255,16 @@ impl<E: Engine> DriverLoop<E> {
             let (port, connected) = (link.port, cable.is_connected());
             let has_changed = std::mem::replace(&mut link.connected, connected) != connected;
             if has_changed {
-                (self.eventful, link.has_exited) = (true, !connected && cable.carrier_is_qemus());
+                (self.eventful, link.qemu_exited) = (true, !connected && cable.carrier_is_qemus());
                 let change = match connected {
                     true => LinkChange::Connected,
                     false => LinkChange::Disconnected,
                 };
                 state.subscribers.publish_link(now, port, change);
             }
-            // A new QEMU starts with its carrier up. Take it away again, or the guest would only
-            // see lost frames.
-            let is_new = connected && (has_changed || renews_all) && cable.carrier_is_qemus();
-            if is_new && state.engine.faults().link_state(port).down {
+            // A new QEMU has its carrier up. Take it away, or the guest would see only loss.
+            let is_new_qemu = connected && (has_changed || renews_all) && cable.carrier_is_qemus();
+            if is_new_qemu && state.engine.faults().link_state(port).down {
                 self.change_carrier(port, false, state)?;
             }
         }
@@ -283,22 +286,22 @@ impl<E: Engine> DriverLoop<E> {
     }
 
     fn deadline(&self, cables: &[Cable], engine: &E) -> Option<Instant> {
-        let has_room = cables.is_empty() || !cables.iter().all(Cable::is_full);
+        let has_room = cables.is_empty() || !cables.iter().all(Cable::has_backlog);
         let can_send = engine.wants_transmit() && has_room;
         let has_work = can_send || cables.iter().any(Cable::has_buffered_frames);
         earliest([
             has_work.then_some(Instant::ZERO),
             engine.next_deadline(),
             self.flush_due,
-            earliest(self.links.iter().map(|link| link.unread_until)),
+            earliest(self.links.iter().map(|link| link.skip_until)),
         ])
     }
 
     fn sleep(&mut self, deadline: Option<Instant>) -> Result<()> {
         let cables = self.shared.cables.read();
         let waker = (self.shared.waker.as_fd(), PollFlags::POLLIN);
-        let own = (self.descriptor.as_ref()).map_or(waker, |fd| (fd.as_fd(), PollFlags::POLLIN));
-        let interests = [waker, own]
+        let extra = (self.descriptor.as_ref()).map_or(waker, |fd| (fd.as_fd(), PollFlags::POLLIN));
+        let interests = [waker, extra]
             .into_iter()
             .chain(cables.iter().map(Cable::interest));
         let mut fds: ArrayVec<_, { 2 + PortId::COUNT }> = interests
@@ -324,7 +327,9 @@ impl<E: Engine> DriverLoop<E> {
         results.extend(self.observers.0.map(Capture::finish));
         let mut cables = self.shared.cables.write();
         let mut state = self.shared.state.lock();
-        results.into_iter().for_each(|result| state.record(result));
+        results
+            .into_iter()
+            .for_each(|result| state.stop_if_err(result));
         state.final_links = Some(state.links(&cables));
         cables.clear();
         state.subscribers.close();
@@ -346,7 +351,7 @@ fn carrier_worker<E: Engine>(
             let change = if up { LinkChange::Up } else { LinkChange::Down };
             state.subscribers.publish_link(shared.now(), port, change);
         }
-        state.record(result);
+        state.stop_if_err(result);
         state.carriers_done[shared.ports.position(port)] += 1;
         state.changes += 1;
         shared.changed.notify_all();

@@ -12,7 +12,7 @@ use super::offload::Head;
 use crate::error::Result;
 use crate::sys::datagrams;
 
-/// A packet socket that moves whole runs of segments.
+/// A packet socket that sends and receives offloaded runs without cutting them into segments.
 pub struct BareSocket(OwnedFd);
 
 impl BareSocket {

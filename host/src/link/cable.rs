@@ -22,8 +22,8 @@ use crate::stats::LinkTraffic;
 use crate::sys::interface::Interface;
 
 const DEFAULT_MTU: u32 = 1500;
-/// The upper limit of the default MTU. RoCE's largest packet fits, so loopback's 65,536 is no use.
-const LARGEST_MTU: u32 = 9000;
+/// RoCE's largest packet fits in this, so loopback's 65,536 is of no use.
+const MAX_DEFAULT_MTU: u32 = 9000;
 /// The most bytes that wait for a full link. Further frames are lost as overload.
 const BACKLOG_BYTES: usize = 16 << 20;
 /// If a link takes no frame for this long, stop holding its sender back.
@@ -53,7 +53,7 @@ pub struct Cable {
     backlog: VecDeque<Vec<u8>>,
     backlog_bytes: usize,
     /// When the link last took a frame, or had none waiting.
-    last_drained: Instant,
+    last_progress: Instant,
     traffic: LinkTraffic,
 }
 
@@ -98,7 +98,7 @@ impl Cable {
             link,
             backlog: VecDeque::new(),
             backlog_bytes: 0,
-            last_drained: Instant::ZERO,
+            last_progress: Instant::ZERO,
             traffic: LinkTraffic::default(),
         })
     }
@@ -119,8 +119,7 @@ impl Cable {
         config.resolve_neighbours = self.spec != LinkSpec::Udp;
     }
 
-    /// Returns a builder for a node that is [configured](Self::configure) for this link, and has
-    /// its abilities.
+    /// A builder for a node [configured](Self::configure) for this link, with its abilities.
     pub fn node(&self, mut config: DeviceConfig) -> NodeBuilder {
         self.configure(&mut config);
         Node::builder(config).abilities(self.abilities())
@@ -183,7 +182,7 @@ impl Cable {
 
     pub(crate) fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
         let (fd, events) = self.link.interest();
-        match self.is_full() {
+        match self.has_backlog() {
             true => (fd, events | PollFlags::POLLOUT),
             false => (fd, events),
         }
@@ -193,14 +192,14 @@ impl Cable {
         self.link.has_buffered_frames()
     }
 
-    /// Whether the backlog holds frames. A sender that is able to wait should then wait.
-    pub(crate) fn is_full(&self) -> bool {
+    /// While this is true, a sender that is able to wait should wait.
+    pub(crate) fn has_backlog(&self) -> bool {
         !self.backlog.is_empty()
     }
 
-    /// Until when a sender should wait, if the backlog is half full and is draining.
+    /// Until when a sender should wait, if the backlog is over half full and the link takes frames.
     pub(crate) fn backpressure_until(&self, now: Instant) -> Option<Instant> {
-        let until = self.last_drained + LONGEST_BACKPRESSURE;
+        let until = self.last_progress + LONGEST_BACKPRESSURE;
         (self.backlog_bytes > BACKLOG_BYTES / 2 && now < until).then_some(until)
     }
 
@@ -217,7 +216,7 @@ impl Cable {
     }
 
     /// For a proxy: this link sends offloaded runs only if `inbound_link` receives them.
-    pub(crate) fn follow(&mut self, inbound_link: &Self) {
+    pub(crate) fn match_offload(&mut self, inbound_link: &Self) {
         self.link.set_merging(inbound_link.link.receives_runs());
     }
 
@@ -238,7 +237,7 @@ impl Cable {
         let taken = send_until_full(&mut *self.link, waiting.chain(batch.iter()));
         let taken = taken.map_err(|cause| self.failure(cause))?;
         if taken > 0 || self.backlog.is_empty() {
-            self.last_drained = now;
+            self.last_progress = now;
         }
         let from_backlog = taken.min(self.backlog.len());
         for frame in self.backlog.drain(..from_backlog) {
@@ -285,9 +284,9 @@ fn send_until_full<'a>(
 ) -> std::io::Result<usize> {
     let mut total = 0;
     loop {
-        let run: ArrayVec<_, MAX_FRAMES_PER_SEND> =
+        let chunk: ArrayVec<_, MAX_FRAMES_PER_SEND> =
             frames.by_ref().take(MAX_FRAMES_PER_SEND).collect();
-        let mut rest = &run[..];
+        let mut rest = &chunk[..];
         if rest.is_empty() {
             return link.flush().map(|()| total);
         }
@@ -302,8 +301,7 @@ fn send_until_full<'a>(
     }
 }
 
-/// Refuses an address that this machine has. The kernel would answer too, and refuse each packet
-/// with ICMP.
+/// Refuses an address of this machine, whose kernel would answer each packet with an ICMP error.
 fn check_unused(address: IpAddr) -> Result<()> {
     Interface::holding(address)?.map_or(Ok(()), |Interface { name, .. }| {
         Err(HostError::Refused(format!(
@@ -331,6 +329,6 @@ fn choose_mtu(requested_mtu: Option<u32>, interface: Option<&Interface>) -> Resu
             "{name} has an MTU of {limit}, less than the {mtu} asked for; \
              lower --mtu, or run `ip link set {name} mtu {mtu}`"
         ))),
-        _ => Ok(requested_mtu.unwrap_or(limit.min(LARGEST_MTU))),
+        _ => Ok(requested_mtu.unwrap_or(limit.min(MAX_DEFAULT_MTU))),
     }
 }

@@ -6,8 +6,7 @@ use crate::sys::ethtool::NicDriver;
 /// of pause frames, and both leave the PHY on when the interface is set down.
 const INTEL_DRIVERS: [&str; 2] = ["i40e", "ice"];
 const LINK_DOWN_ON_CLOSE: &str = "link-down-on-close";
-/// A flag of i40e that has the effect of `link-down-on-close`, and that only the NIC's firmware
-/// sets.
+/// An i40e flag with the effect of `link-down-on-close`. Only the NIC's firmware sets it.
 const TOTAL_PORT_SHUTDOWN: &str = "total-port-shutdown";
 
 impl NicDriver {

@@ -75,12 +75,12 @@ pub(crate) trait FrameLink: Send + Sync {
         false
     }
 
-    /// Allows or forbids sending in runs, whose frames may be given UDP checksums on their way.
+    /// Allows or forbids merging frames into runs. The kernel may give those frames UDP checksums.
     fn set_merging(&mut self, _merges: bool) {}
 }
 
 impl LinkLosses {
-    /// Turns the result of `sendmmsg` into that of [`FrameLink::send`].
+    /// Converts a `sendmmsg` result for [`FrameLink::send`]. A failed frame is counted as lost.
     fn count_send_result(&mut self, sent: Result<usize, Errno>) -> io::Result<usize> {
         let reason = match sent {
             Ok(count) => return Ok(count),

@@ -1,5 +1,4 @@
-//! The `qemu:` link: we listen, QEMU's `-netdev stream` connects, and each frame has a length
-//! prefix.
+//! The `qemu:` link: we listen, and QEMU's `-netdev stream` connects. Frames have a length prefix.
 //!
 //! One guest is served at a time; when it goes, the next may connect. This is the only link that
 //! can stall, since a stream that is not read pushes back on the guest's NIC.
@@ -68,7 +67,7 @@ impl Qemu {
         Ok(())
     }
 
-    /// Closes the stream, and counts what was on its way in either direction.
+    /// Closes the stream, and counts as lost what was on its way in either direction.
     fn disconnect(&mut self) {
         let Some(mut guest) = self.guest.take() else {
             return;
@@ -124,7 +123,7 @@ impl QemuStream {
         Ok(())
     }
 
-    /// Reads to its end a stream that has been closed, and says how many whole frames were left.
+    /// Reads a closed stream to its end, and returns how many whole frames were not delivered.
     fn discard_unread(&mut self) -> u64 {
         let mut count = 0;
         let mut discard = |_: &mut [u8]| {
@@ -200,8 +199,7 @@ impl FrameLink for Qemu {
         Ok(())
     }
 
-    /// A guest that has closed its end is not dropped here, so that `receive` can read its last
-    /// frames.
+    /// Keeps a guest that has closed its end, so that `receive` can read its last frames.
     fn send(&mut self, frames: &[&[u8]]) -> io::Result<usize> {
         self.flush()?;
         let Some(guest) = &mut self.guest else {

@@ -26,7 +26,7 @@ pub(super) struct RawLink {
     socket: OwnedFd,
     interface_up: InterfaceUp,
     /// The socket gets no error when an interface that is down is deleted. This watch detects that.
-    changes: InterfaceWatch,
+    watch: InterfaceWatch,
     is_down: bool,
     /// Whether the last read found no frame.
     is_drained: bool,
@@ -34,8 +34,8 @@ pub(super) struct RawLink {
     /// The headers of the run that is being cut.
     headers: Vec<u8>,
     limits: RunLimits,
-    /// Whether the kernel cuts runs before the interface takes them, so that one can be sent in part.
-    runs_are_cut: bool,
+    /// Whether a run may be sent only in part, as the kernel cuts it before the interface takes it.
+    may_send_part: bool,
     merges: bool,
     receives_runs: bool,
     losses: LinkLosses,
@@ -51,8 +51,7 @@ impl RawLink {
             )));
         }
         let socket = socket_on(&interface)?;
-        // Linux gives a run's segments the IPv4 IDs that their ICRCs cover. A NIC's offload may
-        // not.
+        // Linux gives a run's segments the IPv4 IDs that their ICRCs cover. A NIC may not.
         let limits = match &*state.kind {
             "veth" | "tun" => RunLimits::new(state.gso_max_segs, state.gso_max_size, state.mtu),
             _ => RunLimits::NONE,
@@ -60,13 +59,13 @@ impl RawLink {
         Ok(Self {
             socket,
             interface_up: InterfaceUp::new(interface)?,
-            changes: InterfaceWatch::watch()?,
+            watch: InterfaceWatch::watch()?,
             is_down: false,
             is_drained: true,
             inbox: Inbox::new(NO_HEADROOM),
             headers: Vec::new(),
             limits,
-            runs_are_cut: state.kind == "tun",
+            may_send_part: state.kind == "tun",
             merges: true,
             receives_runs: false,
             losses: LinkLosses::default(),
@@ -74,7 +73,7 @@ impl RawLink {
     }
 
     fn refresh_is_down(&mut self) -> io::Result<()> {
-        self.changes.clear();
+        self.watch.clear();
         let state = self.interface_up.interface.state();
         self.is_down = !state.map_err(|_| super::interface_gone())?.is_up;
         Ok(())
@@ -145,7 +144,7 @@ fn split_offload_header<'a>(
 impl FrameLink for RawLink {
     fn interest(&self) -> (BorrowedFd<'_>, PollFlags) {
         match self.is_down {
-            true => (self.changes.as_fd(), PollFlags::POLLIN),
+            true => (self.watch.as_fd(), PollFlags::POLLIN),
             false => (self.socket.as_fd(), PollFlags::POLLIN),
         }
     }
@@ -161,12 +160,12 @@ impl FrameLink for RawLink {
         self.is_drained = false;
         let arrivals = match self.inbox.receive(&self.socket) {
             Ok(arrivals) => arrivals,
-            // Reported once; the socket works again when the interface comes back up.
+            // The kernel reports this once. The socket works again when the interface is up.
             Err(cause) if cause.raw_os_error() == Some(libc::ENETDOWN) => {
                 self.is_down = true;
                 return Ok(());
             }
-            // The kernel dropped a frame whose offload it has no header for.
+            // The kernel dropped a frame whose offload a `virtio_net_hdr` cannot describe.
             Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {
                 self.losses.malformed += 1;
                 return Ok(());
@@ -197,24 +196,24 @@ impl FrameLink for RawLink {
             let (head, count) = limits.leading_run(rest).unwrap_or_else(single);
             // `sendmmsg` reports an error only for its first datagram, and we would send a later
             // one again. So a run that may be sent in part goes first in its call.
-            if self.runs_are_cut && count > 1 && !datagrams.is_empty() {
+            if self.may_send_part && count > 1 && !datagrams.is_empty() {
                 break;
             }
-            let (members, later) = rest.split_at(count);
-            datagrams.push((head, members));
+            let (segments, later) = rest.split_at(count);
+            datagrams.push((head, segments));
             rest = later;
         }
         let mut parts = ArrayVec::<_, { BATCH + MAX_FRAMES_PER_SEND }>::new();
-        for (head, members) in &datagrams {
+        for (head, segments) in &datagrams {
             parts.push(IoSlice::new(head.bytes()));
             parts.extend(
-                members
+                segments
                     .iter()
                     .map(|frame| IoSlice::new(head.payload_of(frame))),
             );
         }
         let mut remaining_parts = &parts[..];
-        let lengths = datagrams.iter().map(|(_, members)| members.len());
+        let lengths = datagrams.iter().map(|(_, segments)| segments.len());
         let gathered = (lengths.clone()).filter_map(|count| remaining_parts.split_off(..=count));
         match datagrams::send_gathered(&self.socket, gathered) {
             Ok(sent) => Ok(lengths.take(sent).sum()),

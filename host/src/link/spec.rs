@@ -70,7 +70,7 @@ mod tests {
     }
 
     #[test]
-    fn other_text_is_refused() {
+    fn a_malformed_link_is_refused() {
         for text in [
             "",
             "eth0",

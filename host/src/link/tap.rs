@@ -1,5 +1,4 @@
-//! The `tap:` link. A TAP that rockfall creates is removed when the link closes. An existing TAP
-//! stays.
+//! The `tap:` link. Closing it removes the TAP only if rockfall created it.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
@@ -73,7 +72,7 @@ impl TapCarrier {
 }
 
 impl Tap {
-    /// Opens the TAP, or creates it with `mtu`.
+    /// Opens the TAP, or creates it. `mtu` is set only on a TAP that this creates.
     pub(super) fn open(name: &str, mtu: u32) -> Result<Self> {
         let existed = Interface::named(name)?.is_some();
         let tap = tun_tap::Iface::without_packet_info(name, tun_tap::Mode::Tap)
@@ -85,7 +84,7 @@ impl Tap {
         options::clear_tap_offloads(&file).map_err(|cause| open_error(name, existed, cause))?;
         let interface = super::interface(name)?;
         if !existed {
-            interface.set_sizes(mtu, QUEUE_FRAMES)?;
+            interface.set_mtu_and_queue(mtu, QUEUE_FRAMES)?;
         }
         let drops = TapDrops {
             last_total: interface.state()?.tx_dropped,

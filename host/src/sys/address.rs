@@ -27,7 +27,7 @@ impl AddressWatch {
             IpAddr::V4(_) => libc::RTMGRP_IPV4_IFADDR as u32,
             IpAddr::V6(_) => libc::RTMGRP_IPV6_IFADDR as u32,
         })?;
-        let join = || -> nix::Result<_> {
+        let make_epoll = || -> nix::Result<_> {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
             for fd in [socket.as_fd(), announcements.as_fd()] {
                 epoll.add(fd, EpollEvent::new(EpollFlags::EPOLLIN, 0))?;
@@ -35,7 +35,7 @@ impl AddressWatch {
             Ok(epoll)
         };
         Ok(Self {
-            epoll: join()
+            epoll: make_epoll()
                 .map_err(|cause| HostError::cannot(format_args!("watch {address}"), cause))?,
             address,
             announcements,
@@ -44,7 +44,7 @@ impl AddressWatch {
 
     /// Reads what has been announced, and fails if the address was removed.
     ///
-    /// To look the address up instead would race: the kernel announces before it has finished.
+    /// A lookup could still find the address: the kernel announces a removal before it is done.
     pub(crate) fn check(&self) -> io::Result<()> {
         let (fd, mut message) = (self.announcements.as_raw_fd(), [0; 256]);
         loop {
@@ -67,7 +67,7 @@ impl AsFd for AddressWatch {
 }
 
 fn removed_address(message: &[u8]) -> Option<IpAddr> {
-    netlink::kind(message).filter(|&kind| kind == libc::RTM_DELADDR)?;
+    netlink::message_type(message).filter(|&kind| kind == libc::RTM_DELADDR)?;
     let attributes = message.get(MESSAGE_HEADER_LEN + ADDRESS_HEADER_LEN..)?;
     let find = |wanted| netlink::attributes(attributes).find(|&(kind, _)| kind == wanted);
     // On a point-to-point link, `IFA_ADDRESS` is the far end's.

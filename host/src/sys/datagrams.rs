@@ -16,7 +16,7 @@ use nix::sys::socket::{SockaddrLike, SockaddrStorage};
 pub(crate) const BATCH: usize = 32;
 
 const WORD_BYTES: usize = size_of::<usize>();
-const CONTROL_HEADER_LEN: usize = size_of::<libc::cmsghdr>();
+const CMSG_HEADER_LEN: usize = size_of::<libc::cmsghdr>();
 
 /// The control messages of one datagram, in the kernel's layout.
 #[derive(Clone, Copy)]
@@ -33,7 +33,7 @@ impl Ancillary {
     };
 
     pub(crate) fn with_int(mut self, level: c_int, kind: c_int, value: c_int) -> Self {
-        let len = CONTROL_HEADER_LEN + size_of::<c_int>();
+        let len = CMSG_HEADER_LEN + size_of::<c_int>();
         let message = &mut self.bytes[self.len..][..len];
         message[..WORD_BYTES].copy_from_slice(&len.to_ne_bytes());
         for (field, int) in message[WORD_BYTES..]
@@ -50,7 +50,7 @@ impl Ancillary {
         let mut rest = self.bytes.get(..self.len)?;
         loop {
             let message = rest.get(..usize::from_ne_bytes(*rest.first_chunk()?))?;
-            let (header, data) = message.split_at_checked(CONTROL_HEADER_LEN)?;
+            let (header, data) = message.split_at_checked(CMSG_HEADER_LEN)?;
             if header[WORD_BYTES..][..4] == level.to_ne_bytes()
                 && header[WORD_BYTES + 4..] == kind.to_ne_bytes()
             {
@@ -89,7 +89,7 @@ fn blank_headers<const N: usize>() -> [mmsghdr; N] {
     unsafe { std::mem::zeroed() }
 }
 
-/// Sends the first few of `datagrams`, and returns how many. An error concerns the first datagram.
+/// Sends at most [`BATCH`] datagrams, and returns how many. An error concerns the first.
 pub(crate) fn send(socket: impl AsFd, datagrams: &[Outgoing]) -> Result<usize, Errno> {
     let mut parts = [[EMPTY_IOVEC; 2]; BATCH];
     let mut headers = blank_headers::<BATCH>();
@@ -176,7 +176,7 @@ impl Inbox {
         }
     }
 
-    /// Takes what is waiting, without blocking. Each buffer is the headroom and then the datagram.
+    /// Takes up to [`BATCH`] datagrams without blocking. Each buffer is headroom, then a datagram.
     pub(crate) fn receive(
         &mut self,
         socket: impl AsFd,

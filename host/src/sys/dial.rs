@@ -1,4 +1,4 @@
-//! Connecting to a Unix socket whose owner may be stopped.
+//! Connecting to a Unix socket with a timeout, since its owner may be suspended or hung.
 
 use std::io;
 use std::os::fd::AsRawFd;
@@ -31,7 +31,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_full_backlog_is_not_waited_out_for_ever() {
+    fn connecting_to_a_full_backlog_times_out() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("socket");
         let listener = UnixListener::bind(&path).unwrap();

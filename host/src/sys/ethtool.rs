@@ -20,7 +20,7 @@ const FLAG_COUNT_OFFSET: usize = 176;
 const STRINGS_OFFSET: usize = 12;
 /// `GPFLAGS` gives one word of flags.
 const MAX_FLAGS: usize = 32;
-/// The kernel takes no length for a reply. The longest is that of `GSTRINGS`, and this has room for
+/// The ioctl takes no buffer length. The longest reply is that of `GSTRINGS`, and this has room for
 /// many more flags than a driver can have.
 const REPLY_BYTES: usize = 64 << 10;
 
@@ -103,7 +103,7 @@ mod tests {
     use crate::sys::netlink;
 
     #[test]
-    fn each_bit_is_the_flag_of_the_name_in_its_place() {
+    fn bit_n_is_the_flag_with_the_nth_name() {
         let mut names = [GSTRINGS, SS_PRIV_FLAGS, 3].map(u32::to_ne_bytes).concat();
         for name in ["first", "second", &"x".repeat(STRING_LEN), "beyond"] {
             names.extend(format!("{name:\0<STRING_LEN$}").bytes());

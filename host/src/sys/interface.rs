@@ -95,7 +95,7 @@ impl Interface {
         self.change(&format!("set {} {state}", self.name), Some(up), &[])
     }
 
-    pub(crate) fn set_sizes(&self, mtu: u32, queue_frames: u32) -> Result<()> {
+    pub(crate) fn set_mtu_and_queue(&self, mtu: u32, queue_frames: u32) -> Result<()> {
         let attributes = [(libc::IFLA_MTU, mtu), (libc::IFLA_TXQLEN, queue_frames)];
         self.change(
             &format!("give {} an MTU of {mtu}", self.name),
@@ -132,7 +132,7 @@ impl Interface {
         let body = reply
             .get(MESSAGE_HEADER_LEN..len)
             .ok_or(io::ErrorKind::InvalidData)?;
-        let is_status = netlink::kind(&reply) == Some(libc::NLMSG_ERROR as u16);
+        let is_status = netlink::message_type(&reply) == Some(libc::NLMSG_ERROR as u16);
         match field(body, 0).map(i32::from_ne_bytes) {
             Some(status) if is_status && status != 0 => Err(io::Error::from_raw_os_error(-status)),
             _ => Ok(body.to_vec()),
@@ -153,7 +153,7 @@ impl Interface {
                 .map(u16::to_ne_bytes)
                 .concat(),
         );
-        // Sequence number, port, and family with type are all left to the kernel.
+        // The zeros are the sequence number, the port ID, and the family with the device type.
         request.extend(
             [0, 0, 0, self.index, flags, changed]
                 .map(u32::to_ne_bytes)
@@ -175,8 +175,7 @@ impl InterfaceWatch {
         netlink::open(libc::RTMGRP_LINK as u32).map(Self)
     }
 
-    /// Discards the pending notifications. `ENOBUFS` means that the kernel has dropped some
-    /// already.
+    /// Discards the pending notifications. `ENOBUFS` only means that the kernel dropped some.
     pub(crate) fn clear(&self) {
         let next = || socket::recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_DONTWAIT);
         while matches!(next(), Ok(_) | Err(nix::errno::Errno::ENOBUFS)) {}
@@ -221,7 +220,7 @@ impl InterfaceState {
     }
 }
 
-/// Keeps an interface up. Dropping this restores the interface's earlier state.
+/// Sets an interface up. Dropping this sets it down again, if it was down before.
 pub(crate) struct InterfaceUp {
     pub(crate) interface: Interface,
     was_down: bool,

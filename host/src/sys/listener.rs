@@ -21,7 +21,7 @@ pub(crate) struct SocketListener {
 }
 
 impl SocketListener {
-    /// Listens at `path`. A socket left by a process that was killed is replaced; nothing else is.
+    /// Listens at `path`. A socket there that nobody listens on is replaced; nothing else is.
     pub(crate) fn bind(path: &Path) -> Result<Self> {
         let action = format!("listen on {}", path.display());
         let refuse = |cause: &str| HostError::Refused(format!("cannot {action}: {cause}"));

@@ -1,4 +1,4 @@
-//! Safe forms of the system calls that the links need. All of the crate's `unsafe` is below here.
+//! Safe forms of the system calls that the crate needs. All its `unsafe` is in these modules.
 
 pub(crate) mod address;
 #[allow(unsafe_code)]

@@ -19,7 +19,7 @@ pub(super) fn open(groups: u32) -> Result<OwnedFd> {
     open().map_err(|cause| HostError::cannot("open a netlink socket", cause))
 }
 
-pub(super) fn kind(message: &[u8]) -> Option<u16> {
+pub(super) fn message_type(message: &[u8]) -> Option<u16> {
     field(message, 4).map(u16::from_ne_bytes)
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn set_int(
     set(socket.as_fd(), level, name, &value)
 }
 
-/// Asks for large buffers, and settles for what an unprivileged user may have.
+/// Asks for large buffers. Without CAP_NET_ADMIN, `rmem_max` and `wmem_max` silently cap them.
 pub(crate) fn grow_buffers(socket: &impl AsFd) -> io::Result<()> {
     setsockopt(socket, sockopt::RcvBufForce, &SOCKET_BUFFER_BYTES)
         .or_else(|_| setsockopt(socket, sockopt::RcvBuf, &SOCKET_BUFFER_BYTES))?;

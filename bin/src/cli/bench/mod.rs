@@ -63,7 +63,9 @@ impl BenchArguments {
             .filter(|(name, _)| self.names.is_empty() || self.names.iter().any(|it| it == name))
             .map(|(name, bench)| measure(name, bench, &setup))
             .collect();
-        print_result(self.json, &outcomes, || table::show(&outcomes, self.quick))?;
+        print_result(self.json, &outcomes, || {
+            table::render(&outcomes, self.quick)
+        })?;
         let mut rows = outcomes.iter().flat_map(|outcome| &outcome.rows);
         Ok(if outcomes.iter().any(|it| it.error.is_some()) {
             Status::CannotTell

@@ -15,7 +15,7 @@ const HEADINGS: [&str; 7] = [
     "",
 ];
 
-pub(super) fn show(outcomes: &[BenchOutcome], quick: bool) -> String {
+pub(super) fn render(outcomes: &[BenchOutcome], quick: bool) -> String {
     let mut lines = vec![HEADINGS.map(String::from).to_vec()];
     for outcome in outcomes {
         lines.extend(outcome.rows.iter().map(|row| cells(row, quick)));
@@ -54,7 +54,7 @@ fn cells(row: &BenchRow, quick: bool) -> Vec<String> {
     ]
 }
 
-/// Formats a value with three significant digits. Digits before the decimal point are all kept.
+/// Three significant digits, but every digit before the point, and at most three after it.
 fn rounded(value: f64) -> String {
     let decimals = match value.abs() {
         0.0 | 100.0.. => 0,

@@ -1,4 +1,4 @@
-//! The checks of `doctor`. A check tries the real operation if that is quick and changes nothing.
+//! The checks of `doctor`. A check tries the real operation if that is quick and harmless.
 
 use std::env;
 use std::fmt::Display;
@@ -23,7 +23,7 @@ pub(super) const ALL_PROBES: [(&str, &str, DoctorProbe); 10] = [
     ("guests", "run --on vm, lab shell", guests),
     ("kernel", "guests with no --kernel", kernel),
     ("kvm", "faster guests (optional)", kvm),
-    ("control", "serve, connect, proxy, ctl", control),
+    ("control", "serve, connect, proxy, ctl", control_socket),
     ("udp", "--link udp", udp),
     ("raw", "--link raw:IFACE", raw),
     ("tap", "--link tap:NAME", tap),
@@ -95,7 +95,7 @@ fn programs() -> ProbeResult {
 
 fn guests() -> ProbeResult {
     let obstacles = readiness::obstacles().into_iter().map(|it| it.to_string());
-    // A guest uses this machine's libraries.
+    // A guest runs this machine's libraries, so it needs the same verbs provider as `exec`.
     let provider = rockfall_exec::check_provider().err();
     let problems = obstacles.chain(provider.map(|it| it.to_string()));
     result_from_problems(problems.collect(), "QEMU and the lab's tools")
@@ -129,7 +129,7 @@ fn kvm_remedy(cause: &io::Error) -> String {
     format!("cannot open /dev/kvm: {cause}; {remedy}. Until then, guests are emulated")
 }
 
-fn control() -> ProbeResult {
+fn control_socket() -> ProbeResult {
     let folder = rockfall_host::control::runtime_folder().map_err(problem)?;
     Ok(format!("sockets go in {}", folder.display()))
 }
@@ -178,7 +178,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_group_helps_where_there_is_no_kvm() {
+    fn the_kvm_group_is_advised_only_if_access_is_denied() {
         let names_group = |kind: io::ErrorKind| kvm_remedy(&kind.into()).contains("group");
         assert!(names_group(io::ErrorKind::PermissionDenied));
         assert!(!names_group(io::ErrorKind::NotFound));

@@ -79,15 +79,15 @@ fn device_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn node(text: &str) -> Result<Side, &'static str> {
-    nth(text, Side::all()).ok_or("give a number from 1 to 8")
+    parse_nth(text, Side::all()).ok_or("give a number from 1 to 8")
 }
 
 fn last_nic(text: &str) -> Result<Nic, &'static str> {
-    nth(text, Nic::all()).ok_or("give a number from 1 to 4")
+    parse_nth(text, Nic::all()).ok_or("give a number from 1 to 4")
 }
 
 /// The item at the position that the text gives, counting from 1.
-fn nth<T>(text: &str, mut items: impl Iterator<Item = T>) -> Option<T> {
+fn parse_nth<T>(text: &str, mut items: impl Iterator<Item = T>) -> Option<T> {
     items.nth(text.parse::<usize>().ok()?.checked_sub(1)?)
 }
 

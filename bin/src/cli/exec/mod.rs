@@ -45,7 +45,7 @@ pub(super) fn run(arguments: &ExecArguments) -> Result<Status, Failure> {
         note(format_args!("warning: {missing}"));
     }
     let client = DaemonClient::begin_job(request).map_err(Failure::cannot_run)?;
-    // These are the statuses that a shell gives.
+    // As in a shell: 128 + N after signal N, 127 if not found, 126 if it cannot be run.
     let status = client.run(program, program_arguments).map(|end| match end {
         ProgramEnd::Ended(status) => {
             (status.code()).unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8
@@ -77,7 +77,7 @@ pub(super) fn run(arguments: &ExecArguments) -> Result<Status, Failure> {
 /// Standard output is the program's, so all of this goes to standard error.
 fn print_report(report: &JobReport, arguments: &ExecArguments) {
     if !report.rules.is_empty() && !arguments.faults.json {
-        output::rules(&report.rules).into_iter().for_each(note);
+        output::rule_table(&report.rules).into_iter().for_each(note);
         note(format_args!("seed {}", report.seed));
     }
     warn_of_losses(report.lost);

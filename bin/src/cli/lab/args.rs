@@ -52,7 +52,7 @@ impl LabArgs {
         Kernel::obtain(spec, self.modules.as_deref(), &Cache::user()?, progress)
     }
 
-    /// Overrides each option for which the user gave a flag.
+    /// Overrides each option for which the user gave a flag. `--append` adds to its option.
     pub(in crate::cli) fn apply(&self, options: &mut GuestOptions) {
         if let Some(append) = &self.append {
             options.append += &format!(" {append}");

@@ -24,7 +24,7 @@ const SERVICES: [&str; 2] = ["rping", "accept"];
 /// How long the guest may take to perform or undo a host event.
 const EVENT_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Builds [`node`] or [`fabric`].
+/// Either [`node`] or [`fabric`].
 pub(super) type BuildEngine<E> = fn(DeviceConfig, Abilities) -> Result<E, ConfigError>;
 
 /// The engine for a guest with one link.
@@ -116,7 +116,7 @@ impl<E: NodeEngine> ShellDevice<E> {
 
     /// The options for a guest on the other end of the links, whose carriers the device's rules can
     /// take away.
-    pub(super) fn guest(&self, kernel: Kernel) -> GuestOptions {
+    pub(super) fn guest_options(&self, kernel: Kernel) -> GuestOptions {
         let links = self.sockets.paths("link").map(Link::Stream).collect();
         let mut options = GuestOptions::for_host(kernel, Side::A, links);
         (options.qmp, options.bond) = (self.sockets.paths("qmp").collect(), self.bond);
@@ -131,8 +131,7 @@ impl<E: NodeEngine> ShellDevice<E> {
             while let Ok(Some(request)) = driver.wait(Duration::MAX, next) {
                 let result = guest.raise(&request.event, request.undo, EVENT_TIMEOUT);
                 let result = result.map_err(|error| error.to_string());
-                // Print the failure here: if a packet or a timer raised the event, no `ctl` shows
-                // it.
+                // Print it here: no `ctl` shows an event that a packet or a timer raised.
                 if let Err(why) = &result {
                     let verb = if request.undo { "undo" } else { "raise" };
                     let end = if io::stderr().is_terminal() { "\r" } else { "" };

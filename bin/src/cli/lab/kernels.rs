@@ -62,11 +62,11 @@ impl KernelsArguments {
         for spec in &self.fetch {
             Kernel::obtain(spec, None, &cache, &mut note)?;
         }
-        let listed = match self.fetch.is_empty() {
+        let fetchable = match self.fetch.is_empty() {
             true => DebianBuilds::list(&cache, &mut note),
             false => Ok(DebianBuilds::default()),
         };
-        let report = KernelList::of(&cache, listed);
+        let report = KernelList::new(&cache, fetchable);
         print_result(self.json, &report, || report.table())?;
         Ok(Status::AsExpected)
     }
@@ -74,17 +74,17 @@ impl KernelsArguments {
 
 impl KernelList {
     /// Debian's series come first, then `debian-latest`, each build, and unpacked packages.
-    fn of(cache: &Cache, listed: rockfall_lab::Result<DebianBuilds>) -> Self {
-        let index_error = listed.as_ref().err().map(|error| match error {
+    fn new(cache: &Cache, fetchable: rockfall_lab::Result<DebianBuilds>) -> Self {
+        let index_error = fetchable.as_ref().err().map(|error| match error {
             LabError::NoKernel { reason, .. } => reason.clone(),
             _ => error.to_string(),
         });
-        let listed = listed.unwrap_or_default();
+        let fetchable = fetchable.unwrap_or_default();
         let (mut debian, mut packages) = (BTreeMap::new(), Vec::new());
         for (name, kernel) in Kernel::cached(cache) {
             let row = KernelRow {
                 build: cache.link_target(&name),
-                state: CacheState::of(kernel),
+                state: CacheState::new(kernel),
                 name,
             };
             match DebianKernel::from_name(&row.name) {
@@ -93,18 +93,18 @@ impl KernelList {
             }
         }
         // Newest first, since a series stands for its newest build.
-        for &version in listed.versions.iter().rev() {
+        for &version in fetchable.versions.iter().rev() {
             Self::add(&mut debian, DebianKernel::Version(version), version);
             Self::add(&mut debian, DebianKernel::Series(version.series), version);
         }
-        if let Some(newest) = listed.latest {
+        if let Some(newest) = fetchable.latest {
             debian.remove(&DebianKernel::Latest);
             Self::add(&mut debian, DebianKernel::Latest, newest);
         }
         Self {
             cache: cache.path().into(),
             kernels: debian.into_values().chain(packages).collect(),
-            unread_suites: listed.unread,
+            unread_suites: fetchable.unread,
             index_error,
         }
     }
@@ -146,7 +146,7 @@ impl KernelList {
 }
 
 impl CacheState {
-    fn of(kernel: rockfall_lab::Result<Kernel>) -> Self {
+    fn new(kernel: rockfall_lab::Result<Kernel>) -> Self {
         match kernel {
             Ok(kernel) => Self::Cached {
                 release: kernel.build().release.clone(),

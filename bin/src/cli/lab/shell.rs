@@ -17,8 +17,7 @@ use super::terminal::RawTerminal;
 use super::{Failure, LabArgs, Status, note};
 use crate::cli::signals::Interrupts;
 
-/// The key that quits: Ctrl-], as in telnet. Ctrl-C is sent to the guest, and a hung guest does not
-/// react to it.
+/// Ctrl-] quits, as in telnet. Ctrl-C cannot: it goes to the guest, which may be hung.
 const ESCAPE_KEY: u8 = 0x1d;
 /// How often the kernel's log is checked for new lines.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -62,7 +61,7 @@ impl ShellArguments {
         let kernel = self.lab.obtain(spec, &mut note)?;
         let quit = Interrupts::flag()?;
         let device = ShellDevice::start(build, nics, self.bond)?;
-        let mut options = device.guest(kernel);
+        let mut options = device.guest_options(kernel);
         self.lab.apply(&mut options);
         options.shared = self.share.clone();
         let guest = Guest::boot_unless(&quit, &options, &mut note)?;
@@ -103,7 +102,7 @@ impl ShellArguments {
     }
 }
 
-/// Writing has a thread of its own, so that the escape key is seen while the guest is hung.
+/// Copies standard input. A second thread writes, so the escape key works with a hung guest.
 fn send_input(process: &Process, escape: Option<&AtomicBool>) {
     let (sender, chunks) = crossbeam::channel::bounded::<Vec<u8>>(64);
     thread::scope(|scope| {
@@ -119,6 +118,7 @@ fn send_input(process: &Process, escape: Option<&AtomicBool>) {
                 Some(quit) if chunk.contains(&ESCAPE_KEY) => {
                     return quit.store(true, Ordering::Relaxed);
                 }
+                // Drop keys rather than block, or the escape key would not be read.
                 Some(_) => drop(sender.try_send(chunk)),
                 None => drop(sender.send(chunk)),
             }

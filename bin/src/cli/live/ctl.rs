@@ -86,7 +86,7 @@ enum CtlCommand {
 impl CtlArguments {
     pub(in crate::cli) fn run(self) -> Result<Status, Failure> {
         let no_output = |_: Value| Vec::new();
-        let rule_table = |list: RuleList| output::rules(&list.rules);
+        let rule_table = |list: RuleList| output::rule_table(&list.rules);
         let summary = |stats: Stats| output::summary(&stats);
         match self.command.clone() {
             CtlCommand::Add { words } => self.add(words.join(" ")),
@@ -171,7 +171,7 @@ impl CtlArguments {
             .map_err(client_failure)?;
         note("listening for events");
         while let Some(line) = client.next_line().map_err(client_failure)? {
-            // A newer instance may have kinds of event that this program has no words for.
+            // A newer instance may send kinds of event that we do not know. Print those as JSON.
             let event = serde_json::from_value::<TimedEvent>(line.clone());
             let text = event.map_or_else(|_| line.to_string(), |it| output::event_line(&it));
             if !output::report(self.json, &line, || vec![text])? {
@@ -199,8 +199,7 @@ impl CtlArguments {
     }
 }
 
-/// Warns of removed rules that never fired, so that nobody believes that their faults were
-/// survived.
+/// Warns of removed rules that never fired, lest the user think that the peer survived them.
 fn warn_of_unfired(list: RuleList) -> Vec<String> {
     for rule in list.rules.iter().filter(|rule| rule.hits == 0) {
         note(format_args!("warning: rule {} never fired", rule.name));

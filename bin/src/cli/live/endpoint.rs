@@ -1,4 +1,4 @@
-//! `serve` and `connect`: a device on a link, as a real peer's partner.
+//! `serve` and `connect`: a device on a link, which talks to a real peer.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -39,7 +39,7 @@ impl Serve {
         session.announce(format_args!(
             "serving {} at {}",
             self.services.join(", "),
-            self.port.place()
+            self.port.location()
         ));
         session.log_events_until(|event| *event == DriverEvent::AppEnded);
         session.finish()
@@ -96,8 +96,8 @@ impl Connect {
             start_app(&instance, &self.name, client)?;
         }
         let session = preparation.launch(standby, instance)?;
-        let (name, peer, place) = (&self.name, self.peer.0, self.port.place());
-        session.announce(format_args!("{name} to {peer} from {place}"));
+        let (name, peer, location) = (&self.name, self.peer.0, self.port.location());
+        session.announce(format_args!("{name} to {peer} from {location}"));
         if let Some(client) = client.filter(|_| wait_for_guest(&session)) {
             start_app(&session.instance, name, client)?;
         }
@@ -111,9 +111,9 @@ impl Connect {
     }
 
     fn client(&self) -> Result<Box<dyn App>, Failure> {
-        let given = [("count", self.count), ("size", self.size.map(u64::from))];
+        let flags = [("count", self.count), ("size", self.size.map(u64::from))];
         let option = |(key, value): (&str, Option<u64>)| Some((key.to_owned(), value?.to_string()));
-        let options: Vec<_> = given.into_iter().filter_map(option).collect();
+        let options: Vec<_> = flags.into_iter().filter_map(option).collect();
         let (address, port) = self.peer;
         apps::client(&self.name, port, &options, address).map_err(Failure::bad_input)
     }

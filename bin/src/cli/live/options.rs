@@ -54,7 +54,7 @@ impl FaultOptions {
         (self.seed).unwrap_or_else(|| u64::from(RandomState::new().hash_one(()) as u32))
     }
 
-    /// How to control the carrier of each of `N` links.
+    /// How to control the carrier of each of `N` links, in order. The default is the link's own.
     pub(in crate::cli) fn carriers<const N: usize>(&self) -> Result<[CarrierSpec; N], Failure> {
         if self.link_down_cmd.len() != self.link_up_cmd.len() {
             return Err(Failure::bad_input(
@@ -64,9 +64,9 @@ impl FaultOptions {
         let commands = std::iter::zip(self.link_down_cmd.clone(), self.link_up_cmd.clone());
         let commands = commands.map(|(down, up)| CarrierSpec::Commands { down, up });
         let monitors = self.qmp.iter().cloned().map(CarrierSpec::Qmp);
-        let mut given = monitors.chain(commands);
-        let carriers = std::array::from_fn(|_| given.next().unwrap_or_default());
-        match given.next() {
+        let mut specs = monitors.chain(commands);
+        let carriers = std::array::from_fn(|_| specs.next().unwrap_or_default());
+        match specs.next() {
             None => Ok(carriers),
             Some(_) => Err(Failure::bad_input(
                 "give --qmp, or the link commands, at most once for each --link",
@@ -80,8 +80,8 @@ pub(super) fn one_of<T>(table: &'static [(&'static str, T)]) -> impl TypedValueP
 where
     T: Copy + Send + Sync,
 {
-    PossibleValuesParser::new(table.iter().map(|&(word, _)| word)).try_map(move |given| {
-        let row = table.iter().find(|(word, _)| *word == given);
+    PossibleValuesParser::new(table.iter().map(|&(word, _)| word)).try_map(move |typed| {
+        let row = table.iter().find(|(word, _)| *word == typed);
         row.map(|&(_, value)| value).ok_or("no such word")
     })
 }

@@ -8,16 +8,15 @@ use rockfall_host::{LinkStatus, TimedEvent};
 use serde::Serialize;
 
 use super::Failure;
-use crate::cli::text::{json_line, note, one_line, print_if_read};
+use crate::cli::text::{json_line, note, one_line, print_unless_closed};
 
-/// Prints a result, as one line of JSON or as lines of text. Returns `false` if standard output is
-/// closed.
+/// Prints a result, as a line of JSON or as text. Returns `false` if the reader has gone.
 pub(super) fn report(
     json: bool,
     value: &impl Serialize,
     text: impl FnOnce() -> Vec<String>,
 ) -> Result<bool, Failure> {
-    print_if_read(&match json {
+    print_unless_closed(&match json {
         true => json_line(value)?,
         false => text().iter().map(|line| one_line(line) + "\n").collect(),
     })
@@ -33,7 +32,7 @@ pub(super) fn summary(stats: &Stats) -> Vec<String> {
     lines.extend(stats.links.iter().map(link_line));
     if !stats.rules.is_empty() {
         lines.push(String::new());
-        lines.extend(rules(&stats.rules));
+        lines.extend(rule_table(&stats.rules));
     }
     let counters = stats.counters.iter().filter(|&(_, &count)| count > 0);
     let counters = Vec::from_iter(counters.map(|(name, count)| format!("{count:>9}  {name}")));
@@ -79,8 +78,7 @@ fn link_line(link: &LinkStatus) -> String {
     format!("link {side}{nic} ({name}): {}", parts.join(", "))
 }
 
-/// The rules as a table, with a heading.
-pub(in crate::cli) fn rules(rules: &[RuleReport]) -> Vec<String> {
+pub(in crate::cli) fn rule_table(rules: &[RuleReport]) -> Vec<String> {
     let widths = rules.iter().map(|rule| rule.name.len());
     let width = widths.fold("NAME".len(), usize::max);
     let row = |[hits, matches, held, name, rule]: [&dyn Display; 5]| {
@@ -96,7 +94,7 @@ pub(in crate::cli) fn rules(rules: &[RuleReport]) -> Vec<String> {
         .collect()
 }
 
-/// Names the rules that never fired, so that nobody believes that their faults were survived.
+/// Names the rules that never fired, lest the user think that the peer survived them.
 pub(in crate::cli) fn note_never_fired(names: &[String], require_hits: bool) {
     let level = if require_hits { "error" } else { "warning" };
     for name in names {

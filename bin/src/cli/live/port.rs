@@ -73,8 +73,8 @@ impl PortOptions {
         Ok(spec.open(&self.link, carrier, seed)?)
     }
 
-    /// Where the device is, in words.
-    pub(super) fn place(&self) -> String {
+    /// The device's addresses and link, such as `192.0.2.1 on tap:rock0`.
+    pub(super) fn location(&self) -> String {
         let addresses = Vec::from_iter(self.flags.addresses.iter().map(|it| it.addr().to_string()));
         format!("{} on {}", addresses.join(" and "), self.link)
     }

@@ -58,7 +58,7 @@ fn is_same_interface(a: &LinkSpec, b: &LinkSpec) -> bool {
     use LinkSpec::{Raw, Tap, Udp};
     match (a, b) {
         (Tap(a) | Raw(a), Tap(b) | Raw(b)) => a == b,
-        // Opening a `udp` link fails with a clearer message.
+        // Let this pass: opening a `udp` link for a proxy fails with a clearer message.
         (Udp, Udp) => false,
         _ => a == b,
     }

@@ -67,7 +67,7 @@ impl<'a> Preparation<'a> {
             capture: capture.transpose()?,
             observer: None,
         };
-        let events = standby.handle().subscribe(is_logged);
+        let events = standby.handle().subscribe(is_watched);
         let driver = standby.start(options)?;
         let handle = driver.handle();
         self.interrupts.on_first(move || handle.request_stop());
@@ -84,8 +84,8 @@ impl<'a> Preparation<'a> {
     }
 }
 
-/// Whether an event is rare enough to log. `ctl events` shows all.
-fn is_logged(event: &DriverEvent) -> bool {
+/// Whether the command listens for an event: only rare ones. `ctl events` shows all.
+fn is_watched(event: &DriverEvent) -> bool {
     matches!(
         event,
         DriverEvent::Link { .. }
@@ -150,14 +150,13 @@ impl<E: Engine> LiveSession<'_, E> {
         output::report(self.options.json, &report, || {
             output::summary(&report.stats)
         })?;
-        let status = exit_status(&report.stats, self.options.require_hits);
+        let status = report_problems(&report.stats, self.options.require_hits);
         stopped.map(|()| status).map_err(Failure::cannot_run)
     }
 }
 
-/// Prints warnings about lost frames, rules that never fired and failed apps. Returns the exit
-/// status.
-fn exit_status(stats: &Stats, require_hits: bool) -> Status {
+/// Reports lost frames, rules that never fired and failed apps, and returns the exit status.
+fn report_problems(stats: &Stats, require_hits: bool) -> Status {
     let mut status = Status::AsExpected;
     for link in &stats.links {
         if let lost @ 1.. = link.traffic.lost.overload {

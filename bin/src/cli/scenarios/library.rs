@@ -108,8 +108,8 @@ pub(in crate::cli) fn check(files: &[PathBuf], json: bool) -> Result<Status, Fai
     }
 }
 
-/// Reads a file with faults and as the control. The control has its own parameters, and so can have
-/// its own mistakes.
+/// Reads a file for a run with faults and for the control run, whose own parameters can have their
+/// own mistakes.
 fn read_with_control(file: &Path) -> Result<Scenario, ScenarioError> {
     let source = library::find(file)?;
     let scenario = rockfall_scenario::read(&source, &Settings::default())?;

@@ -13,7 +13,7 @@ use super::progress::ProgressPrinter;
 use super::text::printable;
 use crate::cli::lab::LabArgs;
 
-/// One scenario in one place: a cell of the table, which `--repeat` runs several times.
+/// One scenario in one place: a cell of the table of verdicts, run `--repeat` times.
 pub(super) struct TableCell {
     pub(super) source: Source,
     pub(super) settings: Settings,
@@ -23,7 +23,7 @@ pub(super) struct TableCell {
     pub(super) place: Place,
     /// The scenario as the user named it.
     pub(super) row: String,
-    /// The place as the user named it: a kernel, a link or `sim`.
+    /// The place as the user named it: a kernel, a link, `exec` or `sim`.
     pub(super) column: String,
 }
 
@@ -32,20 +32,20 @@ pub(super) fn plan(
     printer: &mut ProgressPrinter,
 ) -> Result<Vec<TableCell>, Failure> {
     let scenarios = read_scenarios(arguments)?;
-    let wants_kernel = scenarios
+    let needs_guests = scenarios
         .iter()
         .any(|(source, settings, scenario)| scenario.peers > 0 && !prefers_exec(source, settings));
-    check_flags_apply(arguments, wants_kernel)?;
+    check_flags_apply(arguments, needs_guests)?;
     let simulator = [("sim".to_owned(), Place::Simulator)];
     let exec = [("exec".to_owned(), Place::Exec)];
-    let with_peers = match &arguments.on {
+    let peer_places = match &arguments.on {
         Some(On::Link(link)) => vec![(
             link.to_string(),
             Place::Machine(remote_machine(link, &arguments.remote)?),
         )],
         Some(On::Sim) => simulator.to_vec(),
         Some(On::Exec) => exec.to_vec(),
-        None if !wants_kernel => Vec::new(),
+        None if !needs_guests => Vec::new(),
         Some(On::Vm) | None => guests(&arguments.lab, printer)?,
     };
     let mut cells = Vec::new();
@@ -57,7 +57,7 @@ pub(super) fn plan(
         let places = match arguments.on {
             None if scenario.peers == 0 => &simulator[..],
             None if prefers_exec(&source, &settings) => &exec,
-            _ => &with_peers,
+            _ => &peer_places,
         };
         cells.extend(places.iter().cloned().map(|(column, place)| TableCell {
             source: source.clone(),
@@ -72,7 +72,7 @@ pub(super) fn plan(
     Ok(cells)
 }
 
-/// A control run uses the same place as the run with faults, even if it could run under `exec`.
+/// Whether the scenario runs under `exec` with its faults. The control run uses the same place.
 fn prefers_exec(source: &Source, settings: &Settings) -> bool {
     let with_faults = Settings {
         control: false,
@@ -115,10 +115,10 @@ fn read_scenarios(arguments: &RunArguments) -> Result<Vec<(Source, Settings, Sce
 }
 
 /// A flag that would be ignored is refused, or the user might believe that another kernel was tested.
-fn check_flags_apply(arguments: &RunArguments, wants_kernel: bool) -> Result<(), Failure> {
+fn check_flags_apply(arguments: &RunArguments, needs_guests: bool) -> Result<(), Failure> {
     let on_link = matches!(arguments.on, Some(On::Link(_)));
     let boots_guests =
-        matches!(arguments.on, Some(On::Vm)) || (arguments.on.is_none() && wants_kernel);
+        matches!(arguments.on, Some(On::Vm)) || (arguments.on.is_none() && needs_guests);
     let default_but_yes = RemoteArgs {
         yes: arguments.remote.yes,
         ..RemoteArgs::default()

@@ -1,7 +1,7 @@
 //! Prints each step on standard error as it runs.
 //!
-//! A step gets its line when it ends. Until then a terminal shows it beside a spinner, and a log
-//! gets a line every [`LOG_INTERVAL`].
+//! A step gets its line when it ends. Until then a terminal shows it beside a spinner; any other
+//! standard error gets a line every [`LOG_INTERVAL`].
 
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
@@ -16,8 +16,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 const SPINNER_INTERVAL: Duration = Duration::from_millis(120);
 
 pub(super) struct ProgressPrinter {
-    /// Whether each step gets a line. With many runs, those lines would hide the verdicts.
-    pub(super) shows_steps: bool,
+    /// Whether steps, rules and kernel findings get lines. In many runs they would bury verdicts.
+    pub(super) shows_timeline: bool,
     spinner: Option<ProgressBar>,
     step: String,
     last_shown: Instant,
@@ -26,7 +26,7 @@ pub(super) struct ProgressPrinter {
 impl ProgressPrinter {
     pub(super) fn new() -> Self {
         Self {
-            shows_steps: true,
+            shows_timeline: true,
             spinner: None,
             step: String::new(),
             last_shown: Instant::now(),
@@ -46,15 +46,15 @@ impl ProgressPrinter {
                 self.spin(text);
             }
             Progress::Waiting(seen) => self.show_waiting(seen),
-            Progress::Finding(at, title) => self.timestamped_line(at, &format!("kernel: {title}")),
+            Progress::Finding(at, title) => self.timeline_line(at, &format!("kernel: {title}")),
             Progress::Rule(rule) => {
-                self.timestamped_line(0.0, &format!("rule: {rule}"));
+                self.timeline_line(0.0, &format!("rule: {rule}"));
                 for note in rule.notes() {
-                    self.timestamped_line(0.0, &format!("note: {note}"));
+                    self.timeline_line(0.0, &format!("note: {note}"));
                 }
             }
             Progress::Ended(step) => {
-                self.timestamped_line(step.at + step.seconds, &step_outcome_text(step))
+                self.timeline_line(step.at + step.seconds, &step_outcome_text(step))
             }
         }
     }
@@ -86,8 +86,8 @@ impl ProgressPrinter {
         }
     }
 
-    fn timestamped_line(&mut self, at: f64, text: &str) {
-        if self.shows_steps {
+    fn timeline_line(&mut self, at: f64, text: &str) {
+        if self.shows_timeline {
             self.line(&format!("{at:5.1} s  {text}"));
         }
     }

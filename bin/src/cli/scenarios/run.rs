@@ -21,7 +21,7 @@ pub(in crate::cli) const BISECT_SKIP: Status = Status::Other(125);
 pub(in crate::cli) fn run(arguments: &RunArguments) -> Result<Status, Failure> {
     let records = run_all(arguments);
     match arguments.bisect {
-        // Any other status would have git blame a commit for a kernel that did not build.
+        // After a failure, any other status would have git blame a commit that was not tested.
         true => records
             .map(|records| bisect_status(&records))
             .map_err(|failure| failure.with_status(BISECT_SKIP)),
@@ -60,7 +60,7 @@ fn run_all(arguments: &RunArguments) -> Result<Vec<Record>, Failure> {
     }
     let cells = plan(arguments, &mut printer)?;
     let is_single = cells.len() == 1 && arguments.repeat == 1;
-    printer.shows_steps = is_single;
+    printer.shows_timeline = is_single;
     let name = cells[0].source.name();
     let folder = match &arguments.out {
         Some(path) => Folder::claim(path),
@@ -194,7 +194,7 @@ fn label_and_subfolder(cell: &TableCell, round: u32, repeat: u32) -> (String, St
     }
 }
 
-/// Called before the runs too, so that a path that cannot be written is found before any run.
+/// Writes the `--junit` file, if any. Also called before the runs, to find a bad path early.
 fn write_junit(arguments: &RunArguments, entries: &[TableEntry]) -> Result<(), Failure> {
     let Some(path) = &arguments.junit else {
         return Ok(());

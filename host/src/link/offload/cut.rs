@@ -12,8 +12,7 @@ const TCP_FIN_PSH: u8 = 0x09;
 const TCP_CWR: u8 = 0x80;
 
 impl Offload {
-    /// Emits the frames that `frame` stands for. `None` if `frame` does not match the offload
-    /// header.
+    /// Emits the frames that `frame` stands for. `None` if it contradicts its offload header.
     ///
     /// No payload is copied: each segment's headers are written over the end of the one before.
     pub(in crate::link) fn finish(
@@ -47,7 +46,7 @@ impl Offload {
     }
 }
 
-/// Where the headers of a run of segments are. They all lie before `payload`.
+/// The layout of a run of segments. `payload` is the offset at which its headers end.
 struct SegmentRun {
     is_tcp: bool,
     layout: HeaderLayout,
@@ -62,13 +61,14 @@ impl SegmentRun {
             GSO_UDP => false,
             _ => return None,
         };
-        let layout = HeaderLayout::of(frame)?;
+        let layout = HeaderLayout::parse(frame)?;
         let transport = layout.transport;
         // A tunnel or an IPv6 extension header would put the checksum further in.
         if offload.segment_size == 0 || offload.needs_checksum && offload.transport != transport {
             return None;
         }
         let header = match is_tcp {
+            // TCP's data offset, in words.
             true => usize::from(frame.get(transport + 12)? >> 4).max(5) * 4,
             false => UDP_HEADER_LEN,
         };
@@ -88,6 +88,7 @@ impl SegmentRun {
             let first = u32::from_be_bytes(*transport[4..].first_chunk()?);
             let sequence = first.wrapping_add((index * self.segment_size) as u32);
             transport[4..8].copy_from_slice(&sequence.to_be_bytes());
+            // Of the flags, only the last segment keeps FIN and PSH, and only the first CWR.
             transport[13] &= !(if is_last { 0 } else { TCP_FIN_PSH });
             transport[13] &= !(if index == 0 { 0 } else { TCP_CWR });
             (libc::IPPROTO_TCP, TCP_CHECKSUM_OFFSET)
@@ -182,7 +183,7 @@ mod tests {
     }
 
     #[test]
-    fn a_run_cut_short_in_its_headers_is_refused() {
+    fn a_run_truncated_in_its_headers_is_refused() {
         let frame = tcp(true, 0, 0, false, b"");
         for len in 0..frame.len() {
             assert_eq!(cut(frame[..len].to_vec(), GSO_TCP_V4), None);

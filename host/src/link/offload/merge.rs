@@ -45,7 +45,7 @@ impl RunLimits {
         let [first, rest @ ..] = frames else {
             return None;
         };
-        let layout = HeaderLayout::of(first).filter(|_| !rest.is_empty())?;
+        let layout = HeaderLayout::parse(first).filter(|_| !rest.is_empty())?;
         if !is_plain_roce(layout, first) || first.len() - layout.ip > self.mtu {
             return None;
         }
@@ -53,7 +53,7 @@ impl RunLimits {
         let (mut count, mut len) = (1, first.len());
         for frame in rest.iter().take(self.segments.saturating_sub(1)) {
             let fits = frame.len() <= first.len() && len + frame.len() <= self.bytes + headers;
-            if !fits || !is_plain_roce(layout, frame) || !follows(layout, first, count, frame) {
+            if !fits || !is_plain_roce(layout, frame) || !is_segment(layout, first, count, frame) {
                 break;
             }
             (count, len) = (count + 1, len + frame.len() - headers);
@@ -65,7 +65,8 @@ impl RunLimits {
     }
 }
 
-/// Whether the frame is RoCE with a payload, true lengths and checksums, and nothing after it.
+/// Whether the frame is RoCE with a payload, correct lengths and IP checksum, no IP options, no UDP
+/// checksum and no padding.
 fn is_plain_roce(layout: HeaderLayout, frame: &[u8]) -> bool {
     let HeaderLayout { ip, transport, .. } = layout;
     let (headers, len) = (transport + UDP_HEADER_LEN, frame.len());
@@ -76,8 +77,8 @@ fn is_plain_roce(layout: HeaderLayout, frame: &[u8]) -> bool {
     let udp = libc::IPPROTO_UDP as u8;
     let is_ip_plain = if layout.is_v4 {
         let sum = Sum16BitWords::new().add_slice(&frame[ip..transport]);
-        let is_whole = frame[ip + 6] & 0x3f == 0 && frame[ip + 7] == 0;
-        (transport - ip == IPV4_HEADER_LEN && frame[ip + 9] == udp && is_whole)
+        let is_unfragmented = frame[ip + 6] & 0x3f == 0 && frame[ip + 7] == 0;
+        (transport - ip == IPV4_HEADER_LEN && frame[ip + 9] == udp && is_unfragmented)
             && (field_equals(ip + 2, len - ip) && sum.ones_complement() == 0)
     } else {
         frame[ip + 6] == udp && field_equals(ip + 4, len - transport)
@@ -88,9 +89,9 @@ fn is_plain_roce(layout: HeaderLayout, frame: &[u8]) -> bool {
         && field_equals(transport + UDP_CHECKSUM_OFFSET, 0)
 }
 
-/// Whether `frame` has the headers that the kernel gives that segment of the run that `first`
-/// begins.
-fn follows(layout: HeaderLayout, first: &[u8], segment_index: usize, frame: &[u8]) -> bool {
+/// Whether `frame` has the headers that the kernel would give this segment of `first`'s run.
+fn is_segment(layout: HeaderLayout, first: &[u8], segment_index: usize, frame: &[u8]) -> bool {
+    // Compare all up to the UDP ports, but for the IP length, the IPv4 ID and checksum.
     let (ip, ports_end) = (layout.ip, layout.transport + 4);
     let same = |from, to| first[from..to] == frame[from..to];
     if !layout.is_v4 {
@@ -103,8 +104,7 @@ fn follows(layout: HeaderLayout, first: &[u8], segment_index: usize, frame: &[u8
         && same(ip + 12, ports_end)
 }
 
-/// What goes before the UDP payloads of a run: the offload header, and the headers that all
-/// segments share.
+/// What precedes the UDP payloads of a run: the offload header, and the segments' shared headers.
 #[derive(Clone, Copy)]
 pub(in crate::link) struct Head {
     bytes: [u8; VNET_HEADER_LEN + MAX_HEADERS_LEN],
@@ -116,7 +116,7 @@ impl Head {
     pub(in crate::link) fn of_frame(frame: &[u8], segment_size: usize) -> Option<Self> {
         let fits =
             |it: &HeaderLayout| it.transport + UDP_HEADER_LEN <= MAX_HEADERS_LEN.min(frame.len());
-        let layout = HeaderLayout::of(frame).filter(fits)?;
+        let layout = HeaderLayout::parse(frame).filter(fits)?;
         Some(Self::new(layout, frame, frame.len(), segment_size))
     }
 

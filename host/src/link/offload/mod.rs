@@ -27,7 +27,7 @@ const IPV6_HEADER_LEN: usize = 40;
 const UDP_HEADER_LEN: usize = 8;
 const UDP_CHECKSUM_OFFSET: usize = 6;
 const PAGE_BYTES: usize = 4096;
-const MAX_SPILL_BYTES: usize = 1024;
+const MAX_EXTRA_BYTES: usize = 1024;
 
 /// What a `virtio_net_hdr` asks for.
 #[derive(Clone, Copy)]
@@ -54,11 +54,10 @@ impl Offload {
 
     /// The header of a run of UDP datagrams, `len` bytes in all.
     fn udp_run_header(transport: usize, segment_size: usize, len: usize) -> [u8; VNET_HEADER_LEN] {
-        // The kernel allocates whole pages for all but the headers. A run of full packets is
-        // slightly longer than a whole number of pages. Counting that excess as headers saves a
-        // page.
-        let spill = (len - transport - UDP_HEADER_LEN) % PAGE_BYTES;
-        let headers = transport + UDP_HEADER_LEN + if spill <= MAX_SPILL_BYTES { spill } else { 0 };
+        // The kernel allocates whole pages for all but the headers. A run of full packets slightly
+        // exceeds a whole number of pages, so counting those extra bytes as headers saves a page.
+        let extra = (len - transport - UDP_HEADER_LEN) % PAGE_BYTES;
+        let headers = transport + UDP_HEADER_LEN + if extra <= MAX_EXTRA_BYTES { extra } else { 0 };
         let mut header = [NEEDS_CHECKSUM, GSO_UDP, 0, 0, 0, 0, 0, 0, 0, 0];
         let u16_fields = [headers, segment_size, transport, UDP_CHECKSUM_OFFSET];
         for (field, value) in header[2..].as_chunks_mut().0.iter_mut().zip(u16_fields) {
@@ -78,7 +77,7 @@ impl Offload {
     /// Whether `frame` stands for several RoCE packets.
     pub(super) fn is_roce_run(self, frame: &[u8]) -> bool {
         self.segmentation == GSO_UDP
-            && HeaderLayout::of(frame).is_some_and(|it| it.is_for_roce(frame))
+            && HeaderLayout::parse(frame).is_some_and(|it| it.is_for_roce(frame))
     }
 }
 
@@ -91,11 +90,12 @@ struct HeaderLayout {
 }
 
 impl HeaderLayout {
-    fn of(frame: &[u8]) -> Option<Self> {
+    fn parse(frame: &[u8]) -> Option<Self> {
         let mut ip = 14;
         while matches!(frame.get(ip - 2..ip)?, [0x81, 0x00] | [0x88, 0xa8]) {
             ip += 4;
         }
+        // The EtherType, and the IP version with (for IPv4) the header's length in words.
         let (is_v4, header) = match (get_u16(frame, ip - 2)?, *frame.get(ip)?) {
             (0x0800, first @ 0x45..=0x4f) => (true, usize::from(first & 0xf) * 4),
             (0x86dd, 0x60..=0x6f) => (false, IPV6_HEADER_LEN),
@@ -112,8 +112,7 @@ impl HeaderLayout {
         get_u16(frame, self.transport + 2) == Some(ROCE_PORT)
     }
 
-    /// Sets the length, ID and checksum of the IP header in `headers`, for a segment of `len`
-    /// bytes.
+    /// Sets the IP header's length, ID and checksum, for a segment whose frame has `len` bytes.
     fn fix_ip(self, headers: &mut [u8], len: usize, segment_index: usize) {
         let ip = &mut headers[self.ip..self.transport];
         if self.is_v4 {

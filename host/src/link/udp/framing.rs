@@ -23,7 +23,7 @@ const IP_ID_OFFSET: usize = 4;
 /// ID 0 and Don't Fragment: what an unconnected socket with `IP_PMTUDISC_DO` sends.
 const SENT_ID_AND_FLAGS: [u8; 4] = [0, 0, 0x40, 0];
 
-/// The datagram that carries a RoCE frame. Nothing else can cross this link.
+/// The datagram for a UDP frame, which is assumed to be RoCE. `None` for any other frame.
 pub(super) fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
     let packet = SlicedPacket::from_ethernet(frame).ok()?;
     let TransportSlice::Udp(udp) = packet.transport? else {
@@ -61,7 +61,7 @@ pub(super) fn unframe(frame: &[u8]) -> Option<Outgoing<'_>> {
 }
 
 /// The path from a received datagram's sender to `local`, and the datagram's source port.
-pub(super) fn origin(arrival: &DatagramInfo, local: IpAddr) -> Option<(Path, u16)> {
+pub(super) fn path_and_port(arrival: &DatagramInfo, local: IpAddr) -> Option<(Path, u16)> {
     let value = |level, kind| match *arrival.ancillary.find(level, kind)? {
         [byte] => Some(byte),
         [a, b, c, d] => Some(c_int::from_ne_bytes([a, b, c, d]) as u8),
@@ -113,9 +113,9 @@ pub(super) fn reframe<'a>(
 /// of ICRC into a frame, and returns how many bytes that form covers twice.
 fn solve_ip_id(frame: &mut [u8], seal: fn(&mut [u8]) -> usize) -> Option<u16> {
     let stored = *frame.last_chunk()?;
-    let repeated = seal(frame);
+    let covered_twice = seal(frame);
     let computed = std::mem::replace(frame.last_chunk_mut()?, stored);
-    let distance = frame.len() + repeated - icrc::LEN - Ethernet2Header::LEN - IP_ID_OFFSET;
+    let distance = frame.len() + covered_twice - icrc::LEN - Ethernet2Header::LEN - IP_ID_OFFSET;
     match crc::cause(
         u32::from_le_bytes(stored) ^ u32::from_le_bytes(computed),
         distance,
@@ -160,7 +160,7 @@ mod tests {
     }
 
     #[test]
-    fn a_received_frame_is_rebuilt_with_its_hidden_id() {
+    fn a_received_frame_is_rebuilt_with_its_ipv4_id() {
         for path in paths() {
             for (ip_id, len) in [(0, 0), (1, 256), (0xbeef, 4096), (0xffff, 1021)] {
                 let sent = frame(&path, ip_id, 0xc123, &vec![7; len]);
@@ -197,7 +197,7 @@ mod tests {
             let flush = |ip_id, source_port| {
                 let mut frame = frame(&path, ip_id, source_port, &[7; 12]);
                 let bth = Packet::parse(&frame).unwrap().envelope.wire_len();
-                frame[bth] = 0x1c;
+                frame[bth] = 0x1c; // The opcode of an RC FLUSH.
                 icrc::seal_as_rxe(&mut frame);
                 (frame, bth)
             };

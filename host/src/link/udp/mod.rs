@@ -10,7 +10,7 @@ use libc::{IPPROTO_IP, IPPROTO_IPV6, c_int};
 use nix::poll::PollFlags;
 use rockfall_wire::ROCE_PORT;
 
-use framing::{HEADROOM, origin, reframe, unframe};
+use framing::{HEADROOM, path_and_port, reframe, unframe};
 
 use super::{Deliver, FrameLink, LinkLosses};
 use crate::error::{HostError, Result};
@@ -100,7 +100,7 @@ impl FrameLink for Udp {
         let mut is_idle = true;
         for (buffer, arrival) in self.inbox.receive(&self.socket)? {
             is_idle = false;
-            let origin = origin(arrival, self.address);
+            let origin = path_and_port(arrival, self.address);
             match origin.and_then(|(path, port)| reframe(buffer, &path, port)) {
                 Some(frame) => _ = deliver(frame),
                 None => self.losses.malformed += 1,

@@ -148,7 +148,7 @@ fn summary(report: &HuntReport, folder: &Path, place: &Place) -> String {
     let folder = printable(&folder.display().to_string());
     match report.seeds.saturating_sub(report.tried) {
         0 => format!("{text}\nevidence: {folder}\n"),
-        left => format!("{text}; {left} more to try, with --out {folder}\n"),
+        untried => format!("{text}; {untried} more to try, with --out {folder}\n"),
     }
 }
 

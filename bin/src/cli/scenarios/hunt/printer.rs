@@ -40,9 +40,9 @@ impl HuntPrinter {
 
     fn show_search(&mut self, report: &HuntReport) {
         let (started_at, tried_earlier) = *self.start.get_or_insert_with(|| {
-            let (left, tried) = (report.seeds.saturating_sub(report.tried), report.tried);
+            let (untried, tried) = (report.seeds.saturating_sub(report.tried), report.tried);
             let resumed = if tried > 0 { "resuming: " } else { "" };
-            let text = format!("{resumed}{} to try", counted(left, "seed"));
+            let text = format!("{resumed}{} to try", counted(untried, "seed"));
             self.printer.line(&text);
             self.printer.show(runner::Progress::Began("trying seeds"));
             (Instant::now(), tried)
@@ -51,11 +51,11 @@ impl HuntPrinter {
         if report.tried > tried_earlier {
             let seconds_per_seed =
                 started_at.elapsed().as_secs_f64() / (report.tried - tried_earlier) as f64;
-            let left = seconds_per_seed * report.seeds.saturating_sub(report.tried) as f64;
+            let seconds_left = seconds_per_seed * report.seeds.saturating_sub(report.tried) as f64;
             text += &format!(
                 ", one in {}, {} to go",
                 duration::show_seconds(seconds_per_seed),
-                duration::show_seconds(left)
+                duration::show_seconds(seconds_left)
             );
         }
         if !report.findings.is_empty() {
