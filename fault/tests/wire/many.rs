@@ -59,5 +59,5 @@ fn each_of_many_rules_counts_the_frames_that_it_matches() {
 #[test]
 fn a_rule_matches_the_qpn_that_an_earlier_rule_set() {
     let mut bench = EngineBench::connected(&["set rc.send qpn=999", "drop rc.send dest-qp=999"]);
-    assert_eq!(bench.touched_among(1..=2), [1, 2]);
+    assert_eq!(bench.send(CONN.send(1)), []);
 }

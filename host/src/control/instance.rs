@@ -196,12 +196,14 @@ impl<E: Engine> Instance<E> {
             })?;
         }
         self.handle.settle()?;
-        match failures.next(Duration::ZERO) {
-            Ok(Some(failure)) if !begun.is_empty() => {
-                Err(RefusalKind::Failed.because(failure.event))
+        while let Ok(Some(failure)) = failures.next(Duration::ZERO) {
+            if let DriverEvent::Fault(FaultEvent::Host { what, undo, .. }) = failure.event
+                && begun.iter().any(|it| (it.event, it.undo) == (what, undo))
+            {
+                return Err(RefusalKind::Failed.because(failure.event));
             }
-            _ => Ok(result),
         }
+        Ok(result)
     }
 }
 

@@ -53,6 +53,11 @@ impl Console {
         self.log().text.get(offset..).unwrap_or_default().to_owned()
     }
 
+    /// Whether the log has passed 32 MiB, so that [`Console::text_from`] gives no more lines.
+    pub fn is_over_limit(&self) -> bool {
+        self.log().excess_lines > 0
+    }
+
     /// The kernel's reports so far. The stack trace of the last one may still be incomplete.
     pub fn findings(&self) -> Vec<Finding> {
         self.log().parser.findings().to_vec()
@@ -232,7 +237,9 @@ mod tests {
     fn a_log_over_the_limit_keeps_its_start_its_end_and_its_findings() {
         let console = Console::default();
         console.log().text = "x".repeat(MAX_TEXT_BYTES - 1) + "\n";
+        assert!(!console.is_over_limit());
         console.push("noise\n".repeat(100).as_bytes());
+        assert!(console.is_over_limit());
         console.push(b"Kernel panic - not syncing: at last\n");
         let end = console.text().split_off(MAX_TEXT_BYTES);
         assert!(end.starts_with("rockfall: 61 lines left out\nnoise\n"));

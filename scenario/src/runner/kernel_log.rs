@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use rockfall_fault::Side;
-use rockfall_format::{EventKind, Scenario};
+use rockfall_format::{CountedEvent, EventKind, Scenario};
 use rockfall_inspect::kernel_log::Finding;
 use rockfall_lab::{Console, Peer};
 
@@ -80,6 +80,13 @@ impl KernelLog {
         let lines = self.console.lines();
         if std::mem::replace(&mut self.lines, lines) == lines {
             return Ok(());
+        }
+        let reads_lines =
+            |it: &CountedEvent| matches!(it.what, EventKind::Log(_)) && it.is_at(self.peer);
+        if self.console.is_over_limit() && events.iter().any(reads_lines) {
+            return Err(Abort::step(
+                "the kernel has logged over 32 MiB, and `log` conditions see no more than that",
+            ));
         }
         let text = self.console.text_from(self.offset);
         self.offset += text.len();

@@ -80,7 +80,9 @@ fn a_hunt_locks_its_folder_and_resumes_after_an_interrupt_or_a_kill() {
     let endless = "hunt lost-reply --seeds 1000000000 --jobs 1 --out out";
     let tried = || work_dir.json("out/hunt.json")["tried"].as_u64().unwrap();
     let await_progress = |beyond| {
+        let start = std::time::Instant::now();
         while tried() <= beyond {
+            assert!(start.elapsed() < rockfall_tests::command::TIMEOUT);
             std::thread::sleep(std::time::Duration::from_millis(50));
         }
     };
