@@ -1,8 +1,8 @@
 //! The benchmarks behind `rockfall bench`.
 //!
-//! A figure alone says more about the machine than about rockfall. So each [`Bench`] measures its
-//! baseline too, in turns with the measure, and each [`BenchRow`] compares the two.
-//! Whatever a benchmark moves it also checks, and a wrong result is a [`BenchError`], never a figure.
+//! Absolute figures depend on the machine, so each [`Bench`] alternates between rockfall and a
+//! baseline, and each [`BenchRow`] compares the two. A benchmark also verifies the data that it
+//! transfers. A mismatch is a [`BenchError`].
 
 #![forbid(unsafe_code)]
 

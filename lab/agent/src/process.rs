@@ -46,7 +46,7 @@ struct ProcessGroup {
 
 struct OutputPipe {
     file: File,
-    header: AgentMessage,
+    message: AgentMessage,
 }
 
 impl Processes {
@@ -60,11 +60,11 @@ impl Processes {
         let (mut child, input, outputs) = start(id, program)?;
         let pid = child.id();
         let group = Pid::from_raw(pid as i32);
-        let running = ProcessGroup {
+        let entry = ProcessGroup {
             group,
             input: Mutex::new(Some(input)),
         };
-        self.0.lock().insert(id, Arc::new(running));
+        self.0.lock().insert(id, Arc::new(entry));
 
         let waiter = thread::Builder::new().spawn(move || {
             let status = child.wait();
@@ -105,9 +105,10 @@ impl Processes {
         Ok(pid)
     }
 
-    pub(super) fn input(&self, id: u64, data: &[u8]) -> io::Result<()> {
-        let running = self.0.lock().get(&id).cloned();
-        let mut input = running.as_ref().map(|running| running.input.lock());
+    /// Empty `data` closes the input.
+    pub(super) fn write_stdin(&self, id: u64, data: &[u8]) -> io::Result<()> {
+        let entry = self.0.lock().get(&id).cloned();
+        let mut input = entry.as_ref().map(|entry| entry.input.lock());
         match input.as_deref_mut() {
             Some(input) if data.is_empty() => *input = None,
             Some(Some(file)) => file.write_all(data)?,
@@ -147,7 +148,7 @@ impl Processes {
     }
 }
 
-/// Whether an exited leader's group exists, and its session has a thread not dead or dying.
+/// Whether a session leader that has exited left children that are still running.
 fn has_live_children(leader: Pid) -> bool {
     let selection = Selection {
         sessions: vec![leader.as_raw().unsigned_abs()],
@@ -160,9 +161,9 @@ fn has_live_children(leader: Pid) -> bool {
 /// Starts the program, and returns it with its input and its outputs.
 fn start(id: u64, program: &PeerProgram) -> io::Result<(Child, File, Vec<OutputPipe>)> {
     let mut command = command(program)?;
-    let output = |fd: OwnedFd, header| OutputPipe {
+    let output = |fd: OwnedFd, message| OutputPipe {
         file: fd.into(),
-        header,
+        message,
     };
     if let Some(size) = program.terminal {
         let master = attach_terminal(&mut command, size)?;
@@ -256,7 +257,7 @@ fn forward(
         // A pty master gives EIO instead of EOF.
         let len = output.file.read(&mut chunk).unwrap_or(0);
         if len > 0 {
-            channel.send(&output.header, &chunk[..len]);
+            channel.send(&output.message, &chunk[..len]);
         }
         len > 0
     });

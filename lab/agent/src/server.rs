@@ -76,10 +76,10 @@ impl Agent {
             AgentRequest::Append(path) => {
                 File::options().append(true).open(path)?.write_all(data)?
             }
-            AgentRequest::Input(process) => self.processes.input(process, data)?,
+            AgentRequest::Input(process) => self.processes.write_stdin(process, data)?,
             AgentRequest::Signal(process, signal) => self.processes.signal(process, signal)?,
             AgentRequest::Write(path) => fs::write(path, data)?,
-            AgentRequest::Set(path) => self.undo.set(path, data)?,
+            AgentRequest::Set(path) => self.undo.write_until_exit(path, data)?,
             AgentRequest::Defer(command) => self.undo.defer(command),
             AgentRequest::FollowLog => kernel_log::follow(self.channel.clone())?,
             AgentRequest::Refresh(date) => refresh::refresh(date, data)?,

@@ -16,7 +16,7 @@ enum UndoStep {
 }
 
 impl Undo {
-    pub(super) fn set(&self, path: String, value: &[u8]) -> io::Result<()> {
+    pub(super) fn write_until_exit(&self, path: String, value: &[u8]) -> io::Result<()> {
         let original = fs::read(&path)?;
         fs::write(&path, value)?;
         self.0.lock().push(UndoStep::Restore { path, original });

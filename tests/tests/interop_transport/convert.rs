@@ -65,7 +65,7 @@ pub(crate) fn operation(op: SendOp) -> WrOperation {
         },
         SendOp::LocalInv { rkey } => WrOperation::LocalInvalidate(Rkey(rkey)),
         SendOp::SendTo { .. } | SendOp::BindMw { .. } => {
-            panic!("{op:?} holds a handle of the guest's")
+            panic!("{op:?} names an AH or MW in the guest, so rockfall cannot post it")
         }
     }
 }

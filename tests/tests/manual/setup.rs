@@ -52,7 +52,7 @@ fn doctor_names_each_remedy() {
         let problems = problems(&net, prefix, name);
         assert!(problems.contains(remedy), "{prefix}: {problems}");
     }
-    let _owner = net.start("serve --service rping --link udp --ip 127.47.91.1/8");
+    let _holds_udp_port = net.start("serve --service rping --link udp --ip 127.47.91.1/8");
     assert!(problems(&net, "", "udp").contains("rdma_rxe"));
 }
 
@@ -68,7 +68,7 @@ fn bash_completes_public_commands_and_their_flags() {
         work_dir.write("try", script);
         work_dir.sh("bash try").exited(0).stdout
     };
-    assert_eq!(completions_of("ho"), "\n");
+    assert_eq!(completions_of("hold-"), "\n", "a hidden command");
     assert_eq!(completions_of("doc"), "doctor\n");
     assert_eq!(completions_of("run --no-"), "--no-faults\n");
     for shell in ["zsh", "fish"] {

@@ -66,7 +66,7 @@ fn reset_discards_work_and_the_qp_can_connect_again() {
 }
 
 #[test]
-fn a_qp_that_is_stopped_on_its_last_completion_still_acknowledges() {
+fn a_pending_ack_is_sent_after_the_qp_is_failed_reset_or_destroyed() {
     let stops: [fn(&mut TransportEnd); 3] = [
         |b| b.move_to(QpState::Error),
         |b| b.move_to(QpState::Reset),

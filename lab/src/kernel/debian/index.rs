@@ -69,7 +69,7 @@ impl fmt::Display for UnreadSuite {
 
 impl DebianIndex {
     /// The cached index, if it has not expired and the mirror setting has not changed.
-    pub(super) fn saved(cache: &Cache) -> Option<Self> {
+    pub(super) fn cached(cache: &Cache) -> Option<Self> {
         let index: Self = serde_json::from_slice(&fs::read(cache.debian_index()).ok()?).ok()?;
         let lifetime = match index.unread.is_empty() {
             true => INDEX_LIFETIME,
@@ -80,11 +80,11 @@ impl DebianIndex {
     }
 
     /// Reads every suite. An apt failure is an error only if all fail. `kernel` is for messages.
-    pub(super) fn read(kernel: &str, cache: &Cache, progress: OnProgress) -> Result<Self> {
+    pub(super) fn download(kernel: &str, cache: &Cache, progress: OnProgress) -> Result<Self> {
         let (asked_at, mirror) = (SystemTime::now(), &MirrorUrls::find(kernel)?);
         let lists = cache.work_directory("debian-index", progress)?;
         // Another process may have read the index while this one waited for the lock.
-        if let Some(index) = Self::saved(cache).filter(|it| it.read_at >= asked_at) {
+        if let Some(index) = Self::cached(cache).filter(|it| it.read_at >= asked_at) {
             return Ok(index);
         }
         progress(LabProgress::ReadingIndex);

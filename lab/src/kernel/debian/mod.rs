@@ -1,8 +1,8 @@
 //! Resolves the name of a Debian kernel to a cache entry.
 //!
-//! A build's entry is named by its upstream version. A series is a symlink to the build that was
-//! newest at its first use. `debian-latest` is looked up in the index each time. Its symlink
-//! records the last result, so it works offline and never goes back to an older build.
+//! A build's entry is named by its upstream version. A series, such as `debian-6.1`, is a symlink
+//! to the build that was newest at its first use. `debian-latest` is looked up each time. Its
+//! symlink records the last result, so it works offline and never goes back to an older build.
 
 mod apt;
 mod index;
@@ -40,9 +40,9 @@ pub struct DebianBuilds {
 impl DebianBuilds {
     /// Reads Debian's indexes, unless the cache has a recent copy of them all.
     pub fn list(cache: &Cache, progress: OnProgress) -> Result<Self> {
-        let index = match DebianIndex::saved(cache).filter(|it| it.unread.is_empty()) {
+        let index = match DebianIndex::cached(cache).filter(|it| it.unread.is_empty()) {
             Some(index) => index,
-            None => DebianIndex::read("debian-*", cache, progress)?,
+            None => DebianIndex::download("debian-*", cache, progress)?,
         };
         index.warn_of_unread(progress);
         Ok(Self {
@@ -84,12 +84,12 @@ fn with_index<T>(
     progress: OnProgress,
     attempt: impl Fn(&DebianIndex, OnProgress) -> Result<T>,
 ) -> Result<T> {
-    match DebianIndex::saved(cache).map(|index| attempt(&index, progress)) {
+    match DebianIndex::cached(cache).map(|index| attempt(&index, progress)) {
         None | Some(Err(LabError::NoKernel { .. })) => {}
         Some(result) => return result,
     }
     attempt(
-        &DebianIndex::read(&kernel.to_string(), cache, progress)?,
+        &DebianIndex::download(&kernel.to_string(), cache, progress)?,
         progress,
     )
 }

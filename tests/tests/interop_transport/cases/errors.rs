@@ -1,4 +1,4 @@
-//! Requests that fail. rxe gives the same statuses as rockfall, except where a case says not.
+//! Requests that fail. rxe and rockfall give the same statuses, unless a case notes otherwise.
 
 use crate::end::IbvWcStatus::*;
 use crate::end::*;
@@ -16,8 +16,8 @@ fn assert_refused(
     op: impl Fn(&dyn QpEnd) -> SendOp,
     status: IbvWcStatus,
 ) {
-    // As the responder, Linux 5.10 fails its QP and sends no NAK, unless the request took a
-    // receive.
+    // As the responder, Linux 5.10 sends no NAK unless the request consumed a receive WQE. The
+    // requester then runs out of retries, so its ACK timeout is shortened.
     let sends_no_nak = roles.kernel == (5, 10) && !roles.rxe_is_requester();
     let (a, b) = roles.pair_with(spec, |it| {
         it.qp_access_flags = qp_access;
@@ -93,7 +93,7 @@ pub(crate) fn a_bad_lkey_in_a_send_fails_locally(roles: &Roles) {
     let mut sge = a.sge(0, 8);
     sge.lkey ^= 0x55;
     a.post_all(vec![IbvSendWr::new(1, SEND, &[sge])]);
-    // 5.10, 6.1 and 6.12 all differ. rockfall gives the status that InfiniBand specifies.
+    // rxe's status depends on the kernel. InfiniBand specifies LocProtErr, which rockfall gives.
     a.expect_statuses(&[match roles.kernel {
         kernel if kernel >= (6, 12) && roles.rxe_is_requester() => WrFlushErr,
         (6, 1) if roles.rxe_is_requester() => LocQpOpErr,
