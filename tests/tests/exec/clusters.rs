@@ -118,7 +118,7 @@ fn mooncake_delivers_every_byte_while_either_node_loses_a_nic() {
         let transfers = Vec::from_iter(lines.map(|it| serde_json::from_str::<Value>(it).unwrap()));
         for transfer in &transfers {
             let outcome = (&transfer["statuses"], &transfer["intact"]);
-            assert_eq!(outcome, (&json!([0, 0]), &json!(true)), "{job:?}");
+            assert_eq!(outcome, (&json!([0, 0, 0]), &json!(true)), "{job:?}");
         }
         let of_phase = |phase| transfers.iter().filter(move |it| it["phase"] == phase);
         for nic in [0, 1] {

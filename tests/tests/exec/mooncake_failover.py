@@ -14,6 +14,8 @@ import time
 from mooncake.engine import TransferEngine
 
 BLOCK = 1 << 20
+HALF = BLOCK // 2
+TIMEOUT = 120
 
 
 def start() -> tuple[TransferEngine, ctypes.Array[ctypes.c_char]]:
@@ -50,20 +52,23 @@ def run_initiator(side: str) -> None:
     target = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     name, address = target.stdout.readline().split()
     engine, memory = start()
-    own = ctypes.addressof(memory)
+    own, deadline = ctypes.addressof(memory), time.monotonic() + TIMEOUT
 
     def transfer(phase: str) -> None:
+        assert time.monotonic() < deadline, f"still in phase {phase} after {TIMEOUT} s"
         data, began = os.urandom(BLOCK), time.monotonic()
         before = [counter(nic, "rcvd_pkts") for nic in ("rxe0", "rxe1")]
         ctypes.memmove(own, data, BLOCK)
-        write = engine.transfer_sync_write(name, own, int(address), BLOCK)
+        # The engine's requests take turns on its NICs. With one WRITE for each READ, every WRITE
+        # would leave by the same NIC.
+        writes = [engine.transfer_sync_write(name, own + at, int(address) + at, HALF) for at in (0, HALF)]
         read = engine.transfer_sync_read(name, own + BLOCK, int(address), BLOCK)
         print(file=target.stdin, flush=True)
         arrived = target.stdout.readline().strip() == hashlib.sha256(data).hexdigest()
         after = [counter(nic, "rcvd_pkts") for nic in ("rxe0", "rxe1")]
         result = {
             "phase": phase,
-            "statuses": [write, read],
+            "statuses": [*writes, read],
             "intact": arrived and memory[BLOCK:] == data,
             "seconds": round(time.monotonic() - began, 2),
             "packets": [new - old for new, old in zip(after, before)],
