@@ -81,6 +81,19 @@ int move(struct end *end, enum ibv_qp_state state)
 	return ibv_modify_qp(end->qp, &(struct ibv_qp_attr){ .qp_state = state }, IBV_QP_STATE);
 }
 
+/* rxe drains a send queue in the background, and refuses to modify the QP until it is done. */
+static void wait_until_drained(struct end *end)
+{
+	struct ibv_qp_attr attr;
+
+	for (int waited_ms = 0;; waited_ms++) {
+		NEED(waited_ms < 10000 && !ibv_query_qp(end->qp, &attr, IBV_QP_STATE, &(struct ibv_qp_init_attr){}));
+		if (!attr.sq_draining)
+			return;
+		usleep(1000);
+	}
+}
+
 void advance(struct end *end, struct end *peer, enum ibv_qp_state state)
 {
 	settings.ah_attr = address();
@@ -90,6 +103,8 @@ void advance(struct end *end, struct end *peer, enum ibv_qp_state state)
 			NEED(!(errno = ibv_modify_qp(end->qp, &settings, mask_for(end->qp->qp_type, settings.qp_state))));
 	if (state > IBV_QPS_RTS)
 		NEED(!(errno = move(end, state)));
+	if (state == IBV_QPS_SQD)
+		wait_until_drained(end);
 }
 
 void pair(enum ibv_qp_type type)

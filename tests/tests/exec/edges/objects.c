@@ -198,8 +198,6 @@ CASES(transitions, STATES)
 	for (int to = 0; to < 2 * 8; to++) {
 		create(&a, IBV_QPT_RC, NULL);
 		advance(&a, &a, STATES[row].state);
-		if (STATES[row].state == IBV_QPS_SQD)
-			usleep(30000);
 		settings.qp_state = to / 2;
 		RETURNS(ibv_modify_qp(a.qp, &settings, to % 2 ? mask_for(IBV_QPT_RC, to / 2) : IBV_QP_STATE));
 	}
@@ -222,9 +220,6 @@ CASES(attributes, EDGES)
 	for (int bit = 1; bit <= 20; bit++) {
 		create(&a, EDGES[row].type, NULL);
 		advance(&a, &a, EDGES[row].from);
-		/* rxe takes a moment to drain, and refuses changes meanwhile. */
-		if (EDGES[row].from == IBV_QPS_SQD)
-			usleep(30000);
 		settings.cur_qp_state = EDGES[row].from;
 		settings.qp_state = EDGES[row].to;
 		if (1 << bit != IBV_QP_ALT_PATH && !ibv_modify_qp(a.qp, &settings, usual ^ 1 << bit))
