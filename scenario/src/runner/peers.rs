@@ -250,7 +250,7 @@ impl<'s> Peers<'s> {
         }
     }
 
-    /// Asks every peer for a sample now, and at the short interval later. Returns when it asked.
+    /// Asks every peer for a sample now, and for a while at the short interval. Returns when it asked.
     pub(super) fn sample_now(&self) -> Duration {
         let now = self.hosts.iter().map(|host| host.epoch.elapsed()).min();
         (self.hosts.iter().filter_map(Host::sampler)).for_each(|sampler| sampler.sample_now());

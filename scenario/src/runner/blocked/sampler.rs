@@ -14,6 +14,9 @@ use super::hang::{Movement, Sample};
 const SHORT_INTERVAL: Duration = Duration::from_millis(400);
 /// Used otherwise. It is enough to tell, after the last step, how long a task has been stuck.
 const LONG_INTERVAL: Duration = Duration::from_secs(2);
+/// How long the short interval is used after a sample on request. That interval costs an emulated
+/// guest a fifth of a core, and a wait for recovery may take minutes.
+const CLOSE_WATCH: Duration = Duration::from_secs(30);
 /// How many threads' wake-ups are traced at once. Any wake-up of another thread counts as progress.
 const MOST_TRACED: usize = 32;
 /// The most stacked interfaces, such as a bond and its NIC, that each count the same byte.
@@ -85,7 +88,7 @@ impl Sampler {
         let _ = self.requests.send(SamplerRequest::Follow(sessions));
     }
 
-    /// Takes a sample now, and the later ones at the short interval.
+    /// Takes a sample now, and for a while the later ones at the short interval.
     pub(in crate::runner) fn sample_now(&self) {
         let _ = self.requests.send(SamplerRequest::SampleNow);
     }
@@ -99,21 +102,25 @@ impl Sampler {
 impl SamplerThread {
     fn run(
         mut self,
-        mut interval: Duration,
+        interval: Duration,
         requests: &Receiver<SamplerRequest>,
         samples: &Sender<Result<Sample, LabError>>,
     ) {
-        let mut due = Instant::now() + interval;
+        let (mut due, mut requested_at) = (Instant::now() + interval, None);
         while self.peer.is_alive() {
             match requests.recv_deadline(due) {
                 Ok(SamplerRequest::Follow(sessions)) => self.selection.sessions = sessions,
-                Ok(SamplerRequest::SampleNow) => (interval, due) = (SHORT_INTERVAL, Instant::now()),
+                Ok(SamplerRequest::SampleNow) => {
+                    (due, requested_at) = (Instant::now(), Some(Instant::now()))
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
                     if samples.send(self.sample()).is_err() {
                         return;
                     }
-                    due = Instant::now() + interval;
+                    let is_close =
+                        requested_at.is_some_and(|it: Instant| it.elapsed() < CLOSE_WATCH);
+                    due = Instant::now() + if is_close { SHORT_INTERVAL } else { interval };
                 }
             }
         }
