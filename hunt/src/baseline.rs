@@ -24,8 +24,8 @@ pub(crate) fn check_passes(baseline: &Record) -> Result<(), HuntError> {
                 "{scenario} is skipped: {reason}"
             )));
         }
-        _ if verdict != baseline.expected => format!("is {verdict}: {reason}"),
         _ if has_trouble => "shows a hang or a kernel finding already".into(),
+        _ if verdict != baseline.expected => format!("is {verdict}: {reason}"),
         _ => return Ok(()),
     };
     Err(HuntError::CannotRun(format!(

@@ -25,6 +25,13 @@ pub(crate) struct FailedTrial {
     pub(crate) failure: TrialFailure,
 }
 
+impl FailedTrial {
+    /// Whether the program that seemed hung may only have needed more time than it got.
+    pub(crate) fn lacks_last_wait(&self) -> bool {
+        self.failure.needs_last_wait.is_some() && !self.trial.plan.has_last_wait
+    }
+}
+
 impl TrialRunner<'_> {
     /// `drawn` is the number of faults before shrinking. A hunt that has been stopped writes the
     /// scenario, and does not run it.
@@ -46,10 +53,8 @@ impl TrialRunner<'_> {
         if replayed.runs == 0 {
             // A run that was cut short leaves a folder with no verdict.
             empty_folder(folder.path())?.write_scenario(self.template.as_file(&document).text())?;
-        } else if replayed.shown == 0
-            && failure.needs_last_wait.is_some()
-            && !self.template.wait_in_every_trial()
-        {
+        } else if replayed.shown == 0 && failed.lacks_last_wait() {
+            self.template.wait_in_every_trial();
             drop(TempFolder(folder));
             return Ok(None);
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use rockfall_fault::Side;
+use rockfall_fault::{HostEventKind, Side};
 use rockfall_report::record::Record;
 
 /// RC sends a packet eight times. Half of those tries are left for the scenario's own rules.
@@ -12,6 +12,7 @@ const MOST_SURVIVABLE_LOSSES: u32 = 4;
 /// A DREQ is repeated for 69 s. A link that loses every frame for about that long can hide a
 /// disconnect.
 const LONGEST_HARMLESS_SILENCE: Duration = Duration::from_secs(60);
+const SHORTEST_OUTAGE: Duration = Duration::from_secs(1);
 
 /// The most that a fault can do to correct programs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -79,14 +80,27 @@ pub(crate) struct ScheduledFault {
 
 #[derive(Clone, Debug)]
 pub(crate) enum FaultAction {
-    /// A rule, without its name.
+    /// A rule other than `raise`, without its name.
     Rule(String),
+    Raise(Raise),
     /// A host starts connects that rockfall answers with MRAs, and never accepts.
     Flood {
         side: Side,
         connects: u32,
     },
     Teardown(Teardown),
+}
+
+/// The rule that raises a host event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Raise {
+    pub(crate) event: HostEventKind,
+    /// The match or the delay, as a rule spells it. Without one, the next step waits for the event.
+    pub(crate) trigger: Option<String>,
+    /// The keys that name the port and the MTU, each with a space before it.
+    pub(crate) keys: String,
+    /// `None` if the event is not undone.
+    pub(crate) length: Option<Duration>,
 }
 
 /// The step waits for a process to end. Here the later steps begin before it has.
@@ -104,18 +118,23 @@ pub(crate) struct Teardown {
 impl FaultAction {
     /// The name under which the report counts it: `drop`, `raise mtu-change`, `flood`.
     pub(crate) fn kind(&self) -> String {
-        let rule = match self {
-            Self::Rule(rule) => rule,
-            Self::Flood { .. } => return "flood".into(),
-            Self::Teardown(_) => return "teardown".into(),
-        };
-        let mut words = rule.split(' ');
-        match words.next().unwrap_or_default() {
-            "raise" => {
-                let event = words.find_map(|it| it.strip_prefix("event="));
-                format!("raise {}", event.unwrap_or_default())
-            }
-            action => action.into(),
+        match self {
+            Self::Rule(rule) => rule.split(' ').next().unwrap_or_default().into(),
+            Self::Raise(raise) => format!("raise {}", raise.event),
+            Self::Flood { .. } => "flood".into(),
+            Self::Teardown(_) => "teardown".into(),
+        }
+    }
+
+    /// Whether the fault is displayed as a rule.
+    pub(crate) fn is_rule(&self) -> bool {
+        matches!(self, Self::Rule(_) | Self::Raise(_))
+    }
+
+    pub(crate) fn host_event(&self) -> Option<HostEventKind> {
+        match self {
+            Self::Raise(raise) => Some(raise.event),
+            _ => None,
         }
     }
 }
@@ -124,6 +143,12 @@ impl Display for FaultAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rule(rule) => f.write_str(rule),
+            Self::Raise(raise) => {
+                f.write_str("raise")?;
+                (raise.trigger.iter()).try_for_each(|it| write!(f, " {it}"))?;
+                write!(f, " event={}{}", raise.event, raise.keys)?;
+                (raise.length.iter()).try_for_each(|it| write!(f, " for={}", in_one_unit(*it)))
+            }
             Self::Flood { side, connects } => {
                 let peer = side.peer_name();
                 write!(
@@ -156,16 +181,33 @@ impl ScheduledFault {
             }
             FaultAction::Flood { .. } => record.processes.iter().any(|it| it.name == self.name),
             // A host event that hangs is no hit, though its packet or its time has come.
-            FaultAction::Rule(_) => (record.rules.iter()).any(|rule| {
+            FaultAction::Rule(_) | FaultAction::Raise(_) => (record.rules.iter()).any(|rule| {
                 rule.name == self.name && (rule.hits > 0 || self.is_in_progress(record))
             }),
         }
     }
 
     fn is_in_progress(&self, record: &Record) -> bool {
+        let event = self.action.host_event().map(|it| it.to_string());
         let mut events = record.host_events.iter();
-        events.any(|it| {
-            it.happened_at.is_none() && format!("raise {}", it.event) == self.action.kind()
+        events.any(|it| it.happened_at.is_none() && Some(&it.event) == event.as_ref())
+    }
+
+    /// A host event in its simplest form: as short as can be, and before the step `first_step`,
+    /// when no packet is on its way.
+    fn simplest(&self, first_step: usize) -> Option<Self> {
+        let FaultAction::Raise(raise) = &self.action else {
+            return None;
+        };
+        let simplest = Raise {
+            trigger: None,
+            length: raise.length.map(|it| it.min(SHORTEST_OUTAGE)),
+            ..raise.clone()
+        };
+        Some(Self {
+            action: FaultAction::Raise(simplest),
+            step: first_step,
+            ..self.clone()
         })
     }
 }
@@ -179,9 +221,7 @@ impl FaultSchedule {
     /// A schedule of these faults. A teardown no longer follows a rule that is not in force by then.
     pub(crate) fn of(faults: impl IntoIterator<Item = ScheduledFault>) -> Self {
         let mut faults = Vec::from_iter(faults);
-        let first = faults
-            .first()
-            .filter(|it| matches!(it.action, FaultAction::Rule(_)));
+        let first = faults.first().filter(|it| it.action.is_rule());
         let first = first.map(|it| (it.name.clone(), it.step));
         for fault in &mut faults {
             if let FaultAction::Teardown(Teardown { follows, .. }) = &mut fault.action {
@@ -209,8 +249,9 @@ impl FaultSchedule {
         Self::of((self.faults.iter().filter(|it| it.has_fired(record))).cloned())
     }
 
-    /// Every proper subset of the faults: the smallest first, and of those the most harmful.
-    pub(crate) fn subsets(&self) -> Vec<Self> {
+    /// The schedules that are simpler than this one, the simplest first: no fault; each host event
+    /// alone in its simplest form; and the proper subsets by size, of one size the most harmful first.
+    pub(crate) fn simpler(&self, first_step: usize) -> Vec<Self> {
         let subset = |mask: u32| {
             let faults = self.faults.iter().enumerate();
             let faults = faults.filter(|(index, _)| mask >> index & 1 == 1);
@@ -221,6 +262,9 @@ impl FaultSchedule {
             let Harm { losses, delay, .. } = subset.harm();
             (subset.faults.len(), std::cmp::Reverse((losses, delay)))
         });
+        let events = self.faults.iter().filter_map(|it| it.simplest(first_step));
+        let after_empty = subsets.len().min(1);
+        subsets.splice(after_empty..after_empty, events.map(|it| Self::of([it])));
         subsets
     }
 }

@@ -14,6 +14,7 @@ use crate::draw::TrialPlace;
 use crate::finding::FailedTrial;
 use crate::guidance::Guidance;
 use crate::known::KnownBugs;
+use crate::schedule::FaultSchedule;
 use crate::state::{HuntState, TrialSummary};
 use crate::trial::{JudgedTrial, TrialRunner};
 use crate::{HuntError, HuntProgress, shrink};
@@ -39,9 +40,12 @@ pub(crate) struct Search<'a> {
 /// What the workers share.
 struct SearchState<'a> {
     state: &'a mut HuntState,
-    guidance: Guidance,
+    /// `None` if the search is blind.
+    guidance: Option<Guidance>,
     /// The last seed that was given to a worker.
     last_seed: u64,
+    /// The seeds that must be tried again with the last wait, and their faults.
+    again: BTreeMap<u64, FaultSchedule>,
     running: usize,
     /// The new failures by seed, each with the hunt's time when it happened.
     failed: BTreeMap<u64, (FailedTrial, f64)>,
@@ -56,18 +60,19 @@ impl<'a> Search<'a> {
         by_user: &'a AtomicBool,
     ) -> Self {
         state.note_reached(&trials.reached_without_faults);
+        let is_simulated = trials.targets.place == TrialPlace::Simulator;
         Self {
             trials,
             known,
             by_user,
             // Seeds are given out in order, and the lowest failed one is taken. So in the simulator
             // the number of jobs does not change the result.
-            stops_at_failure: !trials.hunt.keep_going
-                || trials.targets.place == TrialPlace::Simulator,
+            stops_at_failure: !trials.hunt.keep_going || is_simulated,
             shared: Mutex::new(SearchState {
                 state,
-                guidance: Guidance::default(),
+                guidance: (!trials.hunt.blind && !is_simulated).then(Guidance::default),
                 last_seed: 0,
+                again: BTreeMap::new(),
                 running: 0,
                 failed: BTreeMap::new(),
                 error: None,
@@ -135,9 +140,12 @@ impl<'a> Search<'a> {
             drop(shared);
             return thread::sleep(PROGRESS_INTERVAL);
         }
-        (shared.last_seed, shared.running) = (seed, shared.running + 1);
-        let schedule = shared.guidance.schedule(seed, &self.trials.targets);
+        let targets = &self.trials.targets;
+        let schedule = shared.again.remove(&seed);
+        let schedule = schedule.or_else(|| Some(shared.guidance.as_mut()?.schedule(seed, targets)));
+        (shared.last_seed, shared.running) = (shared.last_seed.max(seed), shared.running + 1);
         drop(shared);
+        let schedule = schedule.unwrap_or_else(|| targets.draw(seed));
         let trial = self.trials.try_seed(seed, schedule, &self.cancelled);
         let mut shared = self.shared.lock();
         shared.running -= 1;
@@ -150,7 +158,9 @@ impl<'a> Search<'a> {
 
     fn next_seed(&self, shared: &SearchState) -> Option<u64> {
         let is_over = self.is_over(shared) || self.cancelled.load(Ordering::Relaxed);
-        (shared.state.untried_after(shared.last_seed)).filter(|_| !is_over)
+        let again = shared.again.range(..=shared.last_seed).next();
+        let seed = again.map(|(seed, _)| *seed);
+        (seed.or_else(|| shared.state.untried_after(shared.last_seed))).filter(|_| !is_over)
     }
 
     fn is_over(&self, shared: &SearchState) -> bool {
@@ -174,13 +184,16 @@ impl<'a> Search<'a> {
     fn note(&self, shared: &mut SearchState, mut trial: JudgedTrial) -> Result<(), HuntError> {
         let Some(failure) = trial.outcome.failure.take() else {
             let new_things = shared.state.note_no_failure(&trial);
-            if let Some(traffic) = trial.outcome.traffic_profile
-                && !self.trials.hunt.blind
+            if let Some((guidance, traffic)) =
+                shared.guidance.as_mut().zip(trial.outcome.traffic_profile)
             {
-                (shared.guidance).keep(trial.fired, traffic, new_things, &self.trials.targets);
+                guidance.note_pass(trial.fired, traffic, new_things, &self.trials.targets);
             }
             return Ok(());
         };
+        if let Some(guidance) = &mut shared.guidance {
+            guidance.note_failure(&trial.fired);
+        }
         if let Some(name) = self.known.name(&failure, &trial.fired.kinds()) {
             return shared.state.note_known(&trial, name, &failure.what);
         }
@@ -217,6 +230,12 @@ impl<'a> Search<'a> {
     ) -> Result<(), HuntError> {
         let is_abandoned = || self.by_user.load(Ordering::Relaxed);
         let FailedTrial { trial, failure } = &failed;
+        let (seed, schedule) = (trial.seed, trial.plan.schedule.clone());
+        let try_again = || drop(self.shared.lock().again.insert(seed, schedule));
+        if failed.lacks_last_wait() && self.trials.template.waits_in_every_trial() {
+            try_again();
+            return Ok(());
+        }
         progress(HuntProgress::Failed(trial.seed, &failure.what));
         let (summary, drawn) = (TrialSummary::from(trial), trial.plan.schedule.faults.len());
         let smallest = shrink::shrink(self.trials, failed, progress)?;
@@ -228,8 +247,10 @@ impl<'a> Search<'a> {
         if is_abandoned() {
             return Ok(());
         }
-        // If the hang ended in the last wait, the seed stays untried, and is run after the others.
-        let Some(finding) = saved? else { return Ok(()) };
+        let Some(finding) = saved? else {
+            try_again();
+            return Ok(());
+        };
         let finding = HuntFinding {
             found_at,
             ..finding

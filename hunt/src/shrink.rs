@@ -18,7 +18,7 @@ pub(crate) fn shrink(
     progress: &mut dyn FnMut(HuntProgress),
 ) -> Result<FailedTrial, HuntError> {
     let (seed, fired) = (failed.trial.seed, &failed.trial.fired);
-    let mut subsets = fired.subsets();
+    let mut subsets = fired.simpler(trials.targets.first_step);
     if fired.faults.len() < failed.trial.plan.schedule.faults.len() {
         subsets.push(fired.clone());
     }

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use rockfall_report::record::Record;
 use rockfall_scenario::runner::{Checkpoint, Decision};
 
-use crate::failure::{crashed_process, first_kernel_report};
+use crate::failure::{crashed_process, first_kernel_report, has_given_up};
 use crate::rounds::Rounds;
 use crate::schedule::Harm;
 use crate::template::TrialPlan;
@@ -75,7 +75,8 @@ impl<'a> TrialSupervisor<'a> {
         }
     }
 
-    /// A step's timeout allows for every fault that was drawn. Only those that fired need the time.
+    /// A step's timeout allows for every fault that was drawn. Only those that fired need the time,
+    /// and only while they are in force or packets are still being repeated.
     fn decide_wait(&self, checkpoint: Checkpoint) -> Option<Decision> {
         let (record, participants) = (checkpoint.record, &self.plan.participants);
         let name = (checkpoint.awaited.iter()).find_map(|claim| participants.awaited_by(claim))?;
@@ -89,7 +90,8 @@ impl<'a> TrialSupervisor<'a> {
         let delay = harm.delay * u32::from(!self.has_outwaited_faults.get());
         let is_late = checkpoint.waited >= self.plan.timeout + delay;
         let is_last_wait = checkpoint.timeout > self.plan.timeout + self.plan.schedule.harm().delay;
-        let ends_early = is_late && !is_killed && !is_last_wait;
+        let is_quiet = checkpoint.quiet >= self.plan.timeout;
+        let ends_early = (is_late || is_quiet) && !is_killed && !is_last_wait;
         if checkpoint.waited < checkpoint.timeout && !ends_early {
             return None;
         }
@@ -97,8 +99,7 @@ impl<'a> TrialSupervisor<'a> {
             .set(is_late || self.has_outwaited_faults.get());
         let is_running =
             (record.processes.iter()).any(|it| it.name == name && it.ended_at.is_none());
-        let one_gave_up = (record.processes.iter()).any(|it| it.exit.is_some_and(|exit| exit != 0));
-        let may_wait = !is_killed && (harm.is_silent() || one_gave_up);
+        let may_wait = !is_killed && (harm.is_silent() || has_given_up(record, harm));
         // The probes tell a deadlock from a slow recovery sooner than the later steps could.
         if record.kernel.is_some() && is_running && !may_wait {
             self.given_up.replace(Some(name.to_owned()));

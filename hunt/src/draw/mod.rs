@@ -99,7 +99,7 @@ const DURING_RECOVERY: &Kinds = &[
     (4, |picker| picker.cm_field()),
     (2, |picker| picker.outage()),
     (4, |picker| picker.host_event()),
-    (2, |picker| picker.teardown()),
+    (3, |picker| picker.teardown()),
 ];
 /// The most faults of a trial outside the simulator.
 const MOST_FAULTS: usize = 4;
@@ -146,12 +146,14 @@ impl Targets {
     }
 }
 
-/// A device that is removed has no GID to change.
+/// A device that is removed has no GID to change. Of two such faults, the later one is left out.
 fn without_conflicts(mut faults: Vec<ScheduledFault>) -> FaultSchedule {
-    let raises = |fault: &ScheduledFault, event| fault.action.kind() == format!("raise {event}");
-    if (faults.iter()).any(|it| raises(it, HostEventKind::DeviceRemoval)) {
-        faults.retain(|it| !raises(it, HostEventKind::GidChange));
-    }
+    use HostEventKind::{DeviceRemoval, GidChange};
+    let mut first = None;
+    faults.retain(|it| match it.action.host_event() {
+        Some(event @ (DeviceRemoval | GidChange)) => *first.get_or_insert(event) == event,
+        _ => true,
+    });
     FaultSchedule::of(faults)
 }
 

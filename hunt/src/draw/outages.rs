@@ -6,8 +6,8 @@ use rand::RngExt;
 use rockfall_fault::HostEventKind;
 
 use super::packets::{CM_TIMEOUT, DATAGRAMS, ms};
-use super::{DrawnFault, FaultPicker, TrialPlace};
-use crate::schedule::{Harm, in_one_unit};
+use super::{DrawnFault, FaultPicker, FrameMatch, TrialPlace};
+use crate::schedule::{FaultAction, Harm, Raise, in_one_unit};
 
 /// In seconds. The long ones pass rxe's 50 s, the 60 s of NFS, and the CM's 69 s or, in a kernel, 98 s.
 const LENGTHS_ON_A_KERNEL: [u64; 10] = [1, 1, 3, 3, 6, 6, 15, 30, 65, 105];
@@ -71,13 +71,9 @@ impl FaultPicker<'_> {
         let events = &self.targets.host_events;
         let event = (!events.is_empty()).then(|| self.pick(events))?;
         let (length, mut harm) = self.pick_length();
-        let mut keys = format!("event={event}{}", self.pick_port_keys());
+        let mut keys = self.pick_port_keys();
         if event == MtuChange {
             keys += &format!(" mtu={}", self.pick(&MTUS));
-        }
-        // A GID cannot move back while a connection still holds its old index.
-        if event.can_be_undone() && event != GidChange {
-            keys += &format!(" for={}", in_one_unit(length));
         }
         // After any other event, a listener may be gone for good, or a program get no error.
         if !matches!(event, InterfaceDown | MtuChange) {
@@ -85,29 +81,44 @@ impl FaultPicker<'_> {
         }
         harm.stops_host = event.stops_the_host();
         // An event takes time. A held packet keeps a handshake in its state until the event is over.
-        if matches!(event, DeviceRemoval | GidChange | InterfaceDown | MtuChange)
-            && self.rng.random_ratio(1, 3)
-        {
-            return (self.pick_match(&["cm"])?).into_fault("raise", &(keys + " hold=true"), harm);
-        }
-        self.triggered_action("raise", &keys, harm)
+        let may_hold = matches!(event, DeviceRemoval | GidChange | InterfaceDown | MtuChange);
+        let (trigger, step) = if may_hold && self.rng.random_ratio(1, 3) {
+            let FrameMatch { text, step, .. } = self.pick_match(&["cm"])?;
+            (text + " hold=true", step)
+        } else {
+            self.pick_trigger()?
+        };
+        let raise = Raise {
+            event,
+            trigger: Some(trigger),
+            keys,
+            // A GID cannot move back while a connection still holds its old index.
+            length: (event.can_be_undone() && event != GidChange).then_some(length),
+        };
+        Some((FaultAction::Raise(raise), step, harm))
     }
 
-    /// An action that happens once, triggered by a frame or by the start of a step.
+    /// An action that happens once.
     fn triggered_action(&mut self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
-        match self.rng.random_range(0..5) {
-            _ if self.aims_at_recovery => self.pick_match(&["cm"])?.into_fault(action, keys, harm),
-            0..2 => self.match_commonest()?.into_fault(action, keys, harm),
-            2 => (self.pick_match(super::packets::ROCE)?).into_fault(action, keys, harm),
-            _ => self.timed_action(action, keys, harm),
-        }
+        let (trigger, step) = self.pick_trigger()?;
+        super::rule(format!("{action} {trigger} {keys}"), step, harm)
     }
 
-    pub(super) fn timed_action(&mut self, action: &str, keys: &str, harm: Harm) -> DrawnFault {
+    /// A frame or the start of a step, as a rule spells it, and the step before which the rule is added.
+    fn pick_trigger(&mut self) -> Option<(String, usize)> {
+        let FrameMatch { text, step, .. } = match self.rng.random_range(0..5) {
+            _ if self.aims_at_recovery => self.pick_match(&["cm"])?,
+            0..2 => self.match_commonest()?,
+            2 => self.pick_match(super::packets::ROCE)?,
+            _ => return Some(self.pick_delay_trigger()),
+        };
+        Some((text, step))
+    }
+
+    pub(super) fn pick_delay_trigger(&mut self) -> (String, usize) {
         // Without a delay, the step that adds a `raise` would wait for the event.
         let (step, after) = self.pick_step_and_delay();
         let after = after.max(ms(u64::from(self.targets.place != TrialPlace::Simulator)));
-        let rule = format!("{action} after={} {keys}", in_one_unit(after));
-        super::rule(rule.trim_end().to_owned(), step, harm)
+        (format!("after={}", in_one_unit(after)), step)
     }
 }

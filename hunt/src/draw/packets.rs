@@ -177,7 +177,8 @@ impl FaultPicker<'_> {
             .has_any(&["cm.rtu"])
             .then_some(())?;
         if self.rng.random_ratio(1, 3) {
-            return self.timed_action("disconnect", "", Harm::FATAL);
+            let (trigger, step) = self.pick_delay_trigger();
+            return rule(format!("disconnect {trigger}"), step, Harm::FATAL);
         }
         let target = self.pick_match(&["cm.rtu", "rc"])?;
         target.into_fault("disconnect", "count=1", Harm::FATAL)

@@ -4,6 +4,7 @@ use rockfall_fault::Rule;
 use rockfall_report::record::{Record, RecordedRule};
 
 use super::*;
+use crate::guidance::Guidance;
 use crate::traffic_profile::PrivateByte;
 
 /// A baseline that connects in its set-up, and then sends and reads.
@@ -66,10 +67,10 @@ fn drawn(place: TrialPlace) -> Vec<ScheduledFault> {
 }
 
 fn rules(place: TrialPlace) -> impl Iterator<Item = String> {
-    drawn(place).into_iter().filter_map(|it| match it.action {
-        FaultAction::Rule(rule) => Some(rule),
-        _ => None,
-    })
+    let actions = drawn(place).into_iter().map(|it| it.action);
+    actions
+        .filter(FaultAction::is_rule)
+        .map(|it| it.to_string())
 }
 
 #[test]
@@ -158,5 +159,42 @@ fn no_gid_is_changed_in_a_trial_that_removes_a_device() {
     assert_eq!(
         events,
         [[false, false], [false, true], [true, false]].into()
+    );
+}
+
+#[test]
+fn a_host_event_is_first_shrunk_to_its_shortest_form_before_the_work() {
+    let is_long_removal = |it: &ScheduledFault| {
+        let text = it.action.to_string();
+        text.contains("rc.") && text.ends_with("event=device-removal side=a for=65s")
+    };
+    let faults = drawn(TrialPlace::Guests).into_iter();
+    let simpler = FaultSchedule::of(faults.filter(is_long_removal).take(1)).simpler(2);
+    let faults = simpler.iter().flat_map(|it| &it.faults);
+    let simplest = ("raise event=device-removal side=a for=1s".to_owned(), 2);
+    assert!(simpler[0].faults.is_empty());
+    assert!(
+        faults
+            .map(|it| (it.action.to_string(), it.step))
+            .eq([simplest])
+    );
+}
+
+#[test]
+fn a_kind_of_fault_that_always_fails_is_drawn_much_less_often() {
+    let (targets, mut guidance) = (targets(TrialPlace::Guests), Guidance::default());
+    let floods = |guidance: &mut Guidance| {
+        let schedules = (1..=300).map(|seed| guidance.schedule(seed, &targets));
+        schedules.filter(|it| it.kinds().contains("flood")).count()
+    };
+    let before = floods(&mut guidance);
+    let flood = drawn(TrialPlace::Guests)
+        .into_iter()
+        .find(|it| it.action.kind() == "flood");
+    (0..9).for_each(|_| guidance.note_failure(&FaultSchedule::of(flood.clone())));
+    let after = floods(&mut guidance);
+    assert!(
+        0 < after && after < before / 4,
+        "{before}, and then {after}"
     );
 }

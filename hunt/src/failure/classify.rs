@@ -180,17 +180,7 @@ impl FinishedTrial<'_> {
     /// Whether a correct program may never end. RC has no keepalive, and a listener cannot know of
     /// a client that never reached it.
     fn may_wait_for_ever(&self) -> bool {
-        let processes = || self.record.processes.iter();
-        // Some clients report a failed connect, and then exit with 0.
-        let is_refused_client = |client: &record::RecordedProcess| {
-            !self.harm.is_survivable()
-                && processes().any(|it| it.ended_at.is_none() && it.started_at < client.started_at)
-        };
-        let gave_up = |it: &record::RecordedProcess| {
-            it.ended_at.is_some() && (it.exit != Some(0) || is_refused_client(it))
-        };
-        let one_gave_up = self.errors().next().is_some() || processes().any(gave_up);
-        self.harm.is_silent() || (one_gave_up && !self.fully_connected)
+        self.harm.is_silent() || (has_given_up(self.record, self.harm) && !self.fully_connected)
     }
 
     fn stall(&self) -> Option<TrialFailure> {
@@ -268,6 +258,20 @@ impl FinishedTrial<'_> {
             && self.clients().all(|client| client.outcome == AppState::Ok)
             && processes.iter().all(|process| process.exit == Some(0))
     }
+}
+
+/// Whether a process or a client has ended without doing its work.
+pub(crate) fn has_given_up(record: &Record, harm: Harm) -> bool {
+    let processes = || record.processes.iter();
+    // Some clients report a failed connect, and then exit with 0.
+    let is_refused_client = |client: &record::RecordedProcess| {
+        !harm.is_survivable()
+            && processes().any(|it| it.ended_at.is_none() && it.started_at < client.started_at)
+    };
+    let gave_up = |it: &record::RecordedProcess| {
+        it.ended_at.is_some() && (it.exit != Some(0) || is_refused_client(it))
+    };
+    record.apps.iter().any(|it| it.error.is_some()) || processes().any(gave_up)
 }
 
 /// The first process that died of a signal such as SIGSEGV.

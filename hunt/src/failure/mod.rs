@@ -9,7 +9,7 @@ use rockfall_format::document::ConditionTable;
 use rockfall_inspect::kernel_log::Finding;
 use rockfall_report::hunt::FailureKind;
 
-pub(crate) use classify::{FinishedTrial, crashed_process};
+pub(crate) use classify::{FinishedTrial, crashed_process, has_given_up};
 pub(crate) use kernel::first_kernel_report;
 
 #[derive(Clone, Debug)]

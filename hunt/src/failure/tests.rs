@@ -35,6 +35,7 @@ impl TrialEvidence {
             setup_steps: 0,
             second_round: None,
             timeout: std::time::Duration::ZERO,
+            has_last_wait: false,
         };
         Self { record, plan }
     }

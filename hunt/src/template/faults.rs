@@ -39,7 +39,9 @@ impl StepList {
         let mut replacement = replacement.to_vec();
         for fault in faults.clone() {
             match fault.action {
-                FaultAction::Rule(ref rule) => self.add_rule(rule, &fault.name),
+                FaultAction::Rule(_) | FaultAction::Raise(_) => {
+                    self.add_rule(&fault.action.to_string(), &fault.name)
+                }
                 FaultAction::Flood { side, connects } => {
                     self.start_flood(&fault.name, side, connects)
                 }

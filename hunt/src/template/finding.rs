@@ -22,7 +22,12 @@ impl TrialTemplate {
             (FailureKind::Kernel | FailureKind::Crash, _) => steps.len(),
             _ => steps_run,
         });
-        let awaited = Vec::from_iter(&failure.needs_last_wait);
+        let awaited = Vec::from_iter(
+            failure
+                .needs_last_wait
+                .iter()
+                .filter(|_| !plan.has_last_wait),
+        );
         let last_waits = plan.participants.last_waits(&awaited, self.last_wait);
         steps.extend(last_waits.into_iter().map(Located::from));
         let name = self.source.name();

@@ -22,7 +22,7 @@ use rockfall_format::{Scenario, Source, StepAction, Verdict};
 use rockfall_report::record::Record;
 use rockfall_scenario::runner::Place;
 
-use crate::schedule::{FaultAction, FaultSchedule, Harm, ScheduledFault, in_one_unit};
+use crate::schedule::{FaultAction, FaultSchedule, Harm, Raise, ScheduledFault, in_one_unit};
 use crate::{Hunt, HuntError};
 use expectations::Expectation;
 pub(crate) use expectations::ExpectationKind;
@@ -34,9 +34,11 @@ pub(crate) use steps::{Participants, awaited_process};
 const TIMEOUT_PARAM: &str = "hunt-patience";
 /// The parameter that holds the `${here}` of the user's file, in a file that is written elsewhere.
 const HOME_PARAM: &str = "hunt-home";
-/// How much longer a program gets to end, with no fault in force, before it "does not end". Many
-/// programs give up after a minute. NFS waits one minute, and then two more.
-const LAST_WAIT_UNDER_EXEC: Duration = Duration::from_secs(70);
+/// Many programs give up after a minute. So a program gets this long beyond the baseline's time and
+/// the faults' delay, before it "does not end".
+const LONGEST_WAIT_UNDER_EXEC: Duration = Duration::from_secs(70);
+const SHORTEST_LAST_WAIT: Duration = Duration::from_secs(10);
+/// NFS waits one minute, and then two more. It may begin to wait just before the faults are healed.
 const LAST_WAIT_ON_A_KERNEL: Duration = Duration::from_secs(200);
 /// The pause before the second round. Linux may notice a carrier a second late, and an ARP request
 /// that is under way fails after three.
@@ -85,6 +87,8 @@ pub(crate) struct TrialPlan {
     pub(crate) second_round: Option<usize>,
     /// The timeout of a wait for a program to end, before any fault's delay is added.
     pub(crate) timeout: Duration,
+    /// Whether every program gets the last wait.
+    pub(crate) has_last_wait: bool,
 }
 
 impl TrialPlan {
@@ -130,6 +134,8 @@ impl TrialTemplate {
         }
         let baseline_seconds = baseline.steps.iter().map(|step| step.seconds).sum();
         let slack_seconds = if scenario.peers == 0 { 600 } else { 10 };
+        let timeout = steps::with_margin(baseline_seconds, 3.0, slack_seconds);
+        let longest_wait = steps::with_margin(baseline_seconds, 1.0, 0) + LONGEST_WAIT_UNDER_EXEC;
         Ok(Self {
             source: hunt.source.clone(),
             symptoms: list(symptoms.cloned()),
@@ -137,10 +143,10 @@ impl TrialTemplate {
             steps,
             second_round,
             expectations,
-            timeout: steps::with_margin(baseline_seconds, 3.0, slack_seconds),
+            timeout,
             last_wait: match baseline.kernel {
                 Some(_) => LAST_WAIT_ON_A_KERNEL,
-                None => LAST_WAIT_UNDER_EXEC,
+                None => longest_wait.saturating_sub(timeout).max(SHORTEST_LAST_WAIT),
             },
             always_waits: AtomicBool::new(false),
             has_repeat: (scenario.steps.iter())
@@ -165,15 +171,21 @@ impl TrialTemplate {
             .retain(|it| *it != expectations::no_rdma_leak());
     }
 
-    /// Gives every later trial the last wait. Returns whether trials had it already.
-    pub(crate) fn wait_in_every_trial(&self) -> bool {
-        self.always_waits.swap(true, Ordering::Relaxed)
+    /// Gives every later trial the last wait.
+    pub(crate) fn wait_in_every_trial(&self) {
+        self.always_waits.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn waits_in_every_trial(&self) -> bool {
+        self.always_waits.load(Ordering::Relaxed)
     }
 
     pub(crate) fn trial(&self, seed: u64, schedule: FaultSchedule) -> TrialPlan {
         let harm = schedule.harm();
-        let is_from_start =
-            |it: &ScheduledFault| it.step == 0 && matches!(it.action, FaultAction::Rule(_));
+        let is_from_start = |it: &ScheduledFault| match &it.action {
+            FaultAction::Raise(Raise { trigger: None, .. }) => false,
+            action => it.step == 0 && action.is_rule(),
+        };
         let mut steps = StepList::new(self.participants.clone());
         for (index, replacement) in self.steps.iter().enumerate() {
             let faults =
@@ -186,8 +198,8 @@ impl TrialTemplate {
             participants,
             ..
         } = steps;
-        let mut timeout = self.timeout;
-        if self.always_waits.load(Ordering::Relaxed) {
+        let (mut timeout, has_last_wait) = (self.timeout, self.waits_in_every_trial());
+        if has_last_wait {
             let all = Vec::from_iter(of_first_round(&participants));
             steps.extend(participants.last_waits(&all, self.last_wait));
             timeout += self.last_wait * u32::from(self.has_repeat);
@@ -228,6 +240,7 @@ impl TrialTemplate {
             setup_steps: self.first_step,
             second_round,
             timeout,
+            has_last_wait,
         }
     }
 
@@ -239,11 +252,11 @@ impl TrialTemplate {
 
     /// A schedule's faults, each with the step that it comes before.
     pub(crate) fn describe(&self, schedule: &FaultSchedule) -> Vec<String> {
-        let describe = |fault: &ScheduledFault| match fault.action {
-            FaultAction::Rule(ref rule) if fault.step != self.first_step => {
-                format!("{rule}, before \"{}\"", self.step_texts[fault.step])
-            }
-            ref action => action.to_string(),
+        let describe = |ScheduledFault { action, step, .. }: &ScheduledFault| match action.is_rule()
+            && *step != self.first_step
+        {
+            true => format!("{action}, before \"{}\"", self.step_texts[*step]),
+            false => action.to_string(),
         };
         schedule.faults.iter().map(describe).collect()
     }

@@ -66,8 +66,10 @@ fn every_trial_of_every_workload_is_a_valid_scenario() {
             let targets = targets_of(place, &scenario, &baseline, 0, traffic_profile());
             assert!(targets.host_events.contains(&HostEventKind::MtuChange));
             for schedule in (1..=150).map(|seed| targets.draw(seed)) {
-                let shrunk = schedule.subsets().pop().unwrap();
-                for plan in [schedule, shrunk].map(|it| template.trial(1, it)) {
+                let mut simpler = schedule.simpler(0);
+                let (shrunk, single) = (simpler.pop().unwrap(), simpler.pop().unwrap());
+                let single = simpler.into_iter().nth(1).unwrap_or(single);
+                for plan in [schedule, shrunk, single].map(|it| template.trial(1, it)) {
                     if let Err(error) = rockfall_scenario::read_edited(&source, &plan.document) {
                         panic!("{}: {:?}: {error}", workload.name, plan.schedule);
                     }

@@ -11,7 +11,9 @@ use parking_lot::Mutex;
 use rockfall_format::{Scenario, Settings};
 use rockfall_lab::{CoverageTrace, FunctionCoverage};
 use rockfall_report::record::Record;
-use rockfall_scenario::runner::{Folder, KeptGuests, Run, cannot_write};
+use rockfall_scenario::runner::{
+    Checkpoint, Decision, Folder, KeptGuests, Place, Progress, Run, Supervision, cannot_write,
+};
 
 use crate::admission::Admission;
 use crate::draw::{Targets, TrialPlace, VerbCount};
@@ -100,9 +102,16 @@ impl<'a> TrialRunner<'a> {
             folder: &folder,
             interrupted: hunt.interrupted,
         };
-        let baseline = run
-            .run(&mut |step| progress(HuntProgress::Baseline(step)))?
-            .record;
+        let end_at_report = |checkpoint: Checkpoint| match checkpoint.record.findings[..] {
+            [] => Decision::GoOn,
+            _ => Decision::EndRun,
+        };
+        let supervision = Supervision {
+            supervisor: matches!(hunt.place, Place::Guests(_)).then_some(&end_at_report),
+            ..Supervision::default()
+        };
+        let show = &mut |step: Progress| progress(HuntProgress::Baseline(step));
+        let baseline = run.run_under(supervision, show)?.record;
         baseline::check_passes(&baseline)?;
         let targets = baseline::targets(hunt.place, hunt.source, scenario, &baseline, &folder)?;
         let mut runner = Self {

@@ -101,8 +101,7 @@ impl Tracer {
 
     fn list(&self) -> Result<FunctionList> {
         let modules = self.peer.read("/proc/modules")?;
-        let names = modules.lines().filter_map(|it| it.split(' ').next());
-        let names = Vec::from_iter(names.map(String::from));
+        let names = super::module_names(&modules);
         if let Some(list) = self.coverage.lists.lock().get(&names) {
             return Ok(Arc::clone(list));
         }

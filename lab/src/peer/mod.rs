@@ -209,8 +209,7 @@ impl Peer {
             Err(LabError::Failed(_)) => String::new(),
             list => list?,
         };
-        let names = list.lines().filter_map(|line| line.split(' ').next());
-        Ok(names.map(str::to_owned).collect())
+        Ok(module_names(&list))
     }
 
     /// Every thread that is [blocked](Task::is_blocked), including kernel threads, with its stack.
@@ -237,4 +236,10 @@ impl Peer {
     fn call(&self, request: AgentRequest, data: &[u8], what: &str) -> Result<Vec<u8>> {
         self.connection.call(request, data, what)
     }
+}
+
+/// The names in the text of `/proc/modules`.
+fn module_names(list: &str) -> Vec<String> {
+    let names = list.lines().filter_map(|line| line.split(' ').next());
+    names.map(str::to_owned).collect()
 }

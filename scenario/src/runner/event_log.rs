@@ -35,6 +35,12 @@ impl EventLog {
         }
     }
 
+    /// Whether an outage or a host event is still in force.
+    pub(super) fn has_open_fault(&self) -> bool {
+        let is_open = |it: &RecordedHostEvent| it.undone_at.is_none() && it.failure.is_none();
+        !self.ongoing.is_empty() || self.host_events.iter().any(is_open)
+    }
+
     pub(super) fn begin_host_event(&mut self, at: f64, event: HostEvent) {
         if self.host_events.len() < MOST_HOST_EVENTS {
             self.host_events.push(recorded(at, event));

@@ -32,6 +32,8 @@ pub struct Checkpoint<'a> {
     pub awaited: &'a [Claim],
     /// How long the step has waited.
     pub waited: Duration,
+    /// For how much of that time, up to now, there was no frame, no outage and no host event.
+    pub quiet: Duration,
     /// The step's timeout. The supervisor is asked once more when that has passed.
     pub timeout: Duration,
 }

@@ -139,7 +139,7 @@ impl StepRunner<'_, '_> {
 
     fn steps(&mut self, steps: &[ScenarioStep]) -> Result<(), Abort> {
         for step in steps {
-            if self.consult(&[], Duration::ZERO, step.timeout)? == Decision::SkipRest {
+            if self.consult(&[], Default::default(), step.timeout)? == Decision::SkipRest {
                 break;
             }
             self.step_with_record(step)?;

@@ -15,7 +15,7 @@ impl StepRunner<'_, '_> {
     pub(super) fn consult(
         &mut self,
         awaited: &[Claim],
-        waited: Duration,
+        (waited, quiet): (Duration, Duration),
         timeout: Duration,
     ) -> Result<Decision, Abort> {
         let Some(supervisor) = self.supervisor else {
@@ -26,6 +26,7 @@ impl StepRunner<'_, '_> {
             record: self.record,
             awaited,
             waited,
+            quiet,
             timeout,
         }) {
             Decision::EndRun => Err(Abort::Answered),

@@ -39,13 +39,17 @@ impl StepRunner<'_, '_> {
     ) -> Result<Result<Option<String>, Unmet>, Abort> {
         let began = self.testbed.now();
         let (mut deadline, mut consulted) = (began + length, began);
+        let (mut frames, mut quiet_since) = (self.evidence.frames, began);
         loop {
             self.observe()?;
+            if self.evidence.frames != frames || self.evidence.event_log.has_open_fault() {
+                (frames, quiet_since) = (self.evidence.frames, self.evidence.now);
+            }
             let is_timeout = self.evidence.now >= deadline;
             if is_timeout || self.evidence.now >= consulted + CONSULTING_INTERVAL {
                 consulted = self.evidence.now;
-                let waited = consulted.saturating_sub(began);
-                if self.consult(awaited, waited, length)? == Decision::EndWait {
+                let [waited, quiet] = [began, quiet_since].map(|it| consulted.saturating_sub(it));
+                if self.consult(awaited, (waited, quiet), length)? == Decision::EndWait {
                     deadline = consulted;
                 }
             }
