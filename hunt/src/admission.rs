@@ -43,6 +43,8 @@ pub(crate) enum Priority {
 
 struct Load {
     running: usize,
+    /// How many of the running trials are for a finding.
+    for_finding: usize,
     /// When a trial of a finding last had to wait.
     finding_waited: Option<Instant>,
     /// When the current window began, and the machine's CPU times then.
@@ -78,6 +80,7 @@ impl Admission {
             memory_mib: place.guest_memory_mib(scenario),
             load: Mutex::new(Load {
                 running: 0,
+                for_finding: 0,
                 finding_waited: None,
                 since: (Instant::now(), CpuTimes::read()),
             }),
@@ -101,7 +104,9 @@ impl Admission {
                     while has_work() {
                         if self.try_enter(priority) {
                             work();
-                            self.load.lock().running -= 1;
+                            let mut load = self.load.lock();
+                            load.running -= 1;
+                            load.for_finding -= usize::from(priority == Priority::Finding);
                         } else {
                             thread::sleep(POLL_INTERVAL);
                         }
@@ -122,12 +127,17 @@ impl Admission {
         if priority == Priority::Search && is_contested {
             return false;
         }
+        // The search's running trials can keep the cores busy for minutes.
+        let is_owed = priority == Priority::Finding && load.for_finding < self.cores;
         let has_room = load.running < self.least
-            || (load.running < self.most && self.has_spare_capacity(&mut load));
+            || (load.running < self.most
+                && (is_owed || self.has_spare_capacity(&mut load))
+                && self.has_spare_memory());
         if priority == Priority::Finding && !has_room {
             load.finding_waited = Some(Instant::now());
         }
         load.running += usize::from(has_room);
+        load.for_finding += usize::from(has_room && priority == Priority::Finding);
         has_room
     }
 
@@ -137,9 +147,12 @@ impl Admission {
         }
         let now = CpuTimes::read();
         let (_, before) = std::mem::replace(&mut load.since, (Instant::now(), now));
-        // Leave room for one more trial's guests, which may be about to boot.
         now.busy_cpus_since(before) < BUSY_SHARE * self.cores as f64
-            && rockfall_lab::check_memory(2 * self.memory_mib).is_ok()
+    }
+
+    /// Leaves room for one more trial's guests, which may be about to boot.
+    fn has_spare_memory(&self) -> bool {
+        rockfall_lab::check_memory(2 * self.memory_mib).is_ok()
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use rockfall_format::Claim;
 use rockfall_report::record::Record;
 use rockfall_scenario::runner::{Checkpoint, Decision};
 
@@ -58,9 +59,12 @@ impl<'a> TrialSupervisor<'a> {
             plan: self.plan,
         };
         let is_before_second_round = self.plan.second_round == Some(record.steps.len());
+        let awaits_leak = (checkpoint.awaited.iter()).any(|it| matches!(it, Claim::Leak(_)));
         match self.purpose {
             _ if first_kernel_report(&record.findings).is_some() => Decision::EndRun,
             Purpose::Replay => Decision::GoOn,
+            Purpose::Trial if awaits_leak && rounds.is_torn_down() => Decision::GoOn,
+            _ if awaits_leak => Decision::EndWait,
             Purpose::Rehearsal if rounds.deviation().is_some() => Decision::EndRun,
             Purpose::Rehearsal if is_before_second_round && !rounds.is_torn_down() => {
                 Decision::EndRun

@@ -4,7 +4,7 @@ use rockfall_format::FindingKind;
 use rockfall_format::document::{ConditionTable, literals};
 use rockfall_inspect::kernel_log::{Finding, is_rdma};
 use rockfall_report::hunt::FailureKind;
-use rockfall_report::record::{PortHealth, RecordedFinding, RecordedTask, Recovery};
+use rockfall_report::record::{PortHealth, RecordedFinding, RecordedHang, RecordedTask, Recovery};
 
 use super::TrialFailure;
 
@@ -86,13 +86,18 @@ pub(super) fn no_recovery(recovery: &Recovery, may_wait: bool) -> Option<TrialFa
             })
         }
     });
+    // Kernel consumers wait killably for a connect, which cannot end while a port is dead.
+    let is_cause = |it: &RecordedHang| {
+        !it.is_over() && it.killable != Some(true) && is_in_rdma_stack(&it.task.frames)
+    };
+    let waits_for_port = port.is_some() && !recovery.stuck.iter().any(is_cause);
     let late_report = report("once the faults were healed, ", &recovery.findings);
     (late_report.map(|it| TrialFailure {
         symptom: None,
         note: None,
         ..it
     }))
-    .or_else(|| stuck_task(&in_rdma))
+    .or_else(|| stuck_task(&in_rdma).filter(|_| !waits_for_port))
     .or(port)
     .or_else(|| stuck_task(&others).filter(|_| !may_wait))
 }

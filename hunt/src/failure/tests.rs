@@ -255,3 +255,21 @@ fn a_task_that_stays_stuck_is_excused_only_outside_the_rdma_stack() {
         assert!(kernel::no_recovery(&recovery, false).is_some());
     }
 }
+
+#[test]
+fn a_dead_port_is_the_cause_of_a_killable_wait_and_of_no_other() {
+    for (killable, signature) in [
+        (Some(true), "hang: a dead port"),
+        (
+            None,
+            "hang: a task stays in rpcrdma_xprt_connect when every fault is healed",
+        ),
+    ] {
+        let task = json!({ "pid": 1, "name": "kworker", "state": "S", "frames": ["rpcrdma_xprt_connect"] });
+        let port = json!({ "peer": 1, "nic": 1, "state": "broken" });
+        let recovery =
+            json!({ "stuck": [{ "task": task, "killable": killable }], "ports": [port] });
+        let failure = kernel::no_recovery(&from_value(recovery).unwrap(), false);
+        assert_eq!(failure.unwrap().signature, signature);
+    }
+}

@@ -28,7 +28,7 @@ pub struct Supervision<'a> {
 pub struct Checkpoint<'a> {
     /// What has been seen so far. It has the steps that have ended, and no verdict.
     pub record: &'a Record,
-    /// The claims that a `wait` is waiting for. Empty at any other time.
+    /// The claims that a `wait` is waiting for, or those of an `[[expect]]` whose leak is still there.
     pub awaited: &'a [Claim],
     /// How long the step has waited.
     pub waited: Duration,

@@ -1,19 +1,22 @@
 //! What is gathered once the steps are over, or have shown the symptoms: leaks, the state of the
 //! peers, and the prompt of `--keep`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use rockfall_format::Claim;
 use rockfall_report::record::CheckKind;
 
 use super::StepRunner;
 use crate::runner::judge::Judge;
-use crate::runner::{Abort, Progress, recording};
+use crate::runner::{Abort, Decision, Progress, recording};
 
 /// A kernel frees much by RCU and in work items. Growth is a leak once it has not fallen for this
 /// long.
 const SETTLING_TIME: Duration = Duration::from_secs(4);
 const LONGEST_SETTLING: Duration = Duration::from_secs(60);
 const MEASURING_INTERVAL: Duration = Duration::from_secs(1);
+const LATE_MEASURING_INTERVAL: Duration = Duration::from_secs(5);
 
 impl StepRunner<'_, '_> {
     /// Measures until nothing has grown, or until the growth stays.
@@ -24,10 +27,15 @@ impl StepRunner<'_, '_> {
         (self.progress)(Progress::Began("look for leaks"));
         let began = self.testbed.now();
         let (mut least, mut last_fall) = (self.peers.growth()?, began);
-        while least.values().any(|&growth| growth > 0)
-            && self.testbed.now() < (last_fall + SETTLING_TIME).min(began + LONGEST_SETTLING)
-        {
-            self.sleep(MEASURING_INTERVAL)?;
+        while least.values().any(|&growth| growth > 0) {
+            let waited = self.testbed.now() - began;
+            if waited < LONGEST_SETTLING && self.testbed.now() < last_fall + SETTLING_TIME {
+                self.sleep(MEASURING_INTERVAL)?;
+            } else if self.awaits_late_release(&least, waited)? {
+                self.sleep(LATE_MEASURING_INTERVAL)?;
+            } else {
+                break;
+            }
             for (least, now) in least.values_mut().zip(self.peers.growth()?.into_values()) {
                 if now < *least {
                     (*least, last_fall) = (now, self.testbed.now());
@@ -36,6 +44,30 @@ impl StepRunner<'_, '_> {
         }
         self.evidence.leaks = least;
         Ok(())
+    }
+
+    /// Whether an `[[expect]]` is broken by growth that a timeout may yet undo. For example, NFS
+    /// keeps a QP for as long as the CM repeats its DREQ.
+    fn awaits_late_release(
+        &mut self,
+        growth: &BTreeMap<usize, u64>,
+        waited: Duration,
+    ) -> Result<bool, Abort> {
+        let timeout = self.recovery_timeout();
+        let is_broken = |claim: &Claim| match claim {
+            Claim::Leak(leak) => growth
+                .get(&leak.id)
+                .is_some_and(|&it| !leak.count.contains(it)),
+            _ => false,
+        };
+        let mut checks = self.scenario.checks.iter();
+        match checks.find(|it| it.kind == CheckKind::Expect && it.claims.iter().any(is_broken)) {
+            Some(check) if waited < timeout => {
+                let decision = self.consult(&check.claims, (waited, Duration::ZERO), timeout)?;
+                Ok(decision == Decision::GoOn)
+            }
+            _ => Ok(false),
+        }
     }
 
     /// Adds the state of the peers to the record: that of the first hang or finding, or else, if

@@ -124,12 +124,15 @@ impl StepRunner<'_, '_> {
         Ok(())
     }
 
+    pub(super) fn recovery_timeout(&self) -> Duration {
+        self.scenario.recovery_timeout.unwrap_or(RECOVERY_TIMEOUT)
+    }
+
     fn wait_until_free(&mut self, stuck: &mut [Hang]) -> Result<(), Abort> {
         (self.progress)(Progress::Began(
             "heal every fault, and wait for stuck tasks to come free",
         ));
-        let timeout = self.scenario.recovery_timeout.unwrap_or(RECOVERY_TIMEOUT);
-        self.poll(timeout, |runner| {
+        self.poll(self.recovery_timeout(), |runner| {
             (runner.update_hangs(stuck) && runner.given_up_and_running().is_none()).then_some(())
         })?;
         if let Some(name) = self.given_up_and_running() {
