@@ -26,7 +26,7 @@ use crate::cli::signals::Interrupts;
     after_help = "Exit status: 0 if every run is as expected, 1 if not, 2 bad usage or input, 3 could not tell or could not run here."
 )]
 pub(in crate::cli) struct ProveArguments {
-    /// Scenarios that have a `[bug]` table [default: every bundled one]
+    /// Scenarios that have a `[bug]` table [default: every bundled one that names an unaffected build]
     #[arg(value_name = "NAME|FILE")]
     scenarios: Vec<PathBuf>,
     /// Run N times on each of the two builds
@@ -84,7 +84,12 @@ fn rows(arguments: &ProveArguments) -> Result<Vec<TableRow>, Failure> {
     if arguments.scenarios.is_empty() {
         let bundled = LIBRARY.iter().map(|it| read(&it.name.into()));
         let mut rows = bundled.collect::<Result<Vec<_>, _>>()?;
-        rows.retain(|row| row.scenario.bug.is_some());
+        rows.retain(|row| {
+            row.scenario
+                .bug
+                .as_ref()
+                .is_some_and(|it| !it.unaffected.is_empty())
+        });
         return Ok(rows);
     }
     let rows = arguments.scenarios.iter().map(read);
