@@ -120,3 +120,43 @@ fn needs_second_round(rounds: Rounds) -> bool {
         && rounds.is_torn_down()
         && crashed_process(rounds.record).is_none()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use rockfall_format::ProcessClaim;
+
+    use super::*;
+    use crate::schedule::{FaultAction, ScheduledFault};
+
+    #[test]
+    fn a_wait_does_not_allow_for_a_faults_delay_once_the_links_are_quiet() {
+        let mut plan = TrialPlan {
+            timeout: Duration::from_secs(10),
+            ..TrialPlan::default()
+        };
+        plan.participants.processes.insert("server".into());
+        let (record, harm) = (Record::default(), Harm::delay(Duration::from_secs(100)));
+        plan.schedule.faults.push(ScheduledFault {
+            name: "hunt-1".into(),
+            action: FaultAction::Rule("drop cm.req".into()),
+            step: 0,
+            harm,
+        });
+        for (quiet, decision) in [(9, Decision::GoOn), (10, Decision::EndWait)] {
+            let checkpoint = Checkpoint {
+                record: &record,
+                awaited: &[Claim::Process(
+                    "server".into(),
+                    ProcessClaim::Running(false),
+                )],
+                waited: Duration::from_secs(30),
+                quiet: Duration::from_secs(quiet),
+                timeout: Duration::from_secs(110),
+            };
+            let supervisor = TrialSupervisor::new(&plan, &record, harm, Purpose::Trial);
+            assert_eq!(supervisor.decide(checkpoint), decision);
+        }
+    }
+}

@@ -8,8 +8,8 @@ use rockfall_report::record::{PortHealth, RecordedFinding, RecordedHang, Recorde
 
 use super::TrialFailure;
 
-/// The prefixes of functions that only put a thread to sleep, or print a report.
-const GENERIC_PREFIXES: [&str; 14] = [
+/// The prefixes of functions that only make a thread wait, or print a report.
+const GENERIC_PREFIXES: [&str; 22] = [
     "schedule",
     "wait_for_completion",
     "wait_for_common",
@@ -24,6 +24,14 @@ const GENERIC_PREFIXES: [&str; 14] = [
     "exc_",
     "asm_",
     "sysvec_",
+    "panic",
+    "vpanic",
+    "nmi_",
+    "unknown_nmi",
+    "default_do_nmi",
+    "end_repeat_nmi",
+    "native_queued_spin",
+    "raw_spin",
 ];
 
 /// The first report that is a failure. A task outside the RDMA stack may rightly wait as long as an

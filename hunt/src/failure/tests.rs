@@ -6,7 +6,7 @@ use rockfall_scenario::runner::Place;
 use serde_json::{from_value, json};
 
 use super::*;
-use crate::schedule::{FaultSchedule, Harm};
+use crate::schedule::Harm;
 use crate::template::{ExpectationKind, Participants, TrialPlan};
 
 /// The evidence of a trial under `exec`, in which every process must end.
@@ -28,14 +28,9 @@ impl TrialEvidence {
             participants.processes.insert(name.into());
         }
         let plan = TrialPlan {
-            document: Document::default(),
-            schedule: FaultSchedule::default(),
             participants,
             expectations: vec![ExpectationKind::Data],
-            setup_steps: 0,
-            second_round: None,
-            timeout: std::time::Duration::ZERO,
-            has_last_wait: false,
+            ..TrialPlan::default()
         };
         Self { record, plan }
     }

@@ -75,6 +75,7 @@ pub(crate) struct TrialTemplate {
 }
 
 /// The scenario of one trial, and what its supervisor and its judge must know about it.
+#[derive(Default)]
 pub(crate) struct TrialPlan {
     pub(crate) document: Document,
     pub(crate) schedule: FaultSchedule,

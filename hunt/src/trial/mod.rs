@@ -215,6 +215,10 @@ impl<'a> TrialRunner<'a> {
         let trial = trial?;
         guests.trials += 1;
         let is_reusable = trial.outcome.is_unhurt && trial.outcome.failure.is_none();
+        let Record {
+            seconds, reason, ..
+        } = &trial.outcome.record;
+        tracing::debug!(seed, were_used, is_reusable, seconds, reason, faults = ?trial.fired.kinds(), "a trial ended");
         if is_reusable && guests.kept.is_some() && guests.trials < MOST_TRIALS_PER_BOOT {
             self.idle_guests.lock().push(guests);
         }

@@ -116,6 +116,7 @@ impl Boot<'_> {
                 started.connection,
                 build.clone(),
                 GuestNetwork::of(self.options),
+                (!self.options.gdb).then(|| scratch.qmp()),
             ),
             accel: self.accel,
             is_resumed,

@@ -13,10 +13,11 @@ use rockfall_format::LabAddress;
 use super::scratch::Scratch;
 use super::{Accel, GuestOptions, Link};
 
-/// `panic=-1` with `-no-reboot` makes QEMU exit on a panic. The rest speeds up an emulated guest,
+/// `panic=-1` with `-no-reboot` makes QEMU exit on a panic, and `unknown_nmi_panic` is for
+/// [`crate::Peer::expose_hard_lockup`]. The rest speeds up an emulated guest,
 /// or disables timer checks that fail on a busy host.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=6 printk.time=1 panic=-1 nokaslr \
-    mitigations=off cryptomgr.notests no_timer_check tsc=reliable net.ifnames=0";
+    mitigations=off cryptomgr.notests no_timer_check tsc=reliable net.ifnames=0 unknown_nmi_panic";
 /// Five-level paging, `rep movsb` and carry-less multiplication are slow to emulate.
 const EMULATED_CPU: &str = "max,la57=off,erms=off,pclmulqdq=off";
 

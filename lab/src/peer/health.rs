@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use rockfall_format::{Detector, Leakable};
-use serde_json::{Map, Value};
+use rockfall_host::Monitor;
+use serde_json::{Map, Value, json};
 
 use super::{Command, Peer};
+use crate::error::IoContext;
 use crate::{LabError, Result};
 
 /// A device or a resource, as `rdma -j` prints it.
@@ -55,6 +57,20 @@ impl Peer {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Call this when a request has timed out. A guest has no watchdog for a CPU that spins with
+    /// interrupts off, so an NMI makes its kernel panic, and print that CPU's stack. A kernel that
+    /// has reported anything is left alone: its timers run, and so it reports its own lockups.
+    pub fn expose_hard_lockup(&self) -> Result<()> {
+        let is_silent = self.console().findings().is_empty();
+        let Some(qmp) = self.nmi_monitor.as_ref().filter(|_| is_silent) else {
+            return Ok(());
+        };
+        let note = "rockfall: the guest does not answer, so an NMI asks for its stack\n";
+        self.console().push(note.as_bytes());
+        let sent = Monitor::open(qmp).and_then(|mut it| it.execute("inject-nmi", json!({})));
+        sent.map(drop).context("send an NMI through", qmp)
     }
 
     /// How many of `what` the kernel has now.

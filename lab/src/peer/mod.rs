@@ -14,6 +14,7 @@ mod process;
 mod trace;
 mod wakeups;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,6 +46,8 @@ pub struct Peer {
     ports: Vec<PeerPort>,
     /// `None` unless the peer is a guest.
     network: Option<Arc<GuestNetwork>>,
+    /// QEMU's monitor. `None` unless the peer is a guest that no debugger can stop.
+    nmi_monitor: Option<PathBuf>,
     has_kernel: bool,
     /// Variables for every process that it starts.
     environment: Vec<(&'static str, String)>,
@@ -57,6 +60,7 @@ impl Peer {
             build,
             ports: vec![port],
             network: None,
+            nmi_monitor: None,
             has_kernel: true,
             environment: Vec::new(),
         }
@@ -66,12 +70,14 @@ impl Peer {
         connection: AgentConnection,
         build: BuildIdentity,
         network: GuestNetwork,
+        nmi_monitor: Option<PathBuf>,
     ) -> Self {
         Self {
             connection,
             build,
             ports: network.ports.iter().map(PeerPort::from).collect(),
             network: Some(Arc::new(network)),
+            nmi_monitor,
             has_kernel: true,
             environment: Vec::new(),
         }

@@ -67,3 +67,19 @@ fn a_program_that_is_only_slow_to_end_is_no_hang() {
         .said("does not end")
         .said("nothing found in 30 seeds");
 }
+
+/// The failure takes 10 s and more to show, and its replay over a minute.
+#[test]
+#[ignore = "slow"]
+fn a_failure_is_kept_if_the_time_ends_before_its_replay_does() {
+    let work_dir = fixed_greeter_with("sleep 600");
+    let report = work_dir.run("hunt scenario.toml --jobs 30 --for 60s --out out --json");
+    let finding = &report.exited(1).json()["findings"][0];
+    assert_eq!(finding["replayed"]["runs"], 0);
+    let scenario = text(&finding["scenario"]);
+    assert!(
+        work_dir
+            .read(&format!("out/{scenario}"))
+            .starts_with(b"format = 1")
+    );
+}

@@ -167,3 +167,10 @@ fn unloading_rds_with_a_connection_warns_on_linux_7_3() {
     run_expecting::<2>(&format!("{line} --no-faults"), "healthy");
     run_expecting::<2>("rds-unload-leak --kernel debian-6.12.122", "healthy");
 }
+
+#[test]
+#[ignore = "slow"]
+fn the_nfs_client_leaks_a_connection_whose_dreq_cannot_be_sent() {
+    run_expecting::<2>("nfs-dreq-not-sent", "reproduced");
+    run_expecting::<2>("nfs-dreq-not-sent --no-faults", "healthy");
+}

@@ -24,6 +24,21 @@ fn what_a_process_still_holds_is_a_leak_and_what_has_ended_is_not() {
 }
 
 #[test]
+fn what_is_freed_only_after_a_timeout_breaks_no_expectation() {
+    let body = r#"services = ["accept"]
+        step = [
+            { start = "holder", peer = "mkfifo /run/go; rockfall guest connect ${rockfall.ip} --stay & cat /run/go; sleep 7; kill $!" },
+            { wait = { process = "holder", output = "^done" } },
+            { peer = "echo >/run/go" },
+        ]
+        expect = [{ leak = "rdma", count = 0 }]"#;
+    assert_eq!(
+        result_on_a_guest(body, "", ExpectedExit(0))["verdict"],
+        "healthy"
+    );
+}
+
+#[test]
 fn only_a_text_that_comes_again_is_repeated() {
     let work_dir = WorkDir::with_scenario(
         r#"peer.exec = true

@@ -115,7 +115,13 @@ impl SamplerThread {
                 }
                 Err(RecvTimeoutError::Disconnected) => return,
                 Err(RecvTimeoutError::Timeout) => {
-                    if samples.send(self.sample()).is_err() {
+                    let sample = self.sample();
+                    if matches!(sample, Err(LabError::Timeout { .. }))
+                        && let Err(error) = self.peer.expose_hard_lockup()
+                    {
+                        tracing::warn!(%error, "a guest that does not answer got no NMI");
+                    }
+                    if samples.send(sample).is_err() {
                         return;
                     }
                     let is_close =

@@ -16,7 +16,7 @@ use crate::runner::{Abort, Decision, Progress, recording};
 const SETTLING_TIME: Duration = Duration::from_secs(4);
 const LONGEST_SETTLING: Duration = Duration::from_secs(60);
 const MEASURING_INTERVAL: Duration = Duration::from_secs(1);
-const LATE_MEASURING_INTERVAL: Duration = Duration::from_secs(5);
+const LATE_MEASURING_INTERVAL: Duration = Duration::from_secs(15);
 
 impl StepRunner<'_, '_> {
     /// Measures until nothing has grown, or until the growth stays.
