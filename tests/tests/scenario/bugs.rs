@@ -170,7 +170,10 @@ fn unloading_rds_with_a_connection_warns_on_linux_7_3() {
 
 #[test]
 #[ignore = "slow"]
-fn the_nfs_client_leaks_a_connection_whose_dreq_cannot_be_sent() {
-    run_expecting::<2>("nfs-dreq-not-sent", "reproduced");
-    run_expecting::<2>("nfs-dreq-not-sent --no-faults", "healthy");
+fn the_bugs_that_hunts_found_are_reproduced_and_their_controls_are_healthy() {
+    for name in ["rxe-drain-lockup", "nfs-dreq-not-sent", "iser-dreq-not-sent"] {
+        let line = format!("{name} --kernel debian-7.3.8");
+        run_expecting::<2>(&line, "reproduced");
+        run_expecting::<2>(&format!("{line} --no-faults"), "healthy");
+    }
 }
