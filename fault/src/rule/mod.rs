@@ -111,6 +111,12 @@ impl Rule {
         named
     }
 
+    /// Whether the rule has an `after` other than zero.
+    #[doc(hidden)]
+    pub fn is_delayed(&self) -> bool {
+        !self.schedule.after.is_zero()
+    }
+
     /// The event of a `raise` rule.
     #[doc(hidden)]
     pub fn host_event(&self) -> Option<HostEvent> {

@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 
+use rockfall_fault::HostEventKind;
 use rockfall_format::Settings;
 use rockfall_format::document::Document;
 use rockfall_lab::Peer;
@@ -92,7 +93,9 @@ impl TrialRunner<'_> {
             fully_connected: (profile.as_ref())
                 .is_none_or(|it| connections > 0 && it.connections >= connections),
         };
-        let is_cut = given_up.is_none() && record.steps.iter().any(|step| !step.ok);
+        let is_cut = given_up.is_none()
+            && !keeps_new_gid(&record)
+            && record.steps.iter().any(|step| !step.ok);
         let is_sound =
             (record.recovery.iter().flat_map(|it| it.results())).all(|(is_good, _)| is_good);
         Ok(Judgement {
@@ -149,6 +152,14 @@ impl TrialRunner<'_> {
             false => Ok(outcome),
         }
     }
+}
+
+/// A GID cannot move back while a connection holds its old index, as one of RDS always does. The
+/// step that heals then fails, after the whole first round.
+fn keeps_new_gid(record: &Record) -> bool {
+    let gid_change = HostEventKind::GidChange.to_string();
+    let mut events = record.host_events.iter();
+    events.any(|it| it.event == gid_change && it.happened_at.is_some() && it.failure.is_some())
 }
 
 impl Judgement {

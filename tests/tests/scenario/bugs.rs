@@ -171,7 +171,12 @@ fn unloading_rds_with_a_connection_warns_on_linux_7_3() {
 #[test]
 #[ignore = "slow"]
 fn the_bugs_that_hunts_found_are_reproduced_and_their_controls_are_healthy() {
-    for name in ["rxe-drain-lockup", "nfs-dreq-not-sent", "iser-dreq-not-sent"] {
+    for name in [
+        "rxe-drain-lockup",
+        "rxe-read-without-first",
+        "nfs-dreq-not-sent",
+        "iser-dreq-not-sent",
+    ] {
         let line = format!("{name} --kernel debian-7.3.8");
         run_expecting::<2>(&line, "reproduced");
         run_expecting::<2>(&format!("{line} --no-faults"), "healthy");

@@ -15,8 +15,10 @@ impl StepRunner<'_, '_> {
     /// Changes the rules, and waits for the host events that the change begins or undoes.
     pub(super) fn change_rules(&mut self, change: FaultChange, timeout: Duration) -> StepResult {
         let before = self.testbed.unfinished_host_events();
+        // A short delay may be over before the events are read again.
+        let is_delayed = matches!(change, FaultChange::Add(rule) if rule.is_delayed());
         self.change(change)?;
-        self.wait_for_events(timeout, |request| !before.contains(request))?;
+        self.wait_for_events(timeout, |request| !is_delayed && !before.contains(request))?;
         Ok(None)
     }
 
