@@ -15,6 +15,9 @@ use rockfall_scenario::runner::Place;
 const MOST_PER_CORE: usize = 12;
 /// Another trial may begin if at most this share of the cores was busy.
 const BUSY_SHARE: f64 = 0.8;
+/// No trial begins while more threads than this for each core want a CPU. A process with a low
+/// priority does not give way if it is in another scheduling group.
+const MOST_RUNNABLE_PER_CORE: usize = 3;
 /// The load is measured for this long, after which at most one trial is added. A guest needs a
 /// moment before its load shows.
 const WINDOW_FOR_GUESTS: Duration = Duration::from_secs(1);
@@ -57,6 +60,8 @@ struct CpuTimes {
     busy: u64,
     total: u64,
     cpus: usize,
+    /// How many threads were running, or waiting for a CPU, at that moment.
+    runnable: usize,
 }
 
 impl Admission {
@@ -148,6 +153,7 @@ impl Admission {
         let now = CpuTimes::read();
         let (_, before) = std::mem::replace(&mut load.since, (Instant::now(), now));
         now.busy_cpus_since(before) < BUSY_SHARE * self.cores as f64
+            && now.runnable <= MOST_RUNNABLE_PER_CORE * now.cpus
     }
 
     /// Leaves room for one more trial's guests, which may be about to boot.
@@ -171,6 +177,9 @@ impl CpuTimes {
                     busy,
                     total: busy + nice + idle + iowait,
                     cpus: stat.matches("\ncpu").count(),
+                    runnable: (stat.lines())
+                        .find_map(|it| it.strip_prefix("procs_running ")?.parse().ok())
+                        .unwrap_or(0),
                 }
             }
             _ => Self::default(),
@@ -193,7 +202,9 @@ mod tests {
     #[test]
     fn the_load_is_the_number_of_busy_cpus() {
         let before = CpuTimes::parse("cpu  100 0 0 100 0 0 0 0 0 0\ncpu0 1\ncpu1 1\nintr 5");
-        let after = CpuTimes::parse("cpu  200 20 50 130 0 0 0 0 0 0\ncpu0 1\ncpu1 1\nintr 5");
+        let after =
+            CpuTimes::parse("cpu  200 20 50 130 0 0 0 0 0 0\ncpu0 1\ncpu1 1\nprocs_running 7");
+        assert_eq!(after.runnable, 7);
         assert_eq!(after.busy_cpus_since(before), 1.5);
         assert_eq!(CpuTimes::parse("").busy_cpus_since(before), f64::INFINITY);
     }

@@ -175,7 +175,8 @@ fn the_bugs_that_hunts_found_are_reproduced_and_their_controls_are_healthy() {
         "rxe-drain-lockup",
         "rxe-read-without-first",
         "nfs-dreq-not-sent",
-        "iser-dreq-not-sent", "iser-logout-link-down",
+        "iser-dreq-not-sent",
+        "iser-logout-link-down",
     ] {
         let line = format!("{name} --kernel debian-7.3.8");
         run_expecting::<2>(&line, "reproduced");
