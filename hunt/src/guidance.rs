@@ -53,7 +53,8 @@ impl Guidance {
         }
     }
 
-    /// Keeps the faults of a trial that did not fail, if it reached something new.
+    /// Keeps the faults of a trial that did not fail, if it reached something new. A reboot reaches
+    /// much, but it ends the workload, and so leaves nothing to aim at.
     pub(crate) fn note_pass(
         &mut self,
         fired: FaultSchedule,
@@ -64,7 +65,7 @@ impl Guidance {
         for kind in fired.kinds() {
             self.outcomes.entry(kind).or_default().passed += 1;
         }
-        if new_things == 0 || fired.faults.is_empty() {
+        if new_things == 0 || fired.faults.is_empty() || fired.harm().stops_host {
             return;
         }
         self.parents.push(Parent {
