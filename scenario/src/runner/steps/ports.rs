@@ -54,13 +54,13 @@ impl StepRunner<'_, '_> {
     }
 
     /// False if the peer cannot say.
-    fn has_qp1_in_error(&self, port: PortId) -> bool {
+    pub(super) fn has_qp1_in_error(&self, port: PortId) -> bool {
         self.peers
             .hosts()
             .get(port.side().index())
             .is_some_and(|host| {
-                let device = &host.peer.ports()[port.nic().index()].device;
-                host.peer.has_qp1_in_error(device).unwrap_or(false)
+                let rdma_port = host.peer.ports().get(port.nic().index());
+                rdma_port.is_some_and(|it| host.peer.has_qp1_in_error(&it.device).unwrap_or(false))
             })
     }
 

@@ -57,6 +57,12 @@ impl StepRunner<'_, '_> {
         recovery.healed_at = self.evidence.seconds(self.testbed.now());
         self.testbed.advance(self.testbed.now());
         recovery.stall = self.testbed.stuck_work().unwrap_or_default();
+        // A process may wait for a connection, which cannot come while QP 1 is in the error state.
+        if self.given_up_and_running().is_some()
+            && (self.scenario.ports().iter()).any(|port| self.has_qp1_in_error(port))
+        {
+            self.peers.given_up = None;
+        }
         self.wait_until_free(stuck)?;
         self.wait_until_hosts_are_back()?;
         (self.progress)(Progress::Began("try a fresh connection"));
