@@ -276,10 +276,12 @@ fn every_bundled_file_is_valid_and_has_its_metadata() {
             );
             if let Some(bug) = &scenario.bug {
                 let has_commit = bug.fixed_by.is_some() || bug.introduced_by.is_some();
-                assert!(
-                    has_commit && bug.subsystem.is_some() && !bug.unaffected.is_empty(),
-                    "{name}"
-                );
+                // `prove` leaves out a bug with no unaffected range. Its table only serves hunts.
+                let is_complete = match bug.unaffected.is_empty() {
+                    true => !has_commit && bug.hunt_signature.is_some(),
+                    false => has_commit,
+                };
+                assert!(is_complete && bug.subsystem.is_some(), "{name}");
             }
             assert_eq!(scenario.peers == 0, is_simulated, "the category of {name}");
         }
