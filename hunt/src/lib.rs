@@ -64,7 +64,7 @@ pub struct Hunt<'a> {
     pub jobs: Option<NonZeroUsize>,
     /// Whether a failure that a bundled scenario describes is treated as new.
     pub known_is_new: bool,
-    /// Whether no trial builds on an earlier one. In the simulator none ever does.
+    /// Whether earlier trials do not change what is drawn. In the simulator they never do.
     pub blind: bool,
     /// Whether to go on after a new failure.
     pub keep_going: bool,

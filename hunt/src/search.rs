@@ -142,7 +142,7 @@ impl<'a> Search<'a> {
         }
         let targets = &self.trials.targets;
         let schedule = shared.again.remove(&seed);
-        let schedule = schedule.or_else(|| Some(shared.guidance.as_mut()?.schedule(seed, targets)));
+        let schedule = schedule.or_else(|| Some(shared.guidance.as_ref()?.schedule(seed, targets)));
         (shared.last_seed, shared.running) = (shared.last_seed.max(seed), shared.running + 1);
         drop(shared);
         let schedule = schedule.unwrap_or_else(|| targets.draw(seed));
@@ -182,18 +182,13 @@ impl<'a> Search<'a> {
     }
 
     fn note(&self, shared: &mut SearchState, mut trial: JudgedTrial) -> Result<(), HuntError> {
+        if let Some(guidance) = &mut shared.guidance {
+            guidance.note_trial(&trial.fired, trial.outcome.failure.is_some());
+        }
         let Some(failure) = trial.outcome.failure.take() else {
-            let new_things = shared.state.note_no_failure(&trial);
-            if let Some((guidance, traffic)) =
-                shared.guidance.as_mut().zip(trial.outcome.traffic_profile)
-            {
-                guidance.note_pass(trial.fired, traffic, new_things, &self.trials.targets);
-            }
+            shared.state.note_no_failure(&trial);
             return Ok(());
         };
-        if let Some(guidance) = &mut shared.guidance {
-            guidance.note_failure(&trial.fired);
-        }
         if let Some(name) = self.known.name(&failure, &trial.fired.kinds()) {
             return shared.state.note_known(&trial, name, &failure.what);
         }

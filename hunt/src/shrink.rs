@@ -18,11 +18,11 @@ pub(crate) fn shrink(
     progress: &mut dyn FnMut(HuntProgress),
 ) -> Result<FailedTrial, HuntError> {
     let (seed, fired) = (failed.trial.seed, &failed.trial.fired);
-    let mut subsets = fired.simpler(trials.targets.first_step);
+    let mut candidates = fired.simpler(trials.targets.first_step);
     if fired.faults.len() < failed.trial.plan.schedule.faults.len() {
-        subsets.push(fired.clone());
+        candidates.push(fired.clone());
     }
-    let cancelled = Vec::from_iter(subsets.iter().map(|_| AtomicBool::new(false)));
+    let cancelled = Vec::from_iter(candidates.iter().map(|_| AtomicBool::new(false)));
     let cancel_from =
         |index: usize| (cancelled[index..].iter()).for_each(|it| it.store(true, Ordering::Relaxed));
     let is_wanted = |index: usize| {
@@ -36,7 +36,7 @@ pub(crate) fn shrink(
         if !is_wanted(index) {
             return;
         }
-        let result = match trials.try_afresh(seed, subsets[index].clone(), &cancelled[index]) {
+        let result = match trials.try_afresh(seed, candidates[index].clone(), &cancelled[index]) {
             Ok(mut trial) => match trial.outcome.failure.take() {
                 Some(failure) if failure.signature == failed.failure.signature => {
                     Ok(FailedTrial { trial, failure })
@@ -58,7 +58,7 @@ pub(crate) fn shrink(
         }
         while shown < begun.load(Ordering::Relaxed) && is_wanted(shown) {
             progress(HuntProgress::Shrinking(
-                &trials.template.describe(&subsets[shown]),
+                &trials.template.describe(&candidates[shown]),
             ));
             shown += 1;
         }

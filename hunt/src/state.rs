@@ -115,9 +115,8 @@ impl HuntState {
         (self.file.report.seconds * 1000.0).round() / 1000.0
     }
 
-    /// Counts a trial's seed as tried, with its faults and what it reached. Returns how many of
-    /// those things are new.
-    fn note_tried(&mut self, trial: &TrialSummary) -> usize {
+    /// Counts a trial's seed as tried, with its faults and what it reached.
+    fn note_tried(&mut self, trial: &TrialSummary) {
         let StateFile { report, resume } = &mut self.file;
         report.tried += 1;
         resume.beyond.insert(self.shard.position(trial.seed));
@@ -129,11 +128,10 @@ impl HuntState {
             counts.drawn += 1;
             counts.fired += u64::from(*has_fired);
         }
-        self.note_reached(&trial.reached)
+        self.note_reached(&trial.reached);
     }
 
-    /// Returns how many of the things are new.
-    pub(crate) fn note_reached(&mut self, reached: &Reached) -> usize {
+    pub(crate) fn note_reached(&mut self, reached: &Reached) {
         let (at, report) = (self.seconds(), &mut self.file.report);
         let before = report.reached_count();
         for (kind, thing) in reached {
@@ -147,11 +145,9 @@ impl HuntState {
             .growth
             .extend((count > before).then_some(ReachedSoFar { at, count }));
         self.is_saved = false;
-        count - before
     }
 
-    /// Returns how many things the trial was the first to reach.
-    pub(crate) fn note_no_failure(&mut self, trial: &JudgedTrial) -> usize {
+    pub(crate) fn note_no_failure(&mut self, trial: &JudgedTrial) {
         let report = &mut self.file.report;
         if let Some(why) = trial.outcome.unclear.clone() {
             report.unclear_count += 1;
@@ -161,7 +157,7 @@ impl HuntState {
             });
             report.unclear.truncate(MOST_LISTED);
         }
-        self.note_tried(&trial.into())
+        self.note_tried(&trial.into());
     }
 
     /// Counts a failure that the bundled scenario `name` describes, and keeps the first one's evidence.

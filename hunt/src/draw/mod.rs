@@ -32,7 +32,6 @@ pub(crate) enum TrialPlace {
 }
 
 /// The baseline's traffic and steps, and the faults that work where the hunt runs.
-#[derive(Clone)]
 pub(crate) struct Targets {
     pub(crate) place: TrialPlace,
     pub(crate) traffic_profile: TrafficProfile,
@@ -108,37 +107,19 @@ const MOST_TRIES: usize = 100;
 
 impl Targets {
     pub(crate) fn draw(&self, seed: u64) -> FaultSchedule {
-        let mut picker = self.picker(seed);
+        let mut picker = FaultPicker {
+            rng: ChaCha8Rng::seed_from_u64(seed),
+            targets: self,
+            aims_at_recovery: false,
+        };
         // A trial outside the simulator takes seconds, so it gets at least two faults.
         let count = match self.place {
             TrialPlace::Simulator => picker.rng.random_range(1..=5),
             _ => picker.rng.random_range(2..=MOST_FAULTS),
         };
         without_conflicts(Vec::from_iter(
-            (1..=count).filter_map(|number| picker.fault(number, number == 2)),
+            (1..=count).filter_map(|number| picker.fault(number)),
         ))
-    }
-
-    /// Adds one or two faults to a schedule, and may first remove some, though never the first.
-    /// `self` has the traffic of that schedule's trial.
-    pub(crate) fn mutate(&self, parent: &FaultSchedule, seed: u64) -> FaultSchedule {
-        let (mut picker, mut faults) = (self.picker(seed), parent.faults.clone());
-        let added = picker.rng.random_range(1..=2);
-        while faults.len() + added > MOST_FAULTS || (faults.len() > 1 && picker.rng.random()) {
-            faults.remove(picker.rng.random_range(1..faults.len()));
-        }
-        let is_free = |number: &usize| faults.iter().all(|it| it.name != self.fault_name(*number));
-        let numbers = Vec::from_iter((2..).filter(is_free).take(added));
-        faults.extend((numbers.iter()).filter_map(|&it| picker.fault(it, it == numbers[0])));
-        without_conflicts(faults)
-    }
-
-    fn picker(&self, seed: u64) -> FaultPicker<'_> {
-        FaultPicker {
-            rng: ChaCha8Rng::seed_from_u64(seed),
-            targets: self,
-            aims_at_recovery: false,
-        }
     }
 
     fn fault_name(&self, number: usize) -> String {
@@ -183,9 +164,9 @@ fn rule(text: String, step: usize, harm: Harm) -> DrawnFault {
 }
 
 impl FaultPicker<'_> {
-    fn fault(&mut self, number: usize, may_aim_at_recovery: bool) -> Option<ScheduledFault> {
+    fn fault(&mut self, number: usize) -> Option<ScheduledFault> {
         let on_kernel = self.targets.place == TrialPlace::Guests;
-        self.aims_at_recovery = on_kernel && may_aim_at_recovery && self.rng.random_ratio(3, 4);
+        self.aims_at_recovery = on_kernel && number == 2 && self.rng.random_ratio(3, 4);
         let (action, step, harm) = self.one_of(match number {
             1 if on_kernel => FIRST_ON_A_KERNEL,
             _ if self.aims_at_recovery => DURING_RECOVERY,

@@ -128,25 +128,6 @@ fn a_handshake_that_only_the_setup_had_is_aimed_at() {
 }
 
 #[test]
-fn a_mutated_schedule_keeps_its_first_fault_gains_another_and_stays_small() {
-    let targets = targets(TrialPlace::Guests);
-    let texts =
-        |it: &FaultSchedule| Vec::from_iter(it.faults.iter().map(|it| it.action.to_string()));
-    let mut schedule = targets.draw(1);
-    let mut changed = 0;
-    for seed in 2..=500 {
-        let child = targets.mutate(&schedule, seed);
-        let names = BTreeSet::from_iter(child.faults.iter().map(|it| &it.name));
-        assert_eq!(names.len(), child.faults.len());
-        assert!((2..=MOST_FAULTS).contains(&names.len()));
-        assert_eq!(texts(&child)[0], texts(&schedule)[0]);
-        changed += usize::from(texts(&child) != texts(&schedule));
-        schedule = child;
-    }
-    assert!(changed > 490, "{changed}");
-}
-
-#[test]
 fn no_gid_is_changed_in_a_trial_that_removes_a_device() {
     let targets = Targets {
         host_events: vec![HostEventKind::GidChange, HostEventKind::DeviceRemoval],
@@ -183,16 +164,16 @@ fn a_host_event_is_first_shrunk_to_its_shortest_form_before_the_work() {
 #[test]
 fn a_kind_of_fault_that_always_fails_is_drawn_much_less_often() {
     let (targets, mut guidance) = (targets(TrialPlace::Guests), Guidance::default());
-    let floods = |guidance: &mut Guidance| {
+    let floods = |guidance: &Guidance| {
         let schedules = (1..=300).map(|seed| guidance.schedule(seed, &targets));
         schedules.filter(|it| it.kinds().contains("flood")).count()
     };
-    let before = floods(&mut guidance);
+    let before = floods(&guidance);
     let flood = drawn(TrialPlace::Guests)
         .into_iter()
         .find(|it| it.action.kind() == "flood");
-    (0..9).for_each(|_| guidance.note_failure(&FaultSchedule::of(flood.clone())));
-    let after = floods(&mut guidance);
+    (0..9).for_each(|_| guidance.note_trial(&FaultSchedule::of(flood.clone()), true));
+    let after = floods(&guidance);
     assert!(
         0 < after && after < before / 4,
         "{before}, and then {after}"

@@ -2,37 +2,11 @@
 
 use rockfall_format::FindingKind;
 use rockfall_format::document::{ConditionTable, literals};
-use rockfall_inspect::kernel_log::{Finding, is_rdma};
+use rockfall_inspect::kernel_log::{Finding, is_generic, is_rdma};
 use rockfall_report::hunt::FailureKind;
 use rockfall_report::record::{PortHealth, RecordedFinding, RecordedHang, RecordedTask, Recovery};
 
 use super::TrialFailure;
-
-/// The prefixes of functions that only make a thread wait, or print a report.
-const GENERIC_PREFIXES: [&str; 22] = [
-    "schedule",
-    "wait_for_completion",
-    "wait_for_common",
-    "msleep",
-    "mutex_lock",
-    "rwsem_",
-    "flush_work",
-    "dump_stack",
-    "warn",
-    "report_bug",
-    "handle_bug",
-    "exc_",
-    "asm_",
-    "sysvec_",
-    "panic",
-    "vpanic",
-    "nmi_",
-    "unknown_nmi",
-    "default_do_nmi",
-    "end_repeat_nmi",
-    "native_queued_spin",
-    "raw_spin",
-];
 
 /// The first report that is a failure. A task outside the RDMA stack may rightly wait as long as an
 /// outage lasts, so its hang is left to the probes.
@@ -136,12 +110,11 @@ pub(super) fn is_in_rdma_stack(frames: &[String]) -> bool {
     functions(frames).any(is_rdma)
 }
 
-/// The innermost function of a stack that has none of the [`GENERIC_PREFIXES`].
+/// The innermost function of a stack that is not generic.
 pub(super) fn significant_function(frames: &[String]) -> Option<&str> {
     functions(frames).find(|function| {
         let bare = function.trim_start_matches('_');
-        bare.starts_with(char::is_alphabetic)
-            && !GENERIC_PREFIXES.iter().any(|it| bare.starts_with(it))
+        bare.starts_with(char::is_alphabetic) && !is_generic(bare)
     })
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use rockfall_fault::HostEventKind;
 use rockfall_format::Settings;
-use rockfall_format::document::Document;
+use rockfall_format::document::{Document, elements};
 use rockfall_lab::Peer;
 use rockfall_report::hunt::FailureKind;
 use rockfall_report::record::Record;
@@ -93,9 +93,12 @@ impl TrialRunner<'_> {
             fully_connected: (profile.as_ref())
                 .is_none_or(|it| connections > 0 && it.connections >= connections),
         };
+        let failed_step = record.steps.iter().position(|step| !step.ok);
+        let is_heal = |step: usize| {
+            (elements(&document.step).get(step)).is_some_and(|it| it.value.clear.is_some())
+        };
         let is_cut = given_up.is_none()
-            && !keeps_new_gid(&record)
-            && record.steps.iter().any(|step| !step.ok);
+            && failed_step.is_some_and(|step| !(is_heal(step) && keeps_new_gid(&record)));
         let is_sound =
             (record.recovery.iter().flat_map(|it| it.results())).all(|(is_good, _)| is_good);
         Ok(Judgement {

@@ -21,13 +21,15 @@ const PROTOCOLS: [(&str, &[&str]); 4] = [
 /// The contiguous memory allocator shares its prefix with the RDMA CM.
 const NOT_RDMA: [&str; 3] = ["cma_alloc", "cma_release", "cma_range_alloc"];
 
-/// The prefixes of generic functions: those that schedule, handle interrupts or print a report.
+/// The prefixes of [generic](is_generic) functions.
 #[rustfmt::skip]
-const GENERIC: [&str; 24] = [
-    "asm_", "context_switch", "do_wait_for_common", "dump_", "entry_", "hrtimer", "io_schedule",
-    "irq_", "mutex_", "nmi_", "panic", "raw_spin", "rcu_", "sched_show_task", "schedule",
-    "show_stack", "switch_to", "system_call", "sysvec_", "tick_", "update_process_times",
-    "wait_for_co", "ret_from_", "child_rip",
+const GENERIC: [&str; 36] = [
+    "asm_", "child_rip", "context_switch", "default_do_nmi", "do_wait_for_common", "dump_",
+    "end_repeat_nmi", "entry_", "exc_", "flush_work", "handle_bug", "hrtimer", "io_schedule",
+    "irq_", "msleep", "mutex_", "native_queued_spin", "nmi_", "panic", "raw_spin", "rcu_",
+    "report_bug", "ret_from_", "rwsem_", "sched_show_task", "schedule", "show_stack", "switch_to",
+    "system_call", "sysvec_", "tick_", "unknown_nmi", "update_process_times", "vpanic",
+    "wait_for_co", "warn",
 ];
 
 /// A task with one of these functions on its stack is asleep.
@@ -94,7 +96,8 @@ pub(super) fn protocol_module(symbol: &str) -> Option<&'static str> {
     (protocols.find(|(_, prefixes)| has_any_prefix(symbol, prefixes))).map(|(module, _)| *module)
 }
 
-pub(super) fn is_generic(symbol: &str) -> bool {
+/// Whether the function only makes a thread wait, handles an interrupt or prints a report.
+pub fn is_generic(symbol: &str) -> bool {
     has_any_prefix(symbol, &GENERIC)
 }
 

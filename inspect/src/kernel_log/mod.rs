@@ -20,7 +20,7 @@ mod symptom;
 mod token;
 
 pub use finding::Finding;
-pub use function::{is_rdma, symbol_is};
+pub use function::{is_generic, is_rdma, symbol_is};
 pub use pasted::{PastedLog, read_pasted};
 pub use reader::{Reader, stack_frames};
 pub use rockfall_format::FindingKind;

@@ -8,6 +8,7 @@ use rockfall_format::Claim;
 use rockfall_report::record::CheckKind;
 
 use super::StepRunner;
+use super::supervised::WaitSoFar;
 use crate::runner::judge::Judge;
 use crate::runner::{Abort, Decision, Progress, recording};
 
@@ -63,7 +64,8 @@ impl StepRunner<'_, '_> {
         let mut checks = self.scenario.checks.iter();
         match checks.find(|it| it.kind == CheckKind::Expect && it.claims.iter().any(is_broken)) {
             Some(check) if waited < timeout => {
-                let decision = self.consult(&check.claims, (waited, Duration::ZERO), timeout)?;
+                let quiet = Duration::ZERO;
+                let decision = self.consult(&check.claims, WaitSoFar { waited, quiet }, timeout)?;
                 Ok(decision == Decision::GoOn)
             }
             _ => Ok(false),

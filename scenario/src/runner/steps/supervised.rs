@@ -10,12 +10,19 @@ use crate::runner::{Abort, Checkpoint, Decision, recording};
 /// How often the supervisor is asked during a wait.
 pub(super) const CONSULTING_INTERVAL: Duration = Duration::from_millis(500);
 
+/// The times of a [`Checkpoint`]. Both are zero before a step.
+#[derive(Clone, Copy, Default)]
+pub(super) struct WaitSoFar {
+    pub(super) waited: Duration,
+    pub(super) quiet: Duration,
+}
+
 impl StepRunner<'_, '_> {
     /// A decision that ends the steps early is returned as an error.
     pub(super) fn consult(
         &mut self,
         awaited: &[Claim],
-        (waited, quiet): (Duration, Duration),
+        WaitSoFar { waited, quiet }: WaitSoFar,
         timeout: Duration,
     ) -> Result<Decision, Abort> {
         let Some(supervisor) = self.supervisor else {

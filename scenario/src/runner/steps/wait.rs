@@ -7,7 +7,7 @@ use rockfall_fault::{LinkCommand, Nic, Side};
 use rockfall_format::{Claim, PeerCommand};
 use rockfall_report::record::CheckKind;
 
-use super::supervised::CONSULTING_INTERVAL;
+use super::supervised::{CONSULTING_INTERVAL, WaitSoFar};
 use super::{StepResult, StepRunner};
 use crate::runner::judge::{Judge, applies, show_exit};
 use crate::runner::peers::Peers;
@@ -49,7 +49,8 @@ impl StepRunner<'_, '_> {
             if is_timeout || self.evidence.now >= consulted + CONSULTING_INTERVAL {
                 consulted = self.evidence.now;
                 let [waited, quiet] = [began, quiet_since].map(|it| consulted.saturating_sub(it));
-                if self.consult(awaited, (waited, quiet), length)? == Decision::EndWait {
+                if self.consult(awaited, WaitSoFar { waited, quiet }, length)? == Decision::EndWait
+                {
                     deadline = consulted;
                 }
             }

@@ -55,7 +55,7 @@ pub(in crate::cli) struct HuntArguments {
     /// Treat a failure that a bundled scenario describes as new: shrink it, and stop at it
     #[arg(long)]
     known_is_new: bool,
-    /// Draw each seed's faults afresh, and build on no earlier trial
+    /// Do not avoid the kinds of fault that have made earlier trials fail
     #[arg(long)]
     blind: bool,
     /// Run this many trials at once [default: as many as the CPUs and the memory allow]
