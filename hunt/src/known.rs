@@ -1,5 +1,6 @@
 //! Recognises a failure that a bundled scenario already describes.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use rockfall_format::{KernelBug, KernelVersion, Settings, VersionRange};
@@ -27,7 +28,11 @@ impl KnownBugs {
             .map(|it| rockfall_scenario::read(&it.source(), &Settings::default()));
         let mut scenarios = Vec::from_iter(read.flatten());
         scenarios.retain(|it| !it.bug.as_ref().is_some_and(|bug| includes(&bug.unaffected)));
-        scenarios.sort_by_key(|it| !it.bug.as_ref().is_some_and(|bug| includes(&bug.affected)));
+        // Of the bugs that fit a failure, the one that needs the most of its faults says the most.
+        scenarios.sort_by_key(|it| {
+            let affecting = it.bug.as_ref().filter(|bug| includes(&bug.affected));
+            Reverse(affecting.map(|bug| bug.hunt_needs.len()))
+        });
         Self {
             signatures: scenarios
                 .iter()
@@ -98,6 +103,11 @@ mod tests {
                 "QP 1 stays in ERR",
                 "raise gid-change",
                 Some("mad-not-sent"),
+            ),
+            (
+                "QP 1 stays in ERR",
+                "raise address-removal",
+                Some("mad-without-gid"),
             ),
             ("a dead port", "flood", Some("one-slow-peer")),
             ("a dead port", "stall", None),

@@ -177,6 +177,8 @@ fn the_bugs_that_hunts_found_are_reproduced_and_their_controls_are_healthy() {
         "nfs-dreq-not-sent",
         "iser-dreq-not-sent",
         "iser-logout-link-down",
+        "isert-removed-in-session",
+        "mad-without-gid",
     ] {
         let line = format!("{name} --kernel debian-7.3.8");
         run_expecting::<2>(&line, "reproduced");
