@@ -9,6 +9,7 @@
 mod guests;
 mod job;
 mod link;
+mod perftest;
 mod row;
 mod scale;
 mod setup;
@@ -26,16 +27,20 @@ type Result<T, E = BenchError> = std::result::Result<T, E>;
 pub type Bench = fn(&Setup) -> Result<Vec<BenchRow>>;
 
 /// Every benchmark with the name that the user picks it by, in the order in which they run.
-pub const BENCHES: [(&str, Bench); 13] = [
+pub const BENCHES: [(&str, Bench); 17] = [
     ("throughput", link::throughput),
     ("latency", link::latency),
     ("rules", link::rules),
     ("proxy", link::proxy),
     ("delay", link::delay),
     ("idle", link::idle),
+    ("exec-throughput", link::exec::throughput),
+    ("exec-latency", link::exec::latency),
+    ("exec-connections", link::exec::connections),
     ("tracker", scale::tracker::measure),
     ("connections", scale::connections::measure),
     ("simulator", scale::seeds::measure),
+    ("clients", scale::clients::measure),
     ("inspect", scale::capture::measure),
     ("boot", guests::boot::measure),
     ("guests", guests::pair::measure),

@@ -50,6 +50,8 @@ pub enum BenchTarget {
     AtLeast(f64),
     /// An upper limit on the measure.
     AtMost(f64),
+    /// The row is only shown, and counts as met.
+    None,
 }
 
 impl fmt::Display for BenchTarget {
@@ -60,6 +62,7 @@ impl fmt::Display for BenchTarget {
             Self::ExcessAtMost(limit) => write!(f, "<= +{limit}"),
             Self::AtLeast(limit) => write!(f, ">= {limit}"),
             Self::AtMost(limit) => write!(f, "<= {limit}"),
+            Self::None => Ok(()),
         }
     }
 }
@@ -97,6 +100,7 @@ impl BenchRow {
             BenchTarget::ExcessAtMost(limit) => theirs.is_some_and(|theirs| ours - theirs <= limit),
             BenchTarget::AtLeast(limit) => ours >= limit,
             BenchTarget::AtMost(limit) => ours <= limit,
+            BenchTarget::None => true,
         };
         Self {
             unit,

@@ -27,6 +27,12 @@ fn the_veth_benchmarks_run() {
 }
 
 #[test]
+fn the_benchmarks_of_stock_programs_run() {
+    let names = ["exec-throughput", "exec-latency", "exec-connections"];
+    assert_eq!(run_and_count_rows(&names), 5);
+}
+
+#[test]
 fn the_guest_benchmarks_run() {
     let _room = guest::slots::<2>();
     assert_eq!(run_and_count_rows(&["boot", "guests"]), 2);
@@ -40,7 +46,7 @@ fn the_table_has_each_measure_beside_its_baseline() {
         row.starts_with("64-byte SEND") && row.contains("UDP ping-pong"),
         "{row}"
     );
-    assert!(row.ends_with("<= 1.20x"), "{row}");
+    assert!(row.ends_with("<= 1.00x"), "{row}");
 }
 
 #[test]
@@ -56,8 +62,8 @@ fn a_benchmark_that_cannot_run_here_says_why() {
 #[test]
 fn the_scale_benchmarks_run() {
     assert_eq!(
-        run_and_count_rows(&["tracker", "connections", "simulator", "inspect"]),
-        6
+        run_and_count_rows(&["tracker", "connections", "simulator", "clients", "inspect"]),
+        7
     );
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rockfall_lab::{Guest, Link};
 
-use crate::{BenchRow, BenchTarget, Result, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup, perftest};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 const ON_RXE: &[&str] = &[];
@@ -27,30 +27,15 @@ pub(crate) fn measure(setup: &Setup) -> Result<Vec<BenchRow>> {
         UNDER_EXEC,
         &format!("{rping} -s & until {rping} -c; do kill -0 $!; sleep 0.2; done; wait $!"),
     )?;
-    let program = format!("ib_write_bw -F -x 1 -n {messages} --noPeak --report_gbits");
-    // 0x4853 is perftest's port, and state 0A is LISTEN.
+    let (program, listening) = (perftest::write_bw(messages), perftest::LISTENING);
     let script = format!(
         "{program} >/dev/null &
-        until grep -q ':4853 0*:0000 0A' /proc/net/tcp; do kill -0 $!; sleep 0.2; done
+        until grep -q '{listening}' /proc/net/tcp; do kill -0 $!; sleep 0.2; done
         {program} {address}
         wait $!"
     );
-    let rate = |wrapper| parse_gbps(&sh(wrapper, &script)?.stdout, messages);
+    let rate = |wrapper| perftest::parse_gbps(&sh(wrapper, &script)?.stdout, messages);
     let labels = ["ib_write_bw under exec, in a guest", "on rxe there"];
     let round = || Ok([rate(UNDER_EXEC)?, rate(ON_RXE)?]);
     setup.compare("Gb/s", labels, BenchTarget::RatioAtLeast(1.0), round)
-}
-
-/// The Gb/s in a report of `ib_write_bw`, computed from the message rate, which has more digits.
-pub(super) fn parse_gbps(report: &str, messages: u32) -> Result<f64> {
-    let lines = report
-        .lines()
-        .map(|line| Vec::from_iter(line.split_whitespace()));
-    let mut rates = lines.filter_map(|words| match words[..] {
-        ["65536", count, _, _, mpps] if count.parse() == Ok(messages) => mpps.parse::<f64>().ok(),
-        _ => None,
-    });
-    let mpps = rates.next().filter(|_| report.contains("4096[B]"));
-    let bad_report = || format!("ib_write_bw did not do what it was asked: {report}");
-    Ok(mpps.ok_or_else(bad_report)? * 65536.0 * 8.0 / 1000.0)
 }

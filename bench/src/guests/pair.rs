@@ -78,7 +78,7 @@ impl GuestPair {
         let address = self.target.port().addresses[0];
         let report = self.writer.run(format!("{perftest} {address}"), TIMEOUT)?;
         wait_for_success(&server)?;
-        super::exec::parse_gbps(&report.stdout, messages)
+        crate::perftest::parse_gbps(&report.stdout, messages)
     }
 
     fn wait_until_listening(&self, server: &Process) -> Result<()> {

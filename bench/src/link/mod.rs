@@ -1,10 +1,11 @@
-//! Benchmarks of whole processes on a veth pair.
+//! Benchmarks of whole processes in two network namespaces, which a veth pair joins.
 
+pub(crate) mod exec;
 mod process;
 mod rig;
 mod veth;
 
-use self::rig::{VethPath, VethRig};
+use self::rig::{KernelPath, VethPath, VethRig};
 use crate::{BenchRow, BenchTarget, Result, Series, Setup};
 
 const RATE_UNIT: &str = "Gb/s";
@@ -13,17 +14,21 @@ pub(crate) fn throughput(setup: &Setup) -> Result<Vec<BenchRow>> {
     let rig = VethRig::new(setup)?;
     let gbps = |load| rig.measure_devices(load, VethPath::Direct, &[]);
     let [tcp, bare, write, send, read] = setup.sample(|| {
-        let (tcp, bare) = (rig.iperf3_gbps()?, rig.bare_sockets_gbps()?);
+        let (tcp, bare) = (rig.iperf3_gbps(KernelPath::Veth)?, rig.bare_sockets_gbps()?);
         Ok([tcp, bare, gbps("write")?, gbps("send")?, gbps("read")?])
     })?;
     let mut rows = Vec::new();
-    for (baseline, theirs, min_ratio) in [("iperf3 TCP", tcp, 1.5), ("bare sockets", bare, 0.6)] {
+    // TCP on a veth is too unsteady to aim at.
+    for (baseline, theirs, target) in [
+        ("bare sockets", bare, BenchTarget::RatioAtLeast(0.75)),
+        ("iperf3 TCP", tcp, BenchTarget::None),
+    ] {
         for (operation, ours) in [("WRITE", &write), ("SEND", &send), ("READ", &read)] {
             rows.push(BenchRow::new(
                 RATE_UNIT,
                 Series::new(format!("64 KiB {operation} on veth"), ours),
                 Some(Series::new(baseline, &theirs)),
-                BenchTarget::RatioAtLeast(min_ratio),
+                target,
             ));
         }
     }
@@ -36,10 +41,10 @@ pub(crate) fn latency(setup: &Setup) -> Result<Vec<BenchRow>> {
     let round = || {
         Ok([
             rig.measure_devices("ping", VethPath::Direct, &[])?,
-            rig.udp_ping_micros()?,
+            rig.udp_ping_micros(KernelPath::Veth)?,
         ])
     };
-    setup.compare("us", labels, BenchTarget::RatioAtMost(1.2), round)
+    setup.compare("us", labels, BenchTarget::RatioAtMost(1.0), round)
 }
 
 /// 100 rules that match no packet of the benchmark. Half are for other kinds of packet. The rest

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use crate::{BenchError, Result};
 
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
 pub(super) struct Subprocess {
     child: Child,
     output: BufReader<ChildStdout>,
@@ -51,6 +53,17 @@ impl Subprocess {
         Ok(self)
     }
 
+    /// Waits, with no time limit, for something that the process does and does not print.
+    pub(super) fn wait_until(mut self, mut is_done: impl FnMut() -> Result<bool>) -> Result<Self> {
+        while !is_done()? {
+            if self.child.try_wait()?.is_some() {
+                return Err(self.failure());
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(self)
+    }
+
     /// Waits for the process to succeed, and gives the rest of its output.
     pub(super) fn finish(mut self) -> Result<String> {
         let mut output = String::new();
@@ -64,12 +77,6 @@ impl Subprocess {
     /// Waits for a job to succeed, and parses the rest of its output as its figure.
     pub(super) fn wait_for_figure(self) -> Result<f64> {
         Ok(self.finish()?.trim().parse()?)
-    }
-
-    /// The CPU time of all the process's threads.
-    pub(super) fn cpu_time(&self) -> Result<Duration> {
-        let pid = nix::unistd::Pid::from_raw(self.id().try_into()?);
-        Ok(nix::time::clock_getcpuclockid(pid)?.now()?.into())
     }
 
     fn failure(&mut self) -> BenchError {
@@ -88,4 +95,10 @@ impl Drop for Subprocess {
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
+}
+
+/// The CPU time of all of a process's threads.
+pub(super) fn cpu_time_of(pid: u32) -> Result<Duration> {
+    let pid = nix::unistd::Pid::from_raw(pid.try_into()?);
+    Ok(nix::time::clock_getcpuclockid(pid)?.now()?.into())
 }

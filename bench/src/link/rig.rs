@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-use super::process::Subprocess;
+use super::process::{Subprocess, cpu_time_of};
 use super::veth::{HOST_B, Netns, Veth};
 use crate::{Result, Setup};
 
@@ -18,9 +18,16 @@ pub(super) enum VethPath {
     ThroughProxy = 1,
 }
 
+/// The path of a baseline's TCP or UDP packets to the second namespace.
+#[derive(Clone, Copy)]
+pub(super) enum KernelPath {
+    Veth,
+    Loopback,
+}
+
 pub(super) struct VethRig<'a> {
-    setup: &'a Setup,
-    veth: Veth,
+    pub(super) setup: &'a Setup,
+    pub(super) veth: Veth,
     /// Holds the control sockets, so that the user's `rockfall ctl` does not find them.
     folder: TempDir,
     sample_duration: Duration,
@@ -84,26 +91,33 @@ impl<'a> VethRig<'a> {
     }
 
     /// Half the round trip between two UDP sockets, in us.
-    pub(super) fn udp_ping_micros(&self) -> Result<f64> {
+    pub(super) fn udp_ping_micros(&self, path: KernelPath) -> Result<f64> {
         let echo = self.start_job(&self.veth.b, &format!("udp-echo {HOST_B}"), &[])?;
         let _echo = echo.wait_for_output("ready")?;
-        (self.start_timed_job(&self.veth.a, &format!("udp-ping {HOST_B}"), &[])?).wait_for_figure()
+        (self.start_timed_job(self.start_of(path), &format!("udp-ping {HOST_B}"), &[])?)
+            .wait_for_figure()
     }
 
     /// The rate of one TCP stream at its receiver, in Gb/s.
-    pub(super) fn iperf3_gbps(&self) -> Result<f64> {
+    pub(super) fn iperf3_gbps(&self, path: KernelPath) -> Result<f64> {
         let server = ["--server", "--one-off", "--forceflush", "--bind", HOST_B];
         let server = self.veth.b.start("iperf3", server)?;
         let _server = (server.wait_for_output("listening"))
             .map_err(|cause| format!("{cause}; this needs the package iperf3"))?;
         let amount = self.setup.full_or_quick("--time=1", "--bytes=10M");
         let client = self
-            .veth
-            .a
+            .start_of(path)
             .start("iperf3", ["--json", "--client", HOST_B, amount])?;
         let report: serde_json::Value = serde_json::from_str(&client.finish()?)?;
         let rate = report["end"]["sum_received"]["bits_per_second"].as_f64();
         Ok(rate.ok_or_else(|| format!("iperf3 gave no rate: {}", report["error"]))? / 1e9)
+    }
+
+    fn start_of(&self, path: KernelPath) -> &Netns {
+        match path {
+            KernelPath::Veth => &self.veth.a,
+            KernelPath::Loopback => &self.veth.b,
+        }
     }
 
     pub(super) fn start_proxy(&self) -> Result<Subprocess> {
@@ -122,9 +136,9 @@ impl<'a> VethRig<'a> {
         let wait = ["ctl", &socket, "wait", "last", "--timeout=60s"];
         a.start(&self.setup.program, wait)?.finish()?;
         drop(client);
-        let (start, before) = (Instant::now(), serve.cpu_time()?);
+        let (start, before) = (Instant::now(), cpu_time_of(serve.id())?);
         std::thread::sleep(self.sample_duration);
-        Ok(100.0 * (serve.cpu_time()? - before).div_duration_f64(start.elapsed()))
+        Ok(100.0 * (cpu_time_of(serve.id())? - before).div_duration_f64(start.elapsed()))
     }
 
     /// Starts `serve`, `connect` or `proxy`, and waits until its control socket answers.

@@ -43,7 +43,7 @@ impl Veth {
              ip address add 192.0.2.1/24 dev a0"
         ))?;
         b.configure(&format!(
-            "ip link set b0 up; ip link set b1 up; ip address add {HOST_B}/24 dev b0"
+            "ip link set lo up; ip link set b0 up; ip link set b1 up; ip address add {HOST_B}/24 dev b0"
         ))?;
         Ok(Self { a, b })
     }

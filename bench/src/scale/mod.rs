@@ -3,6 +3,7 @@
 //! They count CPU time, which other work on the machine disturbs less than it does the clock.
 
 pub(crate) mod capture;
+pub(crate) mod clients;
 pub(crate) mod connections;
 mod pair;
 pub(crate) mod seeds;

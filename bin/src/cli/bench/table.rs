@@ -38,7 +38,7 @@ fn cells(row: &BenchRow, quick: bool) -> Vec<String> {
         }
         _ => row.ratio.map_or(String::new(), |it| format!("{it:.2}x")),
     };
-    let verdict = match (quick, row.met) {
+    let verdict = match (quick || matches!(row.target, BenchTarget::None), row.met) {
         (true, _) => "",
         (false, true) => "met",
         (false, false) => "MISSED",
