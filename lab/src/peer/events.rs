@@ -107,7 +107,7 @@ impl NetworkChange<'_> {
                 None => self.set_interface(port, up),
             },
             (Kind::MtuChange, false) => self.set_mtu(port, event.mtu.unwrap_or(*mtu)),
-            (Kind::MtuChange, true) => self.set_mtu(port, *mtu),
+            (Kind::MtuChange, true) => self.restore_mtu(port, *mtu),
             (Kind::AddressRemoval, false) => self.remove_ipv4(port),
             (Kind::AddressRemoval, true) => self.restore_ipv4(port),
             (Kind::GidChange, false) => self.move_gid(port),
@@ -192,6 +192,13 @@ impl NetworkChange<'_> {
             true => self.restore_ipv6(port),
             false => Ok(()),
         }
+    }
+
+    /// After a packet was too large for an MTU below 552, Linux keeps that path MTU for ten minutes,
+    /// even if the interface's MTU grows again.
+    fn restore_mtu(&self, port: &GuestPort, mtu: u32) -> Result<()> {
+        self.set_mtu(port, mtu)?;
+        self.ip(&["route", "flush", "cache"]).map(drop)
     }
 
     /// The first slave after the active one, wrapping around, whose link the bond sees as up.
