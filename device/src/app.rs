@@ -48,7 +48,8 @@ pub trait App: Send {
     fn start(&mut self, now: Instant, device: &mut Device) -> Result<(), AppError>;
 
     /// Handles an event. It is offered to the apps in turn, until one returns [`Interest::Mine`].
-    /// An event about the whole port goes to every app.
+    /// That app is then the first to be offered later events of the same connection or CQ. An event
+    /// about the whole port goes to every app.
     fn handle_event(
         &mut self,
         _now: Instant,
@@ -58,7 +59,8 @@ pub trait App: Send {
         Ok(Interest::NotMine)
     }
 
-    /// When [`App::handle_timeout`] is next due.
+    /// When [`App::handle_timeout`] is next due. It is read after the app has started, taken an
+    /// event or handled a timeout.
     fn next_deadline(&self) -> Option<Instant> {
         None
     }
@@ -94,105 +96,4 @@ pub enum Interest {
     Mine,
     /// The event is not this app's.
     NotMine,
-}
-
-/// The apps of one device. `slots` is indexed by [`AppId`], and keeps the apps that have ended.
-#[derive(Default)]
-pub(crate) struct Apps {
-    slots: Vec<AppSlot>,
-    unreported_ends: Vec<AppId>,
-}
-
-struct AppSlot {
-    app: Box<dyn App>,
-    outcome: AppOutcome,
-}
-
-impl Apps {
-    pub(crate) fn start(
-        &mut self,
-        now: Instant,
-        device: &mut Device,
-        mut app: Box<dyn App>,
-    ) -> Result<AppId, AppError> {
-        app.start(now, device)
-            .inspect_err(|_| app.stop(now, device))?;
-        let outcome = AppOutcome::Running;
-        self.slots.push(AppSlot { app, outcome });
-        let id = AppId(self.slots.len() - 1);
-        self.call(id, now, device, |_, _| Ok(()));
-        Ok(id)
-    }
-
-    pub(crate) fn offer(
-        &mut self,
-        now: Instant,
-        device: &mut Device,
-        event: &DeviceEvent,
-    ) -> Interest {
-        for id in (0..self.slots.len()).map(AppId) {
-            let interest = self.call(id, now, device, |app, device| {
-                app.handle_event(now, device, event)
-            });
-            if interest == Some(Interest::Mine) && !event.is_about_the_port() {
-                return Interest::Mine;
-            }
-        }
-        Interest::NotMine
-    }
-
-    pub(crate) fn handle_timeout(&mut self, now: Instant, device: &mut Device) {
-        for id in (0..self.slots.len()).map(AppId) {
-            let deadline = self.slots[id.0].app.next_deadline();
-            if deadline.is_some_and(|deadline| deadline <= now) {
-                self.call(id, now, device, |app, device| {
-                    app.handle_timeout(now, device)
-                });
-            }
-        }
-    }
-
-    /// Calls an app if it is running, and ends it if it then has finished or failed.
-    fn call<T>(
-        &mut self,
-        id: AppId,
-        now: Instant,
-        device: &mut Device,
-        call: impl FnOnce(&mut dyn App, &mut Device) -> Result<T, AppError>,
-    ) -> Option<T> {
-        let AppSlot { app, outcome } = &mut self.slots[id.0];
-        if *outcome != AppOutcome::Running {
-            return None;
-        }
-        let result = call(app.as_mut(), device);
-        *outcome = match &result {
-            Err(error) if error.is::<WrongData>() => AppOutcome::GotWrongData(error.to_string()),
-            Err(error) => AppOutcome::Failed(error.to_string()),
-            Ok(_) if app.is_finished() => AppOutcome::Ok,
-            Ok(_) => return result.ok(),
-        };
-        app.stop(now, device);
-        self.unreported_ends.push(id);
-        result.ok()
-    }
-
-    pub(crate) fn running(&self) -> impl Iterator<Item = &dyn App> {
-        let running = self
-            .slots
-            .iter()
-            .filter(|slot| slot.outcome == AppOutcome::Running);
-        running.map(|slot| slot.app.as_ref())
-    }
-
-    pub(crate) fn status(&self, id: AppId) -> AppStatus {
-        let status = |slot: &AppSlot| AppStatus {
-            outcome: slot.outcome.clone(),
-            counts: slot.app.counts(),
-        };
-        self.slots.get(id.0).map(status).unwrap_or_default()
-    }
-
-    pub(crate) fn poll_ended(&mut self) -> Option<AppId> {
-        (!self.unreported_ends.is_empty()).then(|| self.unreported_ends.remove(0))
-    }
 }

@@ -40,7 +40,7 @@ impl Fabric {
         from: PortId,
         frame: &mut [u8],
         out: &mut [Batch],
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
     ) {
         let mut deliver = deliver_into(self.switch.faults.ports(), out, &mut self.to_node);
         (self.switch).handle_frame(now, HopEnd::Port(from), frame, observer, &mut deliver);
@@ -50,7 +50,7 @@ impl Fabric {
 
     /// Fires the timers that are due, and forwards a burst of the node's frames. The node does not
     /// wait for a full link, or one stopped guest would block the node's frames to every host.
-    pub fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
+    pub fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut dyn Observer) {
         let ports = self.switch.faults.ports();
         (self.switch).advance(
             now,

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod app;
+mod apps;
 mod config;
 mod connections;
 mod device;

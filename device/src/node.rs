@@ -8,7 +8,7 @@ use rockfall_cm::GsiEvent;
 use rockfall_fault::{Abilities, Direction, Effect, Faults, Injected};
 use rockfall_wire::Batch;
 
-use crate::app::Apps;
+use crate::apps::Apps;
 use crate::device::Route;
 use crate::event::EventQueue;
 use crate::observer::{apply_rules, poll_injected};
@@ -149,8 +149,14 @@ impl Node {
         self.apps.status(app)
     }
 
+    /// An app that has started, taken an event or handled a timeout since this last returned it.
+    /// Polling is optional.
+    pub fn poll_changed_app(&mut self) -> Option<AppId> {
+        self.apps.poll_changed()
+    }
+
     /// Takes a frame from the link. A rule may change it in place.
-    pub fn handle_frame(&mut self, now: Instant, frame: &mut [u8], observer: &mut impl Observer) {
+    pub fn handle_frame(&mut self, now: Instant, frame: &mut [u8], observer: &mut dyn Observer) {
         // Frames and effects that are pending from before this call come first.
         self.process_pending(now, observer);
         if apply_rules(&mut self.faults, now, Direction::In.into(), frame, observer) {
@@ -171,16 +177,15 @@ impl Node {
 
     /// When [`Node::handle_timeout`] is next due.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = [self.device.next_deadline(), self.faults.next_deadline()];
-        earliest(
-            deadlines
-                .into_iter()
-                .chain(self.apps.running().map(App::next_deadline)),
-        )
+        earliest([
+            self.device.next_deadline(),
+            self.faults.next_deadline(),
+            self.apps.next_deadline(),
+        ])
     }
 
     /// Adds frames for the link to `batch`. Copies that a rule makes can overfill the batch.
-    pub fn poll_transmit(&mut self, now: Instant, batch: &mut Batch, observer: &mut impl Observer) {
+    pub fn poll_transmit(&mut self, now: Instant, batch: &mut Batch, observer: &mut dyn Observer) {
         self.process_pending(now, observer);
         while batch.has_room()
             && let Some(injected) = self.injected.pop_front()
@@ -295,7 +300,7 @@ impl Node {
         index + 1
     }
 
-    fn take_injected(&mut self, time: Instant, observer: &mut impl Observer) {
+    fn take_injected(&mut self, time: Instant, observer: &mut dyn Observer) {
         while let Some(injected) = poll_injected(&mut self.faults, time, observer) {
             match injected.hop.direction {
                 Direction::In => self.inbound.push_back(injected.frame),
@@ -308,7 +313,7 @@ impl Node {
     }
 
     /// Applies the rules' effects, delivers the queued inbound frames, and runs the apps.
-    fn process_pending(&mut self, now: Instant, observer: &mut impl Observer) {
+    fn process_pending(&mut self, now: Instant, observer: &mut dyn Observer) {
         self.take_effects(now);
         self.take_injected(now, observer);
         self.run_apps(now);

@@ -17,6 +17,8 @@ pub struct ObservedFrame<'a> {
 }
 
 /// Receives every frame, in order. A capture and a scenario's checks are observers.
+///
+/// It is passed as `dyn`, so that the loops over frames are compiled once, and in this crate.
 pub trait Observer {
     /// Receives one frame, even if a rule then keeps it from its receiver.
     fn see(&mut self, observed: &ObservedFrame<'_>);
@@ -29,7 +31,7 @@ pub(crate) fn apply_rules(
     time: Instant,
     hop: Hop,
     frame: &mut [u8],
-    observer: &mut impl Observer,
+    observer: &mut dyn Observer,
 ) -> bool {
     let verdict = faults.handle_frame(time, hop, frame);
     observer.see(&ObservedFrame {
@@ -46,7 +48,7 @@ pub(crate) fn apply_rules(
 pub(crate) fn poll_injected(
     faults: &mut Faults,
     time: Instant,
-    observer: &mut impl Observer,
+    observer: &mut dyn Observer,
 ) -> Option<Injected> {
     let injected = faults.poll_injected()?;
     observer.see(&ObservedFrame {

@@ -21,7 +21,7 @@ impl Proxy {
         from: PortId,
         frame: &mut [u8],
         out: &mut [Batch],
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
     ) {
         // Frames that were released since the last call are older than this frame.
         self.forward_injected(now, out, observer);
@@ -38,12 +38,12 @@ impl Proxy {
     }
 
     /// Fires the timers that are due, and forwards the frames that the rules release.
-    pub fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
+    pub fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut dyn Observer) {
         self.faults.handle_timeout(now);
         self.forward_injected(now, out, observer);
     }
 
-    fn forward_injected(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
+    fn forward_injected(&mut self, now: Instant, out: &mut [Batch], observer: &mut dyn Observer) {
         while let Some(injected) = poll_injected(&mut self.faults, now, observer) {
             batch_for(out, injected.hop).push(&injected.frame);
         }

@@ -38,7 +38,7 @@ impl Switch {
         now: Instant,
         from: HopEnd,
         frame: &mut [u8],
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
         deliver: &mut impl FnMut(HopEnd, &[u8]),
     ) {
         // Frames that were released since the last call are older than this frame.
@@ -59,7 +59,7 @@ impl Switch {
     pub fn advance(
         &mut self,
         now: Instant,
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
         deliver: &mut impl FnMut(HopEnd, &[u8]),
     ) {
         self.faults.handle_timeout(now);
@@ -78,7 +78,7 @@ impl Switch {
     fn forward_injected(
         &mut self,
         now: Instant,
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
         deliver: &mut impl FnMut(HopEnd, &[u8]),
     ) {
         while let Some(mut injected) = poll_injected(&mut self.faults, now, observer) {

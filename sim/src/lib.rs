@@ -141,7 +141,7 @@ impl Sim {
 
     /// Advances to the next instant at which something is due, up to `deadline`, and handles it.
     /// The observer sees the frames that pass through the [rules](Self::faults).
-    pub fn step(&mut self, deadline: Instant, observer: &mut impl Observer) -> StepOutcome {
+    pub fn step(&mut self, deadline: Instant, observer: &mut dyn Observer) -> StepOutcome {
         let changed = self.transmit(observer);
         let due = match self.next_due() {
             Some(due) if due <= deadline.max(self.now) => due,
@@ -165,7 +165,7 @@ impl Sim {
     }
 
     /// Steps until the time is `deadline`, whether or not anything happens.
-    pub fn run_until(&mut self, deadline: Instant, observer: &mut impl Observer) {
+    pub fn run_until(&mut self, deadline: Instant, observer: &mut dyn Observer) {
         while self.step(deadline, observer) == StepOutcome::Busy {}
         self.now = self.now.max(deadline);
     }
@@ -183,7 +183,7 @@ impl Sim {
     }
 
     /// Lets each device send. Returns whether any did, or a rule of the switch took effect.
-    fn transmit(&mut self, observer: &mut impl Observer) -> bool {
+    fn transmit(&mut self, observer: &mut dyn Observer) -> bool {
         if self.switch.is_some() {
             return self.transmit_through_rules(observer);
         }
@@ -211,7 +211,7 @@ impl Sim {
         has_changed
     }
 
-    fn transmit_through_rules(&mut self, observer: &mut impl Observer) -> bool {
+    fn transmit_through_rules(&mut self, observer: &mut dyn Observer) -> bool {
         let Self {
             now,
             ports,

@@ -63,7 +63,7 @@ impl SwitchPort {
     }
 
     /// Gives the device the frames that have arrived, and fires its timers.
-    pub(super) fn receive(&mut self, now: Instant, observer: &mut impl Observer) {
+    pub(super) fn receive(&mut self, now: Instant, observer: &mut dyn Observer) {
         while self.next_arrival().is_some_and(|arrival| arrival <= now)
             && let Some((_, mut frame)) = self.queue.pop_front()
         {
@@ -80,7 +80,7 @@ impl SwitchPort {
         &mut self,
         now: Instant,
         batch: &mut Batch,
-        observer: &mut impl Observer,
+        observer: &mut dyn Observer,
     ) -> bool {
         let is_cable_free = self.sending_until <= now && !self.tx_stopped;
         let had_frames = is_cable_free && self.node.wants_transmit();

@@ -61,6 +61,8 @@ pub struct Scenario {
     pub events: Vec<CountedEvent>,
     /// Every claim of a wait or a check, so that the runner gathers only what is asked about.
     pub claims: Vec<Claim>,
+    /// Whether any of the claims is about a counter.
+    pub reads_counters: bool,
     pub uses: BuiltInsUsed,
 }
 

@@ -28,8 +28,10 @@ pub(super) struct Simulated {
     sim: Sim,
     observers: (Option<Capture>, PacketLog),
     is_observed: bool,
-    /// For each app, the index of its node and its id on that node.
-    apps: BTreeMap<String, (usize, AppId)>,
+    /// The name of each app, by the index of its node and its id on that node.
+    apps: BTreeMap<(usize, AppId), String>,
+    /// The reverse of `apps`. A name belongs to the last app that was started with it.
+    apps_by_name: BTreeMap<String, (usize, AppId)>,
     /// Whether the simulator has found nothing to do since the last change.
     idle: bool,
 }
@@ -95,6 +97,7 @@ impl Simulated {
             observers,
             is_observed: true,
             apps: BTreeMap::new(),
+            apps_by_name: BTreeMap::new(),
             idle: false,
         })
     }
@@ -126,8 +129,14 @@ impl Testbed for Simulated {
         let faults = self.sim.faults();
         evidence.note_rules(faults);
         evidence.note_links(self.now(), faults);
-        for (name, &(index, id)) in &self.apps {
-            evidence.note_app(name, self.sim.node(index).status(id));
+        let nodes = self.sim.nodes().len();
+        for index in 0..nodes {
+            let node = self.sim.node_mut(index);
+            while let Some(id) = node.poll_changed_app() {
+                if let Some(name) = self.apps.get(&(index, id)) {
+                    evidence.note_app(name, node.status(id));
+                }
+            }
         }
         // At its maximum the clock stops, so no wait would ever end.
         match self.sim.now() < Instant::ZERO + Duration::MAX {
@@ -165,7 +174,10 @@ impl Testbed for Simulated {
             .node_mut(index)
             .start(now, app)
             .map_err(Abort::step)?;
-        self.apps.insert(spec.name.clone(), (index, id));
+        if let Some(earlier) = self.apps_by_name.insert(spec.name.clone(), (index, id)) {
+            self.apps.remove(&earlier);
+        }
+        self.apps.insert((index, id), spec.name.clone());
         self.idle = false;
         Ok(())
     }

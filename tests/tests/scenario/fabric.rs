@@ -174,6 +174,45 @@ fn an_event_that_fails_in_the_guest_makes_the_run_inconclusive() {
     assert_eq!(named(&result["rules"], "mtu")["hits"], 0);
 }
 
+#[test]
+fn each_of_many_clients_gets_its_own_events_and_timers() {
+    let start = |n: u64| {
+        let options = format!("{{ count = {n}, interval = '{}ms' }}", 41 - n);
+        format!("{{ client = 'traffic', start = 'c{n}', at = 'peer', options = {options} }},")
+    };
+    let work_dir = WorkDir::with_scenario(&format!(
+        "services = ['accept']
+        step = [{} {{ sleep = '10s' }}]",
+        String::from_iter((1..=40).map(start))
+    ));
+    work_dir.ok("run scenario.toml --out out");
+    let result = work_dir.result("out");
+    for n in 1..=40 {
+        let client = named(&result["apps"], &format!("c{n}"));
+        assert_eq!(client["outcome"], "ok");
+        assert_eq!(client["counts"]["messages"], n);
+    }
+}
+
+#[test]
+fn large_packets_pass_again_once_a_small_mtu_is_undone() {
+    let work_dir = WorkDir::with_scenario(
+        r#"services = ["rping"]
+        peer.programs = ["rping"]
+        step = [
+            { start = "first", peer = "exec rping -c -a ${rockfall.ip} -S 4000" },
+            { wait = { packets = "rc", count = 20 } },
+            { add = "raise event=mtu-change mtu=330" },
+            { peer = "until ip route get ${rockfall.ip} | grep -q 'mtu lock 330'; do sleep 0.2; done" },
+            { kill = "first", optional = true },
+            { wait = { process = "first", running = false } },
+            { clear = true },
+            { peer = "rping -c -V -a ${rockfall.ip} -S 4000 -C 3" },
+        ]"#,
+    );
+    work_dir.boot::<1>("scenario.toml --out out").exited(0);
+}
+
 /// Runs a scenario, and then its control, which must be healthy. Returns the first result.
 fn run_with_its_control(name: &str, verdict: &str) -> Value {
     let result = run_expecting::<2>(name, verdict);

@@ -113,7 +113,7 @@ impl ConditionBinder<'_> {
 
     fn app(&self, subject: &Template) -> Result<Vec<Claim>> {
         let (resolve, table) = (self.resolve, self.table);
-        let name = resolve.one_of(subject, &subject.position.key, self.scope.apps.keys())?;
+        let name = resolve.key_of(subject, &subject.position.key, &self.scope.apps)?;
         let outcomes = AppState::NAMED.iter().map(|(word, _)| word);
         let outcome = optional(&table.outcome, |it| resolve.one_of(it, "outcome", outcomes))?;
         let states = AppState::NAMED.iter();
@@ -142,7 +142,7 @@ impl ConditionBinder<'_> {
 
     fn trace(&self, subject: &Template) -> Result<Vec<Claim>> {
         let (resolve, table) = (self.resolve, self.table);
-        let name = resolve.one_of(subject, "trace", self.scope.traces.keys())?;
+        let name = resolve.key_of(subject, "trace", &self.scope.traces)?;
         let is_timed = self.scope.traces[&name];
         if self.is_wait {
             return Err(subject

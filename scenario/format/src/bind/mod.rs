@@ -178,6 +178,8 @@ impl Binder<'_> {
             steps,
             checks,
             events: self.scope.events,
+            reads_counters: (self.scope.claims.iter())
+                .any(|it| matches!(it, crate::Claim::Counter(..))),
             claims: self.scope.claims,
             uses: resolve.used.get(),
         })

@@ -1,6 +1,7 @@
 //! Putting the values into one template, and reading the result as the type that its key needs.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -153,6 +154,20 @@ impl Resolver {
             return Ok(text);
         }
         Err(ScenarioError::unknown(what, &text, names).at(template.span()))
+    }
+
+    /// Like [`Self::one_of`], for names of which there may be many.
+    pub(super) fn key_of<V>(
+        &self,
+        template: &Template,
+        what: &str,
+        map: &BTreeMap<String, V>,
+    ) -> Result<String> {
+        let text = self.text(template)?;
+        match map.contains_key(&text) {
+            true => Ok(text),
+            false => self.one_of(template, what, map.keys()),
+        }
     }
 
     pub(super) fn flag(&self, template: &Template) -> Result<bool> {

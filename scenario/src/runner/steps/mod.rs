@@ -251,8 +251,7 @@ impl StepRunner<'_, '_> {
         }
         (self.evidence.findings.iter_mut()).for_each(|it| it.is_announced = true);
         let from_testbed = self.testbed.observe(self.evidence);
-        let is_counter = |claim: &Claim| matches!(claim, Claim::Counter(..));
-        if self.scenario.claims.iter().any(is_counter) {
+        if self.scenario.reads_counters {
             self.testbed.read_counters(self.evidence);
         }
         if self.interrupted.load(Ordering::Relaxed) {
