@@ -1,8 +1,10 @@
 //! The connections to the device's socket, over which requests and replies pass.
 
 use core::ffi::{CStr, c_int};
-use core::sync::atomic::{AtomicU64, Ordering};
+use core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use crate::memory::raw_syscall;
+use crate::pins::page_size;
 use crate::protocol::*;
 use crate::sys::{self, *};
 use crate::{hooks, netlink, paths};
@@ -122,8 +124,13 @@ impl DeviceConnection {
             process,
             is_thread_bound,
         };
-        let request = header_for(INTRODUCE, identity(process));
-        (connection.send(&request, NO_COMMAND, &[memory.0, map.0])).map(|()| connection)
+        let (identity, is_new) = identity(process);
+        let marker = is_new.then(|| map_marker(identity)).flatten();
+        let command = (marker.as_ref()).map_or(NO_COMMAND, |address| {
+            IoVec(core::ptr::from_ref(address).cast(), size_of_val(address))
+        });
+        let request = header_for(INTRODUCE, identity);
+        (connection.send(&request, command, &[memory.0, map.0])).map(|()| connection)
     }
 
     fn put_back(self) {
@@ -165,9 +172,14 @@ impl DeviceConnection {
         let mut rights = RightsMessage::default();
         let parts = [IoVec((&raw mut reply).cast(), size_of::<ReplyHeader>())];
         let mut message = message(&parts, &mut rights, size_of::<RightsMessage>());
-        // SAFETY: every pointer is to a local of the length given.
-        let len =
-            restart(|| unsafe { netlink::recvmsg(self.socket.0, &mut message, MSG_CMSG_CLOEXEC) });
+        let mut receive = |flags| {
+            // SAFETY: every pointer is to a local of the length given.
+            restart(|| unsafe {
+                netlink::recvmsg(self.socket.0, &mut message, MSG_CMSG_CLOEXEC | flags)
+            })
+        };
+        let polled = poll_briefly(|| Some(receive(MSG_DONTWAIT)).filter(|it| *it != Err(EAGAIN)));
+        let len = polled.unwrap_or_else(|| receive(0));
         match len {
             Ok(_) if message.flags & MSG_CTRUNC != 0 => Err(EMFILE),
             Ok(len) if len == size_of::<ReplyHeader>() => {
@@ -178,16 +190,57 @@ impl DeviceConnection {
     }
 }
 
-/// The value of [`IDENTITY`]. It changes after `fork` and after `exec`.
-fn identity(process: u64) -> u64 {
-    const TIME_BITS: u32 = 40;
+/// Polls for a reply, since to sleep and be woken takes longer than most commands do. That helps
+/// only while the device has another CPU, so after two misses in a row, it is seldom tried.
+fn poll_briefly<T>(mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+    const LONGEST_POLL_NANOS: u64 = 30_000;
+    const CALLS_PER_RETRY: u32 = 64;
+    static MISSES: AtomicU32 = AtomicU32::new(0);
+    let misses = MISSES.fetch_add(1, Ordering::Relaxed);
+    if misses >= 2 && !misses.is_multiple_of(CALLS_PER_RETRY) {
+        return None;
+    }
+    let end = monotonic_nanos() + LONGEST_POLL_NANOS;
+    while monotonic_nanos() < end {
+        if let Some(reply) = poll() {
+            MISSES.store(0, Ordering::Relaxed);
+            return Some(reply);
+        }
+    }
+    None
+}
+
+fn monotonic_nanos() -> u64 {
     let mut time = [0; 2];
     // SAFETY: there is room for a `timespec`.
     unsafe { clock_gettime(CLOCK_MONOTONIC, &raw mut time) };
-    let new = process << TIME_BITS | (time[0] << 30 | time[1]) & ((1 << TIME_BITS) - 1);
+    time[0] * 1_000_000_000 + time[1]
+}
+
+/// The value of [`IDENTITY`], and whether this call chose it. It changes after `fork` and `exec`.
+fn identity(process: u64) -> (u64, bool) {
+    const TIME_BITS: u32 = 40;
+    let new = process << TIME_BITS | monotonic_nanos() & ((1 << TIME_BITS) - 1);
     let renew = |known: u64| (known >> TIME_BITS != process).then_some(new);
     let before = IDENTITY.fetch_update(Ordering::Relaxed, Ordering::Relaxed, renew);
-    before.map_or_else(|known| known, |_| new)
+    before.map_or_else(|known| (known, false), |_| (new, true))
+}
+
+/// Maps the page by which the device recognises this address space (`src/process/direct.rs`). Its
+/// address is far from those that Linux and the loader choose, and `random` picks one of 2^29.
+fn map_marker(random: u64) -> Option<u64> {
+    let (address, length) = (1 << 45 | (random << 16 & ((1 << 45) - 1)), page_size());
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS;
+    // SAFETY: without `MAP_FIXED` no mapping is replaced, and the other calls are about the new one.
+    unsafe {
+        let mapped = raw_syscall(SYS_MMAP, [address, length, PROT_READ_WRITE, flags, !0, 0]) as u64;
+        let is_usable = mapped == address
+            && raw_syscall(SYS_MADVISE, [address, length, MADV_DONTFORK, 0, 0, 0]) == 0;
+        if !is_usable && mapped != !0 {
+            raw_syscall(SYS_MUNMAP, [mapped, length, 0, 0, 0, 0]);
+        }
+        is_usable.then_some(address)
+    }
 }
 
 /// Opens this process's `mem` and `maps`, and returns whether they are those of the calling thread.

@@ -34,7 +34,8 @@ pub(crate) const WRITE_UCMA: u32 = 3;
 /// gets no reply.
 pub(crate) const WAKE: u32 = 4;
 /// Identifies the process's address space in the field `inode`, so that all connections of a
-/// process share one record of its memory.
+/// process share one record of its memory. On the first connection, the command may be the
+/// address of the marker (see `process/direct.rs`).
 pub(crate) const INTRODUCE: u32 = 5;
 /// Opens RDMA netlink: one of a pair of sockets.
 pub(crate) const OPEN_NETLINK: u32 = 6;

@@ -65,6 +65,8 @@ impl Adapter {
         let mut any = false;
         while let Some(request) = self.core.node.faults_mut().poll_host_event() {
             any = true;
+            // After the event, a doorbell may have to fail.
+            self.uverbs.end_streams(&mut self.core);
             let result = self.perform_host_event(request, target);
             if let Err(why) = &result {
                 let jobs = self.core.jobs.0.iter_mut();

@@ -164,6 +164,7 @@ impl Adapter {
         rules: Vec<Rule>,
         scope: Option<RuleScope>,
     ) -> Result<Vec<RuleName>, FaultError> {
+        self.uverbs.end_streams(&mut self.core);
         let faults = self.core.node.faults_mut();
         let mut names: Vec<RuleName> = Vec::new();
         for rule in rules {

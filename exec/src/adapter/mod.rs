@@ -210,7 +210,7 @@ impl Engine for Adapter {
         node.handle_frame(now, frame, &mut (observer, jobs));
     }
 
-    /// Replies are sent last. Until then the programs sleep, which leaves the CPU to the device.
+    /// Replies are sent last. Until then the programs wait, and one that shares our CPU sleeps.
     fn advance(&mut self, now: Instant, out: &mut [Batch], observer: &mut impl Observer) {
         (self.core.now, self.has_link) = (now, !out.is_empty());
         // Completions caused by frames from the link are delivered before a command can destroy

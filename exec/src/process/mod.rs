@@ -1,5 +1,6 @@
 //! Access to a program's memory, through the `/proc/self` descriptors that its shim sends.
 
+mod direct;
 mod mappings;
 mod pins;
 
@@ -13,6 +14,7 @@ use nix::errno::Errno;
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 use parking_lot::Mutex;
 
+use self::direct::DirectAccess;
 use self::mappings::VmaReader;
 pub(crate) use self::pins::{MoveOutcome, Pin};
 use self::pins::{PageRun, Pins};
@@ -24,6 +26,7 @@ const MOST_PROBED: u64 = 4 << 20;
 pub(crate) struct VerbsProcess {
     pub(crate) id: u32,
     memory: File,
+    direct: DirectAccess,
     map: Mutex<File>,
     pub(crate) pins: Mutex<Pins>,
 }
@@ -46,6 +49,7 @@ impl VerbsProcess {
         (is_in_proc(&memory) && is_in_proc(&map)).then(|| Self {
             id,
             memory: memory.into(),
+            direct: DirectAccess::new(id),
             map: Mutex::new(map.into()),
             pins: Mutex::default(),
         })
@@ -70,11 +74,22 @@ impl VerbsProcess {
         }
     }
 
+    /// See [`DirectAccess`].
+    pub(crate) fn set_marker(&self, address: u64) {
+        self.direct.set_marker(address);
+    }
+
     pub(crate) fn read(&self, address: u64, into: &mut [u8]) -> Result<(), Errno> {
+        if self.direct.read(address, into) {
+            return Ok(());
+        }
         (self.memory.read_exact_at(into, address)).or(Err(Errno::EFAULT))
     }
 
     pub(crate) fn write(&self, address: u64, from: &[u8]) -> Result<(), Errno> {
+        if self.direct.write(address, from) {
+            return Ok(());
+        }
         match self.memory.write_all_at(from, address) {
             // An exiting process loses its memory before its QPs are destroyed. With pinned pages
             // this write would succeed.

@@ -57,6 +57,9 @@ impl ShimConnection {
                 self.process = processes.find_or_add((owner, header.inode), self.pid, memory, map);
             }
             let process = self.process.clone().ok_or(Errno::EPROTO)?;
+            if let (INTRODUCE, Ok(marker)) = (header.operation, command[..len].try_into()) {
+                process.set_marker(u64::from_ne_bytes(marker));
+            }
             if !matches!(header.operation, WAKE | INTRODUCE) {
                 return Ok(ShimRequest {
                     token,

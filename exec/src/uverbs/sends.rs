@@ -104,7 +104,7 @@ impl Uverbs {
     }
 
     /// Whether a call is a doorbell whose requests were already read from the ring. Such a call
-    /// began before any rule that is in force, so no rule can fail it.
+    /// began before any rule that matches it, so no rule can fail it.
     pub(crate) fn is_done_already(&mut self, call: &VerbsCall, command: &UverbsCommand) -> bool {
         (self.sends_of_doorbell(call, command))
             .is_some_and(|sends| sends.is_ahead && sends.ring.posted() == 0)

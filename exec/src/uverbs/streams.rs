@@ -5,8 +5,10 @@
 //! program with many unread completions is not waiting. So the device writes that QP's handle into
 //! the context's file, and for most of the QP's doorbells the shim then only wakes the device.
 //!
-//! A QP is a stream only while its doorbell cannot fail: it can send, and no rule is in force.
+//! A QP is a stream only while its doorbell cannot fail: it can send, and no rule at the verbs
+//! can match the call. So a rule for packets does not change how a program's requests are posted.
 
+use rockfall_fault::{Verb, VerbCall, WorkOpcodes};
 use rockfall_wire::Qpn;
 
 use super::Uverbs;
@@ -54,9 +56,15 @@ impl Uverbs {
     }
 
     fn qualifies_as_stream(&self, core: &mut Core, qpn: Qpn) -> bool {
-        let cq = (self.qps.get(&qpn)).and_then(|qp| self.cqs.get(&qp.init.send_cq));
-        cq.is_some_and(|cq| cq.ring.unread() >= MIN_UNREAD)
-            && core.node.faults().rules().next().is_none()
+        let Some(qp) = self.qps.get(&qpn) else {
+            return false;
+        };
+        let any_doorbell = VerbCall {
+            opcodes: WorkOpcodes::ALL,
+            ..qp.describe(Verb::PostSend)
+        };
+        (self.cqs.get(&qp.init.send_cq)).is_some_and(|cq| cq.ring.unread() >= MIN_UNREAD)
+            && !core.node.faults().matches_call(qp.owner, &any_doorbell)
             && can_post(core, qpn)
     }
 

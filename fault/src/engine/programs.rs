@@ -66,6 +66,19 @@ impl PacketStops {
     }
 }
 
+impl InstalledRule {
+    fn matches_call(&self, owner: Owner, call: &VerbCall, is_work_request: bool) -> bool {
+        let is_for_work = matches!(
+            self.rule.behaviour,
+            Behaviour::AtVerbs(VerbFault::Complete(_))
+        );
+        (self.rule.verb.as_ref()).is_some_and(|filter| filter.matches(call))
+            && is_for_work == is_work_request
+            && (self.owner.is_none_or(|only| only == owner)
+                || self.viewpoint.as_ref().is_some_and(|it| it.includes(owner)))
+    }
+}
+
 impl Faults {
     /// For an owner that performs host events on its own device: drops every packet that one of
     /// these viewpoints sees, as on a link that is down. Replaces the previous list.
@@ -118,6 +131,11 @@ impl Faults {
         self.fire_at_verb(now, owner, &call.into(), false)
     }
 
+    /// Whether [`handle_call`](Self::handle_call) would find a rule that matches this call.
+    pub fn matches_call(&self, owner: Owner, call: &VerbCall) -> bool {
+        (self.rules.iter()).any(|rule| rule.matches_call(owner, call, false))
+    }
+
     /// Tests a work request against the `complete` rules. Returns the `ibv_wc_status` to impose.
     pub fn handle_work(
         &mut self,
@@ -150,18 +168,8 @@ impl Faults {
             outputs,
             ..
         } = &mut self.context;
-        let applies = |rule: &InstalledRule| {
-            let is_for_work = matches!(
-                rule.rule.behaviour,
-                Behaviour::AtVerbs(VerbFault::Complete(_))
-            );
-            (rule.rule.verb.as_ref()).is_some_and(|filter| filter.matches(call))
-                && is_for_work == is_work_request
-                && (rule.owner.is_none_or(|only| only == owner)
-                    || rule.viewpoint.as_ref().is_some_and(|it| it.includes(owner)))
-        };
         let fired = self.rules.iter_mut().find_map(|rule| {
-            if !applies(rule) {
+            if !rule.matches_call(owner, call, is_work_request) {
                 return None;
             }
             rule.matches += 1;

@@ -32,6 +32,11 @@ keywords! {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct WorkOpcodes(u16);
 
+impl WorkOpcodes {
+    /// Every opcode.
+    pub const ALL: Self = Self(u16::MAX);
+}
+
 impl FromIterator<WorkOpcode> for WorkOpcodes {
     fn from_iter<I: IntoIterator<Item = WorkOpcode>>(opcodes: I) -> Self {
         Self((opcodes.into_iter()).fold(0, |set, opcode| set | 1 << opcode as u16))

@@ -195,6 +195,15 @@ fn a_new_rule_applies_to_a_program_that_streams_its_sends() {
 }
 
 #[test]
+fn a_program_streams_its_sends_under_rules_that_cannot_match_its_calls() {
+    let user = User::with_probe();
+    let rules =
+        "--fault 'delay rc.write by=1us' --fault 'fail verb.post-send qp-type=ud errno=EIO'";
+    user.ok(&format!("rockfall exec {rules} -- ./probe stream"))
+        .said("stream done");
+}
+
+#[test]
 fn a_local_packet_is_matched_and_captured_once() {
     let user = User::with_probe();
     for sharing in ["", "--private"] {

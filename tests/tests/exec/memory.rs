@@ -1,7 +1,7 @@
 //! Registered memory behaves as pinned memory does.
 
 use crate::edges::{self, assert_observes};
-use crate::user::report;
+use crate::user::{User, report};
 
 /// A command prefix that fails every `ioctl`, as Linux before 6.11 fails `PROCMAP_QUERY`.
 const OLD_KERNEL: &str =
@@ -88,4 +88,26 @@ fn unusual_regions_and_bad_handles_give_the_same_results_as_on_rxe() {
 fn registration_reads_no_list_of_mappings() {
     let expected = ["registration_among_many_mappings: pages_read=0"];
     assert_observes_on_old_and_new_kernel("./alone", &expected);
+}
+
+#[test]
+fn large_messages_arrive_whole_whether_or_not_process_vm_readv_is_allowed() {
+    let user = User::new();
+    let count_calls = |inject: &str| {
+        user.ok(&format!(
+            "strace -f --seccomp-bpf -o calls -e trace=/^process_vm {inject} \
+             rockfall exec --private -- sh -ec '
+                 rping -s -V -S 65000 -C 10 -a 127.0.0.1 &
+                 until rping -c -V -S 65000 -C 10 -a 127.0.0.1; do kill -0 $!; sleep 0.1; done
+                 wait $!'"
+        ));
+        let calls = std::fs::read_to_string(user.admin.path("calls")).unwrap();
+        ["process_vm_readv(", "process_vm_writev("].map(|call| calls.matches(call).count())
+    };
+    // Where the kernel itself refuses, there is only the first call for each of the two programs.
+    let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let is_allowed = !yama.is_ok_and(|scope| scope.trim() != "0");
+    assert_eq!(count_calls("").iter().all(|&calls| calls >= 20), is_allowed);
+    let refused = count_calls("-e inject=/^process_vm:error=EPERM");
+    assert_eq!(refused.iter().sum::<usize>(), 2);
 }
