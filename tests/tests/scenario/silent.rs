@@ -27,7 +27,7 @@ fn what_a_process_still_holds_is_a_leak_and_what_has_ended_is_not() {
 fn what_is_freed_only_after_a_timeout_breaks_no_expectation() {
     let body = r#"services = ["accept"]
         step = [
-            { start = "holder", peer = "mkfifo /run/go; rockfall guest connect ${rockfall.ip} --stay & cat /run/go; sleep 7; kill $!" },
+            { start = "holder", peer = "mkfifo /run/go; rockfall guest connect ${rockfall.ip} --stay & cat /run/go; sleep 7; kill $!; wait" },
             { wait = { process = "holder", output = "^done" } },
             { peer = "echo >/run/go" },
         ]
