@@ -3,23 +3,26 @@
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
-open_iscsi=$root/target/open-iscsi
-PATH=$PATH:$open_iscsi/sbin:$open_iscsi/usr/sbin
+unpacked=$root/target/unpacked
+PATH=$PATH:$unpacked/open-iscsi/sbin:$unpacked/open-iscsi/usr/sbin
 
 build_packages=(gcc libc6-dev)
 # What it takes to fetch a kernel, to boot a guest, and to run stock programs in it.
 lab_packages=(
-    debian-archive-keyring qemu-system-x86 busybox-static kmod xz-utils zstd iproute2
+    debian-archive-keyring python-apt-common qemu-system-x86 busybox-static kmod xz-utils zstd iproute2
     ibverbs-providers ibverbs-utils rdmacm-utils
 )
-# For the storage workloads. fio's service is installed disabled. The other two are open-iscsi's libraries.
-workload_packages=(fio libisns0 libopeniscsiusr)
+# For the storage workloads. fio's service is installed disabled.
+workload_packages=(fio)
 bench_packages=(iperf3 perftest tshark)
 test_packages=(
     chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev parallel
     infiniband-diags libfabric-bin mmdebstrap procps python3-pyverbs qperf strace ucx-utils
     libopenmpi-dev openmpi-bin man-db python3-pytest python3-venv rpm shellcheck
+    bubblewrap openssh-client sudo
 )
+# For the slow test of the Vagrantfile. None of these starts a service.
+vagrant_packages=(vagrant vagrant-libvirt libvirt-clients libvirt-daemon dnsmasq-base iptables qemu-utils e2fsprogs)
 
 usage() {
     cat <<'TEXT'
@@ -27,6 +30,7 @@ usage: ./x run SCENARIO [OPTION]...   run a scenario, as `rockfall run` does
        ./x test [--all]               check formatting, lint, and run the tests; --all adds the slow ones
        ./x bench [NAME]...            measure, as `rockfall bench` does
        ./x soak [MINUTES]             churn connections with a guest under faults, for 30 minutes by default
+       ./x interop OPTION...          test against another machine's RDMA NIC, and write one file
        ./x package                    build a .deb, in target/debian
        ./x COMMAND...                 any other rockfall command, such as `list`
 TEXT
@@ -61,19 +65,23 @@ install_missing() {
         cannot_run "could not install: ${missing[*]}"
 }
 
-# Installing open-iscsi would start its daemon here, and only guests need it. So it is unpacked, and
-# guests find it in PATH.
+# Unpacks a package that only guests need, since installing it would start its daemon here.
+unpack() {
+    local folder=$unpacked/$1 libraries
+    [[ ! -d $folder ]] && command -v apt-get >/dev/null || return 0
+    echo "Unpacking $1 into $folder" >&2
+    rm -rf "$folder.partial"
+    mkdir -p "$folder.partial"
+    (cd "$folder.partial" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb .) ||
+        cannot_run "could not download $1; run: apt-get update"
+    mapfile -t libraries < <(dpkg-deb -f "$folder.partial"/*.deb Depends | grep -oP '(^|, )\Klib[^ ,]+')
+    install_missing "${libraries[@]}"
+    mv "$folder.partial" "$folder"
+}
+
 provide_workloads() {
     install_missing "${workload_packages[@]}"
-    local folder=$open_iscsi
-    if [[ ! -d $folder && ! -x /sbin/iscsid ]] && command -v apt-get >/dev/null; then
-        echo "Unpacking open-iscsi into $folder" >&2
-        rm -rf "$folder.partial"
-        mkdir -p "$folder.partial"
-        (cd "$folder.partial" && apt-get download -qq open-iscsi 2>/dev/null && dpkg-deb -x open-iscsi_*.deb .) ||
-            cannot_run "could not download open-iscsi; run: apt-get update"
-        mv "$folder.partial" "$folder"
-    fi
+    [[ -x /sbin/iscsid ]] || unpack open-iscsi
 }
 
 need_cargo() {
@@ -129,6 +137,8 @@ run_tests() {
     cd "$root"
     install_missing "${build_packages[@]}" "${lab_packages[@]}" "${bench_packages[@]}" "${test_packages[@]}"
     provide_workloads
+    unpack openssh-server
+    ((${#slow[@]} == 0)) || install_missing "${vagrant_packages[@]}"
     need_cargo
     lint
     # A background job inherits these ignored, and the tests send them.
@@ -143,9 +153,20 @@ soak() {
     ROCKFALL_SOAK_MINUTES=${1:-30} cargo test --locked --workspace --test soak -- --ignored --nocapture
 }
 
+interop() {
+    need_cargo
+    cargo build --release --locked --manifest-path "$root/Cargo.toml" --package rockfall-tests --bins
+    local program=${CARGO_TARGET_DIR:-$root/target}/release/interop
+    ((EUID != 0)) || exec "$program" "$@"
+    # A raw link needs CAP_NET_RAW. The user stays the same, so that ssh finds the user's keys.
+    exec sudo setpriv --reuid="$UID" --regid="$(id -g)" --init-groups --inh-caps=+net_raw --ambient-caps=+net_raw \
+        env HOME="$HOME" PATH="$PATH" SSH_AUTH_SOCK="${SSH_AUTH_SOCK-}" "$program" "$@"
+}
+
 case ${1-} in
 "") usage >&2 && exit 2 ;;
 -h | --help) usage ;;
+interop) interop "${@:2}" ;;
 package) package "${@:2}" ;;
 soak) soak "${@:2}" ;;
 test) run_tests "${@:2}" ;;

@@ -66,6 +66,7 @@ impl RemoteMachine {
     pub fn connect(options: &RemoteOptions, progress: &mut dyn FnMut(LabProgress)) -> Result<Self> {
         let session = RemoteShell::open(options, progress)?;
         let connection = &session.connection;
+        connection.start_heartbeats();
         connection.call(AgentRequest::FollowLog, &[], "following /dev/kmsg")?;
         let kernel = |name| connection.read(&format!("/proc/sys/kernel/{name}"));
         let build = BuildIdentity {

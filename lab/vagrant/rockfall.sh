@@ -1,17 +1,16 @@
 #!/bin/sh
-# Builds the project in ~/rockfall, and installs the command with the right to open a raw link.
+# Installs rockfall from the given .deb, with the right to open a raw link on the given interface.
+# Run it as root, after each boot.
 set -eu
 
-sudo apt-get update -qq
-sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends \
-    ca-certificates curl gcc libc6-dev libcap2-bin
+[ $# = 2 ] || { echo "usage: $0 DEB INTERFACE" >&2 && exit 2; }
 
-# Debian's Rust is older than the project's.
-if [ ! -x ~/.cargo/bin/cargo ]; then
-    curl --proto '=https' -sSf https://sh.rustup.rs | sh -s -- -y --profile minimal
+dpkg --install "$1"
+if ! command -v setcap >/dev/null; then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -y -qq libcap2-bin
 fi
+setcap cap_net_raw+ep /usr/bin/rockfall
 
-cd ~/rockfall
-~/.cargo/bin/cargo build --release --locked --bin rockfall
-sudo install target/release/rockfall /usr/local/bin/
-sudo setcap cap_net_raw+ep /usr/local/bin/rockfall
+# The interface gets no address, so that this machine's kernel does not answer for the device.
+ip link set "$2" up

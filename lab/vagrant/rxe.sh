@@ -1,6 +1,9 @@
 #!/bin/sh
-# Makes rxe0 on the interface that has the given address, on Debian or Ubuntu. Run it as root,
+# Makes rxe0 with the given address, behind the given interface, on Debian or Ubuntu. Run it as root,
 # after each boot.
+#
+# rxe0 is on a bridge whose only port is that interface. So setting the interface down only takes
+# rxe0's carrier away. If rxe0's own interface is set down, some kernels leave QP 1 in error for good.
 set -eu
 
 fail() {
@@ -8,7 +11,7 @@ fail() {
     exit 1
 }
 
-[ $# = 1 ] || fail "usage: $0 ADDRESS"
+[ $# = 2 ] || fail "usage: $0 INTERFACE ADDRESS/LENGTH"
 
 missing=
 for package in iproute2 kmod ibverbs-providers ibverbs-utils rdmacm-utils perftest; do
@@ -21,12 +24,15 @@ if [ "$missing" ]; then
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
 fi
 
-interface=$(ip -o address show to "$1" | awk '{ print $2; exit }')
-[ "$interface" ] || fail "no interface has the address $1"
-
-modprobe -a rdma_rxe rdma_ucm ib_umad ||
+modprobe -a bridge rdma_rxe rdma_ucm ib_umad ||
     fail "Linux $(uname -r) lacks rxe; install linux-image-amd64, remove any cloud kernel, and reboot"
-[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev "$interface"
+
+[ -e /sys/class/net/roce0 ] || ip link add roce0 type bridge
+ip address flush dev "$1"
+ip link set "$1" master roce0 up
+ip address replace "$2" dev roce0
+ip link set roce0 up
+[ -e /sys/class/infiniband/rxe0 ] || rdma link add rxe0 type rxe netdev roce0
 
 # Verbs programs pin their buffers.
 mkdir -p /etc/security/limits.d

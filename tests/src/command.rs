@@ -15,9 +15,10 @@ pub const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The command's executable, which Cargo has just built for these tests.
 pub fn executable() -> PathBuf {
-    let test = std::env::current_exe().unwrap();
-    let profile_folder = test.ancestors().nth(2).unwrap();
-    profile_folder.join("rockfall-under-test")
+    let program = std::env::current_exe().unwrap();
+    // Cargo puts a test in `deps`, and a program in the folder above.
+    let profile_folder = program.ancestors().skip(1).find(|it| !it.ends_with("deps"));
+    profile_folder.unwrap().join("rockfall-under-test")
 }
 
 /// A `rockfall` command with these arguments, not yet started.

@@ -4,7 +4,9 @@
 
 pub mod command;
 pub mod control_client;
+pub mod device;
 pub mod guest;
+pub mod interop;
 pub mod netns;
 pub mod output;
 pub mod rig;

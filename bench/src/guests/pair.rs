@@ -7,14 +7,13 @@ use std::{io, thread};
 use rockfall_fault::PortId;
 use rockfall_lab::{Guest, GuestNic, Link, Process};
 
-use crate::{BenchRow, BenchTarget, Result, Setup};
+use crate::{BenchRow, BenchTarget, Result, Setup, perftest};
 
 /// Large enough for a path MTU of 4096.
 const ETHERNET_MTU: u32 = 4200;
 /// rockfall's devices have addresses of their own, beside the kernels'.
 const SINK: &str = "192.0.2.12";
 const SOURCE: &str = "192.0.2.13";
-const PERFTEST_PORT: u16 = 18515;
 const TIMEOUT: Duration = Duration::from_secs(300);
 /// How often to look for perftest's socket. perftest prints that it waits before the socket exists.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -68,25 +67,23 @@ impl GuestPair {
     }
 
     fn rxe_gbps(&self, messages: u32) -> Result<f64> {
-        let perftest = format!(
-            "ib_write_bw --port={PERFTEST_PORT} --ib-dev=rxe0 --gid-index=1 --size=65536 \
-             --mtu=4096 --iters={messages} --noPeak --CPU-freq --report_gbits"
-        );
+        let perftest = perftest::write_bw(messages);
         let server = (self.target.spawn(&perftest))
             .map_err(|cause| format!("{cause}; this needs the package perftest"))?;
         self.wait_until_listening(&server)?;
         let address = self.target.port().addresses[0];
         let report = self.writer.run(format!("{perftest} {address}"), TIMEOUT)?;
         wait_for_success(&server)?;
-        crate::perftest::parse_gbps(&report.stdout, messages)
+        perftest::parse_gbps(&report.stdout, messages)
     }
 
     fn wait_until_listening(&self, server: &Process) -> Result<()> {
-        let (start, socket) = (
-            Instant::now(),
-            format!(":{PERFTEST_PORT:04X} 00000000:0000 0A"),
-        );
-        while !self.target.read("/proc/net/tcp")?.contains(&socket) {
+        let start = Instant::now();
+        while !self
+            .target
+            .read("/proc/net/tcp")?
+            .contains(perftest::LISTENING)
+        {
             if server.exit().is_some() || start.elapsed() > TIMEOUT {
                 return Err(format!("ib_write_bw does not listen: {}", server.stderr()).into());
             }

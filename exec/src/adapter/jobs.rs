@@ -1,5 +1,6 @@
 //! Adds jobs to an adapter, and removes them.
 
+use rockfall_host::NodeEngine;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -164,8 +165,7 @@ impl Adapter {
         rules: Vec<Rule>,
         scope: Option<RuleScope>,
     ) -> Result<Vec<RuleName>, FaultError> {
-        self.uverbs.end_streams(&mut self.core);
-        let faults = self.core.node.faults_mut();
+        let faults = self.node_mut().faults_mut();
         let mut names: Vec<RuleName> = Vec::new();
         for rule in rules {
             let added = match scope.clone() {

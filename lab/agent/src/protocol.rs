@@ -18,6 +18,11 @@ pub const GREETING: &str = "rockfall agent ready";
 /// The limit in bytes on each part of a message: its header, and its data.
 pub const MAX_PART: usize = 16 << 20;
 
+/// How often the lab sends [`AgentRequest::Heartbeat`] to a remote machine.
+pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// The agent exits after this many missed heartbeats in a row, which is two minutes.
+pub const MAX_MISSED_HEARTBEATS: u32 = 24;
+
 /// A request, with the id that its reply will carry.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AgentCall {
@@ -27,7 +32,7 @@ pub struct AgentCall {
     pub request: AgentRequest,
 }
 
-/// What the lab can ask for. Each request gets one [`AgentMessage::Reply`].
+/// What the lab can ask for. Each request but the first heartbeat gets one [`AgentMessage::Reply`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentRequest {
     /// Starts a program in a session of its own. The reply's data is its pid, as JSON.
@@ -54,6 +59,9 @@ pub enum AgentRequest {
     FollowLog,
     /// Sets the date, as time since 1970, and reseeds the kernel's RNG with the message's data.
     Refresh(Duration),
+    /// Shows that the lab is still there. After the first, the agent exits if they stop: when a
+    /// network fails, ssh may keep the agent's input open for hours.
+    Heartbeat,
 }
 
 /// A program to start.

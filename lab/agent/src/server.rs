@@ -1,19 +1,22 @@
 //! The agent's request loop.
 //!
 //! Any request may block for ever in a hung kernel, so each runs on a thread of its own. When the
-//! channel closes, the agent undoes its changes to the peer.
+//! channel closes or the heartbeats stop, the agent undoes its changes to the peer.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::Arc;
-use std::thread;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::{process, thread};
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 
 use super::channel::Channel;
 use super::process::Processes;
-use super::protocol::{self, AgentCall, AgentRequest, MAX_PART};
+use super::protocol::{
+    self, AgentCall, AgentRequest, HEARTBEAT_INTERVAL, MAX_MISSED_HEARTBEATS, MAX_PART,
+};
 use super::undo::Undo;
 use super::{kernel_log, refresh, threads};
 
@@ -24,6 +27,8 @@ struct Agent {
     channel: Channel,
     processes: Processes,
     undo: Undo,
+    is_watching: AtomicBool,
+    missed_heartbeats: AtomicU32,
 }
 
 pub(super) fn serve() -> io::Result<()> {
@@ -35,10 +40,11 @@ pub(super) fn serve() -> io::Result<()> {
         channel: Channel::open()?,
         processes: Processes::default(),
         undo: Undo::default(),
+        is_watching: AtomicBool::new(false),
+        missed_heartbeats: AtomicU32::new(0),
     });
     let read_error = dispatch(&agent);
-    let killed = agent.processes.kill_all();
-    let undone = agent.undo.run().and(killed);
+    let undone = agent.restore_peer();
     if read_error.kind() == io::ErrorKind::UnexpectedEof {
         return undone;
     }
@@ -82,9 +88,30 @@ impl Agent {
             AgentRequest::Set(path) => self.undo.write_until_exit(path, data)?,
             AgentRequest::Defer(command) => self.undo.defer(command),
             AgentRequest::FollowLog => kernel_log::follow(self.channel.clone())?,
+            AgentRequest::Heartbeat => self.note_heartbeat(),
             AgentRequest::Refresh(date) => refresh::refresh(date, data)?,
         }
         Ok(Vec::new())
+    }
+
+    /// The first heartbeat's thread stays here, and watches for the rest. It counts intervals and
+    /// reads no clock, so that a lockup of this machine is not taken for the lab's silence.
+    fn note_heartbeat(&self) {
+        self.missed_heartbeats.store(0, Ordering::Relaxed);
+        if self.is_watching.swap(true, Ordering::Relaxed) {
+            return;
+        }
+        while self.missed_heartbeats.fetch_add(1, Ordering::Relaxed) < MAX_MISSED_HEARTBEATS {
+            thread::sleep(HEARTBEAT_INTERVAL);
+        }
+        // There is nobody to tell of a failure.
+        let _ = self.restore_peer();
+        process::exit(1);
+    }
+
+    fn restore_peer(&self) -> io::Result<()> {
+        let killed = self.processes.kill_all();
+        self.undo.run().and(killed)
     }
 }
 

@@ -125,6 +125,24 @@ impl AgentConnection {
         }
     }
 
+    /// Sends heartbeats from a thread, until the channel closes. Their replies are ignored.
+    pub(crate) fn start_heartbeats(&self) {
+        let connection = self.clone();
+        thread::spawn(move || -> Option<()> {
+            let (id, request) = (connection.new_id(), AgentRequest::Heartbeat);
+            let heartbeat = protocol::encode(&AgentCall { id, request }, &[]).ok()?;
+            loop {
+                connection
+                    .state()
+                    .outbox
+                    .as_ref()?
+                    .send(heartbeat.clone())
+                    .ok()?;
+                thread::sleep(protocol::HEARTBEAT_INTERVAL);
+            }
+        });
+    }
+
     /// Closes the sending side once the queue is empty, which makes the agent exit.
     pub(crate) fn close(&self) {
         self.state().outbox = None;

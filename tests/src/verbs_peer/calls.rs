@@ -122,9 +122,9 @@ impl VerbsPeer {
     }
 }
 
-/// Serves the requests on standard input, on the machine's first RDMA device.
-pub fn serve() -> Result<()> {
-    let mut session = VerbsSession::on_device(None)?;
+/// Serves the requests on standard input, on the named RDMA device or else on the first.
+pub fn serve(device: Option<&str>) -> Result<()> {
+    let mut session = VerbsSession::on_device(device)?;
     let mut output = io::stdout().lock();
     for line in io::stdin().lock().lines() {
         let reply = match serde_json::from_str::<PeerRequest>(&line.map_err(CallError::other)?) {

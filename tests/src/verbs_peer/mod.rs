@@ -1,4 +1,4 @@
-//! Verbs, rdma_cm and umad calls made on rxe in a guest.
+//! Verbs, rdma_cm and umad calls made on a peer, such as a guest.
 //!
 //! A [`VerbsPeer`] has one method for each call. This module adds the common sequences of calls,
 //! which panic on an error.
@@ -19,6 +19,7 @@
 mod calls;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rockfall_lab::{Peer, Process};
@@ -29,6 +30,11 @@ use crate::command::executable;
 
 /// How long to wait for a completion, an event or a MAD that must arrive.
 pub const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The `verbs-peer` program, which Cargo has just built.
+pub fn program() -> PathBuf {
+    executable().with_file_name("verbs-peer")
+}
 
 /// A running `verbs-peer` program. Dropping it ends the process, and so all its objects.
 pub struct VerbsPeer(Process);
@@ -51,8 +57,13 @@ impl VerbsPeer {
     #[track_caller]
     pub fn start(guest: &Peer) -> Self {
         // A guest sees this machine's files at the same paths.
-        let program = executable().with_file_name("verbs-peer");
-        Self(guest.spawn([program.to_str().unwrap()]).unwrap())
+        Self::start_at(guest, program().to_str().unwrap())
+    }
+
+    /// Starts the copy of the program that is at `path` on the peer, on the peer's device.
+    #[track_caller]
+    pub fn start_at(peer: &Peer, path: &str) -> Self {
+        Self(peer.spawn([path, &peer.port().device]).unwrap())
     }
 
     /// An endpoint with `length` bytes of memory, whose QP is in RESET.

@@ -1,11 +1,14 @@
-//! Finds the Debian mirror to fetch from: the user's setting, or else the one in apt's sources.
+//! Finds the Debian mirror to fetch from: the user's setting, the one in apt's sources, or else
+//! Debian's default.
 
-use std::env;
+use std::{env, fs};
 
 use crate::tools::APT_GET;
 use crate::{LabError, Result};
 
 pub(super) const MIRROR_SETTING: &str = "ROCKFALL_DEBIAN_MIRROR";
+/// The sources of each Debian release, from the package python-apt-common. Ubuntu has it too.
+const SOURCE_TEMPLATES: &str = "/usr/share/python-apt/templates/Debian.info";
 /// A source with one of these suites is a Debian mirror.
 const SUITES: [&str; 8] = [
     "bullseye",
@@ -27,13 +30,24 @@ pub(crate) struct MirrorUrls {
 impl MirrorUrls {
     /// `kernel` is used only in the error message.
     pub(crate) fn find(kernel: &str) -> Result<Self> {
-        configured_mirror().ok_or_else(|| {
+        let mirror = APT_GET.find().ok().and_then(|_| {
+            let setting = env::var(MIRROR_SETTING).ok().filter(|it| !it.is_empty());
+            (setting.map(Self::at).or_else(system_mirror)).or_else(default_mirror)
+        });
+        mirror.ok_or_else(|| {
             let reason = format!(
-                "apt knows no Debian mirror here; install apt and debian-archive-keyring and set \
-                 {MIRROR_SETTING} to a mirror's URL, or give --kernel a package file or `host`"
+                "apt knows no Debian mirror here; install apt and debian-archive-keyring, and \
+                 either install python-apt-common or set {MIRROR_SETTING} to a mirror's URL. Or \
+                 give --kernel a package file or `host`"
             );
             LabError::no_kernel(kernel, reason)
         })
+    }
+
+    /// A mirror that has the security archive beside the main one.
+    fn at(main: String) -> Self {
+        let security = format!("{}-security", main.trim_end_matches('/'));
+        Self { main, security }
     }
 
     pub(super) fn url_of(&self, suite: &str) -> &str {
@@ -49,13 +63,15 @@ pub(super) fn fingerprint() -> u32 {
     crc32fast::hash(env::var(MIRROR_SETTING).unwrap_or_default().as_bytes())
 }
 
-fn configured_mirror() -> Option<MirrorUrls> {
-    let security_url = |main: &str| format!("{}-security", main.trim_end_matches('/'));
-    if let Some(main) = env::var(MIRROR_SETTING).ok().filter(|it| !it.is_empty()) {
-        APT_GET.find().ok()?;
-        let security = security_url(&main);
-        return Some(MirrorUrls { main, security });
-    }
+fn default_mirror() -> Option<MirrorUrls> {
+    let templates = fs::read_to_string(SOURCE_TEMPLATES).ok()?;
+    let url = templates
+        .lines()
+        .find_map(|it| it.strip_prefix("BaseURI:"))?;
+    Some(MirrorUrls::at(url.trim().to_owned()))
+}
+
+fn system_mirror() -> Option<MirrorUrls> {
     // Origins are known only once the system's lists have been fetched.
     let sources = system_sources(&["Origin: Debian"])? + &system_sources(&["--no-release-info"])?;
     let find = |suffix: &str| {
@@ -67,8 +83,8 @@ fn configured_mirror() -> Option<MirrorUrls> {
         let mut sources = sources.lines().filter_map(|line| line.split_once(' '));
         sources.find_map(|(suite, url)| is_debian(suite).then(|| url.to_owned()))
     };
-    let main = find("")?;
-    let security = find("-security").unwrap_or_else(|| security_url(&main));
+    let MirrorUrls { main, security } = MirrorUrls::at(find("")?);
+    let security = find("-security").unwrap_or(security);
     Some(MirrorUrls { main, security })
 }
 

@@ -1,8 +1,8 @@
-//! One interface to rxe and to rockfall, so that a case runs unchanged on either.
+//! One interface to the peer and to rockfall, so that a case runs unchanged on either.
 
 use std::net::IpAddr;
 
-pub(crate) use rockfall_tests::verbs_peer::{
+pub(crate) use crate::verbs_peer::{
     AsyncEventType, IbvAccess, IbvMwType, IbvQpState, IbvQpType, IbvSendFlags, IbvSendWr, IbvSge,
     IbvWc, IbvWcOpcode, IbvWcStatus, QpSetup, RemoteBuffer, SendOp, pattern,
 };
@@ -40,7 +40,7 @@ impl From<IbvQpType> for EndSpec {
 }
 
 pub(crate) trait RdmaPort {
-    fn name(&self) -> &'static str;
+    fn is_peer(&self) -> bool;
     fn ip(&self) -> IpAddr;
     /// A QP in RESET, with a PD, a CQ and an MR of its own.
     fn open(&self, spec: EndSpec) -> Box<dyn QpEnd + '_>;

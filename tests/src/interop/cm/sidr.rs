@@ -1,16 +1,15 @@
 //! Service id resolution, with rdma_cm's calls and with stock `udaddy`.
 
+use crate::guest::{Process, TIMEOUT};
+use crate::verbs_peer::CmEventType::*;
+use crate::verbs_peer::{self as peer, RdmaPortSpace, pattern};
 use rockfall_device::cm::{
     self, Answer, CommId, GsiEvent, Lookup, RejectReason, Resolve, ServiceId, SidrStatus,
 };
 use rockfall_device::verbs::{self, Destination, SendWr, Wc, WrOperation};
-use rockfall_tests::guest::{Process, TIMEOUT};
-use rockfall_tests::rig::{OUR_IP, PEER_IP};
-use rockfall_tests::verbs_peer::CmEventType::*;
-use rockfall_tests::verbs_peer::{self as rxe, RdmaPortSpace, pattern};
 use rockfall_wire::Qpn;
 
-use crate::bench::*;
+use super::bench::*;
 
 const UDADDY_SERVICE: ServiceId = ServiceId::new(cm::PortSpace::UDP, 7174);
 const MESSAGE_COUNT: u32 = 10;
@@ -26,8 +25,8 @@ fn await_lookup_on(bench: &mut CmBench, service: ServiceId) -> Lookup {
 }
 
 fn peer_sends_sidr_req(bench: &mut CmBench, port: u16) {
-    let id = bench.peer_resolves(RdmaPortSpace::Udp, OUR_IP, port);
-    let param = rxe::RdmaConnParam {
+    let id = bench.peer_resolves(RdmaPortSpace::Udp, bench.path.local, port);
+    let param = peer::RdmaConnParam {
         private_data: pattern(1, 180),
         ..Default::default()
     };
@@ -37,7 +36,7 @@ fn peer_sends_sidr_req(bench: &mut CmBench, port: u16) {
 fn we_send_sidr_req(bench: &CmBench, service: ServiceId) -> CommId {
     let resolve = Resolve {
         private_data: pattern(2, 180),
-        ..Resolve::new(TO_PEER, service)
+        ..Resolve::new(bench.path, service)
     };
     bench.cm(|gsi, now| gsi.resolve(now, &resolve))
 }
@@ -47,14 +46,14 @@ fn expect_unresolved(bench: &mut CmBench, id: CommId, expected: SidrStatus) {
     our_event!(bench, id, GsiEvent::Unresolved { status, .. } if status == expected);
 }
 
-pub(crate) fn a_lookup_by_rxe_is_answered_rejected_or_unsupported(bench: &mut CmBench) {
+pub(crate) fn a_lookup_by_linux_is_answered_rejected_or_unsupported(bench: &mut CmBench) {
     let port = bench.we_listen(cm::PortSpace::UDP);
     let service = ServiceId::new(cm::PortSpace::UDP, port);
     peer_sends_sidr_req(bench, port);
     let lookup = await_lookup_on(bench, service);
     assert_eq!(
         (lookup.ip.unwrap().source.ip(), lookup.private_data),
-        (PEER_IP, pattern(1, 180))
+        (bench.path.remote, pattern(1, 180))
     );
     let answer = Answer {
         private_data: pattern(3, 136),
@@ -81,12 +80,12 @@ pub(crate) fn a_lookup_by_rxe_is_answered_rejected_or_unsupported(bench: &mut Cm
 pub(crate) fn our_lookup_is_answered_rejected_or_unsupported(bench: &mut CmBench) {
     let service = ServiceId::new(
         cm::PortSpace::UDP,
-        bench.peer_listens(RdmaPortSpace::Udp, PEER_IP),
+        bench.peer_listens(RdmaPortSpace::Udp, bench.path.remote),
     );
     let id = we_send_sidr_req(bench, service);
     let request = bench.expect_peer_event(ConnectRequest, STATUS_OK);
     assert_eq!(request.param.private_data, pattern(2, 180));
-    let param = rxe::RdmaConnParam {
+    let param = peer::RdmaConnParam {
         private_data: pattern(4, 136),
         qp_num: 88,
         ..Default::default()
@@ -100,7 +99,7 @@ pub(crate) fn our_lookup_is_answered_rejected_or_unsupported(bench: &mut CmBench
         bench.next_event_of(id),
         GsiEvent::Resolved {
             id,
-            path: TO_PEER,
+            path: bench.path,
             answer
         }
     );
@@ -128,7 +127,7 @@ fn datagram_qp(bench: &CmBench) -> OurQp {
 /// Sends our QPN as immediate data, because udaddy's server replies to the QP named there.
 fn send_messages(bench: &CmBench, ours: OurQp, qpn: Qpn) {
     let to = Destination {
-        path: TO_PEER,
+        path: bench.path,
         qpn,
         qkey: Answer::RDMA_UDP_QKEY,
     };
@@ -139,7 +138,7 @@ fn send_messages(bench: &CmBench, ours: OurQp, qpn: Qpn) {
 
 /// Waits for all of udaddy's messages, and returns the QP that sent them.
 fn receive_messages(bench: &CmBench, ours: OurQp) -> Qpn {
-    let completions = std::iter::repeat_with(|| ours.completion(&bench.rig));
+    let completions = std::iter::repeat_with(|| ours.completion(bench.ours));
     let receives: Vec<Wc> = completions
         .filter(|wc| wc.wr_id == 0)
         .take(MESSAGE_COUNT as usize)
@@ -155,8 +154,11 @@ fn receive_messages(bench: &CmBench, ours: OurQp) -> Qpn {
 pub(crate) fn a_udaddy_client_exchanges_datagrams_with_us(bench: &mut CmBench) {
     let ours = datagram_qp(bench);
     bench.we_listen_on(UDADDY_SERVICE);
-    let udaddy = format!("udaddy -s {OUR_IP} -C {MESSAGE_COUNT} -S {MESSAGE_LEN}");
-    let udaddy = bench.rig.guest.spawn(udaddy).unwrap();
+    let udaddy = format!(
+        "udaddy -s {} -C {MESSAGE_COUNT} -S {MESSAGE_LEN}",
+        bench.path.local
+    );
+    let udaddy = bench.testbed.peer.spawn(udaddy).unwrap();
     let id = await_lookup_on(bench, UDADDY_SERVICE).id;
     bench.cm(|gsi, _| gsi.answer(id, &Answer::new(ours.qpn)));
     send_messages(bench, ours, receive_messages(bench, ours));
@@ -166,11 +168,9 @@ pub(crate) fn a_udaddy_client_exchanges_datagrams_with_us(bench: &mut CmBench) {
 pub(crate) fn a_udaddy_server_exchanges_datagrams_with_us(bench: &mut CmBench) {
     let ours = datagram_qp(bench);
     let udaddy = format!("udaddy -C {MESSAGE_COUNT} -S {MESSAGE_LEN}");
-    let udaddy = bench.rig.guest.spawn(udaddy).unwrap();
-    bench
-        .rig
-        .guest
-        .sh("until rdma resource show cm_id | grep -q 'LISTEN.*udaddy'; do sleep 0.1; done");
+    let udaddy = bench.testbed.peer.spawn(udaddy).unwrap();
+    let listens = "until rdma resource show cm_id | grep -q 'LISTEN.*udaddy'; do sleep 0.1; done";
+    bench.testbed.peer.run(listens, TIMEOUT).unwrap();
     let id = we_send_sidr_req(bench, UDADDY_SERVICE);
     let qpn = our_event!(bench, id, GsiEvent::Resolved { answer, .. } => answer.qpn);
     send_messages(bench, ours, qpn);

@@ -3,14 +3,13 @@
 use std::thread;
 use std::time::Duration;
 
+use crate::verbs_peer::CmEventType::*;
+use crate::verbs_peer::{IbvQpType, RdmaPortSpace};
 use rockfall_device::cm::{self, CmTimeout, CmTiming, Connect, GsiEvent};
 use rockfall_device::verbs::QpType;
-use rockfall_tests::rig::OUR_IP;
-use rockfall_tests::verbs_peer::CmEventType::*;
-use rockfall_tests::verbs_peer::{IbvQpType, RdmaPortSpace};
 
-use crate::bench::*;
-use crate::connect::{peer_sends, we_send};
+use super::bench::*;
+use super::connect::{peer_sends, we_send};
 
 const ETIMEDOUT: i32 = 110;
 
@@ -31,26 +30,26 @@ fn with_fast_retries(bench: &mut CmBench) -> Connect {
 
 pub(crate) fn lost_messages_are_repeated(bench: &mut CmBench) {
     let kinds = ["req", "rep", "rtu", "dreq"];
-    let rules = kinds.map(|kind| bench.rig.add_rule(&format!("drop cm.{kind} count=1")));
+    let rules = kinds.map(|kind| bench.ours.add_rule(&format!("drop cm.{kind} count=1")));
     let connect = with_fast_retries(bench);
     let (id, peer_id) = bench.establish_from_us(&connect);
     bench.peer.cm_disconnect(peer_id).unwrap();
     our_event!(bench, id, GsiEvent::Disconnected { .. });
     bench.expect_peer_event(Disconnected, STATUS_OK);
-    assert_eq!(rules.map(|rule| bench.rig.hits(&rule)), [1; 4]);
+    assert_eq!(rules.map(|rule| bench.ours.hits(&rule)), [1; 4]);
 }
 
-pub(crate) fn rxe_retries_its_rep_as_our_req_specifies(bench: &mut CmBench) {
+pub(crate) fn linux_retries_its_rep_as_our_req_specifies(bench: &mut CmBench) {
     let mut connect = with_manual_rtu(bench.request_for_new_listener());
     connect.timing.own_response_timeout = CmTimeout::from_code(14);
     connect.timing.retries = 3;
     // Our CM would answer a repeat with an MRA.
-    let repeats = bench.rig.add_rule("drop cm.rep round=2..");
+    let repeats = bench.ours.add_rule("drop cm.rep round=2..");
     let ids = bench.we_request(&connect);
     bench.peer_accepts(ids);
     bench.expect_peer_event(Unreachable, -ETIMEDOUT);
-    bench.rig.await_hits(&repeats, 3);
-    assert_eq!(bench.rig.hits(&repeats), 3);
+    bench.ours.await_hits(&repeats, 3);
+    assert_eq!(bench.ours.hits(&repeats), 3);
 }
 
 pub(crate) fn data_overtakes_our_rtu(bench: &mut CmBench) {
@@ -68,13 +67,13 @@ pub(crate) fn data_overtakes_our_rtu(bench: &mut CmBench) {
     peer_sends(bench, ours, theirs);
 }
 
-pub(crate) fn data_overtakes_the_rtu_of_rxe(bench: &mut CmBench) {
-    let lost = bench.rig.add_rule("drop cm.rtu");
+pub(crate) fn data_overtakes_the_rtu_of_linux(bench: &mut CmBench) {
+    let lost = bench.ours.add_rule("drop cm.rtu");
     let (port, ours) = (
         bench.we_listen(cm::PortSpace::TCP),
         OurQp::new(bench, QpType::Rc),
     );
-    let peer_id = bench.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
+    let peer_id = bench.peer_resolves(RdmaPortSpace::Tcp, bench.path.local, port);
     let theirs = bench.peer.cm_endpoint(peer_id, IbvQpType::Rc, 4096);
     bench.peer.cm_connect(peer_id, Default::default()).unwrap();
     let (id, param) = (
@@ -83,13 +82,13 @@ pub(crate) fn data_overtakes_the_rtu_of_rxe(bench: &mut CmBench) {
     );
     bench.device(|device, now| device.accept(now, id, &param));
     bench.expect_peer_event(Established, STATUS_OK);
-    bench.rig.await_hits(&lost, 1);
+    bench.ours.await_hits(&lost, 1);
     peer_sends(bench, ours, theirs);
     our_event!(bench, id, GsiEvent::Established { .. });
 }
 
 /// rdma_cm sends an MRA when a message is repeated before its application has answered.
-pub(crate) fn rxe_answers_a_repeated_req_or_rep_with_an_mra(bench: &mut CmBench) {
+pub(crate) fn linux_answers_a_repeated_req_or_rep_with_an_mra(bench: &mut CmBench) {
     let passive = bench.peer_requests();
     bench.we_accept(passive.0);
     let connect = with_fast_retries(bench);
@@ -110,7 +109,7 @@ pub(crate) fn rxe_answers_a_repeated_req_or_rep_with_an_mra(bench: &mut CmBench)
     bench.expect_peer_event(Established, STATUS_OK);
 }
 
-pub(crate) fn our_mra_stops_the_retries_of_rxe(bench: &mut CmBench) {
+pub(crate) fn our_mra_stops_the_retries_of_linux(bench: &mut CmBench) {
     let connect = with_manual_rtu(with_fast_retries(bench));
     let active = bench.we_request(&connect);
     bench.peer_accepts(active);
@@ -121,10 +120,10 @@ pub(crate) fn our_mra_stops_the_retries_of_rxe(bench: &mut CmBench) {
     // No REQ or REP may be repeated. So wait first for the retries already in flight, and then
     // until more than 6.1 s have passed in all, the longest retry interval of these kernels.
     thread::sleep(Duration::from_secs(1));
-    let repeats = bench.rig.add_rule("drop cm dir=in round=2..");
+    let repeats = bench.ours.add_rule("drop cm dir=in round=2..");
     thread::sleep(Duration::from_secs(6));
-    assert_eq!(bench.rig.hits(&repeats), 0);
-    bench.rig.clear_rules();
+    assert_eq!(bench.ours.hits(&repeats), 0);
+    bench.ours.clear_rules();
     bench.cm(|gsi, _| gsi.establish(active.0));
     bench.expect_peer_event(Established, STATUS_OK);
     bench.we_accept(passive.0);

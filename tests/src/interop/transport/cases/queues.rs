@@ -1,8 +1,8 @@
 //! SRQs, CQs and QP states.
 
-use crate::end::IbvWcStatus::*;
-use crate::end::*;
-use crate::roles::{Ends, Roles};
+use crate::interop::transport::end::IbvWcStatus::*;
+use crate::interop::transport::end::*;
+use crate::interop::transport::roles::{Ends, Roles};
 
 /// A connected RC pair. `change` edits the settings of the responder only.
 fn with_responder<'a>(roles: &Roles<'a>, change: fn(&mut EndSpec)) -> Ends<'a> {

@@ -1,13 +1,12 @@
 //! Connections that are established, and those that are rejected.
 
+use crate::verbs_peer::CmEventType::*;
+use crate::verbs_peer::{self as peer, IbvQpType, PeerEndpoint, RdmaPortSpace, pattern};
 use rockfall_device::cm::{self, Connect, GsiEvent, RejectReason};
 use rockfall_device::verbs::{QpType, SendWr, WrOperation};
-use rockfall_tests::rig::{OUR_IP, OUR_IP6, PEER_IP, PEER_IP6};
-use rockfall_tests::verbs_peer::CmEventType::*;
-use rockfall_tests::verbs_peer::{self as rxe, IbvQpType, PeerEndpoint, RdmaPortSpace, pattern};
 use rockfall_wire::{AckTimeout, Mtu, Psn, Qpn};
 
-use crate::bench::*;
+use super::bench::*;
 
 // rdma_cm gives a REJ's reason as the event's status.
 const REJ_NO_RESOURCES: i32 = 3;
@@ -26,7 +25,7 @@ pub(crate) fn we_send(bench: &mut CmBench, ours: OurQp, theirs: PeerEndpoint) {
         verbs.write_mr(ours.mr, 0, &pattern(OUR_SEED, MESSAGE_LEN))?;
         verbs.post_send(ours.qpn, &SendWr::new(1, WrOperation::Send, &buffer))
     });
-    ours.completion(&bench.rig);
+    ours.completion(bench.ours);
     bench.peer.expect_success(theirs.cq);
     assert!(
         bench
@@ -42,25 +41,25 @@ pub(crate) fn peer_sends(bench: &mut CmBench, ours: OurQp, theirs: PeerEndpoint)
         .peer
         .fill_mr(theirs.mr, 0, MESSAGE_LEN, PEER_SEED)
         .unwrap();
-    let send = rxe::IbvSendWr::new(
+    let send = peer::IbvSendWr::new(
         2,
-        rxe::SendOp::Send { imm: None },
+        peer::SendOp::Send { imm: None },
         &[theirs.mr.sge(0, MESSAGE_LEN as _)],
     );
     bench.peer.post_send(theirs.qp, send).unwrap();
-    ours.completion(&bench.rig);
+    ours.completion(bench.ours);
     bench.peer.expect_success(theirs.cq);
     let mut received = vec![0; MESSAGE_LEN];
     bench.verbs(|verbs| verbs.read_mr(ours.mr, 0, &mut received));
     assert_eq!(received, pattern(PEER_SEED, MESSAGE_LEN));
 }
 
-pub(crate) fn rxe_connects_and_both_qps_carry_data(bench: &mut CmBench) {
-    for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
+pub(crate) fn linux_connects_and_both_qps_carry_data(bench: &mut CmBench) {
+    for &[our_ip, peer_ip] in &bench.testbed.addresses {
         let port = bench.we_listen(cm::PortSpace::TCP);
         let id = bench.peer_resolves(RdmaPortSpace::Tcp, our_ip, port);
         let theirs = bench.peer.cm_endpoint(id, IbvQpType::Rc, MESSAGE_LEN);
-        let param = rxe::RdmaConnParam {
+        let param = peer::RdmaConnParam {
             private_data: pattern(3, 56),
             responder_resources: 4,
             initiator_depth: 8,
@@ -112,7 +111,7 @@ pub(crate) fn rxe_connects_and_both_qps_carry_data(bench: &mut CmBench) {
 }
 
 pub(crate) fn we_connect_and_both_qps_carry_data(bench: &mut CmBench) {
-    for (our_ip, peer_ip) in [(OUR_IP, PEER_IP), (OUR_IP6, PEER_IP6)] {
+    for &[our_ip, peer_ip] in &bench.testbed.addresses {
         let (port, ours) = (
             bench.peer_listens(RdmaPortSpace::Tcp, peer_ip),
             OurQp::new(bench, QpType::Rc),
@@ -138,7 +137,7 @@ pub(crate) fn we_connect_and_both_qps_carry_data(bench: &mut CmBench) {
         let request = bench.expect_peer_event(ConnectRequest, STATUS_OK);
         assert_eq!(request.peer, Some((our_ip, 4000).into()));
         // rdma_cm swaps the two depths: our initiator depth is the listener's responder resources.
-        let expected = rxe::RdmaConnParam {
+        let expected = peer::RdmaConnParam {
             private_data: pattern(5, 56),
             responder_resources: 8,
             initiator_depth: 4,
@@ -152,7 +151,7 @@ pub(crate) fn we_connect_and_both_qps_carry_data(bench: &mut CmBench) {
         let theirs = bench
             .peer
             .cm_endpoint(request.id, IbvQpType::Rc, MESSAGE_LEN);
-        let param = rxe::RdmaConnParam {
+        let param = peer::RdmaConnParam {
             private_data: pattern(6, 196),
             responder_resources: 2,
             rnr_retry_count: 3,
@@ -188,11 +187,11 @@ pub(crate) fn ece_is_carried_both_ways(bench: &mut CmBench) {
         vendor_id: 0xa1_b2c3,
         options: 0x0102_0304,
     };
-    let theirs = rxe::IbvEce {
+    let theirs = peer::IbvEce {
         vendor_id: ours.vendor_id,
         options: 0x0506_0708,
     };
-    let from_us = rxe::IbvEce {
+    let from_us = peer::IbvEce {
         options: ours.options,
         ..theirs
     };
@@ -212,7 +211,7 @@ pub(crate) fn ece_is_carried_both_ways(bench: &mut CmBench) {
     bench.expect_peer_event(Established, STATUS_OK);
 
     let (port, param) = (bench.we_listen(cm::PortSpace::TCP), bench.peer_param());
-    let peer_id = bench.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
+    let peer_id = bench.peer_resolves(RdmaPortSpace::Tcp, bench.path.local, port);
     bench.peer.cm_set_local_ece(peer_id, theirs).unwrap();
     bench.peer.cm_connect(peer_id, param).unwrap();
     let request = bench.await_request_on(port);
@@ -273,7 +272,7 @@ pub(crate) fn a_rep_is_rejected(bench: &mut CmBench) {
 }
 
 pub(crate) fn reqs_beyond_the_limit_are_refused(bench: &mut CmBench) {
-    let refused = bench.rig.counter("cm_refused_limit");
+    let refused = bench.ours.counter("cm_refused_limit");
     bench.gsi(|gsi, _| gsi.limits_mut().handshakes = 1);
     let ids = bench.peer_requests();
     let port = bench.we_listen(cm::PortSpace::TCP);
@@ -282,7 +281,7 @@ pub(crate) fn reqs_beyond_the_limit_are_refused(bench: &mut CmBench) {
         bench.peer_connects(port, param);
         bench.expect_peer_event(Rejected, REJ_NO_RESOURCES);
     }
-    assert!(bench.rig.counter("cm_refused_limit") >= refused + 3);
+    assert!(bench.ours.counter("cm_refused_limit") >= refused + 3);
     bench.we_accept(ids.0);
     bench.peer_establishes(ids);
     bench.establish_from_peer();

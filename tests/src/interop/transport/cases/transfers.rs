@@ -1,8 +1,8 @@
 //! Moving data over RC and UC.
 
-use crate::end::IbvWcStatus::Success;
-use crate::end::*;
-use crate::roles::Roles;
+use crate::interop::transport::end::IbvWcStatus::Success;
+use crate::interop::transport::end::*;
+use crate::interop::transport::roles::Roles;
 
 /// The offset at which WRITEs and READs land, above the data that is sent.
 const TARGET_OFFSET: u64 = 1 << 16;
@@ -172,7 +172,9 @@ pub(crate) fn reads_beyond_the_read_depth_complete_in_order(roles: &Roles) {
 /// A WRITE and a READ of `length` bytes, far more than a requester sends before it awaits an ACK.
 fn write_and_read_long(roles: &Roles, length: u32) {
     let spec = EndSpec::rc(|it| it.region_len = length as usize);
-    let (a, b) = roles.pair_with(spec, |it| (it.path_mtu, it.timeout) = (4096, 22));
+    let (a, b) = roles.pair_with(spec, |it| {
+        (it.path_mtu, it.timeout) = (roles.testbed.path_mtu, 22)
+    });
     a.fill_pattern(0, length, SEED);
     a.post(WorkId(1), write(b.remote(0)), 0, length);
     a.expect_success();

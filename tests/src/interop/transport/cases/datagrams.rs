@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use crate::end::*;
-use crate::roles::Roles;
+use crate::interop::transport::end::*;
+use crate::interop::transport::roles::Roles;
 
 const GRH_LEN: u32 = 40;
 const MULTICAST_QPN: u32 = 0xff_ffff;
@@ -79,7 +79,7 @@ pub(crate) fn one_too_long_for_the_receive_is_dropped_and_leaves_it_posted(roles
 
 pub(crate) fn multicast_reaches_every_attached_qp(roles: &Roles) {
     // The group depends on which port sends, since that port joined one in the other run.
-    let last_byte = 3 + u8::from(roles.rxe_is_requester());
+    let last_byte = 3 + u8::from(roles.peer_is_requester());
     let group = match roles.requester.ip() {
         IpAddr::V4(_) => IpAddr::from([239, 1, 2, last_byte]),
         IpAddr::V6(_) => IpAddr::from([0xff0e, 0, 0, 0, 0, 0, 0x102, last_byte.into()]),

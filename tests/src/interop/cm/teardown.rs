@@ -1,9 +1,9 @@
 //! The ways that a connection ends.
 
+use crate::verbs_peer::CmEventType::*;
 use rockfall_device::cm::{self, CommId, DisconnectCause, GsiEvent, RejectReason};
-use rockfall_tests::verbs_peer::CmEventType::*;
 
-use crate::bench::*;
+use super::bench::*;
 
 // rdma_cm gives a REJ's reason as the event's status.
 const REJ_TIMEOUT: i32 = 4;
@@ -44,11 +44,11 @@ pub(crate) fn either_side_disconnects_and_both_leave_timewait(bench: &mut CmBenc
 
 pub(crate) fn crossing_dreqs_disconnect_both_ends(bench: &mut CmBench) {
     let (id, peer_id) = bench.establish_from_peer();
-    let held = ["in", "out"].map(|dir| bench.rig.add_rule(&format!("hold cm.dreq dir={dir}")));
+    let held = ["in", "out"].map(|dir| bench.ours.add_rule(&format!("hold cm.dreq dir={dir}")));
     bench.peer.cm_disconnect(peer_id).unwrap();
     bench.cm(|gsi, now| gsi.disconnect(now, id));
-    held.iter().for_each(|rule| bench.rig.await_hits(rule, 1));
-    bench.rig.driver.call(|node, now| {
+    held.iter().for_each(|rule| bench.ours.await_hits(rule, 1));
+    bench.ours.driver.call(|node, now| {
         for rule in &held {
             node.faults_mut().release(now, rule).unwrap();
         }
@@ -59,11 +59,11 @@ pub(crate) fn crossing_dreqs_disconnect_both_ends(bench: &mut CmBench) {
 pub(crate) fn a_dreq_is_answered_after_the_id_is_gone(bench: &mut CmBench) {
     let connect = bench.request_for_new_listener();
     let (id, peer_id) = bench.establish_from_us(&connect);
-    bench.rig.add_rule("drop cm.dreq dir=in");
+    bench.ours.add_rule("drop cm.dreq dir=in");
     bench.peer_destroys(peer_id);
     bench.cm(|gsi, now| gsi.disconnect(now, id));
     bench.expect_disconnected(id, DisconnectCause::Confirmed);
-    bench.rig.clear_rules();
+    bench.ours.clear_rules();
 
     let connect = bench.request_for_new_listener();
     let (_, peer_id) = bench.establish_from_us(&connect);
@@ -80,14 +80,14 @@ pub(crate) fn destroying_a_connecting_id_sends_a_timeout_rej(bench: &mut CmBench
     let connect = bench.request_for_new_listener();
     let (id, peer_id) = bench.we_request(&connect);
     // The peer's id gets no event until it has accepted. So accept, and drop the REP.
-    let (lost, param) = (bench.rig.add_rule("drop cm.rep"), bench.peer_param());
+    let (lost, param) = (bench.ours.add_rule("drop cm.rep"), bench.peer_param());
     bench.peer.cm_accept(peer_id, param).unwrap();
-    bench.rig.await_hits(&lost, 1);
+    bench.ours.await_hits(&lost, 1);
     bench.gsi(|gsi, now| gsi.destroy(now, id));
     assert_eq!(bench.expect_peer_event(Rejected, REJ_TIMEOUT).id, peer_id);
 }
 
-pub(crate) fn rxe_finds_our_connection_stale(bench: &mut CmBench) {
+pub(crate) fn linux_finds_our_connection_stale(bench: &mut CmBench) {
     let connect = bench.request_for_new_listener();
     let (_, old) = bench.establish_from_us(&connect);
     bench.gsi(|gsi, _| gsi.reboot());
@@ -97,16 +97,16 @@ pub(crate) fn rxe_finds_our_connection_stale(bench: &mut CmBench) {
     bench.establish_from_us(&connect);
 }
 
-pub(crate) fn we_find_a_connection_of_rxe_stale(bench: &mut CmBench) {
+pub(crate) fn we_find_a_connection_of_linux_stale(bench: &mut CmBench) {
     let (port, param) = (bench.we_listen(cm::PortSpace::TCP), bench.peer_param());
     let old_peer_id = bench.peer_connects(port, param.clone());
     let old = bench.await_request_on(port).id;
     bench.we_accept(old);
     bench.peer_establishes((old, old_peer_id));
     // The peer forgets the connection, and nothing tells us.
-    let lost = bench.rig.add_rule("drop cm.dreq dir=in");
+    let lost = bench.ours.add_rule("drop cm.dreq dir=in");
     bench.peer_destroys(old_peer_id);
-    bench.rig.await_hits(&lost, 1);
+    bench.ours.await_hits(&lost, 1);
 
     bench.peer_connects(port, param.clone());
     bench.expect_peer_event(Rejected, REJ_STALE_CONNECTION);

@@ -2,17 +2,17 @@
 
 use std::net::IpAddr;
 
+use crate::device::TestDevice;
+use crate::verbs_peer::TIMEOUT;
 use rockfall_device::verbs::{self, Event, Transport, WrOperation};
 use rockfall_device::{DeviceEvent, Node};
-use rockfall_tests::rig::Rig;
-use rockfall_tests::verbs_peer::TIMEOUT;
 use rockfall_wire::{AckTimeout, Mtu, Path, Psn, Qkey, Qpn, RnrTimer};
 
-use crate::convert::{access, operation, sges, wc};
-use crate::end::*;
+use super::convert::{access, operation, sges, wc};
+use super::end::*;
 
 pub(crate) struct Rockfall<'a> {
-    pub(crate) rig: &'a Rig,
+    pub(crate) device: &'a TestDevice,
     pub(crate) ip: IpAddr,
 }
 
@@ -24,8 +24,8 @@ struct RockfallEnd<'a> {
 }
 
 impl RdmaPort for Rockfall<'_> {
-    fn name(&self) -> &'static str {
-        "rockfall"
+    fn is_peer(&self) -> bool {
+        false
     }
 
     fn ip(&self) -> IpAddr {
@@ -38,7 +38,7 @@ impl RdmaPort for Rockfall<'_> {
             IbvQpType::Ud => verbs::QpType::Ud,
             _ => verbs::QpType::Rc,
         };
-        self.rig.verbs(|verbs| {
+        self.device.verbs(|verbs| {
             let pd = verbs.alloc_pd().unwrap();
             let mr = verbs
                 .reg_mr(pd, vec![0; spec.region_len], access(spec.access))
@@ -61,19 +61,19 @@ impl RdmaPort for Rockfall<'_> {
     }
 
     fn counter(&self, name: &str) -> u64 {
-        self.rig
+        self.device
             .verbs(|verbs| verbs.counters().iter().find(|it| it.0 == name).unwrap().1)
     }
 }
 
 impl RockfallEnd<'_> {
     fn verbs<T>(&self, call: impl FnOnce(&mut Transport) -> Result<T, verbs::VerbsError>) -> T {
-        self.port.rig.verbs(call).unwrap()
+        self.port.device.verbs(call).unwrap()
     }
 
     fn await_verbs_event(&self, wanted: Event) {
         let seen = |node: &mut Node, _| take_event(node, wanted).then_some(());
-        self.port.rig.wait(&wanted.to_string(), seen);
+        self.port.device.wait(&wanted.to_string(), seen);
     }
 }
 
@@ -171,7 +171,7 @@ impl QpEnd for RockfallEnd<'_> {
 
     fn await_completions(&self, count: usize) -> Vec<IbvWc> {
         let mut taken = Vec::new();
-        let all = self.port.rig.driver.wait(TIMEOUT, |node, _| {
+        let all = self.port.device.driver.wait(TIMEOUT, |node, _| {
             let next = || {
                 node.device_mut()
                     .verbs()
@@ -227,7 +227,7 @@ impl QpEnd for RockfallEnd<'_> {
 
     fn take_notification(&self) -> bool {
         self.port
-            .rig
+            .device
             .driver
             .call(|node, _| take_event(node, Event::Completion(self.init.send_cq)))
     }
@@ -247,6 +247,6 @@ impl Drop for RockfallEnd<'_> {
     /// Resets the QP, and frees the MR unless a window is bound to it. The other objects remain.
     fn drop(&mut self) {
         self.move_to(IbvQpState::Reset);
-        self.port.rig.verbs(|verbs| verbs.dereg_mr(self.mr)).ok();
+        self.port.device.verbs(|verbs| verbs.dereg_mr(self.mr)).ok();
     }
 }

@@ -1,22 +1,22 @@
-//! The kernel's end, through libibverbs in the guest.
+//! The peer's end, through its libibverbs.
 
 use std::cell::{RefCell, RefMut};
 use std::net::IpAddr;
 use std::time::Duration;
 
-use rockfall_tests::verbs_peer::{
+use crate::verbs_peer::{
     EventObject, IbvCq, IbvMr, IbvPd, IbvQp, IbvQpInit, IbvSrq, MwBind, TIMEOUT, VerbsPeer,
 };
 
-use crate::end::*;
+use super::end::*;
 
-pub(crate) struct Rxe {
+pub(crate) struct PeerVerbs {
     pub(crate) peer: RefCell<VerbsPeer>,
     pub(crate) ip: IpAddr,
 }
 
-struct RxeEnd<'a> {
-    port: &'a Rxe,
+struct PeerEnd<'a> {
+    port: &'a PeerVerbs,
     pd: IbvPd,
     cq: IbvCq,
     mr: IbvMr,
@@ -24,9 +24,9 @@ struct RxeEnd<'a> {
     srq: Option<IbvSrq>,
 }
 
-impl RdmaPort for Rxe {
-    fn name(&self) -> &'static str {
-        "rxe"
+impl RdmaPort for PeerVerbs {
+    fn is_peer(&self) -> bool {
+        true
     }
 
     fn ip(&self) -> IpAddr {
@@ -49,7 +49,7 @@ impl RdmaPort for Rxe {
                 ..IbvQpInit::new(spec.qp_type, pd, cq)
             })
             .unwrap();
-        Box::new(RxeEnd {
+        Box::new(PeerEnd {
             port: self,
             pd,
             cq,
@@ -64,13 +64,13 @@ impl RdmaPort for Rxe {
     }
 }
 
-impl RxeEnd<'_> {
+impl PeerEnd<'_> {
     fn peer(&self) -> RefMut<'_, VerbsPeer> {
         self.port.peer.borrow_mut()
     }
 }
 
-impl QpEnd for RxeEnd<'_> {
+impl QpEnd for PeerEnd<'_> {
     fn qpn(&self) -> u32 {
         self.qp.qpn
     }
@@ -188,9 +188,9 @@ impl QpEnd for RxeEnd<'_> {
     }
 }
 
-impl Drop for RxeEnd<'_> {
-    /// Stops the QP, which might otherwise retry for ever. The objects are freed when the guest
-    /// exits.
+impl Drop for PeerEnd<'_> {
+    /// Stops the QP, which might otherwise retry for ever. The objects are freed when
+    /// `verbs-peer` exits.
     fn drop(&mut self) {
         self.peer().set_qp_state(self.qp, IbvQpState::Err).ok();
     }

@@ -1,8 +1,8 @@
 //! Requests that fail. rxe and rockfall give the same statuses, unless a case notes otherwise.
 
-use crate::end::IbvWcStatus::*;
-use crate::end::*;
-use crate::roles::Roles;
+use crate::interop::transport::end::IbvWcStatus::*;
+use crate::interop::transport::end::*;
+use crate::interop::transport::roles::Roles;
 
 const ALL_RIGHTS: IbvAccess = IbvAccess::READ_WRITE_ATOMIC;
 const OPERATIONS: [fn(RemoteBuffer) -> SendOp; 3] = [write, read, fetch_add];
@@ -18,7 +18,7 @@ fn assert_refused(
 ) {
     // As the responder, Linux 5.10 sends no NAK unless the request consumed a receive WQE. The
     // requester then runs out of retries, so its ACK timeout is shortened.
-    let sends_no_nak = roles.kernel == (5, 10) && !roles.rxe_is_requester();
+    let sends_no_nak = roles.kernel == (5, 10) && !roles.peer_is_requester();
     let (a, b) = roles.pair_with(spec, |it| {
         it.qp_access_flags = qp_access;
         if sends_no_nak {
@@ -95,8 +95,8 @@ pub(crate) fn a_bad_lkey_in_a_send_fails_locally(roles: &Roles) {
     a.post_all(vec![IbvSendWr::new(1, SEND, &[sge])]);
     // rxe's status depends on the kernel. InfiniBand specifies LocProtErr, which rockfall gives.
     a.expect_statuses(&[match roles.kernel {
-        kernel if kernel >= (6, 12) && roles.rxe_is_requester() => WrFlushErr,
-        (6, 1) if roles.rxe_is_requester() => LocQpOpErr,
+        kernel if kernel >= (6, 12) && roles.peer_is_requester() => WrFlushErr,
+        (6, 1) if roles.peer_is_requester() => LocQpOpErr,
         _ => LocProtErr,
     }]);
 }
@@ -111,7 +111,7 @@ pub(crate) fn invalidating_a_bad_key_fails_only_the_receive(roles: &Roles) {
 
 pub(crate) fn a_lost_write_fails_when_its_retries_run_out(roles: &Roles) {
     let (a, b) = roles.pair_with(IbvQpType::Rc, |it| (it.timeout, it.retry_cnt) = (13, 2));
-    roles.rig.add_rule("drop rc.write");
+    roles.device.add_rule("drop rc.write");
     let before = roles.requester.counter("retry_exceeded_err");
     a.post(WorkId(1), write(b.remote(0)), 0, 8);
     a.expect_statuses(&[RetryExcErr]);

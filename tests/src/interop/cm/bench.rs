@@ -5,21 +5,19 @@
 
 use std::net::IpAddr;
 
+use crate::device::TestDevice;
+use crate::interop::Testbed;
+use crate::verbs_peer::{self as peer, CmEvent, CmEventType, CmId, RdmaPortSpace, VerbsPeer};
 use rockfall_clock::Instant;
 use rockfall_device::cm::{self, CommId, Connect, Gsi, ServiceId};
 use rockfall_device::verbs::{
     Access, Cq, Mr, QpAttr, QpInit, QpType, Transport, VerbsError, Wc, WcStatus,
 };
 use rockfall_device::{Device, DeviceEvent};
-use rockfall_tests::rig::{OUR_IP, PEER_IP, Rig};
-use rockfall_tests::verbs_peer::{
-    self as rxe, CmEvent, CmEventType, CmId, RdmaPortSpace, VerbsPeer,
-};
 use rockfall_wire::{Path, Qpn};
 
 /// The status of an rdma_cm event that reports no error.
 pub(crate) const STATUS_OK: i32 = 0;
-pub(crate) const TO_PEER: Path = Path::new(OUR_IP, PEER_IP);
 
 /// Waits for the next event of one of our ids, which must match.
 macro_rules! our_event {
@@ -32,9 +30,12 @@ macro_rules! our_event {
 }
 pub(crate) use our_event;
 
-pub(crate) struct CmBench {
+pub(crate) struct CmBench<'a> {
     pub(crate) peer: VerbsPeer,
-    pub(crate) rig: Rig,
+    pub(crate) ours: &'a TestDevice,
+    pub(crate) testbed: &'a Testbed<'a>,
+    /// From our first address to the peer's.
+    pub(crate) path: Path,
     /// Our events that no check has asked for yet.
     events: Vec<cm::GsiEvent>,
     our_ids: Vec<CommId>,
@@ -43,13 +44,14 @@ pub(crate) struct CmBench {
     last_number: u16,
 }
 
-impl CmBench {
-    pub(crate) fn boot(kernel: &str) -> Self {
-        let rig = Rig::boot(kernel);
-        rig.guest.load_module("ib_umad").unwrap();
+impl<'a> CmBench<'a> {
+    pub(crate) fn new(testbed: &'a Testbed) -> Self {
+        let [our_ip, peer_ip] = testbed.addresses[0];
         Self {
-            peer: VerbsPeer::start(&rig.guest),
-            rig,
+            peer: testbed.start_verbs_peer(),
+            ours: testbed.device,
+            testbed,
+            path: Path::new(our_ip, peer_ip),
             events: Vec::new(),
             our_ids: Vec::new(),
             peer_ids: Vec::new(),
@@ -60,11 +62,11 @@ impl CmBench {
 
     /// Removes a check's rules, ids and listeners, and restores the default limits.
     pub(crate) fn clean_up(&mut self) {
-        self.rig.clear_rules();
+        self.ours.clear_rules();
         for id in self.peer_ids.drain(..).rev() {
             self.peer.cm_destroy_id(id).unwrap();
         }
-        self.rig.device(|device, now| {
+        self.ours.device(|device, now| {
             *device.gsi().limits_mut() = cm::GsiLimits::default();
             self.services
                 .drain(..)
@@ -75,17 +77,22 @@ impl CmBench {
         });
     }
 
-    pub(crate) fn finish(self) {
-        self.rig
+    /// Cleans up after a check that failed. The peer's ids end with their process.
+    pub(crate) fn restart(&mut self) {
+        self.peer = self.testbed.start_verbs_peer();
+        self.peer_ids.clear();
+        self.clean_up();
+    }
+
+    pub(crate) fn expect_nothing_left(&self) {
+        self.ours
             .wait("every id, transfer and timer to end", |node, _| {
                 let gsi = node.device_mut().gsi();
                 (gsi.objects() + gsi.timers() == 0).then_some(())
             });
         for counter in ["mad_drop_malformed", "mad_drop_bad_key", "rmpp_violations"] {
-            assert_eq!(self.rig.counter(counter), 0, "{counter}");
+            assert_eq!(self.ours.counter(counter), 0, "{counter}");
         }
-        drop(self.peer);
-        self.rig.finish();
     }
 
     /// A number that no check has used, for a port or for a QP that does not exist.
@@ -100,7 +107,7 @@ impl CmBench {
         &self,
         work: impl FnOnce(&mut Device, Instant) -> Result<T, E>,
     ) -> T {
-        self.rig.device(work).unwrap()
+        self.ours.device(work).unwrap()
     }
 
     /// Runs `work` on our GSI, which has the CM and the MAD agents, and unwraps the result.
@@ -115,17 +122,17 @@ impl CmBench {
     /// Runs `work` on our verbs, and unwraps the result.
     #[track_caller]
     pub(crate) fn verbs(&self, work: impl FnOnce(&mut Transport) -> Result<(), VerbsError>) {
-        self.rig.verbs(work).unwrap();
+        self.ours.verbs(work).unwrap();
     }
 
     pub(crate) fn gsi<T>(&self, work: impl FnOnce(&mut Gsi, Instant) -> T) -> T {
-        self.rig.device(|device, now| work(device.gsi(), now))
+        self.ours.device(|device, now| work(device.gsi(), now))
     }
 
     /// Waits for the first of our events that is `wanted`. Others stay queued.
     #[track_caller]
     pub(crate) fn await_event(&mut self, wanted: impl Fn(&cm::GsiEvent) -> bool) -> cm::GsiEvent {
-        let event = self.rig.wait("an event of QP 1", |node, _| {
+        let event = self.ours.wait("an event of QP 1", |node, _| {
             while let Some(event) = node.poll_unclaimed() {
                 if let DeviceEvent::Cm(event) = event {
                     self.events.push(event);
@@ -204,8 +211,8 @@ impl CmBench {
         self.peer.cm_destroy_id(id).unwrap();
     }
 
-    pub(crate) fn peer_param(&mut self) -> rxe::RdmaConnParam {
-        rxe::RdmaConnParam {
+    pub(crate) fn peer_param(&mut self) -> peer::RdmaConnParam {
+        peer::RdmaConnParam {
             qp_num: self.fresh_number().into(),
             ..Default::default()
         }
@@ -226,8 +233,8 @@ impl CmBench {
     }
 
     /// The peer sends a REQ to one of our ports.
-    pub(crate) fn peer_connects(&mut self, port: u16, param: rxe::RdmaConnParam) -> CmId {
-        let id = self.peer_resolves(RdmaPortSpace::Tcp, OUR_IP, port);
+    pub(crate) fn peer_connects(&mut self, port: u16, param: peer::RdmaConnParam) -> CmId {
+        let id = self.peer_resolves(RdmaPortSpace::Tcp, self.path.local, port);
         self.peer.cm_connect(id, param).unwrap();
         id
     }
@@ -262,13 +269,13 @@ impl CmBench {
 
     /// Starts a listener on the peer, and returns the settings for connecting to it.
     pub(crate) fn request_for_new_listener(&mut self) -> Connect {
-        let port = self.peer_listens(RdmaPortSpace::Tcp, PEER_IP);
+        let port = self.peer_listens(RdmaPortSpace::Tcp, self.path.remote);
         self.request_for_port(port)
     }
 
     pub(crate) fn request_for_port(&mut self, port: u16) -> Connect {
         let service = ServiceId::new(cm::PortSpace::TCP, port);
-        Connect::new(TO_PEER, service, self.our_param().qpn)
+        Connect::new(self.path, service, self.our_param().qpn)
     }
 
     pub(crate) fn we_connect(&mut self, connect: &Connect) -> CommId {
@@ -327,13 +334,13 @@ impl OurQp {
             }
             Ok(Self { qpn, mr, cq })
         };
-        bench.rig.verbs(create).unwrap()
+        bench.ours.verbs(create).unwrap()
     }
 
     /// Waits for the next completion, which must be a success.
     #[track_caller]
-    pub(crate) fn completion(&self, rig: &Rig) -> Wc {
-        let completion = rig.wait("a completion", |node, _| {
+    pub(crate) fn completion(&self, device: &TestDevice) -> Wc {
+        let completion = device.wait("a completion", |node, _| {
             node.device_mut().verbs().poll_cq(self.cq).unwrap()
         });
         assert_eq!(completion.status, WcStatus::Success);

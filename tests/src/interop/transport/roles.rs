@@ -2,11 +2,12 @@
 
 use std::time::Instant;
 
-use rockfall_device::{Node, Profile};
-use rockfall_tests::rig::Rig;
-use rockfall_tests::verbs_peer::TIMEOUT;
+use crate::device::TestDevice;
+use crate::interop::Testbed;
+use crate::verbs_peer::TIMEOUT;
+use rockfall_device::Node;
 
-use crate::end::*;
+use super::end::*;
 
 /// A kernel's major and minor version.
 pub(crate) type Version = (u32, u32);
@@ -16,9 +17,10 @@ pub(crate) type Ends<'a> = (Box<dyn QpEnd + 'a>, Box<dyn QpEnd + 'a>);
 pub(crate) struct Roles<'a> {
     pub(crate) requester: &'a dyn RdmaPort,
     pub(crate) responder: &'a dyn RdmaPort,
+    /// The version of rxe. A NIC counts as newer than every rxe.
     pub(crate) kernel: Version,
-    pub(crate) profile: Profile,
-    pub(crate) rig: &'a Rig,
+    pub(crate) testbed: &'a Testbed<'a>,
+    pub(crate) device: &'a TestDevice,
 }
 
 impl<'a> Roles<'a> {
@@ -49,19 +51,29 @@ impl<'a> Roles<'a> {
         (a, b)
     }
 
-    pub(crate) fn rxe_is_requester(&self) -> bool {
-        self.requester.name() == "rxe"
+    pub(crate) fn peer_is_requester(&self) -> bool {
+        self.requester.is_peer()
+    }
+
+    /// Whether the peer is a guest of the tests, so that a case may depend on rxe.
+    pub(crate) fn is_guest(&self) -> bool {
+        self.testbed.is_guest
+    }
+
+    /// Whether `port` is known to have rxe's counters.
+    pub(crate) fn has_counters(&self, port: &dyn RdmaPort) -> bool {
+        self.is_guest() || !port.is_peer()
     }
 
     /// How often the case's rules have fired.
     pub(crate) fn hits(&self) -> u64 {
-        self.rig.driver.call(|node, _| hits(node))
+        self.device.driver.call(|node, _| hits(node))
     }
 
     /// Waits until the case's rules have fired `count` times in all. Fails if they have fired more.
     #[track_caller]
     pub(crate) fn await_hits(&self, count: u64) {
-        self.rig.wait("the rules to fire", |node, _| {
+        self.device.wait("the rules to fire", |node, _| {
             (hits(node) >= count).then_some(())
         });
         assert_eq!(self.hits(), count);
@@ -73,7 +85,7 @@ impl<'a> Roles<'a> {
         let deadline = Instant::now() + TIMEOUT;
         while port.counter(name) < at_least {
             assert!(Instant::now() < deadline, "{name} never reached {at_least}");
-            self.rig.driver.wait_for_change(TIMEOUT).unwrap();
+            self.device.driver.wait_for_change(TIMEOUT).unwrap();
         }
     }
 }

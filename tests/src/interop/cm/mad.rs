@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
+use crate::rig::{OUR_IP6, PEER_IP6};
+use crate::verbs_peer::{MadAgent, MadRegistration, MadSend, TIMEOUT, pattern};
 use rockfall_device::cm::{Address, AgentId, GsiEvent, MadFailure, Message, Registration, Retry};
-use rockfall_tests::rig::{OUR_IP6, PEER_IP6};
-use rockfall_tests::verbs_peer::{MadAgent, MadRegistration, MadSend, TIMEOUT, pattern};
 use rockfall_wire::Path;
 use rockfall_wire::mad::{Class, MAD_LEN, Mad, MadStatus, Method, header, rmpp};
 
-use crate::bench::*;
+use super::bench::*;
 
 const TO_PEER6: Path = Path::new(OUR_IP6, PEER_IP6);
 const HEADERS_LEN: usize = 40;
@@ -146,7 +146,7 @@ pub(crate) fn a_get_without_an_agent_is_refused(bench: &mut CmBench) {
     });
 }
 
-pub(crate) fn rxe_asks_and_we_respond(bench: &mut CmBench) {
+pub(crate) fn linux_asks_and_we_respond(bench: &mut CmBench) {
     AgentPair::with(bench, |bench, agents| {
         for (tid, (request_len, response_len)) in
             (1..).zip(LENGTHS.into_iter().zip(LENGTHS.into_iter().rev()))
@@ -168,7 +168,7 @@ pub(crate) fn rxe_asks_and_we_respond(bench: &mut CmBench) {
     });
 }
 
-pub(crate) fn we_ask_and_rxe_responds(bench: &mut CmBench) {
+pub(crate) fn we_ask_and_linux_responds(bench: &mut CmBench) {
     AgentPair::with(bench, |bench, agents| {
         for (request_len, response_len) in LENGTHS.into_iter().zip(LENGTHS.into_iter().rev()) {
             let (get, retry) = (
@@ -196,7 +196,7 @@ pub(crate) fn rmpp_survives_lost_segments_and_acks(bench: &mut CmBench) {
                 format!("drop rmpp.data dir={dir} skip=30 count=2"),
                 format!("drop rmpp.ack dir={dir} skip=1 count=1"),
             ]
-            .map(|rule| bench.rig.add_rule(&rule))
+            .map(|rule| bench.ours.add_rule(&rule))
         });
         let message = agents.message(Method::SEND, Some(30_000));
         let sent = agents.we_send(bench, TO_PEER6.into(), message.clone());
@@ -207,20 +207,20 @@ pub(crate) fn rmpp_survives_lost_segments_and_acks(bench: &mut CmBench) {
         agents.peer_sends(bench, &message, Duration::ZERO);
         assert_eq!(agents.we_receive(bench).1.data, message.data);
         assert_eq!(
-            rules.map(|pair| pair.map(|rule| bench.rig.hits(&rule))),
+            rules.map(|pair| pair.map(|rule| bench.ours.hits(&rule))),
             [[2, 1]; 2]
         );
     });
 }
 
-pub(crate) fn rxe_obeys_our_rmpp_stop(bench: &mut CmBench) {
+pub(crate) fn linux_obeys_our_rmpp_stop(bench: &mut CmBench) {
     AgentPair::with(bench, |bench, agents| {
-        let refused = bench.rig.counter("rmpp_refused_limit");
+        let refused = bench.ours.counter("rmpp_refused_limit");
         bench.gsi(|gsi, _| gsi.limits_mut().rmpp_bytes = 1000);
         let mut message = agents.message(Method::SEND, Some(5000));
         // The kernel lets a transaction id be used again only once its transfer has ended.
         agents.peer_sends(bench, &message, TIMEOUT);
-        bench.rig.wait("the STOP", |node, _| {
+        bench.ours.wait("the STOP", |node, _| {
             let counters = node.counters();
             counters
                 .iter()
@@ -240,9 +240,9 @@ pub(crate) fn rxe_obeys_our_rmpp_stop(bench: &mut CmBench) {
     });
 }
 
-pub(crate) fn rxe_aborts_a_bad_segment(bench: &mut CmBench) {
+pub(crate) fn linux_aborts_a_bad_segment(bench: &mut CmBench) {
     AgentPair::with(bench, |bench, agents| {
-        bench.rig.add_rule("set rmpp.data dir=out segment=5");
+        bench.ours.add_rule("set rmpp.data dir=out segment=5");
         let sent = agents.we_send(
             bench,
             TO_PEER6.into(),

@@ -1,8 +1,8 @@
 //! Atomics, FLUSH and memory windows.
 
-use crate::end::IbvWcStatus::*;
-use crate::end::*;
-use crate::roles::{Ends, Roles};
+use crate::interop::transport::end::IbvWcStatus::*;
+use crate::interop::transport::end::*;
+use crate::interop::transport::roles::{Ends, Roles};
 
 pub(crate) fn atomics_return_the_old_value_and_swap_only_on_a_match(roles: &Roles) {
     let (a, b) = roles.pair(IbvQpType::Rc);

@@ -3,7 +3,7 @@
 use rockfall_device::verbs::{self, FlushScope, WrOperation};
 use rockfall_wire::{Lkey, Rkey};
 
-use crate::end::*;
+use super::end::*;
 
 pub(crate) fn access(access: IbvAccess) -> verbs::Access {
     verbs::Access::from_bits(access.bits()).unwrap()
