@@ -18,11 +18,12 @@ bench_packages=(iperf3 perftest tshark)
 test_packages=(
     chromium fonts-dejavu-core iputils-ping libarchive-tools libibumad-dev libibverbs-dev librdmacm-dev parallel
     infiniband-diags libfabric-bin mmdebstrap procps python3-pyverbs qperf strace ucx-utils
-    libopenmpi-dev openmpi-bin man-db python3-pytest python3-venv rpm shellcheck
-    bubblewrap openssh-client sudo
+    libopenmpi-dev openmpi-bin man-db python3-pytest python3-venv rpm shellcheck bubblewrap
 )
-# For the slow test of the Vagrantfile. None of these starts a service.
-vagrant_packages=(vagrant vagrant-libvirt libvirt-clients libvirt-daemon dnsmasq-base iptables qemu-utils e2fsprogs)
+# libvirt-daemon has no service: the test of the Vagrantfile starts libvirt itself.
+slow_test_packages=(
+    git openssh-client sudo vagrant vagrant-libvirt libvirt-daemon dnsmasq-base iptables qemu-utils e2fsprogs
+)
 
 usage() {
     cat <<'TEXT'
@@ -137,8 +138,10 @@ run_tests() {
     cd "$root"
     install_missing "${build_packages[@]}" "${lab_packages[@]}" "${bench_packages[@]}" "${test_packages[@]}"
     provide_workloads
-    unpack openssh-server
-    ((${#slow[@]} == 0)) || install_missing "${vagrant_packages[@]}"
+    if ((${#slow[@]})); then
+        install_missing "${slow_test_packages[@]}"
+        unpack openssh-server
+    fi
     need_cargo
     lint
     # A background job inherits these ignored, and the tests send them.

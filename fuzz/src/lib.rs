@@ -8,12 +8,14 @@
 pub mod captures;
 pub mod control;
 pub mod frames;
+pub mod log_forms;
 pub mod logs;
 pub mod mads;
 mod pair;
 pub mod rules;
 pub mod scenarios;
 mod script;
+pub mod tunnels;
 pub mod verbs;
 
 use std::collections::BTreeSet;
@@ -21,15 +23,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Every target.
-pub const TARGETS: [FuzzTarget; 8] = [
+pub const TARGETS: [FuzzTarget; 11] = [
     frames::TARGET,
     mads::TARGET,
     rules::TARGET,
     scenarios::TARGET,
     control::TARGET,
     verbs::TARGET,
+    verbs::netlink::TARGET,
     captures::TARGET,
+    tunnels::TARGET,
     logs::TARGET,
+    log_forms::TARGET,
 ];
 
 /// One entry point for untrusted bytes.

@@ -48,6 +48,11 @@ impl Namespace {
         self.folder.path().join(name)
     }
 
+    /// The file that names the namespace, for a guest's TAP.
+    pub fn file(&self) -> PathBuf {
+        format!("/proc/{}/ns/net", self.owner.id()).into()
+    }
+
     /// Writes a file in the namespace's folder.
     #[track_caller]
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {

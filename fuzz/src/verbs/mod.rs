@@ -2,6 +2,7 @@
 //!
 //! The device must answer each command without a panic, and free everything when the program exits.
 
+pub mod netlink;
 mod program;
 // A symbolic link to the device's source file. Only a part of that file is used here.
 #[allow(dead_code)]

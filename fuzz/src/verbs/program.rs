@@ -78,6 +78,8 @@ pub(super) struct Program {
     socket: OwnedFd,
     /// In the order of opening. The first is `uverbs0`.
     files: Vec<File>,
+    /// The netlink socket, once it is open. A socket cannot be opened again through `/proc`.
+    netlink: Option<RawFd>,
 }
 
 impl Program {
@@ -100,6 +102,7 @@ impl Program {
             idle_child,
             socket,
             files: Vec::new(),
+            netlink: None,
         };
         program.advance();
         assert!(program.ask(protocol::OPEN_UVERBS, 0, &[], &introduction));
@@ -137,6 +140,22 @@ impl Program {
         }
     }
 
+    /// Sends a datagram to RDMA netlink, and returns the replies.
+    pub(super) fn query(&mut self, datagram: &[u8]) -> Vec<Vec<u8>> {
+        if self.netlink.is_none() {
+            assert!(self.ask(protocol::OPEN_NETLINK, 0, &[], &[]));
+        }
+        let socket = self.netlink.unwrap();
+        socket::send(socket, datagram, MsgFlags::MSG_DONTWAIT).unwrap();
+        self.advance();
+        let mut reply = vec![0; 1 << 16];
+        let receive = || {
+            let len = socket::recv(socket, &mut reply, MsgFlags::MSG_DONTWAIT).ok()?;
+            (len > 0).then(|| reply[..len].to_vec())
+        };
+        std::iter::from_fn(receive).collect()
+    }
+
     /// The bytes at `FAKE_BASE`, where the seeds ask the device to write its responses.
     pub(super) fn response(&self) -> [u8; 512] {
         let mut bytes = [0; 512];
@@ -155,6 +174,7 @@ impl Program {
     pub(super) fn assert_nothing_outlives_it(self) {
         let (mut adapter, mut now) = (self.adapter, self.now);
         drop((self.socket, self.files));
+        self.netlink.map(nix::unistd::close).transpose().unwrap();
         adapter.faults_mut().clear(now);
         for _ in 0..1000 {
             adapter.advance(now, &mut [], &mut ());
@@ -204,11 +224,15 @@ impl Program {
         let message = socket::recvmsg::<()>(socket, &mut parts, Some(&mut control), flags);
         let message = message.expect("each request gets a reply");
         for control in message.cmsgs().unwrap() {
-            if let ControlMessageOwned::ScmRights(fds) = control {
-                (self.files).extend(
-                    fds.into_iter()
-                        .map(|fd| reopen(fd, operation == protocol::OPEN_UVERBS)),
-                );
+            match control {
+                ControlMessageOwned::ScmRights(fds) if operation == protocol::OPEN_NETLINK => {
+                    self.netlink = Some(fds[0]);
+                }
+                ControlMessageOwned::ScmRights(fds) => {
+                    let is_writable = operation == protocol::OPEN_UVERBS;
+                    (self.files).extend(fds.into_iter().map(|fd| reopen(fd, is_writable)));
+                }
+                _ => {}
             }
         }
         u64::from_ne_bytes(reply[0]) == protocol::DONE

@@ -27,11 +27,9 @@ fn the_pingpongs_and_perftest_finish_against_rxe() {
     user.admin.ok(&format!(
         "ip tuntap add tap0 mode tap; ip address add {HOST}/24 dev tap0; ip link set tap0 up"
     ));
-    let mut holder = user.admin.spawn("sh -c 'echo inside; exec sleep 3600'");
-    holder.wait_for("inside");
     let link = Link::Tap {
         name: "tap0".into(),
-        netns: Some(format!("/proc/{}/ns/net", holder.id()).into()),
+        netns: Some(user.admin.file()),
     };
     let guest = guest::boot(&guest::options("debian-6.12", link));
     guest.sh(&format!("busybox ping -c 1 -W 60 {HOST}"));

@@ -2,6 +2,7 @@
 
 mod aim;
 mod bad_input;
+mod ci;
 mod clusters;
 mod comparison;
 mod edges;

@@ -1,6 +1,9 @@
 //! Which of Debian's builds a name resolves to, when the mirror changes or is unavailable.
 
+use std::process::Command;
+
 use rockfall_lab::{Cache, DebianBuilds};
+use rockfall_tests::command::{executable, finish};
 use rockfall_tests::output::{named, text};
 
 use crate::guest::assert_has_rxe_and_ftrace_and_its_panic_is_read;
@@ -133,4 +136,28 @@ fn the_newest_build_has_rxe_and_ftrace() {
     let builds = DebianBuilds::list(&Cache::user().unwrap(), &mut drop).unwrap();
     let newest = builds.latest.unwrap();
     assert_has_rxe_and_ftrace_and_its_panic_is_read("debian-latest", &newest.series.to_string());
+}
+
+/// apt's sources are hidden, and the packaged list names the test's mirror.
+#[test]
+fn a_system_with_no_debian_source_uses_the_packaged_default() {
+    let mirror = LabFolder::new();
+    mirror.add_build("bookworm-security", "6.1.170");
+    let [(_, url), cache, apt] = mirror.environment();
+    let script = format!(
+        r#"list=/usr/share/python-apt/templates/Debian.info
+        sed 's|^BaseURI: .*|BaseURI: {url}/|' $list >list; mount --bind list $list
+        mount -t tmpfs none /etc/apt; mount -t tmpfs none /var/lib/apt/lists
+        "$0" lab kernels --fetch debian-6.1"#
+    );
+    let mut command = Command::new("unshare");
+    command
+        .args(["-rm", "sh", "-ec", &script])
+        .arg(executable());
+    command
+        .env_remove("ROCKFALL_DEBIAN_MIRROR")
+        .envs([cache, apt]);
+    finish(command.current_dir(mirror.path()))
+        .exited(0)
+        .said("6.1.170");
 }

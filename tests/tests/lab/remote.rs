@@ -32,7 +32,6 @@ fn a_remote_machine_is_left_as_it_was_found() {
     let (guest_options, _folder) = guest::lone_guest("debian-6.1");
     let guest = guest::boot(&guest_options);
     guest.sh("mkdir /dev/shm/tmp");
-    the_vagrant_script_makes_rxe(&guest);
     closing_undoes_every_change_though_one_step_fails(&guest);
     a_lost_connection_undoes_every_change(&guest);
 
@@ -52,22 +51,25 @@ fn a_remote_machine_is_left_as_it_was_found() {
     }
 }
 
-fn the_vagrant_script_makes_rxe(guest: &TestGuest) {
+/// The scenario `interface-bounce` is the control: it sets rxe's own interface down.
+#[test]
+fn qp_1_of_the_vagrant_peer_survives_the_link_commands() {
+    let (guest_options, _folder) = guest::lone_guest("debian-latest");
+    let guest = guest::boot(&guest_options);
+    guest.sh("rdma link delete rxe0 && rmmod rdma_ucm");
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../lab/vagrant/rxe.sh");
-    let run = |address| {
-        guest
-            .output([script.to_str().unwrap(), address], TIMEOUT)
-            .unwrap()
-    };
-    guest.sh("rdma link delete rxe0 && rmmod rdma_rxe rdma_ucm");
-    for _each_boot in 0..2 {
-        let output = run("192.0.2.2");
-        assert!(
-            output.exit.success() && output.stdout.contains("state ACTIVE"),
-            "{output}"
-        );
+    for _each_provisioning in 0..2 {
+        let command = [script.to_str().unwrap(), "eth0", "192.0.2.2/24"];
+        guest.run(command, TIMEOUT).unwrap();
     }
-    assert!(guest.sh("ls /dev/infiniband").contains("rdma_cm"));
+    guest.wait_for_port(true, TIMEOUT).unwrap();
+    for (state, active) in [("down", false), ("up", true)] {
+        guest.sh(&format!("ip link set eth0 {state}"));
+        guest.wait_for_port(active, TIMEOUT).unwrap();
+    }
+    assert_has(guest.sh("rdma resource show qp lqpn 1"), "state RTS");
+    let _server = guest.start_rping_server("");
+    guest.assert_pings("192.0.2.2", 100, 2);
 }
 
 /// Connects, changes a sysctl, loads a module, and starts a process and a trace.

@@ -22,15 +22,16 @@ const NOBODY: u32 = 65_534;
 
 /// Runs a script in the checkout with no timeout, as builds are slow. `$1` is the work directory.
 #[track_caller]
-fn in_checkout(work_dir: &WorkDir, script: &str) -> String {
+pub(crate) fn in_checkout(work_dir: &WorkDir, script: &str) -> String {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script, "sh"]).arg(work_dir.folder());
     let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or(checkout().join("target").into());
     shell.env("CARGO_TARGET_DIR", target);
     let output = shell.current_dir(checkout()).output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{stderr}");
-    String::from_utf8(output.stdout).unwrap()
+    let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
+    assert!(output.status.success(), "{stdout}{stderr}");
+    stdout
 }
 
 /// Uses the rockfall in the work directory's `usr/bin`, with a home that has no kernel yet.

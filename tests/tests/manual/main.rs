@@ -5,4 +5,5 @@ mod page;
 mod readme;
 mod reference;
 mod setup;
+mod systems;
 mod tutorial;

@@ -7,9 +7,8 @@ use rockfall_tests::netns::Namespace;
 use crate::install;
 use crate::page::{Page, adapt_command, assert_printed, checkout};
 
-const FIRST_COMMAND: &str = "./x run cm-destroy-hang";
-/// This command runs these tests, so they cannot run it.
-const TEST_COMMAND: &str = "./x test";
+pub(crate) const FIRST_COMMAND: &str = "./x run cm-destroy-hang";
+pub(crate) const TEST_COMMAND: &str = "./x test";
 
 /// A namespace with the checkout's examples, and with no peer behind `eth1` and `eth2`.
 fn readme_namespace() -> Namespace {

@@ -12,6 +12,7 @@ mod reports;
 mod series;
 mod silent;
 mod simulator;
+mod ssh;
 mod storage;
 
 use rockfall_tests::work_dir::WorkDir;

@@ -1,15 +1,12 @@
-//! One `rockfall serve` under connection churn, traffic and mixed faults from a real kernel, for a
-//! long time: no byte may come back wrong, and its memory and descriptors must stay flat.
-//!
-//! `./x soak` sets `ROCKFALL_SOAK_MINUTES`. A soak of under 30 minutes does not check memory.
+//! One `rockfall serve` under connection churn, traffic and mixed faults from a real kernel.
 
-use std::fs;
-use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rockfall_tests::command::Running;
 use rockfall_tests::guest::{self, Process, Signal, TIMEOUT, TestGuest};
 use rockfall_tests::netns::Namespace;
+
+use crate::{MISMATCH, run_rounds};
 
 /// Rules that apply for the whole soak. RC and the CM must recover from each.
 const PERMANENT_RULES: [&str; 9] = [
@@ -48,22 +45,10 @@ const PING_SIZES: [(u32, u32); 5] = [(26, 20), (1024, 10), (1025, 10), (9000, 6)
 const RPING: &str = "rping -c -V -a 192.0.2.1";
 const STORM_CONNECTS: u32 = 32;
 
-/// The message of stock `rping -V` for a wrong byte.
-const MISMATCH: &str = "data mismatch";
-
-/// How much memory use may grow with nothing leaked, because of the allocator.
-const SLACK_KIB: u64 = 340;
-
 struct Soak {
     guest: TestGuest,
     server: Running,
     net: Namespace,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Sample {
-    memory_kib: u64,
-    descriptors: usize,
 }
 
 impl Soak {
@@ -133,57 +118,23 @@ impl Soak {
         let ping = self.spawn(RPING);
         ping.wait_for_output(MISMATCH, TIMEOUT).unwrap();
     }
-
-    fn sample(&self) -> Sample {
-        let process = format!("/proc/{}", self.server.id());
-        let status = fs::read_to_string(format!("{process}/status")).unwrap();
-        let memory = status.lines().find_map(|it| it.strip_prefix("RssAnon:"));
-        Sample {
-            memory_kib: memory
-                .unwrap()
-                .trim_matches(|c: char| !c.is_ascii_digit())
-                .parse()
-                .unwrap(),
-            descriptors: fs::read_dir(format!("{process}/fd")).unwrap().count(),
-        }
-    }
-}
-
-/// The minimum of each value, because a sample may include a connection or a control client that is
-/// closing.
-fn minimum(samples: &[Sample]) -> Sample {
-    Sample {
-        memory_kib: samples.iter().map(|it| it.memory_kib).min().unwrap(),
-        descriptors: samples.iter().map(|it| it.descriptors).min().unwrap(),
-    }
 }
 
 #[test]
 #[ignore = "slow"]
 fn no_byte_is_wrong_and_nothing_grows() {
-    let minutes = std::env::var("ROCKFALL_SOAK_MINUTES").map_or(0, |it| it.parse().unwrap());
     let soak = Soak::start();
     let steady = "rockfall guest connect 192.0.2.1 --op write --size 64,3000 --interval 100ms";
     let steady = soak.spawn(&format!("{steady} --count 100000000"));
-    let (began, mut samples, mut bytes_compared) = (Instant::now(), Vec::new(), 0);
-    while samples.len() < ROTATING_RULES.len() || began.elapsed() < Duration::from_mins(minutes) {
-        let round = Instant::now();
-        bytes_compared += soak.run_round(samples.len());
-        // A long soak rests for as long as it works, and so leaves the machine usable.
-        sleep(round.elapsed() * u32::from(minutes > 0));
+    let mut bytes_compared = 0;
+    run_rounds("serve", &soak.server, ROTATING_RULES.len(), |round| {
+        bytes_compared += soak.run_round(round);
         steady.take_output(Duration::ZERO).unwrap();
-        samples.push(soak.sample());
-        let (round, time) = (samples.len(), began.elapsed());
-        println!("round {round} at {time:.0?}: {:?}", samples[round - 1]);
-    }
+    });
     assert_eq!(steady.exit(), None, "the steady connection has ended");
     soak.assert_rping_detects_corruption();
     soak.guest.assert_no_findings();
 
-    // The first half warms up. Memory can take a quarter of an hour to level off.
-    let sixth = samples.len() / 6;
-    let (early, late) = (&samples[3 * sixth..4 * sixth], &samples[5 * sixth..]);
-    let (early, late) = (minimum(early), minimum(late));
     let report = soak.server.interrupt().exited(0).json();
     for entry in ["apps", "rules"]
         .map(|key| report[key].as_array().unwrap())
@@ -192,10 +143,7 @@ fn no_byte_is_wrong_and_nothing_grows() {
     {
         println!("{entry}");
     }
-    println!("{bytes_compared} bytes compared; from {early:?} to {late:?}");
+    println!("{bytes_compared} bytes compared");
     let mut permanent_rules = report["rules"].as_array().unwrap()[..PERMANENT_RULES.len()].iter();
     assert!(permanent_rules.all(|rule| rule["hits"] != 0));
-    // A shorter soak ends before memory use is stable.
-    assert!(minutes < 30 || late.memory_kib <= early.memory_kib + SLACK_KIB);
-    assert!(late.descriptors <= early.descriptors);
 }

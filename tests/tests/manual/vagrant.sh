@@ -8,10 +8,12 @@ set -euo pipefail
 cd "$1"
 ip link set lo up
 mount -t sysfs none /sys
-mkdir -p state/{etc,lib,log,cache}/libvirt state/lib/libvirt/images state/work
 mount -t tmpfs none /run
-mount -t overlay -o lowerdir=/etc,upperdir=state/etc,workdir=state/work none /etc
-for folder in lib log cache; do mkdir -p "/var/$folder/libvirt" && mount --bind "state/$folder/libvirt" "/var/$folder/libvirt"; done
+for folder in etc var; do
+    mkdir -p state/$folder/{upper,work}
+    mount -t overlay -o lowerdir=/$folder,upperdir=state/$folder/upper,workdir=state/$folder/work none /$folder
+done
+mkdir -p /etc/libvirt /var/lib/libvirt/images
 id libvirt-qemu &>/dev/null || useradd --system --user-group libvirt-qemu
 cat >/etc/libvirt/qemu.conf <<'TEXT'
 user = "root"
@@ -28,4 +30,4 @@ libvirtd --daemon
 export VAGRANT_HOME=$PWD/state/vagrant VAGRANT_DEFAULT_PROVIDER=libvirt VAGRANT_CHECKPOINT_DISABLE=1
 vagrant box add --name debian/bookworm64 debian.box
 trap 'vagrant destroy --force' EXIT
-bash -ex "$2"
+ssh-agent bash -ex "$2"

@@ -1,0 +1,93 @@
+//! One `rockfall lab shell` with two NICs, which take turns to suffer each host event.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rockfall_tests::guest::{self, TIMEOUT};
+use rockfall_tests::netns::Namespace;
+
+use crate::{MISMATCH, run_rounds};
+
+/// Their count is odd, so each meets both NICs.
+const EVENTS: [&str; 5] = [
+    "device-removal",
+    "interface-down",
+    "mtu-change mtu=700",
+    "address-removal",
+    "gid-change",
+];
+/// rockfall's address on the network of each NIC.
+const ADDRESSES: [&str; 2] = ["192.0.2.1", "198.51.100.1"];
+const PINGS: usize = 5;
+
+/// The shell in the guest. It reads its commands from a FIFO, and answers in the shared folder.
+struct GuestShell<'a> {
+    net: &'a Namespace,
+    input: File,
+}
+
+impl GuestShell<'_> {
+    /// Runs a line that must succeed, and returns its output.
+    #[track_caller]
+    fn run(&mut self, line: &str) -> String {
+        let script =
+            format!("{{ {line}; }} </dev/null >out 2>&1; echo \"exit $?\" >>out; mv out done");
+        writeln!(self.input, "{script}").unwrap();
+        let (done, deadline) = (self.net.path("shared/done"), Instant::now() + TIMEOUT);
+        while !done.exists() {
+            assert!(Instant::now() < deadline, "`{line}` does not end");
+            sleep(Duration::from_millis(20));
+        }
+        let output = fs::read_to_string(&done).unwrap();
+        fs::remove_file(done).unwrap();
+        assert!(output.ends_with("exit 0\n"), "{line}: {output}");
+        output
+    }
+
+    #[track_caller]
+    fn assert_pings(&mut self, address: &str) {
+        let output = self.run(&format!("rping -c -V -v -a {address} -S 3000 -C {PINGS}"));
+        assert_eq!(output.matches("ping data: ").count(), PINGS, "{output}");
+        assert!(!output.contains(MISMATCH));
+    }
+}
+
+#[test]
+#[ignore = "slow"]
+fn the_other_nic_works_during_each_event_and_both_work_after_it() {
+    guest::kernel("debian-6.1");
+    let (net, _slot) = (Namespace::create(), guest::slots::<1>());
+    net.ok("mkdir shared; mkfifo input");
+    let lab = net.spawn("rockfall lab shell --accel tcg --nics 2 --share shared -- sh <input");
+    let input = File::create(net.path("input")).unwrap();
+    let mut shell = GuestShell { net: &net, input };
+    writeln!(shell.input, "cd \"$ROCKFALL_SHARED\"").unwrap();
+    ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
+    net.ctl("add drop rc chance=0.5%");
+
+    run_rounds("host events", &lab, 2 * EVENTS.len(), |round| {
+        let (event, nic) = (EVENTS[round % EVENTS.len()], round % 2);
+        let victim = format!("rping -c -V -v -S 100 -a {}", ADDRESSES[nic]);
+        shell.run(&format!(
+            "stdbuf -oL {victim} >/tmp/victim 2>&1 & until grep -q data /tmp/victim; do sleep 0.1; done"
+        ));
+        net.ctl(&format!(
+            "add raise event={event} nic={} name=event",
+            nic + 1
+        ));
+        shell.assert_pings(ADDRESSES[1 - nic]);
+        // Stock rping may wait for ever on a broken connection.
+        shell.run("kill -KILL $! 2>/dev/null; :");
+        net.ctl("remove event");
+        shell.run(&format!(
+            "wait $!; ! grep '{MISMATCH}' /tmp/victim && rm /tmp/victim"
+        ));
+        ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
+    });
+    let log = shell.run("dmesg");
+    assert_eq!(rockfall_inspect::kernel_log::findings(&log), []);
+    drop(shell);
+    lab.wait().exited(0);
+}
