@@ -151,7 +151,7 @@ run_tests() {
 soak() {
     [[ ${*:-30} =~ ^[0-9]{1,6}$ ]] || { usage >&2 && exit 2; }
     cd "$root"
-    install_missing "${build_packages[@]}" "${lab_packages[@]}" iputils-ping
+    install_missing "${build_packages[@]}" "${lab_packages[@]}" iputils-ping procps
     need_cargo
     ROCKFALL_SOAK_MINUTES=${1:-30} cargo test --locked --workspace --test soak -- --ignored --nocapture
 }

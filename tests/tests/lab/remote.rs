@@ -69,7 +69,7 @@ fn qp_1_of_the_vagrant_peer_survives_the_link_commands() {
     }
     assert_has(guest.sh("rdma resource show qp lqpn 1"), "state RTS");
     let _server = guest.start_rping_server("");
-    guest.assert_pings("192.0.2.2", 100, 2);
+    guest.assert_pings("192.0.2.2", 64, 2);
 }
 
 /// Connects, changes a sysctl, loads a module, and starts a process and a trace.

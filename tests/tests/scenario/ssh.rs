@@ -27,7 +27,7 @@ BatchMode yes
 /// machine's, under an overlay.
 const START_SSHD: &str = r#"
 cp -r "$1/usr/sbin" "$1/usr/lib" /usr
-rm -rf /etc/passwd /etc/shadow /etc/sudoers /run/sshd
+rm -rf /etc/passwd /etc/shadow /etc/nsswitch.conf /etc/sudoers /run/sshd
 printf '%s\n' 'root:*:0:0::/:/bin/sh' 'user:*:4321:4321::/:/bin/sh' 'sshd:*:99:99::/:/bin/false' >/etc/passwd
 printf '%s\n' 'Defaults secure_path=/usr/sbin:/usr/bin' 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
 echo '127.0.0.1 rockfall' >/etc/hosts

@@ -22,6 +22,17 @@ const EVENTS: [&str; 5] = [
 const ADDRESSES: [&str; 2] = ["192.0.2.1", "198.51.100.1"];
 const PINGS: usize = 5;
 
+/// Defines `pings`. A device that is added again reuses its QP numbers, so rockfall may reject one
+/// connect as stale (reason 10), as Linux would. Only that connect is repeated.
+const SETUP: &str = r#"
+cd "$ROCKFALL_SHARED"
+pings() {
+    { errors=$(stdbuf -oL rping -c -V -v "$@" 2>&1 >&3); } 3>&1
+    echo "$errors"
+    case $errors in *"REJECTED, error 10"*) stdbuf -oL rping -c -V -v "$@" ;; esac
+}
+"#;
+
 /// The shell in the guest. It reads its commands from a FIFO, and answers in the shared folder.
 struct GuestShell<'a> {
     net: &'a Namespace,
@@ -48,7 +59,7 @@ impl GuestShell<'_> {
 
     #[track_caller]
     fn assert_pings(&mut self, address: &str) {
-        let output = self.run(&format!("rping -c -V -v -a {address} -S 3000 -C {PINGS}"));
+        let output = self.run(&format!("pings -a {address} -S 3000 -C {PINGS}"));
         assert_eq!(output.matches("ping data: ").count(), PINGS, "{output}");
         assert!(!output.contains(MISMATCH));
     }
@@ -63,24 +74,25 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
     let lab = net.spawn("rockfall lab shell --accel tcg --nics 2 --share shared -- sh <input");
     let input = File::create(net.path("input")).unwrap();
     let mut shell = GuestShell { net: &net, input };
-    writeln!(shell.input, "cd \"$ROCKFALL_SHARED\"").unwrap();
+    shell.input.write_all(SETUP.as_bytes()).unwrap();
     ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
     net.ctl("add drop rc chance=0.5%");
 
     run_rounds("host events", &lab, 2 * EVENTS.len(), |round| {
         let (event, nic) = (EVENTS[round % EVENTS.len()], round % 2);
-        let victim = format!("rping -c -V -v -S 100 -a {}", ADDRESSES[nic]);
+        let victim = format!("pings -S 100 -a {}", ADDRESSES[nic]);
         shell.run(&format!(
-            "stdbuf -oL {victim} >/tmp/victim 2>&1 & until grep -q data /tmp/victim; do sleep 0.1; done"
+            "{victim} >/tmp/victim 2>&1 & until grep -q data /tmp/victim; do sleep 0.1; done"
         ));
         net.ctl(&format!(
             "add raise event={event} nic={} name=event",
             nic + 1
         ));
         shell.assert_pings(ADDRESSES[1 - nic]);
-        // Stock rping may wait for ever on a broken connection.
-        shell.run("kill -KILL $! 2>/dev/null; :");
         net.ctl("remove event");
+        // Stock rping may wait for ever on a broken connection, so it is killed. Its DREQ must not
+        // come during the event: rxe gives QP 1 up if it cannot build a MAD (`mad-without-gid`).
+        shell.run("pkill -KILL -x rping; :");
         shell.run(&format!(
             "wait $!; ! grep '{MISMATCH}' /tmp/victim && rm /tmp/victim"
         ));
