@@ -68,16 +68,18 @@ install_missing() {
 
 # Unpacks a package that only guests need, since installing it would start its daemon here.
 unpack() {
+    command -v apt-get >/dev/null || return 0
     local folder=$unpacked/$1 libraries
-    [[ ! -d $folder ]] && command -v apt-get >/dev/null || return 0
-    echo "Unpacking $1 into $folder" >&2
-    rm -rf "$folder.partial"
-    mkdir -p "$folder.partial"
-    (cd "$folder.partial" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb .) ||
-        cannot_run "could not download $1; run: apt-get update"
-    mapfile -t libraries < <(dpkg-deb -f "$folder.partial"/*.deb Depends | grep -oP '(^|, )\Klib[^ ,]+')
+    if [[ ! -d $folder ]]; then
+        echo "Unpacking $1 into $folder" >&2
+        rm -rf "$folder.partial"
+        mkdir -p "$folder.partial"
+        (cd "$folder.partial" && apt-get download -qq "$1" 2>/dev/null && dpkg-deb -x ./*.deb .) ||
+            cannot_run "could not download $1; run: apt-get update"
+        mv "$folder.partial" "$folder"
+    fi
+    mapfile -t libraries < <(dpkg-deb -f "$folder"/*.deb Depends | grep -oP '(^|, )\Klib[^ ,]+')
     install_missing "${libraries[@]}"
-    mv "$folder.partial" "$folder"
 }
 
 provide_workloads() {

@@ -23,6 +23,8 @@ use crate::{BuildIdentity, Console, LabError, LabProgress, Peer, PeerPort, Resul
 const SEND_NOW: &str = "rockfall: send the agent";
 /// How long the agent may take to undo its changes.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long the shell may take to exit after the channel has closed.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(5);
 const QUERY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// How to reach a remote machine. Start from [`RemoteOptions::new`] and change the fields.
@@ -54,7 +56,7 @@ impl RemoteOptions {
     }
 }
 
-/// A remote machine that runs the agent. When this is dropped or the connection is lost, the agent
+/// A remote machine that runs the agent. When this is dropped or the connection fails, the agent
 /// kills its processes, undoes its changes, and is deleted.
 pub struct RemoteMachine {
     peer: Peer,
@@ -148,18 +150,29 @@ impl RemoteShell {
     }
 
     fn close(&mut self) -> Result<()> {
+        let advice = match self.connection.is_open() {
+            true => "",
+            false => {
+                ": the connection was lost. Unless the peer has crashed, it restores them itself"
+            }
+        };
         if self.shut_down(CLOSE_TIMEOUT) {
             return Ok(());
         }
         let stderr = self.stderr.last_lines();
         Err(LabError::Failed(format!(
-            "some settings may not have been put back\n{stderr}"
+            "some settings may not have been put back{advice}\n{stderr}"
         )))
     }
 
     /// Closes the connection, and kills the shell at the timeout. Returns whether it exited with 0.
     fn shut_down(&mut self, timeout: Duration) -> bool {
         const POLL_INTERVAL: Duration = Duration::from_millis(20);
+        // An agent that has stopped answering will not report its exit.
+        let timeout = match self.connection.is_open() {
+            true => timeout,
+            false => timeout.min(EXIT_TIMEOUT),
+        };
         self.connection.close();
         // Poll for the exit instead of waiting for EOF: ssh's control master keeps the output open.
         for _ in 0..timeout.div_duration_f32(POLL_INTERVAL) as u32 {

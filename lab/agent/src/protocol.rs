@@ -32,7 +32,7 @@ pub struct AgentCall {
     pub request: AgentRequest,
 }
 
-/// What the lab can ask for. Each request but the first heartbeat gets one [`AgentMessage::Reply`].
+/// What the lab can ask for. Each request gets one [`AgentMessage::Reply`].
 #[derive(Debug, Serialize, Deserialize)]
 pub enum AgentRequest {
     /// Starts a program in a session of its own. The reply's data is its pid, as JSON.

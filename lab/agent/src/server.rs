@@ -68,7 +68,12 @@ fn dispatch(agent: &Arc<Agent>) -> io::Error {
 }
 
 impl Agent {
-    fn handle(&self, id: u64, request: AgentRequest, data: &[u8]) -> io::Result<Vec<u8>> {
+    fn handle(
+        self: &Arc<Self>,
+        id: u64,
+        request: AgentRequest,
+        data: &[u8],
+    ) -> io::Result<Vec<u8>> {
         match request {
             AgentRequest::Spawn(program) => {
                 let pid = self.processes.spawn(id, &program, &self.channel)?;
@@ -88,19 +93,24 @@ impl Agent {
             AgentRequest::Set(path) => self.undo.write_until_exit(path, data)?,
             AgentRequest::Defer(command) => self.undo.defer(command),
             AgentRequest::FollowLog => kernel_log::follow(self.channel.clone())?,
-            AgentRequest::Heartbeat => self.note_heartbeat(),
+            AgentRequest::Heartbeat => self.note_heartbeat()?,
             AgentRequest::Refresh(date) => refresh::refresh(date, data)?,
         }
         Ok(Vec::new())
     }
 
-    /// The first heartbeat's thread stays here, and watches for the rest. It counts intervals and
-    /// reads no clock, so that a lockup of this machine is not taken for the lab's silence.
-    fn note_heartbeat(&self) {
+    fn note_heartbeat(self: &Arc<Self>) -> io::Result<()> {
         self.missed_heartbeats.store(0, Ordering::Relaxed);
-        if self.is_watching.swap(true, Ordering::Relaxed) {
-            return;
+        if !self.is_watching.swap(true, Ordering::Relaxed) {
+            let agent = Arc::clone(self);
+            thread::Builder::new().spawn(move || agent.exit_when_heartbeats_stop())?;
         }
+        Ok(())
+    }
+
+    /// Counts intervals and reads no clock, so that a pause of this machine is not taken for the
+    /// lab's silence.
+    fn exit_when_heartbeats_stop(&self) {
         while self.missed_heartbeats.fetch_add(1, Ordering::Relaxed) < MAX_MISSED_HEARTBEATS {
             thread::sleep(HEARTBEAT_INTERVAL);
         }

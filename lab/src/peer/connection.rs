@@ -125,21 +125,18 @@ impl AgentConnection {
         }
     }
 
-    /// Sends heartbeats from a thread, until the channel closes. Their replies are ignored.
+    /// Sends heartbeats from a thread. If one times out, the channel counts as closed.
     pub(crate) fn start_heartbeats(&self) {
         let connection = self.clone();
-        thread::spawn(move || -> Option<()> {
-            let (id, request) = (connection.new_id(), AgentRequest::Heartbeat);
-            let heartbeat = protocol::encode(&AgentCall { id, request }, &[]).ok()?;
-            loop {
-                connection
-                    .state()
-                    .outbox
-                    .as_ref()?
-                    .send(heartbeat.clone())
-                    .ok()?;
+        thread::spawn(move || {
+            while connection
+                .call(AgentRequest::Heartbeat, &[], "a heartbeat")
+                .is_ok()
+            {
                 thread::sleep(protocol::HEARTBEAT_INTERVAL);
             }
+            connection.console().close();
+            (connection.shared).update(|state| (state.outbox, state.closed) = (None, true));
         });
     }
 
@@ -158,7 +155,7 @@ impl AgentConnection {
         &self.shared.console
     }
 
-    pub(super) fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         !self.state().closed
     }
 

@@ -66,7 +66,7 @@ impl RunSession<'_> {
         healed.and(testbed.finish())?;
         // A machine that crashed cannot be put back, and the crash is the verdict.
         if let Err(error) = restored {
-            self.record.reason += &format!("; the peer was not put back as it was: {error}");
+            self.record.reason += &format!("; {error}");
         }
         Ok(())
     }
