@@ -55,7 +55,7 @@ pub(super) fn arguments(
     }
     for (index, path) in options.qmp.iter().chain([&scratch.qmp()]).enumerate() {
         args.add_listening_socket(&format!("qmp{index}"), path);
-        args.add("-mon", format!("chardev=qmp{index},mode=control"));
+        args.add("-qmp", format!("chardev:qmp{index}"));
     }
     if options.gdb {
         args.add_listening_socket("gdb", scratch.gdb());

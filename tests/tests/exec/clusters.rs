@@ -7,7 +7,7 @@ use rockfall_tests::command::{Finished, finish};
 use serde_json::{Value, json};
 
 use crate::nodes::fabric;
-use crate::user::{User, report};
+use crate::user::{UCX_PERFTEST, User, report};
 
 const UCX: &str = "UCX_TLS=rc_verbs,ud_verbs,self";
 const MOONCAKE: &str = "mooncake-transfer-engine-non-cuda==0.3.13.post1";
@@ -19,7 +19,7 @@ fn ucx_sends_large_messages_on_both_rails() {
     // These rules never fire. They count the full packets on each NIC.
     let count = |nic| format!("--fault 'drop rc nic={nic} min-size=4096 chance=0%'");
     let (perftest, flags) = (
-        format!("env {UCX} ucx_perftest"),
+        format!("env {UCX} {UCX_PERFTEST}"),
         [1, 2].map(count).join(" "),
     );
     let client = user

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rockfall_tests::command::finish;
 
-use crate::user::{HERE, User, is_root, pings};
+use crate::user::{HERE, UCX_PERFTEST, User, is_root, pings};
 
 #[test]
 fn the_device_is_listed_and_leaves_nothing_behind() {
@@ -91,7 +91,7 @@ fn qperf_libfabric_and_ucx_finish() {
     let fabric = "fi_pingpong -p verbs -e msg -c -I 5 -S 1024";
     user.pair(fabric, &format!("{fabric} {HERE}")).said("=5");
 
-    let ucx = "env UCX_TLS=rc_verbs,ud_verbs ucx_perftest";
+    let ucx = &format!("env UCX_TLS=rc_verbs,ud_verbs {UCX_PERFTEST}");
     user.pair(ucx, &format!("{ucx} {HERE} -t tag_lat -n 10 -w 2"))
         .said("Final:");
 }

@@ -11,6 +11,10 @@ use rockfall_tests::netns::Namespace;
 /// The machine's own address.
 pub(crate) const HERE: &str = "198.51.100.1";
 
+/// The command `ucx_perftest`. If it is built with MPI, it must be told not to use it.
+pub(crate) const UCX_PERFTEST: &str =
+    "ucx_perftest $(ucx_perftest -h 2>&1 | grep -q 'MPI mode' && echo -P 0)";
+
 const NOBODY: u32 = 65_534;
 
 /// Tests run one at a time: a polling program takes a whole processor, and some have own timeouts.

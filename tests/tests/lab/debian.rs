@@ -145,7 +145,7 @@ fn a_system_with_no_debian_source_uses_the_packaged_default() {
     mirror.add_build("bookworm-security", "6.1.170");
     let [(_, url), cache, apt] = mirror.environment();
     let script = format!(
-        r#"list=/usr/share/python-apt/templates/Debian.info
+        r#"list=$(ls /usr/share/python-apt/templates/[Dd]ebian.info)
         sed 's|^BaseURI: .*|BaseURI: {url}/|' $list >list; mount --bind list $list
         mount -t tmpfs none /etc/apt; mount -t tmpfs none /var/lib/apt/lists
         "$0" lab kernels --fetch debian-6.1"#

@@ -1,6 +1,6 @@
 //! The features of a guest. Booting is slow, so each test checks many things on one guest.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
@@ -213,9 +213,12 @@ fn the_host_kernel_is_found(guest: &TestGuest, image: &std::path::Path) {
 /// A debugger stops the guest as it attaches.
 fn a_guest_stopped_by_gdb_times_out(guest: &TestGuest) {
     let mut gdb = UnixStream::connect(guest.gdb().unwrap()).unwrap();
-    let mut stop_reason = [0; 2];
-    gdb.read_exact(&mut stop_reason).unwrap();
-    assert_eq!(&stop_reason, b"$T");
+    gdb.set_read_timeout(Some(TIMEOUT)).unwrap();
+    // Ask why the guest has stopped. The answer is a packet that begins with T.
+    gdb.write_all(b"$?#3f").unwrap();
+    let mut answer = Vec::new();
+    BufReader::new(&gdb).read_until(b'T', &mut answer).unwrap();
+    assert!(answer.ends_with(b"$T"), "{answer:?}");
     let error = guest
         .with_timeout(Duration::from_millis(200))
         .read("/proc/uptime")

@@ -39,7 +39,10 @@ fn two_labs_that_want_one_kernel_download_it_once() {
 fn a_damaged_download_is_refused_and_not_kept() {
     let small = SmallKernel::on_a_mirror();
     small.sh("echo rot | dd of=mirror/small.deb bs=1 seek=99999 conv=notrunc");
-    let refused = small.fetch("debian-6.1").exited(3);
+    // apt 3 gives no reason when its `copy:` method meets a wrong checksum.
+    let [(name, url), cache, apt] = small.environment();
+    let mirror = (name, url.replacen("copy:", "file:", 1));
+    let refused = finish(rockfall(FETCH).envs([mirror, cache, apt])).exited(3);
     refused.said("the download of linux-image-6.1.0-1-amd64 is damaged; try again");
     assert_eq!(cache_entries(&small), "");
 }

@@ -25,9 +25,9 @@ APT::Default-Release "";
 Acquire::Languages "none";
 Acquire::Retries "2";
 Dir::State::status "/dev/null";
-Dir::Etc::SourceParts "-";
-Dir::Etc::Preferences "-";
-Dir::Etc::PreferencesParts "-";
+Dir::Etc::SourceParts "/dev/null";
+Dir::Etc::Preferences "/dev/null";
+Dir::Etc::PreferencesParts "/dev/null";
 Dir::Cache::pkgcache "pkgcache.bin";
 "#;
 

@@ -7,8 +7,12 @@ use crate::tools::APT_GET;
 use crate::{LabError, Result};
 
 pub(super) const MIRROR_SETTING: &str = "ROCKFALL_DEBIAN_MIRROR";
-/// The sources of each Debian release, from the package python-apt-common. Ubuntu has it too.
-const SOURCE_TEMPLATES: &str = "/usr/share/python-apt/templates/Debian.info";
+/// The sources of each Debian release, from the package python-apt-common. Ubuntu has it too. The
+/// file has the first name in Debian 13, and the second in Debian 12.
+const SOURCE_TEMPLATES: [&str; 2] = [
+    "/usr/share/python-apt/templates/debian.info",
+    "/usr/share/python-apt/templates/Debian.info",
+];
 /// A source with one of these suites is a Debian mirror.
 const SUITES: [&str; 8] = [
     "bullseye",
@@ -64,7 +68,9 @@ pub(super) fn fingerprint() -> u32 {
 }
 
 fn default_mirror() -> Option<MirrorUrls> {
-    let templates = fs::read_to_string(SOURCE_TEMPLATES).ok()?;
+    let templates = SOURCE_TEMPLATES
+        .iter()
+        .find_map(|it| fs::read_to_string(it).ok())?;
     let url = templates
         .lines()
         .find_map(|it| it.strip_prefix("BaseURI:"))?;
