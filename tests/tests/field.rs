@@ -26,8 +26,6 @@ reproduced! {
     abort_mid_handshake,
     reboot_stale_connection,
     #[ignore = "slow"]
-    connect_burst,
-    #[ignore = "slow"]
     connect_unanswered,
     #[ignore = "slow"]
     data_before_rtu,
@@ -60,4 +58,16 @@ reproduced! {
 #[ignore = "slow"]
 fn nvme_cable_pull() {
     assert_reproduced_with_a_healthy_control::<2>("nvme-cable-pull");
+}
+
+/// A guest runs this machine's rping, whose bug is fixed in rdma-core 56.
+#[test]
+#[ignore = "slow"]
+fn connect_burst() {
+    let work_dir = WorkDir::new();
+    let is_fixed = "dpkg --compare-versions $(dpkg-query -Wf '${Version}' rdmacm-utils) ge 56";
+    match work_dir.sh(is_fixed).code {
+        Some(0) => _ = work_dir.boot::<1>("connect-burst --expect healthy").exited(0),
+        _ => assert_reproduced_with_a_healthy_control::<1>("connect-burst"),
+    }
 }
