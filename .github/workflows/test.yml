@@ -17,7 +17,7 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 90
     container:
-      # Debian, because the guests' kernels come from the mirror that apt knows.
+      # The tests have never been run on Ubuntu.
       image: rust:1.95-bookworm
       # The tests make network namespaces and TAPs, and leave orphans for an init to reap.
       options: --privileged --init

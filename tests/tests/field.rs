@@ -67,7 +67,11 @@ fn connect_burst() {
     let work_dir = WorkDir::new();
     let is_fixed = "dpkg --compare-versions $(dpkg-query -Wf '${Version}' rdmacm-utils) ge 56";
     match work_dir.sh(is_fixed).code {
-        Some(0) => _ = work_dir.boot::<1>("connect-burst --expect healthy").exited(0),
+        Some(0) => {
+            _ = work_dir
+                .boot::<1>("connect-burst --expect healthy")
+                .exited(0)
+        }
         _ => assert_reproduced_with_a_healthy_control::<1>("connect-burst"),
     }
 }

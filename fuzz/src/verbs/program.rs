@@ -12,6 +12,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nix::fcntl::OFlag;
+use nix::sys::signal::{SigSet, Signal};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
     UnixAddr,
@@ -84,6 +85,9 @@ pub(super) struct Program {
 
 impl Program {
     pub(super) fn start() -> Self {
+        // The device writes to pipes that may have no reader. Rust's `main` ignores that signal, but
+        // libFuzzer's does not.
+        SigSet::from(Signal::SIGPIPE).thread_block().unwrap();
         let idle_child = IDLE_CHILD.lock().unwrap_or_else(PoisonError::into_inner);
         (idle_child
             .memory

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::{process, thread};
 
 use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
+use parking_lot::Mutex;
 
 use super::channel::Channel;
 use super::process::Processes;
@@ -29,6 +30,8 @@ struct Agent {
     undo: Undo,
     is_watching: AtomicBool,
     missed_heartbeats: AtomicU32,
+    /// Held while the peer is restored, so that another thread cannot end the agent halfway.
+    restoring: Mutex<()>,
 }
 
 pub(super) fn serve() -> io::Result<()> {
@@ -42,6 +45,7 @@ pub(super) fn serve() -> io::Result<()> {
         undo: Undo::default(),
         is_watching: AtomicBool::new(false),
         missed_heartbeats: AtomicU32::new(0),
+        restoring: Mutex::new(()),
     });
     let read_error = dispatch(&agent);
     let undone = agent.restore_peer();
@@ -120,6 +124,7 @@ impl Agent {
     }
 
     fn restore_peer(&self) -> io::Result<()> {
+        let _restoring = self.restoring.lock();
         let killed = self.processes.kill_all();
         self.undo.run().and(killed)
     }

@@ -18,8 +18,8 @@ use super::{Accel, GuestOptions, Link};
 /// or disables timer checks that fail on a busy host.
 const KERNEL_ARGUMENTS: &str = "console=ttyS0 loglevel=6 printk.time=1 panic=-1 nokaslr \
     mitigations=off cryptomgr.notests no_timer_check tsc=reliable net.ifnames=0 unknown_nmi_panic";
-/// Five-level paging, `rep movsb` and carry-less multiplication are slow to emulate. FSRM must go with
-/// ERMS: given only the first, which QEMU 10 offers, Linux 6.1 hangs as it boots.
+/// Five-level paging, `rep movsb` and carry-less multiplication are slow to emulate. QEMU 10 also
+/// offers FSRM, and Linux 6.1 hangs as it boots on a CPU that has FSRM without ERMS.
 const EMULATED_CPU: &str = "max,la57=off,erms=off,fsrm=off,pclmulqdq=off,vpclmulqdq=off";
 
 /// How QEMU starts the guest.

@@ -129,10 +129,9 @@ impl AgentConnection {
     pub(crate) fn start_heartbeats(&self) {
         let connection = self.clone();
         thread::spawn(move || {
-            while connection
-                .call(AgentRequest::Heartbeat, &[], "a heartbeat")
-                .is_ok()
-            {
+            let beat = || connection.call(AgentRequest::Heartbeat, &[], "a heartbeat");
+            // A peer that is short of memory may fail the request, but it has still answered.
+            while matches!(beat(), Ok(_) | Err(LabError::Failed(_))) {
                 thread::sleep(protocol::HEARTBEAT_INTERVAL);
             }
             connection.console().close();
