@@ -54,7 +54,7 @@ fn the_vagrant_machines_reproduce_the_hang_and_its_control_is_healthy() {
         r#"deb=$({package})
         mkdir -p "$1/target/debian"; cp "$deb" "$1/target/debian"
         cp -r --parents Vagrantfile lab/vagrant "$1"
-        {SCRIPTS}/make-box.sh "$1"
+        {SCRIPTS}/make-box.sh "$1/box"
         {IN_NAMESPACES} --net {SCRIPTS}/vagrant.sh "$1" script"#
     );
     let output = in_checkout(&work_dir, &script);

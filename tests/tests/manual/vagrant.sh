@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # usage: vagrant.sh FOLDER SCRIPT
-# Brings up the machines of FOLDER/Vagrantfile from FOLDER/debian.box, runs SCRIPT on this side, and
+# Brings up the machines of FOLDER/Vagrantfile from FOLDER/box/debian.box, runs SCRIPT here, and
 # destroys the machines. Run it as root, as the first process of new mount, network and PID
 # namespaces: libvirt then has its own state and networks, and ends with this script.
 set -euo pipefail
@@ -28,6 +28,6 @@ echo 'auth_unix_rw = "none"' >/etc/libvirt/libvirtd.conf
 libvirtd --daemon
 
 export VAGRANT_HOME=$PWD/state/vagrant VAGRANT_DEFAULT_PROVIDER=libvirt VAGRANT_CHECKPOINT_DISABLE=1
-vagrant box add --name debian/bookworm64 debian.box
+vagrant box add --name debian/bookworm64 box/debian.box
 trap 'vagrant destroy --force' EXIT
 ssh-agent bash -ex "$2"
