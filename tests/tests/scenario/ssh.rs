@@ -24,9 +24,10 @@ BatchMode yes
 ";
 
 /// Arguments: the unpacked openssh-server, and the client's public key. The guest's files are this
-/// machine's, under an overlay.
+/// machine's, under an overlay. It gets its own `/tmp`, so that other tests' files are not in its state.
 const START_SSHD: &str = r#"
 cp -r "$1/usr/sbin" "$1/usr/lib" /usr
+mount -t tmpfs none /tmp
 rm -rf /etc/passwd /etc/shadow /etc/nsswitch.conf /etc/sudoers /run/sshd
 printf '%s\n' 'root:*:0:0::/:/bin/sh' 'user:*:4321:4321::/:/bin/sh' 'sshd:*:99:99::/:/bin/false' >/etc/passwd
 printf '%s\n' 'Defaults secure_path=/usr/sbin:/usr/bin' 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
@@ -106,10 +107,10 @@ impl SshMachine {
     #[track_caller]
     fn wait_until_restored(&self) {
         let deadline = Instant::now() + TIMEOUT;
-        while state_of(&self.guest) != self.first_state {
-            assert!(Instant::now() < deadline, "{}", state_of(&self.guest));
+        while state_of(&self.guest) != self.first_state && Instant::now() < deadline {
             sleep(Duration::from_secs(1));
         }
+        assert_eq!(state_of(&self.guest), self.first_state);
     }
 }
 
