@@ -9,6 +9,7 @@ use std::process::Command;
 use rockfall_device::{DeviceConfig, IpNet};
 use rockfall_host::{Cable, LinkOptions, LinkSpec};
 use rockfall_lab::{Peer, RemoteMachine, RemoteOptions};
+use rockfall_wire::Mtu;
 
 use super::{CaseRunner, Testbed, cm, transport};
 use crate::command::executable;
@@ -17,11 +18,6 @@ use crate::guest::TIMEOUT;
 use crate::verbs_peer;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
-/// The path MTUs at which the cases can run, largest first.
-const PATH_MTUS: [u32; 3] = [4096, 2048, 1024];
-/// The most bytes that IP, UDP and RoCE add to a packet's payload.
-const HEADERS_LEN: u32 = 96;
 
 /// Describes the peer's device `$1` on its interface `$2`.
 const DESCRIBE_PEER: &str = r#"
@@ -132,8 +128,11 @@ impl Survey {
 fn path_mtu(cable: &Cable, peer: &Peer) -> Result<u32> {
     let theirs = peer.read(&format!("/sys/class/net/{}/mtu", peer.port().interface))?;
     let mtu = cable.mtu().min(theirs.trim().parse()?);
-    let fits = PATH_MTUS.into_iter().find(|it| it + HEADERS_LEN <= mtu);
-    Ok(fits.ok_or_else(|| format!("the link's MTU is {mtu}; set 1500 or more at both ends"))?)
+    // Most cases use a path MTU of 1024.
+    match Mtu::fitting(mtu as usize).map(Mtu::bytes) {
+        Some(bytes @ 1024..) => Ok(bytes as u32),
+        _ => Err(format!("the link's MTU is {mtu}; set 1500 or more at both ends").into()),
+    }
 }
 
 /// Puts `verbs-peer` in the agent's folder, which is removed when the agent exits. Returns its path.
