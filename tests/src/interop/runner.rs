@@ -51,6 +51,13 @@ impl CaseRunner {
         }
     }
 
+    /// Selects every later case, unless the word has selected none so far.
+    pub(super) fn select_the_rest(&mut self) {
+        if !self.results.is_empty() {
+            self.word.clear();
+        }
+    }
+
     /// Runs a suite, unless the run has been aborted. A panic outside its cases aborts the run.
     pub(super) fn attempt_suite(&mut self, suite: impl FnOnce(&mut Self)) {
         if self.abort_reason.is_none()

@@ -62,7 +62,6 @@ pub fn run(testbed: &Testbed, runner: &mut CaseRunner) {
         testbed.peer.load_module("ib_umad").unwrap();
         checks.extend(GUEST_CHECKS);
     }
-    checks.push(("teardown::nothing_is_left", |it| it.expect_nothing_left()));
     let mut bench = CmBench::new(testbed);
     for (name, check) in checks {
         let check = |bench: &mut CmBench| {
@@ -71,4 +70,7 @@ pub fn run(testbed: &Testbed, runner: &mut CaseRunner) {
         };
         runner.attempt(testbed, name.into(), &mut bench, check, CmBench::restart);
     }
+    runner.select_the_rest();
+    let check = |bench: &mut CmBench| bench.expect_nothing_left();
+    runner.attempt(testbed, "nothing is left".into(), &mut bench, check, |_| ());
 }
