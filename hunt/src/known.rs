@@ -28,10 +28,10 @@ impl KnownBugs {
             .map(|it| rockfall_scenario::read(&it.source(), &Settings::default()));
         let mut scenarios = Vec::from_iter(read.flatten());
         scenarios.retain(|it| !it.bug.as_ref().is_some_and(|bug| includes(&bug.unaffected)));
-        // Of the bugs that fit a failure, the one that needs the most of its faults says the most.
+        // Of the bugs that fit a failure, one that needs a certain fault says the most.
         scenarios.sort_by_key(|it| {
             let affecting = it.bug.as_ref().filter(|bug| includes(&bug.affected));
-            Reverse(affecting.map(|bug| bug.hunt_needs.len()))
+            Reverse(affecting.map(|bug| !bug.hunt_needs.is_empty()))
         });
         Self {
             signatures: scenarios
@@ -51,7 +51,7 @@ impl KnownBugs {
             (failure.stack.as_ref()).and_then(|it| Signature::best(&self.signatures, it));
         let fits = |bug: &KernelBug| {
             bug.hunt_signature.as_ref() == Some(&failure.signature)
-                && bug.hunt_needs.is_subset(fired)
+                && (bug.hunt_needs.is_empty() || !bug.hunt_needs.is_disjoint(fired))
         };
         let by_signature = self.bugs.iter().find(|(_, bug)| fits(bug));
         (by_stack.map(|it| &*it.scenario)).or(by_signature.map(|(name, _)| &**name))
@@ -92,6 +92,25 @@ mod tests {
     }
 
     #[test]
+    fn the_drain_lockup_is_known_whichever_softirq_waits_for_the_lock() {
+        let holder = ["handle_softirqs", "napi_pp_put_page", "rxe_receiver"];
+        let known = |waiter, holder: &[&str]| {
+            let frames = [&["_raw_spin_lock_irqsave", waiter], holder].concat();
+            let mut failure = TrialFailure::new(FailureKind::Kernel, String::new());
+            failure.stack = Some(Finding {
+                kind: FindingKind::Panic,
+                frames: frames.into_iter().map(String::from).collect(),
+                ..Finding::default()
+            });
+            name("7.3.8", &failure, "link-down")
+        };
+        for waiter in ["check_type_state", "rxe_post_send"] {
+            assert_eq!(known(waiter, &holder).unwrap(), "rxe-drain-lockup");
+        }
+        assert_eq!(known("rxe_post_send", &["rxe_receiver"]), None);
+    }
+
+    #[test]
     fn a_dead_port_is_known_by_the_fault_that_caused_it() {
         for (signature, fired, known) in [
             (
@@ -101,8 +120,13 @@ mod tests {
             ),
             (
                 "QP 1 stays in ERR",
-                "raise gid-change",
+                "raise mtu-change",
                 Some("mad-not-sent"),
+            ),
+            (
+                "QP 1 stays in ERR",
+                "raise gid-change",
+                Some("mad-without-gid"),
             ),
             (
                 "QP 1 stays in ERR",

@@ -19,7 +19,7 @@ pub struct KernelBug {
     pub fixed_by: Option<String>,
     /// The signature of the failure that a hunt sees, if no stack identifies the bug.
     pub hunt_signature: Option<String>,
-    /// The kinds of fault that must have fired, for a failure with that signature to be this bug.
+    /// The kinds of fault of which one must have fired, if any are named.
     pub hunt_needs: BTreeSet<String>,
 }
 
