@@ -170,6 +170,14 @@ fn unloading_rds_with_a_connection_warns_on_linux_7_3() {
 
 #[test]
 #[ignore = "slow"]
+fn a_mad_without_a_route_stops_qp_1_on_linux_6_1() {
+    let line = "mad-without-gid --set event=interface-down --kernel debian-6.1";
+    run_expecting::<1>(line, "reproduced");
+    run_expecting::<1>(&format!("{line} --no-faults"), "healthy");
+}
+
+#[test]
+#[ignore = "slow"]
 fn the_bugs_that_hunts_found_are_reproduced_and_their_controls_are_healthy() {
     for name in [
         "rxe-drain-lockup",

@@ -91,7 +91,7 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
         shell.assert_pings(ADDRESSES[1 - nic]);
         net.ctl("remove event");
         // Stock rping may wait for ever on a broken connection, so it is killed. Its DREQ must not
-        // come during the event: the port then connects no more, probably by `mad-without-gid`.
+        // come during the event: that stops QP 1, by the kernel's bug `mad-without-gid`.
         shell.run("pkill -KILL -x rping; :");
         shell.run(&format!(
             "wait $!; ! grep '{MISMATCH}' /tmp/victim && rm /tmp/victim"
