@@ -25,7 +25,11 @@ pub fn find(name_or_path: &Path) -> Result<Source, ScenarioError> {
     if looks_like_path && !LIBRARY.iter().any(|bundled| bundled.name == name) {
         Ok(Source::open(name_or_path)?.with_library(bundled))
     } else {
-        bundled(&name)
+        let file = name_or_path.with_extension("toml");
+        bundled(&name).map_err(|error| match file.exists() {
+            true => error.suggest(&file.to_string_lossy()),
+            false => error,
+        })
     }
 }
 

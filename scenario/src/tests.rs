@@ -89,6 +89,16 @@ fn a_misspelling_is_pointed_at_with_the_nearest_word() {
 fn what_cannot_work_is_refused_with_the_reason() {
     for (text, reason) in [
         ("[[step]]\nsleep = «5»", "has no unit"),
+        (
+            "[[step]]\n«run» = 'dmesg'",
+            "one of: client, service, peer,",
+        ),
+        ("[[symptom]]\n«dmesg» = 'oops'", "one of: process, client,"),
+        ("[[step]]\npeer = 'echo ${«HOME»}'", "write `$${`"),
+        (
+            "[[fault]]\nrule = 'drop rc'\n«name» = 'x'",
+            "inside the rule",
+        ),
         ("[[fault]]\naction = \"drop\"\nchance = «\"150%\"»", "150%"),
         ("services = [\"rping:«70000»\"]", "not a port"),
         (

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -133,7 +133,12 @@ impl InspectArguments {
         let text = draft()
             .ok_or_else(|| Failure::cannot_run(format!("no scenario was drafted: {why_none}")))?;
         let written = File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes()));
-        written.map_err(|cause| unwritable(path, cause))?;
+        written.map_err(|cause| match cause.kind() {
+            ErrorKind::AlreadyExists => {
+                unwritable(path, "it exists; remove it, or give another name")
+            }
+            _ => unwritable(path, cause),
+        })?;
         note(format_args!(
             "drafted {}; see what it marks GUESS",
             path.display()

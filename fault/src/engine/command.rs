@@ -104,12 +104,12 @@ impl Faults {
         let last = self.ports().iter().last().map(|port| port.side());
         let why = match name {
             _ if exists(name) => return Ok(()),
-            PortName(Some(side), _) if last == Some(Side::A) && side != Side::A => {
-                format!("only a proxy, or a run with more hosts, has a side {side}; leave it out")
+            PortName(Some(Side::B), _) if last == Some(Side::A) => {
+                "only a proxy, or a run with more hosts, has a side b; leave it out".into()
             }
             PortName(Some(side), _) if !exists(PortName(Some(side), None)) => {
                 format!(
-                    "there is no side {side}; the last is {}",
+                    "there is no side {side}; the last is {}. A run has a side for each host",
                     last.unwrap_or_default()
                 )
             }

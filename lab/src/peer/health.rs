@@ -17,7 +17,7 @@ const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Prints the state of every RDMA device. A long list is cut short.
 const DESCRIBE_RDMA: &str = r#"
-show() { echo "\$ $*"; "$@" 2>&1 | sed -e '40{s/.*/[and more]/;q}'; }
+show() { echo "\$ $*"; "$@" 2>&1 | sed -e '13{s/.*/[and more]/;q}'; }
 show rdma link show
 show rdma resource show
 show rdma resource show qp

@@ -50,7 +50,8 @@ impl ScenarioError {
         }
     }
 
-    pub(crate) fn suggest(self, word: &str) -> Self {
+    /// Makes `word` the remedy, as what was probably meant.
+    pub fn suggest(self, word: &str) -> Self {
         self.help(format!("did you mean `{word}`?"))
     }
 
@@ -65,6 +66,20 @@ impl ScenarioError {
             Some(_) => self,
             None => self.help(help),
         }
+    }
+
+    /// Adds a second remedy after the first.
+    pub(crate) fn and_help(mut self, help: &str) -> Self {
+        match self.0.help.take() {
+            Some(first) => self.help(format!("{first} ({help})")),
+            None => self.help(help),
+        }
+    }
+
+    /// Names the scenario, for an error that has no place in its file.
+    pub(crate) fn in_scenario(mut self, name: &str) -> Self {
+        self.0.message += &format!(" in {name}");
+        self
     }
 
     pub(crate) fn at(mut self, span: Range<usize>) -> Self {

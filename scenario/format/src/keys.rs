@@ -63,7 +63,14 @@ pub(crate) fn check(
     written: &[&FilePosition],
 ) -> Result<()> {
     if let Some(unknown) = written.iter().find(|it| !fields.contains(&&*it.key)) {
-        return Err(unknown.unknown_key("key", fields));
+        let error = unknown.unknown_key("key", fields);
+        return Err(match name {
+            "StepTable" => error.or_help(format!("a step has one of: {}", list(ACTIONS))),
+            "ConditionTable" => {
+                error.or_help(format!("a condition has one of: {}", list(SUBJECTS)))
+            }
+            _ => error,
+        });
     }
     let (main_keys, common) = match name {
         "StepTable" => (ACTIONS, "say timeout only mark"),
@@ -92,7 +99,7 @@ pub(crate) fn allow_only(main: &str, others: &str, written: &[&FilePosition]) ->
     };
     let error = unexpected.key_error(format!("`{}` does not go with `{main}`", unexpected.key));
     Err(match others.is_empty() {
-        true => error.help(format!("put it all in `{main}`, or none of it")),
+        true => error,
         false => error.help(format!("these do: {}", others.join(", "))),
     })
 }
@@ -103,8 +110,11 @@ pub(crate) fn no_main_key(
     message: &str,
     main_keys: &[MainKey],
 ) -> ScenarioError {
-    let keys = Vec::from_iter(main_keys.iter().map(|(main, _)| *main));
-    (table.error(message)).help(format!("add one of: {}", keys.join(", ")))
+    (table.error(message)).help(format!("add one of: {}", list(main_keys)))
+}
+
+fn list(main_keys: &[MainKey]) -> String {
+    Vec::from_iter(main_keys.iter().map(|(main, _)| *main)).join(", ")
 }
 
 /// The error for a condition that has only its subject.

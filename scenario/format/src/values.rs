@@ -91,10 +91,8 @@ impl Values {
                 ));
             };
             let unknown = || {
-                (
-                    ScenarioError::unknown("parameter", name, self.0.keys()),
-                    name,
-                )
+                let error = ScenarioError::unknown("parameter", name, self.0.keys());
+                (error.and_help("for a shell's `${`, write `$${`"), name)
             };
             let listed = self.0.get(name).map(Cow::from);
             let value = listed.or_else(|| self.1.as_ref()?.host_value(name).map(Cow::from));

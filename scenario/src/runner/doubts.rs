@@ -32,25 +32,46 @@ pub(super) fn of_steps(
     scenario: &Scenario,
     evidence: &Evidence,
 ) -> Option<(Verdict, String)> {
-    let judge = Judge::new(scenario, evidence);
-    let all = scenario.checks.iter().flat_map(|check| &check.claims);
     let doubts = Doubts {
         record,
         scenario,
         evidence,
-        true_claims: all.filter(|claim| judge.one(claim).holds).collect(),
+        true_claims: true_claims(scenario, evidence),
     };
     let processes = || evidence.processes.iter();
     if let Some(crash) = processes().find_map(|(name, it)| doubts.crash(name, it)) {
         return Some((Verdict::Failed, crash));
     }
     let doubt = (processes().find_map(|(name, it)| doubts.did_not_run(name, it)))
-        .or_else(|| doubts.unrecognised_hang())
+        .or_else(|| unrecognised_hang(scenario, evidence))
         .or_else(|| Some(evidence.cut_short.clone()?.1))
         .or_else(|| doubts.unfinished_event())
         .or_else(|| doubts.unfired_faults())
         .or_else(|| doubts.missing_evidence());
     doubt.map(|why| (Verdict::Inconclusive, why))
+}
+
+/// Names a process that was stuck, though no check on its stack holds.
+pub(super) fn unrecognised_hang(scenario: &Scenario, evidence: &Evidence) -> Option<String> {
+    let claims = true_claims(scenario, evidence);
+    let is_described = |name: &str| {
+        claims.iter().any(
+            |claim| matches!(claim, Claim::Process(it, ProcessClaim::Blocked { .. }) if it == name),
+        )
+    };
+    let (name, _) = evidence.processes.iter().find(|(name, process)| {
+        recording::long_hang(name, process, scenario).is_some() && !is_described(name)
+    })?;
+    Some(format!(
+        "{name} was stuck, but not where the scenario looks; compare `blocked_in` with its stack, \
+         as this kernel may have renamed or inlined that function"
+    ))
+}
+
+fn true_claims<'a>(scenario: &'a Scenario, evidence: &Evidence) -> Vec<&'a Claim> {
+    let judge = Judge::new(scenario, evidence);
+    let all = scenario.checks.iter().flat_map(|check| &check.claims);
+    all.filter(|claim| judge.one(claim).holds).collect()
 }
 
 /// The verdict and its reason, if a probe after the last step rules `healthy` out.
@@ -144,21 +165,6 @@ impl Doubts<'_> {
                 if self.scenario.events[*id].process() == Some(name)
                     && !self.evidence.moments(*id).is_empty())
         })
-    }
-
-    fn unrecognised_hang(&self) -> Option<String> {
-        let is_described = |name: &str| {
-            self.true_claims.iter().any(|claim| {
-                matches!(claim, Claim::Process(it, ProcessClaim::Blocked { .. }) if it == name)
-})
-        };
-        let (name, _) = self.evidence.processes.iter().find(|(name, process)| {
-            recording::long_hang(name, process, self.scenario).is_some() && !is_described(name)
-        })?;
-        Some(format!(
-            "{name} was stuck, but not where the scenario looks; \
-             this kernel may have renamed or inlined that function"
-        ))
     }
 
     fn unfinished_event(&self) -> Option<String> {

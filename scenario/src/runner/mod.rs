@@ -87,6 +87,8 @@ pub enum Progress<'a> {
     Preparing(&'a str),
     /// A rule of the file is now in force.
     Rule(&'a Rule),
+    /// A rule of the file only counts its matches, because this run is the control.
+    IdleRule(&'a Rule),
     /// A step has begun.
     Began(&'a str),
     /// The step goes on, and has seen this so far, which may be nothing.

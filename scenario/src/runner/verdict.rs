@@ -133,7 +133,14 @@ fn weigh_checks(record: &Record, scenario: &Scenario, evidence: &Evidence) -> (V
             Verdict::Inconclusive,
             format!("only some symptoms were seen; this was not: {check}"),
         ),
-        (false, _, Some(finding)) => failed_by(finding),
+        (false, _, Some(finding)) => {
+            let (verdict, report) = failed_by(finding);
+            let why = match doubts::unrecognised_hang(scenario, evidence) {
+                Some(hang) => format!("{hang}; {report}"),
+                None => format!("no symptom was seen, but {report}"),
+            };
+            (verdict, why)
+        }
         (false, symptom, None) => {
             doubts::of_steps(record, scenario, evidence).unwrap_or_else(|| {
                 let why = symptom.map_or("every check holds", |_| "no symptom was seen");

@@ -102,7 +102,7 @@ fn a_draft_is_a_valid_scenario_and_replaces_no_file() {
     assert_has(&draft, "# GUESS");
     assert_has(&draft, "drop rc dir=in packet=14 round=1..1");
     work_dir.ok("check draft.toml");
-    draft_from(&capture).exited(2).said("File exists");
+    draft_from(&capture).exited(2).said("it exists; remove it");
     let lossless = draft_from(&capture_with_rules(&[])).exited(3);
     lossless.said("nothing in the capture was lost");
 }

@@ -117,7 +117,9 @@ fn a_run_in_which_no_fault_fired_is_inconclusive_unless_that_is_expected() {
     };
     let idle = "fault = [{ rule = 'drop rc.atomic name=idle' }]";
     run(idle, "").exited(3).said("none of the faults happened");
-    run(idle, " --no-faults").exited(0);
+    run(idle, " --no-faults")
+        .exited(0)
+        .said("name=idle: never fires in the control");
     run(
         &format!("{idle}\nexpect = [{{ fault = 'idle', hits = 0 }}]"),
         "",

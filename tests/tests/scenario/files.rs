@@ -34,6 +34,11 @@ fn a_mistake_exits_2_and_nothing_is_run() {
     }
     for (line, words) in [
         ("run lost-replay", "did you mean `lost-reply`?"),
+        ("run scenario", "did you mean `scenario.toml`?"),
+        (
+            "run lost-reply --set x=1",
+            "unknown parameter `x` in lost-reply",
+        ),
         ("show nothing-like-it", "unknown scenario"),
         ("run missing.toml", "cannot read missing.toml"),
         ("run lost-reply --set lots=1", "did you mean `lost`?"),

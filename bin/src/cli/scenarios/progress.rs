@@ -54,6 +54,9 @@ impl ProgressPrinter {
                     self.timeline_line(0.0, &format!("note: {note}"));
                 }
             }
+            Progress::IdleRule(rule) => {
+                self.timeline_line(0.0, &format!("rule: {rule}: never fires in the control"));
+            }
             Progress::Ended(step) => {
                 self.timeline_line(step.at + step.seconds, &step_outcome_text(step))
             }

@@ -99,8 +99,8 @@ fn params(
     }
     for (name, value) in &settings.params {
         if !params.contains_key(name) {
-            let what = format!("parameter of {}", source.name());
-            return Err(ScenarioError::unknown(&what, name, params.keys()));
+            let error = ScenarioError::unknown("parameter", name, params.keys());
+            return Err(error.in_scenario(source.name()));
         }
         params.insert(name.clone(), value.clone());
     }

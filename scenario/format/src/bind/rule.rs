@@ -68,7 +68,9 @@ impl Binder<'_> {
                 .iter()
                 .filter(|(key, _)| ![RULE_KEY, MUST_FIRE_KEY].contains(&key.as_str()));
             let written = Vec::from_iter(others.map(|(_, it)| &*it.position));
-            keys::allow_only(RULE_KEY, MUST_FIRE_KEY, &written)?;
+            keys::allow_only(RULE_KEY, MUST_FIRE_KEY, &written).map_err(|error| {
+                error.help("write it inside the rule, as in `rule = \"drop cm.req name=lost\"`")
+            })?;
             return self.resolve.rule(line);
         }
         let mut pairs = Vec::new();

@@ -100,7 +100,10 @@ impl StepRunner<'_, '_> {
         self.evidence.origin = self.evidence.moment(self.testbed.now());
         for rule in &self.scenario.faults {
             self.change(FaultChange::Add(rule))?;
-            (self.progress)(Progress::Rule(rule));
+            (self.progress)(match self.no_faults {
+                true => Progress::IdleRule(rule),
+                false => Progress::Rule(rule),
+            });
         }
         Ok(())
     }
@@ -218,7 +221,10 @@ impl StepRunner<'_, '_> {
             StepAction::Reboot { same_qpns } => self.change(FaultChange::Reboot {
                 same_qpns: *same_qpns,
             }),
-            StepAction::Add(rule) => self.change_rules(FaultChange::Add(rule), step.timeout),
+            StepAction::Add(rule) => {
+                self.change_rules(FaultChange::Add(rule), step.timeout)?;
+                Ok(self.no_faults.then(|| "never fires in the control".into()))
+            }
             StepAction::Remove(name) => self.change_rules(FaultChange::Remove(name), step.timeout),
             StepAction::Release(name) => {
                 self.change_rules(FaultChange::Release(name), step.timeout)
