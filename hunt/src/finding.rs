@@ -28,7 +28,7 @@ pub(crate) struct FailedTrial {
 impl FailedTrial {
     /// Whether the program that seemed hung may only have needed more time than it got.
     pub(crate) fn lacks_last_wait(&self) -> bool {
-        self.failure.needs_last_wait.is_some() && !self.trial.plan.has_last_wait
+        self.failure.needs_last_wait.is_some() && self.trial.plan.last_waits.is_none()
     }
 }
 

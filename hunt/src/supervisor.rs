@@ -93,7 +93,7 @@ impl<'a> TrialSupervisor<'a> {
             .and(self.own_harm);
         let delay = harm.delay * u32::from(!self.has_outwaited_faults.get());
         let is_late = checkpoint.waited >= self.plan.timeout + delay;
-        let is_last_wait = checkpoint.timeout > self.plan.timeout + self.plan.schedule.harm().delay;
+        let is_last_wait = (self.plan.last_waits.as_ref()).is_some_and(|it| it.contains(&record.steps.len()));
         let is_quiet = checkpoint.quiet >= self.plan.timeout;
         let ends_early = (is_late || is_quiet) && !is_killed && !is_last_wait;
         if checkpoint.waited < checkpoint.timeout && !ends_early {
@@ -131,7 +131,7 @@ mod tests {
     use crate::schedule::{FaultAction, ScheduledFault};
 
     #[test]
-    fn a_wait_does_not_allow_for_a_faults_delay_once_the_links_are_quiet() {
+    fn only_the_last_wait_goes_on_once_the_links_are_quiet() {
         let mut plan = TrialPlan {
             timeout: Duration::from_secs(10),
             ..TrialPlan::default()
@@ -144,7 +144,14 @@ mod tests {
             step: 0,
             harm,
         });
-        for (quiet, decision) in [(9, Decision::GoOn), (10, Decision::EndWait)] {
+        for (quiet, timeout, last_waits, decision) in [
+            (9, 110, None, Decision::GoOn),
+            (10, 110, None, Decision::EndWait),
+            (10, 110, Some(1..3), Decision::EndWait),
+            (30, 60, Some(0..1), Decision::GoOn),
+            (30, 30, Some(0..1), Decision::EndWait),
+        ] {
+            plan.last_waits = last_waits;
             let checkpoint = Checkpoint {
                 record: &record,
                 awaited: &[Claim::Process(
@@ -153,7 +160,7 @@ mod tests {
                 )],
                 waited: Duration::from_secs(30),
                 quiet: Duration::from_secs(quiet),
-                timeout: Duration::from_secs(110),
+                timeout: Duration::from_secs(timeout),
             };
             let supervisor = TrialSupervisor::new(&plan, &record, harm, Purpose::Trial);
             assert_eq!(supervisor.decide(checkpoint), decision);

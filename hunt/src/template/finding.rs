@@ -26,7 +26,7 @@ impl TrialTemplate {
             failure
                 .needs_last_wait
                 .iter()
-                .filter(|_| !plan.has_last_wait),
+                .filter(|_| plan.last_waits.is_none()),
         );
         let last_waits = plan.participants.last_waits(&awaited, self.last_wait);
         steps.extend(last_waits.into_iter().map(Located::from));

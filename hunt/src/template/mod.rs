@@ -11,6 +11,7 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -88,8 +89,8 @@ pub(crate) struct TrialPlan {
     pub(crate) second_round: Option<usize>,
     /// The timeout of a wait for a program to end, before any fault's delay is added.
     pub(crate) timeout: Duration,
-    /// Whether every program gets the last wait.
-    pub(crate) has_last_wait: bool,
+    /// The indices of the steps that give every program the last wait, if the trial has them.
+    pub(crate) last_waits: Option<Range<usize>>,
 }
 
 impl TrialPlan {
@@ -199,12 +200,13 @@ impl TrialTemplate {
             participants,
             ..
         } = steps;
-        let (mut timeout, has_last_wait) = (self.timeout, self.waits_in_every_trial());
-        if has_last_wait {
-            let all = Vec::from_iter(of_first_round(&participants));
+        let mut timeout = self.timeout;
+        let last_waits = self.waits_in_every_trial().then(|| {
+            let (first, all) = (steps.len(), Vec::from_iter(of_first_round(&participants)));
             steps.extend(participants.last_waits(&all, self.last_wait));
             timeout += self.last_wait * u32::from(self.has_repeat);
-        }
+            first..steps.len()
+        });
         // A host that has booted again has no baseline for a leak.
         let expectations = (self.expectations.iter())
             .filter(|(kind, _)| !(*kind == ExpectationKind::NoLeak && harm.stops_host));
@@ -241,7 +243,7 @@ impl TrialTemplate {
             setup_steps: self.first_step,
             second_round,
             timeout,
-            has_last_wait,
+            last_waits,
         }
     }
 
