@@ -23,7 +23,8 @@ enum Look {
 
 /// Why a wait ended without what it waited for.
 enum Unmet {
-    TimedOut(String),
+    /// After this long, which a supervisor may have made less than the timeout.
+    TimedOut(Duration, String),
     Impossible(String),
     Stalled(String),
 }
@@ -63,7 +64,7 @@ impl StepRunner<'_, '_> {
                 Look::Impossible(seen) => return Ok(Err(Unmet::Impossible(seen))),
                 Look::Waiting(seen) if stalled => return Ok(Err(Unmet::Stalled(seen))),
                 Look::Waiting(seen) if self.evidence.now >= deadline => {
-                    return Ok(Err(Unmet::TimedOut(seen)));
+                    return Ok(Err(Unmet::TimedOut(deadline - began, seen)));
                 }
                 Look::Waiting(seen) => (self.progress)(Progress::Waiting(&seen)),
             }
@@ -78,7 +79,7 @@ impl StepRunner<'_, '_> {
         look: impl FnMut(&Judge, &mut Peers) -> Result<Look, Abort>,
     ) -> StepResult {
         self.until(length, &[], look)?
-            .map_err(|unmet| Abort::Step(unmet.reason(length)))
+            .map_err(|unmet| Abort::Step(unmet.reason()))
     }
 
     pub(super) fn run(&mut self, command: &PeerCommand, timeout: Duration) -> StepResult {
@@ -142,7 +143,7 @@ impl StepRunner<'_, '_> {
         if optional {
             return Ok(self
                 .until(timeout, claims, look)?
-                .unwrap_or_else(|unmet| Some(unmet.reason(timeout))));
+                .unwrap_or_else(|unmet| Some(unmet.reason())));
         }
         self.until_or_fail(timeout, look)
     }
@@ -171,9 +172,11 @@ impl StepRunner<'_, '_> {
         self.evidence
             .cut_short
             .take_if(|(earlier, _)| *earlier <= length);
-        self.evidence.expired_watch = matches!(watched, Err(Unmet::TimedOut(_))).then_some(length);
+        self.evidence.expired_watch = matches!(watched, Err(Unmet::TimedOut(..))).then_some(length);
         Ok(watched.unwrap_or_else(
-            |(Unmet::TimedOut(seen) | Unmet::Impossible(seen) | Unmet::Stalled(seen))| Some(seen),
+            |(Unmet::TimedOut(_, seen) | Unmet::Impossible(seen) | Unmet::Stalled(seen))| {
+                Some(seen)
+            },
         ))
     }
 
@@ -209,9 +212,9 @@ impl StepRunner<'_, '_> {
 }
 
 impl Unmet {
-    fn reason(self, length: Duration) -> String {
+    fn reason(self) -> String {
         match self {
-            Self::TimedOut(seen) => {
+            Self::TimedOut(length, seen) => {
                 format!("timed out after {}; saw: {seen}", duration::show(length))
             }
             Self::Stalled(seen) => format!("the simulator stalled; saw: {seen}"),
