@@ -3,11 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use rockfall_format::{KernelBug, KernelVersion, Settings, VersionRange};
+use rockfall_format::{KernelBug, KernelSeries, KernelVersion, Settings, VersionRange};
 use rockfall_inspect::kernel_log::Signature;
 use rockfall_scenario::library::LIBRARY;
 
-use crate::failure::TrialFailure;
+use crate::failure::{DEAD_PORT, QP1_IN_ERROR, TrialFailure};
+
+/// Its rxe shows a QP 1 that has failed as RTS, so any dead port may have one.
+const HIDES_QP1_ERROR: KernelSeries = KernelSeries(6, 1);
 
 /// The bundled bugs that one kernel may have.
 #[derive(Default)]
@@ -15,6 +18,7 @@ pub(crate) struct KnownBugs {
     signatures: Vec<Signature>,
     /// Each with the name of its scenario.
     bugs: Vec<(String, KernelBug)>,
+    hides_qp1_error: bool,
 }
 
 impl KnownBugs {
@@ -42,6 +46,7 @@ impl KnownBugs {
                 .into_iter()
                 .filter_map(|it| Some((it.name, it.bug?))))
             .collect(),
+            hides_qp1_error: version.is_some_and(|it| it.series == HIDES_QP1_ERROR),
         }
     }
 
@@ -49,8 +54,11 @@ impl KnownBugs {
     pub(crate) fn name(&self, failure: &TrialFailure, fired: &BTreeSet<String>) -> Option<&str> {
         let by_stack =
             (failure.stack.as_ref()).and_then(|it| Signature::best(&self.signatures, it));
+        let hidden = (self.hides_qp1_error && failure.signature.ends_with(DEAD_PORT))
+            .then(|| failure.signature.replace(DEAD_PORT, QP1_IN_ERROR));
         let fits = |bug: &KernelBug| {
-            bug.hunt_signature.as_ref() == Some(&failure.signature)
+            (bug.hunt_signature.as_ref())
+                .is_some_and(|it| *it == failure.signature || Some(it) == hidden.as_ref())
                 && (bug.hunt_needs.is_empty() || !bug.hunt_needs.is_disjoint(fired))
         };
         let by_signature = self.bugs.iter().find(|(_, bug)| fits(bug));
@@ -135,10 +143,20 @@ mod tests {
             ),
             ("a dead port", "flood", Some("one-slow-peer")),
             ("a dead port", "stall", None),
+            ("a dead port", "raise address-removal", None),
         ] {
             let mut failure = TrialFailure::new(FailureKind::Hang, String::new());
             failure.signature = format!("hang: {signature}");
             assert_eq!(name("7.3.8", &failure, fired).as_deref(), known);
         }
+    }
+
+    #[test]
+    fn on_linux_6_1_a_dead_port_may_have_a_failed_qp_1() {
+        let failure = TrialFailure::new(FailureKind::Hang, String::new()).with_signature(DEAD_PORT);
+        for fired in ["raise interface-down", "raise address-removal"] {
+            assert_eq!(name("6.1.196", &failure, fired).unwrap(), "mad-without-gid");
+        }
+        assert_eq!(name("6.1.196", &failure, "raise mtu-change"), None);
     }
 }

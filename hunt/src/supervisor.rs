@@ -93,7 +93,8 @@ impl<'a> TrialSupervisor<'a> {
             .and(self.own_harm);
         let delay = harm.delay * u32::from(!self.has_outwaited_faults.get());
         let is_late = checkpoint.waited >= self.plan.timeout + delay;
-        let is_last_wait = (self.plan.last_waits.as_ref()).is_some_and(|it| it.contains(&record.steps.len()));
+        let is_last_wait =
+            (self.plan.last_waits.as_ref()).is_some_and(|it| it.contains(&record.steps.len()));
         let is_quiet = checkpoint.quiet >= self.plan.timeout;
         let ends_early = (is_late || is_quiet) && !is_killed && !is_last_wait;
         if checkpoint.waited < checkpoint.timeout && !ends_early {

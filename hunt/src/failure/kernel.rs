@@ -8,6 +8,10 @@ use rockfall_report::record::{PortHealth, RecordedFinding, RecordedHang, Recorde
 
 use super::TrialFailure;
 
+/// The signatures of a port that cannot connect, by whether its QP 1 was seen in the error state.
+pub(crate) const QP1_IN_ERROR: &str = "QP 1 stays in ERR";
+pub(crate) const DEAD_PORT: &str = "a dead port";
+
 /// The first report that is a failure. A task outside the RDMA stack may rightly wait as long as an
 /// outage lasts, so its hang is left to the probes.
 pub(crate) fn first_kernel_report(findings: &[RecordedFinding]) -> Option<&RecordedFinding> {
@@ -63,8 +67,8 @@ pub(super) fn no_recovery(recovery: &Recovery, may_wait: bool) -> Option<TrialFa
         TrialFailure {
             depends_on_faults: true,
             ..failure.with_signature(match it.qp1_in_error {
-                true => "QP 1 stays in ERR",
-                false => "a dead port",
+                true => QP1_IN_ERROR,
+                false => DEAD_PORT,
             })
         }
     });

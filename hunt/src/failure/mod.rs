@@ -10,7 +10,7 @@ use rockfall_inspect::kernel_log::Finding;
 use rockfall_report::hunt::FailureKind;
 
 pub(crate) use classify::{FinishedTrial, crashed_process, has_given_up};
-pub(crate) use kernel::first_kernel_report;
+pub(crate) use kernel::{DEAD_PORT, QP1_IN_ERROR, first_kernel_report};
 
 #[derive(Clone, Debug)]
 pub(crate) struct TrialFailure {
@@ -47,7 +47,7 @@ impl TrialFailure {
         }
     }
 
-    fn with_signature(mut self, signature: impl Display) -> Self {
+    pub(crate) fn with_signature(mut self, signature: impl Display) -> Self {
         self.signature = format!("{}: {signature}", self.kind);
         self
     }

@@ -3,18 +3,28 @@
 use rockfall_tests::guest;
 use rockfall_tests::output::{items, text};
 
-use crate::{WorkDir, only_finding, replay, rules, work_dir_with_example};
+use crate::{WorkDir, replay, rules, work_dir_with_example};
 
 #[test]
 #[ignore = "slow"]
 fn a_teardown_hang_is_found_with_no_hint() {
     let _slot = guest::slots::<1>();
     let work_dir = work_dir_with_example("killed-sender.toml");
-    let finding = only_finding(&work_dir, "--on vm --jobs 1 --known-is-new");
+    // An earlier seed may meet `mad-without-gid`, which this kernel has too. The hunt then resumes.
+    let hunt = || {
+        let line = "hunt scenario.toml --on vm --jobs 1 --known-is-new --out out --json";
+        let report = work_dir.run(line).exited(1).json();
+        items(&report["findings"]).last().unwrap().clone()
+    };
+    let mut findings = std::iter::repeat_with(hunt).take(3);
+    let finding = findings
+        .find(|it| it["signature"] != "hang: a dead port")
+        .unwrap();
     assert!(
         text(&finding["what"]).starts_with("app outlives SIGKILL, in state D"),
         "{finding:#}"
     );
+    assert_eq!(finding["replays"], true, "{finding:#}");
     assert!((1..=2).contains(&rules(&finding).len()), "{finding:#}");
     let control = replay(&work_dir, &finding, "--no-faults");
     control.exited(0).said("healthy");
