@@ -5,18 +5,12 @@ use rockfall_tests::output::{assert_has, items, text};
 
 use crate::{WorkDir, run_expecting};
 
-/// Runs `prove` once on each build, and returns what it printed.
-#[track_caller]
-fn prove(work_dir: &WorkDir, scenarios: &str) -> String {
-    let _slots = guest::slots::<2>();
-    let line = format!("prove --repeat 1 --accel tcg --out out {scenarios}");
-    work_dir.ok(line.trim_end()).stdout
-}
+const PROVE_ONCE: &str = "prove --repeat 1 --accel tcg --out out";
 
 #[test]
 fn an_oops_is_proved_against_its_fix_and_has_a_report_for_a_mail() {
-    let work_dir = WorkDir::new();
-    let table = prove(&work_dir, "rds-id-freed");
+    let (work_dir, _slots) = (WorkDir::new(), guest::slots::<2>());
+    let table = work_dir.ok(&format!("{PROVE_ONCE} rds-id-freed")).stdout;
     assert_has(&table, "| `rds-id-freed` | rds | Fixed by 98d446b7c013 |");
     assert_has(&table, "1 of 1 bug proved");
     let mail = work_dir.text("out/rds-id-freed-affected/report.txt");
@@ -94,14 +88,18 @@ fn keep_gives_a_shell_before_the_fault_is_healed_and_the_run_then_goes_on() {
 #[test]
 #[ignore = "slow"]
 fn every_known_bug_is_proved_and_is_in_the_manual() {
-    let (table, manual) = (
-        prove(&WorkDir::new(), ""),
-        include_str!("../../../docs/bugs.md"),
-    );
+    let manual = include_str!("../../../docs/bugs.md");
     let rows = |text: &str| {
         let rows = text.lines().filter(|line| line.contains(": reproduced"));
         Vec::from_iter(rows.map(|row| Vec::from_iter(row.split(" | ").take(3)).join(" ")))
     };
+    let (work_dir, _slots) = (WorkDir::new(), guest::slots::<2>());
+    let mut prove = work_dir.start(PROVE_ONCE, &[]);
+    // All the bugs together take longer than one wait may.
+    for row in rows(manual) {
+        prove.wait_for(&format!("{}, control: ", row.split('`').nth(1).unwrap()));
+    }
+    let table = prove.wait().exited(0).stdout;
     assert!(rows(&table).len() >= 10);
     assert_eq!(rows(&table), rows(manual));
 }
