@@ -46,7 +46,7 @@ fn cm_destroy_hang_is_reproduced_if_the_link_goes_down_after_reqs_were_repeated(
 #[test]
 #[ignore = "slow"]
 fn a_wrong_function_is_the_reason_given_though_the_kernel_reports_the_hang() {
-    work_dir_with_edited("cm-destroy-hang", "\"cm_destroy_id\"", "'renamed'")
+    work_dir_with_edited("cm-destroy-stall", "\"cm_destroy_id\"", "'renamed'")
         .boot::<1>("scenario.toml")
         .exited(1)
         .said("app was stuck, but not where the scenario looks")
