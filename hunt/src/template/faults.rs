@@ -5,10 +5,13 @@ use rockfall_format::document::{ConditionTable, StepTable, literal, template};
 
 use super::TIMEOUT_PARAM;
 use super::steps::{Participants, giving_up_after, kill_timeout};
-use crate::schedule::{FaultAction, ScheduledFault, Teardown};
+use crate::schedule::{FaultAction, FaultSchedule, ScheduledFault, Teardown};
 
 /// No stock program and no bundled scenario uses this rdma_cm port.
 const FLOOD_PORT: u16 = 4794;
+/// A stall reaches a kernel only when the link's buffers are full, and a sender that is killed at
+/// once may not have filled them. This is half of the shortest stall.
+const TIME_TO_FILL_BUFFERS: &str = "500ms";
 
 /// The steps of a trial, as they are put together.
 pub(super) struct StepList {
@@ -18,15 +21,17 @@ pub(super) struct StepList {
     floods: Vec<String>,
     /// The processes that a teardown did not wait for.
     left_running: Vec<String>,
+    has_stall: bool,
 }
 
 impl StepList {
-    pub(super) fn new(participants: Participants) -> Self {
+    pub(super) fn new(participants: Participants, schedule: &FaultSchedule) -> Self {
         Self {
             steps: Vec::new(),
             participants,
             floods: Vec::new(),
             left_running: Vec::new(),
+            has_stall: schedule.kinds().contains("stall"),
         }
     }
 
@@ -57,6 +62,9 @@ impl StepList {
                     (replacement.iter_mut()).for_each(|it| it.timeout = template("1ms"));
                 }
             }
+        }
+        if replacement.first().is_some_and(|it| it.kill.is_some()) {
+            self.let_stall_take_effect();
         }
         self.steps.extend(replacement);
     }
@@ -118,10 +126,21 @@ impl StepList {
             ..StepTable::waiting_for(trigger)
         };
         self.steps.push(giving_up_after("20s".into(), wait));
+        if teardown.follows.is_some() {
+            self.let_stall_take_effect();
+        }
         if teardown.kills {
             self.kill(&teardown.process);
         }
         self.kill_floods();
+    }
+
+    fn let_stall_take_effect(&mut self) {
+        self.steps.extend(self.has_stall.then(|| StepTable {
+            say: literal("let a stall fill the link's buffers"),
+            sleep: template(TIME_TO_FILL_BUFFERS),
+            ..StepTable::default()
+        }));
     }
 
     fn kill_floods(&mut self) {

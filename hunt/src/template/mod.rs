@@ -188,7 +188,7 @@ impl TrialTemplate {
             FaultAction::Raise(Raise { trigger: None, .. }) => false,
             action => it.step == 0 && action.is_rule(),
         };
-        let mut steps = StepList::new(self.participants.clone());
+        let mut steps = StepList::new(self.participants.clone(), &schedule);
         for (index, replacement) in self.steps.iter().enumerate() {
             let faults =
                 (schedule.faults.iter()).filter(|it| it.step == index && !is_from_start(it));

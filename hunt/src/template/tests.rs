@@ -9,6 +9,7 @@ use serde_json::{from_value, json};
 use super::*;
 use crate::baseline::targets_of;
 use crate::draw::TrialPlace;
+use crate::schedule::Teardown;
 use crate::traffic_profile::{FrameCount, TrafficProfile};
 
 /// The record of a run in which each step took a second and had ten frames, and every process ended.
@@ -75,6 +76,37 @@ fn every_trial_of_every_workload_is_a_valid_scenario() {
                     }
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn a_stall_gets_time_to_take_effect_before_a_kill() {
+    let fault = |name: &str, action| ScheduledFault {
+        name: name.into(),
+        action,
+        step: 0,
+        harm: Harm::default(),
+    };
+    let teardown = FaultAction::Teardown(Teardown {
+        process: "app".into(),
+        kills: true,
+        follows: Some("first".into()),
+        packets: 1,
+    });
+    let own_kill = [StepTable {
+        kill: literal("app"),
+        ..StepTable::default()
+    }];
+    for (rule, pauses) in [("stall after=1ms", true), ("link-down after=1ms", false)] {
+        let rule = fault("first", FaultAction::Rule(rule.into()));
+        let with_teardown = vec![rule.clone(), fault("second", teardown.clone())];
+        for (faults, replacement) in [(vec![rule], &own_kill[..]), (with_teardown, &[])] {
+            let schedule = FaultSchedule::of(faults);
+            let mut list = StepList::new(Participants::default(), &schedule);
+            list.add(schedule.faults.iter(), replacement);
+            let kill = list.steps.iter().position(|it| it.kill.is_some()).unwrap();
+            assert_eq!(list.steps[kill - 1].sleep.is_some(), pauses, "{schedule:?}");
         }
     }
 }
