@@ -208,9 +208,12 @@ fn traces(record: &Record) -> String {
 /// The checks, and each rule that never fired: a fault that did not happen must not look like a
 /// pass.
 fn checks(record: &Record) -> String {
+    // The steps that did not run might have met a demand.
+    let stopped_early = record.steps.last().is_some_and(|step| !step.ok);
     let rows = record.checks.iter().map(|check| {
         let answer = match (check.kind.is_demand(), check.holds) {
             (true, true) => "holds",
+            (true, false) if stopped_early => "not met",
             (true, false) => "BROKEN",
             (false, true) => "seen",
             (false, false) => "not seen",

@@ -196,11 +196,13 @@ fn an_interrupted_run_keeps_its_evidence() {
     let endless = PINGS
         .replace("count = 3", "count = 1000000000")
         .replace("outcome = \"ok\"", "counts = { pings = 2 }");
-    let work_dir = WorkDir::with_scenario(&format!("{endless}[[step]]\nsleep = '1h'"));
+    let rest = "[[step]]\nsleep = '1h'\n[[require]]\npackets = 'cm.dreq'";
+    let work_dir = WorkDir::with_scenario(&format!("{endless}{rest}"));
     let mut run = work_dir.start("run scenario.toml --out run", &[]);
     run.wait_for("2 or more pings");
     assert_eq!(work_dir.result("run")["reason"], "the run did not finish");
-    run.interrupt().exited(3).said("interrupted");
+    let ended = run.interrupt().exited(3).said("interrupted");
+    ended.said("require  not met");
     let result = work_dir.result("run");
     assert_eq!(result["verdict"], "inconclusive");
     assert!(result["apps"][0]["counts"]["pings"].as_u64().unwrap() >= 2);
