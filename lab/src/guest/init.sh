@@ -112,8 +112,12 @@ put() {
 bring_up() {
     ipv6=/proc/sys/net/ipv6/conf/$1
     if [ -d "$ipv6" ]; then
-        echo 0 >"$ipv6/accept_dad"
-        echo 0 >"$ipv6/router_solicitations"
+        # After an MTU below 1280, IPv6 starts again from the defaults. With duplicate address
+        # detection, rdma_cm could then resolve no neighbour for up to 2 s.
+        for settings in "$ipv6" "$ipv6/../default"; do
+            echo 0 >"$settings/accept_dad"
+            echo 0 >"$settings/router_solicitations"
+        done
         echo 1 >"$ipv6/keep_addr_on_down"
     fi
     must busybox ip link set "$1" address "${2%%,*}" mtu "$mtu" up

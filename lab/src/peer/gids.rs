@@ -21,12 +21,6 @@ const MAX_EMPTY_GIDS: usize = 8;
 /// How many times, and how far apart, to test whether `IPV4_GID_INDEX` has been released.
 const RELEASE_CHECKS: usize = 5;
 const RELEASE_INTERVAL: Duration = Duration::from_secs(1);
-/// The interface's sysctls that `init.sh` sets, which are lost when IPv6 is removed from it.
-const IPV6_SETTINGS: [(&str, &str); 3] = [
-    ("accept_dad", "0"),
-    ("router_solicitations", "0"),
-    ("keep_addr_on_down", "1"),
-];
 
 impl NetworkChange<'_> {
     pub(super) fn remove_ipv4(&self, port: &GuestPort) -> Result<()> {
@@ -97,9 +91,8 @@ impl NetworkChange<'_> {
         if !self.exists(&format!("{settings}/mtu"))? {
             return Ok(());
         }
-        for (name, value) in IPV6_SETTINGS {
-            self.peer.write(&format!("{settings}/{name}"), value)?;
-        }
+        // `init.sh` set this for the interface alone, so it was lost with the addresses.
+        (self.peer).write(&format!("{settings}/keep_addr_on_down"), "1")?;
         let mut addresses = port.addresses.iter().filter(|it| it.0.is_ipv6());
         addresses.try_for_each(|&it| self.add_address(port, it))
     }

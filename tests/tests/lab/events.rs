@@ -98,8 +98,10 @@ fn each_event_is_done_and_undone(kernel: &str) {
         gids,
         [&format!("2001:db8:1::2 {IPV4_GID}"), &first],
     );
-    let mtu = "ibv_devinfo | awk '/active_mtu/ { print $2 }'";
+    // While the link-local address is tentative, rdma_cm cannot resolve an IPv6 neighbour.
+    let mtu = "ip -6 address show tentative; ibv_devinfo | awk '/active_mtu/ { print $2 }'";
     shell.raise_and_undo("mtu-change mtu=600", mtu, ["512 512", "1024 1024"]);
+    shell.sh("ping 2001:db8::1");
     shell.assert_prints(gids, &first);
     shell.raise_and_undo(
         "device-removal nic=2",
