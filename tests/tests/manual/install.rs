@@ -94,9 +94,9 @@ fn cargo_install_works() {
 #[test]
 #[ignore = "slow"]
 fn every_crate_builds_from_its_package() {
-    let work_dir = WorkDir::new();
+    // In the checkout's target folder, this would replace the programs that the other tests run.
     in_checkout(
-        &work_dir,
-        "cargo package --locked --workspace --allow-dirty",
+        &WorkDir::new(),
+        r#"cargo package --locked --workspace --allow-dirty --target-dir "$1""#,
     );
 }
