@@ -13,7 +13,7 @@ for folder in etc var; do
     mkdir -p state/$folder/{upper,work}
     mount -t overlay -o lowerdir=/$folder,upperdir=state/$folder/upper,workdir=state/$folder/work none /$folder
 done
-mkdir -p /etc/libvirt /var/lib/libvirt/images
+mkdir -p /etc/libvirt /var/lib/libvirt/images /var/log/libvirt
 id libvirt-qemu &>/dev/null || useradd --system --user-group libvirt-qemu
 cat >/etc/libvirt/qemu.conf <<'TEXT'
 user = "root"
