@@ -163,8 +163,9 @@ interop() {
     cargo build --release --locked --manifest-path "$root/Cargo.toml" --package rockfall-tests --bins
     local program=${CARGO_TARGET_DIR:-$root/target}/release/interop
     ((EUID != 0)) || exec "$program" "$@"
-    # A raw link needs CAP_NET_RAW. The user stays the same, so that ssh finds the user's keys.
-    exec sudo setpriv --reuid="$UID" --regid="$(id -g)" --init-groups --inh-caps=+net_raw --ambient-caps=+net_raw \
+    # For a raw link and its large buffer. The user stays the same, so that ssh finds the user's keys.
+    local caps=+net_raw,+net_admin
+    exec sudo setpriv --reuid="$UID" --regid="$(id -g)" --init-groups --inh-caps=$caps --ambient-caps=$caps \
         env HOME="$HOME" PATH="$PATH" SSH_AUTH_SOCK="${SSH_AUTH_SOCK-}" "$program" "$@"
 }
 

@@ -10,7 +10,8 @@ if ! command -v setcap >/dev/null; then
     apt-get update -qq
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq libcap2-bin
 fi
-setcap cap_net_raw+ep /usr/bin/rockfall
+# Without CAP_NET_ADMIN the link's buffer is small, and a burst of a thousand MADs can overflow it.
+setcap cap_net_raw,cap_net_admin+ep /usr/bin/rockfall
 
 # The interface gets no address, so that this machine's kernel does not answer for the device.
 ip link set "$2" up
