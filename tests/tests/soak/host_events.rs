@@ -37,16 +37,21 @@ pings() {
 struct GuestShell<'a> {
     net: &'a Namespace,
     input: File,
+    lines_sent: usize,
 }
 
 impl GuestShell<'_> {
     /// Runs a line that must succeed, and returns its output.
     #[track_caller]
     fn run(&mut self, line: &str) -> String {
+        // No name is used twice: the guest's `mv` can fail on a name that the host has removed.
+        self.lines_sent += 1;
+        let name = format!("done-{}", self.lines_sent);
         let script =
-            format!("{{ {line}; }} </dev/null >out 2>&1; echo \"exit $?\" >>out; mv out done");
+            format!("{{ {line}; }} </dev/null >out 2>&1; echo \"exit $?\" >>out; mv out {name}");
         writeln!(self.input, "{script}").unwrap();
-        let (done, deadline) = (self.net.path("shared/done"), Instant::now() + TIMEOUT);
+        let done = self.net.path("shared").join(name);
+        let deadline = Instant::now() + TIMEOUT;
         while !done.exists() {
             assert!(Instant::now() < deadline, "`{line}` does not end");
             sleep(Duration::from_millis(20));
@@ -73,7 +78,11 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
     net.ok("mkdir shared; mkfifo input");
     let lab = net.spawn("rockfall lab shell --accel tcg --nics 2 --share shared -- sh <input");
     let input = File::create(net.path("input")).unwrap();
-    let mut shell = GuestShell { net: &net, input };
+    let mut shell = GuestShell {
+        net: &net,
+        input,
+        lines_sent: 0,
+    };
     shell.input.write_all(SETUP.as_bytes()).unwrap();
     ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
     net.ctl("add drop rc chance=0.5%");
@@ -89,13 +98,22 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
             nic + 1
         ));
         shell.assert_pings(ADDRESSES[1 - nic]);
-        net.ctl("remove event");
-        // Stock rping may wait for ever on a broken connection, so it is killed. Its DREQ must not
-        // come during the event: that stops QP 1, by the kernel's bug `mad-without-gid`.
-        shell.run("pkill -KILL -x rping; :");
-        shell.run(&format!(
-            "wait $!; ! grep '{MISMATCH}' /tmp/victim && rm /tmp/victim"
-        ));
+        // Stock rping may wait for ever on a broken connection, so it is killed.
+        let mut end_victim = || {
+            shell.run("pkill -KILL -x rping; :");
+            shell.run(&format!(
+                "wait $!; ! grep '{MISMATCH}' /tmp/victim && rm /tmp/victim"
+            ));
+        };
+        if event == "gid-change" {
+            // The GID cannot move back while the victim holds the old one.
+            end_victim();
+            net.ctl("remove event");
+        } else {
+            // A DREQ during the event can stop QP 1, by the kernel's bug `mad-without-gid`.
+            net.ctl("remove event");
+            end_victim();
+        }
         ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
     });
     let log = shell.run("dmesg");
