@@ -11,8 +11,8 @@ use crate::{
     App, AppError, AppId, AppOutcome, AppStatus, Device, DeviceEvent, Interest, WrongData,
 };
 
-/// How many owners are remembered. At the limit, the table is cleared and learned again.
-const MAX_OWNERS: usize = 16_384;
+/// How many owners are remembered beyond twice the number of the device's objects.
+const SPARE_OWNERS: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Apps {
@@ -93,7 +93,9 @@ impl Apps {
             return Interest::NotMine;
         };
         self.last_new_owner = id.0;
-        if self.owners.len() == MAX_OWNERS {
+        // No event says that a connection or a CQ is destroyed. So the table is cleared when most of
+        // it must be out of date, and is learned again.
+        if self.owners.len() >= 2 * device.live_objects() + SPARE_OWNERS {
             self.owners.clear();
         }
         self.owners.extend(source.map(|source| (source, id)));
@@ -195,5 +197,42 @@ impl Apps {
 impl AppSlot {
     fn is_running(&self) -> bool {
         matches!(self.outcome, AppOutcome::Running)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rockfall_cm::GsiEvent;
+
+    use super::*;
+    use crate::DeviceConfig;
+
+    struct TakesAll;
+
+    impl App for TakesAll {
+        fn start(&mut self, _: Instant, _: &mut Device) -> Result<(), AppError> {
+            Ok(())
+        }
+
+        fn handle_event(
+            &mut self,
+            _: Instant,
+            _: &mut Device,
+            _: &DeviceEvent,
+        ) -> Result<Interest, AppError> {
+            Ok(Interest::Mine)
+        }
+    }
+
+    #[test]
+    fn the_owners_of_past_connections_do_not_pile_up() {
+        let config = DeviceConfig::new("192.0.2.1/24".parse().unwrap());
+        let (mut device, mut apps) = (Device::new(config).unwrap(), Apps::default());
+        (apps.start(Instant::ZERO, &mut device, Box::new(TakesAll))).unwrap();
+        for id in (1..10_000).map(CommId) {
+            let event = DeviceEvent::Cm(GsiEvent::Established { id });
+            apps.offer(Instant::ZERO, &mut device, &event);
+            assert!((1..=SPARE_OWNERS).contains(&apps.owners.len()));
+        }
     }
 }

@@ -15,6 +15,8 @@ impl History {
         let oldest = (self.0.len() == MOST_COPIES).then(|| self.0.pop_front());
         let mut bytes = oldest.flatten().map(|(_, bytes)| bytes).unwrap_or_default();
         bytes.clear();
+        // Otherwise a frame that is a few bytes longer than the last would double the buffer.
+        bytes.reserve_exact(seen.frame.len());
         bytes.extend_from_slice(seen.frame);
         self.0.push_back((OrderKey::of(seen), bytes));
     }
@@ -28,5 +30,23 @@ impl History {
             .rev()
             .filter(move |(other, _)| *other == order_key);
         same_key.map(|(_, bytes)| bytes.as_slice())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Direction, FlowTracker};
+
+    #[test]
+    fn no_buffer_outgrows_the_longest_frame() {
+        let (mut history, mut tracker) = (History::default(), FlowTracker::default());
+        for length in [1082, 1098] {
+            let frame = vec![0; length];
+            let seen = tracker.observe(Direction::In, &frame);
+            (0..MOST_COPIES).for_each(|_| history.record(&seen));
+        }
+        let room: usize = history.0.iter().map(|(_, bytes)| bytes.capacity()).sum();
+        assert_eq!(room, MOST_COPIES * 1098);
     }
 }
