@@ -96,7 +96,8 @@ fn unasked_loss(lost: UnaskedLoss) -> Option<String> {
         (0, 0) => None,
         (0, count) => Some(format!(
             "{count} frames were lost to the overload of a link, which no rule asked for; \
-             send less at once, or release less at once"
+             send or release less at once, or give a `raw:` or `udp` link larger buffers by \
+             running with CAP_NET_ADMIN"
         )),
         (count, _) => Some(format!(
             "{count} frames were lost to the limit of {} MiB on what rules keep, which no rule \
