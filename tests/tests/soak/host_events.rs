@@ -24,7 +24,12 @@ const PINGS: usize = 5;
 
 /// Defines `pings`. A device that is added again reuses its QP numbers, so rockfall may reject one
 /// connect as stale (reason 10), as Linux would. Only that connect is repeated.
+///
+/// Also traces each MAD that rxe cannot build, which ends with status 2, `LOC_QP_OP_ERR`.
 const SETUP: &str = r#"
+cd /sys/kernel/tracing/events/ib_mad/ib_mad_send_done_handler
+echo 'wc_status == 2' >filter
+echo 1 >enable
 cd "$ROCKFALL_SHARED"
 pings() {
     { errors=$(stdbuf -oL rping -c -V -v "$@" 2>&1 >&3); } 3>&1
@@ -44,7 +49,8 @@ impl GuestShell<'_> {
     /// Runs a line that must succeed, and returns its output.
     #[track_caller]
     fn run(&mut self, line: &str) -> String {
-        // No name is used twice: the guest's `mv` can fail on a name that the host has removed.
+        // No name is used twice. A background job keeps its file open, and while it does, 9p keeps
+        // the name that the host has removed.
         self.lines_sent += 1;
         let name = format!("done-{}", self.lines_sent);
         let script =
@@ -67,6 +73,12 @@ impl GuestShell<'_> {
         let output = self.run(&format!("pings -a {address} -S 3000 -C {PINGS}"));
         assert_eq!(output.matches("ping data: ").count(), PINGS, "{output}");
         assert!(!output.contains(MISMATCH));
+    }
+
+    /// Whether rxe has failed to build a MAD since the last call.
+    fn has_failed_a_mad(&mut self) -> bool {
+        let trace = self.run("cat /sys/kernel/tracing/trace; : >/sys/kernel/tracing/trace");
+        trace.contains("ib_mad_send_done_handler")
     }
 }
 
@@ -110,9 +122,19 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
             end_victim();
             net.ctl("remove event");
         } else {
-            // A DREQ during the event can stop QP 1, by the kernel's bug `mad-without-gid`.
+            // The victim's DREQ should not leave during the event.
             net.ctl("remove event");
             end_victim();
+        }
+        // If the event broke the victim's QP, it sent its DREQ at once. That stops QP 1 for good, by
+        // the kernel's bug `mad-without-gid`, and only a new device connects again.
+        if shell.has_failed_a_mad() {
+            println!("host events: {event} met mad-without-gid");
+            net.ctl(&format!(
+                "add raise event=device-removal nic={} name=event",
+                nic + 1
+            ));
+            net.ctl("remove event");
         }
         ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
     });

@@ -1,7 +1,5 @@
 //! One `rockfall serve` under connection churn, traffic and mixed faults from a real kernel.
 
-use std::time::Duration;
-
 use rockfall_tests::command::Running;
 use rockfall_tests::guest::{self, Process, Signal, TIMEOUT, TestGuest};
 use rockfall_tests::netns::Namespace;
@@ -129,7 +127,8 @@ fn no_byte_is_wrong_and_nothing_grows() {
     let mut bytes_compared = 0;
     run_rounds("serve", &soak.server, ROTATING_RULES.len(), |round| {
         bytes_compared += soak.run_round(round);
-        steady.take_output(Duration::ZERO).unwrap();
+        // One lost packet silences it for 2 s, which can be longer than a round.
+        steady.take_output(TIMEOUT).unwrap();
     });
     assert_eq!(steady.exit(), None, "the steady connection has ended");
     soak.assert_rping_detects_corruption();
