@@ -70,6 +70,9 @@ impl RdsArguments {
             exchange.send(signals.was_told_to_end())?;
             let time_left = || self.interval.saturating_sub(start.elapsed());
             while let Some(length) = exchange.socket.receive(&mut buffer, time_left())? {
+                // Each failed attempt to connect is a reset too. One that is noticed only after the
+                // message has ended the outage would count as another reconnect.
+                exchange.look_for_reset()?;
                 exchange.handle_message(&buffer[..length]);
             }
         }
