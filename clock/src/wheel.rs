@@ -24,6 +24,10 @@ const LEVELS: usize = u64::BITS.div_ceil(DIGIT_BITS) as usize;
 const COMPACTION_SLACK: usize = 64;
 /// An empty slot keeps room for up to this many timers, so that it seldom allocates.
 const KEPT_CAPACITY: usize = 2048;
+/// The slots of the levels that turn within about a second.
+const NEAR_SLOTS: usize = 5 * SLOTS;
+/// What a later slot keeps. It is not used again for a minute or more.
+const KEPT_FAR_CAPACITY: usize = 4;
 
 /// The handle of a pending timer. It is invalid once the timer has expired or been cancelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -198,7 +202,11 @@ impl<T> Wheel<T> {
     fn vacate(&mut self, index: usize) {
         let slot = &mut self.slots[index];
         slot.timers.clear();
-        if slot.timers.capacity() > KEPT_CAPACITY {
+        let kept = match index {
+            ..NEAR_SLOTS => KEPT_CAPACITY,
+            _ => KEPT_FAR_CAPACITY,
+        };
+        if slot.timers.capacity() > kept {
             slot.timers = VecDeque::new();
         }
         (slot.live, slot.earliest) = (0, u64::MAX);
@@ -224,5 +232,20 @@ mod tests {
         assert!(room <= 4 * COMPACTION_SLACK, "{room}");
         assert_eq!(wheel.expire(deadline), Some("kept"));
         assert_eq!(wheel.expire(deadline), None);
+    }
+
+    #[test]
+    fn an_hour_of_long_timers_leaves_no_more_room_than_one_burst() {
+        const BURST: usize = 100;
+        let mut wheel = Wheel::default();
+        for minute in 1..=60 {
+            let deadline = Instant::from_nanos(minute * 60_000_000_000);
+            let ids = [(); BURST].map(|()| wheel.insert(deadline, ()));
+            assert!(ids[1..].iter().all(|&id| wheel.cancel(id)));
+            assert_eq!(wheel.expire(deadline), Some(()));
+        }
+        let far = &wheel.slots[NEAR_SLOTS..];
+        let room: usize = far.iter().map(|it| it.timers.capacity()).sum();
+        assert!(room <= BURST, "{room}");
     }
 }

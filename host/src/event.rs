@@ -136,7 +136,7 @@ impl Subscriber {
 
     fn try_deliver(&self, now: Instant, event: DriverEvent) -> bool {
         let time = now.since_start().as_secs_f64();
-        self.events.try_send(TimedEvent { time, event }).is_ok()
+        self.events.len() < QUEUED_EVENTS && self.events.send(TimedEvent { time, event }).is_ok()
     }
 }
 
@@ -149,7 +149,8 @@ pub(crate) struct Subscribers {
 
 impl Subscribers {
     pub(crate) fn subscribe(&mut self, wants: EventFilter) -> Subscription {
-        let (sender, events) = channel::bounded(QUEUED_EVENTS);
+        // A bounded channel fills all its slots at once: 320 KiB for each `ctl wait`.
+        let (sender, events) = channel::unbounded();
         let token = Arc::new(());
         if !self.closed {
             let alive = Arc::downgrade(&token);
