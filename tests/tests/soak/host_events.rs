@@ -97,6 +97,7 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
     };
     shell.input.write_all(SETUP.as_bytes()).unwrap();
     ADDRESSES.iter().for_each(|it| shell.assert_pings(it));
+    assert!(!shell.has_failed_a_mad(), "the trace shows sound MADs too");
     net.ctl("add drop rc chance=0.5%");
 
     run_rounds("host events", &lab, 2 * EVENTS.len(), |round| {
@@ -105,10 +106,13 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
         shell.run(&format!(
             "{victim} >/tmp/victim 2>&1 & until grep -q data /tmp/victim; do sleep 0.1; done"
         ));
-        net.ctl(&format!(
-            "add raise event={event} nic={} name=event",
-            nic + 1
-        ));
+        let raise = |event| {
+            net.ctl(&format!(
+                "add raise event={event} nic={} name=event",
+                nic + 1
+            ))
+        };
+        raise(event);
         shell.assert_pings(ADDRESSES[1 - nic]);
         // Stock rping may wait for ever on a broken connection, so it is killed.
         let mut end_victim = || {
@@ -130,10 +134,7 @@ fn the_other_nic_works_during_each_event_and_both_work_after_it() {
         // the kernel's bug `mad-without-gid`, and only a new device connects again.
         if shell.has_failed_a_mad() {
             println!("host events: {event} met mad-without-gid");
-            net.ctl(&format!(
-                "add raise event=device-removal nic={} name=event",
-                nic + 1
-            ));
+            raise("device-removal");
             net.ctl("remove event");
         }
         ADDRESSES.iter().for_each(|it| shell.assert_pings(it));

@@ -16,7 +16,12 @@ use rockfall_tests::command::Running;
 const MISMATCH: &str = "data mismatch";
 
 /// How much memory use may grow with nothing leaked, because of the allocator.
-const SLACK_KIB: u64 = 340;
+const SLACK_KIB: u64 = 256;
+
+/// A long soak begins a round no more often than this. rockfall remembers a closed connection for
+/// two minutes, so its memory follows the rate of connects. At this pace it remembers about 700,
+/// well short of the 896 at which two of its tables double, by 392 KiB each.
+const ROUND_TIME: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, Debug)]
 struct Sample {
@@ -54,8 +59,9 @@ fn run_rounds(name: &str, program: &Running, min_rounds: usize, mut run_round: i
     while samples.len() < min_rounds || began.elapsed() < Duration::from_mins(minutes) {
         let round_began = Instant::now();
         run_round(samples.len());
-        // A long soak rests for as long as it works, and so leaves the machine usable.
-        sleep(round_began.elapsed() * u32::from(minutes > 0));
+        if minutes > 0 {
+            sleep(ROUND_TIME.saturating_sub(round_began.elapsed()));
+        }
         samples.push(Sample::of(program));
         let (round, time) = (samples.len(), began.elapsed());
         println!(
