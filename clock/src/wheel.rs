@@ -26,7 +26,7 @@ const COMPACTION_SLACK: usize = 64;
 const KEPT_CAPACITY: usize = 2048;
 /// The slots of the levels that turn within about a second.
 const NEAR_SLOTS: usize = 5 * SLOTS;
-/// What a later slot keeps. It is not used again for a minute or more.
+/// What a later slot keeps. Its level takes a minute or more to turn, so more room would lie idle.
 const KEPT_FAR_CAPACITY: usize = 4;
 
 /// The handle of a pending timer. It is invalid once the timer has expired or been cancelled.
